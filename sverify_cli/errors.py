@@ -1,0 +1,75 @@
+"""Every failure the tool reports. Each carries its exit status and a stable code for scripts."""
+
+from collections.abc import Iterable
+
+
+class SverifyError(Exception):
+    """The machine or the store failed; also the root of all our errors."""
+
+    exit_status = 4
+    code = "failed"
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code or self.code
+
+
+class UsageError(SverifyError, ValueError):
+    """The work could not start, or a check could not be made."""
+
+    exit_status = 2
+    code = "usage"
+
+
+class UnreadableInput(UsageError):
+    code = "unreadable-input"
+
+
+class NotFound(UsageError):
+    code = "not-found"
+
+
+class Collected(NotFound):
+    code = "collected"
+
+
+class TooNew(UsageError):
+    code = "newer-format"
+
+
+class InvalidContract(SverifyError, ValueError):
+    """A location holds no record, or one of the wrong shape."""
+
+    exit_status = 1
+    code = "invalid-contract"
+
+
+class Refused(SverifyError, ValueError):
+    """The request was understood and turned down. Nothing changed."""
+
+    exit_status = 3
+    code = "refused"
+
+
+class Damaged(SverifyError):
+    """A file of the store is missing or is not what was written."""
+
+    code = "damaged"
+
+    def __init__(self, path: object, fault: str) -> None:
+        super().__init__(f"{path} {fault}. Restore it from a backup; `sverify-cli verify` lists all damage.")
+        self.path = str(path)
+        self.fault = fault
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    """A sentence to append that offers the closest known word, or nothing."""
+    from difflib import get_close_matches
+
+    spellings = {word.casefold(): word for word in known}
+    closest = get_close_matches(typed.casefold(), spellings, n=1)
+    return f" Did you mean {spellings[closest[0]]!r}?" if closest else ""
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))

@@ -1,0 +1,33 @@
+"""Threads for bulk work. Arrow, NumPy, DataFusion and hashlib all release the interpreter lock."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Each thread holds a batch, so the cap also bounds memory.
+THREADS = min(os.cpu_count() or 1, 8)
+
+
+def ordered_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map` on several threads, never more than a few items ahead of the consumer."""
+    remaining = iter(items)
+    first = list(islice(remaining, 2))
+    if len(first) < 2:
+        yield from map(work, first)
+        return
+
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    running: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(THREADS) as pool:
+        for item in chain(first, remaining):
+            running.append(pool.submit(work, item))
+            if len(running) > THREADS:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
