@@ -1,0 +1,1 @@
+"""Bags of rows: their equality, keys, digest and differences. No I/O."""

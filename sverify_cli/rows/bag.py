@@ -1,0 +1,194 @@
+"""A bag is a table in which duplicates count and order does not. Its rows are produced lazily, in a fixed order."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from sverify_cli.parallel import ordered_map
+from sverify_cli.rows.buffers import Ints
+from sverify_cli.rows.index import POSITION, KeyIndex, spliced
+from sverify_cli.rows.keys import Keys, digest, joined, row_keys
+from sverify_cli.rows.layout import bounded
+
+Columns = Sequence[str] | None
+
+
+class Bag(ABC):
+    def __init__(self, schema: pa.Schema, count: int) -> None:
+        self.schema = schema
+        self._count = count
+
+    def __len__(self) -> int:
+        return self._count
+
+    @abstractmethod
+    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        """The rows in order, in plain types."""
+
+    def batches_at(self, positions: Ints, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        """The rows at these ascending positions."""
+        if not len(positions):
+            return
+        start = 0
+        for batch in self.batches(columns):
+            if len(here := within(positions, start, batch.num_rows)):
+                yield batch if len(here) == batch.num_rows else batch.take(here)
+            start += batch.num_rows
+            if start > positions[-1]:
+                return
+
+    def keys(self, columns: Columns = None) -> Keys:
+        """The key of each row, or of some of its columns, in row order."""
+        return joined(ordered_map(row_keys, bounded(self.batches(columns))))
+
+    @cached_property
+    def index(self) -> KeyIndex:
+        return KeyIndex.of(self.keys())
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.schema, len(self), self.sorted_keys())
+
+    def sorted_keys(self) -> Iterable[Keys]:
+        return [self.index.keys]
+
+    def select(self, positions: Ints) -> "Bag":
+        """The bag of the rows at these ascending positions."""
+        return self if len(positions) == len(self) else _Selection(self, positions)
+
+    def head(self, count: int) -> "Bag":
+        return self.select(np.arange(min(count, len(self))))
+
+    def table(self, columns: Columns = None) -> pa.Table:
+        return pa.Table.from_batches(self.batches(columns), projected(self.schema, columns))
+
+    def loaded(self) -> "MemoryBag":
+        return MemoryBag(self.table())
+
+    def lacking(self, rows: "MemoryBag") -> "MemoryBag":
+        """Those of `rows` that this bag has no copy left for."""
+        return rows.select(rows.index.rows(~rows.index.matched(self.index)[0])) if rows else rows
+
+
+class MemoryBag(Bag):
+    """Rows in an Arrow table. It remembers their keys, so that no row is hashed twice."""
+
+    def __init__(self, table: pa.Table, keys: Keys | None = None) -> None:
+        super().__init__(table.schema, table.num_rows)
+        self._table = table
+        self._keys = keys
+
+    @classmethod
+    def empty(cls, schema: pa.Schema) -> Self:
+        return cls(pa.Table.from_batches([], schema))
+
+    @classmethod
+    def concat(cls, bags: Sequence["MemoryBag"]) -> "MemoryBag":
+        filled = [bag for bag in bags if bag]
+        if len(filled) < 2:
+            return (filled or bags)[0]
+        table = pa.concat_tables([bag._table for bag in filled]).combine_chunks()
+        known = any(bag._keys is not None for bag in filled)
+        return cls(table, joined(bag.keys() for bag in filled) if known else None)
+
+    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        return bounded((self._table if columns is None else self._table.select(columns)).to_batches())
+
+    def keys(self, columns: Columns = None) -> Keys:
+        if columns is not None:
+            return super().keys(columns)
+        if self._keys is None:
+            self._keys = super().keys()
+        return self._keys
+
+    def select(self, positions: Ints) -> "MemoryBag":
+        if len(positions) == len(self):
+            return self
+        table = pa.Table.from_batches(self.batches_at(positions), self.schema)
+        return MemoryBag(table, None if self._keys is None else self._keys[positions])
+
+    def loaded(self) -> Self:
+        return self
+
+
+class _Selection(Bag):
+    def __init__(self, whole: Bag, positions: Ints) -> None:
+        super().__init__(whole.schema, len(positions))
+        self._whole = whole
+        self._positions = positions
+
+    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        return self._whole.batches_at(self._positions, columns)
+
+    def select(self, positions: Ints) -> Bag:
+        return self._whole.select(self._positions[positions])
+
+
+class PatchedBag(Bag):
+    """`base` without `deletes`, all of which it holds, followed by `inserts`. No row of `base` is read until asked."""
+
+    def __init__(self, base: Bag, deletes: MemoryBag, inserts: MemoryBag) -> None:
+        super().__init__(base.schema, len(base) - len(deletes) + len(inserts))
+        self.base, self.deletes, self.inserts = base, deletes, inserts
+
+    @cached_property
+    def _removed_slots(self) -> Ints:
+        pairs = self.deletes.index.partners(self.base.index)
+        slots = np.concatenate([np.empty(0, np.int64), *(theirs for _, theirs in pairs)])
+        if len(slots) != len(self.deletes):
+            raise AssertionError("a change deletes a row that is not in the table")
+        return slots
+
+    @cached_property
+    def _removed_rows(self) -> Ints:
+        return self.base.index.rows(self._removed_slots) if self.deletes else np.empty(0, POSITION)
+
+    @cached_property
+    def _insertion_slots(self) -> Ints:
+        return np.searchsorted(self.base.index.keys, self.inserts.index.keys, "right")
+
+    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        start, removed = 0, self._removed_rows
+        for batch in self.base.batches(columns):
+            kept = np.ones(batch.num_rows, np.bool_)
+            kept[within(removed, start, batch.num_rows)] = False
+            start += batch.num_rows
+            if kept.any():
+                yield batch if kept.all() else batch.filter(kept)
+        yield from self.inserts.batches(columns)
+
+    def batches_at(self, positions: Ints, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        survivors = len(self) - len(self.inserts)
+        from_base = within(positions, 0, survivors)
+        gaps = self._removed_rows - np.arange(len(self.deletes))
+        yield from self.base.batches_at(from_base + np.searchsorted(gaps, from_base, "right"), columns)
+        yield from self.inserts.batches_at(within(positions, survivors, len(self.inserts)), columns)
+
+    def sorted_keys(self) -> Iterable[Keys]:
+        return spliced(self.base.index.keys, self._removed_slots, self.inserts.index.keys, self._insertion_slots)
+
+    @cached_property
+    def index(self) -> KeyIndex:
+        kept = np.ones(len(self.base), POSITION)
+        kept[self._removed_rows] = 0
+        renumbered = (np.cumsum(kept, out=kept) - POSITION.type(1))[self.base.index.positions]
+        added = self.inserts.index.positions + POSITION.type(len(self) - len(self.inserts))
+        positions = spliced(renumbered, self._removed_slots, added, self._insertion_slots)
+        return KeyIndex(joined(self.sorted_keys()), joined(positions, POSITION))
+
+    def lacking(self, rows: MemoryBag) -> MemoryBag:
+        return self.base.lacking(self.inserts.lacking(MemoryBag.concat([self.deletes, rows]))) if rows else rows
+
+
+def within(positions: Ints, start: int, count: int) -> Ints:
+    """Those of the ascending positions that fall in a span of rows, counted from its start."""
+    low, high = np.searchsorted(positions, np.array([start, start + count], positions.dtype))
+    return positions[low:high].astype(np.int64) - start
+
+
+def projected(schema: pa.Schema, columns: Columns) -> pa.Schema:
+    return schema if columns is None else pa.schema([schema.field(name) for name in columns])

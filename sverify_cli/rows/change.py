@@ -1,0 +1,50 @@
+"""The difference between two bags."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+
+from sverify_cli.rows.bag import Bag, MemoryBag, PatchedBag
+
+
+@dataclass(frozen=True)
+class Change:
+    """Rows to delete and rows to insert. Across a change of schema the two sides have different columns."""
+
+    deletes: Bag
+    inserts: Bag
+
+    @classmethod
+    def none(cls, schema: pa.Schema) -> Self:
+        return cls(MemoryBag.empty(schema), MemoryBag.empty(schema))
+
+    @classmethod
+    def between(cls, old: Bag, new: Bag) -> Self:
+        """What makes `new` of `old`: the copies of rows that only one of them has."""
+        if not old or not new or old.schema != new.schema:
+            return cls(old, new)
+        kept, carried = old.index.matched(new.index)
+        return cls(old.select(old.index.rows(~kept)), new.select(new.index.rows(~carried)))
+
+    @classmethod
+    def sum(cls, changes: Sequence["Change"]) -> Self:
+        """The net effect of one or more changes: a row that is both inserted and deleted cancels out."""
+        deletes = MemoryBag.concat([change.deletes.loaded() for change in changes])
+        inserts = MemoryBag.concat([change.inserts.loaded() for change in changes])
+        return cls.between(deletes, inserts)
+
+    def __len__(self) -> int:
+        return len(self.deletes) + len(self.inserts)
+
+    def loaded(self) -> "Change":
+        return Change(self.deletes.loaded(), self.inserts.loaded())
+
+    def applied_to(self, bag: Bag) -> Bag:
+        """The bag after this change, whose deletes it must hold."""
+        if not self:
+            return bag
+        if isinstance(bag, PatchedBag):
+            return Change.sum([Change(bag.deletes, bag.inserts), self]).applied_to(bag.base)
+        return PatchedBag(bag, self.deletes.loaded(), self.inserts.loaded())

@@ -1,0 +1,74 @@
+"""The canonical bytes of a row: the one definition of equality. docs/storage.md gives the recipe, which is frozen.
+
+A row is the fixed-size heads of its values, then their variable-size tails. That lets NumPy fill all heads a column
+at a time and Arrow append all tails in one call.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sverify_cli.rows.buffers import as_mask, fixed_values, from_offsets, offsets_and_bytes
+from sverify_cli.rows.nested import elements, is_nested
+
+_NAN_BITS = {2: 0x7E00, 4: 0x7FC00000, 8: 0x7FF8000000000000}
+_NOTHING = pa.scalar(b"")
+
+
+def encode_rows(columns: Sequence[pa.Array]) -> pa.Array:
+    """One binary value per row of these plain-typed columns."""
+    count = len(columns[0])
+    parts: list[NDArray[Any]] = []
+    tails = []
+    for column in columns:
+        present = as_mask(column.is_valid()) if column.null_count else np.ones(count, np.bool_)
+        parts.append(present)
+        if is_nested(column.type) or column.type in (pa.string(), pa.binary()):
+            tails.append(_tail(column))
+            parts.append(np.diff(offsets_and_bytes(tails[-1])[0]))
+        elif column.type != pa.null():
+            parts.append(fixed_payload(column))
+    heads = np.empty(count, [("", part.dtype.newbyteorder("<")) for part in parts])
+    for name, part in zip(heads.dtype.names or (), parts, strict=True):
+        heads[name] = part
+    joined = from_offsets(pa.binary(), np.arange(count + 1) * heads.itemsize, heads.view(np.uint8))
+    return pc.binary_join_element_wise(joined, *tails, _NOTHING) if tails else joined
+
+
+def fixed_payload(column: pa.Array) -> NDArray[Any]:
+    """The canonical bytes of each value of a fixed-width column; zeros for a NULL."""
+    if column.type == pa.bool_():
+        return as_mask(column)
+    width = column.type.byte_width
+    values = fixed_values(column, f"u{width}" if width <= 8 else f"V{width}")
+    if pa.types.is_floating(column.type):
+        floats = values.view(f"f{width}")
+        with np.errstate(invalid="ignore"):
+            values = np.where(np.isnan(floats), values.dtype.type(_NAN_BITS[width]), values * (floats != 0))
+    if column.null_count:
+        values = np.where(as_mask(column.is_valid()), values, np.zeros(1, values.dtype))
+    return values
+
+
+def _tail(column: pa.Array) -> pa.Array:
+    if pa.types.is_struct(column.type):
+        return pc.if_else(column.is_valid(), encode_rows(column.flatten()), _NOTHING)
+    if not is_nested(column.type):
+        tail = column.view(pa.binary())
+        return pc.coalesce(tail, _NOTHING) if column.null_count else tail
+    offsets, values = elements(column)
+    if pa.types.is_map(column.type):
+        encoded = encode_rows(values.flatten())
+        owners = np.repeat(np.arange(len(column)), np.diff(offsets))
+        order = pc.sort_indices(
+            pa.table({"map": owners, "entry": encoded}), [("map", "ascending"), ("entry", "ascending")]
+        )
+        encoded = encoded.take(order)
+    else:
+        encoded = encode_rows([values])
+    starts, content = offsets_and_bytes(encoded)
+    return from_offsets(pa.binary(), starts[offsets], content)

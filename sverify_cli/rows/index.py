@@ -1,0 +1,136 @@
+"""Sorted keys with their row positions. With them a delete is a search and a diff is a merge."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sverify_cli.errors import Refused
+from sverify_cli.parallel import ordered_map
+from sverify_cli.rows.buffers import Ints, Mask
+from sverify_cli.rows.keys import Keys, equal, prefixes
+
+POSITION = np.dtype(np.uint32)
+MAX_ROWS = 2**32 - 1
+_CHUNK = 1 << 16  # Keys that are worked on together, few enough to stay in the processor's cache.
+
+
+@dataclass(frozen=True)
+class KeyIndex:
+    keys: Keys
+    """Sorted bytewise. Equal keys are in row order."""
+    positions: Ints
+    """The row that each key belongs to."""
+
+    @classmethod
+    def of(cls, keys: Keys) -> Self:
+        """Index keys that are given in row order."""
+        count = len(keys)
+        if count > MAX_ROWS:
+            raise Refused(f"a table holds at most {MAX_ROWS:,} rows. Split it into several.", "too-large")
+        # Sorting integers that pack a key's first bits with its position is several times faster than an argsort.
+        position_bits = np.uint64((1 << count.bit_length()) - 1)
+        packed = prefixes(keys)
+        packed &= ~position_bits
+        packed |= np.arange(count, dtype=POSITION)
+        packed.sort()
+        positions = packed.astype(POSITION)
+        positions &= POSITION.type(position_bits)
+        packed |= position_bits
+        tied = in_runs(packed[1:] == packed[:-1], count)
+        del packed
+
+        ordered = np.empty_like(keys)
+
+        def gather(start: int) -> None:
+            ordered[start : start + _CHUNK] = keys[positions[start : start + _CHUNK]]
+
+        list(ordered_map(gather, range(0, count, _CHUNK)))
+        slots = np.flatnonzero(tied)
+        order = slots[np.argsort(ordered[slots], kind="stable")]
+        ordered[slots], positions[slots] = ordered[order], positions[order]
+        return cls(ordered, positions)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def rows(self, chosen: Mask | Ints) -> Ints:
+        """The positions of the chosen keys, in row order."""
+        return np.sort(self.positions[chosen])
+
+    def repeats(self) -> Mask:
+        """Which keys occur more than once."""
+        return in_runs(equal(self.keys[1:], self.keys[:-1]), len(self))
+
+    def later_copies(self) -> Mask:
+        """Which keys equal the one before them."""
+        copies = np.zeros(len(self), np.bool_)
+        copies[1:] = equal(self.keys[1:], self.keys[:-1])
+        return copies
+
+    def partners(self, other: "KeyIndex") -> Iterator[tuple[Ints, Ints]]:
+        """Pair equal keys copy for copy. Yields the slots of the pairs here and in `other`, a chunk at a time."""
+
+        def pair(start: int) -> tuple[Ints, Ints]:
+            keys = self.keys[start : start + _CHUNK]
+            slots = np.arange(len(keys))
+            run_starts = slots.copy()
+            run_starts[1:][equal(keys[1:], keys[:-1])] = -MAX_ROWS
+            run_starts[0] = np.searchsorted(self.keys, keys[:1])[0] - start
+            wanted = _first_slots(other.keys, keys) + slots - np.maximum.accumulate(run_starts)
+            found = (wanted < len(other)) & equal(other.keys[np.minimum(wanted, len(other) - 1)], keys)
+            return slots[found] + start, wanted[found]
+
+        return ordered_map(pair, range(0, len(self) if len(other) else 0, _CHUNK))
+
+    def matched(self, other: "KeyIndex") -> tuple[Mask, Mask]:
+        """Which keys have a partner, here and in `other`."""
+        here, there = np.zeros(len(self), np.bool_), np.zeros(len(other), np.bool_)
+        for mine, theirs in self.partners(other):
+            here[mine] = there[theirs] = True
+        return here, there
+
+    def contains(self, keys: Keys) -> Mask:
+        """Which of `keys`, in any order, occur here."""
+        if not len(self):
+            return np.zeros(len(keys), np.bool_)
+        return equal(self.keys[np.minimum(np.searchsorted(self.keys, keys), len(self) - 1)], keys)
+
+
+def in_runs(equals_next: Mask, count: int) -> Mask:
+    """Which items equal a neighbour, given which equal the next one."""
+    members = np.zeros(count, np.bool_)
+    members[1:] = equals_next
+    members[:-1] |= equals_next
+    return members
+
+
+def _first_slots(haystack: Keys, needles: Keys) -> Ints:
+    """`np.searchsorted` for sorted needles, on integer prefixes where the two are of similar density."""
+    low = np.searchsorted(haystack, needles[:1])[0]
+    window = haystack[low : np.searchsorted(haystack, needles[-1:], "right")[0]]
+    if not 0 < len(window) <= 16 * len(needles):
+        return np.searchsorted(window, needles) + int(low)
+    slots = np.searchsorted(prefixes(window), prefixes(needles))
+    unsure = ~equal(window[np.minimum(slots, len(window) - 1)], needles)
+    slots[unsure] = np.searchsorted(window, needles[unsure])
+    return slots + int(low)
+
+
+def spliced(items: NDArray[Any], removed: Ints, added: NDArray[Any], before: Ints) -> Iterator[NDArray[Any]]:
+    """`items` without the slots `removed` and with `added` put in `before` the given slots, a chunk at a time."""
+
+    def splice(start: int) -> NDArray[Any]:
+        span = (start, start + _CHUNK)
+        gone = removed[slice(*np.searchsorted(removed, span))]
+        new = slice(*np.searchsorted(before, span))
+        chunk = items[slice(*span)]
+        if len(gone):
+            chunk = np.delete(chunk, gone - start)
+        if new.start < new.stop:
+            chunk = np.insert(chunk, before[new] - start - np.searchsorted(gone, before[new]), added[new])
+        return chunk
+
+    return ordered_map(splice, range(0, len(items) + 1, _CHUNK))

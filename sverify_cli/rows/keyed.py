@@ -1,0 +1,75 @@
+"""Rows compared by some of their columns, with the same equality as whole rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sverify_cli.parallel import ordered_map
+from sverify_cli.rows.bag import Bag, Columns
+from sverify_cli.rows.buffers import Ints, Mask, as_mask
+from sverify_cli.rows.encoding import encode_rows, fixed_payload
+from sverify_cli.rows.index import KeyIndex
+from sverify_cli.rows.keys import joined, prefixes, row_keys
+from sverify_cli.rows.layout import bounded
+
+FINGERPRINT = np.dtype(np.uint64)
+Fingerprints = NDArray[np.uint64]
+_NULL_FINGERPRINT = np.uint64(0x9E3779B97F4A7C15)
+
+
+def fingerprints(batch: pa.RecordBatch) -> Fingerprints:
+    """A number per row that is equal for equal rows, and seldom otherwise. Narrow values need no hashing for it."""
+    if not all(_is_narrow(kind) for kind in batch.schema.types):
+        return prefixes(row_keys(batch))
+    mixed = np.zeros(batch.num_rows, FINGERPRINT)
+    for column in batch.columns:
+        mixed = mixed * _NULL_FINGERPRINT + fixed_payload(column)
+        if column.null_count:
+            mixed += as_mask(column.is_null()) * _NULL_FINGERPRINT
+    return mixed
+
+
+def _is_narrow(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_primitive(kind) and kind != pa.null() and kind.bit_width <= 64)
+
+
+def scan_fingerprints(bag: Bag, columns: Sequence[str]) -> Fingerprints:
+    return joined(ordered_map(fingerprints, bounded(bag.batches(columns))), FINGERPRINT)
+
+
+def repeated_rows(bag: Bag, columns: Sequence[str], prints: Fingerprints | None = None) -> Ints:
+    """The positions of all rows that share these columns' values with another row."""
+    if not columns:
+        return np.arange(len(bag) if len(bag) > 1 else 0)
+    prints = scan_fingerprints(bag, columns) if prints is None else prints
+    ordered = np.sort(prints)
+    shared = ordered[1:][ordered[1:] == ordered[:-1]]
+    suspects = np.flatnonzero(np.isin(prints, shared)) if len(shared) else np.empty(0, np.int64)
+    index = KeyIndex.of(bag.select(suspects).keys(columns))
+    return suspects[index.rows(index.repeats())]
+
+
+def rows_with_keys(bag: Bag, wanted: Bag) -> Ints:
+    """The positions of the rows of `bag` that agree with a row of `wanted` on all of its columns."""
+    columns = wanted.schema.names
+    suspects = np.flatnonzero(np.isin(scan_fingerprints(bag, columns), scan_fingerprints(wanted, columns)))
+    return suspects[wanted.index.contains(bag.select(suspects).keys(columns))]
+
+
+def paired_rows(before: Bag, after: Bag, columns: Columns = None) -> tuple[Ints, Ints]:
+    """The positions in each bag of rows that agree on these columns, pair by pair, in the order of `after`."""
+    left, right = KeyIndex.of(before.keys(columns)), KeyIndex.of(after.keys(columns))
+    partner = np.full(len(after), -1)
+    for mine, theirs in left.partners(right):
+        partner[right.positions[theirs]] = left.positions[mine]
+    paired = np.flatnonzero(partner >= 0)
+    return partner[paired], paired
+
+
+def differing_cells(before: pa.Table, after: pa.Table) -> Mask:
+    """For two tables of one shape, row by column, where they differ."""
+    old, new = ([encode_rows([column.combine_chunks()]) for column in table.columns] for table in (before, after))
+    return np.column_stack([as_mask(pc.not_equal(*pair)) for pair in zip(old, new, strict=True)])

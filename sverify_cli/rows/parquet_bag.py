@@ -1,0 +1,54 @@
+"""The rows of an open Parquet file, decoded a row group per thread."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sverify_cli.events import progress
+from sverify_cli.parallel import ordered_map
+from sverify_cli.rows.bag import Bag, Columns, projected, within
+from sverify_cli.rows.buffers import Ints, offsets_of
+from sverify_cli.rows.layout import bounded, plain_batch
+
+
+class ParquetBag(Bag):
+    def __init__(self, source: pa.NativeFile, schema: pa.Schema, count: int) -> None:
+        super().__init__(schema, count)
+        self._source = source
+
+    def _read_metadata(self) -> pq.FileMetaData:
+        return pq.ParquetFile(self._source).metadata
+
+    @cached_property
+    def _metadata(self) -> pq.FileMetaData:
+        return self._read_metadata()
+
+    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        return self._scan(None, columns)
+
+    def batches_at(self, positions: Ints, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        return self._scan(positions, columns) if len(positions) else iter(())
+
+    def _scan(self, positions: Ints | None, columns: Columns) -> Iterator[pa.RecordBatch]:
+        metadata, schema = self._metadata, projected(self.schema, columns)
+        sizes = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+        starts = offsets_of(np.array(sizes, np.int64))
+
+        def read(group: int) -> list[pa.RecordBatch]:
+            wanted = None if positions is None else within(positions, starts[group], sizes[group])
+            if wanted is not None and not len(wanted):
+                return []
+            reader = pq.ParquetFile(self._source, metadata=metadata, pre_buffer=False, page_checksum_verification=True)
+            table = reader.read_row_group(group, columns, use_threads=False).select(schema.names)
+            # Parquet has no unit of seconds and no date64, so some columns come back in a neighbouring type.
+            if table.schema != schema:
+                table = pa.Table.from_batches([plain_batch(batch, schema) for batch in table.to_batches()], schema)
+            return list(bounded((table if wanted is None else table.take(wanted)).to_batches()))
+
+        with progress("reading rows", len(sizes)) as advance:
+            for batches in ordered_map(read, range(len(sizes))):
+                yield from batches
+                advance(1)

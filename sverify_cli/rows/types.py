@@ -1,0 +1,126 @@
+"""Column types: the plain type behind each Arrow layout, and its permanent name."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+
+from sverify_cli.errors import NotFound, UnreadableInput, listed, suggestion
+
+MAX_NESTING = 32
+
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+
+# These names enter the digest, so they are spelled here and not taken from pyarrow.
+SIMPLE_TYPES: dict[str, pa.DataType] = {
+    "null": pa.null(),
+    "bool": pa.bool_(),
+    **{f"{sign}int{bits}": getattr(pa, f"{sign}int{bits}")() for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": getattr(pa, f"float{bits}")() for bits in (16, 32, 64)},
+    "string": pa.string(),
+    "binary": pa.binary(),
+    "date32": pa.date32(),
+    "date64": pa.date64(),
+    **{f"time32[{unit}]": pa.time32(unit) for unit in ("s", "ms")},
+    **{f"time64[{unit}]": pa.time64(unit) for unit in ("us", "ns")},
+    **{f"duration[{unit}]": pa.duration(unit) for unit in ("s", "ms", "us", "ns")},
+}
+_SIMPLE_NAMES = {kind: name for name, kind in SIMPLE_TYPES.items()}
+
+
+def is_list(kind: pa.DataType) -> bool:
+    """True for every layout of a list, and false for a map."""
+    return isinstance(kind, _LISTS) and not pa.types.is_map(kind)
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def plain_type(kind: pa.DataType, depth: int = 0) -> pa.DataType:
+    """The type without its layout: no dictionary, large, view, fixed-size or extension variant, at any depth."""
+    if depth > MAX_NESTING:
+        raise UnreadableInput(f"its values nest more than {MAX_NESTING} levels deep")
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain_type(kind.storage_type, depth)
+    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+        return plain_type(kind.value_type, depth)
+    if pa.types.is_map(kind):
+        return pa.map_(plain_type(kind.key_type, depth + 1), plain_type(kind.item_type, depth + 1))
+    if is_list(kind):
+        return pa.list_(plain_type(kind.value_type, depth + 1))
+    if pa.types.is_struct(kind) and kind.num_fields:
+        return pa.struct([(field.name, plain_type(field.type, depth + 1)) for field in kind])
+    if kind in (pa.large_string(), pa.string_view()):
+        return pa.string()
+    if kind in (pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind):
+        return pa.binary()
+    if kind in _SIMPLE_NAMES or pa.types.is_timestamp(kind) or pa.types.is_decimal(kind):
+        return kind
+    raise UnreadableInput(f"Parquet cannot hold the type {kind}")
+
+
+def plain_schema(schema: pa.Schema) -> pa.Schema:
+    """The schema that rows are handled in. Refuses one that a table cannot have."""
+    require_distinct_names(schema.names)
+    fields = []
+    for field in schema:
+        try:
+            fields.append((field.name, plain_type(field.type)))
+        except UnreadableInput as error:
+            raise UnreadableInput(f"column {field.name!r}: {error}. Convert or drop the column first.") from None
+    return pa.schema(fields)
+
+
+def type_name(kind: pa.DataType) -> str:
+    """The name of a plain type, as people see it and as the digest takes it."""
+    if pa.types.is_map(kind):
+        return f"map<{type_name(kind.key_type)},{type_name(kind.item_type)}>"
+    if pa.types.is_list(kind):
+        return f"list<{type_name(kind.value_type)}>"
+    if pa.types.is_struct(kind):
+        return f"struct<{','.join(f'{quoted(field.name)}:{type_name(field.type)}' for field in kind)}>"
+    if pa.types.is_timestamp(kind):
+        return f"timestamp[{kind.unit}, tz={kind.tz}]" if kind.tz else f"timestamp[{kind.unit}]"
+    if pa.types.is_decimal(kind):
+        width = "" if kind.bit_width == 128 else kind.bit_width
+        return f"decimal{width}({kind.precision},{kind.scale})"
+    return _SIMPLE_NAMES[kind]
+
+
+def named_types(schema: pa.Schema) -> dict[str, str]:
+    return {field.name: type_name(field.type) for field in schema}
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def require_distinct_names(names: Sequence[str], where: str = "the table") -> None:
+    if not names:
+        raise UnreadableInput(f"{where} has no columns; a table needs at least one.")
+    if "" in names:
+        raise UnreadableInput(f"{where}: column {names.index('') + 1} has no name. Name it or remove it.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise UnreadableInput(f"{where}: the column name {listed(repeated)} is repeated. Give each its own name.")
+
+
+def find_column(typed: str, names: Sequence[str]) -> str | None:
+    """The column with this exact name, else the only one that differs from it in case or surrounding spaces."""
+    if typed in names:
+        return typed
+    alike = [name for name in names if name.strip().casefold() == typed.strip().casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def require_columns(typed: Iterable[str], names: Sequence[str], option: str) -> list[str]:
+    """The columns that an option names. An item is one name, or several with commas between."""
+    found = []
+    for item in typed:
+        for part in [item] if item in names else item.split(","):
+            column = find_column(part, names)
+            if column is None:
+                hint = suggestion(part, names)
+                raise NotFound(f"{option}: no column {part!r}.{hint} The columns are {listed(names)}.", "no-column")
+            found.append(column)
+    return list(dict.fromkeys(found))
