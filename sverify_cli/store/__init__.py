@@ -1,0 +1,1 @@
+"""Where versions are kept: the project directory, or memory."""

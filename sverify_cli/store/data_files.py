@@ -1,0 +1,83 @@
+"""Snapshots and changes as plain Parquet files."""
+
+import hashlib
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import chain, islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sverify_cli.errors import Damaged, Refused
+from sverify_cli.rows.index import KeyIndex
+from sverify_cli.rows.layout import regrouped
+from sverify_cli.rows.parquet_bag import ParquetBag
+from sverify_cli.store import fs
+from sverify_cli.store.entry import DataFile
+from sverify_cli.store.key_cache import KeyCache
+
+_READ_SIZE = 1 << 20
+_DICTIONARY_SAMPLE = 4096
+
+
+def write_parquet(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> DataFile:
+    """Write a file, not yet synced. The result names it by its content, as it will be called once committed."""
+    groups = regrouped(batches)
+    first = list(islice(groups, 1))
+    repetitive = [name for group in first for name in schema.names if _is_repetitive(group[name])]
+    rows = 0
+    with fs.NewFile(path) as file:
+        try:
+            with pq.ParquetWriter(file, schema, use_dictionary=repetitive, write_statistics=False) as writer:
+                for group in chain(first, groups):
+                    writer.write_table(group)
+                    rows += group.num_rows
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise Refused(f"Parquet cannot hold these rows: {error}", "value-does-not-fit") from None
+    checksum = file.sha256.hexdigest()
+    return DataFile(f"data/{checksum[:32]}.parquet", file.size, checksum, rows)
+
+
+def _is_repetitive(column: pa.ChunkedArray) -> bool:
+    """Dictionary encoding halves the speed of writing, so it is used only where it will pay."""
+    if column.type not in (pa.string(), pa.binary(), pa.int64(), pa.float64(), pa.date32()):
+        return False
+    sample = column.slice(0, _DICTIONARY_SAMPLE)
+    return len(sample.unique()) < len(sample) // 2
+
+
+class StoredBag(ParquetBag):
+    """A data file. It is opened at once, so that gc cannot take it away, and checked before its first row is used."""
+
+    def __init__(self, path: Path, file: DataFile, schema: pa.Schema, cache: KeyCache | None) -> None:
+        self.file = file
+        self._path = path
+        self._cache = cache
+        try:
+            super().__init__(pa.OSFile(fs.open_descriptor(path)), schema, file.rows)
+        except (FileNotFoundError, NotADirectoryError):
+            raise Damaged(path, "is missing") from None
+        if self._source.size() != file.size:
+            raise Damaged(path, f"has {self._source.size()} bytes instead of {file.size}")
+
+    def check(self) -> None:
+        # Parquet's own page checksums would miss damage to the footer.
+        hashed = hashlib.sha256()
+        for start in range(0, self.file.size, _READ_SIZE):
+            hashed.update(self._source.read_at(min(_READ_SIZE, self.file.size - start), start))
+        if hashed.hexdigest() != self.file.sha256:
+            raise Damaged(self._path, "fails its checksum")
+
+    def _read_metadata(self) -> pq.FileMetaData:
+        self.check()
+        return super()._read_metadata()
+
+    @cached_property
+    def index(self) -> KeyIndex:
+        index = self._cache.load(self.file) if self._cache else None
+        if index is None:
+            index = KeyIndex.of(self.keys())
+            if self._cache:
+                self._cache.store(self.file, index)
+        return index

@@ -1,0 +1,116 @@
+"""The log of a table in a project directory: numbered entries, `HEAD`, and `KEPT`."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from sverify_cli.errors import Damaged, NotFound
+from sverify_cli.events import notice
+from sverify_cli.store import fs
+from sverify_cli.store.entry import Entry
+from sverify_cli.store.log import Log
+from sverify_cli.store.seal import seal, unseal
+
+_ENTRY_NAME = re.compile(r"[0-9]{20}\.json")
+
+
+class DiskLog(Log):
+    def __init__(self, name: str, directory: Path) -> None:
+        self.name = name
+        self.directory = directory
+        self.entries_directory = directory / "log"
+        self.data_directory = directory / "data"
+        self._head_path = directory / "HEAD"
+        self._kept_path = directory / "KEPT"
+        self._noticed = False
+
+    def entry_path(self, sequence: int) -> Path:
+        return self.entries_directory / f"{sequence:020}.json"
+
+    def listed_sequences(self) -> list[int]:
+        return [int(name[:20]) for name in fs.names(self.entries_directory) if _ENTRY_NAME.fullmatch(name)]
+
+    def head(self) -> Entry:
+        while True:
+            pointer = fs.read(self._head_path)
+            try:
+                return self._head_from(pointer)
+            except Damaged:
+                # What looks like damage may be a drop, or a drop and an init, between two of our reads.
+                if not fs.exists(self.directory):
+                    raise self._dropped() from None
+                if fs.read(self._head_path) == pointer:
+                    raise
+
+    def _head_from(self, pointer: bytes | None) -> Entry:
+        entry = self._pointed_at(pointer) or self._highest_listed()
+        # A crash after a commit, or a writer at work, leaves the log ahead of HEAD.
+        while fs.exists(self.entry_path(entry.sequence + 1)):
+            entry, previous = self.load(entry.sequence + 1), entry
+            self.require_chained(previous, entry)
+        if fs.exists(self.entry_path(entry.sequence + 2)) and not fs.exists(self.entry_path(entry.sequence + 1)):
+            raise Damaged(self.entry_path(entry.sequence + 1), "is missing")
+        return entry
+
+    def _pointed_at(self, pointer: bytes | None) -> Entry | None:
+        try:
+            newest = unseal(pointer or b"", self._head_path)
+        except Damaged:
+            return None
+        entry = self.load(newest["sequence"])
+        if entry.checksum != newest["entry"]:
+            raise Damaged(self.entry_path(entry.sequence), "is not the entry that HEAD names")
+        return entry
+
+    def _highest_listed(self) -> Entry:
+        entry = self.load(max(self.listed_sequences(), default=0))
+        if not self._noticed:
+            self._noticed = True
+            notice(f"{self._head_path} is missing or damaged, so the log was listed. The next write or gc repairs it.")
+        return entry
+
+    def load(self, sequence: int) -> Entry:
+        path = self.entry_path(sequence)
+        content = fs.read(path)
+        if content is None:
+            raise Damaged(path, "is missing")
+        stored = unseal(content, path)
+        try:
+            entry = Entry.parse(stored)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise Damaged(path, f"is not a valid log entry ({error})") from None
+        if entry.sequence != sequence:
+            raise Damaged(path, f"holds entry {entry.sequence}")
+        return entry
+
+    def read(self, sequence: int, head: Entry) -> Entry:
+        try:
+            entry = self.load(sequence)
+            if entry.table_id != head.table_id:
+                raise Damaged(self.entry_path(sequence), "belongs to another table")
+        except Damaged:
+            self.require_same_table(head)
+            raise
+        return entry
+
+    def require_chained(self, previous: Entry, entry: Entry) -> None:
+        if entry.previous != previous.checksum:
+            raise Damaged(self.entry_path(entry.sequence), "does not follow the entry before it")
+
+    def require_same_table(self, entry: Entry) -> None:
+        with suppress(Damaged):
+            if self.head().table_id != entry.table_id:
+                raise self._dropped()
+
+    def _dropped(self) -> NotFound:
+        return NotFound(f"{self.name} was dropped while it was being read.", "no-table")
+
+    def oldest_kept(self) -> int:
+        content = fs.read(self._kept_path)
+        return 0 if content is None else int(unseal(content, self._kept_path)["oldest_version"])
+
+    def write_head(self, entry: Entry, scratch: Path) -> None:
+        fs.replace_durably(self._head_path, seal({"sequence": entry.sequence, "entry": entry.checksum})[0], scratch)
+
+    def write_oldest_kept(self, version: int, scratch: Path) -> None:
+        fs.replace_durably(self._kept_path, seal({"oldest_version": version})[0], scratch)

@@ -1,0 +1,143 @@
+"""Every file-system call of the store, so that tests can watch their order and fail each one."""
+
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+_NO_HARD_LINKS = {errno.EPERM, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK}
+
+
+class NewFile:
+    """A file being written, with the size and checksum of what went into it."""
+
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+        self.sha256 = hashlib.sha256()
+        self.size = 0
+        self.closed = False
+
+    def write(self, data: Any) -> None:
+        remaining = memoryview(data).cast("B")
+        self.sha256.update(remaining)
+        self.size += len(remaining)
+        while remaining:
+            remaining = remaining[os.write(self._descriptor, remaining) :]
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            os.close(self._descriptor)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.close()
+
+
+def write(path: Path, parts: Iterable[Any]) -> None:
+    with NewFile(path) as file:
+        for part in parts:
+            file.write(part)
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    write(path, [content])
+    sync(path)
+
+
+def replace_durably(path: Path, content: bytes, scratch: Path) -> None:
+    """After a crash `path` holds its old content or the new, whole."""
+    write_durably(scratch / path.name, content)
+    rename(scratch / path.name, path)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Flush a file's content, or a directory's names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def rename(old: Path, new: Path) -> None:
+    os.replace(old, new)
+
+
+def link_new(existing: Path, name: Path) -> None:
+    """Give a file a name that must not exist yet."""
+    try:
+        os.link(existing, name)
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+        # Without hard links, the table's lock alone keeps another writer from taking the name in between.
+        if exists(name):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(name)) from None
+        rename(existing, name)
+
+
+def make_directory(path: Path, *, durable: bool = True) -> None:
+    if exists(path):
+        return
+    make_directory(path.parent, durable=durable)
+    with suppress(FileExistsError):
+        os.mkdir(path)
+    if durable:
+        sync(path.parent)
+
+
+def remove(path: Path) -> None:
+    """Remove a file or a whole tree, if it is there. A symbolic link is removed, never followed."""
+    with suppress(FileNotFoundError):
+        if not is_real_directory(path):
+            os.unlink(path)
+            return
+        for name in names(path):
+            remove(path / name)
+        os.rmdir(path)
+
+
+def status(path: Path) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def exists(path: Path) -> bool:
+    return status(path) is not None
+
+
+def is_real_directory(path: Path) -> bool:
+    found = status(path)
+    return found is not None and stat.S_ISDIR(found.st_mode)
+
+
+def names(directory: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(directory))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def open_descriptor(path: Path, *, create: bool = False) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT if create else os.O_RDONLY, 0o666)
+
+
+def read(path: Path) -> bytes | None:
+    """A small file's content, or None if it is missing."""
+    try:
+        descriptor = open_descriptor(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    with open(descriptor, "rb", buffering=0) as file:
+        return file.readall()

@@ -1,0 +1,64 @@
+"""Removing what no kept version needs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from sverify_cli.errors import Damaged
+from sverify_cli.store import fs
+from sverify_cli.store.directory import ProjectDirectory
+from sverify_cli.store.key_cache import KeyCache
+
+
+@dataclass(frozen=True)
+class Collection:
+    name: str
+    files: int
+    bytes: int
+    oldest_version: int | None
+    """None for the leftovers of a table that was dropped, or never came to be."""
+
+
+def collect(project: ProjectDirectory, name: str, *, keep: int | None, dry_run: bool) -> Collection:
+    if dry_run:
+        return _collect(project, name, keep, _sizes(project.scratch(name)), None)
+    interrupted = _sizes(project.scratch(name))  # Taking the lock clears these.
+    with project.writing(name) as scratch:
+        return _collect(project, name, keep, interrupted, scratch)
+
+
+def _collect(
+    project: ProjectDirectory, name: str, keep: int | None, sizes: list[int], scratch: Path | None
+) -> Collection:
+    if name not in project.names():
+        return Collection(name, len(sizes), sum(sizes), None)
+    log = project.log(name)
+    for directory in (log.directory, log.data_directory):
+        if not fs.is_real_directory(directory):
+            raise Damaged(directory, "is missing or is a symbolic link, and gc removes nothing outside the table")
+    # Reading every entry first means that a damaged log stops gc before it removes anything.
+    entries = list(log.newest_first())
+    if max(log.listed_sequences()) > entries[0].sequence and scratch:
+        raise Damaged(log.entry_path(entries[0].sequence + 1), "is missing")
+    already = log.oldest_kept()
+    kept = [entry for entry in entries[:keep] if entry.version >= already]
+    needed = {file.path for entry in kept for file in entry.files(with_change=entry is not kept[-1])}
+    garbage = [log.data_directory / file for file in fs.names(log.data_directory) if f"data/{file}" not in needed]
+    sizes = sizes + [size for path in garbage for size in _sizes(path)]
+
+    if scratch:
+        # A crashed writer may have left its commit unsynced, and the versions before it are about to go.
+        fs.sync(log.entries_directory)
+        log.write_head(entries[0], scratch)
+        if kept[-1].version > max(already, entries[-1].version):
+            log.write_oldest_kept(kept[-1].version, scratch)
+        for path in garbage:
+            fs.remove(path)
+        KeyCache(project.cache(name)).keep_only(list(dict.fromkeys(entry.contents.snapshot for entry in kept))[:2])
+    return Collection(name, len(sizes), sum(sizes), kept[-1].version)
+
+
+def _sizes(path: Path) -> list[int]:
+    if fs.is_real_directory(path):
+        return [size for name in fs.names(path) for size in _sizes(path / name)]
+    found = fs.status(path)
+    return [found.st_size] if found else []

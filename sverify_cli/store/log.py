@@ -1,0 +1,62 @@
+"""A table's versions, in order."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+from sverify_cli.errors import Collected, NotFound
+from sverify_cli.store.entry import Entry
+
+
+class Log(ABC):
+    name: str
+
+    @abstractmethod
+    def head(self) -> Entry:
+        """The newest entry."""
+
+    @abstractmethod
+    def read(self, sequence: int, head: Entry) -> Entry:
+        """An entry of the table that `head` belongs to."""
+
+    def oldest_kept(self) -> int:
+        """The rows of versions below this one were collected."""
+        return 0
+
+    def find(self, version: int, head: Entry) -> Entry | None:
+        """The entry of a version up to `head`."""
+        if version >= head.version:
+            return head if version == head.version else None
+        # Versions rise by at least one a commit, so where they have no gaps the first probe is the answer.
+        low, high = max(0, head.sequence - (head.version - version)), head.sequence - 1
+        probe = low
+        while low <= high:
+            entry = self.read(probe, head)
+            if entry.version == version:
+                return entry
+            low, high = (probe + 1, high) if entry.version < version else (low, probe - 1)
+            probe = (low + high) // 2
+        return None
+
+    def at(self, version: int | None, head: Entry | None = None) -> Entry:
+        """The entry of a version, or of the current one for None."""
+        head = head or self.head()
+        entry = head if version is None else self.find(version, head)
+        if entry is None:
+            raise NotFound(
+                f"{self.name} has no version {version} (up to v{head.version}). "
+                f"`sverify-cli log {self.name}` lists its versions.",
+                "no-version",
+            )
+        return entry
+
+    def newest_first(self, head: Entry | None = None) -> Iterator[Entry]:
+        head = head or self.head()
+        yield head
+        yield from (self.read(sequence, head) for sequence in reversed(range(head.sequence)))
+
+    def require_kept(self, entry: Entry) -> None:
+        oldest = self.oldest_kept()
+        if entry.version < oldest:
+            raise Collected(
+                f"the rows of {self.name}@v{entry.version} were removed by gc. The oldest version kept is v{oldest}."
+            )

@@ -1,0 +1,92 @@
+"""A versioned table: its log, and the rows and changes that the entries describe."""
+
+import base64
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from sverify_cli.errors import Collected
+from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.change import Change
+from sverify_cli.rows.types import plain_schema
+from sverify_cli.store.entry import Contents, DataFile, Entry
+from sverify_cli.store.log import Log
+
+if TYPE_CHECKING:
+    from sverify_cli.store.transaction import Transaction
+
+# Beyond this many commits, comparing the two versions is quicker than opening every change between them.
+_MOST_CHANGES_ADDED = 100
+
+
+def layout_of(contents: Contents) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(contents.arrow_schema)))
+
+
+def schema_of(contents: Contents) -> pa.Schema:
+    return plain_schema(layout_of(contents))
+
+
+def stored_layout(layout: pa.Schema) -> str:
+    return base64.b64encode(layout.serialize()).decode()
+
+
+class Table(ABC):
+    log: Log
+
+    @property
+    def name(self) -> str:
+        return self.log.name
+
+    @abstractmethod
+    def open(self, file: DataFile, schema: pa.Schema, entry: Entry) -> Bag:
+        """The rows of one of an entry's files."""
+
+    @abstractmethod
+    def transaction(self, *, dry_run: bool = False) -> AbstractContextManager["Transaction"]:
+        """Exclusive access for one commit."""
+
+    def read(self, version: int | None) -> tuple[Entry, Bag]:
+        """A version with its files open, or the current one for None."""
+        while True:
+            entry = self.log.at(version)
+            try:
+                return entry, self.rows(entry)
+            except Collected:
+                # A write and a gc overtook us, so there is a newer current version.
+                if version is not None or self.log.head() == entry:
+                    raise
+
+    def rows(self, entry: Entry) -> Bag:
+        self.log.require_kept(entry)
+        schema = schema_of(entry.contents)
+        snapshot = self.open(entry.contents.snapshot, schema, entry)
+        pending = [self.open_change(file, schema, entry) for file in entry.contents.pending]
+        return Change.sum(pending).applied_to(snapshot) if pending else snapshot
+
+    def check(self, entry: Entry) -> None:
+        """Raise unless the files of a version are intact."""
+        self.log.require_kept(entry)
+        for file in entry.contents.files:
+            next(self.open(file, schema_of(entry.contents), entry).batches(), None)
+
+    def open_change(self, file: DataFile, schema: pa.Schema, entry: Entry) -> Change:
+        table = self.open(file, schema, entry).table()
+        return Change(MemoryBag(table.slice(0, file.deletes)), MemoryBag(table.slice(file.deletes)))
+
+    def change(self, old: Entry, new: Entry) -> Change:
+        """The net change from one version to the same or a later one."""
+        commits = new.sequence - old.sequence
+        schema = schema_of(new.contents)
+        if not commits:
+            return Change.none(schema)
+        if new.replaced_at > old.sequence or commits > _MOST_CHANGES_ADDED:
+            return Change.between(self.rows(old), self.rows(new))
+        self.log.require_kept(old)
+        entries = reversed(list(islice(self.log.newest_first(new), commits)))
+        changes = [self.open_change(entry.change, schema, old) for entry in entries if entry.change]
+        # Each commit's change is net already.
+        return changes[0] if len(changes) == 1 else Change.sum([Change.none(schema), *changes])

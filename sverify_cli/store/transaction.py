@@ -1,0 +1,104 @@
+"""What a commit writes: a snapshot, or a change and perhaps a compaction. Subclasses say where."""
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from sverify_cli.parallel import ordered_map
+from sverify_cli.rows.bag import Bag, PatchedBag
+from sverify_cli.rows.change import Change
+from sverify_cli.rows.index import KeyIndex
+from sverify_cli.rows.keys import KEY, row_keys
+from sverify_cli.rows.layout import bounded, relaxed
+from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.types import named_types
+from sverify_cli.store.entry import Contents, DataFile, Entry
+from sverify_cli.store.table import layout_of, stored_layout
+
+# Every read opens each pending file and hashes its rows, so both are bounded.
+MOST_PENDING_FILES = 8
+PENDING_ROWS_FLOOR = 2000
+PENDING_SHARE = 1 / 32
+
+
+@dataclass(frozen=True)
+class Staged:
+    """Rows that are written but belong to no version yet."""
+
+    contents: Contents
+    rows: Bag
+    change: DataFile | None = None
+
+
+class Transaction(ABC):
+    def __init__(self, head: Entry | None) -> None:
+        self.head = head
+        """The current version, which cannot move until the transaction ends. None if the table is new."""
+
+    @abstractmethod
+    def _write(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> tuple[DataFile, Bag]: ...
+
+    @abstractmethod
+    def _append(self, entry: Entry) -> Entry: ...
+
+    def stage_snapshot(self, stream: Stream) -> Staged:
+        """Write and key the rows in one pass."""
+        layout, keys = stream.layout, bytearray()
+
+        def keyed_batches() -> Iterator[pa.RecordBatch]:
+            nonlocal layout
+            for batch, batch_keys in ordered_map(lambda batch: (batch, row_keys(batch)), bounded(stream.batches)):
+                keys.extend(batch_keys.data)
+                layout = relaxed(layout, batch)
+                yield batch
+
+        file, rows = self._write(stream.schema, keyed_batches())
+        rows.index = KeyIndex.of(np.frombuffer(keys, KEY))
+        columns = [{"name": name, "type": kind} for name, kind in named_types(rows.schema).items()]
+        return Staged(Contents(rows.digest, len(rows), columns, stored_layout(layout), file), rows)
+
+    def stage_change(self, before: Contents, change: Change, after: Bag) -> Staged:
+        """Write a net change. `after` is the rows of `before` with it applied."""
+        if not change:
+            return Staged(before, after)
+        layout = layout_of(before)
+        for batch in change.inserts.batches():
+            layout = relaxed(layout, batch)
+        file = self._write_change(change)
+        net = Change(after.deletes, after.inserts) if isinstance(after, PatchedBag) else Change.none(after.schema)
+        allowance = max(PENDING_ROWS_FLOOR, before.snapshot.rows * PENDING_SHARE)
+        if len(net) > allowance:
+            compacted = self.stage_snapshot(Stream(layout, after.batches()))
+            if compacted.contents.digest != after.digest:
+                raise AssertionError("compaction changed the digest")
+            return replace(compacted, change=file)
+
+        pending = (*before.pending, file)
+        if len(pending) > MOST_PENDING_FILES or sum(each.rows for each in pending) > 2 * allowance:
+            pending = (self._write_change(net),) if net else ()
+        contents = replace(before, digest=after.digest, rows=len(after), arrow_schema=stored_layout(layout))
+        return Staged(replace(contents, pending=pending), after, file)
+
+    def _write_change(self, change: Change) -> DataFile:
+        file, _ = self._write(change.inserts.schema, chain(change.deletes.batches(), change.inserts.batches()))
+        return replace(file, deletes=len(change.deletes))
+
+    def commit(self, draft: Entry, *, swaps_table: bool) -> Entry:
+        """Make `draft` the next version. Unless it swaps the whole table, `draft.change` is all that it changes."""
+        head = self.head
+        sequence = head.sequence + 1 if head else 0
+        entry = replace(
+            draft,
+            table_id=head.table_id if head else str(uuid.uuid4()),
+            sequence=sequence,
+            previous=head.checksum if head else None,
+            replaced_at=head.replaced_at if head and not swaps_table else sequence,
+            time=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        )
+        return self._append(entry)
