@@ -1,0 +1,118 @@
+"""Finding a CSV file's separator and header from its first lines."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from sverify_cli.errors import UnreadableInput, listed
+from sverify_cli.events import notice
+from sverify_cli.formats import header
+from sverify_cli.formats.cells import header_names
+from sverify_cli.formats.csv_syntax import CsvSyntax
+from sverify_cli.formats.delivery import Delivery
+from sverify_cli.formats.options import ReadOptions
+
+DELIMITERS = ",\t;|"
+_SAMPLE_SIZE = 1 << 20
+_EXCEL_HINT = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*(?:\r\n|\n|\r)', re.IGNORECASE)
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    names: list[str]
+    body: int
+    """The offset of the first row."""
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The first records, as one delimiter divides them."""
+
+    delimiter: str
+    rows: list[list[str]]
+    offsets: list[int]
+
+    @property
+    def first(self) -> int:
+        return header.first_filled(self.rows) or 0
+
+    @property
+    def width(self) -> int:
+        return len(self.rows[self.first]) if self.rows else 0
+
+    @property
+    def is_even(self) -> bool:
+        return all(len(row) == self.width for row in self.rows if header.filled(row))
+
+
+def find_dialect(delivery: Delivery, options: ReadOptions, default: str, expected: Sequence[str]) -> Dialect:
+    """`expected` are the stored column names: a line that has them settles every question."""
+    start, delimiter = delivery.start, options.delimiter
+    if hint := _EXCEL_HINT.match(delivery.read(start, 256)):
+        start, delimiter = start + hint.end(), delimiter or hint[1].decode()
+    candidates = delimiter or "".join(dict.fromkeys(options.habits.get("delimiter", "") + default + DELIMITERS))
+
+    usual_skip = options.habits.get("skip_rows", 0)
+    for skip in dict.fromkeys([0, usual_skip] if options.skip_rows is None else [options.skip_rows]):
+        samples = _samples(delivery, start, skip, candidates)
+        for sample in samples:
+            if (row := header.known_header(sample.rows, expected)) is not None:
+                if row > sample.first and delivery.line_at(sample.offsets[row]) != usual_skip + 1:
+                    notice(f"{delivery.place(sample.offsets[row])} is the header; the lines above it were skipped.")
+                return _dialect(delivery, sample, row, expected)
+
+    chosen = _choose(delivery, samples, options.habits.get("delimiter"))
+    if options.skip_rows is None and not usual_skip:
+        for sample in [chosen] if chosen.width > 1 else samples:
+            if (row := header.header_below_title(sample.rows, sample.first)) is not None:
+                lines_above = delivery.line_at(sample.offsets[row]) - delivery.line_at(start)
+                raise delivery.fault(sample.offsets[sample.first], header.title_advice(lines_above))
+    return _dialect(delivery, chosen, chosen.first, expected)
+
+
+def _samples(delivery: Delivery, start: int, skip: int, delimiters: str) -> list[_Sample]:
+    data = _sample_bytes(delivery, start)
+    skipped = sum(len(line[0]) for line in islice(_LINE.finditer(data), skip))
+    samples = []
+    for delimiter in delimiters:
+        records = list(islice(CsvSyntax(delimiter).leading_records(data, skipped), header.SAMPLE_ROWS))
+        offsets = [start + end for end in (skipped, *(end for _, end in records))]
+        samples.append(_Sample(delimiter, [fields for fields, _ in records], offsets))
+    return samples
+
+
+def _sample_bytes(delivery: Delivery, start: int) -> bytes:
+    data = delivery.read(start, _SAMPLE_SIZE)
+    return data + b"\n" if len(data) < _SAMPLE_SIZE and not data.endswith((b"\n", b"\r")) else data
+
+
+def _choose(delivery: Delivery, samples: list[_Sample], usual: str | None) -> _Sample:
+    splitting = [sample for sample in samples if sample.width > 1]
+    even = [sample for sample in splitting if sample.is_even]
+    # Tabs are hardly ever part of a name, while commas and semicolons are.
+    if decided := [sample for sample in even if sample.delimiter in (usual, "\t")]:
+        return decided[0]
+    if len(even) > 1:
+        raise UnreadableInput(
+            f"{delivery.label} can be split by {listed(sample.delimiter for sample in even)} alike. "
+            "Name the separator with --delimiter."
+        )
+    return max(even or splitting or samples[:1], key=lambda sample: sample.width)
+
+
+def _dialect(delivery: Delivery, sample: _Sample, row: int, expected: Sequence[str]) -> Dialect:
+    if header.first_filled(sample.rows) is None:
+        end = sample.offsets[-1]
+        if end >= delivery.size:
+            raise UnreadableInput(f"{delivery.label} has no header line. Check the delivery, and any --skip-rows.")
+        offset, reason = CsvSyntax(sample.delimiter).trouble(_sample_bytes(delivery, end))
+        raise delivery.fault(end + offset, reason or "the header never ends. Check it for a quote that is not closed")
+    start, end = sample.offsets[row : row + 2]
+    delivery.require_utf8(delivery.read(start, end - start), start)
+    names = header_names(sample.rows[row], delivery.place(start), expected)
+    if not expected and header.has_values(names):
+        notice(f"{delivery.place(start)} is taken as the header, though it holds numbers or dates.")
+    return Dialect(sample.delimiter, names, end)

@@ -1,0 +1,52 @@
+"""Files as bags, for work that reads rows more than once, or only some of their columns."""
+
+import os
+from collections.abc import Iterator
+from tempfile import TemporaryFile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sverify_cli.formats.arrow_grid import unless_broken
+from sverify_cli.formats.columns import Target
+from sverify_cli.formats.delivery import Delivery
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.read import FilePath, read_rows
+from sverify_cli.rows.bag import Bag, Columns
+from sverify_cli.rows.buffers import Ints
+from sverify_cli.rows.layout import regrouped
+from sverify_cli.rows.parquet_bag import ParquetBag
+from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.types import plain_schema
+
+
+def file_bag(path: FilePath, options: ReadOptions) -> Bag:
+    with Delivery.open(path) as delivery:
+        if delivery.recognise(options) == "parquet" and not options.types and not options.all_text:
+            return _ForeignParquet(delivery)
+        return read_rows(delivery, Target(), options).feed(spooled)
+
+
+def spooled(stream: Stream) -> Bag:
+    """The rows in a temporary file that goes when the bag does."""
+    count = 0
+    with TemporaryFile() as file:
+        with pq.ParquetWriter(file, stream.schema, use_dictionary=False, write_statistics=False) as writer:
+            for group in regrouped(stream.batches):
+                writer.write_table(group)
+                count += group.num_rows
+        file.flush()
+        return ParquetBag(pa.OSFile(os.dup(file.fileno())), stream.schema, count)
+
+
+class _ForeignParquet(ParquetBag):
+    def __init__(self, delivery: Delivery) -> None:
+        self._label = delivery.label
+        source = delivery.as_arrow_file()
+        with unless_broken(self._label, "Parquet"):
+            file = pq.ParquetFile(source)
+            super().__init__(source, plain_schema(file.schema_arrow), file.metadata.num_rows)
+
+    def _scan(self, positions: Ints | None, columns: Columns) -> Iterator[pa.RecordBatch]:
+        with unless_broken(self._label, "Parquet"):
+            yield from super()._scan(positions, columns)

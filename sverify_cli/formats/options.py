@@ -1,0 +1,92 @@
+"""How to read a file: what the user says now, and what a source remembers."""
+
+import codecs
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args
+
+from sverify_cli.errors import UsageError, listed
+
+InputFormat = Literal["csv", "tsv", "json", "jsonl", "parquet", "arrow", "xlsx"]
+OutputFormat = Literal["table", "csv", "tsv", "json", "jsonl", "parquet", "arrow"]
+
+EXTENSIONS: dict[str, InputFormat] = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".json": "json",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".arrow": "arrow",
+    ".feather": "arrow",
+    ".ipc": "arrow",
+    ".xlsx": "xlsx",
+    ".xlsm": "xlsx",
+}
+
+# What values mean holds for every later file.
+_MEANINGS = ("null", "all_text", "date_format")
+# How a file was saved may change, so these are tried first and give way when a file shows otherwise.
+_HABITS = ("delimiter", "encoding", "decimal_comma", "skip_rows", "sheet", "pad_short_rows")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    input_format: InputFormat | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    null: Sequence[str] = ()
+    types: Mapping[str, str] = field(default_factory=dict)
+    all_text: bool = False
+    date_format: str | None = None
+    decimal_comma: bool = False
+    skip_rows: int | None = None
+    sheet: str | None = None
+    pad_short_rows: bool = False
+    forget: bool = False
+    """Ignore what the source remembers, and have it remember only these options."""
+    habits: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.input_format not in (None, *get_args(InputFormat)):
+            raise UsageError(f"--input-format must be one of {listed(get_args(InputFormat))}.")
+        if self.delimiter in ("\\t", "tab"):
+            object.__setattr__(self, "delimiter", "\t")
+        elif self.delimiter is not None and not _can_delimit(self.delimiter):
+            raise UsageError(f"--delimiter {self.delimiter!r}: give one ASCII character that is not a quote, or 'tab'.")
+        try:
+            "".encode(self.encoding or "utf-8")
+            codecs.lookup(self.encoding or "utf-8")
+        except (LookupError, UnicodeError):
+            raise UsageError(f"--encoding {self.encoding!r} is unknown. Try windows-1252, latin-1 or utf-16.") from None
+        if self.date_format is not None and not _names_a_day(self.date_format):
+            raise UsageError(
+                f"--date-format {self.date_format!r} must give a year, a month and a day, as %d/%m/%Y does."
+            )
+        if self.skip_rows is not None and self.skip_rows < 0:
+            raise UsageError("--skip-rows takes a count of lines, 0 or more.")
+
+    def over(self, remembered: Mapping[str, Any]) -> "ReadOptions":
+        """These options, completed by those that a source remembers."""
+        if self.forget:
+            return self
+        meanings = {name: remembered[name] for name in _MEANINGS if name in remembered and not getattr(self, name)}
+        return replace(self, **meanings, habits={name: remembered[name] for name in _HABITS if name in remembered})
+
+    def to_remember(self) -> dict[str, Any]:
+        """Column types are left out: the schema keeps them."""
+        given = {name: getattr(self, name) for name in (*_MEANINGS, *_HABITS) if getattr(self, name)}
+        remembered = {**self.habits, **given}
+        if self.skip_rows == 0:
+            remembered.pop("skip_rows", None)
+        return remembered | ({"null": list(self.null)} if self.null else {})
+
+
+def _can_delimit(text: str) -> bool:
+    return len(text) == 1 and text.isascii() and text not in '"\r\n\0'
+
+
+def _names_a_day(pattern: str) -> bool:
+    return all(any(f"%{letter}" in pattern for letter in part) for part in ("YyFD", "mbBjFD", "dejFD"))

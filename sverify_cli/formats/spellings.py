@@ -1,0 +1,94 @@
+"""Reading text as a known type, in the standard spelling or a local one. An ambiguous one is never guessed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sverify_cli.formats import numbers, times
+from sverify_cli.formats.cells import Cells, replaced_where, require
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.parse import parse, parse_scalar
+from sverify_cli.formats.readings import Ladder, Reading, Remark
+from sverify_cli.rows.types import is_number
+
+Respell = Callable[[pa.Array], pa.Array]
+
+AMBIGUOUS_NUMBER = (
+    "the separator could mark decimals or thousands. Pass --decimal-comma if commas mark decimals; "
+    "otherwise remove the thousands separators"
+)
+_AMBIGUOUS_DATE = "the day or the month could come first. Pass --date-format %d/%m/%Y or --date-format %m/%d/%Y"
+
+
+@dataclass(frozen=True)
+class Locale:
+    """What is known of how one file spells its values."""
+
+    date_format: str | None = None
+    decimal_comma: bool = False
+    commas_usual: bool = False
+    """Earlier files of the source had decimal commas, but this may be one that we wrote."""
+    commas_seen: bool = False
+    """A column of this file has decimal commas, so a point in another may mark thousands."""
+    semicolons: bool = False
+
+    @classmethod
+    def of(cls, options: ReadOptions, delimiter: str | None) -> "Locale":
+        usual, semicolons = "decimal_comma" in options.habits, delimiter == ";"
+        return cls(options.date_format, options.decimal_comma or (usual and semicolons), usual, False, semicolons)
+
+
+def respelled(cells: Cells, respell: Respell) -> pa.Array:
+    if cells.literal is None:
+        return respell(cells.bare)
+    return replaced_where(cells.bare, pc.invert(cells.literal), respell)
+
+
+def stored_ladder(kind: pa.DataType, locale: Locale) -> Ladder:
+    standard = Reading(kind, partial(parse, kind=kind))
+    if is_number(kind):
+        if locale.decimal_comma:
+            return (_reading(kind, numbers.from_decimal_comma),)
+        point = numbers.from_decimal_point if locale.commas_usual else numbers.from_grouped
+        agreed, doubt, commas, points = _rivals(kind, numbers.from_decimal_comma, point, AMBIGUOUS_NUMBER)
+        rivals = (agreed, doubt, replace(commas, reads_decimal_commas=True), points)
+        # Between semicolons, 1.000 in a column of integers is no way to write one.
+        points_are_suspect = (
+            locale.commas_usual or locale.commas_seen or (locale.semicolons and pa.types.is_integer(kind))
+        )
+        return rivals if points_are_suspect else (standard, *rivals)
+    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        if locale.date_format:
+            return (_reading(kind, partial(times.from_format, pattern=locale.date_format)), standard)
+        orders = (partial(times.from_local_order, day_first=first) for first in (True, False))
+        return (standard, *_rivals(kind, next(orders), next(orders), _AMBIGUOUS_DATE))
+    return (standard,)
+
+
+def _reading(kind: pa.DataType, respell: Respell) -> Reading:
+    return Reading(kind, lambda cells: parse_scalar(respelled(cells, respell), kind))
+
+
+def agreed_text(cells: Cells, one: Respell, other: Respell) -> pa.Array:
+    text = respelled(cells, one)
+    require(pc.equal(text, respelled(cells, other)))
+    return text
+
+
+def undecided(kind: pa.DataType, one: Respell, other: Respell, remark: str) -> Reading:
+    """The rung of a column that both spellings fit, with different values. Only as text can it stand."""
+
+    def parse_neither(cells: Cells) -> pa.Array:
+        respelled(cells, one), respelled(cells, other)
+        return cells.values if kind == pa.string() else pa.nulls(len(cells), kind)
+
+    example = partial(agreed_text, one=one, other=other)
+    return Reading(kind, parse_neither, remark=Remark(remark, example, refuses=kind != pa.string()))
+
+
+def _rivals(kind: pa.DataType, one: Respell, other: Respell, doubt: str) -> Ladder:
+    agreed = Reading(kind, lambda cells: parse_scalar(agreed_text(cells, one, other), kind))
+    return agreed, undecided(kind, one, other, doubt), _reading(kind, one), _reading(kind, other)
