@@ -1,0 +1,1 @@
+"""Contracts: the record, where sinks keep it, and the rules that it promises."""

@@ -1,0 +1,126 @@
+"""Checking rules on rows: all of them in one streaming pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from sverify_cli.contracts.rules import Condition, NotNull, Rule, Unique
+from sverify_cli.errors import Refused, suggestion
+from sverify_cli.formats.spell import row_lines
+from sverify_cli.parallel import ordered_map
+from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.buffers import Ints, as_mask
+from sverify_cli.rows.keyed import FINGERPRINT, Fingerprints, fingerprints, repeated_rows
+from sverify_cli.rows.types import find_column
+
+if TYPE_CHECKING:
+    from sverify_cli.contracts.conditions import BoundCondition
+
+
+@dataclass
+class Outcome:
+    rule: Rule
+    """With its columns spelled as the table spells them."""
+    missing_column: str | None = None
+    offenders: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    """The positions of the rows that break it. For `unique`, all rows that share a key."""
+
+    @property
+    def is_broken(self) -> bool:
+        return self.missing_column is not None or len(self.offenders) > 0
+
+    def explain(self, rows: Bag) -> str:
+        if self.missing_column is not None:
+            hint = suggestion(self.missing_column, rows.schema.names)
+            return f"{self.rule}: there is no column {self.missing_column!r}.{hint}"
+        return f"{self.rule}: broken by {len(self.offenders):,} row(s){row_lines(rows.select(self.offenders))}"
+
+
+def check(rows: Bag, rules: Sequence[Rule]) -> list[Outcome]:
+    """One outcome for each rule. A rule that cannot be evaluated raises: it never passes."""
+    bound = [_bind(rule, rows.schema) for rule in rules]
+    outcomes = [outcome for outcome, _ in bound]
+    checkable = [(outcome, condition) for outcome, condition in bound if outcome.missing_column is None]
+    if checkable and rows:
+        _Scan(rows, checkable).run()
+    return outcomes
+
+
+def require(rows: Bag, rules: Sequence[Rule], subject: str) -> list[Rule]:
+    """Refuse unless every rule holds. Returns the rules as `check` spells them."""
+    outcomes = check(rows, rules)
+    if any(outcome.is_broken for outcome in outcomes):
+        raise Refused(f"{subject}{explain_broken(outcomes, rows)}", "rule-broken")
+    return [outcome.rule for outcome in outcomes]
+
+
+def explain_broken(outcomes: Sequence[Outcome], rows: Bag) -> str:
+    return "".join(f"\n{outcome.explain(rows)}" for outcome in outcomes if outcome.is_broken).replace("\n", "\n  ")
+
+
+def _bind(rule: Rule, schema: pa.Schema) -> tuple[Outcome, "BoundCondition | None"]:
+    if isinstance(rule, Condition):
+        from sverify_cli.contracts.conditions import bind
+        from sverify_cli.sql.engine import SqlError
+
+        try:
+            return Outcome(rule), bind(rule, schema)
+        except SqlError as error:
+            if error.missing_column is None:
+                raise
+            return Outcome(rule, error.missing_column), None
+    columns = []
+    for typed in _columns(rule):
+        if (column := find_column(typed, schema.names)) is None:
+            return Outcome(rule, typed), None
+        columns.append(column)
+    return Outcome(NotNull(columns[0]) if isinstance(rule, NotNull) else Unique(tuple(columns))), None
+
+
+def _columns(rule: Rule) -> list[str]:
+    if isinstance(rule, NotNull):
+        return [rule.column]
+    return list(dict.fromkeys(rule.columns)) if isinstance(rule, Unique) else []
+
+
+class _Scan:
+    def __init__(self, rows: Bag, rules: list[tuple[Outcome, "BoundCondition | None"]]) -> None:
+        self._rows = rows
+        self._not_nulls = [outcome for outcome, _ in rules if isinstance(outcome.rule, NotNull)]
+        self._uniques = [outcome for outcome, _ in rules if isinstance(outcome.rule, Unique)]
+        self._conditions = [condition for _, condition in rules if condition]
+        self._row_rules = [*self._not_nulls, *(outcome for outcome, condition in rules if condition)]
+        used = {
+            name
+            for outcome, condition in rules
+            for name in (condition.columns if condition else _columns(outcome.rule))
+        }
+        self._columns = [name for name in rows.schema.names if name in used] or rows.schema.names[:1]
+
+    def run(self) -> None:
+        offenders: list[list[Ints]] = [[] for _ in self._row_rules]
+        prints = [np.empty(len(self._rows), FINGERPRINT) for _ in self._uniques]
+        start = 0
+        for count, broken, marks in ordered_map(self._examine, self._rows.batches(self._columns)):
+            for found, positions in zip(offenders, broken, strict=True):
+                found.append(positions + start)
+            for whole, part in zip(prints, marks, strict=True):
+                whole[start : start + count] = part
+            start += count
+        for outcome, found in zip(self._row_rules, offenders, strict=True):
+            outcome.offenders = np.concatenate(found)
+        for outcome, whole in zip(self._uniques, prints, strict=True):
+            outcome.offenders = repeated_rows(self._rows, _columns(outcome.rule), whole)
+
+    def _examine(self, batch: pa.RecordBatch) -> tuple[int, list[Ints], list[Fingerprints]]:
+        columns = [batch.column(*_columns(outcome.rule)) for outcome in self._not_nulls]
+        masks = [as_mask(column.is_null()) if column.null_count else np.empty(0, np.bool_) for column in columns]
+        if self._conditions:
+            from sverify_cli.contracts.conditions import not_true
+
+            masks += not_true(self._conditions, batch)
+        marks = [fingerprints(batch.select(_columns(outcome.rule))) for outcome in self._uniques]
+        return batch.num_rows, [np.flatnonzero(mask) for mask in masks], marks

@@ -1,0 +1,45 @@
+"""What one contract promises that another does not."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sverify_cli.contracts.record import Contract
+from sverify_cli.contracts.rules import Rule, Unique, promised
+
+_PROMISES = ("not_null", "unique", "checks")
+
+
+@dataclass(frozen=True)
+class ContractDiff:
+    dropped: list[Rule]
+    added: list[Rule]
+    moved: dict[str, tuple[Any, Any]]
+    """Everything else that differs, as `plan` or `sources.orders`, with its old and new value."""
+
+
+def diff(old: Contract, new: Contract) -> ContractDiff:
+    before, after = _facts(old), _facts(new)
+    moved = {key: (before.get(key), after.get(key)) for key in before | after if before.get(key) != after.get(key)}
+    return ContractDiff(_not_kept(old, new), _not_kept(new, old), moved)
+
+
+def _not_kept(contract: Contract, by: Contract) -> list[Rule]:
+    """There is no prover here, so a condition is kept only by the same text."""
+    others = promised(by)
+
+    def is_kept(rule: Rule) -> bool:
+        if isinstance(rule, Unique):
+            return any(set(columns) <= set(rule.columns) for columns in by.unique)
+        return rule in others
+
+    return [rule for rule in dict.fromkeys(promised(contract)) if not is_kept(rule)]
+
+
+def _facts(contract: Contract) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    for key, value in vars(contract).items():
+        if key not in _PROMISES:
+            facts |= (
+                {f"{key}.{name}": each for name, each in value.items()} if isinstance(value, dict) else {key: value}
+            )
+    return facts

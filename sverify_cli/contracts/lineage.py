@@ -1,0 +1,103 @@
+"""How a contract's source versions relate to the project's tables."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sverify_cli.contracts.record import Contract
+from sverify_cli.contracts.rules import Rule, as_promises
+from sverify_cli.errors import Collected, Refused, UnreadableInput
+from sverify_cli.formats.destination import replacing
+from sverify_cli.store.directory import ProjectDirectory
+from sverify_cli.store.entry import Entry
+
+
+def make_contract(view: str, plan: str, sources: Mapping[str, Entry], rules: Iterable[Rule] = ()) -> Contract:
+    return Contract(
+        view=view,
+        plan=plan,
+        sources={name: entry.version for name, entry in sources.items()},
+        epoch=sum(entry.version for entry in sources.values()),
+        digests={name: entry.contents.digest for name, entry in sources.items()},
+        table_ids={name: entry.table_id for name, entry in sources.items()},
+        **as_promises(rules),
+    )
+
+
+def copy_contract(name: str, entry: Entry) -> Contract:
+    """For a plain copy of one version: it names the table itself and promises nothing."""
+    return make_contract(name, hashlib.sha256(f"sverify-cli copy of {name}".encode()).hexdigest(), {name: entry})
+
+
+def plan_of_files(paths: Sequence[Path]) -> str:
+    hashes = []
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+        except OSError as error:
+            raise UnreadableInput(f"--plan: cannot read {path}: {error.strerror}. Check the path.") from None
+    lines = "".join(f"{each}\n" for each in sorted(hashes))
+    return hashes[0] if len(hashes) == 1 else hashlib.sha256(lines.encode()).hexdigest()
+
+
+def is_other_table(contract: Contract, name: str, entry: Entry) -> bool:
+    return contract.table_ids.get(name, entry.table_id) != entry.table_id
+
+
+def digest_agrees(contract: Contract, name: str, entry: Entry, project: ProjectDirectory) -> bool:
+    recorded = contract.digests.get(name, entry.contents.digest)
+    try:
+        return recorded == entry.contents.digest or recorded == _sverify_digest(project, name, entry)
+    except Collected:
+        return False
+
+
+def _sverify_digest(project: ProjectDirectory, name: str, entry: Entry) -> str | None:
+    """sverify's recipe is built on Python's `repr`, so it goes row by row. It is tried only when ours differs."""
+    from sverify_cli.store.disk import DiskTable
+    from sverify_cli.store.table import layout_of
+
+    rows = DiskTable(project, name).rows(entry)
+    try:
+        texts = [
+            repr(tuple(map(_sverify_value, row)))
+            for batch in rows.batches()
+            for row in zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        ]
+    except (ValueError, OverflowError):  # A value that Python cannot hold, so sverify did not digest it either.
+        return None
+    return hashlib.sha256(repr((str(layout_of(entry.contents)), sorted(texts))).encode()).hexdigest()
+
+
+def _sverify_value(value: Any) -> Any:
+    if isinstance(value, float):
+        return "NaN" if value != value else value + 0.0
+    return value
+
+
+def require_no_rewind(recorded: Contract, sources: Mapping[str, Entry], project: ProjectDirectory, output: str) -> None:
+    """Refuse to overwrite an output that was made from a later version, or from another history of the same table."""
+    for name, current in sources.items():
+        if name not in recorded.sources or recorded.table_ids.get(name) != current.table_id:
+            continue
+        version = recorded.sources[name]
+        if version > current.version:
+            trouble = f"is later than v{current.version}, the version now read"
+        elif (then := project.log(name).find(version, current)) is None or not digest_agrees(
+            recorded, name, then, project
+        ):
+            trouble = "had other rows than this project has for it"
+        else:
+            continue
+        raise Refused(
+            f"{output} was made from {name}@v{version}, which {trouble}. "
+            "If the source was rolled back on purpose, pass --force.",
+            "history-differs",
+        )
+
+
+def write_contract(contract: Contract, path: Path) -> None:
+    with replacing(path) as file:
+        file.write(contract.to_json().encode() + b"\n")

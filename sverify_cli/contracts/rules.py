@@ -1,0 +1,77 @@
+"""Rules as people type them, and as contracts hold them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from sverify_cli.contracts.record import Contract
+from sverify_cli.errors import UsageError
+
+_COLUMN = r'\s*(?:"(?:[^"]|"")+"|[^\s,()"][^,()"]*)\s*'
+_CALL = re.compile(r"\s*(not_null|unique)\s*\((.*)\)\s*", re.IGNORECASE | re.DOTALL)
+
+
+@dataclass(frozen=True)
+class NotNull:
+    column: str
+
+    def __str__(self) -> str:
+        return f"not_null({_typed(self.column)})"
+
+
+@dataclass(frozen=True)
+class Unique:
+    columns: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"unique({', '.join(map(_typed, self.columns))})"
+
+
+@dataclass(frozen=True)
+class Condition:
+    sql: str
+
+    def __str__(self) -> str:
+        return self.sql
+
+
+Rule = NotNull | Unique | Condition
+
+
+def _typed(column: str) -> str:
+    return column if column.isidentifier() else '"' + column.replace('"', '""') + '"'
+
+
+def parse_rules(texts: Iterable[str]) -> list[Rule]:
+    """`not_null(a, b)` makes one rule for each column."""
+    return list(dict.fromkeys(rule for text in texts for rule in _parse(text)))
+
+
+def _parse(text: str) -> list[Rule]:
+    call = _CALL.fullmatch(text)
+    if not call:
+        return [Condition(text.strip())]
+    if not re.fullmatch(f"{_COLUMN}(?:,{_COLUMN})*", call[2]):
+        raise UsageError(
+            f"the rule {text!r} takes a list of columns, as in {call[1]}(a, b), and stands alone.", "bad-sql"
+        )
+    typed = [column.strip() for column in re.findall(_COLUMN, call[2])]
+    columns = [column[1:-1].replace('""', '"') if column[0] == '"' else column for column in typed]
+    return [Unique(tuple(columns))] if call[1].lower() == "unique" else list(map(NotNull, columns))
+
+
+def promised(contract: Contract) -> list[Rule]:
+    uniques = (Unique(tuple(columns)) for columns in contract.unique)
+    return [*map(NotNull, contract.not_null), *uniques, *map(Condition, contract.checks.values())]
+
+
+def as_promises(rules: Iterable[Rule]) -> dict[str, Any]:
+    """The inverse of `promised`: arguments for `Contract`."""
+    rules = list(dict.fromkeys(rules))
+    conditions = [rule.sql for rule in rules if isinstance(rule, Condition)]
+    return {
+        "not_null": [rule.column for rule in rules if isinstance(rule, NotNull)],
+        "unique": [list(rule.columns) for rule in rules if isinstance(rule, Unique)],
+        "checks": {f"sverify_{number}": sql for number, sql in enumerate(conditions, 1)},
+    }

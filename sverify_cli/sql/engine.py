@@ -1,0 +1,117 @@
+"""A DataFusion context that can only query the rows it is given."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+from datafusion import DataFrame, SessionConfig, SessionContext, SQLOptions
+from datafusion.catalog import Schema
+
+from sverify_cli.errors import SverifyError, UsageError
+from sverify_cli.rows.encoding import fixed_payload
+from sverify_cli.rows.layout import BATCH_ROWS
+from sverify_cli.rows.nested import convert_children, is_nested, leaf_types
+from sverify_cli.rows.types import quoted
+from sverify_cli.sql.functions import extra_functions
+
+_SETTINGS = {
+    "datafusion.sql_parser.dialect": "PostgreSQL",
+    "datafusion.sql_parser.enable_ident_normalization": "false",
+    "datafusion.sql_parser.map_string_types_to_utf8view": "false",
+    # One partition keeps rows in order, and makes a sum of floats repeatable.
+    "datafusion.execution.target_partitions": "1",
+    "datafusion.execution.batch_size": str(BATCH_ROWS // 2),
+}
+_NOISE = re.compile(r"^(?:DataFusion error|Arrow error|Error during planning|Schema error|SQL error|Execution error): ")
+
+
+class SqlError(UsageError):
+    code = "bad-sql"
+
+    @property
+    def missing_column(self) -> str | None:
+        found = re.search(r'No field named ("(?:[^"]|"")*"|.+?)\.(?:\s|$)', str(self))
+        return found and found[1].removeprefix('"').removesuffix('"')
+
+
+@contextmanager
+def sql_errors(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (SverifyError, OSError, MemoryError, KeyboardInterrupt, SystemExit, GeneratorExit):
+        raise
+    except BaseException as error:  # DataFusion raises bare exceptions, and its panics are not even Exceptions.
+        text = " ".join(str(error).split())
+        while _NOISE.match(text):
+            text = _NOISE.sub("", text)
+        raise SqlError(f"{what}: {text}") from None
+
+
+class Engine:
+    def __init__(self) -> None:
+        self._context = SessionContext(SessionConfig(_SETTINGS))
+        for function in extra_functions():
+            self._context.register_udf(function)
+
+    def add_rows(
+        self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], space: str | None = None
+    ) -> None:
+        """The batches must have been through `for_sql`."""
+        rows = list(batches) or [pa.RecordBatch.from_pylist([], schema)]
+        self._context.register_record_batches(self._path(name, space), [rows])
+
+    def add_file(self, name: str, path: Path, space: str | None = None) -> None:
+        """An Arrow IPC file of such batches, which is read as the query runs."""
+        self._context.register_arrow(self._path(name, space), path)
+
+    def _path(self, name: str, space: str | None) -> str:
+        if space is None:
+            return quoted(name)
+        self._context.catalog().register_schema(space, Schema.memory_schema())
+        return f"{space}.{quoted(name)}"
+
+    def plan(self, sql: str) -> DataFrame:
+        """Statements that could touch a file or a setting are rejected before anything runs."""
+        queries_only = SQLOptions().with_allow_ddl(False).with_allow_dml(False).with_allow_statements(False)
+        return self._context.sql_with_options(sql, queries_only)
+
+    def result_schema(self, frame: DataFrame) -> pa.Schema:
+        """Types are final only after the optimiser's coercions."""
+        return self._context.create_dataframe_from_logical_plan(frame.optimized_logical_plan()).schema()
+
+    def run(self, sql: str) -> Iterator[pa.RecordBatch]:
+        return (batch.to_pyarrow() for batch in self.plan(sql).execute_stream())
+
+
+def sql_type(kind: pa.DataType) -> pa.DataType:
+    """DataFusion wraps on overflow, so narrow integers are computed in 64 bits. Time is in UTC."""
+    if pa.types.is_integer(kind) and kind.bit_width < 64:
+        return pa.int64()
+    if pa.types.is_timestamp(kind) and kind.tz:
+        return pa.timestamp(kind.unit, "UTC")
+    return pa.float32() if kind == pa.float16() else kind
+
+
+def sql_schema(schema: pa.Schema) -> pa.Schema:
+    return pa.schema([(field.name, sql_type(field.type)) for field in schema])
+
+
+def for_sql(batch: pa.RecordBatch) -> pa.RecordBatch:
+    schema = sql_schema(batch.schema)
+    columns = [
+        _canonical(column.cast(kind) if column.type != kind else column, kind)
+        for column, kind in zip(batch.columns, schema.types, strict=True)
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _canonical(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """DataFusion tells -0.0 from 0.0 and one NaN from another; rows that are equal to us must be equal to it."""
+    if pa.types.is_floating(kind):
+        validity = array.is_valid().buffers()[1] if array.null_count else None
+        return pa.Array.from_buffers(kind, len(array), [validity, pa.py_buffer(fixed_payload(array))])
+    if is_nested(kind) and any(map(pa.types.is_floating, leaf_types(kind))):
+        return convert_children(array, kind, _canonical)
+    return array
