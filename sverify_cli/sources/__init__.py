@@ -1,0 +1,1 @@
+"""Sources: writing versions under guards, and comparing them."""

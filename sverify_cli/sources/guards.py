@@ -1,0 +1,80 @@
+"""Conditions on a write."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from sverify_cli.contracts.check import require
+from sverify_cli.contracts.rules import parse_rules
+from sverify_cli.errors import Refused, UsageError
+from sverify_cli.formats.spell import row_lines
+from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.change import Change
+from sverify_cli.rows.keyed import repeated_rows, rows_with_keys
+from sverify_cli.rows.types import require_columns
+from sverify_cli.sources.compare import Recast
+from sverify_cli.store.entry import Entry
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guards:
+    """Each is the command-line flag of the same name."""
+
+    dry_run: bool = False
+    require: Sequence[str] = ()
+    max_delete: int | str | None = None
+    expect_version: int | None = None
+    if_changed: bool = False
+    idempotent: bool = False
+    key: Sequence[str] = ()
+    allow_schema_change: bool = False
+    allow_empty: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("require", "key"):
+            if isinstance(value := getattr(self, name), str):
+                object.__setattr__(self, name, [value])
+        if self.max_delete is not None and not re.fullmatch(
+            r"[0-9]+|(100|[0-9]?[0-9](\.[0-9]+)?)%", str(self.max_delete)
+        ):
+            raise UsageError(f"--max-delete {self.max_delete!r}: give a number of rows, or a share such as 5%.")
+        parse_rules(self.require)
+
+    def check_expected_version(self, name: str, head: Entry | None) -> None:
+        if self.expect_version is not None and (head is None or head.version != self.expect_version):
+            actual = "does not exist" if head is None else f"is at v{head.version}"
+            raise Refused(
+                f"{name} {actual}, but --expect-version is {self.expect_version}. Read it again, then retry.",
+                "unexpected-version",
+            )
+
+    def check_unique_key(self, rows: Bag, among: str) -> None:
+        key = require_columns(self.key, rows.schema.names, "--key")
+        if key and len(repeated := repeated_rows(rows, key)):
+            raise Refused(
+                f"the key ({', '.join(key)}) repeats in {among}. Correct the rows, or add columns to --key:"
+                + row_lines(rows.select(repeated)),
+                "repeated-key",
+            )
+
+    def check_outcome(self, name: str, head: Entry | None, change: Change, after: Bag) -> None:
+        if head is not None and self.max_delete is not None:
+            self._check_deletes(name, head.contents.rows, change.deletes, after)
+        require(after, parse_rules(self.require), f"{name} would break a rule, so nothing was changed:")
+
+    def _check_deletes(self, name: str, had: int, deletes: Bag, after: Bag) -> None:
+        limit = str(self.max_delete)
+        most = Fraction(limit[:-1]) * had / 100 if limit.endswith("%") else int(limit)
+        count, what = len(deletes), "row(s)"
+        if count > most and (key := require_columns(self.key, after.schema.names, "--key")):
+            gone = MemoryBag(deletes.table(key))
+            remaining = Recast(after, gone.schema)
+            still_there = remaining.select(rows_with_keys(remaining, gone)).loaded()
+            count, what = count - len(rows_with_keys(gone, still_there)), "key(s)"
+        if count > most:
+            raise Refused(
+                f"{name} would lose {count:,} {what} of {had:,} ({count / had:.1%}), more than --max-delete {limit}. "
+                "Check that the delivery is whole, or raise the limit.",
+                "too-many-deletes",
+            )

@@ -1,0 +1,184 @@
+"""A versioned table, in memory or in a project."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Self
+
+import pyarrow as pa
+
+from sverify_cli.errors import Collected, Refused, UsageError
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.layout import laid_out
+from sverify_cli.sources.batch import BatchFiles
+from sverify_cli.sources.compare import Comparison, compare
+from sverify_cli.sources.guards import Guards
+from sverify_cli.sources.values import Changes, Snapshot, SourceBatch, WriteResult
+from sverify_cli.sources.writes import Write
+from sverify_cli.store.entry import Entry, Policy
+from sverify_cli.store.memory import MemoryTable
+from sverify_cli.store.names import require_version
+from sverify_cli.store.table import Table, layout_of
+
+_ANY_TABLE = Guards(allow_empty=True, allow_schema_change=True)
+
+
+class StaticSource:
+    """A table whose versions the caller numbers, and that tells exactly which rows changed between them.
+
+    Built directly it lives in memory. `Project.source` gives one that lives in a project directory.
+    """
+
+    def __init__(
+        self,
+        table: pa.Table,
+        *args: int,
+        name: str | None = None,
+        version: int = 0,
+        on_violation: Policy | None = None,
+    ) -> None:
+        if len(args) > 1 or (args and version):
+            raise TypeError("StaticSource takes the table, and everything else by keyword")
+        if args:
+            warnings.warn("pass StaticSource's version by keyword: version=...", DeprecationWarning, stacklevel=2)
+            (version,) = args
+        if name is None:
+            warnings.warn("StaticSource needs name=...; using 'table' for now", DeprecationWarning, stacklevel=2)
+        self._table: Table = MemoryTable("table" if name is None else name)
+        self._pinned: int | None = None
+        Write(self._table, version, on_violation=on_violation).replace(arrow_table(table), must_create=True)
+
+    @classmethod
+    def _over(cls, table: Table, pinned: int | None = None) -> Self:
+        source = cls.__new__(cls)
+        source._table, source._pinned = table, pinned
+        return source
+
+    def __repr__(self) -> str:
+        return f"<StaticSource {self.name}@v{self.version}>"
+
+    @property
+    def name(self) -> str:
+        return self._table.name
+
+    @property
+    def version(self) -> int:
+        return self._entry().version
+
+    @property
+    def digest(self) -> str:
+        """SHA-256 of the schema and the bag of rows."""
+        return self._entry().contents.digest
+
+    @property
+    def on_violation(self) -> Policy | None:
+        return self._entry().on_violation
+
+    @property
+    def table(self) -> pa.Table:
+        return self.snapshot().table
+
+    def latest(self) -> int:
+        return self.version
+
+    def schema(self) -> pa.Schema:
+        return layout_of(self._entry().contents)
+
+    def at(self, version: int) -> Self:
+        """The source as it was at a version, read-only."""
+        return self._over(self._table, self._table.log.at(require_version(version)).version)
+
+    def snapshot(self, version: int | None = None) -> Snapshot:
+        """The rows. `version`, if given, must be the current one: `at` reads earlier ones."""
+        entry, rows = self.read(version)
+        return Snapshot(entry.version, _in_layout(rows, layout_of(entry.contents)))
+
+    def changes(self, since: int, until: int | None = None) -> SourceBatch:
+        """The net change after version `since`. `until`, if given, must be the current version."""
+        result = self.compare(require_version(since), until)
+        change, layout, current = result.change, result.layout, result.until
+        whole = (
+            _in_layout(self._table.rows(current), layout_of(current.contents)) if result.mode == "replaced" else None
+        )
+        inserts, deletes = _in_layout(change.inserts, layout), _in_layout(change.deletes, layout)
+        return SourceBatch(since, current.version, result.mode, inserts, deletes, whole)
+
+    def apply(
+        self,
+        changes: Changes | BatchFiles,
+        version: int | None = None,
+        *,
+        guards: Guards | None = None,
+        options: ReadOptions | None = None,
+        message: str | None = None,
+    ) -> WriteResult:
+        """Insert and delete rows as one version, by default the next.
+
+        Raises ValueError, and changes nothing, if `version` is not above the current one or a deleted row is absent.
+        """
+        if isinstance(changes, Changes) and guards and guards.idempotent:
+            # A rerun reads the batch twice, which an iterator does not allow.
+            sides = {side: list(rows) for side, rows in vars(changes).items() if isinstance(rows, Iterator)}
+            changes = replace(changes, **sides)
+        return Write.of(self._writable(), version, guards, options, message).apply(changes)
+
+    def replace(
+        self,
+        table: pa.Table,
+        version: int,
+        *,
+        guards: Guards = _ANY_TABLE,
+        message: str | None = None,
+        on_violation: Policy | None = None,
+    ) -> WriteResult:
+        """Swap in any table, even an empty or retyped one. Raises ValueError unless `version` is a higher one."""
+        write = Write(self._writable(), require_version(version), guards, message=message, on_violation=on_violation)
+        return write.replace(arrow_table(table))
+
+    def restore(self, old_version: int, version: int | None = None, *, message: str | None = None) -> WriteResult:
+        """Make an earlier version's rows the next version."""
+        return Write(self._writable(), version, message=message).restore(require_version(old_version))
+
+    def read(self, version: int | None) -> tuple[Entry, Bag]:
+        """`snapshot` without loading the rows."""
+        entry, rows = self._table.read(self._pinned)
+        self._require_current(version, entry)
+        return entry, rows
+
+    def compare(self, since: int | None, until: int | None, ignore: Sequence[str] = ()) -> Comparison:
+        """`changes` without loading the rows. With no `since`, every row is an insert."""
+        while True:
+            entry = self._entry()
+            self._require_current(until, entry)
+            try:
+                return compare(self._table, None if since is None else self._table.log.at(since, entry), entry, ignore)
+            except Collected:
+                if self._entry() == entry:  # Otherwise a write and a gc overtook us.
+                    raise
+
+    def _entry(self) -> Entry:
+        return self._table.log.at(self._pinned)
+
+    def _require_current(self, version: int | None, entry: Entry) -> None:
+        if version is not None and version != entry.version:
+            raise Refused(
+                f"the version of {self.name} being read is {entry.version}, not {version}. "
+                f"To read another, write {self.name}@{version} (in Python, .at({version})).",
+                "not-current",
+            )
+
+    def _writable(self) -> Table:
+        if self._pinned is not None:
+            raise UsageError(f"{self.name}@v{self._pinned} is read-only. Write to the source itself.", "read-only")
+        return self._table
+
+
+def arrow_table(table: object) -> pa.Table:
+    if not isinstance(table, pa.Table):
+        raise TypeError(f"expected a pyarrow.Table, not {type(table).__name__}")
+    return table
+
+
+def _in_layout(rows: Bag, layout: pa.Schema) -> pa.Table:
+    return pa.Table.from_batches([part for batch in rows.batches() for part in laid_out(batch, layout)], layout)

@@ -1,0 +1,227 @@
+"""Making a source's next version.
+
+Guards are judged in a fixed order: `idempotent`, `expect_version`, `if_changed`, the version's order, then the rest.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, get_args
+
+import pyarrow as pa
+
+from sverify_cli.errors import NotFound, Refused, UsageError, listed
+from sverify_cli.formats.columns import Target
+from sverify_cli.formats.delivery import Delivery
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.read import read_rows
+from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rows.change import Change
+from sverify_cli.rows.stream import Rows, Stream
+from sverify_cli.sources.batch import Batch, BatchFiles, load_batch
+from sverify_cli.sources.compare import net_change
+from sverify_cli.sources.guards import Guards
+from sverify_cli.sources.schema_change import describe_schema_change
+from sverify_cli.sources.values import Changes, WriteResult
+from sverify_cli.store.entry import MAX_VERSION, Contents, Entry, Operation, Policy
+from sverify_cli.store.names import require_version
+from sverify_cli.store.table import Table, layout_of
+from sverify_cli.store.transaction import Staged, Transaction
+
+
+@dataclass(frozen=True)
+class Write:
+    """One attempt to write a table."""
+
+    table: Table
+    version: int | None = None
+    guards: Guards = field(default_factory=Guards)
+    options: ReadOptions = field(default_factory=ReadOptions)
+    message: str | None = None
+    on_violation: Policy | None = None
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        version: int | None,
+        guards: Guards | None,
+        options: ReadOptions | None,
+        message: str | None,
+        on_violation: Policy | None = None,
+    ) -> Self:
+        return cls(table, version, guards or Guards(), options or ReadOptions(), message, on_violation)
+
+    def __post_init__(self) -> None:
+        if self.version is not None:
+            object.__setattr__(self, "version", require_version(self.version))
+        elif self.guards.idempotent:
+            raise UsageError("--idempotent needs --version N, to know which version a rerun should find.")
+        if self.on_violation not in (None, *get_args(Policy)):
+            raise UsageError(f"on_violation must be one of {listed(get_args(Policy))}, not {self.on_violation!r}.")
+
+    def apply(self, given: Changes | BatchFiles) -> WriteResult:
+        def batch_for(entry: Entry) -> Batch:
+            return load_batch(given, layout_of(entry.contents), self._options_at(entry), self.guards.key)
+
+        with self._transaction() as transaction:
+            head = self._existing(transaction)
+            if (earlier := self._earlier_attempt(head)) and earlier.batch == batch_for(earlier).identity:
+                return self._unchanged(earlier)
+            self._check_early(head)
+            before, batch = self.table.rows(head), batch_for(head)
+            change = batch.resolve(self.table.name, before, self.guards)
+            if self.guards.if_changed and not change:
+                return self._unchanged(head)
+            self._next_version(head)
+            after = change.applied_to(before)
+            self.guards.check_outcome(self.table.name, head, change, after)
+            staged = transaction.stage_change(head.contents, change, after)
+            # A batch's options describe that batch; only whole deliveries teach the source how its files look.
+            return self._commit(
+                transaction, "apply", staged.contents, change, change=staged.change, batch=batch.identity
+            )
+
+    def replace(
+        self, given: pa.Table | Delivery, *, may_create: bool = False, must_create: bool = False
+    ) -> WriteResult:
+        # Looking at the file first means that a bad one does not even start a project.
+        first_rows = self._rows(given, None) if must_create else None
+        with self._transaction() as transaction:
+            head = transaction.head if may_create or must_create else self._existing(transaction)
+            if must_create and head is not None:
+                raise Refused(f"the table {self.table.name} already exists. Choose another name.", "name-taken")
+
+            def staged_like(entry: Entry | None) -> Staged:
+                return (first_rows or self._rows(given, entry)).feed(transaction.stage_snapshot)
+
+            if (earlier := self._earlier_attempt(head)) and earlier.contents.digest == staged_like(
+                earlier
+            ).contents.digest:
+                return self._unchanged(earlier)
+            self._check_early(head)
+            staged = staged_like(head)
+            if head and self.guards.if_changed and self._is_same(head, staged.contents):
+                return self._unchanged(head)
+            self._next_version(head)
+            if head is not None:
+                self._check_delivery(head, staged.contents)
+            self.guards.check_unique_key(staged.rows, "the new rows")
+            before = MemoryBag.empty(staged.rows.schema) if head is None else self.table.rows(head)
+            change = net_change(before, staged.rows)
+            self.guards.check_outcome(self.table.name, head, change, staged.rows)
+            remembered = self._options_at(head).to_remember()
+            return self._commit(
+                transaction, "replace" if head else "init", staged.contents, change, read_options=remembered
+            )
+
+    def restore(self, version: int | None) -> WriteResult:
+        """The new entry names the old version's files, so nothing is copied."""
+        with self._transaction() as transaction:
+            head = self._existing(transaction)
+            self._check_early(head)
+            wanted = self.table.log.at(version, head)
+            self.table.check(wanted)
+            change = net_change(self.table.rows(head), self.table.rows(wanted))
+            message = self.message or f"restored v{wanted.version}"
+            return self._commit(transaction, "restore", wanted.contents, change, message=message)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Transaction]:
+        with self.table.transaction(dry_run=self.guards.dry_run) as transaction:
+            if transaction.head is not None and transaction.head.kind == "view":
+                raise Refused(f"{self.table.name} is a view: only `sverify-cli refresh` writes it.", "is-a-view")
+            yield transaction
+
+    def _existing(self, transaction: Transaction) -> Entry:
+        if transaction.head is None:
+            raise NotFound(f"{self.table.name} was dropped.", "no-table")
+        return transaction.head
+
+    def _options_at(self, entry: Entry | None) -> ReadOptions:
+        return self.options.over(entry.read_options if entry else {})
+
+    def _rows(self, given: pa.Table | Delivery, like: Entry | None) -> Rows:
+        if isinstance(given, pa.Table):
+            return Stream.of_table(given)
+        target = Target(layout_of(like.contents), self.guards.allow_schema_change) if like else Target()
+        return read_rows(given, target, self._options_at(like))
+
+    def _earlier_attempt(self, head: Entry | None) -> Entry | None:
+        if head is None or self.version is None or not self.guards.idempotent:
+            return None
+        return self.table.log.find(self.version, head)
+
+    def _check_early(self, head: Entry | None) -> None:
+        """What can be refused before a large file is read."""
+        self.guards.check_expected_version(self.table.name, head)
+        if not self.guards.if_changed:
+            self._next_version(head)
+
+    def _is_same(self, head: Entry, contents: Contents) -> bool:
+        same_policy = self.on_violation in (None, head.on_violation or "error")
+        return same_policy and contents.digest == head.contents.digest
+
+    def _next_version(self, head: Entry | None) -> int:
+        if head is None:
+            return self.version or 0
+        if head.version == MAX_VERSION:
+            raise Refused(
+                f"{self.table.name} is at the highest possible version. Start a new source.", "version-not-above"
+            )
+        if self.version is not None and self.version <= head.version:
+            rerun = " It was not committed with these rows, so this is no rerun." if self.guards.idempotent else ""
+            raise Refused(
+                f"version {self.version} is not above the current version of {self.table.name}, {head.version}.{rerun} "
+                f"Use --version {head.version + 1} or higher, or leave it out.",
+                "version-not-above",
+            )
+        return head.version + 1 if self.version is None else self.version
+
+    def _check_delivery(self, head: Entry, contents: Contents) -> None:
+        if head.contents.rows and not contents.rows and not self.guards.allow_empty:
+            raise Refused(
+                f"the delivery has no rows, while {self.table.name} has {head.contents.rows:,}: it probably failed. "
+                "To empty the table, pass --allow-empty.",
+                "empty-delivery",
+            )
+        difference = describe_schema_change(head.contents.types, contents.types)
+        if difference and not self.guards.allow_schema_change:
+            raise Refused(
+                f"the schema differs: {difference}. If this is meant, pass --allow-schema-change.", "schema-change"
+            )
+
+    def _unchanged(self, entry: Entry) -> WriteResult:
+        contents = entry.contents
+        return WriteResult(
+            self.table.name, "unchanged", entry.version, entry.version, contents.digest, contents.rows, 0, 0
+        )
+
+    def _commit(
+        self, transaction: Transaction, operation: Operation, contents: Contents, net: Change, **more: Any
+    ) -> WriteResult:
+        head = transaction.head
+        draft = Entry(
+            operation,
+            self._next_version(head),
+            contents,
+            inserted=len(net.inserts),
+            deleted=len(net.deletes),
+            message=self.message,
+            on_violation=self.on_violation or (head.on_violation if head else None),
+            read_options=head.read_options if head else {},
+            schema_change=describe_schema_change(head.contents.types, contents.types) if head else None,
+        )
+        if not self.guards.dry_run:
+            transaction.commit(replace(draft, **more), swaps_table=operation != "apply")
+        return WriteResult(
+            self.table.name,
+            "dry-run" if self.guards.dry_run else "committed",
+            draft.version,
+            head.version if head else None,
+            contents.digest,
+            contents.rows,
+            draft.inserted,
+            draft.deleted,
+            draft.schema_change,
+        )
