@@ -1,0 +1,103 @@
+"""One input of a refresh: how it moved since the view last read it, and whether it meets the view's `requires`."""
+
+from contextlib import suppress
+from functools import cached_property
+
+from sverify_cli.contracts.check import Outcome, check, explain_broken
+from sverify_cli.contracts.rules import Rule, Unique
+from sverify_cli.errors import Collected
+from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.change import Change
+from sverify_cli.sources.compare import Comparison, compare
+from sverify_cli.store.entry import Entry, Policy
+from sverify_cli.store.table import Table
+from sverify_cli.views.quarantine import Quarantine
+from sverify_cli.views.report import InputReport
+
+
+class Input:
+    def __init__(self, table: Table, requires: list[Rule], view_policy: Policy | None) -> None:
+        self.name = table.name
+        self._table = table
+        self._requires = requires
+        self.entry, self._rows = table.read(None)
+        self.schema = self._rows.schema
+        own_policy = self.entry.on_violation if self.entry.kind == "source" else None
+        self.policy: Policy = view_policy or own_policy or "error"
+        self.last_read: Entry | None = None
+        """The version that the view was made from, if it is one of this table."""
+        self.was_aside = self.aside = Quarantine.empty(self.schema)
+        self._examined: Bag = self._rows
+        self._outcomes: list[Outcome] = []
+
+    @property
+    def has_moved(self) -> bool:
+        return self.last_read != self.entry
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        """None if there is nothing to compare with."""
+        if self.last_read is not None:
+            with suppress(Collected):
+                return compare(self._table, self.last_read, self.entry)
+        return None
+
+    @cached_property
+    def _change(self) -> Change:
+        assert self.comparison is not None
+        return self.comparison.change.loaded()
+
+    def examine(self, *, from_change: bool) -> None:
+        """Check the rules. With `from_change`, every row that the view has let through is known to meet them."""
+        if (
+            from_change
+            and self._requires
+            and not (self.has_moved and any(isinstance(rule, Unique) for rule in self._requires))
+        ):
+            if not self.has_moved:
+                self.aside = self.was_aside
+                return
+            self._examined = Change.sum(
+                [Change(MemoryBag.empty(self.schema), self.was_aside.rows), self._change]
+            ).inserts
+        self._outcomes = check(self._examined, self._requires)
+        if self.policy == "quarantine" and self.is_broken and not self.lacks_column:
+            self.aside = Quarantine.of(self._examined, self._outcomes, self.entry.version, self.was_aside)
+
+    @property
+    def is_broken(self) -> bool:
+        return any(outcome.is_broken for outcome in self._outcomes)
+
+    @property
+    def lacks_column(self) -> bool:
+        return any(outcome.missing_column is not None for outcome in self._outcomes)
+
+    def explain(self) -> str:
+        broken = explain_broken(self._outcomes, self._examined)
+        return f"{self.name}@v{self.entry.version} breaks what the view requires:{broken}"
+
+    # What the query sees: the input without the rows that are set aside.
+
+    @cached_property
+    def admitted(self) -> Bag:
+        return self._without(self._rows, self.aside)
+
+    @cached_property
+    def admitted_before(self) -> Bag:
+        assert self.last_read is not None
+        return self._without(self._table.rows(self.last_read), self.was_aside)
+
+    def admitted_change(self) -> Change:
+        if not self.aside.rows and not self.was_aside.rows:
+            return self._change
+        return Change.sum([self._change, Change(self.aside.rows, self.was_aside.rows)])
+
+    def _without(self, rows: Bag, aside: Quarantine) -> Bag:
+        return Change(aside.rows, MemoryBag.empty(self.schema)).applied_to(rows)
+
+    def report(self) -> InputReport:
+        result = self.comparison
+        if result is None or result.since is None:
+            return InputReport(self.name, None, self.entry.version, None, len(self._rows), 0, len(self.aside.rows))
+        counts = len(result.change.inserts), len(result.change.deletes), len(self.aside.rows)
+        return InputReport(self.name, result.since.version, self.entry.version, result.mode, *counts)

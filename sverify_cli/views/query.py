@@ -1,0 +1,143 @@
+"""A view's query, planned against its inputs' schemas and run on any rows put in their place."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+
+from sverify_cli.errors import NotFound, UnreadableInput, UsageError, suggestion
+from sverify_cli.formats.convert import convert
+from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.layout import bounded, plain_array
+from sverify_cli.rows.types import plain_schema, plain_type, quoted, require_distinct_names
+from sverify_cli.sql.engine import Engine, for_sql, sql_errors, sql_schema, sql_type
+from sverify_cli.sql.tokens import Token, as_sql, respelled, significant
+from sverify_cli.views.linearity import OCCURRENCE, Linearity, judge
+from sverify_cli.views.references import table_references
+from sverify_cli.views.view_file import ViewFile
+
+_MOST_CELLS_IN_MEMORY = 5_000_000
+
+
+def input_names(view: ViewFile, tables: Sequence[str]) -> list[str]:
+    """The table of each occurrence in the query."""
+    spellings = {table.lower(): table for table in tables}
+    names = []
+    for position in table_references(view.tokens):
+        typed = view.tokens[position].name or ""
+        if typed.lower() not in spellings:
+            hint = suggestion(typed, tables) or " Create it, or name its SQL file in the same refresh."
+            raise NotFound(f"{view.label}: no table {typed!r}.{hint} A name with '-' needs double quotes.", "no-table")
+        names.append(spellings[typed.lower()])
+    return names
+
+
+class Query:
+    def __init__(self, view: ViewFile, schemas: Mapping[str, pa.Schema]) -> None:
+        self._label = view.label
+        self._schemas = schemas
+        self.occurrences = input_names(view, list(schemas))
+        self._positions = table_references(view.tokens)
+        self._tokens = respelled(
+            view.tokens, [*schemas, *(name for schema in schemas.values() for name in schema.names)]
+        )
+        with sql_errors(self._label):
+            engine = self._empty_engine()
+            result = engine.result_schema(engine.plan(self._sql(tagged=False)))
+        self.schema = self._output_schema(result, view.tokens)
+
+    def _sql(self, *, tagged: bool) -> str:
+        """Tagging puts each occurrence in a schema of its own, which leaves the table's name as the query uses it."""
+        tokens = list(self._tokens)
+        for number, (position, name) in enumerate(zip(self._positions, self.occurrences, strict=True)):
+            tokens[position] = Token("quoted", f"{OCCURRENCE}{number}." * tagged + quoted(name))
+        return as_sql(tokens)
+
+    def _empty_engine(self) -> Engine:
+        engine = Engine()
+        for name, schema in self._schemas.items():
+            engine.add_rows(name, sql_schema(schema), [])
+        for number, name in enumerate(self.occurrences):
+            engine.add_rows(name, sql_schema(self._schemas[name]), [], f"{OCCURRENCE}{number}")
+        return engine
+
+    def _output_schema(self, result: pa.Schema, written: list[Token]) -> pa.Schema:
+        """Aliases get back the case they were typed in, and columns that only pass through get back their own type."""
+        typed, planned = significant(written), significant(self._tokens)
+        aliases = {
+            used.name: own.name
+            for (before, own), used in zip(pairwise(typed), planned[1:], strict=True)
+            if before.keyword == "AS"
+        }
+        fields = []
+        for field in result:
+            own = {schema.field(field.name).type for schema in self._schemas.values() if field.name in schema.names}
+            passes_through = field.name not in aliases and len(own) == 1 and sql_type(*own) == field.type
+            fields.append((aliases.get(field.name) or field.name, own.pop() if passes_through else field.type))
+        try:
+            require_distinct_names([name for name, _ in fields], "its result")
+            return plain_schema(pa.schema(fields))
+        except UnreadableInput as error:
+            raise UsageError(f"{self._label}: {error} Use AS or CAST in the query.", "bad-sql") from None
+
+    @cached_property
+    def linearity(self) -> Linearity:
+        everything = Linearity({number: set() for number in range(len(self.occurrences))})
+        with sql_errors(self._label):
+            engine = self._empty_engine()
+            plan, tagged = (engine.plan(self._sql(tagged=tag)).logical_plan() for tag in (False, True))
+        text, tagged_text = plan.display_indent(), tagged.display_indent()
+        if "<subquery>" in text or "Subquery:" in text:  # Such plans are hidden from `judge`.
+            everything.block(set(everything.partners), "a query that has a subquery in an expression")
+        elif re.sub(rf"{OCCURRENCE}\d+\.", "", tagged_text) != text or re.search(
+            f"TableScan: (?!{OCCURRENCE})", tagged_text
+        ):
+            everything.block(set(everything.partners), "a query whose tables cannot be told apart")
+        else:
+            everything.absorb(judge(tagged))
+        return everything
+
+    def run(self, tables: Mapping[str, Bag], feed: "Feed") -> Iterator[pa.RecordBatch]:
+        engine = Engine()
+        for name, rows in tables.items():
+            feed.register(engine, name, rows, None)
+        return self._results(engine, self._sql(tagged=False))
+
+    def run_occurrences(self, rows: Sequence[Bag], feed: "Feed") -> MemoryBag:
+        """Run with its own rows in place of each occurrence."""
+        engine = Engine()
+        for number, (name, bag) in enumerate(zip(self.occurrences, rows, strict=True)):
+            feed.register(engine, name, bag, f"{OCCURRENCE}{number}")
+        return MemoryBag(pa.Table.from_batches(self._results(engine, self._sql(tagged=True)), self.schema))
+
+    def _results(self, engine: Engine, sql: str) -> Iterator[pa.RecordBatch]:
+        with sql_errors(self._label):
+            for batch in bounded(engine.run(sql)):
+                plain = [plain_array(column, plain_type(column.type)) for column in batch.columns]
+                yield pa.RecordBatch.from_arrays(list(map(convert, plain, self.schema.types)), schema=self.schema)
+
+
+class Feed(ExitStack):
+    """Hands bags to the engine. A large one goes through a temporary file, once, and is streamed from there."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._files: dict[Bag, Path] = {}
+
+    def register(self, engine: Engine, name: str, rows: Bag, space: str | None) -> None:
+        schema, batches = sql_schema(rows.schema), map(for_sql, rows.batches())
+        if len(rows) * len(schema) <= _MOST_CELLS_IN_MEMORY:
+            engine.add_rows(name, schema, batches, space)
+            return
+        if rows not in self._files:
+            path = Path(self.enter_context(TemporaryDirectory(prefix="sverify-"))) / "rows.arrow"
+            with pa.ipc.new_file(path, schema) as writer:
+                for batch in batches:
+                    writer.write_batch(batch)
+            self._files[rows] = path
+        engine.add_file(name, self._files[rows], space)

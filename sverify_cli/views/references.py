@@ -1,0 +1,85 @@
+"""Where a query names tables.
+
+This is needed before the query can be planned, to order views that do not exist yet. The planner has the last word:
+a table missed here is not registered, and the query then fails.
+"""
+
+from dataclasses import dataclass, field
+
+from sverify_cli.sql.tokens import Token
+
+_ENDS_FROM = {
+    "WHERE",
+    "GROUP",
+    "HAVING",
+    "WINDOW",
+    "QUALIFY",
+    "ORDER",
+    "LIMIT",
+    "OFFSET",
+    "UNION",
+    "EXCEPT",
+    "INTERSECT",
+}
+_STARTS_QUERY = {"SELECT", "WITH", "VALUES"}
+
+
+@dataclass
+class _Scope:
+    """One level of parentheses."""
+
+    clause: str = ""
+    expects_name: bool = False
+    recursive: bool = False
+    defined: set[str] = field(default_factory=set)
+    """The WITH queries, which hide tables of their names."""
+    being_defined: str | None = None
+
+
+def table_references(tokens: list[Token]) -> list[int]:
+    """The positions of the tokens that name a stored table."""
+    numbered = [(number, token) for number, token in enumerate(tokens) if not token.is_layout]
+    words = ["", *(token.keyword for _, token in numbered), ""]
+    scopes, found = [_Scope()], []
+    for (number, token), before, word, after in zip(numbered, words, words[1:], words[2:], strict=False):
+        scope = scopes[-1]
+        expected, scope.expects_name = scope.expects_name, False
+        if word in ("(", "["):
+            # A parenthesis in place of a table holds a join or a subquery.
+            scopes.append(_Scope("FROM", expects_name=True) if expected and scope.clause == "FROM" else _Scope())
+        elif word in (")", "]"):
+            scopes = scopes[:-1] or scopes
+        elif before == ".":
+            continue
+        elif word in _STARTS_QUERY and (word != "WITH" or before in ("", "(")):
+            _end_definition(scope)
+            scope.clause, scope.expects_name = word, word == "WITH"
+        elif expected and word in ("RECURSIVE", "LATERAL"):
+            scope.recursive, scope.expects_name = scope.recursive or word == "RECURSIVE", True
+        elif expected and token.name is not None:
+            if scope.clause == "WITH":
+                scope.being_defined = _identity(token)
+            elif after != "(" and not any(_hides(each, _identity(token)) for each in scopes):
+                found.append(number)
+        elif (word == "FROM" and scope.clause == "SELECT" and before != "DISTINCT") or word == "JOIN":
+            scope.clause, scope.expects_name = "FROM", True
+        elif word == "," and scope.clause in ("FROM", "WITH"):
+            _end_definition(scope)
+            scope.expects_name = True
+        elif word in _ENDS_FROM and scope.clause == "FROM":
+            scope.clause = ""
+    return found
+
+
+def _identity(token: Token) -> str:
+    return (token.name or "").lower()
+
+
+def _end_definition(scope: _Scope) -> None:
+    if scope.being_defined is not None:
+        scope.defined.add(scope.being_defined)
+        scope.being_defined = None
+
+
+def _hides(scope: _Scope, name: str) -> bool:
+    return name in scope.defined or (scope.recursive and name == scope.being_defined)

@@ -1,0 +1,179 @@
+"""Bringing one view up to its inputs' current versions. Its rows, contract and quarantined rows are one commit."""
+
+from dataclasses import dataclass, replace
+
+from sverify_cli.contracts.check import require
+from sverify_cli.contracts.lineage import is_other_table, make_contract, require_no_rewind
+from sverify_cli.contracts.record import Contract
+from sverify_cli.contracts.rules import Unique
+from sverify_cli.errors import Collected, Refused, SverifyError
+from sverify_cli.events import notice
+from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.change import Change
+from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.types import named_types
+from sverify_cli.sources.compare import net_change
+from sverify_cli.sources.schema_change import describe_schema_change
+from sverify_cli.sql.engine import SqlError
+from sverify_cli.store.disk import DiskTable
+from sverify_cli.store.entry import Contents, Entry
+from sverify_cli.store.transaction import Staged, Transaction
+from sverify_cli.views.incremental import obstacle, view_change
+from sverify_cli.views.inputs import Input
+from sverify_cli.views.quarantine import Quarantine
+from sverify_cli.views.query import Feed, Query
+from sverify_cli.views.report import RefreshReport, Status
+from sverify_cli.views.view_file import ViewFile
+
+
+@dataclass(frozen=True)
+class RefreshOptions:
+    audit: bool = False
+    full: bool = False
+    force: bool = False
+
+
+class Refresh:
+    def __init__(
+        self, view: ViewFile, table: DiskTable, input_names: list[str], transaction: Transaction, feed: Feed
+    ) -> None:
+        self._view, self._table, self._transaction, self._feed = view, table, transaction, feed
+        self._head = transaction.head
+        if self._head is not None and self._head.contract is None:
+            raise Refused(
+                f"{view.name} is a source, so a view cannot have that name. Rename {view.label}.", "name-taken"
+            )
+        self._recorded = Contract.from_record(self._head.contract) if self._head else None
+        self._inputs = {
+            name: Input(DiskTable(table.project, name), view.requires_of(name), view.on_violation)
+            for name in input_names
+        }
+        self._query = Query(view, {name: source.schema for name, source in self._inputs.items()})
+
+    def run(self, options: RefreshOptions) -> RefreshReport:
+        reason = self._reason_to_start_over(options)
+        has_moved = any(source.has_moved for source in self._inputs.values())
+        for source in self._inputs.values():
+            source.examine(from_change=reason is None)
+        if held := self._apply_policies():
+            return self._report(self._head, status="held", reason=held)
+        if self._head is not None and reason is None and not has_moved:
+            if options.audit:
+                self._audit(self._head.contents)
+            return self._report(self._head, status="unchanged")
+
+        reason = reason or obstacle(self._query, self._inputs)
+        if self._head is not None and reason is None:
+            before = self._table.rows(self._head)
+            if (change := self._change_from_inputs(before)) is not None:
+                staged = self._transaction.stage_change(self._head.contents, change, change.applied_to(before))
+                if options.audit:
+                    self._audit(staged.contents)
+                return self._commit(staged, change, None)
+            reason = "the query could not be run on the change alone"
+
+        staged = self._recompute()
+        before = self._table.rows(self._head) if self._head else Change.none(staged.rows.schema).deletes
+        return self._commit(staged, net_change(before, staged.rows), reason)
+
+    def _reason_to_start_over(self, options: RefreshOptions) -> str | None:
+        """Links each input to the version last read, and says why the stored rows are no base to build on."""
+        if self._head is None or self._recorded is None:
+            return "this is its first version"
+        try:
+            require_no_rewind(self._recorded, self._entries(), self._table.project, self._view.name)
+        except Refused:
+            if not options.force:
+                raise
+            return "--force overrode a source's differing history"
+        reasons = [self._link(source, self._head, self._recorded) for source in self._inputs.values()]
+        if self._recorded.plan != self._view.plan:
+            return "its query or rules changed"
+        if self._head.contents.types != named_types(self._query.schema):
+            reasons.append("its columns changed")
+        return "--full was given" if options.full else next(filter(None, reasons), None)
+
+    def _link(self, source: Input, head: Entry, recorded: Contract) -> str | None:
+        name = source.name
+        if name not in recorded.sources or is_other_table(recorded, name, source.entry):
+            return f"{name} was made anew"
+        source.last_read = self._table.project.log(name).find(recorded.sources[name], source.entry)
+        if name in head.quarantines:
+            source.was_aside = Quarantine.stored(self._table, head, name)
+        if source.comparison is None:
+            return f"{name}@v{recorded.sources[name]} was collected"
+        if source.comparison.schema_change:
+            return f"the schema of {name} changed"
+        return None if head.policies[name] == source.policy else f"the policy for {name} changed"
+
+    def _entries(self) -> dict[str, Entry]:
+        return {name: source.entry for name, source in self._inputs.items()}
+
+    def _apply_policies(self) -> str | None:
+        """`error` beats `hold`, which beats `quarantine`. Returns why the view is held."""
+        broken = [source for source in self._inputs.values() if source.is_broken]
+        if fatal := [source.explain() for source in broken if source.policy == "error" or source.lacks_column]:
+            raise Refused(f"{self._view.name} was not refreshed: " + "\n".join(fatal), "rule-broken")
+        if held := "\n".join(source.explain() for source in broken if source.policy == "hold"):
+            notice(f"{self._view.name} is held until the bad rows are gone: {held}")
+        return held or None
+
+    def _change_from_inputs(self, before: Bag) -> Change | None:
+        """A join's change pairs rows that never coexisted, so it can fail where the whole query does not."""
+        try:
+            change = view_change(self._query, self._inputs, self._feed)
+        except (SqlError, Collected):
+            return None
+        return None if before.lacking(change.deletes.loaded()) else change
+
+    def _recompute(self) -> Staged:
+        rows = self._query.run({name: source.admitted for name, source in self._inputs.items()}, self._feed)
+        return self._transaction.stage_snapshot(Stream(self._query.schema, rows))
+
+    def _audit(self, contents: Contents) -> None:
+        if self._recompute().contents.digest != contents.digest:
+            raise SverifyError(
+                f"the audit failed: {self._view.name} differs from a recomputation, so nothing was committed. "
+                "Refresh it with --full. Unless the query depends on the order of rows, this is a bug.",
+                "audit-failed",
+            )
+
+    def _commit(self, staged: Staged, change: Change, recomputed_because: str | None) -> RefreshReport:
+        view, head = self._view, self._head
+        # The rows that an update keeps were checked when they came, except against each other.
+        only_new = recomputed_because is None and not any(isinstance(rule, Unique) for rule in view.ensures)
+        subject = f"{view.name} would break what it ensures, so it was not refreshed:"
+        promises = require(change.inserts if only_new else staged.rows, view.ensures, subject)
+        draft = Entry(
+            "refresh",
+            head.version + 1 if head else 0,
+            staged.contents,
+            inserted=len(change.inserts),
+            deleted=len(change.deletes),
+            change=staged.change,
+            on_violation=view.on_violation,
+            schema_change=describe_schema_change(head.contents.types, staged.contents.types) if head else None,
+            contract=make_contract(view.name, view.plan, self._entries(), promises).to_record(),
+            policies={name: source.policy for name, source in self._inputs.items()},
+            quarantines={
+                name: self._transaction.stage_snapshot(Stream.of_table(source.aside.as_table())).contents
+                for name, source in self._inputs.items()
+                if source.aside.rows
+            },
+        )
+        if head and (head.contract, head.contents.digest) == (draft.contract, draft.contents.digest):
+            return replace(self._report(head, status="unchanged", reason=recomputed_because), mode="recomputed")
+        entry = self._transaction.commit(draft, swaps_table=recomputed_because is not None)
+        report = self._report(entry, status="refreshed", reason=recomputed_because)
+        return replace(
+            report,
+            mode="recomputed" if recomputed_because else "incremental",
+            inserted=entry.inserted,
+            deleted=entry.deleted,
+        )
+
+    def _report(self, entry: Entry | None, *, status: Status, reason: str | None = None) -> RefreshReport:
+        report = RefreshReport.at(self._view.name, entry, status, reason)
+        if report.quarantined and status != "held":
+            notice(f"{report.quarantined} row(s) are set aside; see `sverify-cli quarantine {self._view.name}`.")
+        return replace(report, inputs=[source.report() for source in self._inputs.values()])

@@ -1,0 +1,156 @@
+"""A view's SQL file: its header of rules, its query, and the plan that identifies both."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Self, cast, get_args
+
+from sverify_cli.contracts.rules import Condition, Rule, parse_rules
+from sverify_cli.errors import UnreadableInput, UsageError
+from sverify_cli.sql.tokens import Token, significant, tokenize
+from sverify_cli.store.entry import Policy
+from sverify_cli.store.names import NAME
+
+_DIRECTIVE = re.compile(
+    r'--\s*(?:requires\s+"?(?P<table>[\w-]+)"?|(?P<word>ensures|on_violation))\s*:\s*(?P<value>\S.*)'
+)
+_HEADER_FORMS = "`-- requires TABLE: RULE`, `-- ensures: RULE` or `-- on_violation: error|quarantine|hold`"
+
+# Their values do not follow from the rows.
+VOLATILE_CALLS = frozenset(
+    {"NOW", "TODAY", "RANDOM", "RAND", "UUID", "GEN_RANDOM_UUID", "VERSION", "INPUT_FILE_NAME", "FILE_ROW_INDEX"}
+)
+VOLATILE_WORDS = frozenset({"CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP"})
+
+# Their case is layout. The list is part of every stored plan, so it never changes.
+_KEYWORDS = frozenset(
+    re.findall(
+        r"\w+",
+        """ALL AND AS ASC AVG BETWEEN BY CASE CAST COALESCE COUNT CROSS DESC DISTINCT ELSE END EXCEPT EXISTS FALSE FROM
+        FULL GROUP HAVING IN INNER INTERSECT IS JOIN LEFT LIKE LIMIT MAX MIN NOT NULL OFFSET ON OR ORDER OUTER OVER
+        PARTITION RIGHT SELECT SUM THEN TRUE UNION USING VALUES WHEN WHERE WITH""",
+    )
+)
+
+
+@dataclass(frozen=True)
+class ViewFile:
+    name: str
+    label: str
+    tokens: list[Token]
+    requires: dict[str, list[Rule]]
+    ensures: list[Rule]
+    on_violation: Policy | None
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            text = path.read_text("utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+            raise UnreadableInput(
+                f"cannot read {path}: {reason}. Give the view's SQL file, such as big_orders.sql."
+            ) from None
+        if not NAME.fullmatch(path.stem):
+            raise UsageError(
+                f"{path}: a view is named after its file, so use letters, digits, '_' and '-' there.", "bad-name"
+            )
+        return cls.parse(path.stem, text, str(path))
+
+    @classmethod
+    def parse(cls, name: str, text: str, label: str) -> Self:
+        tokens = tokenize(text, label)
+        requires: dict[str, list[str]] = {}
+        ensures, policies, line = [], set(), 1
+        for token in tokens:
+            if token.kind == "comment" and (directive := _directive(token.text, f"{label}, line {line}")):
+                value = directive["value"].strip()
+                if directive["table"]:
+                    requires.setdefault(directive["table"], []).append(value)
+                elif directive["word"] == "ensures":
+                    ensures.append(value)
+                else:
+                    policies.add(value)
+            line += token.text.count("\n")
+        if len(policies) > 1 or policies - set(get_args(Policy)):
+            raise UsageError(f"{label}: give on_violation once, as error, quarantine or hold.", "bad-header")
+        rules = {table: parse_rules(texts) for table, texts in requires.items()}
+        view = cls(
+            name,
+            label,
+            _one_query(tokens, label),
+            rules,
+            parse_rules(ensures),
+            cast(Policy | None, next(iter(policies), None)),
+        )
+        for part in (view.tokens, *(tokenize(rule.sql, label) for rule in view.rules if isinstance(rule, Condition))):
+            _require_repeatable(significant(part), label)
+        return view
+
+    @property
+    def rules(self) -> list[Rule]:
+        return [*(rule for rules in self.requires.values() for rule in rules), *self.ensures]
+
+    def requires_of(self, table: str) -> list[Rule]:
+        return [rule for name, rules in self.requires.items() if name.lower() == table.lower() for rule in rules]
+
+    @property
+    def plan(self) -> str:
+        """A hash of what decides the rows: not of layout, of other comments, or of anything the engine prints."""
+
+        def rule_words(rules: list[Rule]) -> list[list[str]]:
+            return [_words(tokenize(str(rule), self.label)) for rule in rules]
+
+        requires = {table: rule_words(rules) for table, rules in self.requires.items()}
+        parts = ["sverify-cli view 1", _words(self.tokens), requires, rule_words(self.ensures), self.on_violation]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def _words(tokens: list[Token]) -> list[str]:
+    tokens = significant(tokens)
+    # After AS a word may name an output column, whose case counts.
+    return [
+        token.keyword if token.keyword in _KEYWORDS and before != "AS" else token.text
+        for before, token in zip(["", *(token.keyword for token in tokens)], tokens, strict=False)
+    ]
+
+
+def _directive(comment: str, place: str) -> re.Match[str] | None:
+    if directive := _DIRECTIVE.fullmatch(comment):
+        return directive
+    for line in comment.splitlines():
+        # A misspelt rule would otherwise be a comment, and the view would quietly go without it.
+        opening = re.match(r"[-/*\s]*(on[ _-]?\w+|\w+)(.*)", line.lower())
+        if opening and get_close_matches(opening[1], ["requires", "ensures", "on_violation"], cutoff=0.8):
+            looks_like_rule = re.match(r"\s*[\w\"-]*\s*:|.*(?:[<>=]|\w\()|\s*(?:error|quarantine|hold)\b", opening[2])
+            if looks_like_rule:
+                raise UsageError(
+                    f"{place}: {line.strip()!r} is nearly a header line. Write {_HEADER_FORMS}.", "bad-header"
+                )
+    return None
+
+
+def _one_query(tokens: list[Token], label: str) -> list[Token]:
+    end = len(tokens)
+    while end and (tokens[end - 1].is_layout or tokens[end - 1].keyword == ";"):
+        end -= 1
+    words = [token.keyword for token in significant(tokens[:end])]
+    if not words or words[0] not in ("SELECT", "WITH", "VALUES", "(") or ";" in words:
+        raise UsageError(f"{label}: a view is exactly one SELECT query.", "bad-sql")
+    return tokens[:end]
+
+
+def _require_repeatable(tokens: list[Token], label: str) -> None:
+    for token, following in zip(tokens, [*tokens[1:], None], strict=False):
+        is_call = following is not None and following.keyword == "("
+        if token.keyword in VOLATILE_WORDS or (
+            is_call and (token.name or "").upper() in VOLATILE_CALLS | VOLATILE_WORDS
+        ):
+            raise UsageError(
+                f"{label}: {token.text} changes from run to run, so the input versions would not determine the rows. "
+                "Keep the value in a source, and join that.",
+                "volatile-query",
+            )
