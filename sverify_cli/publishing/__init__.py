@@ -1,0 +1,1 @@
+"""Publishing a table to Delta, on the optional `deltalake` package."""

@@ -1,0 +1,61 @@
+"""Rows in the types that Delta has. deltalake would cut nanoseconds and wrap unsigned integers, so we convert first."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from sverify_cli.errors import Refused
+from sverify_cli.formats.convert import convert
+from sverify_cli.formats.spell import as_text
+from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.nested import leaf_types
+from sverify_cli.rows.types import type_name
+
+_WIDER = {
+    pa.uint8(): pa.int16(),
+    pa.uint16(): pa.int32(),
+    pa.uint32(): pa.int64(),
+    pa.uint64(): pa.decimal128(20, 0),
+    pa.float16(): pa.float32(),
+    pa.date64(): pa.date32(),
+}
+
+
+def _delta_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _delta_type(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_delta_type(kind.key_type), _delta_type(kind.item_type))
+    if pa.types.is_list(kind):
+        return pa.list_(_delta_type(kind.value_type))
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", "UTC" if kind.tz else None)
+    if pa.types.is_decimal(kind):
+        return pa.decimal128(min(kind.precision, 38), min(kind.scale, 38))
+    if pa.types.is_time(kind) or pa.types.is_duration(kind) or kind == pa.null():
+        raise ValueError
+    return _WIDER.get(kind, kind)
+
+
+def delta_schema(rows: Bag, not_null: Sequence[str]) -> pa.Schema:
+    """Refuses, by name, a column that Delta cannot hold exactly."""
+    fields = []
+    for field in rows.schema:
+        try:
+            kind = _delta_type(field.type)
+            has_dates = any(map(pa.types.is_temporal, leaf_types(kind)))
+            for batch in rows.batches([field.name]) if has_dates or kind != field.type else ():
+                as_text(convert(batch.column(0), kind))  # Delta's statistics hold dates as text.
+        except ValueError:
+            raise Refused(
+                f"Delta cannot hold column {field.name!r} ({type_name(field.type)}) exactly: it has no such type, "
+                "no nanoseconds and no years past 9999. Publish a view that casts or drops the column.",
+                "delta-cannot-hold",
+            ) from None
+        fields.append(pa.field(field.name, kind, nullable=field.name not in not_null))
+    return pa.schema(fields)
+
+
+def delta_batches(rows: Bag, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    for batch in rows.batches():
+        yield pa.RecordBatch.from_arrays(list(map(convert, batch.columns, schema.types)), schema=schema)

@@ -1,0 +1,151 @@
+"""Writing a version to a Delta table exactly once: rows, contract and `txn` in one commit.
+
+deltalake does not enforce `txn` versions. We decide from the contract in the table, and commit without retries on
+the very snapshot that we inspected, so a racing writer makes the commit fail instead of doubling rows.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import pyarrow as pa
+from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
+from deltalake.exceptions import CommitFailedError
+
+from sverify_cli.contracts import delta_log
+from sverify_cli.contracts.delta_rows import delta_errors
+from sverify_cli.contracts.lineage import copy_contract, is_other_table, require_no_rewind
+from sverify_cli.contracts.record import FOOTER_KEY, Contract
+from sverify_cli.errors import Collected, InvalidContract, Refused, SverifyError, UnreadableInput, UsageError
+from sverify_cli.publishing import constraints
+from sverify_cli.publishing.delta_types import delta_batches, delta_schema
+from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.stream import started
+from sverify_cli.store.disk import DiskTable
+from sverify_cli.store.entry import Entry
+
+
+@dataclass(frozen=True)
+class Publication:
+    name: str
+    version: int
+    status: Literal["published", "unchanged"]
+    mode: Literal["append", "overwrite"] | None
+    rows_written: int
+    delta_version: int
+    constraints_added: list[str]
+
+
+def publish(source: DiskTable, version: int | None, path: Path, *, force: bool) -> Publication:
+    if path.exists() and not path.is_dir():
+        raise UsageError(f"{path} is a file. A Delta table is a directory: name one.")
+    entry, rows = source.read(version)
+    contract = Contract.from_record(entry.contract) if entry.contract else copy_contract(source.name, entry)
+    with delta_errors(UnreadableInput, f"cannot open the Delta table {path}"):
+        table = DeltaTable(path.absolute()) if DeltaTable.is_deltatable(str(path.absolute())) else None
+    recorded = None if table is None else _recorded(source, contract, path, table.version(), force=force)
+
+    schema = delta_schema(rows, contract.not_null)
+    checks = constraints.try_out(contract.checks, schema, list(delta_batches(rows.head(1), schema)))
+    mode: Literal["append", "overwrite"] | None = None
+    with _committing(path):
+        if table is not None:
+            constraints.drop_outdated(table, checks)
+        if table is None or recorded != contract:
+            added = _only_added(source, recorded, entry)
+            mode, rows = ("overwrite", rows) if added is None else ("append", added)
+            _write(table, path, rows, schema, contract, mode)
+        # Opened anew: a writer may have come since, and constraints must not be added to its table.
+        table = DeltaTable(path.absolute())
+        if delta_log.newest_record(path, table.version()).contract != contract:
+            checks = {}
+        repaired = constraints.add_missing(table, checks)
+    written = len(rows) if mode else 0
+    return Publication(
+        source.name, entry.version, "published" if mode else "unchanged", mode, written, table.version(), repaired
+    )
+
+
+def _recorded(source: DiskTable, contract: Contract, path: Path, delta_version: int, *, force: bool) -> Contract | None:
+    """The contract that the Delta table's rows stand for. None if they must be overwritten whole."""
+    try:
+        try:
+            found = delta_log.newest_record(path, delta_version)
+            recorded = found.contract
+        except InvalidContract as error:
+            raise _not_ours(str(error)) from None
+        if found.stale:
+            raise _not_ours(f"The contract of {path} is stale: {found.stale}.")
+        if recorded.view != contract.view:
+            raise _not_ours(f"{path} holds {recorded.view}, not {contract.view}.")
+        require_no_rewind(recorded, dict(_source_entries(source, contract)), source.project, str(path))
+    except Refused:
+        if not force:
+            raise
+        return None
+    return recorded
+
+
+def _not_ours(why: str) -> Refused:
+    return Refused(f"{why} To overwrite its rows, pass --force.", "foreign-table")
+
+
+def _source_entries(table: DiskTable, contract: Contract) -> Iterator[tuple[str, Entry]]:
+    for name in contract.sources.keys() & table.project.names():
+        log = table.project.log(name)
+        if not is_other_table(contract, name, head := log.head()) and (entry := log.find(contract.sources[name], head)):
+            yield name, entry
+
+
+def _only_added(source: DiskTable, recorded: Contract | None, entry: Entry) -> Bag | None:
+    """The rows to append, if the published version is still here and has only gained rows."""
+    if recorded is None:
+        return None
+    if entry.contract is None:
+        earlier = source.log.find(recorded.sources.get(source.name, -1), entry)
+        earlier = earlier if earlier and copy_contract(source.name, earlier) == recorded else None
+    elif entry.contract["plan"] == recorded.plan and entry.contract["table_ids"] == recorded.table_ids:
+        record = recorded.to_record()
+        earlier = next((each for each in source.log.newest_first(entry) if each.contract == record), None)
+    else:
+        return None
+    if earlier is not None and (earlier.contents.schema, earlier.policies) == (entry.contents.schema, entry.policies):
+        with suppress(Collected):
+            change = source.change(earlier, entry)
+            return None if change.deletes else change.inserts
+    return None
+
+
+def _write(
+    table: DeltaTable | None,
+    path: Path,
+    rows: Bag,
+    schema: pa.Schema,
+    contract: Contract,
+    mode: Literal["append", "overwrite"],
+) -> None:
+    properties = CommitProperties(
+        custom_metadata={FOOTER_KEY: contract.to_json()},
+        max_commit_retries=0,
+        app_transactions=[Transaction(f"sverify:{contract.view}", contract.epoch)],
+    )
+    reader = pa.RecordBatchReader.from_batches(schema, started(delta_batches(rows, schema)))
+    if table is None:
+        write_deltalake(path.absolute(), reader, mode="error", commit_properties=properties)
+    elif mode == "append":
+        write_deltalake(table, reader, mode="append", commit_properties=properties)
+    else:
+        write_deltalake(table, reader, mode="overwrite", schema_mode="overwrite", commit_properties=properties)
+
+
+@contextmanager
+def _committing(path: Path) -> Iterator[None]:
+    with delta_errors(SverifyError, f"cannot write the Delta table {path}"):
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, CommitFailedError) or "already exists" in str(error):
+                raise Refused(f"another writer committed to {path} meanwhile. Publish again.", "conflict") from None
+            raise
