@@ -1,0 +1,27 @@
+"""The process around the command line: signals, start-up and exit."""
+
+import gc
+import os
+import signal
+import sys
+
+
+def run() -> None:
+    # Without a handler, Typer turns a closed pipe into status 1, which scripts would take for "no".
+    signal.signal(signal.SIGPIPE, lambda *_: os._exit(128 + signal.SIGPIPE))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    # Both shorten start-up: NumPy starts no threads that we never use, and imports trigger no collections.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(200_000)
+    try:
+        from sverify_cli.cli.main import main
+
+        status = main(sys.argv[1:])
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    # Everything is flushed. Tearing down Arrow's and DataFusion's threads would only take time.
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    run()

@@ -1,0 +1,168 @@
+"""Contracts, and what was found out about them, as people and scripts see them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from sverify_cli.cli.output import Line, Span, aligned, lines_of
+
+if TYPE_CHECKING:
+    from sverify_cli.contracts.check import Outcome
+    from sverify_cli.contracts.diff import ContractDiff
+    from sverify_cli.contracts.found import Found
+    from sverify_cli.contracts.record import Contract
+    from sverify_cli.contracts.validate import Validation
+    from sverify_cli.rows.bag import Bag
+    from sverify_cli.sources.freshness import SourceStatus
+
+_EXAMPLES = 5
+
+
+def _section(title: str, rows: Sequence[Line]) -> list[Line]:
+    return [[], [(title, "bold")], *(["  ", *row] for row in aligned(rows))]
+
+
+def contract_page(found: Found) -> list[Line]:
+    contract = found.contract
+    page: list[Line] = [[("Contract of ", "bold"), (contract.view, "bold cyan")], [(f"found in {found.where}", "dim")]]
+    if found.stale:
+        page.append([(f"STALE: {found.stale}", "bold red")])
+    elif found.kind in ("delta", "iceberg"):
+        page.append([("no later commit changed the rows", "green")])
+
+    sources: list[Line] = [
+        [
+            (f"{name}@v{version}", "cyan"),
+            (f"digest {contract.digests[name]}" if name in contract.digests else "", "dim"),
+        ]
+        for name, version in contract.sources.items()
+    ]
+    promises: list[Line] = [[("not null", "green"), ", ".join(contract.not_null)]] if contract.not_null else []
+    promises += [[("unique", "green"), f"({', '.join(columns)})"] for columns in contract.unique]
+    promises += [[("check", "green"), sql] for sql in contract.checks.values()]
+    writer = [contract.sverify and f"sverify {contract.sverify}", contract.engine, contract.engine_version]
+    details = {"plan": contract.plan, "epoch": str(contract.epoch), "format": str(contract.format)}
+    details |= {"written by": " ".join(filter(None, writer)), "semantics": contract.semantics or ""}
+    return [
+        *page,
+        *_section("Made from", sources or [["no sources"]]),
+        *_section("Promises", promises or [["none"]]),
+        *_section("Record", [[(key, "dim"), (value, "dim")] for key, value in details.items() if value]),
+    ]
+
+
+def _versions(contract: Contract) -> str:
+    return ", ".join(f"{name}@v{version}" for name, version in contract.sources.items())
+
+
+def one_line(contract: Contract) -> str:
+    promises = len(contract.not_null) + len(contract.unique) + len(contract.checks)
+    return f"{contract.view} from {_versions(contract)}; {promises} promise(s)"
+
+
+def history_page(records: Sequence[tuple[int | None, Contract]]) -> list[Line]:
+    header = [(title, "bold") for title in ("commit", "plan", "contract")]
+    lines = [
+        [(str(commit), "cyan"), (contract.plan[:12], "dim"), (one_line(contract), "")] for commit, contract in records
+    ]
+    return aligned([header, *lines])
+
+
+def _verdict(is_good: bool, good: str, bad: str) -> Span:
+    return (good, "bold green") if is_good else (bad, "bold red")
+
+
+def validation_page(result: Validation) -> Iterator[Line]:
+    broken = [outcome for outcome in result.outcomes if outcome.is_broken]
+    failure = "broken" if broken else "stale" if result.stale and not result.faults else "invalid"
+    if result.rows is not None:
+        checked = f"checked {len(result.outcomes)} rule(s) on {len(result.rows):,} row(s)"
+    else:
+        unchecked = f" (--rows or --data checks its {result.promises} rule(s))" if result.promises else ""
+        checked = f"checked 0 rule(s) on 0 row(s){unchecked}"
+    yield [f"{result.location}: ", _verdict(not result.exit_status, "valid", failure), f"; {checked}"]
+    if result.stale:
+        yield ["  ", ("stale: ", "red"), result.stale]
+    for fault in result.faults:
+        yield ["  ", (fault.path, "red"), f": {fault.message}"]
+    for warning in result.warnings:
+        yield ["  ", ("warning: ", "yellow"), str(warning)]
+    for outcome in broken:
+        assert result.rows is not None
+        yield from (["  ", *line] for line in lines_of(outcome.explain(result.rows)))
+
+
+def validation_facts(result: Validation) -> dict[str, Any]:
+    rows = result.rows
+    return {
+        "location": result.location,
+        "valid": not result.exit_status,
+        "stale": bool(result.stale),
+        "faults": [fault._asdict() for fault in result.faults],
+        "warnings": [warning._asdict() for warning in result.warnings],
+        "rules_checked": len(result.outcomes),
+        "rows_checked": 0 if rows is None else len(rows),
+        "rules": [] if rows is None else [_outcome_facts(outcome, rows) for outcome in result.outcomes],
+        "error": result.error and {"code": result.error.code, "message": str(result.error)},
+    }
+
+
+def _outcome_facts(outcome: Outcome, rows: Bag) -> dict[str, Any]:
+    from sverify_cli.formats.spell import as_json, for_people
+
+    examples = [
+        dict(zip(rows.schema.names, map(_json_value, values), strict=True))
+        for batch in rows.batches_at(outcome.offenders[:_EXAMPLES])
+        for values in zip(*(for_people(column, as_json) for column in batch.columns), strict=True)
+    ]
+    facts = {"rule": str(outcome.rule), "holds": not outcome.is_broken, "offending_rows": len(outcome.offenders)}
+    return facts | {"missing_column": outcome.missing_column, "examples": examples}
+
+
+def _json_value(text: str) -> Any:
+    """A decimal that a float would round is given as a string."""
+    try:
+        return json.loads(
+            text,
+            parse_float=lambda digits: float(digits) if len(digits) < 17 or repr(float(digits)) == digits else digits,
+        )
+    except ValueError:
+        return text
+
+
+def status_page(
+    found: Found, sources: Sequence[SourceStatus], *, is_current: bool, plan_changed: bool | None
+) -> list[Line]:
+    rows: list[Line] = [
+        [
+            f"{source.name}@v{source.recorded_version}",
+            _verdict(source.status == "current", "current", source.status),
+            source.detail,
+        ]
+        for source in sources
+    ]
+    if plan_changed is not None:
+        rows.append(["plan", _verdict(not plan_changed, "same", "changed")])
+    if found.stale:
+        rows.append(["record", ("stale", "bold red"), found.stale])
+    title: Line = [f"{found.contract.view}: ", _verdict(is_current, "current", "out of date")]
+    return [title, *(["  ", *row] for row in aligned(rows))]
+
+
+def diff_page(result: ContractDiff) -> list[Line]:
+    rows: list[Line] = [[("- dropped", "red"), str(rule)] for rule in result.dropped]
+    rows += [[("+ added", "green"), str(rule)] for rule in result.added]
+    rows += [
+        [("~ changed", "yellow"), f"{key}: {_brief(old)} → {_brief(new)}"] for key, (old, new) in result.moved.items()
+    ]
+    return [
+        *aligned(rows),
+        [_verdict(not result.dropped, "no promise was lost", f"weakened: {len(result.dropped)} promise(s) lost")],
+    ]
+
+
+def _brief(value: object) -> str:
+    text = "none" if value is None else str(value)
+    return text if len(text) < 32 else f"{text[:12]}…"

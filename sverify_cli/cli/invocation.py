@@ -1,0 +1,55 @@
+"""What every command gets: its project and its output."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Self
+
+import typer
+
+from sverify_cli.cli.output import Output
+
+if TYPE_CHECKING:
+    from sverify_cli.project import Project
+
+
+@dataclass
+class CommonOptions:
+    project: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The project. Default: $SVERIFY_PROJECT, else the nearest one upward."),
+    ] = None
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary or progress.")] = False
+
+
+class Invocation:
+    def __init__(self, output: Output, directory: Path | None) -> None:
+        self.output = output
+        self._directory = directory
+
+    @classmethod
+    def enter(cls, context: typer.Context, options: CommonOptions) -> Self:
+        """Common options may stand before or after any subcommand, so those of the levels above count too."""
+        above: CommonOptions = context.meta.get("common", CommonOptions())
+        merged = CommonOptions(
+            options.project or above.project, options.as_json or above.as_json, options.quiet or above.quiet
+        )
+        context.meta["common"] = merged
+        output: Output = context.obj
+        output.is_quiet = merged.quiet
+        return cls(output, merged.project)
+
+    @cached_property
+    def project(self) -> "Project":
+        from sverify_cli.project import Project
+
+        return Project(self._directory)
+
+
+def complete_table(context: typer.Context, incomplete: str) -> list[str]:
+    from sverify_cli.project import Project
+
+    levels = (context, context.parent or context, context.find_root())
+    directory = next((level.params["project"] for level in levels if level.params.get("project")), None)
+    return [name for name in Project(directory).tables() if name.startswith(incomplete)]

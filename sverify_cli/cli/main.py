@@ -1,0 +1,62 @@
+"""Running one command, and turning any failure into a message and an exit status."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+import typer
+
+from sverify_cli import events
+from sverify_cli.cli.commands import PROGRAM, root_command
+from sverify_cli.cli.output import Output
+from sverify_cli.errors import SverifyError, UsageError
+
+
+def main(arguments: Sequence[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # A usage error comes before the options are parsed, and must be JSON too.
+    output = Output(as_json="--json" in arguments)
+    previous = events.listen(output)
+    try:
+        status = root_command().main(arguments or ["--help"], PROGRAM, standalone_mode=False, obj=output)
+        sys.stdout.flush()
+        output.finish()
+        return int(status or 0) if arguments else UsageError.exit_status
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except Exception as error:
+        if os.environ.get("SVERIFY_DEBUG") == "1":
+            import traceback
+
+            traceback.print_exc()
+        failure = _as_failure(error)
+        output.fail(failure)
+        return failure.exit_status
+    finally:
+        events.listen(previous)
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, AttributeError):
+                stream.flush()
+
+
+def _as_failure(error: Exception) -> SverifyError:
+    if isinstance(error, SverifyError):
+        return error
+    if isinstance(error, typer.TyperException):
+        context = getattr(error, "ctx", None)
+        return UsageError(f"{error.format_message()} See `{context.command_path if context else PROGRAM} --help`.")
+    if isinstance(error, OSError):
+        where = f"{error.filename}: " if error.filename else ""
+        return SverifyError(
+            f"{where}{error.strerror or error}. Check the disk's space and permissions, then retry.", "io-error"
+        )
+    if isinstance(error, MemoryError):
+        return SverifyError("out of memory. Free some, or split the input.", "out-of-memory")
+    return SverifyError(
+        f"unexpected {type(error).__name__}: {error}. This is a bug: report the traceback of SVERIFY_DEBUG=1.",
+        "bug",
+    )

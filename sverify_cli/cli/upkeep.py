@@ -1,0 +1,70 @@
+"""Commands that keep a project healthy."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sverify_cli.cli.invocation import Invocation, complete_table
+from sverify_cli.cli.output import Line
+
+AnyName = Annotated[
+    str | None, Argument(metavar="[NAME]", help="One table. Default: all.", autocompletion=complete_table)
+]
+
+
+def verify(
+    app: Invocation,
+    name: AnyName = None,
+    full: Annotated[bool, Option("--full", help="Also recompute every kept version's digest from its rows.")] = False,
+) -> int:
+    """Check the log and every file's checksum.
+
+    Exits 1 if anything is damaged, and names it.
+
+    Example:
+      sverify-cli verify --full
+    """
+    reports = app.project.verify(name, full=full)
+    lines: list[Line] = []
+    for report in reports:
+        if report.damage or not app.output.is_quiet:
+            verdict = ("DAMAGED", "bold red") if report.damage else ("ok", "green")
+            lines.append(
+                [f"{report.name}: ", verdict, f"; {report.versions} version(s) and {report.files} data file(s) checked"]
+            )
+        lines += [[f"  {path} {fault}"] for path, fault in report.damage.items()]
+    tables = [
+        asdict(report) | {"damage": [{"path": path, "fault": fault} for path, fault in report.damage.items()]}
+        for report in reports
+    ]
+    is_intact = not any(report.damage for report in reports)
+    app.output.result({"ok": is_intact, "tables": tables}, lines)
+    return int(not is_intact)
+
+
+def gc(
+    app: Invocation,
+    name: AnyName = None,
+    keep: Annotated[
+        int | None, Option(metavar="N", help="Also remove the rows of all but the newest N versions.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Report, but remove nothing.")] = False,
+) -> None:
+    """Remove leftovers of interrupted writes, and old data.
+
+    Log entries always stay.
+
+    Example:
+      sverify-cli gc orders --keep 30
+    """
+    results = app.project.gc(name, keep=keep, dry_run=dry_run)
+    verb = "would remove" if dry_run else "removed"
+    lines = [
+        [
+            f"{result.name}: {verb} {result.files} file(s), {result.bytes:,} bytes",
+            "" if result.oldest_version is None else f"; the oldest version kept is v{result.oldest_version}",
+        ]
+        for result in results
+    ]
+    app.output.summary({"dry_run": dry_run, "tables": [asdict(result) for result in results]}, lines)

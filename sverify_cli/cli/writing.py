@@ -1,0 +1,204 @@
+"""Commands that write a source."""
+
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from sverify_cli.cli.invocation import Invocation, complete_table
+from sverify_cli.cli.options import Guarding, Name, OpColumn, Reading, Require
+from sverify_cli.errors import UsageError
+from sverify_cli.events import notice
+from sverify_cli.store.entry import Policy
+from sverify_cli.store.names import parse_reference, parse_version, require_name
+
+if TYPE_CHECKING:
+    from sverify_cli.sources.batch import BatchFiles
+    from sverify_cli.sources.values import WriteResult
+
+File = Annotated[
+    str, Argument(metavar="FILE", help="CSV, TSV, JSON, JSON Lines, Parquet, Arrow or xlsx; '-' is stdin.")
+]
+Version = Annotated[str | None, Option(metavar="N", help="The new version. Default: the current one plus 1.")]
+Message = Annotated[str | None, Option("--message", "-m", metavar="TEXT", help="A message for the log.")]
+OnViolation = Annotated[
+    Policy | None, Option(help="What a view does with rows that break its `requires`, unless it says itself.")
+]
+
+
+def init(
+    app: Invocation,
+    name: Annotated[str, Argument(metavar="NAME", help="Letters, digits, '_' and '-'.")],
+    file: File,
+    reading: Reading,
+    version: Annotated[str, Option(metavar="N", help="The first version.")] = "0",
+    on_violation: OnViolation = None,
+    require: Require = None,
+    message: Message = None,
+) -> None:
+    """Create a source from a file.
+
+    Types are inferred once, from every row, and only where nothing is lost. The source remembers them,
+    and the read options.
+
+    Example:
+      sverify-cli source init orders orders.csv --type zip=string
+    """
+    from sverify_cli.sources.guards import Guards
+
+    result = app.project.init(
+        name,
+        file,
+        version=parse_version(version),
+        on_violation=on_violation,
+        guards=Guards(require=require or ()),
+        options=reading.options(),
+        message=message,
+    )
+    _report(app, result)
+
+
+@dataclass
+class BatchOptions:
+    insert: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Rows to insert. Repeats, as do the next four.")
+    ] = None
+    delete: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Rows to delete; with --key, their keys suffice.")
+    ] = None
+    upsert: Annotated[
+        list[str] | None, Option(metavar="FILE", help="With --key: rows that replace their key's row, or are new.")
+    ] = None
+    insert_row: Annotated[list[str] | None, Option(metavar="CSV", help="One row to insert, in column order.")] = None
+    delete_row: Annotated[list[str] | None, Option(metavar="CSV", help="One row to delete, in column order.")] = None
+    op_column: OpColumn = "_op"
+
+    def opened(self, changes: list[str], closing: ExitStack) -> "BatchFiles":
+        from sverify_cli.formats.delivery import Delivery
+        from sverify_cli.sources.batch import BatchFiles
+
+        paths = [changes, self.insert or [], self.delete or [], self.upsert or []]
+        if not any((*paths, self.insert_row, self.delete_row)):
+            raise UsageError(
+                "nothing to apply. Give a change file, --insert, --delete, --upsert, --insert-row or --delete-row."
+            )
+        if sum(group.count("-") for group in paths) > 1:
+            raise UsageError("standard input can be read only once. Give '-' for one file at most.")
+        files, inserts, deletes, upserts = (
+            [closing.enter_context(Delivery.open(path)) for path in group] for group in paths
+        )
+        return BatchFiles(
+            files, inserts, deletes, upserts, self.insert_row or (), self.delete_row or (), self.op_column
+        )
+
+
+def apply(
+    app: Invocation,
+    name: Name,
+    batch: BatchOptions,
+    guarding: Guarding,
+    reading: Reading,
+    changes: Annotated[
+        list[str] | None, Argument(metavar="[CHANGES]...", help="What `changes` writes, in any format.")
+    ] = None,
+    key: Annotated[list[str] | None, Option(metavar="COLS", help="The columns that identify a row.")] = None,
+    version: Version = None,
+    message: Message = None,
+) -> None:
+    """Insert and delete rows, as one version.
+
+    Each deleted row removes one copy, and must be in the table before the batch.
+
+    Example:
+      sverify-cli apply orders --insert-row 3,50 --delete-row 1,30
+      sverify-cli apply orders --key id --upsert fixes.csv
+    """
+    source = app.project.source(require_name(name))
+    with ExitStack() as closing:
+        files = batch.opened(changes or [], closing)
+        result = source.apply(
+            files, _version(version), guards=guarding.guards(key), options=reading.options(), message=message
+        )
+    _report(app, result)
+
+
+def replace(
+    app: Invocation,
+    name: Name,
+    file: File,
+    guarding: Guarding,
+    reading: Reading,
+    version: Version = None,
+    key: Annotated[
+        list[str] | None, Option(metavar="COLS", help="Refuse rows that share these columns' values.")
+    ] = None,
+    create: Annotated[bool, Option("--create", help="Create the source if it is missing.")] = False,
+    allow_schema_change: Annotated[
+        bool, Option("--allow-schema-change", help="Accept other columns or types.")
+    ] = False,
+    allow_empty: Annotated[bool, Option("--allow-empty", help="Accept a file with no rows.")] = False,
+    on_violation: OnViolation = None,
+    message: Message = None,
+) -> None:
+    """Swap a source's rows for those of a file.
+
+    Example:
+      sverify-cli replace orders tonight.csv --if-changed --key id --max-delete 5%
+    """
+    result = app.project.replace(
+        name,
+        file,
+        version=_version(version),
+        create=create,
+        on_violation=on_violation,
+        guards=guarding.guards(key, allow_schema_change=allow_schema_change, allow_empty=allow_empty),
+        options=reading.options(),
+        message=message,
+    )
+    _report(app, result)
+
+
+def restore(
+    app: Invocation,
+    reference: Annotated[
+        str, Argument(metavar="NAME@V", help="The version to bring back.", autocompletion=complete_table)
+    ],
+    version: Version = None,
+    message: Message = None,
+) -> None:
+    """Make an earlier version's rows the next version.
+
+    Example:
+      sverify-cli restore orders@3
+    """
+    name, wanted = parse_reference(reference)
+    if wanted is None:
+        raise UsageError(f"say which version to restore, as in {name}@3. `sverify-cli log {name}` lists them.")
+    _report(app, app.project.source(name).restore(wanted, _version(version), message=message))
+
+
+def drop(
+    app: Invocation, name: Name, yes: Annotated[bool, Option("--yes", help="Confirm; nothing prompts.")] = False
+) -> None:
+    """Remove a source or a view, with its history.
+
+    Example:
+      sverify-cli source drop orders --yes
+    """
+    if not yes:
+        raise UsageError(
+            f"this removes {app.project.store.log(name).name} and all its versions for good. Add --yes to do it."
+        )
+    app.project.drop(name)
+    app.output.summary({"name": name, "status": "dropped"}, f"{name}: dropped")
+
+
+def _version(text: str | None) -> int | None:
+    return None if text is None else parse_version(text)
+
+
+def _report(app: Invocation, result: "WriteResult") -> None:
+    if result.schema_change:
+        notice(f"the schema of {result.name} changes: {result.schema_change}.")
+    app.output.summary(asdict(result), str(result))
