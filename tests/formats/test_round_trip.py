@@ -1,0 +1,66 @@
+"""Whatever the product writes, it reads back."""
+
+import tempfile
+from contextlib import chdir
+
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sverify_cli import Project
+from tests import oracle
+from tests.strategies import schemas, tables, tables_of
+from tests.support import Cli, write
+
+FORMATS = ["csv", "tsv", "json", "jsonl", "parquet", "arrow"]
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+@given(tables)
+def test_snapshot_then_replace_keeps_the_digest(kind, table):
+    with tempfile.TemporaryDirectory() as directory, chdir(directory):
+        cli = Cli()
+        Project(".").init("t", table)
+        if "all NULL" in cli(f"snapshot t -o t.{kind}").err:
+            cli(f"snapshot t -o t.{kind} --null-as NA")
+            cli(f"replace t t.{kind} --null NA")
+        else:
+            cli(f"replace t t.{kind}")
+        assert oracle.encodings(cli.table("t")) == oracle.encodings(table)
+        assert cli.digest("t") == oracle.digest(table)
+
+
+@pytest.mark.parametrize("kind", [*FORMATS, "object"])
+@given(schemas.flatmap(lambda schema: st.tuples(tables_of(schema), tables_of(schema))), st.booleans())
+def test_changes_applied_to_the_old_version_give_the_new(kind, pair, keyed):
+    with tempfile.TemporaryDirectory() as directory, chdir(directory):
+        cli, project = Cli(), Project(".")
+        old, new = (table.append_column("id", pa.array(range(len(table)), pa.int64())) for table in pair)
+        project.init("t", old)
+        project.init("copy", old)
+        project.source("t").replace(new, 1)
+        how = "--json" if kind == "object" else f"--format {kind}"
+        write(f"change.{kind}", cli(f"changes t --since 0 {how} {'--key id' * keyed}").data)
+        cli(f"apply copy change.{kind}")
+        assert cli.digest("copy") == oracle.digest(new)
+
+
+def test_a_last_row_of_nulls_gets_a_notice_both_ways(cli):
+    Project(".").init("t", pa.table({"a": [1, None], "b": ["x", None]}))
+    assert "--null-as" in cli("snapshot t -o t.csv").err
+    assert "ends in empty rows" in cli("replace t t.csv").err
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_remembered_options_do_not_get_in_the_way(cli, kind):
+    options = "--encoding windows-1252 --skip-rows 2 --decimal-comma --date-format %d.%m.%Y --null k.A. --delimiter ';'"
+    cli.init("t", "Bericht\n\nOrt;Preis;Tag\nKöln;1.234,5;03.04.2030\nk.A.;1,234;\n".encode("cp1252"), options)
+    cli(f"snapshot t -o out.{kind}")
+    assert cli(f"replace t out.{kind} --if-changed --json").json["status"] == "unchanged"
+    assert cli("replace t t.csv --if-changed --json").json["status"] == "unchanged"
+
+
+def test_a_date_with_no_text_is_refused_not_mangled(cli):
+    Project(".").init("t", pa.table({"day": pa.array([3_000_000], pa.date32())}))
+    cli.refused("snapshot t -o t.csv", "Parquet", status=2)

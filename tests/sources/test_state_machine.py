@@ -1,0 +1,104 @@
+"""Random histories against a Counter."""
+
+import shutil
+import tempfile
+from collections import Counter
+from unittest import mock
+
+import pyarrow as pa
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from sverify_cli import Changes, Project, Refused, StaticSource
+from sverify_cli.store import table, transaction
+from tests import oracle
+from tests.strategies import table_of
+
+NAN = float("nan")
+SCHEMA = pa.schema(
+    {"n": pa.int64(), "x": pa.float64(), "nested": pa.list_(pa.struct({"y": pa.float64(), "s": pa.string()}))}
+)
+# Few values, so that rows repeat.
+row = st.tuples(
+    st.sampled_from([None, 0, 1]),
+    st.sampled_from([None, NAN, -NAN, 0.0, -0.0]),
+    st.sampled_from([None, [], [None], [{"y": -0.0, "s": ""}], [{"y": 0.0, "s": ""}], [{"y": NAN, "s": None}]]),
+)
+rows = st.lists(row, max_size=8)
+
+
+class History(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.directory = tempfile.mkdtemp()
+        # Low limits bring compactions, folds and both ways of adding up changes into short histories.
+        self.patches = [
+            mock.patch.multiple(transaction, MOST_PENDING_FILES=2, PENDING_ROWS_FLOOR=9),
+            mock.patch.object(table, "_MOST_CHANGES_ADDED", 3),
+        ]
+        for patch in self.patches:
+            patch.start()
+
+    def teardown(self):
+        for patch in self.patches:
+            patch.stop()
+        shutil.rmtree(self.directory)
+
+    @initialize(first=rows)
+    def init(self, first):
+        Project(self.directory).init("t", table_of(first, SCHEMA))
+        self.sources = [Project(self.directory).source("t"), StaticSource(table_of(first, SCHEMA), name="t")]
+        self.versions = {0: oracle.bag(table_of(first, SCHEMA))}
+
+    @property
+    def latest(self):
+        return max(self.versions)
+
+    @rule(inserts=rows, strays=st.lists(row, max_size=1), gap=st.integers(1, 3), data=st.data())
+    def apply(self, inserts, strays, gap, data):
+        held = [tuple(each.values()) for each in self.sources[0].table.to_pylist()]
+        deletes = [each for each in held if data.draw(st.booleans())] + strays
+        removed, added = oracle.bag(table_of(deletes, SCHEMA)), oracle.bag(table_of(inserts, SCHEMA))
+        is_possible = removed <= self.versions[self.latest]
+        for source in self.sources:
+            try:
+                source.apply(Changes(inserts, deletes), self.latest + gap)
+            except Refused:
+                assert not is_possible
+            else:
+                assert is_possible
+        if is_possible:
+            self.versions[self.latest + gap] = self.versions[self.latest] - removed + added
+
+    @rule(new=rows)
+    def replace(self, new):
+        for source in self.sources:
+            source.replace(table_of(new, SCHEMA), self.latest + 1)
+        self.versions[self.latest + 1] = oracle.bag(table_of(new, SCHEMA))
+
+    @rule()
+    def lose_the_cache(self):
+        shutil.rmtree(f"{self.directory}/.sverify/cache", ignore_errors=True)
+
+    @precondition(lambda self: len(self.versions) > 1)
+    @rule(data=st.data())
+    def compare(self, data):
+        since, until = sorted(data.draw(st.sampled_from(sorted(self.versions))) for _ in range(2))
+        old, new = self.versions[since], self.versions[until]
+        for source in self.sources:
+            batch = source.at(until).changes(since)
+            assert (oracle.bag(batch.inserts), oracle.bag(batch.deletes)) == (new - old, old - new)
+            assert oracle.bag(source.at(since).table) == old
+
+    @invariant()
+    def agrees_with_the_counter(self):
+        expected: Counter = self.versions[self.latest]
+        for source in self.sources:
+            assert source.version == self.latest
+            assert oracle.bag(source.table) == expected
+            assert source.digest == oracle.digest_of(SCHEMA, expected)
+
+
+TestHistory = History.TestCase
+TestHistory.settings = settings(stateful_step_count=20)
