@@ -37,7 +37,8 @@ class Conversion:
         self._options = options
         self._locale = Locale.of(options, grid.delimiter)
         self._columns = plan_columns(grid, target, options, self._locale)
-        self._first = [parse() for parse in islice(grid.blocks(), 1)]
+        # Looking for a second block checks a short file to its end before anything is written.
+        self._first = [parse() for parse in list(islice(grid.blocks(), 2))[:1]]
         for block in self._first:
             self._adapt(block)
 

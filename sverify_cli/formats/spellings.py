@@ -82,8 +82,12 @@ def undecided(kind: pa.DataType, one: Respell, other: Respell, remark: str) -> R
     """The rung of a column that both spellings fit, with different values. Only as text can it stand."""
 
     def parse_neither(cells: Cells) -> pa.Array:
-        respelled(cells, one), respelled(cells, other)
-        return cells.values if kind == pa.string() else pa.nulls(len(cells), kind)
+        text = respelled(cells, one)
+        beyond_doubt = text.filter(pc.equal(text, respelled(cells, other)))
+        if kind == pa.string():
+            return cells.values
+        parse_scalar(beyond_doubt, kind)
+        return pa.nulls(len(cells), kind)
 
     example = partial(agreed_text, one=one, other=other)
     return Reading(kind, parse_neither, remark=Remark(remark, example, refuses=kind != pa.string()))
