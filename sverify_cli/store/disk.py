@@ -111,7 +111,10 @@ class _DiskTransaction(Transaction):
         fs.write_durably(log.entry_path(0), content)
         fs.sync(log.entries_directory)
         log.write_head(entry, self._scratch)
-        fs.make_directory(self._table.project.tables)
+        fs.make_directory(self._table.project.tables, durable=False)
+        # Whoever made these directories may have been stopped before syncing them.
+        fs.sync(self._table.project.state)
+        fs.sync(self._table.project.root)
         fs.rename(log.directory, self._table.log.directory)
         self._make_durable(self._table.project.tables, entry)
 
