@@ -12,6 +12,7 @@ $(VENV)/installed: pyproject.toml
 	touch $@
 
 test: setup
+	$(BIN)/python -m compileall -q sverify_cli
 	$(BIN)/python -m pytest -q -n auto
 
 lint: setup

@@ -59,7 +59,7 @@ def test_on_violation(policy):
 
 @pytest.mark.parametrize("bad", [{"on_violation": "ignore"}, {"version": -1}, {"version": 2**63}, {"version": 1.5}])
 def test_bad_arguments(bad):
-    with pytest.raises(ValueError, match="version|on_violation"):
+    with pytest.raises(ValueError, match=r"version|on_violation"):
         StaticSource(ORDERS, name="orders", **bad)
 
 

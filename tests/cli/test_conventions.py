@@ -1,0 +1,193 @@
+import json
+import os
+import re
+import signal
+import stat
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from sverify_cli import Project
+from tests.command_reference import command_paths
+from tests.support import PROGRAM, shell_environment, store_files, write
+
+
+def test_the_project_is_found_in_order(orders, monkeypatch, tmp_path):
+    assert "started a project" in orders("--project other source init elsewhere orders.csv").err
+    Path("deep/down").mkdir(parents=True)
+    monkeypatch.chdir("deep/down")
+    orders("latest orders")
+    monkeypatch.setenv("SVERIFY_PROJECT", str(tmp_path / "other"))
+    orders("latest elsewhere")
+    for command in (
+        "--project ../.. source show orders",
+        "source --project ../.. show orders",
+        "source show orders --project ../..",
+    ):
+        orders(command)
+
+
+def test_reading_creates_no_project(cli):
+    cli.refused("latest orders", "not a project", "--project", status=2)
+    cli("contract schema")
+    assert not Path(".sverify").exists()
+
+
+@pytest.mark.parametrize("path", command_paths(), ids=" ".join)
+def test_help_ends_with_an_example(cli, path):
+    assert re.search(r"Example:\n(    .*sverify-cli .*\n)+$", cli("", *path, "-h").out)
+
+
+def test_every_command_speaks_json(orders):
+    write("v.sql", "SELECT * FROM orders")
+    commands = {
+        "source init": "t orders.csv",
+        "source list": "",
+        "source show": "t",
+        **dict.fromkeys(["apply", "source apply"], "t --insert-row 5,5"),
+        **dict.fromkeys(["replace", "source replace"], "t orders.csv"),
+        **dict.fromkeys(["changes", "source changes"], "t --since 0"),
+        "restore": "t@0",
+        **dict.fromkeys(["snapshot", "latest", "digest", "schema", "log", "verify", "gc"], "t"),
+        "refresh": "v.sql",
+        **dict.fromkeys(["quarantine", "contract show", "contract validate", "contract status"], "v"),
+        "contract record": "--view x --plan v.sql --source t -o x.json",
+        "contract diff": "v x.json",
+        "contract schema": "",
+        "publish": "v delta",
+        "source drop": "t --yes",
+    }
+    assert commands.keys() | {"", "source", "contract"} == set(map(" ".join, command_paths()))
+    for command, arguments in commands.items():
+        assert isinstance(orders(f"{command} {arguments} --json").json, dict)
+
+
+@pytest.mark.parametrize(("command", "code"), [("--json latest nope", "no-table"), ("latest --json --wat", "usage")])
+def test_failures_speak_json(orders, command, code):
+    result = orders(command, status=2)
+    assert (result.out, json.loads(result.err)["error"]["code"]) == ("", code)
+
+
+@pytest.mark.parametrize(
+    ("command", "meant"),
+    [
+        ("snapshto orders", "snapshot"),
+        ("contract valdate x", "validate"),
+        ("log ordres", "orders"),
+        ("snapshot orders --columns amont", "amount"),
+    ],
+)
+def test_suggestions(orders, command, meant):
+    orders.refused(command, f"Did you mean '{meant}'", status=2)
+
+
+def test_completion_offers_tables(orders):
+    environment = shell_environment(
+        _SVERIFY_CLI_COMPLETE="complete_bash", COMP_WORDS="sverify-cli snapshot or", COMP_CWORD="2"
+    )
+    assert subprocess.run(["sverify-cli"], env=environment, capture_output=True).stdout.split() == [b"orders"]
+
+
+def test_quiet_drops_summaries_only(orders):
+    assert orders("apply orders --insert-row 3,3 -q").out == ""
+    assert orders("-q latest orders").out == "1\n"
+
+
+def test_a_bug_is_exit_4_with_a_traceback_only_on_request(orders, monkeypatch):
+    monkeypatch.setattr(Project, "entry", lambda *_: 1 / 0)
+    assert "Traceback" not in orders("latest orders", status=4).err
+    monkeypatch.setenv("SVERIFY_DEBUG", "1")
+    assert "Traceback" in orders("latest orders", status=4).err
+
+
+@pytest.mark.parametrize("command", ["latest orders", "digest orders", "log orders", "contract show c.json", "--help"])
+def test_quick_commands_import_nothing_heavy(orders, command):
+    orders("contract record --view v --plan orders.csv --source orders -o c.json")
+    imports = orders.process(command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).err
+    assert " typer\n" in imports
+    assert not re.search(r" (pyarrow|numpy|rich|jsonschema)\n", imports)
+
+
+@pytest.mark.parametrize("command", ["snapshot orders", "log orders", "--help"])
+def test_a_closed_pipe_is_141_and_silent(orders, command):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([*PROGRAM, *command.split()], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_a_full_disk_is_exit_4(orders):
+    if not Path("/dev/full").exists():
+        pytest.skip("no /dev/full here")
+    with Path("/dev/full").open("wb") as full:
+        done = subprocess.run([*PROGRAM, "snapshot", "orders"], stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, b"No space" in done.stderr) == (4, True)
+
+
+def test_ctrl_c_is_130_and_silent(orders):
+    before = store_files()
+    os.mkfifo("slow")
+    with (
+        subprocess.Popen([*PROGRAM, "replace", "orders", "slow"], stderr=subprocess.PIPE) as process,
+        Path("slow").open("wb"),
+    ):
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(), process.stderr.read()) == (130, b"")
+    assert store_files() == before
+
+
+def test_output_files(orders):
+    orders.refused("snapshot orders -o rows.txt", "--format", status=2)
+    orders.refused("snapshot orders -o no/rows.csv", "no directory", status=2)
+    orders.process("snapshot orders --columns amount --limit 1 -o rows.parquet", umask=0o027)
+    assert stat.S_IMODE(Path("rows.parquet").stat().st_mode) == 0o640
+    assert pq.read_table("rows.parquet").to_pylist() == [{"amount": 30}]
+    assert orders("snapshot orders --format parquet").data == orders("snapshot orders --format parquet").data
+
+
+def test_a_failed_output_keeps_the_old_file(orders):
+    write("rows.csv", "old")
+    orders.refused("snapshot orders --null-as 30 -o rows.csv", "also a value", status=2)
+    assert [path.read_text() for path in Path().glob("*rows.csv*")] == ["old"]
+
+
+def test_output_writes_through_a_fifo(orders):
+    os.mkfifo("pipe")
+    received = []
+    reader = threading.Thread(target=lambda: received.append(Path("pipe").read_text()))
+    reader.start()
+    orders("snapshot orders -o pipe")
+    reader.join()
+    assert (received, Path("pipe").is_fifo()) == (["id,amount\n1,30\n2,5\n"], True)
+
+
+def test_excel(cli):
+    cli.init("t", "=name,n\n=1+1,-5\n@x,1\nplain,\n")
+    assert cli("snapshot t --excel --null-as NA").data == "\ufeff'=name,n\n'=1+1,-5\n'@x,1\nplain,NA\n".encode()
+
+
+def test_a_version_file_moves_only_when_it_must(orders):
+    def rewritten():
+        os.utime("orders.version", (1, 1))
+        orders("latest orders -o orders.version")
+        return Path("orders.version").stat().st_mtime != 1
+
+    orders("latest orders -o orders.version")
+    assert not rewritten()
+    orders("source drop orders --yes")
+    orders("source init orders orders.csv")
+    assert rewritten()
+    orders("apply orders --insert-row 3,3")
+    assert rewritten()
+    assert Path("orders.version").read_text() == "1\n"
+
+
+def test_the_api_alone_prints_nothing(orders):
+    script = "from sverify_cli import *; Project().source('orders').apply(Changes([(3, 3)]))"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert (done.stdout + done.stderr, orders.version("orders")) == (b"", 1)

@@ -1,0 +1,62 @@
+"""Real files, compared with what Python's csv module makes of them."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter
+
+from tests.support import public_data, store_files
+
+
+def parsed(text):
+    header, *rows = csv.reader(io.StringIO(text, newline=""))
+    return header, [row + [""] * (len(header) - len(row)) for row in rows if any(row)]
+
+
+def as_bag(header, rows, columns):
+    return Counter(tuple(dict(zip(header, row, strict=True)).get(name, "") for name in columns) for row in rows)
+
+
+def replay(cli, files):
+    """Deliver each file, follow the advice of any refusal, and check the change. Returns the files that stay refused."""
+    rejected, previous = [], None
+    for file in files:
+        command, before = f"replace t {file} --create", store_files()
+        while (result := cli(command, status=None)).status:
+            assert result.status in (2, 3)
+            assert store_files() == before
+            if not (advice := re.search("--pad-short-rows|--allow-schema-change", result.err)):
+                rejected.append((file.stem, result.err))
+                break
+            assert advice[0] not in command
+            command += f" {advice[0]}"
+        else:
+            current = parsed(file.read_text("utf-8-sig"))
+            if previous:
+                (_, *columns), changes = parsed(cli(f"changes t --since {cli.version('t') - 1}").out)
+                old, new = as_bag(*previous, columns), as_bag(*current, columns)
+                assert Counter(tuple(row[1:]) for row in changes if row[0] == "insert") == new - old, file
+                assert Counter(tuple(row[1:]) for row in changes if row[0] == "delete") == old - new, file
+            previous = current
+    return dict(rejected)
+
+
+def test_sp500(cli):
+    rejected = replay(cli, sorted(public_data("sp500").glob("*.csv")))
+    assert list(rejected) == ["000"]
+    assert "4 field(s)" in rejected["000"]
+
+
+def test_currency_codes(cli):
+    rejected = replay(cli, sorted(public_data("currency-codes").glob("*.csv")))
+    assert list(rejected) == ["008"]
+    assert "--allow-empty" in rejected["008"]
+
+
+def test_csv_spectrum(cli):
+    files = sorted(public_data("csv-spectrum").glob("*.csv"))
+    assert files
+    for file in files:
+        cli(f"source init {file.stem} {file} --all-text")
+        assert cli(f"snapshot {file.stem} --format json").json == json.loads(file.with_suffix(".json").read_bytes())

@@ -1,0 +1,95 @@
+import shutil
+import sqlite3
+import subprocess
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, shell_environment, store_files, write
+
+EXAMPLES = ROOT / "examples"
+
+
+def run(*command, check=True, **environment):
+    done = subprocess.run(command, env=shell_environment(**environment), capture_output=True, text=True)
+    assert done.returncode == 0 or not check, done.stdout + done.stderr
+    return done
+
+
+def test_lookup_join(cli):
+    shown = run("sh", EXAMPLES / "lookup-join" / "run.sh").stdout
+    assert "2,FR,-5,amount >= 0,0\n" in shown
+    assert shown.endswith("region,total\nEurope,47\nNorth America,7\n")
+
+
+def test_nightly_makefile(cli):
+    shutil.copytree(EXAMPLES / "nightly", ".", dirs_exist_ok=True)
+
+    def outputs():
+        files = map(Path, ("totals.csv", "totals.contract.json", "changes.csv"))
+        return [(file.read_text(), file.stat().st_mtime_ns) for file in files], store_files()
+
+    run("make", "-j8")
+    first = outputs()
+    assert Path("totals.csv").read_text() == "region,total\neu,42\nus,45\n"
+    run("make")
+    assert outputs() == first
+
+    write("vendor.csv", "amount;id;region\r\n40;4;us\r\n12;3;eu\r\n5;2;us\r\n30;1;eu\r\n")
+    run("make")
+    assert outputs() == first
+
+    write("vendor.csv", "id,region,amount\n1,eu,31\n2,us,5\n3,eu,12\n4,us,40\n")
+    assert run("make", "-j8").stdout.count("python3 totals.py") == 1
+    assert Path("changes.csv").read_text() == "_op,id,region,amount\nupdate_before,1,eu,30\nupdate_after,1,eu,31\n"
+    assert "eu,43" in Path("totals.csv").read_text()
+    second = outputs()
+    run("make")
+    assert outputs() == second
+
+    write("vendor.csv", "id,region,amount\n1,eu,31\n")
+    assert "--max-delete" in run("make", "-j8", check=False).stderr
+    assert outputs() == second
+
+
+class Loader:
+    """Runs the loader with a shell command slipped in before or after one of its steps."""
+
+    STEPS = 6
+
+    def __init__(self):
+        for program in ("python3", "sverify-cli"):
+            real = shutil.which(program, path=shell_environment()["PATH"])
+            hook = (
+                'echo >> steps; [ "$(wc -l < steps)" -ne "$STEP" ] || (PATH=${PATH#*:}; eval "$ACTION") < /dev/null >&2'
+            )
+            Path(write(f"bin/{program}", f'#!/bin/sh\n{hook}\n{real} "$@" || exit\n{hook}\n')).chmod(0o755)
+
+    def run(self, step=0, action=":"):
+        write("steps", "")
+        path = f"{Path('bin').absolute()}:{shell_environment()['PATH']}"
+        script = EXAMPLES / "sqlite-loader" / "load.sh"
+        return run("sh", script, "db", check=not step, PATH=path, STEP=str(step), ACTION=action, LOADER=script)
+
+    def rows(self):
+        with closing(sqlite3.connect("db")) as database:
+            return Counter(database.execute("SELECT id, amount FROM orders"))
+
+
+@pytest.mark.parametrize(
+    "action",
+    ["kill -9 $PPID $$", "sverify-cli apply orders --insert-row 9,9 --delete-row 2,5", 'sh "$LOADER" db'],
+    ids=["killed", "raced by a writer", "raced by a loader"],
+)
+def test_the_loader_loses_and_doubles_nothing(orders, action):
+    loader = Loader()
+    loader.run()
+    assert len(Path("steps").read_text()) == Loader.STEPS
+    for step in range(1, Loader.STEPS + 1):
+        orders(f"apply orders --insert-row 2,5 --insert-row {step}, --insert-row {step}, --insert-row 1,30")
+        orders("apply orders --delete-row 1,30", *(["--delete-row", f"{step - 1},"] if step > 1 else []))
+        loader.run(step, action)
+        loader.run()
+        assert loader.rows() == Counter(orders.rows("orders"))
