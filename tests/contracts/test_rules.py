@@ -1,0 +1,133 @@
+import datetime
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.contracts.records import promising
+from tests.support import write
+
+ROWS = "Amount,order,status,day,ts,x\n5,1,paid,2030-01-01,2030-01-01T00:00Z,-0.0\n7,2,open,2031-01-01,2031-01-01T00:00Z,0.0\n"
+
+
+def outcomes(cli, contract, data, status):
+    return cli(f"contract validate {contract} --data {data} --json", status=status).json["results"][0]["rules"]
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        '"Amount" >= 0',
+        "amount > 0 AND AMOUNT < 9",
+        "order > 0",
+        "status IN ('paid', 'open')",
+        "CASE WHEN order > 1 THEN Amount > 6 ELSE TRUE END",
+        "day >= MAKE_DATE(2020, 1, 1)",
+        "EXTRACT(DAY FROM day) = 1",
+        "CAST(amount AS DOUBLE PRECISION) / order > 1",
+        "NOT (IS_NAN(x))",
+        "ts < MAKE_TIMESTAMP(2100, 1, 1, 0, 0, 0.0)",
+        "x IN (0.0) AND x >= 0",
+        "status <> 'a;b' -- a comment",
+        "1 = 1",
+    ],
+)
+def test_holds_and_its_negation_does_not(cli, check):
+    data = write("rows.csv", ROWS)
+    assert "checked 1 rule(s) on 2 row(s)" in cli(f"contract validate {promising(check)} --data {data}").out
+    assert outcomes(cli, promising(f"NOT ({check}\n)"), data, 1)[0]["offending_rows"] == 2
+
+
+@pytest.mark.parametrize(
+    "promise", [{"not_null": ["nope"]}, {"unique": [["a", "nope"]]}, "nope > 0", '"A" > 0'], ids=str
+)
+def test_a_missing_column_is_broken_even_on_no_rows(cli, promise):
+    contract = promising(promise) if isinstance(promise, str) else promising(**promise)
+    assert outcomes(cli, contract, write("rows.csv", "a\n"), 1)[0]["missing_column"] in ("nope", "A")
+
+
+def test_null_breaks_a_check(cli):
+    (outcome,) = outcomes(cli, promising("a > 0"), write("rows.csv", "a,b\n,x\n1,y\n"), 1)
+    assert (outcome["offending_rows"], outcome["examples"]) == (1, [{"a": None, "b": "x"}])
+    outcomes(cli, promising("NULL"), "rows.csv", 1)
+
+
+def test_no_rules_says_so(cli):
+    assert "checked 0 rule(s) on 2 row(s)" in cli(f"contract validate {promising()} --data {write('r.csv', ROWS)}").out
+
+
+def test_narrow_integers_do_not_wrap(cli):
+    pq.write_table(pa.table({"i": pa.array([65536], pa.int32())}), "rows.parquet")
+    cli(f"contract validate {promising('i * i = 4294967296')} --data rows.parquet")
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "",
+        "amount >",
+        "amount",
+        "amount > 'x",
+        "no_such_function(amount)",
+        "amount / 0 > 1",
+        "status > 0",
+        "count(*) > 0",
+        "row_number() OVER () > 0",
+        "TRUE, FALSE",
+        "TRUE) OR (TRUE",
+        "MAKE_TIMESTAMP(2030, 2, 30, 0, 0, 0.0) > ts",
+        "(" * 5000 + "TRUE" + ")" * 5000,
+        "COPY (SELECT 1) TO 'touched.csv'",
+        "TRUE; COPY (SELECT 1) TO 'touched.csv'",
+        "TRUE) AS a FROM checked_rows; CREATE EXTERNAL TABLE t STORED AS CSV LOCATION 'touched.csv' --",
+        "SET datafusion.execution.batch_size = 1",
+        "EXISTS (SELECT * FROM 'rows.csv')",
+        'amount IN (SELECT "Amount" FROM "rows.csv")',
+    ],
+    ids=lambda check: check[:30],
+)
+def test_what_cannot_be_evaluated_is_exit_2_and_touches_nothing(cli, check):
+    result = cli(f"contract validate {promising('TRUE', check)} --data {write('rows.csv', ROWS)}", status=2)
+    assert f"the rule {check!r:.200} cannot be evaluated" in result.err
+    assert sorted(path.name for path in Path().iterdir()) == ["c.json", "rows.csv"]
+
+
+def test_names_are_quoted(cli):
+    cli.init("t", '"a""b, c",select\n1,2\n')
+    cli("apply t --insert-row 2,3", "--require", 'unique("a""b, c")', "--require", '"a""b, c" < "select"')
+    cli.refused("apply t --insert-row 3,3 --require 'unique(select) AND f(x)'", "list of columns", status=2)
+
+
+CHECKS = ["a > 0", "a + b < 3 OR s = 'x'", "s LIKE 'x%'", "x >= 0", "d < DATE '2030-01-02'", "a IS NOT DISTINCT FROM b"]
+UNIQUE = [["a"], ["a", "b"], ["s", "x"], ["x"]]
+SCHEMA = pa.schema({"a": pa.int32(), "b": pa.int64(), "s": pa.string(), "x": pa.float64(), "d": pa.date32()})
+number = st.sampled_from([None, -1, 0, 1, 2])
+row = st.tuples(
+    number,
+    number,
+    st.sampled_from([None, "", "x", "xy"]),
+    st.sampled_from([None, -0.0, 0.0, -1.5, float("nan"), -float("nan")]),
+    st.sampled_from([None, datetime.date(2030, 1, 1), datetime.date(2030, 1, 2)]),
+)
+
+
+@given(st.lists(row, max_size=25))
+def test_counts_agree_with_duckdb(cli, rows):
+    table = pa.Table.from_pylist([dict(zip(SCHEMA.names, each, strict=True)) for each in rows], SCHEMA)
+    pq.write_table(table, "rows.parquet", row_group_size=7)
+    queries = [
+        *(f"SELECT count(*) FROM t WHERE {name} IS NULL" for name in "as"),
+        *(
+            f"SELECT coalesce(sum(n), 0) FROM (SELECT count(*) n FROM t GROUP BY {', '.join(key)}) WHERE n > 1"
+            for key in UNIQUE
+        ),
+        *(f"SELECT count(*) FROM t WHERE ({check}) IS NOT TRUE" for check in CHECKS),
+    ]
+    database = duckdb.connect()
+    database.from_arrow(table).create("t")
+    found = outcomes(cli, promising(*CHECKS, not_null=["a", "s"], unique=UNIQUE), "rows.parquet", None)
+    assert [each["offending_rows"] for each in found] == [database.sql(query).fetchall()[0][0] for query in queries]

@@ -1,0 +1,103 @@
+"""After any history a view equals what DuckDB computes from its inputs' admitted rows."""
+
+import random
+from collections import Counter
+
+import duckdb
+import pyarrow as pa
+import pytest
+
+from sverify_cli import Changes, Project, Refused
+from tests.strategies import table_of
+from tests.support import write
+
+SCHEMA = pa.schema({"k": pa.int64(), "v": pa.int64()})
+# Each query, with the inputs that it is linear in.
+QUERIES = {
+    "SELECT * FROM a WHERE v > 0": "a",
+    "SELECT v * 2 AS w, coalesce(k, -1) AS k FROM a": "a",
+    "SELECT * FROM a UNION ALL SELECT v, k FROM b UNION ALL SELECT 7, 7 UNION ALL SELECT * FROM a": "ab",
+    "SELECT a.k, a.v, b.v AS w FROM a JOIN b ON a.k = b.k": "ab",
+    "SELECT a.v, b.v AS w FROM a, b WHERE a.k IS DISTINCT FROM b.k": "ab",
+    "SELECT k, a.v, b.v AS w FROM a LEFT JOIN b USING (k)": "a",
+    "SELECT a.v, b.v AS w FROM a RIGHT JOIN b ON a.k = b.k": "b",
+    "SELECT a.v, b.v AS w FROM a FULL JOIN b ON a.k = b.k": "",
+    "SELECT x.k, a.v, b.v AS w FROM a x JOIN (a JOIN b ON a.v = b.v) ON x.k = a.k": "ab",
+    "SELECT x.v, y.v AS w FROM a x LEFT JOIN a y ON x.k = y.v": "",
+    "SELECT u.k, b.v FROM (SELECT * FROM a UNION ALL SELECT * FROM b) u JOIN b ON u.v = b.k": "ab",
+    "WITH a AS (SELECT * FROM a WHERE v <> 1), c AS (SELECT * FROM a) SELECT * FROM c UNION ALL SELECT * FROM a": "a",
+    "WITH w AS (SELECT * FROM a) SELECT x.v, y.v AS z FROM w x JOIN w y ON x.k = y.k": "",
+    "SELECT a.v, n FROM a JOIN (SELECT k, count(*) AS n FROM b GROUP BY k) c ON a.k = c.k": "a",
+    "SELECT DISTINCT k FROM a": "",
+    "SELECT k FROM a UNION SELECT v FROM b": "",
+    "SELECT k FROM a EXCEPT SELECT k FROM b": "",
+    "SELECT k, sum(v) AS total, count(*) AS n FROM a GROUP BY k": "",
+    "SELECT k, rank() OVER (PARTITION BY k ORDER BY v NULLS LAST) AS place FROM a": "",
+    "SELECT * FROM a ORDER BY k NULLS LAST, v NULLS LAST LIMIT 3": "",
+    "SELECT * FROM a WHERE k IN (SELECT k FROM b)": "",
+    "SELECT * FROM a WHERE v >= (SELECT max(v) FROM a)": "",
+}
+
+
+def admitted(rows):
+    """Quarantine under `v >= 0` and `unique(k)`, as docs/views.md defines it."""
+    good = {row for row in rows if row[1] is not None and row[1] >= 0}
+    keys = Counter(k for k, _ in good)
+    return [row for row in good if keys[row[0]] == 1]
+
+
+@pytest.mark.parametrize("policy", [None, "error", "hold", "quarantine"])
+@pytest.mark.parametrize("sql", QUERIES)
+def test_a_view_equals_a_recomputation(cli, sql, policy):
+    chance, project, database = random.Random(f"{sql}{policy}"), Project("."), duckdb.connect()
+
+    def some_rows():
+        return [
+            (chance.choice([None, 0, 1, 2, 3]), chance.choice([None, -1, 0, 1, 1, 2, 2, 3]))
+            for _ in range(chance.randrange(5))
+        ]
+
+    rows = {"a": admitted(some_rows()), "b": some_rows()}
+    for name in rows:
+        project.init(name, table_of(rows[name], SCHEMA))
+    header = f"-- requires a: v >= 0\n-- requires a: unique(k)\n-- on_violation: {policy}\n" if policy else ""
+    (first,) = project.refresh(write("v.sql", header + sql))
+    expected, moved, refreshes = Counter(cli.rows("v")), set(), 0
+
+    for step in range(8):
+        for name in chance.choice(["a", "b", "ab", "aa"]):
+            source, deletes, inserts = (
+                project.source(name),
+                [row for row in rows[name] if chance.random() < 0.3],
+                some_rows(),
+            )
+            new = [*(Counter(rows[name]) - Counter(deletes)).elements(), *inserts]
+            if policy in ("error", "hold") and name == "a" and step % 2:
+                new = admitted(new)
+            if chance.random() < 0.3:
+                source.replace(table_of(new, SCHEMA), source.version + 1)
+            else:
+                source.apply(
+                    Changes(
+                        (Counter(new) - Counter(rows[name])).elements(), (Counter(rows[name]) - Counter(new)).elements()
+                    )
+                )
+            rows[name] = new
+            moved |= {name} & first.sources.keys()
+
+        visible = admitted(rows["a"]) if policy else rows["a"]
+        if len(visible) < len(rows["a"]) and policy == "error":
+            with pytest.raises(Refused, match="requires"):
+                project.refresh("v.sql")
+        elif len(visible) < len(rows["a"]) and policy == "hold":
+            assert project.refresh("v.sql")[0].status == "held"
+        else:
+            (report,) = project.refresh("v.sql")
+            assert report.mode == (None if not moved else "incremental" if moved <= set(QUERIES[sql]) else "recomputed")
+            assert report.quarantined == len(rows["a"]) - len(visible)
+            database.register("a", table_of(visible, SCHEMA))
+            database.register("b", table_of(rows["b"], SCHEMA))
+            expected, moved, refreshes = Counter(database.sql(sql).fetchall()), set(), refreshes + 1
+        assert Counter(cli.rows("v")) == expected
+    assert refreshes
+    cli("verify v --full")
