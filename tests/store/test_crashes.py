@@ -1,0 +1,132 @@
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from sverify_cli import Project, UsageError
+from sverify_cli.store import fs
+from tests.store.faults import FileSystem, Killed
+from tests.support import write
+
+COMMANDS = {
+    "first init": "source init fresh next.csv",
+    "init": "source init fresh next.csv",
+    "apply": "apply orders --insert-row 4,40 --delete-row 2,5 --version 2 --idempotent",
+    "replace": "replace orders next.csv --version 2 --idempotent",
+    "first refresh": "refresh w.sql",
+    "refresh": "refresh v.sql",
+    "restore": "restore orders@0 --version 2",
+    "drop": "source drop orders --yes",
+    "gc": "gc orders --keep 1",
+}
+# These say so when the first run did get through.
+NOT_REPEATABLE = {"first init": 3, "init": 3, "restore": 3, "drop": 2}
+
+
+def prepare(cli, operation):
+    write("next.csv", "id,amount\n2,5\n3,50\n5,-1\n")
+    for view in ("v", "w"):
+        write(f"{view}.sql", "-- requires orders: amount > 0\n-- on_violation: quarantine\nSELECT * FROM orders")
+    if operation != "first init":
+        cli.init("orders", "id,amount\n1,30\n2,5\n")
+        if operation == "refresh":
+            cli("refresh v.sql")
+        cli("replace orders next.csv")
+
+
+def state():
+    """All that a user can see."""
+    project, seen = Project("."), {}
+    for name in project.tables():
+        for entry in project.log(name):
+            reference = f"{name}@{entry.version}"
+            seen[reference] = "collected"
+            with suppress(UsageError):
+                aside = project.quarantine(reference) if entry.kind == "view" else None
+                seen[reference] = entry.contents.digest, project.source(reference).table, aside
+    return seen
+
+
+def run_on(file_system, cli, command):
+    with mock.patch.object(fs, "os", file_system), suppress(Killed):
+        return cli(command, status=None)
+
+
+@pytest.mark.parametrize("how", ["full disk", "kill", "ctrl-c"])
+@pytest.mark.parametrize("operation", COMMANDS)
+def test_a_failure_at_any_call_leaves_the_old_state_or_the_new(cli, operation, how):
+    prepare(cli, operation)
+    command, start = COMMANDS[operation], Path("start")
+    if Path(".sverify").exists():
+        shutil.copytree(".sverify", start)
+    old, watched = state(), FileSystem()
+    assert run_on(watched, cli, command).status == 0
+    new, outcomes = state(), []
+    assert old != new
+
+    for number in range(1, len(watched.calls) + 1):
+        shutil.rmtree(".sverify")
+        if start.exists():
+            shutil.copytree(start, ".sverify")
+        result = run_on(FileSystem(number, how), cli, command)
+        now = state()
+        assert now in (old, new), watched.calls[number - 1]
+        outcomes.append(now == new)
+        if how == "full disk":
+            assert (result.status == 4 and "No space" in result.err) or (result.status == 0 and now == new), result
+        if how == "ctrl-c":
+            assert result.status == 130
+        if Path(".sverify").exists():
+            cli("verify --full")
+        cli(command, status=NOT_REPEATABLE.get(operation, 0) if now == new else 0)
+        assert state() == new
+    assert outcomes == sorted(outcomes) or how == "full disk"
+    assert set(outcomes) == {False, True}
+
+
+@pytest.mark.parametrize("operation", COMMANDS)
+def test_nothing_is_named_before_it_is_durable(cli, operation):
+    """Replays the calls against a disk that keeps only what was synced."""
+    prepare(cli, operation)
+    watched = FileSystem()
+    run_on(watched, cli, COMMANDS[operation])
+    tables = Path(".sverify/tables").absolute()
+    unsynced, steps = set(), 0
+
+    def pending(under):
+        return {path for path in unsynced if path.is_relative_to(under)}
+
+    for name, *paths in watched.calls:
+        path, target = paths[0], paths[-1]
+        if name == "write":
+            unsynced |= {path, path.parent}
+        elif name == "mkdir" and path.name not in ("cache", "locks", "tmp"):
+            unsynced.add(path.parent)
+        elif name == "fsync":
+            unsynced.discard(path)
+        elif name in ("replace", "link") and "cache" not in target.parts:
+            assert not pending(path), f"{target} was named before its content was durable"
+            if target.parent.name == "log" or target.name in ("HEAD", "KEPT"):
+                assert not pending(tables), f"{target} got ahead of what it refers to"
+            unsynced |= {target.parent, path.parent}
+            steps += 1
+        elif name in ("unlink", "rmdir") and (path.is_relative_to(tables) or "dropped" in path.parts):
+            assert not pending(tables), f"{path} was removed before the decision was durable"
+    assert steps
+    assert not pending(tables)
+    assert unsynced.isdisjoint(tables.parents)
+
+
+def test_without_hard_links(orders):
+    assert run_on(FileSystem(hard_links=False), orders, "apply orders --insert-row 3,3").status == 0
+    assert len(orders.rows("orders")) == 3
+
+
+@pytest.mark.parametrize("hard_links", [True, False])
+def test_an_entry_is_never_overwritten(tmp_path, hard_links):
+    for name in ("new", "taken"):
+        write(tmp_path / name, name)
+    with mock.patch.object(fs, "os", FileSystem(hard_links=hard_links)), pytest.raises(FileExistsError):
+        fs.link_new(tmp_path / "new", tmp_path / "taken")
