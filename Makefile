@@ -23,5 +23,20 @@ lint: setup
 demo: setup
 	@PATH="$(BIN):$$PATH" sh examples/demo/run.sh
 
+# BENCH="--rows 1000,1000000 --repeat 3" narrows it; --help lists the options.
+bench: setup
+	$(BIN)/python -m compileall -q sverify_cli
+	$(BIN)/python tests/benchmarks/run.py $(BENCH)
+
+docs: setup
+	$(BIN)/python -m tests.command_reference
+	$(BIN)/python -m tests.pictures
+
+# The tests at the lowest versions that pyproject.toml allows.
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet --editable '.[dev]' $$($(PYTHON) tests/oldest_versions.py)
+	.venv-oldest/bin/python -m pytest -q -n auto
+
 clean:
-	rm -rf $(VENV) build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) .venv-oldest build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache

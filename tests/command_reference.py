@@ -1,4 +1,4 @@
-"""Makes docs/commands.md from the program's help. `make docs` runs it, and a test fails when the page is out of date."""
+"""Makes docs/commands.md from the program's help. `make docs` runs it; a test fails if the page is stale."""
 
 import typer
 

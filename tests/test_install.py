@@ -1,4 +1,4 @@
-"""The package as a stranger gets it. Its dependencies are borrowed from the test environment, to save their download."""
+"""The package as a stranger gets it. Its dependencies are borrowed from the test environment."""
 
 import shutil
 import subprocess

@@ -4,6 +4,7 @@ Types depend on every row, yet one pass is usually enough: they are chosen on th
 later one. If a block does not fit, the rest of the file is looked through and the consumer starts again.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -52,7 +53,7 @@ class Conversion:
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         parsers = chain([lambda: self._first[0]] * len(self._first), islice(self._grid.blocks(), 1, None))
-        fits = True
+        fits, last = True, None
         with progress(f"reading {self._grid.label}", self._grid.extent) as advance:
             for block, batch in ordered_map(self._try_convert, parsers):
                 if batch is None:
@@ -62,9 +63,12 @@ class Conversion:
                     self._find_examples(block)
                     yield batch
                 advance(block.share)
+                last = block
         if not fits:
             raise _StartAgain
         self._remark()
+        if last is not None and self._grid.layout is None:
+            _look_for_total(last)
 
     def _try_convert(self, parse: Callable[[], Block]) -> tuple[Block, pa.RecordBatch | None]:
         block, columns = parse(), self._columns
@@ -117,6 +121,14 @@ class Conversion:
         if column.is_declared:
             return UnreadableInput(f"{fault}. Or choose another --type.", "value-does-not-fit")
         return Refused(f"{fault}. If the column has changed, {SCHEMA_CURE}.", "value-does-not-fit")
+
+
+def _look_for_total(last: Block) -> None:
+    labels = next(iter(last.columns.values())).values
+    if len(labels) > 1 and re.fullmatch(r"(grand )?(totals?|sum):?", (labels[-1].as_py() or "").strip().lower()):
+        notice(
+            f"{last.place(len(labels) - 1)} looks like a line of totals. It is read as a row; remove it if it is none."
+        )
 
 
 def _cell(block: Block, column: Column, row: int) -> str:

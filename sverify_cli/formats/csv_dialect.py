@@ -115,4 +115,6 @@ def _dialect(delivery: Delivery, sample: _Sample, row: int, expected: Sequence[s
     names = header_names(sample.rows[row], delivery.place(start), expected)
     if not expected and header.has_values(names):
         notice(f"{delivery.place(start)} is taken as the header, though it holds numbers or dates.")
+    if len(names) > 1 and all(name.startswith(" ") and name not in expected for name in sample.rows[row][1:]):
+        notice(f"{delivery.label} has a space after each separator. Text keeps such spaces; names and numbers do not.")
     return Dialect(sample.delimiter, names, end)

@@ -8,15 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.formats import numbers, times
-from sverify_cli.formats.cells import Cells, matches, nulled, require
+from sverify_cli.formats.cells import Cells, matches, require
+from sverify_cli.formats.near_misses import NEAR_MISSES
 from sverify_cli.formats.parse import list_items, parse_scalar, struct_fields
-from sverify_cli.formats.readings import Ladder, Reading, Remark, descend
+from sverify_cli.formats.readings import Ladder, Reading, descend
 from sverify_cli.formats.spellings import AMBIGUOUS_NUMBER, Locale, agreed_text, respelled, undecided
 from sverify_cli.rows.nested import assemble
 
 TEXT = Reading(pa.string(), lambda cells: cells.values)
 
-_MARKERS = ("NA", "N/A", "n/a", "na", "N.A.", "#N/A", "-", "--", "?", ".", "null", "NULL", "Null", "None", "nil", "\\N")
 _TIMESTAMPS = [pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")]
 _DECIMAL_DIGITS = 38
 _MOST_STRUCT_FIELDS = 1000  # An object with more keys is a lookup table, and stays JSON text.
@@ -33,13 +33,9 @@ def inferred_ladder(locale: Locale, *, nested: bool) -> Ladder:
         Reading(pa.date32(), lambda cells: times.parse_iso(cells.bare, pa.date32())),
         *(Reading(kind, partial(_timestamps, kind=kind)) for kind in _TIMESTAMPS),
         *((_list_reading(locale, None), _struct_reading(locale, {})) if nested else ()),
-        Reading(pa.string(), _only_markers),
-        Reading(pa.string(), _marked_values, remark=Remark(_MARKER_ADVICE, _without_markers)),
+        *NEAR_MISSES,
         TEXT,
     )
-
-
-_MARKER_ADVICE = "it keeps the column text. If it means a missing value, pass it as --null"
 
 
 def _no_evidence(cells: Cells) -> pa.Array:
@@ -118,23 +114,6 @@ def _formatted_dates(pattern: str | None) -> Iterator[Reading]:
     if pattern:
         kind = times.format_type(pattern)
         yield Reading(kind, lambda cells: times.parse_temporal(times.from_format(cells.bare, pattern), kind))
-
-
-def _only_markers(cells: Cells) -> pa.Array:
-    require(nulled(cells.bare, _MARKERS).is_null())
-    return cells.values
-
-
-def _marked_values(cells: Cells) -> pa.Array:
-    """Numbers or dates, but for some common ways to say that one is missing."""
-    typed = f"{numbers.FINITE}|{numbers.NOT_FINITE}|{times.ISO_TIMESTAMP}"
-    require(matches(nulled(cells.bare, _MARKERS), typed))
-    return cells.values
-
-
-def _without_markers(cells: Cells) -> pa.Array:
-    require(pc.invert(pc.is_in(cells.bare, pa.array(_MARKERS))))
-    return cells.values
 
 
 def _require_containers(cells: Cells) -> None:

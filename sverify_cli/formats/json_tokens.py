@@ -115,4 +115,6 @@ def members(records: pa.Array, positional: Sequence[str] = ()) -> dict[str, pa.A
         slots = np.full(len(records), -1)
         slots[owners[chosen]] = values[chosen]
         columns[key] = tokens.take(pa.array(slots, mask=slots < 0))
-    return columns
+    # The fullest object gives the order, so that it does not depend on which keys the first one leaves out.
+    fullest = keys.filter(owners == sizes.argmax()).to_pylist() if columns else []
+    return {key: columns[key] for key in fullest} | columns

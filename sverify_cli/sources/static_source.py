@@ -140,7 +140,7 @@ class StaticSource:
         """Make an earlier version's rows the next version."""
         return Write(self._writable(), version, message=message).restore(require_version(old_version))
 
-    def read(self, version: int | None) -> tuple[Entry, Bag]:
+    def read(self, version: int | None = None) -> tuple[Entry, Bag]:
         """`snapshot` without loading the rows."""
         entry, rows = self._table.read(self._pinned)
         self._require_current(version, entry)

@@ -11,7 +11,10 @@ from hypothesis import strategies as st
 from tests.contracts.records import promising
 from tests.support import write
 
-ROWS = "Amount,order,status,day,ts,x\n5,1,paid,2030-01-01,2030-01-01T00:00Z,-0.0\n7,2,open,2031-01-01,2031-01-01T00:00Z,0.0\n"
+ROWS = """Amount,order,status,day,ts,x
+5,1,paid,2030-01-01,2030-01-01T00:00Z,-0.0
+7,2,open,2031-01-01,2031-01-01T00:00Z,0.0
+"""
 
 
 def outcomes(cli, contract, data, status):

@@ -16,7 +16,8 @@ from sverify_cli.formats import csv_grid
 from tests.support import shell_environment, store_files, write
 
 CLEAN = "id,name,price,day\n1,Zoë,1.5,2030-04-03\n2,Bob,20,2030-12-25\n"
-JSON = '[{"id": 1, "name": "Zoë", "price": 1.5, "day": "2030-04-03"},\n{"id": 2, "name": "Bob", "price": 20, "day": "2030-12-25"}]'
+JSON = """[{"id": 1, "name": "Zoë", "price": 1.5, "day": "2030-04-03"},
+{"id": 2, "name": "Bob", "price": 20, "day": "2030-12-25"}]"""
 ROWS = [
     ["id", "name", "price", "day"],
     [1, "Zoë", 1.5, datetime.date(2030, 4, 3)],
@@ -168,6 +169,19 @@ def test_a_broken_file_is_refused_with_its_cause(cli, form, tmp_path):
 def test_rows(cli, content, options, rows):
     cli.init("t", content, options, suffix="dat")
     assert cli.rows("t") == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("a,b\nx,1\nTotal,1\n", "line 3 looks like a line of totals"),
+        ("a,b\nx,y\na,b\n", "line 3 repeats the header"),
+        ("a, b\nx, y\n", "space after each separator"),
+        ("1,2\n3,4\n", "taken as the header"),
+    ],
+)
+def test_a_suspicious_file_gets_a_notice(cli, content, words):
+    assert words in cli.init("t", content).err
 
 
 def test_remembered_padding_does_not_hide_a_cut(cli):

@@ -19,7 +19,7 @@ def as_bag(header, rows, columns):
 
 
 def replay(cli, files):
-    """Deliver each file, follow the advice of any refusal, and check the change. Returns the files that stay refused."""
+    """Deliver each file, follow the advice of any refusal, and check the change. Returns those that stay refused."""
     rejected, previous = [], None
     for file in files:
         command, before = f"replace t {file} --create", store_files()

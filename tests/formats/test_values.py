@@ -111,6 +111,16 @@ def test_a_marker_among_numbers(cli, marker):
     assert cli.rows("nulled") == [(0, None), (1, 2)]
 
 
+@pytest.mark.parametrize(
+    ("cell", "advice"),
+    [("03/04/2030", "--date-format"), ('"1,234.5"', "--type"), ("$5", "symbols"), ("#DIV/0!", "--null"), ("007", "")],
+)
+def test_a_near_miss_gets_a_notice(cli, cell, advice):
+    cli.init("first", column(1))
+    notice = cli.init("t", column(1, cell)).err
+    assert (advice in notice, "line 3" in notice, cli.types("t")["v"]) == (True, bool(advice), "string")
+
+
 def test_quotes_protect_a_marker_unless_everything_is_quoted(cli):
     cli.init("t", 'id,v\n1,NA\n2,"NA"\n', "--null NA")
     assert values(cli) == [None, "NA"]
@@ -226,6 +236,12 @@ def test_json_numbers_are_exact_and_strings_stay_strings(cli):
         (89440000000000000001, Decimal("90071992547409.93"), "12345", DAY(2030, 6, 1), "1", None),
         (None, None, None, None, "a", [{"k": 1.5}]),
     ]
+
+
+def test_json_columns_are_in_the_order_of_the_fullest_object(cli, monkeypatch):
+    monkeypatch.setattr(json_grid, "BLOCK_SIZE", 1000)
+    cli.init("t", '{"a": 1, "c": 1}\n{"a": 1, "b": 1, "c": 1}', suffix="jsonl")
+    assert list(cli.types("t")) == ["a", "b", "c"]
 
 
 def test_json_and_csv_give_one_digest(cli):

@@ -16,9 +16,9 @@ VIEW = "-- ensures: not_null(id)\n-- ensures: AMOUNT > 10\nSELECT * FROM orders 
 
 def published(cli, command):
     result = cli(f"publish {command} delta --json").json
-    assert Counter(tuple(row.values()) for row in DeltaTable("delta").to_pyarrow_table().to_pylist()) == Counter(
-        cli.rows(command.split()[0])
-    )
+    assert Counter(
+        tuple(row.values()) for row in DeltaTable("delta").to_pyarrow_table(engine="datafusion").to_pylist()
+    ) == Counter(cli.rows(command.split()[0]))
     return result["mode"]
 
 
@@ -122,7 +122,7 @@ def test_types_are_widened_without_loss(cli):
     }
     Project(".").init("t", pa.table({name: columns[name] for name in ("byte", "huge", "inner", "at")}))
     cli("publish t delta")
-    back = DeltaTable("delta").to_pyarrow_table()
+    back = DeltaTable("delta").to_pyarrow_table(engine="datafusion")
     assert (back.drop_columns("at").to_pylist(), back["at"][0].value) == (
         [{"byte": 200, "huge": 2**64 - 1, "inner": {"n": 200}}],
         1,

@@ -1,0 +1,53 @@
+"""Usage: make_data.py SHAPE ROWS, or make_data.py history VERSIONS. Works in the current directory."""
+
+import json
+import sys
+from pathlib import Path
+
+# Two integers, two strings, a float with NULLs and a date. Every value is a function of the row's number.
+NARROW = """
+    i AS id,
+    (hash(i, 1) % 1000000)::BIGINT AS customer,
+    ['paid', 'open', 'shipped', 'returned'][1 + (hash(i, 2) % 4)::INT] AS status,
+    'note ' || md5(i::VARCHAR)[:20] AS note,
+    CASE WHEN hash(i, 3) % 20 > 0 THEN (hash(i, 4) % 100000) / 100 END AS amount,
+    DATE '2020-01-01' + (hash(i, 5) % 2000)::INT AS day"""
+MORE_TEXT = "".join(f", 'text ' || hex(hash(i, {n}) % {10 ** (1 + n % 6)}) AS text_{n}" for n in range(6, 50))
+BATCH = 1000
+
+
+def tables(shape, rows):
+    import duckdb
+
+    columns = NARROW + (MORE_TEXT if shape == "wide" else "")
+    old = f"SELECT {columns} FROM range({rows}) t(i)"
+    new = f"SELECT * REPLACE (customer + (id % 100 = 0)::INT AS customer) FROM ({old}) ORDER BY hash(id, 99)"
+    change = f"""SELECT 'delete' AS _op, {columns} FROM range(0, {rows}, {max(rows // BATCH, 1)}) t(i)
+        UNION ALL SELECT 'insert', {columns} FROM range({rows}, {rows + BATCH}) t(i)"""
+    for name, query in {"old": old, "new": new, "change": change}.items():
+        duckdb.execute(f"COPY ({query}) TO '{name}.parquet'; COPY (FROM '{name}.parquet') TO '{name}.csv'")
+
+    checks = ["customer >= 0", "amount IS NULL OR amount >= 0", "status IN ('paid', 'open', 'shipped', 'returned')"]
+    record = {"view": "t", "plan": "0" * 64, "sources": {}, "epoch": 0, "unique": [["id"]]}
+    record |= {
+        "not_null": ["id", "customer", "day"],
+        "checks": {f"sverify_{n}": sql for n, sql in enumerate(checks, 1)},
+    }
+    Path("contract.json").write_text(json.dumps(record))
+
+
+def history(versions):
+    """Brings the source `t` up to this version by applies that each swap one row."""
+    from sverify_cli import Changes, Project
+
+    source = Project(".").source("t")
+    _, held = source.read()  # Keeps the snapshot open, so that its index is checked once.
+    (row,) = held.head(1).table().to_pylist()
+    for version in range(1, versions + 1):
+        gone = [row | {"id": -version + 1}] if version % 2 == 0 else []
+        source.apply(Changes(inserts=[row | {"id": -version}], deletes=gone))
+
+
+if __name__ == "__main__":
+    what, count = sys.argv[1], int(sys.argv[2])
+    history(count) if what == "history" else tables(what, count)

@@ -1,0 +1,55 @@
+"""Usage: peers.py JOB. What people would run instead. Each job imports only what it needs."""
+
+import sys
+
+
+def delta_write():
+    from deltalake import write_deltalake
+    from pyarrow import csv
+
+    write_deltalake("delta", csv.open_csv("old.csv"))
+
+
+def delta_merge():
+    """Matches on the key alone, which is less than comparing whole rows."""
+    from deltalake import DeltaTable
+    from pyarrow import csv
+
+    merge = DeltaTable("delta").merge(csv.read_csv("change.csv"), "t.id = s.id", "s", "t", streamed_exec=False)
+    merge.when_matched_delete().when_not_matched_insert_all(except_cols=["_op"]).execute()
+
+
+def duckdb_diff(new="new.parquet"):
+    """The quickest exact bag diff that we found: EXCEPT ALL both ways and grouping by MD5 are slower."""
+    import duckdb
+
+    duckdb.execute(f"""
+        SET preserve_insertion_order = false;
+        COPY (
+            SELECT * EXCLUDE (sign), sum(sign) AS copies
+            FROM (SELECT *, -1 AS sign FROM 'old.parquet' UNION ALL SELECT *, 1 FROM '{new}')
+            GROUP BY ALL HAVING copies <> 0
+        ) TO 'peer.csv'""")
+
+
+def duckdb_nightly():
+    import duckdb
+
+    duckdb.execute("SET preserve_insertion_order = false; COPY (FROM 'new.csv') TO 'tonight.parquet'")
+    duckdb_diff("tonight.parquet")
+
+
+def duckdb_validate():
+    import duckdb
+
+    faults = duckdb.execute("""
+        SELECT count(*) - count(id), count(*) - count(customer), count(*) - count(day), count(*) - count(DISTINCT id),
+            count(*) FILTER ((customer >= 0) IS NOT TRUE),
+            count(*) FILTER ((amount IS NULL OR amount >= 0) IS NOT TRUE),
+            count(*) FILTER ((status IN ('paid', 'open', 'shipped', 'returned')) IS NOT TRUE)
+        FROM 'old.parquet'""").fetchall()
+    sys.exit(any(faults[0]))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

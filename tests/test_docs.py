@@ -1,0 +1,87 @@
+"""The manual is true: its examples run, its links lead somewhere, and its map is the package's."""
+
+import ast
+import re
+import subprocess
+
+import pytest
+
+from tests import command_reference
+from tests.support import ROOT, shell_environment, write
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LAYERS = [
+    {"__main__"},
+    {"cli"},
+    {"project"},
+    {"views", "publishing"},
+    {"sources"},
+    {"contracts"},
+    {"store", "formats", "sql"},
+    {"rows"},
+    {"errors", "events", "parallel"},
+]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
+    )
+
+
+@pages_with("console")
+def test_transcripts(cli, page):
+    """In what a page expects, `...` stands for the rest of a phrase."""
+    steps = re.findall(r"^\$ (.*\n(?:> .*\n)*)((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console")), re.MULTILINE)
+    assert steps
+    for command, expected in steps:
+        script = re.sub(r"(?m)^> ", "", command)
+        done = subprocess.run(
+            ["sh", "-c", script], env=shell_environment(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+        pattern = ".*".join(map(re.escape, expected.split("...")))
+        assert re.fullmatch(pattern, done.stdout.decode()), f"$ {command}{done.stdout.decode()}"
+
+
+@pages_with("python")
+def test_python(cli, page):
+    exec("".join(blocks(page, "python")), {})
+
+
+@pages_with("make")
+def test_make(cli, page):
+    write("Makefile", "".join(blocks(page, "make")))
+    write("vendor.csv", "id\n1\n")
+    runs = [subprocess.check_output(["make", "orders.parquet"], env=shell_environment()) for _ in range(2)]
+    assert [b"snapshot" in output for output in runs] == [True, False]
+
+
+def test_links():
+    links = [
+        (page, *link.partition("#")[::2])
+        for page in PAGES
+        for link in re.findall(r"\]\((?!http)(.*?)\)", page.read_text())
+    ]
+    for page, file, anchor in links:
+        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text())
+        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)], (page, file, anchor)
+    assert {f"docs/{page.name}" for page in PAGES[1:]} <= {file for _, file, _ in links}
+
+
+def test_the_command_reference_is_current():
+    assert command_reference.PAGE.read_text() == command_reference.page(), "run `make docs`"
+
+
+def test_imports_run_one_way():
+    rank = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+    package = ROOT / "sverify_cli"
+    for file in set(package.rglob("*.py")) - {package / "__init__.py"}:
+        own = file.relative_to(package).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("sverify_cli."):
+                other = node.module.split(".")[1]
+                assert other == own or rank[other] > rank[own], f"{file} imports {node.module}"
