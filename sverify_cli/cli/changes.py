@@ -110,7 +110,11 @@ def changes(
     if stat:
         app.output.result(facts, summary)
     elif out.in_json:
-        out.write_json(facts, {"inserts": result.change.inserts.batches(), "deletes": result.change.deletes.batches()})
+        out.write_json(
+            facts,
+            {"inserts": result.change.inserts.batches(), "deletes": result.change.deletes.batches()},
+            result.until,
+        )
     else:
         _write_rows(out, result, paired, op_column, summary)
         out.summarise(facts, summary)

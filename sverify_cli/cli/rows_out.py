@@ -69,7 +69,7 @@ class RowsOut:
             return draw_rows(rows, layout.names, width)
 
         if self.in_json:
-            self.write_json(facts, {"data": rows.batches(layout.names)})
+            self.write_json(facts, {"data": rows.batches(layout.names)}, entry)
         else:
             self.write(Stream(layout, rows.batches(layout.names)), draw, entry, with_contract=with_contract)
 
@@ -77,9 +77,7 @@ class RowsOut:
         footer = (
             {FOOTER_KEY: Contract.from_record(entry.contract).to_json()} if with_contract and entry.contract else {}
         )
-        options = WriteOptions(
-            self._options.null_as or "", self._options.excel, entry.read_options.get("null", ()), footer
-        )
+        options = WriteOptions(self._options.null_as or "", self._options.excel, entry.read_options, footer)
         if self.path is not None:
             with replacing(self.path) as file:
                 if self._format == "table":
@@ -94,13 +92,15 @@ class RowsOut:
         else:
             sys.stdout.buffer.write(_as_plain_text(draw))
 
-    def write_json(self, facts: Mapping[str, Any], arrays: Mapping[str, Iterable[pa.RecordBatch]]) -> None:
+    def write_json(
+        self, facts: Mapping[str, Any], arrays: Mapping[str, Iterable[pa.RecordBatch]], entry: Entry
+    ) -> None:
         """The command's JSON object with its rows, streamed."""
         sink, primed = self._stdout(), {key: started(batches) for key, batches in arrays.items()}
         sink.write(json.dumps(facts)[:-1].encode())
         for key, batches in primed.items():
             sink.write(f', "{key}": '.encode())
-            write_json_array(batches, sink)
+            write_json_array(batches, sink, entry.read_options)
         sink.write(b"}\n")
 
     def summarise(self, facts: Mapping[str, Any], text: str) -> None:

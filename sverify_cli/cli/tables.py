@@ -9,7 +9,7 @@ from typer import Option
 from sverify_cli.cli.invocation import Invocation
 from sverify_cli.cli.options import Reference, Writing
 from sverify_cli.cli.output import Line, aligned
-from sverify_cli.store.entry import Entry
+from sverify_cli.store.entry import MAX_VERSION, Entry
 from sverify_cli.store.names import parse_reference, parse_version
 
 
@@ -106,7 +106,10 @@ def log(
     Example:
       sverify-cli log orders -n 5
     """
-    name, entries = parse_reference(reference)[0], list(islice(app.project.log(reference), count))
+    name, entries = (
+        parse_reference(reference)[0],
+        list(islice(app.project.log(reference), count and min(count, MAX_VERSION))),
+    )
     oldest = app.project.store.log(name).oldest_kept()
     versions = [
         {

@@ -98,7 +98,7 @@ def _matched(grid: Grid, target: Target) -> dict[str, str]:
         hint = suggestion(extra[0], missing) if extra else ""
         raise Refused(
             f"{grid.label} has other columns than the table: it {' and '.join(faults)}.{hint} "
-            f"Correct the header, or if this is meant, {SCHEMA_CURE}.",
+            f"Give it the table's columns (in JSON, each key at least once). If this is meant, {SCHEMA_CURE}.",
             "schema-change",
         )
     return in_file

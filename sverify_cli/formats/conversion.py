@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -50,6 +50,11 @@ class Conversion:
                 return consume(Stream(pa.schema([column.field for column in self._columns], metadata), self._batches()))
             except _StartAgain:
                 continue
+
+    @property
+    def learned(self) -> dict[str, Any]:
+        """What the source should remember of this file, besides the options given."""
+        return {"had_decimal_commas": True} if self._locale.commas_seen else {}
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         parsers = chain([lambda: self._first[0]] * len(self._first), islice(self._grid.blocks(), 1, None))

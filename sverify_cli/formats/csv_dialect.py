@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.events import notice
@@ -12,6 +12,7 @@ from sverify_cli.formats.cells import header_names
 from sverify_cli.formats.csv_syntax import CsvSyntax
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.rows.types import quoted
 
 DELIMITERS = ",\t;|"
 _SAMPLE_SIZE = 1 << 20
@@ -25,6 +26,8 @@ class Dialect:
     names: list[str]
     body: int
     """The offset of the first row."""
+    quotes_everything: bool = False
+    """Judged by the header, so that it does not vary with one night's rows."""
 
 
 @dataclass(frozen=True)
@@ -56,20 +59,23 @@ def find_dialect(delivery: Delivery, options: ReadOptions, default: str, expecte
     candidates = delimiter or "".join(dict.fromkeys(options.habits.get("delimiter", "") + default + DELIMITERS))
 
     usual_skip = options.habits.get("skip_rows", 0)
-    for skip in dict.fromkeys([0, usual_skip] if options.skip_rows is None else [options.skip_rows]):
-        samples = _samples(delivery, start, skip, candidates)
-        for sample in samples:
-            if (row := header.known_header(sample.rows, expected)) is not None:
-                if row > sample.first and delivery.line_at(sample.offsets[row]) != usual_skip + 1:
-                    notice(f"{delivery.place(sample.offsets[row])} is the header; the lines above it were skipped.")
-                return _dialect(delivery, sample, row, expected)
+    skips = [usual_skip, 0] if options.skip_rows is None else [options.skip_rows]
+    by_skip = {skip: _samples(delivery, start, skip, candidates) for skip in skips}
+    for sample in chain(*by_skip.values()):
+        if (row := header.known_header(sample.rows, expected)) is not None:
+            if row > sample.first:
+                notice(f"{delivery.place(sample.offsets[row])} is the header; the lines above it were skipped.")
+            return _dialect(delivery, sample, row, expected)
 
+    first_rows = {skip: [each.rows[each.first] for each in samples if each.rows] for skip, samples in by_skip.items()}
+    samples = by_skip[header.likeliest_skip(first_rows, expected, delivery.label)]
     chosen = _choose(delivery, samples, options.habits.get("delimiter"))
     if options.skip_rows is None and not usual_skip:
         for sample in [chosen] if chosen.width > 1 else samples:
             if (row := header.header_below_title(sample.rows, sample.first)) is not None:
                 lines_above = delivery.line_at(sample.offsets[row]) - delivery.line_at(start)
-                raise delivery.fault(sample.offsets[sample.first], header.title_advice(lines_above))
+                alone = "; if the file has one column, --delimiter tab keeps its lines whole" * (chosen.width == 1)
+                raise delivery.fault(sample.offsets[sample.first], header.title_advice(lines_above) + alone)
     return _dialect(delivery, chosen, chosen.first, expected)
 
 
@@ -111,10 +117,11 @@ def _dialect(delivery: Delivery, sample: _Sample, row: int, expected: Sequence[s
         offset, reason = CsvSyntax(sample.delimiter).trouble(_sample_bytes(delivery, end))
         raise delivery.fault(end + offset, reason or "the header never ends. Check it for a quote that is not closed")
     start, end = sample.offsets[row : row + 2]
-    delivery.require_utf8(delivery.read(start, end - start), start)
+    delivery.require_utf8(line := delivery.read(start, end - start), start)
     names = header_names(sample.rows[row], delivery.place(start), expected)
     if not expected and header.has_values(names):
         notice(f"{delivery.place(start)} is taken as the header, though it holds numbers or dates.")
     if len(names) > 1 and all(name.startswith(" ") and name not in expected for name in sample.rows[row][1:]):
         notice(f"{delivery.label} has a space after each separator. Text keeps such spaces; names and numbers do not.")
-    return Dialect(sample.delimiter, names, end)
+    all_quoted = sample.delimiter.join(map(quoted, sample.rows[row])).encode() == line.rstrip(b"\r\n")
+    return Dialect(sample.delimiter, names, end, all_quoted and any(name.isidentifier() for name in sample.rows[row]))

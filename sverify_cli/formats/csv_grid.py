@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from sverify_cli.formats.cells import Block, Cells, Grid, named_columns
+from sverify_cli.formats.cells import Block, Cells, Grid, named_columns, nulled
 from sverify_cli.formats.csv_dialect import Dialect, find_dialect
 from sverify_cli.formats.csv_syntax import CsvSyntax
 from sverify_cli.formats.delivery import BLOCK_SIZE, MAX_RECORD_SIZE, TOO_LONG, Delivery
@@ -38,18 +38,11 @@ class CsvBody:
         self._width = len(dialect.names)
         self._end = delivery.size
         self._notices: dict[str, str] = {}
-        # Quotes tell the text "NA" from the marker NA, unless the writer put them around everything.
-        self._quotes_protect = not (options.null and self._quotes_everything())
 
     def grid(self) -> Grid:
         names = [name for name in self._dialect.names if name]
         extent = self._end - self._dialect.body
         return Grid(self._delivery.label, names, self._blocks, extent, None, self._dialect.delimiter, self._notices)
-
-    def _quotes_everything(self) -> bool:
-        start = self._delivery.start
-        data = self._delivery.read(start, BLOCK_SIZE) + b"\n"
-        return self._syntax.quotes_everything(data[: self._syntax.valid_length(data)])
 
     def drop_empty_ending(self) -> None:
         """Spreadsheets leave blank and all-empty rows after the last real one."""
@@ -98,7 +91,11 @@ class CsvBody:
         def place(row: int) -> str:
             return self._delivery.place(offset + int(self._rows(data)[1][row]))
 
-        columns = [Cells(single(column), null_markers=self._options.null) for column in table.columns]
+        # Quotes tell the text "NA" from the marker NA, unless the writer puts them around everything.
+        quoted_markers = self._options.null if self._dialect.quotes_everything else ()
+        columns = [
+            Cells(nulled(single(column), quoted_markers), null_markers=self._options.null) for column in table.columns
+        ]
         self._look_for_header(columns, place)
         return Block(named_columns(self._dialect.names, columns, place), place, len(data))
 
@@ -115,9 +112,9 @@ class CsvBody:
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
                 check_utf8=False,
-                null_values=["", *self._options.null] if self._quotes_protect else list(self._options.null),
+                null_values=["", *self._options.null],
                 strings_can_be_null=True,
-                quoted_strings_can_be_null=not self._quotes_protect,
+                quoted_strings_can_be_null=False,
             ),
         )
 

@@ -70,7 +70,3 @@ class CsvSyntax:
         unquoted = pc.replace_substring_regex(records, rf'(^|{self._gap})"(?:[^"]|"")*"', r"\1")
         counts: Ints = pc.count_substring(unquoted, self.delimiter).to_numpy() + 1
         return counts
-
-    def quotes_everything(self, data: bytes) -> bool:
-        quoted = r'"[^"]*+(?:""[^"]*+)*+"'
-        return self._matched(rf"(?:{quoted}(?:{self._gap}|{_LINE_END}+))*+", data) == len(data)

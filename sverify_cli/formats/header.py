@@ -1,11 +1,13 @@
 """Telling a header from the title lines above it, in CSV and in spreadsheets."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from sverify_cli.errors import UnreadableInput
 from sverify_cli.rows.types import find_column
 
 SAMPLE_ROWS = 50
+_MOST_TITLE_ROWS = 10
 Row = Sequence[str]
 
 _VALUE = re.compile(r"[-+]?[\d.,]*\d|\d{4}-\d\d-\d\d.*")
@@ -24,9 +26,22 @@ def known_header(rows: Sequence[Row], expected: Sequence[str]) -> int | None:
     for number, row in enumerate(rows):
         names = filled(row)
         if expected and len(names) == len(expected) and {find_column(name, expected) for name in names} == {*expected}:
-            # In a single column, a value could pass for the header: it must be first, or follow a gap.
-            return number if len(expected) > 1 or not number or not filled(rows[number - 1]) else None
+            # Rows of data above it would be lost, so what is above must look like titles.
+            after_gap = 0 < number <= _MOST_TITLE_ROWS and not filled(rows[number - 1])
+            are_titles = all(len(above) < len(row) or len(filled(above)) <= (len(row) > 2) for above in rows[:number])
+            return number if after_gap or are_titles else None
     return None
+
+
+def likeliest_skip(first_rows: Mapping[int, Sequence[Row]], expected: Sequence[str], label: str) -> int:
+    """Whether to skip as remembered, when the columns have changed. Each count comes with the header it would give."""
+    shared = {
+        skip: max((sum(find_column(name, expected) is not None for name in row) for row in rows), default=0)
+        for skip, rows in first_rows.items()
+    }
+    if len(shared) > 1 and not any(shared.values()):
+        raise UnreadableInput(f"{label}: no line has the table's columns. Say where the header is with --skip-rows N.")
+    return max(shared, key=shared.__getitem__)
 
 
 def header_below_title(rows: Sequence[Row], first: int) -> int | None:
@@ -41,7 +56,8 @@ def header_below_title(rows: Sequence[Row], first: int) -> int | None:
     if full < 2 or len(body) < 2 or any(len(rows[number]) != width for number in body) or has_values(rows[candidate]):
         return None
     after_lone_gap = not filled(rows[candidate - 1]) and body[1] == candidate + 1
-    narrower = len(filled(rows[first])) < full
+    lacks_one_name = len(rows[first]) == width and not rows[first][0].strip() and len(filled(rows[first])) == width - 1
+    narrower = len(filled(rows[first])) < full and not lacks_one_name
     types_appear_below = any(has_values(rows[number]) for number in body)
     return candidate if narrower or (after_lone_gap and candidate == later[0] and types_appear_below) else None
 

@@ -71,6 +71,8 @@ def json_grid(label: str, passes: Passes, extent: int, options: ReadOptions, exp
         names |= dict.fromkeys(keys)
         count += rows
     if not count:
+        if not expected:
+            raise UnreadableInput(f"{label} has no rows, so it names no columns. Start from a file that has some.")
         names = dict.fromkeys(expected)
     require_distinct_names(list(names), label)
 
@@ -84,8 +86,10 @@ def json_grid(label: str, passes: Passes, extent: int, options: ReadOptions, exp
 
 
 def _cells(tokens: pa.Array, options: ReadOptions) -> Cells:
-    cells = json_tokens.as_cells(tokens)
-    return replace(cells, values=nulled(cells.values, options.null), null_markers=options.null)
+    """Markers are matched as written, so that an escape can protect a text as quotes do in CSV."""
+    spelled = [json.dumps(marker, ensure_ascii=escaped) for marker in options.null for escaped in (False, True)]
+    markers = [*options.null, *spelled, *(text.replace("/", "\\/") for text in spelled)]
+    return replace(json_tokens.as_cells(nulled(tokens, markers)), null_markers=options.null)
 
 
 class JsonFile:

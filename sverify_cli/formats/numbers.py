@@ -12,6 +12,7 @@ WHOLE = r"-?(?:0|[1-9]\d*)"
 _FRACTIONAL = rf"{WHOLE}(?:\.\d*)?|-?\.\d+"
 FINITE = rf"(?:{_FRACTIONAL})(?:[eE][-+]?\d{{1,3}})?"
 NOT_FINITE = r"(?i:-?nan|[-+]?inf(?:inity)?)"
+MAYBE_GROUPED = r"-?[1-9]\d{0,2}\.\d{3}"
 CODE_LIKE = r"\d+[eE]\d+"
 
 _GROUP_SPACE = r" '\x{a0}\x{202f}\x{2019}"

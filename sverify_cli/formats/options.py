@@ -1,6 +1,7 @@
 """How to read a file: what the user says now, and what a source remembers."""
 
 import codecs
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
@@ -26,10 +27,11 @@ EXTENSIONS: dict[str, InputFormat] = {
     ".xlsm": "xlsx",
 }
 
+_MOST_SKIPPED = 1_000_000
 # What values mean holds for every later file.
 _MEANINGS = ("null", "all_text", "date_format")
 # How a file was saved may change, so these are tried first and give way when a file shows otherwise.
-_HABITS = ("delimiter", "encoding", "decimal_comma", "skip_rows", "sheet", "pad_short_rows")
+_HABITS = ("delimiter", "encoding", "decimal_comma", "had_decimal_commas", "skip_rows", "sheet", "pad_short_rows")
 
 
 @dataclass(frozen=True)
@@ -65,23 +67,33 @@ class ReadOptions:
             raise UsageError(
                 f"--date-format {self.date_format!r} must give a year, a month and a day, as %d/%m/%Y does."
             )
-        if self.skip_rows is not None and self.skip_rows < 0:
-            raise UsageError("--skip-rows takes a count of lines, 0 or more.")
+        if self.date_format is not None and re.search(r"%Z|^%Y-%d-%m|%H.*%p|%p.*%H", self.date_format):
+            raise UsageError(
+                f"--date-format {self.date_format!r} would lose or confuse values: use %z for a zone and %I with %p; "
+                "year-day-month cannot be told from ISO dates."
+            )
+        if self.skip_rows is not None and not 0 <= self.skip_rows <= _MOST_SKIPPED:
+            raise UsageError(f"--skip-rows takes a count of lines, from 0 to {_MOST_SKIPPED:,}.")
 
     def over(self, remembered: Mapping[str, Any]) -> "ReadOptions":
         """These options, completed by those that a source remembers."""
         if self.forget:
             return self
         meanings = {name: remembered[name] for name in _MEANINGS if name in remembered and not getattr(self, name)}
+        meanings["null"] = list(dict.fromkeys([*remembered.get("null", ()), *self.null]))
         return replace(self, **meanings, habits={name: remembered[name] for name in _HABITS if name in remembered})
 
     def to_remember(self) -> dict[str, Any]:
         """Column types are left out: the schema keeps them."""
-        given = {name: getattr(self, name) for name in (*_MEANINGS, *_HABITS) if getattr(self, name)}
+        given = {name: getattr(self, name) for name in (*_MEANINGS, *_HABITS) if getattr(self, name, None)}
         remembered = {**self.habits, **given}
         if self.skip_rows == 0:
             remembered.pop("skip_rows", None)
         return remembered | ({"null": list(self.null)} if self.null else {})
+
+
+def expects_decimal_commas(remembered: Mapping[str, Any]) -> bool:
+    return "decimal_comma" in remembered or "had_decimal_commas" in remembered
 
 
 def _can_delimit(text: str) -> bool:

@@ -50,9 +50,11 @@ def load_table(table: pa.Table, label: str, target: Target) -> MemoryBag:
 
 def load_line(line: str, label: str, target: Target, options: ReadOptions) -> MemoryBag:
     """One row, typed as a line of CSV in the table's column order."""
-    options = replace(options, pad_short_rows=False, habits={})
+    options = replace(options, habits={})
     with Delivery.of_bytes(f"{label} {line!r:.80}", os.fsencode(line) + b"\n") as delivery:
-        rows = load(CsvBody(delivery, Dialect(",", target.names, 0), options).grid(), target, options)
+        rows = load(
+            CsvBody(delivery, Dialect(options.delimiter or ",", target.names, 0), options).grid(), target, options
+        )
     if len(rows) != 1:
         raise UnreadableInput(
             f"{label} {line!r:.80} is not one row. Give one line of CSV, and repeat the option for more."

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,7 @@ def as_json(array: pa.Array) -> pa.Array:
     """JSON has no NaN or infinity, so those are strings. Numbers keep every digit."""
     kind = array.type
     if pa.types.is_struct(kind):
-        text = pc.if_else(array.is_valid(), json_objects([field.name for field in kind], array.flatten()), _NO_TEXT)
+        text = pc.if_else(array.is_valid(), json_objects(kind.names, list(map(as_json, array.flatten()))), _NO_TEXT)
     elif is_nested(kind):
         text = _json_sequences(array)
     elif kind == pa.string():
@@ -107,9 +108,10 @@ def as_json(array: pa.Array) -> pa.Array:
     return text.fill_null("null")
 
 
-def json_objects(names: list[str], columns: list[pa.Array]) -> pa.Array:
+def json_objects(names: list[str], values: list[pa.Array]) -> pa.Array:
+    """Each of `values` is a column of JSON."""
     keys = [("," if number else "{") + json.dumps(name, ensure_ascii=False) + ":" for number, name in enumerate(names)]
-    return concat(*(part for key, column in zip(keys, columns, strict=True) for part in (key, as_json(column))), "}")
+    return concat(*chain.from_iterable(zip(keys, values, strict=True)), "}")
 
 
 def _json_not_finite(text: pa.Array) -> pa.Array:

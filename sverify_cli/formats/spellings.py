@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.formats import numbers, times
-from sverify_cli.formats.cells import Cells, replaced_where, require
-from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.cells import Cells, matches, replaced_where, require
+from sverify_cli.formats.options import ReadOptions, expects_decimal_commas
 from sverify_cli.formats.parse import parse, parse_scalar
 from sverify_cli.formats.readings import Ladder, Reading, Remark
 from sverify_cli.rows.types import is_number
@@ -17,8 +17,8 @@ from sverify_cli.rows.types import is_number
 Respell = Callable[[pa.Array], pa.Array]
 
 AMBIGUOUS_NUMBER = (
-    "the separator could mark decimals or thousands. Pass --decimal-comma if commas mark decimals; "
-    "otherwise remove the thousands separators"
+    "the separator could mark decimals or thousands. Pass --decimal-comma if this file writes one and a half as 1,5; "
+    "if it writes 1.5, remove any thousands separators and pass --forget-options"
 )
 _AMBIGUOUS_DATE = "the day or the month could come first. Pass --date-format %d/%m/%Y or --date-format %m/%d/%Y"
 
@@ -34,11 +34,19 @@ class Locale:
     commas_seen: bool = False
     """A column of this file has decimal commas, so a point in another may mark thousands."""
     semicolons: bool = False
+    commas_preferred: bool = False
+    """The user said so of an earlier file, and we never write semicolons."""
 
     @classmethod
     def of(cls, options: ReadOptions, delimiter: str | None) -> "Locale":
-        usual, semicolons = "decimal_comma" in options.habits, delimiter == ";"
-        return cls(options.date_format, options.decimal_comma or (usual and semicolons), usual, False, semicolons)
+        semicolons = delimiter == ";"
+        return cls(
+            options.date_format,
+            options.decimal_comma,
+            commas_usual=expects_decimal_commas(options.habits),
+            semicolons=semicolons,
+            commas_preferred=semicolons and "decimal_comma" in options.habits,
+        )
 
 
 def respelled(cells: Cells, respell: Respell) -> pa.Array:
@@ -50,22 +58,32 @@ def respelled(cells: Cells, respell: Respell) -> pa.Array:
 def stored_ladder(kind: pa.DataType, locale: Locale) -> Ladder:
     standard = Reading(kind, partial(parse, kind=kind))
     if is_number(kind):
-        if locale.decimal_comma:
-            return (_reading(kind, numbers.from_decimal_comma),)
-        point = numbers.from_decimal_point if locale.commas_usual else numbers.from_grouped
-        agreed, doubt, commas, points = _rivals(kind, numbers.from_decimal_comma, point, AMBIGUOUS_NUMBER)
-        rivals = (agreed, doubt, replace(commas, reads_decimal_commas=True), points)
-        # Between semicolons, 1.000 in a column of integers is no way to write one.
-        points_are_suspect = (
-            locale.commas_usual or locale.commas_seen or (locale.semicolons and pa.types.is_integer(kind))
-        )
-        return rivals if points_are_suspect else (standard, *rivals)
+        return _number_ladder(kind, locale)
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         if locale.date_format:
-            return (_reading(kind, partial(times.from_format, pattern=locale.date_format)), standard)
+            times_of_day = (
+                ("", " %H:%M", " %H:%M:%S") if times.format_type(locale.date_format) == pa.date32() else ("",)
+            )
+            patterns = (partial(times.from_format_or_iso, pattern=locale.date_format + time) for time in times_of_day)
+            return (standard, *(_reading(kind, pattern) for pattern in patterns))
         orders = (partial(times.from_local_order, day_first=first) for first in (True, False))
         return (standard, *_rivals(kind, next(orders), next(orders), _AMBIGUOUS_DATE))
     return (standard,)
+
+
+def _number_ladder(kind: pa.DataType, locale: Locale) -> Ladder:
+    def standard(cells: Cells) -> pa.Array:
+        # Nobody writes the integer 1 as 1.000 without leaving a doubt.
+        if pa.types.is_integer(kind) and not numbers.is_plain(cells.bare, whole=True):
+            require(pc.invert(matches(cells.bare, numbers.MAYBE_GROUPED)))
+        return parse(cells, kind)
+
+    point = numbers.from_decimal_point if locale.commas_usual else numbers.from_grouped
+    agreed, doubt, commas, points = _rivals(kind, numbers.from_decimal_comma, point, AMBIGUOUS_NUMBER)
+    if locale.decimal_comma or locale.commas_preferred:
+        return (commas,) if locale.decimal_comma else (commas, points)
+    rivals = (agreed, doubt, replace(commas, reads_decimal_commas=True), points)
+    return rivals if locale.commas_usual or locale.commas_seen else (Reading(kind, standard), *rivals)
 
 
 def _reading(kind: pa.DataType, respell: Respell) -> Reading:

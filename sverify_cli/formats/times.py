@@ -80,6 +80,10 @@ def from_format(text: pa.Array, pattern: str) -> pa.Array:
     return pc.binary_join_element_wise(iso, "Z", "") if "%z" in pattern else iso
 
 
+def from_format_or_iso(text: pa.Array, pattern: str) -> pa.Array:
+    return replaced_where(text, pc.invert(matches(text, ISO_TIMESTAMP)), lambda local: from_format(local, pattern))
+
+
 def _python_strptime(text: pa.Array, pattern: str) -> pa.Array:
     """Arrow's strptime has no fractions of a second."""
     encoded = text.dictionary_encode()

@@ -1,9 +1,10 @@
 """Rows out, in every format but the terminal's. Whatever is written here, `read` reads back."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,14 +12,16 @@ import pyarrow.parquet as pq
 
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
-from sverify_cli.formats.cells import replaced_where
-from sverify_cli.formats.options import OutputFormat
-from sverify_cli.formats.spell import as_text, concat, json_objects
+from sverify_cli.formats.cells import matches, replaced_where
+from sverify_cli.formats.numbers import MAYBE_GROUPED
+from sverify_cli.formats.options import OutputFormat, expects_decimal_commas
+from sverify_cli.formats.spell import as_json, as_text, concat, json_objects
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import offsets_and_bytes
 from sverify_cli.rows.layout import bounded, laid_out, regrouped
 from sverify_cli.rows.nested import is_nested, leaf_types
 from sverify_cli.rows.stream import Stream, started
+from sverify_cli.rows.types import is_number
 
 _OUR_KEYS = b"sverify."
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
@@ -28,8 +31,8 @@ _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 class WriteOptions:
     null_as: str = ""
     excel: bool = False
-    null_markers: Sequence[str] = ()
-    """Text that the table's source reads as NULL unless it is quoted."""
+    remembered: Mapping[str, Any] = field(default_factory=dict)
+    """The read options of the table's source. Values are spelled so that those cannot misread them."""
     footer: Mapping[str, str] = field(default_factory=dict)
     """Keys for a Parquet file's footer."""
 
@@ -42,10 +45,10 @@ def write_rows(rows: Stream, sink: IO[bytes], kind: OutputFormat, options: Write
         layout = rows.layout.with_metadata(metadata | dict(options.footer if kind == "parquet" else {}))
         (_write_parquet if kind == "parquet" else _write_arrow)(layout, _in_layout(batches, layout), sink)
     elif kind == "json":
-        write_json_array(batches, sink)
+        write_json_array(batches, sink, options.remembered)
         sink.write(b"\n")
     elif kind == "jsonl":
-        _write_lines(batches, lambda batch: concat(json_objects(batch.schema.names, batch.columns), "\n"), sink)
+        _write_lines(batches, lambda batch: concat(_json_rows(batch, options.remembered), "\n"), sink)
     else:
         _CsvWriter("\t" if kind == "tsv" else ",", options).write(rows.layout.names, batches, sink)
 
@@ -82,13 +85,36 @@ def _write_lines(
         sink.write(offsets_and_bytes(lines)[1].data)
 
 
-def write_json_array(batches: Iterable[pa.RecordBatch], sink: IO[bytes]) -> None:
+def write_json_array(batches: Iterable[pa.RecordBatch], sink: IO[bytes], remembered: Mapping[str, Any]) -> None:
     sink.write(b"[")
     skip = 1  # The first row has no comma before it.
-    for lines in ordered_map(lambda batch: concat(",\n", json_objects(batch.schema.names, batch.columns)), batches):
+    for lines in ordered_map(lambda batch: concat(",\n", _json_rows(batch, remembered)), batches):
         sink.write(offsets_and_bytes(lines)[1][skip:].data)
         skip = 0
     sink.write(b"]" if skip else b"\n]")
+
+
+def _json_rows(batch: pa.RecordBatch, remembered: Mapping[str, Any]) -> pa.Array:
+    values = []
+    for column in batch.columns:
+        text = as_json(column)
+        for marker in filter(None, remembered.get("null", ())) if column.type == pa.string() else ():
+            escaped = f'"\\u{ord(marker[0]):04X}{json.dumps(marker[1:])[1:]}'
+            text = pc.if_else(pc.equal(column, marker).fill_null(False), escaped, text)
+        values.append(_unmistakable(text, column.type, remembered.get("null", ()), points_mislead=False))
+    return json_objects(batch.schema.names, values)
+
+
+def _unmistakable(text: pa.Array, kind: pa.DataType, markers: Sequence[str], *, points_mislead: bool) -> pa.Array:
+    """Gives one more decimal to a number that would pass for a NULL marker, or for thousands as 1.234 does."""
+    if not is_number(kind) or not (markers or points_mislead):
+        return text
+    misleads = pc.and_(pc.is_in(text, pa.array(markers, pa.string())), matches(text, r"-?[\d.]+"))
+    if points_mislead:
+        misleads = pc.or_(misleads, matches(text, MAYBE_GROUPED))
+    return replaced_where(
+        text, misleads, lambda some: concat(some, pc.if_else(pc.match_substring(some, "."), "0", ".0"))
+    )
 
 
 class _CsvWriter:
@@ -97,7 +123,7 @@ class _CsvWriter:
             raise UsageError("--null-as cannot hold a quote, a line end or the separator.")
         self._delimiter = delimiter
         self._options = options
-        self._reserved = pa.array(["", options.null_as, *options.null_markers], pa.string())
+        self._reserved = pa.array(["", options.null_as, *options.remembered.get("null", ())], pa.string())
         self._defused = False
 
     def write(self, names: list[str], batches: Iterable[pa.RecordBatch], sink: IO[bytes]) -> None:
@@ -120,9 +146,10 @@ class _CsvWriter:
             notice("text that starts like a formula got a leading ', which stays in the text if this is read back.")
 
     def _lines(self, batch: pa.RecordBatch, special: str) -> pa.Array:
-        fields = []
+        fields, remembered = [], self._options.remembered
+        markers, points_mislead = remembered.get("null", ()), expects_decimal_commas(remembered)
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
-            text = as_text(column)
+            text = _unmistakable(as_text(column), column.type, markers, points_mislead=points_mislead)
             if column.type == pa.string() or is_nested(column.type):
                 text = self._quoted(text, special)
             elif self._options.null_as and pc.any(pc.equal(text, self._options.null_as)).as_py():

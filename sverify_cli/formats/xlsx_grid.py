@@ -3,15 +3,14 @@
 import datetime
 import re
 import zipfile
-import zlib
 from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from sverify_cli.errors import UnreadableInput, listed, suggestion
+from sverify_cli.errors import SverifyError, UnreadableInput, listed, suggestion
 from sverify_cli.events import notice
 from sverify_cli.formats import header
 from sverify_cli.formats.cells import Block, Cells, Grid, header_names, named_columns, nulled
@@ -25,8 +24,8 @@ _ERROR_CELL = re.compile(rb'<(?:\w+:)?c\b([^>]*\bt="e"[^>]*)(?<!/)>.*?<(?:\w+:)?
 _UNCALCULATED = re.compile(
     rb'<c\b((?![^>]*\bt="str")[^>]*)(?<!/)>\s*<f\b[^>]*(?:/>|>[^<]*</f>)\s*(?:<v\s*/>|<v></v>)?\s*</c>'
 )
+_NEGATIVE_CELL = re.compile(rb'<c\b(?=[^>]*\bs=")([^>]*\br="[^>]*)>\s*<v>-')
 _REFERENCE = re.compile(rb'\br="([A-Z]+)(\d+)"')
-_BROKEN = (CalamineError, zipfile.BadZipFile, zlib.error, ElementTree.ParseError, LookupError, OSError, EOFError)
 
 
 def read_xlsx(delivery: Delivery, options: ReadOptions, expected: Sequence[str]) -> Grid:
@@ -35,8 +34,10 @@ def read_xlsx(delivery: Delivery, options: ReadOptions, expected: Sequence[str])
         name = _choose_sheet(workbook, delivery.label, options, expected)
         label = f"{delivery.label}, sheet {name!r}"
         rows: Sheet = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
-        _restore_errors(rows, _sheet_xml(delivery, name), label)
-    except (*_BROKEN, NotImplementedError) as error:
+        _mend(rows, _sheet_xml(delivery, name), label)
+    except (SverifyError, MemoryError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # A zip, XML or calamine error, or a panic, which is not even an Exception.
         raise UnreadableInput(
             f"{delivery.label} is not a whole xlsx workbook ({error}). Fetch it again, or unpack a zip archive."
         ) from None
@@ -49,6 +50,9 @@ def read_xlsx(delivery: Delivery, options: ReadOptions, expected: Sequence[str])
 
     def place(row: int) -> str:
         return f"{label}, row {top + row + 2}"
+
+    if (blank := [""] * len(names)) in body:
+        notice(f"{place(body.index(blank))} is empty, and is read as a row of NULLs.")
 
     columns = [_cells(column, options) for column in (zip(*body, strict=True) if body else [()] * len(names))]
     block = Block(named_columns(names, columns, place), place)
@@ -71,25 +75,32 @@ def _choose_sheet(workbook: CalamineWorkbook, label: str, options: ReadOptions, 
     }
     used = [name for name, top in tops.items() if top] or names[:1]
     fitting = [name for name in used if header.known_header(tops.get(name, []), expected) is not None]
+    tabular = [name for name in used if sum(len(header.filled(row)) > 1 for row in tops.get(name, [])) > 1]
+    candidates = fitting or tabular or used
     # Where the usual sheet is gone, another with the same columns may well be other data.
-    if usual is not None or len(fitting or used) > 1:
+    if usual is not None or len(candidates) > 1:
         raise UnreadableInput(f"{label} has the sheets {listed(used)}. Choose one with --sheet.")
-    return (fitting or used)[0]
+    if len(used) > 1 and not fitting:
+        notice(f"{label}: only the sheet {candidates[0]!r} looks like a table, so it is read. --sheet picks another.")
+    return candidates[0]
 
 
 def _header_row(rows: Sheet, label: str, options: ReadOptions, expected: Sequence[str]) -> int:
-    skip = options.habits.get("skip_rows", 0) if options.skip_rows is None else options.skip_rows
-    start = options.skip_rows or 0
-    if (known := header.known_header(top := _top(rows[start:]), expected)) is not None:
-        if known != header.first_filled(top) and start + known != skip:
-            notice(f"{label}, row {start + known + 1} is the header; the rows above it were skipped.")
-        return start + known
-    first = header.first_filled(top := _top(rows[skip:]))
-    if first is None:
+    skips = [options.habits.get("skip_rows", 0), 0] if options.skip_rows is None else [options.skip_rows]
+    tops = {skip: _top(rows[skip:]) for skip in skips}
+    for skip, top in tops.items():
+        if (known := header.known_header(top, expected)) is not None:
+            if known != header.first_filled(top):
+                notice(f"{label}, row {skip + known + 1} is the header; the rows above it were skipped.")
+            return int(skip + known)
+    skip = header.likeliest_skip(
+        {skip: list(filter(header.filled, top))[:1] for skip, top in tops.items()}, expected, label
+    )
+    if (first := header.first_filled(tops[skip])) is None:
         raise UnreadableInput(f"{label} has no header row. Check --sheet and --skip-rows.")
-    if options.skip_rows is None and not skip and (likelier := header.header_below_title(top, first)) is not None:
+    if options.skip_rows is None and not skip and (likelier := header.header_below_title(tops[0], first)) is not None:
         raise UnreadableInput(f"{label}, row {first + 1}: {header.title_advice(likelier)}.")
-    return int(skip + first)
+    return skip + first
 
 
 def _top(rows: Sheet) -> list[list[str]]:
@@ -123,11 +134,20 @@ def _sheet_xml(delivery: Delivery, name: str) -> bytes:
         return archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
 
 
-def _restore_errors(rows: Sheet, xml: bytes, label: str) -> None:
+def _mend(rows: Sheet, xml: bytes, label: str) -> None:
+    """Put back, or refuse, the cells that calamine gets wrong without a word."""
     if uncalculated := _UNCALCULATED.search(xml):
-        cell = b"".join(_REFERENCE.findall(uncalculated[1])[0]).decode()
+        cell = _reference(uncalculated[1])[0]
         raise UnreadableInput(f"{label}, cell {cell}: a formula with no result. Open the workbook and save it again.")
     for attributes, error in _ERROR_CELL.findall(xml) if b't="e"' in xml else ():
-        letters, row = _REFERENCE.findall(attributes)[0]
-        column = sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters)))
-        rows[int(row) - 1][column - 1] = error.decode()
+        _, row, column = _reference(attributes)
+        rows[row][column] = error.decode()
+    for cell, row, column in map(_reference, _NEGATIVE_CELL.findall(xml)):
+        if isinstance(rows[row][column], datetime.time | datetime.date):
+            raise UnreadableInput(f"{label}, cell {cell}: a date before 1900, which Excel lacks. Store it as text.")
+
+
+def _reference(attributes: bytes) -> tuple[str, int, int]:
+    letters, row = _REFERENCE.findall(attributes)[0]
+    column = sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters)))
+    return (letters + row).decode(), int(row) - 1, column - 1

@@ -95,7 +95,7 @@ def laid_out_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
         values = laid_out_array(encoded.dictionary, kind.value_type)
         return pa.DictionaryArray.from_arrays(encoded.indices.cast(kind.index_type), values, ordered=kind.ordered)
     if pa.types.is_run_end_encoded(kind):
-        return pc.run_end_encode(laid_out_array(array, kind.value_type), run_end_type=kind.run_end_type)
+        raise ValueError("Parquet has no run-end encoding")
     if is_nested(kind):
         _require_present(array, kind)
         return convert_children(array, kind, laid_out_array)

@@ -55,6 +55,15 @@ def is_nested(kind: pa.DataType) -> bool:
     return bool(is_list(kind) or pa.types.is_map(kind) or pa.types.is_struct(kind))
 
 
+def with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """A plain type of the same shape, with each type inside it changed."""
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, with_leaves(field.type, change)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(with_leaves(kind.key_type, change), with_leaves(kind.item_type, change))
+    return pa.list_(with_leaves(kind.value_type, change)) if pa.types.is_list(kind) else change(kind)
+
+
 def leaf_types(kind: pa.DataType) -> list[pa.DataType]:
     if not is_nested(kind):
         return [kind]

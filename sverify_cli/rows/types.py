@@ -55,7 +55,11 @@ def plain_type(kind: pa.DataType, depth: int = 0) -> pa.DataType:
         return pa.string()
     if kind in (pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind):
         return pa.binary()
-    if kind in _SIMPLE_NAMES or pa.types.is_timestamp(kind) or pa.types.is_decimal(kind):
+    if (
+        kind in _SIMPLE_NAMES
+        or pa.types.is_timestamp(kind)
+        or (pa.types.is_decimal(kind) and 0 <= kind.scale <= kind.precision)
+    ):
         return kind
     raise UnreadableInput(f"Parquet cannot hold the type {kind}")
 

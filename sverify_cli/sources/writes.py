@@ -11,7 +11,9 @@ from typing import Any, Self, get_args
 import pyarrow as pa
 
 from sverify_cli.errors import NotFound, Refused, UsageError, listed
+from sverify_cli.events import notice
 from sverify_cli.formats.columns import Target
+from sverify_cli.formats.conversion import Conversion
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import read_rows
@@ -26,7 +28,7 @@ from sverify_cli.sources.values import Changes, WriteResult
 from sverify_cli.store.entry import MAX_VERSION, Contents, Entry, Operation, Policy
 from sverify_cli.store.names import require_version
 from sverify_cli.store.table import Table, layout_of
-from sverify_cli.store.transaction import Staged, Transaction
+from sverify_cli.store.transaction import Transaction
 
 
 @dataclass(frozen=True)
@@ -92,16 +94,17 @@ class Write:
             if must_create and head is not None:
                 raise Refused(f"the table {self.table.name} already exists. Choose another name.", "name-taken")
 
-            def staged_like(entry: Entry | None) -> Staged:
-                return (first_rows or self._rows(given, entry)).feed(transaction.stage_snapshot)
-
-            if (earlier := self._earlier_attempt(head)) and earlier.contents.digest == staged_like(
-                earlier
-            ).contents.digest:
-                return self._unchanged(earlier)
+            if earlier := self._earlier_attempt(head):
+                again = self._rows(given, earlier).feed(transaction.stage_snapshot)
+                if again.contents.digest == earlier.contents.digest:
+                    return self._unchanged(earlier)
             self._check_early(head)
-            staged = staged_like(head)
+            rows = first_rows or self._rows(given, head)
+            staged = rows.feed(transaction.stage_snapshot)
+            remembered = self._options_at(head).to_remember()
             if head and self.guards.if_changed and self._is_same(head, staged.contents):
+                if remembered != head.read_options:
+                    notice(f"no version was made, so {self.table.name} does not remember the new read options.")
                 return self._unchanged(head)
             self._next_version(head)
             if head is not None:
@@ -110,7 +113,7 @@ class Write:
             before = MemoryBag.empty(staged.rows.schema) if head is None else self.table.rows(head)
             change = net_change(before, staged.rows)
             self.guards.check_outcome(self.table.name, head, change, staged.rows)
-            remembered = self._options_at(head).to_remember()
+            remembered |= rows.learned if isinstance(rows, Conversion) else {}
             return self._commit(
                 transaction, "replace" if head else "init", staged.contents, change, read_options=remembered
             )

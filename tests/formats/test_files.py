@@ -74,6 +74,7 @@ SAME_TABLE = {
     "gzipped json": gzip.compress(JSON.encode()),
     "parquet": typed(pq.write_table),
     "arrow stream": typed(arrow_stream),
+    "xlsx with a note": workbook(note=[["Read me"], ["Hello"]], data=ROWS),
     "xlsx": workbook(empty=[], data=[*ROWS, [None], [""]]),
 }
 SAME_ONCE_KNOWN = {
@@ -138,6 +139,9 @@ BROKEN = {
     "deep nesting": ('{"a":' + "[" * 100_000, ["32 levels"]),
     "two sheets": (workbook(one=ROWS, two=ROWS), ["'one', 'two'", "--sheet"]),
     "xlsx title": (workbook(one=[["Sales"], [], *ROWS]), ["--skip-rows 2"]),
+    "date before 1900": (workbook(one=[["a"], [datetime.date(1850, 1, 1)]]), ["A2", "1900"]),
+    "unnamed index": (",a,b\n0,x,y\n1,z,w\n", ["column 1 has no name"]),
+    "commas in a lone column": ("name\nSmith, John\nDoe, Jane\n", ["--delimiter tab"]),
     "uncalculated formula": (workbook(one=[["a"], ["=1+1"]]), ["A2", "formula"]),
 }
 
@@ -182,6 +186,22 @@ def test_rows(cli, content, options, rows):
 )
 def test_a_suspicious_file_gets_a_notice(cli, content, words):
     assert words in cli.init("t", content).err
+
+
+def test_rows_above_a_header_are_not_taken_for_titles(cli):
+    cli.init("t", "name,city\nann,Rome\n")
+    cli.refused("replace t -", "other columns", stdin="ann,Rome\nname,city\nzoe,Bern\n")
+
+
+@pytest.mark.parametrize(
+    "save", [lambda rows: "".join(",".join(row) + "\n" for row in rows), lambda rows: workbook(a=rows)]
+)
+def test_a_remembered_skip_never_swallows_the_header(cli, save):
+    cli.init("t", save([["Title"], ["id", "c"], ["1", "a"]]), "--skip-rows 1")
+    for title in ([], [["Title"]]):
+        cli("replace t - --allow-schema-change", stdin=save([*title, ["id", f"c{len(title)}"], ["1", "a"], ["2", "b"]]))
+        assert cli.rows("t") == [(1, "a"), (2, "b")]
+    cli.refused("replace t - --allow-schema-change", "--skip-rows", stdin=save([["x", "y"], ["1", "a"]]), status=2)
 
 
 def test_remembered_padding_does_not_hide_a_cut(cli):

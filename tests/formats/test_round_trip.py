@@ -61,6 +61,23 @@ def test_remembered_options_do_not_get_in_the_way(cli, kind):
     assert cli("replace t t.csv --if-changed --json").json["status"] == "unchanged"
 
 
+@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("id;x\n1;1,234\n2;2,125\n", "--decimal-comma"),
+        ("id;x\n1;1,5\n", ""),
+        ('id,x\n1,"NA"\n2,NA\n', "--null NA"),
+        ("id,x\n1,0.0\n2,0\n", "--null 0 --type x=int64"),
+    ],
+)
+def test_values_that_remembered_options_could_misread(cli, kind, content, options):
+    cli.init("t", content, options)
+    cli("apply t --insert-row 1234,1")
+    cli(f"snapshot t -o out.{kind}")
+    assert cli(f"replace t out.{kind} --if-changed --json").json["status"] == "unchanged"
+
+
 def test_a_date_with_no_text_is_refused_not_mangled(cli):
     Project(".").init("t", pa.table({"day": pa.array([3_000_000], pa.date32())}))
     cli.refused("snapshot t -o t.csv", "Parquet", status=2)

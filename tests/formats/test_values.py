@@ -124,8 +124,9 @@ def test_a_near_miss_gets_a_notice(cli, cell, advice):
 def test_quotes_protect_a_marker_unless_everything_is_quoted(cli):
     cli.init("t", 'id,v\n1,NA\n2,"NA"\n', "--null NA")
     assert values(cli) == [None, "NA"]
-    cli.init("all", '"id","v"\n"1","NA"\n"2","x"\n', "--null NA")
-    assert cli.rows("all") == [(1, None), (2, "x")]
+    cli.init("all", '"id","v"\n"1","NA"\n"2","x"\n"3",\n', "--null NA")
+    cli("""apply all --insert-row '"4","NA"' --insert-row 5,- --null -""")
+    assert cli.rows("all") == [(1, None), (2, "x"), (3, None), (4, "NA"), (5, None)]
 
 
 @pytest.mark.parametrize(
@@ -158,6 +159,7 @@ def test_another_spelling_is_no_change(cli, first, later):
         ("1", ["9223372036854775808"], ["int64"]),
         ("1", ["NA"], ["--null"]),
         ("1", ['"1,234"'], ["1,234", "--decimal-comma"]),
+        ("1", ["1.000"], ["--decimal-comma"]),
         ("1.5", ["90071992547409.93"], ["float64"]),
         ("true", ["maybe"], ["bool"]),
         ("2030-01-01", ["04/04/2030", "03/04/2030"], ["line 3", "03/04/2030", "--date-format"]),
@@ -196,10 +198,21 @@ def test_date_format(cli, pattern, cell, expected):
     assert values(cli) == [expected]
 
 
+def test_a_date_format_admits_iso_and_a_time_of_day(cli):
+    cli.init("t", "a,b\n03/04/2030,03/04/2030 10:00\n", "--date-format %d/%m/%Y --type b=timestamp")
+    cli("apply t --insert -", stdin="a,b\n2030-01-02,\n02/01/2030,\n")
+    assert cli("snapshot t").out == "a,b\n2030-04-03,2030-04-03T10:00:00\n2030-01-02,\n2030-01-02,\n"
+    cli.refused("source init u t.csv --date-format '%d/%m/%Y %H:%M %Z'", "%z", status=2)
+
+
 def test_decimal_commas(cli):
     cli.init("t", "id;v\n1;1,234\n2;1,5\n3;1.000,25\n")
     assert values(cli) == [1.234, 1.5, 1000.25]
-    cli.refused(f"replace t {write('a.csv', 'id;v' + chr(10) + '1;1,234')}", "--decimal-comma")
+    cli.refused("replace t -", "--decimal-comma", stdin="id;v\n1;2.000\n")
+    cli("replace t -", stdin="id;v\n1;2,125\n")
+    assert values(cli) == [2.125]
+    cli("replace t - --forget-options", stdin="id;v\n1;2.000\n")
+    assert values(cli) == [2]
     assert "--decimal-comma" in cli.init("unsure", "id;v\n1;1,234\n").err
     assert cli.rows("unsure") == [(1, "1,234")]
     cli.init("mixed", "a;b\n1.234;1,5\n")
