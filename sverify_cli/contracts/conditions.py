@@ -9,7 +9,7 @@ import pyarrow as pa
 from sverify_cli.contracts.rules import Condition
 from sverify_cli.rows.buffers import Mask, as_mask
 from sverify_cli.sql.engine import Engine, SqlError, for_sql, sql_errors, sql_schema
-from sverify_cli.sql.tokens import as_sql, respelled, significant, tokenize
+from sverify_cli.sql.tokens import as_sql, respelled, significant, tokenize, with_lazy_cases
 
 _TABLE = "checked_rows"
 
@@ -26,7 +26,7 @@ def bind(rule: Condition, schema: pa.Schema) -> BoundCondition:
     tokens = respelled(tokenize(rule.sql, subject), schema.names)
     if not significant(tokens) or any(token.keyword == ";" for token in tokens):
         raise SqlError(f"{subject}: a rule is one SQL condition, such as amount >= 0.")
-    sql = f"({as_sql(tokens)})"
+    sql = f"({as_sql(with_lazy_cases(tokens))})"
     engine = Engine()
     engine.add_rows(_TABLE, sql_schema(schema), [])
     with sql_errors(subject):
@@ -44,17 +44,20 @@ def bind(rule: Condition, schema: pa.Schema) -> BoundCondition:
 def not_true(conditions: Sequence[BoundCondition], batch: pa.RecordBatch) -> list[Mask]:
     """For each condition, the rows on which it is FALSE or NULL."""
     used = [name for name in batch.schema.names if any(name in condition.columns for condition in conditions)]
-    rows, engine = for_sql(batch.select(used or [0])), Engine()
-    engine.add_rows(_TABLE, rows.schema, [rows])
+    rows = for_sql(batch.select(used or [0]))
 
-    def evaluate(some: Sequence[BoundCondition]) -> list[Mask]:
+    def evaluate(some: Sequence[BoundCondition], *, simplify: bool) -> list[Mask]:
+        engine = Engine(simplify=simplify)
+        engine.add_rows(_TABLE, rows.schema, [rows])
         results = ", ".join(f"{condition.sql} IS NOT TRUE AS result_{number}" for number, condition in enumerate(some))
         with sql_errors(some[0].subject):
             parts = list(engine.run(f"SELECT {results} FROM {_TABLE}"))
         return [np.concatenate([as_mask(part.column(number)) for part in parts]) for number in range(len(some))]
 
     try:
-        return evaluate(conditions)
+        # The simplifier folds some conditions to TRUE that are NULL for a NULL, so it is a last resort.
+        return evaluate(conditions, simplify=False)
     except SqlError:
-        # One at a time, so that the error names the right rule.
-        return [mask for condition in conditions for mask in evaluate([condition])]
+        if len(conditions) == 1:
+            return evaluate(conditions, simplify=True)  # Some functions, such as coalesce, exist only through it.
+        return [mask for condition in conditions for mask in not_true([condition], batch)]

@@ -8,7 +8,7 @@ from sverify_cli.errors import Refused
 from sverify_cli.formats.convert import convert
 from sverify_cli.formats.spell import as_text
 from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.nested import leaf_types
+from sverify_cli.rows.nested import leaf_types, with_leaves
 from sverify_cli.rows.types import type_name
 
 _WIDER = {
@@ -22,12 +22,6 @@ _WIDER = {
 
 
 def _delta_type(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_struct(kind):
-        return pa.struct([(field.name, _delta_type(field.type)) for field in kind])
-    if pa.types.is_map(kind):
-        return pa.map_(_delta_type(kind.key_type), _delta_type(kind.item_type))
-    if pa.types.is_list(kind):
-        return pa.list_(_delta_type(kind.value_type))
     if pa.types.is_timestamp(kind):
         return pa.timestamp("us", "UTC" if kind.tz else None)
     if pa.types.is_decimal(kind):
@@ -42,7 +36,7 @@ def delta_schema(rows: Bag, not_null: Sequence[str]) -> pa.Schema:
     fields = []
     for field in rows.schema:
         try:
-            kind = _delta_type(field.type)
+            kind = with_leaves(field.type, _delta_type)
             has_dates = any(map(pa.types.is_temporal, leaf_types(kind)))
             for batch in rows.batches([field.name]) if has_dates or kind != field.type else ():
                 as_text(convert(batch.column(0), kind))  # Delta's statistics hold dates as text.

@@ -18,13 +18,13 @@ from sverify_cli.contracts import delta_log
 from sverify_cli.contracts.delta_rows import delta_errors
 from sverify_cli.contracts.lineage import copy_contract, is_other_table, require_no_rewind
 from sverify_cli.contracts.record import FOOTER_KEY, Contract
-from sverify_cli.errors import Collected, InvalidContract, Refused, SverifyError, UnreadableInput, UsageError
+from sverify_cli.errors import Collected, InvalidContract, Refused, SverifyError, UnreadableInput, UsageError, listed
 from sverify_cli.publishing import constraints
 from sverify_cli.publishing.delta_types import delta_batches, delta_schema
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.stream import started
 from sverify_cli.store.disk import DiskTable
-from sverify_cli.store.entry import Entry
+from sverify_cli.store.entry import MAX_VERSION, Entry
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,16 @@ class Publication:
 
 
 def publish(source: DiskTable, version: int | None, path: Path, *, force: bool) -> Publication:
-    if path.exists() and not path.is_dir():
-        raise UsageError(f"{path} is a file. A Delta table is a directory: name one.")
+    if file := next((place for place in (path, *path.parents) if place.is_file()), None):
+        raise UsageError(f"{file} is a file. A Delta table is a directory: name one.")
+    if odd := set(str(path.absolute())) & set("%[]^|"):
+        raise UsageError(f"deltalake mishandles {listed(sorted(odd))} in the path {path.absolute()}. Choose another.")
     entry, rows = source.read(version)
     contract = Contract.from_record(entry.contract) if entry.contract else copy_contract(source.name, entry)
+    if contract.epoch > MAX_VERSION:
+        raise Refused(
+            f"the source versions add up to more than Delta's txn can hold, {MAX_VERSION}.", "delta-cannot-hold"
+        )
     with delta_errors(UnreadableInput, f"cannot open the Delta table {path}"):
         table = DeltaTable(path.absolute()) if DeltaTable.is_deltatable(str(path.absolute())) else None
     recorded = None if table is None else _recorded(source, contract, path, table.version(), force=force)

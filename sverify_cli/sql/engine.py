@@ -12,7 +12,7 @@ from datafusion.catalog import Schema
 from sverify_cli.errors import SverifyError, UsageError
 from sverify_cli.rows.encoding import fixed_payload
 from sverify_cli.rows.layout import BATCH_ROWS
-from sverify_cli.rows.nested import convert_children, is_nested, leaf_types
+from sverify_cli.rows.nested import convert_children, is_nested, with_leaves
 from sverify_cli.rows.types import quoted
 from sverify_cli.sql.functions import extra_functions
 
@@ -46,12 +46,15 @@ def sql_errors(what: str) -> Iterator[None]:
         text = " ".join(str(error).split())
         while _NOISE.match(text):
             text = _NOISE.sub("", text)
+        text = re.sub(r"Column names are case sensitive.*?configuration\. ?", "", text)
         raise SqlError(f"{what}: {text}") from None
 
 
 class Engine:
-    def __init__(self) -> None:
+    def __init__(self, *, simplify: bool = True) -> None:
         self._context = SessionContext(SessionConfig(_SETTINGS))
+        if not simplify:
+            self._context.remove_optimizer_rule("simplify_expressions")
         for function in extra_functions():
             self._context.register_udf(function)
 
@@ -82,11 +85,16 @@ class Engine:
         return self._context.create_dataframe_from_logical_plan(frame.optimized_logical_plan()).schema()
 
     def run(self, sql: str) -> Iterator[pa.RecordBatch]:
-        return (batch.to_pyarrow() for batch in self.plan(sql).execute_stream())
+        """The branches of a union are partitions, which are read in turn to keep their order."""
+        return (batch.to_pyarrow() for part in self.plan(sql).execute_stream_partitioned() for batch in part)
 
 
 def sql_type(kind: pa.DataType) -> pa.DataType:
     """DataFusion wraps on overflow, so narrow integers are computed in 64 bits. Time is in UTC."""
+    return with_leaves(kind, _sql_leaf)
+
+
+def _sql_leaf(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_integer(kind) and kind.bit_width < 64:
         return pa.int64()
     if pa.types.is_timestamp(kind) and kind.tz:
@@ -100,18 +108,15 @@ def sql_schema(schema: pa.Schema) -> pa.Schema:
 
 def for_sql(batch: pa.RecordBatch) -> pa.RecordBatch:
     schema = sql_schema(batch.schema)
-    columns = [
-        _canonical(column.cast(kind) if column.type != kind else column, kind)
-        for column, kind in zip(batch.columns, schema.types, strict=True)
-    ]
-    return pa.RecordBatch.from_arrays(columns, schema=schema)
+    return pa.RecordBatch.from_arrays(list(map(_canonical, batch.columns, schema.types)), schema=schema)
 
 
 def _canonical(array: pa.Array, kind: pa.DataType) -> pa.Array:
     """DataFusion tells -0.0 from 0.0 and one NaN from another; rows that are equal to us must be equal to it."""
-    if pa.types.is_floating(kind):
-        validity = array.is_valid().buffers()[1] if array.null_count else None
-        return pa.Array.from_buffers(kind, len(array), [validity, pa.py_buffer(fixed_payload(array))])
-    if is_nested(kind) and any(map(pa.types.is_floating, leaf_types(kind))):
+    if is_nested(kind):
         return convert_children(array, kind, _canonical)
-    return array
+    array = array if array.type == kind else array.cast(kind)
+    if not pa.types.is_floating(kind):
+        return array
+    validity = array.is_valid().buffers()[1] if array.null_count else None
+    return pa.Array.from_buffers(kind, len(array), [validity, pa.py_buffer(fixed_payload(array))])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import pairwise, zip_longest
 from typing import Literal, NamedTuple, cast
 
 from sverify_cli.errors import UsageError
@@ -81,16 +82,31 @@ def as_sql(tokens: Iterable[Token]) -> str:
     return "".join(" " + "\n" * token.text.count("\n") if token.kind == "comment" else token.text for token in tokens)
 
 
-def respelled(tokens: Sequence[Token], names: Iterable[str]) -> list[Token]:
+def respelled(tokens: Sequence[Token], columns: Iterable[str], tables: Iterable[str] = ()) -> list[Token]:
     """Give each unquoted word the letter case of the one name that it matches, or else of its first use.
 
     The engine takes names as written and keywords in any case, so this makes names case-insensitive and nothing else.
     """
     spellings: dict[str, set[str]] = {}
-    for name in names:
+    for name in columns:
         spellings.setdefault(name.lower(), set()).add(name)
+    qualifiers = {name.lower(): {name} for name in tables}
+    for word, table in qualifiers.items():
+        spellings.setdefault(word, table)
     result = []
-    for token in tokens:
+    for token, after in zip_longest(tokens, tokens[1:]):
         known = spellings.setdefault(token.text.lower(), {token.text}) if token.kind == "word" else set()
+        if known and after and after.keyword == ".":
+            known = qualifiers.get(token.text.lower(), known)
         result.append(Token("word", *known) if len(known) == 1 else token)
     return result
+
+
+def with_lazy_cases(tokens: Sequence[Token]) -> list[Token]:
+    """DataFusion turns a boolean `CASE WHEN` into AND and OR, which then divides by the zero that it was to guard.
+
+    It leaves `CASE TRUE WHEN`, which means the same, alone.
+    """
+    words = [(number, token.keyword) for number, token in enumerate(tokens) if not token.is_layout]
+    searched = {number for (number, word), (_, after) in pairwise(words) if (word, after) == ("CASE", "WHEN")}
+    return [Token("word", "CASE TRUE") if number in searched else token for number, token in enumerate(tokens)]

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,9 +15,10 @@ from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.layout import bounded, plain_array
 from sverify_cli.rows.types import plain_schema, plain_type, quoted, require_distinct_names
 from sverify_cli.sql.engine import Engine, for_sql, sql_errors, sql_schema, sql_type
-from sverify_cli.sql.tokens import Token, as_sql, respelled, significant
+from sverify_cli.sql.tokens import Token, as_sql, respelled, with_lazy_cases
+from sverify_cli.views.engine_faults import made_safe
 from sverify_cli.views.linearity import OCCURRENCE, Linearity, judge
-from sverify_cli.views.references import table_references
+from sverify_cli.views.references import output_aliases, table_references
 from sverify_cli.views.view_file import ViewFile
 
 _MOST_CELLS_IN_MEMORY = 5_000_000
@@ -43,17 +43,17 @@ class Query:
         self._schemas = schemas
         self.occurrences = input_names(view, list(schemas))
         self._positions = table_references(view.tokens)
-        self._tokens = respelled(
-            view.tokens, [*schemas, *(name for schema in schemas.values() for name in schema.names)]
-        )
+        columns = [name for schema in schemas.values() for name in schema.names]
+        self._tokens = with_lazy_cases(respelled(view.tokens, columns, tables=schemas))
         with sql_errors(self._label):
             engine = self._empty_engine()
-            result = engine.result_schema(engine.plan(self._sql(tagged=False)))
-        self.schema = self._output_schema(result, view.tokens)
+            self._tokens = made_safe(self._tokens, lambda tokens: engine.plan(self._sql(tokens)), self._label)
+            frame = engine.plan(self._sql(self._tokens))
+            self.schema = self._output_schema(engine.result_schema(frame), frame.logical_plan().display_indent(), view)
 
-    def _sql(self, *, tagged: bool) -> str:
+    def _sql(self, tokens: list[Token], *, tagged: bool = False) -> str:
         """Tagging puts each occurrence in a schema of its own, which leaves the table's name as the query uses it."""
-        tokens = list(self._tokens)
+        tokens = list(tokens)
         for number, (position, name) in enumerate(zip(self._positions, self.occurrences, strict=True)):
             tokens[position] = Token("quoted", f"{OCCURRENCE}{number}." * tagged + quoted(name))
         return as_sql(tokens)
@@ -66,18 +66,16 @@ class Query:
             engine.add_rows(name, sql_schema(self._schemas[name]), [], f"{OCCURRENCE}{number}")
         return engine
 
-    def _output_schema(self, result: pa.Schema, written: list[Token]) -> pa.Schema:
+    def _output_schema(self, result: pa.Schema, plan: str, view: ViewFile) -> pa.Schema:
         """Aliases get back the case they were typed in, and columns that only pass through get back their own type."""
-        typed, planned = significant(written), significant(self._tokens)
-        aliases = {
-            used.name: own.name
-            for (before, own), used in zip(pairwise(typed), planned[1:], strict=True)
-            if before.keyword == "AS"
-        }
+        aliases = {self._tokens[position].name: view.tokens[position].name for position in output_aliases(view.tokens)}
+        # A union's column is named after its first branch, but must hold the other branches' values too.
+        has_union = re.search(r"(?m)^ *(Union|RecursiveQuery)", plan)
         fields = []
         for field in result:
             own = {schema.field(field.name).type for schema in self._schemas.values() if field.name in schema.names}
-            passes_through = field.name not in aliases and len(own) == 1 and sql_type(*own) == field.type
+            is_computed = has_union or re.search(rf"(?m) AS {re.escape(field.name)}(,|$)", plan)
+            passes_through = not is_computed and len(own) == 1 and sql_type(*own) == field.type
             fields.append((aliases.get(field.name) or field.name, own.pop() if passes_through else field.type))
         try:
             require_distinct_names([name for name, _ in fields], "its result")
@@ -90,7 +88,7 @@ class Query:
         everything = Linearity({number: set() for number in range(len(self.occurrences))})
         with sql_errors(self._label):
             engine = self._empty_engine()
-            plan, tagged = (engine.plan(self._sql(tagged=tag)).logical_plan() for tag in (False, True))
+            plan, tagged = (engine.plan(self._sql(self._tokens, tagged=tag)).logical_plan() for tag in (False, True))
         text, tagged_text = plan.display_indent(), tagged.display_indent()
         if "<subquery>" in text or "Subquery:" in text:  # Such plans are hidden from `judge`.
             everything.block(set(everything.partners), "a query that has a subquery in an expression")
@@ -106,14 +104,16 @@ class Query:
         engine = Engine()
         for name, rows in tables.items():
             feed.register(engine, name, rows, None)
-        return self._results(engine, self._sql(tagged=False))
+        return self._results(engine, self._sql(self._tokens))
 
     def run_occurrences(self, rows: Sequence[Bag], feed: "Feed") -> MemoryBag:
         """Run with its own rows in place of each occurrence."""
         engine = Engine()
         for number, (name, bag) in enumerate(zip(self.occurrences, rows, strict=True)):
             feed.register(engine, name, bag, f"{OCCURRENCE}{number}")
-        return MemoryBag(pa.Table.from_batches(self._results(engine, self._sql(tagged=True)), self.schema))
+        return MemoryBag(
+            pa.Table.from_batches(self._results(engine, self._sql(self._tokens, tagged=True)), self.schema)
+        )
 
     def _results(self, engine: Engine, sql: str) -> Iterator[pa.RecordBatch]:
         with sql_errors(self._label):

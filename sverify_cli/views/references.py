@@ -1,4 +1,4 @@
-"""Where a query names tables.
+"""Where a query names tables and its own columns.
 
 This is needed before the query can be planned, to order views that do not exist yet. The planner has the last word:
 a table missed here is not registered, and the query then fails.
@@ -68,6 +68,21 @@ def table_references(tokens: list[Token]) -> list[int]:
             scope.expects_name = True
         elif word in _ENDS_FROM and scope.clause == "FROM":
             scope.clause = ""
+    return found
+
+
+def output_aliases(tokens: list[Token]) -> list[int]:
+    """The positions of the names that the outermost select list gives with AS."""
+    depth, in_list, before, found = 0, False, "", []
+    for number, token in enumerate(tokens):
+        depth += {"(": 1, ")": -1}.get(token.keyword, 0)
+        if token.is_layout or depth:
+            continue
+        if in_list and before == "AS":
+            found.append(number)
+        elif in_list and token.keyword in ("FROM", "UNION") and before != "DISTINCT":
+            break
+        in_list, before = in_list or token.keyword == "SELECT", token.keyword
     return found
 
 

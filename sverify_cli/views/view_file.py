@@ -17,6 +17,8 @@ from sverify_cli.store.names import NAME
 _DIRECTIVE = re.compile(
     r'--\s*(?:requires\s+"?(?P<table>[\w-]+)"?|(?P<word>ensures|on_violation))\s*:\s*(?P<value>\S.*)'
 )
+# What follows "Requires" or "Ensures" in a sentence for people.
+_PROSE = re.compile(r" (?:by\b.*|(?:that|the|an?|every|each|all|no|we|this|it|to|for) [^<>=(]*)")
 _HEADER_FORMS = "`-- requires TABLE: RULE`, `-- ensures: RULE` or `-- on_violation: error|quarantine|hold`"
 
 # Their values do not follow from the rows.
@@ -25,13 +27,14 @@ VOLATILE_CALLS = frozenset(
 )
 VOLATILE_WORDS = frozenset({"CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP"})
 
-# Their case is layout. The list is part of every stored plan, so it never changes.
+# Their case is layout. Both lists are part of every stored plan, so they never change.
+_COMMON_CALLS = frozenset({"AVG", "CAST", "COALESCE", "COUNT", "MAX", "MIN", "SUM"})
 _KEYWORDS = frozenset(
     re.findall(
         r"\w+",
-        """ALL AND AS ASC AVG BETWEEN BY CASE CAST COALESCE COUNT CROSS DESC DISTINCT ELSE END EXCEPT EXISTS FALSE FROM
-        FULL GROUP HAVING IN INNER INTERSECT IS JOIN LEFT LIKE LIMIT MAX MIN NOT NULL OFFSET ON OR ORDER OUTER OVER
-        PARTITION RIGHT SELECT SUM THEN TRUE UNION USING VALUES WHEN WHERE WITH""",
+        """ALL AND AS ASC BETWEEN BY CASE CROSS DESC DISTINCT ELSE END EXCEPT EXISTS FALSE FROM FULL GROUP HAVING IN
+        INNER INTERSECT IS JOIN LEFT LIKE LIMIT NOT NULL OFFSET ON OR ORDER OUTER OVER PARTITION RIGHT SELECT THEN
+        TRUE UNION USING VALUES WHEN WHERE WITH""",
     )
 )
 
@@ -111,10 +114,11 @@ class ViewFile:
 
 def _words(tokens: list[Token]) -> list[str]:
     tokens = significant(tokens)
+    words = ["", *(token.keyword for token in tokens), ""]
     # After AS a word may name an output column, whose case counts.
     return [
-        token.keyword if token.keyword in _KEYWORDS and before != "AS" else token.text
-        for before, token in zip(["", *(token.keyword for token in tokens)], tokens, strict=False)
+        word if (word in _KEYWORDS and before != "AS") or (word in _COMMON_CALLS and after == "(") else token.text
+        for token, before, word, after in zip(tokens, words, words[1:], words[2:], strict=False)
     ]
 
 
@@ -124,12 +128,10 @@ def _directive(comment: str, place: str) -> re.Match[str] | None:
     for line in comment.splitlines():
         # A misspelt rule would otherwise be a comment, and the view would quietly go without it.
         opening = re.match(r"[-/*\s]*(on[ _-]?\w+|\w+)(.*)", line.lower())
-        if opening and get_close_matches(opening[1], ["requires", "ensures", "on_violation"], cutoff=0.8):
-            looks_like_rule = re.match(r"\s*[\w\"-]*\s*:|.*(?:[<>=]|\w\()|\s*(?:error|quarantine|hold)\b", opening[2])
-            if looks_like_rule:
-                raise UsageError(
-                    f"{place}: {line.strip()!r} is nearly a header line. Write {_HEADER_FORMS}.", "bad-header"
-                )
+        if not opening or _PROSE.fullmatch(opening[2]):
+            continue
+        if get_close_matches(opening[1], ["requires", "ensures", "on_violation"], cutoff=0.81):
+            raise UsageError(f"{place}: {line.strip()!r} is nearly a header line. Write {_HEADER_FORMS}.", "bad-header")
     return None
 
 

@@ -29,6 +29,8 @@ def outcomes(cli, contract, data, status):
         "order > 0",
         "status IN ('paid', 'open')",
         "CASE WHEN order > 1 THEN Amount > 6 ELSE TRUE END",
+        "CASE WHEN order > 1 THEN amount / (order - 1) > 6 ELSE TRUE END",
+        "coalesce(amount, 0) > 0",
         "day >= MAKE_DATE(2020, 1, 1)",
         "EXTRACT(DAY FROM day) = 1",
         "CAST(amount AS DOUBLE PRECISION) / order > 1",
@@ -56,7 +58,8 @@ def test_a_missing_column_is_broken_even_on_no_rows(cli, promise):
 def test_null_breaks_a_check(cli):
     (outcome,) = outcomes(cli, promising("a > 0"), write("rows.csv", "a,b\n,x\n1,y\n"), 1)
     assert (outcome["offending_rows"], outcome["examples"]) == (1, [{"a": None, "b": "x"}])
-    outcomes(cli, promising("NULL"), "rows.csv", 1)
+    for check in ("NULL", "a NOT IN (1, 2) OR a NOT IN (3, 4)"):
+        assert not outcomes(cli, promising(check, "coalesce(a, 1) = 1"), "rows.csv", 1)[0]["holds"]
 
 
 def test_no_rules_says_so(cli):

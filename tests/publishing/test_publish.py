@@ -113,6 +113,11 @@ def test_a_lost_history_is_written_in_full(orders, upheaval):
     assert published(orders, "orders") == "overwrite"
 
 
+@pytest.mark.parametrize("directory", ["orders.csv/delta", "a%20b", "s3://bucket/t"])
+def test_a_place_that_cannot_hold_a_table(orders, directory):
+    orders.refused(f"publish orders {directory}", status=2)
+
+
 def test_types_are_widened_without_loss(cli):
     columns = {
         "byte": pa.array([200], pa.uint8()),

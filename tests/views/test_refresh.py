@@ -121,6 +121,12 @@ def test_ensures_are_checked_before_each_commit(orders):
         ("SELECT (SELECT NOW ()) AS t", "NOW"),
         ("SELECT current_date AS t", "current_date"),
         ("SELECT * FROM orders a, orders b", "repeated"),
+        ("SELECT id FROM orders EXCEPT ALL SELECT 1", "row_number"),
+        ("SELECT id FROM orders a FULL JOIN orders b USING (id)", "Join with ON"),
+        ("SELECT *, 1 AS n FROM orders z LEFT JOIN (SELECT id FROM orders) a USING (id)", "Join with ON"),
+        ("SELECT id FROM orders WHERE id NOT IN (SELECT amount FROM orders) OR id = 9", "NOT EXISTS"),
+        (f"-- ensures id is null\n{BIG}", "nearly"),
+        (f"-- requires public.orders: id is null\n{BIG}", "nearly"),
         ("SELECT INTERVAL '1 day' AS i", "CAST"),
         (f"-- require orders: id > 0\n{BIG}", "line 1"),
         (f"-- requires orders unique(id)\n{BIG}", "nearly"),
@@ -212,6 +218,22 @@ def test_names_and_types(cli, monkeypatch, in_memory):
     cli(f"""refresh {write("v.sql", 'SELECT size, SIZE * size AS Area, upper(name) AS name, at FROM "My-Table"')}""")
     assert cli.types("v") == {"Size": "int32", "Area": "int64", "name": "string", "at": "timestamp[s, tz=Asia/Tokyo]"}
     assert cli("snapshot v").out == "Size,Area,name,at\n65536,4294967296,X,1970-01-01T00:00:00Z\n"
+
+
+@pytest.mark.parametrize(
+    ("sql", "shown"),
+    [
+        ("-- Required by: finance\nSELECT name, NAME.n FROM name", "Name,n\nx,65536\n"),
+        ("SELECT n FROM name AS N", "n\n65536\n"),
+        ("SELECT n * n n, l[1] * l[1] AS m FROM name", "n,m\n4294967296,4294967296\n"),
+        ("SELECT n FROM name UNION ALL SELECT 4294967296", "n\n65536\n4294967296\n"),
+    ],
+)
+def test_a_name_alone_decides_neither_case_nor_type(cli, sql, shown):
+    narrow = pa.array([65536], pa.int32())
+    Project(".").init("name", pa.table({"Name": ["x"], "n": narrow, "l": pa.ListArray.from_arrays([0, 1], narrow)}))
+    cli(f"refresh {write('v.sql', sql)}")
+    assert cli("snapshot v").out == shown
 
 
 def test_every_volatile_function_of_the_engine_is_refused(orders):
