@@ -45,7 +45,7 @@ class KeyIndex:
         ordered = np.empty_like(keys)
 
         def gather(start: int) -> None:
-            ordered[start : start + _CHUNK] = keys[positions[start : start + _CHUNK]]
+            keys.take(positions[start : start + _CHUNK], out=ordered[start : start + _CHUNK], mode="clip")
 
         list(ordered_map(gather, range(0, count, _CHUNK)))
         slots = np.flatnonzero(tied)
@@ -80,7 +80,7 @@ class KeyIndex:
             run_starts[1:][equal(keys[1:], keys[:-1])] = -MAX_ROWS
             run_starts[0] = np.searchsorted(self.keys, keys[:1])[0] - start
             wanted = _first_slots(other.keys, keys) + slots - np.maximum.accumulate(run_starts)
-            found = (wanted < len(other)) & equal(other.keys[np.minimum(wanted, len(other) - 1)], keys)
+            found = (wanted < len(other)) & equal(other.keys.take(wanted, mode="clip"), keys)
             return slots[found] + start, wanted[found]
 
         return ordered_map(pair, range(0, len(self) if len(other) else 0, _CHUNK))
@@ -96,7 +96,7 @@ class KeyIndex:
         """Which of `keys`, in any order, occur here."""
         if not len(self):
             return np.zeros(len(keys), np.bool_)
-        return equal(self.keys[np.minimum(np.searchsorted(self.keys, keys), len(self) - 1)], keys)
+        return equal(self.keys.take(np.searchsorted(self.keys, keys), mode="clip"), keys)
 
 
 def in_runs(equals_next: Mask, count: int) -> Mask:
@@ -114,7 +114,7 @@ def _first_slots(haystack: Keys, needles: Keys) -> Ints:
     if not 0 < len(window) <= 16 * len(needles):
         return np.searchsorted(window, needles) + int(low)
     slots = np.searchsorted(prefixes(window), prefixes(needles))
-    unsure = ~equal(window[np.minimum(slots, len(window) - 1)], needles)
+    unsure = ~equal(window.take(slots, mode="clip"), needles)
     slots[unsure] = np.searchsorted(window, needles[unsure])
     return slots + int(low)
 

@@ -41,13 +41,13 @@ def scan_fingerprints(bag: Bag, columns: Sequence[str]) -> Fingerprints:
 
 
 def repeated_rows(bag: Bag, columns: Sequence[str], prints: Fingerprints | None = None) -> Ints:
-    """The positions of all rows that share these columns' values with another row."""
+    """The positions of all rows that share these columns' values with another row. Uses up `prints`."""
     if not columns:
         return np.arange(len(bag) if len(bag) > 1 else 0)
     prints = scan_fingerprints(bag, columns) if prints is None else prints
-    ordered = np.sort(prints)
-    shared = ordered[1:][ordered[1:] == ordered[:-1]]
-    suspects = np.flatnonzero(np.isin(prints, shared)) if len(shared) else np.empty(0, np.int64)
+    prints.sort()  # In place, since usually nothing repeats and their order is not needed again.
+    shared = prints[1:][prints[1:] == prints[:-1]]
+    suspects = np.flatnonzero(np.isin(scan_fingerprints(bag, columns), shared) if len(shared) else shared)
     index = KeyIndex.of(bag.select(suspects).keys(columns))
     return suspects[index.rows(index.repeats())]
 

@@ -19,6 +19,8 @@ from sverify_cli.store.key_cache import KeyCache
 
 _READ_SIZE = 1 << 20
 _DICTIONARY_SAMPLE = 4096
+# With zstd these are smaller than Parquet's defaults, and quicker both to write and to read.
+_ENCODINGS = {pa.int64(): "DELTA_BINARY_PACKED", pa.string(): "DELTA_LENGTH_BYTE_ARRAY"}
 
 
 def write_parquet(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> DataFile:
@@ -26,10 +28,12 @@ def write_parquet(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatc
     groups = regrouped(batches)
     first = list(islice(groups, 1))
     repetitive = [name for group in first for name in schema.names if _is_repetitive(group[name])]
+    encodings = {field.name: _ENCODINGS[field.type] for field in schema if field.type in _ENCODINGS and field.name not in repetitive}
+    settings = {"use_dictionary": repetitive, "column_encoding": encodings, "compression": "zstd", "write_statistics": False}
     rows = 0
     with fs.NewFile(path) as file:
         try:
-            with pq.ParquetWriter(file, schema, use_dictionary=repetitive, write_statistics=False) as writer:
+            with pq.ParquetWriter(file, schema, **settings) as writer:
                 for group in chain(first, groups):
                     writer.write_table(group)
                     rows += group.num_rows

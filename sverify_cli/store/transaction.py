@@ -59,6 +59,7 @@ class Transaction(ABC):
                 yield batch
 
         file, rows = self._write(stream.schema, keyed_batches())
+        pa.default_memory_pool().release_unused()  # Sorting is the peak of memory.
         rows.index = KeyIndex.of(np.frombuffer(keys, KEY))
         columns = [{"name": name, "type": kind} for name, kind in named_types(rows.schema).items()]
         return Staged(Contents(rows.digest, len(rows), columns, stored_layout(layout), file), rows)
