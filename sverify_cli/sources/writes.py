@@ -114,8 +114,14 @@ class Write:
             change = net_change(before, staged.rows)
             self.guards.check_outcome(self.table.name, head, change, staged.rows)
             remembered |= rows.learned if isinstance(rows, Conversion) else {}
+            kept = transaction.with_change(staged, change).change
             return self._commit(
-                transaction, "replace" if head else "init", staged.contents, change, read_options=remembered
+                transaction,
+                "replace" if head else "init",
+                staged.contents,
+                change,
+                change=kept,
+                read_options=remembered,
             )
 
     def restore(self, version: int | None) -> WriteResult:

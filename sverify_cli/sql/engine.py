@@ -65,9 +65,9 @@ class Engine:
         rows = list(batches) or [pa.RecordBatch.from_pylist([], schema)]
         self._context.register_record_batches(self._path(name, space), [rows])
 
-    def add_file(self, name: str, path: Path, space: str | None = None) -> None:
-        """An Arrow IPC file of such batches, which is read as the query runs."""
-        self._context.register_arrow(self._path(name, space), path)
+    def add_files(self, name: str, directory: Path, space: str | None = None) -> None:
+        """Arrow IPC files of such batches, which are read as the query runs."""
+        self._context.register_arrow(self._path(name, space), f"{directory}/")
 
     def _path(self, name: str, space: str | None) -> str:
         if space is None:

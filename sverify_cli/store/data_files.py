@@ -28,8 +28,17 @@ def write_parquet(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatc
     groups = regrouped(batches)
     first = list(islice(groups, 1))
     repetitive = [name for group in first for name in schema.names if _is_repetitive(group[name])]
-    encodings = {field.name: _ENCODINGS[field.type] for field in schema if field.type in _ENCODINGS and field.name not in repetitive}
-    settings = {"use_dictionary": repetitive, "column_encoding": encodings, "compression": "zstd", "write_statistics": False}
+    encodings = {
+        field.name: _ENCODINGS[field.type]
+        for field in schema
+        if field.type in _ENCODINGS and field.name not in repetitive
+    }
+    settings = {
+        "use_dictionary": repetitive,
+        "column_encoding": encodings,
+        "compression": "zstd",
+        "write_statistics": False,
+    }
     rows = 0
     with fs.NewFile(path) as file:
         try:

@@ -20,6 +20,12 @@ if TYPE_CHECKING:
 
 # Beyond this many commits, comparing the two versions is quicker than opening every change between them.
 _MOST_CHANGES_ADDED = 100
+_MOST_CELLS_LOADED = 10_000_000
+
+
+def fits_in_memory(rows: int, schema: pa.Schema) -> bool:
+    """Stored changes are loaded whole, while a comparison of two versions streams."""
+    return rows * len(schema) <= _MOST_CELLS_LOADED
 
 
 def layout_of(contents: Contents) -> pa.Schema:
@@ -83,10 +89,19 @@ class Table(ABC):
         schema = schema_of(new.contents)
         if not commits:
             return Change.none(schema)
-        if new.replaced_at > old.sequence or commits > _MOST_CHANGES_ADDED:
+        entries = list(islice(self.log.newest_first(new), commits))[::-1] if commits <= _MOST_CHANGES_ADDED else []
+        files = [entry.change for entry in entries if entry.change]
+        if (
+            not entries
+            or not all(map(_tells_its_change, entries))
+            or not fits_in_memory(sum(file.rows for file in files), schema)
+        ):
             return Change.between(self.rows(old), self.rows(new))
         self.log.require_kept(old)
-        entries = reversed(list(islice(self.log.newest_first(new), commits)))
-        changes = [self.open_change(entry.change, schema, old) for entry in entries if entry.change]
+        changes = [self.open_change(file, schema, old) for file in files]
         # Each commit's change is net already.
         return changes[0] if len(changes) == 1 else Change.sum([Change.none(schema), *changes])
+
+
+def _tells_its_change(entry: Entry) -> bool:
+    return entry.change is not None or not (entry.inserted or entry.deleted or entry.schema_change)

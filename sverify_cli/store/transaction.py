@@ -10,6 +10,8 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from sverify_cli.errors import Damaged
+from sverify_cli.events import notice
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import Bag, PatchedBag
 from sverify_cli.rows.change import Change
@@ -19,12 +21,13 @@ from sverify_cli.rows.layout import bounded, relaxed
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types
 from sverify_cli.store.entry import Contents, DataFile, Entry
-from sverify_cli.store.table import layout_of, stored_layout
+from sverify_cli.store.table import fits_in_memory, layout_of, stored_layout
 
 # Every read opens each pending file and hashes its rows, so both are bounded.
 MOST_PENDING_FILES = 8
 PENDING_ROWS_FLOOR = 2000
 PENDING_SHARE = 1 / 32
+_KEPT_CHANGE_SHARE = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -86,12 +89,24 @@ class Transaction(ABC):
         contents = replace(before, digest=after.digest, rows=len(after), arrow_schema=stored_layout(layout))
         return Staged(replace(contents, pending=pending), after, file)
 
+    def with_change(self, snapshot: Staged, change: Change) -> Staged:
+        """Keep a small change beside the snapshot that it led to, so that its readers need not compare two tables."""
+        is_same_schema = self.head is not None and self.head.contents.schema == snapshot.contents.schema
+        is_small = len(change) <= max(PENDING_ROWS_FLOOR, len(snapshot.rows) * _KEPT_CHANGE_SHARE)
+        if not (change and is_same_schema and is_small and fits_in_memory(len(change), snapshot.rows.schema)):
+            return snapshot
+        try:
+            return replace(snapshot, change=self._write_change(change))
+        except Damaged as error:
+            notice(f"the previous version is damaged, but the new one does not need it: {error}")
+            return snapshot
+
     def _write_change(self, change: Change) -> DataFile:
         file, _ = self._write(change.inserts.schema, chain(change.deletes.batches(), change.inserts.batches()))
         return replace(file, deletes=len(change.deletes))
 
     def commit(self, draft: Entry, *, swaps_table: bool) -> Entry:
-        """Make `draft` the next version. Unless it swaps the whole table, `draft.change` is all that it changes."""
+        """Make `draft` the next version."""
         head = self.head
         sequence = head.sequence + 1 if head else 0
         entry = replace(

@@ -12,7 +12,7 @@ import pyarrow as pa
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError, suggestion
 from sverify_cli.formats.convert import convert
 from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.layout import bounded, plain_array
+from sverify_cli.rows.layout import bounded, plain_array, regrouped
 from sverify_cli.rows.types import plain_schema, plain_type, quoted, require_distinct_names
 from sverify_cli.sql.engine import Engine, for_sql, sql_errors, sql_schema, sql_type
 from sverify_cli.sql.tokens import Token, as_sql, respelled, with_lazy_cases
@@ -123,7 +123,7 @@ class Query:
 
 
 class Feed(ExitStack):
-    """Hands bags to the engine. A large one goes through a temporary file, once, and is streamed from there."""
+    """Hands bags to the engine. A large one goes through temporary files, once, and is streamed from there."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -135,9 +135,9 @@ class Feed(ExitStack):
             engine.add_rows(name, schema, batches, space)
             return
         if rows not in self._files:
-            path = Path(self.enter_context(TemporaryDirectory(prefix="sverify-"))) / "rows.arrow"
-            with pa.ipc.new_file(path, schema) as writer:
-                for batch in batches:
-                    writer.write_batch(batch)
-            self._files[rows] = path
-        engine.add_file(name, self._files[rows], space)
+            directory = self._files[rows] = Path(self.enter_context(TemporaryDirectory(prefix="sverify-")))
+            # The engine loads an Arrow file whole, and takes a directory's files in the order of their names.
+            for number, group in enumerate(regrouped(batches)):
+                with pa.ipc.new_file(directory / f"{number:010}.arrow", schema) as writer:
+                    writer.write_table(group)
+        engine.add_files(name, self._files[rows], space)

@@ -74,7 +74,8 @@ class Refresh:
 
         staged = self._recompute()
         before = self._table.rows(self._head) if self._head else Change.none(staged.rows.schema).deletes
-        return self._commit(staged, net_change(before, staged.rows), reason)
+        change = net_change(before, staged.rows)
+        return self._commit(self._transaction.with_change(staged, change), change, reason)
 
     def _reason_to_start_over(self, options: RefreshOptions) -> str | None:
         """Links each input to the version last read, and says why the stored rows are no base to build on."""

@@ -77,6 +77,13 @@ class History(RuleBasedStateMachine):
             source.replace(table_of(new, SCHEMA), self.latest + 1)
         self.versions[self.latest + 1] = oracle.bag(table_of(new, SCHEMA))
 
+    @rule(data=st.data())
+    def restore(self, data):
+        wanted = data.draw(st.sampled_from(sorted(self.versions)))
+        for source in self.sources:
+            source.restore(wanted)
+        self.versions[self.latest + 1] = self.versions[wanted]
+
     @rule()
     def lose_the_cache(self):
         shutil.rmtree(f"{self.directory}/.sverify/cache", ignore_errors=True)

@@ -4,10 +4,12 @@ import os
 import shutil
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from jsonschema import Draft202012Validator
 
+from sverify_cli.store import transaction
 from tests.support import PROGRAM, ROOT, store_files, write
 
 TABLE = Path(".sverify/tables/orders")
@@ -25,7 +27,8 @@ READS = [
 @pytest.fixture
 def history(orders):
     orders("apply orders --insert-row 3,50 --delete-row 1,30")
-    orders("replace orders -", stdin="id,amount\n2,5\n4,-4\n6,6\n")
+    with mock.patch.object(transaction, "PENDING_ROWS_FLOOR", 0):  # Too large to store, as a real delivery's may be.
+        orders("replace orders -", stdin="id,amount\n2,5\n4,-4\n6,6\n")
     orders("apply orders --insert-row 5,5 --delete-row 2,5")
     orders(
         "refresh", write("v.sql", "-- requires orders: amount > 0\n-- on_violation: quarantine\nSELECT id FROM orders")
@@ -84,9 +87,17 @@ def test_damage_never_gives_wrong_rows(history, pattern):
 
 def test_one_snapshots_index_is_not_believed_for_another(orders):
     orders("replace orders -", stdin="id,amount\n7,7\n8,8\n")
+    orders("restore orders@0")  # It stores no change, so the versions must be compared.
     one, other = Path(".sverify/cache/orders").iterdir()
     shutil.copy(one, other)
-    assert orders("changes orders --since 0 --stat --json").json["deleted"] == 2
+    assert orders("changes orders --since 1 --stat --json").json["deleted"] == 2
+
+
+def test_a_fresh_delivery_replaces_a_damaged_version(orders):
+    (snapshot,) = TABLE.glob("data/*")
+    snapshot.write_bytes(snapshot.read_bytes()[::-1])
+    assert "damaged" in orders("replace orders -", stdin="id,amount\n7,7\n").err
+    assert orders.rows("orders") == [(7, 7)]
 
 
 def test_the_cache_keeps_the_newest_snapshots_only(orders):

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from sverify_cli import Project
+from sverify_cli.rows import layout
 from sverify_cli.rows.change import Change
 from sverify_cli.views import query, refresh
 from tests.support import store_files, write
@@ -210,9 +211,15 @@ def test_an_audit_catches_a_wrong_update(orders, monkeypatch):
     assert (refreshed(orders, "--full")["inserted"], orders.rows("v")) == (1, [(1, 30), (3, 50)])
 
 
-@pytest.mark.parametrize("in_memory", [0, 1000])
-def test_names_and_types(cli, monkeypatch, in_memory):
-    monkeypatch.setattr(query, "_MOST_CELLS_IN_MEMORY", in_memory)
+def test_a_large_input_streams_in_order(cli, monkeypatch):
+    monkeypatch.setattr(query, "_MOST_CELLS_IN_MEMORY", 0)
+    monkeypatch.setattr(layout, "BATCH_ROWS", 4)
+    Project(".").init("t", pa.table({"n": range(200, 0, -1)}))
+    cli(f"refresh {write('v.sql', 'SELECT * FROM t')}")
+    assert cli.rows("v") == cli.rows("t")
+
+
+def test_names_and_types(cli):
     at = pa.array([0], pa.timestamp("s", "Asia/Tokyo"))
     Project(".").init("My-Table", pa.table({"Size": pa.array([65536], pa.int32()), "Name": ["x"], "at": at}))
     cli(f"""refresh {write("v.sql", 'SELECT size, SIZE * size AS Area, upper(name) AS name, at FROM "My-Table"')}""")
