@@ -7,6 +7,7 @@ from operator import eq
 
 import pyarrow as pa
 from rich import box
+from rich.columns import Columns as Flow
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
@@ -129,7 +130,7 @@ def _transition(old: str | None, new: str | None, width: int | None) -> Text:
 def _record(row: _DiffRow, names: list[str], key: list[str]) -> Iterator[RenderableType]:
     named = [(Text(visible(name), "dim"), cell) for name, cell in zip(names, row.cells, strict=True)]
     leading = [number for number, name in enumerate(names) if name in key] or [0]
-    title = Text("  ").join(Text.assemble(named[number][0], " ", named[number][1]) for number in leading)
+    title = Text("  ").join(Text.assemble(named[number][0], ": ", named[number][1]) for number in leading)
     yield Text.assemble((f"{row.sign} ", f"bold {_COLOURS[row.sign]}"), title, style="bold")
     if row.changed:
         details = Table.grid(padding=(0, _CELL_GAP))
@@ -137,5 +138,5 @@ def _record(row: _DiffRow, names: list[str], key: list[str]) -> Iterator[Rendera
             details.add_row(name, cell)
         yield Padding.indent(details, 4)
     else:
-        rest = (Text.assemble(name, "=", cell) for number, (name, cell) in enumerate(named) if number not in leading)
-        yield Padding.indent(Text("  ").join(rest), 4)
+        rest = (Text.assemble(name, ": ", cell) for number, (name, cell) in enumerate(named) if number not in leading)
+        yield Padding.indent(Flow(rest, padding=(0, _CELL_GAP)), 4)

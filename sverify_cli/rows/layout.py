@@ -15,6 +15,7 @@ BATCH_ROWS = 1 << 17
 BATCH_BYTES = 16 << 20
 _DAY_MS = 86_400_000
 _CATEGORIES = b"sverify.categories"
+_FEW_CATEGORIES = 100
 
 
 def bounded(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -69,9 +70,11 @@ def plain_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def with_categories(layout: pa.Schema, batch: pa.RecordBatch | None) -> pa.Schema:
-    """The order of an ordered dictionary is in its values and not in its type, so the field is given a note of it."""
+    """A dictionary's order is not in its type, so the field is given a note of it: if it is ordered, or short."""
     for index, field in enumerate(layout):
-        if batch is not None and pa.types.is_dictionary(field.type) and field.type.ordered:
+        if batch is None or not pa.types.is_dictionary(field.type):
+            continue
+        if field.type.ordered or len(batch.column(index).dictionary) <= _FEW_CATEGORIES:
             values = plain_array(batch.column(index).dictionary, plain_type(field.type))
             note = {_CATEGORIES: base64.b64encode(pa.record_batch([values], [""]).serialize())}
             layout = layout.set(index, field.with_metadata((field.metadata or {}) | note))

@@ -31,7 +31,7 @@ def test_a_wide_update_shows_only_what_changed(cli):
     cli("replace t -", stdin=f"{header}\n{row.replace('value 41', 'other')}\n")
     lines = plain(cli.terminal("changes t --since 0 --key column_0", columns=80)).splitlines()
     assert [line.split() for line in lines[:2]] == [
-        ["~", "column_0", "value", "0"],
+        ["~", "column_0:", "value", "0"],
         ["column_41", "value", "41", "→", "other"],
     ]
 

@@ -135,8 +135,9 @@ def test_a_layout_does_not_count_and_comes_back(cli, values, layout, plain):
     assert pa.ipc.open_file("t.arrow").read_all().equals(table)
 
 
-def test_ordered_categories_keep_their_order(cli):
-    sizes = pa.DictionaryArray.from_arrays(pa.array([2, 0], pa.int8()), ["small", "medium", "large"], ordered=True)
+@pytest.mark.parametrize("ordered", [True, False])
+def test_categories_keep_their_order(cli, ordered):
+    sizes = pa.DictionaryArray.from_arrays(pa.array([2, 0], pa.int8()), ["small", "medium", "large"], ordered=ordered)
     Project(".").init("t", pa.table({"size": sizes}))
     assert cli.table("t").equals(pa.table({"size": sizes}))
     Project(".").source("t").apply(Changes(inserts=[("huge",)]))
