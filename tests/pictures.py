@@ -1,6 +1,7 @@
 """Makes the README's pictures from what the program really sends to a terminal. `make docs` runs it."""
 
 import io
+import re
 import tempfile
 from contextlib import chdir
 
@@ -33,7 +34,9 @@ def picture(cli, command, name):
     console = Console(file=io.StringIO(), record=True, width=WIDTH)
     console.print(Text.assemble(("$ ", "dim"), (f"sverify-cli {command}", "bold")))
     console.print(Text.from_ansi(cli.terminal(command, WIDTH, NO_COLOR="").rstrip()))
-    console.save_svg(str(ROOT / "docs" / f"{name}.svg"), title="", unique_id=name)
+    # Without its web fonts the picture loads nothing from elsewhere.
+    svg = re.sub(r"(?s)@font-face \{.*?\}\s*", "", console.export_svg(title="", unique_id=name))
+    (ROOT / "docs" / f"{name}.svg").write_text(svg, "utf-8")
 
 
 if __name__ == "__main__":

@@ -8,15 +8,15 @@ from sverify_cli.contracts.record import Contract
 from sverify_cli.contracts.rules import Unique
 from sverify_cli.errors import Collected, Refused, SverifyError
 from sverify_cli.events import notice
-from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
-from sverify_cli.rows.types import named_types
 from sverify_cli.sources.compare import net_change
 from sverify_cli.sources.schema_change import describe_schema_change
 from sverify_cli.sql.engine import SqlError
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Contents, Entry
+from sverify_cli.store.table import schema_of
 from sverify_cli.store.transaction import Staged, Transaction
 from sverify_cli.views.incremental import obstacle, view_change
 from sverify_cli.views.inputs import Input
@@ -73,7 +73,7 @@ class Refresh:
             reason = "the query could not be run on the change alone"
 
         staged = self._recompute()
-        before = self._table.rows(self._head) if self._head else Change.none(staged.rows.schema).deletes
+        before = self._table.rows(self._head) if self._head else MemoryBag.empty(staged.rows.schema)
         change = net_change(before, staged.rows)
         return self._commit(self._transaction.with_change(staged, change), change, reason)
 
@@ -90,7 +90,7 @@ class Refresh:
         reasons = [self._link(source, self._head, self._recorded) for source in self._inputs.values()]
         if self._recorded.plan != self._view.plan:
             return "its query or rules changed"
-        if self._head.contents.types != named_types(self._query.schema):
+        if schema_of(self._head.contents) != self._query.schema:
             reasons.append("its columns changed")
         return "--full was given" if options.full else next(filter(None, reasons), None)
 

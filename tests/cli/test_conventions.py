@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -132,12 +133,12 @@ def test_a_full_disk_is_exit_4(orders):
 def test_ctrl_c_is_130_and_silent(orders):
     before = store_files()
     os.mkfifo("slow")
-    with (
-        subprocess.Popen([*PROGRAM, "replace", "orders", "slow"], stderr=subprocess.PIPE) as process,
-        Path("slow").open("wb"),
-    ):
+    # A test run that was started in the background ignores SIGINT, and would pass that on.
+    listening = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = subprocess.Popen([*PROGRAM, "replace", "orders", "slow"], stderr=subprocess.PIPE, preexec_fn=listening)
+    with process, Path("slow").open("wb"):
         process.send_signal(signal.SIGINT)
-        assert (process.wait(), process.stderr.read()) == (130, b"")
+        assert (process.wait(60), process.stderr.read()) == (130, b"")
     assert store_files() == before
 
 
