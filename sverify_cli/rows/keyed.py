@@ -40,6 +40,18 @@ def scan_fingerprints(bag: Bag, columns: Sequence[str]) -> Fingerprints:
     return joined(ordered_map(fingerprints, bounded(bag.batches(columns))), FINGERPRINT)
 
 
+def _suspects(bag: Bag, columns: Sequence[str], wanted: Fingerprints) -> Ints:
+    """The positions of the rows that have one of these sorted fingerprints."""
+
+    def are_wanted(batch: pa.RecordBatch) -> Mask:
+        prints = fingerprints(batch)
+        found: Mask = wanted.take(np.searchsorted(wanted, prints), mode="clip") == prints
+        return found
+
+    batches = bounded(bag.batches(columns)) if len(wanted) else ()
+    return np.flatnonzero(joined(ordered_map(are_wanted, batches), np.dtype(np.bool_)))
+
+
 def repeated_rows(bag: Bag, columns: Sequence[str], prints: Fingerprints | None = None) -> Ints:
     """The positions of all rows that share these columns' values with another row. Uses up `prints`."""
     if not columns:
@@ -47,7 +59,7 @@ def repeated_rows(bag: Bag, columns: Sequence[str], prints: Fingerprints | None 
     prints = scan_fingerprints(bag, columns) if prints is None else prints
     prints.sort()  # In place, since usually nothing repeats and their order is not needed again.
     shared = prints[1:][prints[1:] == prints[:-1]]
-    suspects = np.flatnonzero(np.isin(scan_fingerprints(bag, columns), shared) if len(shared) else shared)
+    suspects = _suspects(bag, columns, shared)
     index = KeyIndex.of(bag.select(suspects).keys(columns))
     return suspects[index.rows(index.repeats())]
 
@@ -55,7 +67,7 @@ def repeated_rows(bag: Bag, columns: Sequence[str], prints: Fingerprints | None 
 def rows_with_keys(bag: Bag, wanted: Bag) -> Ints:
     """The positions of the rows of `bag` that agree with a row of `wanted` on all of its columns."""
     columns = wanted.schema.names
-    suspects = np.flatnonzero(np.isin(scan_fingerprints(bag, columns), scan_fingerprints(wanted, columns)))
+    suspects = _suspects(bag, columns, np.sort(scan_fingerprints(wanted, columns)))
     return suspects[wanted.index.contains(bag.select(suspects).keys(columns))]
 
 

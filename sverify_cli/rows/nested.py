@@ -33,8 +33,12 @@ def assemble(kind: pa.DataType, offsets: Ints, values: pa.Array, nulls: pa.Array
     """The inverse of `elements`, into any list layout or a map."""
     if pa.types.is_fixed_size_list(kind):
         return assemble(pa.list_(kind.value_field), offsets, values, nulls).cast(kind)
-    if pa.types.is_map(kind) and values.field(0).null_count:
-        raise ValueError("a map's key cannot be NULL")
+    if pa.types.is_map(kind):
+        # Arrow aborts the process unless both the entries and the keys are known to have no NULL.
+        keys, items = values.flatten()
+        if keys.null_count:
+            raise ValueError("a map's key cannot be NULL")
+        values = pa.StructArray.from_arrays([keys, items], fields=list(values.type))
     width = np.int64 if pa.types.is_large_list(kind) or pa.types.is_large_list_view(kind) else np.int32
     buffers = [pc.invert(nulls).buffers()[1], pa.py_buffer(offsets.astype(width))]
     if pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):

@@ -130,7 +130,7 @@ BROKEN = {
     "cut xlsx": (SAME_TABLE["xlsx"][:-200], ["not a whole xlsx"]),
     "cut json": (JSON[:-1], ["line 2", "never closed"]),
     "cut json lines": ('{"a": 1}\n{"a": "x', ["line 2", "not valid JSON"]),
-    "trailing comma": ('[{"a": 1},\n]', ["line 2", "not valid JSON"]),
+    "trailing comma": ('[\n{"a": 1},]', ["line 2", "not valid JSON"]),
     "two arrays": ('[{"a": 1}]\n[{"a": 2}]', ["line 2", "follows"]),
     "repeated key": ('{"a": 1}\n{"a": 1, "a": 2}', ["line 2", "repeated"]),
     "not an object": ('[{"a": 1},\n 5]', ["line 2", "not an object"]),
