@@ -10,7 +10,7 @@ from pathlib import Path
 
 from measure import Job, ours, race, run, script
 
-LARGEST_WIDE = LARGEST_WITH_HISTORY = 1_000_000
+LARGEST_WIDE = 1_000_000
 LONG_HISTORY = 5000
 
 
@@ -43,7 +43,7 @@ def heading(title):
     print(f"\n### {title}\n\n| Work | Time | Peak | Against | Time | Peak | Ratio |\n|---|--:|--:|---|--:|--:|--:|")
 
 
-def bulk(shape, rows, repeat, small):
+def bulk(shape, rows, repeat, small, history_rows):
     heading(f"{rows:,} rows, {'6' if shape == 'narrow' else '50'} columns")
     run(script("make_data.py", shape, rows))
     Path("v.sql").write_text("SELECT * FROM t WHERE amount > 500")
@@ -83,7 +83,7 @@ def bulk(shape, rows, repeat, small):
     validate = Job([ours("contract validate contract.json --data old.parquet")])
     compare("`contract validate`", validate, "DuckDB SQL", peer("duckdb_validate"), repeat)
 
-    if shape == "narrow" and rows <= LARGEST_WITH_HISTORY:
+    if shape == "narrow" and rows <= history_rows:
         long_history(repeat * 2)
     print(f"\nThe `apply` added {added / 1000:,.0f} kB to the table's directory.")
 
@@ -116,6 +116,7 @@ def main():
     parser.add_argument("--rows", default="1000,1000000,10000000", help="sizes, smallest first; '' for start-up alone")
     parser.add_argument("--shapes", default="narrow,wide", help="six columns, fifty, or both")
     parser.add_argument("--repeat", type=int, default=3, help="runs of each job; quick jobs get more")
+    parser.add_argument("--history-rows", type=int, default=1000, help="the largest table to give 5,000 versions")
     options = parser.parse_args()
     os.environ["SVERIFY_PROJECT"] = "."
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
@@ -125,7 +126,7 @@ def main():
             for rows in map(int, filter(None, options.rows.split(","))):
                 if shape == "narrow" or rows <= LARGEST_WIDE:
                     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-                        bulk(shape, rows, options.repeat, Path(small, "project"))
+                        bulk(shape, rows, options.repeat, Path(small, "project"), options.history_rows)
 
 
 if __name__ == "__main__":
