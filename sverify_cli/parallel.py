@@ -11,6 +11,7 @@ Result = TypeVar("Result")
 
 # Each thread holds a batch, so the cap also bounds memory.
 THREADS = min(os.cpu_count() or 1, 8)
+_AHEAD = THREADS + 2  # The threads go on while the consumer writes a row group.
 
 
 def ordered_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -27,7 +28,7 @@ def ordered_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
     with ThreadPoolExecutor(THREADS) as pool:
         for item in chain(first, remaining):
             running.append(pool.submit(work, item))
-            if len(running) > THREADS:
+            if len(running) > _AHEAD:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

@@ -21,7 +21,7 @@ from sverify_cli.formats.readings import descend, first_misfit
 from sverify_cli.formats.spell import shown
 from sverify_cli.formats.spellings import Locale
 from sverify_cli.parallel import ordered_map
-from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.stream import Stream, with_keys
 from sverify_cli.rows.types import is_number, type_name
 
 Result = TypeVar("Result")
@@ -46,8 +46,9 @@ class Conversion:
     def feed(self, consume: Callable[[Stream], Result]) -> Result:
         while True:
             metadata = None if self._grid.layout is None else self._grid.layout.metadata
+            layout = pa.schema([column.field for column in self._columns], metadata)
             try:
-                return consume(Stream(pa.schema([column.field for column in self._columns], metadata), self._batches()))
+                return consume(Stream(layout, self._batches(lambda batch: batch), self._batches(with_keys)))
             except _StartAgain:
                 continue
 
@@ -56,17 +57,23 @@ class Conversion:
         """What the source should remember of this file, besides the options given."""
         return {"had_decimal_commas": True} if self._locale.commas_seen else {}
 
-    def _batches(self) -> Iterator[pa.RecordBatch]:
+    def _batches(self, finish: Callable[[pa.RecordBatch], Result]) -> Iterator[Result]:
+        """One pass. `finish` gets each batch on the thread that parsed it."""
+
+        def work(parse: Callable[[], Block]) -> tuple[Block, bool, list[Result]]:
+            batch = self._try_convert(block := parse())
+            return block, batch is not None, [finish(batch)] if fits and batch else []
+
         parsers = chain([lambda: self._first[0]] * len(self._first), islice(self._grid.blocks(), 1, None))
         fits, last = True, None
         with progress(f"reading {self._grid.label}", self._grid.extent) as advance:
-            for block, batch in ordered_map(self._try_convert, parsers):
-                if batch is None:
+            for block, converted, finished in ordered_map(work, parsers):
+                if not converted:
                     fits = False
                     self._adapt(block)
-                elif fits and batch.num_rows:
+                elif fits and finished:
                     self._find_examples(block)
-                    yield batch
+                    yield from finished
                 advance(block.share)
                 last = block
         if not fits:
@@ -75,13 +82,13 @@ class Conversion:
         if last is not None and self._grid.layout is None:
             _look_for_total(last)
 
-    def _try_convert(self, parse: Callable[[], Block]) -> tuple[Block, pa.RecordBatch | None]:
-        block, columns = parse(), self._columns
+    def _try_convert(self, block: Block) -> pa.RecordBatch | None:
+        columns = self._columns
         try:
             arrays = [column.ladder[0].parse(block.columns[column.name_in_file]) for column in columns]
         except ValueError:
-            return block, None
-        return block, pa.RecordBatch.from_arrays(arrays, [column.name for column in columns])
+            return None
+        return pa.RecordBatch.from_arrays(arrays, [column.name for column in columns])
 
     def _adapt(self, block: Block) -> None:
         for column in self._columns:

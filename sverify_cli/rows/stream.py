@@ -7,11 +7,18 @@ from typing import Protocol, Self, TypeVar
 
 import pyarrow as pa
 
+from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.keys import Keys, joined, row_keys
 from sverify_cli.rows.layout import bounded, plain_batch, with_categories
 from sverify_cli.rows.types import plain_schema
 
 Result = TypeVar("Result")
+Keyed = tuple[pa.RecordBatch, Keys]
+
+
+def with_keys(batch: pa.RecordBatch) -> Keyed:
+    return batch, joined(map(row_keys, bounded([batch])))
 
 
 def started(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -31,6 +38,8 @@ class Stream:
     """The schema as declared, which the rows are given back in."""
     batches: Iterable[pa.RecordBatch]
     """The rows, in plain types."""
+    ready_keyed: Iterable[Keyed] | None = None
+    """The same rows, from a producer whose own threads can hash them. A second pool would only compete with those."""
 
     @classmethod
     def of_arrow(cls, layout: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Self:
@@ -52,6 +61,9 @@ class Stream:
 
     def feed(self, consume: Callable[["Stream"], Result]) -> Result:
         return consume(self)
+
+    def keyed(self) -> Iterable[Keyed]:
+        return self.ready_keyed or ordered_map(with_keys, bounded(self.batches))
 
     def loaded(self) -> MemoryBag:
         return MemoryBag(pa.Table.from_batches(self.batches, self.schema))

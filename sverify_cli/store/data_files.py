@@ -20,7 +20,19 @@ from sverify_cli.store.key_cache import KeyCache
 _READ_SIZE = 1 << 20
 _DICTIONARY_SAMPLE = 4096
 # With zstd these are smaller than Parquet's defaults, and quicker both to write and to read.
-_ENCODINGS = {pa.int64(): "DELTA_BINARY_PACKED", pa.string(): "DELTA_LENGTH_BYTE_ARRAY"}
+_ENCODINGS = {pa.int64(): "DELTA_BINARY_PACKED", pa.string(): "DELTA_BYTE_ARRAY"}
+
+
+class _ChecksummedFile(fs.NewFile):
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.sha256 = hashlib.sha256()
+        self.size = 0
+
+    def write(self, data: bytes) -> None:
+        self.sha256.update(data)
+        self.size += len(data)
+        super().write(data)
 
 
 def write_parquet(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> DataFile:
@@ -40,11 +52,13 @@ def write_parquet(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatc
         "write_statistics": False,
     }
     rows = 0
-    with fs.NewFile(path) as file:
+    with _ChecksummedFile(path) as file:
         try:
             with pq.ParquetWriter(file, schema, **settings) as writer:
                 for group in chain(first, groups):
+                    start = file.size
                     writer.write_table(group)
+                    file.start_flushing(start)
                     rows += group.num_rows
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise Refused(f"Parquet cannot hold these rows: {error}", "value-does-not-fit") from None

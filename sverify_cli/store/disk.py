@@ -19,6 +19,7 @@ import pyarrow as pa
 from sverify_cli.errors import Damaged, SverifyError
 from sverify_cli.events import notice
 from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.store import fs
 from sverify_cli.store.data_files import StoredBag, write_parquet
 from sverify_cli.store.directory import ProjectDirectory
@@ -81,14 +82,15 @@ class _DiskTransaction(Transaction):
         super().__init__(table.log.head() if exists else None)
         self._table = table
         self._scratch = scratch
-        self._staged: dict[str, tuple[Path, StoredBag]] = {}
+        self._staged: dict[str, tuple[Path, Bag]] = {}
         self._files_begun = 0
 
     def _write(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> tuple[DataFile, Bag]:
         self._files_begun += 1
         path = self._scratch / f"{self._files_begun}.parquet"
         file = write_parquet(path, schema, batches)
-        bag = StoredBag(path, file, schema, None)
+        # Its checksum was just taken from these very bytes, so there is nothing to check them against.
+        bag = ParquetBag(pa.OSFile(fs.open_descriptor(path)), schema, file.rows)
         self._staged[file.path] = path, bag
         return file, bag
 

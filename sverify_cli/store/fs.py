@@ -1,7 +1,6 @@
 """Every file-system call of the store, so that tests can watch their order and fail each one."""
 
 import errno
-import hashlib
 import os
 import stat
 from collections.abc import Iterable
@@ -14,20 +13,21 @@ _NO_HARD_LINKS = {errno.EPERM, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS, er
 
 
 class NewFile:
-    """A file being written, with the size and checksum of what went into it."""
+    """A file being written. It must not exist yet."""
 
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-        self.sha256 = hashlib.sha256()
-        self.size = 0
         self.closed = False
 
     def write(self, data: Any) -> None:
         remaining = memoryview(data).cast("B")
-        self.sha256.update(remaining)
-        self.size += len(remaining)
         while remaining:
             remaining = remaining[os.write(self._descriptor, remaining) :]
+
+    def start_flushing(self, offset: int) -> None:
+        """Ask Linux to send what follows `offset` to the disk now. A mere hint, which shortens a later `sync`."""
+        with suppress(AttributeError, OSError):
+            os.posix_fadvise(self._descriptor, offset, 0, os.POSIX_FADV_DONTNEED)
 
     def close(self) -> None:
         if not self.closed:

@@ -12,11 +12,10 @@ import pyarrow as pa
 
 from sverify_cli.errors import Damaged
 from sverify_cli.events import notice
-from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import Bag, PatchedBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.index import KeyIndex
-from sverify_cli.rows.keys import KEY, row_keys
+from sverify_cli.rows.keys import KEY
 from sverify_cli.rows.layout import bounded, relaxed
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types
@@ -56,10 +55,10 @@ class Transaction(ABC):
 
         def keyed_batches() -> Iterator[pa.RecordBatch]:
             nonlocal layout
-            for batch, batch_keys in ordered_map(lambda batch: (batch, row_keys(batch)), bounded(stream.batches)):
+            for batch, batch_keys in stream.keyed():
                 keys.extend(batch_keys.data)
                 layout = relaxed(layout, batch)
-                yield batch
+                yield from bounded([batch])
 
         file, rows = self._write(stream.schema, keyed_batches())
         pa.default_memory_pool().release_unused()  # Sorting is the peak of memory.
