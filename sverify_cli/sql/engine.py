@@ -1,8 +1,8 @@
 """A DataFusion context that can only query the rows it is given."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,6 +15,8 @@ from sverify_cli.rows.layout import BATCH_ROWS
 from sverify_cli.rows.nested import convert_children, is_nested, with_leaves
 from sverify_cli.rows.types import quoted
 from sverify_cli.sql.functions import extra_functions
+from sverify_cli.sql.simplifier import calls_simplifier, with_lazy_cases, without_coalesce
+from sverify_cli.sql.tokens import Token, as_sql
 
 _SETTINGS = {
     "datafusion.sql_parser.dialect": "PostgreSQL",
@@ -51,12 +53,28 @@ def sql_errors(what: str) -> Iterator[None]:
 
 
 class Engine:
-    def __init__(self, *, simplify: bool = True) -> None:
+    def __init__(self, *, simplify: bool) -> None:
+        self.simplify = simplify
         self._context = SessionContext(SessionConfig(_SETTINGS))
         if not simplify:
             self._context.remove_optimizer_rule("simplify_expressions")
         for function in extra_functions():
             self._context.register_udf(function)
+
+    @classmethod
+    def suited_to(cls, tokens: Sequence[Token], add_tables: Callable[["Engine"], None]) -> "Engine":
+        """An engine for this SQL, with the simplifier only if it cannot do without, as in `LIMIT 1 + 1`."""
+        if not calls_simplifier(tokens):
+            add_tables(engine := cls(simplify=False))
+            with suppress(SqlError), sql_errors(""):
+                engine.plan(engine.spelled(tokens)).execution_plan()
+                return engine
+        add_tables(engine := cls(simplify=True))
+        return engine
+
+    def spelled(self, tokens: Sequence[Token]) -> str:
+        """The SQL to run for these tokens. It gives the same values and types, but may name columns otherwise."""
+        return as_sql(with_lazy_cases(tokens) if self.simplify else without_coalesce(tokens))
 
     def add_rows(
         self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], space: str | None = None

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 from typing import Literal, NamedTuple, cast
 
 from sverify_cli.errors import UsageError
@@ -73,6 +73,11 @@ def _comment_end(sql: str, start: int) -> int | None:
     return None
 
 
+def verbatim(sql: str) -> Token:
+    """Our own SQL, to put among a user's tokens. No rewrite looks into it."""
+    return Token("string", sql)
+
+
 def significant(tokens: Iterable[Token]) -> list[Token]:
     return [token for token in tokens if not token.is_layout]
 
@@ -100,13 +105,3 @@ def respelled(tokens: Sequence[Token], columns: Iterable[str], tables: Iterable[
             known = qualifiers.get(token.text.lower(), known)
         result.append(Token("word", *known) if len(known) == 1 else token)
     return result
-
-
-def with_lazy_cases(tokens: Sequence[Token]) -> list[Token]:
-    """DataFusion turns a boolean `CASE WHEN` into AND and OR, which then divides by the zero that it was to guard.
-
-    It leaves `CASE TRUE WHEN`, which means the same, alone.
-    """
-    words = [(number, token.keyword) for number, token in enumerate(tokens) if not token.is_layout]
-    searched = {number for (number, word), (_, after) in pairwise(words) if (word, after) == ("CASE", "WHEN")}
-    return [Token("word", "CASE TRUE") if number in searched else token for number, token in enumerate(tokens)]

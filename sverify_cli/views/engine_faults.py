@@ -9,7 +9,7 @@ from datafusion import DataFrame
 
 from sverify_cli.rows.types import quoted
 from sverify_cli.sql.engine import SqlError
-from sverify_cli.sql.tokens import Token, significant
+from sverify_cli.sql.tokens import Token, significant, verbatim
 
 Plan = Callable[[list[Token]], DataFrame]
 
@@ -67,7 +67,7 @@ def _with_star_spelled_out(tokens: list[Token], wrong: list[str], plan: Plan, la
     for star in _stars(tokens):
         before, after = significant(tokens[:star])[-1], significant(tokens[star + 1 :])[0]
         if before.keyword != "," and after.keyword == "FROM":
-            candidate = [*tokens[:star], Token("string", f" {wrong[0]} "), *tokens[star + 1 :]]
+            candidate = [*tokens[:star], verbatim(f" {wrong[0]} "), *tokens[star + 1 :]]
             with suppress(Exception):  # It is another star's list.
                 if len(_wrong_projections(candidate, plan)) < len(wrong):
                     return candidate

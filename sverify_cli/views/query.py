@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pyarrow as pa
+from datafusion import DataFrame
 
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError, suggestion
 from sverify_cli.formats.convert import convert
@@ -15,7 +16,7 @@ from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.layout import bounded, plain_array, regrouped
 from sverify_cli.rows.types import plain_schema, plain_type, quoted, require_distinct_names
 from sverify_cli.sql.engine import Engine, for_sql, sql_errors, sql_schema, sql_type
-from sverify_cli.sql.tokens import Token, as_sql, respelled, with_lazy_cases
+from sverify_cli.sql.tokens import Token, as_sql, respelled
 from sverify_cli.views.engine_faults import made_safe
 from sverify_cli.views.linearity import OCCURRENCE, Linearity, judge
 from sverify_cli.views.references import output_aliases, table_references
@@ -44,27 +45,30 @@ class Query:
         self.occurrences = input_names(view, list(schemas))
         self._positions = table_references(view.tokens)
         columns = [name for schema in schemas.values() for name in schema.names]
-        self._tokens = with_lazy_cases(respelled(view.tokens, columns, tables=schemas))
+        self._tokens = respelled(view.tokens, columns, tables=schemas)
         with sql_errors(self._label):
-            engine = self._empty_engine()
-            self._tokens = made_safe(self._tokens, lambda tokens: engine.plan(self._sql(tokens)), self._label)
-            frame = engine.plan(self._sql(self._tokens))
-            self.schema = self._output_schema(engine.result_schema(frame), frame.logical_plan().display_indent(), view)
+            self._planner = Engine.suited_to(self._bound(self._tokens), self._add_empty_tables)
+            self._tokens = made_safe(self._tokens, self._plan, self._label)
+            frame = self._plan(self._tokens)
+            self.schema = self._output_schema(
+                self._planner.result_schema(frame), frame.logical_plan().display_indent(), view
+            )
 
-    def _sql(self, tokens: list[Token], *, tagged: bool = False) -> str:
+    def _plan(self, tokens: list[Token], *, tagged: bool = False) -> DataFrame:
+        return self._planner.plan(as_sql(self._bound(tokens, tagged=tagged)))
+
+    def _bound(self, tokens: list[Token], *, tagged: bool = False) -> list[Token]:
         """Tagging puts each occurrence in a schema of its own, which leaves the table's name as the query uses it."""
         tokens = list(tokens)
         for number, (position, name) in enumerate(zip(self._positions, self.occurrences, strict=True)):
             tokens[position] = Token("quoted", f"{OCCURRENCE}{number}." * tagged + quoted(name))
-        return as_sql(tokens)
+        return tokens
 
-    def _empty_engine(self) -> Engine:
-        engine = Engine()
+    def _add_empty_tables(self, engine: Engine) -> None:
         for name, schema in self._schemas.items():
             engine.add_rows(name, sql_schema(schema), [])
         for number, name in enumerate(self.occurrences):
             engine.add_rows(name, sql_schema(self._schemas[name]), [], f"{OCCURRENCE}{number}")
-        return engine
 
     def _output_schema(self, result: pa.Schema, plan: str, view: ViewFile) -> pa.Schema:
         """Aliases get back the case they were typed in, and columns that only pass through get back their own type."""
@@ -87,8 +91,7 @@ class Query:
     def linearity(self) -> Linearity:
         everything = Linearity({number: set() for number in range(len(self.occurrences))})
         with sql_errors(self._label):
-            engine = self._empty_engine()
-            plan, tagged = (engine.plan(self._sql(self._tokens, tagged=tag)).logical_plan() for tag in (False, True))
+            plan, tagged = (self._plan(self._tokens, tagged=tag).logical_plan() for tag in (False, True))
         text, tagged_text = plan.display_indent(), tagged.display_indent()
         if "<subquery>" in text or "Subquery:" in text:  # Such plans are hidden from `judge`.
             everything.block(set(everything.partners), "a query that has a subquery in an expression")
@@ -101,23 +104,21 @@ class Query:
         return everything
 
     def run(self, tables: Mapping[str, Bag], feed: "Feed") -> Iterator[pa.RecordBatch]:
-        engine = Engine()
+        engine = Engine(simplify=self._planner.simplify)
         for name, rows in tables.items():
             feed.register(engine, name, rows, None)
-        return self._results(engine, self._sql(self._tokens))
+        return self._results(engine, tagged=False)
 
     def run_occurrences(self, rows: Sequence[Bag], feed: "Feed") -> MemoryBag:
         """Run with its own rows in place of each occurrence."""
-        engine = Engine()
+        engine = Engine(simplify=self._planner.simplify)
         for number, (name, bag) in enumerate(zip(self.occurrences, rows, strict=True)):
             feed.register(engine, name, bag, f"{OCCURRENCE}{number}")
-        return MemoryBag(
-            pa.Table.from_batches(self._results(engine, self._sql(self._tokens, tagged=True)), self.schema)
-        )
+        return MemoryBag(pa.Table.from_batches(self._results(engine, tagged=True), self.schema))
 
-    def _results(self, engine: Engine, sql: str) -> Iterator[pa.RecordBatch]:
+    def _results(self, engine: Engine, *, tagged: bool) -> Iterator[pa.RecordBatch]:
         with sql_errors(self._label):
-            for batch in bounded(engine.run(sql)):
+            for batch in bounded(engine.run(engine.spelled(self._bound(self._tokens, tagged=tagged)))):
                 plain = [plain_array(column, plain_type(column.type)) for column in batch.columns]
                 yield pa.RecordBatch.from_arrays(list(map(convert, plain, self.schema.types)), schema=self.schema)
 
