@@ -10,6 +10,7 @@ from datafusion import DataFrame
 from sverify_cli.rows.types import quoted
 from sverify_cli.sql.engine import SqlError
 from sverify_cli.sql.tokens import Token, significant, verbatim
+from sverify_cli.views.subqueries import subquery_fault
 
 Plan = Callable[[list[Token]], DataFrame]
 
@@ -26,9 +27,8 @@ def made_safe(tokens: list[Token], plan: Plan, label: str) -> list[Token]:
     text = frame.logical_plan().display_indent()
     if re.search(r"(?m)^ *(Right|Full) Join: Using", text):
         raise _lost_key(label)
-    negates_membership = "IN (<subquery>)" in text and re.search(r"(?<!IS )NOT .*IN \(<subquery>", text)
-    if negates_membership and "Mark Join" in frame.optimized_logical_plan().display_indent():
-        raise SqlError(f"{label}: here the engine would ignore NULLs in NOT IN (SELECT ...). Use NOT EXISTS.")
+    if "<subquery>" in text and (fault := subquery_fault(frame, words)):
+        raise SqlError(f"{label}: {fault}.")
     while _stars(tokens) and (wrong := _wrong_projections(tokens, plan)):
         tokens = _with_star_spelled_out(tokens, wrong, plan, label)
     return tokens

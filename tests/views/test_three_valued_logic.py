@@ -68,11 +68,13 @@ def test_random_conditions(cli, oracle, seed):
         "SELECT k, (SELECT coalesce(sum(u.j), 0) FROM t u WHERE u.k = t.k + 1) FROM t",
         "SELECT * FROM t WHERE NOT (k IN (SELECT j FROM t))",
         "SELECT * FROM t WHERE NOT (k IN (SELECT j FROM t WHERE j > 1))",
+        "WITH a AS (SELECT * FROM t WHERE (k IN (SELECT j FROM t) OR k IS NULL)), b AS (SELECT 1) SELECT * FROM a",
+        "SELECT t.* FROM t JOIN t u ON t.k = u.k AND u.j IN (SELECT k FROM t)",
         "SELECT * FROM t WHERE NOT (EXISTS (SELECT 1 FROM t u WHERE u.j = t.k))",
         "SELECT k, CASE WHEN k > 0 THEN 6 / k > 2 ELSE j > 1 END FROM t ORDER BY k NULLS LAST LIMIT 3 + 3",
     ],
 )
-def test_queries_that_lean_on_the_simplifier(cli, oracle, sql):
+def test_coalesce_subqueries_and_guards(cli, oracle, sql):
     cli("refresh", write("v.sql", sql))
     assert Counter(cli.rows("v")) == oracle(sql)
 
