@@ -54,7 +54,8 @@ class _Sample:
 def find_dialect(delivery: Delivery, options: ReadOptions, default: str, expected: Sequence[str]) -> Dialect:
     """`expected` are the stored column names: a line that has them settles every question."""
     start, delimiter = delivery.start, options.delimiter
-    if hint := _EXCEL_HINT.match(delivery.read(start, 256)):
+    hint = _EXCEL_HINT.match(delivery.read(start, 256))
+    if hint and hint[0].strip(b'"\r\n').decode() not in expected:
         start, delimiter = start + hint.end(), delimiter or hint[1].decode()
     candidates = delimiter or "".join(dict.fromkeys(options.habits.get("delimiter", "") + default + DELIMITERS))
 

@@ -37,7 +37,16 @@ def parse_temporal(text: pa.Array, kind: pa.DataType) -> pa.Array:
             text = pc.replace_substring_regex(text, pattern, repair)
         if pa.types.is_date(kind):
             text = pc.replace_substring_regex(text, r"[T ]00:00(:00)?$", "")
+        elif kind.unit == "ns":
+            return _parse_from_first_day(text, kind)
         return parse_iso(text, kind)
+
+
+def _parse_from_first_day(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Arrow overflows on the first second that nanoseconds reach, which holds pandas' `Timestamp.min`."""
+    shifts = pc.if_else(pc.starts_with(text, "1677-09-21"), 86_400 * 10**9, 0)
+    day_later = parse_iso(pc.replace_substring(text, "1677-09-21", "1677-09-22"), kind)
+    return pc.subtract_checked(day_later.view(pa.int64()), shifts).view(kind)
 
 
 def parse_iso(text: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -46,6 +46,23 @@ def test_changes_applied_to_the_old_version_give_the_new(kind, pair, keyed):
         assert cli.digest("copy") == oracle.digest(new)
 
 
+@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize(
+    "columns",
+    [{"at": pa.array([-(2**63), -(2**63) + 1, None, 0, 2**63 - 1], pa.timestamp("ns", "UTC"))}, {"sep=;": ["a", "b"]}],
+    ids=["the ends of nanosecond time", "a name like Excel's hint"],
+)
+def test_odd_corners_read_back(cli, kind, columns):
+    Project(".").init("t", pa.table(columns))
+    cli(f"snapshot t -o t.{kind}")
+    assert cli(f"replace t t.{kind} --if-changed --json").json["status"] == "unchanged"
+
+
+def test_an_instant_before_nanosecond_time_is_refused(cli):
+    cli.init("t", "at\n2030-01-01T00:00:00.000000001\n")
+    cli.refused("apply t --insert-row 1677-09-21T00:12:43.145224191", "does not fit timestamp[ns]")
+
+
 def test_a_last_row_of_nulls_gets_a_notice_both_ways(cli):
     Project(".").init("t", pa.table({"a": [1, None], "b": ["x", None]}))
     assert "--null-as" in cli("snapshot t -o t.csv").err
