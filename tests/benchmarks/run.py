@@ -11,7 +11,6 @@ from pathlib import Path
 from measure import Job, ours, race, run, script
 
 LARGEST_WIDE = 1_000_000
-LONG_HISTORY = 5000
 
 
 def remove(name):
@@ -43,7 +42,7 @@ def heading(title):
     print(f"\n### {title}\n\n| Work | Time | Peak | Against | Time | Peak | Ratio |\n|---|--:|--:|---|--:|--:|--:|")
 
 
-def bulk(shape, rows, repeat, small, history_rows):
+def bulk(shape, rows, repeat, small, versions):
     heading(f"{rows:,} rows, {'6' if shape == 'narrow' else '50'} columns")
     run(script("make_data.py", shape, rows))
     Path("v.sql").write_text("SELECT * FROM t WHERE amount > 500")
@@ -83,23 +82,23 @@ def bulk(shape, rows, repeat, small, history_rows):
     validate = Job([ours("contract validate contract.json --data old.parquet")])
     compare("`contract validate`", validate, "DuckDB SQL", peer("duckdb_validate"), repeat)
 
-    if shape == "narrow" and rows <= history_rows:
-        long_history(repeat * 2)
+    if shape == "narrow" and versions:
+        long_history(versions, repeat * 2)
     print(f"\nThe `apply` added {added / 1000:,.0f} kB to the table's directory.")
 
 
-def long_history(repeat):
-    for versions in (5, LONG_HISTORY):
-        copy("loaded", f"after-{versions}/.sverify")
-        with chdir(f"after-{versions}"):
-            run(script("make_data.py", "history", versions))
+def long_history(versions, repeat):
+    for count in (5, versions):
+        copy("loaded", f"after-{count}/.sverify")
+        with chdir(f"after-{count}"):
+            run(script("make_data.py", "history", count))
     for work, command in {
         "latest": "latest t",
         "apply": "apply t change.csv",
         "snapshot": "snapshot t -o ours.parquet",
     }.items():
-        late, early = (Job([ours(command)], from_state(f"after-{n}/.sverify")) for n in (LONG_HISTORY, 5))
-        compare(f"`{work}` after {LONG_HISTORY:,} versions", late, "after 5", early, repeat)
+        late, early = (Job([ours(command)], from_state(f"after-{n}/.sverify")) for n in (versions, 5))
+        compare(f"`{work}` after {versions:,} versions", late, "after 5", early, repeat)
 
 
 def start_up(repeat):
@@ -116,7 +115,7 @@ def main():
     parser.add_argument("--rows", default="1000,1000000,10000000", help="sizes, smallest first; '' for start-up alone")
     parser.add_argument("--shapes", default="narrow,wide", help="six columns, fifty, or both")
     parser.add_argument("--repeat", type=int, default=3, help="runs of each job; quick jobs get more")
-    parser.add_argument("--history-rows", type=int, default=1000, help="the largest table to give 5,000 versions")
+    parser.add_argument("--versions", type=int, default=5000, help="the long history's length; 0 to leave it out")
     options = parser.parse_args()
     os.environ["SVERIFY_PROJECT"] = "."
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
@@ -126,7 +125,7 @@ def main():
             for rows in map(int, filter(None, options.rows.split(","))):
                 if shape == "narrow" or rows <= LARGEST_WIDE:
                     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-                        bulk(shape, rows, options.repeat, Path(small, "project"), options.history_rows)
+                        bulk(shape, rows, options.repeat, Path(small, "project"), options.versions)
 
 
 if __name__ == "__main__":
