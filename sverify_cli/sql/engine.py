@@ -24,6 +24,8 @@ _SETTINGS = {
     "datafusion.sql_parser.map_string_types_to_utf8view": "false",
     # One partition keeps rows in order, and makes a sum of floats repeatable.
     "datafusion.execution.target_partitions": "1",
+    # Otherwise Arrow files are read by ranges, and memory grows by the size of each.
+    "datafusion.optimizer.repartition_file_scans": "false",
     "datafusion.execution.batch_size": str(BATCH_ROWS // 2),
 }
 _NOISE = re.compile(r"^(?:DataFusion error|Arrow error|Error during planning|Schema error|SQL error|Execution error): ")
