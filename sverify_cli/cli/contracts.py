@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from sverify_cli.cli import contract_pages as pages
 from sverify_cli.cli.invocation import Invocation, complete_table
-from sverify_cli.cli.options import Reading
+from sverify_cli.cli.options import Reading, require_stdin_once
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
 
@@ -64,8 +64,7 @@ def validate(
 
     if rows and data is not None:
         raise UsageError("--rows and --data each say which rows to check. Give one of them.")
-    if [*locations, data].count("-") > 1:
-        raise UsageError("standard input can be read only once. Give '-' for one file at most.")
+    require_stdin_once([*locations, data])
     validator = Validator(app.project.store, at, strict, rows, data, reading.options())
     results = list(map(validator.validate, locations))
     status = max(result.exit_status for result in results)

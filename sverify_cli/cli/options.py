@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,6 +23,11 @@ Require = Annotated[
     list[str] | None,
     Option(metavar="RULE", help="Refuse if the table would break this: not_null(a), unique(a, b) or a SQL condition."),
 ]
+
+
+def require_stdin_once(paths: Sequence[str | None]) -> None:
+    if paths.count("-") > 1:
+        raise UsageError("standard input can be read only once. Give '-' for one file at most.")
 
 
 @dataclass

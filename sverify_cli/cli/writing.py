@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, complete_table
-from sverify_cli.cli.options import Guarding, Name, OpColumn, Reading, Require
+from sverify_cli.cli.options import Guarding, Name, OpColumn, Reading, Require, require_stdin_once
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
 from sverify_cli.store.entry import Policy
@@ -83,8 +83,7 @@ class BatchOptions:
             raise UsageError(
                 "nothing to apply. Give a change file, --insert, --delete, --upsert, --insert-row or --delete-row."
             )
-        if sum(group.count("-") for group in paths) > 1:
-            raise UsageError("standard input can be read only once. Give '-' for one file at most.")
+        require_stdin_once([path for group in paths for path in group])
         files, inserts, deletes, upserts = (
             [closing.enter_context(Delivery.open(path)) for path in group] for group in paths
         )

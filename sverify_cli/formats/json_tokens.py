@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sverify_cli.formats.cells import Cells, nulled, replaced_where
-from sverify_cli.rows.buffers import Ints, Mask, from_offsets, offsets_and_bytes
+from sverify_cli.rows.buffers import Ints, Mask, as_mask, from_offsets, offsets_and_bytes
 
 MAX_KEYS = 10_000
 Bytes = NDArray[np.uint8]
@@ -92,7 +92,7 @@ def members(records: pa.Array, positional: Sequence[str] = ()) -> dict[str, pa.A
     """The values of objects by key, NULL where a key is absent. Arrays take their keys from `positional`."""
     offsets, tokens = children(records)
     sizes = np.diff(offsets)
-    is_array = pc.starts_with(records, "[").fill_null(False).to_numpy(zero_copy_only=False)
+    is_array = as_mask(pc.starts_with(records, "["))
     if len(uneven := np.flatnonzero(is_array & (sizes != len(positional)))):
         raise BadRecord(uneven[0], f"{sizes[uneven[0]]} value(s) where there are {len(positional)} column(s)")
 

@@ -8,7 +8,7 @@ from typing import Protocol, Self, TypeVar
 import pyarrow as pa
 
 from sverify_cli.parallel import ordered_map
-from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.keys import Keys, joined, row_keys
 from sverify_cli.rows.layout import bounded, plain_batch, with_categories
 from sverify_cli.rows.types import plain_schema
@@ -50,10 +50,6 @@ class Stream:
     def of_table(cls, table: pa.Table) -> Self:
         batches = table.to_batches()
         return cls.of_arrow(with_categories(table.schema, next(iter(batches), None)), batches)
-
-    @classmethod
-    def of_bag(cls, bag: Bag) -> Self:
-        return cls(bag.schema, bag.batches())
 
     @property
     def schema(self) -> pa.Schema:

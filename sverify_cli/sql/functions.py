@@ -5,13 +5,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from datafusion import ScalarUDF, udf
 
+from sverify_cli.rows.buffers import as_mask
+
 
 def _is_nan(values: pa.Array) -> pa.Array:
     return pc.is_nan(values)
 
 
 def _make_timestamp(*parts: pa.Array) -> pa.Array:
-    absent = np.logical_or.reduce([part.is_null().to_numpy(zero_copy_only=False) for part in parts])
+    absent = np.logical_or.reduce([as_mask(part.is_null()) for part in parts])
     year, month, day, hour, minute, second = (part.fill_null(1).to_numpy() for part in parts)
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     days = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from sverify_cli.errors import UsageError
-from sverify_cli.sql.tokens import MAX_TOKENS, Token, significant, verbatim
+from sverify_cli.sql.tokens import MAX_TOKENS, Token, first_call, numbered, verbatim
 
 _CLOCKS = {"CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP"}
 _ONLY_SIMPLIFIED = {"NOW", "TODAY", "NVL2", "ARROW_CAST", "ARROW_TRY_CAST", "CAST_TO_TYPE", "TRY_CAST_TO_TYPE"}
@@ -18,9 +18,7 @@ _MOST_TOKENS = 4 * MAX_TOKENS  # Spelling out doubles an argument, so nesting co
 
 def calls_simplifier(tokens: Sequence[Token]) -> bool:
     """Whether a function is used that exists only through it. Planning does not tell: they fail on the first row."""
-    words = significant(tokens)
-    called = {_name(word) for word, after in pairwise(words) if after.keyword == "("}
-    return bool(called & (_ONLY_SIMPLIFIED | _CLOCKS) or _CLOCKS & {word.keyword for word in words})
+    return first_call(tokens, _ONLY_SIMPLIFIED, _CLOCKS) is not None
 
 
 def without_coalesce(tokens: Sequence[Token]) -> list[Token]:
@@ -66,8 +64,8 @@ def with_lazy_cases(tokens: Sequence[Token]) -> list[Token]:
 
     It leaves `CASE TRUE WHEN`, which means the same, alone.
     """
-    words = [(number, token.keyword) for number, token in enumerate(tokens) if not token.is_layout]
-    searched = {number for (number, word), (_, after) in pairwise(words) if (word, after) == ("CASE", "WHEN")}
+    pairs = pairwise(numbered(tokens))
+    searched = {number for (number, word), (_, after) in pairs if (word.keyword, after.keyword) == ("CASE", "WHEN")}
     return [verbatim("CASE TRUE") if number in searched else token for number, token in enumerate(tokens)]
 
 

@@ -1,7 +1,7 @@
 """SQL as tokens. DataFusion does the parsing; this is for what must not depend on its version, or is hidden by it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from itertools import zip_longest
 from typing import Literal, NamedTuple, cast
 
@@ -11,6 +11,9 @@ Kind = Literal["space", "comment", "string", "quoted", "number", "word", "symbol
 
 MAX_DEPTH = 100
 MAX_TOKENS = 20_000
+CLAUSES_AFTER_FROM = frozenset(
+    {"WHERE", "GROUP", "HAVING", "WINDOW", "QUALIFY", "ORDER", "LIMIT", "OFFSET", "UNION", "EXCEPT", "INTERSECT"}
+)
 
 _TOKEN = re.compile(
     r"""(?P<space>\s+)
@@ -80,6 +83,21 @@ def verbatim(sql: str) -> Token:
 
 def significant(tokens: Iterable[Token]) -> list[Token]:
     return [token for token in tokens if not token.is_layout]
+
+
+def numbered(tokens: Iterable[Token]) -> list[tuple[int, Token]]:
+    """The significant tokens, each with its position among all."""
+    return [(number, token) for number, token in enumerate(tokens) if not token.is_layout]
+
+
+def first_call(tokens: Iterable[Token], functions: Set[str], bare: Set[str]) -> Token | None:
+    """The first use of one of these upper-case functions. The `bare` ones need no parentheses."""
+    words = significant(tokens)
+    for token, after in zip_longest(words, words[1:]):
+        is_call = after is not None and after.keyword == "("
+        if token.keyword in bare or (is_call and (token.name or "").upper() in functions | bare):
+            return token
+    return None
 
 
 def as_sql(tokens: Iterable[Token]) -> str:

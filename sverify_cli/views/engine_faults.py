@@ -9,7 +9,7 @@ from datafusion import DataFrame
 
 from sverify_cli.rows.types import quoted
 from sverify_cli.sql.engine import SqlError
-from sverify_cli.sql.tokens import Token, significant, verbatim
+from sverify_cli.sql.tokens import Token, numbered, significant, verbatim
 from sverify_cli.views.subqueries import subquery_fault
 
 Plan = Callable[[list[Token]], DataFrame]
@@ -27,9 +27,9 @@ def made_safe(tokens: list[Token], plan: Plan, label: str) -> list[Token]:
     text = frame.logical_plan().display_indent()
     if re.search(r"(?m)^ *(Right|Full) Join: Using", text):
         raise _lost_key(label)
-    if "<subquery>" in text and (fault := subquery_fault(frame, words)):
+    if "<subquery>" in text and (fault := subquery_fault(frame, text, words)):
         raise SqlError(f"{label}: {fault}.")
-    while _stars(tokens) and (wrong := _wrong_projections(tokens, plan)):
+    while "Left Join: Using" in text and _stars(tokens) and (wrong := _wrong_projections(tokens, plan)):
         tokens = _with_star_spelled_out(tokens, wrong, plan, label)
     return tokens
 
@@ -39,11 +39,10 @@ def _lost_key(label: str) -> SqlError:
 
 
 def _stars(tokens: list[Token]) -> list[int]:
-    numbered = [(number, token.keyword) for number, token in enumerate(tokens) if not token.is_layout]
     return [
-        n
-        for (_, before), (n, word) in pairwise(numbered)
-        if word == "*" and before in ("SELECT", "DISTINCT", "ALL", ",")
+        number
+        for (_, before), (number, token) in pairwise(numbered(tokens))
+        if token.keyword == "*" and before.keyword in ("SELECT", "DISTINCT", "ALL", ",")
     ]
 
 

@@ -6,21 +6,8 @@ a table missed here is not registered, and the query then fails.
 
 from dataclasses import dataclass, field
 
-from sverify_cli.sql.tokens import Token
+from sverify_cli.sql.tokens import CLAUSES_AFTER_FROM, Token, numbered
 
-_ENDS_FROM = {
-    "WHERE",
-    "GROUP",
-    "HAVING",
-    "WINDOW",
-    "QUALIFY",
-    "ORDER",
-    "LIMIT",
-    "OFFSET",
-    "UNION",
-    "EXCEPT",
-    "INTERSECT",
-}
 _STARTS_QUERY = {"SELECT", "WITH", "VALUES"}
 
 
@@ -38,10 +25,10 @@ class _Scope:
 
 def table_references(tokens: list[Token]) -> list[int]:
     """The positions of the tokens that name a stored table."""
-    numbered = [(number, token) for number, token in enumerate(tokens) if not token.is_layout]
-    words = ["", *(token.keyword for _, token in numbered), ""]
+    placed = numbered(tokens)
+    words = ["", *(token.keyword for _, token in placed), ""]
     scopes, found = [_Scope()], []
-    for (number, token), before, word, after in zip(numbered, words, words[1:], words[2:], strict=False):
+    for (number, token), before, word, after in zip(placed, words, words[1:], words[2:], strict=False):
         scope = scopes[-1]
         expected, scope.expects_name = scope.expects_name, False
         if word in ("(", "["):
@@ -66,7 +53,7 @@ def table_references(tokens: list[Token]) -> list[int]:
         elif word == "," and scope.clause in ("FROM", "WITH"):
             _end_definition(scope)
             scope.expects_name = True
-        elif word in _ENDS_FROM and scope.clause == "FROM":
+        elif word in CLAUSES_AFTER_FROM and scope.clause == "FROM":
             scope.clause = ""
     return found
 

@@ -5,17 +5,17 @@ from itertools import pairwise
 
 from datafusion import DataFrame
 
+from sverify_cli.sql.tokens import CLAUSES_AFTER_FROM
+
 _BEFORE_CONDITION = {"(", "AND", "OR", "WHERE", "HAVING", "ON", "WHEN"}
-_CLAUSES = {"WHERE", "GROUP", "HAVING", "WINDOW", "QUALIFY", "ORDER", "LIMIT", "OFFSET", "UNION", "EXCEPT", "INTERSECT"}
-_AFTER_CONDITION = {")", "AND", "OR", "THEN", *_CLAUSES}
+_AFTER_CONDITION = {")", "AND", "OR", "THEN", *CLAUSES_AFTER_FROM}
 
 
-def subquery_fault(frame: DataFrame, words: list[str]) -> str | None:
-    """What would go wrong, and the cure. `words` are the query's keywords and symbols."""
-    text = frame.logical_plan().display_indent()
+def subquery_fault(frame: DataFrame, text: str, words: list[str]) -> str | None:
+    """What would go wrong, and the cure. `text` is the unoptimised plan, and `words` the query's keywords."""
     if re.search(r"Join: .*<subquery>", text) and re.search(r"outer_ref\(|(ANY|ALL) \(<subquery>", text):
         return "the engine misplaces a subquery like this in ON. Move it to WHERE, or into FROM"
-    if "IN (<subquery>)" in text and _mishandles_membership(frame, words):
+    if "IN (<subquery>)" in text and _mishandles_membership(frame, text, words):
         return "here the engine would mishandle NULLs in [NOT] IN (SELECT ...). Use EXISTS or NOT EXISTS"
     try:
         frame.execution_plan()
@@ -27,12 +27,12 @@ def subquery_fault(frame: DataFrame, words: list[str]) -> str | None:
     return None
 
 
-def _mishandles_membership(frame: DataFrame, words: list[str]) -> bool:
+def _mishandles_membership(frame: DataFrame, text: str, words: list[str]) -> bool:
     """A mark join gives FALSE for NULL, and an anti join counts NULLs that its correlation has filtered out."""
     optimised = frame.optimized_logical_plan().display_indent()
     if re.search(r"Anti Join: .*Filter: .* null_aware", optimised):
         return True
-    is_negated = re.search(r"(?<!IS )NOT .*IN \(<subquery", frame.logical_plan().display_indent())
+    is_negated = re.search(r"(?<!IS )NOT .*IN \(<subquery", text)
     return "Mark Join" in optimised and bool(is_negated or _uses_membership_as_value(words))
 
 

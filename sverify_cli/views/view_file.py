@@ -10,7 +10,7 @@ from typing import Self, cast, get_args
 
 from sverify_cli.contracts.rules import Condition, Rule, parse_rules
 from sverify_cli.errors import UnreadableInput, UsageError
-from sverify_cli.sql.tokens import Token, significant, tokenize
+from sverify_cli.sql.tokens import Token, first_call, significant, tokenize
 from sverify_cli.store.entry import Policy
 from sverify_cli.store.names import NAME
 
@@ -90,7 +90,7 @@ class ViewFile:
             cast(Policy | None, next(iter(policies), None)),
         )
         for part in (view.tokens, *(tokenize(rule.sql, label) for rule in view.rules if isinstance(rule, Condition))):
-            _require_repeatable(significant(part), label)
+            _require_repeatable(part, label)
         return view
 
     @property
@@ -146,13 +146,9 @@ def _one_query(tokens: list[Token], label: str) -> list[Token]:
 
 
 def _require_repeatable(tokens: list[Token], label: str) -> None:
-    for token, following in zip(tokens, [*tokens[1:], None], strict=False):
-        is_call = following is not None and following.keyword == "("
-        if token.keyword in VOLATILE_WORDS or (
-            is_call and (token.name or "").upper() in VOLATILE_CALLS | VOLATILE_WORDS
-        ):
-            raise UsageError(
-                f"{label}: {token.text} changes from run to run, so the input versions would not determine the rows. "
-                "Keep the value in a source, and join that.",
-                "volatile-query",
-            )
+    if token := first_call(tokens, VOLATILE_CALLS, VOLATILE_WORDS):
+        raise UsageError(
+            f"{label}: {token.text} changes from run to run, so the input versions would not determine the rows. "
+            "Keep the value in a source, and join that.",
+            "volatile-query",
+        )
