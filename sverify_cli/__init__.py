@@ -4,21 +4,32 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from sverify_cli.contracts.diff import ContractDiff
+    from sverify_cli.contracts.found import Found
     from sverify_cli.contracts.record import CONTRACT_FORMAT, Contract
+    from sverify_cli.contracts.validate import Validation, ValidationReport
     from sverify_cli.errors import Damaged, Refused, SverifyError, UsageError
     from sverify_cli.formats.options import ReadOptions
     from sverify_cli.project import Project
+    from sverify_cli.sources.change_set import ChangeSet
+    from sverify_cli.sources.descriptions import TableDescription, VersionDescription
+    from sverify_cli.sources.freshness import ContractStatus
     from sverify_cli.sources.guards import Guards
+    from sverify_cli.sources.results import Changes, Snapshot, SourceBatch, WriteResult
     from sverify_cli.sources.static_source import StaticSource
-    from sverify_cli.sources.values import Changes, Snapshot, SourceBatch, WriteResult
+    from sverify_cli.sources.table_rows import TableRows
 
 __version__ = "0.1.0"
 
 __all__ = [
     "CONTRACT_FORMAT",
+    "ChangeSet",
     "Changes",
     "Contract",
+    "ContractDiff",
+    "ContractStatus",
     "Damaged",
+    "Found",
     "Guards",
     "Project",
     "ReadOptions",
@@ -27,19 +38,31 @@ __all__ = [
     "SourceBatch",
     "StaticSource",
     "SverifyError",
+    "TableDescription",
+    "TableRows",
     "UsageError",
+    "Validation",
+    "ValidationReport",
+    "VersionDescription",
     "WriteResult",
 ]
 
 # Names load on first use, so that commands which touch no rows never import pyarrow.
 _HOMES = {
+    "contracts.diff": ("ContractDiff",),
+    "contracts.found": ("Found",),
     "contracts.record": ("CONTRACT_FORMAT", "Contract"),
+    "contracts.validate": ("Validation", "ValidationReport"),
     "errors": ("Damaged", "Refused", "SverifyError", "UsageError"),
     "formats.options": ("ReadOptions",),
     "project": ("Project",),
+    "sources.change_set": ("ChangeSet",),
+    "sources.descriptions": ("TableDescription", "VersionDescription"),
+    "sources.freshness": ("ContractStatus",),
     "sources.guards": ("Guards",),
+    "sources.results": ("Changes", "Snapshot", "SourceBatch", "WriteResult"),
     "sources.static_source": ("StaticSource",),
-    "sources.values": ("Changes", "Snapshot", "SourceBatch", "WriteResult"),
+    "sources.table_rows": ("TableRows",),
 }
 
 

@@ -6,7 +6,15 @@ import signal
 import sys
 
 
+def _fill_closed_streams() -> None:
+    """A file of the store would otherwise take the free descriptor, and whatever is printed would land in it."""
+    for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None and os.open(os.devnull, os.O_RDONLY) == descriptor and descriptor:
+            setattr(sys, name, os.fdopen(descriptor, "w"))  # Writing still fails, as it should.
+
+
 def run() -> None:
+    _fill_closed_streams()
     # Without a handler, Typer turns a closed pipe into status 1, which scripts would take for "no".
     signal.signal(signal.SIGPIPE, lambda *_: os._exit(128 + signal.SIGPIPE))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))

@@ -22,18 +22,26 @@ class UsageError(SverifyError, ValueError):
 
 
 class UnreadableInput(UsageError):
+    """A file cannot be read as a table."""
+
     code = "unreadable-input"
 
 
 class NotFound(UsageError):
+    """There is no such table, version, column or location."""
+
     code = "not-found"
 
 
 class Collected(NotFound):
+    """The rows of a version were removed by gc."""
+
     code = "collected"
 
 
 class TooNew(UsageError):
+    """A later release wrote this."""
+
     code = "newer-format"
 
 

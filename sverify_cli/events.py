@@ -1,4 +1,4 @@
-"""How the library tells of notices and progress without printing. The command line installs its own listener."""
+"""How the library tells of notices, commits and progress without printing. The command line listens."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -7,12 +7,15 @@ Advance = Callable[[int], None]
 
 
 class Listener:
-    """Sends notices to the `sverify_cli` logger and ignores progress."""
+    """Sends notices to the `sverify_cli` logger and ignores the rest."""
 
     def notice(self, text: str) -> None:
         import logging
 
         logging.getLogger("sverify_cli").warning(text)
+
+    def committed(self, what: str) -> None:
+        pass
 
     def progress(self, label: str, total: int) -> AbstractContextManager[Advance]:
         return nullcontext(lambda amount: None)
@@ -30,6 +33,11 @@ def listen(listener: Listener) -> Listener:
 
 def notice(text: str) -> None:
     _listener.notice(text)
+
+
+def committed(what: str) -> None:
+    """Tell of a change that others can see from now on, so that no later failure is taken for one before it."""
+    _listener.committed(what)
 
 
 def progress(label: str, total: int) -> AbstractContextManager[Advance]:

@@ -6,48 +6,75 @@ Modules that need pyarrow are imported where they are used: `latest`, `digest` a
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sverify_cli.errors import UsageError
+from sverify_cli.errors import Refused, UsageError
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.locations.locate import local_directory, locate, require_stdin_once
+from sverify_cli.sources.descriptions import TableDescription, VersionDescription
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.entry import Entry, Policy
-from sverify_cli.store.names import parse_reference, require_name
+from sverify_cli.store.entry import MAX_VERSION, Entry
+from sverify_cli.store.names import optional_version, parse_reference, parse_version, require_name
+from sverify_cli.words import FilePath, Policy, as_list
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from sverify_cli.contracts.diff import ContractDiff
+    from sverify_cli.contracts.found import Found
     from sverify_cli.contracts.record import Contract
+    from sverify_cli.contracts.validate import ValidationReport
     from sverify_cli.formats.delivery import Delivery
-    from sverify_cli.formats.options import ReadOptions
     from sverify_cli.publishing.publish import Publication
+    from sverify_cli.sources.change_set import ChangeSet
+    from sverify_cli.sources.freshness import ContractStatus
     from sverify_cli.sources.guards import Guards
+    from sverify_cli.sources.results import WriteResult
     from sverify_cli.sources.static_source import StaticSource
-    from sverify_cli.sources.values import WriteResult
+    from sverify_cli.sources.table_rows import TableRows
     from sverify_cli.store.disk import DiskTable
     from sverify_cli.store.gc import Collection
+    from sverify_cli.store.stamps import VersionStamp
     from sverify_cli.store.verify import Verification
     from sverify_cli.views.report import RefreshReport
 
-FilePath = str | os.PathLike[str]
+
+Version = int | str
+"""3, or as the command line takes it."""
+Files = FilePath | Sequence[FilePath]
 
 
 class Project:
     """The tables kept in a directory's `.sverify/`. With no directory, it is found as the command line finds it.
 
-    A `reference` is `NAME` or `NAME@V`. `rows` are an Arrow table or the path of a file.
+    A `reference` is `NAME` or `NAME@V`. `rows` are an Arrow table or the path of a file. Wherever a list is taken,
+    a bare string is one item.
     """
 
     def __init__(self, directory: FilePath | None = None) -> None:
-        self.store = ProjectDirectory.discover() if directory is None else ProjectDirectory(Path(directory))
+        self.store = ProjectDirectory.discover() if directory is None else ProjectDirectory.at(directory)
 
     def __repr__(self) -> str:
         return f"Project({str(self.store.root)!r})"
 
+    @property
+    def directory(self) -> Path:
+        """Where the project is, or where its first write would start it."""
+        return self.store.root
+
+    # Reading tables
+
     def tables(self) -> list[str]:
+        """The names of its sources and views."""
         return self.store.names()
+
+    def require_table(self, name: str) -> str:
+        """The name, if there is such a table. Raises ValueError, with the closest name, if not."""
+        return self.store.log(name).name
 
     def source(self, reference: str) -> StaticSource:
         """A source, or a view to read."""
@@ -66,18 +93,58 @@ class Project:
         """A version and those before it, newest first."""
         return self.store.log(parse_reference(reference)[0]).newest_first(self.entry(reference))
 
-    def contract(self, location: FilePath, at: int | None = None) -> Contract:
-        """The record of a view, a JSON or Parquet file, or a Delta or Iceberg table. Warns if it is stale."""
-        from sverify_cli.contracts.locations import find
+    def describe(self, reference: str) -> TableDescription:
+        """A version's number, digest, schema and settings, without reading a row."""
+        return TableDescription.of(parse_reference(reference)[0], self.entry(reference))
 
-        return find(os.fspath(location), self.store, at).noting_staleness().contract
+    def versions(self, reference: str, count: int | None = None) -> list[VersionDescription]:
+        """The lines of `log`, newest first."""
+        entries = list(islice(self.log(reference), count and min(count, MAX_VERSION)))
+        oldest_kept = self.store.log(parse_reference(reference)[0]).oldest_kept()
+        return [VersionDescription.of(entry, oldest_kept) for entry in entries]
+
+    def stamp(self, reference: str, location: FilePath) -> VersionStamp:
+        """Write the version to a file for make, which is touched only if it is out of date."""
+        from sverify_cli.store.stamps import stamp
+
+        return stamp(self.store, parse_reference(reference)[0], self.entry(reference), locate(location))
+
+    def snapshot(
+        self, reference: str, *, version: Version | None = None, columns: Sequence[str] = (), limit: int | None = None
+    ) -> TableRows:
+        """A version's rows, to stream or to write. `version` only asserts which one is being read."""
+        from sverify_cli.sources.table_rows import TableRows
+
+        source = self.source(reference)
+        return TableRows.cut(source.name, *source.read(optional_version(version)), columns, limit)
+
+    def changes(
+        self,
+        reference: str,
+        since: Version | None = None,
+        *,
+        until: Version | None = None,
+        since_contract: FilePath | None = None,
+        or_start: bool = False,
+        key: Sequence[str] = (),
+        ignore: Sequence[str] = (),
+        op_column: str = "_op",
+    ) -> ChangeSet:
+        """The net change since a version, since `"start"`, or since the version that a cursor records."""
+        from sverify_cli.sources.change_set import ChangeSet, changes_of, starting_point
+
+        source = self.source(reference)
+        start = starting_point(source.name, self.store, since, since_contract, or_start=or_start)
+        return ChangeSet(source.name, changes_of(source, start, optional_version(until), ignore), key, op_column)
+
+    # Writing sources
 
     def init(
         self,
         name: str,
         rows: pa.Table | FilePath,
         *,
-        version: int = 0,
+        version: Version = 0,
         on_violation: Policy | None = None,
         guards: Guards | None = None,
         options: ReadOptions | None = None,
@@ -87,7 +154,9 @@ class Project:
         from sverify_cli.sources.writes import Write
 
         self.store.require_free(require_name(name))
-        write = Write.of(self._table(name, exists=False), version, guards, options, message, on_violation)
+        write = Write.of(
+            self._table(name, exists=False), parse_version(version), guards, options, message, on_violation
+        )
         with _opened(rows) as given:
             return write.replace(given, must_create=True)
 
@@ -96,7 +165,7 @@ class Project:
         name: str,
         rows: pa.Table | FilePath,
         *,
-        version: int | None = None,
+        version: Version | None = None,
         create: bool = False,
         on_violation: Policy | None = None,
         guards: Guards | None = None,
@@ -106,13 +175,47 @@ class Project:
         """Swap a source's rows for a delivery, with the command line's guards against empty and reshaped ones."""
         from sverify_cli.sources.writes import Write
 
-        write = Write.of(self._table(name, exists=not create), version, guards, options, message, on_violation)
+        write = Write.of(
+            self._table(name, exists=not create), optional_version(version), guards, options, message, on_violation
+        )
         with _opened(rows) as given:
             return write.replace(given, may_create=create)
+
+    def apply(
+        self,
+        name: str,
+        *changes: FilePath,
+        insert: Files = (),
+        delete: Files = (),
+        upsert: Files = (),
+        insert_row: Sequence[str] = (),
+        delete_row: Sequence[str] = (),
+        op_column: str = "_op",
+        version: Version | None = None,
+        guards: Guards | None = None,
+        options: ReadOptions | None = None,
+        message: str | None = None,
+    ) -> WriteResult:
+        """Insert and delete the rows of files, as one version. For Python values, use `source(name).apply`."""
+        from sverify_cli.sources.batch import BatchFiles
+
+        source = self.source(require_name(name))
+        files = [changes, as_list(insert), as_list(delete), as_list(upsert)]
+        with BatchFiles.opened(files, [as_list(insert_row), as_list(delete_row)], op_column) as batch:
+            return source.apply(batch, optional_version(version), guards=guards, options=options, message=message)
+
+    def restore(self, reference: str, *, version: Version | None = None, message: str | None = None) -> WriteResult:
+        """Make the rows of `NAME@V` the next version."""
+        name, wanted = parse_reference(reference)
+        if wanted is None:
+            raise UsageError(f"say which version to restore, as in {name}@3. `sverify-cli log {name}` lists them.")
+        return self.source(name).restore(wanted, optional_version(version), message=message)
 
     def drop(self, name: str) -> None:
         """Remove a table and its history."""
         self.store.drop(name)
+
+    # Views
 
     def refresh(
         self, *views: FilePath, audit: bool = False, full: bool = False, force: bool = False
@@ -128,20 +231,102 @@ class Project:
         from sverify_cli.views.refresh import RefreshOptions
         from sverify_cli.views.view_file import ViewFile
 
-        return refresh_views(
-            self.store, [ViewFile.load(Path(view)) for view in views], RefreshOptions(audit, full, force)
-        )
+        return refresh_views(self.store, [ViewFile.load(view) for view in views], RefreshOptions(audit, full, force))
+
+    def refreshed_rows(self, report: RefreshReport) -> TableRows | None:
+        """What `refresh -o` writes: nothing for a view that is held, which is refused if it has no version yet."""
+        if report.version is None:
+            raise Refused(
+                f"{report.name} is held before its first version, so it has no rows for -o. Mend its input.", "held"
+            )
+        return None if report.status == "held" else self.snapshot(f"{report.name}@{report.version}")
 
     def quarantine(self, reference: str, source: str | None = None) -> pa.Table:
         """The rows of an input that a view has set aside, with `_rules` and `_since`."""
-        from sverify_cli.store.table import schema_of
-        from sverify_cli.views.quarantine import Quarantine, choose_input
+        return self.quarantined(reference, source).table
 
-        name, entry = parse_reference(reference)[0], self.entry(reference)
-        source = choose_input(name, entry, source)
-        if source in entry.quarantines:
-            return Quarantine.stored(self._table(name), entry, source).as_table()
-        return Quarantine.empty(schema_of(self.entry(source).contents)).as_table()
+    def quarantined(self, reference: str, source: str | None = None) -> TableRows:
+        """`quarantine`, to stream or to write."""
+        from sverify_cli.views.quarantine import quarantined_rows
+
+        return quarantined_rows(self._table(parse_reference(reference)[0]), self.entry(reference), source)
+
+    # Contracts
+
+    def contract(self, location: FilePath, at: int | None = None) -> Contract:
+        """The record of a view, a JSON or Parquet file, or a Delta or Iceberg table. Warns if it is stale."""
+        return self.find_contract(location, at).noting_staleness().contract
+
+    def find_contract(self, location: FilePath, at: int | None = None) -> Found:
+        """`contract`, with where it was found and whether it is stale."""
+        from sverify_cli.contracts.lookup import find
+
+        return find(location, self.store, at)
+
+    def contract_history(self, location: FilePath, at: int | None = None) -> list[Found]:
+        """Every record of a Delta table or a view, newest first."""
+        from sverify_cli.contracts.lookup import history
+
+        return history(location, self.store, at)
+
+    def contract_schema(self) -> str:
+        """The JSON Schema of a record."""
+        from sverify_cli.contracts.shape import schema_text
+
+        return schema_text()
+
+    def validate_contracts(
+        self,
+        *locations: FilePath,
+        rows: bool = False,
+        data: FilePath | None = None,
+        strict: bool = False,
+        at: int | None = None,
+        options: ReadOptions | None = None,
+    ) -> ValidationReport:
+        """Check records against their schema and, with `rows` or `data`, their promises on rows."""
+        from sverify_cli.contracts.validate import Validator
+
+        return Validator(self.store, at, strict, rows, data, options or ReadOptions()).validate(locations)
+
+    def record_contract(
+        self,
+        data: FilePath | None = None,
+        *,
+        view: str,
+        plan: Files,
+        source: Sequence[str],
+        ensure: Sequence[str] = (),
+        output: FilePath | None = None,
+        force: bool = False,
+        options: ReadOptions | None = None,
+    ) -> Contract:
+        """Make the contract of an output that another tool made. Each rule of `ensure` is checked on `data` first."""
+        from sverify_cli.contracts.recording import Recording
+
+        recording = Recording(view, as_list(plan), as_list(source), as_list(ensure), data, options or ReadOptions())
+        return recording.record(self.store, None if output is None else locate(output), force=force)
+
+    def contract_status(self, location: FilePath, *, plan: Files = (), at: int | None = None) -> ContractStatus:
+        """Whether an output is still current and, with `plan`, whether these files are still what made it."""
+        from sverify_cli.sources.freshness import ContractStatus, source_statuses
+        from sverify_cli.views.view_file import is_plan
+
+        plans: list[FilePath] = as_list(plan)
+        require_stdin_once([location, *plans])
+        found = self.find_contract(location, at)
+        contract = found.contract
+        plan_changed = not is_plan(contract.plan, plans) if plans else None
+        return ContractStatus(contract.view, source_statuses(contract, self.store), plan_changed, found.stale)
+
+    def diff_contracts(self, old: FilePath, new: FilePath) -> ContractDiff:
+        """The promises that `new` drops from `old` and adds to it."""
+        from sverify_cli.contracts.diff import diff
+
+        require_stdin_once([old, new])
+        return diff(self.contract(old), self.contract(new))
+
+    # Publishing
 
     def publish(self, reference: str, directory: FilePath, *, force: bool = False) -> Publication:
         """Write a version to a Delta table, exactly once. Needs the extra `delta`."""
@@ -151,7 +336,9 @@ class Project:
         from sverify_cli.publishing.publish import publish
 
         name, version = parse_reference(reference)
-        return publish(self._table(name), version, Path(directory), force=force)
+        return publish(self._table(name), version, local_directory(directory, "a Delta table"), force=force)
+
+    # Upkeep
 
     def verify(self, name: str | None = None, *, full: bool = False) -> list[Verification]:
         """Look for damage in one table, or in all."""
@@ -171,12 +358,12 @@ class Project:
 
     def _names(self, name: str | None) -> list[str]:
         self.store.require_project()
-        return self.tables() if name is None else [self.store.log(name).name]
+        return self.tables() if name is None else [self.require_table(name)]
 
     def _table(self, name: str, *, exists: bool = True) -> DiskTable:
         from sverify_cli.store.disk import DiskTable
 
-        return DiskTable(self.store, self.store.log(name).name if exists else name)
+        return DiskTable(self.store, self.require_table(name) if exists else name)
 
 
 def _opened(rows: pa.Table | FilePath) -> AbstractContextManager[pa.Table | Delivery]:
@@ -184,4 +371,4 @@ def _opened(rows: pa.Table | FilePath) -> AbstractContextManager[pa.Table | Deli
     from sverify_cli.formats.delivery import Delivery
     from sverify_cli.sources.static_source import arrow_table
 
-    return Delivery.open(rows) if isinstance(rows, str | os.PathLike) else nullcontext(arrow_table(rows))
+    return Delivery.open(locate(rows)) if isinstance(rows, str | os.PathLike) else nullcontext(arrow_table(rows))

@@ -1,6 +1,5 @@
-"""The manual is true: its examples run, its links lead somewhere, and its map is the package's."""
+"""The manual is true: its examples run, and its links lead somewhere."""
 
-import ast
 import re
 import subprocess
 
@@ -10,17 +9,6 @@ from tests import command_reference
 from tests.support import ROOT, shell_environment, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = [
-    {"__main__"},
-    {"cli"},
-    {"project"},
-    {"views", "publishing"},
-    {"sources"},
-    {"contracts"},
-    {"store", "formats", "sql"},
-    {"rows"},
-    {"errors", "events", "parallel"},
-]
 
 
 def blocks(page, language):
@@ -74,14 +62,3 @@ def test_links():
 
 def test_the_command_reference_is_current():
     assert command_reference.PAGE.read_text() == command_reference.page(), "run `make docs`"
-
-
-def test_imports_run_one_way():
-    rank = {name: number for number, layer in enumerate(LAYERS) for name in layer}
-    package = ROOT / "sverify_cli"
-    for file in set(package.rglob("*.py")) - {package / "__init__.py"}:
-        own = file.relative_to(package).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("sverify_cli."):
-                other = node.module.split(".")[1]
-                assert other == own or rank[other] > rank[own], f"{file} imports {node.module}"

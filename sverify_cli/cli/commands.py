@@ -1,6 +1,7 @@
 """The command tree. A command is imported and built only when it is asked for, which keeps start-up short."""
 
 import inspect
+import signal
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from importlib import import_module
@@ -132,7 +133,11 @@ def _flattened(function: Callable[..., int | None]) -> Callable[..., None]:
     def call(context: typer.Context, **values: Any) -> None:
         for name, bundle in bundles.items():
             values[name] = bundle(**{field.name: values.pop(field.name) for field in fields(bundle)})
-        if status := function(Invocation.enter(context, values.pop("common")), **values):
+        try:
+            status = function(Invocation.enter(context, values.pop("common")), **values)
+        except BrokenPipeError:  # Typer would make it status 1, which scripts take for "no".
+            status = 128 + signal.SIGPIPE
+        if status:
             raise typer.Exit(status)
 
     keyword = inspect.Parameter.KEYWORD_ONLY

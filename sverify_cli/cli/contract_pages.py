@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from sverify_cli.cli.output import Line, Span, aligned, lines_of
+from sverify_cli.cli.text import Line, Span, aligned, lines_of
 
 if TYPE_CHECKING:
     from sverify_cli.contracts.check import Outcome
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sverify_cli.contracts.record import Contract
     from sverify_cli.contracts.validate import Validation
     from sverify_cli.rows.bag import Bag
-    from sverify_cli.sources.freshness import SourceStatus
+    from sverify_cli.sources.freshness import ContractStatus
 
 _EXAMPLES = 5
 
@@ -75,21 +75,19 @@ def _verdict(is_good: bool, good: str, bad: str) -> Span:
 
 
 def validation_page(result: Validation) -> Iterator[Line]:
-    broken = [outcome for outcome in result.outcomes if outcome.is_broken]
-    failure = "broken" if broken else "stale" if result.stale and not result.faults else "invalid"
     if result.rows is not None:
         checked = f"checked {len(result.outcomes)} rule(s) on {len(result.rows):,} row(s)"
     else:
         unchecked = f" (--rows or --data checks its {result.promises} rule(s))" if result.promises else ""
         checked = f"checked 0 rule(s) on 0 row(s){unchecked}"
-    yield [f"{result.location}: ", _verdict(not result.exit_status, "valid", failure), f"; {checked}"]
+    yield [f"{result.location}: ", _verdict(result.valid, "valid", result.verdict), f"; {checked}"]
     if result.stale:
         yield ["  ", ("stale: ", "red"), result.stale]
     for fault in result.faults:
         yield ["  ", (fault.path, "red"), f": {fault.message}"]
     for warning in result.warnings:
         yield ["  ", ("warning: ", "yellow"), str(warning)]
-    for outcome in broken:
+    for outcome in result.broken:
         assert result.rows is not None
         yield from (["  ", *line] for line in lines_of(outcome.explain(result.rows)))
 
@@ -98,7 +96,7 @@ def validation_facts(result: Validation) -> dict[str, Any]:
     rows = result.rows
     return {
         "location": result.location,
-        "valid": not result.exit_status,
+        "valid": result.valid,
         "stale": bool(result.stale),
         "faults": [fault._asdict() for fault in result.faults],
         "warnings": [warning._asdict() for warning in result.warnings],
@@ -110,7 +108,7 @@ def validation_facts(result: Validation) -> dict[str, Any]:
 
 
 def _outcome_facts(outcome: Outcome, rows: Bag) -> dict[str, Any]:
-    from sverify_cli.formats.spell import as_json, for_people
+    from sverify_cli.values.render import as_json, for_people
 
     examples = [
         dict(zip(rows.schema.names, map(_json_value, values), strict=True))
@@ -132,22 +130,20 @@ def _json_value(text: str) -> Any:
         return text
 
 
-def status_page(
-    found: Found, sources: Sequence[SourceStatus], *, is_current: bool, plan_changed: bool | None
-) -> list[Line]:
+def status_page(result: ContractStatus) -> list[Line]:
     rows: list[Line] = [
         [
             f"{source.name}@v{source.recorded_version}",
             _verdict(source.status == "current", "current", source.status),
             source.detail,
         ]
-        for source in sources
+        for source in result.sources
     ]
-    if plan_changed is not None:
-        rows.append(["plan", _verdict(not plan_changed, "same", "changed")])
-    if found.stale:
-        rows.append(["record", ("stale", "bold red"), found.stale])
-    title: Line = [f"{found.contract.view}: ", _verdict(is_current, "current", "out of date")]
+    if result.plan_changed is not None:
+        rows.append(["plan", _verdict(not result.plan_changed, "same", "changed")])
+    if result.stale:
+        rows.append(["record", ("stale", "bold red"), result.stale])
+    title: Line = [f"{result.view}: ", _verdict(result.current, "current", "out of date")]
     return [title, *(["  ", *row] for row in aligned(rows))]
 
 
@@ -159,7 +155,7 @@ def diff_page(result: ContractDiff) -> list[Line]:
     ]
     return [
         *aligned(rows),
-        [_verdict(not result.dropped, "no promise was lost", f"weakened: {len(result.dropped)} promise(s) lost")],
+        [_verdict(not result.weakened, "no promise was lost", f"weakened: {len(result.dropped)} promise(s) lost")],
     ]
 
 

@@ -13,12 +13,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from sverify_cli.cli.output import styled, visible
-from sverify_cli.formats.spell import as_text, for_people
+from sverify_cli.cli.text import styled, visible
+from sverify_cli.diff.pairing import PairedChange
 from sverify_cli.rows.bag import Bag, Columns, MemoryBag
 from sverify_cli.rows.keyed import differing_cells
 from sverify_cli.rows.types import is_number
-from sverify_cli.sources.pairing import PairedChange
+from sverify_cli.values.render import as_text, for_people
 
 _MOST_ROWS = 40
 _MOST_OF_A_KIND = 15

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Self
 
 import typer
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 @dataclass
 class CommonOptions:
     project: Annotated[
-        Path | None,
+        str | None,
         typer.Option(metavar="DIR", help="The project. Default: $SVERIFY_PROJECT, else the nearest one upward."),
     ] = None
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False
@@ -24,7 +23,7 @@ class CommonOptions:
 
 
 class Invocation:
-    def __init__(self, output: Output, directory: Path | None) -> None:
+    def __init__(self, output: Output, directory: str | None) -> None:
         self.output = output
         self._directory = directory
 
@@ -38,6 +37,8 @@ class Invocation:
         context.meta["common"] = merged
         output: Output = context.obj
         output.is_quiet = merged.quiet
+        if context.invoked_subcommand is None:
+            output.as_json = merged.as_json
         return cls(output, merged.project)
 
     @cached_property

@@ -18,22 +18,19 @@ def main(arguments: Sequence[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    # A usage error comes before the options are parsed, and must be JSON too.
+    # A guess, for a usage error that comes before the options are parsed.
     output = Output(as_json="--json" in arguments)
     previous = events.listen(output)
     try:
-        status = root_command().main(arguments or ["--help"], PROGRAM, standalone_mode=False, obj=output)
-        sys.stdout.flush()
-        output.finish()
-        return int(status or 0) if arguments else UsageError.exit_status
-    except SystemExit as stop:
-        return int(stop.code or 0)
+        status = _run(arguments or ["--help"], output)
+        output.finish(status)
+        return status if arguments else UsageError.exit_status
     except Exception as error:
         if os.environ.get("SVERIFY_DEBUG") == "1":
             import traceback
 
             traceback.print_exc()
-        failure = _as_failure(error)
+        failure = _as_failure(error, has_committed=bool(output.commits))
         output.fail(failure)
         return failure.exit_status
     finally:
@@ -43,7 +40,14 @@ def main(arguments: Sequence[str]) -> int:
                 stream.flush()
 
 
-def _as_failure(error: Exception) -> SverifyError:
+def _run(arguments: Sequence[str], output: Output) -> int:
+    try:
+        return int(root_command().main(arguments, PROGRAM, standalone_mode=False, obj=output) or 0)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+
+
+def _as_failure(error: Exception, *, has_committed: bool) -> SverifyError:
     if isinstance(error, SverifyError):
         return error
     if isinstance(error, typer.TyperException):
@@ -51,9 +55,8 @@ def _as_failure(error: Exception) -> SverifyError:
         return UsageError(f"{error.format_message()} See `{context.command_path if context else PROGRAM} --help`.")
     if isinstance(error, OSError):
         where = f"{error.filename}: " if error.filename else ""
-        return SverifyError(
-            f"{where}{error.strerror or error}. Check the disk's space and permissions, then retry.", "io-error"
-        )
+        advice = "Check the disk's space and permissions" + ("" if has_committed else ", then retry")
+        return SverifyError(f"{where}{error.strerror or error}. {advice}.", "io-error")
     if isinstance(error, MemoryError):
         return SverifyError("out of memory. Free some, or split the input.", "out-of-memory")
     return SverifyError(

@@ -1,18 +1,22 @@
 """Arguments and options that several commands share."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import complete_table
 from sverify_cli.errors import UsageError
-from sverify_cli.formats.options import InputFormat, OutputFormat, ReadOptions
+from sverify_cli.formats.catalog import READABLE, WRITABLE
+from sverify_cli.formats.options import ReadOptions
 
 if TYPE_CHECKING:
     from sverify_cli.sources.guards import Guards
+
+    InputFormat = str
+    OutputFormat = str
+else:
+    InputFormat, OutputFormat = Literal[READABLE], Literal[("table", *WRITABLE)]
 
 Name = Annotated[str, Argument(metavar="NAME", help="The table.", autocompletion=complete_table)]
 Reference = Annotated[
@@ -23,11 +27,6 @@ Require = Annotated[
     list[str] | None,
     Option(metavar="RULE", help="Refuse if the table would break this: not_null(a), unique(a, b) or a SQL condition."),
 ]
-
-
-def require_stdin_once(paths: Sequence[str | None]) -> None:
-    if paths.count("-") > 1:
-        raise UsageError("standard input can be read only once. Give '-' for one file at most.")
 
 
 @dataclass
@@ -90,8 +89,8 @@ class Guarding:
 @dataclass
 class Writing:
     path: Annotated[
-        Path | None,
-        Option("--output", "-o", metavar="FILE", readable=False, help="Write the rows to this file, atomically."),
+        str | None,
+        Option("--output", "-o", metavar="FILE", help="Write the rows to this file, atomically."),
     ] = None
     format: Annotated[
         OutputFormat | None,
@@ -101,7 +100,3 @@ class Writing:
     excel: Annotated[
         bool, Option("--excel", help="CSV for a spreadsheet: a byte-order mark, and no live formulas.")
     ] = False
-
-    def __post_init__(self) -> None:
-        if self.path == Path("-"):
-            self.path = None

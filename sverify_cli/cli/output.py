@@ -1,77 +1,21 @@
 """Results to stdout, and everything else to stderr. Rich is loaded only for a terminal."""
 
 import json
-import os
-import re
+import signal
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import IO, TYPE_CHECKING, Any
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
+from sverify_cli.cli.text import Line, Span, lines_of, print_lines
 from sverify_cli.errors import SverifyError
 from sverify_cli.events import Advance, Listener
 
 if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.text import Text
-
     from sverify_cli.cli.progress import Bars
 
-Span = tuple[str, str]
-"""Text and its Rich style. The text is never markup."""
-Line = Sequence[str | Span]
-
-# Control characters, and those that reorder text or break a line unseen.
-_UNSAFE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
-
-
-def visible(text: str, *, keep_layout: bool = False) -> str:
-    """Text that a terminal will show and not obey."""
-    if text.isprintable():
-        return text
-    return re.sub(f"[{_UNSAFE}]" if keep_layout else rf"[{_UNSAFE}\t\n]", lambda found: ascii(found[0])[1:-1], text)
-
-
-def spans(line: Line) -> list[Span]:
-    return [(visible(part), "") if isinstance(part, str) else (visible(part[0]), part[1]) for part in line]
-
-
-def styled(line: Line) -> "Text":
-    from rich.text import Text
-
-    return Text.assemble(*spans(line))
-
-
-def aligned(rows: Sequence[Line]) -> list[Line]:
-    """Each span is a cell; pads them into columns."""
-    cells = [spans(row) for row in rows]
-    widths = [max(len(row[n][0]) for row in cells if len(row) > n) for n in range(max(map(len, cells), default=0))]
-    return [
-        [(text.ljust(width + 2), style) for (text, style), width in zip(row[:-1], widths, strict=False)] + row[-1:]
-        for row in cells
-    ]
-
-
-def console(stream: IO[str], **settings: Any) -> "Console":
-    from rich.console import Console
-
-    has_colour = stream.isatty() and not os.environ.get("NO_COLOR")
-    return Console(
-        file=stream, color_system="auto" if has_colour else None, markup=False, highlight=False, emoji=False, **settings
-    )
-
-
-def _print(lines: Iterable[Line], stream: IO[str]) -> None:
-    if stream.isatty():
-        terminal = console(stream, soft_wrap=True)
-        for line in lines:
-            terminal.print(styled(line))
-    else:
-        stream.writelines("".join(text for text, _ in spans(line)).rstrip(" ") + "\n" for line in lines)
-
-
-def lines_of(text: str) -> list[Line]:
-    return [[line] for line in text.split("\n")]
+_SIGNALLED = 128
 
 
 class Output(Listener):
@@ -79,13 +23,15 @@ class Output(Listener):
         self.as_json = as_json
         self.is_quiet = False
         self.shows_progress = sys.stderr is not None and sys.stderr.isatty()
+        self.commits: list[str] = []
         self._held_notices: list[str] = []
         self._bars: Bars | None = None
+        self._is_stdout_lost = False
 
     def result(self, facts: Mapping[str, Any], page: Iterable[Line] | str) -> None:
         """What the command was asked for."""
         if self.as_json:
-            print(json.dumps(facts))
+            self.verbatim(json.dumps(facts))
         else:
             self.page(page)
 
@@ -94,8 +40,34 @@ class Output(Listener):
         self.result(facts, [] if self.is_quiet else page)
 
     def page(self, page: Iterable[Line] | str) -> None:
+        with self._reporting():
+            print_lines(lines_of(page) if isinstance(page, str) else page, sys.stdout)
+
+    def verbatim(self, ascii_json: str) -> None:
+        with self._reporting():
+            print(ascii_json)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """A write is done whether or not anyone hears of it. To fail now would make a script do it twice."""
         self._stop_bars()
-        _print(lines_of(page) if isinstance(page, str) else page, sys.stdout)
+        try:
+            yield
+            sys.stdout.flush()
+        except OSError as error:
+            if not self.commits:
+                raise
+            if not self._is_stdout_lost:
+                self._is_stdout_lost = True
+                self.notice(f"the report could not be printed ({error.strerror}). {self._commits_so_far()}")
+
+    def committed(self, what: str) -> None:
+        self.commits.append(what)
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # From now on a closed pipe must not end us without a word.
+
+    def _commits_so_far(self) -> str:
+        return f"This is committed: {', '.join(self.commits)}."
 
     def notice(self, text: str) -> None:
         if self.as_json:
@@ -111,24 +83,33 @@ class Output(Listener):
         self._bars = self._bars or Bars()
         return self._bars.track(label, total)
 
-    def finish(self) -> None:
+    def finish(self, status: int) -> None:
+        if status <= _SIGNALLED:
+            self.page([])
+        elif self.commits:
+            self.notice(f"stopped early. {self._commits_so_far()}")
         self._stop_bars()
         while self._held_notices:
             self._tell(("notice: ", "yellow"), self._held_notices.pop(0))
 
     def fail(self, error: SverifyError) -> None:
-        if self.as_json:
-            self._stop_bars()
-            notices = {"notices": self._held_notices} if self._held_notices else {}
-            print(json.dumps({"error": {"code": error.code, "message": str(error)}, **notices}), file=sys.stderr)
-        else:
-            self._tell(("error: ", "bold red"), str(error))
+        message = f"{error}\n{self._commits_so_far()}" if self.commits else str(error)
+        if not self.as_json:
+            self._tell(("error: ", "bold red"), message)
+            return
+        self._stop_bars()
+        extras = {
+            key: texts for key, texts in {"notices": self._held_notices, "committed": self.commits}.items() if texts
+        }
+        with suppress(OSError):
+            print(json.dumps({"error": {"code": error.code, "message": message}, **extras}), file=sys.stderr)
 
     def _tell(self, label: Span, text: str) -> None:
         self._stop_bars()
         first, *rest = lines_of(text)
-        _print([[label, *first], *rest], sys.stderr)
-        sys.stderr.flush()
+        with suppress(OSError):  # There is nowhere left to say it, and the exit status is still true.
+            print_lines([[label, *first], *rest], sys.stderr)
+            sys.stderr.flush()
 
     def _stop_bars(self) -> None:
         if self._bars is not None:

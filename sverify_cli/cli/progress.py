@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from sverify_cli.cli.output import console, visible
+from sverify_cli.cli.text import console, visible
 from sverify_cli.events import Advance
 
 if TYPE_CHECKING:

@@ -4,20 +4,22 @@ import io
 import json
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import IO, TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 
 from sverify_cli.cli.options import Writing
-from sverify_cli.cli.output import Output, console, visible
-from sverify_cli.contracts.record import FOOTER_KEY, Contract
-from sverify_cli.errors import UsageError, listed
-from sverify_cli.formats.destination import is_stream, replacing, require_writable
-from sverify_cli.formats.options import EXTENSIONS, OutputFormat
-from sverify_cli.formats.write import WriteOptions, write_json_array, write_rows
-from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.stream import Stream, started
-from sverify_cli.store.entry import Entry
+from sverify_cli.cli.output import Output
+from sverify_cli.cli.text import console, visible
+from sverify_cli.errors import UsageError
+from sverify_cli.formats.catalog import Format
+from sverify_cli.formats.json.write import write_json_array
+from sverify_cli.formats.write import RowSet, output_format, require_excel_fits
+from sverify_cli.locations.local import StandardStream
+from sverify_cli.locations.locate import STANDARD_STREAM, locate
+from sverify_cli.rows.stream import started
+from sverify_cli.sources.table_rows import TableRows
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -33,84 +35,66 @@ class RowsOut:
 
     def __init__(self, options: Writing, output: Output) -> None:
         self._options, self._output = options, output
-        self.path = options.path
-        self.in_json = output.as_json and self.path is None
-        if self.path is not None:
-            require_writable(self.path)
-        self._format = options.format or self._default_format()
-        if options.excel and self._format not in ("csv", "tsv"):
-            raise UsageError("--excel writes CSV. Leave out --format, and give -o a name that ends in .csv.")
+        self.place = locate(options.path or STANDARD_STREAM)
+        self.place.require_writable()
+        self.to_stdout = isinstance(self.place, StandardStream)
+        self.in_json = output.as_json and self.to_stdout
+        self._to_terminal = self.to_stdout and sys.stdout.isatty()
+        self._format = self._chosen_format()
+        """None for the table that people read."""
         if self.in_json and options.format not in (None, "json"):
             raise UsageError("--json prints one JSON object. For the rows in another format, add -o FILE.")
-        self._to_terminal = self.path is None and sys.stdout.isatty()
-        if self._to_terminal:
-            if self._format in ("parquet", "arrow"):
-                raise UsageError(f"{self._format} is not for a terminal. Add -o FILE, or pipe it.")
-            output.shows_progress = output.shows_progress and self._format == "table"
+        if self._to_terminal and self._format:
+            if not self._format.is_text:
+                raise UsageError(f"{self._format.name} is not for a terminal. Add -o FILE, or pipe it.")
+            output.shows_progress = False
 
-    def _default_format(self) -> OutputFormat:
-        if self.path is None:
-            return "table" if sys.stdout.isatty() and not self._options.excel else "csv"
-        known = {extension: kind for extension, kind in EXTENSIONS.items() if kind != "xlsx"}
-        if self.path.suffix.lower() not in known and not is_stream(self.path):
-            raise UsageError(
-                f"the name {self.path} does not tell the format. End it in one of {listed(known)}, or pass --format."
-            )
-        return known.get(self.path.suffix.lower(), "csv")
+    def _chosen_format(self) -> Format | None:
+        name, excel = self._options.format, self._options.excel
+        if name == "table" or (name is None and self._to_terminal and not excel):
+            require_excel_fits("table", excel=excel)
+            return None
+        return output_format(self.place, name, excel=excel)
 
-    def send(
-        self, rows: Bag, layout: pa.Schema, entry: Entry, facts: Mapping[str, Any], *, with_contract: bool = False
-    ) -> None:
-        """The columns of `rows` that `layout` has."""
-
+    def send(self, result: TableRows, facts: Mapping[str, Any]) -> None:
         def draw(width: int | None) -> "RenderableType":
             from sverify_cli.cli.drawing import draw_rows
 
-            return draw_rows(rows, layout.names, width)
+            return draw_rows(result.rows, result.layout.names, width)
 
         if self.in_json:
-            self.write_json(facts, {"data": rows.batches(layout.names)}, entry)
+            self.write_json(facts, {"data": result.stream().batches}, result)
         else:
-            self.write(Stream(layout, rows.batches(layout.names)), draw, entry, with_contract=with_contract)
+            self.write(result, draw)
 
-    def write(self, rows: Stream, draw: Draw, entry: Entry, *, with_contract: bool = False) -> None:
-        footer = (
-            {FOOTER_KEY: Contract.from_record(entry.contract).to_json()} if with_contract and entry.contract else {}
-        )
-        options = WriteOptions(self._options.null_as or "", self._options.excel, entry.read_options, footer)
-        if self.path is not None:
-            with replacing(self.path) as file:
-                if self._format == "table":
-                    file.write(_as_plain_text(draw))
-                else:
-                    write_rows(rows, file, self._format, options)
-        elif self._format != "table":
-            write_rows(rows, self._stdout(), self._format, options)
-        elif self._to_terminal:
+    def write(self, rows: RowSet, draw: Draw) -> None:
+        if self._format is None and self._to_terminal:
             terminal = console(sys.stdout)
             terminal.print(draw(terminal.width))
-        else:
-            sys.stdout.buffer.write(_as_plain_text(draw))
+            return
+        with self._sink() as sink:
+            if self._format is None:
+                sink.write(_as_plain_text(draw))
+            else:
+                rows.write_to(sink, self._format, null_as=self._options.null_as or "", excel=self._options.excel)
 
-    def write_json(
-        self, facts: Mapping[str, Any], arrays: Mapping[str, Iterable[pa.RecordBatch]], entry: Entry
-    ) -> None:
+    def write_json(self, facts: Mapping[str, Any], arrays: Mapping[str, Iterable[pa.RecordBatch]], of: RowSet) -> None:
         """The command's JSON object with its rows, streamed."""
-        sink, primed = self._stdout(), {key: started(batches) for key, batches in arrays.items()}
-        sink.write(json.dumps(facts)[:-1].encode())
-        for key, batches in primed.items():
-            sink.write(f', "{key}": '.encode())
-            write_json_array(batches, sink, entry.read_options)
-        sink.write(b"}\n")
+        primed = {key: started(batches) for key, batches in arrays.items()}
+        with self._sink() as sink:
+            sink.write(json.dumps(facts)[:-1].encode())
+            for key, batches in primed.items():
+                sink.write(f', "{key}": '.encode())
+                write_json_array(batches, sink, of.write_options.remembered)
+            sink.write(b"}\n")
 
     def summarise(self, facts: Mapping[str, Any], text: str) -> None:
         """Unless the rows themselves are the output."""
-        if self.path is not None:
-            self._output.summary(facts, [] if is_stream(self.path) else f"{text}; written to {self.path}")
+        if not self.to_stdout:
+            self._output.summary(facts, [] if self.place.is_stream else f"{text}; written to {self.place}")
 
-    def _stdout(self) -> IO[bytes]:
-        sys.stdout.flush()
-        return cast(IO[bytes], _Defanged()) if self._to_terminal else sys.stdout.buffer
+    def _sink(self) -> AbstractContextManager[IO[bytes]]:
+        return nullcontext(cast(IO[bytes], _Defanged())) if self._to_terminal else self.place.replacing()
 
 
 class _Defanged:

@@ -1,16 +1,15 @@
 """Commands that read one version of a table, or its log."""
 
-from itertools import islice
-from pathlib import Path
+from dataclasses import asdict
 from typing import Annotated, Any
 
 from typer import Option
 
 from sverify_cli.cli.invocation import Invocation
 from sverify_cli.cli.options import Reference, Writing
-from sverify_cli.cli.output import Line, aligned
-from sverify_cli.store.entry import MAX_VERSION, Entry
-from sverify_cli.store.names import parse_reference, parse_version
+from sverify_cli.cli.text import Line, aligned
+from sverify_cli.locations.locate import STANDARD_STREAM
+from sverify_cli.sources.descriptions import TableDescription, VersionDescription
 
 
 def snapshot(
@@ -29,25 +28,19 @@ def snapshot(
       sverify-cli snapshot orders@3 -o orders.parquet
     """
     from sverify_cli.cli.rows_out import RowsOut
-    from sverify_cli.rows.bag import projected
-    from sverify_cli.rows.types import require_columns
-    from sverify_cli.store.table import layout_of
 
-    out, source = RowsOut(writing, app.output), app.project.source(reference)
-    entry, rows = source.read(None if version is None else parse_version(version))
-    chosen = require_columns(columns, rows.schema.names, "--columns") if columns else None
-    rows = rows if limit is None else rows.head(limit)
-    is_whole = len(rows) == entry.contents.rows and chosen in (None, rows.schema.names)
-    facts = _identity(reference, entry) | {"digest": entry.contents.digest, "rows": len(rows)}
-    out.send(rows, projected(layout_of(entry.contents), chosen), entry, facts, with_contract=is_whole)
-    out.summarise(facts, f"{source.name}@v{entry.version}: {len(rows)} row(s)")
+    out = RowsOut(writing, app.output)
+    rows = app.project.snapshot(reference, version=version, columns=columns or (), limit=limit)
+    facts = {"name": rows.name, "version": rows.version, "digest": rows.digest, "rows": len(rows)}
+    out.send(rows, facts)
+    out.summarise(facts, f"{rows.name}@v{rows.version}: {len(rows)} row(s)")
 
 
 def latest(
     app: Invocation,
     reference: Reference,
     path: Annotated[
-        Path | None,
+        str | None,
         Option("--output", "-o", metavar="FILE", help="Write it here, touching the file only if it is out of date."),
     ] = None,
 ) -> None:
@@ -56,20 +49,11 @@ def latest(
     Example:
       sverify-cli latest orders -o orders.version
     """
-    entry = app.project.entry(reference)
-    facts = _identity(reference, entry) | {"table_id": entry.table_id}
-    if path is None or path == Path("-"):
-        app.output.result(facts, str(entry.version))
-        return
-    from sverify_cli.formats.destination import replacing
-    from sverify_cli.store.stamps import VersionFile
-
-    stamp = VersionFile(app.project.store, facts["name"], entry, path)
-    if not (is_current := stamp.is_current()):
-        with replacing(path) as file:
-            file.write(stamp.content)
-    stamp.remember()
-    app.output.summary(facts | {"written": not is_current}, [])
+    if path is None or path == STANDARD_STREAM:
+        table = app.project.describe(reference)
+        app.output.result(_facts(table, "table_id"), str(table.version))
+    else:
+        app.output.summary(asdict(app.project.stamp(reference, path)), [])
 
 
 def digest(app: Invocation, reference: Reference) -> None:
@@ -80,8 +64,8 @@ def digest(app: Invocation, reference: Reference) -> None:
     Example:
       sverify-cli digest orders@3
     """
-    entry = app.project.entry(reference)
-    app.output.result(_identity(reference, entry) | {"digest": entry.contents.digest}, entry.contents.digest)
+    table = app.project.describe(reference)
+    app.output.result(_facts(table, "digest"), table.digest)
 
 
 def schema(app: Invocation, reference: Reference) -> None:
@@ -90,8 +74,8 @@ def schema(app: Invocation, reference: Reference) -> None:
     Example:
       sverify-cli schema orders
     """
-    entry = app.project.entry(reference)
-    app.output.result(_identity(reference, entry) | {"schema": entry.contents.schema}, aligned(_columns(entry)))
+    table = app.project.describe(reference)
+    app.output.result(_facts(table, "schema"), aligned(_columns(table)))
 
 
 def log(
@@ -106,36 +90,25 @@ def log(
     Example:
       sverify-cli log orders -n 5
     """
-    name, entries = (
-        parse_reference(reference)[0],
-        list(islice(app.project.log(reference), count and min(count, MAX_VERSION))),
-    )
-    oldest = app.project.store.log(name).oldest_kept()
-    versions = [
-        {
-            key: getattr(entry, key)
-            for key in ("version", "time", "operation", "inserted", "deleted", "schema_change", "message")
-        }
-        | {"rows": entry.contents.rows, "digest": entry.contents.digest, "collected": entry.version < oldest}
-        for entry in entries
-    ]
+    versions = app.project.versions(reference, count)
     header = [
         (title, "bold") for title in ("version", "time", "operation", "inserted", "deleted", "rows", "digest", "note")
     ]
-    app.output.result({"name": name, "versions": versions}, aligned([header, *map(_log_line, versions)]))
+    facts = {"name": reference.partition("@")[0], "versions": list(map(asdict, versions))}
+    app.output.result(facts, aligned([header, *map(_log_line, versions)]))
 
 
-def _log_line(version: dict[str, Any]) -> Line:
-    schema_change = version["schema_change"] and f"schema: {version['schema_change']}"
-    notes = filter(None, [version["message"], schema_change, version["collected"] and "(collected)"])
+def _log_line(version: VersionDescription) -> Line:
+    schema_change = version.schema_change and f"schema: {version.schema_change}"
+    notes = filter(None, [version.message, schema_change, "(collected)" * version.collected])
     return [
-        (f"v{version['version']}", "cyan"),
-        version["time"],
-        version["operation"],
-        (f"+{version['inserted']}", "green"),
-        (f"-{version['deleted']}", "red"),
-        str(version["rows"]),
-        (version["digest"][:12], "dim"),
+        (f"v{version.version}", "cyan"),
+        version.time,
+        version.operation,
+        (f"+{version.inserted}", "green"),
+        (f"-{version.deleted}", "red"),
+        str(version.rows),
+        (version.digest[:12], "dim"),
         "; ".join(notes),
     ]
 
@@ -146,13 +119,12 @@ def show(app: Invocation, reference: Reference) -> None:
     Example:
       sverify-cli source show orders --json
     """
-    entry = app.project.entry(reference)
-    facts = _description(reference, entry)
-    lines: list[Line] = [[(key, "dim"), str(facts[key])] for key in ("kind", "rows", "digest", "table_id")]
-    lines.append([("on_violation", "dim"), entry.on_violation or "not set"])
-    lines += [[("remembers", "dim"), f"{option} = {value!r}"] for option, value in entry.read_options.items()]
-    title = [(f"{facts['name']}@v{entry.version}", "bold")]
-    app.output.result(facts, [title, *aligned(lines), [], *aligned(_columns(entry))])
+    table = app.project.describe(reference)
+    lines: list[Line] = [[(key, "dim"), str(getattr(table, key))] for key in ("kind", "rows", "digest", "table_id")]
+    lines.append([("on_violation", "dim"), table.on_violation or "not set"])
+    lines += [[("remembers", "dim"), f"{option} = {value!r}"] for option, value in table.read_options.items()]
+    title = [(f"{table.name}@v{table.version}", "bold")]
+    app.output.result(asdict(table), [title, *aligned(lines), [], *aligned(_columns(table))])
 
 
 def list_(app: Invocation) -> None:
@@ -161,38 +133,19 @@ def list_(app: Invocation) -> None:
     Example:
       sverify-cli source list
     """
-    tables = [_description(name, app.project.entry(name)) for name in app.project.tables()]
+    tables = list(map(app.project.describe, app.project.tables()))
     header = [(title, "bold") for title in ("name", "kind", "version", "rows", "digest")]
     lines: list[Line] = [
-        [
-            table["name"],
-            table["kind"],
-            (f"v{table['version']}", "cyan"),
-            str(table["rows"]),
-            (table["digest"][:12], "dim"),
-        ]
+        [table.name, table.kind, (f"v{table.version}", "cyan"), str(table.rows), (table.digest[:12], "dim")]
         for table in tables
     ]
-    app.output.result(
-        {"tables": tables}, aligned([header, *lines]) if lines else f"no tables in {app.project.store.root}"
-    )
+    page = aligned([header, *lines]) if lines else f"no tables in {app.project.directory}"
+    app.output.result({"tables": list(map(asdict, tables))}, page)
 
 
-def _identity(reference: str, entry: Entry) -> dict[str, Any]:
-    return {"name": parse_reference(reference)[0], "version": entry.version}
+def _facts(table: TableDescription, key: str) -> dict[str, Any]:
+    return {"name": table.name, "version": table.version, key: getattr(table, key)}
 
 
-def _description(reference: str, entry: Entry) -> dict[str, Any]:
-    return _identity(reference, entry) | {
-        "kind": entry.kind,
-        "digest": entry.contents.digest,
-        "rows": entry.contents.rows,
-        "schema": entry.contents.schema,
-        "on_violation": entry.on_violation,
-        "table_id": entry.table_id,
-        "read_options": entry.read_options,
-    }
-
-
-def _columns(entry: Entry) -> list[Line]:
-    return [[name, (kind, "cyan")] for name, kind in entry.contents.types.items()]
+def _columns(table: TableDescription) -> list[Line]:
+    return [[column["name"], (column["type"], "cyan")] for column in table.schema]

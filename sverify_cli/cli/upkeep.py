@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, complete_table
-from sverify_cli.cli.output import Line
+from sverify_cli.cli.text import Line
 
 AnyName = Annotated[
     str | None, Argument(metavar="[NAME]", help="One table. Default: all.", autocompletion=complete_table)
@@ -28,8 +28,8 @@ def verify(
     reports = app.project.verify(name, full=full)
     lines: list[Line] = []
     for report in reports:
-        if report.damage or not app.output.is_quiet:
-            verdict = ("DAMAGED", "bold red") if report.damage else ("ok", "green")
+        if not report.ok or not app.output.is_quiet:
+            verdict = ("ok", "green") if report.ok else ("DAMAGED", "bold red")
             lines.append(
                 [f"{report.name}: ", verdict, f"; {report.versions} version(s) and {report.files} data file(s) checked"]
             )
@@ -38,7 +38,7 @@ def verify(
         asdict(report) | {"damage": [{"path": path, "fault": fault} for path, fault in report.damage.items()]}
         for report in reports
     ]
-    is_intact = not any(report.damage for report in reports)
+    is_intact = all(report.ok for report in reports)
     app.output.result({"ok": is_intact, "tables": tables}, lines)
     return int(not is_intact)
 

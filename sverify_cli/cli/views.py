@@ -1,19 +1,18 @@
 """Commands that refresh views and send tables on."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, complete_table
 from sverify_cli.cli.options import Reference, Writing
-from sverify_cli.errors import Refused, UsageError
+from sverify_cli.errors import UsageError
 
 
 def refresh(
     app: Invocation,
-    views: Annotated[list[Path], Argument(metavar="VIEW.sql...", help="Each view is named after its file.")],
+    views: Annotated[list[str], Argument(metavar="VIEW.sql...", help="Each view is named after its file.")],
     writing: Writing,
     audit: Annotated[bool, Option("--audit", help="Compare with a recomputation before committing.")] = False,
     full: Annotated[bool, Option("--full", help="Recompute instead of updating from the change.")] = False,
@@ -30,28 +29,24 @@ def refresh(
       sverify-cli refresh big_orders.sql -o big_orders.parquet
     """
     from sverify_cli.cli.rows_out import RowsOut
-    from sverify_cli.formats.destination import is_stream
-    from sverify_cli.store.table import layout_of
 
     if writing.path and len(views) > 1:
         raise UsageError("-o takes the rows of one view. Refresh them together, then use `snapshot -o` for each.")
     if writing.path is None and writing != Writing():
         raise UsageError("--format, --null-as and --excel describe the file of -o. Add -o FILE.")
     out = RowsOut(writing, app.output) if writing.path else None
-    is_silent = app.output.as_json or app.output.is_quiet or (writing.path and is_stream(writing.path))
-    reports = []
+    is_silent = app.output.as_json or app.output.is_quiet or (out and out.place.is_stream)
+    reports, rows = [], None
     for report in app.project.refreshing(*views, audit=audit, full=full, force=force):
         reports.append(report)
         app.output.page([] if is_silent else str(report))
-        if out and report.version is None:
-            raise Refused(
-                f"{report.name} is held before its first version, so it has no rows for -o. Mend its input.", "held"
-            )
-        if out and report.status != "held":
-            entry, rows = app.project.source(f"{report.name}@{report.version}").read(None)
-            out.send(rows, layout_of(entry.contents), entry, {}, with_contract=True)
-    app.output.summary({"views": [asdict(report) for report in reports]}, [])
-    return int(exit_code and any(report.status == "held" or report.quarantined for report in reports))
+        rows = app.project.refreshed_rows(report) if out else None
+    facts = {"views": list(map(asdict, reports))}
+    if out and rows is not None:
+        out.send(rows, facts)
+    if not (out and out.in_json and rows is not None):
+        app.output.summary(facts, [])
+    return int(exit_code and any(report.has_violations for report in reports))
 
 
 def quarantine(
@@ -72,13 +67,11 @@ def quarantine(
       sverify-cli quarantine big_orders -o rejects.csv
     """
     from sverify_cli.cli.rows_out import RowsOut
-    from sverify_cli.rows.bag import MemoryBag
 
-    out, entry, name = RowsOut(writing, app.output), app.project.entry(view), view.partition("@")[0]
-    rows = MemoryBag(app.project.quarantine(f"{name}@{entry.version}", source))
-    facts = {"name": name, "version": entry.version, "rows": len(rows)}
-    out.send(rows, rows.schema, entry, facts)
-    out.summarise(facts, f"{name}@v{entry.version}: {len(rows)} row(s) in quarantine")
+    out, rows = RowsOut(writing, app.output), app.project.quarantined(view, source)
+    facts = {"name": rows.name, "version": rows.version, "rows": len(rows)}
+    out.send(rows, facts)
+    out.summarise(facts, f"{rows.name}@v{rows.version}: {len(rows)} row(s) in quarantine")
     return int(exit_code and bool(rows))
 
 
@@ -97,8 +90,6 @@ def publish(
     Example:
       sverify-cli publish big_orders warehouse/big_orders
     """
-    if "://" in directory:
-        raise UsageError(f"{directory} is a URL. Publish to a directory on this machine.")
     result = app.project.publish(reference, directory, force=force)
     done = f"{result.mode} of {result.rows_written} row(s)" if result.mode else "unchanged"
     added = f"; added the constraint(s) {', '.join(result.constraints_added)}" if result.constraints_added else ""

@@ -1,21 +1,18 @@
 """Commands that write a source."""
 
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, complete_table
-from sverify_cli.cli.options import Guarding, Name, OpColumn, Reading, Require, require_stdin_once
+from sverify_cli.cli.options import Guarding, Name, OpColumn, Reading, Require
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
-from sverify_cli.store.entry import Policy
-from sverify_cli.store.names import parse_reference, parse_version, require_name
+from sverify_cli.words import Policy
 
 if TYPE_CHECKING:
-    from sverify_cli.sources.batch import BatchFiles
-    from sverify_cli.sources.values import WriteResult
+    from sverify_cli.sources.results import WriteResult
 
 File = Annotated[
     str, Argument(metavar="FILE", help="CSV, TSV, JSON, JSON Lines, Parquet, Arrow or xlsx; '-' is stdin.")
@@ -50,7 +47,7 @@ def init(
     result = app.project.init(
         name,
         file,
-        version=parse_version(version),
+        version=version,
         on_violation=on_violation,
         guards=Guards(require=require or ()),
         options=reading.options(),
@@ -74,23 +71,6 @@ class BatchOptions:
     delete_row: Annotated[list[str] | None, Option(metavar="CSV", help="One row to delete, in column order.")] = None
     op_column: OpColumn = "_op"
 
-    def opened(self, changes: list[str], closing: ExitStack) -> "BatchFiles":
-        from sverify_cli.formats.delivery import Delivery
-        from sverify_cli.sources.batch import BatchFiles
-
-        paths = [changes, self.insert or [], self.delete or [], self.upsert or []]
-        if not any((*paths, self.insert_row, self.delete_row)):
-            raise UsageError(
-                "nothing to apply. Give a change file, --insert, --delete, --upsert, --insert-row or --delete-row."
-            )
-        require_stdin_once([path for group in paths for path in group])
-        files, inserts, deletes, upserts = (
-            [closing.enter_context(Delivery.open(path)) for path in group] for group in paths
-        )
-        return BatchFiles(
-            files, inserts, deletes, upserts, self.insert_row or (), self.delete_row or (), self.op_column
-        )
-
 
 def apply(
     app: Invocation,
@@ -113,12 +93,15 @@ def apply(
       sverify-cli apply orders --insert-row 3,50 --delete-row 1,30
       sverify-cli apply orders --key id --upsert fixes.csv
     """
-    source = app.project.source(require_name(name))
-    with ExitStack() as closing:
-        files = batch.opened(changes or [], closing)
-        result = source.apply(
-            files, _version(version), guards=guarding.guards(key), options=reading.options(), message=message
-        )
+    result = app.project.apply(
+        name,
+        *changes or (),
+        **{option: value for option, value in asdict(batch).items() if value is not None},
+        version=version,
+        guards=guarding.guards(key),
+        options=reading.options(),
+        message=message,
+    )
     _report(app, result)
 
 
@@ -148,7 +131,7 @@ def replace(
     result = app.project.replace(
         name,
         file,
-        version=_version(version),
+        version=version,
         create=create,
         on_violation=on_violation,
         guards=guarding.guards(key, allow_schema_change=allow_schema_change, allow_empty=allow_empty),
@@ -171,10 +154,7 @@ def restore(
     Example:
       sverify-cli restore orders@3
     """
-    name, wanted = parse_reference(reference)
-    if wanted is None:
-        raise UsageError(f"say which version to restore, as in {name}@3. `sverify-cli log {name}` lists them.")
-    _report(app, app.project.source(name).restore(wanted, _version(version), message=message))
+    _report(app, app.project.restore(reference, version=version, message=message))
 
 
 def drop(
@@ -187,14 +167,10 @@ def drop(
     """
     if not yes:
         raise UsageError(
-            f"this removes {app.project.store.log(name).name} and all its versions for good. Add --yes to do it."
+            f"this removes {app.project.require_table(name)} and all its versions for good. Add --yes to do it."
         )
     app.project.drop(name)
     app.output.summary({"name": name, "status": "dropped"}, f"{name}: dropped")
-
-
-def _version(text: str | None) -> int | None:
-    return None if text is None else parse_version(text)
 
 
 def _report(app: Invocation, result: "WriteResult") -> None:

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from sverify_cli.contracts.rules import Condition, NotNull, Rule, Unique
 from sverify_cli.errors import Refused, suggestion
-from sverify_cli.formats.spell import row_lines
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.buffers import Ints, as_mask
 from sverify_cli.rows.keyed import FINGERPRINT, Fingerprints, fingerprints, repeated_rows
 from sverify_cli.rows.types import find_column
+from sverify_cli.values.render import row_lines
 
 if TYPE_CHECKING:
     from sverify_cli.contracts.conditions import BoundCondition

@@ -10,7 +10,7 @@ import pyarrow as pa
 from sverify_cli.contracts.rules import Condition
 from sverify_cli.rows.buffers import Mask, as_mask
 from sverify_cli.sql.engine import Engine, SqlError, for_sql, sql_errors, sql_schema
-from sverify_cli.sql.tokens import respelled, significant, tokenize, verbatim
+from sverify_cli.sql.tokens import recased, significant, tokenize, verbatim
 
 _TABLE = "checked_rows"
 
@@ -25,7 +25,7 @@ class BoundCondition:
 
 def bind(rule: Condition, schema: pa.Schema) -> BoundCondition:
     subject = f"the rule {rule.sql!r:.200} cannot be evaluated"
-    tokens = respelled(tokenize(rule.sql, subject), schema.names)
+    tokens = recased(tokenize(rule.sql, subject), schema.names)
     if not significant(tokens) or any(token.keyword == ";" for token in tokens):
         raise SqlError(f"{subject}: a rule is one SQL condition, such as amount >= 0.")
     query = [verbatim("SELECT ("), *tokens, verbatim(f") AS result FROM {_TABLE}")]

@@ -9,12 +9,14 @@ from typing import Any
 from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import NotFound, UnreadableInput
+from sverify_cli.locations.location import Location
 
 _KEEP_THE_ROWS = {"OPTIMIZE", "VACUUM START", "VACUUM END", "SET TBLPROPERTIES", "ADD CONSTRAINT", "DROP CONSTRAINT"}
 
 
-def is_delta_table(path: Path) -> bool:
-    return (path / "_delta_log").is_dir()
+def table_at(location: Location) -> Path | None:
+    """The directory of the Delta table at a location, if there is one."""
+    return location.path if location.path and (location.path / "_delta_log").is_dir() else None
 
 
 def newest_record(table: Path, at: int | None) -> Found:

@@ -31,12 +31,12 @@ def delta_errors(failure: type[SverifyError], what: str) -> Iterator[None]:
         raise failure(f"{what}: {' '.join(str(error).split())[:500]}") from None
 
 
-def delta_rows(location: str, version: int | None) -> Bag:
+def delta_rows(table_path: Path, version: int | None) -> Bag:
     require_deltalake()
     from deltalake import DeltaTable, QueryBuilder
 
-    with delta_errors(UnreadableInput, f"cannot read the rows of {location}"):
-        table = DeltaTable(Path(location).absolute(), version)
+    with delta_errors(UnreadableInput, f"cannot read the rows of {table_path}"):
+        table = DeltaTable(table_path.absolute(), version)
         # Unlike the pyarrow dataset, a query honours deletion vectors and column mapping.
         reader = pa.RecordBatchReader.from_stream(QueryBuilder().register("t", table).execute("SELECT * FROM t"))
         return spooled(Stream.of_arrow(reader.schema, reader))

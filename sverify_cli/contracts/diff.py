@@ -11,10 +11,17 @@ _PROMISES = ("not_null", "unique", "checks")
 
 @dataclass(frozen=True)
 class ContractDiff:
+    """The promises that one contract drops from another and adds to it."""
+
     dropped: list[Rule]
     added: list[Rule]
     moved: dict[str, tuple[Any, Any]]
     """Everything else that differs, as `plan` or `sources.orders`, with its old and new value."""
+
+    @property
+    def weakened(self) -> bool:
+        """Whether a promise was lost."""
+        return bool(self.dropped)
 
 
 def diff(old: Contract, new: Contract) -> ContractDiff:

@@ -12,6 +12,8 @@ Kind = Literal["json", "parquet", "delta", "iceberg", "view"]
 
 @dataclass(frozen=True)
 class Found:
+    """A contract, and where it was found."""
+
     location: str
     kind: Kind
     text: str | bytes
@@ -24,16 +26,19 @@ class Found:
 
     @property
     def record(self) -> Any:
+        """The JSON as it is stored, valid or not."""
         return parse_record(self.text)
 
     @property
     def contract(self) -> Contract:
+        """The record as a `Contract`. Raises ValueError if it is not valid."""
         try:
             return Contract.from_json(self.text)
         except (InvalidContract, UsageError) as error:
             raise type(error)(f"{self.location}: {error}", error.code) from None
 
     def noting_staleness(self) -> Self:
+        """Give a notice if it is stale."""
         if self.stale:
             notice(f"the contract of {self.location} is stale: {self.stale}.")
         return self

@@ -2,15 +2,17 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from sverify_cli.contracts.record import Contract
-from sverify_cli.contracts.rules import Rule, as_promises
-from sverify_cli.errors import Collected, Refused, UnreadableInput
-from sverify_cli.formats.destination import replacing
+from sverify_cli.contracts.rules import Rule, as_promises, promised
+from sverify_cli.errors import Collected, Refused
+from sverify_cli.events import committed
+from sverify_cli.locations.locate import locate
+from sverify_cli.locations.location import Location
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
+from sverify_cli.words import FilePath
 
 
 def make_contract(view: str, plan: str, sources: Mapping[str, Entry], rules: Iterable[Rule] = ()) -> Contract:
@@ -27,23 +29,43 @@ def make_contract(view: str, plan: str, sources: Mapping[str, Entry], rules: Ite
 
 def copy_contract(name: str, entry: Entry) -> Contract:
     """For a plain copy of one version: it names the table itself and promises nothing."""
-    return make_contract(name, hashlib.sha256(f"sverify-cli copy of {name}".encode()).hexdigest(), {name: entry})
+    return make_contract(name, _copy_plan(name), {name: entry})
 
 
-def plan_of_files(paths: Sequence[Path]) -> str:
-    hashes = []
-    for path in paths:
-        try:
-            with path.open("rb") as file:
-                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-        except OSError as error:
-            raise UnreadableInput(f"--plan: cannot read {path}: {error.strerror}. Check the path.") from None
+def is_copy(contract: Contract) -> bool:
+    return contract.plan == _copy_plan(contract.view) and not promised(contract)
+
+
+def _copy_plan(name: str) -> str:
+    return hashlib.sha256(f"sverify-cli copy of {name}".encode()).hexdigest()
+
+
+def read_plans(files: Iterable[FilePath]) -> list[bytes]:
+    plans = []
+    for location in map(locate, files):
+        with location.reading() as file:
+            plans.append(file.read())
+    return plans
+
+
+def plan_of(plans: Sequence[bytes]) -> str:
+    hashes = [hashlib.sha256(plan).hexdigest() for plan in plans]
     lines = "".join(f"{each}\n" for each in sorted(hashes))
     return hashes[0] if len(hashes) == 1 else hashlib.sha256(lines.encode()).hexdigest()
 
 
 def is_other_table(contract: Contract, name: str, entry: Entry) -> bool:
     return contract.table_ids.get(name, entry.table_id) != entry.table_id
+
+
+def recorded_entries(contract: Contract, project: ProjectDirectory) -> dict[str, Entry]:
+    """The versions that a contract records, of those of its sources that the project still has."""
+    entries = {}
+    for name in contract.sources.keys() & project.names():
+        log = project.log(name)
+        if not is_other_table(contract, name, head := log.head()) and (entry := log.find(contract.sources[name], head)):
+            entries[name] = entry
+    return entries
 
 
 def digest_agrees(contract: Contract, name: str, entry: Entry, project: ProjectDirectory) -> bool:
@@ -57,7 +79,7 @@ def digest_agrees(contract: Contract, name: str, entry: Entry, project: ProjectD
 def _sverify_digest(project: ProjectDirectory, name: str, entry: Entry) -> str | None:
     """sverify's recipe is built on Python's `repr`, so it goes row by row. It is tried only when ours differs."""
     from sverify_cli.store.disk import DiskTable
-    from sverify_cli.store.table import layout_of
+    from sverify_cli.store.layouts import layout_of
 
     rows = DiskTable(project, name).rows(entry)
     try:
@@ -98,6 +120,7 @@ def require_no_rewind(recorded: Contract, sources: Mapping[str, Entry], project:
         )
 
 
-def write_contract(contract: Contract, path: Path) -> None:
-    with replacing(path) as file:
-        file.write(contract.to_json().encode() + b"\n")
+def write_contract(contract: Contract, location: Location) -> None:
+    location.write(contract.to_json().encode() + b"\n")
+    if not location.is_stream:
+        committed(f"the contract {location}")

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 
 from sverify_cli.contracts import shape
 from sverify_cli.errors import InvalidContract, TooNew, UsageError, listed
+from sverify_cli.words import as_list, keep_as_list
 
 CONTRACT_FORMAT = 1
 """The format that we write: every release of sverify reads it."""
@@ -40,6 +41,10 @@ class Contract:
     """`profile` in the JSON of format 2."""
     fingerprints: dict[str, str] | None = None
 
+    def __post_init__(self) -> None:
+        keep_as_list(self, "not_null")
+        object.__setattr__(self, "unique", list(map(as_list, as_list(self.unique))))
+
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         """Read a record of format 1 to 3, leaving out unknown keys. Raises ValueError for a newer or malformed one."""
@@ -47,6 +52,7 @@ class Contract:
 
     @classmethod
     def from_record(cls, record: Any) -> Self:
+        """`from_json` for a record that is already parsed."""
         require_readable(record)
         if faults := shape.faults(record):
             raise InvalidContract("the record is not a valid contract:" + "".join(f"\n  {fault}" for fault in faults))
@@ -58,6 +64,7 @@ class Contract:
         return cls(**values)
 
     def to_record(self) -> dict[str, Any]:
+        """The record as a dictionary, with the keys of the format that it was read in."""
         keys, known = _renamed(self.format), shape.known_keys({"format": self.format})
         values = {keys.get(each.name, each.name): getattr(self, each.name) for each in fields(self)}
         return {key: value for key, value in values.items() if key in known and value is not None}

@@ -1,21 +1,23 @@
 """Writing the contract of an output that another tool made."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import dataclass
 
-from sverify_cli.contracts.lineage import make_contract, plan_of_files, require_no_rewind
+from sverify_cli.contracts.lineage import make_contract, plan_of, read_plans, require_no_rewind, write_contract
 from sverify_cli.contracts.record import MAX_CONTRACT_SIZE, Contract
-from sverify_cli.contracts.rules import parse_rules
-from sverify_cli.contracts.validate import rows_at
+from sverify_cli.contracts.rows_at import rows_at
+from sverify_cli.contracts.rules import Rule, parse_rules
 from sverify_cli.errors import InvalidContract, Refused, UsageError
-from sverify_cli.formats.destination import is_stream
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.locations.locate import require_stdin_once
+from sverify_cli.locations.location import Location
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_reference
+from sverify_cli.words import FilePath
 
 
-def source_entries(project: ProjectDirectory, references: Sequence[str]) -> dict[str, Entry]:
+def _source_entries(project: ProjectDirectory, references: Sequence[str]) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
     for name, version in map(parse_reference, references):
         entry = project.log(name).at(version)
@@ -24,36 +26,53 @@ def source_entries(project: ProjectDirectory, references: Sequence[str]) -> dict
     return entries
 
 
-def record(
-    project: ProjectDirectory,
-    view: str,
-    plans: Sequence[Path],
-    sources: dict[str, Entry],
-    ensures: Sequence[str],
-    data: str | None,
-    options: ReadOptions,
-) -> Contract:
-    """A contract whose promises have been checked on `data`."""
-    plan, rules = plan_of_files(plans), parse_rules(ensures)
-    if data is not None:
-        from sverify_cli.contracts.check import require
+@dataclass(frozen=True)
+class Recording:
+    """What `contract record` is given."""
 
-        rules = require(rows_at(data, project, options), rules, f"{data} breaks a rule, so no contract was written:")
-    elif rules:
-        raise UsageError("--ensure needs the rows to check it on. Give the output file as DATA.")
-    return make_contract(view, plan, sources, rules)
+    view: str
+    plans: Sequence[FilePath]
+    sources: Sequence[str]
+    ensures: Sequence[str]
+    data: FilePath | None
+    options: ReadOptions
+
+    def record(self, project: ProjectDirectory, output: Location | None, *, force: bool) -> Contract:
+        """A contract whose promises have been checked on `data`."""
+        if not self.plans or not self.sources:
+            raise UsageError("a contract records a plan and its sources. Give at least one of each.")
+        require_stdin_once([*self.plans, self.data])
+        sources = _source_entries(project, self.sources)
+        if output is not None:
+            _require_replaceable(output, sources, project, force=force)
+        contract = make_contract(self.view, plan_of(read_plans(self.plans)), sources, self._checked_rules(project))
+        if output is not None:
+            write_contract(contract, output)
+        return contract
+
+    def _checked_rules(self, project: ProjectDirectory) -> list[Rule]:
+        rules = parse_rules(self.ensures)
+        if self.data is not None:
+            from sverify_cli.contracts.check import require
+
+            subject = f"{self.data} breaks a rule, so no contract was written:"
+            return require(rows_at(self.data, project, self.options), rules, subject)
+        if rules:
+            raise UsageError("--ensure needs the rows to check it on. Give the output file as DATA.")
+        return rules
 
 
-def require_replaceable(path: Path, sources: dict[str, Entry], project: ProjectDirectory, *, force: bool) -> None:
-    if is_stream(path) or not path.is_file() or not path.stat().st_size:
+def _require_replaceable(
+    output: Location, sources: dict[str, Entry], project: ProjectDirectory, *, force: bool
+) -> None:
+    output.require_writable()
+    if not (content := output.held_now(MAX_CONTRACT_SIZE)):
         return
-    with path.open("rb") as file:
-        content = file.read(MAX_CONTRACT_SIZE)
     try:
         recorded = Contract.from_json(content)
     except InvalidContract:
         raise Refused(
-            f"{path} is not a contract, so it is left alone. Name another file with -o.", "not-a-contract"
+            f"{output} is not a contract, so it is left alone. Name another file with -o.", "not-a-contract"
         ) from None
     if not force:
-        require_no_rewind(recorded, sources, project, str(path))
+        require_no_rewind(recorded, sources, project, output.label)

@@ -7,6 +7,7 @@ from typing import Any
 
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import UsageError
+from sverify_cli.words import as_list, quoted, split_names, unquoted_name
 
 _COLUMN = r'\s*(?:"(?:[^"]|"")+"|[^\s,()"][^,()"]*)\s*'
 _CALL = re.compile(r"\s*(not_null|unique)\s*\((.*)\)\s*", re.IGNORECASE | re.DOTALL)
@@ -40,12 +41,12 @@ Rule = NotNull | Unique | Condition
 
 
 def _typed(column: str) -> str:
-    return column if column.isidentifier() else '"' + column.replace('"', '""') + '"'
+    return column if column.isidentifier() else quoted(column)
 
 
-def parse_rules(texts: Iterable[str]) -> list[Rule]:
+def parse_rules(texts: str | Iterable[str]) -> list[Rule]:
     """`not_null(a, b)` makes one rule for each column."""
-    return list(dict.fromkeys(rule for text in texts for rule in _parse(text)))
+    return list(dict.fromkeys(rule for text in as_list(texts) for rule in _parse(text)))
 
 
 def _parse(text: str) -> list[Rule]:
@@ -56,8 +57,7 @@ def _parse(text: str) -> list[Rule]:
         raise UsageError(
             f"the rule {text!r} takes a list of columns, as in {call[1]}(a, b), and stands alone.", "bad-sql"
         )
-    typed = [column.strip() for column in re.findall(_COLUMN, call[2])]
-    columns = [column[1:-1].replace('""', '"') if column[0] == '"' else column for column in typed]
+    columns = [unquoted_name(column.strip()) for column in split_names(call[2])]
     return [Unique(tuple(columns))] if call[1].lower() == "unique" else list(map(NotNull, columns))
 
 

@@ -4,16 +4,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.errors import UnreadableInput, UsageError, listed
-from sverify_cli.formats import json_tokens
-from sverify_cli.formats.cells import Grid
 from sverify_cli.formats.columns import Target
 from sverify_cli.formats.delivery import Delivery
-from sverify_cli.formats.json_grid import JsonFile, Records, json_grid
+from sverify_cli.formats.grid import Grid
+from sverify_cli.formats.json.read import JsonFile, Records, json_grid
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import load, read_grid
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.types import find_column
+from sverify_cli.values import json_tokens
 
 OP_COLUMN = "_op"
 DELETE, INSERT, UPDATE_BEFORE, UPDATE_AFTER = "delete", "insert", "update_before", "update_after"
@@ -31,8 +31,7 @@ def require_free(op_column: str, names: list[str]) -> None:
 
 def load_change(delivery: Delivery, layout: pa.Schema, options: ReadOptions, op_column: str) -> Change:
     """The deletes and inserts as given: not netted."""
-    kind = delivery.recognise(options)
-    only = JsonFile(delivery).only_object if kind in ("json", "jsonl") else None
+    only = JsonFile(delivery).only_object if delivery.recognise(options).name in ("json", "jsonl") else None
     if only is not None and op_column not in only.members and only.members.keys() & {"inserts", "deletes"}:
         if unknown := only.members.keys() - {"inserts", "deletes"} - _SUMMARY_KEYS:
             raise UnreadableInput(
@@ -42,7 +41,7 @@ def load_change(delivery: Delivery, layout: pa.Schema, options: ReadOptions, op_
 
     require_free(op_column, layout.names)
     target = Target(layout.insert(0, pa.field(op_column, pa.string())))
-    grid = read_grid(delivery, kind, options, target.names)
+    grid = read_grid(delivery, options, target.names)
     if find_column(op_column, grid.names) is None:
         raise UnreadableInput(
             f"{delivery.label} has no column {op_column!r} to say what each row is. For plain rows use --insert, "

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from sverify_cli.errors import Refused, UnreadableInput, listed, suggestion
-from sverify_cli.formats.cells import Grid
-from sverify_cli.formats.convert import convert, same_kind, through_text
-from sverify_cli.formats.inference import TEXT, inferred_ladder
+from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.readings import Ladder, Reading
-from sverify_cli.formats.spellings import Locale, stored_ladder
-from sverify_cli.formats.type_names import parse_type
 from sverify_cli.rows.types import find_column, plain_type, require_columns, type_name
+from sverify_cli.values.cast import exact_cast, same_kind, through_text
+from sverify_cli.values.infer import TEXT, inferred_ladder
+from sverify_cli.values.locale import Locale, stored_ladder
+from sverify_cli.values.readings import Ladder, Reading
+from sverify_cli.values.type_names import parse_type
 
 SCHEMA_CURE = "`replace --allow-schema-change` accepts a new schema"
 
@@ -57,7 +57,9 @@ class Column:
 def plan_columns(grid: Grid, target: Target, options: ReadOptions, locale: Locale) -> list[Column]:
     in_file = _matched(grid, target)
     declared = {
-        require_columns([name], list(in_file), "--type")[0]: parse_type(kind) for name, kind in options.types.items()
+        name: parse_type(kind)
+        for names, kind in options.types.items()
+        for name in require_columns(names, list(in_file), "--type")
     }
     columns = []
     for name, name_in_file in in_file.items():
@@ -118,13 +120,13 @@ def _text_ladder(
 def _typed_ladder(declared: pa.DataType | None, own: pa.Field, stored: pa.Field | None, target: Target) -> Ladder:
     own_type = plain_type(own.type)
     if declared is not None:
-        change = convert if same_kind(own_type, declared) else through_text
+        change = exact_cast if same_kind(own_type, declared) else through_text
         return (Reading(declared, lambda cells: change(cells.values, declared)),)
     as_it_is = Reading(own_type, lambda cells: cells.values)
     if stored is None:
         return (as_it_is,)
     stored_type = plain_type(stored.type)
-    kept = Reading(stored_type, lambda cells: convert(cells.values, stored_type))
+    kept = Reading(stored_type, lambda cells: exact_cast(cells.values, stored_type))
     if target.is_fixed:
         return (kept,)
     return (kept, as_it_is) if same_kind(own_type, stored_type) else (as_it_is,)

@@ -7,11 +7,12 @@ from tempfile import TemporaryFile
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sverify_cli.formats.arrow_grid import unless_broken
+from sverify_cli.formats.arrow import unless_broken
 from sverify_cli.formats.columns import Target
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.read import FilePath, read_rows
+from sverify_cli.formats.read import read_rows
+from sverify_cli.locations.location import Location
 from sverify_cli.rows.bag import Bag, Columns
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.layout import regrouped
@@ -20,9 +21,9 @@ from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import plain_schema
 
 
-def file_bag(path: FilePath, options: ReadOptions) -> Bag:
-    with Delivery.open(path) as delivery:
-        if delivery.recognise(options) == "parquet" and not options.types and not options.all_text:
+def file_bag(location: Location, options: ReadOptions) -> Bag:
+    with Delivery.open(location) as delivery:
+        if delivery.recognise(options).name == "parquet" and not options.types and not options.all_text:
             return _ForeignParquet(delivery)
         return read_rows(delivery, Target(), options).feed(spooled)
 

@@ -1,31 +1,14 @@
-"""How to read a file: what the user says now, and what a source remembers."""
+"""How to read a file, as the user says now and as a source remembers, and how to write one."""
 
 import codecs
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, get_args
+from typing import Any
 
-from sverify_cli.errors import UsageError, listed
-
-InputFormat = Literal["csv", "tsv", "json", "jsonl", "parquet", "arrow", "xlsx"]
-OutputFormat = Literal["table", "csv", "tsv", "json", "jsonl", "parquet", "arrow"]
-
-EXTENSIONS: dict[str, InputFormat] = {
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".tab": "tsv",
-    ".json": "json",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".arrow": "arrow",
-    ".feather": "arrow",
-    ".ipc": "arrow",
-    ".xlsx": "xlsx",
-    ".xlsm": "xlsx",
-}
+from sverify_cli.errors import UsageError
+from sverify_cli.formats.catalog import READABLE, by_name
+from sverify_cli.words import keep_as_list
 
 _MOST_SKIPPED = 1_000_000
 # What values mean holds for every later file.
@@ -36,11 +19,14 @@ _HABITS = ("delimiter", "encoding", "decimal_comma", "had_decimal_commas", "skip
 
 @dataclass(frozen=True)
 class ReadOptions:
-    input_format: InputFormat | None = None
+    """How to read a file. Each field is the command-line flag of the same name."""
+
+    input_format: str | None = None
     delimiter: str | None = None
     encoding: str | None = None
     null: Sequence[str] = ()
     types: Mapping[str, str] = field(default_factory=dict)
+    """Type names by column."""
     all_text: bool = False
     date_format: str | None = None
     decimal_comma: bool = False
@@ -52,8 +38,9 @@ class ReadOptions:
     habits: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
-        if self.input_format not in (None, *get_args(InputFormat)):
-            raise UsageError(f"--input-format must be one of {listed(get_args(InputFormat))}.")
+        keep_as_list(self, "null")
+        if self.input_format is not None:
+            by_name(self.input_format, READABLE, "--input-format")
         if self.delimiter in ("\\t", "tab"):
             object.__setattr__(self, "delimiter", "\t")
         elif self.delimiter is not None and not _can_delimit(self.delimiter):
@@ -102,3 +89,13 @@ def _can_delimit(text: str) -> bool:
 
 def _names_a_day(pattern: str) -> bool:
     return all(any(f"%{letter}" in pattern for letter in part) for part in ("YyFD", "mbBjFD", "dejFD"))
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    null_as: str = ""
+    excel: bool = False
+    remembered: Mapping[str, Any] = field(default_factory=dict)
+    """The read options of the table's source. Values are spelled so that those cannot misread them."""
+    footer: Mapping[str, str] = field(default_factory=dict)
+    """Keys for a Parquet file's footer."""

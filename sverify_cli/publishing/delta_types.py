@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from sverify_cli.errors import Refused
-from sverify_cli.formats.convert import convert
-from sverify_cli.formats.spell import as_text
 from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.misfit import Misfit
 from sverify_cli.rows.nested import leaf_types, with_leaves
 from sverify_cli.rows.types import type_name
+from sverify_cli.values.cast import exact_cast
+from sverify_cli.values.render import Unrenderable, as_text
 
 _WIDER = {
     pa.uint8(): pa.int16(),
@@ -27,7 +28,7 @@ def _delta_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_decimal(kind):
         return pa.decimal128(min(kind.precision, 38), min(kind.scale, 38))
     if pa.types.is_time(kind) or pa.types.is_duration(kind) or kind == pa.null():
-        raise ValueError
+        raise Misfit
     return _WIDER.get(kind, kind)
 
 
@@ -39,8 +40,8 @@ def delta_schema(rows: Bag, not_null: Sequence[str]) -> pa.Schema:
             kind = with_leaves(field.type, _delta_type)
             has_dates = any(map(pa.types.is_temporal, leaf_types(kind)))
             for batch in rows.batches([field.name]) if has_dates or kind != field.type else ():
-                as_text(convert(batch.column(0), kind))  # Delta's statistics hold dates as text.
-        except ValueError:
+                as_text(exact_cast(batch.column(0), kind))  # Delta's statistics hold dates as text.
+        except (Misfit, Unrenderable):
             raise Refused(
                 f"Delta cannot hold column {field.name!r} ({type_name(field.type)}) exactly: it has no such type, "
                 "no nanoseconds and no years past 9999. Publish a view that casts or drops the column.",
@@ -52,4 +53,4 @@ def delta_schema(rows: Bag, not_null: Sequence[str]) -> pa.Schema:
 
 def delta_batches(rows: Bag, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     for batch in rows.batches():
-        yield pa.RecordBatch.from_arrays(list(map(convert, batch.columns, schema.types)), schema=schema)
+        yield pa.RecordBatch.from_arrays(list(map(exact_cast, batch.columns, schema.types)), schema=schema)

@@ -16,9 +16,10 @@ from deltalake.exceptions import CommitFailedError
 
 from sverify_cli.contracts import delta_log
 from sverify_cli.contracts.delta_rows import delta_errors
-from sverify_cli.contracts.lineage import copy_contract, is_other_table, require_no_rewind
+from sverify_cli.contracts.lineage import copy_contract, recorded_entries, require_no_rewind
 from sverify_cli.contracts.record import FOOTER_KEY, Contract
 from sverify_cli.errors import Collected, InvalidContract, Refused, SverifyError, UnreadableInput, UsageError, listed
+from sverify_cli.events import committed
 from sverify_cli.publishing import constraints
 from sverify_cli.publishing.delta_types import delta_batches, delta_schema
 from sverify_cli.rows.bag import Bag
@@ -29,6 +30,8 @@ from sverify_cli.store.entry import MAX_VERSION, Entry
 
 @dataclass(frozen=True)
 class Publication:
+    """What `publish` did."""
+
     name: str
     version: int
     status: Literal["published", "unchanged"]
@@ -63,6 +66,7 @@ def publish(source: DiskTable, version: int | None, path: Path, *, force: bool) 
             added = _only_added(source, recorded, entry)
             mode, rows = ("overwrite", rows) if added is None else ("append", added)
             _write(table, path, rows, schema, contract, mode)
+            committed(f"{source.name}@v{entry.version} in the Delta table {path}")
         # Opened anew: a writer may have come since, and constraints must not be added to its table.
         table = DeltaTable(path.absolute())
         if delta_log.newest_record(path, table.version()).contract != contract:
@@ -86,7 +90,7 @@ def _recorded(source: DiskTable, contract: Contract, path: Path, delta_version: 
             raise _not_ours(f"The contract of {path} is stale: {found.stale}.")
         if recorded.view != contract.view:
             raise _not_ours(f"{path} holds {recorded.view}, not {contract.view}.")
-        require_no_rewind(recorded, dict(_source_entries(source, contract)), source.project, str(path))
+        require_no_rewind(recorded, recorded_entries(contract, source.project), source.project, str(path))
     except Refused:
         if not force:
             raise
@@ -96,13 +100,6 @@ def _recorded(source: DiskTable, contract: Contract, path: Path, delta_version: 
 
 def _not_ours(why: str) -> Refused:
     return Refused(f"{why} To overwrite its rows, pass --force.", "foreign-table")
-
-
-def _source_entries(table: DiskTable, contract: Contract) -> Iterator[tuple[str, Entry]]:
-    for name in contract.sources.keys() & table.project.names():
-        log = table.project.log(name)
-        if not is_other_table(contract, name, head := log.head()) and (entry := log.find(contract.sources[name], head)):
-            yield name, entry
 
 
 def _only_added(source: DiskTable, recorded: Contract | None, entry: Entry) -> Bag | None:

@@ -1,1 +1,1 @@
-"""Bags of rows: their equality, keys, digest and differences. No I/O."""
+"""Bags of rows: their equality, hashes, digest and differences. No I/O."""

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import Ints
-from sverify_cli.rows.index import POSITION, KeyIndex, spliced
-from sverify_cli.rows.keys import Keys, digest, joined, row_keys
+from sverify_cli.rows.hashes import Hashes, digest, joined, row_hashes
+from sverify_cli.rows.index import POSITION, HashIndex, spliced
 from sverify_cli.rows.layout import bounded
 
 Columns = Sequence[str] | None
@@ -41,20 +41,20 @@ class Bag(ABC):
             if start > positions[-1]:
                 return
 
-    def keys(self, columns: Columns = None) -> Keys:
-        """The key of each row, or of some of its columns, in row order."""
-        return joined(ordered_map(row_keys, bounded(self.batches(columns))))
+    def hashes(self, columns: Columns = None) -> Hashes:
+        """The hash of each row, or of some of its columns, in row order."""
+        return joined(ordered_map(row_hashes, bounded(self.batches(columns))))
 
     @cached_property
-    def index(self) -> KeyIndex:
-        return KeyIndex.of(self.keys())
+    def index(self) -> HashIndex:
+        return HashIndex.of(self.hashes())
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.schema, len(self), self.sorted_keys())
+        return digest(self.schema, len(self), self.sorted_hashes())
 
-    def sorted_keys(self) -> Iterable[Keys]:
-        return [self.index.keys]
+    def sorted_hashes(self) -> Iterable[Hashes]:
+        return [self.index.hashes]
 
     def select(self, positions: Ints) -> "Bag":
         """The bag of the rows at these ascending positions."""
@@ -75,12 +75,12 @@ class Bag(ABC):
 
 
 class MemoryBag(Bag):
-    """Rows in an Arrow table. It remembers their keys, so that no row is hashed twice."""
+    """Rows in an Arrow table. It remembers their hashes, so that no row is hashed twice."""
 
-    def __init__(self, table: pa.Table, keys: Keys | None = None) -> None:
+    def __init__(self, table: pa.Table, hashes: Hashes | None = None) -> None:
         super().__init__(table.schema, table.num_rows)
         self._table = table
-        self._keys = keys
+        self._hashes = hashes
 
     @classmethod
     def empty(cls, schema: pa.Schema) -> Self:
@@ -92,24 +92,24 @@ class MemoryBag(Bag):
         if len(filled) < 2:
             return (filled or bags)[0]
         table = pa.concat_tables([bag._table for bag in filled]).combine_chunks()
-        known = any(bag._keys is not None for bag in filled)
-        return cls(table, joined(bag.keys() for bag in filled) if known else None)
+        known = any(bag._hashes is not None for bag in filled)
+        return cls(table, joined(bag.hashes() for bag in filled) if known else None)
 
     def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
         return bounded((self._table if columns is None else self._table.select(columns)).to_batches())
 
-    def keys(self, columns: Columns = None) -> Keys:
+    def hashes(self, columns: Columns = None) -> Hashes:
         if columns is not None:
-            return super().keys(columns)
-        if self._keys is None:
-            self._keys = super().keys()
-        return self._keys
+            return super().hashes(columns)
+        if self._hashes is None:
+            self._hashes = super().hashes()
+        return self._hashes
 
     def select(self, positions: Ints) -> "MemoryBag":
         if len(positions) == len(self):
             return self
         table = pa.Table.from_batches(self.batches_at(positions), self.schema)
-        return MemoryBag(table, None if self._keys is None else self._keys[positions])
+        return MemoryBag(table, None if self._hashes is None else self._hashes[positions])
 
     def loaded(self) -> Self:
         return self
@@ -149,7 +149,7 @@ class PatchedBag(Bag):
 
     @cached_property
     def _insertion_slots(self) -> Ints:
-        return np.searchsorted(self.base.index.keys, self.inserts.index.keys, "right")
+        return np.searchsorted(self.base.index.hashes, self.inserts.index.hashes, "right")
 
     def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
         start, removed = 0, self._removed_rows
@@ -168,17 +168,17 @@ class PatchedBag(Bag):
         yield from self.base.batches_at(from_base + np.searchsorted(gaps, from_base, "right"), columns)
         yield from self.inserts.batches_at(within(positions, survivors, len(self.inserts)), columns)
 
-    def sorted_keys(self) -> Iterable[Keys]:
-        return spliced(self.base.index.keys, self._removed_slots, self.inserts.index.keys, self._insertion_slots)
+    def sorted_hashes(self) -> Iterable[Hashes]:
+        return spliced(self.base.index.hashes, self._removed_slots, self.inserts.index.hashes, self._insertion_slots)
 
     @cached_property
-    def index(self) -> KeyIndex:
+    def index(self) -> HashIndex:
         kept = np.ones(len(self.base), POSITION)
         kept[self._removed_rows] = 0
         renumbered = (np.cumsum(kept, out=kept) - POSITION.type(1))[self.base.index.positions]
         added = self.inserts.index.positions + POSITION.type(len(self) - len(self.inserts))
         positions = spliced(renumbered, self._removed_slots, added, self._insertion_slots)
-        return KeyIndex(joined(self.sorted_keys()), joined(positions, POSITION))
+        return HashIndex(joined(self.sorted_hashes()), joined(positions, POSITION))
 
     def lacking(self, rows: MemoryBag) -> MemoryBag:
         return self.base.lacking(self.inserts.lacking(MemoryBag.concat([self.deletes, rows]))) if rows else rows

@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from sverify_cli.rows.bag import Bag, MemoryBag, PatchedBag
 
+_MOST_CELLS_LOADED = 10_000_000
+
 
 @dataclass(frozen=True)
 class Change:
@@ -48,3 +50,8 @@ class Change:
         if isinstance(bag, PatchedBag):
             return Change.sum([Change(bag.deletes, bag.inserts), self]).applied_to(bag.base)
         return PatchedBag(bag, self.deletes.loaded(), self.inserts.loaded())
+
+
+def fits_in_memory(rows: int, schema: pa.Schema) -> bool:
+    """Stored changes are loaded whole, while a comparison of two versions streams."""
+    return rows * len(schema) <= _MOST_CELLS_LOADED

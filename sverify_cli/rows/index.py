@@ -1,4 +1,4 @@
-"""Sorted keys with their row positions. With them a delete is a search and a diff is a merge."""
+"""Sorted hashes with their row positions. With them a delete is a search and a diff is a merge."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,29 +10,29 @@ from numpy.typing import NDArray
 from sverify_cli.errors import Refused
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import Ints, Mask
-from sverify_cli.rows.keys import Keys, equal, prefixes
+from sverify_cli.rows.hashes import Hashes, equal, prefixes
 
 POSITION = np.dtype(np.uint32)
 MAX_ROWS = 2**32 - 1
-_CHUNK = 1 << 16  # Keys that are worked on together, few enough to stay in the processor's cache.
+_CHUNK = 1 << 16  # Hashes that are worked on together, few enough to stay in the processor's cache.
 
 
 @dataclass(frozen=True)
-class KeyIndex:
-    keys: Keys
-    """Sorted bytewise. Equal keys are in row order."""
+class HashIndex:
+    hashes: Hashes
+    """Sorted bytewise. Equal hashes are in row order."""
     positions: Ints
-    """The row that each key belongs to."""
+    """The row that each hash belongs to."""
 
     @classmethod
-    def of(cls, keys: Keys) -> Self:
-        """Index keys that are given in row order."""
-        count = len(keys)
+    def of(cls, hashes: Hashes) -> Self:
+        """Index hashes that are given in row order."""
+        count = len(hashes)
         if count > MAX_ROWS:
             raise Refused(f"a table holds at most {MAX_ROWS:,} rows. Split it into several.", "too-large")
-        # Sorting integers that pack a key's first bits with its position is several times faster than an argsort.
+        # Sorting integers that pack a hash's first bits with its position is several times faster than an argsort.
         position_bits = np.uint64((1 << count.bit_length()) - 1)
-        packed = prefixes(keys)
+        packed = prefixes(hashes)
         packed &= ~position_bits
         packed |= np.arange(count, dtype=POSITION)
         packed.sort()
@@ -42,10 +42,10 @@ class KeyIndex:
         tied = in_runs(packed[1:] == packed[:-1], count)
         del packed
 
-        ordered = np.empty_like(keys)
+        ordered = np.empty_like(hashes)
 
         def gather(start: int) -> None:
-            keys.take(positions[start : start + _CHUNK], out=ordered[start : start + _CHUNK], mode="clip")
+            hashes.take(positions[start : start + _CHUNK], out=ordered[start : start + _CHUNK], mode="clip")
 
         list(ordered_map(gather, range(0, count, _CHUNK)))
         slots = np.flatnonzero(tied)
@@ -54,49 +54,49 @@ class KeyIndex:
         return cls(ordered, positions)
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return len(self.hashes)
 
     def rows(self, chosen: Mask | Ints) -> Ints:
-        """The positions of the chosen keys, in row order."""
+        """The positions of the chosen hashes, in row order."""
         return np.sort(self.positions[chosen])
 
     def repeats(self) -> Mask:
-        """Which keys occur more than once."""
-        return in_runs(equal(self.keys[1:], self.keys[:-1]), len(self))
+        """Which hashes occur more than once."""
+        return in_runs(equal(self.hashes[1:], self.hashes[:-1]), len(self))
 
     def later_copies(self) -> Mask:
-        """Which keys equal the one before them."""
+        """Which hashes equal the one before them."""
         copies = np.zeros(len(self), np.bool_)
-        copies[1:] = equal(self.keys[1:], self.keys[:-1])
+        copies[1:] = equal(self.hashes[1:], self.hashes[:-1])
         return copies
 
-    def partners(self, other: "KeyIndex") -> Iterator[tuple[Ints, Ints]]:
-        """Pair equal keys copy for copy. Yields the slots of the pairs here and in `other`, a chunk at a time."""
+    def partners(self, other: "HashIndex") -> Iterator[tuple[Ints, Ints]]:
+        """Pair equal hashes copy for copy. Yields the slots of the pairs here and in `other`, a chunk at a time."""
 
         def pair(start: int) -> tuple[Ints, Ints]:
-            keys = self.keys[start : start + _CHUNK]
-            slots = np.arange(len(keys))
+            hashes = self.hashes[start : start + _CHUNK]
+            slots = np.arange(len(hashes))
             run_starts = slots.copy()
-            run_starts[1:][equal(keys[1:], keys[:-1])] = -MAX_ROWS
-            run_starts[0] = np.searchsorted(self.keys, keys[:1])[0] - start
-            wanted = _first_slots(other.keys, keys) + slots - np.maximum.accumulate(run_starts)
-            found = (wanted < len(other)) & equal(other.keys.take(wanted, mode="clip"), keys)
+            run_starts[1:][equal(hashes[1:], hashes[:-1])] = -MAX_ROWS
+            run_starts[0] = np.searchsorted(self.hashes, hashes[:1])[0] - start
+            wanted = _first_slots(other.hashes, hashes) + slots - np.maximum.accumulate(run_starts)
+            found = (wanted < len(other)) & equal(other.hashes.take(wanted, mode="clip"), hashes)
             return slots[found] + start, wanted[found]
 
         return ordered_map(pair, range(0, len(self) if len(other) else 0, _CHUNK))
 
-    def matched(self, other: "KeyIndex") -> tuple[Mask, Mask]:
-        """Which keys have a partner, here and in `other`."""
+    def matched(self, other: "HashIndex") -> tuple[Mask, Mask]:
+        """Which hashes have a partner, here and in `other`."""
         here, there = np.zeros(len(self), np.bool_), np.zeros(len(other), np.bool_)
         for mine, theirs in self.partners(other):
             here[mine] = there[theirs] = True
         return here, there
 
-    def contains(self, keys: Keys) -> Mask:
-        """Which of `keys`, in any order, occur here."""
+    def contains(self, hashes: Hashes) -> Mask:
+        """Which of `hashes`, in any order, occur here."""
         if not len(self):
-            return np.zeros(len(keys), np.bool_)
-        return equal(self.keys.take(np.searchsorted(self.keys, keys), mode="clip"), keys)
+            return np.zeros(len(hashes), np.bool_)
+        return equal(self.hashes.take(np.searchsorted(self.hashes, hashes), mode="clip"), hashes)
 
 
 def in_runs(equals_next: Mask, count: int) -> Mask:
@@ -107,7 +107,7 @@ def in_runs(equals_next: Mask, count: int) -> Mask:
     return members
 
 
-def _first_slots(haystack: Keys, needles: Keys) -> Ints:
+def _first_slots(haystack: Hashes, needles: Hashes) -> Ints:
     """`np.searchsorted` for sorted needles, on integer prefixes where the two are of similar density."""
     low = np.searchsorted(haystack, needles[:1])[0]
     window = haystack[low : np.searchsorted(haystack, needles[-1:], "right")[0]]

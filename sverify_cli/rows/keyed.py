@@ -11,8 +11,8 @@ from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import Bag, Columns
 from sverify_cli.rows.buffers import Ints, Mask, as_mask
 from sverify_cli.rows.encoding import encode_rows, fixed_payload
-from sverify_cli.rows.index import KeyIndex
-from sverify_cli.rows.keys import joined, prefixes, row_keys
+from sverify_cli.rows.hashes import joined, prefixes, row_hashes
+from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import bounded
 
 FINGERPRINT = np.dtype(np.uint64)
@@ -23,7 +23,7 @@ _NULL_FINGERPRINT = np.uint64(0x9E3779B97F4A7C15)
 def fingerprints(batch: pa.RecordBatch) -> Fingerprints:
     """A number per row that is equal for equal rows, and seldom otherwise. Narrow values need no hashing for it."""
     if not all(_is_narrow(kind) for kind in batch.schema.types):
-        return prefixes(row_keys(batch))
+        return prefixes(row_hashes(batch))
     mixed = np.zeros(batch.num_rows, FINGERPRINT)
     for column in batch.columns:
         mixed = mixed * _NULL_FINGERPRINT + fixed_payload(column)
@@ -60,7 +60,7 @@ def repeated_rows(bag: Bag, columns: Sequence[str], prints: Fingerprints | None 
     prints.sort()  # In place, since usually nothing repeats and their order is not needed again.
     shared = prints[1:][prints[1:] == prints[:-1]]
     suspects = _suspects(bag, columns, shared)
-    index = KeyIndex.of(bag.select(suspects).keys(columns))
+    index = HashIndex.of(bag.select(suspects).hashes(columns))
     return suspects[index.rows(index.repeats())]
 
 
@@ -68,12 +68,12 @@ def rows_with_keys(bag: Bag, wanted: Bag) -> Ints:
     """The positions of the rows of `bag` that agree with a row of `wanted` on all of its columns."""
     columns = wanted.schema.names
     suspects = _suspects(bag, columns, np.sort(scan_fingerprints(wanted, columns)))
-    return suspects[wanted.index.contains(bag.select(suspects).keys(columns))]
+    return suspects[wanted.index.contains(bag.select(suspects).hashes(columns))]
 
 
 def paired_rows(before: Bag, after: Bag, columns: Columns = None) -> tuple[Ints, Ints]:
     """The positions in each bag of rows that agree on these columns, pair by pair, in the order of `after`."""
-    left, right = KeyIndex.of(before.keys(columns)), KeyIndex.of(after.keys(columns))
+    left, right = HashIndex.of(before.hashes(columns)), HashIndex.of(after.hashes(columns))
     partner = np.full(len(after), -1)
     for mine, theirs in left.partners(right):
         partner[right.positions[theirs]] = left.positions[mine]

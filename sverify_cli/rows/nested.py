@@ -10,9 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import Ints, offsets_of
+from sverify_cli.rows.misfit import Misfit, cast_or_misfit
 from sverify_cli.rows.types import is_list
-
-Convert = Callable[[pa.Array, pa.DataType], pa.Array]
 
 
 def entry_type(kind: pa.DataType) -> pa.DataType:
@@ -32,12 +31,12 @@ def elements(array: pa.Array) -> tuple[Ints, pa.Array]:
 def assemble(kind: pa.DataType, offsets: Ints, values: pa.Array, nulls: pa.Array) -> pa.Array:
     """The inverse of `elements`, into any list layout or a map."""
     if pa.types.is_fixed_size_list(kind):
-        return assemble(pa.list_(kind.value_field), offsets, values, nulls).cast(kind)
+        return cast_or_misfit(assemble(pa.list_(kind.value_field), offsets, values, nulls), kind)
     if pa.types.is_map(kind):
         # Arrow aborts the process unless both the entries and the keys are known to have no NULL.
         keys, items = values.flatten()
         if keys.null_count:
-            raise ValueError("a map's key cannot be NULL")
+            raise Misfit("a map's key cannot be NULL")
         values = pa.StructArray.from_arrays([keys, items], fields=list(values.type))
     width = np.int64 if pa.types.is_large_list(kind) or pa.types.is_large_list_view(kind) else np.int32
     buffers = [pc.invert(nulls).buffers()[1], pa.py_buffer(offsets.astype(width))]
@@ -46,13 +45,13 @@ def assemble(kind: pa.DataType, offsets: Ints, values: pa.Array, nulls: pa.Array
     return pa.Array.from_buffers(kind, len(nulls), buffers, children=[values])
 
 
-def convert_children(array: pa.Array, kind: pa.DataType, convert: Convert) -> pa.Array:
-    """A nested array as the type `kind` of the same shape, each child passed through `convert`."""
+def with_children(array: pa.Array, kind: pa.DataType, change: Callable[[pa.Array, pa.DataType], pa.Array]) -> pa.Array:
+    """A nested array as the type `kind` of the same shape, each child passed through `change`."""
     if pa.types.is_struct(kind):
-        children = [convert(child, field.type) for child, field in zip(array.flatten(), kind, strict=True)]
+        children = [change(child, field.type) for child, field in zip(array.flatten(), kind, strict=True)]
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=array.is_null())
     offsets, values = elements(array)
-    return assemble(kind, offsets, convert(values, entry_type(kind)), array.is_null())
+    return assemble(kind, offsets, change(values, entry_type(kind)), array.is_null())
 
 
 def is_nested(kind: pa.DataType) -> bool:

@@ -9,16 +9,16 @@ import pyarrow as pa
 
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.rows.keys import Keys, joined, row_keys
+from sverify_cli.rows.hashes import Hashes, joined, row_hashes
 from sverify_cli.rows.layout import bounded, plain_batch, with_categories
 from sverify_cli.rows.types import plain_schema
 
 Result = TypeVar("Result")
-Keyed = tuple[pa.RecordBatch, Keys]
+Hashed = tuple[pa.RecordBatch, Hashes]
 
 
-def with_keys(batch: pa.RecordBatch) -> Keyed:
-    return batch, joined(map(row_keys, bounded([batch])))
+def with_hashes(batch: pa.RecordBatch) -> Hashed:
+    return batch, joined(map(row_hashes, bounded([batch])))
 
 
 def started(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -38,7 +38,7 @@ class Stream:
     """The schema as declared, which the rows are given back in."""
     batches: Iterable[pa.RecordBatch]
     """The rows, in plain types."""
-    ready_keyed: Iterable[Keyed] | None = None
+    ready_hashed: Iterable[Hashed] | None = None
     """The same rows, from a producer whose own threads can hash them. A second pool would only compete with those."""
 
     @classmethod
@@ -58,8 +58,8 @@ class Stream:
     def feed(self, consume: Callable[["Stream"], Result]) -> Result:
         return consume(self)
 
-    def keyed(self) -> Iterable[Keyed]:
-        return self.ready_keyed or ordered_map(with_keys, bounded(self.batches))
+    def hashed(self) -> Iterable[Hashed]:
+        return self.ready_hashed or ordered_map(with_hashes, bounded(self.batches))
 
     def loaded(self) -> MemoryBag:
         return MemoryBag(pa.Table.from_batches(self.batches, self.schema))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 
 from sverify_cli.errors import NotFound, UnreadableInput, listed, suggestion
+from sverify_cli.words import as_list, quoted, split_names, unquoted_name
 
 MAX_NESTING = 32
 
@@ -96,10 +97,6 @@ def named_types(schema: pa.Schema) -> dict[str, str]:
     return {field.name: type_name(field.type) for field in schema}
 
 
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def require_distinct_names(names: Sequence[str], where: str = "the table") -> None:
     if not names:
         raise UnreadableInput(f"{where} has no columns; a table needs at least one.")
@@ -117,12 +114,12 @@ def find_column(typed: str, names: Sequence[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def require_columns(typed: Iterable[str], names: Sequence[str], option: str) -> list[str]:
-    """The columns that an option names. An item is one name, or several with commas between."""
+def require_columns(typed: str | Iterable[str], names: Sequence[str], option: str) -> list[str]:
+    """The columns that an option names. An item is one name, or several as in `a,"b,c"`."""
     found = []
-    for item in typed:
-        for part in [item] if item in names else item.split(","):
-            column = find_column(part, names)
+    for item in as_list(typed):
+        for part in [item] if item in names else split_names(item):
+            column = find_column(part, names) or find_column(part := unquoted_name(part), names)
             if column is None:
                 hint = suggestion(part, names)
                 raise NotFound(f"{option}: no column {part!r}.{hint} The columns are {listed(names)}.", "no-column")

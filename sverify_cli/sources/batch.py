@@ -1,8 +1,11 @@
 """What `apply` is given, and how that becomes plain deletes and inserts."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import chain
+from typing import Self
 
 import pyarrow as pa
 
@@ -11,16 +14,18 @@ from sverify_cli.formats.change_file import OP_COLUMN, load_change
 from sverify_cli.formats.columns import Target
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.python_rows import Row, table_of
 from sverify_cli.formats.read import load_line, load_table, read_rows
-from sverify_cli.formats.spell import row_lines
+from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.rows.bag import Bag, MemoryBag, projected
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import rows_with_keys
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import plain_schema, require_columns
 from sverify_cli.sources.guards import Guards
-from sverify_cli.sources.values import Changes
+from sverify_cli.sources.results import Changes
+from sverify_cli.values.python_rows import Row, table_of
+from sverify_cli.values.render import row_lines
+from sverify_cli.words import FilePath
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,23 @@ class BatchFiles:
     insert_rows: Sequence[str] = ()
     delete_rows: Sequence[str] = ()
     op_column: str = OP_COLUMN
+
+    @classmethod
+    @contextmanager
+    def opened(
+        cls, files: Sequence[Sequence[FilePath]], lines: Sequence[Sequence[str]], op_column: str
+    ) -> Iterator[Self]:
+        """`files` and `lines` are in the order of the fields. Pipes are drained here, before any lock is taken."""
+        if not any((*files, *lines)):
+            raise UsageError(
+                "nothing to apply. Give a change file, --insert, --delete, --upsert, --insert-row or --delete-row."
+            )
+        require_stdin_once(chain(*files))
+        with ExitStack() as closing:
+            changes, inserts, deletes, upserts = (
+                [closing.enter_context(Delivery.open(locate(file))) for file in group] for group in files
+            )
+            yield cls(changes, inserts, deletes, upserts, lines[0], lines[1], op_column)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Literal
 
 from sverify_cli.contracts.lineage import digest_agrees, is_other_table
 from sverify_cli.contracts.record import Contract
-from sverify_cli.errors import Collected, NotFound, Refused
+from sverify_cli.errors import Collected
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 
@@ -15,6 +15,8 @@ State = Literal["current", "behind", "other-table", "digest-mismatch", "missing"
 
 @dataclass(frozen=True)
 class SourceStatus:
+    """How one source of a contract stands in the project."""
+
     name: str
     status: State
     recorded_version: int
@@ -22,6 +24,26 @@ class SourceStatus:
     detail: str
     inserted: int | None = None
     deleted: int | None = None
+
+
+@dataclass(frozen=True)
+class ContractStatus:
+    """Whether an output is still current. It is true if so."""
+
+    view: str
+    sources: list[SourceStatus]
+    plan_changed: bool | None
+    """None if no plan was given to compare."""
+    stale: str | None
+    """Why the record may no longer be about the rows beside it."""
+
+    def __bool__(self) -> bool:
+        return self.current
+
+    @property
+    def current(self) -> bool:
+        """Whether every source is current, the plan is the same and the record is not stale."""
+        return all(source.status == "current" for source in self.sources) and not self.plan_changed and not self.stale
 
 
 def source_statuses(contract: Contract, project: ProjectDirectory, above: tuple[str, ...] = ()) -> list[SourceStatus]:
@@ -66,22 +88,3 @@ def _distance(project: ProjectDirectory, name: str, recorded: Entry, head: Entry
 
     change = compare(DiskTable(project, name), recorded, head).change
     return len(change.inserts), len(change.deletes)
-
-
-def cursor_entry(contract: Contract, name: str, project: ProjectDirectory) -> Entry:
-    """The version that a consumer's contract says it has loaded. Refuses a contract about other rows."""
-    if name not in contract.sources:
-        raise NotFound(
-            f"the contract of {contract.view} records no version of {name}. Check the location.", "no-cursor"
-        )
-    log, version = project.log(name), contract.sources[name]
-    head = log.head()
-    if is_other_table(contract, name, head):
-        trouble = f"another table called {name}, which was dropped or lives elsewhere"
-    elif (recorded := log.find(version, head)) is None or not digest_agrees(contract, name, recorded, project):
-        trouble = f"a {name}@v{version} with a digest that this project does not have"
-    else:
-        return recorded
-    raise Refused(
-        f"the contract was made from {trouble}. Empty the consumer and load it with --since start.", "history-differs"
-    )

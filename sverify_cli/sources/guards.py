@@ -7,19 +7,20 @@ from fractions import Fraction
 
 from sverify_cli.contracts.check import require
 from sverify_cli.contracts.rules import parse_rules
+from sverify_cli.diff.recast import Recast
 from sverify_cli.errors import Refused, UsageError
-from sverify_cli.formats.spell import row_lines
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import repeated_rows, rows_with_keys
 from sverify_cli.rows.types import require_columns
-from sverify_cli.sources.compare import Recast
 from sverify_cli.store.entry import Entry
+from sverify_cli.values.render import row_lines
+from sverify_cli.words import keep_as_list
 
 
 @dataclass(frozen=True, kw_only=True)
 class Guards:
-    """Each is the command-line flag of the same name."""
+    """Conditions on a write. Each is the command-line flag of the same name."""
 
     dry_run: bool = False
     require: Sequence[str] = ()
@@ -33,8 +34,7 @@ class Guards:
 
     def __post_init__(self) -> None:
         for name in ("require", "key"):
-            if isinstance(value := getattr(self, name), str):
-                object.__setattr__(self, name, [value])
+            keep_as_list(self, name)
         if self.max_delete is not None and not re.fullmatch(
             r"[0-9]+|(100|[0-9]?[0-9](\.[0-9]+)?)%", str(self.max_delete)
         ):
@@ -42,6 +42,7 @@ class Guards:
         parse_rules(self.require)
 
     def check_expected_version(self, name: str, head: Entry | None) -> None:
+        """Refuse unless the table is at `expect_version`."""
         if self.expect_version is not None and (head is None or head.version != self.expect_version):
             actual = "does not exist" if head is None else f"is at v{head.version}"
             raise Refused(
@@ -50,6 +51,7 @@ class Guards:
             )
 
     def check_unique_key(self, rows: Bag, among: str) -> None:
+        """Refuse rows that share a `key`."""
         key = require_columns(self.key, rows.schema.names, "--key")
         if key and len(repeated := repeated_rows(rows, key)):
             raise Refused(
@@ -59,6 +61,7 @@ class Guards:
             )
 
     def check_outcome(self, name: str, head: Entry | None, change: Change, after: Bag) -> None:
+        """Refuse a write that loses more than `max_delete` or breaks a rule of `require`."""
         if head is not None and self.max_delete is not None:
             self._check_deletes(name, head.contents.rows, change.deletes, after)
         require(after, parse_rules(self.require), f"{name} would break a rule, so nothing was changed:")

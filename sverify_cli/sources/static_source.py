@@ -10,18 +10,18 @@ import pyarrow as pa
 from sverify_cli.errors import Collected, Refused, UsageError
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.layout import laid_out
+from sverify_cli.rows.layout import all_laid_out
 from sverify_cli.sources.batch import BatchFiles
 from sverify_cli.sources.compare import Comparison, compare
 from sverify_cli.sources.guards import Guards
-from sverify_cli.sources.values import Changes, Snapshot, SourceBatch, WriteResult
+from sverify_cli.sources.results import Changes, Snapshot, SourceBatch, WriteResult
 from sverify_cli.sources.writes import Write
-from sverify_cli.store.entry import Entry, Policy
+from sverify_cli.store.entry import Entry
+from sverify_cli.store.layouts import layout_of
 from sverify_cli.store.memory import MemoryTable
 from sverify_cli.store.names import require_version
-from sverify_cli.store.table import Table, layout_of
-
-_ANY_TABLE = Guards(allow_empty=True, allow_schema_change=True)
+from sverify_cli.store.table import Table
+from sverify_cli.words import Policy
 
 
 class StaticSource:
@@ -60,10 +60,12 @@ class StaticSource:
 
     @property
     def name(self) -> str:
+        """The table's name."""
         return self._table.name
 
     @property
     def version(self) -> int:
+        """The current version."""
         return self._entry().version
 
     @property
@@ -73,16 +75,20 @@ class StaticSource:
 
     @property
     def on_violation(self) -> Policy | None:
+        """What a view does with rows that break its `requires`, unless it says itself."""
         return self._entry().on_violation
 
     @property
     def table(self) -> pa.Table:
+        """The current rows."""
         return self.snapshot().table
 
     def latest(self) -> int:
+        """The current version."""
         return self.version
 
     def schema(self) -> pa.Schema:
+        """The current schema, as it was declared."""
         return layout_of(self._entry().contents)
 
     def at(self, version: int) -> Self:
@@ -128,11 +134,12 @@ class StaticSource:
         table: pa.Table,
         version: int,
         *,
-        guards: Guards = _ANY_TABLE,
+        guards: Guards | None = None,
         message: str | None = None,
         on_violation: Policy | None = None,
     ) -> WriteResult:
         """Swap in any table, even an empty or retyped one. Raises ValueError unless `version` is a higher one."""
+        guards = replace(guards or Guards(), allow_empty=True, allow_schema_change=True)
         write = Write(self._writable(), require_version(version), guards, message=message, on_violation=on_violation)
         return write.replace(arrow_table(table))
 
@@ -181,4 +188,4 @@ def arrow_table(table: object) -> pa.Table:
 
 
 def _in_layout(rows: Bag, layout: pa.Schema) -> pa.Table:
-    return pa.Table.from_batches([part for batch in rows.batches() for part in laid_out(batch, layout)], layout)
+    return pa.Table.from_batches(all_laid_out(rows.batches(), layout), layout)

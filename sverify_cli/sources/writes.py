@@ -10,25 +10,27 @@ from typing import Any, Self, get_args
 
 import pyarrow as pa
 
+from sverify_cli.diff.difference import net_change
+from sverify_cli.diff.schema_change import describe_schema_change
 from sverify_cli.errors import NotFound, Refused, UsageError, listed
 from sverify_cli.events import notice
 from sverify_cli.formats.columns import Target
-from sverify_cli.formats.conversion import Conversion
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import read_rows
+from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Rows, Stream
 from sverify_cli.sources.batch import Batch, BatchFiles, load_batch
-from sverify_cli.sources.compare import net_change
 from sverify_cli.sources.guards import Guards
-from sverify_cli.sources.schema_change import describe_schema_change
-from sverify_cli.sources.values import Changes, WriteResult
-from sverify_cli.store.entry import MAX_VERSION, Contents, Entry, Operation, Policy
+from sverify_cli.sources.results import Changes, WriteResult
+from sverify_cli.store.entry import MAX_VERSION, Contents, Entry, Operation
+from sverify_cli.store.layouts import layout_of
 from sverify_cli.store.names import require_version
-from sverify_cli.store.table import Table, layout_of
+from sverify_cli.store.table import Table
 from sverify_cli.store.transaction import Transaction
+from sverify_cli.words import Policy
 
 
 @dataclass(frozen=True)
@@ -87,8 +89,6 @@ class Write:
     def replace(
         self, given: pa.Table | Delivery, *, may_create: bool = False, must_create: bool = False
     ) -> WriteResult:
-        # Looking at the file first means that a bad one does not even start a project.
-        first_rows = self._rows(given, None) if must_create else None
         with self._transaction() as transaction:
             head = transaction.head if may_create or must_create else self._existing(transaction)
             if must_create and head is not None:
@@ -99,7 +99,7 @@ class Write:
                 if again.contents.digest == earlier.contents.digest:
                     return self._unchanged(earlier)
             self._check_early(head)
-            rows = first_rows or self._rows(given, head)
+            rows = self._rows(given, head)
             staged = rows.feed(transaction.stage_snapshot)
             remembered = self._options_at(head).to_remember()
             if head and self.guards.if_changed and self._is_same(head, staged.contents):
@@ -113,7 +113,7 @@ class Write:
             before = MemoryBag.empty(staged.rows.schema) if head is None else self.table.rows(head)
             change = net_change(before, staged.rows)
             self.guards.check_outcome(self.table.name, head, change, staged.rows)
-            remembered |= rows.learned if isinstance(rows, Conversion) else {}
+            remembered |= rows.learned if isinstance(rows, TypedRows) else {}
             kept = transaction.with_change(staged, change).change
             return self._commit(
                 transaction,

@@ -12,11 +12,11 @@ from datafusion.catalog import Schema
 from sverify_cli.errors import SverifyError, UsageError
 from sverify_cli.rows.encoding import fixed_payload
 from sverify_cli.rows.layout import BATCH_ROWS
-from sverify_cli.rows.nested import convert_children, is_nested, with_leaves
-from sverify_cli.rows.types import quoted
+from sverify_cli.rows.nested import is_nested, with_children, with_leaves
 from sverify_cli.sql.functions import extra_functions
 from sverify_cli.sql.simplifier import calls_simplifier, with_lazy_cases, without_coalesce
 from sverify_cli.sql.tokens import Token, as_sql
+from sverify_cli.words import quoted
 
 _SETTINGS = {
     "datafusion.sql_parser.dialect": "PostgreSQL",
@@ -134,7 +134,7 @@ def for_sql(batch: pa.RecordBatch) -> pa.RecordBatch:
 def _canonical(array: pa.Array, kind: pa.DataType) -> pa.Array:
     """DataFusion tells -0.0 from 0.0 and one NaN from another; rows that are equal to us must be equal to it."""
     if is_nested(kind):
-        return convert_children(array, kind, _canonical)
+        return with_children(array, kind, _canonical)
     array = array if array.type == kind else array.cast(kind)
     if not pa.types.is_floating(kind):
         return array

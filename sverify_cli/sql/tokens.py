@@ -105,7 +105,7 @@ def as_sql(tokens: Iterable[Token]) -> str:
     return "".join(" " + "\n" * token.text.count("\n") if token.kind == "comment" else token.text for token in tokens)
 
 
-def respelled(tokens: Sequence[Token], columns: Iterable[str], tables: Iterable[str] = ()) -> list[Token]:
+def recased(tokens: Sequence[Token], columns: Iterable[str], tables: Iterable[str] = ()) -> list[Token]:
     """Give each unquoted word the letter case of the one name that it matches, or else of its first use.
 
     The engine takes names as written and keywords in any case, so this makes names case-insensitive and nothing else.

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sverify_cli.errors import Damaged, Refused
-from sverify_cli.rows.index import KeyIndex
+from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import regrouped
 from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.store import fs
 from sverify_cli.store.entry import DataFile
-from sverify_cli.store.key_cache import KeyCache
+from sverify_cli.store.hash_cache import HashCache
 
 _READ_SIZE = 1 << 20
 _DICTIONARY_SAMPLE = 4096
@@ -77,7 +77,7 @@ def _is_repetitive(column: pa.ChunkedArray) -> bool:
 class StoredBag(ParquetBag):
     """A data file. It is opened at once, so that gc cannot take it away, and checked before its first row is used."""
 
-    def __init__(self, path: Path, file: DataFile, schema: pa.Schema, cache: KeyCache | None) -> None:
+    def __init__(self, path: Path, file: DataFile, schema: pa.Schema, cache: HashCache | None) -> None:
         self.file = file
         self._path = path
         self._cache = cache
@@ -101,10 +101,10 @@ class StoredBag(ParquetBag):
         return super()._read_metadata()
 
     @cached_property
-    def index(self) -> KeyIndex:
+    def index(self) -> HashIndex:
         index = self._cache.load(self.file) if self._cache else None
         if index is None:
-            index = KeyIndex.of(self.keys())
+            index = HashIndex.of(self.hashes())
             if self._cache:
                 self._cache.store(self.file, index)
         return index

@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Self
 
 from sverify_cli.errors import NotFound, Refused, UsageError, suggestion
-from sverify_cli.events import notice
+from sverify_cli.events import committed, notice
+from sverify_cli.locations.locate import local_directory
 from sverify_cli.store import fs
 from sverify_cli.store.disk_log import DiskLog
-from sverify_cli.store.locks import locked
+from sverify_cli.store.locks import in_use, locked, unused
 from sverify_cli.store.names import NAME, require_name
+from sverify_cli.words import FilePath
 
 STATE = ".sverify"
 _GIT_FILES = {
@@ -27,10 +29,14 @@ class ProjectDirectory:
         self.tables = self.state / "tables"
 
     @classmethod
+    def at(cls, directory: FilePath) -> Self:
+        return cls(local_directory(directory, "a project"))
+
+    @classmethod
     def discover(cls) -> Self:
         """The one in `SVERIFY_PROJECT`, else the nearest upward, else the one that a write would create here."""
         if configured := os.environ.get("SVERIFY_PROJECT"):
-            return cls(Path(configured))
+            return cls.at(configured)
         here = Path.cwd()
         return cls(next((place for place in (here, *here.parents) if fs.exists(place / STATE)), here))
 
@@ -77,13 +83,7 @@ class ProjectDirectory:
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         """Hold a table's lock. Yields an empty scratch directory on the table's file system."""
-        if self.root.exists() and not self.root.is_dir():
-            raise UsageError(f"the project {self.root} is a file. Name a directory.")
-        if not fs.exists(self.state):
-            fs.make_directory(self.state)
-            notice(f"started a project in {self.state}")
-        fs.make_directory(self.state / "locks", durable=False)
-        with locked(self.state / "locks" / name.lower(), name):
+        with self._started(), locked(self.state / "locks" / name.lower(), name):
             scratch = self.scratch(name)
             fs.remove(scratch)
             fs.make_directory(scratch, durable=False)
@@ -96,10 +96,37 @@ class ProjectDirectory:
                 with suppress(OSError):  # The next writer, or gc, clears what is left.
                     fs.remove(scratch)
 
+    @contextmanager
+    def _started(self) -> Iterator[None]:
+        """Start the project if there is none, and take it away again if its first write comes to nothing."""
+        if self.root.exists() and not self.root.is_dir():
+            raise UsageError(f"the project {self.root} is a file. Name a directory.")
+        made = [place for place in (self.state, self.root, *self.root.parents) if not fs.exists(place)]
+        try:
+            # Once there are tables the project stays, so it needs no holding.
+            with nullcontext() if fs.exists(self.tables) else in_use(self.state):
+                fs.make_directory(self.state / "locks", durable=False)
+                yield
+        finally:
+            if made and fs.exists(self.tables):
+                notice(f"started a project in {self.state}")
+            elif made:
+                self._unstart(made[1:])
+
+    def _unstart(self, parents: list[Path]) -> None:
+        with suppress(OSError), unused(self.state):
+            if not fs.exists(self.tables):
+                # Renamed first, so that a writer who comes now starts afresh and not in what is being removed.
+                fs.rename(self.state, abandoned := self.root / f"{STATE}-{os.urandom(4).hex()}.tmp")
+                fs.remove(abandoned)
+                for parent in parents:
+                    fs.remove_if_empty(parent)
+
     def drop(self, name: str) -> None:
         self.log(name)
         with self.writing(name) as scratch:
             fs.rename(self.log(name).directory, scratch / "dropped")
+            committed(f"the drop of {name}")
             fs.sync(self.tables)
             with suppress(OSError):
                 fs.remove(self.cache(name))

@@ -17,7 +17,7 @@ from weakref import WeakValueDictionary
 import pyarrow as pa
 
 from sverify_cli.errors import Damaged, SverifyError
-from sverify_cli.events import notice
+from sverify_cli.events import committed, notice
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.store import fs
@@ -25,7 +25,7 @@ from sverify_cli.store.data_files import StoredBag, write_parquet
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk_log import DiskLog
 from sverify_cli.store.entry import DataFile, Entry
-from sverify_cli.store.key_cache import KeyCache
+from sverify_cli.store.hash_cache import HashCache
 from sverify_cli.store.names import require_name
 from sverify_cli.store.seal import seal
 from sverify_cli.store.table import Table
@@ -40,7 +40,7 @@ class DiskTable(Table):
     def __init__(self, project: ProjectDirectory, name: str, *, use_cache: bool = True) -> None:
         self.project = project
         self.log = DiskLog(require_name(name), project.tables / name)
-        self.cache = KeyCache(project.cache(name))
+        self.cache = HashCache(project.cache(name))
         self._use_cache = use_cache
         # Versions that share a snapshot share its checksum work and its index.
         self._open_files: WeakValueDictionary[str, StoredBag] = WeakValueDictionary()
@@ -143,6 +143,7 @@ class _DiskTransaction(Transaction):
             fs.sync(log.data_directory)
 
     def _make_durable(self, directory: Path, entry: Entry) -> None:
+        committed(f"{self._table.name}@v{entry.version}")
         try:
             fs.sync(directory)
         except OSError as error:

@@ -4,13 +4,18 @@ schemas/log-entry.schema.json states the stored form.
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Literal, Self
 
-Policy = Literal["error", "quarantine", "hold"]
+from sverify_cli.words import Policy
+
 Operation = Literal["init", "apply", "replace", "restore", "refresh"]
 
 MAX_VERSION = 2**63 - 1
+_SET_BY_COMMIT = ("table_id", "sequence", "time", "previous", "checksum")
+# Keys that the first release did not have. They are stored only where they have a value.
+_LATER_KEYS = {"input_layouts"}
 _DATA_PATH = re.compile(r"data/[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
@@ -48,7 +53,7 @@ class Contents:
     def parse(cls, stored: dict[str, Any]) -> Self:
         files: dict[str, Any] = {
             "snapshot": DataFile.parse(stored["snapshot"]),
-            "pending": tuple(map(DataFile.parse, stored["pending"])),
+            "pending": tuple(map(DataFile.parse, stored.get("pending", ()))),
         }
         return cls(**_known(cls, stored) | files)
 
@@ -81,6 +86,8 @@ class Entry:
     contract: dict[str, Any] | None = None
     policies: dict[str, Policy] = field(default_factory=dict)
     quarantines: dict[str, Contents] = field(default_factory=dict)
+    input_layouts: dict[str, str] = field(default_factory=dict)
+    """The `arrow_schema` of each input that has no rows in quarantine, which outlives the input."""
 
     # Set by the commit:
     table_id: str = ""
@@ -91,28 +98,49 @@ class Entry:
     replaced_at: int = 0
     """The sequence number of the last commit that swapped the whole table."""
     checksum: str = ""
+    named_files: tuple[DataFile, ...] = field(default=(), compare=False, repr=False)
+    """All that the stored entry names, also under keys that this release does not know."""
 
     @classmethod
     def parse(cls, stored: dict[str, Any]) -> Self:
         nested: dict[str, Any] = {
+            **{key: stored[key] for key in _SET_BY_COMMIT},
             "contents": Contents.parse(stored["contents"]),
-            "change": stored["change"] and DataFile.parse(stored["change"]),
-            "quarantines": {name: Contents.parse(held) for name, held in stored["quarantines"].items()},
+            "change": stored.get("change") and DataFile.parse(stored["change"]),
+            "quarantines": {name: Contents.parse(held) for name, held in stored.get("quarantines", {}).items()},
+            "named_files": tuple(_files_in(stored)),
         }
         return cls(**_known(cls, stored) | nested)
 
     def stored(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "checksum"}
+        values = asdict(self)
+        del values["checksum"], values["named_files"]
+        return {key: value for key, value in values.items() if value or key not in _LATER_KEYS}
 
     @property
     def kind(self) -> Literal["source", "view"]:
         return "source" if self.contract is None else "view"
 
     def files(self, *, with_change: bool = True) -> list[DataFile]:
-        own_change = [self.change] if self.change and with_change else []
-        return [*self.contents.files, *own_change, *(held.snapshot for held in self.quarantines.values())]
+        """Every file that the entry names. Its own change is needed only while the version before is kept."""
+        files = list(self.named_files or _files_in(self.stored()))
+        if self.change and not with_change:
+            files.remove(self.change)
+        return files
 
 
 def _known(record: type, stored: dict[str, Any]) -> dict[str, Any]:
-    """Keys that a later release added are ignored."""
-    return {known.name: stored[known.name] for known in fields(record)}
+    """Keys that a later release added are ignored, and those that an earlier one lacked take their defaults."""
+    return {known.name: stored[known.name] for known in fields(record) if known.name in stored}
+
+
+def _files_in(stored: Any) -> Iterator[DataFile]:
+    """Files are known by their shape, so that one under any key, even an unknown one, is kept and checked."""
+    # The types tell a file from a mapping of tables that happen to have these names.
+    if isinstance(stored, dict) and [type(stored.get(key)) for key in ("path", "size", "sha256")] == [str, int, str]:
+        yield DataFile.parse({"rows": 0} | stored)
+    elif isinstance(stored, dict):
+        yield from _files_in(list(stored.values()))
+    elif isinstance(stored, list | tuple):
+        for part in stored:
+            yield from _files_in(part)

@@ -106,6 +106,11 @@ def remove(path: Path) -> None:
         os.rmdir(path)
 
 
+def remove_if_empty(directory: Path) -> None:
+    with suppress(OSError):
+        os.rmdir(directory)
+
+
 def status(path: Path) -> os.stat_result | None:
     try:
         return os.lstat(path)

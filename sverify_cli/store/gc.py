@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sverify_cli.errors import Damaged
+from sverify_cli.events import committed
 from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.key_cache import KeyCache
+from sverify_cli.store.hash_cache import HashCache
 
 
 @dataclass(frozen=True)
 class Collection:
+    """What `gc` removed of one table."""
+
     name: str
     files: int
     bytes: int
@@ -51,9 +54,10 @@ def _collect(
         log.write_head(entries[0], scratch)
         if kept[-1].version > max(already, entries[-1].version):
             log.write_oldest_kept(kept[-1].version, scratch)
+            committed(f"the removal of {name}'s rows before v{kept[-1].version}")
         for path in garbage:
             fs.remove(path)
-        KeyCache(project.cache(name)).keep_only(list(dict.fromkeys(entry.contents.snapshot for entry in kept))[:2])
+        HashCache(project.cache(name)).keep_only(list(dict.fromkeys(entry.contents.snapshot for entry in kept))[:2])
     return Collection(name, len(sizes), sum(sizes), kept[-1].version)
 
 

@@ -4,7 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from sverify_cli.errors import Refused, UsageError
@@ -13,6 +13,7 @@ from sverify_cli.store import fs
 
 DEFAULT_TIMEOUT_SECONDS = 600
 _POLL_SECONDS = 0.02
+_ATTEMPTS = 100
 
 
 @contextmanager
@@ -31,6 +32,36 @@ def locked(path: Path, table: str) -> Iterator[None]:
                         "lock-timeout",
                     )
                 time.sleep(_POLL_SECONDS)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def in_use(directory: Path) -> Iterator[None]:
+    """Make a directory if it is missing, and keep `unused` from having it."""
+    with ExitStack() as closing:
+        # Until it is locked, the writer who made it may take it away.
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                fs.make_directory(directory)
+                descriptor = fs.open_descriptor(directory)
+                closing.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_SH)
+                if os.path.samestat(os.fstat(descriptor), directory.stat()):
+                    break
+            except FileNotFoundError:
+                if not attempts_left:
+                    raise
+        yield
+
+
+@contextmanager
+def unused(directory: Path) -> Iterator[None]:
+    """Have a directory alone. Raises BlockingIOError if it is in use."""
+    descriptor = fs.open_descriptor(directory)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
     finally:
         os.close(descriptor)

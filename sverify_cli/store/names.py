@@ -26,10 +26,14 @@ def require_version(version: object) -> int:
     return int(version)
 
 
-def parse_version(text: str) -> int:
-    """`3` or `v3`."""
-    digits = re.fullmatch(r"v?([0-9]{1,30})", text)
-    return require_version(int(digits[1]) if digits else text)
+def parse_version(given: int | str) -> int:
+    """3, `3` or `v3`."""
+    digits = re.fullmatch(r"v?([0-9]{1,30})", given) if isinstance(given, str) else None
+    return require_version(int(digits[1]) if digits else given)
+
+
+def optional_version(given: int | str | None) -> int | None:
+    return None if given is None else parse_version(given)
 
 
 def parse_reference(text: str) -> tuple[str, int | None]:

@@ -1,43 +1,21 @@
 """A versioned table: its log, and the rows and changes that the entries describe."""
 
-import base64
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from sverify_cli.errors import Collected
 from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.change import Change
-from sverify_cli.rows.types import plain_schema
-from sverify_cli.store.entry import Contents, DataFile, Entry
+from sverify_cli.rows.change import Change, fits_in_memory
+from sverify_cli.store.entry import DataFile, Entry
+from sverify_cli.store.layouts import schema_of
 from sverify_cli.store.log import Log
-
-if TYPE_CHECKING:
-    from sverify_cli.store.transaction import Transaction
+from sverify_cli.store.transaction import Transaction
 
 # Beyond this many commits, comparing the two versions is quicker than opening every change between them.
 _MOST_CHANGES_ADDED = 100
-_MOST_CELLS_LOADED = 10_000_000
-
-
-def fits_in_memory(rows: int, schema: pa.Schema) -> bool:
-    """Stored changes are loaded whole, while a comparison of two versions streams."""
-    return rows * len(schema) <= _MOST_CELLS_LOADED
-
-
-def layout_of(contents: Contents) -> pa.Schema:
-    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(contents.arrow_schema)))
-
-
-def schema_of(contents: Contents) -> pa.Schema:
-    return plain_schema(layout_of(contents))
-
-
-def stored_layout(layout: pa.Schema) -> str:
-    return base64.b64encode(layout.serialize()).decode()
 
 
 class Table(ABC):
@@ -52,7 +30,7 @@ class Table(ABC):
         """The rows of one of an entry's files."""
 
     @abstractmethod
-    def transaction(self, *, dry_run: bool = False) -> AbstractContextManager["Transaction"]:
+    def transaction(self, *, dry_run: bool = False) -> AbstractContextManager[Transaction]:
         """Exclusive access for one commit."""
 
     def read(self, version: int | None) -> tuple[Entry, Bag]:

@@ -13,14 +13,14 @@ import pyarrow as pa
 from sverify_cli.errors import Damaged
 from sverify_cli.events import notice
 from sverify_cli.rows.bag import Bag, PatchedBag
-from sverify_cli.rows.change import Change
-from sverify_cli.rows.index import KeyIndex
-from sverify_cli.rows.keys import KEY
+from sverify_cli.rows.change import Change, fits_in_memory
+from sverify_cli.rows.hashes import HASH
+from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import bounded, relaxed
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types
 from sverify_cli.store.entry import Contents, DataFile, Entry
-from sverify_cli.store.table import fits_in_memory, layout_of, stored_layout
+from sverify_cli.store.layouts import layout_of, stored_layout
 
 # Every read opens each pending file and hashes its rows, so both are bounded.
 MOST_PENDING_FILES = 8
@@ -50,19 +50,19 @@ class Transaction(ABC):
     def _append(self, entry: Entry) -> Entry: ...
 
     def stage_snapshot(self, stream: Stream) -> Staged:
-        """Write and key the rows in one pass."""
-        layout, keys = stream.layout, bytearray()
+        """Write and hash the rows in one pass."""
+        layout, hashes = stream.layout, bytearray()
 
-        def keyed_batches() -> Iterator[pa.RecordBatch]:
+        def hashed_batches() -> Iterator[pa.RecordBatch]:
             nonlocal layout
-            for batch, batch_keys in stream.keyed():
-                keys.extend(batch_keys.data)
+            for batch, batch_hashes in stream.hashed():
+                hashes.extend(batch_hashes.data)
                 layout = relaxed(layout, batch)
                 yield from bounded([batch])
 
-        file, rows = self._write(stream.schema, keyed_batches())
+        file, rows = self._write(stream.schema, hashed_batches())
         pa.default_memory_pool().release_unused()  # Sorting is the peak of memory.
-        rows.index = KeyIndex.of(np.frombuffer(keys, KEY))
+        rows.index = HashIndex.of(np.frombuffer(hashes, HASH))
         columns = [{"name": name, "type": kind} for name, kind in named_types(rows.schema).items()]
         return Staged(Contents(rows.digest, len(rows), columns, stored_layout(layout), file), rows)
 

@@ -10,19 +10,27 @@ from sverify_cli.rows.bag import Bag
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.table import schema_of
+from sverify_cli.store.layouts import schema_of
 
 
 @dataclass
 class Verification:
+    """What `verify` found in one table."""
+
     name: str
     versions: int = 0
     files: int = 0
     damage: dict[str, str] = field(default_factory=dict)
     """What is wrong, by path."""
 
+    @property
+    def ok(self) -> bool:
+        """Whether nothing is damaged."""
+        return not self.damage
+
     @contextmanager
     def noting_damage(self) -> Iterator[None]:
+        """Note damage instead of raising it."""
         try:
             yield
         except Collected:

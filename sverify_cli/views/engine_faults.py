@@ -7,10 +7,10 @@ from itertools import pairwise
 
 from datafusion import DataFrame
 
-from sverify_cli.rows.types import quoted
 from sverify_cli.sql.engine import SqlError
 from sverify_cli.sql.tokens import Token, numbered, significant, verbatim
 from sverify_cli.views.subqueries import subquery_fault
+from sverify_cli.words import quoted
 
 Plan = Callable[[list[Token]], DataFrame]
 

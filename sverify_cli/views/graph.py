@@ -9,7 +9,7 @@ from sverify_cli.errors import UsageError, listed
 from sverify_cli.events import notice
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable
-from sverify_cli.store.table import schema_of
+from sverify_cli.store.layouts import schema_of
 from sverify_cli.views.query import Feed, Query, input_names
 from sverify_cli.views.refresh import Refresh, RefreshOptions
 from sverify_cli.views.report import RefreshReport

@@ -9,10 +9,11 @@ from sverify_cli.errors import Collected
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.sources.compare import Comparison, compare
-from sverify_cli.store.entry import Entry, Policy
+from sverify_cli.store.entry import Entry
 from sverify_cli.store.table import Table
 from sverify_cli.views.quarantine import Quarantine
 from sverify_cli.views.report import InputReport
+from sverify_cli.words import Policy
 
 
 class Input:

@@ -9,13 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.contracts.check import Outcome
+from sverify_cli.contracts.lineage import recorded_entries
+from sverify_cli.contracts.record import Contract
 from sverify_cli.contracts.rules import Unique
 from sverify_cli.errors import NotFound, UsageError, listed
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.keyed import paired_rows, repeated_rows
+from sverify_cli.sources.table_rows import TableRows
+from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.table import Table, schema_of
+from sverify_cli.store.layouts import parse_layout, schema_of
+from sverify_cli.store.table import Table
 
 RULES_COLUMN, SINCE_COLUMN = "_rules", "_since"
 
@@ -76,8 +81,23 @@ def _clashes(rows: MemoryBag, key: Sequence[str]) -> Ints:
     return np.union1d(rows.index.rows(is_copy), firsts[repeated_rows(rows.select(firsts), key)])
 
 
-def choose_input(view: str, entry: Entry, source: str | None) -> str:
-    """The input whose quarantine is meant."""
+def quarantined_rows(view: DiskTable, entry: Entry, source: str | None) -> TableRows:
+    """What a version of a view has set aside of one input."""
+    rows = MemoryBag(_set_aside(view, entry, _choose_input(view.name, entry, source)).as_table())
+    return TableRows(view.name, entry, rows, rows.schema)
+
+
+def _set_aside(view: DiskTable, entry: Entry, source: str) -> Quarantine:
+    if source in entry.quarantines:
+        return Quarantine.stored(view, entry, source)
+    if source in entry.input_layouts:
+        return Quarantine.empty(parse_layout(entry.input_layouts[source]))
+    # The first release did not store the input's columns, so they are known only while it exists.
+    read = recorded_entries(Contract.from_record(entry.contract), view.project).get(source)
+    return Quarantine.empty(schema_of(read.contents) if read else pa.schema([]))
+
+
+def _choose_input(view: str, entry: Entry, source: str | None) -> str:
     if entry.contract is None:
         raise UsageError(f"{view} is a source. Rows are set aside by the views that read it: name one of those.")
     inputs = list(entry.contract["sources"])

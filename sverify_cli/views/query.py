@@ -11,16 +11,17 @@ import pyarrow as pa
 from datafusion import DataFrame
 
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError, suggestion
-from sverify_cli.formats.convert import convert
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.layout import bounded, plain_array, regrouped
-from sverify_cli.rows.types import plain_schema, plain_type, quoted, require_distinct_names
+from sverify_cli.rows.types import plain_schema, plain_type, require_distinct_names
 from sverify_cli.sql.engine import Engine, for_sql, sql_errors, sql_schema, sql_type
-from sverify_cli.sql.tokens import Token, as_sql, respelled
+from sverify_cli.sql.tokens import Token, as_sql, recased
+from sverify_cli.values.cast import exact_cast
 from sverify_cli.views.engine_faults import made_safe
 from sverify_cli.views.linearity import OCCURRENCE, Linearity, judge
 from sverify_cli.views.references import output_aliases, table_references
 from sverify_cli.views.view_file import ViewFile
+from sverify_cli.words import quoted
 
 _MOST_CELLS_IN_MEMORY = 5_000_000
 
@@ -45,7 +46,7 @@ class Query:
         self.occurrences = input_names(view, list(schemas))
         self._positions = table_references(view.tokens)
         columns = [name for schema in schemas.values() for name in schema.names]
-        self._tokens = respelled(view.tokens, columns, tables=schemas)
+        self._tokens = recased(view.tokens, columns, tables=schemas)
         with sql_errors(self._label):
             self._planner = Engine.suited_to(self._bound(self._tokens), self._add_empty_tables)
             self._tokens = made_safe(self._tokens, self._plan, self._label)
@@ -120,7 +121,7 @@ class Query:
         with sql_errors(self._label):
             for batch in bounded(engine.run(engine.spelled(self._bound(self._tokens, tagged=tagged)))):
                 plain = [plain_array(column, plain_type(column.type)) for column in batch.columns]
-                yield pa.RecordBatch.from_arrays(list(map(convert, plain, self.schema.types)), schema=self.schema)
+                yield pa.RecordBatch.from_arrays(list(map(exact_cast, plain, self.schema.types)), schema=self.schema)
 
 
 class Feed(ExitStack):

@@ -6,17 +6,17 @@ from sverify_cli.contracts.check import require
 from sverify_cli.contracts.lineage import is_other_table, make_contract, require_no_rewind
 from sverify_cli.contracts.record import Contract
 from sverify_cli.contracts.rules import Unique
+from sverify_cli.diff.difference import net_change
+from sverify_cli.diff.schema_change import describe_schema_change
 from sverify_cli.errors import Collected, Refused, SverifyError
 from sverify_cli.events import notice
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
-from sverify_cli.sources.compare import net_change
-from sverify_cli.sources.schema_change import describe_schema_change
 from sverify_cli.sql.engine import SqlError
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Contents, Entry
-from sverify_cli.store.table import schema_of
+from sverify_cli.store.layouts import schema_of, stored_layout
 from sverify_cli.store.transaction import Staged, Transaction
 from sverify_cli.views.incremental import obstacle, view_change
 from sverify_cli.views.inputs import Input
@@ -160,6 +160,9 @@ class Refresh:
                 name: self._transaction.stage_snapshot(Stream.of_table(source.aside.as_table())).contents
                 for name, source in self._inputs.items()
                 if source.aside.rows
+            },
+            input_layouts={
+                name: stored_layout(source.schema) for name, source in self._inputs.items() if not source.aside.rows
             },
         )
         if head and (head.contract, head.contents.digest) == (draft.contract, draft.contents.digest):

@@ -11,6 +11,8 @@ Status = Literal["refreshed", "unchanged", "held"]
 
 @dataclass(frozen=True)
 class InputReport:
+    """How one input of a view moved."""
+
     name: str
     since: int | None
     """None if the input was read whole, with no earlier version to compare."""
@@ -35,6 +37,8 @@ class InputReport:
 
 @dataclass(frozen=True)
 class RefreshReport:
+    """What `refresh` did to one view."""
+
     name: str
     status: Status
     mode: Literal["incremental", "recomputed"] | None
@@ -57,6 +61,11 @@ class RefreshReport:
             return cls(name, status, None, None, 0, 0, 0, reason, [], {})
         quarantined = sum(contents.rows for contents in entry.quarantines.values())
         return cls(name, status, None, entry.version, 0, 0, quarantined, reason, [], entry.contract["sources"])
+
+    @property
+    def has_violations(self) -> bool:
+        """Whether the view is held or has rows in quarantine."""
+        return self.status == "held" or bool(self.quarantined)
 
     def __str__(self) -> str:
         lines = [f"{self.name}:", *map(str, self.inputs)]

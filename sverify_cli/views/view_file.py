@@ -1,18 +1,22 @@
 """A view's SQL file: its header of rules, its query, and the plan that identifies both."""
 
 import hashlib
+import io
 import json
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Self, cast, get_args
 
+from sverify_cli.contracts.lineage import plan_of, read_plans
 from sverify_cli.contracts.rules import Condition, Rule, parse_rules
 from sverify_cli.errors import UnreadableInput, UsageError
+from sverify_cli.locations.locate import locate
 from sverify_cli.sql.tokens import Token, first_call, significant, tokenize
-from sverify_cli.store.entry import Policy
 from sverify_cli.store.names import NAME
+from sverify_cli.words import FilePath, Policy
 
 _DIRECTIVE = re.compile(
     r'--\s*(?:requires\s+"?(?P<table>[\w-]+)"?|(?P<word>ensures|on_violation))\s*:\s*(?P<value>\S.*)'
@@ -49,19 +53,22 @@ class ViewFile:
     on_violation: Policy | None
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        try:
-            text = path.read_text("utf-8-sig")
-        except (OSError, UnicodeError) as error:
-            reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-            raise UnreadableInput(
-                f"cannot read {path}: {reason}. Give the view's SQL file, such as big_orders.sql."
-            ) from None
-        if not NAME.fullmatch(path.stem):
+    def load(cls, given: FilePath) -> Self:
+        location = locate(given)
+        if location.path is None:
             raise UsageError(
-                f"{path}: a view is named after its file, so use letters, digits, '_' and '-' there.", "bad-name"
+                "a view is named after its file, so it cannot come from stdin. Save it as NAME.sql.", "bad-name"
             )
-        return cls.parse(path.stem, text, str(path))
+        try:
+            with location.reading() as file:
+                text = sql_text(file.read(), location.label)
+        except UnreadableInput as error:
+            raise UnreadableInput(f"{error} A view is an SQL file, such as big_orders.sql.") from None
+        if not NAME.fullmatch(name := location.path.stem):
+            raise UsageError(
+                f"{location}: a view is named after its file, so use letters, digits, '_' and '-' there.", "bad-name"
+            )
+        return cls.parse(name, text, location.label)
 
     @classmethod
     def parse(cls, name: str, text: str, label: str) -> Self:
@@ -110,6 +117,24 @@ class ViewFile:
         requires = {table: rule_words(rules) for table, rules in self.requires.items()}
         parts = ["sverify-cli view 1", _words(self.tokens), requires, rule_words(self.ensures), self.on_violation]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def sql_text(content: bytes, label: str) -> str:
+    """With the line ends that every plan was hashed with."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+    except UnicodeError:
+        raise UnreadableInput(f"cannot read {label}: it is not UTF-8.") from None
+
+
+def is_plan(recorded: str, files: Sequence[FilePath]) -> bool:
+    """A recorded contract's plan is a hash of bytes, and a view's is one of meaning."""
+    plans = read_plans(files)
+    if plan_of(plans) == recorded:
+        return True
+    with suppress(UsageError):
+        return len(plans) == 1 and ViewFile.parse("", sql_text(plans[0], ""), "").plan == recorded
+    return False
 
 
 def _words(tokens: list[Token]) -> list[str]:

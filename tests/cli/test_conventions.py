@@ -192,3 +192,28 @@ def test_the_api_alone_prints_nothing(orders):
     script = "from sverify_cli import *; Project().source('orders').apply(Changes([(3, 3)]))"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert (done.stdout + done.stderr, orders.version("orders")) == (b"", 1)
+
+
+def test_a_value_that_looks_like_a_flag_is_a_value(orders):
+    assert orders("apply orders --insert-row 3,3 -m --json").out.startswith("orders@v0→v1")
+    assert orders("log orders --json").json["versions"][0]["message"] == "--json"
+    assert orders("apply orders --delete-row 9,9 -m --json", status=3).err.startswith("error: ")
+
+
+def test_a_name_with_a_comma_goes_in_quotes(cli):
+    cli.init("t", 'a,b,"a,b",c\n1,1,1,1\n1,1,2,1\n', "--type a,c=string")
+    assert list(cli.types("t").values()) == ["string", "int64", "int64", "string"]
+    cli("replace t t.csv --key", '"a,b"')
+    assert cli("snapshot t --columns", 'c, "a,b"').out == 'c,"a,b"\n1,1\n1,2\n'
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["replace t bad.csv --create", "source init t good.csv --require 'a > 1'", "replace t good.csv --create --key a"],
+)
+@pytest.mark.parametrize("project", [".", "new/deep"])
+def test_a_refused_first_write_leaves_no_project(cli, command, project):
+    files = {write("bad.csv", "a,b\n1,2,3\n"), write("good.csv", "a\n1\n1\n")}
+    result = cli(f"{command} --project {project}", status=None)
+    assert (result.status in (2, 3), "started" in result.err) == (True, False)
+    assert {path.name for path in Path().iterdir()} == files

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sverify_cli.formats import csv_grid
+from sverify_cli.formats.csv import read as csv_grid
 from tests.support import shell_environment, store_files, write
 
 CLEAN = "id,name,price,day\n1,Zoë,1.5,2030-04-03\n2,Bob,20,2030-12-25\n"

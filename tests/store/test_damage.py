@@ -234,3 +234,37 @@ def test_moved_and_read_only(history):
         assert [run(command).returncode for command in ("verify --full", "apply orders --insert-row 1,1")] == [0, 4]
     finally:
         subprocess.run(["chmod", "-R", "u+w", "moved"], check=True)
+
+
+def test_a_key_that_an_entry_lacks_takes_its_default(history):
+    def strip(entry):
+        for key in ("message", "batch", "policies", "quarantines", "read_options", "contract", "schema_change"):
+            del entry[key]
+        del entry["contents"]["snapshot"]["deletes"]
+
+    rows = history.rows("orders")
+    reseal(entry_path(3), strip)
+    history("verify --full")
+    assert history.rows("orders") == rows
+    reseal(entry_path(3), lambda entry: entry.pop("table_id"))
+    history.refused("snapshot orders", "not a valid log entry", status=4)
+
+
+def test_a_file_under_an_unknown_key_is_kept_and_checked(history):
+    file = Path(write(TABLE / "data" / "novel.parquet", "x"))
+    named = {"path": "data/novel.parquet", "size": 1, "sha256": hashlib.sha256(b"x").hexdigest()}
+    reseal(entry_path(3), lambda entry: entry["contents"].update(novelty=[{"file": named}]))
+    history("gc --keep 1")
+    history("verify --full")
+    file.write_text("y")
+    assert "novel.parquet" in history("verify", status=1).out
+
+
+def test_an_older_view_without_its_inputs_columns(orders):
+    orders("refresh", write("v.sql", "SELECT id FROM orders"))
+    reseal(Path(".sverify/tables/v/log", entry_path(0).name), lambda entry: entry.pop("input_layouts"))
+    Path(".sverify/tables/v/HEAD").unlink()
+    orders("replace orders - --allow-schema-change", stdin="id\n1\n")
+    assert orders("quarantine v").out == "id,amount,_rules,_since\n"
+    orders("source drop orders --yes")
+    assert orders("quarantine v").out == "_rules,_since\n"

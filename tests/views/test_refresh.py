@@ -258,3 +258,14 @@ def test_every_volatile_function_of_the_engine_is_refused(orders):
     assert "random" in names
     for name in names:
         orders.refused(f"refresh {write('v.sql', f'SELECT {name}() AS x')}", "changes from run to run", status=2)
+
+
+def test_quarantine_has_the_columns_of_its_own_time(orders):
+    orders("refresh", write("v.sql", "SELECT id FROM orders"))
+    orders("replace orders - --allow-schema-change", stdin="id,other\n1,x\n")
+    orders("refresh v.sql")
+    orders("source drop orders --yes")
+    assert [orders(f"quarantine v@{n}").out for n in (0, 1)] == [
+        "id,amount,_rules,_since\n",
+        "id,other,_rules,_since\n",
+    ]

@@ -1,0 +1,32 @@
+"""The rows that a contract's promises are checked on."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from sverify_cli.contracts.delta_log import table_at
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.locations.locate import locate, names_table
+from sverify_cli.store.directory import ProjectDirectory
+from sverify_cli.store.names import parse_reference
+from sverify_cli.words import FilePath
+
+if TYPE_CHECKING:
+    from sverify_cli.rows.bag import Bag
+
+
+def rows_at(given: FilePath, project: ProjectDirectory, options: ReadOptions) -> Bag:
+    """The rows of a table of the project, a Delta table or a file."""
+    if names_table(given, project.names()):
+        from sverify_cli.store.disk import DiskTable
+
+        name, version = parse_reference(os.fspath(given))
+        return DiskTable(project, name).read(version)[1]
+    if table := table_at(location := locate(given)):
+        from sverify_cli.contracts.delta_rows import delta_rows
+
+        return delta_rows(table, None)
+    from sverify_cli.formats.file_bag import file_bag
+
+    return file_bag(location, options)

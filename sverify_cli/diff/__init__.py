@@ -1,0 +1,1 @@
+"""Two bags compared. Nothing here knows of versions or log entries."""

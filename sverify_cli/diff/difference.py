@@ -1,0 +1,54 @@
+"""What makes one bag of another, also across a change of schema or without some columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from sverify_cli.diff.recast import Recast, common_schema
+from sverify_cli.diff.schema_change import describe_schema_change
+from sverify_cli.errors import UsageError
+from sverify_cli.rows.bag import Bag, projected
+from sverify_cli.rows.change import Change
+from sverify_cli.rows.types import named_types, require_columns
+
+
+@dataclass(frozen=True)
+class Difference:
+    change: Change
+    """Both sides have the columns of both bags."""
+    old_types: Mapping[str, str]
+    new_types: Mapping[str, str]
+
+    @classmethod
+    def between(cls, old: Bag, new: Bag) -> Self:
+        return cls(net_change(old, new), named_types(old.schema), named_types(new.schema))
+
+    @classmethod
+    def of(cls, change: Change) -> Self:
+        """A change that is known already, within one schema."""
+        types = named_types(change.inserts.schema)
+        return cls(change, types, types)
+
+    def __bool__(self) -> bool:
+        return bool(self.change or self.schema_change)
+
+    @property
+    def schema_change(self) -> str | None:
+        return describe_schema_change(self.old_types, self.new_types)
+
+    def ignoring(self, columns: str | Sequence[str]) -> "Difference":
+        schema = self.change.inserts.schema
+        if not (ignored := require_columns(columns, schema.names, "--ignore")):
+            return self
+        if not (kept := [name for name in schema.names if name not in ignored]):
+            raise UsageError("--ignore leaves no column to compare. Ignore fewer.")
+        sides = (Recast(side, projected(schema, kept)) for side in (self.change.deletes, self.change.inserts))
+        old, new = ({name: types[name] for name in types if name in kept} for types in (self.old_types, self.new_types))
+        return Difference(Change.between(*sides), old, new)
+
+
+def net_change(old: Bag, new: Bag) -> Change:
+    if old.schema == new.schema:
+        return Change.between(old, new)
+    schema = common_schema(old, new)
+    return Change.between(*(bag if bag.schema == schema else Recast(bag, schema) for bag in (old, new)))

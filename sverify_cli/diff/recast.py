@@ -1,0 +1,47 @@
+"""Bags of different schemas, brought into one."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import pyarrow as pa
+
+from sverify_cli.rows.bag import Bag, Columns, projected
+from sverify_cli.rows.misfit import Misfit
+from sverify_cli.values.cast import exact_cast, same_kind
+from sverify_cli.values.render import as_text
+
+
+def common_schema(old: Bag, new: Bag) -> pa.Schema:
+    """The columns of both, each in the one of its types that holds all values exactly, or else as text."""
+    names = dict.fromkeys([*new.schema.names, *old.schema.names])
+    return pa.schema([(name, _common_type(name, [new, old])) for name in names])
+
+
+def _common_type(name: str, bags: list[Bag]) -> pa.DataType:
+    bags = [bag for bag in bags if name in bag.schema.names]
+    kinds = [bag.schema.field(name).type for bag in bags]
+    for kind in kinds:
+        with suppress(Misfit):
+            for bag, own in zip(bags, kinds, strict=True):
+                for batch in bag.batches([name]) if own != kind else ():
+                    exact_cast(batch.column(0), kind)
+            return kind
+    return pa.string()
+
+
+class Recast(Bag):
+    """A bag in another schema, which must hold its values. Columns that it lacks are NULL."""
+
+    def __init__(self, bag: Bag, schema: pa.Schema) -> None:
+        super().__init__(schema, len(bag))
+        self._bag = bag
+
+    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        schema, own = projected(self.schema, columns), self._bag.schema.names
+        for batch in self._bag.batches([name for name in schema.names if name in own] or own[:1]):
+            arrays = [_recast(batch[f.name], f.type) if f.name in own else pa.nulls(len(batch), f.type) for f in schema]
+            yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def _recast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    return as_text(array) if kind == pa.string() and not same_kind(array.type, kind) else exact_cast(array, kind)

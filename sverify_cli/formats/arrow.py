@@ -1,0 +1,124 @@
+"""Parquet, Arrow IPC and tables in memory: rows that bring their own types."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sverify_cli.errors import SverifyError, UnreadableInput
+from sverify_cli.formats.grid import Block, Grid
+from sverify_cli.formats.options import ReadOptions, WriteOptions
+from sverify_cli.locations.seekable import SeekableFile
+from sverify_cli.rows.layout import BATCH_ROWS, all_laid_out, bounded, plain_batch, regrouped, with_categories
+from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.nested import leaf_types
+from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.types import plain_schema, require_distinct_names
+from sverify_cli.values.cells import Cells
+
+_OUR_METADATA = b"sverify."
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+def read_parquet(delivery: SeekableFile, options: ReadOptions, expected: Sequence[str]) -> Grid:
+    with unless_broken(delivery.label, "Parquet"):
+        file = pq.ParquetFile(delivery.as_arrow_file(), pre_buffer=False, page_checksum_verification=True)
+        layout, extent = file.schema_arrow, file.metadata.num_rows
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with unless_broken(delivery.label, "Parquet"):
+            rows = 0
+            for batch in file.iter_batches(BATCH_ROWS // 2):
+                batch.validate(full=True)
+                rows += batch.num_rows
+                yield batch
+            if rows != extent:
+                raise ValueError(f"it has {rows} rows and claims {extent}")
+
+    return typed_grid(delivery.label, layout, batches, extent)
+
+
+def read_arrow(delivery: SeekableFile, options: ReadOptions, expected: Sequence[str]) -> Grid:
+    is_file = delivery.read(0, 6) == b"ARROW1"
+
+    def opened() -> pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader:
+        return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(delivery.as_arrow_file())
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with unless_broken(delivery.label, "Arrow"):
+            reader = opened()
+            for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+                batch.validate(full=True)
+                yield batch
+
+    with unless_broken(delivery.label, "Arrow"):
+        layout = opened().schema
+        # pyarrow takes a stream that stops between two batches for a whole one.
+        if not is_file and delivery.read(delivery.size - 8, 8) != _END_OF_STREAM:
+            raise ValueError("the stream has no end marker")
+        extent = opened().count_rows() if is_file else 0
+    return typed_grid(delivery.label, layout, batches, extent)
+
+
+def typed_grid(label: str, layout: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]], extent: int) -> Grid:
+    with unless_broken(label, "Parquet or Arrow"):
+        require_distinct_names(layout.names, label)
+        schema = plain_schema(layout)
+        if any(map(pa.types.is_dictionary, layout.types)):
+            layout = with_categories(layout, next(iter(batches()), None))
+
+    def block(batch: pa.RecordBatch, start: int) -> Block:
+        columns = dict(zip(schema.names, map(Cells, plain_batch(batch, schema).columns), strict=True))
+        return Block(columns, lambda row: f"{label}, row {start + row + 1}", batch.num_rows)
+
+    def blocks() -> Iterator[Callable[[], Block]]:
+        start = 0
+        for batch in bounded(batches()):
+            yield partial(block, batch, start)
+            start += batch.num_rows
+
+    return Grid(label, schema.names, blocks, extent, layout)
+
+
+@contextmanager
+def unless_broken(label: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except SverifyError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, Misfit) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise UnreadableInput(f"{label} is cut off, damaged or not {kind} ({reason}). Fetch it again.") from None
+
+
+def write_parquet(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:
+    layout = _with_footer(rows.layout, options.footer)
+    writer = pq.ParquetWriter(sink, layout)
+    try:
+        for group in regrouped(all_laid_out(rows.batches, layout)):
+            writer.write_table(group)
+    except BaseException:
+        writer.is_open = False  # Closing would add the footer that makes half a table look whole.
+        raise
+    writer.close()
+
+
+def write_arrow(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:
+    layout = _with_footer(rows.layout, {})
+    batches = all_laid_out(rows.batches, layout)
+    if any(pa.types.is_dictionary(leaf) for kind in layout.types for leaf in leaf_types(kind)):
+        # The file format allows one dictionary per column.
+        batches = pa.Table.from_batches(batches, layout).unify_dictionaries().to_batches()
+    writer = pa.ipc.new_file(sink, layout)
+    for batch in batches:
+        writer.write_batch(batch)
+    writer.close()
+
+
+def _with_footer(layout: pa.Schema, footer: Mapping[str, str]) -> pa.Schema:
+    """A contract that came in with a file says nothing of the rows that go out."""
+    metadata = {name: value for name, value in (layout.metadata or {}).items() if not name.startswith(_OUR_METADATA)}
+    return layout.with_metadata(metadata | dict(footer))

@@ -1,0 +1,74 @@
+"""The one table of formats. Readers and writers are named, and imported only when they are used."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from sverify_cli.errors import UsageError, listed
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    extensions: tuple[str, ...] = ()
+    reader: str | None = None
+    """A function of a file, its `ReadOptions` and the expected column names, which gives a `Grid`."""
+    writer: str | None = None
+    """A function of a `Stream`, a binary file and `WriteOptions`."""
+    signatures: tuple[bytes, ...] = ()
+    """How a binary format starts."""
+
+    @property
+    def is_text(self) -> bool:
+        return not self.signatures
+
+    def read(self, *arguments: Any) -> Any:
+        return self._function(self.reader, "read")(*arguments)
+
+    def write(self, *arguments: Any) -> None:
+        self._function(self.writer, "written")(*arguments)
+
+    def _function(self, home: str | None, verb: str) -> Any:
+        if home is None:
+            raise UsageError(f"the format {self.name} cannot be {verb}. Choose another.")
+        module, _, function = home.rpartition(".")
+        return getattr(import_module(f"sverify_cli.formats.{module}"), function)
+
+
+FORMATS = {
+    each.name: each
+    for each in (
+        Format("csv", (".csv",), "csv.read.read_csv", "csv.write.write_csv"),
+        Format("tsv", (".tsv", ".tab"), "csv.read.read_tsv", "csv.write.write_tsv"),
+        Format("json", (".json",), "json.read.read_json", "json.write.write_json"),
+        Format("jsonl", (".jsonl", ".ndjson"), "json.read.read_json_lines", "json.write.write_json_lines"),
+        Format("parquet", (".parquet", ".pq"), "arrow.read_parquet", "arrow.write_parquet", (b"PAR1\x15",)),
+        Format(
+            "arrow",
+            (".arrow", ".feather", ".ipc"),
+            "arrow.read_arrow",
+            "arrow.write_arrow",
+            (b"ARROW1\0\0", b"\xff\xff\xff\xff"),
+        ),
+        Format("xlsx", (".xlsx", ".xlsm"), "xlsx.read_xlsx", None, (b"PK\x03\x04",)),
+    )
+}
+READABLE = tuple(name for name, each in FORMATS.items() if each.reader)
+WRITABLE = tuple(name for name, each in FORMATS.items() if each.writer)
+
+
+def by_name(name: str, among: Sequence[str], option: str) -> Format:
+    if name not in among:
+        raise UsageError(f"{option} must be one of {listed(among)}.")
+    return FORMATS[name]
+
+
+def by_extension(file_name: str, among: Sequence[str]) -> Format | None:
+    extension = Path(file_name).suffix.lower()
+    return next((FORMATS[name] for name in among if extension in FORMATS[name].extensions), None)
+
+
+def by_signature(head: bytes) -> Format | None:
+    return next((each for each in FORMATS.values() if head.startswith(each.signatures)), None)

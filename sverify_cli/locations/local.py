@@ -1,0 +1,91 @@
+"""Files on this machine, and the standard streams."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import IO
+
+from sverify_cli.errors import UnreadableInput, UsageError
+from sverify_cli.locations.location import Absent, Location
+
+
+class LocalFile(Location):
+    def __init__(self, label: str, path: Path) -> None:
+        super().__init__(label)
+        self._path = path
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def is_stream(self) -> bool:
+        path = self._path
+        names_a_descriptor = str(path.absolute()).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
+        return names_a_descriptor or (path.exists() and not path.is_file() and not path.is_dir())
+
+    def reading(self) -> IO[bytes]:
+        try:
+            return self._path.open("rb")
+        except OSError as error:
+            failure = Absent if isinstance(error, FileNotFoundError) else UnreadableInput
+            raise failure(f"cannot read {self}: {error.strerror}. Check the path.") from None
+
+    def require_writable(self) -> None:
+        if self.is_stream:
+            return
+        target = self._path.resolve()
+        if target.is_dir():
+            raise UsageError(f"cannot write {self}: it is a directory. Name a file.")
+        if not target.parent.is_dir():
+            raise UsageError(f"cannot write {self}: there is no directory {target.parent}. Create it first.")
+        if ".sverify" in target.parent.parts:
+            raise UsageError(f"cannot write {self}: it is inside a project's store. Name a file elsewhere.")
+
+    @contextmanager
+    def replacing(self) -> Iterator[IO[bytes]]:
+        self.require_writable()
+        if self.is_stream:
+            with self._path.open("ab") as stream:
+                yield stream
+            return
+        target = self._path.resolve()
+        temporary = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
+        try:
+            with temporary.open("xb") as file:
+                if target.exists():
+                    temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+class StandardStream(Location):
+    """`-`: stdin to read, and stdout to write."""
+
+    def __init__(self) -> None:
+        super().__init__("stdin")
+
+    @property
+    def is_stream(self) -> bool:
+        return True
+
+    def reading(self) -> AbstractContextManager[IO[bytes]]:
+        if sys.stdin is None or sys.stdin.isatty():
+            raise UnreadableInput("'-' means standard input, but nothing is piped in. Pipe a file or name one.")
+        return nullcontext(sys.stdin.buffer)
+
+    def require_writable(self) -> None:
+        pass
+
+    @contextmanager
+    def replacing(self) -> Iterator[IO[bytes]]:
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()

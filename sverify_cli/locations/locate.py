@@ -1,0 +1,65 @@
+"""The one place that says what a word stands for: a standard stream, a path, a URL or a table."""
+
+import os
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from sverify_cli.errors import UnreadableInput, UsageError
+from sverify_cli.locations.local import LocalFile, StandardStream
+from sverify_cli.locations.location import Location
+from sverify_cli.words import FilePath
+
+STANDARD_STREAM = "-"
+# `pathlib` makes `file:/x` of `file:///x`, and `s3:/x` of `s3://x`.
+_URL = re.compile(r"[a-z][a-z0-9+.-]+(?=://)|(?:file|s3|https?)(?=:/)", re.IGNORECASE)
+
+
+def locate(given: FilePath) -> Location:
+    word = os.fspath(given)
+    if word == STANDARD_STREAM:
+        return StandardStream()
+    if not (scheme := _URL.match(word)):
+        return LocalFile(word, Path(word))
+    if scheme[0].lower() == "file":
+        return LocalFile(word, _path_in(word))
+    # The rest of a URL may hold a password.
+    raise UnreadableInput(
+        f"{scheme[0]}://... is a URL, and only files on this machine can be used. Copy it here, or use a pipe and '-'."
+    )
+
+
+def local_directory(given: FilePath, what: str) -> Path:
+    """The path of a directory that need not exist yet."""
+    try:
+        path = locate(given).path
+    except UnreadableInput:
+        path = None
+    if path is None:
+        raise UsageError(f"{what} is a directory on this machine, not a URL or a stream. Give its path.")
+    return path
+
+
+def names_table(given: FilePath, tables: Collection[str]) -> bool:
+    """Whether a word that may be a location or a table is the table."""
+    word = os.fspath(given)
+    if word.partition("@")[0] not in tables:
+        return False
+    if Path(word).exists():
+        table = word if "@" in word else f"{word}@latest"
+        raise UsageError(f"{word!r} is both a path and a table. Write ./{word} or {table}.", "ambiguous-location")
+    return True
+
+
+def require_stdin_once(words: Iterable[FilePath | None]) -> None:
+    if sum(word is not None and os.fspath(word) == STANDARD_STREAM for word in words) > 1:
+        raise UsageError("standard input can be read only once. Give '-' for one file at most.")
+
+
+def _path_in(url: str) -> Path:
+    from urllib.parse import unquote
+
+    parts = re.fullmatch(r"file:(?://(?:localhost)?|(?!//))(/.*)", url, re.IGNORECASE | re.DOTALL)
+    if not parts:
+        raise UnreadableInput(f"{url} names another host. A local file's URL has three slashes: file:///data/a.csv.")
+    return Path(unquote(parts[1], errors="surrogateescape"))

@@ -1,0 +1,64 @@
+"""What every kind of location can do."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO
+
+from sverify_cli.errors import UnreadableInput
+
+
+class Absent(UnreadableInput):
+    """Nothing is at a location that was to be read."""
+
+
+class Location(ABC):
+    """A place that a user has named. `locate` makes one."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+
+    def __str__(self) -> str:
+        return self.label
+
+    @property
+    def path(self) -> Path | None:
+        """Where it is on this machine's file system, if it is there."""
+        return None
+
+    @property
+    @abstractmethod
+    def is_stream(self) -> bool:
+        """Whether its bytes pass once, so that it can be neither read again nor replaced."""
+
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[IO[bytes]]:
+        """Its bytes. Raises `Absent` if there is nothing there."""
+
+    @abstractmethod
+    def require_writable(self) -> None:
+        """Lets a command fail before it commits anything, rather than after."""
+
+    @abstractmethod
+    def replacing(self) -> AbstractContextManager[IO[bytes]]:
+        """A file that takes this place only once it is whole. A stream is written through."""
+
+    def is_same(self, other: "Location") -> bool:
+        """Whether writing one would overwrite the other. Devices such as /dev/null take any number of writers."""
+        if self.path is None or other.path is None:
+            return (type(self), self.label) == (type(other), other.label)
+        return not self.is_stream and self.path.resolve() == other.path.resolve()
+
+    def held_now(self, most: int) -> bytes:
+        """The start of what `replacing` would overwrite."""
+        if self.is_stream:
+            return b""
+        try:
+            with self.reading() as file:
+                return file.read(most)
+        except Absent:
+            return b""
+
+    def write(self, content: bytes) -> None:
+        with self.replacing() as file:
+            file.write(content)

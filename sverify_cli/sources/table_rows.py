@@ -1,0 +1,61 @@
+"""What `snapshot` and `quarantine` give."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import pyarrow as pa
+
+from sverify_cli.contracts.record import FOOTER_KEY, Contract
+from sverify_cli.errors import UsageError
+from sverify_cli.formats.options import WriteOptions
+from sverify_cli.formats.write import RowSet
+from sverify_cli.rows.bag import Bag, projected
+from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.types import require_columns
+from sverify_cli.store.entry import Entry
+from sverify_cli.store.layouts import layout_of
+
+
+@dataclass(frozen=True)
+class TableRows(RowSet):
+    """Rows that belong to one version of a table."""
+
+    name: str
+    entry: Entry = field(repr=False)
+    rows: Bag = field(repr=False)
+    layout: pa.Schema = field(repr=False)
+    """The columns that are given, as declared."""
+    is_whole: bool = False
+
+    @classmethod
+    def cut(cls, name: str, entry: Entry, rows: Bag, columns: Sequence[str], limit: int | None) -> Self:
+        """A version's rows, or only some columns or the first few."""
+        if limit is not None and limit < 0:
+            raise UsageError("--limit takes a count of rows, from 0.")
+        chosen = require_columns(columns, rows.schema.names, "--columns") or None
+        rows = rows if limit is None else rows.head(limit)
+        is_whole = len(rows) == entry.contents.rows and chosen in (None, rows.schema.names)
+        return cls(name, entry, rows, projected(layout_of(entry.contents), chosen), is_whole)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def version(self) -> int:
+        """The version that was read."""
+        return self.entry.version
+
+    @property
+    def digest(self) -> str:
+        """The digest of that whole version."""
+        return self.entry.contents.digest
+
+    @property
+    def write_options(self) -> WriteOptions:
+        record = self.entry.contract if self.is_whole else None
+        footer = {FOOTER_KEY: Contract.from_record(record).to_json()} if record else {}
+        return WriteOptions(remembered=self.entry.read_options, footer=footer)
+
+    def stream(self) -> Stream:
+        return Stream(self.layout, self.rows.batches(self.layout.names))

@@ -1,0 +1,61 @@
+"""A column of cells that have no type yet, and the ways to test all of them at once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sverify_cli.rows.buffers import offsets_and_bytes
+from sverify_cli.rows.misfit import Misfit
+
+
+@dataclass(frozen=True)
+class Cells:
+    values: pa.Array
+    """Text, unless the format has types of its own."""
+    literal: pa.Array | None = None
+    """Which cells were not strings in JSON or a spreadsheet. Those follow no local spelling."""
+    from_json: bool = False
+    null_markers: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def slice(self, start: int, stop: int) -> "Cells":
+        literal = None if self.literal is None else self.literal[start:stop]
+        return replace(self, values=self.values[start:stop], literal=literal)
+
+    @cached_property
+    def bare(self) -> pa.Array:
+        """The text as a column that is not text takes it: trimmed, with what is empty or a marker as NULL."""
+        offsets, content = offsets_and_bytes(self.values)
+        has_empty = (offsets[1:] == offsets[:-1]).sum() > self.values.null_count
+        if self.null_markers or has_empty or content.min(initial=255) <= ord(" "):
+            return nulled(pc.ascii_trim_whitespace(self.values), ["", *self.null_markers])
+        return self.values
+
+
+def nulled(text: pa.Array, markers: Sequence[str]) -> pa.Array:
+    if not markers:
+        return text
+    return pc.if_else(pc.is_in(text, pa.array(markers, pa.string())), pa.scalar(None, pa.string()), text)
+
+
+def matches(text: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(text, f"^(?:{pattern})$")
+
+
+def require(flags: pa.Array) -> None:
+    """Raise Misfit if any flag is false. NULL flags pass."""
+    if flags.false_count:
+        raise Misfit
+
+
+def replaced_where(text: pa.Array, chosen: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """Apply a costly change to the chosen cells alone."""
+    if not chosen.true_count:
+        return text
+    chosen = chosen.fill_null(False)
+    return pc.replace_with_mask(text, chosen, change(text.filter(chosen)))

@@ -1,0 +1,161 @@
+"""The ladder of a column whose type is not known. A rung takes text only where nothing of it is lost."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sverify_cli.rows.misfit import Misfit, cast_or_misfit
+from sverify_cli.rows.nested import assemble
+from sverify_cli.values import numbers, times
+from sverify_cli.values.cells import Cells, matches, require
+from sverify_cli.values.locale import AMBIGUOUS_NUMBER, Locale, agreed_text, standardised, undecided
+from sverify_cli.values.near_misses import NEAR_MISSES
+from sverify_cli.values.parse import list_items, parse_scalar, struct_fields
+from sverify_cli.values.readings import Ladder, Reading, descend
+
+TEXT = Reading(pa.string(), lambda cells: cells.values)
+
+_TIMESTAMPS = [pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")]
+_DECIMAL_DIGITS = 38
+_MOST_STRUCT_FIELDS = 1000  # An object with more keys is a lookup table, and stays JSON text.
+
+TextOf = Callable[[Cells], pa.Array]
+
+
+def inferred_ladder(locale: Locale, *, nested: bool) -> Ladder:
+    return (
+        Reading(pa.string(), _no_evidence),
+        *_formatted_dates(locale.date_format),
+        Reading(pa.bool_(), _booleans),
+        *_numbers(locale),
+        Reading(pa.date32(), lambda cells: times.parse_iso(cells.bare, pa.date32())),
+        *(Reading(kind, partial(_timestamps, kind=kind)) for kind in _TIMESTAMPS),
+        *((_list_reading(locale, None), _struct_reading(locale, {})) if nested else ()),
+        *NEAR_MISSES,
+        TEXT,
+    )
+
+
+def _no_evidence(cells: Cells) -> pa.Array:
+    """A column of nothing, or of words like "Nan" with no number among them, is text."""
+    require(matches(cells.bare, numbers.NOT_FINITE))
+    if cells.literal is not None:
+        require(pc.invert(pc.and_(cells.literal, cells.bare.is_valid())))
+    return cells.values
+
+
+def _unquoted(cells: Cells) -> pa.Array:
+    """JSON says what is a string, so "123" and "true" stay text. It has no other way to write NaN, though."""
+    if cells.from_json and cells.literal is not None and cells.literal.false_count:
+        require(pc.or_(cells.literal, matches(cells.bare, numbers.NOT_FINITE)))
+    return cells.bare
+
+
+def _booleans(cells: Cells) -> pa.Array:
+    require(matches(_unquoted(cells), "(?i:true|false)"))
+    return parse_scalar(cells.bare, pa.bool_())
+
+
+def _numbers(locale: Locale) -> Iterator[Reading]:
+    commas = partial(standardised, standardise=numbers.from_decimal_comma)
+    if locale.decimal_comma:
+        yield from _number_types(commas)
+        return
+    points_are_suspect = locale.commas_seen or locale.commas_usual
+    rivals = numbers.from_decimal_comma, numbers.from_grouped
+    yield from _number_types(lambda cells: agreed_text(cells, *rivals) if points_are_suspect else cells.bare)
+    if locale.semicolons or locale.commas_usual:
+        yield undecided(pa.string(), *rivals, f"it keeps the column text: {AMBIGUOUS_NUMBER}")
+        yield from (replace(reading, reads_decimal_commas=True) for reading in _number_types(commas))
+    if points_are_suspect:
+        yield from _number_types(lambda cells: cells.bare)
+
+
+def _number_types(text_of: TextOf) -> Ladder:
+    def number_text(cells: Cells) -> pa.Array:
+        _unquoted(cells)
+        text = text_of(cells)
+        if not numbers.is_plain(text):
+            is_code = matches(text, numbers.CODE_LIKE)
+            require(pc.invert(is_code if cells.literal is None else pc.and_not(is_code, cells.literal)))
+        return text
+
+    def whole(cells: Cells, kind: pa.DataType) -> pa.Array:
+        _unquoted(cells)
+        if not numbers.is_plain(text := text_of(cells), whole=True):
+            raise Misfit
+        return cast_or_misfit(text, kind) if kind == pa.int64() else numbers.parse_number(text, kind)
+
+    def decimal(scale: int) -> Reading:
+        if scale > _DECIMAL_DIGITS:
+            raise Misfit
+        kind = pa.decimal128(_DECIMAL_DIGITS, scale)
+        return Reading(
+            kind,
+            lambda cells: numbers.parse_number(number_text(cells), kind),
+            lambda cells: decimal(max(scale, numbers.decimal_places(number_text(cells)))),
+        )
+
+    return (
+        *(Reading(kind, partial(whole, kind=kind)) for kind in (pa.int64(), pa.decimal128(_DECIMAL_DIGITS, 0))),
+        Reading(pa.float64(), lambda cells: numbers.parse_number(number_text(cells), pa.float64())),
+        decimal(2),
+    )
+
+
+def _timestamps(cells: Cells, kind: pa.DataType) -> pa.Array:
+    require(matches(cells.bare, times.ISO_TIMESTAMP))
+    return times.parse_temporal(cells.bare, kind)
+
+
+def _formatted_dates(pattern: str | None) -> Iterator[Reading]:
+    if pattern:
+        kind = times.format_type(pattern)
+        yield Reading(kind, lambda cells: times.parse_temporal(times.from_format(cells.bare, pattern), kind))
+
+
+def _require_containers(cells: Cells) -> None:
+    if cells.literal is None or pc.and_not(cells.bare.is_valid(), cells.literal).true_count:
+        raise Misfit
+
+
+def _list_reading(locale: Locale, items: Ladder | None) -> Reading:
+    item = items[0] if items else TEXT
+    kind = pa.list_(item.type)
+
+    def parse(cells: Cells) -> pa.Array:
+        _require_containers(cells)
+        offsets, values = list_items(cells)
+        return assemble(kind, offsets, item.parse(values), cells.bare.is_null())
+
+    def widen(cells: Cells) -> Reading:
+        _require_containers(cells)
+        return _list_reading(locale, descend(items or inferred_ladder(locale, nested=True), list_items(cells)[1]))
+
+    return Reading(kind, parse, widen)
+
+
+def _struct_reading(locale: Locale, fields: dict[str, Ladder]) -> Reading:
+    kind = pa.struct([(name, ladder[0].type) for name, ladder in fields.items()])
+
+    def parse(cells: Cells) -> pa.Array:
+        _require_containers(cells)
+        found = struct_fields(cells)
+        if not fields or found.keys() - fields.keys():
+            raise Misfit
+        absent = Cells(pa.nulls(len(cells), pa.string()), pa.nulls(len(cells), pa.bool_()), from_json=True)
+        children = [ladder[0].parse(found.get(name, absent)) for name, ladder in fields.items()]
+        return pa.StructArray.from_arrays(children, fields=list(kind), mask=cells.bare.is_null())
+
+    def widen(cells: Cells) -> Reading:
+        _require_containers(cells)
+        found = struct_fields(cells)
+        if len(fields.keys() | found.keys()) > _MOST_STRUCT_FIELDS:
+            raise Misfit
+        fresh = inferred_ladder(locale, nested=True)
+        return _struct_reading(locale, fields | {key: descend(fields.get(key, fresh), found[key]) for key in found})
+
+    return Reading(kind, parse, widen)

@@ -1,0 +1,46 @@
+"""Columns that stay text although they look like numbers or dates. Nothing is lost, but the user should hear of it."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sverify_cli.values import numbers, times
+from sverify_cli.values.cells import Cells, matches, require
+from sverify_cli.values.readings import Ladder, Reading, Remark
+
+_MARKER = r"(?i:#?n/?a|n\.a\.|null|none|nil|#[a-z/0]+[!?])|--?|\?|\.|\\N"
+_TYPED = f"{numbers.FINITE}|{numbers.NOT_FINITE}|{times.ISO_TIMESTAMP}"
+_LOCAL_DATE = (
+    r"(?:\d\d?[/.-]\d\d?[/.-]\d{4}|\d\d?/\d\d?/\d\d|\d{4}[/.]\d\d?[/.]\d\d?|\d\d?[ -]\pL{3,9}[ -]\d{4})(?: .*)?"
+)
+_AMOUNT = r"\d[\d,.]*"
+_DRESSED_NUMBER = (
+    rf"-?\d[\d.]*,{_AMOUNT}|-?\p{{Sc}} ?-?{_AMOUNT}|-?{_AMOUNT} ?[%\p{{Sc}}-]|\({_AMOUNT}\)|\x{{2212}}{_AMOUNT}"
+)
+
+
+def _text_of(pattern: str) -> Reading:
+    def parse(cells: Cells) -> pa.Array:
+        require(matches(cells.bare, pattern))
+        return cells.values
+
+    return Reading(pa.string(), parse)
+
+
+def _near_miss(odd: str, advice: str) -> Reading:
+    def without_oddity(cells: Cells) -> pa.Array:
+        require(pc.invert(matches(cells.bare, odd)))
+        return cells.values
+
+    return _text_of(f"{odd}|{_TYPED}|{_MARKER}").remarking(
+        Remark(f"it keeps the column text. {advice}", without_oddity)
+    )
+
+
+NEAR_MISSES: Ladder = (
+    _text_of(_MARKER),  # With no number among them, these are just words.
+    _near_miss(_MARKER, "If it means a missing value, pass it as --null"),
+    _near_miss(_LOCAL_DATE, "To read dates, say how they are written with --date-format"),
+    _near_miss(
+        _DRESSED_NUMBER, "To read numbers, remove any symbols and pass --type COLUMN=float64 or --decimal-comma"
+    ),
+)

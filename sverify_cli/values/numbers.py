@@ -1,0 +1,105 @@
+"""Text to numbers, exactly or not at all. Each function raises Misfit unless every cell fits."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sverify_cli.rows.buffers import offsets_and_bytes
+from sverify_cli.rows.misfit import cast_or_misfit
+from sverify_cli.values.cells import matches, replaced_where, require
+
+# No plus sign and no leading zero: +4930123 and 00742 are codes, and reading them as numbers would lose that.
+WHOLE = r"-?(?:0|[1-9]\d*)"
+_FRACTIONAL = rf"{WHOLE}(?:\.\d*)?|-?\.\d+"
+FINITE = rf"(?:{_FRACTIONAL})(?:[eE][-+]?\d{{1,3}})?"
+NOT_FINITE = r"(?i:-?nan|[-+]?inf(?:inity)?)"
+MAYBE_GROUPED = r"-?[1-9]\d{0,2}\.\d{3}"
+CODE_LIKE = r"\d+[eE]\d+"
+
+_GROUP_SPACE = r" '\x{a0}\x{202f}\x{2019}"
+_DIGITS_KEPT = {pa.float64(): 15, pa.float32(): 6, pa.float16(): 0}
+_WIDEST = pa.decimal256(76, 0)
+
+
+def is_plain(text: pa.Array, *, whole: bool = False) -> bool:
+    """Whether the cells, if Arrow can cast them, are numbers without exponent or leading zero. Spares a regex."""
+    offsets, content = offsets_and_bytes(text)
+    if not len(content):
+        return True
+    if content.min() < ord("-") or content.max() > ord("9") or (whole and (content == ord(".")).any()):
+        return False
+    first = offsets[:-1] + (content.take(offsets[:-1], mode="clip") == ord("-"))
+    zeros = np.flatnonzero((content.take(first, mode="clip") == ord("0")) & (first + 1 < offsets[1:]))
+    return bool((content[first[zeros] + 1] == ord(".")).all())
+
+
+def parse_number(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_floating(kind):
+        return _parse_float(text, kind)
+    if pa.types.is_decimal(kind):
+        return _parse_decimal(text, kind)
+    if is_plain(text, whole=True):
+        return cast_or_misfit(text, kind)
+    # 5.0 and 1e+3 are whole too.
+    require(pc.invert(matches(text, CODE_LIKE)))
+    return cast_or_misfit(_parse_decimal(text, _WIDEST).cast(pa.string()), kind)
+
+
+def _parse_float(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    plain = is_plain(text)
+    if not plain:
+        require(matches(text, f"{FINITE}|{NOT_FINITE}"))
+    floats = cast_or_misfit(text, kind)
+    unsure = pc.greater(pc.binary_length(text), _DIGITS_KEPT[kind])
+    if not plain:
+        unsure = pc.and_(pc.or_(unsure, pc.match_substring(text, "e", ignore_case=True)), matches(text, FINITE))
+    if unsure.true_count:
+        _require_same_digits(text.filter(unsure), floats.filter(unsure))
+    return floats
+
+
+def _parse_decimal(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    require(matches(text, FINITE))
+    # Arrow's parser misbehaves on what lies far beyond any precision, zeros included.
+    require(pc.invert(pc.match_substring_regex(text, r"[eE][-+]?(?:[1-9]\d\d|0?(?:7[7-9]|[89]\d))$")))
+    decimals = cast_or_misfit(pc.replace_substring_regex(text, r"(\.\d+?)0+$", r"\1"), kind)
+    _require_same_digits(text, decimals)
+    return decimals
+
+
+def _require_same_digits(text: pa.Array, numbers: pa.Array) -> None:
+    """A number is exact if writing it out gives back the digits that it was read from."""
+    written = numbers.cast(pa.string())
+    differs = pc.not_equal(text, written)
+    require(pc.equal(_significant_digits(text.filter(differs)), _significant_digits(written.filter(differs))))
+
+
+def _significant_digits(text: pa.Array) -> pa.Array:
+    return pc.ascii_trim(pc.replace_substring_regex(text, r"[-.]|[eE].*", ""), "0")
+
+
+def decimal_places(text: pa.Array) -> int:
+    """The scale that these numbers need."""
+    require(matches(text, FINITE))
+    parts = pc.extract_regex(text.drop_null(), r"^-?\d*\.?(?P<fraction>\d*?)0*(?:[eE]\+?(?P<exponent>-?\d+))?$")
+    exponents = pc.replace_substring_regex(parts.field("exponent"), "^$", "0").cast(pa.int32())
+    return int(pc.max(pc.subtract(pc.binary_length(parts.field("fraction")), exponents)).as_py() or 0)
+
+
+def from_decimal_comma(text: pa.Array) -> pa.Array:
+    """`1.234,5` as `1234.5`."""
+    grouped = rf"-?[1-9]\d{{0,2}}(?:[.{_GROUP_SPACE}]\d{{3}})+"
+    require(matches(text, rf"(?:{WHOLE}|{grouped})(?:,\d+)?(?:[eE][-+]?\d+)?|{NOT_FINITE}"))
+    return pc.replace_substring(pc.replace_substring_regex(text, f"[.{_GROUP_SPACE}]", ""), ",", ".")
+
+
+def from_grouped(text: pa.Array) -> pa.Array:
+    """`1,234.5` as `1234.5`."""
+    is_grouped = matches(text, rf"-?[1-9]\d{{0,2}}(?:[,{_GROUP_SPACE}]\d{{3}})+(?:\.\d+)?")
+    require(pc.or_(is_grouped, matches(text, f"{FINITE}|{NOT_FINITE}")))
+    return replaced_where(text, is_grouped, lambda some: pc.replace_substring_regex(some, f"[,{_GROUP_SPACE}]", ""))
+
+
+def from_decimal_point(text: pa.Array) -> pa.Array:
+    require(matches(text, f"{FINITE}|{NOT_FINITE}"))
+    return text

@@ -1,0 +1,107 @@
+"""Cells to values of a given type. The inverse of `render`."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sverify_cli.rows.buffers import Ints, from_offsets, offsets_and_bytes
+from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.nested import assemble, entry_type, is_nested
+from sverify_cli.rows.types import is_number
+from sverify_cli.values import json_tokens
+from sverify_cli.values.cells import Cells, matches, require
+from sverify_cli.values.numbers import parse_number
+from sverify_cli.values.times import parse_temporal
+
+_TRUE = ("true", "t", "yes", "y", "1")
+_FALSE = ("false", "f", "no", "n", "0")
+
+
+def parse(cells: Cells, kind: pa.DataType) -> pa.Array:
+    """Raises Misfit unless every cell is exactly a value of the type."""
+    if kind == pa.string():
+        return cells.values
+    if cells.bare.null_count == len(cells):
+        return pa.nulls(len(cells), kind)
+    if pa.types.is_struct(kind):
+        return _parse_struct(cells, kind)
+    if is_nested(kind):
+        offsets, items = map_entries(cells) if pa.types.is_map(kind) else list_items(cells)
+        values = _parse_entries(items, kind) if pa.types.is_map(kind) else parse(items, kind.value_type)
+        return assemble(kind, offsets, values, cells.bare.is_null())
+    return parse_scalar(cells.bare, kind)
+
+
+def parse_scalar(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    if is_number(kind):
+        return parse_number(text, kind)
+    if pa.types.is_duration(kind):
+        return parse_number(text, pa.int64()).view(kind)
+    if pa.types.is_temporal(kind):
+        return parse_temporal(text, kind)
+    if kind == pa.bool_():
+        word = pc.index_in(pc.ascii_lower(text), pa.array(_TRUE + _FALSE))
+        require(pc.equal(word.is_null(), text.is_null()))
+        return pc.less(word, len(_TRUE))
+    if kind == pa.binary():
+        require(matches(text, r"0x(?:[0-9a-fA-F]{2})*"))
+        offsets, digits = offsets_and_bytes(pc.utf8_slice_codeunits(text.fill_null("0x"), 2))
+        binary = from_offsets(kind, offsets // 2, bytes.fromhex(digits.tobytes().decode()))
+        return pc.if_else(text.is_valid(), binary, pa.scalar(None, kind))
+    raise Misfit
+
+
+def _containers(cells: Cells, opening: str) -> pa.Array:
+    """The cells as valid, minified JSON. A NULL is empty."""
+    text = cells.bare
+    require(pc.match_substring_regex(text, f"^[{opening}]"))
+    if cells.from_json and cells.literal is not None and not pc.and_not(text.is_valid(), cells.literal).true_count:
+        return text.fill_null("")
+    try:
+        for value in text.drop_null().unique().to_pylist():  # Only in CSV, and joining the cells could hide a fault.
+            json_tokens.check_syntax(value)
+    except (json.JSONDecodeError, RecursionError):
+        raise Misfit from None
+    return json_tokens.minified(text.fill_null(""))
+
+
+def list_items(cells: Cells) -> tuple[Ints, Cells]:
+    offsets, tokens = json_tokens.children(_containers(cells, r"\["))
+    return offsets, json_tokens.as_cells(tokens)
+
+
+def struct_fields(cells: Cells) -> dict[str, Cells]:
+    return {key: json_tokens.as_cells(tokens) for key, tokens in json_tokens.members(_containers(cells, "{")).items()}
+
+
+def _parse_struct(cells: Cells, kind: pa.DataType) -> pa.Array:
+    found = struct_fields(cells)
+    if found.keys() - {field.name for field in kind}:
+        raise Misfit
+    fields = [parse(found[f.name], f.type) if f.name in found else pa.nulls(len(cells), f.type) for f in kind]
+    return pa.StructArray.from_arrays(fields, fields=list(kind), mask=cells.bare.is_null())
+
+
+def map_entries(cells: Cells) -> tuple[Ints, Cells]:
+    """Maps are objects, or arrays of `[key, value]`. Either way the result alternates keys and values."""
+    if not pc.starts_with(cells.bare, "[").true_count:
+        offsets, tokens = json_tokens.children(_containers(cells, "{"))
+        return offsets // 2, json_tokens.as_cells(tokens)
+    offsets, pairs = list_items(cells)
+    bounds, items = list_items(pairs)
+    if (np.diff(bounds) != 2).any():
+        raise Misfit
+    return offsets, items
+
+
+def _parse_entries(items: Cells, kind: pa.DataType) -> pa.Array:
+    sides = []
+    for side, field in enumerate(entry_type(kind)):
+        chosen = np.arange(side, len(items), 2)
+        literal = None if items.literal is None else items.literal.take(chosen)
+        sides.append(parse(Cells(items.values.take(chosen), literal, from_json=True), field.type))
+    if sides[0].null_count:
+        raise Misfit
+    return pa.StructArray.from_arrays(sides, fields=list(entry_type(kind)))

@@ -1,0 +1,76 @@
+"""The ways to read a column, as a ladder from the narrowest to the widest.
+
+A column stands on the first rung that every cell seen so far fits. A cell that does not fit moves it down for good,
+so the outcome does not depend on the order of the rows.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from sverify_cli.rows.misfit import Misfit
+from sverify_cli.values.cells import Cells
+
+Parse = Callable[[Cells], pa.Array]
+_QUICK_LOOK = 16
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Something to say about a column that ends on a rung."""
+
+    text: str
+    example: Parse
+    """The cell to show is the first that this rejects."""
+    refuses: bool = False
+
+
+@dataclass(frozen=True)
+class Reading:
+    type: pa.DataType
+    parse: Parse
+    """Raises Misfit unless every cell fits."""
+    widen: Callable[[Cells], "Reading"] | None = None
+    """Adapts a reading that has parameters, such as a decimal's scale or a struct's fields, to more cells."""
+    remark: Remark | None = None
+    reads_decimal_commas: bool = False
+
+    def remarking(self, remark: Remark) -> "Reading":
+        return replace(self, remark=remark)
+
+
+Ladder = tuple[Reading, ...]
+
+
+def descend(ladder: Ladder, cells: Cells) -> Ladder:
+    """The ladder from the first rung that these cells fit. Empty if there is none."""
+    for number, reading in enumerate(ladder):
+        try:
+            # Most wrong rungs fail on the first few cells, which spares a look at all of them.
+            for part in (cells.slice(0, _QUICK_LOOK), cells) if len(cells) > 8 * _QUICK_LOOK else (cells,):
+                reading = reading.widen(part) if reading.widen else reading
+                reading.parse(part)
+        except Misfit:
+            continue
+        return (reading, *ladder[number + 1 :])
+    return ()
+
+
+def first_misfit(parse: Parse, cells: Cells) -> int | None:
+    """The first cell that `parse` rejects, found by halving."""
+
+    def fits(start: int, stop: int) -> bool:
+        try:
+            parse(cells.slice(start, stop))
+        except Misfit:
+            return False
+        return True
+
+    low, high = 0, len(cells)
+    if fits(low, high):
+        return None
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if fits(low, middle) else (low, middle)
+    return low

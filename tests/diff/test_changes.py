@@ -1,0 +1,112 @@
+import json
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture
+def people(cli):
+    cli.init("p", "id,name,seen\n1,Ann,1\n2,Bob,1\n3,Cy,1\n")
+    cli("replace p - --version 4", stdin="id,name,seen\n4,Di,2\n2,Rob,2\n1,Ann,2\n")
+    return cli
+
+
+def test_json(people):
+    assert people("changes p --since 0 --ignore seen --json").json == {
+        "name": "p",
+        "since": 0,
+        "until": 4,
+        "mode": "replaced",
+        "inserted": 2,
+        "deleted": 2,
+        "schema_change": None,
+        "inserts": [{"id": 4, "name": "Di"}, {"id": 2, "name": "Rob"}],
+        "deletes": [{"id": 2, "name": "Bob"}, {"id": 3, "name": "Cy"}],
+    }
+    assert people("changes p --since 4 --stat --json").json.keys().isdisjoint({"inserts", "deletes"})
+
+
+def test_key_pairs_updates(people):
+    lines = people("changes p --since 0 --key id --ignore seen").out.splitlines()
+    assert lines == ["_op,id,name", "delete,3,Cy", "update_before,2,Bob", "update_after,2,Rob", "insert,4,Di"]
+    assert "1 added, 2 updated, 1 removed" in people("changes p --since 0 --key id --stat").out
+    people.refused("changes p --since 0 --key seen", "repeats", "Bob", status=2)
+
+
+def test_exit_code(people):
+    people("changes p --since 0 --exit-code", status=1)
+    assert people("changes p --since 4 --exit-code").out == "_op,id,name,seen\n"
+
+
+def test_since_start(people):
+    assert people("changes p@0 --since start --op-column what").out.splitlines()[:2] == [
+        "what,id,name,seen",
+        "insert,1,Ann,1",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("command", "status", "word"),
+    [
+        ("changes p", 2, "--since"),
+        ("changes p --since 2", 2, "no version 2"),
+        ("changes p@0 --since 4", 2, "no version 4"),
+        ("changes p --since 0 --until 0", 3, "p@0"),
+        ("snapshot p --version 0", 3, "p@0"),
+        ("changes p --since 0 --op-column id", 2, "--op-column"),
+        ("changes p --since 0 --ignore sen", 2, "Did you mean 'seen'"),
+        ("changes p --since 0 --ignore id,name --ignore seen", 2, "no column to compare"),
+    ],
+)
+def test_refusals(people, command, status, word):
+    people.refused(command, word, status=status)
+
+
+def test_across_a_schema_change(cli):
+    cli.init("t", "id,n,code,old\n1,1,7,\n2,2,8,x\n")
+    result = cli("replace t - --allow-schema-change --json", stdin="id,n,code,new\n1,1,7,\n2,2.5,008,y\n").json
+    changes = cli("changes t --since 0")
+    assert changes.out == "_op,id,n,code,new,old\ndelete,2,2.0,8,,x\ninsert,2,2.5,008,y,\n"
+    assert "added 'new'; removed 'old'" in changes.err
+    assert (result["inserted"], result["deleted"]) == (1, 1)
+
+
+def test_a_schema_change_alone_is_a_difference(orders):
+    orders("replace orders orders.csv --type amount=float64 --allow-schema-change")
+    assert orders("changes orders --since 0 --exit-code", status=1).out == "_op,id,amount\n"
+    orders("changes orders --since 0 --exit-code --ignore amount")
+
+
+def test_a_contract_is_a_cursor(orders):
+    step = "changes orders --since-contract cursor.json --or-start --cursor-out cursor.json"
+    orders.refused("changes orders --since-contract cursor.json", "--or-start", status=2)
+    orders.refused("changes orders --since-contract -", "--or-start", status=2)
+    assert orders(step).out == "_op,id,amount\ninsert,1,30\ninsert,2,5\n"
+    orders("apply orders --insert-row 3,50")
+    assert orders(step).out == "_op,id,amount\ninsert,3,50\n"
+    assert orders(step).out == "_op,id,amount\n"
+
+    cursor = json.loads(Path("cursor.json").read_text())
+    forged = json.dumps(cursor | {"digests": {"orders": "0" * 64}})
+    orders.refused("changes orders --since-contract -", "digest", stdin=forged)
+    orders.refused("changes orders --since-contract - --or-start", "JSON", stdin="{broken", status=2)
+    orders("source drop orders --yes")
+    orders("source init orders orders.csv --version 1")
+    orders.refused(step, "another table")
+
+
+def test_a_cursor_never_takes_the_place_of_a_recorded_contract(orders):
+    orders("contract record orders.csv --view orders --plan orders.csv --source orders --ensure 'id > 0' -o c.json")
+    Path("v.sql").write_text("SELECT * FROM orders")
+    orders("refresh v.sql -o v.parquet")
+    for name in ("c.json", "v.parquet"):
+        before = Path(name).read_bytes()
+        result = orders.refused(f"changes orders --since-contract {name} --cursor-out {name}", "contract record")
+        assert (result.out, Path(name).read_bytes()) == ("", before)
+    orders.refused("changes orders --since 0 -o x.json --cursor-out x.json", "file of its own", status=2)
+
+
+def test_a_cursor_that_moves_past_unseen_rows_says_so(orders):
+    step = "changes orders --since-contract cursor.json --or-start --cursor-out cursor.json --stat"
+    assert "past 2 changed row(s)" in orders(step).err
+    assert orders(step).err == ""

@@ -1,0 +1,82 @@
+"""The package has the shape that docs/architecture.md describes."""
+
+import ast
+import inspect
+from graphlib import TopologicalSorter
+
+import pytest
+
+import sverify_cli
+from tests.support import ROOT
+
+LAYERS = [
+    {"__main__"},
+    {"cli"},
+    {"project"},
+    {"views", "publishing"},
+    {"sources"},
+    {"contracts"},
+    {"diff"},
+    {"store", "sql"},
+    {"formats"},
+    {"values"},
+    {"locations"},
+    {"rows"},
+    {"errors", "events", "parallel", "words"},
+]
+TREES = {
+    ".".join(file.relative_to(ROOT / "sverify_cli").with_suffix("").parts): ast.parse(file.read_text())
+    for file in (ROOT / "sverify_cli").rglob("*.py")
+    if file.name != "__init__.py"
+}
+
+
+def imports(module):
+    """Those inside functions and those for type checking count too."""
+    named = {
+        name.removeprefix("sverify_cli.")
+        for node in ast.walk(TREES[module])
+        if isinstance(node, ast.ImportFrom)
+        for name in (node.module, *(f"{node.module}.{each.name}" for each in node.names))
+        if name.startswith("sverify_cli.")
+    }
+    return named & TREES.keys()
+
+
+def package(module):
+    return module.partition(".")[0]
+
+
+def test_imports_run_downwards():
+    rank = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+    upward = [
+        (module, other)
+        for module in TREES
+        for other in imports(module)
+        if package(other) != package(module) and rank[package(other)] <= rank[package(module)]
+    ]
+    assert upward == []
+
+
+def test_no_import_circles():
+    assert set(TopologicalSorter({module: imports(module) for module in TREES}).static_order()) == TREES.keys()
+
+
+@pytest.mark.parametrize("layer", ["cli", "diff"])
+def test_it_knows_nothing_of_the_store(layer):
+    for module in (module for module in TREES if package(module) == layer):
+        assert "store" not in map(package, imports(module)), module
+        assert not {"store", "entry"} & {getattr(node, "attr", None) for node in ast.walk(TREES[module])}, module
+
+
+def test_only_the_listener_is_process_wide():
+    stateful = [module for module, tree in TREES.items() if any(isinstance(n, ast.Global) for n in ast.walk(tree))]
+    assert stateful == ["events"]
+
+
+@pytest.mark.parametrize("name", sorted(set(sverify_cli.__all__) - {"CONTRACT_FORMAT"}))
+def test_every_public_name_has_a_docstring(name):
+    public = getattr(sverify_cli, name)
+    assert not public.__doc__.startswith(f"{name}("), "this is the one that `dataclass` makes up"
+    members = inspect.getmembers(public, lambda member: inspect.isroutine(member) or isinstance(member, property))
+    assert [each for each, member in members if not each.startswith("_") and not inspect.getdoc(member)] == []
