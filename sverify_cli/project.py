@@ -5,9 +5,8 @@ Modules that need pyarrow are imported where they are used: `latest`, `digest` a
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
     from sverify_cli.contracts.found import Found
     from sverify_cli.contracts.record import Contract
     from sverify_cli.contracts.validate import ValidationReport
-    from sverify_cli.formats.delivery import Delivery
     from sverify_cli.publishing.publish import Publication
     from sverify_cli.sources.change_set import ChangeSet
     from sverify_cli.sources.freshness import ContractStatus
@@ -82,7 +80,7 @@ class Project:
 
         name, version = parse_reference(reference)
         source = StaticSource._over(self._table(name))
-        return source if version is None else source.at(version)
+        return source if version is None else source.at(self.store.log(name).at(version).version)
 
     def entry(self, reference: str) -> Entry:
         """What the log says of a version."""
@@ -121,7 +119,7 @@ class Project:
     def changes(
         self,
         reference: str,
-        since: Version | None = None,
+        since: Version | datetime | None = None,
         *,
         until: Version | None = None,
         since_contract: FilePath | None = None,
@@ -142,28 +140,29 @@ class Project:
     def init(
         self,
         name: str,
-        rows: pa.Table | FilePath,
+        rows: pa.Table | Files,
         *,
         version: Version = 0,
         on_violation: Policy | None = None,
         guards: Guards | None = None,
         options: ReadOptions | None = None,
         message: str | None = None,
+        time: str | datetime | None = None,
     ) -> WriteResult:
         """Create a source."""
-        from sverify_cli.sources.writes import Write
+        from sverify_cli.sources.writes import Write, opened
 
         self.store.require_free(require_name(name))
         write = Write.of(
-            self._table(name, exists=False), parse_version(version), guards, options, message, on_violation
+            self._table(name, exists=False), parse_version(version), guards, options, message, on_violation, time
         )
-        with _opened(rows) as given:
+        with opened(rows) as given:
             return write.replace(given, must_create=True)
 
     def replace(
         self,
         name: str,
-        rows: pa.Table | FilePath,
+        rows: pa.Table | Files,
         *,
         version: Version | None = None,
         create: bool = False,
@@ -171,14 +170,21 @@ class Project:
         guards: Guards | None = None,
         options: ReadOptions | None = None,
         message: str | None = None,
+        time: str | datetime | None = None,
     ) -> WriteResult:
         """Swap a source's rows for a delivery, with the command line's guards against empty and reshaped ones."""
-        from sverify_cli.sources.writes import Write
+        from sverify_cli.sources.writes import Write, opened
 
         write = Write.of(
-            self._table(name, exists=not create), optional_version(version), guards, options, message, on_violation
+            self._table(name, exists=not create),
+            optional_version(version),
+            guards,
+            options,
+            message,
+            on_violation,
+            time,
         )
-        with _opened(rows) as given:
+        with opened(rows) as given:
             return write.replace(given, may_create=create)
 
     def apply(
@@ -195,6 +201,7 @@ class Project:
         guards: Guards | None = None,
         options: ReadOptions | None = None,
         message: str | None = None,
+        time: str | datetime | None = None,
     ) -> WriteResult:
         """Insert and delete the rows of files, as one version. For Python values, use `source(name).apply`."""
         from sverify_cli.sources.batch import BatchFiles
@@ -202,14 +209,16 @@ class Project:
         source = self.source(require_name(name))
         files = [changes, as_list(insert), as_list(delete), as_list(upsert)]
         with BatchFiles.opened(files, [as_list(insert_row), as_list(delete_row)], op_column) as batch:
-            return source.apply(batch, optional_version(version), guards=guards, options=options, message=message)
+            return source.apply(
+                batch, optional_version(version), guards=guards, options=options, message=message, time=time
+            )
 
     def restore(self, reference: str, *, version: Version | None = None, message: str | None = None) -> WriteResult:
         """Make the rows of `NAME@V` the next version."""
         name, wanted = parse_reference(reference)
         if wanted is None:
             raise UsageError(f"say which version to restore, as in {name}@3. `sverify-cli log {name}` lists them.")
-        return self.source(name).restore(wanted, optional_version(version), message=message)
+        return self.source(name).restore(self.entry(reference).version, optional_version(version), message=message)
 
     def drop(self, name: str) -> None:
         """Remove a table and its history."""
@@ -364,11 +373,3 @@ class Project:
         from sverify_cli.store.disk import DiskTable
 
         return DiskTable(self.store, self.require_table(name) if exists else name)
-
-
-def _opened(rows: pa.Table | FilePath) -> AbstractContextManager[pa.Table | Delivery]:
-    """A pipe is drained here, before the table's lock is taken."""
-    from sverify_cli.formats.delivery import Delivery
-    from sverify_cli.sources.static_source import arrow_table
-
-    return Delivery.open(locate(rows)) if isinstance(rows, str | os.PathLike) else nullcontext(arrow_table(rows))

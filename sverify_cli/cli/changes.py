@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @dataclass
 class Span:
     since: Annotated[
-        str | None, Option(metavar="V", help="A version of the table, or 'start' for every row as an insert.")
+        str | None, Option(metavar="V", help="A version, 'previous', a date, or 'start' for every row as an insert.")
     ] = None
     until: Annotated[str | None, Option(metavar="V", help="Refuse unless this is the version being read.")] = None
     since_contract: Annotated[

@@ -77,13 +77,11 @@ class Guarding:
         bool, Option("--idempotent", help="Do nothing if --version is already committed with this input.")
     ] = False
 
-    def guards(
-        self, key: list[str] | None, *, allow_schema_change: bool = False, allow_empty: bool = False
-    ) -> "Guards":
+    def guards(self, key: list[str] | None, **allowances: Any) -> "Guards":
         from sverify_cli.sources.guards import Guards
 
         given = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
-        return Guards(**given, key=key or (), allow_schema_change=allow_schema_change, allow_empty=allow_empty)
+        return Guards(**given, key=key or (), **allowances)
 
 
 @dataclass

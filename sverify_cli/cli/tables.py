@@ -91,19 +91,20 @@ def log(
       sverify-cli log orders -n 5
     """
     versions = app.project.versions(reference, count)
-    header = [
-        (title, "bold") for title in ("version", "time", "operation", "inserted", "deleted", "rows", "digest", "note")
-    ]
+    # Only a backfill gives a version a time of its own.
+    times = ["time", "as_of"] if any(version.as_of != version.time for version in versions) else ["time"]
+    titles = ("version", *times, "operation", "inserted", "deleted", "rows", "digest", "note")
+    header = [(title, "bold") for title in titles]
     facts = {"name": reference.partition("@")[0], "versions": list(map(asdict, versions))}
-    app.output.result(facts, aligned([header, *map(_log_line, versions)]))
+    app.output.result(facts, aligned([header, *(_log_line(version, times) for version in versions)]))
 
 
-def _log_line(version: VersionDescription) -> Line:
+def _log_line(version: VersionDescription, times: list[str]) -> Line:
     schema_change = version.schema_change and f"schema: {version.schema_change}"
     notes = filter(None, [version.message, schema_change, "(collected)" * version.collected])
     return [
         (f"v{version.version}", "cyan"),
-        version.time,
+        *(getattr(version, each) for each in times),
         version.operation,
         (f"+{version.inserted}", "green"),
         (f"-{version.deleted}", "red"),

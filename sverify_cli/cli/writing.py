@@ -19,6 +19,9 @@ File = Annotated[
 ]
 Version = Annotated[str | None, Option(metavar="N", help="The new version. Default: the current one plus 1.")]
 Message = Annotated[str | None, Option("--message", "-m", metavar="TEXT", help="A message for the log.")]
+Time = Annotated[
+    str | None, Option(metavar="WHEN", help="When these rows came to hold, in ISO 8601, for a backfill. Default: now.")
+]
 OnViolation = Annotated[
     Policy | None, Option(help="What a view does with rows that break its `requires`, unless it says itself.")
 ]
@@ -33,6 +36,7 @@ def init(
     on_violation: OnViolation = None,
     require: Require = None,
     message: Message = None,
+    time: Time = None,
 ) -> None:
     """Create a source from a file.
 
@@ -52,6 +56,7 @@ def init(
         guards=Guards(require=require or ()),
         options=reading.options(),
         message=message,
+        time=time,
     )
     _report(app, result)
 
@@ -84,6 +89,7 @@ def apply(
     key: Annotated[list[str] | None, Option(metavar="COLS", help="The columns that identify a row.")] = None,
     version: Version = None,
     message: Message = None,
+    time: Time = None,
 ) -> None:
     """Insert and delete rows, as one version.
 
@@ -101,6 +107,7 @@ def apply(
         guards=guarding.guards(key),
         options=reading.options(),
         message=message,
+        time=time,
     )
     _report(app, result)
 
@@ -120,8 +127,12 @@ def replace(
         bool, Option("--allow-schema-change", help="Accept other columns or types.")
     ] = False,
     allow_empty: Annotated[bool, Option("--allow-empty", help="Accept a file with no rows.")] = False,
+    any_order: Annotated[
+        bool, Option("--any-order", help="The rows' order need not be kept, so a shuffled file costs only its change.")
+    ] = False,
     on_violation: OnViolation = None,
     message: Message = None,
+    time: Time = None,
 ) -> None:
     """Swap a source's rows for those of a file.
 
@@ -134,9 +145,12 @@ def replace(
         version=version,
         create=create,
         on_violation=on_violation,
-        guards=guarding.guards(key, allow_schema_change=allow_schema_change, allow_empty=allow_empty),
+        guards=guarding.guards(
+            key, allow_schema_change=allow_schema_change, allow_empty=allow_empty, any_order=any_order
+        ),
         options=reading.options(),
         message=message,
+        time=time,
     )
     _report(app, result)
 

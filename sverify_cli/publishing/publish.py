@@ -26,6 +26,7 @@ from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.stream import started
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import MAX_VERSION, Entry
+from sverify_cli.store.names import Wanted
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Publication:
     constraints_added: list[str]
 
 
-def publish(source: DiskTable, version: int | None, path: Path, *, force: bool) -> Publication:
+def publish(source: DiskTable, version: Wanted | None, path: Path, *, force: bool) -> Publication:
     if file := next((place for place in (path, *path.parents) if place.is_file()), None):
         raise UsageError(f"{file} is a file. A Delta table is a directory: name one.")
     if odd := set(str(path.absolute())) & set("%[]^|"):

@@ -1,6 +1,7 @@
 """What `changes` gives."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 import pyarrow as pa
 
@@ -19,7 +20,7 @@ from sverify_cli.sources.cursors import read_cursor, require_cursor_fits
 from sverify_cli.sources.static_source import StaticSource
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.names import optional_version
+from sverify_cli.store.names import Wanted, parse_wanted
 from sverify_cli.words import FilePath
 
 
@@ -74,8 +75,8 @@ class ChangeSet(RowSet):
 
 
 def starting_point(
-    name: str, project: ProjectDirectory, since: int | str | None, cursor: FilePath | None, *, or_start: bool
-) -> Entry | int | None:
+    name: str, project: ProjectDirectory, since: int | str | datetime | None, cursor: FilePath | None, *, or_start: bool
+) -> Entry | Wanted | None:
     """A cursor's entry, a version, or None for the start."""
     if (since is None) == (cursor is None):
         raise UsageError("say where to start: give one of --since V, --since start and --since-contract LOCATION.")
@@ -83,10 +84,12 @@ def starting_point(
         return read_cursor(cursor, name, project, or_start=or_start)
     if or_start:
         raise UsageError("--or-start goes with --since-contract. For every row, use --since start.")
-    return None if since == "start" else optional_version(since)
+    return None if since is None or since == "start" else parse_wanted(since)
 
 
-def changes_of(source: StaticSource, since: Entry | int | None, until: int | None, ignore: Sequence[str]) -> Comparison:
+def changes_of(
+    source: StaticSource, since: Entry | Wanted | None, until: int | None, ignore: Sequence[str]
+) -> Comparison:
     result = source.compare(since.version if isinstance(since, Entry) else since, until, ignore)
     if isinstance(since, Entry) and result.since != since:
         raise Refused(f"{source.name} was made anew while it was being read. Run this again.", "history-differs")

@@ -45,6 +45,7 @@ class VersionDescription:
 
     version: int
     time: str
+    as_of: str
     operation: Operation
     inserted: int
     deleted: int
@@ -61,6 +62,7 @@ class VersionDescription:
         return cls(
             entry.version,
             entry.time,
+            entry.as_of or entry.time,
             entry.operation,
             entry.inserted,
             entry.deleted,

@@ -31,6 +31,7 @@ class Guards:
     key: Sequence[str] = ()
     allow_schema_change: bool = False
     allow_empty: bool = False
+    any_order: bool = False
 
     def __post_init__(self) -> None:
         for name in ("require", "key"):

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Self
 
 import pyarrow as pa
@@ -15,11 +16,11 @@ from sverify_cli.sources.batch import BatchFiles
 from sverify_cli.sources.compare import Comparison, compare
 from sverify_cli.sources.guards import Guards
 from sverify_cli.sources.results import Changes, Snapshot, SourceBatch, WriteResult
-from sverify_cli.sources.writes import Write
+from sverify_cli.sources.writes import Write, arrow_table
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.layouts import layout_of
 from sverify_cli.store.memory import MemoryTable
-from sverify_cli.store.names import require_version
+from sverify_cli.store.names import Wanted, parse_wanted, require_version
 from sverify_cli.store.table import Table
 from sverify_cli.words import Policy
 
@@ -91,24 +92,25 @@ class StaticSource:
         """The current schema, as it was declared."""
         return layout_of(self._entry().contents)
 
-    def at(self, version: int) -> Self:
-        """The source as it was at a version, read-only."""
-        return self._over(self._table, self._table.log.at(require_version(version)).version)
+    def at(self, version: int | str | datetime) -> Self:
+        """The source as it was at a version, read-only. Besides a number, that may be `"previous"` or a time."""
+        return self._over(self._table, self._table.log.at(parse_wanted(version)).version)
 
     def snapshot(self, version: int | None = None) -> Snapshot:
         """The rows. `version`, if given, must be the current one: `at` reads earlier ones."""
         entry, rows = self.read(version)
         return Snapshot(entry.version, _in_layout(rows, layout_of(entry.contents)))
 
-    def changes(self, since: int, until: int | None = None) -> SourceBatch:
+    def changes(self, since: int | str | datetime, until: int | None = None) -> SourceBatch:
         """The net change after version `since`. `until`, if given, must be the current version."""
-        result = self.compare(require_version(since), until)
+        result = self.compare(parse_wanted(since), until)
         change, layout, current = result.change, result.layout, result.until
         whole = (
             _in_layout(self._table.rows(current), layout_of(current.contents)) if result.mode == "replaced" else None
         )
         inserts, deletes = _in_layout(change.inserts, layout), _in_layout(change.deletes, layout)
-        return SourceBatch(since, current.version, result.mode, inserts, deletes, whole)
+        assert result.since is not None
+        return SourceBatch(result.since.version, current.version, result.mode, inserts, deletes, whole)
 
     def apply(
         self,
@@ -118,6 +120,7 @@ class StaticSource:
         guards: Guards | None = None,
         options: ReadOptions | None = None,
         message: str | None = None,
+        time: str | datetime | None = None,
     ) -> WriteResult:
         """Insert and delete rows as one version, by default the next.
 
@@ -127,7 +130,7 @@ class StaticSource:
             # A rerun reads the batch twice, which an iterator does not allow.
             sides = {side: list(rows) for side, rows in vars(changes).items() if isinstance(rows, Iterator)}
             changes = replace(changes, **sides)
-        return Write.of(self._writable(), version, guards, options, message).apply(changes)
+        return Write.of(self._writable(), version, guards, options, message, time=time).apply(changes)
 
     def replace(
         self,
@@ -137,15 +140,18 @@ class StaticSource:
         guards: Guards | None = None,
         message: str | None = None,
         on_violation: Policy | None = None,
+        time: str | datetime | None = None,
     ) -> WriteResult:
         """Swap in any table, even an empty or retyped one. Raises ValueError unless `version` is a higher one."""
         guards = replace(guards or Guards(), allow_empty=True, allow_schema_change=True)
-        write = Write(self._writable(), require_version(version), guards, message=message, on_violation=on_violation)
+        write = Write.of(self._writable(), require_version(version), guards, None, message, on_violation, time)
         return write.replace(arrow_table(table))
 
-    def restore(self, old_version: int, version: int | None = None, *, message: str | None = None) -> WriteResult:
+    def restore(
+        self, old_version: int | str | datetime, version: int | None = None, *, message: str | None = None
+    ) -> WriteResult:
         """Make an earlier version's rows the next version."""
-        return Write(self._writable(), version, message=message).restore(require_version(old_version))
+        return Write(self._writable(), version, message=message).restore(parse_wanted(old_version))
 
     def read(self, version: int | None = None) -> tuple[Entry, Bag]:
         """`snapshot` without loading the rows."""
@@ -153,7 +159,7 @@ class StaticSource:
         self._require_current(version, entry)
         return entry, rows
 
-    def compare(self, since: int | None, until: int | None, ignore: Sequence[str] = ()) -> Comparison:
+    def compare(self, since: Wanted | None, until: int | None, ignore: Sequence[str] = ()) -> Comparison:
         """`changes` without loading the rows. With no `since`, every row is an insert."""
         while True:
             entry = self._entry()
@@ -179,12 +185,6 @@ class StaticSource:
         if self._pinned is not None:
             raise UsageError(f"{self.name}@v{self._pinned} is read-only. Write to the source itself.", "read-only")
         return self._table
-
-
-def arrow_table(table: object) -> pa.Table:
-    if not isinstance(table, pa.Table):
-        raise TypeError(f"expected a pyarrow.Table, not {type(table).__name__}")
-    return table
 
 
 def _in_layout(rows: Bag, layout: pa.Schema) -> pa.Table:

@@ -3,9 +3,11 @@
 Guards are judged in a fixed order: `idempotent`, `expect_version`, `if_changed`, the version's order, then the rest.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from typing import Any, Self, get_args
 
 import pyarrow as pa
@@ -19,6 +21,7 @@ from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import read_rows
 from sverify_cli.formats.typed_rows import TypedRows
+from sverify_cli.locations.locate import locate
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Rows, Stream
@@ -27,10 +30,11 @@ from sverify_cli.sources.guards import Guards
 from sverify_cli.sources.results import Changes, WriteResult
 from sverify_cli.store.entry import MAX_VERSION, Contents, Entry, Operation
 from sverify_cli.store.layouts import layout_of
-from sverify_cli.store.names import require_version
+from sverify_cli.store.moments import now, parse_moment, stored_moment
+from sverify_cli.store.names import Wanted, require_version
 from sverify_cli.store.table import Table
 from sverify_cli.store.transaction import Transaction
-from sverify_cli.words import Policy
+from sverify_cli.words import FilePath, Policy
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Write:
     options: ReadOptions = field(default_factory=ReadOptions)
     message: str | None = None
     on_violation: Policy | None = None
+    as_of: datetime | None = None
 
     @classmethod
     def of(
@@ -53,8 +58,10 @@ class Write:
         options: ReadOptions | None,
         message: str | None,
         on_violation: Policy | None = None,
+        time: str | datetime | None = None,
     ) -> Self:
-        return cls(table, version, guards or Guards(), options or ReadOptions(), message, on_violation)
+        as_of = None if time is None else parse_moment(time)
+        return cls(table, version, guards or Guards(), options or ReadOptions(), message, on_violation, as_of)
 
     def __post_init__(self) -> None:
         if self.version is not None:
@@ -95,12 +102,12 @@ class Write:
                 raise Refused(f"the table {self.table.name} already exists. Choose another name.", "name-taken")
 
             if earlier := self._earlier_attempt(head):
-                again = self._rows(given, earlier).feed(transaction.stage_snapshot)
+                again = self._rows(given, earlier).feed(transaction.stage_replacement)
                 if again.contents.digest == earlier.contents.digest:
                     return self._unchanged(earlier)
             self._check_early(head)
             rows = self._rows(given, head)
-            staged = rows.feed(transaction.stage_snapshot)
+            staged = rows.feed(transaction.stage_replacement)
             remembered = self._options_at(head).to_remember()
             if head and self.guards.if_changed and self._is_same(head, staged.contents):
                 if remembered != head.read_options:
@@ -114,17 +121,17 @@ class Write:
             change = net_change(before, staged.rows)
             self.guards.check_outcome(self.table.name, head, change, staged.rows)
             remembered |= rows.learned if isinstance(rows, TypedRows) else {}
-            kept = transaction.with_change(staged, change).change
+            staged = transaction.settle(staged, before, change, any_order=self.guards.any_order)
             return self._commit(
                 transaction,
                 "replace" if head else "init",
                 staged.contents,
                 change,
-                change=kept,
+                change=staged.change,
                 read_options=remembered,
             )
 
-    def restore(self, version: int | None) -> WriteResult:
+    def restore(self, version: Wanted) -> WriteResult:
         """The new entry names the old version's files, so nothing is copied."""
         with self._transaction() as transaction:
             head = self._existing(transaction)
@@ -187,6 +194,19 @@ class Write:
             )
         return head.version + 1 if self.version is None else self.version
 
+    def _as_of(self, head: Entry | None) -> str | None:
+        if self.as_of is None:
+            return None
+        if head is not None and self.as_of < head.moment:
+            raise Refused(
+                f"--time {stored_moment(self.as_of)} is before the as-of time of {self.table.name}@v{head.version}, "
+                f"{stored_moment(head.moment)}. Backfill a new source oldest first, giving every version a --time.",
+                "time-not-after",
+            )
+        if self.as_of > now() + timedelta(days=1):
+            notice(f"--time {stored_moment(self.as_of)} lies ahead, and no later version can be as of an earlier time.")
+        return stored_moment(self.as_of)
+
     def _check_delivery(self, head: Entry, contents: Contents) -> None:
         if head.contents.rows and not contents.rows and not self.guards.allow_empty:
             raise Refused(
@@ -217,6 +237,7 @@ class Write:
             inserted=len(net.inserts),
             deleted=len(net.deletes),
             message=self.message,
+            as_of=self._as_of(head),
             on_violation=self.on_violation or (head.on_violation if head else None),
             read_options=head.read_options if head else {},
             schema_change=describe_schema_change(head.contents.types, contents.types) if head else None,
@@ -234,3 +255,14 @@ class Write:
             draft.deleted,
             draft.schema_change,
         )
+
+
+def arrow_table(table: object) -> pa.Table:
+    if not isinstance(table, pa.Table):
+        raise TypeError(f"expected a pyarrow.Table, not {type(table).__name__}")
+    return table
+
+
+def opened(rows: pa.Table | FilePath | Sequence[FilePath]) -> AbstractContextManager[pa.Table | Delivery]:
+    """A pipe is drained here, before the table's lock is taken."""
+    return Delivery.open(locate(rows)) if isinstance(rows, str | os.PathLike) else nullcontext(arrow_table(rows))

@@ -6,6 +6,7 @@ schemas/log-entry.schema.json states the stored form.
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields
+from datetime import datetime
 from typing import Any, Literal, Self
 
 from sverify_cli.words import Policy
@@ -15,7 +16,7 @@ Operation = Literal["init", "apply", "replace", "restore", "refresh"]
 MAX_VERSION = 2**63 - 1
 _SET_BY_COMMIT = ("table_id", "sequence", "time", "previous", "checksum")
 # Keys that the first release did not have. They are stored only where they have a value.
-_LATER_KEYS = {"input_layouts"}
+_LATER_KEYS = {"as_of", "input_layouts"}
 _DATA_PATH = re.compile(r"data/[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
@@ -81,6 +82,8 @@ class Entry:
     schema_change: str | None = None
     batch: str | None = None
     """Identifies the batch that `apply` was given, to recognise a rerun."""
+    as_of: str | None = None
+    """When these rows came to hold, if that is not the commit's `time`."""
 
     # Of a view:
     contract: dict[str, Any] | None = None
@@ -116,6 +119,11 @@ class Entry:
         values = asdict(self)
         del values["checksum"], values["named_files"]
         return {key: value for key, value in values.items() if value or key not in _LATER_KEYS}
+
+    @property
+    def moment(self) -> datetime:
+        """Its as-of time."""
+        return datetime.fromisoformat(self.as_of or self.time)
 
     @property
     def kind(self) -> Literal["source", "view"]:

@@ -2,9 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from datetime import datetime
 
 from sverify_cli.errors import Collected, NotFound
 from sverify_cli.store.entry import Entry
+from sverify_cli.store.moments import stored_moment
+from sverify_cli.store.names import Back, Wanted
 
 
 class Log(ABC):
@@ -37,9 +40,13 @@ class Log(ABC):
             probe = (low + high) // 2
         return None
 
-    def at(self, version: int | None, head: Entry | None = None) -> Entry:
+    def at(self, version: Wanted | None, head: Entry | None = None) -> Entry:
         """The entry of a version, or of the current one for None."""
         head = head or self.head()
+        if isinstance(version, Back):
+            return self._back(version.commits, head)
+        if isinstance(version, datetime):
+            return self._as_of(version, head)
         entry = head if version is None else self.find(version, head)
         if entry is None:
             raise NotFound(
@@ -48,6 +55,26 @@ class Log(ABC):
                 "no-version",
             )
         return entry
+
+    def _back(self, commits: int, head: Entry) -> Entry:
+        if commits > head.sequence:
+            raise NotFound(
+                f"{self.name}@v{head.version} has {head.sequence} version(s) before it, not {commits}. "
+                f"`sverify-cli log {self.name}` lists its versions.",
+                "no-version",
+            )
+        return self.read(head.sequence - commits, head) if commits else head
+
+    def _as_of(self, moment: datetime, head: Entry) -> Entry:
+        """Not a binary search: the clock may have gone backwards between two commits of the first release."""
+        for entry in self.newest_first(head):
+            if entry.moment <= moment:
+                return entry
+        raise NotFound(
+            f"{self.name} has no version as of {stored_moment(moment.replace(microsecond=0))}: its first is as of "
+            f"{stored_moment(entry.moment)}. Name a later time.",
+            "no-version",
+        )
 
     def newest_first(self, head: Entry | None = None) -> Iterator[Entry]:
         head = head or self.head()

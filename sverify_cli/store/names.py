@@ -1,12 +1,26 @@
 """Table names, versions and `NAME@V`."""
 
 import re
+from dataclasses import dataclass
+from datetime import datetime, time
 from numbers import Integral
 
 from sverify_cli.errors import UsageError
 from sverify_cli.store.entry import MAX_VERSION
+from sverify_cli.store.moments import is_moment, parse_moment
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,127}")
+
+
+@dataclass(frozen=True)
+class Back:
+    """So many commits before the current one."""
+
+    commits: int
+
+
+Wanted = int | Back | datetime
+"""A version to read: by number, by distance, or as of a moment."""
 
 
 def require_name(name: str) -> str:
@@ -36,7 +50,22 @@ def optional_version(given: int | str | None) -> int | None:
     return None if given is None else parse_version(given)
 
 
-def parse_reference(text: str) -> tuple[str, int | None]:
-    """The name and version in `NAME`, `NAME@3`, `NAME@v3` or `NAME@latest`. None is the current version."""
+def parse_wanted(given: int | str | datetime) -> Wanted:
+    """Any way to name a version that is read: `3`, `v3`, `latest`, `previous`, `latest~2`, a day or a time."""
+    if isinstance(given, datetime) or (isinstance(given, str) and is_moment(given)):
+        return parse_moment(given, day_means=time.max)
+    if not isinstance(given, str) or re.fullmatch(r"v?[0-9]+", given):
+        return parse_version(given)
+    if back := re.fullmatch(r"latest(?:~([0-9]{1,30}))?", "latest~1" if given == "previous" else given):
+        return Back(int(back[1] or 0))
+    raise UsageError(
+        f"{given!r} is not a version. Use a whole number from 0 to {MAX_VERSION}, latest, previous, latest~N, "
+        "or a time such as 2026-03-01.",
+        "bad-version",
+    )
+
+
+def parse_reference(text: str) -> tuple[str, Wanted | None]:
+    """The name and version in `NAME` or `NAME@V`. None is whichever version is the current one."""
     name, marked, version = text.partition("@")
-    return require_name(name), parse_version(version) if marked and version != "latest" else None
+    return require_name(name), parse_wanted(version) if marked and version != "latest" else None

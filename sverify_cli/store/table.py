@@ -12,6 +12,7 @@ from sverify_cli.rows.change import Change, fits_in_memory
 from sverify_cli.store.entry import DataFile, Entry
 from sverify_cli.store.layouts import schema_of
 from sverify_cli.store.log import Log
+from sverify_cli.store.names import Wanted
 from sverify_cli.store.transaction import Transaction
 
 # Beyond this many commits, comparing the two versions is quicker than opening every change between them.
@@ -33,7 +34,7 @@ class Table(ABC):
     def transaction(self, *, dry_run: bool = False) -> AbstractContextManager[Transaction]:
         """Exclusive access for one commit."""
 
-    def read(self, version: int | None) -> tuple[Entry, Bag]:
+    def read(self, version: Wanted | None) -> tuple[Entry, Bag]:
         """A version with its files open, or the current one for None."""
         while True:
             entry = self.log.at(version)

@@ -4,7 +4,6 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from itertools import chain
 
 import numpy as np
@@ -21,6 +20,7 @@ from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types
 from sverify_cli.store.entry import Contents, DataFile, Entry
 from sverify_cli.store.layouts import layout_of, stored_layout
+from sverify_cli.store.moments import now, stored_moment
 
 # Every read opens each pending file and hashes its rows, so both are bounded.
 MOST_PENDING_FILES = 8
@@ -88,7 +88,11 @@ class Transaction(ABC):
         contents = replace(before, digest=after.digest, rows=len(after), arrow_schema=stored_layout(layout))
         return Staged(replace(contents, pending=pending), after, file)
 
-    def with_change(self, snapshot: Staged, change: Change) -> Staged:
+    def stage_replacement(self, stream: Stream) -> Staged:
+        """Rows that may take the place of all the table's. Only what `settle` makes of them can be committed."""
+        return self.stage_snapshot(stream)
+
+    def settle(self, snapshot: Staged, before: Bag, change: Change, *, any_order: bool = False) -> Staged:
         """Keep a small change beside the snapshot that it led to, so that its readers need not compare two tables."""
         is_same_schema = self.head is not None and self.head.contents.schema == snapshot.contents.schema
         is_small = len(change) <= max(PENDING_ROWS_FLOOR, len(snapshot.rows) * _KEPT_CHANGE_SHARE)
@@ -114,6 +118,8 @@ class Transaction(ABC):
             sequence=sequence,
             previous=head.checksum if head else None,
             replaced_at=head.replaced_at if head and not swaps_table else sequence,
-            time=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            time=stored_moment(moment := now()),
+            # As-of times never go backwards, even if the clock does or an earlier one lies ahead.
+            as_of=draft.as_of or (stored_moment(head.moment) if head and head.moment > moment else None),
         )
         return self._append(entry)

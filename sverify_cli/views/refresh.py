@@ -75,7 +75,7 @@ class Refresh:
         staged = self._recompute()
         before = self._table.rows(self._head) if self._head else MemoryBag.empty(staged.rows.schema)
         change = net_change(before, staged.rows)
-        return self._commit(self._transaction.with_change(staged, change), change, reason)
+        return self._commit(self._transaction.settle(staged, before, change), change, reason)
 
     def _reason_to_start_over(self, options: RefreshOptions) -> str | None:
         """Links each input to the version last read, and says why the stored rows are no base to build on."""
@@ -129,7 +129,7 @@ class Refresh:
 
     def _recompute(self) -> Staged:
         rows = self._query.run({name: source.admitted for name, source in self._inputs.items()}, self._feed)
-        return self._transaction.stage_snapshot(Stream(self._query.schema, rows))
+        return self._transaction.stage_replacement(Stream(self._query.schema, rows))
 
     def _audit(self, contents: Contents) -> None:
         if self._recompute().contents.digest != contents.digest:
