@@ -27,14 +27,15 @@ Require = Annotated[
     list[str] | None,
     Option(metavar="RULE", help="Refuse if the table would break this: not_null(a), unique(a, b) or a SQL condition."),
 ]
+Strict = Annotated[bool, Option("--strict", help="Refuse a file that would get a notice.")]
 
 
 @dataclass
 class Reading:
     input_format: Annotated[InputFormat | None, Option(help="Default: by the file's name or content.")] = None
-    delimiter: Annotated[str | None, Option(metavar="CHAR", help="The CSV separator, or 'tab'. Default: detected.")] = (
-        None
-    )
+    delimiter: Annotated[
+        str | None, Option(metavar="TEXT", help="The CSV separator, of any length, or 'tab'. Default: detected.")
+    ] = None
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="For text that is not UTF-8, such as windows-1252.")
     ] = None
@@ -43,11 +44,46 @@ class Reading:
         None
     )
     all_text: Annotated[bool, Option("--all-text", help="Infer no types: new columns are text.")] = False
-    date_format: Annotated[str | None, Option(metavar="FORMAT", help="How dates are written, such as %d/%m/%Y.")] = None
+    date_format: Annotated[
+        list[str] | None, Option(metavar="FORMAT", help="How dates are written: %d/%m/%Y, or 'excel'. Repeats.")
+    ] = None
+    latest_year: Annotated[
+        int | None, Option(metavar="YYYY", help="The last year that two digits can mean. Default: 2068.")
+    ] = None
     decimal_comma: Annotated[bool, Option("--decimal-comma", help="Numbers are written like 1.234,5.")] = False
+    money: Annotated[
+        list[str] | None, Option(metavar="COL", help="Read $1,200.50, (45.00) and 45.00- as decimals. Repeats.")
+    ] = None
+    percent: Annotated[list[str] | None, Option(metavar="COL", help="Read 12% as 0.12. Repeats.")] = None
+    quote: Annotated[Literal["double", "none"] | None, Option(help="With none, quotes are plain text.")] = None
+    escape: Annotated[
+        Literal["backslash", "none"] | None, Option(help='Read \\", \\t and \\N as databases dump them.')
+    ] = None
+    trim: Annotated[bool, Option("--trim", help="Ignore spaces around fields.")] = False
+    comment: Annotated[str | None, Option(metavar="PREFIX", help="Skip the lines that start with this.")] = None
     skip_rows: Annotated[int | None, Option(metavar="N", help="Skip this many lines above the header.")] = None
+    skip_footer: Annotated[int | None, Option(metavar="N", help="Skip this many lines at the end.")] = None
+    no_header: Annotated[bool, Option("--no-header", help="The first line is a row.")] = False
+    columns: Annotated[str | None, Option(metavar="A,B,C", help="Names in place of the file's, in order.")] = None
+    rename: Annotated[
+        list[str] | None, Option(metavar="OLD=NEW", help="Read a column, if it is there, under another name. Repeats.")
+    ] = None
+    drop: Annotated[list[str] | None, Option(metavar="COL", help="Leave out a column, if it is there. Repeats.")] = None
+    fill_missing: Annotated[
+        bool, Option("--fill-missing", help="An absent column is NULL; with --upsert it keeps its value.")
+    ] = False
+    records: Annotated[
+        str | None, Option(metavar="PATH", help="The array of rows inside a JSON document, as in data.items.")
+    ] = None
+    fill_merged: Annotated[bool, Option("--fill-merged", help="Give every cell of a merged xlsx range its value.")] = (
+        False
+    )
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of an xlsx workbook.")] = None
     pad_short_rows: Annotated[bool, Option("--pad-short-rows", help="Fill rows that lack fields with NULL.")] = False
+    rejects: Annotated[
+        str | None, Option(metavar="FILE", help="Set unreadable rows aside in this file, with line and reason.")
+    ] = None
+    max_rejects: Annotated[str | None, Option(metavar="N|P%", help="Refuse to set aside more rows than this.")] = None
     forget: Annotated[bool, Option("--forget-options", help="Drop the read options that the source remembers.")] = False
 
     def options(self) -> ReadOptions:
@@ -58,7 +94,13 @@ class Reading:
             if not column:
                 raise UsageError(f"--type {item!r}: write the column and its type, as in --type zip=string.")
             types[column[:-1]] = item[len(column) :]
-        given: dict[str, Any] = {**vars(self), "types": types, "null": self.null or ()}
+        rename = {}
+        for item in self.rename or ():
+            old, equals, rename[old] = item.rpartition("=")
+            if not equals:
+                raise UsageError(f"--rename {item!r}: write the file's name and ours, as in --rename Company=name.")
+        given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
+        given.update(types=types, rename=rename)
         return ReadOptions(**given)
 
 
@@ -76,6 +118,7 @@ class Guarding:
     idempotent: Annotated[
         bool, Option("--idempotent", help="Do nothing if --version is already committed with this input.")
     ] = False
+    strict: Strict = False
 
     def guards(self, key: list[str] | None, **allowances: Any) -> "Guards":
         from sverify_cli.sources.guards import Guards

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, complete_table
-from sverify_cli.cli.options import Guarding, Name, OpColumn, Reading, Require
+from sverify_cli.cli.options import Guarding, Name, OpColumn, Reading, Require, Strict
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
 from sverify_cli.words import Policy
@@ -14,8 +14,12 @@ from sverify_cli.words import Policy
 if TYPE_CHECKING:
     from sverify_cli.sources.results import WriteResult
 
-File = Annotated[
-    str, Argument(metavar="FILE", help="CSV, TSV, JSON, JSON Lines, Parquet, Arrow or xlsx; '-' is stdin.")
+Files = Annotated[
+    list[str],
+    Argument(
+        metavar="FILE...",
+        help="CSV, TSV, JSON, JSON Lines, Parquet, Arrow or xlsx; a directory, zip or tar of them; '-' is stdin.",
+    ),
 ]
 Version = Annotated[str | None, Option(metavar="N", help="The new version. Default: the current one plus 1.")]
 Message = Annotated[str | None, Option("--message", "-m", metavar="TEXT", help="A message for the log.")]
@@ -30,15 +34,16 @@ OnViolation = Annotated[
 def init(
     app: Invocation,
     name: Annotated[str, Argument(metavar="NAME", help="Letters, digits, '_' and '-'.")],
-    file: File,
+    files: Files,
     reading: Reading,
     version: Annotated[str, Option(metavar="N", help="The first version.")] = "0",
     on_violation: OnViolation = None,
     require: Require = None,
+    strict: Strict = False,
     message: Message = None,
     time: Time = None,
 ) -> None:
-    """Create a source from a file.
+    """Create a source from a file, or from several as one table.
 
     Types are inferred once, from every row, and only where nothing is lost. The source remembers them,
     and the read options.
@@ -50,10 +55,10 @@ def init(
 
     result = app.project.init(
         name,
-        file,
+        files,
         version=version,
         on_violation=on_violation,
-        guards=Guards(require=require or ()),
+        guards=Guards(require=require or (), strict=strict),
         options=reading.options(),
         message=message,
         time=time,
@@ -87,6 +92,7 @@ def apply(
         list[str] | None, Argument(metavar="[CHANGES]...", help="What `changes` writes, in any format.")
     ] = None,
     key: Annotated[list[str] | None, Option(metavar="COLS", help="The columns that identify a row.")] = None,
+    allow_empty: Annotated[bool, Option("--allow-empty", help="Take zero bytes as a batch of no rows.")] = False,
     version: Version = None,
     message: Message = None,
     time: Time = None,
@@ -104,7 +110,7 @@ def apply(
         *changes or (),
         **{option: value for option, value in asdict(batch).items() if value is not None},
         version=version,
-        guards=guarding.guards(key),
+        guards=guarding.guards(key, allow_empty=allow_empty),
         options=reading.options(),
         message=message,
         time=time,
@@ -115,7 +121,7 @@ def apply(
 def replace(
     app: Invocation,
     name: Name,
-    file: File,
+    files: Files,
     guarding: Guarding,
     reading: Reading,
     version: Version = None,
@@ -125,6 +131,9 @@ def replace(
     create: Annotated[bool, Option("--create", help="Create the source if it is missing.")] = False,
     allow_schema_change: Annotated[
         bool, Option("--allow-schema-change", help="Accept other columns or types.")
+    ] = False,
+    allow_new_columns: Annotated[
+        bool, Option("--allow-new-columns", help="Accept added columns and nested keys, and no other change.")
     ] = False,
     allow_empty: Annotated[bool, Option("--allow-empty", help="Accept a file with no rows.")] = False,
     any_order: Annotated[
@@ -141,12 +150,16 @@ def replace(
     """
     result = app.project.replace(
         name,
-        file,
+        files,
         version=version,
         create=create,
         on_violation=on_violation,
         guards=guarding.guards(
-            key, allow_schema_change=allow_schema_change, allow_empty=allow_empty, any_order=any_order
+            key,
+            allow_schema_change=allow_schema_change,
+            allow_new_columns=allow_new_columns,
+            allow_empty=allow_empty,
+            any_order=any_order,
         ),
         options=reading.options(),
         message=message,

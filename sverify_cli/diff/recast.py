@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.misfit import Misfit
-from sverify_cli.values.cast import exact_cast, same_kind
+from sverify_cli.values.cast import padded_cast, same_kind, with_fields_of
 from sverify_cli.values.render import as_text
 
 
@@ -20,17 +20,17 @@ def common_schema(old: Bag, new: Bag) -> pa.Schema:
 def _common_type(name: str, bags: list[Bag]) -> pa.DataType:
     bags = [bag for bag in bags if name in bag.schema.names]
     kinds = [bag.schema.field(name).type for bag in bags]
-    for kind in kinds:
+    for kind in (with_fields_of(one, other) for one, other in zip(kinds, reversed(kinds), strict=True)):
         with suppress(Misfit):
             for bag, own in zip(bags, kinds, strict=True):
                 for batch in bag.batches([name]) if own != kind else ():
-                    exact_cast(batch.column(0), kind)
+                    padded_cast(batch.column(0), kind)
             return kind
     return pa.string()
 
 
 class Recast(Bag):
-    """A bag in another schema, which must hold its values. Columns that it lacks are NULL."""
+    """A bag in another schema, which must hold its values. Columns and fields that it lacks are NULL."""
 
     def __init__(self, bag: Bag, schema: pa.Schema) -> None:
         super().__init__(schema, len(bag))
@@ -44,4 +44,4 @@ class Recast(Bag):
 
 
 def _recast(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    return as_text(array) if kind == pa.string() and not same_kind(array.type, kind) else exact_cast(array, kind)
+    return as_text(array) if kind == pa.string() and not same_kind(array.type, kind) else padded_cast(array, kind)

@@ -1,7 +1,8 @@
 """Parquet, Arrow IPC and tables in memory: rows that bring their own types."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import IO
 
@@ -9,9 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sverify_cli.errors import SverifyError, UnreadableInput
-from sverify_cli.formats.grid import Block, Grid
-from sverify_cli.formats.options import ReadOptions, WriteOptions
-from sverify_cli.locations.seekable import SeekableFile
+from sverify_cli.formats.combined import renamed
+from sverify_cli.formats.grid import Block, Grid, Place
+from sverify_cli.formats.names import Naming
+from sverify_cli.formats.options import WriteOptions
+from sverify_cli.formats.parquet_quirks import RangeIndex, open_parquet
+from sverify_cli.formats.text import TextFile
 from sverify_cli.rows.layout import BATCH_ROWS, all_laid_out, bounded, plain_batch, regrouped, with_categories
 from sverify_cli.rows.misfit import Misfit
 from sverify_cli.rows.nested import leaf_types
@@ -23,44 +27,53 @@ _OUR_METADATA = b"sverify."
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
-def read_parquet(delivery: SeekableFile, options: ReadOptions, expected: Sequence[str]) -> Grid:
-    with unless_broken(delivery.label, "Parquet"):
-        file = pq.ParquetFile(delivery.as_arrow_file(), pre_buffer=False, page_checksum_verification=True)
+def read_parquet(source: TextFile, naming: Naming) -> Grid:
+    with unless_broken(source.label, "Parquet"):
+        file = open_parquet(source)
         layout, extent = file.schema_arrow, file.metadata.num_rows
+        index = RangeIndex.of(layout, extent)
 
     def batches() -> Iterator[pa.RecordBatch]:
-        with unless_broken(delivery.label, "Parquet"):
+        with unless_broken(source.label, "Parquet"):
             rows = 0
             for batch in file.iter_batches(BATCH_ROWS // 2):
                 batch.validate(full=True)
+                yield batch.append_column(index.name, index.column(rows, batch.num_rows)) if index else batch
                 rows += batch.num_rows
-                yield batch
             if rows != extent:
                 raise ValueError(f"it has {rows} rows and claims {extent}")
 
-    return typed_grid(delivery.label, layout, batches, extent)
+    grid = typed_grid(source.label, index.added_to(layout) if index else layout, batches, extent)
+    return _by_position(replace(grid, optional=[index.name] if index else ()), source, naming)
 
 
-def read_arrow(delivery: SeekableFile, options: ReadOptions, expected: Sequence[str]) -> Grid:
-    is_file = delivery.read(0, 6) == b"ARROW1"
+def read_arrow(source: TextFile, naming: Naming) -> Grid:
+    is_file = source.read(0, 6) == b"ARROW1"
 
     def opened() -> pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader:
-        return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(delivery.as_arrow_file())
+        return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(source.as_arrow_file())
 
     def batches() -> Iterator[pa.RecordBatch]:
-        with unless_broken(delivery.label, "Arrow"):
+        with unless_broken(source.label, "Arrow"):
             reader = opened()
             for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
                 batch.validate(full=True)
                 yield batch
 
-    with unless_broken(delivery.label, "Arrow"):
+    with unless_broken(source.label, "Arrow"):
         layout = opened().schema
         # pyarrow takes a stream that stops between two batches for a whole one.
-        if not is_file and delivery.read(delivery.size - 8, 8) != _END_OF_STREAM:
+        if not is_file and source.read(source.size - 8, 8) != _END_OF_STREAM:
             raise ValueError("the stream has no end marker")
         extent = opened().count_rows() if is_file else 0
-    return typed_grid(delivery.label, layout, batches, extent)
+    return _by_position(typed_grid(source.label, layout, batches, extent), source, naming)
+
+
+def _by_position(grid: Grid, source: TextFile, naming: Naming) -> Grid:
+    names = naming.in_place_of(grid.names, grid.label, source.findings)
+    return (
+        grid if names is None else renamed(grid, {old: new for old, new in zip(grid.names, names, strict=False) if new})
+    )
 
 
 def typed_grid(label: str, layout: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]], extent: int) -> Grid:
@@ -72,7 +85,7 @@ def typed_grid(label: str, layout: pa.Schema, batches: Callable[[], Iterable[pa.
 
     def block(batch: pa.RecordBatch, start: int) -> Block:
         columns = dict(zip(schema.names, map(Cells, plain_batch(batch, schema).columns), strict=True))
-        return Block(columns, lambda row: f"{label}, row {start + row + 1}", batch.num_rows)
+        return Block(columns, lambda row: Place(label, start + int(row) + 1, "row {}"), batch.num_rows)
 
     def blocks() -> Iterator[Callable[[], Block]]:
         start = 0

@@ -14,7 +14,7 @@ class Format:
     name: str
     extensions: tuple[str, ...] = ()
     reader: str | None = None
-    """A function of a file, its `ReadOptions` and the expected column names, which gives a `Grid`."""
+    """A function of a file and a `Naming`, which gives a `Grid`."""
     writer: str | None = None
     """A function of a `Stream`, a binary file and `WriteOptions`."""
     signatures: tuple[bytes, ...] = ()
@@ -52,7 +52,7 @@ FORMATS = {
             "arrow.write_arrow",
             (b"ARROW1\0\0", b"\xff\xff\xff\xff"),
         ),
-        Format("xlsx", (".xlsx", ".xlsm"), "xlsx.read_xlsx", None, (b"PK\x03\x04",)),
+        Format("xlsx", (".xlsx", ".xlsm"), "xlsx.read.read_xlsx", None, (b"PK\x03\x04",)),
     )
 }
 READABLE = tuple(name for name, each in FORMATS.items() if each.reader)

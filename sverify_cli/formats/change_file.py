@@ -1,15 +1,20 @@
 """A file of changes: rows with an operation column, or the JSON object `{"inserts": [...], "deletes": [...]}`."""
 
+from contextlib import suppress
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.errors import UnreadableInput, UsageError, listed
-from sverify_cli.formats.columns import Target
+from sverify_cli.formats.combined import renamed
 from sverify_cli.formats.delivery import Delivery
-from sverify_cli.formats.grid import Grid
-from sverify_cli.formats.json.read import JsonFile, Records, json_grid
+from sverify_cli.formats.grid import Grid, Place
+from sverify_cli.formats.json.read import json_grid
+from sverify_cli.formats.json.records import JsonFile, Records
+from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.read import load, read_grid
+from sverify_cli.formats.read import load, named, read_grid
+from sverify_cli.formats.target import Target
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.types import find_column
@@ -31,47 +36,59 @@ def require_free(op_column: str, names: list[str]) -> None:
 
 def load_change(delivery: Delivery, layout: pa.Schema, options: ReadOptions, op_column: str) -> Change:
     """The deletes and inserts as given: not netted."""
-    only = JsonFile(delivery).only_object if delivery.recognise(options).name in ("json", "jsonl") else None
+    only = _only_object(delivery, options)
     if only is not None and op_column not in only.members and only.members.keys() & {"inserts", "deletes"}:
         if unknown := only.members.keys() - {"inserts", "deletes"} - _SUMMARY_KEYS:
             raise UnreadableInput(
                 f"{delivery.label}: unknown key {listed(sorted(unknown))}. Use 'inserts' and 'deletes'."
             )
-        return Change(*(_load_side(delivery.label, only, side, layout, options) for side in ("deletes", "inserts")))
+        return Change(*(_load_side(delivery, only, side, layout, options) for side in ("deletes", "inserts")))
 
     require_free(op_column, layout.names)
-    target = Target(layout.insert(0, pa.field(op_column, pa.string())))
-    grid = read_grid(delivery, options, target.names)
-    if find_column(op_column, grid.names) is None:
+    target = Target(layout.insert(0, pa.field(op_column, pa.string())), is_batch=True)
+    grid = read_grid(delivery, target, options)
+    if (op_in_file := find_column(op_column, grid.names)) is None:
         raise UnreadableInput(
             f"{delivery.label} has no column {op_column!r} to say what each row is. For plain rows use --insert, "
             "--delete or --upsert; for another name, --op-column."
         )
-    table = load(grid, target, options).table()
+    table = load(grid, target, options, delivery.findings).table()
     operations, rows = pc.utf8_lower(pc.utf8_trim_whitespace(table[op_column])), table.drop_columns(op_column)
     deletes, inserts = (
         pc.is_in(operations, pa.array(ops)) for ops in ([DELETE, UPDATE_BEFORE], [INSERT, UPDATE_AFTER])
     )
     if (row := pc.index(pc.or_(deletes, inserts), False).as_py()) >= 0:
+        word = table[op_column][row].as_py()
         raise UnreadableInput(
-            f"{_place(grid, row)}, column {op_column!r}: {table[op_column][row].as_py()!r:.80} is not an operation. "
+            f"{_place(grid, op_in_file, word)}, column {op_column!r}: {word!r:.80} is not an operation. "
             f"Use {listed([INSERT, DELETE, UPDATE_BEFORE, UPDATE_AFTER])}."
         )
     return Change(MemoryBag(rows.filter(deletes)), MemoryBag(rows.filter(inserts)))
 
 
-def _place(grid: Grid, row: int) -> str:
+def _only_object(delivery: Delivery, options: ReadOptions) -> Records | None:
+    file = delivery.only_file
+    if file is None or options.records or file.recognise(options).name not in ("json", "jsonl"):
+        return None
+    with suppress(UnreadableInput):  # Reading it as rows says what is wrong, or sets the line aside.
+        return JsonFile(file).only_object
+    return None
+
+
+def _place(grid: Grid, column: str, word: str | None) -> object:
     for parse in grid.blocks():
         block = parse()
-        if row < (count := len(block.columns[grid.names[0]])):
+        values = block.columns[column].values
+        if (row := pc.index(pc.is_in(values, pa.array([word], values.type)), True).as_py()) >= 0:
             return block.place(row)
-        row -= count
     return grid.label
 
 
-def _load_side(label: str, batch: Records, side: str, layout: pa.Schema, options: ReadOptions) -> MemoryBag:
+def _load_side(delivery: Delivery, batch: Records, side: str, layout: pa.Schema, options: ReadOptions) -> MemoryBag:
+    label, target = delivery.label, Target(layout, is_batch=True)
     value = batch.members.get(side, pa.array(["[]"]))
     if not value[0].as_py().startswith("["):
         raise UnreadableInput(f"{label}: {side!r} must be an array of rows.")
-    rows = Records(json_tokens.children(value)[1], lambda row: f"{label}, {side}[{row}]", positional=layout.names)
-    return load(json_grid(label, lambda: iter([lambda: rows]), 1, options, layout.names), Target(layout), options)
+    rows = Records(json_tokens.children(value)[1], lambda row: Place(label, row, side + "[{}]"), 1, layout.names)
+    grid = named(json_grid(label, lambda: iter([lambda: rows]), 1, options), target)
+    return load(renamed(grid, Naming(options, layout.names).changed(grid.names)), target, options, delivery.findings)

@@ -1,22 +1,42 @@
-"""An input file, recognised: decompressed, of a known format and, if that is text, in UTF-8."""
+"""What a command is given to read: one or more files, each recognised when it is opened."""
 
 import re
+from collections.abc import Sequence
+from typing import IO
 
-from sverify_cli.errors import UnreadableInput
+from sverify_cli.errors import UnreadableInput, UsageError
 from sverify_cli.formats.catalog import FORMATS, READABLE, Format, by_extension, by_signature
+from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import TextFile
+from sverify_cli.locations.compression import SUFFIX
+from sverify_cli.locations.locate import locate
+from sverify_cli.locations.location import Location
+from sverify_cli.locations.parts import Part, is_tar, parts_at
 
 _STRANGERS = {
     rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel file. Save it as .xlsx or CSV",
-    rb"BZh[1-9]1AY|\xfd7zXZ": "compressed with bzip2 or xz. Decompress it into a pipe, and give '-' as the file",
-    rb"(?i)\s*<(!doctype|html|\?xml)": "an HTML or XML page, not a table. Check the download",
+    rb"SQLite format 3\0": "a SQLite database. Export a table, as `sqlite3 -csv -header FILE 'SELECT ...'` does",
+    rb"(?s).{8}DUCK[^ -~]": "a DuckDB database. Export a table as Parquet",
+    rb"Obj\x01": "an Avro file. Convert it to Parquet or JSON Lines",
+    rb"ORC[\x00-\x08]": "an ORC file. Convert it to Parquet",
+    rb"%PDF-\d": "a PDF document, not a table. Check the download",
+    rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18": "packed with 7-Zip, RAR or LZ4. Unpack it first",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml)": "an HTML or XML page, not a table. Check the download",
 }
 _JSON_START = re.compile(rb'\s*(\[\s*(\{|\[|\]\s*$)|\{\s*["}])')
 
 
-class Delivery(TextFile):
-    _format: Format | None = None
+class EmptyInput(UnreadableInput):
+    """There is not even a header."""
+
+
+class InputFile(TextFile):
+    """One file: decompressed, of a known format and, if that is text, in UTF-8."""
+
+    def __init__(self, label: str, file: IO[bytes], findings: Findings) -> None:
+        super().__init__(label, file, findings)
+        self._format: Format | None = None
 
     def recognise(self, options: ReadOptions) -> Format:
         """Make the content readable, once, and say what it is."""
@@ -25,19 +45,48 @@ class Delivery(TextFile):
 
     def _recognise(self, options: ReadOptions) -> Format:
         self.decompress()
-        head = self.read(0, 256)
+        head = self.read(0, 512)
         for pattern, what in _STRANGERS.items():
             if re.match(pattern, head) and not options.input_format:
                 raise UnreadableInput(f"{self.label} is {what}.")
+        if is_tar(head):
+            raise UnreadableInput(f"{self.label} is an archive inside a delivery. Give it as a file of its own.")
         declared = FORMATS[options.input_format] if options.input_format else None
-        named = by_extension(re.sub(r"(?i)\.(gz|zst)$", "", self.label), READABLE)
+        named = by_extension(re.sub(rf"(?i){SUFFIX}$", "", self.label), READABLE)
         # Text that says nothing of itself is CSV, of any separator.
         kind = declared or by_signature(head) or named or FORMATS["csv"]
         # JSON Lines has no other way to say "no rows".
         if not head and kind.name != "jsonl":
-            raise UnreadableInput(f"{self.label} is empty (zero bytes). Check the delivery; a table has a header.")
+            raise EmptyInput(f"{self.label} is empty (zero bytes). Check the delivery; a table has a header.")
         if not kind.is_text:
             return kind
         self.to_utf8(options)
         is_json = kind.name == "csv" and not declared and _JSON_START.match(self.read(self.start, 4096))
         return FORMATS["json"] if is_json else kind
+
+
+class Delivery:
+    """Pipes are drained when it is made, so make it before any lock is taken."""
+
+    def __init__(self, locations: Sequence[Location], findings: Findings | None = None) -> None:
+        if not locations:
+            raise UsageError("nothing to read. Give a file, a directory or an archive.")
+        self.findings = findings or Findings()
+        self.parts = parts_at(locations)
+        self.label = f"{locations[0]}" + f" and {len(locations) - 1:,} more" * (len(locations) > 1)
+        self._locations = locations
+        self.only_file = self.file(self.parts[0]) if len(self.parts) == 1 else None
+        """A lone file stays open, so that it is unpacked once and every pass reads the same bytes."""
+
+    def file(self, part: Part) -> InputFile:
+        return InputFile(part.label, part.open(), self.findings)
+
+    def check_rejects(self, options: ReadOptions) -> None:
+        """Before anything is read: the file of rejects can be written, and would not become or replace input."""
+        if options.rejects is None:
+            return
+        (place := locate(options.rejects)).require_writable()
+        for location in self._locations:
+            is_inside = place.path and location.path and location.path.resolve() in place.path.resolve().parents
+            if is_inside or (not place.is_stream and place.is_same(location)):
+                raise UsageError(f"--rejects {place} would be written over or into {location}. Name a file elsewhere.")

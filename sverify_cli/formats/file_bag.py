@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sverify_cli.formats.arrow import unless_broken
-from sverify_cli.formats.columns import Target
-from sverify_cli.formats.delivery import Delivery
+from sverify_cli.formats.delivery import Delivery, InputFile
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.parquet_quirks import RangeIndex, int96_columns, period_of
 from sverify_cli.formats.read import read_rows
+from sverify_cli.formats.target import Target
 from sverify_cli.locations.location import Location
 from sverify_cli.rows.bag import Bag, Columns
 from sverify_cli.rows.buffers import Ints
@@ -22,10 +23,20 @@ from sverify_cli.rows.types import plain_schema
 
 
 def file_bag(location: Location, options: ReadOptions) -> Bag:
-    with Delivery.open(location) as delivery:
-        if delivery.recognise(options).name == "parquet" and not options.types and not options.all_text:
-            return _ForeignParquet(delivery)
+    delivery = Delivery([location])
+    with delivery.findings.reading(options):
+        file = None if any(part.partition for part in delivery.parts) else delivery.only_file
+        if file and file.recognise(options).name == "parquet" and not options.reshapes and _is_plain(file):
+            return _ForeignParquet(file)
         return read_rows(delivery, Target(), options).feed(spooled)
+
+
+def _is_plain(source: InputFile) -> bool:
+    """Whether its columns are what they seem, so that it can be read where it is."""
+    with unless_broken(source.label, "Parquet"):
+        file = pq.ParquetFile(source.as_arrow_file())
+        layout = file.schema_arrow
+        return not (int96_columns(file) or RangeIndex.of(layout, file.metadata.num_rows) or any(map(period_of, layout)))
 
 
 def spooled(stream: Stream) -> Bag:
@@ -41,9 +52,9 @@ def spooled(stream: Stream) -> Bag:
 
 
 class _ForeignParquet(ParquetBag):
-    def __init__(self, delivery: Delivery) -> None:
-        self._label = delivery.label
-        source = delivery.as_arrow_file()
+    def __init__(self, given: InputFile) -> None:
+        self._label = given.label
+        source = given.as_arrow_file()
         with unless_broken(self._label, "Parquet"):
             file = pq.ParquetFile(source)
             super().__init__(source, plain_schema(file.schema_arrow), file.metadata.num_rows)

@@ -4,11 +4,29 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from sverify_cli.errors import UnreadableInput
-from sverify_cli.rows.types import require_distinct_names
 from sverify_cli.values.cells import Cells
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a row is, as in `orders.csv, line 7`."""
+
+    label: str
+    number: int
+    wording: str = "line {}"
+
+    def __str__(self) -> str:
+        return f"{self.label}, {self.wording.format(self.number)}"
+
+
+@dataclass(frozen=True)
+class Reject:
+    """A row that cannot be read."""
+
+    place: Place
+    reason: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -16,15 +34,23 @@ class Block:
     """Some consecutive rows."""
 
     columns: Mapping[str, Cells]
-    place: Callable[[int], str]
-    """Says where a row is, as in `orders.csv, line 7`."""
+    place: Callable[[int], Place]
     share: int = 1
     """How much of `Grid.extent` it covers."""
+    text: Callable[[int], str] | None = None
+    """A row as the file has it, if that is text."""
+    rejects: Sequence[Reject] = ()
+    """The rows that were left out of it, under `--rejects`."""
+    strays: Mapping[int, str] = field(default_factory=dict)
+    """Rows that are probably none, each with what it is and the cure."""
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A parsed file."""
+    """A parsed file, or several as one."""
 
     label: str
     names: list[str]
@@ -32,25 +58,12 @@ class Grid:
     """Starts a pass. Each item parses one block, on any thread."""
     extent: int = 1
     layout: pa.Schema | None = None
-    """The types that the file brings, if any."""
+    """The columns that bring their own types, if any."""
     delimiter: str | None = None
-    notices: dict[str, str] = field(default_factory=dict)
-    """By topic, so that a second pass does not repeat one."""
+    other_types: Mapping[str, Sequence[pa.DataType]] = field(default_factory=dict)
+    """The types that later parts have in place of the layout's."""
+    optional: Sequence[str] = ()
+    """Columns that are not in the file's rows, which a table may do without."""
 
-
-def header_names(header: Sequence[str], place: str, expected: Sequence[str]) -> list[str]:
-    """A header's names without stray spaces. Nameless columns stay for now, as ''."""
-    names = [name if name in expected else name.strip() for name in header]
-    require_distinct_names([name for name in names if name], place)
-    return names
-
-
-def named_columns(names: Sequence[str], columns: Sequence[Cells], place: Callable[[int], str]) -> dict[str, Cells]:
-    """Drops the nameless columns, which must be empty."""
-    for number, (name, cells) in enumerate(zip(names, columns, strict=True), 1):
-        if not name and (row := pc.index(cells.bare.is_valid(), True).as_py()) >= 0:
-            raise UnreadableInput(
-                f"{place(row)}: column {number} has no name but holds {cells.values[row].as_py()!r:.80}. "
-                "Name it in the header, or pass title lines above the header with --skip-rows N."
-            )
-    return {name: cells for name, cells in zip(names, columns, strict=True) if name}
+    def field(self, name: str) -> pa.Field | None:
+        return self.layout.field(name) if self.layout is not None and name in self.layout.names else None

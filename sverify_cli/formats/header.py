@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.rows.types import find_column
+from sverify_cli.formats.names import Naming
 
 SAMPLE_ROWS = 50
 _MOST_TITLE_ROWS = 10
@@ -21,11 +21,10 @@ def first_filled(rows: Sequence[Row]) -> int | None:
     return next((number for number, row in enumerate(rows) if filled(row)), None)
 
 
-def known_header(rows: Sequence[Row], expected: Sequence[str]) -> int | None:
+def known_header(rows: Sequence[Row], naming: Naming) -> int | None:
     """The row that names exactly the expected columns."""
-    for number, row in enumerate(rows):
-        names = filled(row)
-        if expected and len(names) == len(expected) and {find_column(name, expected) for name in names} == {*expected}:
+    for number, row in enumerate(() if naming.options.no_header else rows):
+        if naming.is_exactly(filled(row)):
             # Rows of data above it would be lost, so what is above must look like titles.
             after_gap = 0 < number <= _MOST_TITLE_ROWS and not filled(rows[number - 1])
             are_titles = all(len(above) < len(row) or len(filled(above)) <= (len(row) > 2) for above in rows[:number])
@@ -33,12 +32,12 @@ def known_header(rows: Sequence[Row], expected: Sequence[str]) -> int | None:
     return None
 
 
-def likeliest_skip(first_rows: Mapping[int, Sequence[Row]], expected: Sequence[str], label: str) -> int:
+def likeliest_skip(first_rows: Mapping[int, Sequence[Row]], naming: Naming, label: str) -> int:
     """Whether to skip as remembered, when the columns have changed. Each count comes with the header it would give."""
-    shared = {
-        skip: max((sum(find_column(name, expected) is not None for name in row) for row in rows), default=0)
-        for skip, rows in first_rows.items()
-    }
+    if naming.goes_by_position:
+        named = (skip for skip, rows in first_rows.items() if any(map(naming.is_header, rows)))
+        return next(named, next(iter(first_rows)))
+    shared = {skip: max((len(naming.known(row)) for row in rows), default=0) for skip, rows in first_rows.items()}
     if len(shared) > 1 and not any(shared.values()):
         raise UnreadableInput(f"{label}: no line has the table's columns. Say where the header is with --skip-rows N.")
     return max(shared, key=shared.__getitem__)
@@ -62,9 +61,21 @@ def header_below_title(rows: Sequence[Row], first: int) -> int | None:
     return candidate if narrower or (after_lone_gap and candidate == later[0] and types_appear_below) else None
 
 
+def names_what_follows(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row has a word over each column of numbers or dates, as a header does."""
+    below = [each for each in below if len(each) == len(row) and filled(each)]
+    over_values = [cell for cell, *column in zip(row, *below, strict=True) if below and all(map(is_value, column))]
+    is_word = re.compile(r"(?!(?i:n/?a|nan|null|none|unknown|missing)$).*[^\W\d].*").fullmatch
+    return bool(over_values) and all(is_word(cell.strip()) for cell in over_values)
+
+
+def is_value(cell: str) -> bool:
+    return bool(_VALUE.fullmatch(cell.strip()))
+
+
 def has_values(row: Row) -> bool:
     """Numbers and dates are seldom the names of columns."""
-    return any(_VALUE.fullmatch(cell.strip()) for cell in row)
+    return any(map(is_value, row))
 
 
 def title_advice(header: int) -> str:

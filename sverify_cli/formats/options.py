@@ -6,15 +6,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sverify_cli.errors import UsageError
+from sverify_cli.errors import UsageError, listed
 from sverify_cli.formats.catalog import READABLE, by_name
-from sverify_cli.words import keep_as_list
+from sverify_cli.words import FilePath, as_list, keep_as_list, split_names, unquoted_name
 
+UTF8_FIRST = "utf-8,"
 _MOST_SKIPPED = 1_000_000
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
+_CHOICES = {"quote": ("double", "none"), "escape": ("backslash", "none")}
 # What values mean holds for every later file.
-_MEANINGS = ("null", "all_text", "date_format")
+_MEANINGS = ("null", "all_text", "date_format", "latest_year", "fill_missing", "fill_merged")
 # How a file was saved may change, so these are tried first and give way when a file shows otherwise.
-_HABITS = ("delimiter", "encoding", "decimal_comma", "had_decimal_commas", "skip_rows", "sheet", "pad_short_rows")
+_HABITS = (
+    *("delimiter", "encoding", "decimal_comma", "skip_rows", "sheet", "pad_short_rows"),
+    *("no_header", "columns", "skip_footer", "comment", "quote", "escape", "trim", "records"),
+)
+# These name columns, which a later file need not have. Each use adds to the earlier ones.
+_BY_COLUMN = ("rename", "drop", "money", "percent")
+# What a file has shown of itself.
+_LEARNED = ("had_decimal_commas", "replaced_header", "footer_label")
+# Release 0.1 reads `date_format` and `encoding`, so a value that it would choke on is kept under another key.
+_LATER_KEYS = {"date_format": "date_formats", "encoding": "encodings"}
 
 
 @dataclass(frozen=True)
@@ -28,7 +40,7 @@ class ReadOptions:
     types: Mapping[str, str] = field(default_factory=dict)
     """Type names by column."""
     all_text: bool = False
-    date_format: str | None = None
+    date_format: str | Sequence[str] | None = None
     decimal_comma: bool = False
     skip_rows: int | None = None
     sheet: str | None = None
@@ -36,59 +48,145 @@ class ReadOptions:
     forget: bool = False
     """Ignore what the source remembers, and have it remember only these options."""
     habits: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    no_header: bool = False
+    columns: Sequence[str] = ()
+    """A list of names, or one string as the flag takes it."""
+    skip_footer: int | None = None
+    comment: str | None = None
+    quote: str | None = None
+    escape: str | None = None
+    trim: bool = False
+    records: str | None = None
+    rename: Mapping[str, str] = field(default_factory=dict)
+    """New names by the file's."""
+    drop: Sequence[str] = ()
+    fill_missing: bool = False
+    fill_merged: bool = False
+    money: Sequence[str] = ()
+    percent: Sequence[str] = ()
+    latest_year: int | None = None
+    rejects: FilePath | None = None
+    max_rejects: int | str | None = None
 
     def __post_init__(self) -> None:
-        keep_as_list(self, "null")
+        for name in ("null", "drop", "money", "percent"):
+            keep_as_list(self, name)
+        if isinstance(self.columns, str):
+            object.__setattr__(self, "columns", [unquoted_name(name.strip()) for name in split_names(self.columns)])
+        if self.delimiter is not None:
+            object.__setattr__(self, "delimiter", _delimiter(self.delimiter))
         if self.input_format is not None:
             by_name(self.input_format, READABLE, "--input-format")
-        if self.delimiter in ("\\t", "tab"):
-            object.__setattr__(self, "delimiter", "\t")
-        elif self.delimiter is not None and not _can_delimit(self.delimiter):
-            raise UsageError(f"--delimiter {self.delimiter!r}: give one ASCII character that is not a quote, or 'tab'.")
-        try:
-            "".encode(self.encoding or "utf-8")
-            codecs.lookup(self.encoding or "utf-8")
-        except (LookupError, UnicodeError):
-            raise UsageError(f"--encoding {self.encoding!r} is unknown. Try windows-1252, latin-1 or utf-16.") from None
-        if self.date_format is not None and not _names_a_day(self.date_format):
-            raise UsageError(
-                f"--date-format {self.date_format!r} must give a year, a month and a day, as %d/%m/%Y does."
-            )
-        if self.date_format is not None and re.search(r"%Z|^%Y-%d-%m|%H.*%p|%p.*%H", self.date_format):
-            raise UsageError(
-                f"--date-format {self.date_format!r} would lose or confuse values: use %z for a zone and %I with %p; "
-                "year-day-month cannot be told from ISO dates."
-            )
-        if self.skip_rows is not None and not 0 <= self.skip_rows <= _MOST_SKIPPED:
-            raise UsageError(f"--skip-rows takes a count of lines, from 0 to {_MOST_SKIPPED:,}.")
+        _check_encoding(self.encoding or "utf-8")
+        for pattern in as_list(self.date_format):
+            _check_date_format(pattern)
+        for flag, count in (("--skip-rows", self.skip_rows), ("--skip-footer", self.skip_footer)):
+            if count is not None and not 0 <= count <= _MOST_SKIPPED:
+                raise UsageError(f"{flag} takes a count of lines, from 0 to {_MOST_SKIPPED:,}.")
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in (None, *choices):
+                raise UsageError(f"--{name} must be one of {listed(choices)}.")
+        if self.comment and (re.search(r'["\r\n\0]', self.comment) or not _is_text(self.comment)):
+            raise UsageError(f"--comment {self.comment!r}: give the text that starts a comment line, such as '#'.")
+        if not all(map(_is_text, [*self.columns, *self.rename.values()])) or not all(self.rename.values()):
+            raise UsageError("--columns and --rename take names that are text, as in --rename Company=name.")
+        if self.latest_year is not None and not 1099 <= self.latest_year <= 9999:
+            raise UsageError("--latest-year takes a year of four digits.")
+        if self.max_rejects is not None:
+            require_share(self.max_rejects, "--max-rejects")
+            if self.rejects is None:
+                raise UsageError("--max-rejects needs --rejects FILE, so that no row is lost without a trace.")
+
+    @property
+    def reshapes(self) -> bool:
+        """Whether they can change rows that bring their own names and types."""
+        names = ("types", "all_text", "columns", "fill_missing", "rejects", *_BY_COLUMN)
+        return any(getattr(self, name) for name in names)
+
+    def usual(self, name: str) -> Any:
+        """An option as it is given now, else as the source remembers it."""
+        given = getattr(self, name)
+        if name == "rename":
+            # A name that is wanted now must not be renamed away by an earlier night's option.
+            kept = {old: new for old, new in self.habits.get(name, {}).items() if old not in given.values()}
+            return {old: given.get(new, new) for old, new in kept.items()} | dict(given)
+        if name in _BY_COLUMN:
+            return list(dict.fromkeys([*self.habits.get(name, ()), *given]))
+        is_given = given is not None and given is not False and given not in ((), [])
+        return given if is_given else self.habits.get(name, given)
 
     def over(self, remembered: Mapping[str, Any]) -> "ReadOptions":
         """These options, completed by those that a source remembers."""
         if self.forget:
             return self
-        meanings = {name: remembered[name] for name in _MEANINGS if name in remembered and not getattr(self, name)}
-        meanings["null"] = list(dict.fromkeys([*remembered.get("null", ()), *self.null]))
-        return replace(self, **meanings, habits={name: remembered[name] for name in _HABITS if name in remembered})
+        stored = {**remembered, **{name: remembered[key] for name, key in _LATER_KEYS.items() if key in remembered}}
+        meanings = {name: stored[name] for name in _MEANINGS if name in stored and not getattr(self, name)}
+        meanings["null"] = list(dict.fromkeys([*stored.get("null", ()), *self.null]))
+        habits = {name: stored[name] for name in (*_HABITS, *_BY_COLUMN, *_LEARNED) if name in stored}
+        return replace(self, **meanings, habits=habits)
 
     def to_remember(self) -> dict[str, Any]:
         """Column types are left out: the schema keeps them."""
-        given = {name: getattr(self, name) for name in (*_MEANINGS, *_HABITS) if getattr(self, name, None)}
-        remembered = {**self.habits, **given}
-        if self.skip_rows == 0:
-            remembered.pop("skip_rows", None)
-        return remembered | ({"null": list(self.null)} if self.null else {})
+        values = {**self.habits, **{name: self.usual(name) for name in (*_MEANINGS, *_HABITS, *_BY_COLUMN)}}
+        kept = {name: list(value) if isinstance(value, tuple) else value for name, value in values.items() if value}
+        if patterns := as_list(kept.pop("date_format", None)):
+            is_released_form = len(patterns) == 1 and "%" in patterns[0]
+            kept |= {"date_format": patterns[0]} if is_released_form else {"date_formats": patterns}
+        if "," in kept.get("encoding", ""):
+            kept["encodings"] = kept.pop("encoding")
+        return kept
 
 
 def expects_decimal_commas(remembered: Mapping[str, Any]) -> bool:
     return "decimal_comma" in remembered or "had_decimal_commas" in remembered
 
 
-def _can_delimit(text: str) -> bool:
-    return len(text) == 1 and text.isascii() and text not in '"\r\n\0'
+def require_share(limit: int | str, option: str) -> None:
+    if not re.fullmatch(r"[0-9]+|(100|[0-9]?[0-9](\.[0-9]+)?)%", str(limit)):
+        raise UsageError(f"{option} {limit!r}: give a number of rows, or a share such as 5%.")
 
 
-def _names_a_day(pattern: str) -> bool:
-    return all(any(f"%{letter}" in pattern for letter in part) for part in ("YyFD", "mbBjFD", "dejFD"))
+def exceeds(count: int, limit: int | str, whole: int) -> bool:
+    """Whether a count of rows is more than a limit that is written `N` or `P%`."""
+    from fractions import Fraction
+
+    text = str(limit)
+    return count > (Fraction(text[:-1]) * whole / 100 if text.endswith("%") else int(text))
+
+
+def _is_text(typed: str) -> bool:
+    """An argument can hold bytes that are not."""
+    return not re.search("[\ud800-\udfff]", typed)
+
+
+def _delimiter(typed: str) -> str:
+    text = _DELIMITER_NAMES.get(typed) or re.sub(r"\\x([0-7][0-9a-fA-F])", lambda code: chr(int(code[1], 16)), typed)
+    is_word = len(text) > 1 and (text.isalpha() or "\\" in text)
+    if not text or is_word or re.search(r'["\r\n\0]', text) or not _is_text(text):
+        raise UsageError(
+            f"--delimiter {typed!r}: give the separator itself, with no quote in it, or 'tab', or a code as \\x1f."
+        )
+    return text
+
+
+def _check_encoding(typed: str) -> None:
+    try:
+        "".encode(name := typed.removeprefix(UTF8_FIRST))
+        codecs.lookup(name)
+    except (LookupError, UnicodeError):
+        raise UsageError(f"--encoding {typed!r} is unknown. Try windows-1252, latin-1 or utf-16.") from None
+
+
+def _check_date_format(pattern: str) -> None:
+    if pattern == "excel":
+        return
+    if not all(any(f"%{letter}" in pattern for letter in part) for part in ("YyFD", "mbBjFD", "dejFD")):
+        raise UsageError(f"--date-format {pattern!r} must give a year, a month and a day, as %d/%m/%Y does.")
+    if re.search(r"%Z|^%Y-%d-%m|%H.*%p|%p.*%H", pattern):
+        raise UsageError(
+            f"--date-format {pattern!r} would lose or confuse values: use %z for a zone and %I with %p; "
+            "year-day-month cannot be told from ISO dates."
+        )
 
 
 @dataclass(frozen=True)

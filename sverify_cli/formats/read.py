@@ -1,50 +1,67 @@
 """Reading rows from anything a user can hand over."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 
 import pyarrow as pa
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.arrow import typed_grid
-from sverify_cli.formats.columns import Target
+from sverify_cli.formats.combined import combined_grid, renamed
 from sverify_cli.formats.csv.dialect import Dialect
+from sverify_cli.formats.csv.habits import asked_syntax
 from sverify_cli.formats.csv.read import CsvBody
 from sverify_cli.formats.delivery import Delivery
+from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
+from sverify_cli.formats.heading import Heading
+from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.target import Target
 from sverify_cli.formats.text import TextFile
 from sverify_cli.formats.typed_rows import TypedRows
+from sverify_cli.locations.seekable import spooled
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.stream import Stream
 
 
-def read_grid(delivery: Delivery, options: ReadOptions, expected: Sequence[str]) -> Grid:
-    grid: Grid = delivery.recognise(options).read(delivery, options, expected)
-    return grid
+def read_grid(delivery: Delivery, target: Target, options: ReadOptions) -> Grid:
+    delivery.check_rejects(options)
+    # A patch keeps the values of a column that it lacks, so one part cannot stand for it with NULLs.
+    may_differ = options.fill_missing and not target.is_patch
+    return named(combined_grid(delivery, Naming(options, target.names), may_differ=may_differ), target)
+
+
+def named(grid: Grid, target: Target) -> Grid:
+    """JSON with no rows has no names either, and takes the table's."""
+    if not grid.names and not target.names:
+        raise UnreadableInput(f"{grid.label} has no rows, so it names no columns. Start from a file that has some.")
+    return grid if grid.names else replace(grid, names=target.names)
 
 
 def read_rows(delivery: Delivery, target: Target, options: ReadOptions) -> TypedRows:
-    return TypedRows(read_grid(delivery, options, target.names), target, options)
+    return TypedRows(read_grid(delivery, target, options), target, options, delivery.findings)
 
 
-def load(grid: Grid, target: Target, options: ReadOptions) -> MemoryBag:
-    return TypedRows(grid, target, options).feed(Stream.loaded)
+def table_rows(table: pa.Table, label: str, target: Target, options: ReadOptions, findings: Findings) -> TypedRows:
+    grid = typed_grid(label, table.schema, table.to_batches, table.num_rows)
+    return TypedRows(renamed(grid, Naming(options, target.names).changed(grid.names)), target, options, findings)
 
 
-def load_table(table: pa.Table, label: str, target: Target) -> MemoryBag:
-    return load(typed_grid(label, table.schema, table.to_batches, table.num_rows), target, ReadOptions())
+def load(grid: Grid, target: Target, options: ReadOptions, findings: Findings) -> MemoryBag:
+    return TypedRows(grid, target, options, findings).feed(Stream.loaded)
 
 
-def load_line(line: str, label: str, target: Target, options: ReadOptions) -> MemoryBag:
+def load_line(line: str, label: str, target: Target, options: ReadOptions, findings: Findings) -> MemoryBag:
     """One row, typed as a line of CSV in the table's column order."""
-    options = replace(options, habits={})
-    with TextFile.of_bytes(f"{label} {line!r:.80}", os.fsencode(line) + b"\n") as delivery:
-        rows = load(
-            CsvBody(delivery, Dialect(options.delimiter or ",", target.names, 0), options).grid(), target, options
-        )
-    if len(rows) != 1:
+    amounts = {name: options.habits[name] for name in ("money", "percent") if name in options.habits}
+    options = replace(
+        options, habits=amounts, rejects=None, max_rejects=None, escape=options.escape or "none", comment=""
+    )
+    file = TextFile(f"{label} {line!r:.80}", spooled([os.fsencode(line) + b"\n"]), findings)
+    syntax = replace(asked_syntax(file, options), delimiter=options.delimiter or ",")
+    grid = CsvBody(file, Dialect(syntax, Heading(target.names, None), 0), options, file.size).grid()
+    if len(rows := load(grid, target, options, findings)) != 1:
         raise UnreadableInput(
             f"{label} {line!r:.80} is not one row. Give one line of CSV, and repeat the option for more."
         )

@@ -4,26 +4,30 @@ Types depend on every row, yet one pass is usually enough: they are chosen on th
 later one. If a block does not fit, the rest of the file is looked through and the consumer starts again.
 """
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import pyarrow as pa
 
-from sverify_cli.errors import Refused, SverifyError, UnreadableInput
-from sverify_cli.events import notice, progress
-from sverify_cli.formats.columns import SCHEMA_CURE, Column, Target, plan_columns
+from sverify_cli.errors import Refused
+from sverify_cli.events import progress
+from sverify_cli.formats import doubts
+from sverify_cli.formats.columns import Column, plan_columns
+from sverify_cli.formats.findings import Findings, rejects_batch
 from sverify_cli.formats.grid import Block, Grid
+from sverify_cli.formats.misfits import cell_at, cells_of, ends_in_total, misfit_error, misfit_rows, sifted
 from sverify_cli.formats.options import ReadOptions, expects_decimal_commas
+from sverify_cli.formats.target import Target
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.misfit import Misfit
 from sverify_cli.rows.stream import Stream, with_hashes
-from sverify_cli.rows.types import is_number, type_name
+from sverify_cli.values.cells import Cells
+from sverify_cli.values.date_formats import EXCEL, DateFormat
 from sverify_cli.values.locale import Locale
 from sverify_cli.values.readings import descend, first_misfit
-from sverify_cli.values.render import shown
+from sverify_cli.words import as_list
 
 Result = TypeVar("Result")
 
@@ -33,12 +37,14 @@ class _StartAgain(Exception):
 
 
 class TypedRows:
-    def __init__(self, grid: Grid, target: Target, options: ReadOptions) -> None:
+    def __init__(self, grid: Grid, target: Target, options: ReadOptions, findings: Findings) -> None:
         self._grid = grid
         self._target = target
         self._options = options
+        self._findings = findings
         self._locale = _locale_of(options, grid.delimiter)
-        self._columns = plan_columns(grid, target, options, self._locale)
+        self._currencies: dict[str, str] = {}
+        self._plan()
         # Looking for a second block checks a short file to its end before anything is written.
         self._first = [parse() for parse in list(islice(grid.blocks(), 2))[:1]]
         for block in self._first:
@@ -53,106 +59,145 @@ class TypedRows:
             except _StartAgain:
                 continue
 
-    @property
-    def learned(self) -> dict[str, Any]:
-        """What the source should remember of this file, besides the options given."""
-        return {"had_decimal_commas": True} if self._locale.commas_seen else {}
+    def text_samples(self) -> dict[str, Cells]:
+        """The first cells of each column that is text only because the table's is."""
+        return {
+            column.name: cells_of(block, column).slice(0, doubts.SAMPLE)
+            for block in self._first
+            for column in self._columns
+            if column.type == pa.string() and self._target.field(column.name) is not None
+            if not (column.is_declared or column.is_typed)
+        }
+
+    def _plan(self) -> None:
+        self._columns = plan_columns(self._grid, self._target, self._options, self._locale, self._findings)
+        self._whole_ladders = {column.name: column.ladder for column in self._columns}
+
+    def _sifted(self, block: Block) -> Block:
+        return block if self._options.rejects is None else sifted(block, self._columns, self._whole_ladders)
 
     def _batches(self, finish: Callable[[pa.RecordBatch], Result]) -> Iterator[Result]:
         """One pass. `finish` gets each batch on the thread that parsed it."""
 
         def work(parse: Callable[[], Block]) -> tuple[Block, bool, list[Result]]:
-            batch = self._try_typing(block := parse())
+            batch = self._try_typing(block := self._sifted(parse()))
             return block, batch is not None, [finish(batch)] if fits and batch else []
 
         parsers = chain([lambda: self._first[0]] * len(self._first), islice(self._grid.blocks(), 1, None))
-        fits, last = True, None
+        fits, rows, rejects, last = True, 0, [], None
         with progress(f"reading {self._grid.label}", self._grid.extent) as advance:
             for block, is_typed, finished in ordered_map(work, parsers):
                 if not is_typed:
                     fits = False
                     self._adapt(block)
-                elif fits and finished:
-                    self._find_examples(block)
+                elif fits:
+                    self._watch(block, last)
+                    rows += len(block)
+                    rejects += [rejects_batch(block.rejects)] if block.rejects else []
                     yield from finished
                 advance(block.share)
-                last = block
+                last = block if len(block) else last
         if not fits:
             raise _StartAgain
+        self._findings.count(rows, rejects)
+        self._look_for_total(last)
         self._remark()
-        if last is not None and self._grid.layout is None:
-            _look_for_total(last)
 
     def _try_typing(self, block: Block) -> pa.RecordBatch | None:
         columns = self._columns
+        if not len(block):
+            return pa.record_batch([], names=[])
         try:
-            arrays = [column.ladder[0].parse(block.columns[column.name_in_file]) for column in columns]
+            arrays = [column.ladder[0].parse(cells_of(block, column)) for column in columns]
         except Misfit:
             return None
         return pa.RecordBatch.from_arrays(arrays, [column.name for column in columns])
 
     def _adapt(self, block: Block) -> None:
-        for column in self._columns:
-            ladder = descend(column.ladder, block.columns[column.name_in_file])
+        block = self._sifted(block)
+        for column in self._columns if len(block) else ():
+            ladder = descend(column.ladder, cells_of(block, column))
             if not ladder:
-                raise self._misfit(column, block)
+                self._pin(column, block)
+                return self._adapt(block)
             if len(ladder) < len(column.ladder):
                 column.example = None
             column.ladder = ladder
         if not self._locale.commas_seen and any(column.ladder[0].reads_decimal_commas for column in self._columns):
             self._locale = replace(self._locale, commas_seen=True)
-            self._columns = plan_columns(self._grid, self._target, self._options, self._locale)
+            self._findings.learned["had_decimal_commas"] = True
+            self._plan()
             self._adapt(block)
+        return None
 
-    def _find_examples(self, block: Block) -> None:
+    def _pin(self, column: Column, block: Block) -> None:
+        """Where cells fit different spellings, `--rejects` keeps the one that most of them have."""
+        rungs = [
+            (reading,)
+            for reading in self._whole_ladders[column.name]
+            if not (reading.remark and reading.remark.refuses)
+        ]
+        if self._options.rejects is None or len(self._whole_ladders[column.name]) == 1:
+            raise misfit_error(column, block, self._target, self._locale)
+        cells = cells_of(block, column)
+        best = min(rungs, key=lambda rung: 0 if descend(rung, cells) else len(misfit_rows(rung, cells)) or len(cells))
+        column.ladder = self._whole_ladders[column.name] = best
+
+    def _watch(self, block: Block, previous: Block | None) -> None:
+        if not len(block):
+            return
+        for number, what in islice(block.strays.items(), 1):
+            self._findings.note("stray", f"{block.place(number)} {what}. For now it is read as a row.")
+        if previous is not None and ends_in_total(previous) and previous.place(0).label != block.place(0).label:
+            self._look_for_total(previous)
         for column in self._columns:
             if (remark := column.ladder[0].remark) and column.example is None:
-                row = first_misfit(remark.example, block.columns[column.name_in_file])
-                column.example = None if row is None else _cell(block, column, row)
+                row = first_misfit(remark.example, cells_of(block, column))
+                column.example = None if row is None else cell_at(block, column, row)
+            if previous is None:
+                is_new = self._target.field(column.name) is None or column.field not in column.layouts
+                for text in doubts.column_doubts(column, block, self._locale, is_new=is_new):
+                    self._findings.note(text, text)
+            if column.amount == "money" and not column.is_typed:
+                self._watch_currencies(column, block)
+
+    def _watch_currencies(self, column: Column, block: Block) -> None:
+        for symbol, row in doubts.currencies(column, block).items():
+            if (first := self._currencies.setdefault(column.name, symbol)) != symbol:
+                self._findings.note(
+                    f"currencies {column.name}",
+                    f"{cell_at(block, column, row)} is in {symbol} and others in {first}, but only the numbers "
+                    + column.advice("are kept. Pass --type COLUMN=string to keep the text."),
+                )
+
+    def _look_for_total(self, last: Block | None) -> None:
+        is_settled = self._grid.layout is not None or self._options.skip_footer == 0
+        if last is not None and not is_settled and len(last) > 1 and ends_in_total(last):
+            count = (self._options.usual("skip_footer") or 0) + 1
+            self._findings.note(
+                "total",
+                f"{last.place(len(last) - 1)} looks like a line of totals, and is read as a row. "
+                f"Pass --skip-footer {count} to leave it out, or --skip-footer 0 if it is one.",
+            )
 
     def _remark(self) -> None:
-        for text in self._grid.notices.values():
-            notice(text)
         for column in self._columns:
-            if (remark := column.ladder[0].remark) and remark.refuses:
-                raise Refused(f"{column.example}: {remark.text}.", "ambiguous-value")
-            if remark and column.example:
-                notice(f"{column.example}: {remark.text}.")
-
-    def _misfit(self, column: Column, block: Block) -> SverifyError:
-        """The reading that gets furthest is the one that the file meant, so its first misfit is the real one."""
-        cells, kind = block.columns[column.name_in_file], column.ladder[0].type
-        row = max(first_misfit(reading.parse, cells) or 0 for reading in column.ladder)
-        own = "" if self._grid.layout is None else f" is {type_name(cells.values.type)} and"
-        fault = f"{_cell(block, column, row)}{own} does not fit {type_name(kind)}. Correct the value"
-        if self._grid.layout is None:
-            if pa.types.is_temporal(kind):
-                fault += ", or describe it with --date-format"
-            elif is_number(kind) and self._locale.decimal_comma:
-                fault += " (commas mark decimals here)"
-            fault += ". If it means a missing value, pass it as --null"
-        if column.is_declared:
-            return UnreadableInput(f"{fault}. Or choose another --type.", "value-does-not-fit")
-        return Refused(f"{fault}. If the column has changed, {SCHEMA_CURE}.", "value-does-not-fit")
-
-
-def _look_for_total(last: Block) -> None:
-    labels = next(iter(last.columns.values())).values
-    if len(labels) > 1 and re.fullmatch(r"(grand )?(totals?|sum):?", (labels[-1].as_py() or "").strip().lower()):
-        notice(
-            f"{last.place(len(labels) - 1)} looks like a line of totals. It is read as a row; remove it if it is none."
-        )
-
-
-def _cell(block: Block, column: Column, row: int) -> str:
-    value = shown(block.columns[column.name_in_file].values.slice(row, 1))[0]
-    return f"{block.place(row)}, column {column.name!r}: {value}"
+            if (remark := column.ladder[0].remark) and (remark.refuses or column.example):
+                text = f"{column.example}: {column.advice(remark.text)}."
+                if remark.refuses:
+                    raise Refused(text, "ambiguous-value")
+                self._findings.note(text, text)
+        is_new = self._target.layout is None and EXCEL in as_list(self._options.date_format)
+        if is_new and not any(pa.types.is_temporal(column.type) for column in self._columns):
+            self._findings.note(
+                "serials", "--date-format excel reads only columns that hold dates. Name one with --type COLUMN=date."
+            )
 
 
 def _locale_of(options: ReadOptions, delimiter: str | None) -> Locale:
     semicolons = delimiter == ";"
     return Locale(
-        options.date_format,
+        [DateFormat(pattern, options.latest_year) for pattern in dict.fromkeys(as_list(options.date_format))],
         options.decimal_comma,
         commas_usual=expects_decimal_commas(options.habits),
         semicolons=semicolons,

@@ -34,6 +34,23 @@ class LocalFile(Location):
             failure = Absent if isinstance(error, FileNotFoundError) else UnreadableInput
             raise failure(f"cannot read {self}: {error.strerror}. Check the path.") from None
 
+    def files_inside(self) -> list[tuple[str, Location]] | None:
+        if not os.path.isdir(self._path):  # noqa: PTH112 (`Path.is_dir` raises for a name that is too long)
+            return None
+
+        def fail(error: OSError) -> None:
+            raise UnreadableInput(f"cannot read {error.filename}: {error.strerror}. Check its permissions.")
+
+        found: list[tuple[str, Location]] = []
+        visited = set()
+        for directory, _, names in os.walk(self._path, onerror=fail, followlinks=True):
+            if (real := Path(directory).resolve()) in visited:
+                raise UnreadableInput(f"a link in {self} leads to {real} a second time. Remove the link.")
+            visited.add(real)
+            paths = (Path(directory, name) for name in names)
+            found += [(path.relative_to(self._path).as_posix(), LocalFile(str(path), path)) for path in paths]
+        return found
+
     def require_writable(self) -> None:
         if self.is_stream:
             return

@@ -35,6 +35,10 @@ class Location(ABC):
     def reading(self) -> AbstractContextManager[IO[bytes]]:
         """Its bytes. Raises `Absent` if there is nothing there."""
 
+    def files_inside(self) -> "list[tuple[str, Location]] | None":
+        """If it is a directory, every file at any depth, with its path from here."""
+        return None
+
     @abstractmethod
     def require_writable(self) -> None:
         """Lets a command fail before it commits anything, rather than after."""

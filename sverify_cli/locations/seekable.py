@@ -5,39 +5,25 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from typing import IO, Self
+from typing import IO
 
 import pyarrow as pa
 
-from sverify_cli.errors import UnreadableInput
+from sverify_cli.locations.compression import codec_of, decompressing, require_modest
 from sverify_cli.locations.location import Location
 
 BLOCK_SIZE = 4 << 20
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_MOST_EXPANSION = 2000  # Twice what gzip can reach.
 
 
 class SeekableFile:
-    """Anything but a plain file is copied to a temporary one, since types may need a second pass."""
+    """A regular file. It closes when the last block that could name one of its lines is gone."""
 
     def __init__(self, label: str, file: IO[bytes]) -> None:
         self.label = label
         self.file = file
 
-    @classmethod
-    def open(cls, location: Location) -> Self:
-        with location.reading() as stream:
-            if location.path is None or not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
-                return cls(location.label, _spooled(_chunks(stream)))
-            return cls(location.label, os.fdopen(os.dup(stream.fileno()), "rb"))
-
-    @classmethod
-    def of_bytes(cls, label: str, content: bytes) -> Self:
-        return cls(label, _spooled([content]))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def __del__(self) -> None:
         self.file.close()
 
     @property
@@ -51,37 +37,45 @@ class SeekableFile:
         os.lseek(self.file.fileno(), 0, os.SEEK_SET)
         return pa.OSFile(os.dup(self.file.fileno()))
 
-    def blocks(self, end: int | None = None) -> Iterator[bytes]:
+    def blocks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
         end = self.size if end is None else end
-        return (self.read(offset, min(BLOCK_SIZE, end - offset)) for offset in range(0, end, BLOCK_SIZE))
+        return (self.read(offset, min(BLOCK_SIZE, end - offset)) for offset in range(start, end, BLOCK_SIZE))
 
-    def become(self, chunks: Iterable[bytes]) -> None:
-        replacement = _spooled(chunks)
+    def become(self, content: Iterable[bytes]) -> None:
+        replacement = spooled(content)
         self.file.close()
         self.file = replacement
 
     def decompress(self) -> None:
-        head = self.read(0, 4)
-        if codec := next((name for magic, name in _COMPRESSIONS.items() if head.startswith(magic)), None):
+        if codec := codec_of(self.read(0, 16)):
             self.become(self._decompressed(codec))
 
     def _decompressed(self, codec: str) -> Iterator[bytes]:
-        try:
-            yield from _chunks(pa.CompressedInputStream(self.as_arrow_file(), codec))
-        except (OSError, pa.ArrowException) as error:
-            raise UnreadableInput(f"{self.label} is cut off or damaged ({codec}: {error}). Fetch it again.") from None
+        length = 0
+        with decompressing(self.as_arrow_file(), codec, self.label) as stream:
+            for chunk in chunks(stream):
+                require_modest(self.label, self.size, length := length + len(chunk), _MOST_EXPANSION)
+                yield chunk
 
 
-def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
+def seekable(location: Location) -> IO[bytes]:
+    """Anything but a plain file is copied to a temporary one, since types may need a second pass."""
+    with location.reading() as stream:
+        if location.path is None or not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
+            return spooled(chunks(stream))
+        return os.fdopen(os.dup(stream.fileno()), "rb")
+
+
+def chunks(stream: IO[bytes]) -> Iterator[bytes]:
     return iter(partial(stream.read, BLOCK_SIZE), b"")
 
 
-def _spooled(chunks: Iterable[bytes]) -> IO[bytes]:
+def spooled(content: Iterable[bytes]) -> IO[bytes]:
     from tempfile import TemporaryFile
 
     with ExitStack() as closing:
         file = closing.enter_context(TemporaryFile())
-        file.writelines(chunks)
+        file.writelines(content)
         file.seek(0)
         closing.pop_all()
         return file

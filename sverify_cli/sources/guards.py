@@ -1,18 +1,17 @@
 """Conditions on a write."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 from sverify_cli.contracts.check import require
 from sverify_cli.contracts.rules import parse_rules
 from sverify_cli.diff.recast import Recast
-from sverify_cli.errors import Refused, UsageError
+from sverify_cli.errors import Refused
+from sverify_cli.formats.options import exceeds, require_share
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import repeated_rows, rows_with_keys
-from sverify_cli.rows.types import require_columns
+from sverify_cli.rows.types import named_types, require_columns
 from sverify_cli.store.entry import Entry
 from sverify_cli.values.render import row_lines
 from sverify_cli.words import keep_as_list
@@ -32,14 +31,14 @@ class Guards:
     allow_schema_change: bool = False
     allow_empty: bool = False
     any_order: bool = False
+    allow_new_columns: bool = False
+    strict: bool = False
 
     def __post_init__(self) -> None:
         for name in ("require", "key"):
             keep_as_list(self, name)
-        if self.max_delete is not None and not re.fullmatch(
-            r"[0-9]+|(100|[0-9]?[0-9](\.[0-9]+)?)%", str(self.max_delete)
-        ):
-            raise UsageError(f"--max-delete {self.max_delete!r}: give a number of rows, or a share such as 5%.")
+        if self.max_delete is not None:
+            require_share(self.max_delete, "--max-delete")
         parse_rules(self.require)
 
     def check_expected_version(self, name: str, head: Entry | None) -> None:
@@ -64,21 +63,22 @@ class Guards:
     def check_outcome(self, name: str, head: Entry | None, change: Change, after: Bag) -> None:
         """Refuse a write that loses more than `max_delete` or breaks a rule of `require`."""
         if head is not None and self.max_delete is not None:
-            self._check_deletes(name, head.contents.rows, change.deletes, after)
+            self._check_deletes(name, head, self.max_delete, change.deletes, after)
         require(after, parse_rules(self.require), f"{name} would break a rule, so nothing was changed:")
 
-    def _check_deletes(self, name: str, had: int, deletes: Bag, after: Bag) -> None:
-        limit = str(self.max_delete)
-        most = Fraction(limit[:-1]) * had / 100 if limit.endswith("%") else int(limit)
-        count, what = len(deletes), "row(s)"
-        if count > most and (key := require_columns(self.key, after.schema.names, "--key")):
+    def _check_deletes(self, name: str, head: Entry, limit: int | str, deletes: Bag, after: Bag) -> None:
+        had, count, what = head.contents.rows, len(deletes), "row(s)"
+        if exceeds(count, limit, had) and (key := require_columns(self.key, after.schema.names, "--key")):
             gone = MemoryBag(deletes.table(key))
             remaining = Recast(after, gone.schema)
             still_there = remaining.select(rows_with_keys(remaining, gone)).loaded()
             count, what = count - len(rows_with_keys(gone, still_there)), "key(s)"
-        if count > most:
+        if exceeds(count, limit, had):
+            cure = "Check that the delivery is whole, or raise the limit."
+            if not self.key and head.contents.types != named_types(after.schema):
+                cure = "The rows changed because the columns did. Pass --key COLS to count only the keys that are gone."
             raise Refused(
                 f"{name} would lose {count:,} {what} of {had:,} ({count / had:.1%}), more than --max-delete {limit}. "
-                "Check that the delivery is whole, or raise the limit.",
+                + cure,
                 "too-many-deletes",
             )

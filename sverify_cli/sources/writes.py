@@ -4,8 +4,8 @@ Guards are judged in a fixed order: `idempotent`, `expect_version`, `if_changed`
 """
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any, Self, get_args
@@ -13,18 +13,21 @@ from typing import Any, Self, get_args
 import pyarrow as pa
 
 from sverify_cli.diff.difference import net_change
+from sverify_cli.diff.drift import Drift, text_samples
 from sverify_cli.diff.schema_change import describe_schema_change
-from sverify_cli.errors import NotFound, Refused, UsageError, listed
+from sverify_cli.errors import Damaged, NotFound, Refused, UsageError, listed
 from sverify_cli.events import notice
-from sverify_cli.formats.columns import Target
 from sverify_cli.formats.delivery import Delivery
+from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.read import read_rows
+from sverify_cli.formats.read import read_rows, table_rows
+from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
-from sverify_cli.locations.locate import locate
+from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Rows, Stream
+from sverify_cli.rows.types import require_columns
 from sverify_cli.sources.batch import Batch, BatchFiles, load_batch
 from sverify_cli.sources.guards import Guards
 from sverify_cli.sources.results import Changes, WriteResult
@@ -34,7 +37,7 @@ from sverify_cli.store.moments import now, parse_moment, stored_moment
 from sverify_cli.store.names import Wanted, require_version
 from sverify_cli.store.table import Table
 from sverify_cli.store.transaction import Transaction
-from sverify_cli.words import FilePath, Policy
+from sverify_cli.words import FilePath, Policy, as_list
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ class Write:
 
     def apply(self, given: Changes | BatchFiles) -> WriteResult:
         def batch_for(entry: Entry) -> Batch:
-            return load_batch(given, layout_of(entry.contents), self._options_at(entry), self.guards.key)
+            return load_batch(given, layout_of(entry.contents), self._options_at(entry), self.guards)
 
         with self._transaction() as transaction:
             head = self._existing(transaction)
@@ -86,6 +89,10 @@ class Write:
                 return self._unchanged(head)
             self._next_version(head)
             after = change.applied_to(before)
+            if isinstance(given, BatchFiles) and not self._options_at(head).all_text:
+                drift = Drift(self.table.name, before, change, after)
+                declared = require_columns(self.options.types, before.schema.names, "--type")
+                self._tell(drift.notices(text_samples(change.inserts, declared), is_batch=True), given.findings)
             self.guards.check_outcome(self.table.name, head, change, after)
             staged = transaction.stage_change(head.contents, change, after)
             # A batch's options describe that batch; only whole deliveries teach the source how its files look.
@@ -101,13 +108,16 @@ class Write:
             if must_create and head is not None:
                 raise Refused(f"the table {self.table.name} already exists. Choose another name.", "name-taken")
 
+            findings = given.findings if isinstance(given, Delivery) else Findings()
             if earlier := self._earlier_attempt(head):
-                again = self._rows(given, earlier).feed(transaction.stage_replacement)
+                with findings.reading(self.options):
+                    again = self._rows(given, earlier, findings).feed(transaction.stage_replacement)
                 if again.contents.digest == earlier.contents.digest:
                     return self._unchanged(earlier)
             self._check_early(head)
-            rows = self._rows(given, head)
-            staged = rows.feed(transaction.stage_replacement)
+            with findings.reading(self.options, strict=self.guards.strict):
+                rows = self._rows(given, head, findings)
+                staged = rows.feed(transaction.stage_replacement)
             remembered = self._options_at(head).to_remember()
             if head and self.guards.if_changed and self._is_same(head, staged.contents):
                 if remembered != head.read_options:
@@ -119,8 +129,10 @@ class Write:
             self.guards.check_unique_key(staged.rows, "the new rows")
             before = MemoryBag.empty(staged.rows.schema) if head is None else self.table.rows(head)
             change = net_change(before, staged.rows)
+            if isinstance(rows, TypedRows) and not self._options_at(head).all_text:
+                drift = Drift(self.table.name, before, change, staged.rows)
+                self._tell(drift.notices(rows.text_samples(), is_batch=False), findings)
             self.guards.check_outcome(self.table.name, head, change, staged.rows)
-            remembered |= rows.learned if isinstance(rows, TypedRows) else {}
             staged = transaction.settle(staged, before, change, any_order=self.guards.any_order)
             return self._commit(
                 transaction,
@@ -128,7 +140,7 @@ class Write:
                 staged.contents,
                 change,
                 change=staged.change,
-                read_options=remembered,
+                read_options=remembered | findings.learned,
             )
 
     def restore(self, version: Wanted) -> WriteResult:
@@ -157,11 +169,26 @@ class Write:
     def _options_at(self, entry: Entry | None) -> ReadOptions:
         return self.options.over(entry.read_options if entry else {})
 
-    def _rows(self, given: pa.Table | Delivery, like: Entry | None) -> Rows:
-        if isinstance(given, pa.Table):
-            return Stream.of_table(given)
-        target = Target(layout_of(like.contents), self.guards.allow_schema_change) if like else Target()
-        return read_rows(given, target, self._options_at(like))
+    def _rows(self, given: pa.Table | Delivery, like: Entry | None, findings: Findings) -> Rows:
+        guards = self.guards
+        target = (
+            Target(layout_of(like.contents), guards.allow_schema_change, guards.allow_new_columns) if like else Target()
+        )
+        if isinstance(given, Delivery):
+            return read_rows(given, target, self._options_at(like))
+        # A table in memory has the types that its caller chose, so only what names columns applies to it.
+        options = ReadOptions(
+            rename=self.options.rename, drop=self.options.drop, fill_missing=self.options.fill_missing
+        )
+        if options.reshapes or (target.may_grow and not target.may_change):
+            return table_rows(given, "the new table", target, options, findings)
+        return Stream.of_table(given)
+
+    def _tell(self, notices: Iterable[str], findings: Findings) -> None:
+        with suppress(Damaged):  # A new version may be what mends the table.
+            for text in notices:
+                findings.note(text, text)
+        findings.tell(strict=self.guards.strict)
 
     def _earlier_attempt(self, head: Entry | None) -> Entry | None:
         if head is None or self.version is None or not self.guards.idempotent:
@@ -215,7 +242,7 @@ class Write:
                 "empty-delivery",
             )
         difference = describe_schema_change(head.contents.types, contents.types)
-        if difference and not self.guards.allow_schema_change:
+        if difference and not (self.guards.allow_schema_change or self.guards.allow_new_columns):
             raise Refused(
                 f"the schema differs: {difference}. If this is meant, pass --allow-schema-change.", "schema-change"
             )
@@ -265,4 +292,9 @@ def arrow_table(table: object) -> pa.Table:
 
 def opened(rows: pa.Table | FilePath | Sequence[FilePath]) -> AbstractContextManager[pa.Table | Delivery]:
     """A pipe is drained here, before the table's lock is taken."""
-    return Delivery.open(locate(rows)) if isinstance(rows, str | os.PathLike) else nullcontext(arrow_table(rows))
+    if not isinstance(rows, str | os.PathLike | list | tuple):
+        return nullcontext(arrow_table(rows))
+    if not all(isinstance(path, str | os.PathLike) for path in as_list(rows)):
+        raise TypeError("expected a pyarrow.Table, a path or a list of paths")
+    require_stdin_once(as_list(rows))
+    return nullcontext(Delivery([locate(path) for path in as_list(rows)]))

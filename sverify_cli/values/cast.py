@@ -45,6 +45,30 @@ def exact_cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     return result
 
 
+def with_fields_of(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """`kind`, with the fields that only the structs of `other` have added to its own, at any depth."""
+    if pa.types.is_struct(kind) and pa.types.is_struct(other):
+        kept = [(f.name, with_fields_of(f.type, other[f.name].type) if f.name in other.names else f.type) for f in kind]
+        return pa.struct([*kept, *(field for field in other if field.name not in kind.names)])
+    if pa.types.is_list(kind) and pa.types.is_list(other):
+        return pa.list_(with_fields_of(kind.value_type, other.value_type))
+    return kind
+
+
+def padded_cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """`exact_cast`, where the fields that a struct lacks are NULL."""
+    return exact_cast(_padded(array, with_fields_of(array.type, kind)), kind)
+
+
+def _padded(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if array.type == kind:
+        return array
+    if pa.types.is_struct(kind):
+        absent = [pa.nulls(len(array), field.type) for field in list(kind)[array.type.num_fields :]]
+        array = pa.StructArray.from_arrays([*array.flatten(), *absent], kind.names, mask=array.is_null())
+    return with_children(array, kind, _padded)
+
+
 def through_text(array: pa.Array, kind: pa.DataType) -> pa.Array:
     """The values as they would be read from CSV."""
     try:

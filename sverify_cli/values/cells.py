@@ -7,7 +7,7 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.buffers import offsets_and_bytes
+from sverify_cli.rows.buffers import Ints, offsets_and_bytes
 from sverify_cli.rows.misfit import Misfit
 
 
@@ -19,6 +19,8 @@ class Cells:
     """Which cells were not strings in JSON or a spreadsheet. Those follow no local spelling."""
     from_json: bool = False
     null_markers: Sequence[str] = ()
+    are_durations: bool = False
+    """A spreadsheet says that `36:00:00` is a length of time."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -26,6 +28,10 @@ class Cells:
     def slice(self, start: int, stop: int) -> "Cells":
         literal = None if self.literal is None else self.literal[start:stop]
         return replace(self, values=self.values[start:stop], literal=literal)
+
+    def take(self, rows: Ints) -> "Cells":
+        literal = None if self.literal is None else self.literal.take(rows)
+        return replace(self, values=self.values.take(rows), literal=literal)
 
     @cached_property
     def bare(self) -> pa.Array:

@@ -1,6 +1,6 @@
 """The ladder of a column whose type is not known. A rung takes text only where nothing of it is lost."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,15 +11,15 @@ from sverify_cli.rows.misfit import Misfit, cast_or_misfit
 from sverify_cli.rows.nested import assemble
 from sverify_cli.values import numbers, times
 from sverify_cli.values.cells import Cells, matches, require
-from sverify_cli.values.locale import AMBIGUOUS_NUMBER, Locale, agreed_text, standardised, undecided
+from sverify_cli.values.date_formats import EXCEL, DateFormat, from_formats
+from sverify_cli.values.locale import AMBIGUOUS_NUMBER, Locale, agreed_text, formatted_dates, standardised, undecided
 from sverify_cli.values.near_misses import NEAR_MISSES
-from sverify_cli.values.parse import list_items, parse_scalar, struct_fields
-from sverify_cli.values.readings import Ladder, Reading, descend
+from sverify_cli.values.parse import list_items, parse, parse_scalar, struct_fields
+from sverify_cli.values.readings import DECIMAL_DIGITS, Ladder, Reading, decimal_reading, descend
 
 TEXT = Reading(pa.string(), lambda cells: cells.values)
 
 _TIMESTAMPS = [pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")]
-_DECIMAL_DIGITS = 38
 _MOST_STRUCT_FIELDS = 1000  # An object with more keys is a lookup table, and stays JSON text.
 
 TextOf = Callable[[Cells], pa.Array]
@@ -28,11 +28,12 @@ TextOf = Callable[[Cells], pa.Array]
 def inferred_ladder(locale: Locale, *, nested: bool) -> Ladder:
     return (
         Reading(pa.string(), _no_evidence),
-        *_formatted_dates(locale.date_format),
+        *_formatted_dates(locale.date_formats),
         Reading(pa.bool_(), _booleans),
         *_numbers(locale),
         Reading(pa.date32(), lambda cells: times.parse_iso(cells.bare, pa.date32())),
         *(Reading(kind, partial(_timestamps, kind=kind)) for kind in _TIMESTAMPS),
+        *(Reading(kind, partial(_durations, kind=kind)) for kind in (pa.duration("s"), pa.duration("us"))),
         *((_list_reading(locale, None), _struct_reading(locale, {})) if nested else ()),
         *NEAR_MISSES,
         TEXT,
@@ -89,20 +90,10 @@ def _number_types(text_of: TextOf) -> Ladder:
             raise Misfit
         return cast_or_misfit(text, kind) if kind == pa.int64() else numbers.parse_number(text, kind)
 
-    def decimal(scale: int) -> Reading:
-        if scale > _DECIMAL_DIGITS:
-            raise Misfit
-        kind = pa.decimal128(_DECIMAL_DIGITS, scale)
-        return Reading(
-            kind,
-            lambda cells: numbers.parse_number(number_text(cells), kind),
-            lambda cells: decimal(max(scale, numbers.decimal_places(number_text(cells)))),
-        )
-
     return (
-        *(Reading(kind, partial(whole, kind=kind)) for kind in (pa.int64(), pa.decimal128(_DECIMAL_DIGITS, 0))),
+        *(Reading(kind, partial(whole, kind=kind)) for kind in (pa.int64(), pa.decimal128(DECIMAL_DIGITS, 0))),
         Reading(pa.float64(), lambda cells: numbers.parse_number(number_text(cells), pa.float64())),
-        decimal(2),
+        decimal_reading(number_text, 2),
     )
 
 
@@ -111,10 +102,31 @@ def _timestamps(cells: Cells, kind: pa.DataType) -> pa.Array:
     return times.parse_temporal(cells.bare, kind)
 
 
-def _formatted_dates(pattern: str | None) -> Iterator[Reading]:
-    if pattern:
-        kind = times.format_type(pattern)
-        yield Reading(kind, lambda cells: times.parse_temporal(times.from_format(cells.bare, pattern), kind))
+def _formatted_dates(formats: Sequence[DateFormat]) -> Iterator[Reading]:
+    """Any number could be one of Excel's serials, so those are read only into a column that is known to hold dates."""
+    formats = [each for each in formats if each.pattern != EXCEL]
+    for kind in (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
+        if any(each.type == kind for each in formats):
+            fitting = (kind, pa.date32()) if kind == pa.timestamp("us") else (kind,)
+            groups = [[each] for each in formats if each.type in fitting]
+            yield from formatted_dates(kind, groups, from_formats, pa.string())
+
+
+def _durations(cells: Cells, kind: pa.DataType) -> pa.Array:
+    if not cells.are_durations:
+        raise Misfit
+    return times.parse_duration(cells.bare, kind)
+
+
+def growing_ladder(kind: pa.DataType, locale: Locale) -> Ladder:
+    """Keeps a stored type, except that its structs may gain fields."""
+    if pa.types.is_struct(kind):
+        grown = _struct_reading(locale, {field.name: growing_ladder(field.type, locale) for field in kind})
+    elif pa.types.is_list(kind):
+        grown = _list_reading(locale, growing_ladder(kind.value_type, locale))
+    else:
+        return (Reading(kind, partial(parse, kind=kind)),)
+    return (Reading(kind, partial(parse, kind=kind)), grown)
 
 
 def _require_containers(cells: Cells) -> None:
@@ -122,26 +134,32 @@ def _require_containers(cells: Cells) -> None:
         raise Misfit
 
 
+def _descended(ladder: Ladder, cells: Cells) -> Ladder:
+    if not (rest := descend(ladder, cells)):
+        raise Misfit
+    return rest
+
+
 def _list_reading(locale: Locale, items: Ladder | None) -> Reading:
     item = items[0] if items else TEXT
     kind = pa.list_(item.type)
 
-    def parse(cells: Cells) -> pa.Array:
+    def lists(cells: Cells) -> pa.Array:
         _require_containers(cells)
         offsets, values = list_items(cells)
         return assemble(kind, offsets, item.parse(values), cells.bare.is_null())
 
     def widen(cells: Cells) -> Reading:
         _require_containers(cells)
-        return _list_reading(locale, descend(items or inferred_ladder(locale, nested=True), list_items(cells)[1]))
+        return _list_reading(locale, _descended(items or inferred_ladder(locale, nested=True), list_items(cells)[1]))
 
-    return Reading(kind, parse, widen)
+    return Reading(kind, lists, widen)
 
 
 def _struct_reading(locale: Locale, fields: dict[str, Ladder]) -> Reading:
     kind = pa.struct([(name, ladder[0].type) for name, ladder in fields.items()])
 
-    def parse(cells: Cells) -> pa.Array:
+    def structs(cells: Cells) -> pa.Array:
         _require_containers(cells)
         found = struct_fields(cells)
         if not fields or found.keys() - fields.keys():
@@ -156,6 +174,6 @@ def _struct_reading(locale: Locale, fields: dict[str, Ladder]) -> Reading:
         if len(fields.keys() | found.keys()) > _MOST_STRUCT_FIELDS:
             raise Misfit
         fresh = inferred_ladder(locale, nested=True)
-        return _struct_reading(locale, fields | {key: descend(fields.get(key, fresh), found[key]) for key in found})
+        return _struct_reading(locale, fields | {key: _descended(fields.get(key, fresh), found[key]) for key in found})
 
-    return Reading(kind, parse, widen)
+    return Reading(kind, structs, widen)

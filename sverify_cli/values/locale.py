@@ -1,8 +1,9 @@
 """Reading text as a known type, in the standard spelling or a local one. An ambiguous one is never guessed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import combinations
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from sverify_cli.rows.types import is_number
 from sverify_cli.values import numbers, times
 from sverify_cli.values.cells import Cells, matches, replaced_where, require
+from sverify_cli.values.date_formats import DateFormat, century_remark, from_formats_or_iso
 from sverify_cli.values.parse import parse, parse_scalar
 from sverify_cli.values.readings import Ladder, Reading, Remark
 
@@ -17,16 +19,17 @@ Standardise = Callable[[pa.Array], pa.Array]
 
 AMBIGUOUS_NUMBER = (
     "the separator could mark decimals or thousands. Pass --decimal-comma if this file writes one and a half as 1,5; "
-    "if it writes 1.5, remove any thousands separators and pass --forget-options"
+    "if it writes 1.5, pass --forget-options, and --money COLUMN to read it with thousands separators"
 )
 _AMBIGUOUS_DATE = "the day or the month could come first. Pass --date-format %d/%m/%Y or --date-format %m/%d/%Y"
+_AMBIGUOUS_FORMAT = "two of the formats fit it, as different dates. Pass only the --date-format that is meant"
 
 
 @dataclass(frozen=True)
 class Locale:
     """What is known of how one file spells its values."""
 
-    date_format: str | None = None
+    date_formats: Sequence[DateFormat] = ()
     decimal_comma: bool = False
     commas_usual: bool = False
     """Earlier files of the source had decimal commas, but this may be one that we wrote."""
@@ -48,15 +51,24 @@ def stored_ladder(kind: pa.DataType, locale: Locale) -> Ladder:
     if is_number(kind):
         return _number_ladder(kind, locale)
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
-        if locale.date_format:
-            times_of_day = (
-                ("", " %H:%M", " %H:%M:%S") if times.format_type(locale.date_format) == pa.date32() else ("",)
-            )
-            patterns = (partial(times.from_format_or_iso, pattern=locale.date_format + time) for time in times_of_day)
-            return (standard, *(_reading(kind, pattern) for pattern in patterns))
+        if groups := [each.with_times_of_day() for each in locale.date_formats]:
+            return (standard, *formatted_dates(kind, groups, from_formats_or_iso, kind))
         orders = (partial(times.from_local_order, day_first=first) for first in (True, False))
         return (standard, *_rivals(kind, next(orders), next(orders), _AMBIGUOUS_DATE))
     return (standard,)
+
+
+def formatted_dates(
+    kind: pa.DataType, groups: Sequence[Sequence[DateFormat]], to_iso: Callable[..., pa.Array], doubt: pa.DataType
+) -> Iterator[Reading]:
+    """Each group is one `--date-format`. Where several disagree, a column must fit just one of them."""
+    all_formats = [each for group in groups for each in group]
+    yield _reading(kind, partial(to_iso, formats=all_formats)).remarking(century_remark(all_formats))
+    if len(groups) > 1:
+        spellings = [partial(to_iso, formats=group) for group in groups]
+        yield from (undecided(doubt, one, other, _AMBIGUOUS_FORMAT) for one, other in combinations(spellings, 2))
+        for spelling, group in zip(spellings, groups, strict=True):
+            yield _reading(kind, spelling).remarking(century_remark(group))
 
 
 def _number_ladder(kind: pa.DataType, locale: Locale) -> Ladder:

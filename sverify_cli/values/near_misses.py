@@ -13,8 +13,11 @@ _LOCAL_DATE = (
     r"(?:\d\d?[/.-]\d\d?[/.-]\d{4}|\d\d?/\d\d?/\d\d|\d{4}[/.]\d\d?[/.]\d\d?|\d\d?[ -]\pL{3,9}[ -]\d{4})(?: .*)?"
 )
 _AMOUNT = r"\d[\d,.]*"
-_DRESSED_NUMBER = (
-    rf"-?\d[\d.]*,{_AMOUNT}|-?\p{{Sc}} ?-?{_AMOUNT}|-?{_AMOUNT} ?[%\p{{Sc}}-]|\({_AMOUNT}\)|\x{{2212}}{_AMOUNT}"
+_GROUPED = rf"-?\d[\d.]*,{_AMOUNT}"
+_POINT_GROUPED = r"-?[1-9]\d{0,2}(?:\.\d{3}){2}"
+PERCENT = rf"-?{_AMOUNT} ?%"
+MONEY = (
+    rf"{_GROUPED}|-?\p{{Sc}} ?-?{_AMOUNT}|-?{_AMOUNT} ?[\p{{Sc}}-]|\p{{Sc}}?\(\p{{Sc}}?{_AMOUNT}\)|\x{{2212}}{_AMOUNT}"
 )
 
 
@@ -40,7 +43,8 @@ NEAR_MISSES: Ladder = (
     _text_of(_MARKER),  # With no number among them, these are just words.
     _near_miss(_MARKER, "If it means a missing value, pass it as --null"),
     _near_miss(_LOCAL_DATE, "To read dates, say how they are written with --date-format"),
-    _near_miss(
-        _DRESSED_NUMBER, "To read numbers, remove any symbols and pass --type COLUMN=float64 or --decimal-comma"
-    ),
+    _near_miss(_GROUPED, "To read numbers, pass --type COLUMN=float64, or --decimal-comma if commas mark decimals"),
+    _near_miss(_POINT_GROUPED, "If its points mark thousands, pass --decimal-comma"),
+    _near_miss(MONEY, "To read amounts without their symbols, pass --money COLUMN"),
+    _near_miss(f"{PERCENT}|{MONEY}", "To read 12% as 0.12, pass --percent COLUMN"),
 )

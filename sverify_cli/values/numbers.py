@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import offsets_and_bytes
-from sverify_cli.rows.misfit import cast_or_misfit
+from sverify_cli.rows.misfit import Misfit, cast_or_misfit
 from sverify_cli.values.cells import matches, replaced_where, require
 
 # No plus sign and no leading zero: +4930123 and 00742 are codes, and reading them as numbers would lose that.
@@ -15,9 +15,12 @@ FINITE = rf"(?:{_FRACTIONAL})(?:[eE][-+]?\d{{1,3}})?"
 NOT_FINITE = r"(?i:-?nan|[-+]?inf(?:inity)?)"
 MAYBE_GROUPED = r"-?[1-9]\d{0,2}\.\d{3}"
 CODE_LIKE = r"\d+[eE]\d+"
+# How a spreadsheet shows, and then saves, a number of twelve digits or more.
+ROUNDED = r"-?[1-9](?:[.,]\d{1,9})?E\+(?:1[1-9]|[2-9]\d)"
 
 _GROUP_SPACE = r" '\x{a0}\x{202f}\x{2019}"
 _DIGITS_KEPT = {pa.float64(): 15, pa.float32(): 6, pa.float16(): 0}
+_DIGITS_PRINTED = {pa.float64(): 17, pa.float32(): 9}
 _WIDEST = pa.decimal256(76, 0)
 
 
@@ -33,19 +36,22 @@ def is_plain(text: pa.Array, *, whole: bool = False) -> bool:
     return bool((content[first[zeros] + 1] == ord(".")).all())
 
 
-def parse_number(text: pa.Array, kind: pa.DataType) -> pa.Array:
+def parse_number(text: pa.Array, kind: pa.DataType, *, printed: bool = False) -> pa.Array:
+    """`printed` also takes a float as printf spells it in full, such as 0.10000000000000001."""
     if pa.types.is_floating(kind):
-        return _parse_float(text, kind)
+        return _parse_float(text, kind, printed)
     if pa.types.is_decimal(kind):
+        if not kind.scale:
+            require(pc.invert(matches(text, ROUNDED)))
         return _parse_decimal(text, kind)
     if is_plain(text, whole=True):
         return cast_or_misfit(text, kind)
     # 5.0 and 1e+3 are whole too.
-    require(pc.invert(matches(text, CODE_LIKE)))
+    require(pc.invert(matches(text, f"{CODE_LIKE}|{ROUNDED}")))
     return cast_or_misfit(_parse_decimal(text, _WIDEST).cast(pa.string()), kind)
 
 
-def _parse_float(text: pa.Array, kind: pa.DataType) -> pa.Array:
+def _parse_float(text: pa.Array, kind: pa.DataType, printed: bool) -> pa.Array:
     plain = is_plain(text)
     if not plain:
         require(matches(text, f"{FINITE}|{NOT_FINITE}"))
@@ -54,8 +60,22 @@ def _parse_float(text: pa.Array, kind: pa.DataType) -> pa.Array:
     if not plain:
         unsure = pc.and_(pc.or_(unsure, pc.match_substring(text, "e", ignore_case=True)), matches(text, FINITE))
     if unsure.true_count:
-        _require_same_digits(text.filter(unsure), floats.filter(unsure))
+        long_text, long_floats = text.filter(unsure), floats.filter(unsure)
+        if (differs := _other_digits(long_text, long_floats)).true_count:
+            if not printed or kind not in _DIGITS_PRINTED:
+                raise Misfit
+            _require_printed(long_text.filter(differs), long_floats.filter(differs))
     return floats
+
+
+def _require_printed(text: pa.Array, floats: pa.Array) -> None:
+    """Every digit must be the float's own. Arrow cannot print to a precision, so NumPy does."""
+    digits = _significant_digits(text)
+    precisions = np.maximum(pc.binary_length(digits).to_numpy(), _DIGITS_PRINTED[floats.type])
+    for precision in np.unique(precisions):
+        chosen = precisions == precision
+        in_full = pa.array(np.char.mod(f"%.{precision - 1}e", floats.to_numpy()[chosen]), pa.string())
+        require(pc.equal(digits.filter(chosen), _significant_digits(in_full)))
 
 
 def _parse_decimal(text: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -63,15 +83,16 @@ def _parse_decimal(text: pa.Array, kind: pa.DataType) -> pa.Array:
     # Arrow's parser misbehaves on what lies far beyond any precision, zeros included.
     require(pc.invert(pc.match_substring_regex(text, r"[eE][-+]?(?:[1-9]\d\d|0?(?:7[7-9]|[89]\d))$")))
     decimals = cast_or_misfit(pc.replace_substring_regex(text, r"(\.\d+?)0+$", r"\1"), kind)
-    _require_same_digits(text, decimals)
+    require(pc.invert(_other_digits(text, decimals)))
     return decimals
 
 
-def _require_same_digits(text: pa.Array, numbers: pa.Array) -> None:
+def _other_digits(text: pa.Array, numbers: pa.Array) -> pa.Array:
     """A number is exact if writing it out gives back the digits that it was read from."""
     written = numbers.cast(pa.string())
-    differs = pc.not_equal(text, written)
-    require(pc.equal(_significant_digits(text.filter(differs)), _significant_digits(written.filter(differs))))
+    differs = pc.not_equal(text, written).fill_null(False)
+    in_digits = pc.not_equal(_significant_digits(text.filter(differs)), _significant_digits(written.filter(differs)))
+    return pc.replace_with_mask(differs, differs, in_digits)
 
 
 def _significant_digits(text: pa.Array) -> pa.Array:

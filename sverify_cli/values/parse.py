@@ -11,12 +11,14 @@ from sverify_cli.rows.misfit import Misfit
 from sverify_cli.rows.nested import assemble, entry_type, is_nested
 from sverify_cli.rows.types import is_number
 from sverify_cli.values import json_tokens
-from sverify_cli.values.cells import Cells, matches, require
+from sverify_cli.values.cells import Cells, matches, replaced_where, require
 from sverify_cli.values.numbers import parse_number
-from sverify_cli.values.times import parse_temporal
+from sverify_cli.values.render import concat
+from sverify_cli.values.times import parse_duration, parse_temporal
 
 _TRUE = ("true", "t", "yes", "y", "1")
 _FALSE = ("false", "f", "no", "n", "0")
+_UUID = r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
 
 
 def parse(cells: Cells, kind: pa.DataType) -> pa.Array:
@@ -36,9 +38,9 @@ def parse(cells: Cells, kind: pa.DataType) -> pa.Array:
 
 def parse_scalar(text: pa.Array, kind: pa.DataType) -> pa.Array:
     if is_number(kind):
-        return parse_number(text, kind)
+        return parse_number(text, kind, printed=True)
     if pa.types.is_duration(kind):
-        return parse_number(text, pa.int64()).view(kind)
+        return parse_duration(text, kind)
     if pa.types.is_temporal(kind):
         return parse_temporal(text, kind)
     if kind == pa.bool_():
@@ -46,6 +48,7 @@ def parse_scalar(text: pa.Array, kind: pa.DataType) -> pa.Array:
         require(pc.equal(word.is_null(), text.is_null()))
         return pc.less(word, len(_TRUE))
     if kind == pa.binary():
+        text = replaced_where(text, matches(text, _UUID), lambda ids: concat("0x", pc.replace_substring(ids, "-", "")))
         require(matches(text, r"0x(?:[0-9a-fA-F]{2})*"))
         offsets, digits = offsets_and_bytes(pc.utf8_slice_codeunits(text.fill_null("0x"), 2))
         binary = from_offsets(kind, offsets // 2, bytes.fromhex(digits.tobytes().decode()))

@@ -10,9 +10,11 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from sverify_cli.rows.misfit import Misfit
+from sverify_cli.values import numbers
 from sverify_cli.values.cells import Cells
 
 Parse = Callable[[Cells], pa.Array]
+DECIMAL_DIGITS = 38
 _QUICK_LOOK = 16
 
 
@@ -21,6 +23,7 @@ class Remark:
     """Something to say about a column that ends on a rung."""
 
     text: str
+    """COLUMN in it stands for the column's name."""
     example: Parse
     """The cell to show is the first that this rejects."""
     refuses: bool = False
@@ -36,11 +39,23 @@ class Reading:
     remark: Remark | None = None
     reads_decimal_commas: bool = False
 
-    def remarking(self, remark: Remark) -> "Reading":
+    def remarking(self, remark: Remark | None) -> "Reading":
         return replace(self, remark=remark)
 
 
 Ladder = tuple[Reading, ...]
+
+
+def decimal_reading(text_of: Parse, scale: int) -> Reading:
+    """Decimals with at least this scale, and as much more as the cells need."""
+    if scale > DECIMAL_DIGITS:
+        raise Misfit
+    kind = pa.decimal128(DECIMAL_DIGITS, scale)
+    return Reading(
+        kind,
+        lambda cells: numbers.parse_number(text_of(cells), kind),
+        lambda cells: decimal_reading(text_of, max(scale, numbers.decimal_places(text_of(cells)))),
+    )
 
 
 def descend(ladder: Ladder, cells: Cells) -> Ladder:

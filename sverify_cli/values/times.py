@@ -1,17 +1,29 @@
 """Text to dates and times, exactly or not at all. Each function raises Misfit unless every cell fits."""
 
-import re
-from datetime import UTC, datetime
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.misfit import Misfit, cast_or_misfit, invalid_is_misfit
 from sverify_cli.values.cells import matches, replaced_where, require
+from sverify_cli.values.numbers import parse_number
 
 _DAY = r"\d{4}-\d\d-\d\d"
 ISO_TIMESTAMP = rf"{_DAY}(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d(?::?\d\d)?)?)?"
 _LOCAL_DAY = r"^(?P<first>\d\d?)[/.-](?P<second>\d\d?)[/.-](?P<year>\d{4})(?P<time>(?:[T ].*)?)$"
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = (
+    r"(?P<month>(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
+    r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?))\.?"
+)
+_DAY_OF_MONTH = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
+_YEAR_AND_TIME = r"(?P<year>\d{4}),?(?P<time>(?: .*)?)$"
+_NAMED_DAYS = (
+    rf"^{_DAY_OF_MONTH}[ /-]?{_MONTH},?[ /-]?{_YEAR_AND_TIME}",
+    rf"^{_MONTH}[ /-]{_DAY_OF_MONTH},?[ /-]{_YEAR_AND_TIME}",
+)
+_ELAPSED = r"^(?P<sign>-?)(?P<hours>\d{1,9}):(?P<rest>\d\d:\d\d(?:\.\d+)?)$"
 
 # Other ways to write the same ISO value, each with its repair.
 _VARIANTS = (
@@ -34,6 +46,7 @@ def parse_temporal(text: pa.Array, kind: pa.DataType) -> pa.Array:
     try:
         return parse_iso(text, kind)
     except Misfit:
+        text = _from_month_names(text)
         for pattern, repair in _VARIANTS:
             text = pc.replace_substring_regex(text, pattern, repair)
         if pa.types.is_date(kind):
@@ -70,38 +83,29 @@ def from_local_order(text: pa.Array, *, day_first: bool) -> pa.Array:
     return replaced_where(text, pc.match_substring_regex(text, _LOCAL_DAY), reorder)
 
 
-def format_type(pattern: str) -> pa.DataType:
-    """The type of values written in a `--date-format`."""
-    if not re.search("%[HIMSTRf]", pattern):
-        return pa.date32()
-    return pa.timestamp("us", "UTC" if "%z" in pattern else None)
+def _from_month_names(text: pa.Array) -> pa.Array:
+    """`25 Mar 2030` and `March 25, 2030` in ISO order."""
+
+    def reorder(named: pa.Array, pattern: str) -> pa.Array:
+        parts = pc.extract_regex(named, pattern)
+        number = pc.index_in(pc.ascii_lower(pc.utf8_slice_codeunits(parts.field("month"), 0, 3)), pa.array(_MONTHS))
+        month, day = (pc.ascii_lpad(part, 2, "0") for part in (pc.add(number, 1).cast(pa.string()), parts.field("day")))
+        return pc.binary_join_element_wise(parts.field("year"), "-", month, "-", day, parts.field("time"), "")
+
+    for pattern in _NAMED_DAYS:
+        text = replaced_where(text, pc.match_substring_regex(text, pattern), partial(reorder, pattern=pattern))
+    return text
 
 
-def from_format(text: pa.Array, pattern: str) -> pa.Array:
-    """Values written in a `--date-format`, as ISO text."""
-    if re.fullmatch("(%[YymdHMS])+", pattern):
-        # With nothing between the parts, strptime would find a date in almost any number.
-        require(pc.equal(pc.binary_length(text), len(datetime(2000, 1, 1).strftime(pattern))))
-    if "%f" in pattern:
-        instants = _python_strptime(text, pattern)
-    else:
+def parse_duration(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A count of the type's unit, or hours, minutes and seconds, as in `36:00:00`."""
+
+    def count(clock: pa.Array) -> pa.Array:
+        sign, hours, rest = pc.extract_regex(clock, _ELAPSED).flatten()
+        within_hour = parse_iso(pc.binary_join_element_wise("1970-01-01 00", rest, ":"), pa.timestamp(kind.unit))
         with invalid_is_misfit():
-            instants = pc.strptime(text, pattern, "s")
-        require(pc.greater_equal(pc.year(instants.view(pa.timestamp("s"))), 100))  # %Y takes "30" for the year 30.
-    iso = instants.view(pa.timestamp(instants.type.unit)).cast(pa.string())
-    return pc.binary_join_element_wise(iso, "Z", "") if "%z" in pattern else iso
+            whole_hours = pc.multiply(hours.cast(pa.int64()), 3600).view(pa.duration("s")).cast(kind)
+            ticks = pc.add_checked(whole_hours.view(pa.int64()), within_hour.view(pa.int64()))
+        return pc.if_else(pc.equal(sign, "-"), pc.negate(ticks), ticks).cast(pa.string())
 
-
-def from_format_or_iso(text: pa.Array, pattern: str) -> pa.Array:
-    return replaced_where(text, pc.invert(matches(text, ISO_TIMESTAMP)), lambda local: from_format(local, pattern))
-
-
-def _python_strptime(text: pa.Array, pattern: str) -> pa.Array:
-    """Arrow's strptime has no fractions of a second."""
-    encoded = text.dictionary_encode()
-    try:
-        parsed = [datetime.strptime(value, pattern) for value in encoded.dictionary.to_pylist()]
-        in_utc = [value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value for value in parsed]
-    except (ValueError, OverflowError, re.error):
-        raise Misfit from None
-    return pa.array(in_utc, pa.timestamp("us")).take(encoded.indices)
+    return parse_number(replaced_where(text, pc.match_substring_regex(text, _ELAPSED), count), pa.int64()).view(kind)

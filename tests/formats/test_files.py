@@ -1,11 +1,12 @@
 """Files as people save them, and as they arrive broken."""
 
+import bz2
 import datetime
 import gzip
 import io
+import lzma
 import subprocess
 
-import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sverify_cli.formats.csv import read as csv_grid
+from tests.formats.made import tarred, workbook, zipped
 from tests.support import shell_environment, store_files, write
 
 CLEAN = "id,name,price,day\n1,Zoë,1.5,2030-04-03\n2,Bob,20,2030-12-25\n"
@@ -23,17 +25,6 @@ ROWS = [
     [1, "Zoë", 1.5, datetime.date(2030, 4, 3)],
     [2.0, "Bob", 20, datetime.date(2030, 12, 25)],
 ]
-
-
-def workbook(**sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    book.save(content := io.BytesIO())
-    return content.getvalue()
 
 
 def typed(writer):
@@ -69,6 +60,12 @@ SAME_TABLE = {
     "gzip": gzip.compress(CLEAN.encode()),
     "two gzip members": gzip.compress(CLEAN[:30].encode()) + gzip.compress(CLEAN[30:].encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zip": zipped({"t.csv": CLEAN}),
+    "tar": tarred({"t.csv": CLEAN})[:2048],
+    "tar.gz": tarred({"t.json": JSON}, "gz"),
+    "a separator after each row": CLEAN.replace("03\n", "03,\n").replace("25\n", "25,\n"),
     "json": JSON,
     "json lines": JSON[1:-1].replace("},\n", "}\n"),
     "gzipped json": gzip.compress(JSON.encode()),
@@ -134,7 +131,7 @@ BROKEN = {
     "two arrays": ('[{"a": 1}]\n[{"a": 2}]', ["line 2", "follows"]),
     "repeated key": ('{"a": 1}\n{"a": 1, "a": 2}', ["line 2", "repeated"]),
     "not an object": ('[{"a": 1},\n 5]', ["line 2", "not an object"]),
-    "wrapped rows": ('{"data": [{"a": 1}]}', ["'data'", "jq"]),
+    "wrapped rows": ('{"data": [{"a": 1}]}', ["'data'", "--records data"]),
     "half a surrogate pair": ('{"a": "\\ud800"}', ["surrogate"]),
     "deep nesting": ('{"a":' + "[" * 100_000, ["32 levels"]),
     "two sheets": (workbook(one=ROWS, two=ROWS), ["'one', 'two'", "--sheet"]),
@@ -235,13 +232,19 @@ SEEDS = [content.encode() if isinstance(content, str) else content for content i
 edit = st.tuples(
     st.floats(0, 1),
     st.integers(0, 3) | st.just(10**6),
-    st.sampled_from([b"", *(bytes([b]) for b in b'",;\n\r\0\xff{}[]\\:-.e0 ')]),
+    st.sampled_from([b"", *(bytes([b]) for b in b'",;\n\r\0\xff{}[]\\:-.e0 #%$')]),
 )
+OPTIONS = [
+    *("--no-header", "--columns id,name,price,day", "--skip-footer 1", "--comment 1", "--quote none", "--trim"),
+    *("--escape backslash", "--delimiter ',2'", "--records name", "--rename name=n", "--drop price", "--fill-missing"),
+    *("--money price", "--percent price", "--date-format excel --date-format %d.%m.%y", "--latest-year 2000"),
+    *("--rejects r.csv", "--rejects r.csv --max-rejects 1", "--strict", "--encoding utf-8,latin-1", "--fill-merged"),
+]
 
 
 @settings(max_examples=max(300, settings().max_examples))
-@given(st.sampled_from(SEEDS), st.lists(edit, min_size=1, max_size=3))
-def test_mutated_files_are_read_or_refused(cli, content, edits):
+@given(st.sampled_from(SEEDS), st.lists(edit, min_size=1, max_size=3), st.lists(st.sampled_from(OPTIONS), max_size=3))
+def test_mutated_files_are_read_or_refused(cli, content, edits, options):
     if not store_files():
         cli.init("t", CLEAN)
     for where, removed, inserted in edits:
@@ -249,8 +252,12 @@ def test_mutated_files_are_read_or_refused(cli, content, edits):
         content = content[:start] + inserted + content[start + removed :]
     write("delivery", content)
     before = store_files()
-    for command in ("replace new delivery --create", "replace t delivery", "apply t --insert delivery"):
-        result = cli(f"{command} --dry-run", status=None)
+    for command in (
+        "replace new delivery --create",
+        "replace t delivery --allow-new-columns",
+        "apply t --insert delivery",
+    ):
+        result = cli(f"{command} --dry-run {' '.join(options)}", status=None)
         assert result.status in (0, 2, 3), result.err
-        assert result.status == 0 or "delivery" in result.err
+        assert result.status == 0 or any(word in result.err for word in ("delivery", *" ".join(options).split()))
     assert store_files() == before

@@ -6,6 +6,8 @@ import json
 import re
 from collections import Counter
 
+import pytest
+
 from tests.support import public_data, store_files
 
 
@@ -52,6 +54,25 @@ def test_currency_codes(cli):
     rejected = replay(cli, sorted(public_data("currency-codes").glob("*.csv")))
     assert list(rejected) == ["008"]
     assert "--allow-empty" in rejected["008"]
+
+
+FLAGS = {
+    "sp500": "--rename Company=Security --rename Name=Security --rename 'Sector=GICS Sector' --allow-new-columns",
+    "currency-codes": "--rename 'Alphabetic Code=AlphabeticCode' --rename 'Numeric Code=NumericCode' --drop Remark "
+    "--rename 'Minor unit=MinorUnit' --rename 'Withdrawal Date=WithdrawalDate' --null -",
+}
+
+
+@pytest.mark.parametrize("name", FLAGS)
+def test_every_revision_loads_with_flags_alone_and_no_notice(cli, name):
+    for file in sorted(public_data(name).glob("*.csv")):
+        rows = parsed(file.read_text("utf-8-sig"))[1]
+        wider = "--columns Symbol,Name,Sector,more --drop more" * (name == "sp500" and file.stem == "000")
+        if rows:
+            result = cli(f"replace t {file} --create --strict --pad-short-rows {FLAGS[name]} {wider} --json").json
+            assert result["rows"] == len(rows)
+            if name == "sp500" and file.stem in ("150", "151"):
+                assert (result["schema_change"], result["deleted"] < 10) == (None, True)
 
 
 def test_csv_spectrum(cli):

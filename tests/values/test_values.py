@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from sverify_cli.formats.csv import read as csv_grid
-from sverify_cli.formats.json import read as json_grid
+from sverify_cli.formats.json import records as json_grid
 from sverify_cli.values import numbers
 from tests.support import write
 

@@ -1,16 +1,17 @@
 """Finding a CSV file's separator and header from its first lines."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from sverify_cli.errors import UnreadableInput, listed
-from sverify_cli.events import notice
 from sverify_cli.formats import header
+from sverify_cli.formats.csv.doubts import note_odd_separators
+from sverify_cli.formats.csv.habits import asked_syntax
 from sverify_cli.formats.csv.syntax import CsvSyntax
-from sverify_cli.formats.grid import header_names
-from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.heading import Heading, comment_prefix, read_heading
+from sverify_cli.formats.names import Naming
 from sverify_cli.formats.text import TextFile
 from sverify_cli.words import quoted
 
@@ -22,8 +23,8 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)")
 
 @dataclass(frozen=True)
 class Dialect:
-    delimiter: str
-    names: list[str]
+    syntax: CsvSyntax
+    heading: Heading
     body: int
     """The offset of the first row."""
     quotes_everything: bool = False
@@ -34,9 +35,11 @@ class Dialect:
 class _Sample:
     """The first records, as one delimiter divides them."""
 
-    delimiter: str
+    syntax: CsvSyntax
     rows: list[list[str]]
-    offsets: list[int]
+    starts: list[int]
+    ends: list[int]
+    """Of the skipped lines, and then of each row."""
 
     @property
     def first(self) -> int:
@@ -51,78 +54,112 @@ class _Sample:
         return all(len(row) == self.width for row in self.rows if header.filled(row))
 
 
-def find_dialect(delivery: TextFile, options: ReadOptions, default: str, expected: Sequence[str]) -> Dialect:
-    """`expected` are the stored column names: a line that has them settles every question."""
-    start, delimiter = delivery.start, options.delimiter
-    hint = _EXCEL_HINT.match(delivery.read(start, 256))
-    if hint and hint[0].strip(b'"\r\n').decode() not in expected:
+def find_dialect(file: TextFile, naming: Naming, default: str) -> Dialect:
+    """A line that has the table's column names settles every question."""
+    options = naming.options
+    start, delimiter = file.start, options.delimiter
+    hint = _EXCEL_HINT.match(file.read(start, 256))
+    if hint and hint[0].strip(b'"\r\n').decode() not in naming.expected:
         start, delimiter = start + hint.end(), delimiter or hint[1].decode()
-    candidates = delimiter or "".join(dict.fromkeys(options.habits.get("delimiter", "") + default + DELIMITERS))
+    usual = options.habits.get("delimiter")
+    candidates = [delimiter] if delimiter else dict.fromkeys([usual or default, default, *DELIMITERS])
+    asked = asked_syntax(file, options)
+    syntaxes = [replace(asked, delimiter=each) for each in candidates]
 
     usual_skip = options.habits.get("skip_rows", 0)
     skips = [usual_skip, 0] if options.skip_rows is None else [options.skip_rows]
-    by_skip = {skip: _samples(delivery, start, skip, candidates) for skip in skips}
+    by_skip = {skip: _samples(file, start, skip, syntaxes, options.usual("skip_footer") or 0) for skip in skips}
     for sample in chain(*by_skip.values()):
-        if (row := header.known_header(sample.rows, expected)) is not None:
+        if (row := header.known_header(sample.rows, naming)) is not None:
             if row > sample.first:
-                notice(f"{delivery.place(sample.offsets[row])} is the header; the lines above it were skipped.")
-            return _dialect(delivery, sample, row, expected)
+                file.findings.note(
+                    "titles",
+                    f"{file.place(sample.starts[row])} is the header; the lines above it were skipped, "
+                    f"as --skip-rows {file.line_at(sample.starts[row]) - file.line_at(start)} would.",
+                )
+            return _dialect(file, start, sample, row, naming)
 
     first_rows = {skip: [each.rows[each.first] for each in samples if each.rows] for skip, samples in by_skip.items()}
-    samples = by_skip[header.likeliest_skip(first_rows, expected, delivery.label)]
-    chosen = _choose(delivery, samples, options.habits.get("delimiter"))
-    if options.skip_rows is None and not usual_skip:
+    samples = by_skip[header.likeliest_skip(first_rows, naming, file.label)]
+    chosen = _choose(file, samples, usual)
+    if options.skip_rows is None and not usual_skip and not options.usual("no_header"):
         for sample in [chosen] if chosen.width > 1 else samples:
             if (row := header.header_below_title(sample.rows, sample.first)) is not None:
-                lines_above = delivery.line_at(sample.offsets[row]) - delivery.line_at(start)
+                advice = header.title_advice(file.line_at(sample.starts[row]) - file.line_at(start))
+                if prefix := comment_prefix(sample.rows[sample.first][0]):
+                    advice += f"; --comment {shlex.quote(prefix)} skips any number of such lines"
                 alone = "; if the file has one column, --delimiter tab keeps its lines whole" * (chosen.width == 1)
-                raise delivery.fault(sample.offsets[sample.first], header.title_advice(lines_above) + alone)
-    return _dialect(delivery, chosen, chosen.first, expected)
+                raise file.fault(sample.starts[sample.first], advice + alone)
+    return _dialect(file, start, chosen, chosen.first, naming)
 
 
-def _samples(delivery: TextFile, start: int, skip: int, delimiters: str) -> list[_Sample]:
-    data = _sample_bytes(delivery, start)
+def _samples(file: TextFile, start: int, skip: int, syntaxes: list[CsvSyntax], footer: int) -> list[_Sample]:
+    data = _sample_bytes(file, start)
     skipped = sum(len(line[0]) for line in islice(_LINE.finditer(data), skip))
+    if footer and len(data) < _SAMPLE_SIZE:
+        # A footer would make the right delimiter look uneven. The header stays, should there be no footer after all.
+        lines = data[skipped:].rstrip().splitlines(keepends=True)
+        data = data[: skipped + sum(map(len, lines[:-footer]))] if len(lines) > footer + 1 else data
     samples = []
-    for delimiter in delimiters:
-        records = list(islice(CsvSyntax(delimiter).leading_records(data, skipped), header.SAMPLE_ROWS))
-        offsets = [start + end for end in (skipped, *(end for _, end in records))]
-        samples.append(_Sample(delimiter, [fields for fields, _ in records], offsets))
+    for syntax in syntaxes:
+        records = list(islice(syntax.leading_records(data, skipped), header.SAMPLE_ROWS))
+        starts, ends = [start + each[1] for each in records], [start + each[2] for each in records]
+        samples.append(_Sample(syntax, [each[0] for each in records], starts, [start + skipped, *ends]))
     return samples
 
 
-def _sample_bytes(delivery: TextFile, start: int) -> bytes:
-    data = delivery.read(start, _SAMPLE_SIZE)
+def _sample_bytes(file: TextFile, start: int) -> bytes:
+    data = file.read(start, _SAMPLE_SIZE)
     return data + b"\n" if len(data) < _SAMPLE_SIZE and not data.endswith((b"\n", b"\r")) else data
 
 
-def _choose(delivery: TextFile, samples: list[_Sample], usual: str | None) -> _Sample:
+def _choose(file: TextFile, samples: list[_Sample], usual: str | None) -> _Sample:
     splitting = [sample for sample in samples if sample.width > 1]
     even = [sample for sample in splitting if sample.is_even]
     # Tabs are hardly ever part of a name, while commas and semicolons are.
-    if decided := [sample for sample in even if sample.delimiter in (usual, "\t")]:
+    if decided := [sample for sample in even if sample.syntax.delimiter in (usual, "\t")]:
         return decided[0]
     if len(even) > 1:
         raise UnreadableInput(
-            f"{delivery.label} can be split by {listed(sample.delimiter for sample in even)} alike. "
+            f"{file.label} can be split by {listed(sample.syntax.delimiter for sample in even)} alike. "
             "Name the separator with --delimiter."
         )
     return max(even or splitting or samples[:1], key=lambda sample: sample.width)
 
 
-def _dialect(delivery: TextFile, sample: _Sample, row: int, expected: Sequence[str]) -> Dialect:
+def _dialect(file: TextFile, top: int, sample: _Sample, row: int, naming: Naming) -> Dialect:
+    syntax = sample.syntax
     if header.first_filled(sample.rows) is None:
-        end = sample.offsets[-1]
-        if end >= delivery.size:
-            raise UnreadableInput(f"{delivery.label} has no header line. Check the delivery, and any --skip-rows.")
-        offset, reason = CsvSyntax(sample.delimiter).trouble(_sample_bytes(delivery, end))
-        raise delivery.fault(end + offset, reason or "the header never ends. Check it for a quote that is not closed")
-    start, end = sample.offsets[row : row + 2]
-    delivery.require_utf8(line := delivery.read(start, end - start), start)
-    names = header_names(sample.rows[row], delivery.place(start), expected)
-    if not expected and header.has_values(names):
-        notice(f"{delivery.place(start)} is taken as the header, though it holds numbers or dates.")
-    if len(names) > 1 and all(name.startswith(" ") and name not in expected for name in sample.rows[row][1:]):
-        notice(f"{delivery.label} has a space after each separator. Text keeps such spaces; names and numbers do not.")
-    all_quoted = sample.delimiter.join(map(quoted, sample.rows[row])).encode() == line.rstrip(b"\r\n")
-    return Dialect(sample.delimiter, names, end, all_quoted and any(name.isidentifier() for name in sample.rows[row]))
+        end = sample.ends[-1]
+        data = _sample_bytes(file, end)
+        if end >= file.size or syntax.valid_length(data) == len(data):
+            raise UnreadableInput(f"{file.label} has no header line. Check the delivery, and any --skip-rows.")
+        offset, fault = syntax.trouble(data)
+        raise file.fault(end + offset, ". ".join(fault or ["the header never ends", "Check it for an unclosed quote"]))
+    rows, start, end = sample.rows[row:], sample.starts[row], sample.ends[row + 1]
+    file.require_utf8(line := file.read(start, end - start), start)
+    skips = [file.line_at(offset) - file.line_at(top) for offset in sample.starts[row:]]
+    heading = read_heading(rows, skips, file.place(start), naming, file.findings)
+    note_odd_separators(file, rows, syntax, naming)
+    body = [each for each in rows[heading.header is not None :] if header.filled(each)]
+    width, heading = len(heading.names), _with_trailing_gaps(heading, body)
+    if len(body) == 1 and len(heading.names) > width:
+        file.findings.note(
+            "trailing",
+            f"{file.label}: its one row has more fields than the header, and the last, which is empty, is left out. "
+            "Check that no value in it holds the separator.",
+        )
+    all_quoted = syntax.delimiter.join(map(quoted, rows[0])).encode() == line.rstrip(b"\r\n")
+    needlessly = all_quoted and any(re.fullmatch(r"\w([\w .-]*\w)?", name) for name in rows[0])
+    return Dialect(syntax, heading, start if heading.header is None else end, needlessly and syntax.quotes)
+
+
+def _with_trailing_gaps(heading: Heading, body: list[list[str]]) -> Heading:
+    """Some writers end every row with a separator but not the header, or the other way round."""
+    names, widths = heading.names, {len(row) for row in body}
+    if len(widths) != 1 or len(names) == 1:
+        return heading
+    width = widths.pop()
+    if any(names[width:]) or any(header.filled(row[len(names) :]) for row in body):
+        return heading
+    return replace(heading, names=[*names[:width], *[""] * (width - len(names))])

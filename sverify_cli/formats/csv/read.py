@@ -1,161 +1,206 @@
 """CSV and TSV.
 
 The file is cut into blocks of whole records here, and pyarrow parses each block alone. That lets blocks run in
-parallel, and keeps pyarrow from ever cutting one itself, which loses the LF of a quoted CRLF at the edge.
+parallel, and keeps pyarrow from ever cutting one itself, which loses the LF of a quoted CRLF at the edge. A block that
+pyarrow cannot parse, for its dialect or an uneven row, is split by our own grammar, which is slower.
 """
 
 import codecs
 import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+import shlex
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from sverify_cli.formats.csv import doubts
 from sverify_cli.formats.csv.dialect import Dialect, find_dialect
-from sverify_cli.formats.csv.syntax import CsvSyntax
-from sverify_cli.formats.grid import Block, Grid, named_columns
+from sverify_cli.formats.csv.ending import end_of_rows
+from sverify_cli.formats.grid import Block, Grid, Place, Reject
+from sverify_cli.formats.heading import comment_prefix
+from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile
+from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile, is_utf8
 from sverify_cli.locations.seekable import BLOCK_SIZE
-from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes, single
+from sverify_cli.rows.buffers import Ints, as_mask, single
 from sverify_cli.values.cells import Cells, nulled
 
+_LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r)")
+_AROUND = 1 << 14
+_UNCLOSED = (
+    "a quote opens here and is never closed",
+    "The file may be cut off: fetch it again. If its quotes are plain text, pass --quote none",
+)
 
-def read_csv(delivery: TextFile, options: ReadOptions, expected: Sequence[str], likeliest_delimiter: str = ",") -> Grid:
-    body = CsvBody(delivery, find_dialect(delivery, options, likeliest_delimiter, expected), options)
-    body.drop_empty_ending()
-    return body.grid()
+
+def read_csv(file: TextFile, naming: Naming, likeliest_delimiter: str = ",") -> Grid:
+    dialect = find_dialect(file, naming, likeliest_delimiter)
+    return CsvBody(file, dialect, naming.options, end_of_rows(file, dialect, naming.options)).grid()
 
 
-def read_tsv(delivery: TextFile, options: ReadOptions, expected: Sequence[str]) -> Grid:
-    return read_csv(delivery, options, expected, "\t")
+def read_tsv(file: TextFile, naming: Naming) -> Grid:
+    return read_csv(file, naming, "\t")
 
 
 class CsvBody:
-    def __init__(self, delivery: TextFile, dialect: Dialect, options: ReadOptions) -> None:
-        self._delivery = delivery
+    def __init__(self, file: TextFile, dialect: Dialect, options: ReadOptions, end: int) -> None:
+        self._file = file
         self._dialect = dialect
         self._options = options
-        self._syntax = CsvSyntax(dialect.delimiter)
-        self._width = len(dialect.names)
-        self._end = delivery.size
-        self._notices: dict[str, str] = {}
+        self._syntax = dialect.syntax
+        self._width = len(dialect.heading.names)
+        self._end = end
 
     def grid(self) -> Grid:
-        names = [name for name in self._dialect.names if name]
-        extent = self._end - self._dialect.body
-        return Grid(self._delivery.label, names, self._blocks, extent, None, self._dialect.delimiter, self._notices)
-
-    def drop_empty_ending(self) -> None:
-        """Spreadsheets leave blank and all-empty rows after the last real one."""
-        filler = b"\r\n " + self._dialect.delimiter.encode()
-        size = last = self._end - (self._delivery.read(max(self._end - 2, 0), 2) in (b"\n\x1a", b"\r\x1a"))
-        while last > self._dialect.body:
-            start = max(self._dialect.body, last - 65536)
-            last = start + len(self._delivery.read(start, last - start).rstrip(filler))
-            if last > start:
-                line_end = re.search(rb"\r\n|\n|\r", self._delivery.read(last, size - last))
-                last = last + line_end.end() if line_end else size
-                break
-        self._end = last
-        dropped = self._delivery.read(last, max(size - last, 0))
-        if dropped.strip(b"\r\n ") if self._width > 1 else dropped:
-            self._notices["ending"] = (
-                f"{self._delivery.label} ends in empty rows, which were left out. "
-                "If they are rows of NULLs, spell them with a marker and pass it as --null."
-            )
+        names = [name for name in self._dialect.heading.names if name]
+        return Grid(self._file.label, names, self._blocks, self._end - self._dialect.body, None, self._syntax.delimiter)
 
     def _blocks(self) -> Iterator[Callable[[], Block]]:
         offset, size = self._dialect.body, BLOCK_SIZE
         while offset < self._end:
-            data = self._delivery.read(offset, min(size, self._end - offset))
+            data = self._file.read(offset, min(size, self._end - offset))
             is_last = offset + size >= self._end
             if is_last and not data.endswith(b"\n"):
                 data += b"\n"
             if length := self._syntax.valid_length(data):
                 yield partial(self._parse, data[:length], offset)
-                offset, size = offset + length, BLOCK_SIZE
-                continue
-            where, reason = self._syntax.trouble(data)
-            if reason is None and is_last:
-                reason = "a quote opens here and is never closed. The file may be cut off: fetch it again"
-            if reason or size >= MAX_RECORD_SIZE:
-                raise self._delivery.fault(offset + where, reason or f"{TOO_LONG}. Check it for an unclosed quote")
-            size *= 2
+            else:
+                where, fault = self._syntax.trouble(data)
+                if not (fault or is_last or size >= MAX_RECORD_SIZE):
+                    size *= 2
+                    continue
+                reason, cure = fault or (_UNCLOSED if is_last else (TOO_LONG, "Check it for an unclosed quote"))
+                line = _LINE.match(data)
+                if self._options.rejects is None or not line or not (fault or self._is_row_at(data, line.end())):
+                    raise self._file.fault(offset + where, f"{reason}. {cure}")
+                length = line.end()
+                yield partial(self._lone_reject, Reject(self._file.place(offset), reason, _text(line[1])), length)
+            offset, size = offset + length, BLOCK_SIZE
+
+    def _is_row_at(self, data: bytes, start: int) -> bool:
+        """Tells a stray quote from a file that is cut off inside a value."""
+        return any(
+            len(row) == self._width for row, *_ in [*self._syntax.leading_records(data[: start + _AROUND], start)][:1]
+        )
+
+    def _lone_reject(self, reject: Reject, length: int) -> Block:
+        nothing = {name: Cells(pa.array([], pa.string())) for name in self._dialect.heading.names if name}
+        return Block(nothing, lambda row: reject.place, length, rejects=[reject])
 
     def _parse(self, data: bytes, offset: int) -> Block:
-        self._delivery.require_utf8(data, offset)
-        try:
-            table = self._split(data)
-        except pa.ArrowInvalid:
-            table = self._split(self._evened(data, offset))
+        if self._options.rejects is None:
+            self._file.require_utf8(data, offset)
+        rows: Callable[[], tuple[pa.Array, Ints]] = cache(partial(self._syntax.rows, data, keep_blank=self._width == 1))
+        rejects: list[Reject] = []
+        if (values := self._split(data)) is None:
+            values, kept, rejects = self._split_slowly(data, offset, *rows())
+            rows = cache(partial(_taken, rows, kept))
 
-        def place(row: int) -> str:
-            return self._delivery.place(offset + int(self._rows(data)[1][row]))
+        def place(row: int) -> Place:
+            return self._file.place(offset + int(rows()[1][row]))
 
         # Quotes tell the text "NA" from the marker NA, unless the writer puts them around everything.
-        quoted_markers = self._options.null if self._dialect.quotes_everything else ()
-        columns = [
-            Cells(nulled(single(column), quoted_markers), null_markers=self._options.null) for column in table.columns
-        ]
-        self._look_for_header(columns, place)
-        return Block(named_columns(self._dialect.names, columns, place), place, len(data))
+        markers = self._options.null
+        quoted_markers = markers if self._dialect.quotes_everything else [each for each in markers if not each]
+        columns = [Cells(nulled(each, quoted_markers), null_markers=markers) for each in values]
+        doubts.note_escapes(self._file, data, offset, self._syntax, self._options)
+        if b'"' in data and not self._options.usual("quote"):
+            doubts.note_swallowed_lines(self._file, columns, place, self._syntax.delimiter)
+        named, strays = self._dialect.heading.named(columns, place), self._strays(data, columns)
+        return Block(named, place, len(data), lambda row: _text(rows()[0][row].as_py()), rejects, strays)
 
-    def _split(self, data: bytes) -> pa.Table:
+    def _split(self, data: bytes) -> list[pa.Array] | None:
+        if not self._syntax.is_plain(data) or (self._options.rejects is not None and not is_utf8(data)):
+            return None
         names = [str(number) for number in range(self._width)]
         if data.startswith(codecs.BOM_UTF8):
             data = codecs.BOM_UTF8 + data  # pyarrow drops one mark, and this one is part of a cell.
-        return arrow_csv.read_csv(
-            pa.BufferReader(data or b"\n"),
-            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 2),
-            arrow_csv.ParseOptions(
-                delimiter=self._dialect.delimiter, newlines_in_values=True, ignore_empty_lines=self._width > 1
-            ),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                check_utf8=False,
-                null_values=["", *self._options.null],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
-            ),
+        try:
+            table = arrow_csv.read_csv(
+                pa.BufferReader(data),
+                arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 2),
+                arrow_csv.ParseOptions(
+                    delimiter=self._syntax.delimiter,
+                    quote_char=self._syntax.quotes and '"',
+                    newlines_in_values=True,
+                    ignore_empty_lines=self._width > 1,
+                ),
+                arrow_csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    check_utf8=False,
+                    null_values=["", *self._options.null],
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        return list(map(single, table.columns))
+
+    def _split_slowly(
+        self, data: bytes, offset: int, lines: pa.Array, starts: Ints
+    ) -> tuple[list[pa.Array], Ints, list[Reject]]:
+        """The columns, which of the lines they hold, and the others. Short rows are filled up if that is allowed."""
+        counts, fields = self._syntax.fields(lines)
+        may_pad = np.full(len(counts), self._options.usual("pad_short_rows"))
+        # A short last row with no line end is what a cut-off download looks like.
+        is_cut = offset + len(data) > self._file.size and not self._options.pad_short_rows
+        may_pad[-1:] &= not is_cut
+        is_bad = (counts > self._width) | ((counts < self._width) & ~may_pad)
+        if not is_utf8(data):
+            is_bad |= [not is_utf8(line) for line in lines.to_pylist()]
+        rejects = []
+        for row in np.flatnonzero(is_bad):
+            line, start, count = lines[row].as_py(), offset + int(starts[row]), counts[row]
+            reason = f"{count} field(s) where there are {self._width} column(s)" if is_utf8(line) else "not UTF-8"
+            rejects.append(Reject(self._file.place(start), reason, _text(line)))
+            if self._options.rejects is None or (is_cut and row == len(lines) - 1 and count < self._width):
+                raise self._file.fault(start, f"{reason}: {_text(line)!r:.200}. {self._uneven_cure(line, start)}")
+        kept = np.flatnonzero(~is_bad)
+        firsts, counts = (np.cumsum(counts) - counts)[kept], counts[kept]
+        slots = (pa.array(firsts + column, mask=counts <= column) for column in range(self._width))
+        return [self._syntax.values(fields.take(each), self._options.null) for each in slots], kept, rejects
+
+    def _uneven_cure(self, line: bytes, start: int) -> str:
+        before = self._file.read(top := max(self._file.start, start - _AROUND), start - top).splitlines()
+        last = next((each for each in reversed(before) if each.strip()), b"")
+        above = next((row for row, *_ in self._syntax.leading_records(last + b"\n", 0)), [])
+        later = _LINE.sub(
+            b"", self._file.read(start + len(line), min(_AROUND, max(self._end - start - len(line), 0))), 1
         )
+        after_gap = bool(before) and not before[-1].strip()
+        return doubts.uneven_cure(_text(line), later, after_gap, above, self._syntax, self._width)
 
-    def _rows(self, data: bytes) -> tuple[pa.Array, Ints]:
-        """The records that are rows, without their line ends, and where each starts."""
-        records = self._syntax.records(data)
-        starts = offsets_and_bytes(records)[0][:-1]
-        lines = pc.ascii_rtrim(records.view(pa.string()), "\r\n")
+    def _strays(self, data: bytes, columns: list[Cells]) -> dict[int, str]:
+        """Repeated headers and comments that have as many fields as a row."""
+        strays: dict[int, str] = {}
         if self._width == 1:
-            return lines, starts
-        is_row = pc.not_equal(pc.ascii_trim(lines, " ".replace(self._dialect.delimiter, "")), "")
-        return lines.filter(is_row), starts[as_mask(is_row)]
+            return strays
+        first, header = columns[0].values, self._dialect.heading.header or self._dialect.heading.names
+        # The second name, since a byte-order mark may stand before the first.
+        for row in np.flatnonzero(as_mask(pc.equal(columns[1].values, header[1] or None))) if len(header) > 1 else ():
+            cells = [(each.values[row].as_py() or "").lstrip("\ufeff").strip('"') for each in columns]
+            if all(cell == name for cell, name in zip(cells, header, strict=False)):
+                strays[int(row)] = (
+                    f"repeats the header, as joined files do. Give them one by one, or {doubts.SET_ASIDE}"
+                )
+        if b"#" in data and self._options.usual("comment") is None:
+            is_marked = pc.starts_with(first, "# ")
+            row = pc.index(is_marked, True).as_py()
+            if row >= 0 and b'"# ' not in data and (prefix := comment_prefix(first[row].as_py())):
+                strays[row] = (
+                    f"looks like a comment. Pass --comment {shlex.quote(prefix)}, or --comment '' if it is none"
+                )
+        return strays
 
-    def _evened(self, data: bytes, offset: int) -> bytes:
-        """The block with its short rows filled up, if that is allowed. Any other uneven row is refused."""
-        lines, starts = self._rows(data)
-        counts = self._syntax.field_counts(lines)
-        may_pad = np.full(len(counts), self._options.pad_short_rows or "pad_short_rows" in self._options.habits)
-        if offset + len(data) > self._delivery.size and not self._options.pad_short_rows:
-            may_pad[-1:] = False  # A short last row with no line end is what a cut-off download looks like.
-        if len(wrong := np.flatnonzero((counts > self._width) | ((counts < self._width) & ~may_pad))):
-            row = wrong[0]
-            cure = (
-                "Quote the value that holds the separator, or check --delimiter and --skip-rows"
-                if counts[row] > self._width
-                else "If the file is not cut off, --pad-short-rows fills such rows with NULL"
-            )
-            found = f"{counts[row]} field(s) where there are {self._width} column(s): {lines[row].as_py()!r:.200}"
-            raise self._delivery.fault(offset + int(starts[row]), f"{found}. {cure}")
-        padding = pc.binary_repeat(self._dialect.delimiter, pa.array(self._width - counts))
-        return offsets_and_bytes(pc.binary_join_element_wise(lines, padding, "\n", ""))[1].tobytes()
 
-    def _look_for_header(self, columns: list[Cells], place: Callable[[int], str]) -> None:
-        names = self._dialect.names
-        row = pc.index(columns[0].values, names[0]).as_py() if self._width > 1 else -1
-        if row >= 0 and [cells.values[row].as_py() or "" for cells in columns] == names:
-            self._notices.setdefault(
-                "header", f"{place(row)} repeats the header, as joined files do. It is read as a row."
-            )
+def _taken(rows: Callable[[], tuple[pa.Array, Ints]], kept: Ints) -> tuple[pa.Array, Ints]:
+    lines, starts = rows()
+    return lines.take(kept), starts[kept]
+
+
+def _text(line: bytes) -> str:
+    return line.decode(errors="backslashreplace")

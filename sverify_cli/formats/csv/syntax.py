@@ -1,72 +1,164 @@
 """The grammar of CSV, which is stricter than pyarrow's: that accepts an unclosed quote and text after a closed one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.buffers import Ints
+from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes
+from sverify_cli.values.cells import replaced_where
 
-_LINE_END = r"(?:\r\n|\n|\r)"
+LINE_END = r"(?:\r\n|\n|\r)"
+_CONTROLS = {b"t": b"\t", b"n": b"\n", b"r": b"\r", b"b": b"\b", b"f": b"\f", b"v": b"\v", b"0": b"\0", b"Z": b"\x1a"}
+# Bytes that UTF-8 never has stand in for an escaped backslash and quote, so that neither is read twice.
+_HELD = {b"\\": b"\xff", b'"': b"\xfe"}
 
 
+def literal(text: str) -> str:
+    return "".join(rf"\x{byte:02x}" for byte in text.encode())
+
+
+@dataclass(frozen=True)
 class CsvSyntax:
-    def __init__(self, delimiter: str) -> None:
-        self.delimiter = delimiter
-        self._gap = gap = rf"\x{ord(delimiter):02x}"
+    delimiter: str
+    quotes: bool = True
+    escapes: bool = False
+    trims: bool = False
+    comment: str | None = None
+
+    @cached_property
+    def gap(self) -> bytes:
+        return self.delimiter.encode()
+
+    @cached_property
+    def _inside_quotes(self) -> str:
+        return r'(?:[^"\\]++|\\[\s\S]|"")*+' if self.escapes else r'[^"]*+(?:""[^"]*+)*+'
+
+    @cached_property
+    def _field(self) -> str:
+        gap, quote = literal(self.delimiter), '"' * self.quotes
         # A quote inside a bare field, as in 5" pipe, is plain text.
-        self._field = rf'(?:"[^"]*+(?:""[^"]*+)*+"|(?:[^"{gap}\r\n\x00][^{gap}\r\n\x00]*+)?)'
-        self._fields = rf"{self._field}(?:{gap}{self._field})*+"
+        if len(self.gap) == 1 and not self.escapes:
+            bare = rf"[^{quote}{gap}\r\n\x00][^{gap}\r\n\x00]*+"
+        else:
+            plain = rf"(?!{gap})[^\r\n\x00]"
+            character = rf"\\(?:\r\n|[^\x00])|(?!\\){plain}" if self.escapes else plain
+            bare = '(?!")' * self.quotes + f"(?:{character})++"
+        before = " *+" * self.trims
+        after = before * (not self.delimiter.startswith(" "))
+        return f"{before}(?:" + f'"{self._inside_quotes}"{after}|' * self.quotes + f"(?:{bare})?)"
+
+    @cached_property
+    def _one_record(self) -> str:
+        fields = rf"{self._field}(?:{literal(self.delimiter)}{self._field})*+"
+        either = rf"(?>{literal(self.comment)}[^\r\n]*+|{fields})" if self.comment else fields
+        return either + LINE_END
 
     @cached_property
     def _record(self) -> re.Pattern[bytes]:
-        return re.compile(rf"{self._fields}{_LINE_END}".encode())
+        return re.compile(self._one_record.encode())
+
+    @cached_property
+    def _token(self) -> re.Pattern[bytes]:
+        return re.compile(rf"{self._field}(?:{literal(self.delimiter)}|\n)".encode())
+
+    def is_plain(self, data: bytes) -> bool:
+        """Whether these bytes use nothing that pyarrow's parser lacks."""
+        has_comment = self.comment and self.comment.encode() in data
+        return len(self.gap) == 1 and not (self.trims or has_comment or (self.escapes and b"\\" in data))
 
     def valid_length(self, data: bytes) -> int:
         """How many bytes at the start of `data` are whole, well-formed records."""
         # A CR at the very end may be half of a CRLF.
         end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
-        if b'"' not in data and b"\0" not in data:
+        if not ((self.quotes and b'"' in data) or b"\0" in data or (self.escapes and b"\\" in data)):
             return end
-        records = rf"(?:{self._fields}{_LINE_END})*+"
-        # RE2 is many times faster, but says only yes or no. It needs no possessive quantifiers.
-        whole = pa.array([data[:end]], pa.binary())
-        if pc.match_substring_regex(whole, rf"\A{records.replace('*+', '*')}\z")[0].as_py():
-            return end
-        return self._matched(records, data[:end])
+        if self.is_plain(data):
+            # RE2 is many times faster, but says only yes or no. It needs no possessive quantifiers.
+            record = replace(self, escapes=False, comment=None)._one_record.replace("*+", "*")
+            if pc.match_substring_regex(pa.array([data[:end]], pa.binary()), rf"\A(?:{record})*\z")[0].as_py():
+                return end
+        return _matched(rf"(?:{self._one_record})*+", data[:end])
 
-    def trouble(self, data: bytes) -> tuple[int, str | None]:
-        """Where the record at the start of `data` goes wrong, and why. No reason means that it may just go on."""
-        start = self._matched(rf"(?:{self._field}{self._gap})*+", data)
-        if start + self._matched(r'(?:"[^"]*+(?:""[^"]*+)*+\Z)?', data[start:]) == len(data):
+    def trouble(self, data: bytes) -> tuple[int, tuple[str, str] | None]:
+        """Where the record at the start of `data` goes wrong, with the fault and its cure. None if it may go on."""
+        start = _matched(rf"(?:{self._field}{literal(self.delimiter)})*+", data)
+        if start + _matched(rf'(?: *"{self._inside_quotes}\\?\Z)?', data[start:]) == len(data):
             return start, None
-        end = start + self._matched(self._field, data[start:])
-        if data[end:] in (b"", b"\r"):
+        end = start + _matched(self._field, data[start:])
+        if data[end:] in (b"", b"\r", b"\\"):
             return start, None
-        if data[end] == 0:
-            return end, "a NUL byte. The file is damaged or binary, or needs --encoding utf-16-le"
-        return start, "text follows the closing quote of a field. Inside quotes, write a quote as two quotes"
+        if 0 in data[end : end + 2]:
+            return end, ("a NUL byte", "The file is damaged or binary, or needs --encoding utf-16-le")
+        if data[:end].endswith(b'\\"') and not self.escapes:
+            cure = 'If the file writes a quote as \\", pass --escape backslash'
+        elif re.match(rf" +(?:{literal(self.delimiter)}|{LINE_END})".encode(), data[end:]):
+            cure = "Pass --trim to ignore spaces around fields"
+        else:
+            cure = "If the file's quotes are plain text, pass --quote none"
+        return start, ("text follows the closing quote of a field", cure)
 
-    @staticmethod
-    def _matched(pattern: str, data: bytes) -> int:
-        match = re.match(pattern.encode(), data)
-        return match.end() if match else 0
-
-    def leading_records(self, data: bytes, start: int) -> Iterator[tuple[list[str], int]]:
-        """The fields and the end of each record from `start`, until one is malformed. For a few lines only."""
-        one_field = re.compile(rf"({self._field})(?:{self._gap}|{_LINE_END})".encode())
+    def leading_records(self, data: bytes, start: int) -> Iterator[tuple[list[str], int, int]]:
+        """The fields, start and end of each record from `start`, until one is malformed. For a few lines only."""
         while record := self._record.match(data, start):
-            fields = [field.decode(errors="replace") for field in one_field.findall(record[0])]
             start = record.end()
-            yield [field[1:-1].replace('""', '"') if field[:1] == '"' else field for field in fields], start
+            if not (self.comment and record[0].startswith(self.comment.encode())):
+                line = re.sub(rb"(\r\n|\n|\r)\Z", b"\n", record[0])
+                tokens = self._token.findall(line)
+                fields = [*(token[: -len(self.gap)] for token in tokens[:-1]), tokens[-1][:-1]]
+                yield [self._text(field.decode(errors="replace")) for field in fields], record.start(), start
 
-    def records(self, data: bytes) -> pa.Array:
-        """Valid data as one value per record, line ends included."""
-        return pa.array(self._record.findall(data), pa.binary())
+    def _text(self, field: str) -> str:
+        field = field.strip(" ") if self.trims else field
+        field = field[1:-1].replace('""', '"') if self.quotes and field[:1] == '"' else field
+        return re.sub(r"\\(\W)", r"\1", field) if self.escapes else field
 
-    def field_counts(self, records: pa.Array) -> Ints:
-        unquoted = pc.replace_substring_regex(records, rf'(^|{self._gap})"(?:[^"]|"")*"', r"\1")
-        counts: Ints = pc.count_substring(unquoted, self.delimiter).to_numpy() + 1
-        return counts
+    def rows(self, data: bytes, *, keep_blank: bool) -> tuple[pa.Array, Ints]:
+        """The records of valid data that are rows, as bytes without their line ends, and where each starts."""
+        records = pa.array(self._record.findall(data), pa.binary())
+        lines = pc.replace_substring_regex(records, rf"{LINE_END}\z", "", max_replacements=1)
+        is_row = np.ones(len(lines), np.bool_)
+        if not keep_blank:
+            is_row &= as_mask(pc.match_substring_regex(lines, "(?s)." if " " in self.delimiter else "[^ ]"))
+        if self.comment:
+            is_row &= ~as_mask(pc.starts_with(lines, self.comment))
+        return lines.filter(is_row), offsets_and_bytes(records)[0][:-1][is_row]
+
+    def fields(self, lines: pa.Array) -> tuple[Ints, pa.Array]:
+        """All fields of these rows as they are written, and how many each row has."""
+        ended = offsets_and_bytes(pc.binary_join_element_wise(lines, b"", b"\n"))[1].tobytes()
+        tokens = pa.array(self._token.findall(ended), pa.binary())
+        is_last = pc.ends_with(tokens, "\n")
+        fields = pc.if_else(is_last, pc.binary_slice(tokens, 0, -1), pc.binary_slice(tokens, 0, -len(self.gap)))
+        return np.diff(np.flatnonzero(as_mask(is_last)), prepend=-1), fields
+
+    def values(self, fields: pa.Array, markers: Sequence[str]) -> pa.Array:
+        """Fields in UTF-8 as text. Quotes protect a marker, and make an empty field empty text."""
+        if self.trims:
+            fields = pc.ascii_trim(fields.view(pa.string()), " ").view(pa.binary())
+        nulls = pa.array(["", *markers, *["\\N"] * self.escapes], pa.binary())
+        fields = pc.if_else(pc.is_in(fields, nulls), None, fields)
+        is_quoted = pc.and_(pc.starts_with(fields, '"'), self.quotes)
+        has_escapes = self.escapes and pc.match_substring(fields, "\\").true_count
+        for byte, held in _HELD.items() if has_escapes else ():
+            fields = pc.replace_substring(fields, b"\\" + byte, held)
+        fields = replaced_where(
+            fields, is_quoted, lambda some: pc.replace_substring(pc.binary_slice(some, 1, -1), '""', '"')
+        )
+        if has_escapes:
+            for letter, control in _CONTROLS.items():
+                fields = pc.replace_substring(fields, b"\\" + letter, control)
+            # Before any other letter the backslash stays, since some writers escape nothing but quotes.
+            fields = pc.replace_substring_regex(fields, r"\\([\x00-/:-@\[-`{-~])", r"\1")
+            for byte, held in _HELD.items():
+                fields = pc.replace_substring(fields, held, byte)
+        return fields.view(pa.string())
+
+
+def _matched(pattern: str, data: bytes) -> int:
+    match = re.match(pattern.encode(), data)
+    return match.end() if match else 0

@@ -35,6 +35,10 @@ class _CsvWriter:
         self._options = options
         self._reserved = pa.array(["", options.null_as, *options.remembered.get("null", ())], pa.string())
         self._defused = False
+        # Quotes show a reader that remembers --escape or --comment that this is plain text.
+        comment = options.remembered.get("comment")
+        self._misleading = r"|\\" * (options.remembered.get("escape") == "backslash")
+        self._misleading += "|^" + "".join(rf"\x{{{ord(letter):x}}}" for letter in comment) if comment else ""
 
     def write(self, names: list[str], batches: Iterable[pa.RecordBatch], sink: IO[bytes]) -> None:
         # Any separator in a header or a lone column is quoted, or a reader could take it for the file's.
@@ -73,5 +77,7 @@ class _CsvWriter:
         if self._options.excel and (is_formula := pc.match_substring_regex(text, _FORMULA_START)).true_count:
             self._defused = True
             text = replaced_where(text, is_formula, lambda formulas: concat("'", formulas))
-        needs_quotes = pc.or_(pc.match_substring_regex(text, special), pc.is_in(text, self._reserved))
+        needs_quotes = pc.or_(
+            pc.match_substring_regex(text, special + self._misleading), pc.is_in(text, self._reserved)
+        )
         return replaced_where(text, needs_quotes, lambda some: concat('"', pc.replace_substring(some, '"', '""'), '"'))

@@ -1,0 +1,185 @@
+"""The parts of a delivery as one grid, under the names that `--rename` and `--drop` leave."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+
+from sverify_cli.errors import UnreadableInput, listed
+from sverify_cli.formats.delivery import Delivery, EmptyInput
+from sverify_cli.formats.grid import Block, Grid
+from sverify_cli.formats.names import Naming
+from sverify_cli.locations.parts import Part, partition_of
+from sverify_cli.rows.types import find_column, is_number, plain_type
+from sverify_cli.values.cells import Cells, nulled
+from sverify_cli.values.render import as_text
+
+# Spark and Hive write such a file for a task that had no rows.
+_TASK_OUTPUT = re.compile(r"(?:.*/)?(?:part-[^/]*|\d{6}_\d+[^/]*)")
+_STEPS = 1000  # Of progress, in each part.
+
+
+def combined_grid(delivery: Delivery, naming: Naming, *, may_differ: bool) -> Grid:
+    """`may_differ` lets a part lack columns that others have. A grid with no names has no rows."""
+    if not delivery.parts:
+        raise EmptyInput(f"{delivery.label} holds no files to read. Check the delivery.")
+    if delivery.only_file is not None:
+        return _part_grid(delivery, delivery.parts[0], naming)
+    return _Parts(delivery, naming, may_differ).grid()
+
+
+def _part_grid(delivery: Delivery, part: Part, naming: Naming) -> Grid:
+    file, options = delivery.only_file or delivery.file(part), naming.options
+    in_path = Naming(options, ()).changed(list(part.partition)).values()
+    in_file = [name for name in naming.expected if find_column(name, list(in_path)) is None]
+    grid: Grid = file.recognise(options).read(file, Naming(options, in_file))
+    constants = {name: value for name, value in part.partition.items() if find_column(name, grid.names) is None}
+    if not grid.names:
+        return grid
+
+    def with_constants(block: Block) -> Block:
+        values = {name: pa.repeat(pa.scalar(value, pa.string()), len(block)) for name, value in constants.items()}
+        cells = {name: Cells(nulled(text, ["", *options.null])) for name, text in values.items()}
+        return replace(block, columns={**block.columns, **cells})
+
+    if constants:
+        grid = _mapped(replace(grid, names=[*grid.names, *constants]), with_constants)
+    return renamed(grid, naming.changed(grid.names))
+
+
+def renamed(grid: Grid, names: Mapping[str, str]) -> Grid:
+    """Keeps the columns that `names` has, as what it maps them to."""
+    if list(names.values()) == list(names) == grid.names:
+        return grid
+    if not names:
+        raise UnreadableInput(f"--drop leaves no column of {grid.label}. Drop fewer.")
+    if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
+        both = listed(old for old, new in names.items() if new == repeated[0])
+        raise UnreadableInput(f"{grid.label}: both {both} would be called {repeated[0]!r}. Leave one out with --drop.")
+    layout = grid.layout
+    if layout is not None:
+        layout = pa.schema([f.with_name(names[f.name]) for f in layout if f.name in names], layout.metadata)
+    optional = [names[name] for name in grid.optional if name in names]
+    grid = replace(grid, names=list(names.values()), layout=layout, optional=optional)
+    return _mapped(grid, lambda block: replace(block, columns={new: block.columns[old] for old, new in names.items()}))
+
+
+def _mapped(grid: Grid, change: Callable[[Block], Block]) -> Grid:
+    def changed(parse: Callable[[], Block]) -> Block:
+        return change(parse())
+
+    return replace(grid, blocks=lambda: (partial(changed, parse) for parse in grid.blocks()))
+
+
+@dataclass
+class _Parts:
+    """Each pass opens the parts anew, one after another. The first only gathers their columns."""
+
+    delivery: Delivery
+    naming: Naming
+    may_differ: bool
+
+    def grid(self) -> Grid:
+        names: list[str] = []
+        fields: dict[str, list[pa.Field]] = {}
+        delimiters: dict[str | None, None] = {}
+        first, as_text = None, set()
+        for grid in filter(lambda grid: grid.names, self._grids()):
+            if first is None:
+                first = replace(grid, blocks=lambda: iter(()))
+                # Title lines in later parts are recognised by the names in this one.
+                self.naming = self.naming if self.naming.expected else replace(self.naming, expected=grid.names)
+                names = list(grid.names)
+            grid = self._matched(grid, names)
+            self._require_same(grid, first)
+            names += [name for name in grid.names if name not in names]
+            delimiters[grid.delimiter] = None
+            for name in grid.names:
+                if (field := grid.field(name)) is None:
+                    as_text.add(name)
+                elif all(field.type != each.type for each in fields.setdefault(name, [])):
+                    fields[name].append(field)
+        self._note_lost_partitions(names)
+        typed = {name: sorted(found, key=_width, reverse=True) for name, found in fields.items() if name not in as_text}
+        metadata = first.layout.metadata if first and first.layout is not None else None
+        return Grid(
+            self.delivery.label,
+            names,
+            partial(self._blocks, names, as_text),
+            _STEPS * len(self.delivery.parts),
+            pa.schema([found[0] for found in typed.values()], metadata) if typed else None,
+            ";" if ";" in delimiters else None if None in delimiters else next(iter(delimiters), None),
+            {name: [plain_type(field.type) for field in found[1:]] for name, found in typed.items()},
+            first.optional if first else (),
+        )
+
+    def _grids(self) -> Iterator[Grid]:
+        empty = 0
+        for part in self.delivery.parts:
+            try:
+                yield _part_grid(self.delivery, part, self.naming)
+            except EmptyInput as error:
+                if not _TASK_OUTPUT.fullmatch(part.label):
+                    raise UnreadableInput(str(error)) from None
+                empty += 1
+        if empty == len(self.delivery.parts):
+            raise EmptyInput(f"all files of {self.delivery.label} are empty (zero bytes). Check the delivery.")
+
+    def _matched(self, grid: Grid, names: list[str]) -> Grid:
+        unclaimed = [name for name in names if name not in grid.names]
+        matches = {name: name if name in names else find_column(name, unclaimed) or name for name in grid.names}
+        return renamed(grid, matches) if matches else grid
+
+    def _require_same(self, grid: Grid, first: Grid) -> None:
+        lacks, more = ([name for name in a.names if name not in b.names] for a, b in ((first, grid), (grid, first)))
+        if (lacks or more) and not self.may_differ:
+            faults = [f"{verb} {listed(names)}" for verb, names in (("lacks", lacks), ("has", more)) if names]
+            cure = "--rename OLD=NEW matches two names" if lacks and more else "--drop COL leaves a column out"
+            if not self.naming.options.fill_missing:
+                cure += ", and --fill-missing reads an absent one as NULL"
+            raise UnreadableInput(
+                f"{grid.label} has other columns than {first.label}: it {' and '.join(faults)}. If it belongs, {cure}."
+            )
+
+    def _note_lost_partitions(self, names: list[str]) -> None:
+        for part in self.delivery.parts:
+            if not part.partition and (lost := [name for name in partition_of(part.label) if name not in names]):
+                if any(partition_of(each.label) != partition_of(part.label) for each in self.delivery.parts):
+                    self.delivery.findings.note(
+                        "partitions",
+                        f"the path of {part.label} names {listed(lost)}, which is not read. "
+                        "Give the directory above the partitions to have them as columns.",
+                    )
+                return
+
+    def _blocks(self, names: list[str], as_text: set[str]) -> Iterator[Callable[[], Block]]:
+        def whole(parse: Callable[[], Block], extent: int, typed: list[str]) -> Block:
+            block = parse()
+            absent = Cells(pa.nulls(len(block), pa.string()))
+            columns = {name: block.columns.get(name, absent) for name in names}
+            columns |= {name: _untyped(columns[name].values) for name in typed}
+            return replace(block, columns=columns, share=_STEPS * block.share // max(extent, block.share, 1))
+
+        for grid in self._grids():
+            grid = self._matched(grid, names)
+            if unknown := [name for name in grid.names if name not in names]:
+                raise UnreadableInput(f"{grid.label} gained {listed(unknown)} while it was read. Try again.")
+            typed = [name for name in as_text if grid.field(name) is not None]
+            for parse in grid.blocks():
+                yield partial(whole, parse, grid.extent, typed)
+
+
+def _untyped(values: pa.Array) -> Cells:
+    """A typed column beside parts of text, as JSON would have it."""
+    return Cells(as_text(values), pa.repeat(values.type != pa.string(), len(values)), from_json=True)
+
+
+def _width(field: pa.Field) -> tuple[bool, bool, int, int, str]:
+    """The widest of the parts' types is tried first, so that their order does not matter."""
+    kind = plain_type(field.type)
+    unit = ["s", "ms", "us", "ns"].index(getattr(kind, "unit", "s"))
+    bits = kind.bit_width if is_number(kind) else len(str(kind))
+    return kind != pa.null(), is_number(kind) and not pa.types.is_integer(kind), bits, unit, str(kind)

@@ -1,0 +1,120 @@
+"""CSV that parses, but is probably not what its writer meant, and what to advise for a row that does not parse."""
+
+import re
+import shlex
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+
+import pyarrow.compute as pc
+
+from sverify_cli.formats import header
+from sverify_cli.formats.csv.syntax import CsvSyntax, literal
+from sverify_cli.formats.footer import is_total
+from sverify_cli.formats.grid import Place
+from sverify_cli.formats.heading import comment_prefix
+from sverify_cli.formats.names import Naming
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.text import TextFile
+from sverify_cli.rows.buffers import offsets_and_bytes
+from sverify_cli.values.cells import Cells
+
+SET_ASIDE = "--rejects FILE sets such rows aside"
+_MOST_FOOTER_LINES = 10
+_SEPARATOR = re.compile(r"[\^~:\x01\x1e\x1f§¦þ@*!]+")
+
+
+def note_odd_separators(file: TextFile, rows: Sequence[header.Row], syntax: CsvSyntax, naming: Naming) -> None:
+    """`rows` start with the header."""
+    first, rows = rows[0], [row for row in rows if header.filled(row)]
+    is_spaced = len(first) > 1 and all(name.startswith(" ") and name not in naming.expected for name in first[1:])
+    has_spaced_quotes = syntax.quotes and any(re.fullmatch(r' +".*" *', cell) for row in rows for cell in row[1:])
+    if (is_spaced or has_spaced_quotes) and not syntax.trims:
+        file.findings.note(
+            "spaces",
+            f"{file.label} has a space after each separator. Text keeps such spaces, and any quotes behind them; "
+            "pass --trim to drop them.",
+        )
+    if not naming.options.delimiter and not naming.known(first) and (wider := _wider_separator(rows, syntax)):
+        shown = wider if wider.isprintable() else wider.encode("unicode_escape").decode()
+        file.findings.note(
+            "separator",
+            f"{file.label} is split at {syntax.delimiter!r}, but its separator looks like {wider!r}. "
+            f"Pass --delimiter {shlex.quote(shown)} if it is.",
+        )
+
+
+def _wider_separator(rows: Sequence[header.Row], syntax: CsvSyntax) -> str | None:
+    if len(rows[0]) == 1:
+        found = _SEPARATOR.search(rows[0][0])
+        is_even = found and len(rows) > 1 and len({row[0].count(found[0]) for row in rows}) == 1
+        return found[0] if found and is_even else None
+    before = _shared_marks([cell[::-1] for row in rows for cell in row[:-1]])
+    after = _shared_marks([cell for row in rows for cell in row[1:]])
+    return before[::-1] + syntax.delimiter + after if len(rows) > 1 and (before or after) else None
+
+
+def _shared_marks(cells: Sequence[str]) -> str:
+    """The punctuation that all these cells start with."""
+    firsts = map(set, zip(*cells, strict=False))
+    shared = "".join(letters.pop() for letters in takewhile(lambda letters: len(letters) == 1, firsts))
+    return re.split(r"[\w\s\"']", shared)[0]
+
+
+def note_escapes(file: TextFile, data: bytes, offset: int, syntax: CsvSyntax, options: ReadOptions) -> None:
+    """Databases dump NULL as \\N, and in tab-separated text a tab as \\t."""
+    if b"\\" not in data or options.usual("escape"):
+        return
+    edge = rf"[^{literal(syntax.delimiter)}\r\n]"
+    found = None if "\\N" in options.null else re.search(rf"\\N(?<!{edge}\\N)(?!{edge})".encode(), data)
+    if not found and syntax.delimiter == "\t" and re.fullmatch(rb"(?:[^\\]++|\\[\\tnrN])*+", data):
+        found = re.search(rb"\\[\\tnr]", data)
+    if found:
+        file.findings.note(
+            "escapes",
+            f"{file.place(offset + found.start())} has {found[0].decode()}, as a database's dump does, and it stays as "
+            "text. Pass --escape backslash if it is an escape, or --escape none if not.",
+        )
+
+
+def note_swallowed_lines(file: TextFile, columns: Sequence[Cells], place: Callable[[int], Place], gap: str) -> None:
+    """Two stray quotes in one column make a well-formed value of the rows between them."""
+    for number, cells in enumerate(columns if len(columns) > 1 else ()):
+        if offsets_and_bytes(cells.values)[1].min(initial=255) > ord("\n"):
+            continue
+        breaks = pc.count_substring(cells.values, "\n")
+        is_rows = pc.equal(pc.count_substring(cells.values, gap), pc.multiply(breaks, len(columns) - 1))
+        if (row := pc.index(pc.and_(pc.greater(breaks, 0), is_rows), True).as_py()) < 0:
+            continue
+        lines = (gap * number + cells.values[row].as_py() + gap * (len(columns) - 1 - number)).split("\n")
+        # An address of two lines has a comma and a space in it.
+        if all(line.count(gap) == len(columns) - 1 and (gap != "," or ", " not in line) for line in lines):
+            file.findings.note(
+                "quotes",
+                f"{place(row)}: a quote joins {len(lines)} lines into one row, though each looks like a row. "
+                "Pass --quote none if the file's quotes are plain text, or --quote double if not.",
+            )
+
+
+def uneven_cure(line: str, later: bytes, after_gap: bool, above: header.Row, syntax: CsvSyntax, width: int) -> str:
+    """Padding is advised only for what looks like a row: it would store any other line as one."""
+    records = list(syntax.leading_records(line.encode() + b"\n" + later.rstrip() + b"\n", 0))
+    fields, rest = records[0][0], [row for row, *_ in records[1:]]
+    if prefix := comment_prefix(line) or (line.startswith("#") and "#") or comment_prefix(above[0] if above else ""):
+        return f"If lines that start with {prefix} are comments, pass --comment {shlex.quote(prefix)}"
+    if syntax.quotes and any("\n" in field and syntax.delimiter in field for field in fields):
+        return f"If the file's quotes are plain text, pass --quote none. Otherwise {SET_ASIDE}"
+    is_unlike = is_total(fields[0]) or (
+        not header.is_value(fields[0]) and (after_gap or len(fields) == 1 or header.has_values(above[:1]))
+    )
+    is_closing = len(rest) < _MOST_FOOTER_LINES and all(len(row) != width for row in rest)
+    if is_unlike and is_closing:
+        count = len((line.encode() + b"\n" + later).rstrip().splitlines())
+        return f"If this closes the file, pass --skip-footer {count}. If the file is cut off, fetch it again"
+    if len(fields) < width:
+        padding = "If the file is not cut off, --pad-short-rows fills such rows with NULL"
+        return f"If it is no row, {SET_ASIDE}" if is_unlike and header.has_values(above[:1]) else padding
+    if f'{syntax.delimiter} "' in line and not syntax.trims:
+        return "Pass --trim to ignore the spaces before its quotes"
+    if "\\" + syntax.delimiter in line and not syntax.escapes:
+        return "If a backslash protects the separator, pass --escape backslash"
+    return f"A value may hold the separator without quotes: {SET_ASIDE}. Or check --delimiter and --skip-rows"

@@ -1,0 +1,81 @@
+"""What reading finds besides rows: notices, rows that were set aside, and things for the source to remember."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from sverify_cli.errors import Refused
+from sverify_cli.events import notice
+from sverify_cli.formats.catalog import FORMATS, WRITABLE, by_extension
+from sverify_cli.formats.grid import Reject
+from sverify_cli.formats.options import ReadOptions, WriteOptions, exceeds
+from sverify_cli.locations.locate import locate
+from sverify_cli.rows.stream import Stream
+
+_REJECTS = pa.schema({"file": pa.string(), "line": pa.int64(), "reason": pa.string(), "row": pa.string()})
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.learned: dict[str, Any] = {}
+        self._notices: dict[str, str] = {}
+        self._told: set[str] = set()
+        self._rejects: list[pa.RecordBatch] = []
+        self._rows_read = 0
+
+    def note(self, topic: str, text: str) -> None:
+        """Only the first notice on a topic is kept, so that neither a second pass nor a thousand parts repeat it."""
+        self._notices.setdefault(topic, text)
+
+    def count(self, rows: int, rejects: list[pa.RecordBatch]) -> None:
+        """A file has been read to its end."""
+        self._rows_read += rows
+        self._rejects += rejects
+
+    @contextmanager
+    def reading(self, options: ReadOptions, *, strict: bool = False) -> Iterator[None]:
+        """Around the reading of all that a command was given."""
+        self._rejects, self._rows_read = [], 0
+        try:
+            yield
+        except Exception:
+            self.tell(strict=False)  # A notice often explains the failure.
+            raise
+        self.tell(strict=strict)
+        self._set_aside(options)
+
+    def tell(self, *, strict: bool) -> None:
+        texts = [text for topic, text in self._notices.items() if topic not in self._told]
+        self._told.update(self._notices)
+        if strict and texts:
+            raise Refused("\n  ".join(["--strict refuses a file that gets a notice:", *texts]), "strict")
+        for text in texts:
+            notice(text)
+
+    def _set_aside(self, options: ReadOptions) -> None:
+        """The file is written even if it is empty, so that it never shows an earlier night's rows."""
+        if options.rejects is None:
+            return
+        place = locate(options.rejects)
+        with place.replacing() as file:
+            kind = by_extension(place.label, WRITABLE) or FORMATS["csv"]
+            kind.write(Stream(_REJECTS, self._rejects), file, WriteOptions())
+        if not (count := sum(map(len, self._rejects))):
+            return
+        whole = count + self._rows_read
+        summary = f"{count:,} row(s) of {whole:,} could not be read, and are listed in {options.rejects}"
+        if options.max_rejects is not None and exceeds(count, options.max_rejects, whole):
+            raise Refused(
+                f"{summary}: more than --max-rejects {options.max_rejects}. See the reasons there, or raise the limit.",
+                "too-many-rejects",
+            )
+        notice(f"{summary}.")
+
+
+def rejects_batch(rejects: Sequence[Reject]) -> pa.RecordBatch:
+    """Compact, and in the order of the file."""
+    rows = sorted((each.place.label, each.place.number, each.reason, each.text) for each in rejects)
+    labels, *others = zip(*rows, strict=True)
+    return pa.record_batch([[label.encode(errors="replace") for label in labels], *others], schema=_REJECTS)

@@ -1,0 +1,94 @@
+"""The columns of a CSV file or a sheet, from its first row: their names, and what to say if they look wrong."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import pyarrow.compute as pc
+
+from sverify_cli.errors import UnreadableInput, listed
+from sverify_cli.formats import header
+from sverify_cli.formats.findings import Findings
+from sverify_cli.formats.grid import Place
+from sverify_cli.formats.names import Naming
+from sverify_cli.values.cells import Cells
+from sverify_cli.words import quoted
+
+_COMMENT = re.compile(r"(#+|//|--|%) (?!of\b)|##|#\w+:")
+
+
+@dataclass(frozen=True)
+class Heading:
+    names: list[str]
+    """Nameless columns stay for now, as ''."""
+    header: Sequence[str] | None
+    """The header as the file has it, if it has one."""
+    cure: str = "Name all columns with --columns"
+    """How to name the columns, should a nameless one hold something."""
+
+    def named(self, columns: Sequence[Cells], place: Callable[[int], Place]) -> dict[str, Cells]:
+        """Drops the nameless columns, which must be empty."""
+        for number, (name, cells) in enumerate(zip(self.names, columns, strict=True), 1):
+            if not name and (row := pc.index(cells.bare.is_valid(), True).as_py()) >= 0:
+                held = f"{cells.values[row].as_py()!r:.80}"
+                raise UnreadableInput(f"{place(row)}: column {number} has no name but holds {held}. {self.cure}.")
+        return {name: cells for name, cells in zip(self.names, columns, strict=True) if name}
+
+
+def read_heading(
+    rows: Sequence[header.Row], skips: Sequence[int], place: Place, naming: Naming, findings: Findings
+) -> Heading:
+    """`rows` start with the first that is read. `skips` are the values of `--skip-rows` that lead to each."""
+    first = rows[0]
+    if not naming.has_header(first):
+        return _distinct(Heading(naming.without_header(len(first)), None), place)
+    if (given := naming.in_place_of(first, place, findings)) is not None:
+        return _distinct(Heading(given, first), place)
+    names = [name if name in naming.expected else name.strip() for name in first]
+    below = next((number for number in range(1, len(rows)) if header.filled(rows[number])), 0)
+    is_doubled = below > 0 and header.names_what_follows(rows[below], rows[below + 1 :])
+    if not naming.known(first) and naming.options.skip_rows is None:
+        if comment := comment_prefix(first[0]):
+            doubt = f"it looks like a comment. Pass --comment {shlex.quote(comment)}, or --skip-rows 0 if it is none"
+        elif is_doubled and all(map(str.strip, rows[below])) and len(set(rows[below])) == len(first):
+            doubt = f"the next line looks like one. Pass --skip-rows {skips[below]} if it is, or --skip-rows 0 if not"
+        elif header.has_values(names):
+            doubt = "it holds numbers or dates. Pass --no-header if it is a row, or --skip-rows 0 if not"
+        else:
+            doubt = None
+        if doubt and all(names):
+            findings.note("header", f"{place} is taken as the header, though {doubt}.")
+    if is_doubled and len(rows[below]) == len(names):
+        groups: Iterable[str] = accumulate(names, lambda group, name: name or group)
+        joined = [f"{group} {name.strip()}".strip() for group, name in zip(groups, rows[below], strict=True)]
+        cure = f"If the header takes two rows, pass --skip-rows {skips[below]} {_columns_flag(joined)}"
+    elif header.has_values(names) and not naming.known(first) and all(names):
+        cure = f"If this is a row, pass --no-header. If not, name the columns, as with {_columns_flag(names)}"
+    else:
+        cure = f"Name the columns, as with {_columns_flag(names)}"
+    return _distinct(Heading(names, first, cure), place)
+
+
+def comment_prefix(line: str) -> str | None:
+    return (found[1] or "#") if (found := _COMMENT.match(line)) else None
+
+
+def _distinct(heading: Heading, place: Place) -> Heading:
+    if not any(heading.names):
+        raise UnreadableInput(f"{place} has no columns; a table needs at least one.")
+    if repeated := [name for name, count in Counter(heading.names).items() if name and count > 1]:
+        raise UnreadableInput(f"{place}: the column name {listed(repeated)} is repeated. {heading.cure}.")
+    return heading
+
+
+def _columns_flag(names: Sequence[str]) -> str:
+    seen: Counter[str] = Counter()
+    spelled = []
+    for number, name in enumerate(names, 1):
+        seen[name] += 1
+        distinct = f"column{number}" if not name else name if seen[name] == 1 else f"{name}_{seen[name]}"
+        spelled.append(quoted(distinct) if re.search('[,"]', distinct) else distinct)
+    return f"--columns {shlex.quote(','.join(spelled))}"

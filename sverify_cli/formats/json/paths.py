@@ -1,0 +1,110 @@
+"""Finding one's way in a JSON file without reading all of it, for `--records` and for messages."""
+
+import json
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from sverify_cli.errors import UnreadableInput, listed, suggestion
+from sverify_cli.formats.grid import Place
+from sverify_cli.formats.text import MAX_RECORD_SIZE, TextFile
+from sverify_cli.rows.buffers import Ints
+from sverify_cli.values import json_tokens
+
+_NOT_SPACE = re.compile(rb"[^ \t\r\n]")
+_KEY = re.compile(rb'\s*("(?:[^"\\]|\\.)*+")\s*:')
+_STEP = 4096
+
+
+class NoSuchPath(UnreadableInput):
+    pass
+
+
+class JsonWalk:
+    def __init__(self, file: TextFile) -> None:
+        self._file = file
+
+    def next_content(self, offset: int) -> int:
+        while data := self._file.read(offset, _STEP):
+            if found := _NOT_SPACE.search(data):
+                return offset + found.start()
+            offset += len(data)
+        return offset
+
+    def place_of_value(self, offset: int, ends: Ints, row: int) -> Place:
+        start = self.next_content(offset + (int(ends[row - 1]) if 0 < row <= len(ends) else 0))
+        return self._file.place(self.next_content(start + 1) if self._file.read(start, 1) == b"," else start)
+
+    def array_at(self, document: int, path: str) -> int:
+        """Where the array starts. A key may itself hold points, as `odata.value` does."""
+        offset, rest = document, path.removeprefix("$").removeprefix(".").removesuffix("[]")
+        while rest:
+            keys = []
+            for key, value in self._members(offset):
+                if rest == key or rest.startswith(f"{key}."):
+                    offset, rest = value, rest[len(key) + 1 :]
+                    break
+                keys.append(key)
+            else:
+                wanted = rest.partition(".")[0]
+                there = (
+                    f"{suggestion(wanted, keys)} The keys there are {listed(keys[:20])}" if keys else " Check the file"
+                )
+                raise NoSuchPath(f"{self._file.place(offset)}: --records {path} finds no key {wanted!r}.{there}.")
+        if self._file.read(offset, 1) != b"[":
+            raise NoSuchPath(
+                f"{self._file.place(offset)}: --records {path} is not an array. Give the path of the rows."
+            )
+        return offset
+
+    def after_document(self, document: int, array_start: int, array_end: int) -> int:
+        """Checks all of a document but its array, and says where the next one starts."""
+        before = self._file.read(document, array_start - document)
+        depths = json_tokens.structure(np.frombuffer(before, np.uint8))[2]
+        end = self._next_mark(array_end, -int(depths[-1]), b"}") + 1 if len(depths) else array_end
+        after = self._file.read(array_end, end - array_end)
+        self._file.require_utf8(before, document)
+        self._file.require_utf8(after, array_end)
+        try:
+            json_tokens.check_syntax(before + b"[]" + after)
+        except json.JSONDecodeError as error:
+            is_after = error.pos > len(before.decode())
+            error.lineno -= before.count(b"\n") * is_after
+            raise self.invalid(array_end if is_after else document, error) from None
+        except RecursionError:
+            raise self._file.fault(document, "values nest too deeply") from None
+        return self.next_content(end)
+
+    def invalid(self, offset: int, error: json.JSONDecodeError, other_cure: str = "") -> UnreadableInput:
+        return UnreadableInput(
+            f"{self._file.label}, line {self._file.line_at(offset) + error.lineno - 1}: this is not valid JSON "
+            f"({error.msg.removesuffix(' at')}). Correct it, or fetch the file again if it is cut off{other_cure}."
+        )
+
+    def _members(self, offset: int) -> Iterator[tuple[str, int]]:
+        """The keys of the object there, if it is one, and where each one's value starts."""
+        mark = self._file.read(offset, 1).replace(b",", b"")
+        while mark in (b"{", b",") and (key := _KEY.match(self._file.read(offset + 1, _STEP))):
+            value = self.next_content(offset + 1 + key.end())
+            try:
+                yield json.loads(key[1]), value
+            except ValueError:
+                return
+            offset = self._next_mark(value, 0, b",")
+            mark = self._file.read(offset, 1)
+
+    def _next_mark(self, offset: int, depth: int, mark: bytes) -> int:
+        """The first such mark that leaves this depth, counted from `offset`, or else the first that goes below it."""
+        size = _STEP
+        while size <= MAX_RECORD_SIZE:
+            content = np.frombuffer(self._file.read(offset, size), np.uint8)
+            marks, _, depths = json_tokens.structure(content)
+            if len(found := marks[(depths < depth) | ((depths == depth) & (content[marks] == ord(mark)))]):
+                return offset + int(found[0])
+            if len(content) < size:
+                raise self._file.fault(offset, "the JSON document is never closed. It may be cut off: fetch it again")
+            size *= 2
+        raise self._file.fault(
+            offset, f"a value beside the rows is longer than the limit of {MAX_RECORD_SIZE >> 20} MiB"
+        )

@@ -1,0 +1,85 @@
+"""From the names that a file has, if any, to those that its columns get."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from sverify_cli.errors import UnreadableInput, listed
+from sverify_cli.formats.findings import Findings
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.rows.types import find_column
+from sverify_cli.words import split_names, unquoted_name
+
+
+@dataclass(frozen=True)
+class Naming:
+    options: ReadOptions
+    expected: Sequence[str]
+    """The table's columns, if there is a table."""
+
+    @property
+    def goes_by_position(self) -> bool:
+        return bool(self.options.usual("no_header") or self.options.usual("columns"))
+
+    @cached_property
+    def _changes(self) -> dict[str, str | None]:
+        dropped = (name for item in self.options.usual("drop") for name in names_in(item))
+        return {**self.options.usual("rename"), **dict.fromkeys(dropped)}
+
+    def changed(self, names: Sequence[str]) -> dict[str, str]:
+        """What `--rename` and `--drop` leave of these names, each with what it becomes."""
+        if list(names) == list(self.expected) and self.options.habits:
+            # These are the table's own names, as it writes them.
+            return Naming(replace(self.options, habits={}), ()).changed(names)
+        changes = {find_column(old, names): new for old, new in self._changes.items()}
+        return {name: new for name in names if (new := changes.get(name, name)) is not None}
+
+    def known(self, row: Sequence[str]) -> set[str]:
+        """The table's columns that a row of a file names."""
+        found = (find_column(name, self.expected) for name in self.changed(row).values())
+        return {name for name in found if name is not None}
+
+    def is_exactly(self, row: Sequence[str]) -> bool:
+        is_as_wide = len(self.changed(row)) == len(self.expected) and len(set(row)) == len(row)
+        return bool(self.expected) and is_as_wide and len(self.known(row)) == len(self.expected)
+
+    def is_header(self, row: Sequence[str]) -> bool:
+        """Whether a row names all of the table's columns, or nothing else. Remembered names then give way."""
+        return 0 < len(self.known(row)) >= min(len(self.changed(row)), len(self.expected))
+
+    def has_header(self, first: Sequence[str]) -> bool:
+        return not self.options.no_header and (not self.options.usual("no_header") or self.is_header(first))
+
+    def without_header(self, width: int) -> list[str]:
+        if columns := self.options.usual("columns"):
+            return list(columns)
+        numbered = [f"column{number + 1}" for number in range(width)]
+        if any(re.fullmatch(r"column\d+", name) for name in self._changes):
+            return numbered
+        return [*self.expected, *numbered[len(self.expected) :]]
+
+    def in_place_of(self, header: Sequence[str], place: object, findings: Findings) -> list[str] | None:
+        """The names of `--columns`, if they apply to a file with this header."""
+        options, header = self.options, list(header)
+        if options.columns:
+            surplus = len(options.columns) - len(header)
+            if (surplus > 0 and not options.pad_short_rows) or (surplus < 0 and any(header[surplus:])):
+                raise UnreadableInput(
+                    f"{place} has {len(header)} column(s), but --columns names {len(options.columns)}: "
+                    f"{listed(header):.200}. Give each a name, and leave any out with --drop."
+                )
+        elif (before := options.habits.get("replaced_header")) != header:
+            if not before or len(before) != len(header) or self.is_header(header):
+                return None
+            change = f"{place}: the header was {listed(before):.200} and is now {listed(header):.200}"
+            if sorted(before) == sorted(header):
+                raise UnreadableInput(f"{change}, so the columns have moved. Pass --columns in their new order.")
+            findings.note("header", f"{change}. Its columns are still named in order; --columns names them anew.")
+        findings.learned["replaced_header"] = header
+        return [*options.usual("columns"), *[""] * (len(header) - len(options.usual("columns")))]
+
+
+def names_in(item: str) -> list[str]:
+    """What one value of `--drop` may mean: a name, or several."""
+    return [item, *(unquoted_name(part) for part in split_names(item))]

@@ -1,0 +1,119 @@
+"""What a file's rows must become, and which of its columns is which of the table's."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from sverify_cli.errors import Refused, UnreadableInput, listed, suggestion
+from sverify_cli.formats.findings import Findings
+from sverify_cli.formats.grid import Grid
+from sverify_cli.formats.header import has_values
+from sverify_cli.formats.names import Naming
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.rows.types import find_column
+
+
+@dataclass(frozen=True)
+class Target:
+    """With no layout, the file decides."""
+
+    layout: pa.Schema | None = None
+    may_change: bool = False
+    may_grow: bool = False
+    """Columns and nested keys may be added."""
+    ignored: Sequence[str] = ()
+    """Columns that the file may have besides."""
+    required: Sequence[str] = ()
+    """Columns that `--fill-missing` cannot stand in for."""
+    is_batch: bool = False
+    """The rows are only some of the table's, so `replace` would lose the others."""
+    is_patch: bool = False
+    """Under `--fill-missing`, an absent column is left out instead of NULL."""
+
+    @property
+    def names(self) -> list[str]:
+        return [] if self.layout is None else self.layout.names
+
+    def field(self, name: str) -> pa.Field | None:
+        return self.layout.field(name) if self.layout is not None and name in self.names else None
+
+    @property
+    def schema_cure(self) -> str:
+        if self.is_batch:
+            return "first change the schema with a whole delivery and `replace --allow-schema-change`"
+        return "`replace --allow-schema-change` accepts a new schema"
+
+
+def matched(grid: Grid, target: Target, options: ReadOptions, findings: Findings) -> dict[str, str | None]:
+    """Each resulting column's name in the file, in the resulting order. None stands for a column of NULLs."""
+    known = [*target.names, *target.ignored]
+    unclaimed = [name for name in known if name not in grid.names]
+    in_file: dict[str, str | None] = {}
+    for name_in_file in grid.names:
+        name = name_in_file if name_in_file in known else find_column(name_in_file, unclaimed) or name_in_file
+        if name in in_file:
+            both = listed([in_file[name] or "", name_in_file])
+            raise UnreadableInput(f"{grid.label}: the columns {both} both match {name!r}. Leave one out with --drop.")
+        in_file[name] = name_in_file
+    if target.layout is None:
+        return in_file
+
+    may_add = target.may_change or target.may_grow
+    for name in (name for name in grid.optional if name in in_file and name not in known and not may_add):
+        del in_file[name]
+        findings.note(
+            "index",
+            f"{grid.label} keeps a column {name!r} as pandas' index, which the table lacks, so it is left out. "
+            f"`replace --allow-new-columns` adds it, and --drop {shlex.quote(name)} keeps it out.",
+        )
+    missing = [name for name in target.names if name not in in_file]
+    extra = [name for name in in_file if name not in known]
+    if options.fill_missing and len(missing) < len(target.names):
+        dropped = set(missing) - Naming(options, ()).changed(missing).keys()
+        filled = [name for name in missing if name not in target.required and name not in dropped]
+        missing = [name for name in missing if name not in filled]
+        if filled and extra and may_add:
+            findings.note(
+                "filled",
+                f"{grid.label} lacks {listed(filled)}, now all NULL, and has the new {listed(extra)}. "
+                f"If a column was renamed, pass {_rename_flag(extra[0], filled)}.",
+            )
+        in_file |= dict.fromkeys(() if target.is_patch else filled)
+    if not target.may_change and (missing or (extra and not target.may_grow)):
+        raise _other_columns(grid, target, missing, extra)
+    in_order = [name for name in target.names if name in in_file]
+    if extra or missing:
+        is_filled = None in in_file.values()
+        if (target.may_change and not is_filled) or [name for name in in_file if name in in_order] == in_order:
+            return in_file
+    return {name: in_file[name] for name in (*in_order, *extra)}
+
+
+def _other_columns(grid: Grid, target: Target, missing: list[str], extra: list[str]) -> Refused:
+    faults = [f"{label} {listed(names)}" for label, names in (("lacks", missing), ("has the new", extra)) if names]
+    drop = " ".join(f"--drop {shlex.quote(name)}" for name in extra[:5])
+    if grid.layout is None and len(extra) == len(missing) == len(target.names) and has_values(extra):
+        cure = "Its first line looks like a row. If it has no header, pass --no-header"
+    elif lacking := [name for name in missing if name in target.required and not extra]:
+        cure = f"A row cannot be told without {listed(lacking)}"
+    elif missing and extra:
+        cure = f"If a column was renamed, pass {_rename_flag(extra[0], missing)}. Otherwise, {target.schema_cure}"
+    elif missing and target.is_patch:
+        cure = "Pass --fill-missing to update only the columns that it has"
+    elif missing:
+        cure = "Pass --fill-missing to read an absent column, or JSON key, as NULL"
+        cure += f". If it is gone for good, {target.schema_cure}" * (not target.is_batch)
+    elif target.is_batch:
+        cure = f"Pass {drop} to go without, or first add to the table with a whole delivery and --allow-new-columns"
+    else:
+        cure = f"Pass --allow-new-columns to add columns, or {drop} to go without; {target.schema_cure} of any kind"
+    hint = suggestion(extra[0], missing) if extra else ""
+    return Refused(
+        f"{grid.label} has other columns than the table: it {' and '.join(faults)}.{hint} {cure}.", "schema-change"
+    )
+
+
+def _rename_flag(extra: str, missing: list[str]) -> str:
+    return f"--rename {shlex.quote(f'{extra}={missing[0]}')}" if len(missing) == 1 else "--rename OLD=NEW"

@@ -1,0 +1,97 @@
+"""Where the parts of a delivery come from: files, directories as Spark and Hive write them, and archives."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import PurePosixPath
+from typing import IO
+from urllib.parse import unquote
+
+from sverify_cli.errors import UnreadableInput, UsageError
+from sverify_cli.locations.compression import codec_of, decompressing
+from sverify_cli.locations.location import Location
+from sverify_cli.locations.seekable import SeekableFile, seekable
+
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_NOT_DATA = re.compile(
+    r"\.(?!\.$).*|_[^=]*|~\$.*|.*_\$folder\$|(?i:(?:readme|licen[cs]e)(?:\.(?:txt|md|pdf|html))?|thumbs\.db)", re.DOTALL
+)
+# Reading every data file in these would bring back deleted rows, or miss some.
+_NOT_DELIVERIES = {
+    r"_delta_log/": "is a Delta table, whose files include deleted rows. Export its rows",
+    r"metadata/[^/]*\.metadata\.json$": "is an Iceberg table, whose files include deleted rows. Export its rows",
+    r"\.hoodie/": "is a Hudi table, whose files include deleted rows. Export its rows",
+    r"_temporary/": "has files in _temporary, so the job that writes it has not finished. Wait, or run that again",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One file of a delivery. It is open only while it is read, so that there can be any number."""
+
+    label: str
+    open: Callable[[], IO[bytes]]
+    """Gives a regular file, which the caller closes."""
+    partition: Mapping[str, str | None] = field(default_factory=dict)
+    """The columns that its directories name, as in `year=2030/`."""
+
+
+def parts_at(locations: Sequence[Location]) -> list[Part]:
+    """Pipes are drained here."""
+    seen = set()
+    for location in locations:
+        if (identity := location.path.resolve() if location.path else location.label) in seen:
+            raise UsageError(f"{location} is given twice, which would double its rows. Give each part once.")
+        seen.add(identity)
+    return [part for location in locations for part in _parts_at(location)]
+
+
+def partition_of(path: str) -> dict[str, str | None]:
+    pairs = (directory.partition("=") for directory in PurePosixPath(path).parts[:-1])
+    return {
+        unquote(name): None if value == _NULL_PARTITION else unquote(value)
+        for name, equals, value in pairs
+        if name and equals
+    }
+
+
+def is_tar(head: bytes) -> bool:
+    return head.startswith((b"ustar\0", b"ustar  \0"), 257)
+
+
+def _parts_at(location: Location) -> Iterator[Part]:
+    members: list[tuple[str, Callable[[], IO[bytes]]]] | None
+    if (inside := location.files_inside()) is not None:
+        members = [(name, partial(seekable, file)) for name, file in inside]
+    elif (members := _archived(file := SeekableFile(location.label, seekable(location)))) is None:
+        is_copy = location.is_stream or location.path is None
+        yield Part(location.label, partial(_reopened, file) if is_copy else partial(seekable, location))
+        return
+    for pattern, what in _NOT_DELIVERIES.items():
+        if any(re.search(f"(?:^|/){pattern}", name) for name, _ in members):
+            raise UnreadableInput(f"{location} {what}.")
+    for name, opener in sorted(members, key=lambda member: member[0]):
+        if not any(map(_NOT_DATA.fullmatch, (path := PurePosixPath(name)).parts)):
+            yield Part(f"{location.label.rstrip('/')}/{path}", opener, partition_of(name))
+
+
+def _reopened(file: SeekableFile) -> IO[bytes]:
+    return os.fdopen(os.dup(file.file.fileno()), "rb")
+
+
+def _archived(file: SeekableFile) -> list[tuple[str, Callable[[], IO[bytes]]]] | None:
+    head = file.read(0, 512)
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        from sverify_cli.locations.archives import zip_members
+
+        return zip_members(file)
+    if codec := codec_of(head):
+        with decompressing(file.as_arrow_file(), codec, file.label) as stream:
+            head = stream.read(512)
+    if is_tar(head):
+        from sverify_cli.locations.archives import tar_members
+
+        return tar_members(file)
+    return None

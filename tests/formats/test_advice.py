@@ -1,0 +1,239 @@
+"""Advice is code: each case gets a notice or a refusal, follows the flags in it, and must then have the right table."""
+
+import datetime
+import json
+from dataclasses import dataclass
+from decimal import Decimal
+
+import pytest
+
+from sverify_cli.formats.csv import read as csv_grid
+from sverify_cli.formats.json import records as json_grid
+from tests.formats.made import parquet, workbook
+from tests.support import write
+
+DAY = datetime.date
+AB = [(1, "a"), (2, "b")]
+PLAIN = "id,v\n1,a\n2,b\n"
+HARMFUL = ("--allow-schema-change", "--pad-short-rows")
+
+
+@dataclass
+class Case:
+    content: str | bytes
+    flags: str
+    """As the message gives them."""
+    rows: list[tuple]
+    where: str = ""
+    table: str | bytes | None = None
+    """What the source was made from, if it exists."""
+    given: str = ""
+    never: tuple[str, ...] = HARMFUL
+
+
+CASES = {
+    "a quote swallows lines": Case(
+        'id\tv\tn\n1\t"Big\t5\n2\tb\t6\n3\t12"\t7\n',
+        "--quote none",
+        [(1, '"Big', 5), (2, "b", 6), (3, '12"', 7)],
+        "line 2",
+    ),
+    "a quote swallows lines unevenly": Case(
+        'a\tb\tc\n"x\t1\tp\ny\t2\tq"\n', "--quote none", [('"x', 1, "p"), ("y", 2, 'q"')], "line 2"
+    ),
+    "a value starts with a quote": Case('id\tv\n1\t"Red" Sea\n', "--quote none", [(1, '"Red" Sea')], "line 2"),
+    "a lone quote": Case('id\tv\n1\t"a\n2\tb\n', "--quote none", [(1, '"a'), (2, "b")], "line 2"),
+    "escaped quotes": Case(
+        'id,v\n1,"a \\"b\\", c"\n2,"C:\\\\tmp"\n', "--escape backslash", [(1, 'a "b", c'), (2, "C:\\tmp")], "line 2"
+    ),
+    "an escaped separator": Case("id,v\n1,a\\,b\n", "--escape backslash", [(1, "a,b")], "line 2"),
+    "a database's dump": Case(
+        "id\tv\n1\ta\\tb\\nc\n2\t\\N\n3\t\\\\t\\\\N\n",
+        "--escape backslash",
+        [(1, "a\tb\nc"), (2, None), (3, "\\t\\N")],
+        "line 3",
+    ),
+    "a dump with no NULL": Case("id\tv\n1\ta\\tb\n", "--escape backslash", [(1, "a\tb")], "line 2"),
+    "a path that is no dump": Case("id\tv\n1\tC:\\tmp\n", "--escape none", [(1, "C:\\tmp")], "line 2"),
+    "spaces before quotes": Case('"id", "v"\n1, "a"\n2, "b"\n', "--trim", AB),
+    "spaces before quoted commas": Case('id,v\n1, "a, b"\n2, " c "\n', "--trim", [(1, "a, b"), (2, " c ")]),
+    "spaces after quotes": Case('id,v\n1,"a"  \n2,b \n', "--trim", AB, "line 2"),
+    "a long separator": Case("id~|~v\n1~|~a\n2~|~b\n", "--delimiter '~|~'", AB),
+    "a rare separator": Case("id::v\n1::a\n2::b\n", "--delimiter ::", AB),
+    "Hive's separator": Case("id\1v\n1\1a\n2\1b\n", "--delimiter '\\x01'", AB),
+    "a comment as wide as the table": Case("# sent today,north\n" + PLAIN, "--comment '#'", AB, "line 1"),
+    "a title as wide as the table": Case("Sales,north\n" + PLAIN, "--skip-rows 1", AB, "line 1"),
+    "a sheet's title as wide": Case(workbook(s=[["Sales", "north"], ["id", "v"], *AB]), "--skip-rows 1", AB, "row 1"),
+    "comments anywhere": Case('# by "us\nid,v\n1,a\n# swapped\n2,b\n', "--comment '#'", AB),
+    "a comment among rows": Case("id,v\n1,a\n// swapped\n2,b\n", "--comment //", AB, "line 3"),
+    "a wide comment among rows": Case("id,v\n1,a\n# so, swapped\n2,b\n", "--comment '#'", AB, "line 3", PLAIN),
+    "a footer": Case(PLAIN + "\nEnd of report\n", "--skip-footer 1", AB, "line 5"),
+    "a long footer": Case(PLAIN + "Rows: 2\n\nSent by us, with thanks, today", "--skip-footer 3", AB, "line 4"),
+    "totals": Case(PLAIN + "Total,2\n", "--skip-footer 1", AB, "line 4"),
+    "totals in a known table": Case(PLAIN + "Total,2\n", "--skip-footer 1", AB, "line 4", PLAIN),
+    "totals in a sheet": Case(workbook(s=[["id", "v"], *AB, [], ["Total", 2]]), "--skip-footer 1", AB, "row 5"),
+    "a short row": Case("id,v\n1\n2,b\n", "--pad-short-rows", [(1, None), (2, "b")], "line 2", never=()),
+    "pandas' index": Case(",v\n1,a\n2,b\n", "--columns column1,v", AB, "column 1"),
+    "a repeated name": Case("v,v\n1,a\n2,b\n", "--columns v,v_2", AB, "line 1"),
+    "a header of two rows": Case(
+        workbook(["B1:C1"], s=[["shop", "2030"], [None, "Q1", "Q2"], ["a", 1, 2]]),
+        "--skip-rows 1 --columns 'shop,2030 Q1,2030 Q2'",
+        [("a", 1, 2)],
+    ),
+    "no header": Case("1,a\n2,b\n", "--no-header", AB, "line 1"),
+    "no header, equal cells": Case("1,1\n2,3\n", "--no-header", [(1, 1), (2, 3)], "line 1"),
+    "no header, known table": Case("1,a\n2,b\n", "--no-header", AB, table="id,v\n9,z\n"),
+    "no header in a sheet": Case(workbook(s=AB), "--no-header", AB, "row 1"),
+    "arrays as rows": Case('[[1, "a"], [2, "b"]]', "--columns", AB),
+    "wrapped rows": Case(
+        json.dumps({"tags": ["x"], "data": {"n": "]", "items": [{"id": n, "v": v} for n, v in AB]}, "next": None}),
+        "--records data.items",
+        AB,
+    ),
+    "two encodings": Case(
+        b"id,v\n1,caf\xc3\xa9\n2,th\xe9\n", "--encoding utf-8,windows-1252", [(1, "café"), (2, "thé")], "line 2"
+    ),
+    "two encodings, one remembered": Case(
+        b"id,v\n1,caf\xc3\xa9\n2,th\xe9\n",
+        "--encoding utf-8,latin-1",
+        [(1, "café"), (2, "thé")],
+        "line 2",
+        b"id,v\n1,\xe9\n",
+        "--encoding latin-1",
+    ),
+    "points for thousands": Case("v;n\na;12.500\nb;870\n", "--decimal-comma", [("a", 12500), ("b", 870)], "line 2"),
+    "points for thousands, tabs": Case("v\tn\na\t12.500\nb\t870\n", "--decimal-comma", [("a", 12500), ("b", 870)]),
+    "points for decimals": Case("v;n\na;12.500\n", "--type n=float64", [("a", 12.5)], "'n'"),
+    "money": Case(
+        'id,net pay\n1,"$1,200.50"\n2,($45.00)\n3,$0.125\n',
+        "--money 'net pay'",
+        [(1, Decimal("1200.5")), (2, -45), (3, Decimal("0.125"))],
+    ),
+    "money into a number": Case("id,v\n1,45.50-\n", "--money v", [(1, -45.5)], "line 2", "id,v\n1,1.5\n", never=()),
+    "thousands": Case('id,v\n1,"1,200"\n', "--money v", [(1, 1200)], "line 2", "id,v\n1,1\n"),
+    "percent": Case("id,v\n1,12%\n2,-7.25 %\n3,\n", "--percent v", [(1, 0.12), (2, -0.0725), (3, None)], "line 2"),
+    "serials": Case(
+        "id,v\n1,45376\n", "--date-format excel", [(1, DAY(2024, 3, 25))], "line 2", "id,v\n1,2030-01-01\n", never=()
+    ),
+    "merged cells": Case(
+        workbook(["A2:A3"], s=[["id", "v"], [1, "a"], [None, "b"]]), "--fill-merged", [(1, "a"), (1, "b")], "A2:A3"
+    ),
+    "two-digit years": Case(
+        "id,v\n1,14/08/67\n2,01/02/85\n3,01/02/05\n",
+        f"--latest-year {DAY.today().year}",
+        [(1, DAY(1967, 8, 14)), (2, DAY(1985, 2, 1)), (3, DAY(2005, 2, 1))],
+        "line 2",
+        "id,v\n1,01/01/99\n",
+        "--date-format %d/%m/%y",
+    ),
+    "a filtered frame": Case(
+        parquet({"id": [1, 2], "v": ["a", "b"], "__index_level_0__": [0, 4]}), "--drop __index_level_0__", AB
+    ),
+    "a renamed column": Case("id,value\n1,a\n2,b\n", "--rename value=v", AB, table=PLAIN, never=()),
+    "a column too many": Case("id,x y,v\n1,,a\n2,,b\n", "--drop 'x y'", AB, table=PLAIN, never=()),
+    "a new column": Case("id,x,v\n1,5,a\n", "--allow-new-columns", [(1, 5, "a")], table=PLAIN, never=()),
+    "a new nested key": Case(
+        '{"o": {"b": [{"c": 1, "d": 2}], "a": 1}}\n{"o": {"a": 2}}',
+        "--allow-new-columns",
+        [({"a": 1.0, "b": [{"c": 1, "d": 2}]},), ({"a": 2.0, "b": None},)],
+        table='{"o": {"a": 0.5, "b": [{"c": 1}]}}\n' * 2,
+    ),
+    "an optional key": Case('{"id": 1}\n{"id": 2}', "--fill-missing", [(1, None), (2, None)], table=PLAIN, never=()),
+    "a repeated header": Case("id,v\n1,a\n\ufeffid,v\n2,b\n", "--rejects", AB, "repeats the header", PLAIN),
+    "a long row": Case("id,v\n1,a\n3,x,y\n2,b\n", "--rejects", AB, "line 3"),
+    "everything in quotes": Case('"id","the v"\n"1",""\n', "--null ''", [(1, None)], "'the v'", "id,the v\n1,\n2,b\n"),
+    "numbers in a column that had no values": Case(
+        "id,v\n1,100\n", "--type v=int64 --allow-schema-change", [(1, 100)], "no values", "id,v\n1,\n", never=()
+    ),
+    "numbers again after a stray word": Case(
+        "id,v\n1,60\n2,1.5\n",
+        "--type v=float64 --allow-schema-change",
+        [(1, 60), (2, 1.5)],
+        "'v'",
+        "id,v\n1,5\n2,oops\n",
+        never=(),
+    ),
+}
+VALUES = {"--rejects": " rejects.csv", "--columns": " id,v"}
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("block", [None, 8], ids=["one block", "a block a row"])
+def test_following_the_advice_gives_the_right_table(cli, monkeypatch, name, block):
+    case = CASES[name]
+    if case.table:
+        cli.init("t", case.table, case.given, "dat")
+    command = f"replace t {write('night.dat', case.content)} --create"
+    refusal = cli(f"{command} --strict", status=None)
+    assert refusal.status in (2, 3)
+    assert [words for words in (case.flags, case.where) if words not in refusal.err] == [], refusal.err
+    assert [flag for flag in case.never if flag in refusal.err] == [], refusal.err
+    for module in (csv_grid, json_grid) if block else ():
+        monkeypatch.setattr(module, "BLOCK_SIZE", block)
+    cli(f"{command} --strict {case.flags}{VALUES.get(case.flags, '')}")
+    assert cli.rows("t") == case.rows
+    # Between tabs, which we write too, 12.500 stays in doubt.
+    if block or case.flags == "--rejects" or name == "points for thousands, tabs":
+        return
+    # The source remembers the cure, and it does not get in the way of the tool's own output.
+    for again in ("night.dat", "out.csv", "out.tsv", "out.jsonl", "out.json", "out.parquet"):
+        if again != "night.dat":
+            cli(f"snapshot t -o {again}")
+        assert cli(f"replace t {again} --if-changed --json").json["status"] == "unchanged", again
+
+
+def test_numbers_applied_to_a_column_that_had_no_values(cli):
+    cli.init("t", "id,v\n1,\n")
+    advice = "`sverify-cli snapshot t | sverify-cli replace t - --type v=int64 --allow-schema-change`"
+    assert advice in cli("apply t --insert-row 2,100").err
+    cli("replace t - --type v=int64 --allow-schema-change", stdin=cli("snapshot t").out)
+    assert cli.rows("t") == [(1, None), (2, 100)]
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        ("id,zip\n1,00742\n2,10115\n", "id,zip\n2,10115\n"),
+        ("id,v\n1,a\n", 'id,v\n1,""\n'),
+        ('id,v\n1,"Main St\nRome, IT"\n', 'id,v\n1,"High St\nBern, CH"\n'),
+        ("id,lat\n1,48.137\n2,52.520\n", "id,lat\n1,48.138\n"),
+        ("# of items,v\n1,#5\n", "# of items,v\n2,#6\n"),
+        ("id\tv\n1\tC:\\Users\\tom\n", "id\tv\n1\tC:\\Users\\nina\n"),
+    ],
+)
+def test_ordinary_files_get_no_notice(cli, first, later):
+    cli.init("t", first, "--strict")
+    cli("replace t - --strict", stdin=later)
+
+
+def test_json_text_in_another_order(cli):
+    cli.init("t", '{"id":1,"o":{"a":1,"b":2}}\n{"id":2,"o":"none"}\n', suffix="jsonl")
+    assert "--ignore o" in cli("replace t -", stdin='{"id":1,"o":{"b":2, "a":1}}\n{"id":2,"o":"none"}\n').err
+    assert cli("changes t --since 0 --ignore o").out == "_op,id\n"
+    cli("replace t - --strict", stdin='{"id":1,"o":{"b":2,"a":3}}\n{"id":2,"o":"none"}\n')
+
+
+def test_a_new_column_under_max_delete(orders):
+    command, wider = "replace orders - --allow-new-columns --max-delete 5%", "id,amount,tax\n1,30,3\n2,5,1\n"
+    orders.refused(command, "because the columns did", "--key", stdin=wider)
+    orders(f"{command} --key id", stdin=wider)
+    assert orders.rows("orders") == [(1, 30, 3), (2, 5, 1)]
+
+
+def test_a_partial_upsert(cli):
+    cli.init("t", "id,name,qty\n1,a,5\n2,b,6\n3,c,7\n")
+    write("qty.csv", "qty,id\n4,8\n9,1\n")
+    command = "apply t --key id --upsert qty.csv"
+    assert "replace" not in cli.refused(command, "--fill-missing").err
+    for _ in range(2):
+        cli(f"{command} --upsert - --fill-missing --version 1 --idempotent", stdin="id,name\n2,\n")
+    assert sorted(cli.rows("t")) == [(1, "a", 9), (2, None, 6), (3, "c", 7), (8, None, 4)]
+    cli.refused("apply t --key id --upsert - --fill-missing", "'id'", stdin="qty\n1\n")
+    cli.refused("apply t --key id --upsert - --fill-missing", "repeats", stdin="id,qty\n1,1\n1,2\n")
+
+
+@pytest.mark.parametrize("how", ["--key id --upsert -", "--insert -", "--delete -", "-"])
+def test_a_quiet_night(orders, how):
+    orders.refused(f"apply orders {how} --if-changed", "--allow-empty", status=2)
+    assert orders(f"apply orders {how} --if-changed --allow-empty --json").json["status"] == "unchanged"
+    orders.refused("replace orders - --allow-empty", "zero bytes", status=2)

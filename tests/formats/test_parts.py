@@ -1,0 +1,172 @@
+"""Deliveries of many files."""
+
+import bz2
+import gzip
+import lzma
+import resource
+import sqlite3
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from sverify_cli.locations import archives, compression
+from tests.formats.made import parquet, tarred, workbook, zipped
+from tests.support import write
+
+PARTS = {"a.csv": "id,v\n1,1\n", "sub/b.csv.gz": gzip.compress(b"V;id\n2.5;2\n"), "sub/c.json": '[{"id":3,"v":null}]'}
+CLUTTER = {"_SUCCESS": "", ".a.csv.crc": "x", "__MACOSX/a.csv": "x", "README.txt": "x", "part-00003.csv": ""}
+ROWS = [(1, 1.0), (2, 2.5), (3, None)]
+
+
+def directory(files, name="parts"):
+    for path, content in files.items():
+        write(f"{name}/{path}", content)
+    return name
+
+
+@pytest.mark.parametrize(
+    "deliver",
+    [
+        lambda files: directory(files),
+        lambda files: directory(files) and " ".join(f"parts/{name}" for name in PARTS),
+        lambda files: write("parts.zip", zipped(files)),
+        lambda files: write("parts.dat", tarred({f"./{name}": data for name, data in files.items()})),
+        *(lambda files, kind=kind: write("parts.dat", tarred(files, kind)) for kind in ("gz", "bz2", "xz")),
+    ],
+    ids=["directory", "files", "zip", "tar", "tar.gz", "tar.bz2", "tar.xz"],
+)
+def test_parts_are_matched_by_name_and_typed_together(cli, deliver):
+    given = deliver(PARTS | CLUTTER)
+    cli(f"source init t {given} --strict")
+    assert (cli.rows("t"), cli.types("t")) == (ROWS, {"id": "int64", "v": "float64"})
+    assert cli(f"replace t {given} --if-changed --json").json["status"] == "unchanged"
+
+
+@pytest.mark.parametrize("compress", [bz2.compress, lzma.compress])
+def test_bzip2_and_xz(cli, compress):
+    content = compress(b"id\n1\n") + compress(b"2\n")
+    cli("source init t -", stdin=content)
+    assert cli.rows("t") == [(1,), (2,)]
+    cli.refused("replace t -", "cut off", stdin=content[:-5], status=2)
+
+
+def test_every_command_that_reads_rows_takes_parts(orders):
+    directory({"a.csv": "id,amount\n3,3\n", "b.csv": "amount,id\n4,3\n"})
+    orders("apply orders --insert -", stdin=zipped({"x/a.csv": "id,amount\n9,9\n"}))
+    orders("apply orders --insert parts")
+    assert orders.rows("orders")[2:] == [(9, 9), (3, 3), (3, 4)]
+    orders.refused("contract record parts --view v --plan orders.csv --source orders --ensure 'unique(id)'", "id=3")
+
+
+def test_hive_partitions(cli):
+    files = {
+        "year=2030/city=New%20York/part-0.parquet": parquet({"n": pa.array([1], pa.int32()), "x": [None]}),
+        "year=2031/city=__HIVE_DEFAULT_PARTITION__/part-0.parquet": parquet({"x": ["a"], "n": [2**40]}),
+    }
+    cli(f"source init t {directory(files)}")
+    assert cli.rows("t") == [(1, None, 2030, "New York"), (2**40, "a", 2031, None)]
+    assert cli("replace t - --if-changed --json", stdin=zipped(files)).json["status"] == "unchanged"
+    paths = " ".join(f"parts/{name}" for name in files)
+    cli.refused(f"source init u {paths} --strict", "'year', 'city'", "Give the directory")
+    cli(f"source init v {directory({'k=1/a.csv': '5,x'}, 'plain')} --no-header --rename k=key")
+    cli("replace v plain")
+    assert (cli.rows("v"), list(cli.types("v"))) == ([(5, "x", 1)], ["column1", "column2", "key"])
+
+
+def test_typed_parts_beside_text(cli):
+    files = {"a.parquet": parquet({"n": [1], "v": ["007"]}), "b.xlsx": workbook(s=[["n", "v"], [2.5, "8"]])}
+    cli(f"source init t {directory(files)}")
+    assert cli.rows("t") == [(1, "007"), (2.5, "8")]
+
+
+def test_a_message_names_the_part(orders):
+    good = {"a.csv": "id,amount\n1,1\n"}
+    for content, words, status in (
+        ("id,amount\n2,2\n3,x\n", ["p.zip/b.csv, line 3"], 3),
+        ("id\n2\n", ["p.zip/b.csv", "lacks 'amount'", "--fill-missing"], 2),
+        ("", ["p.zip/b.csv", "zero bytes"], 2),
+        (zipped(good), ["p.zip/b.csv", "zip archive"], 2),
+    ):
+        orders.refused(f"replace orders {write('p.zip', zipped(good | {'b.csv': content}))}", *words, status=status)
+    orders("replace orders - --fill-missing", stdin=zipped(good | {"b.csv": "id\n2\n"}))
+    assert orders.rows("orders") == [(1, 1), (2, None)]
+    # NULL for one part's absent column would wipe the values that an upsert is to keep.
+    patch = zipped({"a.csv": "id\n1\n", "b.csv": "id,amount\n2,2\n"})
+    orders.refused("apply orders --key id --upsert -", "other columns", stdin=patch, status=2)
+
+
+def test_parts_whose_types_conflict(cli):
+    given = directory({"a.parquet": parquet({"n": [1]}), "b.parquet": parquet({"n": ["x"]})})
+    cli.refused(f"source init t {given}", ".parquet, row 1", "--type n=string", status=2)
+    cli(f"source init t {given} --type n=string")
+    assert cli.rows("t") == [("1",), ("x",)]
+
+
+TWO = {"a.csv": "id\n1\n", "b.csv": "id\n2\n"}
+REFUSED = {
+    "cut zip": (zipped(TWO)[:-30], "not a whole"),
+    "damaged zip": (zipped(TWO).replace(b"\xcbL\xe1", b"\xcbM\xe1"), "damaged"),
+    "empty zip": (zipped({}), "no files"),
+    "tar cut between files": (tarred(TWO)[:1024], "cut off"),
+    "tar cut in a header": (tarred(TWO)[:1100], "cut off"),
+    "tar cut in a file": (tarred(TWO)[:1538], "cut off"),
+    "tar with a broken header": (tarred(TWO).replace(b"b.csv", b"c.csv"), "damaged"),
+    "cut tar.gz": (tarred(TWO, "gz")[:-4], "cut off"),
+    "ods": (zipped({"mimetype": "application/vnd.oasis.opendocument.spreadsheet"}), ".ods"),
+    "delta": (zipped(TWO | {"_delta_log/0.json": "{}"}), "Delta table"),
+    "iceberg": (zipped(TWO | {"t/metadata/v1.metadata.json": "{}"}), "Iceberg table"),
+    "an unfinished job": (zipped(TWO | {"_temporary/0/c.csv": "id\n3\n"}), "not finished"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_refused(cli, name):
+    cli.refused("source init t -", REFUSED[name][1], stdin=REFUSED[name][0], status=2)
+
+
+def test_a_database_is_named(cli):
+    with closing(sqlite3.connect("a.db")) as database:
+        database.execute("CREATE TABLE t (a)")
+    cli.refused("source init t a.db", "SQLite", status=2)
+
+
+def test_no_part_is_read_twice(cli):
+    directory(TWO)
+    cli.refused("source init t parts/a.csv parts/../parts/a.csv", "twice", status=2)
+    Path("parts/again").symlink_to(".")
+    cli.refused("source init t parts", "second time", status=2)
+
+
+def test_nothing_is_unpacked_by_its_path(cli, tmp_path):
+    files = {f"{tmp_path}/absolute.csv": "id\n1\n", "../climbing.csv": "id\n2\n"}
+    for name, pack in (("z", zipped), ("t", tarred)):
+        cli(f"source init {name} -", stdin=pack(files))
+        assert sorted(cli.rows(name)) == [(1,), (2,)]
+    assert not [*tmp_path.glob("*.csv"), *tmp_path.parent.glob("*.csv")]
+    with tarfile.open("link.tar", "w") as archive:
+        link = tarfile.TarInfo("a.csv")
+        link.type, link.linkname = tarfile.SYMTYPE, write("outside.csv", "id\n3\n")
+        archive.addfile(link)
+    cli.refused("source init u link.tar", "is a link", status=2)
+
+
+def test_limits(cli, monkeypatch):
+    huge = tarfile.TarInfo("a.csv")
+    huge.size = 2 << 30
+    cli.refused("source init t -", "limit", stdin=gzip.compress(huge.tobuf()), status=2)
+    monkeypatch.setattr(compression, "FREE_EXPANSION", 1000)
+    for content in (zipped({"a.csv": "1\n" * 500_000}), bz2.compress(b"1\n" * 500_000)):
+        cli.refused("source init t -", "limit", stdin=content, status=2)
+    monkeypatch.setattr(archives, "MOST_FILES", 1)
+    for pack in (zipped, tarred):
+        cli.refused("source init t -", "limit of 1 files", stdin=pack(TWO), status=2)
+
+
+def test_parts_are_not_all_open_at_once(cli):
+    shapes = {"csv": "id\n%d\n", "jsonl": '{"id": %d}\n'}
+    directory({f"{n}.{kind}": shape % n for n in range(100) for kind, shape in shapes.items()})
+    done = cli.process("source init t parts", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48)))
+    assert (done.status, len(cli.rows("t"))) == (0, 200)
