@@ -4,6 +4,7 @@ All but the check of currencies look only at a file's first rows, which costs no
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,6 +16,7 @@ from sverify_cli.values import numbers
 from sverify_cli.values.amounts import CURRENCY
 from sverify_cli.values.cells import Cells, matches
 from sverify_cli.values.locale import Locale
+from sverify_cli.values.readings import first_misfit
 
 SAMPLE = 2000
 
@@ -32,6 +34,13 @@ def column_doubts(column: Column, block: Block, locale: Locale, *, is_new: bool)
                 "has rounded. Ask for a file that was not saved from one, or "
                 + column.advice(f"pass --type COLUMN={'float64' if is_fraction else 'string'} to keep it as it is.")
             )
+    if is_new and pa.types.is_decimal(column.type) and column.type.scale and not column.amount:
+        row = first_misfit(_floats, cells)
+        if row is not None and first_misfit(partial(_floats, printed=True), cells) is None:
+            yield (
+                f"{cell_at(block, column, row)} looks like a float printed in full. It is kept digit for digit, so a "
+                + column.advice("shorter spelling would be a change. Pass --type COLUMN=float64 to read floats.")
+            )
     is_money = column.amount == "money" and (is_new or getattr(column.type, "scale", 0) < 3)
     if (is_fraction or is_money) and not (locale.decimal_comma or locale.commas_preferred):
         row = _thousands_after_points(cells, is_likely=locale.semicolons or is_money)
@@ -41,6 +50,10 @@ def column_doubts(column: Column, block: Block, locale: Locale, *, is_new: bool)
                 f"{cell_at(block, column, row)} is read with a decimal point. If the point marks thousands, "
                 + column.advice(f"pass --decimal-comma; if not, --type COLUMN={kind}.")
             )
+
+
+def _floats(cells: Cells, *, printed: bool = False) -> pa.Array:
+    return numbers.parse_number(cells.bare, pa.float64(), printed=printed)
 
 
 def _spelled(cells: Cells, pattern: str) -> pa.Array:

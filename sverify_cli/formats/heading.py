@@ -18,6 +18,7 @@ from sverify_cli.values.cells import Cells
 from sverify_cli.words import quoted
 
 _COMMENT = re.compile(r"(#+|//|--|%) (?!of\b)|##|#\w+:")
+_HOLDS_VALUES = "it holds numbers or dates. Pass --no-header if it is a row, or --skip-rows 0 if not"
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ def read_heading(
     if not naming.has_header(first):
         return _distinct(Heading(naming.without_header(len(first)), None), place)
     if (given := naming.in_place_of(first, place, findings)) is not None:
+        if naming.options.columns and naming.options.skip_rows is None and header.has_values(first):
+            findings.note("header", f"{place} is taken as the header and replaced, though {_HOLDS_VALUES}.")
         return _distinct(Heading(given, first), place)
     names = [name if name in naming.expected else name.strip() for name in first]
     below = next((number for number in range(1, len(rows)) if header.filled(rows[number])), 0)
@@ -56,7 +59,7 @@ def read_heading(
         elif is_doubled and all(map(str.strip, rows[below])) and len(set(rows[below])) == len(first):
             doubt = f"the next line looks like one. Pass --skip-rows {skips[below]} if it is, or --skip-rows 0 if not"
         elif header.has_values(names):
-            doubt = "it holds numbers or dates. Pass --no-header if it is a row, or --skip-rows 0 if not"
+            doubt = _HOLDS_VALUES
         else:
             doubt = None
         if doubt and all(names):

@@ -69,6 +69,9 @@ CASES = {
     "a wide comment among rows": Case("id,v\n1,a\n# so, swapped\n2,b\n", "--comment '#'", AB, "line 3", PLAIN),
     "a footer": Case(PLAIN + "\nEnd of report\n", "--skip-footer 1", AB, "line 5"),
     "a long footer": Case(PLAIN + "Rows: 2\n\nSent by us, with thanks, today", "--skip-footer 3", AB, "line 4"),
+    "a footer that would be padded": Case(
+        "k,v\na,1\n\nEnd\n", "--skip-footer 1", [("a", 1)], "line 4", "k,v\nb\nc,2\n", "--pad-short-rows"
+    ),
     "totals": Case(PLAIN + "Total,2\n", "--skip-footer 1", AB, "line 4"),
     "totals in a known table": Case(PLAIN + "Total,2\n", "--skip-footer 1", AB, "line 4", PLAIN),
     "totals in a sheet": Case(workbook(s=[["id", "v"], *AB, [], ["Total", 2]]), "--skip-footer 1", AB, "row 5"),
@@ -103,6 +106,7 @@ CASES = {
     ),
     "points for thousands": Case("v;n\na;12.500\nb;870\n", "--decimal-comma", [("a", 12500), ("b", 870)], "line 2"),
     "points for thousands, tabs": Case("v\tn\na\t12.500\nb\t870\n", "--decimal-comma", [("a", 12500), ("b", 870)]),
+    "floats in full": Case("id,v\n1,0.10000000000000001\n", "--type v=float64", [(1, 0.1)], "line 2"),
     "points for decimals": Case("v;n\na;12.500\n", "--type n=float64", [("a", 12.5)], "'n'"),
     "money": Case(
         'id,net pay\n1,"$1,200.50"\n2,($45.00)\n3,$0.125\n',

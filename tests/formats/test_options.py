@@ -94,6 +94,7 @@ def test_refusals(cli, content, options, words):
 
 
 def test_doubtful_values_are_not_guessed(cli):
+    cli.refused("source init t - --columns a,b --strict", "--no-header", stdin="1,x\n2,y\n")
     formats = "--date-format %m/%d/%Y --date-format %d/%m/%Y"
     cli.refused(f"source init t - {formats} --type a=date", "two of the formats", stdin="a\n01/02/2030\n")
     cli.refused("source init t - --money a --strict", "line 3", "€", stdin="a\n$1\n€1\n")

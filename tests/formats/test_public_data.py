@@ -59,7 +59,7 @@ def test_currency_codes(cli):
 FLAGS = {
     "sp500": "--rename Company=Security --rename Name=Security --rename 'Sector=GICS Sector' --allow-new-columns",
     "currency-codes": "--rename 'Alphabetic Code=AlphabeticCode' --rename 'Numeric Code=NumericCode' --drop Remark "
-    "--rename 'Minor unit=MinorUnit' --rename 'Withdrawal Date=WithdrawalDate' --null -",
+    "--rename 'Minor unit=MinorUnit' --rename 'Withdrawal Date=WithdrawalDate' --null - --null N.A.",
 }
 
 

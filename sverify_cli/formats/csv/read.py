@@ -160,9 +160,19 @@ class CsvBody:
             if self._options.rejects is None or (is_cut and row == len(lines) - 1 and count < self._width):
                 raise self._file.fault(start, f"{reason}: {_text(line)!r:.200}. {self._uneven_cure(line, start)}")
         kept = np.flatnonzero(~is_bad)
+        if offset + len(data) >= self._end and len(kept) and counts[kept[-1]] < self._width:
+            self._look_for_footer(lines[kept[-1]].as_py(), offset + int(starts[kept[-1]]))
         firsts, counts = (np.cumsum(counts) - counts)[kept], counts[kept]
         slots = (pa.array(firsts + column, mask=counts <= column) for column in range(self._width))
         return [self._syntax.values(fields.take(each), self._options.null) for each in slots], kept, rejects
+
+    def _look_for_footer(self, padded: bytes, start: int) -> None:
+        if self._options.usual("skip_footer") is None and "--skip-footer" in self._uneven_cure(padded, start):
+            self._file.findings.note(
+                "footer",
+                f"{self._file.place(start)} looks like a footer, but is padded and read as a row. "
+                "Pass --skip-footer 1 to leave it out, or --skip-footer 0 if it is one.",
+            )
 
     def _uneven_cure(self, line: bytes, start: int) -> str:
         before = self._file.read(top := max(self._file.start, start - _AROUND), start - top).splitlines()
