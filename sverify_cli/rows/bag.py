@@ -1,7 +1,7 @@
 """A bag is a table in which duplicates count and order does not. Its rows are produced lazily, in a fixed order."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Self
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.hashes import Hashes, digest, joined, row_hashes
-from sverify_cli.rows.index import POSITION, HashIndex, spliced
+from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import bounded
 
 Columns = Sequence[str] | None
@@ -28,6 +28,14 @@ class Bag(ABC):
     @abstractmethod
     def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
         """The rows in order, in plain types."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise if the rows are stored, and damaged."""
+
+    @property
+    def footer(self) -> Mapping[bytes, bytes]:
+        """What a file says besides its rows."""
+        return {}
 
     def batches_at(self, positions: Ints, columns: Columns = None) -> Iterator[pa.RecordBatch]:
         """The rows at these ascending positions."""
@@ -71,7 +79,21 @@ class Bag(ABC):
 
     def lacking(self, rows: "MemoryBag") -> "MemoryBag":
         """Those of `rows` that this bag has no copy left for."""
-        return rows.select(rows.index.rows(~rows.index.matched(self.index)[0])) if rows else rows
+        return rows.select(rows.index.rows(~rows.index.matched(self.copies_of(rows.index))[0])) if rows else rows
+
+    def positions_of(self, rows: "Bag") -> Ints:
+        """Where the first copies of `rows` are, all of which this bag must hold."""
+        if not rows:
+            return np.empty(0, np.int64)
+        copies = self.copies_of(rows.index)
+        positions = copies.rows(rows.index.matched(copies)[1]).astype(np.int64)
+        if len(positions) != len(rows):
+            raise AssertionError("a change deletes a row that is not in the table")
+        return positions
+
+    def copies_of(self, rows: HashIndex) -> HashIndex:
+        """A part of `index` with every copy of these rows, for a bag whose whole index takes work."""
+        return self.index
 
 
 class MemoryBag(Bag):
@@ -124,64 +146,11 @@ class _Selection(Bag):
     def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
         return self._whole.batches_at(self._positions, columns)
 
+    def batches_at(self, positions: Ints, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        return self._whole.batches_at(self._positions[positions], columns)
+
     def select(self, positions: Ints) -> Bag:
         return self._whole.select(self._positions[positions])
-
-
-class PatchedBag(Bag):
-    """`base` without `deletes`, all of which it holds, followed by `inserts`. No row of `base` is read until asked."""
-
-    def __init__(self, base: Bag, deletes: MemoryBag, inserts: MemoryBag) -> None:
-        super().__init__(base.schema, len(base) - len(deletes) + len(inserts))
-        self.base, self.deletes, self.inserts = base, deletes, inserts
-
-    @cached_property
-    def _removed_slots(self) -> Ints:
-        pairs = self.deletes.index.partners(self.base.index)
-        slots = np.concatenate([np.empty(0, np.int64), *(theirs for _, theirs in pairs)])
-        if len(slots) != len(self.deletes):
-            raise AssertionError("a change deletes a row that is not in the table")
-        return slots
-
-    @cached_property
-    def _removed_rows(self) -> Ints:
-        return self.base.index.rows(self._removed_slots) if self.deletes else np.empty(0, POSITION)
-
-    @cached_property
-    def _insertion_slots(self) -> Ints:
-        return np.searchsorted(self.base.index.hashes, self.inserts.index.hashes, "right")
-
-    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
-        start, removed = 0, self._removed_rows
-        for batch in self.base.batches(columns):
-            kept = np.ones(batch.num_rows, np.bool_)
-            kept[within(removed, start, batch.num_rows)] = False
-            start += batch.num_rows
-            if kept.any():
-                yield batch if kept.all() else batch.filter(kept)
-        yield from self.inserts.batches(columns)
-
-    def batches_at(self, positions: Ints, columns: Columns = None) -> Iterator[pa.RecordBatch]:
-        survivors = len(self) - len(self.inserts)
-        from_base = within(positions, 0, survivors)
-        gaps = self._removed_rows - np.arange(len(self.deletes))
-        yield from self.base.batches_at(from_base + np.searchsorted(gaps, from_base, "right"), columns)
-        yield from self.inserts.batches_at(within(positions, survivors, len(self.inserts)), columns)
-
-    def sorted_hashes(self) -> Iterable[Hashes]:
-        return spliced(self.base.index.hashes, self._removed_slots, self.inserts.index.hashes, self._insertion_slots)
-
-    @cached_property
-    def index(self) -> HashIndex:
-        kept = np.ones(len(self.base), POSITION)
-        kept[self._removed_rows] = 0
-        renumbered = (np.cumsum(kept, out=kept) - POSITION.type(1))[self.base.index.positions]
-        added = self.inserts.index.positions + POSITION.type(len(self) - len(self.inserts))
-        positions = spliced(renumbered, self._removed_slots, added, self._insertion_slots)
-        return HashIndex(joined(self.sorted_hashes()), joined(positions, POSITION))
-
-    def lacking(self, rows: MemoryBag) -> MemoryBag:
-        return self.base.lacking(self.inserts.lacking(MemoryBag.concat([self.deletes, rows]))) if rows else rows
 
 
 def within(positions: Ints, start: int, count: int) -> Ints:

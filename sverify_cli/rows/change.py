@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 
-from sverify_cli.rows.bag import Bag, MemoryBag, PatchedBag
+from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.patched_bag import Patch, PatchedBag
+from sverify_cli.rows.placement import Placement
 
 _MOST_CELLS_LOADED = 10_000_000
 
@@ -44,14 +47,17 @@ class Change:
         return Change(self.deletes.loaded(), self.inserts.loaded())
 
     def applied_to(self, bag: Bag) -> Bag:
-        """The bag after this change, whose deletes it must hold."""
+        """The bag without the deletes, which it must hold, and followed by the inserts."""
         if not self:
             return bag
-        if isinstance(bag, PatchedBag):
-            return Change.sum([Change(bag.deletes, bag.inserts), self]).applied_to(bag.base)
-        return PatchedBag(bag, self.deletes.loaded(), self.inserts.loaded())
+        count = len(bag) - len(self.deletes) + len(self.inserts)
+
+        def placement() -> Placement:
+            return Placement(bag.positions_of(self.deletes), np.arange(count - len(self.inserts), count))
+
+        return PatchedBag.of(bag, Patch(self.inserts, placement), count)
 
 
-def fits_in_memory(rows: int, schema: pa.Schema) -> bool:
-    """Stored changes are loaded whole, while a comparison of two versions streams."""
-    return rows * len(schema) <= _MOST_CELLS_LOADED
+def fits_in_memory(rows: int, columns: int) -> bool:
+    """Stored changes are loaded whole to be added up, while a comparison of two versions streams."""
+    return rows * columns <= _MOST_CELLS_LOADED

@@ -1,6 +1,6 @@
 """Sorted hashes with their row positions. With them a delete is a search and a diff is a merge."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from sverify_cli.errors import Refused
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import Ints, Mask
-from sverify_cli.rows.hashes import Hashes, equal, prefixes
+from sverify_cli.rows.hashes import Hashes, equal, joined, prefixes
+from sverify_cli.rows.placement import GONE, spans
 
 POSITION = np.dtype(np.uint32)
 MAX_ROWS = 2**32 - 1
@@ -53,6 +54,22 @@ class HashIndex:
         ordered[slots], positions[slots] = ordered[order], positions[order]
         return cls(ordered, positions)
 
+    @classmethod
+    def untying(cls, hashes: Hashes, positions: Ints) -> Self:
+        """Index sorted hashes, of which equal ones may be out of row order. Reorders `positions` in place."""
+        index = cls(hashes, positions)
+        slots = np.flatnonzero(index.repeats())
+        runs = np.cumsum(~index.later_copies()[slots]) if len(slots) else slots
+        positions[slots] = positions[slots[np.lexsort((positions[slots], runs))]]
+        return index
+
+    @classmethod
+    def merged(cls, parts: Iterable[tuple[Hashes, Ints]]) -> Self:
+        """Index hashes that are given with their positions, leaving out those that are GONE."""
+        present = [(hashes[places != GONE], places[places != GONE].astype(POSITION)) for hashes, places in parts]
+        index = cls.of(joined(hashes for hashes, _ in present))
+        return cls.untying(index.hashes, joined((places for _, places in present), POSITION)[index.positions])
+
     def __len__(self) -> int:
         return len(self.hashes)
 
@@ -79,7 +96,7 @@ class HashIndex:
             run_starts = slots.copy()
             run_starts[1:][equal(hashes[1:], hashes[:-1])] = -MAX_ROWS
             run_starts[0] = np.searchsorted(self.hashes, hashes[:1])[0] - start
-            wanted = _first_slots(other.hashes, hashes) + slots - np.maximum.accumulate(run_starts)
+            wanted = first_slots(other.hashes, hashes) + slots - np.maximum.accumulate(run_starts)
             found = (wanted < len(other)) & equal(other.hashes.take(wanted, mode="clip"), hashes)
             return slots[found] + start, wanted[found]
 
@@ -91,6 +108,13 @@ class HashIndex:
         for mine, theirs in self.partners(other):
             here[mine] = there[theirs] = True
         return here, there
+
+    def among(self, other: "HashIndex") -> "HashIndex":
+        """The part with the hashes that `other` has too."""
+        wanted = other.hashes[~other.later_copies()]
+        starts = first_slots(self.hashes, wanted)
+        slots = spans(starts, np.searchsorted(self.hashes, wanted, "right") - starts)
+        return HashIndex(self.hashes[slots], self.positions[slots])
 
     def contains(self, hashes: Hashes) -> Mask:
         """Which of `hashes`, in any order, occur here."""
@@ -107,14 +131,17 @@ def in_runs(equals_next: Mask, count: int) -> Mask:
     return members
 
 
-def _first_slots(haystack: Hashes, needles: Hashes) -> Ints:
+def first_slots(haystack: Hashes, needles: Hashes) -> Ints:
     """`np.searchsorted` for sorted needles, on integer prefixes where the two are of similar density."""
+    if not len(needles):
+        return np.empty(0, np.int64)
     low = np.searchsorted(haystack, needles[:1])[0]
     window = haystack[low : np.searchsorted(haystack, needles[-1:], "right")[0]]
     if not 0 < len(window) <= 16 * len(needles):
         return np.searchsorted(window, needles) + int(low)
     slots = np.searchsorted(prefixes(window), prefixes(needles))
-    unsure = ~equal(window.take(slots, mode="clip"), needles)
+    found = window.take(slots, mode="clip")
+    unsure = (prefixes(found) == prefixes(needles)) & ~equal(found, needles)
     slots[unsure] = np.searchsorted(window, needles[unsure])
     return slots + int(low)
 

@@ -1,6 +1,6 @@
 """The rows of an open Parquet file, decoded a row group per thread."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,8 @@ class ParquetBag(Bag):
     def __init__(self, source: pa.NativeFile, schema: pa.Schema, count: int) -> None:
         super().__init__(schema, count)
         self._source = source
+        self.reads_ahead = True
+        """Not so for one of many files that are read side by side, which must each hold little."""
 
     def _read_metadata(self) -> pq.FileMetaData:
         return pq.ParquetFile(self._source).metadata
@@ -25,6 +27,10 @@ class ParquetBag(Bag):
     @cached_property
     def _metadata(self) -> pq.FileMetaData:
         return self._read_metadata()
+
+    @property
+    def footer(self) -> Mapping[bytes, bytes]:
+        return self._metadata.metadata or {}
 
     def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
         return self._scan(None, columns)
@@ -43,11 +49,15 @@ class ParquetBag(Bag):
                 return []
             reader = pq.ParquetFile(self._source, metadata=metadata, pre_buffer=False, page_checksum_verification=True)
             table = reader.read_row_group(group, columns, use_threads=False).select(schema.names)
+            table = table.replace_schema_metadata()
             # Parquet has no unit of seconds and no date64, so some columns come back in a neighbouring type.
             if table.schema != schema:
                 table = pa.Table.from_batches([plain_batch(batch, schema) for batch in table.to_batches()], schema)
             return list(bounded((table if wanted is None else table.take(wanted)).to_batches()))
 
+        if not self.reads_ahead:
+            yield from (batch for group in range(len(sizes)) for batch in read(group))
+            return
         with progress("reading rows", len(sizes)) as advance:
             for batches in ordered_map(read, range(len(sizes))):
                 yield from batches

@@ -1,7 +1,8 @@
 """Snapshots and changes as plain Parquet files."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -14,11 +15,12 @@ from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import regrouped
 from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.store import fs
-from sverify_cli.store.entry import DataFile
+from sverify_cli.store.entry import DRAFT, DataFile
 from sverify_cli.store.hash_cache import HashCache
 
 _READ_SIZE = 1 << 20
 _DICTIONARY_SAMPLE = 4096
+_PATCH_GROUP_ROWS = 8192  # A read holds a row group of every patch at once.
 # With zstd these are smaller than Parquet's defaults, and quicker both to write and to read.
 _ENCODINGS = {pa.int64(): "DELTA_BINARY_PACKED", pa.string(): "DELTA_BYTE_ARRAY"}
 
@@ -35,7 +37,9 @@ class _ChecksummedFile(fs.NewFile):
         super().write(data)
 
 
-def write_parquet(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> DataFile:
+def write_parquet(
+    path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], footer: Mapping[bytes, bytes] | None = None
+) -> DataFile:
     """Write a file, not yet synced. The result names it by its content, as it will be called once committed."""
     groups = regrouped(batches)
     first = list(islice(groups, 1))
@@ -52,18 +56,35 @@ def write_parquet(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatc
         "write_statistics": False,
     }
     rows = 0
-    with _ChecksummedFile(path) as file:
-        try:
-            with pq.ParquetWriter(file, schema, **settings) as writer:
-                for group in chain(first, groups):
-                    start = file.size
-                    writer.write_table(group)
-                    file.start_flushing(start)
-                    rows += group.num_rows
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            raise Refused(f"Parquet cannot hold these rows: {error}", "value-does-not-fit") from None
+    with _ChecksummedFile(path) as file, _writer(file, schema, settings) as writer:
+        for group in chain(first, groups):
+            start = file.size
+            writer.write_table(group, _PATCH_GROUP_ROWS if footer else None)
+            file.start_flushing(start)
+            rows += group.num_rows
+        if footer:
+            writer.add_key_value_metadata(footer)
     checksum = file.sha256.hexdigest()
     return DataFile(f"data/{checksum[:32]}.parquet", file.size, checksum, rows)
+
+
+def write_draft(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> DataFile:
+    """Write rows that will probably not be kept, as cheaply as can be. No entry can name the result."""
+    rows, settings = 0, {"use_dictionary": False, "compression": "none", "write_statistics": False}
+    with fs.NewFile(path) as file, _writer(file, schema, settings) as writer:
+        for group in regrouped(batches):
+            writer.write_table(group)
+            rows += group.num_rows
+    return DataFile(DRAFT, size=0, sha256="", rows=rows)
+
+
+@contextmanager
+def _writer(file: fs.NewFile, schema: pa.Schema, settings: Mapping[str, object]) -> Iterator[pq.ParquetWriter]:
+    try:
+        with pq.ParquetWriter(file, schema, **settings) as writer:
+            yield writer
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise Refused(f"Parquet cannot hold these rows: {error}", "value-does-not-fit") from None
 
 
 def _is_repetitive(column: pa.ChunkedArray) -> bool:
@@ -81,6 +102,7 @@ class StoredBag(ParquetBag):
         self.file = file
         self._path = path
         self._cache = cache
+        self._is_checked = False
         try:
             super().__init__(pa.OSFile(fs.open_descriptor(path)), schema, file.rows)
         except (FileNotFoundError, NotADirectoryError):
@@ -89,12 +111,15 @@ class StoredBag(ParquetBag):
             raise Damaged(path, f"has {self._source.size()} bytes instead of {file.size}")
 
     def check(self) -> None:
+        if self._is_checked:
+            return
         # Parquet's own page checksums would miss damage to the footer.
         hashed = hashlib.sha256()
         for start in range(0, self.file.size, _READ_SIZE):
             hashed.update(self._source.read_at(min(_READ_SIZE, self.file.size - start), start))
         if hashed.hexdigest() != self.file.sha256:
             raise Damaged(self._path, "fails its checksum")
+        self._is_checked = True
 
     def _read_metadata(self) -> pq.FileMetaData:
         self.check()

@@ -8,10 +8,11 @@ Invariants, from which the order of writes follows:
 - Once the link may have happened the data is in use, so nothing here removes it. gc collects real leftovers.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from weakref import WeakValueDictionary
 
 import pyarrow as pa
@@ -19,13 +20,14 @@ import pyarrow as pa
 from sverify_cli.errors import Damaged, SverifyError
 from sverify_cli.events import committed, notice
 from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.store import fs
-from sverify_cli.store.data_files import StoredBag, write_parquet
+from sverify_cli.store.data_files import StoredBag, write_draft, write_parquet
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk_log import DiskLog
-from sverify_cli.store.entry import DataFile, Entry
-from sverify_cli.store.hash_cache import HashCache
+from sverify_cli.store.entry import Contents, DataFile, Entry
+from sverify_cli.store.hash_cache import HashCache, as_one_file
 from sverify_cli.store.names import require_name
 from sverify_cli.store.seal import seal
 from sverify_cli.store.table import Table
@@ -51,7 +53,8 @@ class DiskTable(Table):
     def open(self, file: DataFile, schema: pa.Schema, entry: Entry) -> StoredBag:
         bag = self._open_files.get(file.sha256)
         if bag is None:
-            cache = self.cache if self._use_cache and file == entry.contents.snapshot else None
+            is_indexed = file in (entry.contents.snapshot, *entry.contents.patches)
+            cache = self.cache if self._use_cache and is_indexed else None
             try:
                 bag = StoredBag(self.log.directory / file.path, file, schema, cache)
             except Damaged:
@@ -59,8 +62,12 @@ class DiskTable(Table):
                 self.log.require_same_table(entry)
                 self.log.require_kept(entry)
                 raise
+            bag.reads_ahead = file not in entry.contents.patches
             self._open_files[file.sha256] = bag
         return bag
+
+    def _known_index(self, contents: Contents) -> HashIndex | None:
+        return self.cache.load(as_one_file(contents)) if self._use_cache else None
 
     @contextmanager
     def transaction(self, *, dry_run: bool = False) -> Iterator[Transaction]:
@@ -74,6 +81,11 @@ class DiskTable(Table):
                 yield _DiskTransaction(self, scratch)
 
 
+def _just_written(path: Path, schema: pa.Schema, file: DataFile) -> Bag:
+    """Any checksum was just taken from these very bytes, so there is nothing to check them against."""
+    return ParquetBag(pa.OSFile(fs.open_descriptor(path)), schema, file.rows)
+
+
 class _DiskTransaction(Transaction):
     def __init__(self, table: DiskTable, scratch: Path) -> None:
         exists = table.exists()
@@ -82,29 +94,55 @@ class _DiskTransaction(Transaction):
         super().__init__(table.log.head() if exists else None)
         self._table = table
         self._scratch = scratch
-        self._staged: dict[str, tuple[Path, Bag]] = {}
+        self._staged: dict[str, Path] = {}
         self._files_begun = 0
+        self._first_settings: dict[str, Any] = {}
 
-    def _write(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> tuple[DataFile, Bag]:
+    def keep_settings(self, settings: dict[str, Any]) -> None:
+        if self.head is None:
+            self._first_settings = settings
+            return
+        log = self._table.log
+        fs.sync(log.entries_directory)  # HEAD is about to name a commit that a crashed writer may have left unsynced.
+        log.write_settings(settings, self._scratch)
+        committed(f"the settings of {log.name}")
+        fs.sync(log.directory)
+        log.write_head(self.head, self._scratch)
+
+    def _write(
+        self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], footer: Mapping[bytes, bytes] | None = None
+    ) -> tuple[DataFile, Bag]:
+        path = self._new_path()
+        file = write_parquet(path, schema, batches, footer)
+        self._staged[file.path] = path
+        return file, _just_written(path, schema, file)
+
+    def _write_draft(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> tuple[DataFile, Bag]:
+        path = self._new_path()
+        file = write_draft(path, schema, batches)
+        return file, _just_written(path, schema, file)
+
+    def _new_path(self) -> Path:
         self._files_begun += 1
-        path = self._scratch / f"{self._files_begun}.parquet"
-        file = write_parquet(path, schema, batches)
-        # Its checksum was just taken from these very bytes, so there is nothing to check them against.
-        bag = ParquetBag(pa.OSFile(fs.open_descriptor(path)), schema, file.rows)
-        self._staged[file.path] = path, bag
-        return file, bag
+        return self._scratch / f"{self._files_begun}.parquet"
 
     def _append(self, entry: Entry) -> Entry:
-        content, checksum = seal(entry.stored())
+        content, checksum = seal(entry.stored(), entry.format)
         entry = replace(entry, checksum=checksum)
         if self.head is None:
             self._create(entry, content)
         else:
             self._extend(entry, content)
-        if (snapshot := entry.contents.snapshot).path in self._staged:
-            self._table.cache.keep_only([self.head.contents.snapshot] if self.head else [])
-            self._table.cache.store(snapshot, self._staged[snapshot.path][1].index)
+        self._update_cache(entry.contents)
         return entry
+
+    def _update_cache(self, contents: Contents) -> None:
+        before = self.head.contents if self.head else contents
+        rows = self._whole_rows.get(contents.files)
+        if rows is not None or not set(before.patches) <= set(contents.patches):
+            self._table.cache.keep_only([*before.files, *contents.files])
+        if rows is not None:
+            self._table.cache.store(as_one_file(contents), rows.index)
 
     def _create(self, entry: Entry, content: bytes) -> None:
         log = DiskLog(self._table.name, self._scratch / "table")
@@ -112,6 +150,8 @@ class _DiskTransaction(Transaction):
         self._install_data(entry, log)
         fs.write_durably(log.entry_path(0), content)
         fs.sync(log.entries_directory)
+        if self._first_settings:
+            log.write_settings(self._first_settings, self._scratch)
         log.write_head(entry, self._scratch)
         fs.make_directory(self._table.project.tables, durable=False)
         # Whoever made these directories may have been stopped before syncing them.
@@ -138,8 +178,8 @@ class _DiskTransaction(Transaction):
         if new_files:
             fs.make_directory(log.data_directory)
             for name in new_files:
-                fs.sync(self._staged[name][0])
-                fs.rename(self._staged[name][0], log.directory / name)
+                fs.sync(self._staged[name])
+                fs.rename(self._staged[name], log.directory / name)
             fs.sync(log.data_directory)
 
     def _make_durable(self, directory: Path, entry: Entry) -> None:

@@ -1,8 +1,9 @@
-"""The log of a table in a project directory: numbered entries, `HEAD`, and `KEPT`."""
+"""The log of a table in a project directory: numbered entries, `HEAD`, `KEPT` and `SETTINGS`."""
 
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from sverify_cli.errors import Damaged, NotFound
 from sverify_cli.events import notice
@@ -22,6 +23,7 @@ class DiskLog(Log):
         self.data_directory = directory / "data"
         self._head_path = directory / "HEAD"
         self._kept_path = directory / "KEPT"
+        self._settings_path = directory / "SETTINGS"
         self._noticed = False
 
     def entry_path(self, sequence: int) -> Path:
@@ -109,8 +111,32 @@ class DiskLog(Log):
         content = fs.read(self._kept_path)
         return 0 if content is None else int(unseal(content, self._kept_path)["oldest_version"])
 
+    def settings(self) -> dict[str, Any]:
+        # The file comes before the HEAD that tells of it and is never removed, so they are read the other way round.
+        pointer = fs.read(self._head_path)
+        if (content := fs.read(self._settings_path)) is not None:
+            return dict(unseal(content, self._settings_path)["settings"])
+        is_lost = False
+        with suppress(Damaged):
+            is_lost = unseal(pointer or b"", self._head_path).get("has_settings", False)
+        if is_lost and fs.read(self._head_path) == pointer:
+            raise Damaged(self._settings_path, "is missing")
+        return {}
+
     def write_head(self, entry: Entry, scratch: Path) -> None:
-        fs.replace_durably(self._head_path, seal({"sequence": entry.sequence, "entry": entry.checksum})[0], scratch)
+        """While there are settings it has format 2, which stops a release that would write without them."""
+        pointer = {"sequence": entry.sequence, "entry": entry.checksum}
+        try:
+            has_settings = bool(self.settings())
+        except Damaged:
+            has_settings = True
+        content, _ = seal(pointer | {"has_settings": True}, 2) if has_settings else seal(pointer)
+        fs.replace_durably(self._head_path, content, scratch)
+
+    def write_settings(self, settings: dict[str, Any], scratch: Path) -> None:
+        """Not yet durable: sync the directory, and then write `HEAD`."""
+        fs.write_durably(scratch / self._settings_path.name, seal({"settings": settings}, 2)[0])
+        fs.rename(scratch / self._settings_path.name, self._settings_path)
 
     def write_oldest_kept(self, version: int, scratch: Path) -> None:
         fs.replace_durably(self._kept_path, seal({"oldest_version": version})[0], scratch)

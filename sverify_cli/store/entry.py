@@ -13,10 +13,12 @@ from sverify_cli.words import Policy
 
 Operation = Literal["init", "apply", "replace", "restore", "refresh"]
 
+DRAFT = "draft"
+"""The path of rows that are only staged. It is not one that an entry may hold."""
 MAX_VERSION = 2**63 - 1
 _SET_BY_COMMIT = ("table_id", "sequence", "time", "previous", "checksum")
 # Keys that the first release did not have. They are stored only where they have a value.
-_LATER_KEYS = {"as_of", "input_layouts"}
+_LATER_KEYS = {"as_of", "input_layouts", "patches"}
 _DATA_PATH = re.compile(r"data/[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
@@ -49,12 +51,15 @@ class Contents:
     """The schema as declared, in Arrow's IPC form and base64."""
     snapshot: DataFile
     pending: tuple[DataFile, ...] = ()
+    """Changes that find their rows by hash."""
+    patches: tuple[DataFile, ...] = ()
+    """Changes that find their rows by position, as each one's footer says. There are either these or `pending`."""
 
     @classmethod
     def parse(cls, stored: dict[str, Any]) -> Self:
         files: dict[str, Any] = {
             "snapshot": DataFile.parse(stored["snapshot"]),
-            "pending": tuple(map(DataFile.parse, stored.get("pending", ()))),
+            **{key: tuple(map(DataFile.parse, stored.get(key, ()))) for key in ("pending", "patches")},
         }
         return cls(**_known(cls, stored) | files)
 
@@ -64,7 +69,7 @@ class Contents:
 
     @property
     def files(self) -> tuple[DataFile, ...]:
-        return (self.snapshot, *self.pending)
+        return (self.snapshot, *self.pending, *self.patches)
 
 
 @dataclass(frozen=True)
@@ -116,9 +121,14 @@ class Entry:
         return cls(**_known(cls, stored) | nested)
 
     def stored(self) -> dict[str, Any]:
-        values = asdict(self)
+        values = asdict(self, dict_factory=_without_idle_keys)
         del values["checksum"], values["named_files"]
-        return {key: value for key, value in values.items() if value or key not in _LATER_KEYS}
+        return values
+
+    @property
+    def format(self) -> int:
+        """The lowest store format that holds it, so that earlier releases go on reading what they can."""
+        return 2 if self.contents.patches else 1
 
     @property
     def moment(self) -> datetime:
@@ -135,6 +145,10 @@ class Entry:
         if self.change and not with_change:
             files.remove(self.change)
         return files
+
+
+def _without_idle_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {key: value for key, value in items if value or key not in _LATER_KEYS}
 
 
 def _known(record: type, stored: dict[str, Any]) -> dict[str, Any]:

@@ -1,13 +1,16 @@
 """Removing what no kept version needs."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 from sverify_cli.errors import Damaged
 from sverify_cli.events import committed
 from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.hash_cache import HashCache
+from sverify_cli.store.entry import Entry
+from sverify_cli.store.hash_cache import HashCache, as_one_file
+from sverify_cli.store.moments import now
 
 
 @dataclass(frozen=True)
@@ -21,16 +24,33 @@ class Collection:
     """None for the leftovers of a table that was dropped, or never came to be."""
 
 
-def collect(project: ProjectDirectory, name: str, *, keep: int | None, dry_run: bool) -> Collection:
+@dataclass(frozen=True)
+class _Retention:
+    count: int | None
+    age: timedelta | None
+
+    def kept(self, newest_first: list[Entry]) -> list[Entry]:
+        """A version stays if either limit keeps it, and all do if there is none."""
+        if self.age is None:
+            return newest_first[: self.count]
+        # A version was current until the next one's as-of time. Those of the first release may go backwards.
+        recent = [number for number, entry in enumerate(newest_first, 1) if now() - entry.moment < self.age]
+        return newest_first[: max(self.count or 1, max(recent, default=0) + 1)]
+
+
+def collect(
+    project: ProjectDirectory, name: str, *, keep: int | None, older_than: timedelta | None = None, dry_run: bool
+) -> Collection:
+    retention = _Retention(keep, older_than)
     if dry_run:
-        return _collect(project, name, keep, _sizes(project.scratch(name)), None)
+        return _collect(project, name, retention, _sizes(project.scratch(name)), None)
     interrupted = _sizes(project.scratch(name))  # Taking the lock clears these.
     with project.writing(name) as scratch:
-        return _collect(project, name, keep, interrupted, scratch)
+        return _collect(project, name, retention, interrupted, scratch)
 
 
 def _collect(
-    project: ProjectDirectory, name: str, keep: int | None, sizes: list[int], scratch: Path | None
+    project: ProjectDirectory, name: str, retention: _Retention, sizes: list[int], scratch: Path | None
 ) -> Collection:
     if name not in project.names():
         return Collection(name, len(sizes), sum(sizes), None)
@@ -43,7 +63,7 @@ def _collect(
     if max(log.listed_sequences()) > entries[0].sequence and scratch:
         raise Damaged(log.entry_path(entries[0].sequence + 1), "is missing")
     already = log.oldest_kept()
-    kept = [entry for entry in entries[:keep] if entry.version >= already]
+    kept = [entry for entry in retention.kept(entries) if entry.version >= already]
     needed = {file.path for entry in kept for file in entry.files(with_change=entry is not kept[-1])}
     garbage = [log.data_directory / file for file in fs.names(log.data_directory) if f"data/{file}" not in needed]
     sizes = sizes + [size for path in garbage for size in _sizes(path)]
@@ -57,7 +77,9 @@ def _collect(
             committed(f"the removal of {name}'s rows before v{kept[-1].version}")
         for path in garbage:
             fs.remove(path)
-        HashCache(project.cache(name)).keep_only(list(dict.fromkeys(entry.contents.snapshot for entry in kept))[:2])
+        newest = kept[0].contents
+        snapshots = list(dict.fromkeys(entry.contents.snapshot for entry in kept))
+        HashCache(project.cache(name)).keep_only([*snapshots[:2], *newest.patches, as_one_file(newest)])
     return Collection(name, len(sizes), sum(sizes), kept[-1].version)
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from datetime import datetime
+from typing import Any
 
 from sverify_cli.errors import Collected, NotFound
 from sverify_cli.store.entry import Entry
@@ -24,6 +25,10 @@ class Log(ABC):
     def oldest_kept(self) -> int:
         """The rows of versions below this one were collected."""
         return 0
+
+    def settings(self) -> dict[str, Any]:
+        """The standing settings, by name. They belong to the table, and to none of its versions."""
+        return {}
 
     def find(self, version: int, head: Entry) -> Entry | None:
         """The entry of a version up to `head`."""

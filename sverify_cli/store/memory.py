@@ -1,8 +1,10 @@
 """A table that lives in one process and touches no file."""
 
 import threading
-from collections.abc import Iterable, Iterator
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import pyarrow as pa
 
@@ -11,6 +13,16 @@ from sverify_cli.store.entry import DataFile, Entry
 from sverify_cli.store.log import Log
 from sverify_cli.store.table import Table
 from sverify_cli.store.transaction import Transaction
+
+
+class _MemoryFile(MemoryBag):
+    def __init__(self, table: pa.Table, footer: Mapping[bytes, bytes]) -> None:
+        super().__init__(table)
+        self._footer = footer
+
+    @property
+    def footer(self) -> Mapping[bytes, bytes]:
+        return self._footer
 
 
 class _MemoryLog(Log):
@@ -48,12 +60,18 @@ class _MemoryTransaction(Transaction):
         self._table = table
         self._staged: dict[str, Bag] = {}
 
-    def _write(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> tuple[DataFile, Bag]:
-        name = str(len(self._table.bags) + len(self._staged))
-        bag = self._staged[name] = MemoryBag(pa.Table.from_batches(batches, schema))
+    def _write(
+        self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], footer: Mapping[bytes, bytes] | None = None
+    ) -> tuple[DataFile, Bag]:
+        name = uuid.uuid4().hex
+        bag = self._staged[name] = _MemoryFile(pa.Table.from_batches(batches, schema), footer or {})
         return DataFile(name, size=0, sha256="", rows=len(bag)), bag
 
+    def keep_settings(self, settings: dict[str, Any]) -> None:
+        raise TypeError("only a source in a project has standing settings")
+
     def _append(self, entry: Entry) -> Entry:
-        self._table.bags |= self._staged
+        named = {file.path for file in (*entry.contents.files, entry.change) if file}
+        self._table.bags |= {name: bag for name, bag in self._staged.items() if name in named}
         self._table.log.entries.append(entry)
         return entry

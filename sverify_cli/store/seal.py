@@ -8,16 +8,17 @@ from typing import Any
 
 from sverify_cli.errors import Damaged, TooNew
 
-STORE_FORMAT = 1
+STORE_FORMAT = 2
+"""The highest that this release reads."""
 
 
 def _first_line(checksum: str) -> bytes:
     return b'{"checksum": "%s",\n' % checksum.encode()
 
 
-def seal(fields: dict[str, Any]) -> tuple[bytes, str]:
+def seal(fields: dict[str, Any], store_format: int = 1) -> tuple[bytes, str]:
     """The file's content, and its checksum."""
-    body = json.dumps({"format": STORE_FORMAT, **fields}, indent=1).removeprefix("{\n").encode() + b"\n"
+    body = json.dumps({"format": store_format, **fields}, indent=1).removeprefix("{\n").encode() + b"\n"
     checksum = hashlib.sha256(body).hexdigest()
     return _first_line(checksum) + body, checksum
 

@@ -9,10 +9,13 @@ import pyarrow as pa
 from sverify_cli.errors import Collected
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change, fits_in_memory
-from sverify_cli.store.entry import DataFile, Entry
+from sverify_cli.rows.index import HashIndex
+from sverify_cli.rows.patched_bag import Patch, PatchedBag
+from sverify_cli.store.entry import Contents, DataFile, Entry
 from sverify_cli.store.layouts import schema_of
 from sverify_cli.store.log import Log
 from sverify_cli.store.names import Wanted
+from sverify_cli.store.placements import parse_placement
 from sverify_cli.store.transaction import Transaction
 
 # Beyond this many commits, comparing the two versions is quicker than opening every change between them.
@@ -49,14 +52,19 @@ class Table(ABC):
         self.log.require_kept(entry)
         schema = schema_of(entry.contents)
         snapshot = self.open(entry.contents.snapshot, schema, entry)
+        if files := entry.contents.patches:
+            patches = [_patch(self.open(file, schema, entry)) for file in files]
+            return PatchedBag(snapshot, patches, entry.contents.rows, lambda: self._known_index(entry.contents))
         pending = [self.open_change(file, schema, entry) for file in entry.contents.pending]
         return Change.sum(pending).applied_to(snapshot) if pending else snapshot
 
+    def _known_index(self, contents: Contents) -> HashIndex | None:
+        """The index of a version with patches, if it need not be put together from theirs."""
+        return None
+
     def check(self, entry: Entry) -> None:
         """Raise unless the files of a version are intact."""
-        self.log.require_kept(entry)
-        for file in entry.contents.files:
-            next(self.open(file, schema_of(entry.contents), entry).batches(), None)
+        self.rows(entry).check()
 
     def open_change(self, file: DataFile, schema: pa.Schema, entry: Entry) -> Change:
         table = self.open(file, schema, entry).table()
@@ -73,13 +81,17 @@ class Table(ABC):
         if (
             not entries
             or not all(map(_tells_its_change, entries))
-            or not fits_in_memory(sum(file.rows for file in files), schema)
+            or not fits_in_memory(sum(file.rows for file in files), len(schema))
         ):
             return Change.between(self.rows(old), self.rows(new))
         self.log.require_kept(old)
         changes = [self.open_change(file, schema, old) for file in files]
         # Each commit's change is net already.
         return changes[0] if len(changes) == 1 else Change.sum([Change.none(schema), *changes])
+
+
+def _patch(file: Bag) -> Patch:
+    return Patch(file, lambda: parse_placement(file.footer))
 
 
 def _tells_its_change(entry: Entry) -> bool:

@@ -1,32 +1,34 @@
-"""What a commit writes: a snapshot, or a change and perhaps a compaction. Subclasses say where."""
+"""What a commit writes: its change, and a snapshot when the policy asks for one. Subclasses say where."""
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from sverify_cli.errors import Damaged
 from sverify_cli.events import notice
-from sverify_cli.rows.bag import Bag, PatchedBag
-from sverify_cli.rows.change import Change, fits_in_memory
+from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.change import Change
 from sverify_cli.rows.hashes import HASH
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import bounded, relaxed
+from sverify_cli.rows.ordering import placement_between
+from sverify_cli.rows.patched_bag import Patch, PatchedBag
+from sverify_cli.rows.placement import Placement, combined
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types
-from sverify_cli.store.entry import Contents, DataFile, Entry
+from sverify_cli.store import policy
+from sverify_cli.store.entry import DRAFT, Contents, DataFile, Entry
 from sverify_cli.store.layouts import layout_of, stored_layout
 from sverify_cli.store.moments import now, stored_moment
+from sverify_cli.store.placements import stored_placement
 
-# Every read opens each pending file and hashes its rows, so both are bounded.
-MOST_PENDING_FILES = 8
-PENDING_ROWS_FLOOR = 2000
-PENDING_SHARE = 1 / 32
-_KEPT_CHANGE_SHARE = 1 / 8
+_Writer = Callable[[pa.Schema, Iterable[pa.RecordBatch]], tuple[DataFile, Bag]]
 
 
 @dataclass(frozen=True)
@@ -42,70 +44,119 @@ class Transaction(ABC):
     def __init__(self, head: Entry | None) -> None:
         self.head = head
         """The current version, which cannot move until the transaction ends. None if the table is new."""
+        self._whole_rows: dict[tuple[DataFile, ...], Bag] = {}
+        """Rows that were all hashed here, by the files that hold them. Their index is worth keeping."""
 
     @abstractmethod
-    def _write(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> tuple[DataFile, Bag]: ...
+    def _write(
+        self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], footer: Mapping[bytes, bytes] | None = None
+    ) -> tuple[DataFile, Bag]: ...
+
+    def _write_draft(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> tuple[DataFile, Bag]:
+        return self._write(schema, batches)
 
     @abstractmethod
     def _append(self, entry: Entry) -> Entry: ...
 
+    @abstractmethod
+    def keep_settings(self, settings: dict[str, Any]) -> None:
+        """Replace the standing settings: at once, or for a new table with its first commit."""
+
     def stage_snapshot(self, stream: Stream) -> Staged:
-        """Write and hash the rows in one pass."""
-        layout, hashes = stream.layout, bytearray()
+        return self._noted(_written_and_hashed(stream, self._write))
 
-        def hashed_batches() -> Iterator[pa.RecordBatch]:
-            nonlocal layout
-            for batch, batch_hashes in stream.hashed():
-                hashes.extend(batch_hashes.data)
-                layout = relaxed(layout, batch)
-                yield from bounded([batch])
-
-        file, rows = self._write(stream.schema, hashed_batches())
-        pa.default_memory_pool().release_unused()  # Sorting is the peak of memory.
-        rows.index = HashIndex.of(np.frombuffer(hashes, HASH))
-        columns = [{"name": name, "type": kind} for name, kind in named_types(rows.schema).items()]
-        return Staged(Contents(rows.digest, len(rows), columns, stored_layout(layout), file), rows)
+    def _noted(self, staged: Staged) -> Staged:
+        self._whole_rows[staged.contents.files] = staged.rows
+        return staged
 
     def stage_change(self, before: Contents, change: Change, after: Bag) -> Staged:
-        """Write a net change. `after` is the rows of `before` with it applied."""
+        """Write a net change. `after` is `change.applied_to` the rows of `before`."""
         if not change:
             return Staged(before, after)
         layout = layout_of(before)
         for batch in change.inserts.batches():
             layout = relaxed(layout, batch)
-        file = self._write_change(change)
-        net = Change(after.deletes, after.inserts) if isinstance(after, PatchedBag) else Change.none(after.schema)
-        allowance = max(PENDING_ROWS_FLOOR, before.snapshot.rows * PENDING_SHARE)
-        if len(net) > allowance:
-            compacted = self.stage_snapshot(Stream(layout, after.batches()))
-            if compacted.contents.digest != after.digest:
-                raise AssertionError("compaction changed the digest")
-            return replace(compacted, change=file)
-
-        pending = (*before.pending, file)
-        if len(pending) > MOST_PENDING_FILES or sum(each.rows for each in pending) > 2 * allowance:
-            pending = (self._write_change(net),) if net else ()
-        contents = replace(before, digest=after.digest, rows=len(after), arrow_schema=stored_layout(layout))
-        return Staged(replace(contents, pending=pending), after, file)
+        if policy.may_be_pending(before, len(change)) or policy.may_be_patched(before, len(after), len(change.inserts)):
+            contents = replace(before, digest=after.digest, rows=len(after), arrow_schema=stored_layout(layout))
+            return self._appended(contents, change, after)
+        compacted = self.stage_snapshot(Stream(layout, after.batches()))
+        if compacted.contents.digest != after.digest:
+            raise AssertionError("compaction changed the digest")
+        return replace(compacted, change=self._write_change(change))
 
     def stage_replacement(self, stream: Stream) -> Staged:
         """Rows that may take the place of all the table's. Only what `settle` makes of them can be committed."""
-        return self.stage_snapshot(stream)
+        # Compressing is a third of the work, and cheapest while the rows are being read. Tonight is like last night.
+        head = self.head
+        is_change_likely = (
+            head is not None
+            and head.operation in ("replace", "refresh")
+            and len(head.contents.files) > 1
+            and policy.may_be_patched(head.contents, head.contents.rows, head.inserted)
+        )
+        return _written_and_hashed(stream, self._write_draft if is_change_likely else self._write)
 
-    def settle(self, snapshot: Staged, before: Bag, change: Change, *, any_order: bool = False) -> Staged:
-        """Keep a small change beside the snapshot that it led to, so that its readers need not compare two tables."""
-        is_same_schema = self.head is not None and self.head.contents.schema == snapshot.contents.schema
-        is_small = len(change) <= max(PENDING_ROWS_FLOOR, len(snapshot.rows) * _KEPT_CHANGE_SHARE)
-        if not (change and is_same_schema and is_small and fits_in_memory(len(change), snapshot.rows.schema)):
-            return snapshot
-        try:
-            return replace(snapshot, change=self._write_change(change))
-        except Damaged as error:
-            notice(f"the previous version is damaged, but the new one does not need it: {error}")
-            return snapshot
+    def settle(self, whole: Staged, before: Bag, change: Change, *, any_order: bool = False) -> Staged:
+        """Store a replacement as its change to the current rows, `before`, or else whole."""
+        file = None
+        if self.head is not None and self.head.contents.schema == whole.contents.schema:
+            try:
+                if staged := self._as_change(self.head.contents, whole, before, change, any_order):
+                    return staged
+                if policy.is_worth_keeping(len(change), whole.contents):
+                    file = self._write_change(change)
+            except Damaged as error:
+                notice(f"the previous version is damaged, but the new one does not need it: {error}")
+        if whole.contents.snapshot.path == DRAFT:
+            snapshot, rows = self._write(whole.rows.schema, whole.rows.batches())
+            rows.index = whole.rows.index
+            whole = Staged(replace(whole.contents, snapshot=snapshot), rows)
+        return self._noted(replace(whole, change=file))
 
-    def _write_change(self, change: Change) -> DataFile:
-        file, _ = self._write(change.inserts.schema, chain(change.deletes.batches(), change.inserts.batches()))
+    def _as_change(self, old: Contents, whole: Staged, before: Bag, change: Change, any_order: bool) -> Staged | None:
+        rows = whole.rows
+        contents = replace(whole.contents, snapshot=old.snapshot, pending=old.pending, patches=old.patches)
+        if change and not policy.may_be_patched(old, len(rows), len(change.inserts)):
+            return None
+        if any_order:
+            before.check()
+            return self._appended(contents, change, change.applied_to(before)) if change else Staged(contents, before)
+        placement = placement_between(before, rows)
+        if placement is None or (placement and not policy.may_be_patched(old, len(rows), len(placement.inserted))):
+            return None
+        before.check()  # The new version will rest on these files.
+        if not placement:
+            return Staged(contents, rows)
+        placed = Change(before.select(placement.removed), rows.select(placement.inserted))
+        after = PatchedBag.of(before, Patch(placed.inserts, lambda: placement), len(rows))
+        staged = self._patched(contents, placed if len(placed) == len(change) else change, after)
+        return self._noted(replace(staged, rows=rows))
+
+    def _appended(self, contents: Contents, change: Change, after: Bag) -> Staged:
+        """`contents` describes the new version, but names the files of the one before."""
+        if not policy.may_be_pending(contents, len(change)):
+            assert isinstance(after, PatchedBag)
+            return self._patched(contents, change, after)
+        file = self._write_change(change)
+        return Staged(replace(contents, pending=(*contents.pending, file)), after, file)
+
+    def _patched(self, contents: Contents, change: Change, after: PatchedBag) -> Staged:
+        """Add the last patch of `after`. The change's file is that patch too, unless rows moved or patches fold."""
+        placements, kept = [patch.placement for patch in after.patches], len(contents.patches)
+        if kept >= policy.most_patches(len(after)):
+            kept = policy.patches_left_unfolded(list(map(len, placements)), len(after))
+        placement, _ = combined(placements[kept:])
+        if kept == len(placements) - 1 and len(placement) == len(change):
+            patch = self._write_change(change, placement)
+            file: DataFile | None = patch
+        else:
+            patch, _ = self._write(after.schema, after.batches_at(placement.inserted), stored_placement(placement))
+            file = self._write_change(change) if change else None
+        return Staged(replace(contents, pending=(), patches=(*contents.patches[:kept], patch)), after, file)
+
+    def _write_change(self, change: Change, placement: Placement | None = None) -> DataFile:
+        batches = chain(change.deletes.batches(), change.inserts.batches())
+        file, _ = self._write(change.inserts.schema, batches, stored_placement(placement) if placement else None)
         return replace(file, deletes=len(change.deletes))
 
     def commit(self, draft: Entry, *, swaps_table: bool) -> Entry:
@@ -123,3 +174,21 @@ class Transaction(ABC):
             as_of=draft.as_of or (stored_moment(head.moment) if head and head.moment > moment else None),
         )
         return self._append(entry)
+
+
+def _written_and_hashed(stream: Stream, write: _Writer) -> Staged:
+    """Both in one pass."""
+    layout, hashes = stream.layout, bytearray()
+
+    def hashed_batches() -> Iterator[pa.RecordBatch]:
+        nonlocal layout
+        for batch, batch_hashes in stream.hashed():
+            hashes.extend(batch_hashes.data)
+            layout = relaxed(layout, batch)
+            yield from bounded([batch])
+
+    file, rows = write(stream.schema, hashed_batches())
+    pa.default_memory_pool().release_unused()  # Sorting is the peak of memory.
+    rows.index = HashIndex.of(np.frombuffer(hashes, HASH))
+    columns = [{"name": name, "type": kind} for name, kind in named_types(rows.schema).items()]
+    return Staged(Contents(rows.digest, len(rows), columns, stored_layout(layout), file), rows)

@@ -46,6 +46,8 @@ def verify(project: ProjectDirectory, name: str, *, full: bool) -> Verification:
     oldest = 0
     with report.noting_damage():
         oldest = table.log.oldest_kept()
+    with report.noting_damage():
+        table.log.settings()
     kept = [entry for entry in entries if entry.version >= oldest]
     checked: set[str] = set()
     previous: tuple[Entry, Bag] | None = None

@@ -10,8 +10,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from sverify_cli import Changes, Project, Refused, StaticSource
-from sverify_cli.store import table, transaction
+from sverify_cli import Changes, Guards, Project, Refused, StaticSource
+from sverify_cli.store import policy, table
 from tests import oracle
 from tests.strategies import table_of
 
@@ -32,9 +32,10 @@ class History(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.directory = tempfile.mkdtemp()
-        # Low limits bring compactions, folds and both ways of adding up changes into short histories.
+        # Low limits bring both formats, compactions, folds and both ways of adding up changes into short histories.
         self.patches = [
-            mock.patch.multiple(transaction, MOST_PENDING_FILES=2, PENDING_ROWS_FLOOR=9),
+            mock.patch.multiple(policy, MOST_PENDING_FILES=2, PENDING_ROWS_FLOOR=9, PATCHED_SHARE=3),
+            mock.patch.object(policy, "most_patches", lambda rows: 3),
             mock.patch.object(table, "_MOST_CHANGES_ADDED", 3),
         ]
         for patch in self.patches:
@@ -73,9 +74,25 @@ class History(RuleBasedStateMachine):
 
     @rule(new=rows)
     def replace(self, new):
+        self.deliver(new, any_order=False)
+
+    def deliver(self, new, any_order):
         for source in self.sources:
-            source.replace(table_of(new, SCHEMA), self.latest + 1)
+            source.replace(table_of(new, SCHEMA), self.latest + 1, guards=Guards(any_order=any_order))
+            # As text, in which the two zeros differ.
+            assert any_order or repr(source.table.to_pylist()) == repr(table_of(new, SCHEMA).to_pylist())
         self.versions[self.latest + 1] = oracle.bag(table_of(new, SCHEMA))
+
+    @rule(edits=st.lists(st.tuples(st.integers(0, 20), st.none() | row), max_size=3), any_order=st.booleans())
+    def deliver_an_edited_copy(self, edits, any_order):
+        """Each edit inserts a row somewhere, or else takes one out and, from an odd place, puts it first."""
+        new = [tuple(each.values()) for each in self.sources[0].table.to_pylist()]
+        for place, added in edits:
+            if added:
+                new.insert(place, added)
+            elif new:
+                new[:0] = [new.pop(place % len(new))] * (place % 2)
+        self.deliver(new, any_order)
 
     @rule(data=st.data())
     def restore(self, data):

@@ -1,5 +1,6 @@
 import shutil
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from unittest import mock
 
@@ -7,6 +8,7 @@ import pytest
 
 from sverify_cli import Project, UsageError
 from sverify_cli.store import fs
+from tests.store.deliveries import delivery
 from tests.store.faults import FileSystem, Killed
 from tests.support import write
 
@@ -21,11 +23,26 @@ COMMANDS = {
     "drop": "source drop orders --yes",
     "gc": "gc orders --keep 1",
 }
+ON_PATCHES = {
+    "patching replace": "replace long last.csv --version 2 --idempotent",
+    "folding apply": "apply long --insert-row 0,0 --version 3 --idempotent",
+    "gc of patches": "gc long --keep 1",
+}
+FAILURES = [*product(COMMANDS, ["full disk", "kill", "ctrl-c"]), *product(ON_PATCHES, ["kill"])]
+FAILURES.append(("patching replace", "full disk"))
+COMMANDS |= ON_PATCHES
 # These say so when the first run did get through.
 NOT_REPEATABLE = {"first init": 3, "init": 3, "restore": 3, "drop": 2}
 
 
 def prepare(cli, operation):
+    if operation in ON_PATCHES:
+        # 16 rows allow two patches. For gc the first version is a snapshot of its own.
+        cli.init("long", delivery(1 if "gc" in operation else 16))
+        write("last.csv", delivery(16, changed=3))
+        for night in range(1, 2 if "replace" in operation else 3):
+            cli("replace long -", stdin=delivery(16, changed=night))
+        return
     write("next.csv", "id,amount\n2,5\n3,50\n5,-1\n")
     for view in ("v", "w"):
         write(f"{view}.sql", "-- requires orders: amount > 0\n-- on_violation: quarantine\nSELECT * FROM orders")
@@ -54,8 +71,7 @@ def run_on(file_system, cli, command):
         return cli(command, status=None)
 
 
-@pytest.mark.parametrize("how", ["full disk", "kill", "ctrl-c"])
-@pytest.mark.parametrize("operation", COMMANDS)
+@pytest.mark.parametrize(("operation", "how"), FAILURES)
 def test_a_failure_at_any_call_leaves_the_old_state_or_the_new(cli, operation, how):
     prepare(cli, operation)
     command, start = COMMANDS[operation], Path("start")

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from sverify_cli import Project
 from tests import oracle
-from tests.support import PROGRAM
+from tests.store.deliveries import delivery
+from tests.support import PROGRAM, write
 
 
 def start(commands):
@@ -34,6 +35,22 @@ def test_sixteen_writers_with_readers_and_gc(orders):
     assert statuses([*writers, collector]) == [0] * 17
     assert sorted(orders.rows("orders"))[2:] == [(number, 0) for number in range(100, 116)]
     assert [each["version"] for each in orders("log orders --json").json["versions"]] == list(range(16, -1, -1))
+
+
+def test_racing_deliveries_are_each_stored_against_the_one_that_won_before(cli):
+    cli.init("t", delivery(36))
+    files = {write(f"{night}.csv", delivery(36, changed=night)) for night in range(1, 6)}
+    writers, deadline = start(f"replace t {file} -m {file}" for file in files), time.monotonic() + 300
+    while True:
+        is_over = all(writer.poll() is not None for writer in writers) or time.monotonic() > deadline
+        entry = Project(".").entry("t")
+        assert cli(f"snapshot t@{entry.version}").out == Path(entry.message or "t.csv").read_text()
+        cli("gc --keep 2")
+        if is_over:
+            break
+        time.sleep(0.1)
+    assert (statuses(writers), entry.version, entry.format) == ([0] * 5, 5, 2)
+    cli("verify --full")
 
 
 def test_one_of_several_wins_a_version_or_a_name(orders):

@@ -1,0 +1,129 @@
+"""A bag with rows taken out and others put in, read as one stream."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from sverify_cli.rows.bag import Bag, Columns, within
+from sverify_cli.rows.buffers import Ints
+from sverify_cli.rows.hashes import Hashes, joined
+from sverify_cli.rows.index import POSITION, HashIndex, first_slots, spliced
+from sverify_cli.rows.interleave import Placed, interleaved
+from sverify_cli.rows.placement import GONE, Placement, all_but, combined, looked_up
+
+
+@dataclass(frozen=True)
+class Patch:
+    rows: Bag
+    """Its last rows are the ones to insert."""
+    find_placement: Callable[[], Placement]
+    """Put off, because it takes an index or a file, and a bag is often opened only for its size."""
+
+    @cached_property
+    def placement(self) -> Placement:
+        return self.find_placement()
+
+
+class PatchedBag(Bag):
+    """`base` after each of the patches in turn. No row is read until it is asked for."""
+
+    def __init__(
+        self, base: Bag, patches: Sequence[Patch], count: int, known_index: Callable[[], HashIndex | None] | None = None
+    ) -> None:
+        super().__init__(base.schema, count)
+        self.base, self.patches = base, patches
+        self._known_index = known_index
+
+    @classmethod
+    def of(cls, bag: Bag, patch: Patch, count: int) -> Self:
+        base, earlier = (bag.base, bag.patches) if isinstance(bag, PatchedBag) else (bag, ())
+        return cls(base, [*earlier, patch], count)
+
+    def check(self) -> None:
+        for part in (self.base, *(patch.rows for patch in self.patches)):
+            part.check()
+
+    @cached_property
+    def _combined(self) -> tuple[Placement, list[Ints]]:
+        """The placement of all patches together, and for each row of each patch its position here, or GONE."""
+        placement, places = combined([patch.placement for patch in self.patches])
+        if len(self.base) - len(placement.removed) + len(placement.inserted) != len(self):
+            raise AssertionError("the patches do not add up to the number of rows")
+        ends = np.cumsum([len(patch.placement.inserted) for patch in self.patches])
+        return placement, [
+            np.concatenate([np.full(len(patch.rows) - len(own), GONE), own])
+            for patch, own in zip(self.patches, np.split(places, ends[:-1]), strict=True)
+        ]
+
+    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        placement, places = self._combined
+        yield from self._merged(_without(self.base.batches(columns), placement.removed), placement, places, columns)
+
+    def batches_at(self, positions: Ints, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        if not len(positions):
+            return
+        placement, places = self._combined
+        positions = positions.astype(np.int64, copy=False)
+        in_base = placement.backward(positions)
+        among_chosen = Placement(positions[:0], np.flatnonzero(in_base == GONE))
+        places = [np.where(found, slots, GONE) for slots, found in (looked_up(positions, own) for own in places)]
+        stayers = self.base.batches_at(in_base[in_base != GONE], columns)
+        yield from self._merged(stayers, among_chosen, places, columns)
+
+    def _merged(
+        self, stayers: Iterable[pa.RecordBatch], placement: Placement, places: list[Ints], columns: Columns
+    ) -> Iterator[pa.RecordBatch]:
+        self.check()  # Damage in any file must stop a command before its first row goes out.
+        streams: list[Placed] = [(stayers, placement.of_stayers)]
+        for patch, own in zip(self.patches, places, strict=True):
+            if len(wanted := np.flatnonzero(own != GONE)):
+                streams.append((patch.rows.batches_at(wanted, columns), np.append(own[wanted], len(self)).take))
+        return interleaved(streams)
+
+    def copies_of(self, rows: HashIndex) -> HashIndex:
+        placement, places = self._combined
+        in_base = self.base.copies_of(rows).among(rows)
+        in_patches = [patch.rows.index.among(rows) for patch in self.patches]
+        return HashIndex.merged(
+            [(in_base.hashes, placement.forward(in_base.positions.astype(np.int64)))]
+            + [(index.hashes, own[index.positions]) for index, own in zip(in_patches, places, strict=True)]
+        )
+
+    @cached_property
+    def _splice(self) -> tuple[Ints, HashIndex, Ints]:
+        """The slots that leave the base's index, the index of the rows that enter, and the slots where they do."""
+        (placement, places), base = self._combined, self.base.index
+        indexes = (patch.rows.index for patch in self.patches)
+        added = HashIndex.merged((each.hashes, own[each.positions]) for each, own in zip(indexes, places, strict=True))
+        stays = all_but(placement.removed, len(base))
+        removed = np.flatnonzero(~stays[base.positions]) if len(placement.removed) else placement.removed
+        return removed, added, first_slots(base.hashes, added.hashes)
+
+    def sorted_hashes(self) -> Iterable[Hashes]:
+        removed, added, slots = self._splice
+        return spliced(self.base.index.hashes, removed, added.hashes, slots)
+
+    @cached_property
+    def index(self) -> HashIndex:
+        if self._known_index and (known := self._known_index()) is not None:
+            return known
+        (placement, _), (removed, added, slots) = self._combined, self._splice
+        places = np.zeros(len(self.base), POSITION)
+        of_stayers = np.arange(len(self), dtype=POSITION)[all_but(placement.inserted, len(self))]
+        places[all_but(placement.removed, len(self.base))] = of_stayers
+        positions = joined(spliced(places[self.base.index.positions], removed, added.positions, slots), POSITION)
+        del places, of_stayers
+        return HashIndex.untying(joined(self.sorted_hashes()), positions)
+
+
+def _without(batches: Iterable[pa.RecordBatch], removed: Ints) -> Iterator[pa.RecordBatch]:
+    start = 0
+    for batch in batches:
+        here = within(removed, start, batch.num_rows)
+        start += batch.num_rows
+        if len(here) < batch.num_rows:
+            yield batch.filter(all_but(here, batch.num_rows)) if len(here) else batch
