@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sverify_cli.sources.results import Changes, Snapshot, SourceBatch, WriteResult
     from sverify_cli.sources.static_source import StaticSource
     from sverify_cli.sources.table_rows import TableRows
+    from sverify_cli.views.ad_hoc import QueryResult
 
 __version__ = "0.1.0"
 
@@ -32,6 +33,7 @@ __all__ = [
     "Found",
     "Guards",
     "Project",
+    "QueryResult",
     "ReadOptions",
     "Refused",
     "Snapshot",
@@ -63,6 +65,7 @@ _HOMES = {
     "sources.results": ("Changes", "Snapshot", "SourceBatch", "WriteResult"),
     "sources.static_source": ("StaticSource",),
     "sources.table_rows": ("TableRows",),
+    "views.ad_hoc": ("QueryResult",),
 }
 
 

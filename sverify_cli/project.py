@@ -5,11 +5,11 @@ Modules that need pyarrow are imported where they are used: `latest`, `digest` a
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sverify_cli.errors import Refused, UsageError
 from sverify_cli.formats.options import ReadOptions
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from sverify_cli.store.gc import Collection
     from sverify_cli.store.stamps import VersionStamp
     from sverify_cli.store.verify import Verification
+    from sverify_cli.views.ad_hoc import QueryResult
     from sverify_cli.views.report import RefreshReport
 
 
@@ -134,6 +135,21 @@ class Project:
         source = self.source(reference)
         start = starting_point(source.name, self.store, since, since_contract, or_start=or_start)
         return ChangeSet(source.name, changes_of(source, start, optional_version(until), ignore), key, op_column)
+
+    def query(
+        self,
+        sql: str | None = None,
+        *,
+        sql_file: FilePath | None = None,
+        files: Mapping[str, FilePath] | None = None,
+        params: Mapping[str, Any] | None = None,
+        options: ReadOptions | None = None,
+    ) -> QueryResult:
+        """Run one read-only query on DuckDB. `files` become tables of their names, and `params` fill `$NAME`."""
+        from sverify_cli.views.ad_hoc import QueryResult, query_text
+
+        text = query_text(sql, sql_file, files or {})
+        return QueryResult(self.store, text, files or {}, params or {}, options or ReadOptions())
 
     # Writing sources
 

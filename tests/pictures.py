@@ -23,7 +23,8 @@ TUESDAY = """id,customer,status,amount,due
 1001,Acme Ltd,paid,120.5,2030-04-03
 1004,Dunes Inc,open,42.25,2030-04-12
 """
-VIEW = """-- ensures: not_null(id, amount)
+VIEW = """-- engine: duckdb
+-- ensures: not_null(id, amount)
 -- ensures: unique(id)
 -- ensures: amount > 0
 SELECT * FROM invoices WHERE status = 'open'

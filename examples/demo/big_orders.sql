@@ -1,3 +1,4 @@
+-- engine: duckdb
 -- requires orders: unique(id)
 -- ensures: not_null(id)
 -- ensures: amount > 10

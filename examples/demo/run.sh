@@ -32,6 +32,9 @@ run replace orders failed.csv || [ $? -eq 3 ]
 run replace orders tonight.csv --key id
 run changes orders --since 1 --key id
 
+step "Any version answers questions"
+run query 'SELECT count(*) AS orders, sum(amount) AS total FROM "orders@previous"'
+
 step "The contract knows that its output is now out of date"
 run contract status big_orders.parquet || [ $? -eq 1 ]
 run log orders

@@ -1,3 +1,4 @@
+-- engine: duckdb
 -- requires orders: amount >= 0
 -- requires orders: unique(id)
 -- requires countries: unique(country)

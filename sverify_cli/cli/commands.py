@@ -30,6 +30,7 @@ _GROUPS = {
         **_SHARED,
         "restore": "writing.restore",
         **{name: f"tables.{name}" for name in ("snapshot", "latest", "digest", "schema", "log")},
+        "query": "query.query",
         "contract": "",
         **{name: f"views.{name}" for name in ("refresh", "quarantine", "publish")},
         **{name: f"upkeep.{name}" for name in ("verify", "gc")},

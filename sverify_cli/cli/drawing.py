@@ -17,6 +17,7 @@ from sverify_cli.cli.text import styled, visible
 from sverify_cli.diff.pairing import PairedChange
 from sverify_cli.rows.bag import Bag, Columns, MemoryBag
 from sverify_cli.rows.keyed import differing_cells
+from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import is_number
 from sverify_cli.values.render import as_text, for_people
 
@@ -63,16 +64,29 @@ def _columns_that_fit(names: Sequence[str], rows: Sequence[Sequence[Text]], widt
     return len(names)
 
 
+def draw_stream(rows: Stream, width: int | None) -> RenderableType:
+    """Only the rows that will be shown are kept. The rest are counted."""
+    kept, total = [], 0
+    for batch in rows.batches:
+        kept += [batch] if width is None or total < _MOST_ROWS else []
+        total += batch.num_rows
+    return _draw(MemoryBag(pa.Table.from_batches(kept, rows.schema)), None, width, total, "select fewer")
+
+
 def draw_rows(rows: Bag, columns: Columns, width: int | None) -> RenderableType:
+    return _draw(rows, columns, width, len(rows), "pick some with --columns")
+
+
+def _draw(rows: Bag, columns: Columns, width: int | None, total: int, narrowing: str) -> RenderableType:
     names = list(columns or rows.schema.names)
     values = _values(rows, width and _MOST_ROWS, columns)
     cells = [[_cell(value, width and _WIDEST_CELL) for value in row] for row in values]
     fitting = _columns_that_fit(names, cells, width)
-    notes = [f"{len(rows):,} row(s)"]
-    if len(rows) > len(cells):
-        notes.append(f"{len(rows) - len(cells):,} more row(s) not shown: pipe it or use -o")
+    notes = [f"{total:,} row(s)"]
+    if total > len(cells):
+        notes.append(f"{total - len(cells):,} more row(s) not shown: pipe it or use -o")
     if hidden := names[fitting:]:
-        notes.append(f"{len(hidden)} more column(s) from {hidden[0]!r} on: pick some with --columns")
+        notes.append(f"{len(hidden)} more column(s) from {hidden[0]!r} on: {narrowing}")
     return Group(
         _grid([rows.schema.field(name) for name in names[:fitting]], cells), styled([("; ".join(notes), "dim")])
     )

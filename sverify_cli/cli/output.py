@@ -25,6 +25,7 @@ class Output(Listener):
         self.shows_progress = sys.stderr is not None and sys.stderr.isatty()
         self.commits: list[str] = []
         self._held_notices: list[str] = []
+        self._noticed: set[str] = set()
         self._bars: Bars | None = None
         self._is_stdout_lost = False
 
@@ -70,6 +71,9 @@ class Output(Listener):
         return f"This is committed: {', '.join(self.commits)}."
 
     def notice(self, text: str) -> None:
+        if text in self._noticed:
+            return
+        self._noticed.add(text)
         if self.as_json:
             self._held_notices.append(text)  # If the command fails, stderr must be one JSON object.
         else:

@@ -78,15 +78,21 @@ class RowsOut:
             else:
                 rows.write_to(sink, self._format, null_as=self._options.null_as or "", excel=self._options.excel)
 
-    def write_json(self, facts: Mapping[str, Any], arrays: Mapping[str, Iterable[pa.RecordBatch]], of: RowSet) -> None:
-        """The command's JSON object with its rows, streamed."""
+    def write_json(
+        self,
+        facts: Mapping[str, Any],
+        arrays: Mapping[str, Iterable[pa.RecordBatch]],
+        of: RowSet,
+        later: Callable[[], Mapping[str, Any]] = dict,
+    ) -> None:
+        """The command's JSON object with its rows, streamed. `later` gives the facts that are known only after them."""
         primed = {key: started(batches) for key, batches in arrays.items()}
         with self._sink() as sink:
             sink.write(json.dumps(facts)[:-1].encode())
             for key, batches in primed.items():
                 sink.write(f', "{key}": '.encode())
                 write_json_array(batches, sink, of.write_options.remembered)
-            sink.write(b"}\n")
+            sink.write("".join(f', "{key}": {json.dumps(value)}' for key, value in later().items()).encode() + b"}\n")
 
     def summarise(self, facts: Mapping[str, Any], text: str) -> None:
         """Unless the rows themselves are the output."""

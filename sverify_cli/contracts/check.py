@@ -9,15 +9,17 @@ import pyarrow as pa
 
 from sverify_cli.contracts.rules import Condition, NotNull, Rule, Unique
 from sverify_cli.errors import Refused, suggestion
+from sverify_cli.events import notice
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.buffers import Ints, as_mask
 from sverify_cli.rows.keyed import FINGERPRINT, Fingerprints, fingerprints, repeated_rows
 from sverify_cli.rows.types import find_column
+from sverify_cli.sql.errors import SqlError
 from sverify_cli.values.render import row_lines
 
 if TYPE_CHECKING:
-    from sverify_cli.contracts.conditions import BoundCondition
+    from sverify_cli.sql.datafusion.conditions import BoundCondition
 
 
 @dataclass
@@ -44,6 +46,9 @@ def check(rows: Bag, rules: Sequence[Rule]) -> list[Outcome]:
     bound = [_bind(rule, rows.schema) for rule in rules]
     outcomes = [outcome for outcome, _ in bound]
     checkable = [(outcome, condition) for outcome, condition in bound if outcome.missing_column is None]
+    for outcome, condition in checkable:
+        if condition and isinstance(outcome.rule, Condition):
+            _remark_on(outcome.rule, condition, rows)
     if checkable and rows:
         _Scan(rows, checkable).run()
     return outcomes
@@ -61,17 +66,29 @@ def explain_broken(outcomes: Sequence[Outcome], rows: Bag) -> str:
     return "".join(f"\n{outcome.explain(rows)}" for outcome in outcomes if outcome.is_broken).replace("\n", "\n  ")
 
 
+def _remark_on(rule: Condition, condition: "BoundCondition", rows: Bag) -> None:
+    from sverify_cli.sql.text_order import notice_numbers_ordered_as_text
+
+    subject = f"the rule {rule.sql!r:.200}"
+    notice_numbers_ordered_as_text(subject, condition.review.ordered_columns, [rows])
+    if (untested := condition.review.untested) and not rule.is_trusted:
+        notice(
+            f"{subject} uses {'; '.join(untested)}. Rules run on DataFusion, which has not been tested with that: "
+            "`sverify-cli query` can check the same rows on DuckDB."
+        )
+
+
 def _bind(rule: Rule, schema: pa.Schema) -> tuple[Outcome, "BoundCondition | None"]:
     if isinstance(rule, Condition):
-        from sverify_cli.contracts.conditions import bind
-        from sverify_cli.sql.engine import SqlError
+        from sverify_cli.sql.datafusion.conditions import bind
+        from sverify_cli.sql.datafusion.engine import missing_column
 
         try:
-            return Outcome(rule), bind(rule, schema)
+            return Outcome(rule), bind(rule.sql, schema)
         except SqlError as error:
-            if error.missing_column is None:
+            if (missing := missing_column(error)) is None:
                 raise
-            return Outcome(rule, error.missing_column), None
+            return Outcome(rule, missing), None
     columns = []
     for typed in _columns(rule):
         if (column := find_column(typed, schema.names)) is None:
@@ -119,7 +136,7 @@ class _Scan:
         columns = [batch.column(*_columns(outcome.rule)) for outcome in self._not_nulls]
         masks = [as_mask(column.is_null()) if column.null_count else np.empty(0, np.bool_) for column in columns]
         if self._conditions:
-            from sverify_cli.contracts.conditions import not_true
+            from sverify_cli.sql.datafusion.conditions import not_true
 
             masks += not_true(self._conditions, batch)
         marks = [fingerprints(batch.select(_columns(outcome.rule))) for outcome in self._uniques]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sverify_cli.contracts.record import Contract
@@ -32,6 +32,8 @@ class Unique:
 @dataclass(frozen=True)
 class Condition:
     sql: str
+    is_trusted: bool = field(default=False, compare=False)
+    """Whether its author has chosen DataFusion, and so needs no notice of what is untested there."""
 
     def __str__(self) -> str:
         return self.sql
@@ -44,15 +46,15 @@ def _typed(column: str) -> str:
     return column if column.isidentifier() else quoted(column)
 
 
-def parse_rules(texts: str | Iterable[str]) -> list[Rule]:
+def parse_rules(texts: str | Iterable[str], *, is_trusted: bool = False) -> list[Rule]:
     """`not_null(a, b)` makes one rule for each column."""
-    return list(dict.fromkeys(rule for text in as_list(texts) for rule in _parse(text)))
+    return list(dict.fromkeys(rule for text in as_list(texts) for rule in _parse(text, is_trusted)))
 
 
-def _parse(text: str) -> list[Rule]:
+def _parse(text: str, is_trusted: bool) -> list[Rule]:
     call = _CALL.fullmatch(text)
     if not call:
-        return [Condition(text.strip())]
+        return [Condition(text.strip(), is_trusted)]
     if not re.fullmatch(f"{_COLUMN}(?:,{_COLUMN})*", call[2]):
         raise UsageError(
             f"the rule {text!r} takes a list of columns, as in {call[1]}(a, b), and stands alone.", "bad-sql"

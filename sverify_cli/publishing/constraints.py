@@ -11,7 +11,7 @@ from deltalake import CommitProperties, DeltaTable, write_deltalake
 
 from sverify_cli.contracts.delta_rows import delta_errors
 from sverify_cli.errors import Refused
-from sverify_cli.sql.tokens import as_sql, recased, tokenize
+from sverify_cli.sql.datafusion.text import recased
 
 _PREFIX = "delta.constraints."
 _OURS = "sverify_"
@@ -31,7 +31,7 @@ def try_out(checks: dict[str, str], schema: pa.Schema, sample: list[pa.RecordBat
         table = DeltaTable(scratch)
         for name, sql in checks.items():
             with delta_errors(Refused, f"Delta cannot enforce the check {name} ({sql}). Rewrite or remove it"):
-                table.alter.add_constraint({name: as_sql(recased(tokenize(sql, name), schema.names))})
+                table.alter.add_constraint({name: recased(sql, name, schema.names)})
                 write_deltalake(table, rows, mode="append")  # It rewrites checks, and must read its own text back.
         return constraints_of(table)
 

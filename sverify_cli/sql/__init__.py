@@ -1,1 +1,1 @@
-"""SQL on DataFusion, for rules and views."""
+"""SQL on two engines. Each is given a query's text and a way to find tables."""

@@ -4,14 +4,15 @@ from collections.abc import Mapping
 
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
+from sverify_cli.rows.stream import Stream
+from sverify_cli.sql.query import Plan
 from sverify_cli.views.inputs import Input
-from sverify_cli.views.query import Feed, Query
 
 # A change is held in memory while a recomputation streams, so past this size and share recomputing is cheaper.
 _LARGE_CHANGE = 500_000
 
 
-def obstacle(query: Query, inputs: Mapping[str, Input]) -> str | None:
+def obstacle(query: Plan, inputs: Mapping[str, Input]) -> str | None:
     """Why the view cannot be updated from the change, if it cannot."""
     for number, name in enumerate(query.occurrences):
         source = inputs[name]
@@ -24,7 +25,7 @@ def obstacle(query: Query, inputs: Mapping[str, Input]) -> str | None:
     return None
 
 
-def view_change(query: Query, inputs: Mapping[str, Input], feed: Feed) -> Change:
+def view_change(query: Plan, inputs: Mapping[str, Input]) -> Change:
     """Move the occurrences from old to new one at a time, and add up what each step changes.
 
     In a step, the occurrences before it are already new and those after it are still old. Branches of a union that
@@ -42,7 +43,6 @@ def view_change(query: Query, inputs: Mapping[str, Input], feed: Feed) -> Change
             else:
                 rows.append(source.admitted_before if number > moving and source.has_moved else source.admitted)
         sides = (changes[name].deletes, changes[name].inserts)
-        steps.append(
-            Change(*(query.run_occurrences([*rows[:moving], side, *rows[moving + 1 :]], feed) for side in sides))
-        )
+        results = (query.run_occurrences([*rows[:moving], side, *rows[moving + 1 :]]) for side in sides)
+        steps.append(Change(*(Stream(query.schema, result).loaded() for result in results)))
     return Change.sum(steps).loaded()

@@ -13,17 +13,17 @@ from sverify_cli.events import notice
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
-from sverify_cli.sql.engine import SqlError
+from sverify_cli.sql.errors import SqlError
+from sverify_cli.sql.text_order import notice_numbers_ordered_as_text
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Contents, Entry
 from sverify_cli.store.layouts import schema_of, stored_layout
 from sverify_cli.store.transaction import Staged, Transaction
 from sverify_cli.views.incremental import obstacle, view_change
 from sverify_cli.views.inputs import Input
+from sverify_cli.views.planning import ViewQuery
 from sverify_cli.views.quarantine import Quarantine
-from sverify_cli.views.query import Feed, Query
 from sverify_cli.views.report import RefreshReport, Status
-from sverify_cli.views.view_file import ViewFile
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,9 @@ class RefreshOptions:
 
 
 class Refresh:
-    def __init__(
-        self, view: ViewFile, table: DiskTable, input_names: list[str], transaction: Transaction, feed: Feed
-    ) -> None:
-        self._view, self._table, self._transaction, self._feed = view, table, transaction, feed
+    def __init__(self, query: ViewQuery, table: DiskTable, transaction: Transaction) -> None:
+        self._query, self._table, self._transaction = query, table, transaction
+        self._view = view = query.view
         self._head = transaction.head
         if self._head is not None and self._head.contract is None:
             raise Refused(
@@ -46,11 +45,16 @@ class Refresh:
         self._recorded = Contract.from_record(self._head.contract) if self._head else None
         self._inputs = {
             name: Input(DiskTable(table.project, name), view.requires_of(name), view.on_violation)
-            for name in input_names
+            for name in query.inputs
         }
-        self._query = Query(view, {name: source.schema for name, source in self._inputs.items()})
+        self._schemas = {name: source.schema for name, source in self._inputs.items()}
+        self._plan = query.plan(self._schemas)
 
     def run(self, options: RefreshOptions) -> RefreshReport:
+        with self._plan:
+            return self._run(options)
+
+    def _run(self, options: RefreshOptions) -> RefreshReport:
         reason = self._reason_to_start_over(options)
         has_moved = any(source.has_moved for source in self._inputs.values())
         for source in self._inputs.values():
@@ -62,7 +66,9 @@ class Refresh:
                 self._audit(self._head.contents)
             return self._report(self._head, status="unchanged")
 
-        reason = reason or obstacle(self._query, self._inputs)
+        inputs = (source.admitted for source in self._inputs.values())
+        notice_numbers_ordered_as_text(self._view.label, self._plan.ordered_columns, inputs)
+        reason = reason or obstacle(self._plan, self._inputs)
         if self._head is not None and reason is None:
             before = self._table.rows(self._head)
             if (change := self._change_from_inputs(before)) is not None:
@@ -90,7 +96,7 @@ class Refresh:
         reasons = [self._link(source, self._head, self._recorded) for source in self._inputs.values()]
         if self._recorded.plan != self._view.plan:
             return "its query or rules changed"
-        if schema_of(self._head.contents) != self._query.schema:
+        if schema_of(self._head.contents) != self._plan.schema:
             reasons.append("its columns changed")
         return "--full was given" if options.full else next(filter(None, reasons), None)
 
@@ -122,14 +128,15 @@ class Refresh:
     def _change_from_inputs(self, before: Bag) -> Change | None:
         """A join's change pairs rows that never coexisted, so it can fail where the whole query does not."""
         try:
-            change = view_change(self._query, self._inputs, self._feed)
+            change = view_change(self._plan, self._inputs)
         except (SqlError, Collected):
             return None
         return None if before.lacking(change.deletes.loaded()) else change
 
     def _recompute(self) -> Staged:
-        rows = self._query.run({name: source.admitted for name, source in self._inputs.items()}, self._feed)
-        return self._transaction.stage_replacement(Stream(self._query.schema, rows))
+        rows = self._plan.run({name: source.admitted for name, source in self._inputs.items()})
+        with self._query.offering_duckdb(self._schemas):
+            return self._transaction.stage_replacement(Stream(self._plan.schema, rows))
 
     def _audit(self, contents: Contents) -> None:
         if self._recompute().contents.digest != contents.digest:

@@ -8,14 +8,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import partial
 from typing import Self, cast, get_args
 
 from sverify_cli.contracts.lineage import plan_of, read_plans
-from sverify_cli.contracts.rules import Condition, Rule, parse_rules
+from sverify_cli.contracts.rules import Rule, parse_rules
 from sverify_cli.errors import UnreadableInput, UsageError
 from sverify_cli.locations.locate import locate
-from sverify_cli.sql.tokens import Token, first_call, significant, tokenize
+from sverify_cli.sql.engines import Engine
 from sverify_cli.store.names import NAME
+from sverify_cli.views.tokens import Token, hashed_words, tokenize
 from sverify_cli.words import FilePath, Policy
 
 _DIRECTIVE = re.compile(
@@ -25,32 +27,17 @@ _DIRECTIVE = re.compile(
 _PROSE = re.compile(r" (?:by\b.*|(?:that|the|an?|every|each|all|no|we|this|it|to|for) [^<>=(]*)")
 _HEADER_FORMS = "`-- requires TABLE: RULE`, `-- ensures: RULE` or `-- on_violation: error|quarantine|hold`"
 
-# Their values do not follow from the rows.
-VOLATILE_CALLS = frozenset(
-    {"NOW", "TODAY", "RANDOM", "RAND", "UUID", "GEN_RANDOM_UUID", "VERSION", "INPUT_FILE_NAME", "FILE_ROW_INDEX"}
-)
-VOLATILE_WORDS = frozenset({"CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP"})
-
-# Their case is layout. Both lists are part of every stored plan, so they never change.
-_COMMON_CALLS = frozenset({"AVG", "CAST", "COALESCE", "COUNT", "MAX", "MIN", "SUM"})
-_KEYWORDS = frozenset(
-    re.findall(
-        r"\w+",
-        """ALL AND AS ASC BETWEEN BY CASE CROSS DESC DISTINCT ELSE END EXCEPT EXISTS FALSE FROM FULL GROUP HAVING IN
-        INNER INTERSECT IS JOIN LEFT LIKE LIMIT NOT NULL OFFSET ON OR ORDER OUTER OVER PARTITION RIGHT SELECT THEN
-        TRUE UNION USING VALUES WHEN WHERE WITH""",
-    )
-)
-
 
 @dataclass(frozen=True)
 class ViewFile:
     name: str
     label: str
-    tokens: list[Token]
+    sql: str
     requires: dict[str, list[Rule]]
     ensures: list[Rule]
     on_violation: Policy | None
+    engine: Engine | None
+    """As the file names it. With none, it is DataFusion."""
 
     @classmethod
     def load(cls, given: FilePath) -> Self:
@@ -74,9 +61,14 @@ class ViewFile:
     def parse(cls, name: str, text: str, label: str) -> Self:
         tokens = tokenize(text, label)
         requires: dict[str, list[str]] = {}
-        ensures, policies, line = [], set(), 1
+        ensures, policies, engines, line = [], set(), set(), 1
         for token in tokens:
-            if token.kind == "comment" and (directive := _directive(token.text, f"{label}, line {line}")):
+            place, line = f"{label}, line {line}", line + token.text.count("\n")
+            if token.kind != "comment":
+                continue
+            if engine := _engine(token.text, place):
+                engines.add(engine)
+            elif directive := _directive(token.text, place):
                 value = directive["value"].strip()
                 if directive["table"]:
                     requires.setdefault(directive["table"], []).append(value)
@@ -84,21 +76,20 @@ class ViewFile:
                     ensures.append(value)
                 else:
                     policies.add(value)
-            line += token.text.count("\n")
         if len(policies) > 1 or policies - set(get_args(Policy)):
             raise UsageError(f"{label}: give on_violation once, as error, quarantine or hold.", "bad-header")
-        rules = {table: parse_rules(texts) for table, texts in requires.items()}
-        view = cls(
+        if len(engines) > 1:
+            raise UsageError(f"{label} names two engines. Keep one `-- engine:` line.", "bad-header")
+        rules_of = partial(parse_rules, is_trusted="datafusion" in engines)
+        return cls(
             name,
             label,
-            _one_query(tokens, label),
-            rules,
-            parse_rules(ensures),
+            _without_ending(tokens),
+            {table: rules_of(texts) for table, texts in requires.items()},
+            rules_of(ensures),
             cast(Policy | None, next(iter(policies), None)),
+            next(iter(engines), None),
         )
-        for part in (view.tokens, *(tokenize(rule.sql, label) for rule in view.rules if isinstance(rule, Condition))):
-            _require_repeatable(part, label)
-        return view
 
     @property
     def rules(self) -> list[Rule]:
@@ -112,10 +103,17 @@ class ViewFile:
         """A hash of what decides the rows: not of layout, of other comments, or of anything the engine prints."""
 
         def rule_words(rules: list[Rule]) -> list[list[str]]:
-            return [_words(tokenize(str(rule), self.label)) for rule in rules]
+            return [hashed_words(str(rule), self.label) for rule in rules]
 
         requires = {table: rule_words(rules) for table, rules in self.requires.items()}
-        parts = ["sverify-cli view 1", _words(self.tokens), requires, rule_words(self.ensures), self.on_violation]
+        parts = [
+            "sverify-cli view 1",
+            hashed_words(self.sql, self.label),
+            requires,
+            rule_words(self.ensures),
+            self.on_violation,
+        ]
+        parts += [self.engine] * (self.engine == "duckdb")
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -137,16 +135,6 @@ def is_plan(recorded: str, files: Sequence[FilePath]) -> bool:
     return False
 
 
-def _words(tokens: list[Token]) -> list[str]:
-    tokens = significant(tokens)
-    words = ["", *(token.keyword for token in tokens), ""]
-    # After AS a word may name an output column, whose case counts.
-    return [
-        word if (word in _KEYWORDS and before != "AS") or (word in _COMMON_CALLS and after == "(") else token.text
-        for token, before, word, after in zip(tokens, words, words[1:], words[2:], strict=False)
-    ]
-
-
 def _directive(comment: str, place: str) -> re.Match[str] | None:
     if directive := _DIRECTIVE.fullmatch(comment):
         return directive
@@ -160,20 +148,22 @@ def _directive(comment: str, place: str) -> re.Match[str] | None:
     return None
 
 
-def _one_query(tokens: list[Token], label: str) -> list[Token]:
+def _without_ending(tokens: list[Token]) -> str:
     end = len(tokens)
     while end and (tokens[end - 1].is_layout or tokens[end - 1].keyword == ";"):
         end -= 1
-    words = [token.keyword for token in significant(tokens[:end])]
-    if not words or words[0] not in ("SELECT", "WITH", "VALUES", "(") or ";" in words:
-        raise UsageError(f"{label}: a view is exactly one SELECT query.", "bad-sql")
-    return tokens[:end]
+    return "".join(token.text for token in tokens[:end])
 
 
-def _require_repeatable(tokens: list[Token], label: str) -> None:
-    if token := first_call(tokens, VOLATILE_CALLS, VOLATILE_WORDS):
-        raise UsageError(
-            f"{label}: {token.text} changes from run to run, so the input versions would not determine the rows. "
-            "Keep the value in a source, and join that.",
-            "volatile-query",
-        )
+def _engine(comment: str, place: str) -> Engine | None:
+    """Several words after `engine:` are a remark for people."""
+    if exact := re.fullmatch(r"--\s*engine\s*:\s*(\S+)\s*", comment):
+        if exact[1].lower() in get_args(Engine):
+            return cast(Engine, exact[1].lower())
+    elif not re.search(r"(?im)^[-/*\s]*eng\w+\W+(duck ?db|datafusion)(\W*$|\s*(--|[(;,]))", comment):
+        return None
+    raise UsageError(
+        f"{place}: {comment.strip()!r:.80} is nearly a header line. The engines are `-- engine: duckdb` "
+        "and `-- engine: datafusion`.",
+        "bad-header",
+    )

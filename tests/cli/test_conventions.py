@@ -54,6 +54,7 @@ def test_every_command_speaks_json(orders):
         **dict.fromkeys(["changes", "source changes"], "t --since 0"),
         "restore": "t@0",
         **dict.fromkeys(["snapshot", "latest", "digest", "schema", "log", "verify", "gc"], "t"),
+        "query": "'FROM t'",
         "refresh": "v.sql",
         **dict.fromkeys(["quarantine", "contract show", "contract validate", "contract status"], "v"),
         "contract record": "--view x --plan v.sql --source t -o x.json",

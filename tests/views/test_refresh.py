@@ -7,7 +7,8 @@ import pytest
 from sverify_cli import Project
 from sverify_cli.rows import layout
 from sverify_cli.rows.change import Change
-from sverify_cli.views import query, refresh
+from sverify_cli.sql.datafusion import feed
+from sverify_cli.views import refresh
 from tests.support import store_files, write
 
 BIG = "SELECT * FROM orders WHERE amount > 10"
@@ -124,7 +125,6 @@ def test_ensures_are_checked_before_each_commit(orders):
         ("SELECT * FROM orders a, orders b", "repeated"),
         ("SELECT id FROM orders EXCEPT ALL SELECT 1", "row_number"),
         ("SELECT id FROM orders a FULL JOIN orders b USING (id)", "Join with ON"),
-        ("SELECT *, 1 AS n FROM orders z LEFT JOIN (SELECT id FROM orders) a USING (id)", "Join with ON"),
         ("SELECT id FROM orders WHERE id NOT IN (SELECT amount FROM orders) OR id = 9", "NOT EXISTS"),
         ("SELECT id FROM orders a WHERE id NOT IN (SELECT id FROM orders b WHERE b.id > a.amount)", "NOT EXISTS"),
         ("SELECT id FROM orders WHERE id IN (SELECT amount FROM orders) IS FALSE", "EXISTS"),
@@ -218,7 +218,7 @@ def test_an_audit_catches_a_wrong_update(orders, monkeypatch):
 
 
 def test_a_large_input_streams_in_order(cli, monkeypatch):
-    monkeypatch.setattr(query, "_MOST_CELLS_IN_MEMORY", 0)
+    monkeypatch.setattr(feed, "_MOST_CELLS_IN_MEMORY", 0)
     monkeypatch.setattr(layout, "BATCH_ROWS", 4)
     Project(".").init("t", pa.table({"n": range(200, 0, -1)}))
     cli(f"refresh {write('v.sql', 'SELECT * FROM t')}")

@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.contracts.rules import Condition
+from sverify_cli.rows.bag import projected
 from sverify_cli.rows.buffers import Mask, as_mask
-from sverify_cli.sql.engine import Engine, SqlError, for_sql, sql_errors, sql_schema
-from sverify_cli.sql.tokens import recased, significant, tokenize, verbatim
+from sverify_cli.sql.datafusion.engine import DataFusion, for_sql, sql_errors
+from sverify_cli.sql.datafusion.linearity import step_of
+from sverify_cli.sql.datafusion.review import Reviewed, reviewed
+from sverify_cli.sql.datafusion.text import recased, words_of
+from sverify_cli.sql.errors import SqlError
+from sverify_cli.words import unquoted_name
 
 _TABLE = "checked_rows"
 
@@ -20,33 +25,35 @@ class BoundCondition:
     subject: str
     sql: str
     columns: list[str]
-    simplify: bool
+    review: Reviewed
 
 
-def bind(rule: Condition, schema: pa.Schema) -> BoundCondition:
-    subject = f"the rule {rule.sql!r:.200} cannot be evaluated"
-    tokens = recased(tokenize(rule.sql, subject), schema.names)
-    if not significant(tokens) or any(token.keyword == ";" for token in tokens):
+@lru_cache(maxsize=256)
+def bind(sql: str, schema: pa.Schema) -> BoundCondition:
+    subject = f"the rule {sql!r:.200} cannot be evaluated"
+    condition = recased(sql, subject, schema.names)
+    words = words_of(condition)
+    if not words or ";" in words:
         raise SqlError(f"{subject}: a rule is one SQL condition, such as amount >= 0.")
-    query = [verbatim("SELECT ("), *tokens, verbatim(f") AS result FROM {_TABLE}")]
+    # Only the columns that it may name, so that a wide table costs nothing.
+    named = set(map(unquoted_name, words))
+    used = projected(schema, [name for name in schema.names if name in named] or schema.names[:1])
+    review = reviewed(f"SELECT ({condition}) AS result FROM {_TABLE}", subject, {_TABLE: used})
+    engine = DataFusion.with_empty({_TABLE: used}, review.optimiser)
     with sql_errors(subject):
-        engine = Engine.suited_to(query, lambda engine: engine.add_rows(_TABLE, sql_schema(schema), []))
-        frame = engine.plan(engine.spelled(query))
-        plan = frame.logical_plan()
-        inputs = [step.display() for step in plan.inputs()]
-        if inputs != [f"TableScan: {_TABLE}"] or any(token.keyword in ("SELECT", "VALUES") for token in tokens):
+        frame = engine.plan(review.sql)
+        is_one_row = [step_of(step)[0] for step in frame.logical_plan().inputs()] == ["TableScan"]
+        if not is_one_row or "SELECT" in map(str.upper, set(words) - set(schema.names)):
             raise SqlError(f"{subject}: a rule is about one row, so it has no subquery, aggregate or window.")
         if engine.result_schema(frame).types not in ([pa.bool_()], [pa.null()]):
             raise SqlError(f"{subject}: it is not true or false. Compare it with something.")
-    named = {token.name for token in tokens}
-    return BoundCondition(
-        subject, f"({engine.spelled(tokens)})", [name for name in schema.names if name in named], engine.simplify
-    )
+    runnable = review.sql.removeprefix("SELECT ").removesuffix(f" AS result FROM {_TABLE}")
+    return BoundCondition(subject, runnable, used.names, review)
 
 
 def not_true(conditions: Sequence[BoundCondition], batch: pa.RecordBatch) -> list[Mask]:
     """For each condition, the rows on which it is FALSE or NULL."""
-    if len({condition.simplify for condition in conditions}) == 1:
+    if len({condition.review.optimiser for condition in conditions}) == 1:
         with suppress(SqlError):
             return _evaluate(conditions, batch)
     # One at a time, each gets its own kind of engine, and an error names the rule that it belongs to.
@@ -55,8 +62,8 @@ def not_true(conditions: Sequence[BoundCondition], batch: pa.RecordBatch) -> lis
 
 def _evaluate(conditions: Sequence[BoundCondition], batch: pa.RecordBatch) -> list[Mask]:
     used = [name for name in batch.schema.names if any(name in condition.columns for condition in conditions)]
-    rows = for_sql(batch.select(used or [0]))
-    engine = Engine(simplify=conditions[0].simplify)
+    rows = for_sql(batch.select(used))
+    engine = DataFusion(conditions[0].review.optimiser)
     engine.add_rows(_TABLE, rows.schema, [rows])
     results = ", ".join(f"{each.sql} IS NOT TRUE AS result_{number}" for number, each in enumerate(conditions))
     with sql_errors(conditions[0].subject):

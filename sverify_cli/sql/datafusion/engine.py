@@ -1,27 +1,30 @@
 """A DataFusion context that can only query the rows it is given."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import pyarrow as pa
 from datafusion import DataFrame, SessionConfig, SessionContext, SQLOptions
 from datafusion.catalog import Schema
 
-from sverify_cli.errors import SverifyError, UsageError
-from sverify_cli.rows.encoding import fixed_payload
+from sverify_cli.errors import SverifyError
 from sverify_cli.rows.layout import BATCH_ROWS
-from sverify_cli.rows.nested import is_nested, with_children, with_leaves
-from sverify_cli.sql.functions import extra_functions
-from sverify_cli.sql.simplifier import calls_simplifier, with_lazy_cases, without_coalesce
-from sverify_cli.sql.tokens import Token, as_sql
+from sverify_cli.rows.nested import with_leaves
+from sverify_cli.sql.canonical import canonical_batch
+from sverify_cli.sql.datafusion.functions import extra_functions
+from sverify_cli.sql.errors import SqlError
 from sverify_cli.words import quoted
 
 _SETTINGS = {
     "datafusion.sql_parser.dialect": "PostgreSQL",
     "datafusion.sql_parser.enable_ident_normalization": "false",
     "datafusion.sql_parser.map_string_types_to_utf8view": "false",
+    "datafusion.sql_parser.recursion_limit": "1000",
     # One partition keeps rows in order, and makes a sum of floats repeatable.
     "datafusion.execution.target_partitions": "1",
     # Otherwise Arrow files are read by ranges, and memory grows by the size of each.
@@ -29,15 +32,6 @@ _SETTINGS = {
     "datafusion.execution.batch_size": str(BATCH_ROWS // 2),
 }
 _NOISE = re.compile(r"^(?:DataFusion error|Arrow error|Error during planning|Schema error|SQL error|Execution error): ")
-
-
-class SqlError(UsageError):
-    code = "bad-sql"
-
-    @property
-    def missing_column(self) -> str | None:
-        found = re.search(r'No field named ("(?:[^"]|"")*"|.+?)\.(?:\s|$)', str(self))
-        return found and found[1].removeprefix('"').removesuffix('"')
 
 
 @contextmanager
@@ -51,32 +45,50 @@ def sql_errors(what: str) -> Iterator[None]:
         while _NOISE.match(text):
             text = _NOISE.sub("", text)
         text = re.sub(r"Column names are case sensitive.*?configuration\. ?", "", text)
+        if ours := re.search(r"type: <class \'ValueError\'>, value: ValueError\(.(.*?).\), traceback", text):
+            text = ours[1]  # One of our functions has refused a value.
         raise SqlError(f"{what}: {text}") from None
 
 
-class Engine:
-    def __init__(self, *, simplify: bool) -> None:
-        self.simplify = simplify
+def missing_column(error: SqlError) -> str | None:
+    found = re.search(r'No field named ("(?:[^"]|"")*"|.+?)\.(?:\s|$)', str(error))
+    return found and found[1].removeprefix('"').removesuffix('"')
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    """Which of the optimiser's unsound steps a query is run with."""
+
+    simplifies: bool = False
+    pushes_filters: bool = True
+
+
+class DataFusion:
+    def __init__(self, optimiser: Optimiser) -> None:
         self._context = SessionContext(SessionConfig(_SETTINGS))
-        if not simplify:
-            self._context.remove_optimizer_rule("simplify_expressions")
+        for rule, is_on in (
+            ("simplify_expressions", optimiser.simplifies),
+            ("push_down_filter", optimiser.pushes_filters),
+        ):
+            if not is_on:
+                self._context.remove_optimizer_rule(rule)
         for function in extra_functions():
             self._context.register_udf(function)
 
     @classmethod
-    def suited_to(cls, tokens: Sequence[Token], add_tables: Callable[["Engine"], None]) -> "Engine":
-        """An engine for this SQL, with the simplifier only if it cannot do without, as in `LIMIT 1 + 1`."""
-        if not calls_simplifier(tokens):
-            add_tables(engine := cls(simplify=False))
-            with suppress(SqlError), sql_errors(""):
-                engine.plan(engine.spelled(tokens)).execution_plan()
-                return engine
-        add_tables(engine := cls(simplify=True))
+    def with_empty(cls, tables: Mapping[str, pa.Schema], optimiser: Optimiser | None = None) -> Self:
+        engine = cls(optimiser or Optimiser())
+        for name, schema in tables.items():
+            engine.add_rows(name, sql_schema(schema), [])
         return engine
 
-    def spelled(self, tokens: Sequence[Token]) -> str:
-        """The SQL to run for these tokens. It gives the same values and types, but may name columns otherwise."""
-        return as_sql(with_lazy_cases(tokens) if self.simplify else without_coalesce(tokens))
+    @cached_property
+    def aggregates(self) -> set[str]:
+        return set(self._context.udafs())
+
+    @cached_property
+    def scalar_functions(self) -> set[str]:
+        return set(self._context.udfs())
 
     def add_rows(
         self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], space: str | None = None
@@ -104,13 +116,36 @@ class Engine:
         """Types are final only after the optimiser's coercions."""
         return self._context.create_dataframe_from_logical_plan(frame.optimized_logical_plan()).schema()
 
+    def schema_or_none(self, sql: str) -> pa.Schema | None:
+        with suppress(SqlError), sql_errors(""):
+            return self.result_schema(self.plan(sql))
+        return None
+
+    def value_or_none(self, constant: str) -> object:
+        with suppress(SqlError), sql_errors(""):
+            return next(self.run(f"SELECT {constant}")).column(0)[0].as_py()
+        return None
+
+    def can_run(self, sql: str) -> bool:
+        with suppress(SqlError), sql_errors(""):
+            return self.plan(sql).execution_plan() is not None
+        return False
+
+    def outcome_of(self, sql: str) -> str:
+        """Its plan, or why it has none. Two texts with one outcome are one query."""
+        try:
+            with sql_errors(""):
+                return str(self.plan(sql).logical_plan().display_indent())
+        except SqlError as error:
+            return str(error)
+
     def run(self, sql: str) -> Iterator[pa.RecordBatch]:
         """The branches of a union are partitions, which are read in turn to keep their order."""
         return (batch.to_pyarrow() for part in self.plan(sql).execute_stream_partitioned() for batch in part)
 
 
 def sql_type(kind: pa.DataType) -> pa.DataType:
-    """DataFusion wraps on overflow, so narrow integers are computed in 64 bits. Time is in UTC."""
+    """Narrow integers are computed in 64 bits. Time is in UTC."""
     return with_leaves(kind, _sql_leaf)
 
 
@@ -127,16 +162,4 @@ def sql_schema(schema: pa.Schema) -> pa.Schema:
 
 
 def for_sql(batch: pa.RecordBatch) -> pa.RecordBatch:
-    schema = sql_schema(batch.schema)
-    return pa.RecordBatch.from_arrays(list(map(_canonical, batch.columns, schema.types)), schema=schema)
-
-
-def _canonical(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """DataFusion tells -0.0 from 0.0 and one NaN from another; rows that are equal to us must be equal to it."""
-    if is_nested(kind):
-        return with_children(array, kind, _canonical)
-    array = array if array.type == kind else array.cast(kind)
-    if not pa.types.is_floating(kind):
-        return array
-    validity = array.is_valid().buffers()[1] if array.null_count else None
-    return pa.Array.from_buffers(kind, len(array), [validity, pa.py_buffer(fixed_payload(array))])
+    return canonical_batch(batch, sql_schema(batch.schema))

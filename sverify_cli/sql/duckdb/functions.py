@@ -1,0 +1,67 @@
+"""What DuckDB's catalog says of its functions."""
+
+from dataclasses import dataclass, field
+from functools import cache
+
+from sverify_cli.sql.duckdb.tree import Node, column_name, expression, function_name, nodes, parser
+
+# They need no brackets, so the tree has them as columns.
+CLOCKS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
+# The catalog misjudges these: `error` only stops the query, and `version` follows the installation.
+_IS_REPEATABLE = {"error": True, "version": False, **dict.fromkeys(CLOCKS, False)}
+
+
+@dataclass
+class Function:
+    kinds: set[str] = field(default_factory=set)
+    stabilities: set[str | None] = field(default_factory=set)
+    macro: tuple[list[str], str] | None = None
+    """Its parameters and its body."""
+
+
+@cache
+def _catalog() -> dict[str, Function]:
+    listing = """SELECT lower(function_name), function_type, stability, parameters, macro_definition
+        FROM duckdb_functions() WHERE function_type IN ('scalar', 'aggregate', 'macro')"""
+    functions: dict[str, Function] = {}
+    with parser().connection.cursor() as cursor:
+        for name, kind, stability, parameters, body in cursor.execute(listing).fetchall():
+            function = functions.setdefault(name, Function())
+            function.kinds.add(kind)
+            function.stabilities.add(stability)
+            function.macro = (parameters, body) if kind == "macro" else function.macro
+    return functions
+
+
+def macro_of(name: str) -> tuple[list[str], str] | None:
+    return _catalog().get(name, Function()).macro
+
+
+def is_aggregate(name: str) -> bool:
+    return "aggregate" in _catalog().get(name, Function()).kinds
+
+
+@cache
+def calls_in(name: str) -> frozenset[str]:
+    """A function and, if it is a macro, all that it calls."""
+    body = expression(macro[1]) if (macro := macro_of(name)) else {}
+    inner = {function_name(node) for node in nodes(body)} - {"", name}
+    inner |= CLOCKS & {(column_name(node) or "").lower() for node in nodes(body)}
+    return frozenset({name}.union(*map(calls_in, inner)))
+
+
+def aggregates(node: Node) -> bool:
+    """Whether this is a call that makes one value of many rows."""
+    return node.get("class") == "FUNCTION" and any(map(is_aggregate, calls_in(function_name(node))))
+
+
+def is_repeatable(call: Node) -> bool:
+    if function_name(call) == "age" and len(call["arguments"]) < 2:
+        return False  # It counts from today.
+    return all(map(_is_repeatable, calls_in(function_name(call))))
+
+
+def _is_repeatable(name: str) -> bool:
+    """A form that follows the time zone counts as unstable, but ours is fixed: one stable form speaks for all."""
+    stabilities = _catalog().get(name, Function()).stabilities - {None}
+    return _IS_REPEATABLE.get(name, not stabilities or "CONSISTENT" in stabilities)

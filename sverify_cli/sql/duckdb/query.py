@@ -1,0 +1,143 @@
+"""A view's query on DuckDB."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.sql.duckdb import types
+from sverify_cli.sql.duckdb.functions import CLOCKS, is_repeatable
+from sverify_cli.sql.duckdb.linearity import linearity_of
+from sverify_cli.sql.duckdb.ordering import Ordered, ordered
+from sverify_cli.sql.duckdb.session import Session
+from sverify_cli.sql.duckdb.statement import Statement
+from sverify_cli.sql.duckdb.tree import (
+    Node,
+    arguments,
+    as_sql,
+    column_name,
+    function_name,
+    nodes,
+    parse,
+    stored_tables,
+    table_name,
+)
+from sverify_cli.sql.errors import SqlError, deep_trees
+from sverify_cli.sql.linearity import INDISTINCT, OCCURRENCE, Linearity
+from sverify_cli.sql.query import FindTable, Plan, Query, storable, volatile
+
+_THREADS: int | None = None  # As many as DuckDB finds cores.
+_BY_SIZE = ("COMPARE_LESSTHAN", "COMPARE_GREATERTHAN", "COMPARE_BETWEEN", "COMPARE_NOT_BETWEEN")
+
+
+class DuckDbQuery(Query):
+    def __init__(self, sql: str, label: str, find_table: FindTable) -> None:
+        statement = Statement(sql, label)
+        if statement.tree is None:
+            raise SqlError(
+                f"{label}: a view's columns cannot depend on its rows. List the PIVOT's values: ON g IN ('a', 'b')."
+            )
+        self.sql, self.label, self.tree = sql, label, statement.tree
+        self.occurrences = [name for _, name in statement.tables(find_table)]
+        for node in nodes(self.tree):
+            if function_name(node) and not is_repeatable(node):
+                raise volatile(label, function_name(node))
+            if node.get("sample") and node["sample"]["seed"] < 0:
+                raise volatile(label, "a sample without a seed")
+
+    def plan(self, schemas: Mapping[str, pa.Schema]) -> Plan:
+        columns = _column_names(schemas)
+        for node in nodes(self.tree):
+            if (name := (column_name(node) or "").lower()) in CLOCKS and not self._is_column(name, columns):
+                raise volatile(self.label, name)
+        with deep_trees(self.label):
+            return _Plan(self, schemas)
+
+    def _is_column(self, name: str, columns: set[str]) -> bool:
+        """A column hides a clock of its name, but only a query of one table surely has it in reach."""
+        return name in columns and sum(node.get("type") == "SELECT_NODE" for node in nodes(self.tree)) == 1
+
+
+class _Plan(Plan):
+    def __init__(self, query: DuckDbQuery, schemas: Mapping[str, pa.Schema]) -> None:
+        super().__init__()
+        self._label, self.occurrences = query.label, query.occurrences
+        self._original = query.tree
+        self.ordered_columns = _ordered_columns(query.tree)
+        self._session: Session | None = None
+        with Session(self._label, threads=1) as session:
+            session.show({name: MemoryBag.empty(schema) for name, schema in schemas.items()})
+            self.schema = storable(session.schema_of(query.sql), self._label)
+            self._ordered = next(self._faithful_rewrites(session, schemas), None)
+        self._sql = (
+            query.sql if self._ordered is None or self._ordered.query == query.tree else as_sql(self._ordered.query)
+        )
+
+    def _faithful_rewrites(self, session: Session, schemas: Mapping[str, pa.Schema]) -> Iterator[Ordered]:
+        """Best first. A tree is changed only if DuckDB reads its own text of it back as the same tree."""
+        if _unwrapped(parse(as_sql(self._original))) != _unwrapped(self._original):
+            return
+        may_read_all = not any(map(types.obstacles, schemas.values()))
+        for break_ties in (True, False) if may_read_all else (False,):
+            candidate = ordered(self._original, _column_names(schemas), break_ties=break_ties)
+            with suppress(SqlError):
+                if session.schema_of(as_sql(candidate.query)).types == self.schema.types:
+                    yield candidate
+
+    @cached_property
+    def linearity(self) -> Linearity:
+        with deep_trees(self._label):
+            found = linearity_of(self._original)
+        return found.blocked(INDISTINCT) if self._ordered is None else found
+
+    def run(self, tables: Mapping[str, Bag]) -> Iterator[pa.RecordBatch]:
+        return self._results(self._sql, tables)
+
+    def run_occurrences(self, rows: Sequence[Bag]) -> Iterator[pa.RecordBatch]:
+        return self._results(self._tagged_sql, {f"{OCCURRENCE}{number}": bag for number, bag in enumerate(rows)})
+
+    @cached_property
+    def _tagged_sql(self) -> str:
+        assert self._ordered is not None
+        query = deepcopy(self._ordered.query)
+        for number, table in enumerate(stored_tables(query)):
+            tag = f"{OCCURRENCE}{number}"
+            table.update(alias=table["alias"] or table_name(table), table_name=tag, qualified_name={"path": [tag]})
+        return as_sql(query)
+
+    def _results(self, sql: str, tables: Mapping[str, Bag]) -> Iterator[pa.RecordBatch]:
+        if self._session is None:
+            needs_one_thread = self._ordered is None or self._ordered.needs_one_thread
+            self._session = self.enter_context(Session(self._label, threads=1 if needs_one_thread else _THREADS))
+            self.callback(setattr, self, "_session", None)
+        self._session.show(tables)
+        for batch in self._session.run(sql).batches:
+            yield pa.RecordBatch.from_arrays(batch.columns, schema=self.schema)
+
+
+def _column_names(schemas: Mapping[str, pa.Schema]) -> set[str]:
+    return {name.lower() for schema in schemas.values() for name in schema.names}
+
+
+def _unwrapped(query: Node | None) -> Node | None:
+    """DuckDB writes a list of VALUES inside one more `SELECT * FROM` each time."""
+    query = deepcopy(query)
+    for node in reversed(list(nodes(query))):
+        inner = (node.get("from_table") or {}).get("subquery", {}).get("node", {})
+        if inner.get("from_table", {}).get("type") == "EXPRESSION_LIST" and node["from_table"]["alias"] == "valueslist":
+            node["from_table"] = inner["from_table"]
+    return query
+
+
+def _ordered_columns(query: Node) -> set[str]:
+    operands: list[Any] = []
+    for node in nodes(query):
+        if "null_order" in node or str(node.get("type")).startswith(_BY_SIZE):
+            operands += node.values()
+        elif function_name(node) in ("min", "max", "greatest", "least"):
+            operands += arguments(node)
+    return {each["column_names"][-1].lower() for each in operands if isinstance(each, dict) and "column_names" in each}

@@ -1,0 +1,154 @@
+"""A DuckDB connection that reaches nothing but the bags that it is given."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import duckdb
+import pyarrow as pa
+from duckdb._sources import ArrowScanSource
+
+from sverify_cli.errors import SverifyError
+from sverify_cli.rows.bag import Bag, projected
+from sverify_cli.rows.layout import BATCH_ROWS, bounded
+from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.types import type_name
+from sverify_cli.sql.canonical import canonical_batch
+from sverify_cli.sql.duckdb import types
+from sverify_cli.sql.errors import SqlError
+
+_CONFIG: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_community_extensions": False,
+    "allow_persistent_secrets": False,
+    "python_enable_replacements": False,
+}
+# The zone and calendar would otherwise come from the machine. The last two lines shut the door, so they come last.
+_SETTINGS = """
+    SET TimeZone = 'UTC';
+    SET Calendar = 'gregorian';
+    SET enable_progress_bar = false;
+    SET enable_external_access = false;
+    SET lock_configuration = true"""
+
+
+class Session:
+    def __init__(self, label: str, *, threads: int | None = None) -> None:
+        self.label = label
+        self._scans: list[_Scan] = []
+        self._spill = TemporaryDirectory(prefix="sverify-")
+        config = _CONFIG | {"temp_directory": self._spill.name} | ({"threads": threads} if threads else {})
+        self.connection = duckdb.connect(config=config)
+        self.connection.execute(_SETTINGS)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.connection.close()
+        self._spill.cleanup()
+
+    def show(self, tables: Mapping[str, Bag]) -> None:
+        """Let queries read these bags by name, in place of any earlier ones of those names."""
+        self._scans = [_Scan(rows, f"{self.label}: DuckDB cannot read {name}") for name, rows in tables.items()]
+        with self.errors():
+            for name, scan in zip(tables, self._scans, strict=True):
+                self.connection.register(name, scan)
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            # What went wrong in our own rows reaches DuckDB only as text.
+            if failure := next((scan.failure for scan in self._scans if scan.failure), None):
+                raise failure from None
+            raise _as_ours(error, self.label) from None
+
+    def schema_of(self, sql: str) -> pa.Schema:
+        """The columns of a query, which is not run."""
+        with self.errors():
+            names, relation = self._relation(sql, None)
+            return _result_schema(names, relation.limit(0).to_arrow_table().schema)
+
+    def run(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Stream:
+        with self.errors():
+            names, relation = self._relation(sql, dict(parameters) if parameters else None)
+            reader = relation.to_arrow_reader(BATCH_ROWS // 2)
+        schema = _result_schema(names, reader.schema)
+        return Stream(schema, self._batches(reader, schema))
+
+    def _relation(self, sql: str, parameters: dict[str, Any] | None) -> tuple[list[str], duckdb.DuckDBPyRelation]:
+        relation = self.connection.sql(sql, params=parameters)
+        checked = types.checked_columns(relation.columns, relation.types, self.label)
+        return relation.columns, relation.project(checked) if checked else relation
+
+    def _batches(self, reader: pa.RecordBatchReader, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        with self.errors():
+            for batch in bounded(reader):
+                yield pa.RecordBatch.from_arrays(list(map(self._column, batch.columns, schema)), schema=schema)
+
+    def _column(self, array: pa.Array, column: pa.Field) -> pa.Array:
+        try:
+            return types.result_array(array, column.type)
+        except Misfit as misfit:
+            raise SqlError(
+                f"{self.label}: column {column.name!r} has a value that {type_name(column.type)} cannot hold "
+                f"({misfit}). CAST it to VARCHAR."
+            ) from None
+
+
+def _result_schema(names: Sequence[str], exported: pa.Schema) -> pa.Schema:
+    return pa.schema(zip(names, map(types.result_type, exported.types), strict=True))
+
+
+def _as_ours(error: Exception, label: str) -> BaseException:
+    """Once rows flow, DuckDB's errors come through Arrow, and only their first words tell their kind."""
+    kind, _, text = str(error).partition(" Error: ")
+    if kind.upper() == "INTERRUPT":
+        return KeyboardInterrupt()
+    if kind == "Out of Memory":
+        return SverifyError(f"{label}: out of memory or of space in TMPDIR. {text.splitlines()[0]}", "out-of-memory")
+    if kind == "IO":
+        return SverifyError(f"{label}: {text} Check the space in TMPDIR.", "io-error")
+    return SqlError(f"{label}: {(text or kind).strip()}")
+
+
+class _Scan(ArrowScanSource):
+    """A bag as DuckDB scans it: any number of times, and only the columns that it asks for."""
+
+    schema_is_stable = True
+
+    def __init__(self, rows: Bag, refusal: str) -> None:
+        super().__init__(rows)
+        self._bag, self._refusal = rows, refusal
+        self.failure: Exception | None = None
+
+    def rows(self) -> int:
+        return len(self._bag)
+
+    def __arrow_c_schema__(self) -> object:
+        return types.declared(self._bag.schema).__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.stream(None, ())[0]
+
+    def stream(self, columns: Sequence[int] | None, filters: Sequence[Any]) -> tuple[object, bool]:
+        names = self._bag.schema.names
+        schema = projected(self._bag.schema, names if columns is None else [names[index] for index in columns])
+        reader = pa.RecordBatchReader.from_batches(types.declared(schema), self._batches(schema))
+        return reader.__arrow_c_stream__(), True
+
+    def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        try:
+            for name, obstacle in types.obstacles(self._bag.schema).items():
+                if name in schema.names:
+                    raise SqlError(f"{self._refusal}: {obstacle}.")
+            for batch in self._bag.batches(schema.names):
+                yield canonical_batch(batch, schema)
+        except Exception as error:
+            self.failure = error
+            raise

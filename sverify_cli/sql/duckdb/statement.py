@@ -1,0 +1,81 @@
+"""One query that reads only tables, and the names of those.
+
+The session stops any access to a file or a setting by itself. What is refused here would be stopped too late, or with a
+message that names no cure.
+"""
+
+import re
+from collections.abc import Collection
+from itertools import pairwise
+
+import duckdb
+
+from sverify_cli.sql.duckdb.session import Session
+from sverify_cli.sql.duckdb.tree import function_name, nodes, parse, stored_tables, table_name
+from sverify_cli.sql.errors import SqlError, deep_trees
+from sverify_cli.sql.query import FindTable, found_table
+from sverify_cli.words import unquoted_name
+
+_TABLE_FUNCTIONS = {"generate_series", "json_each", "json_tree", "range", "repeat", "repeat_row", "unnest"}
+_REACHING_OUT = {"current_setting", "getvariable", "json_serialize_plan", "setseed", "write_log"}
+
+
+class Statement:
+    def __init__(self, sql: str, label: str) -> None:
+        self.sql, self.label = sql, label
+        with deep_trees(label):
+            self.tree = parse(sql)
+            """None for a PIVOT that finds its columns in the rows, which DuckDB runs as several statements."""
+            self._tables = [] if self.tree is None else stored_tables(self.tree)
+        if self.tree is None:
+            self._require_pivot()
+        for node in nodes(self.tree):
+            if node.get("type") == "TABLE_FUNCTION":
+                self._require_inside(function_name(node["function"]), makes_table=True)
+            elif node.get("type") == "SHOW_REF" and not node.get("query"):
+                raise SqlError(
+                    f"{label}: `sverify-cli source list` shows the tables, and `DESCRIBE orders` one of them."
+                )
+            self._require_inside(function_name(node), makes_table=False)
+
+    def tables(self, find_table: FindTable) -> list[tuple[str, str]]:
+        """For each occurrence of a table, its name as typed and the table that it stands for."""
+        if self.tree is None:
+            return [(word, name) for word in self._words() if (name := find_table(word))]
+        return [(typed, found_table(typed, find_table, self.label)) for typed in map(table_name, self._tables)]
+
+    def require_parameters(self, given: Collection[str]) -> None:
+        wanted = {node["identifier"].lower() for node in nodes(self.tree) if node.get("class") == "PARAMETER"}
+        names = {name.lower() for name in given}
+        if missing := sorted(wanted - names):
+            raise SqlError(f"{self.label} has ${missing[0]}. Give its value with --param {missing[0]}=VALUE.")
+        if self.tree is not None and (unused := sorted(names - wanted)):
+            raise SqlError(f"{self.label} has no ${unused[0]}. Use it there, outside quotes, or leave out its --param.")
+
+    def _require_inside(self, function: str, *, makes_table: bool) -> None:
+        if function in _REACHING_OUT or (makes_table and function not in _TABLE_FUNCTIONS):
+            raise SqlError(
+                f"{self.label}: {function} reaches outside the project's tables, which SQL here may not. "
+                "Load a file as a source, or give it to `query` with --file NAME=PATH."
+            )
+
+    def _require_pivot(self) -> None:
+        with Session(self.label, threads=1) as session, session.errors():
+            kinds = [statement.type.name for statement in session.connection.extract_statements(self.sql)]
+            words = [word.lower() for word in self._words()]
+            if kinds != ["MULTI"] or words[0] not in ("pivot", "pivot_wider", "select", "from", "with", "("):
+                raise SqlError(f"{self.label}: give exactly one SELECT query. SQL here only reads.")
+            listing = (
+                "SELECT function_name FROM duckdb_functions() GROUP BY 1 HAVING bool_and(function_type ^@ 'table')"
+            )
+            makes_table = {name for (name,) in session.connection.execute(listing).fetchall()}
+        for word, after in pairwise(words):
+            if after == "(":
+                self._require_inside(word, makes_table=word in makes_table)
+
+    def _words(self) -> list[str]:
+        """For a query that has no tree: the name or the first sign of each of DuckDB's tokens."""
+        content = self.sql.encode()
+        spans = pairwise([*duckdb.tokenize(self.sql), (len(content), None)])
+        tokens = (content[start:end].decode() for (start, kind), (end, _) in spans if kind != duckdb.token_type.comment)
+        return [unquoted_name(word[0]) for token in tokens if (word := re.match(r'"(?:[^"]|"")*"|\w+|.', token))]

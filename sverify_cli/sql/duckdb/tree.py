@@ -1,0 +1,100 @@
+"""DuckDB's own syntax tree, which it reads from SQL and writes back as JSON."""
+
+import json
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from functools import cache
+from typing import Any
+
+from sverify_cli.sql.duckdb.session import Session
+
+Node = dict[str, Any]
+
+
+@cache
+def parser() -> Session:
+    """A session with no tables, for parsing and for its catalog of functions."""
+    return Session("SQL", threads=1)
+
+
+def _call(function: str, text: str) -> str:
+    with parser().connection.cursor() as cursor:
+        return str(cursor.execute(f"SELECT {function}(?)", [text]).fetchall()[0][0])
+
+
+def parse(sql: str) -> Node | None:
+    """The tree of one query. None for any other text, and for a PIVOT that finds its columns in the rows."""
+    parsed = json.loads(_call("json_serialize_sql", sql), object_hook=_without_positions)
+    return None if parsed["error"] or len(parsed["statements"]) != 1 else dict(parsed["statements"][0]["node"])
+
+
+def _without_positions(node: Node) -> Node:
+    return {key: value for key, value in node.items() if not key.startswith("query_location")}
+
+
+def as_sql(query: Node) -> str:
+    return _call("json_deserialize_sql", json.dumps({"error": False, "statements": [{"node": query}]}))
+
+
+def expression(sql: str, **parts: Node) -> Node:
+    """The tree of our own SQL, with each of `parts` in place of the column of its name."""
+    query = parse(f"SELECT {sql}")
+    assert query is not None
+    for node in [node for node in nodes(query) if (column_name(node) or "") in parts]:
+        become(node, deepcopy(parts[column_name(node) or ""]))
+    return dict(query["select_list"][0])
+
+
+def become(node: Node, other: Node) -> None:
+    alias = node.get("alias", "")
+    node.clear()
+    node.update(other, alias=alias)
+
+
+def nodes(tree: Any, *, into_queries: bool = True) -> Iterator[Node]:
+    """Every node under `tree`, parents first."""
+    waiting = [tree]
+    while waiting:
+        if isinstance(part := waiting.pop(), list):
+            waiting += reversed(part)
+        elif isinstance(part, dict):
+            yield part
+            waiting += [child for key, child in reversed(part.items()) if into_queries or key != "subquery"]
+
+
+def column_name(node: Node) -> str | None:
+    """The name of a column that stands without its table's."""
+    is_bare = node.get("class") == "COLUMN_REF" and len(node["column_names"]) == 1
+    return str(node["column_names"][0]) if is_bare else None
+
+
+def function_name(node: Node) -> str:
+    return str(node["function_name"]).lower() if node.get("class") in ("FUNCTION", "WINDOW") else ""
+
+
+def arguments(call: Node) -> list[Node]:
+    return [argument["expression"] for argument in call.get("arguments", ())]
+
+
+def references(tree: Any, scope: Mapping[str, Node] = {}) -> Iterator[tuple[Node, Node | None]]:
+    """Each place that names a table, with the WITH query that it means, or None for a stored table."""
+    if isinstance(tree, list):
+        for part in tree:
+            yield from references(part, scope)
+    elif isinstance(tree, dict):
+        for defined in tree.get("cte_map", {}).get("map", ()):
+            yield from references(defined["value"], scope)
+            scope = {**scope, defined["key"].lower(): defined["value"]["query_node"]}
+        if tree.get("type") == "BASE_TABLE":
+            yield tree, scope.get(table_name(tree).lower().removeprefix("recurring."))
+        for key in (key for key in tree if key != "cte_map"):
+            recurs = tree.get("type") == "RECURSIVE_CTE_NODE" and key == "right"
+            yield from references(tree[key], {**scope, tree["cte_name"].lower(): tree} if recurs else scope)
+
+
+def stored_tables(query: Node) -> list[Node]:
+    return [node for node, defined in references(query) if defined is None]
+
+
+def table_name(table: Node) -> str:
+    return ".".join(table["qualified_name"]["path"])

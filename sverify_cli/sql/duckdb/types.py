@@ -1,0 +1,114 @@
+"""The types that pass between our rows and DuckDB. One that is not listed here is refused by name."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from duckdb.sqltypes import DuckDBPyType
+
+from sverify_cli.rows.buffers import as_mask, fixed_values
+from sverify_cli.rows.layout import plain_array
+from sverify_cli.rows.misfit import Misfit, invalid_is_misfit
+from sverify_cli.rows.nested import is_nested, with_children, with_leaves
+from sverify_cli.rows.types import plain_type, type_name
+from sverify_cli.sql.errors import SqlError
+
+_MICROSECONDS_A_DAY = 86_400 * 10**6
+_MOST_HOURS = 2**63 // (3600 * 10**9) - 1
+_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+_CARRIED_IN = (
+    *(pa.types.is_null, pa.types.is_boolean, pa.types.is_integer, pa.types.is_float32, pa.types.is_float64),
+    *(pa.types.is_decimal32, pa.types.is_decimal64, pa.types.is_decimal128, pa.types.is_string, pa.types.is_binary),
+    *(pa.types.is_date, pa.types.is_time, pa.types.is_timestamp),
+    lambda kind: pa.types.is_duration(kind) and kind.unit != "ns",
+)
+_CARRIED_OUT = {
+    *("null", "boolean", "float", "double", "decimal", "varchar", "blob", "uuid", "enum", "hugeint"),
+    *(f"{sign}{size}" for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")),
+    *("date", "time", "time_ns", "timestamp with time zone", "timestamptz_ns"),
+    *("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns"),
+}
+_CONTAINERS = {"list", "array", "struct", "tuple", "map"}
+
+
+def obstacles(schema: pa.Schema) -> dict[str, str]:
+    """For each column that DuckDB would alter or confuse, why."""
+    found = {
+        name: f"it takes column {name!r} for another that differs only in case. Rename one"
+        for name in _alike(schema.names)
+    }
+    for column in schema:
+        if not _is_carried(column.type):
+            kind = type_name(column.type)
+            found[column.name] = f"it cannot carry column {column.name!r} ({kind}) exactly. Leave it out, or retype it"
+    return found
+
+
+def _alike(names: Sequence[str]) -> list[str]:
+    counts = Counter(name.lower() for name in names)
+    return [name for name in names if counts[name.lower()] > 1]
+
+
+def _is_carried(kind: pa.DataType) -> bool:
+    if not is_nested(kind):
+        return any(is_kind(kind) for is_kind in _CARRIED_IN)
+    children = [kind.field(index) for index in range(kind.num_fields)]
+    return not _alike([child.name for child in children]) and all(_is_carried(child.type) for child in children)
+
+
+def declared(schema: pa.Schema) -> pa.Schema:
+    """The schema that DuckDB is shown. A type that it lacks has a stand-in, whose values are never handed over."""
+
+    def leaf(kind: pa.DataType) -> pa.DataType:
+        return kind if _is_carried(kind) else pa.duration("us") if pa.types.is_duration(kind) else pa.float64()
+
+    return pa.schema([(column.name, with_leaves(column.type, leaf)) for column in schema])
+
+
+def _require_carried(name: str, kind: DuckDBPyType, label: str) -> None:
+    if kind.id in _CONTAINERS:
+        for _, child in kind.children:
+            if isinstance(child, DuckDBPyType):
+                _require_carried(name, child, label)
+    elif kind.id not in _CARRIED_OUT:
+        raise SqlError(f"{label}: column {name!r} has the type {kind}, which a table cannot hold. CAST it to VARCHAR.")
+
+
+def result_type(kind: pa.DataType) -> pa.DataType:
+    return pa.duration("us") if pa.types.is_interval(kind) else plain_type(kind)
+
+
+def checked_columns(names: Sequence[str], kinds: Sequence[DuckDBPyType], label: str) -> str | None:
+    """Refuses a type that we cannot take. Gives a select list if some values must be checked before Arrow has them."""
+    columns = []
+    for number, (name, kind) in enumerate(zip(names, kinds, strict=True), 1):
+        if kind.id == "interval":  # Arrow counts nanoseconds, to which DuckDB converts without a look at the range.
+            fault = f"column {name!r} has an interval of over 292 years. CAST it to VARCHAR.".replace("'", "''")
+            columns.append(f"CASE WHEN abs(hour(#{number})) > {_MOST_HOURS} THEN error('{fault}') ELSE #{number} END")
+        else:
+            _require_carried(name, kind, label)
+            columns.append(f"#{number}")
+    return ", ".join(columns) if any(kind.id == "interval" for kind in kinds) else None
+
+
+def result_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Raises Misfit for a value that `kind` cannot hold."""
+    if is_nested(kind):
+        return with_children(array, kind, result_array)
+    if pa.types.is_interval(array.type):
+        return _as_duration(array)
+    if pa.types.is_decimal(kind) or pa.types.is_time(kind):
+        with invalid_is_misfit():
+            array.validate(full=True)  # A HUGEINT may have 39 digits, and a TIME may be 24:00.
+    return plain_array(array, kind)
+
+
+def _as_duration(intervals: pa.Array) -> pa.Array:
+    parts, nulls = fixed_values(intervals, _INTERVAL), as_mask(intervals.is_null())
+    if parts["months"][~nulls].any():
+        raise Misfit("an interval of months has no fixed length")
+    days, rest = (pa.array(each, pa.int64(), mask=nulls) for each in (parts["days"], parts["nanoseconds"] // 1000))
+    with invalid_is_misfit():
+        return pc.add_checked(pc.multiply_checked(days, _MICROSECONDS_A_DAY), rest).view(pa.duration("us"))

@@ -1,0 +1,18 @@
+"""The engines by name. Each is imported only when it is used."""
+
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from sverify_cli.sql.query import FindTable, Query
+
+Engine = Literal["duckdb", "datafusion"]
+
+
+def parse_query(sql: str, label: str, engine: Engine, find_table: "FindTable") -> "Query":
+    if engine == "duckdb":
+        from sverify_cli.sql.duckdb.query import DuckDbQuery
+
+        return DuckDbQuery(sql, label, find_table)
+    from sverify_cli.sql.datafusion.query import DataFusionQuery
+
+    return DataFusionQuery(sql, label, find_table)

@@ -1,0 +1,218 @@
+"""Views on DuckDB: its own answers, the same on every run, from nothing but the project's tables."""
+
+import random
+from datetime import timedelta
+from itertools import chain
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pytest
+from hypothesis import given
+
+from sverify_cli import Project
+from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rows.nested import is_nested, leaf_types
+from sverify_cli.sql.duckdb import query as duckdb_query
+from sverify_cli.sql.duckdb import types
+from sverify_cli.sql.duckdb.session import Session
+from sverify_cli.sql.errors import SqlError
+from sverify_cli.values.cast import exact_cast
+from tests import oracle
+from tests.strategies import tables as any_table
+from tests.support import write
+
+
+def view(sql, name="v"):
+    return write(f"{name}.sql", f"-- engine: duckdb\n{sql}")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "FROM t SELECT * EXCLUDE (tz), n / 4 AS q, rank() OVER (ORDER BY id) - rank() OVER (ORDER BY id DESC) AS r",
+        "SELECT g, sum(f), avg(f), sum(n), avg(n), stddev(f), geomean(id), list(s ORDER BY -id) FROM t GROUP BY ALL",
+        "SELECT id, sum(f) OVER (w ORDER BY id), lag(f) OVER (ORDER BY id) FROM t WINDOW w AS (PARTITION BY g)",
+        "SELECT list(id) AS ids, first(id) AS top FROM (FROM t ORDER BY n)",
+        "SELECT string_agg(part, '') AS word FROM (SELECT unnest(['z', 'a', 'm']) AS part)",
+        "SELECT g, row_number() OVER (ORDER BY sum(f)) AS place FROM t GROUP BY g ORDER BY place LIMIT 1",
+        "PIVOT (SELECT g, f FROM t) ON g IN ('a', 'b') USING sum(f)",
+        "SELECT id FROM t LIMIT 2",
+        "WITH RECURSIVE r(k) AS (SELECT min(id) FROM t UNION ALL SELECT k + 1 FROM r WHERE k < 4) FROM r",
+        "SELECT hour(tz) AS h, sum(f) FILTER (b) AS s FROM t, (VALUES (1), (2)) x(k) GROUP BY 1",
+    ],
+)
+def test_it_gives_what_duckdb_gives(tables, sql):
+    plain = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
+    plain.execute("SET TimeZone = 'UTC'")
+    plain.from_arrow(tables.table("t")).create("t")
+    expected = plain.sql(sql).to_arrow_table()
+    assert tables("refresh", view(sql)).err == ""
+    for table in (tables.table("v"), Project(".").query(sql).table):
+        assert table.column_names == expected.column_names
+        assert sorted(map(str, table.to_pylist())) == sorted(map(str, expected.to_pylist()))
+
+
+def test_the_engine_is_part_of_the_plan(tables):
+    plans = []
+    for header in ("", "-- engine: datafusion\n", "-- engine: DuckDB\n", "-- engine: the part that drives a car\n"):
+        tables("refresh", write("v.sql", f"{header}SELECT 7 / 2 AS x FROM u WHERE id = 1"))
+        plans.append((Project(".").contract("v").plan, tables.rows("v")))
+    assert plans[0] == plans[1] == plans[3] != plans[2]
+    assert (plans[0][1], plans[2][1]) == ([(3,)], [(3.5,)])
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["-- engine: duckbd", "-- Engine: duckdb", "-- engine duckdb", "/* engine: duckdb */", "-- engine: duckdb;"],
+)
+def test_a_slip_in_the_engine_line_is_an_error(tables, header):
+    tables.refused(f"refresh {write('v.sql', f'{header}{chr(10)}SELECT 1 AS x')}", "nearly", status=2)
+
+
+ORDER_SENSITIVE = [
+    "SELECT g, sum(f), avg(f), var_pop(f), geomean(abs(f)), first(f) FROM t GROUP BY g",
+    "SELECT g, list(k)[:3], mode(k), arg_max(f, k), string_agg(DISTINCT k) FROM t GROUP BY g",
+    "SELECT g, f, sum(f) OVER (PARTITION BY g ORDER BY k) FROM t",
+    "SELECT g, f, avg(f) OVER (PARTITION BY g ORDER BY k ROWS 2 PRECEDING) FROM t",
+    "SELECT g, f FROM t QUALIFY row_number() OVER (PARTITION BY g ORDER BY k) = 1",
+    "SELECT DISTINCT ON (g) g, f FROM t ORDER BY g, k",
+    "SELECT DISTINCT g, first_value(f) OVER (PARTITION BY g ORDER BY k) FROM t",
+]
+
+
+@pytest.mark.parametrize("sql", ORDER_SENSITIVE)
+def test_a_group_follows_its_own_rows_and_not_their_order_or_the_threads(cli, monkeypatch, sql):
+    chance, project = random.Random(0), Project(".")
+    rows = [
+        {"g": n % 7, "k": chance.randrange(3), "f": chance.uniform(-1, 1) * 10 ** chance.randrange(9)}
+        for n in range(6000)
+    ]
+    project.init("t", pa.Table.from_pylist(rows))
+    project.refresh(view(sql))
+    chance.shuffle(rows)
+    project.source("t").replace(pa.Table.from_pylist([{"g": -1, "k": 0, "f": 0.5}, *rows]), 1)
+    monkeypatch.setattr(duckdb_query, "_THREADS", 5)
+    (report,) = project.refresh("v.sql")
+    assert (report.inserted, report.deleted) == (1, 0)
+
+
+def test_an_exact_sum_takes_any_float(cli):
+    groups = {
+        "far": [1e300, 1.0, -1e300, 1e-300],
+        "tiny": [1e-300, 2e-300],
+        "nan": [float("inf"), float("-inf")],
+        "no": [None],
+    }
+    Project(".").init(
+        "t", pa.table({"g": [g for g, fs in groups.items() for _ in fs], "f": list(chain(*groups.values()))})
+    )
+    cli("refresh", view("SELECT g, sum(f)::VARCHAR, avg(f) IS NULL FROM t GROUP BY g"))
+    found = {g: (total and total.lstrip("-"), is_null) for g, total, is_null in cli.rows("v")}
+    assert found == {
+        "far": ("1.0", False),
+        "tiny": (repr(1e-300 + 2e-300), False),
+        "nan": ("nan", False),
+        "no": (None, True),
+    }
+
+
+@pytest.mark.parametrize(
+    "expression",
+    ["random()", "now()", "current_date", "CURRENT_TIMESTAMP", "age(ts)", "ago(INTERVAL 1 DAY)", "uuid()", "version()"],
+)
+def test_what_is_volatile_is_refused(tables, expression):
+    tables.refused(f"refresh {view(f'SELECT (SELECT {expression}) AS x FROM t')}", "changes from run to run", status=2)
+
+
+OUTSIDE = [
+    "FROM 'secret.csv'",
+    "FROM read_csv('secret.csv')",
+    "FROM read_text('secret.csv')",
+    "FROM glob('*')",
+    "FROM query('FROM read_csv(''secret.csv'')')",
+    "PIVOT read_csv('secret.csv') ON word USING count(*)",
+    "PIVOT 'secret.csv' ON word USING count(*)",
+    "COPY (FROM t) TO 'written.csv'",
+    "COPY (PIVOT t ON g USING sum(n)) TO 'written.csv'",
+    "SELECT 1; COPY t TO 'written.csv'",
+    "ATTACH 'written.db'",
+    "EXPORT DATABASE 'written'",
+    "LOAD 'secret.csv'",
+    "SET enable_external_access = true",
+    "SET TimeZone = 'Asia/Tokyo'",
+    "PRAGMA threads = 1",
+    "FROM enable_logging(storage = 'file', storage_path = 'written')",
+    "SELECT current_setting('temp_directory')",
+]
+
+
+@pytest.mark.parametrize("sql", OUTSIDE)
+def test_sql_reaches_nothing_outside(tables, sql):
+    write("secret.csv", "word\nhidden\n")
+    view(sql)
+    before = set(Path().iterdir())
+    for result in (tables("refresh v.sql", status=2), tables("query", sql, status=2)):
+        assert "hidden" not in result.out + result.err
+    assert set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    "sql", [*OUTSIDE[:5], OUTSIDE[7], *OUTSIDE[10:16], "LOAD httpfs", "SET autoload_known_extensions = true"]
+)
+def test_the_session_holds_without_the_check_before_it(cli, sql):
+    write("secret.csv", "word\nhidden\n")
+    with Session("SQL") as session:
+        session.show({"t": MemoryBag(pa.table({"n": [1]}))})
+        with pytest.raises(duckdb.Error, match=r"disabled|locked|does not exist"):
+            session.connection.execute(sql).fetchall()
+    assert [path.name for path in Path().iterdir()] == ["secret.csv"]
+
+
+@given(any_table)
+def test_a_value_passes_through_exactly_or_is_refused_by_name(table):
+    with Session("SQL") as session:
+        session.show({"t": MemoryBag(table)})
+        nested = [column for column in table.schema if is_nested(column.type)]
+        spans = [column.name for column in nested if any(map(pa.types.is_duration, leaf_types(column.type)))]
+        if obstacles := [*types.obstacles(table.schema), *spans]:
+            with pytest.raises(SqlError, match="cannot") as refusal:
+                session.run("FROM t").loaded()
+            assert any(repr(name) in str(refusal.value) for name in obstacles)
+        else:
+            columns = (column.combine_chunks() for column in session.run("FROM t").loaded().table().columns)
+            back = pa.table(list(map(exact_cast, columns, table.schema.types)), schema=table.schema)
+            assert oracle.encodings(back) == oracle.encodings(table)
+
+
+def test_only_a_column_that_is_read_is_refused(cli):
+    columns = {
+        "id": [1],
+        "span": pa.array([1], pa.duration("ns")),
+        "a": [1],
+        "A": [2],
+        "long": pa.array([2**62], pa.duration("us")),
+    }
+    Project(".").init("t", pa.table(columns))
+    assert cli("query 'SELECT id FROM t'").out == "id\n1\n"
+    cli.refused(f"refresh {view('SELECT span FROM t')}", "'span' (duration[ns])", status=2)
+    cli.refused("query 'SELECT \"A\" FROM t'", "differs only in case", status=2)
+    cli.refused("query 'SELECT long FROM t'", "'long'", status=2)
+
+
+@pytest.mark.parametrize(
+    "value", ["INTERVAL 1 MONTH", "'01:00:00+02'::TIMETZ", "['1'::BIT]", "(2 ** 126.9)::HUGEINT", "'24:00'::TIME"]
+)
+def test_a_result_that_a_table_cannot_hold(cli, value):
+    assert "column 'x'" in cli("query", f"SELECT {value} AS x", status=2).err
+    cli("query", f"SELECT CAST({value} AS VARCHAR) AS x")
+
+
+def test_an_interval_is_a_duration(tables):
+    tables("refresh", view("SELECT ts - d AS x FROM t"))
+    assert tables.rows("v") == [(timedelta(hours=23.5),), (timedelta(hours=25, seconds=123),), (None,)]
+
+
+def test_a_view_cannot_take_its_columns_from_its_rows(tables):
+    tables.refused(f"refresh {view('PIVOT u ON g USING sum(v)')}", "IN ('a', 'b')", status=2)
+    assert tables("query 'PIVOT (SELECT g, v FROM u) ON g USING sum(v)'").out == "a,c\n105,7\n"
