@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from sverify_cli.formats.options import ReadOptions
     from sverify_cli.project import Project
     from sverify_cli.sources.change_set import ChangeSet
-    from sverify_cli.sources.descriptions import TableDescription, VersionDescription
+    from sverify_cli.sources.descriptions import Settings, TableDescription, VersionDescription
     from sverify_cli.sources.freshness import ContractStatus
     from sverify_cli.sources.guards import Guards
+    from sverify_cli.sources.history import History, HistoryCounts, VersionCounts
     from sverify_cli.sources.results import Changes, Snapshot, SourceBatch, WriteResult
     from sverify_cli.sources.static_source import StaticSource
     from sverify_cli.sources.table_rows import TableRows
@@ -32,10 +33,13 @@ __all__ = [
     "Damaged",
     "Found",
     "Guards",
+    "History",
+    "HistoryCounts",
     "Project",
     "QueryResult",
     "ReadOptions",
     "Refused",
+    "Settings",
     "Snapshot",
     "SourceBatch",
     "StaticSource",
@@ -45,6 +49,7 @@ __all__ = [
     "UsageError",
     "Validation",
     "ValidationReport",
+    "VersionCounts",
     "VersionDescription",
     "WriteResult",
 ]
@@ -59,9 +64,10 @@ _HOMES = {
     "formats.options": ("ReadOptions",),
     "project": ("Project",),
     "sources.change_set": ("ChangeSet",),
-    "sources.descriptions": ("TableDescription", "VersionDescription"),
+    "sources.descriptions": ("Settings", "TableDescription", "VersionDescription"),
     "sources.freshness": ("ContractStatus",),
     "sources.guards": ("Guards",),
+    "sources.history": ("History", "HistoryCounts", "VersionCounts"),
     "sources.results": ("Changes", "Snapshot", "SourceBatch", "WriteResult"),
     "sources.static_source": ("StaticSource",),
     "sources.table_rows": ("TableRows",),

@@ -6,7 +6,7 @@ Modules that need pyarrow are imported where they are used: `latest`, `digest` a
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any
 from sverify_cli.errors import Refused, UsageError
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.locate import local_directory, locate, require_stdin_once
-from sverify_cli.sources.descriptions import TableDescription, VersionDescription
+from sverify_cli.sources.descriptions import Settings, TableDescription, VersionDescription
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import MAX_VERSION, Entry
+from sverify_cli.store.moments import parse_age
 from sverify_cli.store.names import optional_version, parse_reference, parse_version, require_name
 from sverify_cli.words import FilePath, Policy, as_list
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from sverify_cli.sources.change_set import ChangeSet
     from sverify_cli.sources.freshness import ContractStatus
     from sverify_cli.sources.guards import Guards
+    from sverify_cli.sources.history import History
     from sverify_cli.sources.results import WriteResult
     from sverify_cli.sources.static_source import StaticSource
     from sverify_cli.sources.table_rows import TableRows
@@ -96,6 +98,10 @@ class Project:
         """A version's number, digest, schema and settings, without reading a row."""
         return TableDescription.of(parse_reference(reference)[0], self.entry(reference))
 
+    def settings(self, reference: str) -> Settings:
+        """A source's standing settings. They are the present ones, whichever version is named."""
+        return Settings.of(self.store.log(parse_reference(reference)[0]))
+
     def versions(self, reference: str, count: int | None = None) -> list[VersionDescription]:
         """The lines of `log`, newest first."""
         entries = list(islice(self.log(reference), count and min(count, MAX_VERSION)))
@@ -150,6 +156,24 @@ class Project:
 
         text = query_text(sql, sql_file, files or {})
         return QueryResult(self.store, text, files or {}, params or {}, options or ReadOptions())
+
+    def history(
+        self,
+        reference: str,
+        since: Version | datetime | None = None,
+        *,
+        key: Sequence[str] | None = None,
+        where: str | None = None,
+        ignore: Sequence[str] = (),
+        columns: Sequence[str] = (),
+        scd2: bool = False,
+    ) -> History:
+        """Every change of every version, or with `scd2` each spell of a row. `key` defaults to the standing key."""
+        from sverify_cli.sources.history import History
+
+        table, until = self._table(parse_reference(reference)[0]), self.entry(reference)
+        key = self.settings(reference).key if key is None else key
+        return History(table, until, since=since, key=key, where=where, ignore=ignore, columns=columns, scd2=scd2)
 
     # Writing sources
 
@@ -371,15 +395,25 @@ class Project:
 
         return [verify(self.store, each, full=full) for each in self._names(name)]
 
-    def gc(self, name: str | None = None, *, keep: int | None = None, dry_run: bool = False) -> list[Collection]:
-        """Remove leftovers of interrupted writes and, with `keep`, the data of all but the newest versions."""
+    def gc(
+        self,
+        name: str | None = None,
+        *,
+        keep: int | None = None,
+        older_than: str | timedelta | None = None,
+        dry_run: bool = False,
+    ) -> list[Collection]:
+        """Remove leftovers of interrupted writes, and the data of versions that `keep` and `older_than` both let go."""
         from sverify_cli.store.gc import collect
 
         if keep is not None and keep < 1:
             raise UsageError("--keep must be at least 1: the current version always stays.")
+        age = None if older_than is None else parse_age(older_than, "--older-than")
         names = self._names(name)
         orphans = set() if name else set(self.store.scratch_names()) - set(map(str.lower, names))
-        return [collect(self.store, each, keep=keep, dry_run=dry_run) for each in [*names, *sorted(orphans)]]
+        return [
+            collect(self.store, each, keep=keep, older_than=age, dry_run=dry_run) for each in [*names, *sorted(orphans)]
+        ]
 
     def _names(self, name: str | None) -> list[str]:
         self.store.require_project()

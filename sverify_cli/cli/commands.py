@@ -28,6 +28,7 @@ _GROUPS = {
     PROGRAM: {
         "source": "",
         **_SHARED,
+        "history": "history.history",
         "restore": "writing.restore",
         **{name: f"tables.{name}" for name in ("snapshot", "latest", "digest", "schema", "log")},
         "query": "query.query",

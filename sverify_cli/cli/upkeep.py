@@ -49,16 +49,23 @@ def gc(
     keep: Annotated[
         int | None, Option(metavar="N", help="Also remove the rows of all but the newest N versions.")
     ] = None,
+    older_than: Annotated[
+        str | None,
+        Option(
+            metavar="AGE", help="Also remove the rows of versions that were replaced longer ago than this, as in 90d."
+        ),
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Report, but remove nothing.")] = False,
 ) -> None:
     """Remove leftovers of interrupted writes, and old data.
 
-    Log entries always stay.
+    With both --keep and --older-than, a version stays if either keeps it. Log entries always stay.
 
     Example:
       sverify-cli gc orders --keep 30
+      sverify-cli gc --older-than 90d
     """
-    results = app.project.gc(name, keep=keep, dry_run=dry_run)
+    results = app.project.gc(name, keep=keep, older_than=older_than, dry_run=dry_run)
     verb = "would remove" if dry_run else "removed"
     lines = [
         [

@@ -6,6 +6,7 @@ from collections import Counter
 from unittest import mock
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -48,13 +49,18 @@ class History(RuleBasedStateMachine):
 
     @initialize(first=rows)
     def init(self, first):
-        Project(self.directory).init("t", table_of(first, SCHEMA))
-        self.sources = [Project(self.directory).source("t"), StaticSource(table_of(first, SCHEMA), name="t")]
+        self.project, self.oldest = Project(self.directory), 0
+        self.project.init("t", table_of(first, SCHEMA))
+        self.sources = [self.project.source("t"), StaticSource(table_of(first, SCHEMA), name="t")]
         self.versions = {0: oracle.bag(table_of(first, SCHEMA))}
 
     @property
     def latest(self):
         return max(self.versions)
+
+    @property
+    def kept(self):
+        return [version for version in sorted(self.versions) if version >= self.oldest]
 
     @rule(inserts=rows, strays=st.lists(row, max_size=1), gap=st.integers(1, 3), data=st.data())
     def apply(self, inserts, strays, gap, data):
@@ -96,7 +102,7 @@ class History(RuleBasedStateMachine):
 
     @rule(data=st.data())
     def restore(self, data):
-        wanted = data.draw(st.sampled_from(sorted(self.versions)))
+        wanted = data.draw(st.sampled_from(self.kept))
         for source in self.sources:
             source.restore(wanted)
         self.versions[self.latest + 1] = self.versions[wanted]
@@ -108,12 +114,36 @@ class History(RuleBasedStateMachine):
     @precondition(lambda self: len(self.versions) > 1)
     @rule(data=st.data())
     def compare(self, data):
-        since, until = sorted(data.draw(st.sampled_from(sorted(self.versions))) for _ in range(2))
+        since, until = sorted(data.draw(st.sampled_from(self.kept)) for _ in range(2))
         old, new = self.versions[since], self.versions[until]
         for source in self.sources:
             batch = source.at(until).changes(since)
             assert (oracle.bag(batch.inserts), oracle.bag(batch.deletes)) == (new - old, old - new)
             assert oracle.bag(source.at(since).table) == old
+
+    @rule(key=st.sampled_from([(), "n", "n,x"]))
+    def replay_the_history(self, key):
+        events, held = self.project.history("t", key=key).table, Counter()
+        is_added = pc.field("_op").isin(["insert", "update_after"])
+        for version in self.kept:
+            rows = events.filter(pc.field("_version") == version)
+            removed, added = (oracle.bag(rows.filter(side).select(SCHEMA.names)) for side in (~is_added, is_added))
+            assert removed <= held
+            held = held - removed + added
+            assert held == self.versions[version]
+
+    @rule()
+    def look_up_spells(self):
+        spells = self.project.history("t", scd2=True).table
+        for version, expected in self.versions.items():
+            began, ended = pc.field("_from_version") <= version, pc.field("_to_version") <= version
+            current = spells.filter(began & (pc.field("_to_version").is_null() | ~ended))
+            assert oracle.bag(current.select(SCHEMA.names)) == (expected if version >= self.oldest else Counter())
+
+    @rule(keep=st.integers(2, 9))
+    def collect(self, keep):
+        self.project.gc(keep=keep)
+        self.oldest = self.kept[-keep:][0]
 
     @invariant()
     def agrees_with_the_counter(self):
@@ -125,4 +155,4 @@ class History(RuleBasedStateMachine):
 
 
 TestHistory = History.TestCase
-TestHistory.settings = settings(stateful_step_count=20)
+TestHistory.settings = settings(stateful_step_count=25)

@@ -1,0 +1,90 @@
+"""The `history` command."""
+
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from sverify_cli.cli.invocation import Invocation
+from sverify_cli.cli.options import Reference, Writing
+from sverify_cli.cli.text import Line, aligned
+from sverify_cli.errors import UsageError
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from sverify_cli.sources.history import History, HistoryCounts
+
+
+def history(
+    app: Invocation,
+    reference: Reference,
+    writing: Writing,
+    key: Annotated[
+        list[str] | None,
+        Option(metavar="COLS", help="Pair rows by these columns, as updates. Default: the standing key."),
+    ] = None,
+    since: Annotated[str | None, Option(metavar="V", help="Only what came after this version or date.")] = None,
+    where: Annotated[
+        str | None, Option(metavar="COND", help="Only rows that meet this SQL condition; of an update, both.")
+    ] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="COLS", help="Drop these columns before comparing.")] = None,
+    columns: Annotated[list[str] | None, Option(metavar="COLS", help="Print only these columns.")] = None,
+    scd2: Annotated[bool, Option("--scd2", help="One row for each spell that a row lasted.")] = False,
+    stat: Annotated[bool, Option("--stat", help="Only count: by version, and with a key by column.")] = False,
+) -> None:
+    """Print every change of every version, oldest first.
+
+    The first version's rows are inserts. Each row has its _version, _as_of and _op, and an update names its columns
+    in _changed.
+
+    Example:
+      sverify-cli history orders --key id --where 'id = 7'
+      sverify-cli history orders --scd2 -o spells.parquet
+    """
+    from sverify_cli.cli.rows_out import RowsOut
+
+    out = RowsOut(writing, app.output)
+    if stat and not out.to_stdout:
+        raise UsageError("--stat gives no rows for -o to write. Leave out one of them.")
+    result = app.project.history(
+        reference, since, key=key, where=where, ignore=ignore or (), columns=columns or (), scd2=scd2
+    )
+    facts = {name: getattr(result, name) for name in ("name", "since", "until", "cut_at", "key")}
+    if stat:
+        counts = result.counts()
+        app.output.result(facts | asdict(counts), _count_lines(counts))
+    elif out.in_json:
+        out.write_json(facts, {"data": result.stream().batches}, result)
+    else:
+        out.write(result, partial(_draw, result))
+        start = "start" if result.since is None else f"v{result.since}"
+        out.summarise(facts, f"the history of {result.name}@{start}→v{result.until}")
+
+
+def _count_lines(counts: "HistoryCounts") -> list[Line]:
+    has_key = counts.columns is not None
+    titles = ("version", "as_of", *(("added", "removed", "updated") if has_key else ("inserted", "deleted")))
+    versions: list[Line] = [
+        [
+            (f"v{each.version}", "cyan"),
+            each.as_of,
+            (f"+{each.inserted - (each.updated or 0)}", "green"),
+            (f"-{each.deleted - (each.updated or 0)}", "red"),
+            *[(f"~{each.updated}", "yellow")] * has_key,
+        ]
+        for each in counts.versions
+    ]
+    lines = aligned([[(title, "bold") for title in titles], *versions])
+    if counts.columns:
+        columns: list[Line] = [[name, str(count)] for name, count in counts.columns.items()]
+        lines += [[], *aligned([[("column", "bold"), ("updates", "bold")], *columns])]
+    return lines
+
+
+def _draw(result: "History", width: int | None) -> "RenderableType":
+    from sverify_cli.cli.drawing import draw_rows
+    from sverify_cli.rows.stream import Replayed
+
+    return draw_rows(Replayed(result.stream), None, width)
