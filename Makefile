@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: setup test lint demo bench docs test-oldest clean
+.PHONY: setup test test-services lint demo bench docs test-oldest clean
 
 setup: $(VENV)/installed
 
@@ -14,6 +14,10 @@ $(VENV)/installed: pyproject.toml
 test: setup
 	$(BIN)/python -m compileall -q sverify_cli
 	$(BIN)/python -m pytest -q -n auto
+
+# Needs PostgreSQL and SeaweedFS (`weed`) installed. It starts them, and stops them afterwards.
+test-services: setup
+	$(BIN)/python -m tests.services
 
 lint: setup
 	$(BIN)/ruff check .
