@@ -55,7 +55,7 @@ class Column:
 
     def advice(self, text: str) -> str:
         """Advice with this column's name in place of COLUMN, ready for a shell."""
-        return re.sub(r"COLUMN(=\w+)?", lambda found: shlex.quote(self.name + (found[1] or "")), text)
+        return re.sub(r"COLUMN(=\w+(?:\([\d,]+\))?)?", lambda found: shlex.quote(self.name + (found[1] or "")), text)
 
 
 def plan_columns(grid: Grid, target: Target, options: ReadOptions, locale: Locale, findings: Findings) -> list[Column]:
@@ -65,7 +65,7 @@ def plan_columns(grid: Grid, target: Target, options: ReadOptions, locale: Local
         for names, kind in options.types.items()
         for name in require_columns(names, list(in_file), "--type")
     }
-    amounts = _amounts(list(in_file), options)
+    amounts = _amounts(list(in_file), target, options)
     columns = []
     for name, name_in_file in in_file.items():
         stored = target.field(name)
@@ -94,12 +94,13 @@ def plan_columns(grid: Grid, target: Target, options: ReadOptions, locale: Local
     return columns
 
 
-def _amounts(names: list[str], options: ReadOptions) -> dict[str, str]:
-    """A column that is only remembered need not be there."""
+def _amounts(names: list[str], target: Target, options: ReadOptions) -> dict[str, str]:
+    """A column that is only remembered need not be there, and may since have become text."""
     found: dict[str | None, str] = {}
+    numeric = [name for name in names if (stored := target.field(name)) is None or is_number(plain_type(stored.type))]
     for amount in _AMOUNTS:
         remembered = (name for item in options.habits.get(amount, ()) for name in names_in(item))
-        found |= {find_column(name, names): amount for name in remembered}
+        found |= {find_column(name, numeric): amount for name in remembered}
     for amount in _AMOUNTS:
         found |= dict.fromkeys(require_columns(getattr(options, amount), names, f"--{amount}"), amount)
     return {name: amount for name, amount in found.items() if name is not None}

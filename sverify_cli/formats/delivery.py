@@ -62,7 +62,10 @@ class InputFile(TextFile):
             return kind
         self.to_utf8(options)
         is_json = kind.name == "csv" and not declared and _JSON_START.match(self.read(self.start, 4096))
-        return FORMATS["json"] if is_json else kind
+        kind = FORMATS["json"] if is_json else kind
+        if kind.name in ("json", "jsonl") and (prefix := options.usual("comment")):
+            self.blank_comments(prefix)
+        return kind
 
 
 class Delivery:

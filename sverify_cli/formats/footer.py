@@ -9,7 +9,7 @@ from sverify_cli.formats.options import ReadOptions
 
 
 def is_total(cell: str) -> bool:
-    return bool(re.fullmatch(r"(grand )?(totals?|sum):?", cell.strip().lower()))
+    return bool(re.fullmatch(r"(grand |sub-?)?(totals?|sum):?", cell.strip().lower()))
 
 
 def skips_footer(

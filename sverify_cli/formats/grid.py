@@ -7,6 +7,9 @@ import pyarrow as pa
 
 from sverify_cli.values.cells import Cells
 
+SET_ASIDE = "--rejects FILE sets such rows aside"
+REPEATED_HEADER = f"repeats the header, as joined files do. Give them as separate files, or {SET_ASIDE}"
+
 
 @dataclass(frozen=True)
 class Place:

@@ -11,6 +11,7 @@ _MOST_TITLE_ROWS = 10
 Row = Sequence[str]
 
 _VALUE = re.compile(r"[-+]?[\d.,]*\d|\d{4}-\d\d-\d\d.*")
+_NO_VALUE = re.compile(r"(?i)#?n/?a|n\.a\.|nan|-?inf|null|none|unknown|missing|--?|[?.]|\\N")
 
 
 def filled(row: Row) -> list[str]:
@@ -22,9 +23,9 @@ def first_filled(rows: Sequence[Row]) -> int | None:
 
 
 def known_header(rows: Sequence[Row], naming: Naming) -> int | None:
-    """The row that names exactly the expected columns."""
+    """The row that names exactly the expected columns, or is the header that `--columns` replaced before."""
     for number, row in enumerate(() if naming.options.no_header else rows):
-        if naming.is_exactly(filled(row)):
+        if naming.is_exactly(filled(row)) or list(row) == naming.options.habits.get("replaced_header"):
             # Rows of data above it would be lost, so what is above must look like titles.
             after_gap = 0 < number <= _MOST_TITLE_ROWS and not filled(rows[number - 1])
             are_titles = all(len(above) < len(row) or len(filled(above)) <= (len(row) > 2) for above in rows[:number])
@@ -63,10 +64,20 @@ def header_below_title(rows: Sequence[Row], first: int) -> int | None:
 
 def names_what_follows(row: Row, below: Sequence[Row]) -> bool:
     """Whether a row has a word over each column of numbers or dates, as a header does."""
+    cells = _over_values(row, below)
+    return bool(cells) and all(re.search(r"[^\W\d]", cell) and not _NO_VALUE.fullmatch(cell) for cell in cells)
+
+
+def gives_units(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row has something over columns of numbers or dates, but never one of those."""
+    cells = _over_values(row, below)
+    is_unit = (cell and not _NO_VALUE.fullmatch(cell) for cell in cells)
+    return len(cells) > 1 and not any(re.search(r"\d\d|^\W*\d", cell) for cell in cells) and any(is_unit)
+
+
+def _over_values(row: Row, below: Sequence[Row]) -> list[str]:
     below = [each for each in below if len(each) == len(row) and filled(each)]
-    over_values = [cell for cell, *column in zip(row, *below, strict=True) if below and all(map(is_value, column))]
-    is_word = re.compile(r"(?!(?i:n/?a|nan|null|none|unknown|missing)$).*[^\W\d].*").fullmatch
-    return bool(over_values) and all(is_word(cell.strip()) for cell in over_values)
+    return [cell.strip() for cell, *column in zip(row, *below, strict=True) if below and all(map(is_value, column))]
 
 
 def is_value(cell: str) -> bool:

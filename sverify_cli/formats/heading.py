@@ -40,9 +40,9 @@ class Heading:
 
 
 def read_heading(
-    rows: Sequence[header.Row], skips: Sequence[int], place: Place, naming: Naming, findings: Findings
+    rows: Sequence[header.Row], skip_to: Callable[[int], int], place: Place, naming: Naming, findings: Findings
 ) -> Heading:
-    """`rows` start with the first that is read. `skips` are the values of `--skip-rows` that lead to each."""
+    """`rows` start with the first that is read. `skip_to` gives the `--skip-rows` that leads to one of them."""
     first = rows[0]
     if not naming.has_header(first):
         return _distinct(Heading(naming.without_header(len(first)), None), place)
@@ -52,26 +52,31 @@ def read_heading(
         return _distinct(Heading(given, first), place)
     names = [name if name in naming.expected else name.strip() for name in first]
     below = next((number for number in range(1, len(rows)) if header.filled(rows[number])), 0)
-    is_doubled = below > 0 and header.names_what_follows(rows[below], rows[below + 1 :])
-    if not naming.known(first) and naming.options.skip_rows is None:
+    second = rows[below] if below and len(rows[below]) == len(first) else []
+    is_doubled = bool(second) and header.names_what_follows(second, rows[below + 1 :])
+    skip = f"--skip-rows {skip_to(below)}"
+    if not naming.known(first) and naming.options.skip_rows is None and all(names):
+        doubt = None
         if comment := comment_prefix(first[0]):
             doubt = f"it looks like a comment. Pass --comment {shlex.quote(comment)}, or --skip-rows 0 if it is none"
-        elif is_doubled and all(map(str.strip, rows[below])) and len(set(rows[below])) == len(first):
-            doubt = f"the next line looks like one. Pass --skip-rows {skips[below]} if it is, or --skip-rows 0 if not"
+        elif is_doubled and len(set(header.filled(second))) == len(first):
+            doubt = f"the next line looks like one. Pass {skip} if it is, or --skip-rows 0 if not"
+        elif second and header.gives_units(second, rows[below + 1 :]):
+            doubt = (
+                f"the next line seems to belong to it. Pass {skip} {_columns_flag(names)} if that gives units, "
+                "or --skip-rows 0 if it is a row"
+            )
         elif header.has_values(names):
             doubt = _HOLDS_VALUES
-        else:
-            doubt = None
-        if doubt and all(names):
+        if doubt:
             findings.note("header", f"{place} is taken as the header, though {doubt}.")
-    if is_doubled and len(rows[below]) == len(names):
+    cure = f"Name the columns, as with {_columns_flag(names)}"
+    if is_doubled:
         groups: Iterable[str] = accumulate(names, lambda group, name: name or group)
-        joined = [f"{group} {name.strip()}".strip() for group, name in zip(groups, rows[below], strict=True)]
-        cure = f"If the header takes two rows, pass --skip-rows {skips[below]} {_columns_flag(joined)}"
+        joined = [f"{group} {name.strip()}".strip() for group, name in zip(groups, second, strict=True)]
+        cure = f"If the header takes two rows, pass {skip} {_columns_flag(joined)}"
     elif header.has_values(names) and not naming.known(first) and all(names):
-        cure = f"If this is a row, pass --no-header. If not, name the columns, as with {_columns_flag(names)}"
-    else:
-        cure = f"Name the columns, as with {_columns_flag(names)}"
+        cure += ". If this is a row, pass --no-header"
     return _distinct(Heading(names, first, cure), place)
 
 

@@ -1,6 +1,7 @@
 """A value that does not fit its column: what to say of it, and setting its row aside."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput
 from sverify_cli.formats.columns import Column
 from sverify_cli.formats.footer import is_total
-from sverify_cli.formats.grid import Block, Reject
+from sverify_cli.formats.grid import REPEATED_HEADER, SET_ASIDE, Block, Reject
 from sverify_cli.formats.target import Target
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.nested import is_nested
@@ -28,9 +29,8 @@ _MOST_IN_A_ROW = 1000
 
 
 def cells_of(block: Block, column: Column) -> Cells:
-    if column.name_in_file is None:
-        return Cells(pa.nulls(len(block), pa.string()))
-    return block.columns[column.name_in_file]
+    cells = block.columns.get(column.name_in_file or "")
+    return Cells(pa.nulls(len(block), pa.string())) if cells is None else cells
 
 
 def cell_at(block: Block, column: Column, row: int) -> str:
@@ -63,7 +63,7 @@ def misfit_error(column: Column, block: Block, target: Target, locale: Locale) -
         elif is_number(kind) and not column.amount and matches(cell, f"{PERCENT}|{MONEY}").true_count:
             fault += column.advice(f", or pass --{'percent' if matches(cell, PERCENT).true_count else 'money'} COLUMN")
         fault += ". If it means a missing value, pass it as --null"
-    fault += "; --rejects FILE sets such rows aside"
+    fault += f"; {SET_ASIDE}"
     if column.is_declared:
         cure = "Or choose another --type"
     elif failure is UnreadableInput:
@@ -79,9 +79,14 @@ def _sure_cure(column: Column, block: Block, row: int, target: Target, locale: L
     if row in block.strays:
         return f"The line {block.strays[row]}"
     if cells.values[row].as_py() == column.name_in_file:
-        return "The row repeats the header, as joined files do. Give them one by one, or pass --rejects FILE"
-    if row == len(block) - 1 and ends_in_total(block):
-        return "The line looks like totals. If it closes the file, pass --skip-footer 1"
+        return f"The row {REPEATED_HEADER}"
+    label, *others = (each.values[row].as_py() for each in block.columns.values() if each.values.type == pa.string())
+    is_first = cells is next(iter(block.columns.values()))
+    is_worded = bool(others) and is_first and re.match(r"[^\W\d]{3,}(?:[ :]|$)", label or "")
+    if (is_total(label or "") or is_worded) and row == len(block) - 1 > 0:
+        return "The line looks like a footer. If it closes the file, pass --skip-footer 1; if not, --rejects FILE"
+    if is_total(label or "") or (is_worded and not any(others)):
+        return f"The line looks like a subtotal or a heading: {SET_ASIDE}"
     if is_number(column.type) and matches(cells.bare.slice(row, 1), numbers.ROUNDED).true_count:
         return "A spreadsheet has rounded it, and its last digits are lost. Ask for a file that was not saved from one"
     if is_nested(column.type) and not target.is_batch and descend(growing_ladder(column.type, locale), cells):
@@ -89,14 +94,9 @@ def _sure_cure(column: Column, block: Block, row: int, target: Target, locale: L
     return None
 
 
-def ends_in_total(block: Block) -> bool:
-    labels = next(iter(block.columns.values())).values
-    return len(labels) > 0 and labels.type == pa.string() and is_total(labels[-1].as_py() or "")
-
-
 def sifted(block: Block, columns: Sequence[Column], ladders: dict[str, Ladder]) -> Block:
     """The block without its repeated headers, and the rows with a cell that fits no rung of its column's ladder."""
-    reasons = {row: "it repeats the header" for row, what in block.strays.items() if what.startswith("repeats")}
+    reasons = {row: "it repeats the header" for row, what in block.strays.items() if what == REPEATED_HEADER}
     for column in columns:
         for row in misfit_rows(ladders[column.name], cells_of(block, column)):
             reasons.setdefault(row, f"{_named_value(block, column, row)} does not fit {type_name(column.type)}")

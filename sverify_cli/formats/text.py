@@ -47,16 +47,22 @@ class TextFile(SeekableFile):
         if encoding is None and "encoding" in options.habits and not self._is_plain_utf8():
             encoding = options.habits["encoding"]
         if encoding and encoding.startswith(UTF8_FIRST) and mark in (None, "utf-8"):
-            self._recode(self._decoded_by_line(encoding.removeprefix(UTF8_FIRST)))
+            self._recode(map(str.encode, self._decoded_by_line(encoding.removeprefix(UTF8_FIRST))))
         elif (encoding := mark or encoding) and not codecs.lookup(encoding).name.startswith("utf-8"):
             if not mark:
                 self._look_for_utf8(encoding)
-            self._recode(self._decoded(encoding))
+            self._recode(map(str.encode, self._decoded(encoding)))
         if self.read(0, 3) == codecs.BOM_UTF8:
             self.start = 3
 
-    def _recode(self, texts: Iterator[str]) -> None:
-        self.become(text.encode() for text in texts)
+    def blank_comments(self, prefix: str) -> None:
+        """For JSON, in which no value spans lines. The lines stay, so that their numbers do."""
+        comment = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?[ \t]*" + re.escape(prefix.encode()) + rb"[^\r\n]*")
+        self._recode(comment.sub(b"", block) for block in self._whole_lines())
+        self.start = 3 * (self.read(0, 3) == codecs.BOM_UTF8)
+
+    def _recode(self, content: Iterator[bytes]) -> None:
+        self.become(content)
         self._lines_at_strides = {0: 1}
 
     def _look_for_utf8(self, encoding: str) -> None:

@@ -13,18 +13,18 @@ import pyarrow as pa
 
 from sverify_cli.errors import Refused
 from sverify_cli.events import progress
-from sverify_cli.formats import doubts
 from sverify_cli.formats.columns import Column, plan_columns
+from sverify_cli.formats.doubts import SAMPLE, Doubts
 from sverify_cli.formats.findings import Findings, rejects_batch
 from sverify_cli.formats.grid import Block, Grid
-from sverify_cli.formats.misfits import cell_at, cells_of, ends_in_total, misfit_error, misfit_rows, sifted
+from sverify_cli.formats.misfits import cell_at, cells_of, misfit_error, misfit_rows, sifted
 from sverify_cli.formats.options import ReadOptions, expects_decimal_commas
 from sverify_cli.formats.target import Target
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.misfit import Misfit
 from sverify_cli.rows.stream import Stream, with_hashes
 from sverify_cli.values.cells import Cells
-from sverify_cli.values.date_formats import EXCEL, DateFormat
+from sverify_cli.values.date_formats import DateFormat
 from sverify_cli.values.locale import Locale
 from sverify_cli.values.readings import descend, first_misfit
 from sverify_cli.words import as_list
@@ -43,7 +43,6 @@ class TypedRows:
         self._options = options
         self._findings = findings
         self._locale = _locale_of(options, grid.delimiter)
-        self._currencies: dict[str, str] = {}
         self._plan()
         # Looking for a second block checks a short file to its end before anything is written.
         self._first = [parse() for parse in list(islice(grid.blocks(), 2))[:1]]
@@ -62,7 +61,7 @@ class TypedRows:
     def text_samples(self) -> dict[str, Cells]:
         """The first cells of each column that is text only because the table's is."""
         return {
-            column.name: cells_of(block, column).slice(0, doubts.SAMPLE)
+            column.name: cells_of(block, column).slice(0, SAMPLE)
             for block in self._first
             for column in self._columns
             if column.type == pa.string() and self._target.field(column.name) is not None
@@ -84,23 +83,24 @@ class TypedRows:
             return block, batch is not None, [finish(batch)] if fits and batch else []
 
         parsers = chain([lambda: self._first[0]] * len(self._first), islice(self._grid.blocks(), 1, None))
-        fits, rows, rejects, last = True, 0, [], None
+        fits, rows, rejects = True, 0, []
+        doubts = Doubts(self._columns, self._target, self._options, self._locale, self._findings)
         with progress(f"reading {self._grid.label}", self._grid.extent) as advance:
             for block, is_typed, finished in ordered_map(work, parsers):
                 if not is_typed:
                     fits = False
                     self._adapt(block)
                 elif fits:
-                    self._watch(block, last)
+                    self._find_examples(block)
+                    doubts.watch(block)
                     rows += len(block)
                     rejects += [rejects_batch(block.rejects)] if block.rejects else []
                     yield from finished
                 advance(block.share)
-                last = block if len(block) else last
         if not fits:
             raise _StartAgain
         self._findings.count(rows, rejects)
-        self._look_for_total(last)
+        doubts.finish()
         self._remark()
 
     def _try_typing(self, block: Block) -> pa.RecordBatch | None:
@@ -143,42 +143,11 @@ class TypedRows:
         best = min(rungs, key=lambda rung: 0 if descend(rung, cells) else len(misfit_rows(rung, cells)) or len(cells))
         column.ladder = self._whole_ladders[column.name] = best
 
-    def _watch(self, block: Block, previous: Block | None) -> None:
-        if not len(block):
-            return
-        for number, what in islice(block.strays.items(), 1):
-            self._findings.note("stray", f"{block.place(number)} {what}. For now it is read as a row.")
-        if previous is not None and ends_in_total(previous) and previous.place(0).label != block.place(0).label:
-            self._look_for_total(previous)
+    def _find_examples(self, block: Block) -> None:
         for column in self._columns:
             if (remark := column.ladder[0].remark) and column.example is None:
                 row = first_misfit(remark.example, cells_of(block, column))
                 column.example = None if row is None else cell_at(block, column, row)
-            if previous is None:
-                is_new = self._target.field(column.name) is None or column.field not in column.layouts
-                for text in doubts.column_doubts(column, block, self._locale, is_new=is_new):
-                    self._findings.note(text, text)
-            if column.amount == "money" and not column.is_typed:
-                self._watch_currencies(column, block)
-
-    def _watch_currencies(self, column: Column, block: Block) -> None:
-        for symbol, row in doubts.currencies(column, block).items():
-            if (first := self._currencies.setdefault(column.name, symbol)) != symbol:
-                self._findings.note(
-                    f"currencies {column.name}",
-                    f"{cell_at(block, column, row)} is in {symbol} and others in {first}, but only the numbers "
-                    + column.advice("are kept. Pass --type COLUMN=string to keep the text."),
-                )
-
-    def _look_for_total(self, last: Block | None) -> None:
-        is_settled = self._grid.layout is not None or self._options.skip_footer == 0
-        if last is not None and not is_settled and len(last) > 1 and ends_in_total(last):
-            count = (self._options.usual("skip_footer") or 0) + 1
-            self._findings.note(
-                "total",
-                f"{last.place(len(last) - 1)} looks like a line of totals, and is read as a row. "
-                f"Pass --skip-footer {count} to leave it out, or --skip-footer 0 if it is one.",
-            )
 
     def _remark(self) -> None:
         for column in self._columns:
@@ -187,11 +156,6 @@ class TypedRows:
                 if remark.refuses:
                     raise Refused(text, "ambiguous-value")
                 self._findings.note(text, text)
-        is_new = self._target.layout is None and EXCEL in as_list(self._options.date_format)
-        if is_new and not any(pa.types.is_temporal(column.type) for column in self._columns):
-            self._findings.note(
-                "serials", "--date-format excel reads only columns that hold dates. Name one with --type COLUMN=date."
-            )
 
 
 def _locale_of(options: ReadOptions, delimiter: str | None) -> Locale:

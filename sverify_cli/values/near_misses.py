@@ -13,7 +13,8 @@ _LOCAL_DATE = (
     r"(?:\d\d?[/.-]\d\d?[/.-]\d{4}|\d\d?/\d\d?/\d\d|\d{4}[/.]\d\d?[/.]\d\d?|\d\d?[ -]\pL{3,9}[ -]\d{4})(?: .*)?"
 )
 _AMOUNT = r"\d[\d,.]*"
-_GROUPED = rf"-?\d[\d.]*,{_AMOUNT}"
+# Without a fraction, groups between plain spaces are as likely a telephone number.
+_GROUPED = rf"-?\d[\d.]*,{_AMOUNT}|-?\d{{1,3}}(?:(?: \d{{3}})+[.,]\d+|(?:['\x{{a0}}\x{{202f}}]\d{{3}})+(?:[.,]\d+)?)"
 _POINT_GROUPED = r"-?[1-9]\d{0,2}(?:\.\d{3}){2}"
 PERCENT = rf"-?{_AMOUNT} ?%"
 MONEY = (

@@ -15,8 +15,8 @@ FINITE = rf"(?:{_FRACTIONAL})(?:[eE][-+]?\d{{1,3}})?"
 NOT_FINITE = r"(?i:-?nan|[-+]?inf(?:inity)?)"
 MAYBE_GROUPED = r"-?[1-9]\d{0,2}\.\d{3}"
 CODE_LIKE = r"\d+[eE]\d+"
-# How a spreadsheet shows, and then saves, a number of twelve digits or more.
-ROUNDED = r"-?[1-9](?:[.,]\d{1,9})?E\+(?:1[1-9]|[2-9]\d)"
+# How a spreadsheet shows, and then saves, a number of twelve digits or more. awk's %.6g does much the same.
+ROUNDED = r"-?[1-9](?:(?:[.,]\d{1,9})?E\+(?:1[1-9]|[2-9]\d)|\.\d{4,5}e\+1[1-5])"
 
 _GROUP_SPACE = r" '\x{a0}\x{202f}\x{2019}"
 _DIGITS_KEPT = {pa.float64(): 15, pa.float32(): 6, pa.float16(): 0}

@@ -137,6 +137,7 @@ BROKEN = {
     "two sheets": (workbook(one=ROWS, two=ROWS), ["'one', 'two'", "--sheet"]),
     "xlsx title": (workbook(one=[["Sales"], [], *ROWS]), ["--skip-rows 2"]),
     "date before 1900": (workbook(one=[["a"], [datetime.date(1850, 1, 1)]]), ["A2", "1900"]),
+    "a fenced table": ("```csv\na,b\nx,y\n```\n", ["line 2", "--skip-rows", "--skip-footer"]),
     "unnamed index": (",a,b\n0,x,y\n1,z,w\n", ["column 1 has no name"]),
     "commas in a lone column": ("name\nSmith, John\nDoe, Jane\n", ["--delimiter tab"]),
     "uncalculated formula": (workbook(one=[["a"], ["=1+1"]]), ["A2", "formula"]),

@@ -98,7 +98,14 @@ def test_doubtful_values_are_not_guessed(cli):
     formats = "--date-format %m/%d/%Y --date-format %d/%m/%Y"
     cli.refused(f"source init t - {formats} --type a=date", "two of the formats", stdin="a\n01/02/2030\n")
     cli.refused("source init t - --money a --strict", "line 3", "€", stdin="a\n$1\n€1\n")
-    cli.refused("source init t - --money a --strict", "--decimal-comma", stdin="a\n1.200 €\n")
+    cli.refused(
+        "source init t - --money a --strict", "--decimal-comma", "--type 'a=decimal(38,3)'", stdin="a\n1.200 €\n"
+    )
+    cli.init("fuel", "a\n1.200 €\n", "--money a --strict --type 'a=decimal(38,3)'")
+    cli.init("mixed", "a\n$1\n€1\n", "--money a --strict --type a=string")
+    for name in ("fuel", "mixed"):
+        cli(f"replace {name} {name}.csv --strict")
+    assert (cli.rows("fuel"), cli.rows("mixed")) == ([(Decimal("1.2"),)], [("$1",), ("€1",)])
     cli.refused("source init t - --date-format excel --strict", "--type COLUMN=date", stdin="a\n45376\n")
 
 

@@ -43,6 +43,7 @@ def test_json_lines(orders, blocks):
     orders(f"apply orders --insert {write('in.jsonl', chr(10).join(lines))} --rejects r.csv")
     assert orders.rows("orders")[2:] == [(1, 1), (5, None)]
     assert [line for _, line, *_ in rejects()] == [2, 3, 4]
+    orders.refused(f"replace orders {write('in.jsonl', '{]' + chr(10))} --rejects r.csv", "1 row(s) of 1", "no rows")
 
 
 @pytest.mark.parametrize(

@@ -126,6 +126,7 @@ def test_ids_that_a_spreadsheet_rounded(cli, first):
     cli.init("t", f"id\n{first}\n")
     refusal = cli.refused("replace t -", "line 3", "spreadsheet", stdin="id\n1e+05\n4.00638E+12\n")
     assert "--allow-schema-change" not in refusal.err
+    cli.refused("apply t --insert-row 4.00638e+12", "rounded")
     cli.init("text", "id\n0123\n")
     for command in ("replace t - --allow-schema-change", "replace text -", "source init new -"):
         cli.refused(f"{command} --strict", "spreadsheet", stdin="id\n4.00638E+12\n")

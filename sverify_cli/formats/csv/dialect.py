@@ -138,8 +138,11 @@ def _dialect(file: TextFile, top: int, sample: _Sample, row: int, naming: Naming
         raise file.fault(end + offset, ". ".join(fault or ["the header never ends", "Check it for an unclosed quote"]))
     rows, start, end = sample.rows[row:], sample.starts[row], sample.ends[row + 1]
     file.require_utf8(line := file.read(start, end - start), start)
-    skips = [file.line_at(offset) - file.line_at(top) for offset in sample.starts[row:]]
-    heading = read_heading(rows, skips, file.place(start), naming, file.findings)
+
+    def skip_to(number: int) -> int:
+        return file.line_at(sample.starts[row + number]) - file.line_at(top)
+
+    heading = read_heading(rows, skip_to, file.place(start), naming, file.findings)
     note_odd_separators(file, rows, syntax, naming)
     body = [each for each in rows[heading.header is not None :] if header.filled(each)]
     width, heading = len(heading.names), _with_trailing_gaps(heading, body)

@@ -5,20 +5,20 @@ import shlex
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 
+import numpy as np
 import pyarrow.compute as pc
 
 from sverify_cli.formats import header
 from sverify_cli.formats.csv.syntax import CsvSyntax, literal
 from sverify_cli.formats.footer import is_total
-from sverify_cli.formats.grid import Place
-from sverify_cli.formats.heading import comment_prefix
+from sverify_cli.formats.grid import REPEATED_HEADER, SET_ASIDE, Place
+from sverify_cli.formats.heading import Heading, comment_prefix
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import TextFile
-from sverify_cli.rows.buffers import offsets_and_bytes
+from sverify_cli.rows.buffers import as_mask, offsets_and_bytes
 from sverify_cli.values.cells import Cells
 
-SET_ASIDE = "--rejects FILE sets such rows aside"
 _MOST_FOOTER_LINES = 10
 _SEPARATOR = re.compile(r"[\^~:\x01\x1e\x1f§¦þ@*!]+")
 
@@ -95,6 +95,24 @@ def note_swallowed_lines(file: TextFile, columns: Sequence[Cells], place: Callab
             )
 
 
+def stray_rows(data: bytes, columns: Sequence[Cells], heading: Heading, options: ReadOptions) -> dict[int, str]:
+    """Repeated headers, and comments that have as many fields as a row."""
+    strays: dict[int, str] = {}
+    names = heading.header or heading.names
+    if min(len(columns), len(names)) < 2:
+        return strays
+    # By the second name, since a byte-order mark may stand before the first.
+    for row in np.flatnonzero(as_mask(pc.equal(columns[1].values, names[1]))):
+        cells = [(each.values[row].as_py() or "").lstrip("\ufeff").strip('"') for each in columns]
+        if all(cell == name for cell, name in zip(cells, names, strict=False)):
+            strays[int(row)] = REPEATED_HEADER
+    if b"#" in data and b'"# ' not in data and options.usual("comment") is None:
+        first = pc.index(pc.starts_with(columns[0].values, "# "), True).as_py()
+        if first >= 0 and comment_prefix(columns[0].values[first].as_py()):
+            strays[first] = "looks like a comment. Pass --comment '#', or --comment '' if it is none"
+    return strays
+
+
 def uneven_cure(line: str, later: bytes, after_gap: bool, above: header.Row, syntax: CsvSyntax, width: int) -> str:
     """Padding is advised only for what looks like a row: it would store any other line as one."""
     records = list(syntax.leading_records(line.encode() + b"\n" + later.rstrip() + b"\n", 0))
@@ -103,6 +121,8 @@ def uneven_cure(line: str, later: bytes, after_gap: bool, above: header.Row, syn
         return f"If lines that start with {prefix} are comments, pass --comment {shlex.quote(prefix)}"
     if syntax.quotes and any("\n" in field and syntax.delimiter in field for field in fields):
         return f"If the file's quotes are plain text, pass --quote none. Otherwise {SET_ASIDE}"
+    if width == 1 and rest and len(rest[0]) == len(fields) and not header.has_values(fields):
+        return "If this is the header, skip what is above it with --skip-rows N, and any footer with --skip-footer N"
     is_unlike = is_total(fields[0]) or (
         not header.is_value(fields[0]) and (after_gap or len(fields) == 1 or header.has_values(above[:1]))
     )

@@ -7,25 +7,22 @@ pyarrow cannot parse, for its dialect or an uneven row, is split by our own gram
 
 import codecs
 import re
-import shlex
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from sverify_cli.formats.csv import doubts
 from sverify_cli.formats.csv.dialect import Dialect, find_dialect
 from sverify_cli.formats.csv.ending import end_of_rows
 from sverify_cli.formats.grid import Block, Grid, Place, Reject
-from sverify_cli.formats.heading import comment_prefix
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile, is_utf8
 from sverify_cli.locations.seekable import BLOCK_SIZE
-from sverify_cli.rows.buffers import Ints, as_mask, single
+from sverify_cli.rows.buffers import Ints, single
 from sverify_cli.values.cells import Cells, nulled
 
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r)")
@@ -109,7 +106,8 @@ class CsvBody:
         doubts.note_escapes(self._file, data, offset, self._syntax, self._options)
         if b'"' in data and not self._options.usual("quote"):
             doubts.note_swallowed_lines(self._file, columns, place, self._syntax.delimiter)
-        named, strays = self._dialect.heading.named(columns, place), self._strays(data, columns)
+        heading = self._dialect.heading
+        named, strays = heading.named(columns, place), doubts.stray_rows(data, columns, heading, self._options)
         return Block(named, place, len(data), lambda row: _text(rows()[0][row].as_py()), rejects, strays)
 
     def _split(self, data: bytes) -> list[pa.Array] | None:
@@ -183,28 +181,6 @@ class CsvBody:
         )
         after_gap = bool(before) and not before[-1].strip()
         return doubts.uneven_cure(_text(line), later, after_gap, above, self._syntax, self._width)
-
-    def _strays(self, data: bytes, columns: list[Cells]) -> dict[int, str]:
-        """Repeated headers and comments that have as many fields as a row."""
-        strays: dict[int, str] = {}
-        if self._width == 1:
-            return strays
-        first, header = columns[0].values, self._dialect.heading.header or self._dialect.heading.names
-        # The second name, since a byte-order mark may stand before the first.
-        for row in np.flatnonzero(as_mask(pc.equal(columns[1].values, header[1] or None))) if len(header) > 1 else ():
-            cells = [(each.values[row].as_py() or "").lstrip("\ufeff").strip('"') for each in columns]
-            if all(cell == name for cell, name in zip(cells, header, strict=False)):
-                strays[int(row)] = (
-                    f"repeats the header, as joined files do. Give them one by one, or {doubts.SET_ASIDE}"
-                )
-        if b"#" in data and self._options.usual("comment") is None:
-            is_marked = pc.starts_with(first, "# ")
-            row = pc.index(is_marked, True).as_py()
-            if row >= 0 and b'"# ' not in data and (prefix := comment_prefix(first[row].as_py())):
-                strays[row] = (
-                    f"looks like a comment. Pass --comment {shlex.quote(prefix)}, or --comment '' if it is none"
-                )
-        return strays
 
 
 def _taken(rows: Callable[[], tuple[pa.Array, Ints]], kept: Ints) -> tuple[pa.Array, Ints]:

@@ -14,6 +14,7 @@ from sverify_cli.values import json_tokens
 
 _NOT_SPACE = re.compile(rb"[^ \t\r\n]")
 _KEY = re.compile(rb'\s*("(?:[^"\\]|\\.)*+")\s*:')
+_ASIDE = re.compile(r"(#|//|```)")
 _STEP = 4096
 
 
@@ -77,9 +78,14 @@ class JsonWalk:
         return self.next_content(end)
 
     def invalid(self, offset: int, error: json.JSONDecodeError, other_cure: str = "") -> UnreadableInput:
+        cure = f"Correct it, or fetch the file again if it is cut off{other_cure}"
+        if found := _ASIDE.match(error.doc, error.pos):
+            cure = f"If lines that start with {found[1]} are comments, pass --comment '{found[1]}'"
+        elif re.search(r",\s*\Z", error.doc[max(error.pos - 80, 0) : error.pos]) and error.doc[error.pos :][:1] in "]}":
+            cure = f"A comma may not stand before a closing bracket. {cure}"
         return UnreadableInput(
             f"{self._file.label}, line {self._file.line_at(offset) + error.lineno - 1}: this is not valid JSON "
-            f"({error.msg.removesuffix(' at')}). Correct it, or fetch the file again if it is cut off{other_cure}."
+            f"({error.msg.removesuffix(' at')}). {cure}."
         )
 
     def _members(self, offset: int) -> Iterator[tuple[str, int]]:

@@ -63,9 +63,11 @@ def _records_path(file: TextFile, options: ReadOptions) -> str | None:
 
 
 def _has_a_value_a_line(file: TextFile, is_named_so: bool) -> bool:
+    """Objects that are spread over lines cannot be set aside by the line."""
     lines = [line.strip() for line in file.read(file.start, _FIRST_LINE).split(b"\n", 50)[:50] if line.strip()]
     whole = sum(line.startswith(b"{") and line.endswith(b"}") for line in lines)
-    return 2 * whole >= len(lines) > (not is_named_so) and lines[0] != b"{"
+    is_indented = not lines or lines[0] == b"{"
+    return not is_indented and (is_named_so or 2 * whole >= len(lines) > 1)
 
 
 def _arrays_in(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[bool, int], str]]:

@@ -26,8 +26,9 @@ def read_xlsx(file: TextFile, naming: Naming) -> Grid:
     label, (rows, merges) = workbook.label(name), workbook.sheet(name)
     comments = _blank_comments(rows, options.usual("comment"))
     top = _header_row(rows, label, naming, findings)
-    sample = _top(rows[top:])
-    heading = read_heading(sample, range(top, top + len(sample)), Place(label, top + 1, "row {}"), naming, findings)
+    heading = read_heading(
+        _top(rows[top:]), lambda number: top + number, Place(label, top + 1, "row {}"), naming, findings
+    )
     start = top + (heading.header is not None)
     end = _end_of_rows(rows, start, label, options, findings)
     _read_merges(rows, [merge for merge in merges if start <= merge.rows.start < end], label, options, findings)
