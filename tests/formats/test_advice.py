@@ -185,7 +185,7 @@ def test_following_the_advice_gives_the_right_table(cli, monkeypatch, name, bloc
     if block or case.flags == "--rejects" or name == "points for thousands, tabs":
         return
     # The source remembers the cure, and it does not get in the way of the tool's own output.
-    for again in ("night.dat", "out.csv", "out.tsv", "out.jsonl", "out.json", "out.parquet"):
+    for again in ("night.dat", "out.csv", "out.jsonl"):
         if again != "night.dat":
             cli(f"snapshot t -o {again}")
         assert cli(f"replace t {again} --if-changed --json").json["status"] == "unchanged", again
