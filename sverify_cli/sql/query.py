@@ -12,6 +12,8 @@ from sverify_cli.rows.types import plain_schema, require_distinct_names
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.linearity import Linearity
 
+# They need no brackets, so they look like columns.
+CLOCKS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 FindTable = Callable[[str], str | None]
 """The table that a name in SQL stands for, if there is one."""
 
@@ -32,6 +34,8 @@ class Plan(ExitStack, ABC):
     """The table of each place where the query reads one."""
     untested: Sequence[str] = ()
     """The constructs that the engine is not known to answer rightly."""
+    is_repaired = False
+    """Whether the first release, which ran the query as it was typed, may have got other rows."""
     ordered_columns: Set[str] = frozenset()
     """The names, in lower case, of the columns that it sorts or compares by size."""
 

@@ -14,6 +14,7 @@ from typing import Self, cast, get_args
 from sverify_cli.contracts.lineage import plan_of, read_plans
 from sverify_cli.contracts.rules import Rule, parse_rules
 from sverify_cli.errors import UnreadableInput, UsageError
+from sverify_cli.events import notice
 from sverify_cli.locations.locate import locate
 from sverify_cli.sql.engines import Engine
 from sverify_cli.store.names import NAME
@@ -156,14 +157,13 @@ def _without_ending(tokens: list[Token]) -> str:
 
 
 def _engine(comment: str, place: str) -> Engine | None:
-    """Several words after `engine:` are a remark for people."""
-    if exact := re.fullmatch(r"--\s*engine\s*:\s*(\S+)\s*", comment):
-        if exact[1].lower() in get_args(Engine):
-            return cast(Engine, exact[1].lower())
-    elif not re.search(r"(?im)^[-/*\s]*eng\w+\W+(duck ?db|datafusion)(\W*$|\s*(--|[(;,]))", comment):
-        return None
-    raise UsageError(
-        f"{place}: {comment.strip()!r:.80} is nearly a header line. The engines are `-- engine: duckdb` "
-        "and `-- engine: datafusion`.",
-        "bad-header",
-    )
+    exact = re.fullmatch(r"--\s*engine\s*:\s*(\S+)\s*", comment)
+    if exact and exact[1].lower() in get_args(Engine):
+        return cast(Engine, exact[1].lower())
+    engines = "The engines are `-- engine: duckdb` and `-- engine: datafusion`."
+    named = re.search(r"(?im)^[-/*\s]*eng\w+\W+(\w+)(\W*$|\s*(--|[(;,]|db\b))", comment)
+    if named and get_close_matches(named[1].lower(), get_args(Engine), cutoff=0.7):
+        raise UsageError(f"{place}: {comment.strip()!r:.80} is nearly a header line. {engines}", "bad-header")
+    if exact:  # The first release took it for a comment, and so it stays one.
+        notice(f"{place}: {exact[1]!r:.40} is no engine, so the line is only a comment. {engines}")
+    return None

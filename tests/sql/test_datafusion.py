@@ -152,3 +152,9 @@ def test_numbers_that_are_ordered_as_text(cli, engine):
     assert ("'paid', 'due' as text" in said, 'CAST("paid" AS DOUBLE)' in said, "zip" in said) == (True, True, False)
     cli.refused("apply t --insert-row 1,2,3 --require 'CAST(paid AS DOUBLE) <= CAST(due AS DOUBLE)'", 'paid="100"')
     assert "as text" in cli("refresh", write("v.sql", f"-- engine: {engine}\nSELECT max(paid) AS most FROM t")).err
+
+
+def test_a_repair_renames_no_column(tables):
+    sql = "SELECT *, n + 1 FROM (SELECT n, id FROM t) z LEFT JOIN (SELECT id FROM u) a USING (id)"
+    tables("refresh", write("v.sql", sql))
+    assert list(tables.types("v")) == ["id", "n", "z.n + Int64(1)"]

@@ -38,6 +38,11 @@ def view(sql, name="v"):
         "SELECT g, row_number() OVER (ORDER BY sum(f)) AS place FROM t GROUP BY g ORDER BY place LIMIT 1",
         "PIVOT (SELECT g, f FROM t) ON g IN ('a', 'b') USING sum(f)",
         "SELECT id FROM t LIMIT 2",
+        "SELECT g, map(list(id), list(n)), first(id), first(n), arg_max(id, g), arg_max(n, g) FROM t GROUP BY g",
+        "SELECT first_value(id) OVER w, first_value(n) OVER w FROM t WINDOW w AS (ORDER BY g)",
+        "SELECT sum(n) OVER (ORDER BY g ROWS BETWEEN 9 PRECEDING AND 9 FOLLOWING EXCLUDE GROUP) FROM t",
+        "SELECT to_json(s) FROM (SELECT g, sum(f), list(id) FROM t GROUP BY g) s",
+        "SELECT sum(x) FROM (VALUES (1e0), (-0.5), (-0.5), (2 ** -60)) v(x)",
         "WITH RECURSIVE r(k) AS (SELECT min(id) FROM t UNION ALL SELECT k + 1 FROM r WHERE k < 4) FROM r",
         "SELECT hour(tz) AS h, sum(f) FILTER (b) AS s FROM t, (VALUES (1), (2)) x(k) GROUP BY 1",
     ],
@@ -55,7 +60,7 @@ def test_it_gives_what_duckdb_gives(tables, sql):
 
 def test_the_engine_is_part_of_the_plan(tables):
     plans = []
-    for header in ("", "-- engine: datafusion\n", "-- engine: DuckDB\n", "-- engine: the part that drives a car\n"):
+    for header in ("", "-- engine: datafusion\n", "-- engine: DuckDB\n", "-- engine: diesel\n"):
         tables("refresh", write("v.sql", f"{header}SELECT 7 / 2 AS x FROM u WHERE id = 1"))
         plans.append((Project(".").contract("v").plan, tables.rows("v")))
     assert plans[0] == plans[1] == plans[3] != plans[2]
@@ -76,6 +81,8 @@ ORDER_SENSITIVE = [
     "SELECT g, f, sum(f) OVER (PARTITION BY g ORDER BY k) FROM t",
     "SELECT g, f, avg(f) OVER (PARTITION BY g ORDER BY k ROWS 2 PRECEDING) FROM t",
     "SELECT g, f FROM t QUALIFY row_number() OVER (PARTITION BY g ORDER BY k) = 1",
+    "SELECT g, f, count(*) OVER (PARTITION BY g ORDER BY k ROWS UNBOUNDED PRECEDING) FROM t",
+    "SELECT g, f FROM (FROM t WHERE g = 0 ORDER BY k LIMIT 1) UNION ALL FROM (SELECT g, f FROM t WHERE g < 0)",
     "SELECT DISTINCT ON (g) g, f FROM t ORDER BY g, k",
     "SELECT DISTINCT g, first_value(f) OVER (PARTITION BY g ORDER BY k) FROM t",
 ]

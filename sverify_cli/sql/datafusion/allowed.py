@@ -67,7 +67,7 @@ _CLAUSES = {
         "EXCEPT",
         "INTERSECT",
     ),
-    *("WINDOW", "row_number OVER", "rank OVER", "dense_rank OVER", "count OVER", "a DATE constant"),
+    *("OVER", "row_number OVER", "rank OVER", "dense_rank OVER", "count OVER", "a DATE constant"),
     *("a subquery as IN", "a subquery as a value", "EXISTS", "a simple correlated subquery as EXISTS"),
 }
 ALLOWED = frozenset({*_CLAUSES, *(described(name, kinds) for name, uses in _OPERATIONS.items() for kinds in uses)})

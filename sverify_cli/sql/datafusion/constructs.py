@@ -21,6 +21,7 @@ _USUAL = {
     *("side", "kind", "method", "over", "partition_by", "order", "distinct", "limit", "offset", "where", "with_"),
     *("group", "having", "start", "length", "unit", "values"),
 }
+_CLAUSES = {"windows": "a WINDOW clause", "columns": "a list of column names"}
 _SYMBOLS: dict[type, str] = {
     **dict.fromkeys((exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE), "a comparison"),
     **dict.fromkeys((exp.NullSafeEQ, exp.NullSafeNEQ), "IS DISTINCT FROM"),
@@ -39,6 +40,7 @@ _SYMBOLS: dict[type, str] = {
     exp.Substring: "substring",
     exp.Trim: "trim",
     exp.Ordered: "ORDER BY",
+    exp.Window: "OVER",
     exp.WindowSpec: "a window's frame",
 }
 _IN_ANY_ORDER = {
@@ -71,7 +73,8 @@ class Constructs:
 
     def of(self, node: Node) -> Iterator[str]:
         """Those of one node, without its children's."""
-        yield from (key.rstrip("_").upper() for key, value in node.args.items() if value and key not in _USUAL)
+        unusual = (key for key, value in node.args.items() if value and key not in _USUAL)
+        yield from (_CLAUSES.get(key) or key.rstrip("_").upper() for key in unusual)
         if isinstance(node, exp.Query):
             yield from self._of_query(node)
         elif isinstance(node, exp.Join):

@@ -82,7 +82,7 @@ class _Plan(Plan):
         super().__init__()
         self._label, self.occurrences, self._schemas, self._review = query.label, query.occurrences, schemas, review
         self.untested, self.ordered_columns = review.untested, review.ordered_columns
-        self.constructs = review.constructs
+        self.constructs, self.is_repaired = review.constructs, review.is_repaired
         self._feed = self.enter_context(Feed())
         engine = DataFusion.with_empty(schemas, review.optimiser)
         with sql_errors(self._label):
@@ -90,8 +90,11 @@ class _Plan(Plan):
             result = engine.result_schema(frame)
             _require_runnable(frame, self._label)
         with suppress(SqlError), sql_errors(""):
-            frame = frame if review.naming_sql == review.sql else engine.plan(review.naming_sql)
-        shown = frame.schema().names
+            frame = frame if review.typed_sql == review.sql else engine.plan(review.typed_sql)
+        # A repair must not rename a column, though that of a star may move some.
+        kept = set(frame.schema().names) & set(result.names)
+        renamed = (name for name in frame.schema().names if name not in kept)
+        shown = [name if name in kept else next(renamed, name) for name in result.names]
         kinds = self._own_types(frame.logical_plan(), shown, result.types)
         self.schema = storable(
             pa.schema(zip((names.get(name, name) for name in shown), kinds, strict=True)), self._label

@@ -36,13 +36,16 @@ _BY_SIZE = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between, exp.Ordered)
 @dataclass(frozen=True)
 class Reviewed:
     sql: str
-    naming_sql: str
-    """A text whose columns have the names that they would have had without repairs."""
+    typed_sql: str
     tree: Node | None
     """None unless it is surely what the engine sees."""
     optimiser: Optimiser
     constructs: list[str]
     ordered_columns: set[str]
+
+    @property
+    def is_repaired(self) -> bool:
+        return self.sql != self.typed_sql or not self.optimiser.pushes_filters
 
     @property
     def untested(self) -> list[str]:
@@ -84,7 +87,7 @@ def _reviewed(sql: str, tables: Mapping[str, pa.Schema]) -> Reviewed:
             case.set("this", case.this or exp.true())
         repaired = as_sql(tree)
         walk.constructs["a function or a computed constant that needs the simplifier"] = None
-    return Reviewed(repaired, repaired if walk.has_reordered else sql, tree, optimiser, list(walk.constructs), ordered)
+    return Reviewed(repaired, sql, tree, optimiser, list(walk.constructs), ordered)
 
 
 class _Walk:
@@ -93,7 +96,6 @@ class _Walk:
         self._namer, self._repairs = Constructs(self._types), Repairs(engine, self._types, columns)
         self.constructs: dict[str, None] = {}
         self.respellings: list[str] = []
-        self.has_reordered = False
 
     def visit(self, node: Node) -> Node:
         """Sources come before what reads them, so that types are those of the repaired query."""
@@ -121,7 +123,6 @@ class _Walk:
             if columns := spelled_out(star, self._types):
                 self.respellings.append("Join with ON")
                 star.replace(columns)
-                self.has_reordered = True
 
 
 def _words(sql: str) -> list[str]:

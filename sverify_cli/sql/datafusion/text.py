@@ -9,15 +9,14 @@ from sqlglot.tokenizer_core import Token
 
 from sverify_cli.sql.datafusion.tree import DIALECT
 from sverify_cli.sql.errors import SqlError
-from sverify_cli.sql.query import volatile
+from sverify_cli.sql.query import CLOCKS, volatile
 from sverify_cli.words import unquoted_name
 
 MAX_DEPTH = 100
 MAX_TOKENS = 20_000
-_CLOCKS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 # Their values do not follow from the rows.
 _VOLATILE = {
-    *_CLOCKS,
+    *CLOCKS,
     "now",
     "today",
     "random",
@@ -76,7 +75,7 @@ def recased(sql: str, label: str, columns: Iterable[str], tables: Iterable[str] 
 def calls_in(sql: str) -> dict[str, str]:
     """The functions that are called, in lower case and as typed. It holds for SQL that has no tree too."""
     pairs = pairwise([*words_of(sql), ""])
-    return {unquoted_name(word).lower(): word for word, after in pairs if after == "(" or word.lower() in _CLOCKS}
+    return {unquoted_name(word).lower(): word for word, after in pairs if after == "(" or word.lower() in CLOCKS}
 
 
 def require_repeatable(sql: str, label: str) -> None:

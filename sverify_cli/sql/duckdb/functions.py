@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from sverify_cli.sql.duckdb.tree import Node, column_name, expression, function_name, nodes, parser
+from sverify_cli.sql.query import CLOCKS
 
-# They need no brackets, so the tree has them as columns.
-CLOCKS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 # The catalog misjudges these: `error` only stops the query, and `version` follows the installation.
 _IS_REPEATABLE = {"error": True, "version": False, **dict.fromkeys(CLOCKS, False)}
 
@@ -42,23 +41,23 @@ def is_aggregate(name: str) -> bool:
 
 
 @cache
-def calls_in(name: str) -> frozenset[str]:
+def _with_callees(name: str) -> frozenset[str]:
     """A function and, if it is a macro, all that it calls."""
     body = expression(macro[1]) if (macro := macro_of(name)) else {}
     inner = {function_name(node) for node in nodes(body)} - {"", name}
     inner |= CLOCKS & {(column_name(node) or "").lower() for node in nodes(body)}
-    return frozenset({name}.union(*map(calls_in, inner)))
+    return frozenset({name}.union(*map(_with_callees, inner)))
 
 
 def aggregates(node: Node) -> bool:
     """Whether this is a call that makes one value of many rows."""
-    return node.get("class") == "FUNCTION" and any(map(is_aggregate, calls_in(function_name(node))))
+    return node.get("class") == "FUNCTION" and any(map(is_aggregate, _with_callees(function_name(node))))
 
 
 def is_repeatable(call: Node) -> bool:
     if function_name(call) == "age" and len(call["arguments"]) < 2:
         return False  # It counts from today.
-    return all(map(_is_repeatable, calls_in(function_name(call))))
+    return all(map(_is_repeatable, _with_callees(function_name(call))))
 
 
 def _is_repeatable(name: str) -> bool:

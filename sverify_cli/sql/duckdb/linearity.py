@@ -1,7 +1,7 @@
 """Linearity, judged on DuckDB's syntax tree."""
 
 from sverify_cli.sql.duckdb.functions import aggregates
-from sverify_cli.sql.duckdb.tree import Node, nodes, references
+from sverify_cli.sql.duckdb.tree import Node, definitions, nodes, reachable, stored_tables
 from sverify_cli.sql.linearity import SUBQUERY, Linearity
 
 _ROW_BY_ROW = {
@@ -23,9 +23,8 @@ def linearity_of(query: Node) -> Linearity:
 
 class _Judge:
     def __init__(self, query: Node) -> None:
-        found = list(references(query))
-        self._defined = {id(node): defined for node, defined in found if defined is not None}
-        self.numbers = {id(node): n for n, node in enumerate(node for node, defined in found if defined is None)}
+        self._defined = definitions(query)
+        self.numbers = {id(node): n for n, node in enumerate(stored_tables(query))}
 
     def query(self, node: Node) -> Linearity:
         if node["type"] == "SELECT_NODE":
@@ -52,14 +51,8 @@ class _Judge:
         return self._all_under(node) if node["type"] == "BASE_TABLE" else self._all_under(node).blocked(node["type"])
 
     def _all_under(self, node: Node) -> Linearity:
-        """Through WITH queries too."""
-        seen: set[int] = set()
-        waiting = [node]
-        while waiting:
-            fresh = {id(each) for each in nodes(waiting.pop())} - seen
-            seen |= fresh
-            waiting += [self._defined[each] for each in fresh & self._defined.keys()]
-        return Linearity.scan(self.numbers[each] for each in seen & self.numbers.keys())
+        tables = (id(each) for each in reachable(node, self._defined))
+        return Linearity.scan(self.numbers[each] for each in tables if each in self.numbers)
 
 
 def _obstacle_in(select: Node) -> str | None:

@@ -3,13 +3,26 @@
 Each rewrite picks one of the answers that the query allows anyway. Where none can, the query runs on one thread.
 """
 
+import re
 from collections.abc import Iterator, Set
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import count
 
+from sverify_cli.sql.duckdb.exact_sum import SUMS, exact_sum
 from sverify_cli.sql.duckdb.functions import aggregates, is_aggregate, macro_of
-from sverify_cli.sql.duckdb.tree import Node, arguments, become, expression, function_name, nodes
+from sverify_cli.sql.duckdb.tree import (
+    Node,
+    arguments,
+    ascending,
+    become,
+    definitions,
+    expression,
+    expression_text,
+    function_name,
+    nodes,
+    reachable,
+)
 from sverify_cli.words import quoted
 
 _IGNORE_ORDER = {
@@ -18,18 +31,11 @@ _IGNORE_ORDER = {
     *("quantile_cont", "quantile_disc", "regr_count", "percentile_cont", "percentile_disc"),
     *("cume_dist", "dense_rank", "percent_rank", "rank", "rank_dense"),
 }
-_SHOW_ORDER = {"any_value", "arbitrary", "array_agg", "first", "group_concat", "last", "list", "listagg", "string_agg"}
+# Order changes their last digits or breaks a tie, but they give nothing that must belong with another column's value.
+_SUMMARIES = re.compile(
+    r"sum|avg|mean|f(sum|avg)|kahan_sum|product|(std|var|covar|regr_|kurt|skew)\w*|corr|sem|entropy|mode"
+)
 _PICK_FROM_FRAME = {"first_value", "last_value", "nth_value"}
-_SUMS = {"sum": "", "avg": " / count_of", "mean": " / count_of"}
-
-# A float is cut into three integers, whose sums are exact in any order. Only the largest and the tiniest do not fit.
-_FITS = "coalesce(abs(x) < 2 ** 62 AND (x = 0 OR abs(x) >= 2 ** -72), TRUE)"
-_PARTS = {
-    "whole": "trunc(x)",
-    "upper": "trunc((x - trunc(x)) * 2 ** 62)",
-    "lower": "(x * 2 ** 62 - trunc(x * 2 ** 62)) * 2 ** 62",
-}
-_TOTAL = "coalesce(whole + (upper + lower / 2 ** 62) / 2 ** 62 + coalesce(rest, 0), rest)"
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Ordered:
 def ordered(original: Node, columns: Set[str], *, break_ties: bool) -> Ordered:
     """Ties are broken by all columns, which may not be to hand. Without that, they too need one thread."""
     query = deepcopy(original)
+    _keep_names(query)
     for call in reversed([node for node in nodes(query) if aggregates(node) and macro_of(function_name(node))]):
         parameters, body = macro_of(function_name(call)) or ([], "")
         if not (call["filter"] or call["distinct"] or call["order_bys"]["orders"] or call["schema"]):
@@ -56,45 +63,68 @@ class _Rewrite:
         self._columns = {*columns, *_names_given(query)}
         self._break_ties = break_ties
         self._numbers = count()
-        self._is_order_meant = any(_gives_an_order(node) for node in nodes(query) if node is not query)
+        defined = definitions(query)
+        self._reads_an_order = {
+            id(node): any(_gives_an_order(each) for each in reachable(node, defined) if each is not node)
+            for node in nodes(query)
+            if "modifiers" in node
+        }
         self.needs_one_thread = any(map(_follows_arrival, nodes(query)))
 
     def query(self, node: Node) -> None:
         own = [part for key, part in node.items() if key not in ("cte_map", "children", "left", "right")]
         calls = [call for call in nodes(own, into_queries=False) if call.get("class") == "WINDOW" or aggregates(call)]
-        has_windows = any(call["class"] == "WINDOW" for call in calls)
-        is_grouped = node.get("group_sets") or any(map(aggregates, calls))
-        ties = (
+        windows, totals = ([call for call in calls if call["class"] == kind] for kind in ("WINDOW", "FUNCTION"))
+        is_grouped = node.get("group_sets") or totals
+        may_reorder = not self._reads_an_order.get(id(node), True)
+        rows = (
             _groups(node)
             if is_grouped
             else self._whole_rows(node["from_table"])
-            if has_windows and "from_table" in node
+            if windows and "from_table" in node
             else []
         )
-        in_pivots = {
-            id(part) for each in nodes(own) if each.get("type") == "PIVOT" for part in nodes(each["aggregates"])
-        }
-        for call in reversed(calls):
-            if function_name(call) not in _IGNORE_ORDER:
-                self._call(call, ties, may_wrap=id(call) not in in_pivots)
-        self._cut(node, ties if is_grouped else [expression("row(*COLUMNS(*))")])
+        ties = rows if may_reorder and self._break_ties else []
 
-    def _call(self, call: Node, ties: list[Node], *, may_wrap: bool) -> None:
-        name, is_window = function_name(call), call["class"] == "WINDOW"
-        counts_rows = is_window and (call["start"].endswith("_ROWS") or call["end"].endswith("_ROWS"))
-        by_position = is_window and not is_aggregate(name) and name not in _PICK_FROM_FRAME
-        if counts_rows or by_position:
-            self._break(call["arg_orders"] if by_position and call["arg_orders"] else call["orders"], ties)
-        if by_position:
+        pivots = (each["aggregates"] for each in nodes(own) if each.get("type") == "PIVOT")
+        in_pivots = set(map(id, nodes(list(pivots))))
+        # Calls that show values take one order, or `first(a), first(b)` would make up a row.
+        shown = [deepcopy(each) for call in totals if _shows_values(call) for each in arguments(call)]
+        for call in reversed(totals):
+            self._sort_input(call, shown if may_reorder else [], may_wrap=id(call) not in in_pivots)
+        for call in reversed(windows):
+            self._window(call, ties)
+        if may_reorder and self._break_ties:
+            self._cut(node, _outputs(node) or (rows if is_grouped else [expression("row(*COLUMNS(*))")]))
+        else:
+            self._cut(node, [])
+
+    def _window(self, call: Node, ties: list[Node]) -> None:
+        name = function_name(call)
+        counts_rows = call["start"].endswith("_ROWS") or call["end"].endswith("_ROWS")
+        if not is_aggregate(name) and name not in _PICK_FROM_FRAME | _IGNORE_ORDER:
+            self._break(call["arg_orders"] or call["orders"], ties)
             return
-        own_order = call["arg_orders"] if is_window else call["order_bys"]["orders"]
-        if name in _SUMS and may_wrap and len(arguments(call)) == 1 and not (own_order or call["distinct"]):
-            become(call, _exact_sum(call))
-        elif macro_of(name) or call["schema"] or (name in _SHOW_ORDER | _PICK_FROM_FRAME and self._is_order_meant):
+        if counts_rows:  # These exclusions go by ties, so theirs must stay.
+            self._break(call["orders"], [] if call["exclude_clause"] in ("GROUP", "TIES") else ties)
+        if _shows_values(call) and not call["arg_orders"]:
+            if counts_rows:
+                return
+            call["arg_orders"] = deepcopy(call["orders"]) if ties else []
+        self._sort_input(call, ties, may_wrap=True)
+
+    def _sort_input(self, call: Node, shared: list[Node], *, may_wrap: bool) -> None:
+        name = function_name(call)
+        own_order = call["arg_orders"] if call["class"] == "WINDOW" else call["order_bys"]["orders"]
+        if name in _IGNORE_ORDER:
+            return
+        if name in SUMS and may_wrap and len(arguments(call)) == 1 and not (own_order or call["distinct"]):
+            become(call, exact_sum(call))
+        elif macro_of(name) or call["schema"] or (_shows_values(call) and not shared):
             self.needs_one_thread = True
-        elif not (counts_rows and name in _SHOW_ORDER | _PICK_FROM_FRAME and not own_order):
-            own_order += deepcopy(call["orders"]) if is_window and not own_order and not call["distinct"] else []
-            own_order += [_ascending(each) for each in arguments(call) if each["class"] != "CONSTANT"]
+        else:
+            terms = shared if _shows_values(call) else arguments(call)
+            own_order += [ascending(each) for each in terms if each["class"] != "CONSTANT"]
 
     def _cut(self, node: Node, ties: list[Node]) -> None:
         """LIMIT and DISTINCT ON keep the first rows."""
@@ -102,7 +132,7 @@ class _Rewrite:
         if any(each["type"].startswith("LIMIT") or each.get("distinct_on_targets") for each in modifiers):
             orders: list[Node] = next((each["orders"] for each in modifiers if each["type"] == "ORDER_MODIFIER"), [])
             if not any(order["expression"]["class"] == "STAR" for order in orders):
-                self._break(orders, _outputs(node) or ties)
+                self._break(orders, ties)
 
     def _whole_rows(self, source: Node) -> list[Node]:
         """A table's name stands for its whole row, unless a column has that name too."""
@@ -118,10 +148,27 @@ class _Rewrite:
 
     def _break(self, orders: list[Node], ties: list[Node]) -> None:
         """With no order at all, the query asks for the order of arrival."""
-        if orders and ties and self._break_ties and not self._is_order_meant:
-            orders += map(_ascending, ties)
+        if orders and ties:
+            orders += map(ascending, ties)
         else:
             self.needs_one_thread = True
+
+
+def _shows_values(call: Node) -> bool:
+    name = function_name(call)
+    return not (name in _IGNORE_ORDER or _SUMMARIES.fullmatch(name) or call["distinct"])
+
+
+def _keep_names(query: Node) -> None:
+    """A column without AS is named by its text, which must not become that of a rewrite."""
+    for select in nodes(query):
+        for item in select.get("select_list", ()):
+            parts = list(nodes(item))
+            is_rewritten = any(
+                part.get("class") == "WINDOW" or aggregates(part) or "modifiers" in part for part in parts
+            )
+            if is_rewritten and not item["alias"] and not any(part.get("class") == "STAR" for part in parts):
+                item["alias"] = expression_text(item)
 
 
 def _gives_an_order(node: Node) -> bool:
@@ -167,32 +214,3 @@ def _outputs(node: Node) -> list[Node]:
     if any(part.get("class") == "STAR" or function_name(part) == "unnest" for part in nodes(items, into_queries=False)):
         return []
     return [expression(str(number)) for number in range(1, len(items) + 1)]
-
-
-def _ascending(value: Node) -> Node:
-    return {"type": "ASCENDING", "null_order": "NULLS LAST", "expression": deepcopy(value) | {"alias": ""}}
-
-
-def _exact_sum(call: Node) -> Node:
-    """The tree has no types, so DuckDB is left to drop the branch that does not apply."""
-    value = expression("TRY_CAST(x AS DOUBLE)", x=arguments(call)[0])
-    filter_key = "filter_expr" if call["class"] == "WINDOW" else "filter"
-
-    def over_same_rows(function: str, argument: str) -> Node:
-        part = deepcopy(call) | {"alias": "", "function_name": function, "qualified_name": {"path": [function]}}
-        return part | {"arguments": [{"name": "", "expression": expression(argument, x=value)}]}
-
-    parts = {name: over_same_rows("sum", f"CASE WHEN {_FITS} THEN ({sql})::BIGINT END") for name, sql in _PARTS.items()}
-    rest = over_same_rows("sum", "x")
-    rest[filter_key] = expression(f"NOT {_FITS} AND kept", x=value, kept=call[filter_key] or expression("TRUE"))
-    if call["class"] != "WINDOW":
-        rest["order_bys"]["orders"] = [_ascending(value)]
-    return expression(
-        f"CASE WHEN typeof(total) = 'DOUBLE' THEN cast_to_type({_TOTAL}{_SUMS[function_name(call)]}, plain) "
-        "ELSE plain END",
-        total=over_same_rows("sum", "x") | {"arguments": call["arguments"]},
-        plain=call,
-        rest=rest,
-        count_of=over_same_rows("count", "x"),
-        **parts,
-    )

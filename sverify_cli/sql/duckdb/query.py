@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.sql.duckdb import types
-from sverify_cli.sql.duckdb.functions import CLOCKS, is_repeatable
+from sverify_cli.sql.duckdb.functions import is_repeatable
 from sverify_cli.sql.duckdb.linearity import linearity_of
 from sverify_cli.sql.duckdb.ordering import Ordered, ordered
 from sverify_cli.sql.duckdb.session import Session
@@ -28,7 +28,7 @@ from sverify_cli.sql.duckdb.tree import (
 )
 from sverify_cli.sql.errors import SqlError, deep_trees
 from sverify_cli.sql.linearity import INDISTINCT, OCCURRENCE, Linearity
-from sverify_cli.sql.query import FindTable, Plan, Query, storable, volatile
+from sverify_cli.sql.query import CLOCKS, FindTable, Plan, Query, storable, volatile
 
 _THREADS: int | None = None  # As many as DuckDB finds cores.
 _BY_SIZE = ("COMPARE_LESSTHAN", "COMPARE_GREATERTHAN", "COMPARE_BETWEEN", "COMPARE_NOT_BETWEEN")

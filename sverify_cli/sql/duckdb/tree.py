@@ -45,6 +45,12 @@ def expression(sql: str, **parts: Node) -> Node:
     return dict(query["select_list"][0])
 
 
+def expression_text(node: Node) -> str:
+    query = parse("SELECT 1")
+    assert query is not None
+    return as_sql(query | {"select_list": [node]}).removeprefix("SELECT ")
+
+
 def become(node: Node, other: Node) -> None:
     alias = node.get("alias", "")
     node.clear()
@@ -98,3 +104,22 @@ def stored_tables(query: Node) -> list[Node]:
 
 def table_name(table: Node) -> str:
     return ".".join(table["qualified_name"]["path"])
+
+
+def reachable(node: Node, defined: Mapping[int, Node]) -> list[Node]:
+    """The nodes under one, and under the WITH queries that it reads. `defined` is from `definitions`."""
+    seen: dict[int, Node] = {}
+    waiting = [node]
+    while waiting:
+        fresh = {id(each): each for each in nodes(waiting.pop()) if id(each) not in seen}
+        seen |= fresh
+        waiting += [defined[each] for each in fresh.keys() & defined.keys()]
+    return list(seen.values())
+
+
+def definitions(query: Node) -> dict[int, Node]:
+    return {id(node): defined for node, defined in references(query) if defined is not None}
+
+
+def ascending(value: Node) -> Node:
+    return {"type": "ASCENDING", "null_order": "NULLS LAST", "expression": deepcopy(value) | {"alias": ""}}

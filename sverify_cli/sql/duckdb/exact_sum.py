@@ -1,0 +1,43 @@
+"""Sums of floats that do not depend on the order of their terms."""
+
+from copy import deepcopy
+
+from sverify_cli.sql.duckdb.tree import Node, arguments, ascending, expression, function_name
+
+SUMS = {"sum": "", "avg": " / count_of", "mean": " / count_of"}
+
+# A float is cut into three integers, whose sums are exact in any order. Only the largest and the tiniest do not fit.
+_FITS = "coalesce(abs(x) < 2 ** 62 AND (x = 0 OR abs(x) >= 2 ** -72), TRUE)"
+_PARTS = {
+    "whole": "trunc(x)",
+    "upper": "trunc((x - trunc(x)) * 2 ** 62)",
+    "lower": "(x * 2 ** 62 - trunc(x * 2 ** 62)) * 2 ** 62",
+}
+_FITTING = f"""CASE WHEN abs(whole) < 2 ** 60 THEN (whole * {2**62} + upper + lower / 2 ** 62) / 2 ** 62
+    ELSE whole + upper / 2 ** 62 END"""
+_TOTAL = f"coalesce({_FITTING} + coalesce(rest, 0), rest)"
+
+
+def exact_sum(call: Node) -> Node:
+    """The tree has no types, so DuckDB is left to drop the branch that does not apply."""
+    value = expression("TRY_CAST(x AS DOUBLE)", x=arguments(call)[0])
+    filter_key = "filter_expr" if call["class"] == "WINDOW" else "filter"
+
+    def over_same_rows(function: str, argument: str) -> Node:
+        part = deepcopy(call) | {"alias": "", "function_name": function, "qualified_name": {"path": [function]}}
+        return part | {"arguments": [{"name": "", "expression": expression(argument, x=value)}]}
+
+    parts = {name: over_same_rows("sum", f"CASE WHEN {_FITS} THEN ({sql})::BIGINT END") for name, sql in _PARTS.items()}
+    rest = over_same_rows("sum", "x")
+    rest[filter_key] = expression(f"NOT {_FITS} AND kept", x=value, kept=call[filter_key] or expression("TRUE"))
+    if call["class"] != "WINDOW":
+        rest["order_bys"]["orders"] = [ascending(value)]
+    return expression(
+        f"CASE WHEN typeof(total) = 'DOUBLE' THEN cast_to_type({_TOTAL}{SUMS[function_name(call)]}, plain) "
+        "ELSE plain END",
+        total=over_same_rows("sum", "x") | {"arguments": call["arguments"]},
+        plain=call,
+        rest=rest,
+        count_of=over_same_rows("count", "x"),
+        **parts,
+    )
