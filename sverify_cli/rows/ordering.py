@@ -14,7 +14,7 @@ _SHUFFLED_SHARE = 1 / 3
 _MOST_ROUNDS = 32
 
 
-def placement_between(old: Bag, new: Bag) -> Placement | None:
+def placement_between(old: Bag, new: Bag, *, are_canonical: bool = False) -> Placement | None:
     """What makes exactly `new` of `old`, in its order. A row that moved leaves and enters. None for a shuffle."""
     sample = HashIndex(new.index.hashes[:_SAMPLE], new.index.positions[:_SAMPLE])
     if len(new) > _SAMPLE and _is_shuffled(_origins(old.index, sample, len(new))[0]):
@@ -23,9 +23,9 @@ def placement_between(old: Bag, new: Bag) -> Placement | None:
     if _is_shuffled(was):
         return None
     stays = ascending_part(was)
+    if not are_canonical:
+        stays[np.flatnonzero(stays)[differing_variants(old, was[stays], new, now[stays])]] = False
     was, now = was[stays], now[stays]
-    varied = differing_variants(old.select(was), new.select(now))
-    was, now = np.delete(was, varied), np.delete(now, varied)
     return Placement(np.flatnonzero(all_but(was, len(old))), np.flatnonzero(all_but(now, len(new))))
 
 

@@ -12,15 +12,23 @@ from sverify_cli.rows.nested import elements, is_nested
 _BITS = {16: pa.uint16(), 32: pa.uint32(), 64: pa.uint64()}
 
 
-def differing_variants(old: Bag, new: Bag) -> Ints:
-    """For two bags that are equal row for row, the positions at which they are not identical."""
-    columns = [field.name for field in old.schema if has_variants(field.type)]
-    if not columns:
+def differing_variants(old: Bag, was: Ints, new: Bag, now: Ints) -> Ints:
+    """Which pairs of equal rows, at these ascending positions, are not identical."""
+    if not (columns := _varying_columns(old.schema)):
         return np.empty(0, np.int64)
     masks = [joined(map(_may_vary, bag.batches(columns)), np.dtype(np.bool_)) for bag in (old, new)]
-    suspects = np.flatnonzero(masks[0] | masks[1])
-    hashes = [joined(ordered_map(_exact_hashes, bag.select(suspects).batches(columns))) for bag in (old, new)]
-    return suspects[~equal(*hashes)]
+    suspects = np.flatnonzero(masks[0][was] | masks[1][now])
+    sides = old.batches_at(was[suspects], columns), new.batches_at(now[suspects], columns)
+    return suspects[~equal(*(joined(ordered_map(_exact_hashes, side)) for side in sides))]
+
+
+def is_canonical(batch: pa.RecordBatch) -> bool:
+    """True only if each value has its usual form. Equal rows of such batches are identical."""
+    return not _may_vary(batch.select(_varying_columns(batch.schema))).any()
+
+
+def _varying_columns(schema: pa.Schema) -> list[str]:
+    return [field.name for field in schema if has_variants(field.type)]
 
 
 def has_variants(kind: pa.DataType) -> bool:

@@ -18,7 +18,7 @@ DRAFT = "draft"
 MAX_VERSION = 2**63 - 1
 _SET_BY_COMMIT = ("table_id", "sequence", "time", "previous", "checksum")
 # Keys that the first release did not have. They are stored only where they have a value.
-_LATER_KEYS = {"as_of", "input_layouts", "patches"}
+_LATER_KEYS = {"as_of", "input_layouts", "patches", "is_canonical"}
 _DATA_PATH = re.compile(r"data/[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
@@ -54,6 +54,8 @@ class Contents:
     """Changes that find their rows by hash."""
     patches: tuple[DataFile, ...] = ()
     """Changes that find their rows by position, as each one's footer says. There are either these or `pending`."""
+    is_canonical: bool = False
+    """Known to have no value with a second, equal form, such as -0.0, so the next delivery need not look for one."""
 
     @classmethod
     def parse(cls, stored: dict[str, Any]) -> Self:

@@ -22,6 +22,7 @@ from sverify_cli.rows.patched_bag import Patch, PatchedBag
 from sverify_cli.rows.placement import Placement, combined
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types
+from sverify_cli.rows.variants import is_canonical
 from sverify_cli.store import policy
 from sverify_cli.store.entry import DRAFT, Contents, DataFile, Entry
 from sverify_cli.store.layouts import layout_of, stored_layout
@@ -73,12 +74,12 @@ class Transaction(ABC):
         """Write a net change. `after` is `change.applied_to` the rows of `before`."""
         if not change:
             return Staged(before, after)
-        layout = layout_of(before)
+        layout, canonical = layout_of(before), before.is_canonical
         for batch in change.inserts.batches():
-            layout = relaxed(layout, batch)
+            layout, canonical = relaxed(layout, batch), canonical and is_canonical(batch)
         if policy.may_be_pending(before, len(change)) or policy.may_be_patched(before, len(after), len(change.inserts)):
             contents = replace(before, digest=after.digest, rows=len(after), arrow_schema=stored_layout(layout))
-            return self._appended(contents, change, after)
+            return self._appended(replace(contents, is_canonical=canonical), change, after)
         compacted = self.stage_snapshot(Stream(layout, after.batches()))
         if compacted.contents.digest != after.digest:
             raise AssertionError("compaction changed the digest")
@@ -86,7 +87,7 @@ class Transaction(ABC):
 
     def stage_replacement(self, stream: Stream) -> Staged:
         """Rows that may take the place of all the table's. Only what `settle` makes of them can be committed."""
-        # Compressing is a third of the work, and cheapest while the rows are being read. Tonight is like last night.
+        # Compressing is wasted on a snapshot that is not kept, but slower if put off. So guess from the last commit.
         head = self.head
         is_change_likely = (
             head is not None
@@ -118,10 +119,12 @@ class Transaction(ABC):
         contents = replace(whole.contents, snapshot=old.snapshot, pending=old.pending, patches=old.patches)
         if change and not policy.may_be_patched(old, len(rows), len(change.inserts)):
             return None
+        are_canonical = old.is_canonical and contents.is_canonical
         if any_order:
             before.check()
+            contents = replace(contents, is_canonical=are_canonical)
             return self._appended(contents, change, change.applied_to(before)) if change else Staged(contents, before)
-        placement = placement_between(before, rows)
+        placement = placement_between(before, rows, are_canonical=are_canonical)
         if placement is None or (placement and not policy.may_be_patched(old, len(rows), len(placement.inserted))):
             return None
         before.check()  # The new version will rest on these files.
@@ -178,17 +181,17 @@ class Transaction(ABC):
 
 def _written_and_hashed(stream: Stream, write: _Writer) -> Staged:
     """Both in one pass."""
-    layout, hashes = stream.layout, bytearray()
+    layout, canonical, hashes = stream.layout, True, bytearray()
 
     def hashed_batches() -> Iterator[pa.RecordBatch]:
-        nonlocal layout
+        nonlocal layout, canonical
         for batch, batch_hashes in stream.hashed():
             hashes.extend(batch_hashes.data)
-            layout = relaxed(layout, batch)
+            layout, canonical = relaxed(layout, batch), canonical and is_canonical(batch)
             yield from bounded([batch])
 
     file, rows = write(stream.schema, hashed_batches())
     pa.default_memory_pool().release_unused()  # Sorting is the peak of memory.
     rows.index = HashIndex.of(np.frombuffer(hashes, HASH))
     columns = [{"name": name, "type": kind} for name, kind in named_types(rows.schema).items()]
-    return Staged(Contents(rows.digest, len(rows), columns, stored_layout(layout), file), rows)
+    return Staged(Contents(rows.digest, len(rows), columns, stored_layout(layout), file, is_canonical=canonical), rows)

@@ -3,6 +3,7 @@
 import argparse
 import os
 import shutil
+import subprocess
 import tempfile
 from contextlib import chdir
 from functools import partial
@@ -101,6 +102,49 @@ def long_history(versions, repeat):
         compare(f"`{work}` after {versions:,} versions", late, "after 5", early, repeat)
 
 
+def many_nights(rows, nights, repeat):
+    heading(f"{rows:,} rows, replaced on {nights} nights")
+    run(script("make_data.py", "narrow", rows))
+    run(ours("source init t old.csv"))
+    copy(".sverify", "loaded")
+    snapshot, sizes = table_size(), []
+
+    def late(command):
+        return Job([ours(command)], from_state("late"))
+
+    def fresh(command):
+        return Job([ours(command)], from_state("loaded"))
+
+    cases = [(0.001, "stable"), (0.001, "shuffled"), (0.01, "stable")]
+    for share, order in cases:
+        copy("loaded", f"{share}-{order}/.sverify")
+        remove(f"{share}-{order}/.sverify/locks")  # A hard link would make them one lock.
+    # Side by side, since this is only preparation.
+    writers = [
+        subprocess.Popen(script("nights.py", "write", nights, *case), cwd="{}-{}".format(*case)) for case in cases
+    ]
+    if {writer.wait() for writer in writers} != {0}:
+        raise SystemExit("the nightly deliveries failed")
+    for share, order in cases:
+        case, flag = f"{share:.1%} a night, {order}", "--any-order" * (order == "shuffled")
+        home = Path(f"{share}-{order}")
+        copy(home / ".sverify", ".sverify")
+        sizes.append(f"| {case} | {table_size() / 1e6:.1f} MB | {table_size() / snapshot:.2f} |")
+        copy(".sverify", "late")
+
+        dearest = late(f"snapshot t@{(home / 'dearest').read_text()} -o ours.parquet")
+        compare(f"{case}: dearest `snapshot`", dearest, "a fresh table", fresh("snapshot t -o ours.parquet"), repeat)
+        tonight = f"replace t {home}/tonight.csv {flag}"
+        compare(
+            f"{case}: `replace`", late(tonight), "`source init`", fresh(f"source init u {home}/tonight.csv"), repeat
+        )
+    one_night = late("changes t --since previous -o ours.csv")
+    compare(f"{case}: `changes`", one_night, "the first night's", late("changes t@1 --since 0 -o ours.csv"), repeat)
+    each = Job([script("nights.py", "read")], from_state("late"))
+    compare(f"{case}: `history`", late("history t -o ours.csv"), "reading each change", each, repeat)
+    print("\n| Updates | The table's directory | In snapshots |\n|---|--:|--:|", *sizes, sep="\n")
+
+
 def start_up(repeat):
     heading("Start-up")
     run(script("make_data.py", "narrow", 1000))
@@ -116,8 +160,16 @@ def main():
     parser.add_argument("--shapes", default="narrow,wide", help="six columns, fifty, or both")
     parser.add_argument("--repeat", type=int, default=3, help="runs of each job; quick jobs get more")
     parser.add_argument("--versions", type=int, default=5000, help="the long history's length; 0 to leave it out")
+    parser.add_argument("--nights", type=int, default=60, help="how many nightly deliveries; 0 to leave them out")
+    parser.add_argument("--night-rows", type=int, default=1_000_000, help="the size of each")
+    parser.add_argument("--only-nights", action="store_true", help="run nothing but the nightly deliveries")
     options = parser.parse_args()
     os.environ["SVERIFY_PROJECT"] = "."
+    if options.nights:
+        with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+            many_nights(options.night_rows, options.nights, options.repeat)
+    if options.only_nights:
+        return
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         start_up(options.repeat * 10)
     for shape in options.shapes.split(","):

@@ -71,6 +71,18 @@ def test_a_snapshot_has_the_bytes_of_a_fresh_tables(cli, kind):
     assert cli("changes t --since 0").out == "_op,id,amount\ndelete,7,0.0\ninsert,7,7.0\n"
 
 
+@pytest.mark.parametrize("way", ["replace t -", "replace t - --any-order", "apply t --key id --upsert -"])
+def test_a_negative_zero_goes_with_the_delivery_that_lacks_it(cli, way):
+    cli.init("t", delivery(100, changed=5), "--type amount=float64")
+    for _ in range(2):
+        cli(way, stdin=delivery(100).replace("\n5,0\n", "\n5,-0.0\n"))
+    cli("replace t - --any-order", stdin=delivery(100))
+    held = cli("snapshot t").out
+    assert "-0.0" in held
+    cli("replace t -", stdin=held.replace("-0.0", "0.0"))
+    assert (cli("snapshot t").out, snapshots()) == (held.replace("-0.0", "0.0"), 1)
+
+
 @pytest.mark.parametrize(
     "tonight",
     [delivery(100, order=range(99, -1, -1)), delivery(100).replace(",0", ",1"), "id\n1\n"],
