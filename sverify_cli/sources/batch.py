@@ -68,13 +68,13 @@ class Batch:
     upserts: MemoryBag
     deleted_keys: MemoryBag
     key: list[str]
-    patches: Sequence[MemoryBag] = ()
+    partial_upserts: Sequence[MemoryBag] = ()
     """Upserts that have only some of the columns."""
 
     @property
     def identity(self) -> str:
         """Stored in the log, so it must stay the same from release to release."""
-        parts = (self.deletes, self.inserts, self.upserts, self.deleted_keys, *self.patches)
+        parts = (self.deletes, self.inserts, self.upserts, self.deleted_keys, *self.partial_upserts)
         return hashlib.sha256("".join(part.digest for part in parts).encode()).hexdigest()
 
     def resolve(self, name: str, rows: Bag, guards: Guards) -> Change:
@@ -86,22 +86,24 @@ class Batch:
                 "row-not-found",
             )
         displaced = [self._displaced(name, rows, guards)] if self.key else []
-        patched = [self._completed(patch, displaced[0]) for patch in self.patches]
+        completed = [self._completed(upserts, displaced[0]) for upserts in self.partial_upserts]
         deletes = MemoryBag.concat([self.deletes, *displaced])
-        return Change.between(deletes, MemoryBag.concat([self.inserts, self.upserts, *patched])).loaded()
+        return Change.between(deletes, MemoryBag.concat([self.inserts, self.upserts, *completed])).loaded()
 
-    def _completed(self, patch: MemoryBag, displaced: MemoryBag) -> MemoryBag:
-        """Whole rows: the columns that a patch lacks keep their values, and are NULL for a new key."""
-        old, new = paired_rows(displaced, patch, self.key)
-        partners = np.full(len(patch), -1)
+    def _completed(self, upserts: MemoryBag, displaced: MemoryBag) -> MemoryBag:
+        """Whole rows: the columns that these upserts lack keep their values, and are NULL for a new key."""
+        old, new = paired_rows(displaced, upserts, self.key)
+        partners = np.full(len(upserts), -1)
         partners[new] = old
-        given, kept = patch.table(), displaced.table().take(pa.array(partners, mask=partners < 0))
+        given, kept = upserts.table(), displaced.table().take(pa.array(partners, mask=partners < 0))
         columns = [(given if name in given.schema.names else kept)[name] for name in kept.schema.names]
         return MemoryBag(pa.table(columns, schema=kept.schema))
 
     def _displaced(self, name: str, rows: Bag, guards: Guards) -> MemoryBag:
         """The rows that upserts replace and that deletes by key remove."""
-        inserted, *upserted = (MemoryBag(bag.table(self.key)) for bag in (self.inserts, self.upserts, *self.patches))
+        inserted, *upserted = (
+            MemoryBag(bag.table(self.key)) for bag in (self.inserts, self.upserts, *self.partial_upserts)
+        )
         named = MemoryBag.concat([inserted, *upserted, self.deleted_keys])
         guards.check_unique_key(named, "the batch")
         found = rows.select(rows_with_keys(rows, named)).loaded()
@@ -132,7 +134,7 @@ def load_batch(given: Changes | BatchFiles, layout: pa.Schema, options: ReadOpti
             key,
         )
     if given.upserts and not key:
-        raise UsageError("--upsert needs --key, to know which row each one replaces.")
+        raise UsageError("--upsert needs --key or a standing key, to know which row each one replaces.")
 
     def each(deliveries: Sequence[Delivery], load: Callable[[Delivery], Loaded]) -> Iterator[Loaded]:
         for delivery in deliveries:

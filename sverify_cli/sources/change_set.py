@@ -1,6 +1,7 @@
 """What `changes` gives."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 
 import pyarrow as pa
@@ -38,6 +39,11 @@ class ChangeSet(RowSet):
         self.schema_change = comparison.schema_change
         self.paired = PairedChange.of(self.change, key)
         self._comparison, self._op_column = comparison, op_column
+
+    def pair_if_possible(self, key: Sequence[str]) -> None:
+        """Pair rows by a key that nobody asked for, unless it was ignored or did not yet hold in these versions."""
+        with suppress(UsageError):
+            self.paired = PairedChange.of(self.change, key)
 
     @property
     def updated(self) -> int | None:

@@ -24,13 +24,15 @@ from sverify_cli.formats.read import read_rows, table_rows
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations.locate import locate, require_stdin_once
-from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Rows, Stream
 from sverify_cli.rows.types import require_columns
 from sverify_cli.sources.batch import Batch, BatchFiles, load_batch
+from sverify_cli.sources.descriptions import Settings
 from sverify_cli.sources.guards import Guards
 from sverify_cli.sources.results import Changes, WriteResult
+from sverify_cli.sources.standing import guards_under, naming_settings
 from sverify_cli.store.entry import MAX_VERSION, Contents, Entry, Operation
 from sverify_cli.store.layouts import layout_of
 from sverify_cli.store.moments import now, parse_moment, stored_moment
@@ -51,6 +53,8 @@ class Write:
     message: str | None = None
     on_violation: Policy | None = None
     as_of: datetime | None = None
+    settings: Settings = field(default_factory=Settings)
+    """Those to give a new source. Once the lock is held they are the table's, and `guards` includes them."""
 
     @classmethod
     def of(
@@ -62,9 +66,11 @@ class Write:
         message: str | None,
         on_violation: Policy | None = None,
         time: str | datetime | None = None,
+        standing_key: Sequence[str] = (),
     ) -> Self:
         as_of = None if time is None else parse_moment(time)
-        return cls(table, version, guards or Guards(), options or ReadOptions(), message, on_violation, as_of)
+        settings = Settings(key=as_list(standing_key))
+        return cls(table, version, guards or Guards(), options or ReadOptions(), message, on_violation, as_of, settings)
 
     def __post_init__(self) -> None:
         if self.version is not None:
@@ -75,91 +81,114 @@ class Write:
             raise UsageError(f"on_violation must be one of {listed(get_args(Policy))}, not {self.on_violation!r}.")
 
     def apply(self, given: Changes | BatchFiles) -> WriteResult:
-        def batch_for(entry: Entry) -> Batch:
-            return load_batch(given, layout_of(entry.contents), self._options_at(entry), self.guards)
-
-        with self._transaction() as transaction:
-            head = self._existing(transaction)
-            if (earlier := self._earlier_attempt(head)) and earlier.batch == batch_for(earlier).identity:
-                return self._unchanged(earlier)
-            self._check_early(head)
-            before, batch = self.table.rows(head), batch_for(head)
-            change = batch.resolve(self.table.name, before, self.guards)
-            if self.guards.if_changed and not change:
-                return self._unchanged(head)
-            self._next_version(head)
-            after = change.applied_to(before)
-            if isinstance(given, BatchFiles) and not self._options_at(head).all_text:
-                drift = Drift(self.table.name, before, change, after)
-                declared = require_columns(self.options.types, before.schema.names, "--type")
-                self._tell(drift.notices(text_samples(change.inserts, declared), is_batch=True), given.findings)
-            self.guards.check_outcome(self.table.name, head, change, after)
-            staged = transaction.stage_change(head.contents, change, after)
-            # A batch's options describe that batch; only whole deliveries teach the source how its files look.
-            return self._commit(
-                transaction, "apply", staged.contents, change, change=staged.change, batch=batch.identity
-            )
+        # A key changes what a batch's other parts mean, so a standing one applies only where one is needed.
+        with self._locked(with_key=isinstance(given, BatchFiles) and bool(given.upserts)) as (write, transaction):
+            return write._apply(transaction, given)
 
     def replace(
         self, given: pa.Table | Delivery, *, may_create: bool = False, must_create: bool = False
     ) -> WriteResult:
-        with self._transaction() as transaction:
-            head = transaction.head if may_create or must_create else self._existing(transaction)
-            if must_create and head is not None:
+        with self._locked(with_key=True) as (write, transaction):
+            if must_create and transaction.head is not None:
                 raise Refused(f"the table {self.table.name} already exists. Choose another name.", "name-taken")
-
-            findings = given.findings if isinstance(given, Delivery) else Findings()
-            if earlier := self._earlier_attempt(head):
-                with findings.reading(self.options):
-                    again = self._rows(given, earlier, findings).feed(transaction.stage_replacement)
-                if again.contents.digest == earlier.contents.digest:
-                    return self._unchanged(earlier)
-            self._check_early(head)
-            with findings.reading(self.options, strict=self.guards.strict):
-                rows = self._rows(given, head, findings)
-                staged = rows.feed(transaction.stage_replacement)
-            remembered = self._options_at(head).to_remember()
-            if head and self.guards.if_changed and self._is_same(head, staged.contents):
-                if remembered != head.read_options:
-                    notice(f"no version was made, so {self.table.name} does not remember the new read options.")
-                return self._unchanged(head)
-            self._next_version(head)
-            if head is not None:
-                self._check_delivery(head, staged.contents)
-            self.guards.check_unique_key(staged.rows, "the new rows")
-            before = MemoryBag.empty(staged.rows.schema) if head is None else self.table.rows(head)
-            change = net_change(before, staged.rows)
-            if isinstance(rows, TypedRows) and not self._options_at(head).all_text:
-                drift = Drift(self.table.name, before, change, staged.rows)
-                self._tell(drift.notices(rows.text_samples(), is_batch=False), findings)
-            self.guards.check_outcome(self.table.name, head, change, staged.rows)
-            staged = transaction.settle(staged, before, change, any_order=self.guards.any_order)
-            return self._commit(
-                transaction,
-                "replace" if head else "init",
-                staged.contents,
-                change,
-                change=staged.change,
-                read_options=remembered | findings.learned,
-            )
+            if not (may_create or must_create):
+                self._existing(transaction)
+            return write._replace(transaction, given)
 
     def restore(self, version: Wanted) -> WriteResult:
         """The new entry names the old version's files, so nothing is copied."""
-        with self._transaction() as transaction:
-            head = self._existing(transaction)
-            self._check_early(head)
-            wanted = self.table.log.at(version, head)
-            self.table.check(wanted)
-            change = net_change(self.table.rows(head), self.table.rows(wanted))
-            message = self.message or f"restored v{wanted.version}"
-            return self._commit(transaction, "restore", wanted.contents, change, message=message)
+        with self._locked(with_key=False) as (write, transaction):
+            return write._restore(transaction, version)
+
+    def _apply(self, transaction: Transaction, given: Changes | BatchFiles) -> WriteResult:
+        def batch_for(entry: Entry) -> Batch:
+            return load_batch(given, layout_of(entry.contents), self._options_at(entry), self.guards)
+
+        head = self._existing(transaction)
+        if (earlier := self._earlier_attempt(head)) and earlier.batch == batch_for(earlier).identity:
+            return self._unchanged(earlier)
+        self._check_early(head)
+        before, batch = self.table.rows(head), batch_for(head)
+        change = batch.resolve(self.table.name, before, self.guards)
+        if self.guards.if_changed and not change:
+            return self._unchanged(head)
+        self._next_version(head)
+        after = change.applied_to(before)
+        if isinstance(given, BatchFiles) and not self._options_at(head).all_text:
+            drift = Drift(self.table.name, before, change, after)
+            declared = require_columns(self.options.types, before.schema.names, "--type")
+            self._tell(drift.notices(text_samples(change.inserts, declared), is_batch=True), given.findings)
+        self._check_outcome(head, change, after)
+        staged = transaction.stage_change(head.contents, change, after)
+        # A batch's options describe that batch; only whole deliveries teach the source how its files look.
+        return self._commit(transaction, "apply", staged.contents, change, change=staged.change, batch=batch.identity)
+
+    def _replace(self, transaction: Transaction, given: pa.Table | Delivery) -> WriteResult:
+        head = transaction.head
+        findings = given.findings if isinstance(given, Delivery) else Findings()
+        if earlier := self._earlier_attempt(head):
+            with findings.reading(self.options):
+                again = self._rows(given, earlier, findings).feed(transaction.stage_replacement)
+            if again.contents.digest == earlier.contents.digest:
+                return self._unchanged(earlier)
+        self._check_early(head)
+        with findings.reading(self.options, strict=self.guards.strict):
+            rows = self._rows(given, head, findings)
+            staged = rows.feed(transaction.stage_replacement)
+        remembered = self._options_at(head).to_remember()
+        if head and self.guards.if_changed and self._is_same(head, staged.contents):
+            if remembered != head.read_options:
+                notice(f"no version was made, so {self.table.name} does not remember the new read options.")
+            return self._unchanged(head)
+        self._next_version(head)
+        if head is not None:
+            self._check_delivery(head, staged.contents)
+        self.guards.check_unique_key(staged.rows, "the new rows")
+        before = MemoryBag.empty(staged.rows.schema) if head is None else self.table.rows(head)
+        change = net_change(before, staged.rows)
+        if isinstance(rows, TypedRows) and not self._options_at(head).all_text:
+            drift = Drift(self.table.name, before, change, staged.rows)
+            self._tell(drift.notices(rows.text_samples(), is_batch=False), findings)
+        self._check_outcome(head, change, staged.rows)
+        if head is None and self.settings.key:
+            key = require_columns(self.settings.key, staged.rows.schema.names, "--key")
+            transaction.keep_settings(replace(self.settings, key=key).stored())
+        staged = transaction.settle(staged, before, change, any_order=self.guards.any_order)
+        return self._commit(
+            transaction,
+            "replace" if head else "init",
+            staged.contents,
+            change,
+            change=staged.change,
+            read_options=remembered | findings.learned,
+        )
+
+    def _restore(self, transaction: Transaction, version: Wanted) -> WriteResult:
+        head = self._existing(transaction)
+        self._check_early(head)
+        wanted = self.table.log.at(version, head)
+        self.table.check(wanted)
+        change = net_change(self.table.rows(head), after := self.table.rows(wanted))
+        self._check_outcome(head, change, after)
+        message = self.message or f"restored v{wanted.version}"
+        return self._commit(transaction, "restore", wanted.contents, change, message=message)
 
     @contextmanager
-    def _transaction(self) -> Iterator[Transaction]:
+    def _locked(self, *, with_key: bool) -> Iterator[tuple[Self, Transaction]]:
+        """Yields this write under the table's standing settings."""
         with self.table.transaction(dry_run=self.guards.dry_run) as transaction:
             if transaction.head is not None and transaction.head.kind == "view":
                 raise Refused(f"{self.table.name} is a view: only `sverify-cli refresh` writes it.", "is-a-view")
-            yield transaction
+            settings = self.settings if transaction.head is None else Settings.of(self.table.log)
+            guards = guards_under(settings, self.guards, with_key=with_key)
+            with naming_settings(self.table.name, settings) if transaction.head else nullcontext():
+                yield replace(self, guards=guards, settings=settings), transaction
+
+    def _check_outcome(self, head: Entry | None, change: Change, after: Bag) -> None:
+        key = self.settings.key
+        if list(self.guards.key) != key and change.inserts:  # The write's own key has been checked.
+            Guards(key=key).check_unique_key(after, "the new rows")
+        replace(self.guards, key=self.guards.key or key).check_outcome(self.table.name, head, change, after)
 
     def _existing(self, transaction: Transaction) -> Entry:
         if transaction.head is None:

@@ -9,9 +9,12 @@ import pytest
 
 from sverify_cli.rows.types import plain_schema
 from tests import oracle
+from tests.store.deliveries import delivery
+
+RELEASED = Path(__file__).with_name("released")
 
 
-@pytest.mark.parametrize("store", sorted(Path(__file__).with_name("released").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("store", sorted(RELEASED.iterdir()), ids=lambda path: path.name)
 def test_it_opens_whole_and_goes_on(cli, store):
     shutil.copytree(store, ".", dirs_exist_ok=True)
     for reference, digest in json.loads(Path("digests.json").read_text()).items():
@@ -31,3 +34,16 @@ def test_it_opens_whole_and_goes_on(cli, store):
     cli("apply orders --delete-row 2,5 --insert-row 5,NA")
     assert cli("refresh clean.sql --json").json["views"][0]["mode"] == "incremental"
     assert cli.rows("clean") == [(4, 40)]
+
+
+def test_format_2_keeps_its_row_order_and_its_settings(cli):
+    """Its versions are a snapshot, a pending change, a fold, a patch, a row that moved, and another fold."""
+    shutil.copytree(RELEASED / "format-2", ".", dirs_exist_ok=True)
+    moved = [38, *range(38)]
+    delivered = [delivery(40), delivery(39), delivery(39, 1), delivery(39, 2), delivery(39, 2, moved)]
+    delivered.append(delivery(39, 3, moved))
+    assert [cli(f"snapshot nightly@{version}").out for version in range(6)] == delivered
+    cli.refused("apply nightly --insert-row 1,1", "repeats")
+    cli.refused("apply nightly --insert-row 99,-1", "amount >= 0")
+    cli("replace nightly -", stdin=delivery(39, 4, moved))
+    assert cli("snapshot nightly").out == delivery(39, 4, moved)
