@@ -135,8 +135,7 @@ class Refresh:
 
     def _recompute(self) -> Staged:
         rows = self._plan.run({name: source.admitted for name, source in self._inputs.items()})
-        with self._query.offering_duckdb(self._schemas):
-            return self._transaction.stage_replacement(Stream(self._plan.schema, rows))
+        return self._transaction.stage_replacement(Stream(self._plan.schema, rows))
 
     def _audit(self, contents: Contents) -> None:
         if self._recompute().contents.digest != contents.digest:

@@ -34,6 +34,11 @@ def column(cli, sql):
         ("date_part('minute', ts - d::timestamp)", [30, 2, None]),
         (r"regexp_replace(s, '(5)', '$\1')", ["ab12", "$5", None]),
         ("NOT (id = ANY(ARRAY[1, NULL]))", [False, None, None]),
+        ("NOT (id < ANY(ARRAY[2, NULL]))", [False, None, None]),
+        ("d + '6 hours'::interval", [datetime(2024, 1, 31, 6), datetime(2024, 2, 29, 6), None]),
+        ("d + (id || ' days')::interval", [date(2024, 2, 1), date(2024, 3, 2), None]),
+        ("d + (id || ' hours')::interval > d", [True, True, None]),
+        ("n - 10 <> 0 AND 100 / (n - 10) < -5", [False, False, True]),
         ("f * 0 IN (0, 1)", [True, True, True]),
         ("CASE round(f / 10) WHEN 0 THEN 1 END", [1, 1, 1]),
         ("f / f > 2", [False, False, True]),
@@ -65,6 +70,25 @@ def test_an_expression_in_a_view_and_in_a_rule(tables, expression, right):
         ("SELECT id, count(*) OVER x FROM t WINDOW w AS (PARTITION BY g), x AS (w ORDER BY id)", [1, 2, 1]),
         ("SELECT id, (row_number() OVER (ORDER BY id) - 1) / 2 FROM t", [0, 0, 1]),
         ("SELECT id, r / 2 FROM (SELECT id, rank() OVER (ORDER BY id) AS r FROM t) x", [0, 1, 1]),
+        ("SELECT id, sum(n) OVER (w) FROM t WINDOW w AS (PARTITION BY g)", [3, 3, 0]),
+        ("SELECT max(r) / 2 FROM (SELECT rank() OVER (ORDER BY id) AS r FROM t) x", [1]),
+        ("SELECT id, coalesce(nullif(r, 2), 5) / 2 FROM (SELECT id, rank() OVER (ORDER BY id) r FROM t) x", [0, 2, 1]),
+        (
+            "WITH r AS (SELECT id, rank() OVER (ORDER BY id) a FROM t) SELECT x.id FROM r x, r y WHERE x.a-y.a = 1",
+            [2, 3],
+        ),
+        ("SELECT t.id FROM t JOIN t x ON t.s IS NOT DISTINCT FROM x.s JOIN t y ON y.id = x.id", [1, 2, 3]),
+        ("SELECT t.id FROM t JOIN t x ON t.g IS NOT DISTINCT FROM x.g WHERE t.s = x.s", [1, 2]),
+        ("SELECT t.id FROM t JOIN t x ON t.d IS NOT DISTINCT FROM x.ts::date JOIN t y ON y.id = x.id", [1, 3]),
+        ("SELECT t.id FROM t JOIN t x ON t.n IS NOT DISTINCT FROM x.f JOIN t y ON y.id = x.id", [3]),
+        ("SELECT id FROM t WHERE 'z' NOT IN (SELECT s FROM t)", []),
+        ("SELECT id FROM t WHERE 'z' NOT IN (SELECT g FROM t)", [1, 2, 3]),
+        ("SELECT id FROM t WHERE NOT (id NOT IN (SELECT id FROM u))", [1, 2]),
+        ("SELECT sum(n) FROM t GROUP BY g HAVING sum(n) <> 0 AND 100 / sum(n) > 1", [3]),
+        (
+            "SELECT l::timestamp FROM (SELECT tz AT TIME ZONE 'Asia/Tokyo' l FROM t WHERE id = 1) x",
+            [datetime(2024, 3, 11, 1, 30)],
+        ),
         ("SELECT count(*) FROM t HAVING 1 = 0", []),
         ("SELECT * FROM (SELECT count(*) AS c FROM t) x WHERE c > 0 AND 1 = 0", []),
         (
@@ -82,10 +106,8 @@ def test_a_query(tables, sql, right):
 @pytest.mark.parametrize(
     "sql",
     [
-        "SELECT rank() OVER (ORDER BY id) - rank() OVER (ORDER BY id DESC) AS x FROM t",
+        "SELECT id FROM t WHERE 0 IN (SELECT coalesce(sum(v), 0) FROM u WHERE u.g = t.g)",
         "SELECT to_char(d, 'YYYY-MM') AS x FROM t",
-        "SELECT 10::int * 1000000000::int AS x",
-        "SELECT sum(9223372036854775807 - id) AS x FROM t",
         "SELECT id FROM t WHERE 0 IN (SELECT count(*) FROM u WHERE u.g = t.g)",
         "SELECT id FROM t WHERE EXISTS (SELECT 1 FROM u WHERE u.g = t.g OFFSET 1)",
         "SELECT id FROM t WHERE s SIMILAR TO g",
@@ -96,6 +118,24 @@ def test_a_query(tables, sql, right):
 )
 def test_a_refusal_offers_duckdb(tables, sql):
     tables.refused(f"refresh {write('v.sql', sql)}", CURE, status=2)
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ("rank() OVER (ORDER BY id) - rank() OVER (ORDER BY id DESC)", "to BIGINT"),
+        ("10::int * 1000000000::int", "to BIGINT"),
+        ("sum(9223372036854775807 - id)", "Int64"),
+        ("d + (id || ' hours')::interval", "to TIMESTAMP"),
+    ],
+)
+def test_a_value_that_its_type_cannot_hold(tables, value, words):
+    tables.refused(f"refresh {write('v.sql', f'SELECT {value} AS x FROM t')}", words, status=2)
+
+
+@pytest.mark.parametrize("clause", ["ORDER BY n + 0 LIMIT 1", "GROUP BY n, id"])
+def test_an_alias_that_hides_a_column_gets_a_notice(tables, clause):
+    assert "both a column and an alias" in tables("refresh", write("v.sql", f"SELECT -id AS n FROM t {clause}")).err
 
 
 def test_duckdb_is_offered_only_if_it_would_help(tables):

@@ -38,6 +38,20 @@ def test_a_parameter_stays_text(orders, text):
     assert result["data"] == [{"p": text, "n": 0, "m": 1}]
 
 
+@pytest.mark.parametrize(
+    ("column", "value", "kind"),
+    [
+        ("amount", "29.5", "DECIMAL(38,1)"),
+        ("amount", "2.96e1", "DOUBLE"),
+        ("current_date", "2024-01-01 09:00", "TIMESTAMP"),
+    ],
+)
+def test_a_parameter_is_never_rounded(orders, column, value, kind):
+    sql = f"SELECT count(*) AS n FROM orders WHERE id = 1 AND {column} > $x"
+    assert f"$x::{kind}," in orders("query", sql, "--param", f"x={value}", status=2).err
+    assert orders("query", f"{sql}::{kind}", "--param", f"x={value}").out == "n\n1\n"
+
+
 def test_output_options(orders):
     assert orders("query 'FROM orders a JOIN orders b ON a.id < b.id'").out == "id,amount,id_1,amount_1\n1,30,2,5\n"
     assert orders("query 'FROM orders' -o out.parquet").out == "2 row(s); written to out.parquet\n"

@@ -34,13 +34,13 @@ def _guarded(terms: list[Node], kind: type[exp.Connector]) -> Iterator[Node]:
         columns = {column.name for column in term.find_all(exp.Column)}
         if term.find(exp.Query):
             yield term
-        elif not _may_fail(term):
-            guards.append((columns, term))
-            yield term
-        elif relevant := [exp.Paren(this=guard.copy()) for theirs, guard in guards if theirs & columns]:
+        elif _may_fail(term) and (
+            relevant := [exp.Paren(this=each.copy()) for theirs, each in guards if theirs & columns]
+        ):
             guard = _balanced(relevant, kind)
             yield built(f"CASE WHEN x IS {decided} THEN {decided} ELSE y END", x=guard, y=term)
         else:
+            guards.append((columns, term))
             yield term
 
 

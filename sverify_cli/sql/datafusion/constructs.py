@@ -7,7 +7,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from sverify_cli.sql.datafusion.tree import Node, as_sql, bare, function_name, outside, own_nodes, text_constant
-from sverify_cli.sql.datafusion.types import Types
+from sverify_cli.sql.datafusion.types import Types, from_clause
 
 _PARTS = (
     *(exp.Alias, exp.Boolean, exp.Column, exp.CTE, exp.DataType, exp.DataTypeParam, exp.Distinct, exp.From, exp.Group),
@@ -21,9 +21,12 @@ _USUAL = {
     *("side", "kind", "method", "over", "partition_by", "order", "distinct", "limit", "offset", "where", "with_"),
     *("group", "having", "start", "length", "unit", "values"),
 }
+# Parts that the node's own name covers.
+_IMPLIED = {"start_side", "end", "end_side", "spec", "zone"}
 _CLAUSES = {"windows": "a WINDOW clause", "columns": "a list of column names"}
+COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE)
 _SYMBOLS: dict[type, str] = {
-    **dict.fromkeys((exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE), "a comparison"),
+    **dict.fromkeys(COMPARISONS, "a comparison"),
     **dict.fromkeys((exp.NullSafeEQ, exp.NullSafeNEQ), "IS DISTINCT FROM"),
     exp.Add: "+",
     exp.Sub: "-",
@@ -73,8 +76,10 @@ class Constructs:
 
     def of(self, node: Node) -> Iterator[str]:
         """Those of one node, without its children's."""
-        unusual = (key for key, value in node.args.items() if value and key not in _USUAL)
-        yield from (_CLAUSES.get(key) or key.rstrip("_").upper() for key in unusual)
+        unusual = (key for key, value in node.args.items() if value and key not in _USUAL | _IMPLIED)
+        for key in unusual:
+            is_clause = isinstance(node, _PARTS)
+            yield _CLAUSES.get(key) or (key.rstrip("_").upper() if is_clause else f"a rare form of {_name_of(node)}")
         if isinstance(node, exp.Query):
             yield from self._of_query(node)
         elif isinstance(node, exp.Join):
@@ -102,17 +107,34 @@ class Constructs:
             yield from (name for key, name in clauses.items() if query.args.get(key))
             if query.args.get("having") and not query.args.get("group"):
                 yield "HAVING without GROUP BY"
-            if (group := query.args.get("group")) and _shadows(query, group):
-                yield "GROUP BY a name that is both a column and an alias"
+            for key in ("group", "order"):
+                if self._is_ambiguous(query, key):
+                    yield f"{key.upper()} BY a name that is both a column and an alias"
         if is_in_expression(query):
             place = test.key.upper() if isinstance(test := outside(query), exp.In | exp.Exists) else "a value"
             is_plain = isinstance(inner := query.unnest(), exp.Select) and _is_plain_filter(inner)
+            if isinstance(test, exp.In) and is_constant_test(test):
+                yield "a constant IN a subquery"
             if self._types.of_query(query):
                 yield f"a subquery as {place}"
             else:
                 yield f"a {'simple ' * is_plain}correlated subquery as {place}"
             if not isinstance(query.find_ancestor(exp.Where, exp.Select), exp.Where):
                 yield "a subquery outside WHERE"
+
+    def _is_ambiguous(self, select: exp.Select, key: str) -> bool:
+        """Engines agree only that a name which stands alone in ORDER BY is the alias."""
+        aliases = {
+            each.alias
+            for each in select.expressions
+            if each.alias and not (isinstance(each.this, exp.Column) and each.this.name == each.alias)
+        }
+        named = select.args[key].find_all(exp.Column) if select.args.get(key) else ()
+        return any(
+            self._types.asked(f"SELECT {as_sql(column)} {from_clause(select)}", select.expressions[0])
+            for column in named
+            if column.name in aliases and not column.table and not isinstance(column.parent, exp.Ordered)
+        )
 
     def _of_set_operation(self, operation: exp.SetOperation) -> str:
         name = operation.key.upper() + " ALL" * (not operation.args["distinct"])
@@ -138,7 +160,7 @@ class Constructs:
         yield described(name, self._kinds(operands, name in _IN_ANY_ORDER))
 
     def _name_and_operands(self, node: Node) -> tuple[str, list[Node]]:
-        name = _SYMBOLS.get(type(node)) or re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(node).__name__).upper()
+        name = _name_of(node)
         operands = [each for each in node.iter_expressions() if not isinstance(each, exp.Var | exp.DataType | exp.Star)]
         if isinstance(node, exp.Anonymous):
             name = function_name(node) + " OVER" * isinstance(node.parent, exp.Window)
@@ -158,6 +180,8 @@ class Constructs:
             ]
         elif isinstance(node, exp.Like | exp.ILike) and "\\" in (text_constant(node.expression) or "\\"):
             name = f"{name} with a computed pattern or a backslash"
+        elif any(isinstance(each, exp.Any | exp.All) for each in operands):
+            return "a comparison with ANY or ALL", []
         elif isinstance(node, exp.Is):
             return ("IS NULL", []) if isinstance(node.expression, exp.Null) else ("IS TRUE", [node.this])
         elif isinstance(node, exp.Window | exp.Filter | exp.Exists | exp.Interval | exp.WindowSpec) or (
@@ -185,6 +209,8 @@ class Constructs:
             return "zoned timestamp" if kind.tz else "timestamp"
         if kind in (pa.large_string(), pa.string_view()):
             return "text"
+        if pa.types.is_interval(kind):
+            return "interval"
         return _KINDS.get(kind) or ("decimal" if pa.types.is_decimal128(kind) else str(kind).partition("<")[0])
 
 
@@ -198,6 +224,11 @@ def is_in_expression(query: Node) -> bool:
     return isinstance(query, exp.Query) and query.parent is not None and not isinstance(query.parent, places)
 
 
+def is_constant_test(test: exp.In) -> bool:
+    """As in `3 IN (SELECT ...)`."""
+    return bool(test.args.get("query")) and not test.this.find(exp.Column, exp.Query, exp.Star)
+
+
 def _is_plain_filter(select: exp.Select) -> bool:
     """One table, and equalities joined by AND."""
     clauses = {key for key, value in select.args.items() if value}
@@ -207,7 +238,5 @@ def _is_plain_filter(select: exp.Select) -> bool:
     )
 
 
-def _shadows(select: exp.Select, group: exp.Group) -> bool:
-    computed = {each.alias: each.this for each in select.expressions if isinstance(each, exp.Alias)}
-    names = {each.name for each in group.expressions if isinstance(each, exp.Column)} & computed.keys()
-    return any(column.name == name for name in names for column in computed[name].find_all(exp.Column))
+def _name_of(node: Node) -> str:
+    return _SYMBOLS.get(type(node)) or re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(node).__name__).upper()

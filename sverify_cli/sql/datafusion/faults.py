@@ -40,9 +40,15 @@ def _subquery_fault(query: Node, aggregates: Set[str], *, is_correlated: bool) -
     if not is_correlated or not isinstance(test, exp.In | exp.Exists | exp.Any | exp.All):
         return None
     totals = set() if inner.args.get("group") else aggregates & set(map(function_name, own_nodes(inner)))
-    if inner.args.get("offset") or (totals and isinstance(test, exp.Exists)) or "count" in totals:
+    shows_no_rows = "count" in totals or (totals and any(map(_may_replace_null, own_nodes(inner.expressions[0]))))
+    if inner.args.get("offset") or (totals and isinstance(test, exp.Exists)) or shows_no_rows:
         return "the engine loses rows of a correlated subquery that has OFFSET or a total. Write it as a join"
     return None
+
+
+def _may_replace_null(node: Node) -> bool:
+    is_test = isinstance(node, exp.Case | exp.Is | exp.NullSafeEQ | exp.NullSafeNEQ)
+    return is_test or function_name(node) in ("greatest", "least", "concat", "concat_ws", "nvl2", "make_array")
 
 
 def _mishandles_nulls(test: Node, *, is_correlated: bool) -> bool:
@@ -51,6 +57,6 @@ def _mishandles_nulls(test: Node, *, is_correlated: bool) -> bool:
     while isinstance(above := outside(test), exp.Connector | exp.Not):
         steps.append(type(test := above))
     in_filter = isinstance(above, exp.Where | exp.Having | exp.Join | exp.Qualify)
-    if exp.Not in steps:
+    if steps.count(exp.Not) % 2:
         return is_correlated or not in_filter or steps[0] is not exp.Not or not set(steps[1:]) <= {exp.And}
     return not in_filter and not (isinstance(above, exp.If) and above.this.unnest() is test)

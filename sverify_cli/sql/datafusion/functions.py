@@ -13,6 +13,7 @@ from sverify_cli.sql.canonical import canonical_array
 
 CHECKED = "sverify_checked_"
 IN_ZONE = "sverify_make_timestamptz_in_zone"
+WHOLE_DAY = "sverify_whole_day"
 
 
 def _make_timestamp(*parts: pa.Array) -> pa.Array:
@@ -51,6 +52,13 @@ def _checked(operation: str, kind: pa.DataType, left: pa.Array, right: pa.Array)
         raise ValueError(f"a result is beyond the range of {kind}. CAST the operands to {wider}.") from None
 
 
+def _whole_day(moments: pa.Array) -> pa.Array:
+    days = moments.cast(pa.date32())
+    if pc.any(pc.not_equal(days.cast(moments.type), moments)).as_py():
+        raise ValueError("a date would lose the hours that are added to it. CAST it to TIMESTAMP first.")
+    return days
+
+
 def checked_name(operation: str, kind: pa.DataType) -> str:
     return f"{CHECKED}{operation}_{kind}"
 
@@ -69,6 +77,7 @@ def extra_functions() -> list[ScalarUDF]:
         udf(_make_timestamp, moment, pa.timestamp("us"), "immutable", "make_timestamp"),
         udf(_make_timestamptz, moment, zoned, "immutable", "make_timestamptz"),
         udf(_make_timestamptz, [*moment, pa.string()], zoned, "immutable", IN_ZONE),
+        udf(_whole_day, [pa.timestamp("ns")], pa.date32(), "immutable", WHOLE_DAY),
         *(
             udf(partial(canonical_array, kind=kind), [kind], kind, "immutable", canonical_name(kind))
             for kind in (pa.float32(), pa.float64())

@@ -7,15 +7,17 @@ from dataclasses import dataclass
 import pyarrow as pa
 from sqlglot import exp
 
+from sverify_cli.sql.datafusion.constructs import COMPARISONS, is_constant_test, is_in_expression
 from sverify_cli.sql.datafusion.engine import DataFusion
-from sverify_cli.sql.datafusion.functions import CHECKED, IN_ZONE, canonical_name, checked_name
-from sverify_cli.sql.datafusion.tree import Node, as_sql, built, function_name, outside, text_constant
+from sverify_cli.sql.datafusion.functions import CHECKED, IN_ZONE, WHOLE_DAY, canonical_name, checked_name
+from sverify_cli.sql.datafusion.tree import Node, as_sql, built, function_name, outside, parse, text_constant
 from sverify_cli.sql.datafusion.types import Types
 from sverify_cli.sql.errors import SqlError
 
 _ARITHMETIC: dict[type, str] = {exp.Add: "add", exp.Sub: "subtract", exp.Mul: "multiply"}
 _CALCULATIONS = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod, exp.Neg)
 _RANKS = {"row_number", "rank", "dense_rank", "ntile"}
+_RANK_TYPES = (pa.uint64(), pa.decimal128(20, 0))  # The second is where a rank and an integer meet.
 _NEXT_UNIT = {"HOUR": 24, "MINUTE": 60, "SECOND": 60}
 _SQL_TYPES = {pa.int64(): "BIGINT", pa.float64(): "DOUBLE", pa.date32(): "DATE", pa.bool_(): "BOOLEAN"}
 _NANOSECONDS_A_DAY = 86_400 * 10**9
@@ -30,15 +32,18 @@ class Repair:
 
 
 class Repairs:
-    def __init__(self, engine: DataFusion, types: Types, columns: Collection[str]) -> None:
-        self._engine, self._types, self._columns = engine, types, columns
+    def __init__(self, engine: DataFusion, types: Types, columns: Collection[pa.Field]) -> None:
+        self._engine, self._types = engine, types
+        self._columns = {column.name for column in columns}
+        self._stored_types = {column.type for column in columns}
 
     def of(self, node: Node) -> Repair | None:
         """A node's children are repaired before it is."""
         attempts = (
+            self._null_safe_key,
             *(self._coalesce, self._distinct_from, self._date_plus_hours, self._checked_arithmetic, self._checked_sum),
             *(self._rank_division, self._similar_to, self._local_time, self._part_of_duration, self._dollar_sign),
-            *(self._any_of_list, self._computed_float, self._other_name),
+            *(self._any_of_list, self._constant_in_subquery, self._computed_float, self._other_name),
         )
         return next(filter(None, (attempt(node) for attempt in attempts)), None)
 
@@ -62,6 +67,20 @@ class Repairs:
         branches = [exp.If(this=built("x IS NOT NULL", x=each), true=each) for each in firsts]
         return Repair(exp.Case(ifs=branches, default=last) if branches else last)
 
+    def _null_safe_key(self, node: Node) -> Repair | None:
+        """A join has one treatment of NULLs for all its keys, and the optimiser moves keys between joins."""
+        if not isinstance(node, exp.NullSafeEQ) or not (
+            node.this.find(exp.Column) and node.expression.find(exp.Column)
+        ):
+            return None
+        if not any(isinstance(each, exp.Join) or is_in_expression(each) for each in node.root().walk()):
+            return None
+        # Lists are equal if their NULLs are, and can still be the key of a join.
+        is_plain = self._is(node.this, lambda kind: kind == self._types.of(node.expression) and not kind.num_fields)
+        form = "make_array(x) = make_array(y)" if is_plain else "NOT (x IS DISTINCT FROM y)"
+        bracketed = self._distinct_from(node)
+        return Repair(built(form, x=node.this, y=node.expression), bracketed.respelling if bracketed else None)
+
     def _distinct_from(self, node: Node) -> Repair | None:
         """The engine takes all that follows for the right-hand side."""
         if not isinstance(node, exp.NullSafeEQ | exp.NullSafeNEQ):
@@ -74,15 +93,18 @@ class Repairs:
         return Repair(exp.Paren(this=node.copy()), "Put IS DISTINCT FROM in brackets") if is_followed else None
 
     def _date_plus_hours(self, node: Node) -> Repair | None:
-        for day, span in (
-            ((node.this, node.expression), (node.expression, node.this)) if isinstance(node, exp.Add | exp.Sub) else ()
-        ):
-            if span.find(exp.Interval) and not span.find(exp.Column) and self._is(day, pa.types.is_date):
-                length = self._engine.value_or_none(as_sql(span))
-                if getattr(length, "nanoseconds", 0) % _NANOSECONDS_A_DAY:
-                    fixed = built(f"CAST(x AS TIMESTAMP) {'+' if isinstance(node, exp.Add) else '-'} y", x=day, y=span)
-                    return Repair(fixed, "Cast the date to TIMESTAMP before adding hours to it")
-        return None
+        """The engine gives a date, whatever the interval. Where that is right, the result keeps its type."""
+        if not isinstance(node, exp.Add | exp.Sub) or not self._is(node, pa.types.is_date):
+            return None
+        day, span = node.this, node.expression
+        day, span = (span, day) if self._is(day, pa.types.is_interval) else (day, span)
+        if not self._is(span, pa.types.is_interval):
+            return None
+        moment = built(f"CAST(x AS TIMESTAMP) {'+' if isinstance(node, exp.Add) else '-'} y", x=day, y=span)
+        if span.find(exp.Column):
+            return Repair(moment if isinstance(outside(node), exp.Predicate) else built(f"{WHOLE_DAY}(x)", x=moment))
+        has_hours = getattr(self._engine.value_or_none(as_sql(span)), "nanoseconds", 0) % _NANOSECONDS_A_DAY
+        return Repair(moment, "Cast the date to TIMESTAMP before adding hours to it") if has_hours else None
 
     def _checked_arithmetic(self, node: Node) -> Repair | None:
         """The engine wraps around on overflow, and below zero for the unsigned numbers that rank() gives."""
@@ -90,6 +112,9 @@ class Repairs:
             return None
         if not all(self._is(each, pa.types.is_integer) for each in (node, node.this, node.expression)):
             return None
+        if self._types.of(node) == pa.uint64() and self._is_rank(node) and _is_only_tested(node):
+            function = checked_name(_ARITHMETIC[type(node)], pa.int64())
+            return Repair(built(f"{function}(CAST(x AS BIGINT), CAST(y AS BIGINT))", x=node.this, y=node.expression))
         function = checked_name(_ARITHMETIC[type(node)], self._types.of(node))
         return Repair(built(f"{function}(x, y)", x=node.this, y=node.expression))
 
@@ -122,11 +147,14 @@ class Repairs:
         return None
 
     def _is_rank(self, node: Node) -> bool:
-        if isinstance(node, exp.Window):
-            return function_name(node.this) in _RANKS
-        is_computed = isinstance(node, exp.Column) and node.name not in self._columns
-        has_ranks = any(function_name(each) in _RANKS for each in node.root().find_all(exp.Anonymous))
-        return is_computed and has_ranks and self._types.of(node) == pa.uint64()
+        """A rank, or what is computed from one: nothing else has these types, unless a table does."""
+        if isinstance(node, exp.Window) and function_name(node.this) in _RANKS:
+            return True
+        if not any(function_name(each) in _RANKS for each in node.root().find_all(exp.Anonymous)):
+            return False
+        if self._stored_types.isdisjoint(_RANK_TYPES):
+            return self._types.of(node) in _RANK_TYPES
+        return isinstance(node, exp.Column) and node.name not in self._columns and self._types.of(node) == pa.uint64()
 
     def _similar_to(self, node: Node) -> Repair | None:
         """The engine takes the pattern for a regular expression, and looks for it anywhere in the text."""
@@ -144,7 +172,14 @@ class Repairs:
     def _local_time(self, node: Node) -> Repair | None:
         """The engine only relabels the instant, so a cast gives the clock of UTC."""
         is_cast = isinstance(cast := outside(node), exp.Cast) and cast.to.is_type("timestamp", "date", "time")
-        if isinstance(node, exp.AtTimeZone) and is_cast and getattr(self._types.of(node.this), "tz", None):
+        if not is_cast or not isinstance(node, exp.AtTimeZone | exp.Column):
+            return None
+        zone = getattr(self._types.of(node), "tz", None)
+        if isinstance(node, exp.AtTimeZone):
+            origins = [node]
+        else:
+            origins = [each for each in node.root().find_all(exp.AtTimeZone) if each.args["zone"].name == zone]
+        if origins and all(getattr(self._types.of(each.this), "tz", None) for each in origins):
             return Repair(built("to_local_time(x)", x=node), "Write to_local_time(t AT TIME ZONE 'zone')")
         return None
 
@@ -176,14 +211,23 @@ class Repairs:
 
     def _any_of_list(self, node: Node) -> Repair | None:
         """The engine gives FALSE where a NULL in the list leaves it unknown."""
-        if not isinstance(node, exp.EQ) or not isinstance(node.expression, exp.Any) or node.expression.find(exp.Query):
+        if not isinstance(node, COMPARISONS) or not isinstance(node.expression, exp.Any) or node.find(exp.Query):
             return None
         fixed = built(
             "x OR CASE WHEN array_position(y, NULL) IS NOT NULL THEN NULL ELSE FALSE END",
             x=node,
             y=node.expression.this,
         )
-        return Repair(fixed, "Write = ANY as IN (...)")
+        return Repair(fixed, "Write ANY as comparisons joined by OR")
+
+    def _constant_in_subquery(self, node: Node) -> Repair | None:
+        """With no column to join on, the engine's NOT IN overlooks NULLs."""
+        if not isinstance(node, exp.In) or not is_constant_test(node) or not isinstance(outside(node), exp.Not):
+            return None
+        equal = f"v = ({as_sql(node.this)})"
+        answer = f"CASE WHEN bool_or({equal}) THEN TRUE WHEN count({equal}) = count(*) THEN FALSE END"
+        fixed = parse(f"(SELECT {answer} FROM {as_sql(node.args['query'])} AS listed(v))")
+        return Repair(fixed, "Write NOT IN (SELECT ...) with NOT EXISTS") if fixed else None
 
     def _computed_float(self, node: Node) -> Repair | None:
         """The engine tells a computed -0.0 from 0.0 in IN, and sorts the NaN of 0 / 0 below every number."""
@@ -213,8 +257,15 @@ class Repairs:
         fixed.set("alias", None)
         for key in ("partition_by", "order", "spec"):
             fixed.set(key, fixed.args.get(key) or base.copy().args.get(key))
-        adds_to_it = any(node.args.get(key) for key in ("partition_by", "order", "spec"))
-        return Repair(fixed, "Write the whole window after OVER" if adds_to_it else None)
+        return Repair(fixed, "Write the whole window after OVER" if node.meta.get("has_brackets") else None)
+
+
+def _is_only_tested(node: Node) -> bool:
+    """Its type then reaches no column of the result."""
+    while isinstance(above := outside(node), _CALCULATIONS) or function_name(above) == "abs":
+        assert above is not None
+        node = above
+    return isinstance(above, exp.Predicate)
 
 
 def _is_leaf(node: Node) -> bool:

@@ -71,7 +71,7 @@ def _reviewed(sql: str, tables: Mapping[str, pa.Schema]) -> Reviewed:
     ordered = {column.name.lower() for column in tree.find_all(exp.Column) if _is_ordered(column)}
     as_parsed = as_sql(tree)
     is_faithful = _words(as_parsed) == _words(sql) or engine.outcome_of(as_parsed) == engine.outcome_of(sql)
-    walk = _Walk(engine, columns)
+    walk = _Walk(engine, [column for schema in tables.values() for column in schema])
     tree = walk.visit(tree)
     optimiser, repaired = Optimiser(pushes_filters=not _filters_a_total(tree, engine.aggregates)), as_sql(tree)
     if is_faithful and repaired == as_parsed:
@@ -91,7 +91,7 @@ def _reviewed(sql: str, tables: Mapping[str, pa.Schema]) -> Reviewed:
 
 
 class _Walk:
-    def __init__(self, engine: DataFusion, columns: Collection[str]) -> None:
+    def __init__(self, engine: DataFusion, columns: Collection[pa.Field]) -> None:
         self._aggregates, self._types = engine.aggregates, Types(engine)
         self._namer, self._repairs = Constructs(self._types), Repairs(engine, self._types, columns)
         self.constructs: dict[str, None] = {}

@@ -39,11 +39,18 @@ class _Generator(Generator):
         negated, inner = expression.this, self.sql(expression, "this")
         if expression.meta.get("is_prefix"):
             return f"NOT {inner}"
+        if isinstance(negated, exp.Subquery):  # A repair of NOT IN.
+            return f"(NOT {inner})"
         subject = self.sql(negated, "this")
         rest = inner.removeprefix(f"{subject} ")
         if isinstance(negated, exp.Is):
             return f"{subject} IS NOT{rest.removeprefix('IS')}"
         return f"{subject} {'!' if rest.startswith('~') else 'NOT '}{rest}"
+
+    def window_sql(self, expression: exp.Window) -> str:
+        text, name = super().window_sql(expression), self.sql(expression, "alias")
+        is_bare = expression.meta.get("has_brackets") and name and not text.endswith(")")
+        return f"{text.removesuffix(name)}({name})" if is_bare else text
 
     def regexplike_sql(self, expression: exp.RegexpLike) -> str:
         return self.binary(expression, "~")
@@ -87,7 +94,12 @@ def _parse(sql: str, names: Collection[str]) -> Node | None:
         if sql[token.start : token.end + 1] in names:
             token.token_type, token.text = TokenType.VAR, sql[token.start : token.end + 1]
     trees = DIALECT.parser().parse(tokens, sql)
-    return trees[0] if len(trees) == 1 else None
+    if len(trees) != 1 or trees[0] is None:
+        return None
+    for window in trees[0].find_all(exp.Window):  # The engine tells `OVER (w)` from `OVER w`, and the tree does not.
+        if name := window.args.get("alias"):
+            window.meta["has_brackets"] = sql[: name.meta.get("start", 0)].rstrip().endswith("(")
+    return trees[0]
 
 
 def as_sql(node: Node) -> str:

@@ -5,7 +5,7 @@ message that names no cure.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Mapping
 from itertools import pairwise
 
 import duckdb
@@ -44,13 +44,23 @@ class Statement:
             return [(word, name) for word in self._words() if (name := find_table(word))]
         return [(typed, found_table(typed, find_table, self.label)) for typed in map(table_name, self._tables)]
 
-    def require_parameters(self, given: Collection[str]) -> None:
+    def require_parameters(self, given: Mapping[str, object]) -> None:
         wanted = {node["identifier"].lower() for node in nodes(self.tree) if node.get("class") == "PARAMETER"}
         names = {name.lower() for name in given}
         if missing := sorted(wanted - names):
             raise SqlError(f"{self.label} has ${missing[0]}. Give its value with --param {missing[0]}=VALUE.")
         if self.tree is not None and (unused := sorted(names - wanted)):
             raise SqlError(f"{self.label} has no ${unused[0]}. Use it there, outside quotes, or leave out its --param.")
+        cast = {id(node["child"]) for node in nodes(self.tree) if node.get("class") == "CAST"}
+        bare = {
+            n["identifier"].lower() for n in nodes(self.tree) if n.get("class") == "PARAMETER" and id(n) not in cast
+        }
+        for name, value in given.items():
+            if name.lower() in bare and isinstance(value, str) and (kind := _roundable_as(value.strip())):
+                raise SqlError(
+                    f"{self.label}: DuckDB would round ${name} to fit the column beside it. "
+                    f"Write ${name}::{kind}, or ${name}::VARCHAR if it is text."
+                )
 
     def _require_inside(self, function: str, *, makes_table: bool) -> None:
         if function in _REACHING_OUT or (makes_table and function not in _TABLE_FUNCTIONS):
@@ -79,3 +89,13 @@ class Statement:
         spans = pairwise([*duckdb.tokenize(self.sql), (len(content), None)])
         tokens = (content[start:end].decode() for (start, kind), (end, _) in spans if kind != duckdb.token_type.comment)
         return [unquoted_name(word[0]) for token in tokens if (word := re.match(r'"(?:[^"]|"")*"|\w+|.', token))]
+
+
+def _roundable_as(text: str) -> str | None:
+    """The type that holds a fraction or a time of day whole."""
+    if number := re.fullmatch(r"[-+]?[\d_]*(?:\.([\d_]*))?([eE][-+]?\d+)?", text):
+        places = len((number[1] or "").rstrip("0"))
+        return "DOUBLE" if number[2] or places > 18 else f"DECIMAL(38,{places})" if places else None
+    if moment := re.fullmatch(r"\d{4}-\d\d?-\d\d?[ T]\d\d?:[\d:.]+(.*)", text):
+        return "TIMESTAMPTZ" if moment[1] else "TIMESTAMP"
+    return None
