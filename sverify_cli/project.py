@@ -52,8 +52,8 @@ Files = FilePath | Sequence[FilePath]
 class Project:
     """The tables kept in a directory's `.sverify/`. With no directory, it is found as the command line finds it.
 
-    A `reference` is `NAME` or `NAME@V`. `rows` are an Arrow table or the path of a file. Wherever a list is taken,
-    a bare string is one item.
+    A `reference` is `NAME` or `NAME@V`. `rows` are an Arrow table or the path of a file, directory or archive, or a
+    list of such paths. Wherever a list is taken, a bare string is one item.
     """
 
     def __init__(self, directory: FilePath | None = None) -> None:
