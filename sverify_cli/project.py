@@ -188,13 +188,14 @@ class Project:
         options: ReadOptions | None = None,
         message: str | None = None,
         time: str | datetime | None = None,
+        key: Sequence[str] = (),
     ) -> WriteResult:
-        """Create a source."""
+        """Create a source. `key` becomes its standing key."""
         from sverify_cli.sources.writes import Write, opened
 
         self.store.require_free(require_name(name))
         write = Write.of(
-            self._table(name, exists=False), parse_version(version), guards, options, message, on_violation, time
+            self._table(name, exists=False), parse_version(version), guards, options, message, on_violation, time, key
         )
         with opened(rows) as given:
             return write.replace(given, must_create=True)
@@ -259,6 +260,34 @@ class Project:
         if wanted is None:
             raise UsageError(f"say which version to restore, as in {name}@3. `sverify-cli log {name}` lists them.")
         return self.source(name).restore(self.entry(reference).version, optional_version(version), message=message)
+
+    def set(
+        self,
+        name: str,
+        *,
+        key: Sequence[str] = (),
+        require: Sequence[str] = (),
+        max_delete: int | str | None = None,
+        require_contract: FilePath | None = None,
+        strict: bool = False,
+        any_order: bool = False,
+        allow_new_columns: bool = False,
+        unset: Sequence[str] = (),
+    ) -> Settings:
+        """Store settings that hold for every later write, having checked them on the current rows."""
+        from sverify_cli.sources.guards import Guards
+        from sverify_cli.sources.standing import change_settings
+
+        given = Guards(
+            key=key,
+            require=require,
+            max_delete=max_delete,
+            strict=strict,
+            any_order=any_order,
+            allow_new_columns=allow_new_columns,
+        )
+        contract = None if require_contract is None else (str(require_contract), self.contract(require_contract))
+        return change_settings(self._table(name), given, contract, unset)
 
     def drop(self, name: str) -> None:
         """Remove a table and its history."""

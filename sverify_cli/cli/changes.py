@@ -42,7 +42,12 @@ def changes(
     reference: Reference,
     span: Span,
     writing: Writing,
-    key: Annotated[list[str] | None, Option(metavar="COLS", help="Pair rows by these columns, as updates.")] = None,
+    key: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLS", help="Pair rows by these columns, as updates. A table for people uses the standing key."
+        ),
+    ] = None,
     ignore: Annotated[list[str] | None, Option(metavar="COLS", help="Drop these columns before comparing.")] = None,
     stat: Annotated[bool, Option("--stat", help="Only count the rows.")] = False,
     exit_code: Annotated[bool, Option("--exit-code", help="Exit 1 if any row or the schema differs.")] = False,
@@ -73,6 +78,8 @@ def changes(
         ignore=ignore or (),
         op_column=op_column,
     )
+    if not key and out.is_for_people:
+        result.pair_if_possible(app.project.settings(reference).key)
     if span.cursor_out:
         result.check_cursor_file(span.cursor_out)
 

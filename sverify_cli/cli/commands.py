@@ -21,6 +21,7 @@ _GROUPS = {
         "init": "writing.init",
         "list": "tables.list_",
         "show": "tables.show",
+        "set": "standing.set_",
         "drop": "writing.drop",
         **_SHARED,
     },
@@ -47,7 +48,7 @@ _GROUP_HELP = {
           sverify-cli source init orders orders.csv
           sverify-cli replace orders tonight.csv
           sverify-cli changes orders --since 0""",
-    "source": """Create, list, show and drop sources.
+    "source": """Create, list, show, set up and drop sources.
 
         Example:
           sverify-cli source init orders orders.csv""",

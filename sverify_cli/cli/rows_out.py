@@ -49,6 +49,10 @@ class RowsOut:
                 raise UsageError(f"{self._format.name} is not for a terminal. Add -o FILE, or pipe it.")
             output.shows_progress = False
 
+    @property
+    def is_for_people(self) -> bool:
+        return not self.in_json and (self._format is None or self._format.name in ("markdown", "html"))
+
     def _chosen_format(self) -> Format | None:
         name, excel = self._options.format, self._options.excel
         if name == "table" or (name is None and self._to_terminal and not excel):

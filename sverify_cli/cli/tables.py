@@ -7,6 +7,7 @@ from typer import Option
 
 from sverify_cli.cli.invocation import Invocation
 from sverify_cli.cli.options import Reference, Writing
+from sverify_cli.cli.standing import setting_lines
 from sverify_cli.cli.text import Line, aligned
 from sverify_cli.locations.locate import STANDARD_STREAM
 from sverify_cli.sources.descriptions import TableDescription, VersionDescription
@@ -115,17 +116,20 @@ def _log_line(version: VersionDescription, times: list[str]) -> Line:
 
 
 def show(app: Invocation, reference: Reference) -> None:
-    """Describe a source or a view.
+    """Describe a source or a view, with its standing settings.
 
     Example:
       sverify-cli source show orders --json
     """
-    table = app.project.describe(reference)
+    table, settings = app.project.describe(reference), app.project.settings(reference)
     lines: list[Line] = [[(key, "dim"), str(getattr(table, key))] for key in ("kind", "rows", "digest", "table_id")]
     lines.append([("on_violation", "dim"), table.on_violation or "not set"])
     lines += [[("remembers", "dim"), f"{option} = {value!r}"] for option, value in table.read_options.items()]
+    lines += setting_lines(settings)
     title = [(f"{table.name}@v{table.version}", "bold")]
-    app.output.result(asdict(table), [title, *aligned(lines), [], *aligned(_columns(table))])
+    app.output.result(
+        asdict(table) | {"settings": asdict(settings)}, [title, *aligned(lines), [], *aligned(_columns(table))]
+    )
 
 
 def list_(app: Invocation) -> None:

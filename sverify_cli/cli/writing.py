@@ -37,6 +37,9 @@ def init(
     files: Files,
     reading: Reading,
     version: Annotated[str, Option(metavar="N", help="The first version.")] = "0",
+    key: Annotated[
+        list[str] | None, Option(metavar="COLS", help="The columns that identify a row, as a standing setting.")
+    ] = None,
     on_violation: OnViolation = None,
     require: Require = None,
     strict: Strict = False,
@@ -62,6 +65,7 @@ def init(
         options=reading.options(),
         message=message,
         time=time,
+        key=key or (),
     )
     _report(app, result)
 
@@ -91,7 +95,10 @@ def apply(
     changes: Annotated[
         list[str] | None, Argument(metavar="[CHANGES]...", help="What `changes` writes, in any format.")
     ] = None,
-    key: Annotated[list[str] | None, Option(metavar="COLS", help="The columns that identify a row.")] = None,
+    key: Annotated[
+        list[str] | None,
+        Option(metavar="COLS", help="The columns that identify a row. With --upsert, by default the standing key."),
+    ] = None,
     allow_empty: Annotated[bool, Option("--allow-empty", help="Take zero bytes as a batch of no rows.")] = False,
     version: Version = None,
     message: Message = None,

@@ -49,6 +49,7 @@ def test_every_command_speaks_json(orders):
         "source init": "t orders.csv",
         "source list": "",
         "source show": "t",
+        "source set": "t --max-delete 5",
         **dict.fromkeys(["apply", "source apply"], "t --insert-row 5,5"),
         **dict.fromkeys(["replace", "source replace"], "t orders.csv"),
         **dict.fromkeys(["changes", "source changes"], "t --since 0"),

@@ -14,7 +14,7 @@ from tests.support import write
 
 COMMANDS = {
     "first init": "source init fresh next.csv",
-    "init": "source init fresh next.csv",
+    "init": "source init fresh next.csv --key id",
     "apply": "apply orders --insert-row 4,40 --delete-row 2,5 --version 2 --idempotent",
     "replace": "replace orders next.csv --version 2 --idempotent",
     "first refresh": "refresh w.sql",
@@ -22,6 +22,7 @@ COMMANDS = {
     "restore": "restore orders@0 --version 2",
     "drop": "source drop orders --yes",
     "gc": "gc orders --keep 1",
+    "set": "source set orders --key id --max-delete 50%",
 }
 ON_PATCHES = {
     "patching replace": "replace long last.csv --version 2 --idempotent",
@@ -57,6 +58,7 @@ def state():
     """All that a user can see."""
     project, seen = Project("."), {}
     for name in project.tables():
+        seen[name] = project.settings(name)
         for entry in project.log(name):
             reference = f"{name}@{entry.version}"
             seen[reference] = "collected"

@@ -1,0 +1,71 @@
+"""The `source set` command."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Option
+
+from sverify_cli.cli.invocation import Invocation
+from sverify_cli.cli.options import Name, Require
+from sverify_cli.cli.text import Line, aligned
+from sverify_cli.sources.descriptions import Settings
+
+
+def set_(
+    app: Invocation,
+    name: Name,
+    key: Annotated[
+        list[str] | None, Option(metavar="COLS", help="The columns that identify a row, and so may not repeat.")
+    ] = None,
+    require: Require = None,
+    max_delete: Annotated[
+        str | None, Option(metavar="N|P%", help="Refuse to lose more rows than this; with a key, more keys.")
+    ] = None,
+    require_contract: Annotated[
+        str | None, Option(metavar="FILE", help="Refuse if the table would break what this contract now promises.")
+    ] = None,
+    strict: Annotated[bool, Option("--strict", help="Refuse a file that would get a notice.")] = False,
+    any_order: Annotated[bool, Option("--any-order", help="A delivery's row order need not be kept.")] = False,
+    allow_new_columns: Annotated[bool, Option("--allow-new-columns", help="Accept added columns.")] = False,
+    unset: Annotated[
+        list[str] | None, Option(metavar="SETTING", help="First take this one away, as in max-delete, or all. Repeats.")
+    ] = None,
+) -> None:
+    """Store settings that hold for every later write.
+
+    They are checked on the current rows, and make no version. Each --require adds to the rules already stored.
+
+    Example:
+      sverify-cli source set orders --key id --max-delete 5% --require 'amount >= 0'
+      sverify-cli source set orders --unset max-delete
+    """
+    settings = app.project.set(
+        name,
+        key=key or (),
+        require=require or (),
+        max_delete=max_delete,
+        require_contract=require_contract,
+        strict=strict,
+        any_order=any_order,
+        allow_new_columns=allow_new_columns,
+        unset=unset or (),
+    )
+    lines = aligned(setting_lines(settings))
+    title = f"{name} has these standing settings:" if lines else f"{name} has no standing settings"
+    app.output.summary({"name": name, "settings": asdict(settings)}, [[title], *lines])
+
+
+def setting_lines(settings: Settings) -> list[Line]:
+    """Each is named as `--unset` takes it."""
+    contract = settings.require_contract
+    values: dict[str, Sequence[str | None]] = {
+        "key": [", ".join(settings.key)],
+        "require": settings.require,
+        "max-delete": [settings.max_delete],
+        "require-contract": [contract and f"{contract}: {'; '.join(settings.contract_rules) or 'no rule'}"],
+        "strict": ["yes" * settings.strict],
+        "any-order": ["yes" * settings.any_order],
+        "allow-new-columns": ["yes" * settings.allow_new_columns],
+    }
+    return [[(name, "dim"), value] for name, each in values.items() for value in each if value]
