@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from sverify_cli.contracts.check import require
 from sverify_cli.contracts.rules import parse_rules
 from sverify_cli.diff.recast import Recast
+from sverify_cli.diff.schema_change import describe_schema_change
 from sverify_cli.errors import Refused
 from sverify_cli.formats.options import exceeds, require_share
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import repeated_rows, rows_with_keys
 from sverify_cli.rows.types import named_types, require_columns
-from sverify_cli.store.entry import Entry
+from sverify_cli.store.entry import Contents, Entry
 from sverify_cli.values.render import row_lines
 from sverify_cli.words import keep_as_list
 
@@ -48,6 +49,20 @@ class Guards:
             raise Refused(
                 f"{name} {actual}, but --expect-version is {self.expect_version}. Read it again, then retry.",
                 "unexpected-version",
+            )
+
+    def check_delivery(self, name: str, head: Entry, contents: Contents) -> None:
+        """Refuse a replacement that is empty or has another schema, unless that is allowed."""
+        if head.contents.rows and not contents.rows and not self.allow_empty:
+            raise Refused(
+                f"the delivery has no rows, while {name} has {head.contents.rows:,}: it probably failed. "
+                "To empty the table, pass --allow-empty.",
+                "empty-delivery",
+            )
+        difference = describe_schema_change(head.contents.types, contents.types)
+        if difference and not (self.allow_schema_change or self.allow_new_columns):
+            raise Refused(
+                f"the schema differs: {difference}. If this is meant, pass --allow-schema-change.", "schema-change"
             )
 
     def check_unique_key(self, rows: Bag, among: str) -> None:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any, Self, get_args
 
 import pyarrow as pa
@@ -33,9 +33,10 @@ from sverify_cli.sources.descriptions import Settings
 from sverify_cli.sources.guards import Guards
 from sverify_cli.sources.results import Changes, WriteResult
 from sverify_cli.sources.standing import guards_under, naming_settings
-from sverify_cli.store.entry import MAX_VERSION, Contents, Entry, Operation
+from sverify_cli.sources.succession import next_as_of, next_version
+from sverify_cli.store.entry import Contents, Entry, Operation
 from sverify_cli.store.layouts import layout_of
-from sverify_cli.store.moments import now, parse_moment, stored_moment
+from sverify_cli.store.moments import parse_moment
 from sverify_cli.store.names import Wanted, require_version
 from sverify_cli.store.table import Table
 from sverify_cli.store.transaction import Transaction
@@ -142,7 +143,7 @@ class Write:
             return self._unchanged(head)
         self._next_version(head)
         if head is not None:
-            self._check_delivery(head, staged.contents)
+            self.guards.check_delivery(self.table.name, head, staged.contents)
         self.guards.check_unique_key(staged.rows, "the new rows")
         before = MemoryBag.empty(staged.rows.schema) if head is None else self.table.rows(head)
         change = net_change(before, staged.rows)
@@ -235,46 +236,7 @@ class Write:
         return same_policy and contents.digest == head.contents.digest
 
     def _next_version(self, head: Entry | None) -> int:
-        if head is None:
-            return self.version or 0
-        if head.version == MAX_VERSION:
-            raise Refused(
-                f"{self.table.name} is at the highest possible version. Start a new source.", "version-not-above"
-            )
-        if self.version is not None and self.version <= head.version:
-            rerun = " It was not committed with these rows, so this is no rerun." if self.guards.idempotent else ""
-            raise Refused(
-                f"version {self.version} is not above the current version of {self.table.name}, {head.version}.{rerun} "
-                f"Use --version {head.version + 1} or higher, or leave it out.",
-                "version-not-above",
-            )
-        return head.version + 1 if self.version is None else self.version
-
-    def _as_of(self, head: Entry | None) -> str | None:
-        if self.as_of is None:
-            return None
-        if head is not None and self.as_of < head.moment:
-            raise Refused(
-                f"--time {stored_moment(self.as_of)} is before the as-of time of {self.table.name}@v{head.version}, "
-                f"{stored_moment(head.moment)}. Backfill a new source oldest first, giving every version a --time.",
-                "time-not-after",
-            )
-        if self.as_of > now() + timedelta(days=1):
-            notice(f"--time {stored_moment(self.as_of)} lies ahead, and no later version can be as of an earlier time.")
-        return stored_moment(self.as_of)
-
-    def _check_delivery(self, head: Entry, contents: Contents) -> None:
-        if head.contents.rows and not contents.rows and not self.guards.allow_empty:
-            raise Refused(
-                f"the delivery has no rows, while {self.table.name} has {head.contents.rows:,}: it probably failed. "
-                "To empty the table, pass --allow-empty.",
-                "empty-delivery",
-            )
-        difference = describe_schema_change(head.contents.types, contents.types)
-        if difference and not (self.guards.allow_schema_change or self.guards.allow_new_columns):
-            raise Refused(
-                f"the schema differs: {difference}. If this is meant, pass --allow-schema-change.", "schema-change"
-            )
+        return next_version(self.table.name, head, self.version, is_rerun=self.guards.idempotent)
 
     def _unchanged(self, entry: Entry) -> WriteResult:
         contents = entry.contents
@@ -293,7 +255,7 @@ class Write:
             inserted=len(net.inserts),
             deleted=len(net.deletes),
             message=self.message,
-            as_of=self._as_of(head),
+            as_of=next_as_of(self.table.name, head, self.as_of),
             on_violation=self.on_violation or (head.on_violation if head else None),
             read_options=head.read_options if head else {},
             schema_change=describe_schema_change(head.contents.types, contents.types) if head else None,
