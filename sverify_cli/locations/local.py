@@ -3,19 +3,22 @@
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 from sverify_cli.errors import UnreadableInput, UsageError
-from sverify_cli.locations.location import Absent, Location
+from sverify_cli.locations.location import Absent, Location, TreeLocation
 
 
-class LocalFile(Location):
+class LocalFile(TreeLocation):
     def __init__(self, label: str, path: Path) -> None:
         super().__init__(label)
         self._path = path
+
+    def __truediv__(self, name: str) -> Self:
+        return type(self)(str(self._path / name), self._path / name)
 
     @property
     def path(self) -> Path:
@@ -27,6 +30,14 @@ class LocalFile(Location):
         names_a_descriptor = str(path.absolute()).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
         return names_a_descriptor or (path.exists() and not path.is_file() and not path.is_dir())
 
+    @property
+    def is_directory(self) -> bool:
+        return os.path.isdir(self._path)  # noqa: PTH112 (`Path.is_dir` raises for a name that is too long)
+
+    def names(self) -> list[str]:
+        with os.scandir(self._path) as entries:
+            return [entry.name for entry in entries if not entry.is_dir()]
+
     def reading(self) -> IO[bytes]:
         try:
             return self._path.open("rb")
@@ -35,7 +46,7 @@ class LocalFile(Location):
             raise failure(f"cannot read {self}: {error.strerror}. Check the path.") from None
 
     def files_inside(self) -> list[tuple[str, Location]] | None:
-        if not os.path.isdir(self._path):  # noqa: PTH112 (`Path.is_dir` raises for a name that is too long)
+        if not self.is_directory:
             return None
 
         def fail(error: OSError) -> None:
@@ -70,17 +81,30 @@ class LocalFile(Location):
                 yield stream
             return
         target = self._path.resolve()
-        temporary = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
-        try:
-            with temporary.open("xb") as file:
-                if target.exists():
-                    temporary.chmod(stat.S_IMODE(target.stat().st_mode))
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
+        with _written_aside(target, os.replace) as file:
+            if target.exists():
+                os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
+            yield file
+
+    def create(self, content: IO[bytes]) -> None:
+        from shutil import copyfileobj
+
+        self._path.parent.mkdir(exist_ok=True)
+        with _written_aside(self._path, os.link) as file:
+            copyfileobj(content, file)
+
+
+@contextmanager
+def _written_aside(target: Path, put_in_place: Callable[[Path, Path], None]) -> Iterator[IO[bytes]]:
+    temporary = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        put_in_place(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)
 
 
 class StandardStream(Location):

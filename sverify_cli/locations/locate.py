@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sverify_cli.errors import UnreadableInput, UsageError
 from sverify_cli.locations.local import LocalFile, StandardStream
-from sverify_cli.locations.location import Location
+from sverify_cli.locations.location import Location, TreeLocation
 from sverify_cli.words import FilePath
 
 STANDARD_STREAM = "-"
@@ -23,10 +23,21 @@ def locate(given: FilePath) -> Location:
         return LocalFile(word, Path(word))
     if scheme[0].lower() == "file":
         return LocalFile(word, _path_in(word))
+    if scheme[0].lower() == "s3":
+        from sverify_cli.locations.s3.objects import StoredObject
+
+        return StoredObject.at(word)
     # The rest of a URL may hold a password.
     raise UnreadableInput(
-        f"{scheme[0]}://... is a URL, and only files on this machine can be used. Copy it here, or use a pipe and '-'."
+        f"{scheme[0]}://... is a kind of URL that cannot be used. Copy the file here, or use a pipe and '-'."
     )
+
+
+def locate_directory(given: FilePath, what: str) -> TreeLocation:
+    """A directory or a prefix in a bucket, which need not exist yet."""
+    if not isinstance(location := locate(given), TreeLocation):
+        raise UsageError(f"{what} is a directory, on this machine or in a bucket. Give its path or its s3:// URL.")
+    return location
 
 
 def local_directory(given: FilePath, what: str) -> Path:

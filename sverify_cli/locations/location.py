@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 from sverify_cli.errors import UnreadableInput
 
@@ -53,6 +53,10 @@ class Location(ABC):
             return (type(self), self.label) == (type(other), other.label)
         return not self.is_stream and self.path.resolve() == other.path.resolve()
 
+    def holds(self, other: "Location") -> bool:
+        """Whether `other` is inside it, at any depth."""
+        return bool(self.path and other.path and self.path.resolve() in other.path.resolve().parents)
+
     def held_now(self, most: int) -> bytes:
         """The start of what `replacing` would overwrite."""
         if self.is_stream:
@@ -66,3 +70,23 @@ class Location(ABC):
     def write(self, content: bytes) -> None:
         with self.replacing() as file:
             file.write(content)
+
+
+class TreeLocation(Location):
+    """A place among named files and directories, on this machine or in a bucket. A lake table needs one."""
+
+    @abstractmethod
+    def __truediv__(self, name: str) -> Self:
+        """The place at a relative path from here."""
+
+    @property
+    @abstractmethod
+    def is_directory(self) -> bool: ...
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """The names of the files directly in this directory."""
+
+    @abstractmethod
+    def create(self, content: IO[bytes]) -> None:
+        """Make the file appear whole, or raise `FileExistsError`. Of several who try at once, one succeeds."""

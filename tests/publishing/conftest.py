@@ -1,0 +1,1 @@
+from tests.locations.buckets import bucket, proxy  # noqa: F401
