@@ -3,60 +3,98 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import NotFound, UnreadableInput
-from sverify_cli.locations.location import Location
+from sverify_cli.locations.locate import locate_directory
+from sverify_cli.locations.location import Location, TreeLocation
 
-_KEEP_THE_ROWS = {"OPTIMIZE", "VACUUM START", "VACUUM END", "SET TBLPROPERTIES", "ADD CONSTRAINT", "DROP CONSTRAINT"}
-
-
-def table_at(location: Location) -> Path | None:
-    """The directory of the Delta table at a location, if there is one."""
-    return location.path if location.path and (location.path / "_delta_log").is_dir() else None
+LOG = "_delta_log"
+# These restate the schema without changing it, so the log need not be searched for the one before.
+_KEEP_THE_COLUMNS = {"SET TBLPROPERTIES", "ADD CONSTRAINT", "DROP CONSTRAINT"}
 
 
-def newest_record(table: Path, at: int | None) -> Found:
+@dataclass
+class _Commit:
+    info: dict[str, Any] = field(default_factory=dict)
+    changes_rows: bool = False
+    columns: object = None
+    """Their names and types, if the commit states a schema."""
+
+
+def table_at(location: Location) -> TreeLocation | None:
+    """The location, if a Delta table is there."""
+    if isinstance(location, TreeLocation) and location.is_directory and (location / LOG).is_directory:
+        return location
+    return None
+
+
+def commit_file(table: TreeLocation, version: int) -> TreeLocation:
+    return table / f"{LOG}/{version:020}.json"
+
+
+def newest_record(table: TreeLocation, at: int | None) -> Found:
     if found := next(records(table, at), None):
         return found
     cleaned = "log cleanup may have removed it, as the first commits are gone"
-    raise no_record(str(table), "no commit of this Delta table carries one" if 0 in _commits(table) else cleaned)
+    raise no_record(str(table), "no commit of this Delta table carries one" if 0 in _versions(table) else cleaned)
 
 
-def records(table: Path, at: int | None) -> Iterator[Found]:
+def records(table: TreeLocation | Path, at: int | None) -> Iterator[Found]:
     """Newest first, as of a Delta version."""
-    commits = _commits(table)
-    if at is not None and at not in commits:
-        held = f"{min(commits)} to {max(commits)}" if commits else "none"
-        raise NotFound(f"{table} has no Delta version {at}. Its log holds {held}.", "no-version")
+    table = locate_directory(table, "a Delta table") if isinstance(table, Path) else table
+    held = _versions(table)
+    if at is not None and at not in held:
+        span = f"{held[-1]} to {held[0]}" if held else "none"
+        raise NotFound(f"{table} has no Delta version {at}. Its log holds {span}.", "no-version")
     stale = None
-    versions = sorted((version for version in commits if at is None or version <= at), reverse=True)
+    versions = [version for version in held if at is None or version <= at]
     for later, version in zip([None, *versions], versions, strict=False):
         if later is not None and later != version + 1:
             stale = f"commit {version + 1} is missing from the log"
-        info = _commit_info(commits[version])
-        text = info.get(FOOTER_KEY, info.get("sverify"))
+        commit = _read(commit_file(table, version))
+        text = commit.info.get(FOOTER_KEY, commit.info.get("sverify"))
         if text is not None:
             record = text if isinstance(text, str) else json.dumps(text)
             yield Found(str(table), "delta", record, f"Delta table {table}, commit {version}", version, stale)
-        if (operation := str(info.get("operation", "no operation named"))) not in _KEEP_THE_ROWS:
+        operation = str(commit.info.get("operation", "no operation named"))
+        if commit.changes_rows:
             stale = f"commit {version} ({operation}) changed the rows after it"
+        elif commit.columns is not None and operation not in _KEEP_THE_COLUMNS:
+            # A column is added, dropped or renamed without touching a file.
+            earlier = (_read(commit_file(table, each)).columns for each in versions if each < version)
+            if commit.columns != (before := next(filter(None, earlier), None)):
+                stale = f"commit {version} ({operation}) {'' if before else 'may have '}changed the columns after it"
 
 
-def _commits(table: Path) -> dict[int, Path]:
-    files = (table / "_delta_log").iterdir()
-    return {int(file.stem): file for file in files if re.fullmatch(r"[0-9]{20}\.json", file.name)}
+def _versions(table: TreeLocation) -> list[int]:
+    """Newest first."""
+    names = (table / LOG).names()
+    return sorted((int(name[:20]) for name in names if re.fullmatch(r"[0-9]{20}\.json", name)), reverse=True)
 
 
-def _commit_info(path: Path) -> dict[str, Any]:
+def _read(file: Location) -> _Commit:
+    commit = _Commit()
     try:
-        with path.open("rb") as lines:
+        with file.reading() as lines:
             for action in map(json.loads, filter(bytes.strip, lines)):
                 if action.get("commitInfo") is not None:
-                    return dict(action["commitInfo"])
+                    commit.info = dict(action["commitInfo"])
+                elif schema := (action.get("metaData") or {}).get("schemaString"):
+                    commit.columns = json.loads(schema, object_hook=_without_remarks)
+                elif data_file := action.get("add") or action.get("remove"):
+                    commit.changes_rows |= data_file.get("dataChange") is not False
+    except UnreadableInput:
+        raise
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise UnreadableInput(f"{path} is not a Delta commit ({error}). Restore the table's log.") from None
-    return {}
+        raise UnreadableInput(f"{file} is not a Delta commit ({error}). Restore the table's log.") from None
+    return commit
+
+
+def _without_remarks(part: dict[str, Any]) -> dict[str, Any]:
+    """A column's comment, and whether it may hold NULL, change no row."""
+    return {key: value for key, value in part.items() if key not in ("metadata", "nullable")}

@@ -6,92 +6,145 @@ the very snapshot that we inspected, so a racing writer makes the commit fail in
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
+from deltalake import CommitProperties, DeltaTable, Transaction
 from deltalake.exceptions import CommitFailedError
 
 from sverify_cli.contracts import delta_log
-from sverify_cli.contracts.delta_rows import delta_errors
-from sverify_cli.contracts.record import FOOTER_KEY, Contract
+from sverify_cli.contracts.delta_rows import delta_address, delta_errors, delta_rows
+from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput, UsageError, listed
-from sverify_cli.events import committed
+from sverify_cli.events import committed, notice
+from sverify_cli.locations.location import TreeLocation
 from sverify_cli.publishing import constraints
-from sverify_cli.publishing.decision import Edition
-from sverify_cli.publishing.delta_types import delta_batches, delta_schema
+from sverify_cli.publishing.decision import Edition, not_ours
+from sverify_cli.publishing.delta_commit import RowsMissing, checkpoint_if_due, commit_change, obstacle
+from sverify_cli.publishing.delta_table import FEED_ON, app_id, has_feed, require_room_for_feed, write_rows
+from sverify_cli.publishing.delta_types import InDeltaTypes, delta_batches, delta_schema
 from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.stream import started
+from sverify_cli.rows.change import Change
+from sverify_cli.rows.types import plain_schema
 from sverify_cli.store.entry import MAX_VERSION
 
+Mode = Literal["append", "merge", "overwrite"]
 
-def publish_to_delta(
-    edition: Edition, path: Path, *, force: bool
-) -> tuple[Literal["append", "overwrite"] | None, int, int, list[str]]:
-    """The last four fields of a `Publication`."""
-    if file := next((place for place in (path, *path.parents) if place.is_file()), None):
-        raise UsageError(f"{file} is a file. A Delta table is a directory: name one.")
-    if odd := set(str(path.absolute())) & set("%[]^|"):
-        raise UsageError(f"deltalake mishandles {listed(sorted(odd))} in the path {path.absolute()}. Choose another.")
-    rows, contract = edition.rows, edition.contract
-    if contract.epoch > MAX_VERSION:
-        raise Refused(
-            f"the source versions add up to more than Delta's txn can hold, {MAX_VERSION}.", "delta-cannot-hold"
+
+@dataclass(frozen=True)
+class DeltaOutcome:
+    mode: Mode | None
+    rows_written: int
+    delta_version: int
+    constraints_added: list[str]
+
+
+class DeltaTarget:
+    """One publication to one table. Making it inspects the table and the rows, and commits nothing."""
+
+    def __init__(self, edition: Edition, place: TreeLocation, *, force: bool, change_feed: bool) -> None:
+        self._uri, self._options = delta_address(place)
+        _require_room_at(place)
+        if edition.contract.epoch > MAX_VERSION:
+            raise Refused(
+                f"the source versions add up to more than Delta's txn can hold, {MAX_VERSION}.", "delta-cannot-hold"
+            )
+        self._edition, self._place, self._force = edition, place, force
+        with delta_errors(UnreadableInput, f"cannot open the Delta table {place}"):
+            self._table = table = self._open() if DeltaTable.is_deltatable(self._uri, self._options) else None
+        find_record = None if table is None else partial(delta_log.newest_record, place, table.version())
+        self._decision = edition.decide(find_record, force=force)
+        self._schema = schema = delta_schema(edition.rows, edition.contract.not_null)
+        self._feeds = change_feed or (table is not None and has_feed(table))
+        if self._feeds:
+            require_room_for_feed(schema)
+        sample = list(delta_batches(edition.rows.head(1), schema))
+        self._checks = constraints.try_out(edition.contract.checks, schema, sample)
+
+    def publish(self) -> DeltaOutcome:
+        with _committing(self._place):
+            if (table := self._table) is not None:
+                constraints.drop_outdated(table, self._checks)
+                if self._feeds and not has_feed(table):
+                    table.alter.set_table_properties(FEED_ON, commit_properties=CommitProperties(max_commit_retries=0))
+                    committed(f"the change feed of the Delta table {self._place}")
+            mode, written = (None, 0) if self._decision.write == "nothing" else self._write()
+            if mode:
+                committed(f"{self._edition} in the Delta table {self._place}")
+            # Opened anew: a writer may have come since, and constraints must not be added to its table.
+            table = self._open()
+            if mode:
+                checkpoint_if_due(table)
+            is_ours = delta_log.newest_record(self._place, table.version()).contract == self._edition.contract
+            repaired = constraints.add_missing(table, self._checks if is_ours else {})
+        return DeltaOutcome(mode, written, table.version(), repaired)
+
+    def _open(self) -> DeltaTable:
+        return DeltaTable(self._uri, storage_options=self._options)
+
+    def _write(self) -> tuple[Mode, int]:
+        table, change = self._table, self._decision.change
+        if table is None or (change is None and not (self._feeds and self._has_our_columns(table))):
+            return self._write_all("overwrite", self._edition.rows)
+        if change is None:  # Overwriting would tell the feed's readers that every row has changed.
+            held = delta_rows(self._place, table.version())
+            change = Change.between(InDeltaTypes(held, self._schema), InDeltaTypes(self._edition.rows, self._schema))
+        if not change.deletes:
+            return self._write_all("append", change.inserts)
+        if why := obstacle(table):
+            notice(f"the Delta table {self._place} {why}, so all of it is rewritten.")
+            return self._write_all("overwrite", self._edition.rows)
+        change = Change(InDeltaTypes(change.deletes, self._schema), InDeltaTypes(change.inserts, self._schema))
+        try:
+            rewritten = commit_change(table, self._place, change, self._schema, self._edition.contract)
+        except RowsMissing:
+            if not self._force:
+                raise not_ours(f"The files of {self._place} lack rows that were published there.") from None
+            return self._write_all("overwrite", self._edition.rows)
+        return "overwrite" if rewritten.is_whole else "merge", rewritten.rows
+
+    def _has_our_columns(self, table: DeltaTable) -> bool:
+        theirs, ours = (
+            (plain_schema(schema), [field.nullable for field in schema])
+            for schema in (pa.schema(table.schema().to_arrow()), self._schema)
         )
-    with delta_errors(UnreadableInput, f"cannot open the Delta table {path}"):
-        table = DeltaTable(path.absolute()) if DeltaTable.is_deltatable(str(path.absolute())) else None
-    find_record = None if table is None else partial(delta_log.newest_record, path, table.version())
-    decision = edition.decide(find_record, force=force)
+        return bool(theirs == ours)
 
-    schema = delta_schema(rows, contract.not_null)
-    checks = constraints.try_out(contract.checks, schema, list(delta_batches(rows.head(1), schema)))
-    mode: Literal["append", "overwrite"] | None = None
-    with _committing(path):
-        if table is not None:
-            constraints.drop_outdated(table, checks)
-        if decision.write != "nothing":
-            added = None if decision.change is None or decision.change.deletes else decision.change.inserts
-            mode, rows = ("overwrite", rows) if added is None else ("append", added)
-            _write(table, path, rows, schema, contract, mode)
-            committed(f"{edition} in the Delta table {path}")
-        # Opened anew: a writer may have come since, and constraints must not be added to its table.
-        table = DeltaTable(path.absolute())
-        if delta_log.newest_record(path, table.version()).contract != contract:
-            checks = {}
-        repaired = constraints.add_missing(table, checks)
-    return mode, len(rows) if mode else 0, table.version(), repaired
+    def _write_all(self, mode: Literal["append", "overwrite"], rows: Bag) -> tuple[Mode, int]:
+        contract = self._edition.contract
+        properties = CommitProperties(
+            custom_metadata={FOOTER_KEY: contract.to_json()},
+            max_commit_retries=0,
+            app_transactions=[Transaction(app_id(contract), contract.epoch)],
+        )
+        write = partial(write_rows, schema=self._schema, commit_properties=properties)
+        batches = delta_batches(rows, self._schema)
+        if self._table is None:
+            feed = FEED_ON if self._feeds else None
+            write(self._uri, batches=batches, mode="error", configuration=feed, storage_options=self._options)
+        else:
+            write(self._table, batches=batches, mode=mode, schema_mode="overwrite" if mode == "overwrite" else None)
+        return mode, len(rows)
 
 
-def _write(
-    table: DeltaTable | None,
-    path: Path,
-    rows: Bag,
-    schema: pa.Schema,
-    contract: Contract,
-    mode: Literal["append", "overwrite"],
-) -> None:
-    properties = CommitProperties(
-        custom_metadata={FOOTER_KEY: contract.to_json()},
-        max_commit_retries=0,
-        app_transactions=[Transaction(f"sverify:{contract.view}", contract.epoch)],
-    )
-    reader = pa.RecordBatchReader.from_batches(schema, started(delta_batches(rows, schema)))
-    if table is None:
-        write_deltalake(path.absolute(), reader, mode="error", commit_properties=properties)
-    elif mode == "append":
-        write_deltalake(table, reader, mode="append", commit_properties=properties)
-    else:
-        write_deltalake(table, reader, mode="overwrite", schema_mode="overwrite", commit_properties=properties)
+def _require_room_at(place: TreeLocation) -> None:
+    if (path := place.path) is None:
+        if not place.is_directory and place.held_now(1):
+            raise UsageError(f"{place} is an object. A Delta table is a prefix: name one.")
+    elif file := next((each for each in (path, *path.parents) if each.is_file()), None):
+        raise UsageError(f"{file} is a file. A Delta table is a directory: name one.")
+    elif odd := set(str(path.absolute())) & set("%[]^|"):
+        raise UsageError(f"deltalake mishandles {listed(sorted(odd))} in the path {path.absolute()}. Choose another.")
 
 
 @contextmanager
-def _committing(path: Path) -> Iterator[None]:
-    with delta_errors(SverifyError, f"cannot write the Delta table {path}"):
+def _committing(place: TreeLocation) -> Iterator[None]:
+    with delta_errors(SverifyError, f"cannot write the Delta table {place}"):
         try:
             yield
         except Exception as error:
-            if isinstance(error, CommitFailedError) or "already exists" in str(error):
-                raise Refused(f"another writer committed to {path} meanwhile. Publish again.", "conflict") from None
+            if isinstance(error, CommitFailedError | FileExistsError) or "already exists" in str(error):
+                raise Refused(f"another writer committed to {place} meanwhile. Publish again.", "conflict") from None
             raise

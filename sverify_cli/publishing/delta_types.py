@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from sverify_cli.errors import Refused
-from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.misfit import Misfit
 from sverify_cli.rows.nested import leaf_types, with_leaves
-from sverify_cli.rows.types import type_name
+from sverify_cli.rows.types import plain_schema, type_name
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.render import Unrenderable, as_text
 
@@ -52,5 +52,19 @@ def delta_schema(rows: Bag, not_null: Sequence[str]) -> pa.Schema:
 
 
 def delta_batches(rows: Bag, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    for batch in rows.batches():
-        yield pa.RecordBatch.from_arrays(list(map(exact_cast, batch.columns, schema.types)), schema=schema)
+    return (_cast(batch, schema) for batch in rows.batches())
+
+
+class InDeltaTypes(Bag):
+    """The same rows as Delta holds them, and so with the hashes that they have there."""
+
+    def __init__(self, rows: Bag, schema: pa.Schema) -> None:
+        super().__init__(plain_schema(schema), len(rows))
+        self._rows = rows
+
+    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        return (_cast(batch, projected(self.schema, columns)) for batch in self._rows.batches(columns))
+
+
+def _cast(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays(list(map(exact_cast, batch.columns, schema.types)), schema=schema)

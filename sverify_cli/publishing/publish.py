@@ -1,12 +1,13 @@
 """Handing a version to its target, and what came of it."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import astuple, dataclass
 from typing import Literal
 
+from sverify_cli.locations.locate import locate_directory
 from sverify_cli.publishing.decision import Edition
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.names import Wanted
+from sverify_cli.words import FilePath
 
 
 @dataclass(frozen=True)
@@ -16,16 +17,18 @@ class Publication:
     name: str
     version: int
     status: Literal["published", "unchanged"]
-    mode: Literal["append", "overwrite"] | None
+    mode: Literal["append", "merge", "overwrite"] | None
     rows_written: int
     delta_version: int
     constraints_added: list[str]
 
 
-def publish(source: DiskTable, version: Wanted | None, path: Path, *, force: bool) -> Publication:
-    from sverify_cli.publishing.delta import publish_to_delta
+def publish(
+    source: DiskTable, version: Wanted | None, target: FilePath, *, force: bool, change_feed: bool = False
+) -> Publication:
+    from sverify_cli.publishing.delta import DeltaTarget
 
+    place = locate_directory(target, "a Delta table")
     edition = Edition.of(source, version)
-    mode, written, delta_version, added = publish_to_delta(edition, path, force=force)
-    status: Literal["published", "unchanged"] = "published" if mode else "unchanged"
-    return Publication(source.name, edition.entry.version, status, mode, written, delta_version, added)
+    done = DeltaTarget(edition, place, force=force, change_feed=change_feed).publish()
+    return Publication(source.name, edition.entry.version, "published" if done.mode else "unchanged", *astuple(done))

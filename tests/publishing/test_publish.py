@@ -40,7 +40,7 @@ def test_each_state_is_written_once(view, name):
     for change, mode in (
         ("--insert-row 3,50", "append"),
         ("--insert-row 4,1", "append"),
-        ("--delete-row 1,30", "overwrite"),
+        ("--delete-row 1,30 --insert-row 5,60", "merge"),
     ):
         view(f"apply orders {change}")
         view("refresh v.sql")
@@ -113,7 +113,7 @@ def test_a_lost_history_is_written_in_full(orders, upheaval):
     assert published(orders, "orders") == "overwrite"
 
 
-@pytest.mark.parametrize("directory", ["orders.csv/delta", "a%20b", "s3://bucket/t"])
+@pytest.mark.parametrize("directory", ["orders.csv/delta", "a%20b", "s3://bucket/a%20b", "s3://bucket/a/../b"])
 def test_a_place_that_cannot_hold_a_table(orders, directory):
     orders.refused(f"publish orders {directory}", status=2)
 

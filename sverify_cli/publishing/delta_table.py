@@ -1,0 +1,52 @@
+"""What every write to a Delta table has in common."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+from deltalake import DeltaTable, write_deltalake
+
+from sverify_cli.contracts.record import Contract
+from sverify_cli.errors import Refused, SverifyError, listed
+from sverify_cli.rows.stream import started
+
+FEED_ON = {"delta.enableChangeDataFeed": "true"}
+_FEED_COLUMNS = {"_change_type", "_commit_version", "_commit_timestamp"}
+# A deleted row costs the rewriting of its file, so ours are a third of deltalake's usual size.
+_FILE_SIZE = 32 << 20
+
+
+def app_id(contract: Contract) -> str:
+    """Whose `txn` action a commit carries."""
+    return f"sverify:{contract.view}"
+
+
+def has_feed(table: DeltaTable) -> bool:
+    return all(table.metadata().configuration.get(name, "").lower() == on for name, on in FEED_ON.items())
+
+
+def require_room_for_feed(schema: pa.Schema) -> None:
+    if taken := [name for name in schema.names if name.lower() in _FEED_COLUMNS]:
+        raise Refused(
+            f"Delta's change feed needs the column name {listed(taken)} for itself. Publish a view that renames it.",
+            "delta-cannot-hold",
+        )
+
+
+def write_rows(table: DeltaTable | str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], **settings: Any) -> None:
+    """`write_deltalake`, for batches whose columns have the types of `schema`."""
+    failures: list[SverifyError] = []
+
+    def declared() -> Iterator[pa.RecordBatch]:
+        try:
+            yield from (pa.RecordBatch.from_arrays(batch.columns, schema=schema) for batch in batches)
+        except SverifyError as error:  # deltalake would pass it on as the text of a traceback.
+            failures.append(error)
+            raise
+
+    has_own_size = isinstance(table, DeltaTable) and "delta.targetFileSize" in table.metadata().configuration
+    reader = pa.RecordBatchReader.from_batches(schema, started(declared()))
+    try:
+        write_deltalake(table, reader, target_file_size=None if has_own_size else _FILE_SIZE, **settings)
+    except Exception as error:
+        raise (failures[0] if failures else error) from None
