@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from sverify_cli.errors import Refused, UsageError
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.locations.locate import local_directory, locate, require_stdin_once
+from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.sources.descriptions import Settings, TableDescription, VersionDescription
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import MAX_VERSION, Entry
@@ -406,15 +406,17 @@ class Project:
 
     # Publishing
 
-    def publish(self, reference: str, directory: FilePath, *, force: bool = False) -> Publication:
-        """Write a version to a Delta table, exactly once. Needs the extra `delta`."""
+    def publish(
+        self, reference: str, directory: FilePath, *, force: bool = False, change_feed: bool = False
+    ) -> Publication:
+        """Write a version to a Delta table, here or at an `s3://` URL, exactly once. Needs the extra `delta`."""
         from sverify_cli.contracts.delta_rows import require_deltalake
 
         require_deltalake()
         from sverify_cli.publishing.publish import publish
 
         name, version = parse_reference(reference)
-        return publish(self._table(name), version, local_directory(directory, "a Delta table"), force=force)
+        return publish(self._table(name), version, directory, force=force, change_feed=change_feed)
 
     # Upkeep
 

@@ -78,9 +78,12 @@ def quarantine(
 def publish(
     app: Invocation,
     reference: Reference,
-    directory: Annotated[str, Argument(metavar="DIR", help="The Delta table's directory.")],
+    directory: Annotated[str, Argument(metavar="DIR", help="The Delta table's directory or s3:// URL.")],
     force: Annotated[
         bool, Option("--force", help="Overwrite a table that something else wrote, or a later state.")
+    ] = False,
+    change_feed: Annotated[
+        bool, Option("--change-feed", help="Turn on Delta's change data feed. It then stays on.")
     ] = False,
 ) -> None:
     """Write a table to Delta, exactly once.
@@ -90,7 +93,7 @@ def publish(
     Example:
       sverify-cli publish big_orders warehouse/big_orders
     """
-    result = app.project.publish(reference, directory, force=force)
+    result = app.project.publish(reference, directory, force=force, change_feed=change_feed)
     done = f"{result.mode} of {result.rows_written} row(s)" if result.mode else "unchanged"
     added = f"; added the constraint(s) {', '.join(result.constraints_added)}" if result.constraints_added else ""
     app.output.summary(

@@ -4,13 +4,11 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import NotFound, UnreadableInput
-from sverify_cli.locations.locate import locate_directory
 from sverify_cli.locations.location import Location, TreeLocation
 
 LOG = "_delta_log"
@@ -44,9 +42,8 @@ def newest_record(table: TreeLocation, at: int | None) -> Found:
     raise no_record(str(table), "no commit of this Delta table carries one" if 0 in _versions(table) else cleaned)
 
 
-def records(table: TreeLocation | Path, at: int | None) -> Iterator[Found]:
+def records(table: TreeLocation, at: int | None) -> Iterator[Found]:
     """Newest first, as of a Delta version."""
-    table = locate_directory(table, "a Delta table") if isinstance(table, Path) else table
     held = _versions(table)
     if at is not None and at not in held:
         span = f"{held[-1]} to {held[0]}" if held else "none"

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import cast
 
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from sverify_cli.errors import SverifyError, UnreadableInput, UsageError
 from sverify_cli.formats.file_bag import spooled
-from sverify_cli.locations.locate import locate_directory
+from sverify_cli.locations.extras import require_extra
 from sverify_cli.locations.location import TreeLocation
 from sverify_cli.locations.s3.objects import StoredObject
 from sverify_cli.rows.bag import Bag
@@ -19,11 +18,7 @@ from sverify_cli.rows.stream import Stream
 
 
 def require_deltalake() -> None:
-    if find_spec("deltalake") is None:
-        raise UsageError(
-            "this needs the deltalake package. Install the extra 'delta': pip install '.[delta]' in a clone.",
-            "missing-extra",
-        )
+    require_extra("delta", "deltalake")
 
 
 @contextmanager
@@ -61,11 +56,10 @@ def delta_address(table: TreeLocation) -> tuple[str, dict[str, str] | None]:
     return table.label, {name: value for name, value in options.items() if value}
 
 
-def delta_rows(place: TreeLocation | Path, version: int | None) -> Bag:
+def delta_rows(place: TreeLocation, version: int | None) -> Bag:
     require_deltalake()
     from deltalake import DeltaTable, QueryBuilder
 
-    place = locate_directory(place, "a Delta table") if isinstance(place, Path) else place
     uri, options = delta_address(place)
     with delta_errors(UnreadableInput, f"cannot read the rows of {place}"):
         table = DeltaTable(uri, version, options)

@@ -2,14 +2,16 @@
 
 import json
 import re
-from pathlib import Path
 from typing import Any
 
 from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import UnreadableInput
+from sverify_cli.locations.location import Location, TreeLocation
+from sverify_cli.parallel import ordered_map
 
 MAX_METADATA_SIZE = 256 << 20
+_HINT = "version-hint.text"
 _METADATA_NAME = re.compile(r"(?:v?(\d+)(?=[-.]))?.*metadata\.json(?:\.gz)?")
 
 
@@ -17,21 +19,79 @@ def is_metadata_name(name: str) -> bool:
     return bool(_METADATA_NAME.fullmatch(name))
 
 
-def current_metadata(table: Path) -> Path | None:
-    """The metadata file of a table's directory, or None if this is not one."""
-    directory = table / "metadata" if (table / "metadata").is_dir() else table
-    names = (_METADATA_NAME.fullmatch(file.name) for file in directory.iterdir() if not file.name.startswith("."))
-    numbers = {name[0]: int(name[1] or -1) for name in names if name}
-    if (hint_file := directory / "version-hint.text").is_file():
-        hint = hint_file.read_text("utf-8", "replace").strip()
-        hinted = [name for name, number in numbers.items() if hint in (name, str(number), name.partition(".")[0])]
-        if not hinted:
-            raise UnreadableInput(f"{hint_file} names {hint!r:.80}, which is not there. Give a metadata file instead.")
-        numbers = dict.fromkeys(hinted, 0)
-    newest = sorted(name for name, number in numbers.items() if number == max(numbers.values()))
+def metadata_for_rows(location: Location) -> Location | None:
+    """The metadata file by which a location's rows are read, or None if it is to be read as plain files."""
+    if is_metadata_name(location.label.rpartition("/")[2]):
+        return location if re.search(rb'"format-version"\s*:', metadata_text(location)) else None
+    has_folder = isinstance(location, TreeLocation) and location.is_directory and (location / "metadata").is_directory
+    return current_metadata(location) if has_folder else None
+
+
+def current_metadata(table: Location) -> TreeLocation | None:
+    """The current metadata file of a table's directory, or None if this is not one."""
+    if not isinstance(table, TreeLocation) or not table.is_directory:
+        return None
+    directory = table / "metadata" if (table / "metadata").is_directory else table
+    names = directory.names()
+    matches = (_METADATA_NAME.fullmatch(name) for name in names if not name.startswith("."))
+    numbers = {name[0]: int(name[1] or -1) for name in matches if name}
+    _require_one_table(directory, sorted(numbers, key=lambda name: (numbers[name], name)))
+    if _HINT in names:
+        newest = _from_hint(directory / _HINT, numbers)
+    else:
+        newest = _numbered(max(numbers.values(), default=0), numbers)
     if len(newest) > 1:
         raise UnreadableInput(f"{directory} has rival metadata files, {' and '.join(newest)}. Give the one to read.")
     return directory / newest[0] if newest else None
+
+
+def _numbered(wanted: int, numbers: dict[str, int]) -> list[str]:
+    return sorted(name for name, number in numbers.items() if number == wanted)
+
+
+def _from_hint(file: Location, numbers: dict[str, int]) -> list[str]:
+    """The hint is written after a commit and may lag, so Iceberg's reader goes on while there is a next version."""
+    hint = file.held_now(4096).decode("utf-8", "replace").strip()
+    hinted = sorted(name for name, number in numbers.items() if hint in (name, str(number), name.partition(".")[0]))
+    if not hinted:
+        raise UnreadableInput(f"{file} names {hint!r:.80}, which is not there. Give a metadata file instead.")
+    while numbers[hinted[0]] >= 0 and (following := _numbered(numbers[hinted[0]] + 1, numbers)):
+        hinted = following
+    return hinted
+
+
+def _require_one_table(directory: TreeLocation, oldest_first: list[str]) -> None:
+    """Dropping a table leaves its files, and their versions may be higher than those of the one made in its place."""
+    uuids = ordered_map(_table_uuid, (directory / name for name in oldest_first))
+    newest = {uuid: name for uuid, name in zip(uuids, oldest_first, strict=True) if uuid}
+    if len(newest) > 1:
+        raise UnreadableInput(
+            f"{directory} holds the metadata of {len(newest)} tables, as after a drop and a create: "
+            f"{' and '.join(sorted(newest.values()))} differ in table-uuid. Give the file that your catalog names."
+        )
+
+
+def _table_uuid(file: Location) -> bytes | None:
+    for limit in (4096, MAX_METADATA_SIZE):  # Writers put it near the start.
+        if found := re.search(rb'"table-uuid"\s*:\s*"([^"]*)"', metadata_text(file, limit)):
+            return found[1].lower()
+    return None
+
+
+def metadata_text(file: Location, limit: int = MAX_METADATA_SIZE) -> bytes:
+    """The start of a metadata file, unpacked if need be."""
+    with file.reading() as stream:
+        content = stream.read(limit)
+    return gunzipped(content, file.label, limit) if content.startswith(b"\x1f\x8b") else content
+
+
+def gunzipped(content: bytes, file: str, limit: int) -> bytes:
+    import zlib
+
+    try:
+        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(content, limit + 1)
+    except zlib.error as error:
+        raise UnreadableInput(f"{file} is cut off or damaged ({error}). Fetch it again.") from None
 
 
 def is_metadata(document: object) -> bool:

@@ -11,9 +11,8 @@ from sverify_cli.contracts import delta_log, iceberg
 from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.contracts.record import FOOTER_KEY, MAX_CONTRACT_SIZE
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError, suggestion
-from sverify_cli.locations.local import LocalFile
-from sverify_cli.locations.locate import locate, names_table
-from sverify_cli.locations.location import Absent, Location
+from sverify_cli.locations.locate import locate, locate_directory, names_table
+from sverify_cli.locations.location import Absent, Location, TreeLocation
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_reference
@@ -30,11 +29,9 @@ def find(given: FilePath, project: ProjectDirectory, at: int | None = None) -> F
     if location is None:
         name, version = parse_reference(word)
         return _in_entry(name, project.log(name).at(version))
-    file = location
-    if location.path and location.path.is_dir():
-        if (metadata := iceberg.current_metadata(location.path)) is None:
-            raise UnreadableInput(f"{word} is a directory, but not a Delta or Iceberg table. Check the path.")
-        file = LocalFile(str(metadata), metadata)
+    file = iceberg.current_metadata(location) or location
+    if isinstance(file, TreeLocation) and file.is_directory:
+        raise UnreadableInput(f"{word} is a directory, but not a Delta or Iceberg table. Check the path.")
     try:
         return in_file(file, location.label)
     except Absent:
@@ -47,7 +44,7 @@ def history(location: FilePath, project: ProjectDirectory, at: int | None = None
     """Every record of a Delta table or a view, newest first."""
     newest = find(location, project, at)
     if newest.kind == "delta":
-        return list(delta_log.records(Path(newest.location), at))
+        return list(delta_log.records(locate_directory(location, "a Delta table"), at))
     if newest.kind != "view":
         raise UsageError(f"--history needs a Delta table or a view; {location} holds one record only.")
     log = project.log(parse_reference(newest.location)[0])
@@ -72,7 +69,7 @@ def in_file(place: Location, location: str) -> Found:
         limit = iceberg.MAX_METADATA_SIZE if is_gzip or iceberg.is_metadata_name(Path(file).name) else MAX_CONTRACT_SIZE
         content += stream.read(limit + 1)
     if is_gzip:
-        content = _gunzipped(content, file, limit)
+        content = iceberg.gunzipped(content, file, limit)
     if not content.strip():
         raise no_record(location, "it is empty")
     document = None
@@ -82,15 +79,6 @@ def in_file(place: Location, location: str) -> Found:
     if document is not None and iceberg.is_metadata(document):
         return iceberg.record_in(document, location, file)
     return Found(location, "json", content, file if file == "stdin" else f"JSON file {file}")
-
-
-def _gunzipped(content: bytes, file: str, limit: int) -> bytes:
-    import zlib
-
-    try:
-        return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(content, limit + 1)
-    except zlib.error as error:
-        raise UnreadableInput(f"{file} is cut off or damaged ({error}). Fetch it again.") from None
 
 
 def _in_parquet(source: IO[bytes], location: str) -> Found:

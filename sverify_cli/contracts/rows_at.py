@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from sverify_cli.contracts import iceberg
 from sverify_cli.contracts.delta_log import table_at
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.locate import locate, names_table
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def rows_at(given: FilePath, project: ProjectDirectory, options: ReadOptions) -> Bag:
-    """The rows of a table of the project, a Delta table or a file."""
+    """The rows of a table of the project, a Delta or Iceberg table, or a file."""
     if names_table(given, project.names()):
         from sverify_cli.store.disk import DiskTable
 
@@ -27,6 +28,10 @@ def rows_at(given: FilePath, project: ProjectDirectory, options: ReadOptions) ->
         from sverify_cli.contracts.delta_rows import delta_rows
 
         return delta_rows(table, None)
+    if metadata := iceberg.metadata_for_rows(location):
+        from sverify_cli.contracts.iceberg_rows import iceberg_rows
+
+        return iceberg_rows(metadata)
     from sverify_cli.formats.file_bag import file_bag
 
     return file_bag(location, options)

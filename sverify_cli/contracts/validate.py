@@ -4,10 +4,9 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from sverify_cli.contracts import shape
+from sverify_cli.contracts import iceberg, shape
 from sverify_cli.contracts.found import Found
 from sverify_cli.contracts.lookup import find
 from sverify_cli.contracts.record import Contract, require_readable
@@ -15,7 +14,7 @@ from sverify_cli.contracts.rows_at import rows_at
 from sverify_cli.contracts.rules import promised
 from sverify_cli.errors import InvalidContract, SverifyError, UsageError
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.locations.locate import locate, require_stdin_once
+from sverify_cli.locations.locate import locate, locate_directory, require_stdin_once
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.words import FilePath
 
@@ -136,8 +135,13 @@ class Validator:
         if found.kind == "delta":
             from sverify_cli.contracts.delta_rows import delta_rows
 
-            return delta_rows(Path(found.location), self.at)
-        if found.kind == "view" or (found.kind == "parquet" and (path := locate(word).path) and path.is_file()):
+            return delta_rows(locate_directory(word, "a Delta table"), self.at)
+        if found.kind == "iceberg" and not (location := locate(word)).is_stream:
+            from sverify_cli.contracts.iceberg_rows import iceberg_rows
+
+            return iceberg_rows(iceberg.current_metadata(location) or location)
+        if found.kind == "view" or (found.kind == "parquet" and not locate(word).is_stream):
             return rows_at(found.location, self.project, ReadOptions())
-        why = "an Iceberg table's rows cannot be read" if found.kind == "iceberg" else "no rows can be read there"
-        raise UsageError(f"--rows on {found.location}: {why}. Give the rows as a file, with --data.", "no-rows")
+        raise UsageError(
+            f"--rows on {found.location}: no rows can be read there. Give the rows as a file, with --data.", "no-rows"
+        )

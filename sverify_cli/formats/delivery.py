@@ -90,6 +90,5 @@ class Delivery:
             return
         (place := locate(options.rejects)).require_writable()
         for location in self._locations:
-            is_inside = place.path and location.path and location.path.resolve() in place.path.resolve().parents
-            if is_inside or (not place.is_stream and place.is_same(location)):
+            if location.holds(place) or (not place.is_stream and place.is_same(location)):
                 raise UsageError(f"--rejects {place} would be written over or into {location}. Name a file elsewhere.")

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
+from pathlib import PurePath
 from typing import Self, cast, get_args
 
 from sverify_cli.contracts.lineage import plan_of, read_plans
@@ -16,6 +17,7 @@ from sverify_cli.contracts.rules import Rule, parse_rules
 from sverify_cli.errors import UnreadableInput, UsageError
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import locate
+from sverify_cli.locations.location import TreeLocation
 from sverify_cli.sql.engines import Engine
 from sverify_cli.store.names import NAME
 from sverify_cli.views.tokens import Token, hashed_words, tokenize
@@ -43,7 +45,7 @@ class ViewFile:
     @classmethod
     def load(cls, given: FilePath) -> Self:
         location = locate(given)
-        if location.path is None:
+        if not isinstance(location, TreeLocation):
             raise UsageError(
                 "a view is named after its file, so it cannot come from stdin. Save it as NAME.sql.", "bad-name"
             )
@@ -52,7 +54,7 @@ class ViewFile:
                 text = sql_text(file.read(), location.label)
         except UnreadableInput as error:
             raise UnreadableInput(f"{error} A view is an SQL file, such as big_orders.sql.") from None
-        if not NAME.fullmatch(name := location.path.stem):
+        if not NAME.fullmatch(name := PurePath(location.path or location.label).stem):
             raise UsageError(
                 f"{location}: a view is named after its file, so use letters, digits, '_' and '-' there.", "bad-name"
             )

@@ -1,5 +1,6 @@
 import gzip
 import json
+import sys
 from pathlib import Path
 
 import pyarrow as pa
@@ -7,7 +8,6 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import CommitProperties, DeltaTable, write_deltalake
 
-from sverify_cli.contracts import delta_rows
 from tests.contracts.records import PLAN, RECORD, contract_file
 from tests.support import write
 
@@ -56,7 +56,7 @@ def test_a_delta_table_without_a_record(cli):
 
 def test_only_rows_need_deltalake(cli, monkeypatch):
     append(1, "sverify.contract")
-    monkeypatch.setattr(delta_rows, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "deltalake", None)
     cli("contract validate delta")
     cli.refused("contract validate delta --rows", "extra 'delta'", status=2)
 
@@ -96,6 +96,8 @@ def test_an_iceberg_directory(cli):
     assert not is_stale(cli, "table")
     cli.refused("contract validate table --rows", "Iceberg", "--data", status=2)
     write("table/metadata/version-hint.text", "9\n")
+    assert not is_stale(cli, "table")
+    Path("table/metadata/v10.gz.metadata.json").rename("table/metadata/v11.gz.metadata.json")
     assert is_stale(cli, "table")
 
 
