@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sverify_cli.sources.static_source import StaticSource
     from sverify_cli.sources.table_rows import TableRows
     from sverify_cli.views.ad_hoc import QueryResult
+    from sverify_cli.views.status import ProjectStatus, TableStatus
 
 __version__ = "0.1.0"
 
@@ -36,6 +37,7 @@ __all__ = [
     "History",
     "HistoryCounts",
     "Project",
+    "ProjectStatus",
     "QueryResult",
     "ReadOptions",
     "Refused",
@@ -46,6 +48,7 @@ __all__ = [
     "SverifyError",
     "TableDescription",
     "TableRows",
+    "TableStatus",
     "UsageError",
     "Validation",
     "ValidationReport",
@@ -72,6 +75,7 @@ _HOMES = {
     "sources.static_source": ("StaticSource",),
     "sources.table_rows": ("TableRows",),
     "views.ad_hoc": ("QueryResult",),
+    "views.status": ("ProjectStatus", "TableStatus"),
 }
 
 

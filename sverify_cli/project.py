@@ -6,12 +6,14 @@ Modules that need pyarrow are imported where they are used: `latest`, `digest` a
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sverify_cli.errors import Refused, UsageError
+from sverify_cli.errors import Refused, UsageError, listed
+from sverify_cli.events import notice
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.sources.descriptions import Settings, TableDescription, VersionDescription
@@ -19,6 +21,7 @@ from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import MAX_VERSION, Entry
 from sverify_cli.store.moments import parse_age
 from sverify_cli.store.names import optional_version, parse_reference, parse_version, require_name
+from sverify_cli.store.view_notes import text_of
 from sverify_cli.words import FilePath, Policy, as_list
 
 if TYPE_CHECKING:
@@ -42,6 +45,7 @@ if TYPE_CHECKING:
     from sverify_cli.store.verify import Verification
     from sverify_cli.views.ad_hoc import QueryResult
     from sverify_cli.views.report import RefreshReport
+    from sverify_cli.views.status import ProjectStatus
 
 
 Version = int | str
@@ -96,7 +100,9 @@ class Project:
 
     def describe(self, reference: str) -> TableDescription:
         """A version's number, digest, schema and settings, without reading a row."""
-        return TableDescription.of(parse_reference(reference)[0], self.entry(reference))
+        name, entry = parse_reference(reference)[0], self.entry(reference)
+        text = text_of(self.store, name, entry) if entry.kind == "view" else None
+        return replace(TableDescription.of(name, entry), sql=text.sql if text else None)
 
     def settings(self, reference: str) -> Settings:
         """A source's standing settings. They are the present ones, whichever version is named."""
@@ -107,6 +113,19 @@ class Project:
         entries = list(islice(self.log(reference), count and min(count, MAX_VERSION)))
         oldest_kept = self.store.log(parse_reference(reference)[0]).oldest_kept()
         return [VersionDescription.of(entry, oldest_kept) for entry in entries]
+
+    def status(self, *names: str, max_age: str | timedelta | None = None) -> ProjectStatus:
+        """How these tables stand, or all: whether a view is current, and a source no older than `max_age`."""
+        from sverify_cli.views.status import ProjectStatus, Survey
+
+        survey = Survey(self.store, None if max_age is None else parse_age(max_age, "--max-age"))
+        return ProjectStatus([survey.status(name) for name in names or self._names(None)])
+
+    def readers(self, name: str) -> list[str]:
+        """The views that read a table."""
+        from sverify_cli.views.status import readers_of
+
+        return readers_of(self.store, self.require_table(name))
 
     def stamp(self, reference: str, location: FilePath) -> VersionStamp:
         """Write the version to a file for make, which is touched only if it is out of date."""
@@ -289,16 +308,20 @@ class Project:
         contract = None if require_contract is None else (str(require_contract), self.contract(require_contract))
         return change_settings(self._table(name), given, contract, unset)
 
-    def drop(self, name: str) -> None:
-        """Remove a table and its history."""
+    def drop(self, name: str) -> list[str]:
+        """Remove a table and its history. Gives the views that this leaves without an input."""
+        readers = self.readers(name)
         self.store.drop(name)
+        if readers:
+            notice(f"{listed(readers)} cannot be refreshed until there is a table {name} again.")
+        return readers
 
     # Views
 
     def refresh(
         self, *views: FilePath, audit: bool = False, full: bool = False, force: bool = False
     ) -> list[RefreshReport]:
-        """Bring the views in these SQL files up to date, in dependency order."""
+        """Bring views up to date, in dependency order: those in these SQL files or of these names, or else all."""
         return list(self.refreshing(*views, audit=audit, full=full, force=force))
 
     def refreshing(
@@ -307,9 +330,8 @@ class Project:
         """`refresh`, giving each report as soon as its view is done."""
         from sverify_cli.views.graph import refresh_views
         from sverify_cli.views.refresh import RefreshOptions
-        from sverify_cli.views.view_file import ViewFile
 
-        return refresh_views(self.store, [ViewFile.load(view) for view in views], RefreshOptions(audit, full, force))
+        return refresh_views(self.store, views, RefreshOptions(audit, full, force))
 
     def refreshed_rows(self, report: RefreshReport) -> TableRows | None:
         """What `refresh -o` writes: nothing for a view that is held, which is refused if it has no version yet."""

@@ -33,6 +33,7 @@ _GROUPS = {
         "restore": "writing.restore",
         **{name: f"tables.{name}" for name in ("snapshot", "latest", "digest", "schema", "log")},
         "query": "query.query",
+        "status": "status.status",
         "contract": "",
         **{name: f"views.{name}" for name in ("refresh", "quarantine", "publish")},
         **{name: f"upkeep.{name}" for name in ("verify", "gc")},

@@ -116,7 +116,7 @@ def _log_line(version: VersionDescription, times: list[str]) -> Line:
 
 
 def show(app: Invocation, reference: Reference) -> None:
-    """Describe a source or a view, with its standing settings.
+    """Describe a source or a view, with its standing settings or its SQL.
 
     Example:
       sverify-cli source show orders --json
@@ -127,9 +127,9 @@ def show(app: Invocation, reference: Reference) -> None:
     lines += [[("remembers", "dim"), f"{option} = {value!r}"] for option, value in table.read_options.items()]
     lines += setting_lines(settings)
     title = [(f"{table.name}@v{table.version}", "bold")]
-    app.output.result(
-        asdict(table) | {"settings": asdict(settings)}, [title, *aligned(lines), [], *aligned(_columns(table))]
-    )
+    sql: list[Line] = [[], *([line] for line in table.sql.expandtabs().splitlines())] if table.sql else []
+    page = [title, *aligned(lines), [], *aligned(_columns(table)), *sql]
+    app.output.result(asdict(table) | {"settings": asdict(settings)}, page)
 
 
 def list_(app: Invocation) -> None:

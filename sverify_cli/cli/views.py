@@ -12,8 +12,11 @@ from sverify_cli.errors import UsageError
 
 def refresh(
     app: Invocation,
-    views: Annotated[list[str], Argument(metavar="VIEW.sql...", help="Each view is named after its file.")],
     writing: Writing,
+    views: Annotated[
+        list[str] | None,
+        Argument(metavar="[VIEW.sql]...", help="A view is named after its file. Default: every stored view."),
+    ] = None,
     audit: Annotated[bool, Option("--audit", help="Compare with a recomputation before committing.")] = False,
     full: Annotated[bool, Option("--full", help="Recompute instead of updating from the change.")] = False,
     force: Annotated[bool, Option("--force", help="Recompute even if a source was rolled back.")] = False,
@@ -27,17 +30,18 @@ def refresh(
 
     Example:
       sverify-cli refresh big_orders.sql -o big_orders.parquet
+      sverify-cli refresh
     """
     from sverify_cli.cli.rows_out import RowsOut
 
-    if writing.path and len(views) > 1:
+    if writing.path and len(views or ()) != 1:
         raise UsageError("-o takes the rows of one view. Refresh them together, then use `snapshot -o` for each.")
     if writing.path is None and writing != Writing():
         raise UsageError("--format, --null-as and --excel describe the file of -o. Add -o FILE.")
     out = RowsOut(writing, app.output) if writing.path else None
     is_silent = app.output.as_json or app.output.is_quiet or (out and out.place.is_stream)
     reports, rows = [], None
-    for report in app.project.refreshing(*views, audit=audit, full=full, force=force):
+    for report in app.project.refreshing(*views or (), audit=audit, full=full, force=force):
         reports.append(report)
         app.output.page([] if is_silent else str(report))
         rows = app.project.refreshed_rows(report) if out else None

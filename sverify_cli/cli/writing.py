@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, complete_table
 from sverify_cli.cli.options import Guarding, Name, OpColumn, Reading, Require, Strict
-from sverify_cli.errors import UsageError
+from sverify_cli.errors import UsageError, listed
 from sverify_cli.events import notice
 from sverify_cli.words import Policy
 
@@ -200,11 +200,11 @@ def drop(
       sverify-cli source drop orders --yes
     """
     if not yes:
-        raise UsageError(
-            f"this removes {app.project.require_table(name)} and all its versions for good. Add --yes to do it."
-        )
-    app.project.drop(name)
-    app.output.summary({"name": name, "status": "dropped"}, f"{name}: dropped")
+        readers = app.project.readers(app.project.require_table(name))
+        orphaned = f", and leaves {listed(readers)} without an input" if readers else ""
+        raise UsageError(f"this removes {name} and all its versions for good{orphaned}. Add --yes to do it.")
+    result = {"name": name, "status": "dropped", "views_without_input": app.project.drop(name)}
+    app.output.summary(result, f"{name}: dropped")
 
 
 def _report(app: Invocation, result: "WriteResult") -> None:

@@ -1,14 +1,15 @@
-"""Checking rules on rows: all of them in one streaming pass."""
+"""Checking rules on rows: all of them in one streaming pass, but for `references`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.contracts.rules import Condition, NotNull, Rule, Unique
-from sverify_cli.errors import Refused, suggestion
+from sverify_cli.contracts.references import orphans
+from sverify_cli.contracts.rules import Condition, NotNull, References, Rule, Unique
+from sverify_cli.errors import Refused, UsageError, suggestion
 from sverify_cli.events import notice
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import Bag
@@ -16,10 +17,23 @@ from sverify_cli.rows.buffers import Ints, as_mask
 from sverify_cli.rows.keyed import FINGERPRINT, Fingerprints, fingerprints, repeated_rows
 from sverify_cli.rows.types import find_column
 from sverify_cli.sql.errors import SqlError
+from sverify_cli.store.table import Table
 from sverify_cli.values.render import row_lines
 
 if TYPE_CHECKING:
     from sverify_cli.sql.datafusion.conditions import BoundCondition
+
+Tables = Callable[[str], Bag]
+"""The rows of the table that a `references` names."""
+
+
+def no_tables(name: str) -> Bag:
+    raise UsageError(f"`references` to {name} holds only in --require and in a view's `requires`.")
+
+
+def tables_beside(table: Table, rows: Bag) -> Tables:
+    """The project's current rows, with `rows` in place of those of `table`."""
+    return lambda name: rows if name.lower() == table.name.lower() else table.neighbour(name).read(None)[1]
 
 
 @dataclass
@@ -41,7 +55,7 @@ class Outcome:
         return f"{self.rule}: broken by {len(self.offenders):,} row(s){row_lines(rows.select(self.offenders))}"
 
 
-def check(rows: Bag, rules: Sequence[Rule]) -> list[Outcome]:
+def check(rows: Bag, rules: Sequence[Rule], tables: Tables = no_tables) -> list[Outcome]:
     """One outcome for each rule. A rule that cannot be evaluated raises: it never passes."""
     bound = [_bind(rule, rows.schema) for rule in rules]
     outcomes = [outcome for outcome, _ in bound]
@@ -49,14 +63,16 @@ def check(rows: Bag, rules: Sequence[Rule]) -> list[Outcome]:
     for outcome, condition in checkable:
         if condition and isinstance(outcome.rule, Condition):
             _remark_on(outcome.rule, condition, rows)
-    if checkable and rows:
-        _Scan(rows, checkable).run()
+        elif isinstance(outcome.rule, References):
+            outcome.offenders = orphans(rows, outcome.rule, tables(outcome.rule.table))
+    if rows and (scanned := [each for each in checkable if not isinstance(each[0].rule, References)]):
+        _Scan(rows, scanned).run()
     return outcomes
 
 
-def require(rows: Bag, rules: Sequence[Rule], subject: str) -> list[Rule]:
+def require(rows: Bag, rules: Sequence[Rule], subject: str, tables: Tables = no_tables) -> list[Rule]:
     """Refuse unless every rule holds. Returns the rules as `check` spells them."""
-    outcomes = check(rows, rules)
+    outcomes = check(rows, rules, tables)
     if any(outcome.is_broken for outcome in outcomes):
         raise Refused(f"{subject}{explain_broken(outcomes, rows)}", "rule-broken")
     return [outcome.rule for outcome in outcomes]
@@ -64,6 +80,12 @@ def require(rows: Bag, rules: Sequence[Rule], subject: str) -> list[Rule]:
 
 def explain_broken(outcomes: Sequence[Outcome], rows: Bag) -> str:
     return "".join(f"\n{outcome.explain(rows)}" for outcome in outcomes if outcome.is_broken).replace("\n", "\n  ")
+
+
+def is_repaired(rule: Rule, schema: pa.Schema) -> bool:
+    """Whether DataFusion is given other SQL than the rule's own."""
+    _, condition = _bind(rule, schema)
+    return condition is not None and condition.review.is_repaired
 
 
 def _remark_on(rule: Condition, condition: "BoundCondition", rows: Bag) -> None:
@@ -94,11 +116,11 @@ def _bind(rule: Rule, schema: pa.Schema) -> tuple[Outcome, "BoundCondition | Non
         if (column := find_column(typed, schema.names)) is None:
             return Outcome(rule, typed), None
         columns.append(column)
-    return Outcome(NotNull(columns[0]) if isinstance(rule, NotNull) else Unique(tuple(columns))), None
+    return Outcome(Unique(tuple(columns)) if isinstance(rule, Unique) else replace(rule, column=columns[0])), None
 
 
 def _columns(rule: Rule) -> list[str]:
-    if isinstance(rule, NotNull):
+    if isinstance(rule, NotNull | References):
         return [rule.column]
     return list(dict.fromkeys(rule.columns)) if isinstance(rule, Unique) else []
 

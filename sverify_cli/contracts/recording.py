@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sverify_cli.contracts.lineage import make_contract, plan_of, read_plans, require_no_rewind, write_contract
 from sverify_cli.contracts.record import MAX_CONTRACT_SIZE, Contract
 from sverify_cli.contracts.rows_at import rows_at
-from sverify_cli.contracts.rules import Rule, parse_rules
+from sverify_cli.contracts.rules import Rule, parse_promises
 from sverify_cli.errors import InvalidContract, Refused, UsageError
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.locate import require_stdin_once
@@ -51,7 +51,7 @@ class Recording:
         return contract
 
     def _checked_rules(self, project: ProjectDirectory) -> list[Rule]:
-        rules = parse_rules(self.ensures)
+        rules = parse_promises(self.ensures)
         if self.data is not None:
             from sverify_cli.contracts.check import require
 

@@ -10,7 +10,8 @@ from sverify_cli.errors import UsageError
 from sverify_cli.words import as_list, quoted, split_names, unquoted_name
 
 _COLUMN = r'\s*(?:"(?:[^"]|"")+"|[^\s,()"][^,()"]*)\s*'
-_CALL = re.compile(r"\s*(not_null|unique)\s*\((.*)\)\s*", re.IGNORECASE | re.DOTALL)
+_REFERENCE = re.compile(rf'(?P<column>{_COLUMN}),\s*"?(?P<table>[\w-]+)"?\s*\.(?P<target>{_COLUMN})')
+_CALL = re.compile(r"\s*(not_null|unique|references)\s*\((.*)\)\s*", re.IGNORECASE | re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,18 @@ class Unique:
 
 
 @dataclass(frozen=True)
+class References:
+    """Every value of `column` that is not NULL is among those of `target` in another table."""
+
+    column: str
+    table: str
+    target: str
+
+    def __str__(self) -> str:
+        return f"references({_typed(self.column)}, {_typed(self.table)}.{_typed(self.target)})"
+
+
+@dataclass(frozen=True)
 class Condition:
     sql: str
     is_trusted: bool = field(default=False, compare=False)
@@ -39,7 +52,7 @@ class Condition:
         return self.sql
 
 
-Rule = NotNull | Unique | Condition
+Rule = NotNull | Unique | References | Condition
 
 
 def _typed(column: str) -> str:
@@ -51,10 +64,26 @@ def parse_rules(texts: str | Iterable[str], *, is_trusted: bool = False) -> list
     return list(dict.fromkeys(rule for text in as_list(texts) for rule in _parse(text, is_trusted)))
 
 
+def parse_promises(texts: str | Iterable[str], *, is_trusted: bool = False) -> list[Rule]:
+    """Rules for a contract, whose format speaks only of its own rows."""
+    rules = parse_rules(texts, is_trusted=is_trusted)
+    if reference := next((rule for rule in rules if isinstance(rule, References)), None):
+        raise UsageError(
+            f"a contract cannot promise {reference}, as the other table may change. "
+            "State it with --require, or with `-- requires TABLE:` in a view.",
+            "bad-sql",
+        )
+    return rules
+
+
 def _parse(text: str, is_trusted: bool) -> list[Rule]:
     call = _CALL.fullmatch(text)
     if not call:
         return [Condition(text.strip(), is_trusted)]
+    if call[1].lower() == "references":
+        if not (parts := _REFERENCE.fullmatch(call[2])):
+            raise UsageError(f"write the rule {text!r} as in references(customer_id, customers.id).", "bad-sql")
+        return [References(*(unquoted_name(part.strip()) for part in parts.groups()))]
     if not re.fullmatch(f"{_COLUMN}(?:,{_COLUMN})*", call[2]):
         raise UsageError(
             f"the rule {text!r} takes a list of columns, as in {call[1]}(a, b), and stands alone.", "bad-sql"

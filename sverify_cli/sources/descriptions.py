@@ -23,6 +23,8 @@ class TableDescription:
     on_violation: Policy | None
     table_id: str
     read_options: dict[str, Any]
+    sql: str | None = None
+    """A view's whole SQL file, unless the first release made this version."""
 
     @classmethod
     def of(cls, name: str, entry: Entry) -> Self:

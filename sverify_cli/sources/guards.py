@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sverify_cli.contracts.check import require
+from sverify_cli.contracts.check import Tables, no_tables, require
 from sverify_cli.contracts.rules import parse_rules
 from sverify_cli.diff.recast import Recast
 from sverify_cli.diff.schema_change import describe_schema_change
@@ -75,11 +75,13 @@ class Guards:
                 "repeated-key",
             )
 
-    def check_outcome(self, name: str, head: Entry | None, change: Change, after: Bag) -> None:
+    def check_outcome(
+        self, name: str, head: Entry | None, change: Change, after: Bag, tables: Tables = no_tables
+    ) -> None:
         """Refuse a write that loses more than `max_delete` or breaks a rule of `require`."""
         if head is not None and self.max_delete is not None:
             self._check_deletes(name, head, self.max_delete, change.deletes, after)
-        require(after, parse_rules(self.require), f"{name} would break a rule, so nothing was changed:")
+        require(after, parse_rules(self.require), f"{name} would break a rule, so nothing was changed:", tables)
 
     def _check_deletes(self, name: str, head: Entry, limit: int | str, deletes: Bag, after: Bag) -> None:
         had, count, what = head.contents.rows, len(deletes), "row(s)"

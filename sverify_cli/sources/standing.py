@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from sverify_cli.contracts.check import require
+from sverify_cli.contracts.check import require, tables_beside
 from sverify_cli.contracts.record import Contract
 from sverify_cli.contracts.rules import parse_rules, promised
 from sverify_cli.errors import NotFound, Refused, UsageError, listed, suggestion
@@ -52,7 +52,7 @@ def change_settings(
             settings = replace(settings, require_contract=contract[0], contract_rules=_rules_of(*contract))
         rows = table.rows(transaction.head)
         settings = _with(settings, given, rows)
-        _check(table.name, settings, rows)
+        _check(table, settings, rows)
         transaction.keep_settings(settings.stored())
     return settings
 
@@ -80,9 +80,10 @@ def _with(settings: Settings, given: Guards, rows: Bag) -> Settings:
     )
 
 
-def _check(name: str, settings: Settings, rows: Bag) -> None:
-    Guards(key=settings.key).check_unique_key(rows, name)
-    require(rows, parse_rules(settings.rules), f"{name} breaks a rule as it is now, so nothing was set:")
+def _check(table: Table, settings: Settings, rows: Bag) -> None:
+    Guards(key=settings.key).check_unique_key(rows, table.name)
+    subject = f"{table.name} breaks a rule as it is now, so nothing was set:"
+    require(rows, parse_rules(settings.rules), subject, tables_beside(table, rows))
 
 
 def guards_under(settings: Settings, own: Guards, *, with_key: bool) -> Guards:

@@ -12,6 +12,7 @@ from typing import Any, Self, get_args
 
 import pyarrow as pa
 
+from sverify_cli.contracts.check import tables_beside
 from sverify_cli.diff.difference import net_change
 from sverify_cli.diff.drift import Drift, text_samples
 from sverify_cli.diff.schema_change import describe_schema_change
@@ -189,7 +190,8 @@ class Write:
         key = self.settings.key
         if list(self.guards.key) != key and change.inserts:  # The write's own key has been checked.
             Guards(key=key).check_unique_key(after, "the new rows")
-        replace(self.guards, key=self.guards.key or key).check_outcome(self.table.name, head, change, after)
+        guards = replace(self.guards, key=self.guards.key or key)
+        guards.check_outcome(self.table.name, head, change, after, tables_beside(self.table, after))
 
     def _existing(self, transaction: Transaction) -> Entry:
         if transaction.head is None:

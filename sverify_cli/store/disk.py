@@ -47,6 +47,10 @@ class DiskTable(Table):
         # Versions that share a snapshot share its checksum work and its index.
         self._open_files: WeakValueDictionary[str, StoredBag] = WeakValueDictionary()
 
+    def neighbour(self, name: str) -> "DiskTable":
+        spelled = {each.lower(): each for each in self.project.names()}.get(name.lower(), name)
+        return DiskTable(self.project, self.project.log(spelled).name)
+
     def exists(self) -> bool:
         return self.name in self.project.names()
 

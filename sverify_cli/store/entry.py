@@ -18,7 +18,7 @@ DRAFT = "draft"
 MAX_VERSION = 2**63 - 1
 _SET_BY_COMMIT = ("table_id", "sequence", "time", "previous", "checksum")
 # Keys that the first release did not have. They are stored only where they have a value.
-_LATER_KEYS = {"as_of", "input_layouts", "patches", "is_canonical"}
+_LATER_KEYS = {"as_of", "input_layouts", "view_file", "patches", "is_canonical"}
 _DATA_PATH = re.compile(r"data/[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
@@ -98,6 +98,8 @@ class Entry:
     quarantines: dict[str, Contents] = field(default_factory=dict)
     input_layouts: dict[str, str] = field(default_factory=dict)
     """The `arrow_schema` of each input that has no rows in quarantine, which outlives the input."""
+    view_file: dict[str, str] | None = None
+    """The `sql` that it was given, and the `path` of that file from the project's directory."""
 
     # Set by the commit:
     table_id: str = ""

@@ -146,3 +146,11 @@ def read(path: Path) -> bytes | None:
         return None
     with open(descriptor, "rb", buffering=0) as file:
         return file.readall()
+
+
+def sizes(path: Path) -> list[int]:
+    """Of a file, or of each one under a directory."""
+    if is_real_directory(path):
+        return [size for name in names(path) for size in sizes(path / name)]
+    found = status(path)
+    return [found.st_size] if found else []

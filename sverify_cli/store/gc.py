@@ -43,8 +43,8 @@ def collect(
 ) -> Collection:
     retention = _Retention(keep, older_than)
     if dry_run:
-        return _collect(project, name, retention, _sizes(project.scratch(name)), None)
-    interrupted = _sizes(project.scratch(name))  # Taking the lock clears these.
+        return _collect(project, name, retention, fs.sizes(project.scratch(name)), None)
+    interrupted = fs.sizes(project.scratch(name))  # Taking the lock clears these.
     with project.writing(name) as scratch:
         return _collect(project, name, retention, interrupted, scratch)
 
@@ -66,7 +66,7 @@ def _collect(
     kept = [entry for entry in retention.kept(entries) if entry.version >= already]
     needed = {file.path for entry in kept for file in entry.files(with_change=entry is not kept[-1])}
     garbage = [log.data_directory / file for file in fs.names(log.data_directory) if f"data/{file}" not in needed]
-    sizes = sizes + [size for path in garbage for size in _sizes(path)]
+    sizes = sizes + [size for path in garbage for size in fs.sizes(path)]
 
     if scratch:
         # A crashed writer may have left its commit unsynced, and the versions before it are about to go.
@@ -81,10 +81,3 @@ def _collect(
         snapshots = list(dict.fromkeys(entry.contents.snapshot for entry in kept))
         HashCache(project.cache(name)).keep_only([*snapshots[:2], *newest.patches, as_one_file(newest)])
     return Collection(name, len(sizes), sum(sizes), kept[-1].version)
-
-
-def _sizes(path: Path) -> list[int]:
-    if fs.is_real_directory(path):
-        return [size for name in fs.names(path) for size in _sizes(path / name)]
-    found = fs.status(path)
-    return [found.st_size] if found else []

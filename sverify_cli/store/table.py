@@ -6,7 +6,7 @@ from itertools import islice
 
 import pyarrow as pa
 
-from sverify_cli.errors import Collected
+from sverify_cli.errors import Collected, UsageError
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change, fits_in_memory
 from sverify_cli.rows.index import HashIndex
@@ -61,6 +61,10 @@ class Table(ABC):
     def _known_index(self, contents: Contents) -> HashIndex | None:
         """The index of a version with patches, if it need not be put together from theirs."""
         return None
+
+    def neighbour(self, name: str) -> "Table":
+        """Another table of the same project."""
+        raise UsageError(f"{self.name} is in no project, so it cannot refer to {name}. Use a stored source.")
 
     def check(self, entry: Entry) -> None:
         """Raise unless the files of a version are intact."""

@@ -12,10 +12,21 @@ from sverify_cli.store.disk import DiskTable
 from sverify_cli.views.planning import ViewQuery, stored_schema
 from sverify_cli.views.refresh import Refresh, RefreshOptions
 from sverify_cli.views.report import RefreshReport
+from sverify_cli.views.stored import chosen_views, without_sql
 from sverify_cli.views.view_file import ViewFile
+from sverify_cli.words import FilePath
 
 
 def refresh_views(
+    project: ProjectDirectory, given: Sequence[FilePath], options: RefreshOptions
+) -> Iterator[RefreshReport]:
+    files, wanting = chosen_views(project, given)
+    yield from _refreshed(project, files, options)
+    if wanting:
+        raise without_sql(wanting)
+
+
+def _refreshed(
     project: ProjectDirectory, files: Sequence[ViewFile], options: RefreshOptions
 ) -> Iterator[RefreshReport]:
     """Every view is planned before the first is committed, so a mistake in one commits none."""

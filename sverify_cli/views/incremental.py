@@ -16,7 +16,7 @@ def obstacle(query: Plan, inputs: Mapping[str, Input]) -> str | None:
     """Why the view cannot be updated from the change, if it cannot."""
     for number, name in enumerate(query.occurrences):
         source = inputs[name]
-        if not source.has_moved or source.comparison is None:
+        if source.comparison is None or not source.admits_other_rows:
             continue
         if number in query.linearity.obstacles:
             return f"{name} passes through {query.linearity.obstacles[number]}"
@@ -31,7 +31,7 @@ def view_change(query: Plan, inputs: Mapping[str, Input]) -> Change:
     In a step, the occurrences before it are already new and those after it are still old. Branches of a union that
     the occurrence is not in give the same rows on both sides of the subtraction, so they are run on no rows.
     """
-    changes = {name: source.admitted_change() for name, source in inputs.items() if source.has_moved}
+    changes = {name: source.admitted_change() for name, source in inputs.items() if source.admits_other_rows}
     steps = [Change.none(query.schema)]
     for moving, name in enumerate(query.occurrences):
         if not changes.get(name):
@@ -41,7 +41,7 @@ def view_change(query: Plan, inputs: Mapping[str, Input]) -> Change:
             if number not in query.linearity.partners[moving]:
                 rows.append(MemoryBag.empty(source.schema))
             else:
-                rows.append(source.admitted_before if number > moving and source.has_moved else source.admitted)
+                rows.append(source.admitted_before if number > moving and source.name in changes else source.admitted)
         sides = (changes[name].deletes, changes[name].inserts)
         results = (query.run_occurrences([*rows[:moving], side, *rows[moving + 1 :]]) for side in sides)
         steps.append(Change(*(Stream(query.schema, result).loaded() for result in results)))

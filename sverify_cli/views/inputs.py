@@ -1,10 +1,11 @@
 """One input of a refresh: how it moved since the view last read it, and whether it meets the view's `requires`."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
-from sverify_cli.contracts.check import Outcome, check, explain_broken
-from sverify_cli.contracts.rules import Rule, Unique
+from sverify_cli.contracts.check import Outcome, Tables, check, explain_broken
+from sverify_cli.contracts.rules import References, Rule, Unique
 from sverify_cli.errors import Collected
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
@@ -20,7 +21,8 @@ class Input:
     def __init__(self, table: Table, requires: list[Rule], view_policy: Policy | None) -> None:
         self.name = table.name
         self._table = table
-        self._requires = requires
+        self._requires = [rule for rule in requires if not isinstance(rule, References)]
+        self._references = [rule for rule in requires if isinstance(rule, References)]
         self.entry, self._rows = table.read(None)
         self.schema = self._rows.schema
         own_policy = self.entry.on_violation if self.entry.kind == "source" else None
@@ -34,6 +36,11 @@ class Input:
     @property
     def has_moved(self) -> bool:
         return self.last_read != self.entry
+
+    @property
+    def admits_other_rows(self) -> bool:
+        """An input that stands still can gain or lose orphans."""
+        return self.has_moved or (self.aside is not self.was_aside and bool(self.admitted_change()))
 
     @cached_property
     def comparison(self) -> Comparison | None:
@@ -49,21 +56,28 @@ class Input:
         return self.comparison.change.loaded()
 
     def examine(self, *, from_change: bool) -> None:
-        """Check the rules. With `from_change`, every row that the view has let through is known to meet them."""
-        if (
-            from_change
-            and self._requires
-            and not (self.has_moved and any(isinstance(rule, Unique) for rule in self._requires))
-        ):
-            if not self.has_moved:
-                self.aside = self.was_aside
-                return
-            self._examined = Change.sum(
-                [Change(MemoryBag.empty(self.schema), self.was_aside.rows), self._change]
-            ).inserts
-        self._outcomes = check(self._examined, self._requires)
+        """Check its own rules. With `from_change`, every row that the view has let through is known to meet them."""
+        needs_all_rows = self._references or (self.has_moved and any(isinstance(r, Unique) for r in self._requires))
+        if from_change and not self.has_moved and not needs_all_rows:
+            self.aside = self.was_aside
+            return
+        if from_change and self._requires and not needs_all_rows:
+            returning = Change(MemoryBag.empty(self.schema), self.was_aside.rows)
+            self._examined = Change.sum([returning, self._change]).inserts
+        self._judge(check(self._examined, self._requires))
+
+    def examine_references(self, tables: Tables) -> bool:
+        """Whether that has set more rows aside."""
+        count = len(self.aside.rows)
+        if self._references:
+            self._judge([*self._outcomes[: len(self._requires)], *check(self._rows, self._references, tables)])
+        return len(self.aside.rows) > count
+
+    def _judge(self, outcomes: list[Outcome]) -> None:
+        self._outcomes = outcomes
         if self.policy == "quarantine" and self.is_broken and not self.lacks_column:
-            self.aside = Quarantine.of(self._examined, self._outcomes, self.entry.version, self.was_aside)
+            self.aside = Quarantine.of(self._examined, outcomes, self.entry.version, self.was_aside)
+            vars(self).pop("admitted", None)
 
     @property
     def is_broken(self) -> bool:
@@ -102,3 +116,16 @@ class Input:
             return InputReport(self.name, None, self.entry.version, None, len(self._rows), 0, len(self.aside.rows))
         counts = len(result.change.inserts), len(result.change.deletes), len(self.aside.rows)
         return InputReport(self.name, result.since.version, self.entry.version, result.mode, *counts)
+
+
+def examine(inputs: Collection[Input], *, from_change: bool) -> None:
+    """A row that is set aside makes orphans of those that refer to it, and they of others."""
+    if from_change and not any(source.has_moved for source in inputs):
+        for source in inputs:
+            source.aside = source.was_aside
+        return
+    for source in inputs:
+        source.examine(from_change=from_change)
+    by_name = {source.name.lower(): source for source in inputs}
+    while sum(source.examine_references(lambda name: by_name[name.lower()].admitted) for source in inputs):
+        pass

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
 import pyarrow as pa
 
-from sverify_cli.contracts.rules import Condition
+from sverify_cli.contracts.rules import Condition, References
 from sverify_cli.errors import SverifyError, UsageError, listed
 from sverify_cli.events import notice
 from sverify_cli.sql.engines import parse_query
 from sverify_cli.sql.errors import SqlError
-from sverify_cli.sql.query import Plan, by_lower_case, suggesting_tables
+from sverify_cli.sql.query import Plan, by_lower_case, found_table, suggesting_tables
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.layouts import schema_of
 from sverify_cli.views.view_file import ViewFile
@@ -23,9 +24,14 @@ class ViewQuery:
         self.view, self._project = view, project
         tables = [*project.names(), *other_views]
         self._find_table = by_lower_case(tables)
-        with self.offering_duckdb(), suggesting_tables(tables, "Create it, or name its SQL file in the same refresh."):
+        suggesting = partial(suggesting_tables, tables, "Create it, or name its SQL file in the same refresh.")
+        with self.offering_duckdb(), suggesting():
             self._query = parse_query(view.sql, view.label, view.engine or "datafusion", self._find_table)
-        self.inputs = list(dict.fromkeys(self._query.occurrences))
+        with suggesting():
+            references = (rule for rule in view.rules if isinstance(rule, References))
+            referenced = [found_table(rule.table, self._find_table, view.label) for rule in references]
+        self.inputs = list(dict.fromkeys([*self._query.occurrences, *referenced]))
+        """A table that only a rule refers to is one too, since it decides which rows get through."""
         for rule in view.rules:
             if isinstance(rule, Condition):
                 from sverify_cli.sql.datafusion.text import require_repeatable
@@ -40,6 +46,7 @@ class ViewQuery:
 
     def plan(self, schemas: Mapping[str, pa.Schema]) -> Plan:
         """The last plan serves again, unless an input has changed its columns since."""
+        schemas = {name: schemas[name] for name in self._query.occurrences}
         if self._planned is None or self._planned[0] != schemas:
             with self.offering_duckdb(schemas):
                 self._planned = schemas, self._query.plan(schemas)

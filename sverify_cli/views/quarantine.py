@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from sverify_cli.contracts.check import Outcome
 from sverify_cli.contracts.lineage import recorded_entries
 from sverify_cli.contracts.record import Contract
-from sverify_cli.contracts.rules import Unique
+from sverify_cli.contracts.rules import References, Unique
 from sverify_cli.errors import NotFound, UsageError, listed
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints
@@ -39,8 +39,9 @@ class Quarantine:
 
     @classmethod
     def of(cls, rows: Bag, outcomes: Sequence[Outcome], version: int, earlier: "Quarantine") -> Self:
-        """First the rows that break a row rule; then, for each `unique` in turn, the clashes among those left."""
-        broken = [(str(each.rule), each.offenders) for each in outcomes if not isinstance(each.rule, Unique)]
+        """The rows that break a row rule; for each `unique` in turn, the clashes among those left; then the orphans."""
+        later = Unique | References
+        broken = [(str(each.rule), each.offenders) for each in outcomes if not isinstance(each.rule, later)]
         aside = np.unique(np.concatenate([np.empty(0, np.int64), *(positions for _, positions in broken)]))
         for each in outcomes:
             if isinstance(each.rule, Unique):
@@ -48,6 +49,10 @@ class Quarantine:
                 clashing = suspects[_clashes(rows.select(suspects).loaded(), each.rule.columns)]
                 broken.append((str(each.rule), clashing))
                 aside = np.union1d(aside, clashing)
+        for each in outcomes:
+            if isinstance(each.rule, References):
+                broken.append((str(each.rule), each.offenders))
+                aside = np.union1d(aside, each.offenders)
 
         names = [pc.if_else(np.isin(aside, positions), f"; {rule}", "") for rule, positions in broken]
         held = rows.select(aside).loaded()

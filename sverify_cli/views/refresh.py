@@ -1,8 +1,8 @@
 """Bringing one view up to its inputs' current versions. Its rows, contract and quarantined rows are one commit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
-from sverify_cli.contracts.check import require
+from sverify_cli.contracts.check import is_repaired, require
 from sverify_cli.contracts.lineage import is_other_table, make_contract, require_no_rewind
 from sverify_cli.contracts.record import Contract
 from sverify_cli.contracts.rules import Unique
@@ -19,11 +19,13 @@ from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Contents, Entry
 from sverify_cli.store.layouts import schema_of, stored_layout
 from sverify_cli.store.transaction import Staged, Transaction
+from sverify_cli.store.view_notes import forget_held, keep_text, note_held, text_of
 from sverify_cli.views.incremental import obstacle, view_change
-from sverify_cli.views.inputs import Input
+from sverify_cli.views.inputs import Input, examine
 from sverify_cli.views.planning import ViewQuery
 from sverify_cli.views.quarantine import Quarantine
 from sverify_cli.views.report import RefreshReport, Status
+from sverify_cli.views.stored import text_to_store
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,19 @@ class Refresh:
 
     def run(self, options: RefreshOptions) -> RefreshReport:
         with self._plan:
-            return self._run(options)
+            report = self._run(options)
+        project, name = self._table.project, self._view.name
+        if self._head is not None and report.status == "held":
+            note_held(project, name, self._head, self._entries())
+        elif self._head is not None and report.status == "unchanged":
+            forget_held(project, name)
+            keep_text(project, name, self._head, text_to_store(self._view, project))
+        return report
 
     def _run(self, options: RefreshOptions) -> RefreshReport:
         reason = self._reason_to_start_over(options)
         has_moved = any(source.has_moved for source in self._inputs.values())
-        for source in self._inputs.values():
-            source.examine(from_change=reason is None)
+        examine(self._inputs.values(), from_change=reason is None)
         if held := self._apply_policies():
             return self._report(self._head, status="held", reason=held)
         if self._head is not None and reason is None and not has_moved:
@@ -96,9 +104,15 @@ class Refresh:
         reasons = [self._link(source, self._head, self._recorded) for source in self._inputs.values()]
         if self._recorded.plan != self._view.plan:
             return "its query or rules changed"
+        if text_of(self._table.project, self._view.name, self._head) is None and self._is_repaired():
+            reasons.append("the release that made it may have answered its SQL wrongly")
         if schema_of(self._head.contents) != self._plan.schema:
             reasons.append("its columns changed")
         return "--full was given" if options.full else next(filter(None, reasons), None)
+
+    def _is_repaired(self) -> bool:
+        rules = [(rule, self._schemas[name]) for name in self._inputs for rule in self._view.requires_of(name)]
+        return self._plan.is_repaired or any(is_repaired(*each) for each in rules)
 
     def _link(self, source: Input, head: Entry, recorded: Contract) -> str | None:
         name = source.name
@@ -134,7 +148,7 @@ class Refresh:
         return None if before.lacking(change.deletes.loaded()) else change
 
     def _recompute(self) -> Staged:
-        rows = self._plan.run({name: source.admitted for name, source in self._inputs.items()})
+        rows = self._plan.run({name: self._inputs[name].admitted for name in self._plan.occurrences})
         return self._transaction.stage_replacement(Stream(self._plan.schema, rows))
 
     def _audit(self, contents: Contents) -> None:
@@ -167,6 +181,7 @@ class Refresh:
                 for name, source in self._inputs.items()
                 if source.aside.rows
             },
+            view_file=asdict(text_to_store(view, self._table.project)),
             input_layouts={
                 name: stored_layout(source.schema) for name, source in self._inputs.items() if not source.aside.rows
             },

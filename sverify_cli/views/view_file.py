@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Self, cast, get_args
 
 from sverify_cli.contracts.lineage import plan_of, read_plans
-from sverify_cli.contracts.rules import Rule, parse_rules
+from sverify_cli.contracts.rules import Rule, parse_promises, parse_rules
 from sverify_cli.errors import UnreadableInput, UsageError
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import locate
@@ -35,6 +34,10 @@ _HEADER_FORMS = "`-- requires TABLE: RULE`, `-- ensures: RULE` or `-- on_violati
 class ViewFile:
     name: str
     label: str
+    path: Path | None
+    """None unless it is a local file."""
+    text: str
+    """The whole file."""
     sql: str
     requires: dict[str, list[Rule]]
     ensures: list[Rule]
@@ -58,10 +61,10 @@ class ViewFile:
             raise UsageError(
                 f"{location}: a view is named after its file, so use letters, digits, '_' and '-' there.", "bad-name"
             )
-        return cls.parse(name, text, location.label)
+        return cls.parse(name, text, location.label, location.path)
 
     @classmethod
-    def parse(cls, name: str, text: str, label: str) -> Self:
+    def parse(cls, name: str, text: str, label: str, path: Path | None = None) -> Self:
         tokens = tokenize(text, label)
         requires: dict[str, list[str]] = {}
         ensures, policies, engines, line = [], set(), set(), 1
@@ -83,13 +86,15 @@ class ViewFile:
             raise UsageError(f"{label}: give on_violation once, as error, quarantine or hold.", "bad-header")
         if len(engines) > 1:
             raise UsageError(f"{label} names two engines. Keep one `-- engine:` line.", "bad-header")
-        rules_of = partial(parse_rules, is_trusted="datafusion" in engines)
+        is_trusted = "datafusion" in engines
         return cls(
             name,
             label,
+            path,
+            text,
             _without_ending(tokens),
-            {table: rules_of(texts) for table, texts in requires.items()},
-            rules_of(ensures),
+            {table: parse_rules(texts, is_trusted=is_trusted) for table, texts in requires.items()},
+            parse_promises(ensures, is_trusted=is_trusted),
             cast(Policy | None, next(iter(policies), None)),
             next(iter(engines), None),
         )

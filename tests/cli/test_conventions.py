@@ -57,6 +57,7 @@ def test_every_command_speaks_json(orders):
         "query": "'FROM t'",
         **dict.fromkeys(["snapshot", "latest", "digest", "schema", "log", "history", "verify", "gc"], "t"),
         "refresh": "v.sql",
+        "status": "v",
         **dict.fromkeys(["quarantine", "contract show", "contract validate", "contract status"], "v"),
         "contract record": "--view x --plan v.sql --source t -o x.json",
         "contract diff": "v x.json",
@@ -107,7 +108,9 @@ def test_a_bug_is_exit_4_with_a_traceback_only_on_request(orders, monkeypatch):
     assert "Traceback" in orders("latest orders", status=4).err
 
 
-@pytest.mark.parametrize("command", ["latest orders", "digest orders", "log orders", "contract show c.json", "--help"])
+@pytest.mark.parametrize(
+    "command", ["latest orders", "digest orders", "log orders", "status", "contract show c.json", "--help"]
+)
 def test_quick_commands_import_nothing_heavy(orders, command):
     orders("contract record --view v --plan orders.csv --source orders -o c.json")
     imports = orders.process(command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).err

@@ -196,7 +196,7 @@ def test_gc_keeps_what_a_restore_brought_back(history):
 def test_entries_follow_their_schema(history):
     validator = Draft202012Validator(json.loads((ROOT / "schemas" / "log-entry.schema.json").read_text()))
     entries = [json.loads(file.read_text()) for file in Path(".sverify").glob("tables/*/log/*")]
-    assert [set(entry) for entry in entries] == [set(validator.schema["required"])] * 5
+    assert [set(entry) - {"view_file"} for entry in entries] == [set(validator.schema["required"])] * 5
     assert [error.message for entry in entries for error in validator.iter_errors(entry)] == []
 
 

@@ -1,0 +1,116 @@
+"""`status`: how each table stands, from the logs alone."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from typing import Any, Literal
+
+from sverify_cli.errors import SverifyError
+from sverify_cli.store import fs
+from sverify_cli.store.directory import ProjectDirectory
+from sverify_cli.store.entry import Entry
+from sverify_cli.store.moments import now, stored_moment
+from sverify_cli.store.view_notes import is_held
+
+ViewState = Literal["current", "behind", "held", "quarantine"]
+
+
+@dataclass(frozen=True)
+class TableStatus:
+    """One line of `status`."""
+
+    name: str
+    kind: Literal["source", "view"]
+    version: int
+    as_of: str
+    age_seconds: int
+    rows: int
+    bytes: int
+    """On disk, with all the versions that are kept."""
+    state: ViewState | Literal["too-old"]
+    quarantined: int
+    detail: str
+
+
+@dataclass(frozen=True)
+class ProjectStatus:
+    """What `status` found. It is true if all is well."""
+
+    tables: list[TableStatus]
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @property
+    def ok(self) -> bool:
+        """Whether every view is current and no source is too old."""
+        return all(table.state == "current" for table in self.tables)
+
+
+class Survey:
+    def __init__(self, project: ProjectDirectory, max_age: timedelta | None) -> None:
+        self._project, self._max_age = project, max_age
+        self._names = set(project.names())
+        self._head = cache(lambda name: project.log(name).head())
+        self._lags: dict[str, str] = {}
+
+    def status(self, name: str) -> TableStatus:
+        entry: Entry = self._head(name)
+        age = max(now() - entry.moment, timedelta())
+        quarantined = sum(contents.rows for contents in entry.quarantines.values())
+        state, detail = self._of_view(name, entry, quarantined) if entry.kind == "view" else self._of_source(age)
+        return TableStatus(
+            name,
+            entry.kind,
+            entry.version,
+            stored_moment(entry.moment),
+            int(age.total_seconds()),
+            entry.contents.rows,
+            sum(fs.sizes(self._project.tables / name)),
+            state,
+            quarantined,
+            detail,
+        )
+
+    def _of_source(self, age: timedelta) -> tuple[Literal["current", "too-old"], str]:
+        is_too_old = self._max_age is not None and age > self._max_age
+        return ("too-old", "older than --max-age") if is_too_old else ("current", "")
+
+    def _of_view(self, name: str, entry: Entry, quarantined: int) -> tuple[ViewState, str]:
+        aside = f"{quarantined:,} row(s) in quarantine" if quarantined else ""
+        if is_held(self._project, name, entry):
+            return "held", "; ".join(filter(None, ["an input breaks what it requires", aside]))
+        if lag := self._lag(name):
+            return "behind", "; ".join(filter(None, [lag, aside]))
+        return "quarantine" if quarantined else "current", aside
+
+    def _lag(self, name: str) -> str:
+        """Why a table is not up to its inputs, or nothing."""
+        if name not in self._lags:
+            self._lags[name] = ""  # Dropping and remaking views can leave a circle of them.
+            record = self._head(name).contract or {"sources": ()}
+            self._lags[name] = next(filter(None, (self._input_lag(record, each) for each in record["sources"])), "")
+        return self._lags[name]
+
+    def _input_lag(self, record: Mapping[str, Any], name: str) -> str:
+        if name not in self._names:
+            return f"its input {name} is gone"
+        head, read = self._head(name), record["sources"][name]
+        if record["table_ids"][name] != head.table_id:
+            return f"{name} was made anew"
+        if read != head.version:
+            return f"it has {name}@v{read}, and that is at v{head.version}"
+        if record["digests"][name] != head.contents.digest:
+            return f"{name}@v{read} has other rows than it read"
+        return self._lag(name) and f"its input {name} is behind"
+
+
+def readers_of(project: ProjectDirectory, name: str) -> list[str]:
+    """The views that read a table. A damaged one must not stand in the way of a drop."""
+    readers = []
+    for each in project.names():
+        with suppress(SverifyError):
+            readers += [each] * (each != name and name in (project.log(each).head().contract or {}).get("sources", ()))
+    return readers
