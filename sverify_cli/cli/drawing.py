@@ -1,156 +1,176 @@
-"""Rows and changes as people see them."""
+"""Rows and changes as people see them.
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import compress, takewhile
-from operator import eq
+A `width` is that of a terminal, which gets the first rows, with long cells cut. None is a pipe, which gets all of both.
+Lines are laid out here, because Rich's tables take minutes over a large change.
+"""
+
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 
 import pyarrow as pa
-from rich import box
-from rich.columns import Columns as Flow
+from rich.cells import cell_len, chop_cells, set_cell_size
 from rich.console import Group, RenderableType
-from rich.padding import Padding
-from rich.table import Table
-from rich.text import Text
+from rich.segment import Segment, Segments
+from rich.style import Style
 
-from sverify_cli.cli.text import styled, visible
+from sverify_cli.cli.text import Span, styled, visible
 from sverify_cli.diff.pairing import PairedChange
-from sverify_cli.rows.bag import Bag, Columns, MemoryBag
-from sverify_cli.rows.keyed import differing_cells
+from sverify_cli.formats.reports.legible import delimited, from_difference, legible
+from sverify_cli.formats.reports.report import ADDED, REMOVED, UPDATED, Row, Section, first_rows, sections_of
+from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import is_number
-from sverify_cli.values.render import as_text, for_people
+
+Cell = list[Span]
 
 _MOST_ROWS = 40
 _MOST_OF_A_KIND = 15
 _MOST_RECORDS = 5
 _WIDEST_CELL = 40
-_CELL_GAP = 2
-_COLOURS = {"-": "red", "+": "green", "~": "yellow"}
+_PIPE_WIDTH = 120
+_GAP = ("  ", "")
+_INDENT = 4
+_COLOURS = {REMOVED: "red", ADDED: "green", UPDATED: "yellow"}
 
 
-def _cell(value: str | None, width: int | None) -> Text:
-    if value is None:
-        return Text("NULL", "dim italic")
-    # Quotes show what would otherwise be invisible, or pass for a NULL.
-    text = Text(visible(f'"{value}"' if value in ("", "NULL") or value != value.strip() else value))
-    if width is not None:
-        text.truncate(width, overflow="ellipsis")
-    return text
-
-
-def _values(rows: Bag, limit: int | None, columns: Columns = None) -> list[tuple[str | None, ...]]:
-    batches = (rows if limit is None else rows.head(limit)).batches(columns)
-    return [
-        row for batch in batches for row in zip(*(for_people(column, as_text) for column in batch.columns), strict=True)
-    ]
-
-
-def _grid(fields: Sequence[pa.Field], rows: Sequence[Sequence[Text]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for field in fields:
-        table.add_column(Text(visible(field.name)), justify="right" if is_number(field.type) else "left", no_wrap=True)
-    for row in rows:
-        table.add_row(*row[: len(fields)])
-    return table
-
-
-def _columns_that_fit(names: Sequence[str], rows: Sequence[Sequence[Text]], width: int | None) -> int:
-    used = 0
-    for number, name in enumerate(names):
-        used += max([Text(visible(name)).cell_len, *(row[number].cell_len for row in rows)]) + _CELL_GAP
-        if width is not None and used > width + _CELL_GAP:
-            return max(number, 1)
-    return len(names)
-
-
-def draw_stream(rows: Stream, width: int | None) -> RenderableType:
-    """Only the rows that will be shown are kept. The rest are counted."""
-    kept, total = [], 0
-    for batch in rows.batches:
-        kept += [batch] if width is None or total < _MOST_ROWS else []
-        total += batch.num_rows
-    return _draw(MemoryBag(pa.Table.from_batches(kept, rows.schema)), None, width, total, "select fewer")
+def draw_stream(rows: Stream, width: int | None, summary: str | None = None) -> RenderableType:
+    return _draw(Section.of_stream(rows, width and _MOST_ROWS), width, "select fewer", summary)
 
 
 def draw_rows(rows: Bag, columns: Columns, width: int | None) -> RenderableType:
-    return _draw(rows, columns, width, len(rows), "pick some with --columns")
+    section = Section("", projected(rows.schema, columns), first_rows(rows, width and _MOST_ROWS, columns), len(rows))
+    return _draw(section, width, "pick some with --columns")
 
 
-def _draw(rows: Bag, columns: Columns, width: int | None, total: int, narrowing: str) -> RenderableType:
-    names = list(columns or rows.schema.names)
-    values = _values(rows, width and _MOST_ROWS, columns)
-    cells = [[_cell(value, width and _WIDEST_CELL) for value in row] for row in values]
-    fitting = _columns_that_fit(names, cells, width)
-    notes = [f"{total:,} row(s)"]
-    if total > len(cells):
-        notes.append(f"{total - len(cells):,} more row(s) not shown: pipe it or use -o")
-    if hidden := names[fitting:]:
+def _draw(section: Section, width: int | None, narrowing: str, summary: str | None = None) -> RenderableType:
+    def cell(value: str | None) -> Cell:
+        return [_span(None if value is None else visible(delimited(value)), width, "")]
+
+    fields, cells = list(section.schema), [list(map(cell, row.values)) for row in section.rows]
+    widths = _widths(fields, cells)
+    fitting = len(fields) if width is None else max(_columns_within(widths, width), 1)
+    notes = [summary or f"{section.total:,} row(s)"]
+    if section.total > len(cells):
+        notes.append(f"{section.total - len(cells):,} more row(s) not shown: pipe it or use -o")
+    if hidden := section.schema.names[fitting:]:
         notes.append(f"{len(hidden)} more column(s) from {hidden[0]!r} on: {narrowing}")
-    return Group(
-        _grid([rows.schema.field(name) for name in names[:fitting]], cells), styled([("; ".join(notes), "dim")])
-    )
-
-
-@dataclass(frozen=True)
-class _DiffRow:
-    sign: str
-    cells: list[Text]
-    changed: list[bool]
+    return _page(_grid(fields[:fitting], cells, widths[:fitting]), "; ".join(notes))
 
 
 def draw_change(change: PairedChange, summary: str, width: int | None) -> RenderableType:
     """A grid where it fits. Otherwise a record for each row, in which an update shows only what changed."""
-    schema = change.inserts.schema
-    rows = list(_diff_rows(change, width and _MOST_OF_A_KIND, width and _WIDEST_CELL))
-    cells = [[Text(row.sign, f"bold {_COLOURS[row.sign]}"), *row.cells] for row in rows]
-    parts: list[RenderableType] = []
-    if _columns_that_fit(["", *schema.names], cells, width) > len(schema):
-        parts += [_grid([pa.field("", pa.string()), *schema], cells)] if rows else []
+    room = width or shutil.get_terminal_size((_PIPE_WIDTH, 0)).columns
+    sections = list(sections_of(change, width and _MOST_OF_A_KIND))
+    rows = [[(each.sign, row, _cells(each.sign, row, width)) for row in each.rows] for each in sections]
+    fields = [pa.field("", pa.string()), *change.inserts.schema]
+    cells = [[[_sign(sign)], *drawn] for kind in rows for sign, _, drawn in kind]
+    widths, shown = _widths(fields, cells), len(cells)
+    lines: Iterable[Cell]
+    if _columns_within(widths, room) == len(fields):
+        lines = _grid(fields, cells, widths) if cells else []
     else:
-        rows = list(_diff_rows(change, _MOST_RECORDS, _WIDEST_CELL))
-        parts += [part for row in rows for part in _record(row, schema.names, change.key)]
+        records = [row for kind in rows for row in kind[: width and _MOST_RECORDS]]
+        names, shown = [visible(name) for name in change.inserts.schema.names], len(records)
+        leading = [change.inserts.schema.names.index(name) for name in change.key] or [0]
+        lines = (
+            part for row in records for line in _record(*row, names, leading, room) for part in _folded(line, room)
+        )
         if change.deletes and change.inserts and not change.key:
             summary += "; --key shows only the changed cells"
-    if left_out := len(change.deletes) + len(change.before) + len(change.inserts) - len(rows):
+    if left_out := sum(section.total for section in sections) - shown:
         summary += f"; {left_out:,} more row(s) not shown: pipe it or use -o"
-    return Group(*parts, styled([(summary, "dim")]))
+    return _page(lines, summary)
 
 
-def _diff_rows(change: PairedChange, limit: int | None, width: int | None) -> Iterator[_DiffRow]:
-    def whole(sign: str, rows: Bag) -> Iterator[_DiffRow]:
-        for row in _values(rows, limit):
-            yield _DiffRow(sign, [Text.assemble(_cell(value, width), style=_COLOURS[sign]) for value in row], [])
-
-    yield from whole("-", change.deletes)
-    before, after = change.before.slice(0, limit), change.after.slice(0, limit)
-    pairs = _values(MemoryBag(before), None), _values(MemoryBag(after), None), differing_cells(before, after).tolist()
-    for old, new, changed in zip(*pairs, strict=True):
-        cells = [
-            _transition(was, now, width) if differs else _cell(now, width)
-            for was, now, differs in zip(old, new, changed, strict=True)
-        ]
-        yield _DiffRow("~", cells, changed)
-    yield from whole("+", change.inserts)
+def _span(text: str | None, width: int | None, style: str) -> Span:
+    if text is None:
+        return "NULL", f"dim italic {style}"
+    is_long = width is not None and cell_len(text) > _WIDEST_CELL
+    return f"{set_cell_size(text, _WIDEST_CELL - 1)}…" if is_long else text, style
 
 
-def _transition(old: str | None, new: str | None, width: int | None) -> Text:
-    if old and new and width and (same := sum(takewhile(bool, map(eq, old, new)))) > width - 10:
-        old, new = f"…{old[same - 10 :]}", f"…{new[same - 10 :]}"  # Or the cut would hide the difference.
-    sides = (Text.assemble(_cell(old, width), style="red"), Text.assemble(_cell(new, width), style="bold green"))
-    return Text(" → ").join(sides)
+def _sign(sign: str) -> Span:
+    return sign, f"bold {_COLOURS[sign]}"
 
 
-def _record(row: _DiffRow, names: list[str], key: list[str]) -> Iterator[RenderableType]:
-    named = [(Text(visible(name), "dim"), cell) for name, cell in zip(names, row.cells, strict=True)]
-    leading = [number for number, name in enumerate(names) if name in key] or [0]
-    title = Text("  ").join(Text.assemble(named[number][0], ": ", named[number][1]) for number in leading)
-    yield Text.assemble((f"{row.sign} ", f"bold {_COLOURS[row.sign]}"), title, style="bold")
-    if row.changed:
-        details = Table.grid(padding=(0, _CELL_GAP))
-        for name, cell in compress(named, row.changed):
-            details.add_row(name, cell)
-        yield Padding.indent(details, 4)
-    else:
-        rest = (Text.assemble(name, ": ", cell) for number, (name, cell) in enumerate(named) if number not in leading)
-        yield Padding.indent(Flow(rest, padding=(0, _CELL_GAP)), 4)
+def _cells(sign: str, row: Row, width: int | None) -> list[Cell]:
+    def span(value: str | None, style: str) -> Span:
+        return _span(None if value is None else legible(value), width, style)
+
+    cells = [[span(value, "" if sign == UPDATED else _COLOURS[sign])] for value in row.values]
+    for number, was in row.was.items():
+        old, new = from_difference(was, row.values[number], width and _WIDEST_CELL)
+        cells[number] = [span(old, "red"), (" → ", ""), span(new, "bold green")]
+    return cells
+
+
+def _length(cell: Cell) -> int:
+    return sum(cell_len(text) for text, _ in cell)
+
+
+def _widths(fields: Sequence[pa.Field], rows: Sequence[Sequence[Cell]]) -> list[int]:
+    return [max([cell_len(visible(f.name)), *(_length(row[n]) for row in rows)]) for n, f in enumerate(fields)]
+
+
+def _columns_within(widths: Sequence[int], room: int) -> int:
+    return sum(used <= room + len(_GAP[0]) for used in accumulate(width + len(_GAP[0]) for width in widths))
+
+
+def _grid(fields: Sequence[pa.Field], rows: Sequence[Sequence[Cell]], widths: Sequence[int]) -> Iterator[Cell]:
+    to_the_right = [is_number(field.type) for field in fields]
+
+    def line(cells: Sequence[Cell]) -> Cell:
+        spans = []
+        for cell, width, is_right in zip(cells, widths, to_the_right, strict=False):
+            padding = (" " * (width - _length(cell)), "")
+            spans += [padding, *cell, _GAP] if is_right else [*cell, padding, _GAP]
+        return spans[:-1]
+
+    yield line([[(visible(field.name), "bold")] for field in fields])
+    yield [("─" * (sum(widths) + len(_GAP[0]) * (len(widths) - 1)), "")]
+    yield from map(line, rows)
+
+
+def _record(sign: str, row: Row, cells: list[Cell], names: list[str], leading: list[int], room: int) -> Iterator[Cell]:
+    def named(number: int) -> Cell:
+        return [(names[number], "dim"), (": ", ""), *cells[number]]
+
+    indent = (" " * _INDENT, "")
+    title = [(text, f"bold {style}") for number in leading for text, style in (*named(number), _GAP)]
+    yield [_sign(sign), (" ", ""), *title[:-1]]
+    if row.was:
+        widest = max(cell_len(names[number]) for number in row.was)
+        yield from ([indent, (set_cell_size(names[n], widest), "dim"), _GAP, *cells[n]] for n in row.was)
+        return
+    line: Cell = []
+    for item in (named(number) for number in range(len(names)) if number not in leading):
+        if line and _length([*line, _GAP, *item]) > room:
+            yield line
+            line = []
+        line += [_GAP if line else indent, *item]
+    if line:
+        yield line
+
+
+def _folded(line: Cell, room: int) -> Iterator[Cell]:
+    """A line that is too long goes on below, indented, so that nothing is lost."""
+    hanging = min(2 * _INDENT, room // 2)
+    current: Cell = []
+    used = 0
+    for text, style in line:
+        while cell_len(text) > room - used:
+            fitting = chop_cells(text[:room], max(room - used, 2))[0] if room - used > 1 or used <= hanging else ""
+            yield [*current, (fitting, style)]
+            current, used, text = [(" " * hanging, "")], hanging, text[len(fitting) :]
+        current.append((text, style))
+        used += cell_len(text)
+    yield current
+
+
+def _page(lines: Iterable[Cell], summary: str) -> RenderableType:
+    def segments(line: Cell) -> Iterator[Segment]:
+        yield from (Segment(text, Style.parse(style) if style else None) for text, style in line if text)
+        yield Segment.line()
+
+    return Group(Segments(each for line in lines for each in segments(line)), styled([(summary, "dim")]))

@@ -39,23 +39,23 @@ class RowsOut:
         self.place.require_writable()
         self.to_stdout = isinstance(self.place, StandardStream)
         self.in_json = output.as_json and self.to_stdout
-        self._to_terminal = self.to_stdout and sys.stdout.isatty()
+        self.to_terminal = self.to_stdout and sys.stdout.isatty()
         self._format = self._chosen_format()
         """None for the table that people read."""
         if self.in_json and options.format not in (None, "json"):
             raise UsageError("--json prints one JSON object. For the rows in another format, add -o FILE.")
-        if self._to_terminal and self._format:
+        if self.to_terminal and self._format:
             if not self._format.is_text:
                 raise UsageError(f"{self._format.name} is not for a terminal. Add -o FILE, or pipe it.")
             output.shows_progress = False
 
     @property
     def is_for_people(self) -> bool:
-        return not self.in_json and (self._format is None or self._format.name in ("markdown", "html"))
+        return not self.in_json and (self._format is None or self._format.is_for_people)
 
     def _chosen_format(self) -> Format | None:
         name, excel = self._options.format, self._options.excel
-        if name == "table" or (name is None and self._to_terminal and not excel):
+        if name == "table" or (name is None and self.to_terminal and not excel):
             require_excel_fits("table", excel=excel)
             return None
         return output_format(self.place, name, excel=excel)
@@ -72,7 +72,7 @@ class RowsOut:
             self.write(result, draw)
 
     def write(self, rows: RowSet, draw: Draw) -> None:
-        if self._format is None and self._to_terminal:
+        if self._format is None and self.to_terminal:
             terminal = console(sys.stdout)
             terminal.print(draw(terminal.width))
             return
@@ -104,7 +104,7 @@ class RowsOut:
             self._output.summary(facts, [] if self.place.is_stream else f"{text}; written to {self.place}")
 
     def _sink(self) -> AbstractContextManager[IO[bytes]]:
-        return nullcontext(cast(IO[bytes], _Defanged())) if self._to_terminal else self.place.replacing()
+        return nullcontext(cast(IO[bytes], _Defanged())) if self.to_terminal else self.place.replacing()
 
 
 class _Defanged:

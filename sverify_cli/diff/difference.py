@@ -1,7 +1,7 @@
 """What makes one bag of another, also across a change of schema or without some columns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from sverify_cli.diff.recast import Recast, common_schema
@@ -35,6 +35,11 @@ class Difference:
     @property
     def schema_change(self) -> str | None:
         return describe_schema_change(self.old_types, self.new_types)
+
+    def in_any_order(self) -> Self:
+        """The same, where the order of the columns is no difference."""
+        shared = {name: self.old_types[name] for name in self.new_types if name in self.old_types}
+        return replace(self, old_types=shared | dict(self.old_types))
 
     def ignoring(self, columns: str | Sequence[str]) -> "Difference":
         schema = self.change.inserts.schema

@@ -19,10 +19,17 @@ class Format:
     """A function of a `Stream`, a binary file and `WriteOptions`."""
     signatures: tuple[bytes, ...] = ()
     """How a binary format starts."""
+    is_report: bool = False
+    """Its writer also takes a `Report`, and sets down what that says of the rows."""
 
     @property
     def is_text(self) -> bool:
         return not self.signatures
+
+    @property
+    def is_for_people(self) -> bool:
+        """No program reads it back, so it may leave rows out."""
+        return self.reader is None
 
     def read(self, *arguments: Any) -> Any:
         return self._function(self.reader, "read")(*arguments)
@@ -52,7 +59,9 @@ FORMATS = {
             "arrow.write_arrow",
             (b"ARROW1\0\0", b"\xff\xff\xff\xff"),
         ),
-        Format("xlsx", (".xlsx", ".xlsm"), "xlsx.read.read_xlsx", None, (b"PK\x03\x04",)),
+        Format("xlsx", (".xlsx", ".xlsm"), "xlsx.read.read_xlsx", "reports.xlsx.write_xlsx", (b"PK\x03\x04",), True),
+        Format("markdown", (".md", ".markdown"), writer="reports.markdown.write_markdown", is_report=True),
+        Format("html", (".html", ".htm"), writer="reports.html.write_html", is_report=True),
     )
 }
 READABLE = tuple(name for name, each in FORMATS.items() if each.reader)

@@ -1,4 +1,4 @@
-"""Rows on their way out. Whatever is written here, `read` reads back."""
+"""Rows on their way out. Whatever is written here for programs, `read` reads back."""
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
@@ -9,6 +9,7 @@ import pyarrow as pa
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.formats.catalog import FORMATS, WRITABLE, Format, by_extension, by_name
 from sverify_cli.formats.options import WriteOptions
+from sverify_cli.formats.reports.report import Report
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import Location
 from sverify_cli.rows.layout import all_laid_out, bounded
@@ -27,6 +28,16 @@ class RowSet(ABC):
     def write_options(self) -> WriteOptions:
         """What a file of these rows must carry or allow for, beyond what the caller asks."""
         return WriteOptions()
+
+    @property
+    def title(self) -> str:
+        """What a report of these rows is headed with."""
+        return ""
+
+    def report(self, kind: Format) -> Report:
+        """One pass over the rows, with what a report in this format says of them."""
+        rows = self.stream()
+        return Report(rows.layout, rows.batches, title=self.title)
 
     def batches(self) -> pa.RecordBatchReader:
         """The rows, a batch at a time."""
@@ -47,9 +58,9 @@ class RowSet(ABC):
 
     def write_to(self, sink: IO[bytes], kind: Format, *, null_as: str = "", excel: bool = False) -> None:
         """`write`, to a file that is open."""
-        rows = self.stream()
+        rows = self.report(kind) if kind.is_report else self.stream()
         options = replace(self.write_options, null_as=null_as, excel=excel)
-        kind.write(Stream(rows.layout, started(bounded(rows.batches))), sink, options)
+        kind.write(replace(rows, batches=started(bounded(rows.batches))), sink, options)
 
 
 def output_format(place: Location, name: str | None, *, excel: bool) -> Format:
@@ -57,6 +68,8 @@ def output_format(place: Location, name: str | None, *, excel: bool) -> Format:
     if kind is None and not place.is_stream:
         known = listed(extension for each in WRITABLE for extension in FORMATS[each].extensions)
         raise UsageError(f"the name {place} does not tell the format. End it in one of {known}, or pass --format.")
+    if place.label.lower().endswith(".xlsm") and not name:
+        raise UsageError(f"Excel would not open {place}, since .xlsm is for workbooks with macros. End it in .xlsx.")
     kind = kind or FORMATS["csv"]
     require_excel_fits(kind.name, excel=excel)
     return kind

@@ -1,0 +1,103 @@
+"""How far a cell may move and still count as the same."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sverify_cli.errors import UsageError
+from sverify_cli.rows.buffers import Mask, as_mask
+from sverify_cli.rows.types import is_number, require_columns, type_name
+from sverify_cli.values.render import as_text
+from sverify_cli.words import as_list
+
+Tolerances = str | float | Sequence[str | float]
+"""Each as `--tolerance` takes it."""
+
+_TOLERANCE = re.compile(r"(?:(.+)=)?\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?)\s*(%?)", re.DOTALL)
+_WIDEST_DECIMAL = 75  # A difference needs one digit more, and Arrow has 76.
+_ROUNDING = 1 + 4 * np.finfo(np.float64).eps
+
+
+@dataclass(frozen=True)
+class _Tolerance:
+    typed: str
+    columns: str | None
+    """As typed. None stands for every column of numbers that has no tolerance of its own."""
+    amount: float
+    is_share: bool
+
+    @classmethod
+    def parse(cls, given: str | float) -> "_Tolerance":
+        if not (found := _TOLERANCE.fullmatch(typed := str(given))):
+            raise UsageError(f"--tolerance {typed!r}: give an amount from 0, as in 0.01, 2% or price=0.01.")
+        return cls(typed, found[1], float(found[2]), bool(found[3]))
+
+    def allows(self, old: pa.Array, new: pa.Array) -> Mask:
+        """Never a move to or from NULL, NaN or infinity."""
+        was, now = _floats(old), _floats(new)
+        with np.errstate(invalid="ignore", over="ignore"):
+            limit = (np.abs(was) * (self.amount / 100) if self.is_share else self.amount) * _ROUNDING
+            if pa.types.is_floating(old.type) or getattr(old.type, "precision", 0) > _WIDEST_DECIMAL:
+                gap = np.abs(now - was)
+                # 1.11 and 1.10 are a cent apart, though their floats are a hair more.
+                limit = limit + np.minimum(np.spacing(np.maximum(np.abs(was), np.abs(now))), limit / 1000)
+            else:
+                exact = pa.decimal256(_WIDEST_DECIMAL, getattr(old.type, "scale", 0))
+                gap = np.abs(_floats(pc.subtract(new.cast(exact), old.cast(exact))))
+            allowed: Mask = np.isfinite(gap) & (gap <= limit)
+        return allowed
+
+
+def _floats(numbers: pa.Array) -> NDArray[Any]:
+    """The nearest to what is printed, with NaN for NULL."""
+    wide = numbers if numbers.type == pa.float64() else as_text(numbers).cast(pa.float64())
+    return np.asarray(wide.to_numpy(zero_copy_only=False))
+
+
+class Leeway:
+    """`--tolerance`, `--ignore-case` and `--ignore-space`. False if none is given."""
+
+    def __init__(self, tolerance: Tolerances = (), ignore_case: bool = False, ignore_space: bool = False) -> None:
+        self._tolerances = [_Tolerance.parse(each) for each in as_list(tolerance)]
+        self._ignore_case, self._ignore_space = ignore_case, ignore_space
+
+    def __bool__(self) -> bool:
+        return bool(self._tolerances or self._ignore_case or self._ignore_space)
+
+    def __str__(self) -> str:
+        flags = [f"--tolerance {shlex.quote(each.typed)}" for each in self._tolerances]
+        return " ".join(flags + ["--ignore-case"] * self._ignore_case + ["--ignore-space"] * self._ignore_space)
+
+    def covers(self, before: pa.Table, after: pa.Table) -> Mask:
+        """For two tables of one shape, row by column, the cells whose change is none."""
+        names, covered = before.column_names, np.zeros(before.shape, np.bool_)
+        named = [(each, require_columns(each.columns or (), names, "--tolerance")) for each in self._tolerances]
+        general = [each for each, columns in named if not columns]
+        for number, name in enumerate(names):
+            old, new = before[name].combine_chunks(), after[name].combine_chunks()
+            own = [each for each, columns in named if name in columns]
+            if is_number(old.type):
+                for tolerance in own or general:
+                    covered[:, number] |= tolerance.allows(old, new)
+            # A column with no values has no type to speak of.
+            elif own and pc.and_(old.is_valid(), new.is_valid()).true_count:
+                raise UsageError(
+                    f"--tolerance is for numbers, and column {name!r} is {type_name(old.type)}. Leave it out, "
+                    "or read the column as numbers, with --null, --money or --type."
+                )
+            elif old.type == pa.string() and (self._ignore_case or self._ignore_space):
+                covered[:, number] = as_mask(pc.equal(self._evened(old), self._evened(new)))
+        return covered
+
+    def _evened(self, text: pa.Array) -> pa.Array:
+        if self._ignore_space:
+            # In CSV, a space is all that parts a blank from NULL.
+            text = pc.utf8_trim(pc.replace_substring_regex(text.fill_null(""), r"[\s\pZ]+", " "), " ")
+        return pc.utf8_lower(pc.utf8_upper(text)) if self._ignore_case else text

@@ -1,0 +1,89 @@
+"""Two files typed together, so that a column has one type in both and only its values can differ.
+
+Each file is first read by itself, in its own dialect. Where they then disagree on a column's type, a file is read
+again as a delivery to a table of the other's type would be. Values are never cast from text that was already parsed,
+which is why 1.50 stays 1.50 in a column that turns out to be text.
+"""
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from sverify_cli.diff.recast import Recast, common_schema
+from sverify_cli.formats.file_bag import spooled
+from sverify_cli.formats.findings import Findings
+from sverify_cli.formats.grid import Grid
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.target import Target
+from sverify_cli.formats.typed_rows import TypedRows
+from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.types import is_number
+from sverify_cli.values.numbers import decimal_places
+from sverify_cli.values.readings import DECIMAL_DIGITS
+from sverify_cli.values.render import as_text
+
+
+class _File:
+    def __init__(self, grid: Grid, options: ReadOptions) -> None:
+        self._grid, self._options = grid, options
+        self._wanted: dict[str, pa.DataType] = {}
+        self._read()
+
+    def _read(self) -> None:
+        self.findings = Findings()
+        """Of the last reading alone. What an earlier one said of a column's type may no longer hold."""
+        target = Target(pa.schema(self._wanted), may_change=True) if self._wanted else Target()
+        rows = TypedRows(self._grid, target, self._options, self.findings).feed(spooled)
+        self.rows = _in_schema(rows, pa.schema([rows.schema.field(name) for name in self._grid.names]))
+
+    def type_of(self, name: str) -> pa.DataType:
+        return self.rows.schema.field(name).type
+
+    def infers(self, name: str) -> bool:
+        return name in self._grid.names and self._grid.field(name) is None
+
+    def try_types(self, types: Mapping[str, pa.DataType]) -> None:
+        """A column whose cells do not fit keeps its own type."""
+        if fresh := {name: kind for name, kind in types.items() if self.infers(name) and kind != self.type_of(name)}:
+            self._wanted |= fresh
+            self._read()
+
+
+def typed_together(old_grid: Grid, new_grid: Grid, options: ReadOptions) -> tuple[Bag, Bag]:
+    """Types still differ only where a file brings its own."""
+    files = old, new = _File(old_grid, options), _File(new_grid, options)
+
+    def disputed() -> list[str]:
+        return [name for name in new_grid.names if name in old_grid.names and old.type_of(name) != new.type_of(name)]
+
+    for one, other in (files, (new, old)):
+        one.try_types({name: other.type_of(name) for name in disputed() if other.type_of(name) != pa.string()})
+    common = common_schema(old.rows, new.rows)
+    wider = {name: _holding_both(name, files) for name in disputed() if common.field(name).type == pa.string()}
+    for file in files:
+        file.try_types(wider)
+        file.findings.tell(strict=False)
+    # What is left are structs with other fields, which are no more a change of type than other cells are.
+    common = common_schema(old.rows, new.rows)
+    inferred = {name for name in disputed() if old.infers(name) and new.infers(name)}
+    old_rows, new_rows = (
+        _in_schema(rows, pa.schema([common.field(f.name) if f.name in inferred else f for f in rows.schema]))
+        for rows in (old.rows, new.rows)
+    )
+    return old_rows, new_rows
+
+
+def _holding_both(name: str, files: tuple[_File, _File]) -> pa.DataType:
+    """Long whole numbers on one side and fractions on the other need a decimal. Anything else is text."""
+    if not all(is_number(file.type_of(name)) for file in files):
+        return pa.string()
+    try:
+        scale = max(decimal_places(as_text(batch.column(0))) for file in files for batch in file.rows.batches([name]))
+    except Misfit:
+        return pa.string()
+    return pa.decimal128(DECIMAL_DIGITS, scale) if 0 <= scale <= DECIMAL_DIGITS else pa.string()
+
+
+def _in_schema(rows: Bag, schema: pa.Schema) -> Bag:
+    return rows if rows.schema == schema else Recast(rows, schema)

@@ -1,0 +1,1 @@
+"""Rows and changes as documents for people: Markdown, a web page and a workbook."""

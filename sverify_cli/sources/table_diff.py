@@ -1,0 +1,66 @@
+"""What `diff` gives."""
+
+import shlex
+
+import pyarrow as pa
+
+from sverify_cli.diff.changed_rows import ChangedRows, Showing
+from sverify_cli.diff.difference import Difference
+from sverify_cli.diff.key_guess import likely_key
+from sverify_cli.diff.pairing import repeated_keys
+from sverify_cli.diff.recast import Recast
+from sverify_cli.errors import NotFound
+from sverify_cli.events import notice
+from sverify_cli.formats.options import WriteOptions
+from sverify_cli.rows.bag import Bag, projected
+from sverify_cli.rows.types import require_columns
+from sverify_cli.sources.sides import Side
+from sverify_cli.words import quoted
+
+
+class TableDiff(ChangedRows):
+    """What makes one file or version of another. Its rows are those of a `ChangeSet`."""
+
+    def __init__(self, old: Side, new: Side, showing: Showing, *, by_standing_key: bool) -> None:
+        self.old, self.new = old.label, new.label
+        """Each side's path, or its name and version."""
+        self._sides = old, new
+        difference = Difference.between(old.rows, new.rows).ignoring(showing.ignore).in_any_order()
+        self.added_columns = [name for name in difference.new_types if name not in difference.old_types]
+        self.removed_columns = [name for name in difference.old_types if name not in difference.new_types]
+        schema = difference.change.inserts.schema
+        if by_standing_key:
+            shared = [name for name in difference.new_types if name in difference.old_types]
+            showing = showing.by_standing_key(new.key or old.key, shared)
+        key = projected(schema, require_columns(showing.key, schema.names, "--key"))
+        super().__init__(difference, schema, showing, self._repeated(key) if key.names else None)
+        if self.schema_change:
+            lone = [quoted(name) if "," in name else name for name in self.added_columns + self.removed_columns]
+            is_useful = 0 < len(lone) < len(self._layout) and self.change
+            advice = f" To compare only the others, pass --ignore {shlex.quote(','.join(lone))}."
+            notice(f"the columns differ: {self.schema_change}.{advice if is_useful else ''}")
+
+    def _repeated(self, key: pa.Schema) -> Bag:
+        """A key that an unchanged row has too is no less in doubt, so whole sides are searched."""
+        for side in self._sides:
+            if lacking := [name for name in key.names if name not in side.rows.schema.names]:
+                raise NotFound(
+                    f"--key: {side.label} has no column {lacking[0]!r}. If it has another name there, "
+                    f"pass --rename {shlex.quote(f'NAME={lacking[0]}')}.",
+                    "no-column",
+                )
+        return repeated_keys([(f"the rows of {side.label}", Recast(side.rows, key)) for side in self._sides], key.names)
+
+    @property
+    def title(self) -> str:
+        """Both sides."""
+        return f"{self.old} → {self.new}"
+
+    @property
+    def write_options(self) -> WriteOptions:
+        entry = self._sides[0].entry or self._sides[1].entry
+        return WriteOptions(remembered=entry.read_options if entry else {})
+
+    def suggested_key(self) -> str | None:
+        """A column that is unique on both sides, and would pair some of the deletes and inserts as updates."""
+        return likely_key(self.change, [side.rows for side in self._sides])
