@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sverify_cli.sources.history import History, HistoryCounts, VersionCounts
     from sverify_cli.sources.results import Changes, Snapshot, SourceBatch, WriteResult
     from sverify_cli.sources.static_source import StaticSource
+    from sverify_cli.sources.table_diff import TableDiff
     from sverify_cli.sources.table_rows import TableRows
     from sverify_cli.views.ad_hoc import QueryResult
     from sverify_cli.views.status import ProjectStatus, TableStatus
@@ -47,6 +48,7 @@ __all__ = [
     "StaticSource",
     "SverifyError",
     "TableDescription",
+    "TableDiff",
     "TableRows",
     "TableStatus",
     "UsageError",
@@ -73,6 +75,7 @@ _HOMES = {
     "sources.history": ("History", "HistoryCounts", "VersionCounts"),
     "sources.results": ("Changes", "Snapshot", "SourceBatch", "WriteResult"),
     "sources.static_source": ("StaticSource",),
+    "sources.table_diff": ("TableDiff",),
     "sources.table_rows": ("TableRows",),
     "views.ad_hoc": ("QueryResult",),
     "views.status": ("ProjectStatus", "TableStatus"),

@@ -31,13 +31,16 @@ if TYPE_CHECKING:
     from sverify_cli.contracts.found import Found
     from sverify_cli.contracts.record import Contract
     from sverify_cli.contracts.validate import ValidationReport
+    from sverify_cli.diff.leeway import Tolerances
     from sverify_cli.publishing.publish import Publication
     from sverify_cli.sources.change_set import ChangeSet
     from sverify_cli.sources.freshness import ContractStatus
     from sverify_cli.sources.guards import Guards
     from sverify_cli.sources.history import History
     from sverify_cli.sources.results import WriteResult
+    from sverify_cli.sources.sides import Comparable
     from sverify_cli.sources.static_source import StaticSource
+    from sverify_cli.sources.table_diff import TableDiff
     from sverify_cli.sources.table_rows import TableRows
     from sverify_cli.store.disk import DiskTable
     from sverify_cli.store.gc import Collection
@@ -152,14 +155,44 @@ class Project:
         or_start: bool = False,
         key: Sequence[str] = (),
         ignore: Sequence[str] = (),
+        cells: bool = False,
+        tolerance: Tolerances = (),
+        ignore_case: bool = False,
+        ignore_space: bool = False,
         op_column: str = "_op",
     ) -> ChangeSet:
         """The net change since a version, since `"start"`, or since the version that a cursor records."""
+        from sverify_cli.diff.changed_rows import Showing
         from sverify_cli.sources.change_set import ChangeSet, changes_of, starting_point
 
+        showing = Showing.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
         source = self.source(reference)
         start = starting_point(source.name, self.store, since, since_contract, or_start=or_start)
-        return ChangeSet(source.name, changes_of(source, start, optional_version(until), ignore), key, op_column)
+        comparison = changes_of(source, start, optional_version(until), ignore)
+        return ChangeSet(source.name, comparison, showing, list(self.settings(reference).key))
+
+    def diff(
+        self,
+        old: Comparable,
+        new: Comparable,
+        *,
+        key: Sequence[str] | None = None,
+        ignore: Sequence[str] = (),
+        cells: bool = False,
+        tolerance: Tolerances = (),
+        ignore_case: bool = False,
+        ignore_space: bool = False,
+        op_column: str = "_op",
+        options: ReadOptions | None = None,
+    ) -> TableDiff:
+        """Compare two files, versions or Arrow tables, in any mix. `key` defaults to a table's standing key."""
+        from sverify_cli.diff.changed_rows import Showing
+        from sverify_cli.sources.sides import read_sides
+        from sverify_cli.sources.table_diff import TableDiff
+
+        showing = Showing.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
+        before, after = read_sides(self.store, old, new, options or ReadOptions())
+        return TableDiff(before, after, showing, by_standing_key=key is None)
 
     def query(
         self,

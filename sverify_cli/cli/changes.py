@@ -2,20 +2,18 @@
 
 import sys
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from sverify_cli.cli.diff import Comparing
 from sverify_cli.cli.invocation import Invocation
-from sverify_cli.cli.options import OpColumn, Reference, Writing
+from sverify_cli.cli.options import Reference, Writing
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import STANDARD_STREAM, locate
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-
     from sverify_cli.cli.rows_out import RowsOut
     from sverify_cli.sources.change_set import ChangeSet
 
@@ -42,16 +40,8 @@ def changes(
     reference: Reference,
     span: Span,
     writing: Writing,
-    key: Annotated[
-        list[str] | None,
-        Option(
-            metavar="COLS", help="Pair rows by these columns, as updates. A table for people uses the standing key."
-        ),
-    ] = None,
-    ignore: Annotated[list[str] | None, Option(metavar="COLS", help="Drop these columns before comparing.")] = None,
-    stat: Annotated[bool, Option("--stat", help="Only count the rows.")] = False,
+    comparing: Comparing,
     exit_code: Annotated[bool, Option("--exit-code", help="Exit 1 if any row or the schema differs.")] = False,
-    op_column: OpColumn = "_op",
 ) -> int:
     """Print the rows that differ between two versions.
 
@@ -61,11 +51,9 @@ def changes(
       sverify-cli changes orders --since 0 --key id
       sverify-cli changes orders --since-contract cursor.json --or-start -o delta.csv
     """
-    from sverify_cli.cli.rows_out import RowsOut
+    from sverify_cli.cli.changes_out import ChangesOut
 
-    out = RowsOut(writing, app.output)
-    if stat and not out.to_stdout:
-        raise UsageError("--stat gives no rows for -o to write. Leave out one of them.")
+    out = ChangesOut(writing, app.output, stat=comparing.stat)
     if span.cursor_out:
         _require_apart(span.cursor_out, out, app)
     result = app.project.changes(
@@ -74,29 +62,19 @@ def changes(
         until=span.until,
         since_contract=span.since_contract,
         or_start=span.or_start,
-        key=key or (),
-        ignore=ignore or (),
-        op_column=op_column,
+        key=comparing.key or (),
+        **comparing.keywords(),
     )
-    if not key and out.is_for_people:
-        result.pair_if_possible(app.project.settings(reference).key)
     if span.cursor_out:
         result.check_cursor_file(span.cursor_out)
-
-    facts, summary = _summary(result)
-    if stat:
-        app.output.result(facts, summary)
-    elif out.in_json:
-        out.write_json(
-            facts, {"inserts": result.change.inserts.batches(), "deletes": result.change.deletes.batches()}, result
-        )
-    else:
-        out.write(result, partial(_draw, result, summary))
-        out.summarise(facts, summary)
+    if out.is_for_people:
+        result = result.for_people()
+    facts = {name: getattr(result, name) for name in ("name", "since", "until", "mode")}
+    out.send_change(result, facts, _summary(result))
     if span.cursor_out:
         sys.stdout.flush()  # The cursor must not move before the rows are out.
         result.save_cursor(span.cursor_out)
-        if stat and result.change:
+        if comparing.stat and result.change:
             notice(f"the cursor has moved past {len(result.change):,} changed row(s) that --stat did not print.")
     return int(exit_code and result.differs)
 
@@ -107,18 +85,9 @@ def _require_apart(cursor_out: str, out: "RowsOut", app: Invocation) -> None:
     app.output.is_quiet |= cursor_out == STANDARD_STREAM
 
 
-def _summary(result: "ChangeSet") -> tuple[dict[str, Any], str]:
-    keys = ("name", "since", "until", "mode", "inserted", "deleted", "schema_change")
-    facts, paired = {key: getattr(result, key) for key in keys}, result.paired
-    start = "start" if result.since is None else f"v{result.since}"
-    text = f"{result.name}@{start}→v{result.until}: {result.inserted} insert(s), {result.deleted} delete(s)"
-    if result.updated is not None:
-        facts["updated"] = result.updated
+def _summary(result: "ChangeSet") -> str:
+    text = f"{result.title}: {result.inserted} insert(s), {result.deleted} delete(s)"
+    if result.key:
+        paired = result.paired
         text += f"; by key: {len(paired.inserts)} added, {result.updated} updated, {len(paired.deletes)} removed"
-    return facts, text
-
-
-def _draw(result: "ChangeSet", summary: str, width: int | None) -> "RenderableType":
-    from sverify_cli.cli.drawing import draw_change
-
-    return draw_change(result.paired, summary, width)
+    return text + f"; {result.hidden} update(s) hidden" * bool(result.showing.leeway)

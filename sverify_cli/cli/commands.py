@@ -30,6 +30,7 @@ _GROUPS = {
         "source": "",
         **_SHARED,
         "history": "history.history",
+        "diff": "diff.diff",
         "restore": "writing.restore",
         **{name: f"tables.{name}" for name in ("snapshot", "latest", "digest", "schema", "log")},
         "query": "query.query",
@@ -46,6 +47,7 @@ _GROUP_HELP = {
         4 the machine or the store failed.
 
         Example:
+          sverify-cli diff monday.csv tuesday.csv --key id
           sverify-cli source init orders orders.csv
           sverify-cli replace orders tonight.csv
           sverify-cli changes orders --since 0""",

@@ -22,8 +22,9 @@ from sverify_cli.values import json_tokens
 
 OP_COLUMN = "_op"
 DELETE, INSERT, UPDATE_BEFORE, UPDATE_AFTER = "delete", "insert", "update_before", "update_after"
-# What `changes --json` prints beside the rows.
-_SUMMARY_KEYS = {"name", "since", "until", "mode", "inserted", "deleted", "updated", "schema_change"}
+# What `changes --json` and `diff --json` print beside the rows.
+_SUMMARY_KEYS = {"name", "since", "until", "mode", "inserted", "deleted", "updated", "hidden", "schema_change"}
+_SUMMARY_KEYS |= {"old", "new", "differs", "key", "added_columns", "removed_columns"}
 
 
 def require_free(op_column: str, names: list[str]) -> None:

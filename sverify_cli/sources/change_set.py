@@ -1,21 +1,19 @@
 """What `changes` gives."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
-
-import pyarrow as pa
 
 from sverify_cli.contracts.lineage import copy_contract, write_contract
 from sverify_cli.contracts.record import Contract
-from sverify_cli.diff.pairing import PairedChange
+from sverify_cli.diff.changed_rows import ChangedRows, Showing
+from sverify_cli.diff.pairing import repeated_keys, sides_of
 from sverify_cli.errors import Refused, UsageError
 from sverify_cli.events import notice
-from sverify_cli.formats.change_file import require_free
+from sverify_cli.formats.catalog import Format
 from sverify_cli.formats.options import WriteOptions
-from sverify_cli.formats.write import RowSet
+from sverify_cli.formats.reports.report import Report
 from sverify_cli.locations.locate import locate
-from sverify_cli.rows.stream import Stream
 from sverify_cli.sources.compare import Comparison
 from sverify_cli.sources.cursors import read_cursor, require_cursor_fits
 from sverify_cli.sources.static_source import StaticSource
@@ -25,43 +23,57 @@ from sverify_cli.store.names import Wanted, parse_wanted
 from sverify_cli.words import FilePath
 
 
-class ChangeSet(RowSet):
+class ChangeSet(ChangedRows):
     """The net change between two versions. Its rows are deletes, updates and inserts, labelled in a first column."""
 
-    def __init__(self, name: str, comparison: Comparison, key: Sequence[str], op_column: str) -> None:
+    def __init__(
+        self, name: str, comparison: Comparison, showing: Showing, standing_key: list[str], *, for_people: bool = False
+    ) -> None:
         self.name = name
         self.since = comparison.since.version if comparison.since else None
         """None stands for the start."""
         self.until = comparison.until.version
         self.mode = comparison.mode
-        self.change = comparison.change
-        self.inserted, self.deleted = len(self.change.inserts), len(self.change.deletes)
-        self.schema_change = comparison.schema_change
-        self.paired = PairedChange.of(self.change, key)
-        self._comparison, self._op_column = comparison, op_column
+        self._comparison, self._standing_key = comparison, standing_key
+        difference, layout, unpaired = comparison.difference, comparison.layout, None
+        if not showing.key and (for_people or showing.needs_key):
+            showing = showing.by_standing_key(standing_key, layout.names)
+            if showing.key:  # Nobody asked for it, and it may not yet have held in these versions.
+                difference = replace(difference, change=difference.change.loaded())
+                unpaired = repeated_keys(sides_of(difference.change), showing.key)
+        super().__init__(difference, layout, showing, unpaired)
 
-    def pair_if_possible(self, key: Sequence[str]) -> None:
-        """Pair rows by a key that nobody asked for, unless it was ignored or did not yet hold in these versions."""
-        with suppress(UsageError):
-            self.paired = PairedChange.of(self.change, key)
+    def for_people(self) -> "ChangeSet":
+        """The same, paired by the standing key if by no other. Programs get pairs only if they ask for them."""
+        if self.key or not self._standing_key:
+            return self
+        return ChangeSet(self.name, self._comparison, self.showing, self._standing_key, for_people=True)
 
     @property
-    def updated(self) -> int | None:
-        """How many of the deletes and inserts pair up by the key. None without one."""
-        return len(self.paired.before) if self.paired.key else None
+    def title(self) -> str:
+        """The table and both versions."""
+        return f"{self.name}@{'start' if self.since is None else f'v{self.since}'}→v{self.until}"
 
-    @property
-    def differs(self) -> bool:
-        """Whether any row or the schema differs."""
-        return bool(self._comparison.difference)
+    def report(self, kind: Format) -> Report:
+        return ChangedRows.report(self.for_people() if kind.is_for_people else self, kind)
 
     @property
     def cursor(self) -> Contract:
         """The contract to hand back next time, to go on from the version that was read."""
+        self._require_nothing_hidden()
         return copy_contract(self.name, self._comparison.until)
+
+    def _require_nothing_hidden(self) -> None:
+        """Also on a night when nothing is, so that a script fails on its first run and not on some later one."""
+        if self.showing.leeway:
+            raise UsageError(
+                f"a cursor would move past the updates that {self.showing.leeway} hides, and its reader would never "
+                "get them. Leave out that, or --cursor-out."
+            )
 
     def check_cursor_file(self, location: FilePath) -> None:
         """Raise what `save_cursor` would, so that a caller can find out before it takes the rows."""
+        self._require_nothing_hidden()
         require_cursor_fits(locate(location))
 
     def save_cursor(self, location: FilePath) -> None:
@@ -72,12 +84,6 @@ class ChangeSet(RowSet):
     @property
     def write_options(self) -> WriteOptions:
         return WriteOptions(remembered=self._comparison.until.read_options)
-
-    def stream(self) -> Stream:
-        layout = self._comparison.layout
-        require_free(self._op_column, layout.names)
-        labelled = layout.insert(0, pa.field(self._op_column, pa.string())).remove_metadata()
-        return Stream(labelled, self.paired.labelled(self._op_column))
 
 
 def starting_point(

@@ -52,6 +52,11 @@ class TableRows(RowSet):
         return self.entry.contents.digest
 
     @property
+    def title(self) -> str:
+        """The table and its version."""
+        return f"{self.name}@v{self.version}"
+
+    @property
     def write_options(self) -> WriteOptions:
         record = self.entry.contract if self.is_whole else None
         footer = {FOOTER_KEY: Contract.from_record(record).to_json()} if record else {}

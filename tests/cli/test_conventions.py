@@ -53,6 +53,7 @@ def test_every_command_speaks_json(orders):
         **dict.fromkeys(["apply", "source apply"], "t --insert-row 5,5"),
         **dict.fromkeys(["replace", "source replace"], "t orders.csv"),
         **dict.fromkeys(["changes", "source changes"], "t --since 0"),
+        "diff": "t t",
         "restore": "t@0",
         "query": "'FROM t'",
         **dict.fromkeys(["snapshot", "latest", "digest", "schema", "log", "history", "verify", "gc"], "t"),
