@@ -21,10 +21,12 @@ def is_metadata_name(name: str) -> bool:
 
 def metadata_for_rows(location: Location) -> Location | None:
     """The metadata file by which a location's rows are read, or None if it is to be read as plain files."""
-    if is_metadata_name(location.label.rpartition("/")[2]):
-        return location if re.search(rb'"format-version"\s*:', metadata_text(location)) else None
-    has_folder = isinstance(location, TreeLocation) and location.is_directory and (location / "metadata").is_directory
-    return current_metadata(location) if has_folder else None
+    if not isinstance(location, TreeLocation) or location.is_stream:
+        return None
+    if location.is_directory:
+        return current_metadata(location) if (location / "metadata").is_directory else None
+    is_named_so = is_metadata_name(location.label.rpartition("/")[2])
+    return location if is_named_so and b'"last-column-id"' in metadata_text(location) else None
 
 
 def current_metadata(table: Location) -> TreeLocation | None:

@@ -114,8 +114,8 @@ def _staged(
 ) -> list[dict[str, Any]]:
     """Write rows to a scratch table, and give the `add` actions of their files."""
     write_rows(table or str(place.path), schema, batches, mode="append")
-    lines = commit_file(place, 1 if table else 0).held_now(-1).splitlines()
-    return [action["add"] for action in map(json.loads, lines) if "add" in action]
+    with commit_file(place, 1 if table else 0).reading() as lines:
+        return [action["add"] for action in map(json.loads, lines) if "add" in action]
 
 
 def _moved(file: dict[str, Any], scratch: LocalFile, place: TreeLocation, folder: str) -> dict[str, Any]:

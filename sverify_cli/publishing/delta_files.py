@@ -11,9 +11,13 @@ from deltalake import DeltaTable
 
 from sverify_cli.locations.location import Location, TreeLocation
 from sverify_cli.locations.seekable import SeekableFile, seekable
-from sverify_cli.rows.bag import Bag, Columns, projected
+from sverify_cli.rows.bag import Bag, Columns
 from sverify_cli.rows.index import HashIndex
-from sverify_cli.rows.layout import bounded, plain_batch
+from sverify_cli.rows.layout import bounded, plain_array
+from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.nested import with_leaves
+from sverify_cli.rows.types import plain_type
+from sverify_cli.values.cast import padded_cast
 
 _MOST_ROWS_COMPARED = 10_000
 
@@ -65,7 +69,10 @@ class Removal:
             if not self.missing:
                 return
             rows = _FileRows(self._place / file.path, self._schema)
-            deleted, found = rows.index.matched(self.missing)
+            try:
+                deleted, found = rows.index.matched(self.missing)
+            except Misfit:  # A file that we cannot read exactly is never rewritten.
+                continue
             if found.any():
                 self.missing = HashIndex(self.missing.hashes[~found], self.missing.positions[~found])
                 self.touched.append(file)
@@ -80,5 +87,15 @@ class _FileRows(Bag):
         super().__init__(schema, self._file.metadata.num_rows)
 
     def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
-        schema = projected(self.schema, columns)
-        return (plain_batch(batch.select(schema.names), schema) for batch in bounded(self._file.iter_batches()))
+        kind = pa.struct(self.schema)
+        for batch in bounded(self._file.iter_batches()):
+            # Delta matches fields by name, and one that was added after the file was written is NULL in it.
+            rows = batch.to_struct_array()
+            rows = plain_array(rows, _without_zones(plain_type(rows.type)))
+            rows = plain_array(padded_cast(rows, _without_zones(kind)), kind)
+            yield pa.RecordBatch.from_struct_array(rows).select(columns or self.schema.names)
+
+
+def _without_zones(kind: pa.DataType) -> pa.DataType:
+    """The table's schema says which timestamps are instants. INT96 does not."""
+    return with_leaves(kind, lambda leaf: pa.timestamp(leaf.unit) if pa.types.is_timestamp(leaf) else leaf)

@@ -11,6 +11,8 @@ from uuid import uuid4
 import boto3
 import pytest
 
+DENIAL = b'<?xml version="1.0"?><Error><Code>AccessDenied</Code><Token-0>hunter2</Token-0></Error>'
+
 
 class Bucket:
     def __init__(self):
@@ -42,6 +44,13 @@ class _Relay(BaseHTTPRequestHandler):
         self.close_connection = True
         if fault == "drop":
             return
+        if fault == "deny":
+            self.send_response_only(403)
+            self.send_header("Content-Length", len(DENIAL))
+            self.send_header("Connection", "close")
+            self.end_headers()
+            self.wfile.write(DENIAL)
+            return
         with closing(HTTPConnection(urlsplit(os.environ["SVERIFY_TEST_S3"]).netloc)) as store:
             store.request(self.command, self.path, body, dict(self.headers))
             answer = store.getresponse()
@@ -66,7 +75,7 @@ def bucket():
 
 @pytest.fixture
 def proxy(monkeypatch):
-    """Set its `fault` to a function from `METHOD /path` to "drop", "cut", "lose the answer" or something false."""
+    """Set its `fault` to a function from `METHOD /path` to "drop", "deny", "cut", "lose the answer" or None."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Relay) as server:
         server.requests, server.fault = [], lambda request: None
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

@@ -164,3 +164,12 @@ def test_an_interrupted_writer_uploads_nothing(bucket):
         file.write(b"new")
         raise KeyboardInterrupt
     assert bucket.get("t.csv") == b"old"
+
+
+@services
+def test_an_object_needs_no_right_to_list(orders, bucket, proxy):
+    proxy.fault = lambda request: "list-type" in request and "deny"
+    orders(f"snapshot orders -o {bucket}/in/t.csv")
+    orders(f"source init copy {bucket}/in/t.csv")
+    assert orders.digest("copy") == orders.digest("orders")
+    assert "hunter2" not in orders.refused(f"replace copy {bucket}/in", "access is denied", status=2).err

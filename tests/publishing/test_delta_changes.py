@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable, TableFeatures, write_deltalake
+from deltalake import DeltaTable, Field, TableFeatures, write_deltalake
 
 from sverify_cli import Project, Refused
 from sverify_cli.publishing import constraints, delta_files
@@ -142,6 +142,16 @@ def test_a_new_column_under_the_feed(three_files):
     assert feed(publish().delta_version) == [Counter(["['1', '30', 'a']"]), Counter()]
 
 
+def test_files_from_before_a_column_was_added(three_files):
+    publish(change_feed=True)
+    DeltaTable("delta").alter.add_columns(Field("note", "string"))
+    rows = "id,amount,note\n1,30,\n2,5,b\n3,3,\n4,4,\n5,5,\n6,6,\n"
+    three_files("replace orders - --allow-schema-change", stdin=rows)
+    result = publish(force=True)
+    assert (result.mode, held()) == ("merge", counted(three_files.table("orders")))
+    assert feed(result.delta_version) == [Counter(["['2', '5', 'None']"]), Counter(["['2', '5', 'b']"])]
+
+
 def test_a_column_that_the_feed_needs(cli):
     cli.init("t", "_change_type\n1\n")
     cli.refused("publish t delta --change-feed", "'_change_type'")
@@ -159,9 +169,10 @@ def test_a_file_that_spark_compacted(cli):
     assert held() == counted(cli.table("t"))
 
 
-def test_files_that_lack_a_published_row(three_files):
+@pytest.mark.parametrize("rows", [{"id": [8], "amount": [8]}, {"id": [3], "amount": [3], "more": [1]}])
+def test_files_that_lack_a_published_row(three_files, rows):
     for file in files():
-        pq.write_table(pa.table({"id": [8, 9], "amount": [8, 9]}), file)
+        pq.write_table(pa.table(rows), file)
     three_files("apply orders --delete-row 3,3")
     three_files.refused("publish orders delta", "lack rows", "--force")
     assert DeltaTable("delta").version() == 2

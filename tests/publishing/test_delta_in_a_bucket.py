@@ -87,3 +87,8 @@ def test_publishers_at_once(changed):
     outputs = [run.communicate()[0] for run in runs]
     assert {run.returncode for run in runs} <= {0, 3}
     assert (sum(b"row(s)" in output for output in outputs), delta(changed).version(), ids(changed)) == (1, 1, [1, 3])
+
+
+def test_the_store_s_answer_is_not_repeated(orders, bucket, proxy):
+    proxy.fault = lambda request: request.startswith("PUT") and "deny"
+    assert "hunter2" not in orders.refused(f"publish orders {bucket}/t", "AccessDenied", status=4).err

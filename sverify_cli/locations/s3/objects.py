@@ -12,7 +12,7 @@ from sverify_cli.locations.location import Absent, Location, TreeLocation
 from sverify_cli.locations.s3.bucket import Bucket, Denied
 from sverify_cli.locations.s3.download import Download
 
-_URL = re.compile(r"s3://?([a-z0-9._-]+)(?:/(.*))?", re.IGNORECASE | re.DOTALL)
+_URL = re.compile(r"s3://?([a-z0-9._-]+)(?:/([^\ud800-\udfff]*))?", re.IGNORECASE)
 _TAKEN = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
