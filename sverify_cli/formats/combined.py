@@ -14,7 +14,8 @@ from sverify_cli.formats.grid import Block, Grid
 from sverify_cli.formats.names import Naming
 from sverify_cli.locations.parts import Part, partition_of
 from sverify_cli.rows.types import find_column, is_number, plain_type
-from sverify_cli.values.cells import Cells, nulled
+from sverify_cli.values.cells import Cells, matches, nulled
+from sverify_cli.values.numbers import MAYBE_GROUPED
 from sverify_cli.values.render import as_text
 
 # Spark and Hive write such a file for a task that had no rows.
@@ -45,6 +46,12 @@ def _part_grid(delivery: Delivery, part: Part, naming: Naming) -> Grid:
         cells = {name: Cells(nulled(text, ["", *options.null])) for name, text in values.items()}
         return replace(block, columns={**block.columns, **cells})
 
+    if swapped := naming.unswapped(grid.names):
+        delivery.findings.note(
+            "swap",
+            f"{grid.label} has the table's own header, so {listed(swapped)} are not exchanged as before. "
+            "Pass the --rename options again if they should be, or --forget-options if not.",
+        )
     if constants:
         grid = _mapped(replace(grid, names=[*grid.names, *constants]), with_constants)
     return renamed(grid, naming.changed(grid.names))
@@ -108,7 +115,7 @@ class _Parts:
         return Grid(
             self.delivery.label,
             names,
-            partial(self._blocks, names, as_text),
+            partial(self._blocks, names, as_text, has_semicolons=";" in delimiters),
             _STEPS * len(self.delivery.parts),
             pa.schema([found[0] for found in typed.values()], metadata) if typed else None,
             ";" if ";" in delimiters else None if None in delimiters else next(iter(delimiters), None),
@@ -130,11 +137,17 @@ class _Parts:
 
     def _matched(self, grid: Grid, names: list[str]) -> Grid:
         unclaimed = [name for name in names if name not in grid.names]
-        matches = {name: name if name in names else find_column(name, unclaimed) or name for name in grid.names}
-        return renamed(grid, matches) if matches else grid
+        matched = {name: name if name in names else find_column(name, unclaimed) or name for name in grid.names}
+        return renamed(grid, matched) if matched else grid
 
     def _require_same(self, grid: Grid, first: Grid) -> None:
         lacks, more = ([name for name in a.names if name not in b.names] for a, b in ((first, grid), (grid, first)))
+        if len(lacks) == len(first.names) > 0:
+            raise UnreadableInput(
+                f"{grid.label} has no column in common with {first.label}: its header is {listed(grid.names):.200}. "
+                "If it is no part of the table, name the other files one by one. If it has no header, join the files "
+                "with `cat`. Otherwise --rename OLD=NEW matches two names."
+            )
         if (lacks or more) and not self.may_differ:
             faults = [f"{verb} {listed(names)}" for verb, names in (("lacks", lacks), ("has", more)) if names]
             cure = "--rename OLD=NEW matches two names" if lacks and more else "--drop COL leaves a column out"
@@ -155,26 +168,36 @@ class _Parts:
                     )
                 return
 
-    def _blocks(self, names: list[str], as_text: set[str]) -> Iterator[Callable[[], Block]]:
-        def whole(parse: Callable[[], Block], extent: int, typed: list[str]) -> Block:
+    def _blocks(self, names: list[str], as_text: set[str], *, has_semicolons: bool) -> Iterator[Callable[[], Block]]:
+        may_infer_commas = has_semicolons and not self.naming.options.decimal_comma
+
+        def whole(parse: Callable[[], Block], part: Grid) -> Block:
             block = parse()
             absent = Cells(pa.nulls(len(block), pa.string()))
             columns = {name: block.columns.get(name, absent) for name in names}
-            columns |= {name: _untyped(columns[name].values) for name in typed}
-            return replace(block, columns=columns, share=_STEPS * block.share // max(extent, block.share, 1))
+            columns |= {name: _untyped(columns[name].values) for name in as_text if part.field(name) is not None}
+            if may_infer_commas and part.delimiter == ",":
+                columns = {name: _with_decimal_points(cells) for name, cells in columns.items()}
+            return replace(block, columns=columns, share=_STEPS * block.share // max(part.extent, block.share, 1))
 
         for grid in self._grids():
             grid = self._matched(grid, names)
             if unknown := [name for name in grid.names if name not in names]:
                 raise UnreadableInput(f"{grid.label} gained {listed(unknown)} while it was read. Try again.")
-            typed = [name for name in as_text if grid.field(name) is not None]
             for parse in grid.blocks():
-                yield partial(whole, parse, grid.extent, typed)
+                yield partial(whole, parse, grid)
 
 
 def _untyped(values: pa.Array) -> Cells:
     """A typed column beside parts of text, as JSON would have it."""
     return Cells(as_text(values), pa.repeat(values.type != pa.string(), len(values)), from_json=True)
+
+
+def _with_decimal_points(cells: Cells) -> Cells:
+    """Between commas 1.234 is a fraction, though the parts with semicolons would write a thousand so."""
+    if cells.values.type != pa.string():
+        return cells
+    return replace(cells, literal=matches(cells.bare, MAYBE_GROUPED).fill_null(False))
 
 
 def _width(field: pa.Field) -> tuple[bool, bool, int, int, str]:

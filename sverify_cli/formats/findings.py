@@ -22,12 +22,18 @@ class Findings:
         self.learned: dict[str, Any] = {}
         self._notices: dict[str, str] = {}
         self._told: set[str] = set()
+        self._harmless: set[str] = set()
         self._rejects: list[pa.RecordBatch] = []
         self._rows_read = 0
 
-    def note(self, topic: str, text: str) -> None:
-        """Only the first notice on a topic is kept, so that neither a second pass nor a thousand parts repeat it."""
+    def note(self, topic: str, text: str, *, is_harmless: bool = False) -> None:
+        """Only the first notice on a topic is kept, so that neither a second pass nor a thousand parts repeat it.
+
+        `--strict` refuses it unless it is harmless, so its text must name a way to settle it.
+        """
         self._notices.setdefault(topic, text)
+        if is_harmless:
+            self._harmless.add(topic)
 
     def count(self, rows: int, rejects: list[pa.RecordBatch]) -> None:
         """A file has been read to its end."""
@@ -47,11 +53,11 @@ class Findings:
         self._set_aside(options)
 
     def tell(self, *, strict: bool) -> None:
-        texts = [text for topic, text in self._notices.items() if topic not in self._told]
-        self._told.update(self._notices)
-        if strict and texts:
-            raise Refused("\n  ".join(["--strict refuses a file that gets a notice:", *texts]), "strict")
-        for text in texts:
+        untold = {topic: text for topic, text in self._notices.items() if topic not in self._told}
+        self._told.update(untold)
+        if strict and (doubts := [text for topic, text in untold.items() if topic not in self._harmless]):
+            raise Refused("\n  ".join(["--strict refuses a file that gets a notice:", *doubts]), "strict")
+        for text in untold.values():
             notice(text)
 
     def _set_aside(self, options: ReadOptions) -> None:

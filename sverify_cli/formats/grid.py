@@ -8,7 +8,25 @@ import pyarrow as pa
 from sverify_cli.values.cells import Cells
 
 SET_ASIDE = "--rejects FILE sets such rows aside"
-REPEATED_HEADER = f"repeats the header, as joined files do. Give them as separate files, or {SET_ASIDE}"
+MOST_FOOTER_LINES = 10
+
+
+@dataclass(frozen=True)
+class Stray:
+    """A row that is probably none."""
+
+    what: str
+    cure: str
+    is_rejected: bool = False
+    """Whether `--rejects` sets it aside."""
+
+    def __str__(self) -> str:
+        return f"{self.what}. {self.cure}"
+
+
+REPEATED_HEADER = Stray(
+    "repeats the header", f"If files were joined, give them separately, or {SET_ASIDE}", is_rejected=True
+)
 
 
 @dataclass(frozen=True)
@@ -44,11 +62,22 @@ class Block:
     """A row as the file has it, if that is text."""
     rejects: Sequence[Reject] = ()
     """The rows that were left out of it, under `--rejects`."""
-    strays: Mapping[int, str] = field(default_factory=dict)
-    """Rows that are probably none, each with what it is and the cure."""
+    strays: Mapping[int, Stray] = field(default_factory=dict)
+    last_line: Callable[[], int] | None = None
+    """Where its file ends, in a format that can have a footer."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
+
+    def texts(self, row: int) -> list[str]:
+        """A row's cells, but for those that bring their own types."""
+        columns = (cells.values for cells in self.columns.values())
+        return [values[row].as_py() or "" for values in columns if values.type == pa.string()]
+
+    def footer_from(self, row: int) -> int | None:
+        """The `--skip-footer` that leaves out this row and all after it, if they are few."""
+        count = self.last_line() - self.place(row).number + 1 if self.last_line else 0
+        return count if 0 < count <= MOST_FOOTER_LINES else None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from sverify_cli.errors import UnreadableInput
+from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.names import Naming
 
 SAMPLE_ROWS = 50
@@ -33,15 +34,30 @@ def known_header(rows: Sequence[Row], naming: Naming) -> int | None:
     return None
 
 
-def likeliest_skip(first_rows: Mapping[int, Sequence[Row]], naming: Naming, label: str) -> int:
+def likeliest_skip(first_rows: Mapping[int, Sequence[Row]], naming: Naming, label: str, findings: Findings) -> int:
     """Whether to skip as remembered, when the columns have changed. Each count comes with the header it would give."""
     if naming.goes_by_position:
         named = (skip for skip, rows in first_rows.items() if any(map(naming.is_header, rows)))
-        return next(named, next(iter(first_rows)))
+        if (skip := next(named, None)) is not None:
+            return skip
+        usual = next(iter(first_rows))
+        pairs = zip(first_rows.get(0, ()), first_rows[usual], strict=False) if usual else ()
+        if any(_are_alike(skipped, row) for skipped, row in pairs):
+            findings.note(
+                "titles",
+                f"{label} starts with what looks like a row, which the remembered --skip-rows leaves out. "
+                f"Pass --skip-rows 0 if it is one, or --skip-rows {usual} if not.",
+            )
+        return usual
     shared = {skip: max((len(naming.known(row)) for row in rows), default=0) for skip, rows in first_rows.items()}
     if len(shared) > 1 and not any(shared.values()):
         raise UnreadableInput(f"{label}: no line has the table's columns. Say where the header is with --skip-rows N.")
     return max(shared, key=shared.__getitem__)
+
+
+def _are_alike(one: Row, other: Row) -> bool:
+    """Whether two rows have numbers or dates, and in the same places."""
+    return has_values(one) and list(map(is_value, one)) == list(map(is_value, other))
 
 
 def header_below_title(rows: Sequence[Row], first: int) -> int | None:

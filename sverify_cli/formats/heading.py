@@ -18,7 +18,7 @@ from sverify_cli.values.cells import Cells
 from sverify_cli.words import quoted
 
 _COMMENT = re.compile(r"(#+|//|--|%) (?!of\b)|##|#\w+:")
-_HOLDS_VALUES = "it holds numbers or dates. Pass --no-header if it is a row, or --skip-rows 0 if not"
+_IF_A_ROW = "Pass --no-header if it is a row, or --skip-rows 0 if not"
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,13 @@ def read_heading(
     first = rows[0]
     if not naming.has_header(first):
         return _distinct(Heading(naming.without_header(len(first)), None), place)
+    before = naming.replaced_header(findings)
     if (given := naming.in_place_of(first, place, findings)) is not None:
-        if naming.options.columns and naming.options.skip_rows is None and header.has_values(first):
-            findings.note("header", f"{place} is taken as the header and replaced, though {_HOLDS_VALUES}.")
+        if naming.options.columns and naming.options.skip_rows is None:
+            is_unlike = before and not set(before) & set(first) and not naming.is_header(first)
+            if is_unlike or header.has_values(first):
+                why = "none of its names was there before" if is_unlike else "it holds numbers or dates"
+                findings.note("header", f"{place} is taken as the header and replaced, though {why}. {_IF_A_ROW}.")
         return _distinct(Heading(given, first), place)
     names = [name if name in naming.expected else name.strip() for name in first]
     below = next((number for number in range(1, len(rows)) if header.filled(rows[number])), 0)
@@ -63,18 +67,18 @@ def read_heading(
             doubt = f"the next line looks like one. Pass {skip} if it is, or --skip-rows 0 if not"
         elif second and header.gives_units(second, rows[below + 1 :]):
             doubt = (
-                f"the next line seems to belong to it. Pass {skip} {_columns_flag(names)} if that gives units, "
+                f"the next line seems to belong to it. Pass {skip} {columns_flag(names)} if that gives units, "
                 "or --skip-rows 0 if it is a row"
             )
         elif header.has_values(names):
-            doubt = _HOLDS_VALUES
+            doubt = f"it holds numbers or dates. {_IF_A_ROW}"
         if doubt:
             findings.note("header", f"{place} is taken as the header, though {doubt}.")
-    cure = f"Name the columns, as with {_columns_flag(names)}"
+    cure = f"Name the columns, as with {columns_flag(names)}"
     if is_doubled:
         groups: Iterable[str] = accumulate(names, lambda group, name: name or group)
         joined = [f"{group} {name.strip()}".strip() for group, name in zip(groups, second, strict=True)]
-        cure = f"If the header takes two rows, pass {skip} {_columns_flag(joined)}"
+        cure = f"If the header takes two rows, pass {skip} {columns_flag(joined)}"
     elif header.has_values(names) and not naming.known(first) and all(names):
         cure += ". If this is a row, pass --no-header"
     return _distinct(Heading(names, first, cure), place)
@@ -92,7 +96,8 @@ def _distinct(heading: Heading, place: Place) -> Heading:
     return heading
 
 
-def _columns_flag(names: Sequence[str]) -> str:
+def columns_flag(names: Sequence[str]) -> str:
+    """`--columns` with these names, made distinct and ready for a shell."""
     seen: Counter[str] = Counter()
     spelled = []
     for number, name in enumerate(names, 1):

@@ -20,7 +20,7 @@ from sverify_cli.values import numbers
 from sverify_cli.values.cells import Cells, matches
 from sverify_cli.values.infer import growing_ladder
 from sverify_cli.values.locale import Locale
-from sverify_cli.values.near_misses import MONEY, PERCENT
+from sverify_cli.values.near_misses import MONEY, PERCENT, SERIAL
 from sverify_cli.values.readings import Ladder, descend, first_misfit
 from sverify_cli.values.render import as_json, for_people, shown
 
@@ -54,7 +54,7 @@ def misfit_error(column: Column, block: Block, target: Target, locale: Locale) -
     if not column.is_typed:
         cell = cells.bare.slice(row, 1)
         if pa.types.is_temporal(kind):
-            is_serial = matches(cell, r"\d{5}(?:\.\d+)?").true_count
+            is_serial = matches(cell, SERIAL).true_count
             fault += ", or describe it with --date-format" + " excel" * is_serial
         elif column.amount == "percent":
             fault += ": all of a column, or none, must have the percent sign"
@@ -80,12 +80,15 @@ def _sure_cure(column: Column, block: Block, row: int, target: Target, locale: L
         return f"The line {block.strays[row]}"
     if cells.values[row].as_py() == column.name_in_file:
         return f"The row {REPEATED_HEADER}"
-    label, *others = (each.values[row].as_py() for each in block.columns.values() if each.values.type == pa.string())
+    label, *others = block.texts(row)
     is_first = cells is next(iter(block.columns.values()))
-    is_worded = bool(others) and is_first and re.match(r"[^\W\d]{3,}(?:[ :]|$)", label or "")
-    if (is_total(label or "") or is_worded) and row == len(block) - 1 > 0:
-        return "The line looks like a footer. If it closes the file, pass --skip-footer 1; if not, --rejects FILE"
-    if is_total(label or "") or (is_worded and not any(others)):
+    is_worded = bool(others) and is_first and re.match(r"[^\W\d]{3,}(?:[ :]|$)", label)
+    is_sum = is_total([label, *others])
+    if (is_sum or is_worded) and row > 0 and (count := block.footer_from(row)):
+        later = (cells.slice(each, each + 1) for each in range(row + 1, len(block)))
+        if not any(cell.bare.null_count == 0 and descend(column.ladder, cell) for cell in later):
+            return f"The line looks like a footer. If it is one, pass --skip-footer {count}; if not, --rejects FILE"
+    if is_sum or (is_worded and not any(others)):
         return f"The line looks like a subtotal or a heading: {SET_ASIDE}"
     if is_number(column.type) and matches(cells.bare.slice(row, 1), numbers.ROUNDED).true_count:
         return "A spreadsheet has rounded it, and its last digits are lost. Ask for a file that was not saved from one"
@@ -95,8 +98,8 @@ def _sure_cure(column: Column, block: Block, row: int, target: Target, locale: L
 
 
 def sifted(block: Block, columns: Sequence[Column], ladders: dict[str, Ladder]) -> Block:
-    """The block without its repeated headers, and the rows with a cell that fits no rung of its column's ladder."""
-    reasons = {row: "it repeats the header" for row, what in block.strays.items() if what == REPEATED_HEADER}
+    """The block without its stray rows, and the rows with a cell that fits no rung of its column's ladder."""
+    reasons = {row: f"it {stray.what}" for row, stray in block.strays.items() if stray.is_rejected}
     for column in columns:
         for row in misfit_rows(ladders[column.name], cells_of(block, column)):
             reasons.setdefault(row, f"{_named_value(block, column, row)} does not fit {type_name(column.type)}")

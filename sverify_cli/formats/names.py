@@ -35,6 +35,12 @@ class Naming:
         changes = {find_column(old, names): new for old, new in self._changes.items()}
         return {name: new for name in names if (new := changes.get(name, name)) is not None}
 
+    def unswapped(self, names: Sequence[str]) -> list[str]:
+        """The names that a remembered `--rename` exchanges, where `changed` takes them for the table's own."""
+        renames, changed = self.options.usual("rename"), self.changed(names)
+        cycle = (old for old, new in renames.items() if old != new and new in renames and new in names)
+        return [name for name in cycle if changed.get(name) == name]
+
     def known(self, row: Sequence[str]) -> set[str]:
         """The table's columns that a row of a file names."""
         found = (find_column(name, self.expected) for name in self.changed(row).values())
@@ -59,25 +65,35 @@ class Naming:
             return numbered
         return [*self.expected, *numbered[len(self.expected) :]]
 
+    def replaced_header(self, findings: Findings) -> list[str]:
+        """The header that the same names replaced in an earlier part or delivery, if any."""
+        habits = self.options.habits
+        are_usual = list(self.options.usual("columns")) == habits.get("columns")
+        return list(findings.learned.get("replaced_header") or (habits.get("replaced_header", ()) if are_usual else ()))
+
     def in_place_of(self, header: Sequence[str], place: object, findings: Findings) -> list[str] | None:
         """The names of `--columns`, if they apply to a file with this header."""
-        options, header = self.options, list(header)
+        options, header, before = self.options, list(header), self.replaced_header(findings)
+        names = list(options.usual("columns"))
+        change = f"{place}: the header was {listed(before):.200} and is now {listed(header):.200}"
         if options.columns:
-            surplus = len(options.columns) - len(header)
+            surplus = len(names) - len(header)
             if (surplus > 0 and not options.pad_short_rows) or (surplus < 0 and any(header[surplus:])):
                 raise UnreadableInput(
-                    f"{place} has {len(header)} column(s), but --columns names {len(options.columns)}: "
+                    f"{place} has {len(header)} column(s), but --columns names {len(names)}: "
                     f"{listed(header):.200}. Give each a name, and leave any out with --drop."
                 )
-        elif (before := options.habits.get("replaced_header")) != header:
-            if not before or len(before) != len(header) or self.is_header(header):
-                return None
-            change = f"{place}: the header was {listed(before):.200} and is now {listed(header):.200}"
-            if sorted(before) == sorted(header):
-                raise UnreadableInput(f"{change}, so the columns have moved. Pass --columns in their new order.")
+        elif header != before and (len(before) != len(header) or self.is_header(header)):
+            return None
+        if any(new != old and new and new in before for old, new in zip(before, header, strict=False)):
+            raise UnreadableInput(
+                f"{change}, so the columns have moved. Pass --columns in their new order, "
+                "or --forget-options and --rename OLD=NEW, which goes by name."
+            )
+        if not options.columns and header != before:
             findings.note("header", f"{change}. Its columns are still named in order; --columns names them anew.")
         findings.learned["replaced_header"] = header
-        return [*options.usual("columns"), *[""] * (len(header) - len(options.usual("columns")))]
+        return [*names, *[""] * (len(header) - len(names))]
 
 
 def names_in(item: str) -> list[str]:

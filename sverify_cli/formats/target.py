@@ -74,11 +74,12 @@ def matched(grid: Grid, target: Target, options: ReadOptions, findings: Findings
         dropped = set(missing) - Naming(options, ()).changed(missing).keys()
         filled = [name for name in missing if name not in target.required and name not in dropped]
         missing = [name for name in missing if name not in filled]
-        if filled and extra and may_add:
+        if filled and may_add and (new := [name for name in extra if name not in options.rename.values()]):
             findings.note(
                 "filled",
-                f"{grid.label} lacks {listed(filled)}, now all NULL, and has the new {listed(extra)}. "
-                f"If a column was renamed, pass {_rename_flag(extra[0], filled)}.",
+                f"{grid.label} lacks {listed(filled)}, now all NULL, and has the new {listed(new)}. "
+                f"If a column was renamed, pass {_rename_flag(new[0], filled)}; "
+                f"if not, {' '.join(_rename_flag(name, [name]) for name in new)} confirms what is new.",
             )
         in_file |= dict.fromkeys(() if target.is_patch else filled)
     if not target.may_change and (missing or (extra and not target.may_grow)):

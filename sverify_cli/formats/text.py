@@ -69,7 +69,9 @@ class TextFile(SeekableFile):
         if self._is_plain_utf8():
             if not all(map(bytes.isascii, self.blocks())):
                 self.findings.note(
-                    "encoding", f"{self.label} is read as {encoding}, as asked, but it looks like UTF-8."
+                    "encoding",
+                    f"{self.label} is read as {encoding}, as asked, but it looks like UTF-8. "
+                    f"Pass --encoding {UTF8_FIRST}{encoding} to read whatever is valid UTF-8 as that.",
                 )
         # In an encoding of several bytes a character, a short line can be valid UTF-8 by chance.
         elif len(bytes(range(256)).decode(encoding, "replace")) == 256 and (mixed := self._mixed(encoding)):

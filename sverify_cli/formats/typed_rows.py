@@ -9,18 +9,21 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from sverify_cli.errors import Refused
 from sverify_cli.events import progress
 from sverify_cli.formats.columns import Column, plan_columns
-from sverify_cli.formats.doubts import SAMPLE, Doubts
+from sverify_cli.formats.doubts import Doubts
 from sverify_cli.formats.findings import Findings, rejects_batch
 from sverify_cli.formats.grid import Block, Grid
 from sverify_cli.formats.misfits import cell_at, cells_of, misfit_error, misfit_rows, sifted
 from sverify_cli.formats.options import ReadOptions, expects_decimal_commas
 from sverify_cli.formats.target import Target
 from sverify_cli.parallel import ordered_map
+from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rows.buffers import Mask, as_mask
 from sverify_cli.rows.misfit import Misfit
 from sverify_cli.rows.stream import Stream, with_hashes
 from sverify_cli.values.cells import Cells
@@ -30,6 +33,7 @@ from sverify_cli.values.readings import descend, first_misfit
 from sverify_cli.words import as_list
 
 Result = TypeVar("Result")
+_SAMPLE = 2000
 
 
 class _StartAgain(Exception):
@@ -43,6 +47,7 @@ class TypedRows:
         self._options = options
         self._findings = findings
         self._locale = _locale_of(options, grid.delimiter)
+        self._absences: list[Mask] = []
         self._plan()
         # Looking for a second block checks a short file to its end before anything is written.
         self._first = [parse() for parse in list(islice(grid.blocks(), 2))[:1]]
@@ -58,10 +63,22 @@ class TypedRows:
             except _StartAgain:
                 continue
 
+    def patches(self) -> list[MemoryBag]:
+        """The rows, grouped by the columns that they have: a JSON object says nothing of a key that it lacks."""
+        rows = self.feed(Stream.loaded)
+        if not any(flags.any() for flags in self._absences):
+            return [rows]
+        shapes, shape_of_row = np.unique(np.concatenate(self._absences), axis=0, return_inverse=True)
+        table = rows.table()
+        return [
+            MemoryBag(table.select(np.flatnonzero(~shape).tolist()).filter(shape_of_row == number))
+            for number, shape in enumerate(shapes)
+        ]
+
     def text_samples(self) -> dict[str, Cells]:
         """The first cells of each column that is text only because the table's is."""
         return {
-            column.name: cells_of(block, column).slice(0, SAMPLE)
+            column.name: cells_of(block, column).slice(0, _SAMPLE)
             for block in self._first
             for column in self._columns
             if column.type == pa.string() and self._target.field(column.name) is not None
@@ -83,7 +100,7 @@ class TypedRows:
             return block, batch is not None, [finish(batch)] if fits and batch else []
 
         parsers = chain([lambda: self._first[0]] * len(self._first), islice(self._grid.blocks(), 1, None))
-        fits, rows, rejects = True, 0, []
+        fits, rows, rejects, self._absences = True, 0, [], []
         doubts = Doubts(self._columns, self._target, self._options, self._locale, self._findings)
         with progress(f"reading {self._grid.label}", self._grid.extent) as advance:
             for block, is_typed, finished in ordered_map(work, parsers):
@@ -93,6 +110,7 @@ class TypedRows:
                 elif fits:
                     self._find_examples(block)
                     doubts.watch(block)
+                    self._watch_absences(block)
                     rows += len(block)
                     rejects += [rejects_batch(block.rejects)] if block.rejects else []
                     yield from finished
@@ -102,6 +120,14 @@ class TypedRows:
         self._findings.count(rows, rejects)
         doubts.finish()
         self._remark()
+
+    def _watch_absences(self, block: Block) -> None:
+        if not (self._target.is_patch and self._options.fill_missing):
+            return
+        self._absences.append(flags := np.zeros((len(block), len(self._columns)), np.bool_))
+        for number, column in enumerate(self._columns):
+            if (absent := cells_of(block, column).absent) is not None and column.name not in self._target.required:
+                flags[:, number] = as_mask(absent)
 
     def _try_typing(self, block: Block) -> pa.RecordBatch | None:
         columns = self._columns

@@ -10,13 +10,15 @@ from typing import IO
 from urllib.parse import unquote
 
 from sverify_cli.errors import UnreadableInput, UsageError
-from sverify_cli.locations.compression import codec_of, decompressing
+from sverify_cli.locations.compression import SUFFIX, codec_of, decompressing
 from sverify_cli.locations.location import Location
 from sverify_cli.locations.seekable import SeekableFile, seekable
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _NOT_DATA = re.compile(
-    r"\.(?!\.$).*|_[^=]*|~\$.*|.*_\$folder\$|(?i:(?:readme|licen[cs]e)(?:\.(?:txt|md|pdf|html))?|thumbs\.db)", re.DOTALL
+    r"\.(?!\.$).*|_[^=]*|~\$.*|.*_\$folder\$|(?i:(?:readme|licen[cs]e)(?:\.(?:txt|md|pdf|html))?|thumbs\.db)"
+    r"|(?i:.*\.(?:md5|sha\d*|crc|sig|done|ok))",
+    re.DOTALL,
 )
 # Reading every data file in these would bring back deleted rows, or miss some.
 _NOT_DELIVERIES = {
@@ -40,12 +42,19 @@ class Part:
 
 def parts_at(locations: Sequence[Location]) -> list[Part]:
     """Pipes are drained here."""
-    seen = set()
+    parts: dict[str, Part] = {}
     for location in locations:
-        if (identity := location.path.resolve() if location.path else location.label) in seen:
-            raise UsageError(f"{location} is given twice, which would double its rows. Give each part once.")
-        seen.add(identity)
-    return [part for location in locations for part in _parts_at(location)]
+        root = str(location.path.resolve()) if location.path else location.label.rstrip("/")
+        for part in _parts_at(location):
+            # An archive that was added to can hold a name twice, and `gzip -k` leaves a file beside its copy.
+            identity = re.sub(f"{SUFFIX}$", "", root + part.label.removeprefix(location.label.rstrip("/")))
+            if (first := parts.setdefault(identity, part)) is not part:
+                other = f", also as {first.label}" * (first.label != part.label)
+                raise UsageError(
+                    f"{part.label} is given twice{other}, which would double its rows. "
+                    "Give each part once, if need be by unpacking the delivery and naming its files."
+                )
+    return list(parts.values())
 
 
 def partition_of(path: str) -> dict[str, str | None]:

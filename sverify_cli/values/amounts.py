@@ -19,6 +19,7 @@ _CODES = (
 )
 CURRENCY = rf"(?:(?:US|CA|AU|NZ|HK|MX|[ACRS])\$|[^\P{{Sc}}¢]|{_CODES})"
 _SPACE = r"[ \x{a0}\x{202f}]*"
+_ACCOUNTANTS_ZERO = rf"^(?:{CURRENCY}{_SPACE}-|-{_SPACE}{CURRENCY})$"
 _NEGATIVE = r"^\((.*)\)$|^(.*)-$"
 
 TextOf = Callable[[Cells], pa.Array]
@@ -65,6 +66,7 @@ def _ladder(
 
 def _without_currency(spelling: Standardise) -> Standardise:
     def undress(text: pa.Array) -> pa.Array:
+        text = pc.replace_substring_regex(text, _ACCOUNTANTS_ZERO, "0")
         text = pc.replace_substring_regex(text, rf"^([-+(\x{{2212}}]?){CURRENCY}{_SPACE}", r"\1")
         return spelling(_signed(pc.replace_substring_regex(text, rf"{_SPACE}{CURRENCY}([-)]?)$", r"\1")))
 

@@ -21,17 +21,21 @@ class Cells:
     null_markers: Sequence[str] = ()
     are_durations: bool = False
     """A spreadsheet says that `36:00:00` is a length of time."""
+    absent: pa.Array | None = None
+    """Which cells are NULL because their JSON object lacks the key. Kept only under `--fill-missing`."""
 
     def __len__(self) -> int:
         return len(self.values)
 
     def slice(self, start: int, stop: int) -> "Cells":
-        literal = None if self.literal is None else self.literal[start:stop]
-        return replace(self, values=self.values[start:stop], literal=literal)
+        return self._picked(lambda array: array[start:stop])
 
     def take(self, rows: Ints) -> "Cells":
-        literal = None if self.literal is None else self.literal.take(rows)
-        return replace(self, values=self.values.take(rows), literal=literal)
+        return self._picked(lambda array: array.take(rows))
+
+    def _picked(self, pick: Callable[[pa.Array], pa.Array]) -> "Cells":
+        literal, absent = (None if flags is None else pick(flags) for flags in (self.literal, self.absent))
+        return replace(self, values=pick(self.values), literal=literal, absent=absent)
 
     @cached_property
     def bare(self) -> pa.Array:

@@ -1,5 +1,7 @@
 """Columns that stay text although they look like numbers or dates. Nothing is lost, but the user should hear of it."""
 
+from functools import partial
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,6 +14,7 @@ _TYPED = f"{numbers.FINITE}|{numbers.NOT_FINITE}|{times.ISO_TIMESTAMP}"
 _LOCAL_DATE = (
     r"(?:\d\d?[/.-]\d\d?[/.-]\d{4}|\d\d?/\d\d?/\d\d|\d{4}[/.]\d\d?[/.]\d\d?|\d\d?[ -]\pL{3,9}[ -]\d{4})(?: .*)?"
 )
+SERIAL = r"[1-9]\d{4}(?:\.\d+)?"
 _AMOUNT = r"\d[\d,.]*"
 # Without a fraction, groups between plain spaces are as likely a telephone number.
 _GROUPED = rf"-?\d[\d.]*,{_AMOUNT}|-?\d{{1,3}}(?:(?: \d{{3}})+[.,]\d+|(?:['\x{{a0}}\x{{202f}}]\d{{3}})+(?:[.,]\d+)?)"
@@ -20,6 +23,8 @@ PERCENT = rf"-?{_AMOUNT} ?%"
 MONEY = (
     rf"{_GROUPED}|-?\p{{Sc}} ?-?{_AMOUNT}|-?{_AMOUNT} ?[\p{{Sc}}-]|\p{{Sc}}?\(\p{{Sc}}?{_AMOUNT}\)|\x{{2212}}{_AMOUNT}"
 )
+_IF_MISSING = "If it means a missing value, pass it as --null"
+_IF_SERIAL = "If it is Excel's number for a date, pass --date-format excel --type COLUMN=date"
 
 
 def _text_of(pattern: str) -> Reading:
@@ -30,19 +35,22 @@ def _text_of(pattern: str) -> Reading:
     return Reading(pa.string(), parse)
 
 
-def _near_miss(odd: str, advice: str) -> Reading:
-    def without_oddity(cells: Cells) -> pa.Array:
-        require(pc.invert(matches(cells.bare, odd)))
-        return cells.values
+def _without(cells: Cells, odd: str) -> pa.Array:
+    require(pc.invert(matches(cells.bare, odd)))
+    return cells.values
 
-    return _text_of(f"{odd}|{_TYPED}|{_MARKER}").remarking(
-        Remark(f"it keeps the column text. {advice}", without_oddity)
-    )
+
+def _near_miss(odd: str, advice: str, others: str = _TYPED) -> Reading:
+    """A column of `odd` cells among `others`."""
+    remark = Remark(f"it keeps the column text. {advice}", partial(_without, odd=odd))
+    return _text_of(f"{odd}|{others}|{_MARKER}").remarking(remark)
 
 
 NEAR_MISSES: Ladder = (
     _text_of(_MARKER),  # With no number among them, these are just words.
-    _near_miss(_MARKER, "If it means a missing value, pass it as --null"),
+    _near_miss(_MARKER, _IF_MISSING, f"{numbers.FINITE}|{numbers.NOT_FINITE}"),
+    _near_miss(_MARKER, _IF_MISSING, times.ISO_TIMESTAMP),
+    _near_miss(SERIAL, _IF_SERIAL, times.ISO_TIMESTAMP),
     _near_miss(_LOCAL_DATE, "To read dates, say how they are written with --date-format"),
     _near_miss(_GROUPED, "To read numbers, pass --type COLUMN=float64, or --decimal-comma if commas mark decimals"),
     _near_miss(_POINT_GROUPED, "If its points mark thousands, pass --decimal-comma"),

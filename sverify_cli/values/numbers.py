@@ -115,8 +115,8 @@ def from_decimal_comma(text: pa.Array) -> pa.Array:
 
 
 def from_grouped(text: pa.Array) -> pa.Array:
-    """`1,234.5` as `1234.5`."""
-    is_grouped = matches(text, rf"-?[1-9]\d{{0,2}}(?:[,{_GROUP_SPACE}]\d{{3}})+(?:\.\d+)?")
+    """`1,234.5` as `1234.5`, and India's `1,20,000` as `120000`."""
+    is_grouped = matches(text, rf"-?[1-9](?:\d{{0,2}}(?:[,{_GROUP_SPACE}]\d{{3}})+|\d?(?:,\d\d)+,\d{{3}})(?:\.\d+)?")
     require(pc.or_(is_grouped, matches(text, f"{FINITE}|{NOT_FINITE}")))
     return replaced_where(text, is_grouped, lambda some: pc.replace_substring_regex(some, f"[,{_GROUP_SPACE}]", ""))
 

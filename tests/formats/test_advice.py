@@ -9,7 +9,7 @@ import pytest
 
 from sverify_cli.formats.csv import read as csv_grid
 from sverify_cli.formats.json import records as json_grid
-from tests.formats.made import parquet, workbook
+from tests.formats.made import parquet, workbook, zipped
 from tests.support import write
 
 DAY = datetime.date
@@ -77,6 +77,17 @@ CASES = {
     "a footer as wide as the table": Case(PLAIN + "Sent by us,today\n", "--skip-footer 1", AB, "line 4", PLAIN),
     "a heading among rows": Case("id,v\n1,a\nSouth,\n2,b\n", "--rejects", AB, "line 3", PLAIN),
     "totals in a sheet": Case(workbook(s=[["id", "v"], *AB, [], ["Total", 2]]), "--skip-footer 1", AB, "row 5"),
+    "totals above the footer that was named": Case(
+        PLAIN + "Total,2\n\nEnd\n", "--skip-footer 3", AB, "line 4", PLAIN + "End\n", "--skip-footer 1"
+    ),
+    "two closing lines as wide": Case(PLAIN + "Total,2\nSent by us,today\n", "--skip-footer 2", AB, "line 4", PLAIN),
+    "totals in the second column": Case(PLAIN + ",Total (2 rows)\n", "--skip-footer 1", AB, "line 4"),
+    "an empty row in a sheet": Case(workbook(s=[["id", "v"], AB[0], [], AB[1]]), "--rejects", AB, "row 3"),
+    "a sheet of notes": Case(workbook(note=[["Hello"]], s=[["id", "v"], *AB]), "--sheet s", AB),
+    "a separator after the only row": Case("id,v\n1,a,\n", "--columns id,v", AB[:1]),
+    "a title that is gone": Case(
+        "1,a\n2,b\n", "--skip-rows 0", AB, table="Sales\n9,z\n", given="--no-header --skip-rows 1"
+    ),
     "a short row": Case("id,v\n1\n2,b\n", "--pad-short-rows", [(1, None), (2, "b")], "line 2", never=()),
     "pandas' index": Case(",v\n1,a\n2,b\n", "--columns column1,v", AB, "column 1"),
     "a repeated name": Case("v,v\n1,a\n2,b\n", "--columns v,v_2", AB, "line 1"),
@@ -111,6 +122,15 @@ CASES = {
     ),
     "points for thousands": Case("v;n\na;12.500\nb;870\n", "--decimal-comma", [("a", 12500), ("b", 870)], "line 2"),
     "points for thousands, tabs": Case("v\tn\na\t12.500\nb\t870\n", "--decimal-comma", [("a", 12500), ("b", 870)]),
+    "points for thousands, later": Case(
+        "v;n\na;12.500\nb;870\n", "--decimal-comma", [("a", 12500), ("b", 870)], "line 2", "v;n\na;0.5\n"
+    ),
+    "points for thousands in the second part": Case(
+        zipped({"a": "v;n\na;870\n", "b": "v;n\nb;12.500\n"}),
+        "--decimal-comma",
+        [("a", 870), ("b", 12500)],
+        "b, line 2",
+    ),
     "floats in full": Case("id,v\n1,0.10000000000000001\n", "--type v=float64", [(1, 0.1)], "line 2"),
     "points for decimals": Case("v;n\na;12.500\n", "--type n=float64", [("a", 12.5)], "'n'"),
     "money": Case(
@@ -123,6 +143,12 @@ CASES = {
     "percent": Case("id,v\n1,12%\n2,-7.25 %\n3,\n", "--percent v", [(1, 0.12), (2, -0.0725), (3, None)], "line 2"),
     "serials": Case(
         "id,v\n1,45376\n", "--date-format excel", [(1, DAY(2024, 3, 25))], "line 2", "id,v\n1,2030-01-01\n", never=()
+    ),
+    "serials among dates": Case(
+        "id,v\n1,2024-03-24\n2,45376\n",
+        "--date-format excel --type v=date",
+        [(1, DAY(2024, 3, 24)), (2, DAY(2024, 3, 25))],
+        "line 3",
     ),
     "merged cells": Case(
         workbook(["A2:A3"], s=[["id", "v"], [1, "a"], [None, "b"]]), "--fill-merged", [(1, "a"), (1, "b")], "A2:A3"
@@ -213,6 +239,32 @@ def test_numbers_applied_to_a_column_that_had_no_values(cli):
 def test_ordinary_files_get_no_notice(cli, first, later):
     cli.init("t", first, "--strict")
     cli("replace t - --strict", stdin=later)
+
+
+@pytest.mark.parametrize(
+    ("first", "given", "later", "flags", "rows"),
+    [
+        ("v\n1\n", "", "v\n" + "1\n" * 3000 + "4.5E+12\n", "--type v=float64", [(1,)] * 3000 + [(4.5e12,)]),
+        ("v\n12%\n", "--percent v", "v\n12\n", "--type v=float64", [(12,)]),
+        ("a,b\n1,2\n", "--rename a=b --rename b=a", "b,a\n3,4\n", "--forget-options", [(3, 4)]),
+        ("a,b\n1,2\n", "--fill-missing", "a,c\n3,4\n", "--rename c=c", [(3, 4, None)]),
+        ("A,B\nx,y\n", "--columns a,b", "p,q\n", "--no-header", [("p", "q")]),
+        ("v\nx\n", "--encoding latin-1", "v\né\n", "--encoding utf-8,latin-1", [("é",)]),
+    ],
+    ids=["a late rounded id", "lost percent signs", "a swap", "lost and new", "a lost header", "UTF-8 after all"],
+)
+def test_a_doubt_on_a_later_night_can_be_settled(cli, first, given, later, flags, rows):
+    cli.init("t", first, given)
+    again = "" if "--rename" in given else given
+    command = f"replace t {write('night.csv', later)} --allow-schema-change --strict {again}"
+    cli.refused(command, "--strict", flags)
+    cli(f"{command} {flags}")
+    assert cli.rows("t") == rows
+
+
+def test_empty_rows_at_the_end_are_no_reason_to_refuse(cli):
+    assert "ends in empty rows" in cli.init("t", PLAIN + ",\n,\n", "--strict").err
+    assert cli.rows("t") == AB
 
 
 def test_json_text_in_another_order(cli):

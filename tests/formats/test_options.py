@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sverify_cli import Guards, Project, ReadOptions, Refused
-from tests.formats.made import parquet, workbook
+from tests.formats.made import parquet, workbook, zipped
 from tests.support import Cli, write
 
 DAY, MOMENT = datetime.date, datetime.datetime
@@ -42,6 +42,7 @@ PAGE = '{"next": {"items": 1}, "data": {"items": [%s]}, "n": [1]}'
         (PAGE % '{"id": 1, "v": "a"}' + PAGE % "" + PAGE % '{"id": 2, "v": "b"}', "--records data.items", AB),
         ('{"odata.value": [{"id": 1, "v": "a"}]}', "--records odata.value", AB[:1]),
         ('v\n"1 200.50"\n-$3\nUSD 4\n$(5)\n\u22126\n', "--money v", [(Decimal("1200.5"),), (-3,), (4,), (-5,), (-6,)]),
+        ('v\n $ -  \n"₹1,20,000.50"\n', "--money v", [(0,), (Decimal("120000.5"),)]),
         ("v;p\n1.200,50 €;7,5%\n3 €;1%\n", "--money v --percent p", [(Decimal("1200.5"), 0.075), (3, 0.01)]),
         (
             "a,b\n01/02/2030,01/02/2030 10:05\n",
@@ -145,9 +146,24 @@ def test_a_remembered_footer_never_takes_a_row(cli):
     assert "skip_footer" not in cli("source show t --json").json["read_options"]
 
 
+@pytest.mark.parametrize("ending", ["c,3\nEnd\n", "c"], ids=["a shorter footer", "a cut"])
+def test_a_remembered_footer_hides_no_loss(cli, ending):
+    cli.init("t", "v,n\na,1\nTotal,1\nEnd\n", f"--skip-footer {2 if 'End' in ending else 1} --type n=int")
+    cli.refused("replace t -", "usual footer", stdin=f"v,n\na,1\nb,2\n{ending}", status=2)
+
+
+def test_a_document_without_the_remembered_records(cli):
+    cli.init("t", '{"data": [{"id": 1, "status": "open"}]}', "--records data --fill-missing", suffix="json")
+    cli.refused("replace t -", "--records data", stdin='{"status": "error"}', status=2)
+
+
 def test_remembered_names_do_not_follow_moved_columns(cli):
     cli.init("t", "Nr,Menge\n1,2\n", "--columns id,qty")
-    cli.refused("replace t -", "have moved", stdin="Menge,Nr\n2,1\n", status=2)
+    for flags, header in (("", "Menge,Nr"), ("", "Menge,No"), ("--columns id,qty", "Menge,Nr")):
+        cli.refused(f"replace t - {flags}", "have moved", stdin=f"{header}\n2,1\n", status=2)
+    parts = zipped({"a.csv": "Nr,Menge\n1,2\n", "b.csv": "Menge,Nr\n4,3\n"})
+    cli.refused("source init u - --columns id,qty", "b.csv", "have moved", stdin=parts, status=2)
+    assert cli("replace t - --columns qty,id --dry-run --json", stdin="Menge,Nr\n2,1\n").json["inserted"] == 0
     assert "named in order" in cli("replace t -", stdin="Nr,Anzahl\n3,4\n").err
     cli("replace t -", stdin="qty,id\n6,5\n")
     assert cli.rows("t") == [(5, 6)]

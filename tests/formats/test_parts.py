@@ -17,7 +17,14 @@ from tests.formats.made import parquet, tarred, workbook, zipped
 from tests.support import write
 
 PARTS = {"a.csv": "id,v\n1,1\n", "sub/b.csv.gz": gzip.compress(b"V;id\n2.5;2\n"), "sub/c.json": '[{"id":3,"v":null}]'}
-CLUTTER = {"_SUCCESS": "", ".a.csv.crc": "x", "__MACOSX/a.csv": "x", "README.txt": "x", "part-00003.csv": ""}
+CLUTTER = {
+    "a.csv.md5": "x",
+    "_SUCCESS": "",
+    ".a.csv.crc": "x",
+    "__MACOSX/a.csv": "x",
+    "README.txt": "x",
+    "part-00003.csv": "",
+}
 ROWS = [(1, 1.0), (2, 2.5), (3, None)]
 
 
@@ -82,6 +89,17 @@ def test_typed_parts_beside_text(cli):
     assert cli.rows("t") == [(1, "007"), (2.5, "8")]
 
 
+def test_one_parts_decimal_commas_do_not_spread_to_another(cli):
+    given = directory({"a.csv": "id,v\n1,1.234\n", "b.csv": "id;v\n2;1.000,5\n"})
+    cli(f"source init t {given} --strict")
+    assert cli.rows("t") == [(1, 1.234), (2, 1000.5)]
+
+
+def test_a_part_with_no_column_in_common_is_never_filled(cli):
+    given = directory({"xaa": "a,b\nx,y\n", "xab": "p,q\nr,s\n"})
+    assert "--fill" not in cli.refused(f"source init t {given} --fill-missing", "xab", "no header", status=2).err
+
+
 def test_a_message_names_the_part(orders):
     good = {"a.csv": "id,amount\n1,1\n"}
     for content, words, status in (
@@ -136,6 +154,10 @@ def test_a_database_is_named(cli):
 def test_no_part_is_read_twice(cli):
     directory(TWO)
     cli.refused("source init t parts/a.csv parts/../parts/a.csv", "twice", status=2)
+    cli.refused("source init t parts parts/a.csv", "twice", status=2)
+    twins = tarred(TWO)[:1024] + tarred(TWO), zipped(TWO | {"a.csv.gz": gzip.compress(b"id\n1\n")})
+    for content in twins:
+        cli.refused("source init t -", "a.csv", "twice", stdin=content, status=2)
     Path("parts/again").symlink_to(".")
     cli.refused("source init t parts", "second time", status=2)
 

@@ -10,7 +10,7 @@ from sverify_cli.formats import header
 from sverify_cli.formats.csv.doubts import note_odd_separators
 from sverify_cli.formats.csv.habits import asked_syntax
 from sverify_cli.formats.csv.syntax import CsvSyntax
-from sverify_cli.formats.heading import Heading, comment_prefix, read_heading
+from sverify_cli.formats.heading import Heading, columns_flag, comment_prefix, read_heading
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.text import TextFile
 from sverify_cli.words import quoted
@@ -80,7 +80,7 @@ def find_dialect(file: TextFile, naming: Naming, default: str) -> Dialect:
             return _dialect(file, start, sample, row, naming)
 
     first_rows = {skip: [each.rows[each.first] for each in samples if each.rows] for skip, samples in by_skip.items()}
-    samples = by_skip[header.likeliest_skip(first_rows, naming, file.label)]
+    samples = by_skip[header.likeliest_skip(first_rows, naming, file.label, file.findings)]
     chosen = _choose(file, samples, usual)
     if options.skip_rows is None and not usual_skip and not options.usual("no_header"):
         for sample in [chosen] if chosen.width > 1 else samples:
@@ -145,12 +145,12 @@ def _dialect(file: TextFile, top: int, sample: _Sample, row: int, naming: Naming
     heading = read_heading(rows, skip_to, file.place(start), naming, file.findings)
     note_odd_separators(file, rows, syntax, naming)
     body = [each for each in rows[heading.header is not None :] if header.filled(each)]
-    width, heading = len(heading.names), _with_trailing_gaps(heading, body)
-    if len(body) == 1 and len(heading.names) > width:
+    names, heading = heading.names, _with_trailing_gaps(heading, body)
+    if len(body) == 1 and len(heading.names) > len(names) and not naming.options.usual("columns"):
         file.findings.note(
             "trailing",
             f"{file.label}: its one row has more fields than the header, and the last, which is empty, is left out. "
-            "Check that no value in it holds the separator.",
+            f"If no value in it holds the separator, pass {columns_flag(names)} to confirm the columns.",
         )
     all_quoted = syntax.delimiter.join(map(quoted, rows[0])).encode() == line.rstrip(b"\r\n")
     needlessly = all_quoted and any(re.fullmatch(r"\w([\w .-]*\w)?", name) for name in rows[0])

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from sverify_cli.formats import header
 from sverify_cli.formats.csv.syntax import CsvSyntax, literal
 from sverify_cli.formats.footer import is_total
-from sverify_cli.formats.grid import REPEATED_HEADER, SET_ASIDE, Place
+from sverify_cli.formats.grid import MOST_FOOTER_LINES, REPEATED_HEADER, SET_ASIDE, Place, Stray
 from sverify_cli.formats.heading import Heading, comment_prefix
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
@@ -19,7 +19,7 @@ from sverify_cli.formats.text import TextFile
 from sverify_cli.rows.buffers import as_mask, offsets_and_bytes
 from sverify_cli.values.cells import Cells
 
-_MOST_FOOTER_LINES = 10
+_COMMENT = Stray("looks like a comment", "Pass --comment '#', or --comment '' if it is none")
 _SEPARATOR = re.compile(r"[\^~:\x01\x1e\x1f§¦þ@*!]+")
 
 
@@ -95,26 +95,31 @@ def note_swallowed_lines(file: TextFile, columns: Sequence[Cells], place: Callab
             )
 
 
-def stray_rows(data: bytes, columns: Sequence[Cells], heading: Heading, options: ReadOptions) -> dict[int, str]:
+def stray_rows(data: bytes, columns: Sequence[Cells], heading: Heading, options: ReadOptions) -> dict[int, Stray]:
     """Repeated headers, and comments that have as many fields as a row."""
-    strays: dict[int, str] = {}
+    strays: dict[int, Stray] = {}
     names = heading.header or heading.names
     if min(len(columns), len(names)) < 2:
         return strays
-    # By the second name, since a byte-order mark may stand before the first.
-    for row in np.flatnonzero(as_mask(pc.equal(columns[1].values, names[1]))):
-        cells = [(each.values[row].as_py() or "").lstrip("\ufeff").strip('"') for each in columns]
-        if all(cell == name for cell, name in zip(cells, names, strict=False)):
-            strays[int(row)] = REPEATED_HEADER
+    # First by the second name, since a byte-order mark may stand before the first.
+    rows = np.flatnonzero(as_mask(pc.equal(columns[1].values, names[1])))
+    for cells, name in zip(columns, names, strict=False) if len(rows) else ():
+        rows = rows[as_mask(pc.equal(pc.utf8_trim(cells.values.take(rows).fill_null(""), '\ufeff"'), name))]
+    strays |= dict.fromkeys(rows.tolist(), REPEATED_HEADER)
     if b"#" in data and b'"# ' not in data and options.usual("comment") is None:
         first = pc.index(pc.starts_with(columns[0].values, "# "), True).as_py()
         if first >= 0 and comment_prefix(columns[0].values[first].as_py()):
-            strays[first] = "looks like a comment. Pass --comment '#', or --comment '' if it is none"
+            strays[first] = _COMMENT
     return strays
 
 
-def uneven_cure(line: str, later: bytes, after_gap: bool, above: header.Row, syntax: CsvSyntax, width: int) -> str:
-    """Padding is advised only for what looks like a row: it would store any other line as one."""
+def uneven_cure(
+    line: str, later: bytes, footer: int, after_gap: bool, above: header.Row, syntax: CsvSyntax, width: int
+) -> str:
+    """Padding is advised only for what looks like a row: it would store any other line as one.
+
+    `footer` is the `--skip-footer` that would leave it out.
+    """
     records = list(syntax.leading_records(line.encode() + b"\n" + later.rstrip() + b"\n", 0))
     fields, rest = records[0][0], [row for row, *_ in records[1:]]
     if prefix := comment_prefix(line) or (line.startswith("#") and "#") or comment_prefix(above[0] if above else ""):
@@ -123,13 +128,12 @@ def uneven_cure(line: str, later: bytes, after_gap: bool, above: header.Row, syn
         return f"If the file's quotes are plain text, pass --quote none. Otherwise {SET_ASIDE}"
     if width == 1 and rest and len(rest[0]) == len(fields) and not header.has_values(fields):
         return "If this is the header, skip what is above it with --skip-rows N, and any footer with --skip-footer N"
-    is_unlike = is_total(fields[0]) or (
+    is_unlike = is_total(fields) or (
         not header.is_value(fields[0]) and (after_gap or len(fields) == 1 or header.has_values(above[:1]))
     )
-    is_closing = len(rest) < _MOST_FOOTER_LINES and all(len(row) != width for row in rest)
+    is_closing = footer <= MOST_FOOTER_LINES and all(len(row) != width or not header.filled(row) for row in rest)
     if is_unlike and is_closing:
-        count = len((line.encode() + b"\n" + later).rstrip().splitlines())
-        return f"If this closes the file, pass --skip-footer {count}. If the file is cut off, fetch it again"
+        return f"If this closes the file, pass --skip-footer {footer}. If the file is cut off, fetch it again"
     if len(fields) < width:
         padding = "If the file is not cut off, --pad-short-rows fills such rows with NULL"
         return f"If it is no row, {SET_ASIDE}" if is_unlike and header.has_values(above[:1]) else padding

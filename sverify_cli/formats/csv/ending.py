@@ -11,7 +11,7 @@ _STEP = 1 << 16
 
 
 def end_of_rows(file: TextFile, dialect: Dialect, options: ReadOptions) -> int:
-    size = file.size - (file.read(max(file.size - 2, 0), 2) in (b"\n\x1a", b"\r\x1a"))
+    size = _size(file)
     end, width = _before_padding(file, dialect, size), len(dialect.heading.names)
     padding = file.read(end, max(size - end, 0))
     if count := options.usual("skip_footer"):
@@ -22,15 +22,28 @@ def end_of_rows(file: TextFile, dialect: Dialect, options: ReadOptions) -> int:
             return next((row for row, *_ in records), [line.decode(errors="replace")])
 
         rows, last_row = list(map(fields, closing)), fields(above[0][-1]) if above[0] else []
-        if skips_footer(rows, last_row, lambda row: len(row) == width, options, file.label, file.findings):
+        is_cut = not b"".join(closing).endswith((b"\n", b"\r"))
+        if skips_footer(rows, last_row, lambda row: len(row) == width or is_cut, options, file.label, file.findings):
             return _before_padding(file, dialect, end - sum(map(len, closing)))
     if padding.strip(b"\r\n ") if width > 1 else padding:
         file.findings.note(
             "ending",
             f"{file.label} ends in empty rows, which were left out. "
             "If they are rows of NULLs, spell them with a marker and pass it as --null.",
+            is_harmless=True,
         )
     return end
+
+
+def last_line(file: TextFile, dialect: Dialect) -> int:
+    """The number of the line from which `--skip-footer` counts."""
+    end = _before_padding(file, dialect, _size(file))
+    return file.line_at(end) - file.read(end - 1, 1).endswith((b"\n", b"\r"))
+
+
+def _size(file: TextFile) -> int:
+    """Without the mark with which DOS ended a file."""
+    return file.size - (file.read(max(file.size - 2, 0), 2) in (b"\n\x1a", b"\r\x1a"))
 
 
 def _before_padding(file: TextFile, dialect: Dialect, end: int) -> int:

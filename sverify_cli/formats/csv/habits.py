@@ -25,7 +25,7 @@ def asked_syntax(file: TextFile, options: ReadOptions) -> CsvSyntax:
         file.findings.note(
             "escapes",
             f"{file.label} looks like this tool's own output, so its backslashes are read as text. "
-            "Pass --escape backslash if they are escapes.",
+            "Pass --escape backslash if they are escapes, or --escape none if not.",
         )
     return as_given
 

@@ -16,7 +16,7 @@ import pyarrow.csv as arrow_csv
 
 from sverify_cli.formats.csv import doubts
 from sverify_cli.formats.csv.dialect import Dialect, find_dialect
-from sverify_cli.formats.csv.ending import end_of_rows
+from sverify_cli.formats.csv.ending import end_of_rows, last_line
 from sverify_cli.formats.grid import Block, Grid, Place, Reject
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
@@ -108,7 +108,8 @@ class CsvBody:
             doubts.note_swallowed_lines(self._file, columns, place, self._syntax.delimiter)
         heading = self._dialect.heading
         named, strays = heading.named(columns, place), doubts.stray_rows(data, columns, heading, self._options)
-        return Block(named, place, len(data), lambda row: _text(rows()[0][row].as_py()), rejects, strays)
+        end = partial(last_line, self._file, self._dialect)
+        return Block(named, place, len(data), lambda row: _text(rows()[0][row].as_py()), rejects, strays, end)
 
     def _split(self, data: bytes) -> list[pa.Array] | None:
         if not self._syntax.is_plain(data) or (self._options.rejects is not None and not is_utf8(data)):
@@ -176,11 +177,10 @@ class CsvBody:
         before = self._file.read(top := max(self._file.start, start - _AROUND), start - top).splitlines()
         last = next((each for each in reversed(before) if each.strip()), b"")
         above = next((row for row, *_ in self._syntax.leading_records(last + b"\n", 0)), [])
-        later = _LINE.sub(
-            b"", self._file.read(start + len(line), min(_AROUND, max(self._end - start - len(line), 0))), 1
-        )
+        later = _LINE.sub(b"", self._file.read(start + len(line), _AROUND), 1)
+        footer = last_line(self._file, self._dialect) - self._file.line_at(start) + 1
         after_gap = bool(before) and not before[-1].strip()
-        return doubts.uneven_cure(_text(line), later, after_gap, above, self._syntax, self._width)
+        return doubts.uneven_cure(_text(line), later, footer, after_gap, above, self._syntax, self._width)
 
 
 def _taken(rows: Callable[[], tuple[pa.Array, Ints]], kept: Ints) -> tuple[pa.Array, Ints]:

@@ -38,6 +38,11 @@ def _read(file: TextFile, naming: Naming, *, may_be_one_row: bool) -> Grid:
     if options.rejects is not None and not path and not values.is_array and _has_a_value_a_line(file, may_be_one_row):
         return json_grid(file.label, partial(lines_with_rejects, file), file.size, options)
     only = None if may_be_one_row else values.only_object
+    if only is not None and not path and options.usual("records") and not naming.is_exactly(list(only.members)):
+        raise UnreadableInput(
+            f"{file.label} has nothing at the remembered --records {shlex.quote(options.usual('records'))}, and may be "
+            f"an error message: {only.texts[0].as_py():.200}. Fetch it again, or pass its own --records PATH."
+        )
     if only is not None and len(naming.known(list(only.members))) < len(naming.changed(list(only.members))):
         nested = (value[0].as_py()[:1] in "[{" for value in only.members.values())
         if any(nested):
@@ -101,4 +106,5 @@ def _cells(tokens: pa.Array, options: ReadOptions) -> Cells:
     """Markers are matched as written, so that an escape can protect a text as quotes do in CSV."""
     spelled = [json.dumps(marker, ensure_ascii=escaped) for marker in options.null for escaped in (False, True)]
     markers = [*options.null, *spelled, *(text.replace("/", "\\/") for text in spelled)]
-    return replace(json_tokens.as_cells(nulled(tokens, markers)), null_markers=options.null)
+    absent = tokens.is_null() if options.fill_missing and tokens.null_count else None
+    return replace(json_tokens.as_cells(nulled(tokens, markers)), null_markers=options.null, absent=absent)

@@ -1,6 +1,7 @@
 """One sheet of an Excel workbook. Cells become the text that a CSV export would hold, and are read the same way."""
 
 import datetime
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +12,15 @@ from sverify_cli.errors import UnreadableInput, listed, suggestion
 from sverify_cli.formats import header
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.footer import skips_footer
-from sverify_cli.formats.grid import Block, Grid, Place
+from sverify_cli.formats.grid import SET_ASIDE, Block, Grid, Place, Stray
 from sverify_cli.formats.heading import read_heading
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import TextFile
 from sverify_cli.formats.xlsx.workbook import Merge, Sheet, Workbook
 from sverify_cli.values.cells import Cells, nulled
+
+_EMPTY_ROW = Stray("is empty", f"If it only parts other rows, {SET_ASIDE}", is_rejected=True)
 
 
 def read_xlsx(file: TextFile, naming: Naming) -> Grid:
@@ -39,8 +42,8 @@ def read_xlsx(file: TextFile, naming: Naming) -> Grid:
         return Place(label, numbers[row] + 1, "row {}")
 
     width = len(rows[top])
-    if (blank := [""] * width) in body:
-        findings.note("blank", f"{place(body.index(blank))} is empty, and is read as a row of NULLs.")
+    blank = [""] * width
+    strays = {row: _EMPTY_ROW for row, cells in enumerate(body) if cells == blank} if width > 1 else {}
     if width > len(heading.names):
         raise UnreadableInput(f"{label} has {width} columns, not {len(heading.names)}. Name each with --columns.")
     columns = [*zip(*body, strict=True)] or [()] * width
@@ -49,7 +52,9 @@ def read_xlsx(file: TextFile, naming: Naming) -> Grid:
         raise UnreadableInput(
             f"{label} has {width} column(s), not {len(heading.names)}. If the last are empty, pass --pad-short-rows."
         )
-    block = Block(heading.named([_cells(column, options) for column in columns], place), place)
+    named = heading.named([_cells(column, options) for column in columns], place)
+    last_line = _before_padding(rows, start, len(rows))
+    block = Block(named, place, strays=strays, last_line=lambda: last_line)
     return Grid(label, list(block.columns), lambda: iter([lambda: block]))
 
 
@@ -75,7 +80,8 @@ def _choose_sheet(workbook: Workbook, file: TextFile, naming: Naming) -> str:
     if len(used) > 1 and not fitting:
         file.findings.note(
             "sheet",
-            f"{label}: only the sheet {candidates[0]!r} looks like a table, so it is read. --sheet picks another.",
+            f"{label}: only the sheet {candidates[0]!r} looks like a table, so it is read. "
+            f"Pass --sheet {shlex.quote(candidates[0])} if that is right, or name another.",
         )
     return candidates[0]
 
@@ -101,7 +107,7 @@ def _header_row(rows: Sheet, label: str, naming: Naming, findings: Findings) -> 
                 )
             return int(skip + known)
     skip = header.likeliest_skip(
-        {skip: list(filter(header.filled, top))[:1] for skip, top in tops.items()}, naming, label
+        {skip: list(filter(header.filled, top))[:1] for skip, top in tops.items()}, naming, label, findings
     )
     if (first := header.first_filled(tops[skip])) is None:
         raise UnreadableInput(f"{label} has no header row. Check --sheet and --skip-rows.")
@@ -112,17 +118,19 @@ def _header_row(rows: Sheet, label: str, naming: Naming, findings: Findings) -> 
 
 
 def _end_of_rows(rows: Sheet, start: int, label: str, options: ReadOptions, findings: Findings) -> int:
-    def before_padding(end: int) -> int:
-        while end > start and not header.filled(_texts(rows[end - 1])):
-            end -= 1
-        return end
-
-    end = before_padding(len(rows))
+    end = _before_padding(rows, start, len(rows))
     if not (count := options.usual("skip_footer")):
         return end
     cut = max(start, end - count)
     closing, above = list(map(_texts, rows[cut:end])), _texts(rows[cut - 1]) if cut > start else []
-    return before_padding(cut) if skips_footer(closing, above, lambda row: True, options, label, findings) else end
+    is_footer = skips_footer(closing, above, lambda row: True, options, label, findings)
+    return _before_padding(rows, start, cut) if is_footer else end
+
+
+def _before_padding(rows: Sheet, start: int, end: int) -> int:
+    while end > start and not header.filled(_texts(rows[end - 1])):
+        end -= 1
+    return end
 
 
 def _read_merges(rows: Sheet, merges: list[Merge], label: str, options: ReadOptions, findings: Findings) -> None:
