@@ -4,6 +4,7 @@ import inspect
 import signal
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
+from functools import cache
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -100,6 +101,7 @@ def _group(name: str) -> Any:
     return group
 
 
+@cache
 def _command(name: str, home: str) -> Any:
     module, _, function_name = home.partition(".")
     function = getattr(import_module(f"sverify_cli.cli.{module}"), function_name)
