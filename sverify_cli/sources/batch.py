@@ -160,7 +160,8 @@ def load_batch(given: Changes | BatchFiles, layout: pa.Schema, options: ReadOpti
             *files(given.inserts),
             *lines(given.insert_rows, "--insert-row"),
         ]
-        upserts = files(given.upserts, replace(target, is_patch=True))
+        patch = replace(target, is_patch=True)
+        upserts = list(chain(*each(given.upserts, lambda delivery: read_rows(delivery, patch, options).patches())))
         return Batch(
             MemoryBag.concat([nothing, *deletes, *files(() if key else given.deletes)]),
             MemoryBag.concat([nothing, *inserts]),
