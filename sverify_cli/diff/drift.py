@@ -88,7 +88,8 @@ class Drift:
         return (
             f"column {column!r} is JSON text, and {shown(pa.array([example]))[0]} differs from before only in key "
             "order or spacing, which counts as a change. Pass every delivery through `jq -cS .`, or leave "
-            f"the column out of `changes` with --ignore {shlex.quote(column)}."
+            f"the column out of `changes` with --ignore {shlex.quote(column)}. "
+            f"--type {shlex.quote(f'{column}=string')} takes the text as it is, without this notice."
         )
 
 
