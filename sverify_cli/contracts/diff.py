@@ -1,10 +1,13 @@
 """What one contract promises that another does not."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sverify_cli.contracts.record import Contract
 from sverify_cli.contracts.rules import Rule, Unique, promised
+
+if TYPE_CHECKING:
+    from sverify_cli.contracts.odcs.rules import OdcsRule
 
 _PROMISES = ("not_null", "unique", "checks")
 
@@ -13,8 +16,8 @@ _PROMISES = ("not_null", "unique", "checks")
 class ContractDiff:
     """The promises that one contract drops from another and adds to it."""
 
-    dropped: list[Rule]
-    added: list[Rule]
+    dropped: "list[Rule] | list[OdcsRule]"
+    added: "list[Rule] | list[OdcsRule]"
     moved: dict[str, tuple[Any, Any]]
     """Everything else that differs, as `plan` or `sources.orders`, with its old and new value."""
 
@@ -25,9 +28,11 @@ class ContractDiff:
 
 
 def diff(old: Contract, new: Contract) -> ContractDiff:
-    before, after = _facts(old), _facts(new)
-    moved = {key: (before.get(key), after.get(key)) for key in before | after if before.get(key) != after.get(key)}
-    return ContractDiff(_not_kept(old, new), _not_kept(new, old), moved)
+    return ContractDiff(_not_kept(old, new), _not_kept(new, old), moved(_facts(old), _facts(new)))
+
+
+def moved(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    return {key: (before.get(key), after.get(key)) for key in before | after if before.get(key) != after.get(key)}
 
 
 def _not_kept(contract: Contract, by: Contract) -> list[Rule]:

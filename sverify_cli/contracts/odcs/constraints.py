@@ -1,0 +1,193 @@
+"""What a property's type and options ask of each value."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from sverify_cli.contracts.odcs import scalars
+from sverify_cli.contracts.odcs.patterns import STRING_FORMATS, as_re2, time_format
+from sverify_cli.contracts.odcs.places import Count, Mistyped, Place, Unsupported, literal
+from sverify_cli.contracts.odcs.rules import TEMPORAL, sized_type
+from sverify_cli.rows.types import find_column, is_number
+from sverify_cli.words import quoted
+
+_FINEST_SCALE = 38
+_STORED_AS: dict[str, Callable[[pa.DataType], bool]] = {
+    "string": pa.types.is_string,
+    "boolean": pa.types.is_boolean,
+    "integer": pa.types.is_integer,
+    "number": is_number,
+    "date": pa.types.is_date,
+    "timestamp": pa.types.is_timestamp,
+    "time": pa.types.is_time,
+    "array": pa.types.is_list,
+    "map": pa.types.is_map,
+    "object": lambda kind: pa.types.is_struct(kind) or pa.types.is_map(kind),
+    "vector": lambda kind: pa.types.is_list(kind) and is_number(kind.value_type),
+}
+
+
+def logical_type(kind: pa.DataType) -> str | None:
+    """The narrowest that holds a type. The standard has none for bytes or durations."""
+    return next((name for name, holds in _STORED_AS.items() if holds(kind)), None)
+
+
+def offenders(place: Place, keyword: str, value: Any) -> Count:
+    """The values that break a constraint."""
+    if keyword not in _CONDITIONS:
+        raise Unsupported(f"{keyword} is not an option that can be checked")
+    try:
+        condition = _CONDITIONS[keyword](place, value)
+    except Mistyped:
+        return place.mistyped()
+    return condition if isinstance(condition, Count) else place.unless(condition)
+
+
+def _has_type(place: Place, logical: str) -> str | Count:
+    if _STORED_AS[logical](place.kind) or (logical == "map" and pa.types.is_struct(place.kind)):
+        return "true"
+    if logical == "integer" and is_number(place.kind):
+        return f"isfinite({place.sql}) AND {place.sql} = trunc({place.sql})"
+    if not place.is_text:
+        raise Mistyped
+    if logical in TEMPORAL:
+        return f"{scalars.as_temporal(place).sql} IS NOT NULL"
+    if logical in ("array", "object", "map"):
+        return f"{_json(place, 'ARRAY' if logical == 'array' else 'OBJECT')} IS NOT NULL"
+    # One stray word makes a reader keep a whole column as text. Then that word is what to show, and not every row.
+    number = scalars.as_number(place).sql
+    fits = {"integer": f"{number} % 1 = 0", "number": f"{number} IS NOT NULL"}
+    strays = place.unless(fits.get(logical, f"lower({place.sql}) IN ('true', 'false')")).where
+    none_stray = f"NOT EXISTS (FROM {place.source} WHERE {strays})"
+    every = place.mistyped()
+    return Count(place.source, f"({strays}) OR ({every.where} AND {none_stray})", every.remark)
+
+
+def _text(place: Place) -> str:
+    if not place.is_text:
+        raise Mistyped
+    return place.sql
+
+
+def _json(place: Place, shape: str) -> str:
+    """Text that holds a JSON value of this shape, or else NULL."""
+    value = f"TRY_CAST({_text(place)} AS JSON)"
+    return f"CASE WHEN json_type({value}) = '{shape}' THEN {value} END"
+
+
+def _items(place: Place) -> str:
+    return place.sql if pa.types.is_list(place.kind) else f"json_extract({_json(place, 'ARRAY')}, '$[*]')"
+
+
+def _keys(place: Place) -> str:
+    """A struct has every field in every row, so there a NULL stands for an absent one."""
+    if pa.types.is_struct(place.kind):
+        names = [each.name for each in place.kind]
+        present = (f"CASE WHEN ({place.sql}).{quoted(name)} IS NOT NULL THEN {literal(name)} END" for name in names)
+        return f"list_distinct([{', '.join(present)}])"
+    if pa.types.is_map(place.kind):
+        return f"CAST(map_keys({place.sql}) AS VARCHAR[])"
+    return f"json_keys({_json(place, 'OBJECT')})"
+
+
+def _has_keys(place: Place, names: list[str]) -> str:
+    if pa.types.is_struct(place.kind):
+        names = [find_column(name, [each.name for each in place.kind]) or name for name in names]
+    return f"list_has_all({_keys(place)}, [{', '.join(map(literal, names))}])"
+
+
+def _has_unique_items(place: Place, _: bool) -> str:
+    items = _items(place)
+    return f"list_unique({items}) + least(len({items}) - list_count({items}), 1) = len({items})"
+
+
+def _size(measure: Callable[[Place], str], operator: str, place: Place, limit: int) -> str:
+    return f"len({measure(place)}) {operator} {limit}"
+
+
+def _bound(operator: str, place: Place, bound: Any) -> str:
+    is_temporal = place.element.get("logicalType") in TEMPORAL
+    return (scalars.temporal_comparison if is_temporal else scalars.number_comparison)(place, operator, bound)
+
+
+def _is_multiple(place: Place, step: Any) -> str:
+    """In decimals, where 0.3 is a multiple of 0.1. A float counts as the shortest digits that stand for it."""
+    place, digits = scalars.as_number(place), Decimal(str(step))
+    scale = max(-int(digits.as_tuple().exponent), getattr(place.kind, "scale", 0))
+    if scale > _FINEST_SCALE:
+        raise Unsupported(f"{step} has too many digits")
+    kind = f"DECIMAL(38, {scale})"
+    if not pa.types.is_floating(place.kind):
+        return f"CAST({place.sql} AS {kind}) % CAST('{digits:f}' AS {kind}) = 0"
+    rounded = f"CAST(CAST({place.sql} AS VARCHAR) AS {kind})"
+    is_unrounded = f"cast_to_type(CAST({rounded} AS VARCHAR), {place.sql}) = {place.sql}"
+    return f"CASE WHEN isfinite({place.sql}) THEN {is_unrounded} AND {rounded} % CAST('{digits:f}' AS {kind}) = 0 END"
+
+
+def _has_format(place: Place, name: str) -> str | Count:
+    logical = place.element.get("logicalType")
+    if logical in TEMPORAL:
+        return f"{scalars.as_temporal(place).sql} IS NOT NULL"
+    if logical == "integer":
+        values = 2 ** int(name[1:])
+        least = 0 if name[0] == "u" else -values // 2
+        return f"{_bound('>=', place, least)} AND {_bound('<', place, least + values)}"
+    if logical == "number":
+        number = scalars.as_number(place).sql
+        return f"NOT isfinite({number}) OR isfinite(TRY_CAST({number} AS {'FLOAT' if name == 'f32' else 'DOUBLE'}))"
+    if name not in STRING_FORMATS:
+        raise Unsupported(f"the format {name!r} is not known. Give a pattern in its place")
+    return f"regexp_full_match({_text(place)}, {literal(STRING_FORMATS[name])}, 'i')"
+
+
+def _has_zone(place: Place, wanted: bool) -> str:
+    if not place.is_text:
+        if bool(getattr(scalars.as_temporal(place).kind, "tz", None)) != wanted:
+            raise Mistyped
+        return "true"
+    if "format" in place.options:
+        return str(("%z" in time_format(place.options["format"]).strptime) == wanted)
+    return f"regexp_matches({place.sql}, '{scalars.OFFSET}') = {wanted}"
+
+
+def _fits(place: Place, physical_type: str) -> str:
+    size = sized_type(physical_type)
+    assert size is not None
+    if size["length"]:
+        return f"len(CAST({place.sql} AS VARCHAR)) <= {size['length']}"
+    scale = int(size["scale"] or 0)
+    limit = f"1e{int(size['precision']) - scale}"
+    within = [scalars.number_comparison(place, *bound) for bound in ((">", f"-{limit}"), ("<", limit))]
+    return f"CASE WHEN {' AND '.join(within)} THEN {_is_multiple(place, f'1e-{scale}')} END"
+
+
+def matches(place: Place, pattern: Any) -> str:
+    """Anywhere in the value, as in JSON Schema."""
+    return f"regexp_matches(CAST({place.sql} AS VARCHAR), {literal(as_re2(str(pattern)))})"
+
+
+_CONDITIONS: dict[str, Callable[[Place, Any], str | Count]] = {
+    "logicalType": _has_type,
+    "physicalType": _fits,
+    "enum": scalars.is_among,
+    "format": _has_format,
+    "pattern": matches,
+    "minimum": partial(_bound, ">="),
+    "maximum": partial(_bound, "<="),
+    "exclusiveMinimum": partial(_bound, ">"),
+    "exclusiveMaximum": partial(_bound, "<"),
+    "multipleOf": _is_multiple,
+    "timezone": _has_zone,
+    "minLength": partial(_size, _text, ">="),
+    "maxLength": partial(_size, _text, "<="),
+    "minItems": partial(_size, _items, ">="),
+    "maxItems": partial(_size, _items, "<="),
+    "dimensions": partial(_size, _items, "="),
+    "uniqueItems": _has_unique_items,
+    "minProperties": partial(_size, _keys, ">="),
+    "maxProperties": partial(_size, _keys, "<="),
+    "requiredProperties": _has_keys,
+}

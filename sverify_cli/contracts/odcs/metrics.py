@@ -1,0 +1,89 @@
+"""The standard's library of metrics, and the operators that judge a measurement."""
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from operator import eq, ge, gt, le, lt, ne
+from typing import Any
+
+from sverify_cli.contracts.odcs.constraints import matches
+from sverify_cli.contracts.odcs.places import Count, Place, Unsupported
+from sverify_cli.contracts.odcs.rules import operators
+from sverify_cli.contracts.odcs.scalars import exact, is_among
+from sverify_cli.contracts.odcs.shape import Element
+from sverify_cli.errors import listed
+
+_ARGUMENTS = {
+    "missingValues": {"missingValues"},
+    "invalidValues": {"validValues", "pattern"},
+    "duplicateValues": {"properties"},
+}
+_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
+    "mustBe": eq,
+    "mustNotBe": ne,
+    "mustBeGreaterThan": gt,
+    "mustBeGreaterOrEqualTo": ge,
+    "mustBeLessThan": lt,
+    "mustBeLessOrEqualTo": le,
+    # The standard defines it as mustBeGreaterThan and mustBeLessThan.
+    "mustBeBetween": lambda measured, bounds: bounds[0] < measured < bounds[1],
+    "mustNotBeBetween": lambda measured, bounds: not bounds[0] < measured < bounds[1],
+}
+
+
+def is_met(quality: Element, measured: Fraction | float) -> bool:
+    """True and false count as 1 and 0."""
+    ((operator, wanted),) = operators(quality).items()
+    if not operator.endswith("Between"):
+        return _COMPARISONS[operator](measured, exact(int(wanted) if isinstance(wanted, bool) else wanted))
+    if (bounds := list(map(exact, wanted))) != sorted(bounds):
+        raise Unsupported(f"{operator} takes the smaller number first")
+    return _COMPARISONS[operator](measured, bounds)
+
+
+def counted(place: Place, quality: Element) -> Count:
+    """What a metric counts."""
+    metric, arguments = quality.get("metric"), quality.get("arguments", {})
+    if metric is None:
+        raise Unsupported("it names no metric. Give it one, or `type: text`")
+    if unknown := arguments.keys() - _ARGUMENTS.get(metric, ()):
+        raise Unsupported(f"{metric} has no argument {listed(sorted(unknown))}")
+    if quality.get("unit", "rows") not in (("rows",) if metric == "rowCount" else ("rows", "percent")):
+        raise Unsupported(f"{metric} is not measured in {quality['unit']!r}")
+    if metric == "rowCount":
+        return Count(place.source, "false", aggregate="count(*)")
+    if metric == "duplicateValues" and (arguments or not place.sql):
+        if not (isinstance(names := arguments.get("properties"), list) and names):
+            raise Unsupported("duplicateValues on an object needs a list in `arguments.properties`")
+        return duplicates([place.child(str(name)) for name in names])
+    if not place.sql:
+        raise Unsupported(f"{metric} belongs under a property")
+    if metric == "duplicateValues":
+        return duplicates([place])
+    if metric == "nullValues":
+        return nulls(place)
+    if metric == "missingValues":
+        return Count(place.source, is_among(place, arguments.get("missingValues", [None, ""][: 1 + place.is_text])))
+    tests = [(matches if name == "pattern" else is_among)(place, value) for name, value in arguments.items()]
+    if not tests:
+        raise Unsupported("invalidValues needs `arguments.validValues` or `arguments.pattern`")
+    return place.unless(" AND ".join(tests))
+
+
+def nulls(place: Place) -> Count:
+    return Count(place.source, f"{place.sql} IS NULL")
+
+
+def duplicates(places: Sequence[Place]) -> Count:
+    """Counts each copy after the first. A NULL alone repeats nothing, but one in a combination is like any value."""
+    source = places[0].source
+    value = places[0].sql if len(places) == 1 else f"row({', '.join(place.sql for place in places)})"
+    repeated = f"SELECT {value} AS copy FROM {source} GROUP BY ALL HAVING count(*) > 1"
+    where = f"{value} IS NOT NULL AND EXISTS (FROM ({repeated}) WHERE copy IS NOT DISTINCT FROM {value})"
+    return Count(source, where, aggregate=f"count({value}) - count(DISTINCT {value})")
+
+
+def key_offenders(places: Sequence[Place]) -> Count:
+    """A primary key neither repeats nor has a NULL."""
+    repeats, has_null = duplicates(places), " OR ".join(nulls(place).where for place in places)
+    total = f"{repeats.sql} + count(*) FILTER ({has_null})"
+    return Count(repeats.source, f"({repeats.where}) OR {has_null}", aggregate=total)

@@ -1,0 +1,130 @@
+"""Where DuckDB finds the values that a rule is about, and what it is to count there."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from sverify_cli.contracts.odcs.rules import ITEMS, KEYS, Step
+from sverify_cli.contracts.odcs.shape import Element
+from sverify_cli.rows.bag import Bag, Columns, projected
+from sverify_cli.rows.types import find_column, type_name
+from sverify_cli.words import quoted
+
+ROWS = "numbered_rows"
+
+
+class Unsupported(Exception):
+    """A rule cannot be checked. The message says why."""
+
+
+class Missing(Exception):
+    """The rows lack a column or field."""
+
+    def __init__(self, name: str, among: Sequence[str] = ()) -> None:
+        self.name, self.among = name, among
+
+
+class Mistyped(Exception):
+    """No value of a place's type can meet a rule."""
+
+
+def literal(text: str) -> str:
+    return "('" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
+
+
+class Numbered(Bag):
+    """Rows with their `position`, and with columns named c0, c1 and so on, which SQL cannot confuse."""
+
+    def __init__(self, rows: Bag) -> None:
+        self._rows, self._names = rows, {f"c{number}": name for number, name in enumerate(rows.schema.names)}
+        columns = zip(self._names, rows.schema.types, strict=True)
+        super().__init__(pa.schema([("position", pa.int64()), *columns]), len(rows))
+
+    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        schema, start = projected(self.schema, columns), 0
+        wanted = [self._names[name] for name in schema.names if name in self._names]
+        for batch in self._rows.batches(wanted or self._rows.schema.names[:1]):
+            positions = pa.array(np.arange(start, start := start + batch.num_rows))
+            arrays = [batch.column(self._names[name]) if name in self._names else positions for name in schema.names]
+            yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+@dataclass(frozen=True)
+class Count:
+    """The values of `source` that meet the condition `where` are the offenders."""
+
+    source: str
+    where: str
+    remark: str = ""
+    aggregate: str | None = None
+    """How to count them, if not one by one."""
+
+    @property
+    def sql(self) -> str:
+        return self.aggregate or f"count(*) FILTER ({self.where})"
+
+
+@dataclass(frozen=True)
+class Place:
+    """A column, or something inside one. The table itself is a struct with no `sql`."""
+
+    source: str
+    """For FROM. It has the `position` of each value's row."""
+    sql: str
+    kind: pa.DataType
+    element: Element = field(default_factory=dict)
+    """The property that describes it."""
+
+    @classmethod
+    def of(cls, schema: pa.Schema, path: Sequence[Step] = ()) -> Self:
+        place = cls(ROWS, "", pa.struct(schema))
+        for step in path:
+            place = place.enter(step)
+        return place
+
+    @property
+    def options(self) -> Element:
+        return dict(self.element.get("logicalTypeOptions", {}))
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.kind == pa.string())
+
+    def enter(self, step: Step) -> Self:
+        """What is inside a NULL is not there at all, so it breaks no rule."""
+        if step.is_inner and (pa.types.is_list if step.name == ITEMS else pa.types.is_map)(self.kind):
+            if step.name == ITEMS:
+                items, kind = self.sql, self.kind.value_type
+            elif step.name == KEYS:
+                items, kind = f"map_keys({self.sql})", self.kind.key_type
+            else:
+                items, kind = f"map_values({self.sql})", self.kind.item_type
+            return type(self)(f"(SELECT position, unnest({items}) AS item FROM {self.source})", "item", kind)
+        if step.is_inner or not pa.types.is_struct(self.kind):
+            raise Unsupported(f"it is about the inside of a value that is stored as {type_name(self.kind)}")
+        names = [each.name for each in self.kind]
+        if (name := next(filter(None, (find_column(each, names) for each in step.names)), None)) is None:
+            raise Missing(step.names[0], names)
+        kind = self.kind.field(name).type
+        if not self.sql:
+            return type(self)(self.source, f"c{names.index(name)}", kind)
+        source = f"(FROM {self.source} WHERE {self.sql} IS NOT NULL)"
+        return type(self)(source, f"({self.sql}).{quoted(name)}", kind)
+
+    def child(self, name: str) -> Self:
+        """By the name that the contract has for it, or failing that by the rows'."""
+        properties = self.element.get("properties", ())
+        known = (each for key in ("name", "physicalName", "id") for each in properties if each.get(key) == name)
+        element = next(known, {"name": name})
+        return replace(self.enter(Step.to(element)), element=element)
+
+    def unless(self, condition: str, remark: str = "") -> Count:
+        """The values that do not meet a condition. NULL is no value."""
+        return Count(self.source, f"{self.sql} IS NOT NULL AND ({condition}) IS NOT TRUE", remark)
+
+    def mistyped(self) -> Count:
+        """Every value. A column of only NULLs has whatever type its reader guessed, so it breaks nothing."""
+        return self.unless("false", f"it is stored as {type_name(self.kind)}")

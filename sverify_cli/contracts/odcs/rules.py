@@ -1,0 +1,176 @@
+"""Everything that an object of an ODCS file says about rows, as a flat list of rules."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sverify_cli.contracts.odcs.shape import Element
+from sverify_cli.words import as_list
+
+OWN_ENGINE = "sverify"
+"""The `engine` of a custom rule whose `implementation` is a rule as `--require` takes it."""
+ITEMS, KEYS, VALUES = "[]", "{key}", "{value}"
+TEMPORAL = ("date", "timestamp", "time")
+
+_DESCRIPTIVE_OPTIONS = ("defaultTimezone", "distanceMetric", "embeddingModel", "embeddingModelVersion")
+_SERVICE_LEVELS_OF_ROWS = ("latency", "ly", "freshness", "retention", "re")
+_SIZED_TYPE = re.compile(
+    r"(?:n?(?:var)?char2?|character(?: varying)?|string)\s*\(\s*(?P<length>\d+)\s*\)"
+    r"|(?:decimal|numeric|number)\s*\(\s*(?P<precision>\d\d?)\s*(?:,\s*(?P<scale>\d\d?)\s*)?\)",
+    re.IGNORECASE,
+)
+
+
+class Step(NamedTuple):
+    """A column, a field of one, or with `is_inner` the items, keys or values of one."""
+
+    name: str
+    physical_name: str | None = None
+    is_inner: bool = False
+
+    @classmethod
+    def to(cls, element: Element) -> "Step":
+        return cls(element["name"], element.get("physicalName"))
+
+    @property
+    def names(self) -> list[str]:
+        """What the rows may call it, the likelier first."""
+        return [*filter(None, [self.physical_name]), self.name]
+
+
+@dataclass(frozen=True)
+class OdcsRule:
+    """One thing that an ODCS contract says of a table, or of a column. `str` gives it as reports show it."""
+
+    path: tuple[Step, ...]
+    """Empty for the whole table."""
+    keyword: str
+    value: Any = None
+    element: Element = field(default_factory=dict, compare=False, repr=False)
+    """The property or object that states it."""
+    table: str = ""
+    """The object's name, where rules of several are listed together."""
+
+    @property
+    def subject(self) -> str:
+        """The column that it is about, as in `address.city` or `tags[]`."""
+        steps = "".join(step.name if step.is_inner else f".{step.name}" for step in self.path)
+        return f"{self.table}{steps}" if self.table else steps[1:]
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether it is for people, and so is listed and never checked."""
+        return self.keyword in ("text", "note")
+
+    @property
+    def is_warning(self) -> bool:
+        """Whether its author has said that breaking it is no failure."""
+        return self.keyword == "quality" and self.value.get("severity", "").lower() in ("info", "warn", "warning")
+
+    @property
+    def statement(self) -> str:
+        """What it says of its subject."""
+        if self.keyword == "quality":
+            return _quality_text(self.value)
+        if self.keyword == "relationship":
+            return f"{', '.join(self.value['from'])} references {', '.join(self.value['to'])}".lstrip()
+        if self.keyword == "note":
+            return str(self.value)
+        is_bare = self.value is None or (self.value is True and self.keyword != "timezone")
+        return self.keyword if is_bare else f"{self.keyword} {_shown(self.value)}"
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.statement}" if self.subject else self.statement
+
+
+def _shown(value: Any, *, is_nested: bool = False) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(_shown(each, is_nested=True) for each in value)}]"
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {_shown(each, is_nested=True)}" for key, each in value.items())
+    if isinstance(value, str):
+        return repr(value) if is_nested else value
+    return "null" if value is None else repr(value).lower()
+
+
+def operators(quality: Element) -> Element:
+    return {key: value for key, value in quality.items() if key.startswith("must")}
+
+
+def _quality_text(quality: Element) -> str:
+    if quality.get("type") == "custom":
+        what = f"{quality['engine']} ({' '.join(_shown(quality['implementation']).split())})"
+    elif quality.get("type") == "sql":
+        what = f"sql ({' '.join(quality['query'].split())})"
+    else:
+        arguments = quality.get("arguments")
+        what = quality.get("metric", "a rule with no metric") + (f" ({_shown(arguments)})" if arguments else "")
+    name = quality.get("name") or quality.get("id")
+    return " ".join(filter(None, [what, _shown(operators(quality)), quality.get("unit"), name and f"[{name}]"]))
+
+
+def sized_type(physical_type: str) -> re.Match[str] | None:
+    """A physicalType such as varchar(18) or decimal(9,2), which limits values in every database alike."""
+    return _SIZED_TYPE.fullmatch(physical_type.strip())
+
+
+def rules_of(table: Element, document: Element) -> list[OdcsRule]:
+    rules = list(_rules_within(table, ()))
+    unsized = [rule for rule in rules if rule.keyword == "physicalType" and not sized_type(rule.value)]
+    if unsized:
+        rules = [rule for rule in rules if rule.keyword != "physicalType" or sized_type(rule.value)]
+        rules.append(OdcsRule((), "note", f"physicalType of {len(unsized)} column(s), which is a server's own"))
+    return [*rules, *_service_levels(table, document)]
+
+
+def _rules_within(element: Element, path: tuple[Step, ...]) -> Iterator[OdcsRule]:
+    properties = element.get("properties", [])
+    for each in properties:
+        yield from _property_rules(each, (*path, Step.to(each)))
+    key = sorted((each for each in properties if each.get("primaryKey")), key=_key_position)
+    if key:
+        yield OdcsRule(path, "primaryKey", [each["name"] for each in key], element)
+    for link in element.get("relationships", ()):
+        yield OdcsRule(path, "relationship", {end: as_list(link.get(end)) for end in ("from", "to")}, element)
+    for quality in element.get("quality", ()):
+        if quality.get("type") == "text" or ("description" in quality and not quality.keys() & {"type", "metric"}):
+            yield OdcsRule(path, "text", quality.get("description", "").strip(), element)
+        else:
+            yield OdcsRule(path, "quality", quality, element)
+
+
+def _key_position(element: Element) -> tuple[bool, int]:
+    position = element.get("primaryKeyPosition", -1)
+    return position < 0, position
+
+
+def _property_rules(element: Element, path: tuple[Step, ...]) -> Iterator[OdcsRule]:
+    if not path[-1].is_inner:
+        yield OdcsRule(path, "present", None, element)
+    stated = {key: element[key] for key in ("logicalType", "physicalType", "required", "unique") if element.get(key)}
+    if "enum" in element:
+        stated["enum"] = [each["value"] for each in element["enum"]]
+    yield from (OdcsRule(path, keyword, value, element) for keyword, value in stated.items())
+    for option, value in element.get("logicalTypeOptions", {}).items():
+        if option not in _DESCRIPTIVE_OPTIONS and (value is not False or option == "timezone"):
+            yield OdcsRule(path, "requiredProperties" if option == "required" else option, value, element)
+    entries = element.get("map", {})
+    for name, inner in {ITEMS: element.get("items"), KEYS: entries.get("key"), VALUES: entries.get("value")}.items():
+        if inner is not None:
+            yield from _property_rules(inner, (*path, Step(name, is_inner=True)))
+    yield from _rules_within(element, path)
+
+
+def _service_levels(table: Element, document: Element) -> Iterator[OdcsRule]:
+    others = {name for each in document["schema"] if each is not table for name in Step.to(each).names}
+    others -= set(Step.to(table).names)
+    for level in document.get("slaProperties", ()):
+        column = level.get("element") or document.get("slaDefaultElement") or ""
+        if all(each.strip().partition(".")[0] in others for each in column.split(",")):
+            continue
+        said = f"{level['property']} {_shown(level['value'])} {level.get('unit', '')}".rstrip()
+        if column and level["property"].lower() in _SERVICE_LEVELS_OF_ROWS:
+            yield OdcsRule((), "slaProperties", f"{said} of {column}")
+        else:
+            yield OdcsRule((), "note", f"slaProperties {said}")

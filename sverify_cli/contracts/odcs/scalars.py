@@ -1,0 +1,151 @@
+"""Numbers, dates and times as SQL: those in the rows, and those that a contract compares them with."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, time
+from decimal import Decimal, InvalidOperation
+from fractions import Fraction
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from sverify_cli.contracts.odcs.patterns import time_format
+from sverify_cli.contracts.odcs.places import Mistyped, Place, Unsupported, literal
+from sverify_cli.contracts.odcs.rules import TEMPORAL
+from sverify_cli.rows.types import is_number, type_name
+
+OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
+_DATE, _TIME = r"\d{4}-\d\d-\d\d", r"(?:[01]\d|2[0-3]):\d\d(?::\d\d(?:\.\d+)?)?"
+_ISO = {"date": _DATE, "time": _TIME, "timestamp": rf"{_DATE}[T ]{_TIME}(?:Z|[+-]\d\d(?::?\d\d)?)?"}
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_MOST_DIGITS = 400
+
+
+def exact(number: Any) -> Fraction:
+    """The number that was written, and not the float nearest to it."""
+    with suppress(InvalidOperation):
+        if (digits := Decimal(str(number))).is_finite() and abs(digits.adjusted()) < _MOST_DIGITS:
+            return Fraction(digits)
+    raise Unsupported(f"{number!r:.80} is not a number that can be compared")
+
+
+def as_number(place: Place) -> Place:
+    """Text that is no number becomes NULL."""
+    if place.is_text:
+        parsed = f"CASE WHEN regexp_full_match({place.sql}, '{_NUMBER}') THEN TRY_CAST({place.sql} AS DOUBLE) END"
+        return replace(place, sql=parsed, kind=pa.float64())
+    if not is_number(place.kind):
+        raise Mistyped
+    return place
+
+
+def number_comparison(place: Place, operator: str, bound: Any) -> str:
+    """Exact for integers and decimals. A float is compared with the nearest of its kind, and NaN with nothing."""
+    place = as_number(place)
+    if pa.types.is_floating(place.kind):
+        nearest = f"TRY_CAST('{bound}' AS {'FLOAT' if place.kind == pa.float32() else 'DOUBLE'})"
+        beyond = f"'{'-' * (exact(bound) < 0)}inf'"
+        return f"NOT isnan({place.sql}) AND {place.sql} {operator} coalesce({nearest}, {beyond})"
+    scale = getattr(place.kind, "scale", 0)
+    scaled = exact(bound) * 10**scale
+    units = math.ceil(scaled) if operator in (">=", "<") else math.floor(scaled)
+    if abs(units) >= 10**38 or (operator == "=" and units != scaled):
+        return str(operator != "=" and (units > 0) == operator.startswith("<"))
+    return f"{place.sql} {operator} CAST('{Decimal(f'{units}e-{scale}'):f}' AS DECIMAL(38, {scale}))"
+
+
+def _zone(place: Place) -> ZoneInfo:
+    name = place.options.get("defaultTimezone", "UTC")
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise Unsupported(f"the defaultTimezone {name!r} is not known") from None
+
+
+def as_temporal(place: Place) -> Place:
+    """Text is parsed by the property's `format`, or else as ISO 8601. What does not fit becomes NULL."""
+    logical = place.element.get("logicalType")
+    if not place.is_text:
+        is_kind = pa.types.is_time if logical == "time" else _is_on_calendar
+        if not (is_kind(place.kind) or (logical is None and pa.types.is_time(place.kind))):
+            raise Mistyped
+        return place
+    text, kind = place.sql, {"date": pa.date32(), "time": pa.time64("us")}.get(logical or "", pa.timestamp("us", "UTC"))
+    zone = literal(_zone(place).key)
+    if "format" in place.options:
+        codes, shape = time_format(place.options["format"])
+        if "%z" in codes:
+            if logical != "timestamp":
+                raise Unsupported(f"a {logical} with an offset cannot be compared")
+            text = f"regexp_replace({text}, 'Z$', '+00')"
+        parsed = f"try_strptime({text}, {literal(codes)})"
+        if logical == "timestamp":
+            parsed = parsed if "%z" in codes else f"timezone({zone}, {parsed})"
+        elif logical == "date" and ("%H" in codes or "%I" in codes):
+            kind = pa.timestamp("us")
+        else:
+            parsed = f"CAST({parsed} AS {logical})"
+    elif logical == "timestamp":
+        shape, local = _ISO[logical], f"timezone({zone}, TRY_CAST({text} AS TIMESTAMP))"
+        parsed = f"CASE WHEN regexp_matches({text}, '{OFFSET}') THEN TRY_CAST({text} AS TIMESTAMPTZ) ELSE {local} END"
+    else:
+        shape, parsed = _ISO[str(logical)], f"TRY_CAST({text} AS {logical})"
+    return replace(
+        place, sql=f"CASE WHEN regexp_full_match({place.sql}, {literal(shape)}) THEN {parsed} END", kind=kind
+    )
+
+
+def _is_on_calendar(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind))
+
+
+def temporal_comparison(place: Place, operator: str, bound: str) -> str:
+    """Whichever side has no offset is in the property's `defaultTimezone`."""
+    place = as_temporal(place)
+    moment = _moment(place, bound)
+    if pa.types.is_time(place.kind):
+        if moment.tzinfo:
+            raise Unsupported("a time with an offset cannot be compared")
+        sql_type, text = "TIME", moment.time().isoformat()
+    elif getattr(place.kind, "tz", None):
+        sql_type, text = "TIMESTAMPTZ", (moment if moment.tzinfo else moment.replace(tzinfo=_zone(place))).isoformat()
+    else:
+        local = moment.astimezone(_zone(place)).replace(tzinfo=None) if moment.tzinfo else moment
+        sql_type, text = "TIMESTAMP", local.isoformat()
+    # Bare text takes the column's own type, which for nanoseconds is the finer one.
+    return f"{place.sql} {operator} {'' if getattr(place.kind, 'unit', '') == 'ns' else sql_type} '{text}'"
+
+
+def _moment(place: Place, text: str) -> datetime:
+    if "format" in place.options:
+        with suppress(ValueError, Unsupported):
+            return datetime.strptime(text, time_format(place.options["format"]).strptime)
+    with suppress(ValueError):
+        if pa.types.is_time(place.kind):
+            return datetime.combine(datetime.min, time.fromisoformat(text))
+        return datetime.fromisoformat(text)
+    raise Unsupported(f"{text!r} is neither in ISO 8601 nor in the property's format")
+
+
+def is_among(place: Place, values: Any) -> str:
+    """A condition that is never NULL. A listed number or truth value also stands for its text, and the reverse."""
+    if not isinstance(values, list) or any(isinstance(each, list | dict) for each in values):
+        raise Unsupported("its values are not a list of single values")
+    texts = [str(each).lower() if isinstance(each, bool) else str(each) for each in values if each is not None]
+    if place.is_text or place.kind in (pa.bool_(), pa.null()):
+        tests = [f"CAST({place.sql} AS VARCHAR) IN ({', '.join(map(literal, texts))})"] if texts else []
+    elif is_number(place.kind) or _is_on_calendar(place.kind) or pa.types.is_time(place.kind):
+        compare = number_comparison if is_number(place.kind) else temporal_comparison
+        typed = place if place.element.get("logicalType") in TEMPORAL else replace(place, element={})
+        tests = []
+        for text in texts:
+            with suppress(Unsupported):  # A word such as N/A equals no number and no date.
+                tests.append(compare(typed, "=", text))
+    elif texts:
+        raise Unsupported(f"values of the type {type_name(place.kind)} cannot be compared with a list")
+    else:
+        tests = []
+    found = f"list_bool_or([{', '.join(tests)}])" if tests else "false"
+    return f"CASE WHEN {place.sql} IS NULL THEN {None in values} ELSE {found} END"

@@ -1,0 +1,152 @@
+"""Rules that name tables: relationships, and queries."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property
+
+import pyarrow as pa
+
+from sverify_cli.contracts.odcs.constraints import logical_type
+from sverify_cli.contracts.odcs.contract import OdcsContract
+from sverify_cli.contracts.odcs.places import ROWS, Count, Missing, Numbered, Place, Unsupported
+from sverify_cli.contracts.odcs.rules import TEMPORAL, OdcsRule, Step
+from sverify_cli.contracts.odcs.scalars import as_temporal, exact
+from sverify_cli.contracts.odcs.shape import Element
+from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.types import find_column, is_number, type_name
+from sverify_cli.sql.duckdb.session import Session
+from sverify_cli.sql.duckdb.statement import Statement
+from sverify_cli.sql.query import by_lower_case
+from sverify_cli.store.directory import ProjectDirectory
+from sverify_cli.store.disk import DiskTable
+from sverify_cli.words import quoted
+
+_PLACEHOLDER = re.compile(r"""(["'`]?)\$?\{(?:(object|table|model)|property|column|field)\}\1""")
+_REFERENCE = re.compile(r"([\w-]+)\.([\w-]+)|/?schema/([\w-]+)/properties/([\w-]+)")
+
+
+class Tables:
+    """The rows being checked go by the names of their object. Any other name is looked for in the project."""
+
+    def __init__(self, contract: OdcsContract, rows: Bag, project: ProjectDirectory, name: str | None) -> None:
+        self._contract, self._rows, self._project = contract, rows, project
+        (self._own,) = contract.objects
+        self._read = {} if name is None else {name: rows}
+        self.shown: dict[str, Bag] = {ROWS: Numbered(rows)}
+        """What the counts of relationships read, by the names that they use."""
+
+    @cached_property
+    def root(self) -> Place:
+        return replace(Place.of(self._rows.schema), element=self._own)
+
+    def _find(self, name: str) -> Bag:
+        described = self._contract.named(name)
+        if described is self._own:
+            return self._rows
+        names = Step.to(described).names if described else [name]
+        if (table := next(filter(None, map(by_lower_case(self._project.names()), names)), None)) is None:
+            raise Unsupported(f"the project has no table {' or '.join(map(repr, names))}")
+        if table not in self._read:
+            self._read[table] = DiskTable(self._project, table).read(None)[1]
+        return self._read[table]
+
+    def orphans(self, place: Place, link: Element) -> Count:
+        """As with a foreign key in SQL, a combination that has a NULL refers to nothing."""
+        table, names = _ends(link["to"])
+        places = [place]
+        if link["from"]:
+            own_table, own_names = _ends(link["from"])
+            if self._contract.named(own_table) is not self._own:
+                raise Unsupported(f"it starts at {own_table!r}, which is not this object")
+            places = list(map(self.root.child, own_names))
+        if len(places) != len(names):
+            raise Unsupported("its two ends have different numbers of columns")
+        rows, alias = self._find(table), f"other_{len(self.shown)}"
+        try:
+            targets = list(map(replace(Place.of(rows.schema), element=self._contract.named(table) or {}).child, names))
+        except Missing as missing:
+            raise Missing(f"{table}.{missing.name}") from None
+        self.shown[alias] = Numbered(rows)
+        pairs = [(_parsed(mine), _parsed(theirs)) for mine, theirs in zip(places, targets, strict=True)]
+        keys = ", ".join(f"{theirs.sql} AS key_{number}" for number, (_, theirs) in enumerate(pairs))
+        equal = " AND ".join(_equality(*pair, f"key_{number}") for number, pair in enumerate(pairs))
+        present = " AND ".join(f"{each.sql} IS NOT NULL" for each in places)
+        return Count(places[0].source, f"{present} AND NOT EXISTS (FROM (SELECT {keys} FROM {alias}) WHERE {equal})")
+
+    def measure(self, rule: OdcsRule) -> Fraction | float | None:
+        """The one value that the query of a rule gives."""
+        statement = Statement(_PLACEHOLDER.sub(lambda found: self._name(found, rule), rule.value["query"]), "its query")
+        statement.require_parameters({})
+        if statement.tree is None:
+            raise Unsupported("its query is a PIVOT that does not list its columns")
+        tables = {typed.lower(): self._find(typed) for typed, _ in statement.tables(lambda typed: typed)}
+        own = [name for name, rows in tables.items() if rows is self._rows]
+        with Session(statement.label) as session:
+            session.show({ROWS: self.shown[ROWS]} | {name: tables[name] for name in tables if name not in own})
+            with session.errors():
+                for name in own:
+                    session.connection.execute(f"CREATE TEMP VIEW {quoted(name)} AS {self._typed_rows()}")
+            result = session.run(statement.sql)
+            values = []
+            for batch in result.batches:
+                values += batch.column(0).slice(0, 2)
+                if len(values) > 1:
+                    break
+        kind = result.layout.types[0]
+        if len(result.layout) > 1 or len(values) > 1 or not (is_number(kind) or kind in (pa.bool_(), pa.null())):
+            raise Unsupported("its query must give one number or truth value")
+        if not values or (value := values[0].as_py()) is None or value != value:
+            return None
+        return value if value in (float("inf"), float("-inf")) else exact(int(value) if kind == pa.bool_() else value)
+
+    def _name(self, placeholder: re.Match[str], rule: OdcsRule) -> str:
+        if placeholder[2]:
+            names = [self._own["name"]]
+        elif not rule.path or any(step.is_inner for step in rule.path):
+            raise Unsupported(f"{placeholder[0]} stands for no column here")
+        else:
+            Place.of(self._rows.schema, rule.path)
+            names = [self._column(rule.path[0]), *(step.names[0] for step in rule.path[1:])]
+        if placeholder[1] == "'":
+            return "'" + ".".join(names).replace("'", "''") + "'"
+        return ".".join(map(quoted, names))
+
+    def _column(self, step: Step) -> str:
+        return next(filter(None, (find_column(name, self._rows.schema.names) for name in step.names)), "")
+
+    def _typed_rows(self) -> str:
+        """The rows under their own column names, with dates as dates even where they were read as text."""
+        elements = {self._column(Step.to(each)): each for each in self._own.get("properties", ())}
+        columns = [
+            f"{_parsed(replace(self.root.enter(Step(name)), element=elements.get(name, {}))).sql} AS {quoted(name)}"
+            for name in self._rows.schema.names
+        ]
+        return f"SELECT {', '.join(columns)} FROM {ROWS}"
+
+
+def _parsed(place: Place) -> Place:
+    return as_temporal(place) if place.is_text and place.element.get("logicalType") in TEMPORAL else place
+
+
+def _ends(references: Sequence[str]) -> tuple[str, list[str]]:
+    """The one table that some references name, and its columns."""
+    ends = []
+    for reference in references:
+        if not (found := _REFERENCE.fullmatch(reference)):
+            raise Unsupported(f"{reference!r} is in another file, or inside a column")
+        ends.append((found[1] or found[3], found[2] or found[4]))
+    if len({table for table, _ in ends}) > 1:
+        raise Unsupported("one of its ends is in several tables")
+    return ends[0][0], [column for _, column in ends]
+
+
+def _equality(mine: Place, theirs: Place, key: str) -> str:
+    """DuckDB would cast one side, and then find 007 in a column that has 7."""
+    families = {"number" if is_number(each.kind) else logical_type(each.kind) for each in (mine, theirs)}
+    if len(families) == 1:
+        return f"{key} = {mine.sql}"
+    refusal = f"it compares {type_name(mine.kind)} with {type_name(theirs.kind)}. Give both columns one type"
+    # A column of only NULLs has a guessed type, so the refusal waits for a value on both sides.
+    return f"CASE WHEN {key} IS NOT NULL AND {mine.sql} IS NOT NULL THEN error('{refusal.replace(chr(39), '')}') END"
