@@ -1,5 +1,6 @@
 """Every failure the tool reports. Each carries its exit status and a stable code for scripts."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -10,7 +11,7 @@ class SverifyError(Exception):
     code = "failed"
 
     def __init__(self, message: str, code: str | None = None) -> None:
-        super().__init__(message)
+        super().__init__(without_passwords(message))
         self.code = code or self.code
 
 
@@ -68,6 +69,17 @@ class Damaged(SverifyError):
         super().__init__(f"{path} {fault}. Restore it from a backup; `sverify-cli verify` lists all damage.")
         self.path = str(path)
         self.fault = fault
+
+
+def without_passwords(text: str) -> str:
+    """Text that may quote a database's URL, made fit to show or to store."""
+
+    def bare(url: re.Match[str]) -> str:
+        # Taken for NAME@V, a URL may have been cut at its '@'. What follows the colon is then no port.
+        without_login = re.sub(r"^([^/]*/+[^:/@\[]*):(?:.*(?=@)|(?!\d+[/,]).*?(?='?$))", r"\1", url[0])
+        return re.sub(r"password=.*", "password=...", without_login)
+
+    return re.sub(r"(?i)\bpostgres[\w+]*:/\S*", bare, text)
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:

@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sverify_cli.errors import Refused, UsageError, listed
+from sverify_cli.errors import Refused, UsageError, listed, without_passwords
 from sverify_cli.events import notice
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.locate import locate, require_stdin_once
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from sverify_cli.contracts.record import Contract
     from sverify_cli.contracts.validate import ValidationReport
     from sverify_cli.diff.leeway import Tolerances
+    from sverify_cli.publishing.database import DatabasePublication
     from sverify_cli.publishing.publish import Publication
     from sverify_cli.sources.change_set import ChangeSet
     from sverify_cli.sources.freshness import ContractStatus
@@ -338,7 +339,8 @@ class Project:
             any_order=any_order,
             allow_new_columns=allow_new_columns,
         )
-        contract = None if require_contract is None else (str(require_contract), self.contract(require_contract))
+        place = without_passwords(str(require_contract))
+        contract = None if require_contract is None else (place, self.contract(require_contract))
         return change_settings(self._table(name), given, contract, unset)
 
     def drop(self, name: str) -> list[str]:
@@ -462,16 +464,22 @@ class Project:
     # Publishing
 
     def publish(
-        self, reference: str, directory: FilePath, *, force: bool = False, change_feed: bool = False
-    ) -> Publication:
-        """Write a version to a Delta table, here or at an `s3://` URL, exactly once. Needs the extra `delta`."""
-        from sverify_cli.contracts.delta_rows import require_deltalake
-
-        require_deltalake()
+        self,
+        reference: str,
+        directory: FilePath,
+        *,
+        force: bool = False,
+        change_feed: bool = False,
+        table: str | None = None,
+        key: Sequence[str] = (),
+    ) -> Publication | DatabasePublication:
+        """Write a version exactly once: to a Delta table or, if `directory` is a database's URL, to a `table` there."""
         from sverify_cli.publishing.publish import publish
 
         name, version = parse_reference(reference)
-        return publish(self._table(name), version, directory, force=force, change_feed=change_feed)
+        return publish(
+            self._table(name), version, directory, force=force, change_feed=change_feed, table=table, key=key
+        )
 
     # Upkeep
 

@@ -19,6 +19,7 @@ LAYERS = [
     {"diff"},
     {"store", "sql"},
     {"formats"},
+    {"databases"},
     {"values"},
     {"locations"},
     {"rows"},

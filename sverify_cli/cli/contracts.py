@@ -8,13 +8,21 @@ from typer import Argument, Option
 
 from sverify_cli.cli import contract_pages as pages
 from sverify_cli.cli.invocation import Invocation, complete_table
-from sverify_cli.cli.options import Reading
+from sverify_cli.cli.options import DatabaseTable, Reading
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import STANDARD_STREAM
 
-_WHERE = "A JSON file or '-', a Parquet file, a Delta or Iceberg table, or a view."
+_WHERE = "A JSON file or '-', a Parquet file, a Delta or Iceberg table, a database, or a view."
 ContractLocation = Annotated[str, Argument(metavar="LOCATION", help=_WHERE)]
 At = Annotated[int | None, Option(metavar="N", min=0, help="Read a Delta table as of this version.")]
+
+
+def _with_table(location: str, table: str | None) -> str:
+    if table is None:
+        return location
+    from sverify_cli.contracts.database import table_url
+
+    return table_url(location, table)
 
 
 def show(
@@ -22,12 +30,14 @@ def show(
     location: ContractLocation,
     at: At = None,
     history: Annotated[bool, Option("--history", help="List every record of a Delta table or a view.")] = False,
+    table: DatabaseTable = None,
 ) -> None:
     """Show a contract, and where it was found.
 
     Example:
       sverify-cli contract show big_orders.parquet
     """
+    location = _with_table(location, table)
     if history:
         records = [(found.commit, found.contract) for found in app.project.contract_history(location, at)]
         facts = [{"commit": commit, "record": contract.to_record()} for commit, contract in records]
@@ -113,6 +123,7 @@ def status(
         list[str] | None, Option(metavar="FILE", help="Also check that this is still the plan. Repeats.")
     ] = None,
     at: At = None,
+    table: DatabaseTable = None,
 ) -> int:
     """Say whether an output is still current.
 
@@ -121,7 +132,7 @@ def status(
     Example:
       sverify-cli contract status report.contract.json --plan report.sql
     """
-    result = app.project.contract_status(location, plan=plan or (), at=at)
+    result = app.project.contract_status(_with_table(location, table), plan=plan or (), at=at)
     facts: dict[str, Any] = {"view": result.view, "current": result.current, "plan_changed": result.plan_changed}
     facts |= {"stale": bool(result.stale), "sources": list(map(asdict, result.sources))}
     app.output.summary(facts, pages.status_page(result))

@@ -27,6 +27,7 @@ Require = Annotated[
     list[str] | None,
     Option(metavar="RULE", help="Refuse if the table would break this: not_null(a), unique(a, b) or a SQL condition."),
 ]
+DatabaseTable = Annotated[str | None, Option(metavar="T", help="The table in a SQLite or PostgreSQL database.")]
 Strict = Annotated[bool, Option("--strict", help="Refuse a file that would get a notice.")]
 
 
@@ -79,6 +80,8 @@ class Reading:
         False
     )
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of an xlsx workbook.")] = None
+    table: DatabaseTable = None
+    query: Annotated[str | None, Option(metavar="SQL", help="A SELECT that the database runs, in its own SQL.")] = None
     pad_short_rows: Annotated[bool, Option("--pad-short-rows", help="Fill rows that lack fields with NULL.")] = False
     rejects: Annotated[
         str | None, Option(metavar="FILE", help="Set unreadable rows aside in this file, with line and reason.")

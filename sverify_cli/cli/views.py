@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, complete_table
-from sverify_cli.cli.options import Reference, Writing
+from sverify_cli.cli.options import DatabaseTable, Reference, Writing
 from sverify_cli.errors import UsageError
 
 
@@ -82,7 +82,11 @@ def quarantine(
 def publish(
     app: Invocation,
     reference: Reference,
-    directory: Annotated[str, Argument(metavar="DIR", help="The Delta table's directory or s3:// URL.")],
+    directory: Annotated[
+        str, Argument(metavar="LOCATION", help="A Delta table's directory or s3:// URL, or a database.")
+    ],
+    table: DatabaseTable = None,
+    key: Annotated[list[str] | None, Option(metavar="COLS", help="Update a database's rows by these columns.")] = None,
     force: Annotated[
         bool, Option("--force", help="Overwrite a table that something else wrote, or a later state.")
     ] = False,
@@ -90,14 +94,20 @@ def publish(
         bool, Option("--change-feed", help="Turn on Delta's change data feed. It then stays on.")
     ] = False,
 ) -> None:
-    """Write a table to Delta, exactly once.
+    """Write a table to Delta, SQLite or PostgreSQL, exactly once.
 
-    Rows and contract are one commit, and publishing the same state again commits nothing. Needs the extra 'delta'.
+    Rows and contract are one commit, and publishing the same state again commits nothing. Delta and PostgreSQL need
+    the extras 'delta' and 'postgresql'.
 
     Example:
       sverify-cli publish big_orders warehouse/big_orders
     """
-    result = app.project.publish(reference, directory, force=force, change_feed=change_feed)
+    from sverify_cli.publishing.publish import Publication
+
+    result = app.project.publish(reference, directory, force=force, change_feed=change_feed, table=table, key=key or ())
+    if not isinstance(result, Publication):
+        app.output.summary(asdict(result), str(result))
+        return
     done = f"{result.mode} of {result.rows_written} row(s)" if result.mode else "unchanged"
     added = f"; added the constraint(s) {', '.join(result.constraints_added)}" if result.constraints_added else ""
     app.output.summary(

@@ -7,7 +7,7 @@ from sverify_cli.contracts.record import Contract, parse_record
 from sverify_cli.errors import InvalidContract, UsageError
 from sverify_cli.events import notice
 
-Kind = Literal["json", "parquet", "delta", "iceberg", "view"]
+Kind = Literal["json", "parquet", "delta", "iceberg", "view", "database"]
 
 
 @dataclass(frozen=True)

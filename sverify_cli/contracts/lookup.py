@@ -11,6 +11,7 @@ from sverify_cli.contracts import delta_log, iceberg
 from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.contracts.record import FOOTER_KEY, MAX_CONTRACT_SIZE
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError, suggestion
+from sverify_cli.locations.database import database_at
 from sverify_cli.locations.locate import locate, locate_directory, names_table
 from sverify_cli.locations.location import Absent, Location, TreeLocation
 from sverify_cli.store.directory import ProjectDirectory
@@ -19,7 +20,7 @@ from sverify_cli.store.names import parse_reference
 from sverify_cli.words import FilePath
 
 
-def find(given: FilePath, project: ProjectDirectory, at: int | None = None) -> Found:
+def find(given: FilePath, project: ProjectDirectory, at: int | None = None, database_table: str | None = None) -> Found:
     word = os.fspath(given)
     location = None if names_table(word, project.names()) else locate(word)
     if location and (table := delta_log.table_at(location)):
@@ -29,6 +30,10 @@ def find(given: FilePath, project: ProjectDirectory, at: int | None = None) -> F
     if location is None:
         name, version = parse_reference(word)
         return _in_entry(name, project.log(name).at(version))
+    if database := database_at(location, database_table):
+        from sverify_cli.contracts.database import record_in
+
+        return record_in(database)
     file = iceberg.current_metadata(location) or location
     if isinstance(file, TreeLocation) and file.is_directory:
         raise UnreadableInput(f"{word} is a directory, but not a Delta or Iceberg table. Check the path.")

@@ -12,7 +12,7 @@ from sverify_cli.contracts.lookup import find
 from sverify_cli.contracts.record import Contract, require_readable
 from sverify_cli.contracts.rows_at import rows_at
 from sverify_cli.contracts.rules import promised
-from sverify_cli.errors import InvalidContract, SverifyError, UsageError
+from sverify_cli.errors import InvalidContract, SverifyError, UsageError, without_passwords
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.locate import locate, locate_directory, require_stdin_once
 from sverify_cli.store.directory import ProjectDirectory
@@ -107,9 +107,9 @@ class Validator:
         return ValidationReport([self._validate(os.fspath(location)) for location in locations])
 
     def _validate(self, location: str) -> Validation:
-        result = Validation(location, self.strict)
+        result = Validation(without_passwords(location), self.strict)
         try:
-            found = find(location, self.project, self.at)
+            found = find(location, self.project, self.at, self.options.table)
             result.stale, record = found.stale, found.record
             require_readable(record)
             result.faults, result.warnings = shape.faults(record), list(shape.warnings(record))
@@ -140,6 +140,8 @@ class Validator:
             from sverify_cli.contracts.iceberg_rows import iceberg_rows
 
             return iceberg_rows(iceberg.current_metadata(location) or location)
+        if found.kind == "database":
+            return rows_at(word, self.project, ReadOptions(table=self.options.table))
         if found.kind == "view" or (found.kind == "parquet" and not locate(word).is_stream):
             return rows_at(found.location, self.project, ReadOptions())
         raise UsageError(

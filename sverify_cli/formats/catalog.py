@@ -62,6 +62,7 @@ FORMATS = {
         Format("xlsx", (".xlsx", ".xlsm"), "xlsx.read.read_xlsx", "reports.xlsx.write_xlsx", (b"PK\x03\x04",), True),
         Format("markdown", (".md", ".markdown"), writer="reports.markdown.write_markdown", is_report=True),
         Format("html", (".html", ".htm"), writer="reports.html.write_html", is_report=True),
+        Format("sqlite", (), "database.read_sqlite", None, (b"SQLite format 3\0",)),
     )
 }
 READABLE = tuple(name for name, each in FORMATS.items() if each.reader)

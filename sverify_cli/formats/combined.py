@@ -27,16 +27,16 @@ def combined_grid(delivery: Delivery, naming: Naming, *, may_differ: bool) -> Gr
     """`may_differ` lets a part lack columns that others have. A grid with no names has no rows."""
     if not delivery.parts:
         raise EmptyInput(f"{delivery.label} holds no files to read. Check the delivery.")
-    if delivery.only_file is not None:
+    if len(delivery.parts) == 1:
         return _part_grid(delivery, delivery.parts[0], naming)
     return _Parts(delivery, naming, may_differ).grid()
 
 
 def _part_grid(delivery: Delivery, part: Part, naming: Naming) -> Grid:
-    file, options = delivery.only_file or delivery.file(part), naming.options
+    options = naming.options
     in_path = Naming(options, ()).changed(list(part.partition)).values()
     in_file = [name for name in naming.expected if find_column(name, list(in_path)) is None]
-    grid: Grid = file.recognise(options).read(file, Naming(options, in_file))
+    grid = delivery.grid(part, Naming(options, in_file))
     constants = {name: value for name, value in part.partition.items() if find_column(name, grid.names) is None}
     if not grid.names:
         return grid

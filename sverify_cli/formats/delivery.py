@@ -1,12 +1,14 @@
 """What a command is given to read: one or more files, each recognised when it is opened."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import IO
 
 from sverify_cli.errors import UnreadableInput, UsageError
 from sverify_cli.formats.catalog import FORMATS, READABLE, Format, by_extension, by_signature
 from sverify_cli.formats.findings import Findings
+from sverify_cli.formats.grid import Grid
+from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.compression import SUFFIX
@@ -16,7 +18,6 @@ from sverify_cli.locations.parts import Part, is_tar, parts_at
 
 _STRANGERS = {
     rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel file. Save it as .xlsx or CSV",
-    rb"SQLite format 3\0": "a SQLite database. Export a table, as `sqlite3 -csv -header FILE 'SELECT ...'` does",
     rb"(?s).{8}DUCK[^ -~]": "a DuckDB database. Export a table as Parquet",
     rb"Obj\x01": "an Avro file. Convert it to Parquet or JSON Lines",
     rb"ORC[\x00-\x08]": "an ORC file. Convert it to Parquet",
@@ -78,8 +79,22 @@ class Delivery:
         self.parts = parts_at(locations)
         self.label = f"{locations[0]}" + f" and {len(locations) - 1:,} more" * (len(locations) > 1)
         self._locations = locations
-        self.only_file = self.file(self.parts[0]) if len(self.parts) == 1 else None
+        self.only_file = self.file(self.parts[0]) if len(self.parts) == 1 and not self.parts[0].database else None
         """A lone file stays open, so that it is unpacked once and every pass reads the same bytes."""
+        self._databases: dict[str, Callable[[Naming], Grid]] = {}
+
+    def grid(self, part: Part, naming: Naming) -> Grid:
+        """The cells of one part."""
+        if part.database is not None:
+            from sverify_cli.formats.database import DatabaseInput
+
+            return self._databases.setdefault(part.label, DatabaseInput(part.database, self.findings).grid)(naming)
+        file = self.only_file or self.file(part)
+        kind = file.recognise(naming.options)
+        if naming.options.query is not None and kind.name != "sqlite":
+            self.findings.note("query", f"--query is for a database, so all rows of {part.label} are read.")
+        grid: Grid = kind.read(file, naming)
+        return grid
 
     def file(self, part: Part) -> InputFile:
         return InputFile(part.label, part.open(), self.findings)

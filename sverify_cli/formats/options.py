@@ -19,7 +19,7 @@ _MEANINGS = ("null", "all_text", "date_format", "latest_year", "fill_missing", "
 # How a file was saved may change, so these are tried first and give way when a file shows otherwise.
 _HABITS = (
     *("delimiter", "encoding", "decimal_comma", "skip_rows", "sheet", "pad_short_rows"),
-    *("no_header", "columns", "skip_footer", "comment", "quote", "escape", "trim", "records"),
+    *("no_header", "columns", "skip_footer", "comment", "quote", "escape", "trim", "records", "table", "query"),
 )
 # These name columns, which a later file need not have. Each use adds to the earlier ones.
 _BY_COLUMN = ("rename", "drop", "money", "percent")
@@ -67,6 +67,8 @@ class ReadOptions:
     latest_year: int | None = None
     rejects: FilePath | None = None
     max_rejects: int | str | None = None
+    table: str | None = None
+    query: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("null", "drop", "money", "percent"):
@@ -92,6 +94,8 @@ class ReadOptions:
             raise UsageError("--columns and --rename take names that are text, as in --rename Company=name.")
         if self.latest_year is not None and not 1099 <= self.latest_year <= 9999:
             raise UsageError("--latest-year takes a year of four digits.")
+        if self.table is not None and self.query is not None:
+            raise UsageError("--table and --query each say which rows of a database to read. Give one of them.")
         if self.max_rejects is not None:
             require_share(self.max_rejects, "--max-rejects")
             if self.rejects is None:
@@ -123,6 +127,8 @@ class ReadOptions:
         meanings = {name: stored[name] for name in _MEANINGS if name in stored and not getattr(self, name)}
         meanings["null"] = list(dict.fromkeys([*stored.get("null", ()), *self.null]))
         habits = {name: stored[name] for name in (*_HABITS, *_BY_COLUMN, *_LEARNED) if name in stored}
+        if self.table is not None or self.query is not None:  # Each takes the other's place.
+            habits = {name: habit for name, habit in habits.items() if name not in ("table", "query")}
         return replace(self, **meanings, habits=habits)
 
     def to_remember(self) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from sverify_cli.errors import UnreadableInput, UsageError
+from sverify_cli.locations.database import SCHEMES, parse_database_url
 from sverify_cli.locations.local import LocalFile, StandardStream
 from sverify_cli.locations.location import Location, TreeLocation
 from sverify_cli.words import FilePath
@@ -27,6 +28,8 @@ def locate(given: FilePath) -> Location:
         from sverify_cli.locations.s3.objects import StoredObject
 
         return StoredObject.at(word)
+    if scheme[0].lower() in SCHEMES:
+        return parse_database_url(word)
     # The rest of a URL may hold a password.
     raise UnreadableInput(
         f"{scheme[0]}://... is a kind of URL that cannot be used. Copy the file here, or use a pipe and '-'."

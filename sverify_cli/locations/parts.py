@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from sverify_cli.errors import UnreadableInput, UsageError
 from sverify_cli.locations.compression import SUFFIX, codec_of, decompressing
+from sverify_cli.locations.database import Database, database_at
 from sverify_cli.locations.location import Location
 from sverify_cli.locations.seekable import SeekableFile, seekable
 
@@ -38,6 +39,8 @@ class Part:
     """Gives a regular file, which the caller closes."""
     partition: Mapping[str, str | None] = field(default_factory=dict)
     """The columns that its directories name, as in `year=2030/`."""
+    database: Database | None = None
+    """Given if it is one that is read where it is, and not through `open`."""
 
 
 def parts_at(locations: Sequence[Location]) -> list[Part]:
@@ -48,6 +51,7 @@ def parts_at(locations: Sequence[Location]) -> list[Part]:
         for part in _parts_at(location):
             # An archive that was added to can hold a name twice, and `gzip -k` leaves a file beside its copy.
             identity = re.sub(f"{SUFFIX}$", "", root + part.label.removeprefix(location.label.rstrip("/")))
+            identity += f"\0{part.database.table}" if part.database else ""
             if (first := parts.setdefault(identity, part)) is not part:
                 other = f", also as {first.label}" * (first.label != part.label)
                 raise UsageError(
@@ -72,6 +76,9 @@ def is_tar(head: bytes) -> bool:
 
 def _parts_at(location: Location) -> Iterator[Part]:
     members: list[tuple[str, Callable[[], IO[bytes]]]] | None
+    if database := database_at(location):
+        yield Part(location.label, database.reading, database=database)
+        return
     if (inside := location.files_inside()) is not None:
         members = [(name, partial(seekable, file)) for name, file in inside]
     elif (members := _archived(file := SeekableFile(location.label, seekable(location)))) is None:

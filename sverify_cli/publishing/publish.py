@@ -1,9 +1,14 @@
 """Handing a version to its target, and what came of it."""
 
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Literal
 
-from sverify_cli.locations.locate import locate_directory
+from sverify_cli.contracts.delta_rows import require_deltalake
+from sverify_cli.errors import UsageError
+from sverify_cli.locations.database import database_at
+from sverify_cli.locations.locate import locate, locate_directory
+from sverify_cli.publishing.database import DatabasePublication, publish_to_database
 from sverify_cli.publishing.decision import Edition
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.names import Wanted
@@ -24,8 +29,25 @@ class Publication:
 
 
 def publish(
-    source: DiskTable, version: Wanted | None, target: FilePath, *, force: bool, change_feed: bool = False
-) -> Publication:
+    source: DiskTable,
+    version: Wanted | None,
+    target: FilePath,
+    *,
+    force: bool,
+    change_feed: bool,
+    table: str | None,
+    key: Sequence[str],
+) -> Publication | DatabasePublication:
+    """The target is a database if it is a database's URL or a SQLite file, and otherwise a Delta table."""
+    if database := database_at(locate(target), table):
+        if change_feed:
+            raise UsageError(f"--change-feed is for a Delta table, and {database.name} is a database. Leave it out.")
+        return publish_to_database(Edition.of(source, version), database, key, force=force)
+    if table is not None or key:
+        raise UsageError(
+            f"--table and --key are for a database, which {target} is not. To make a SQLite file, write sqlite:///FILE."
+        )
+    require_deltalake()
     from sverify_cli.publishing.delta import DeltaTarget
 
     place = locate_directory(target, "a Delta table")

@@ -18,7 +18,7 @@ _ATTEMPTS = 100
 
 @contextmanager
 def locked(path: Path, table: str) -> Iterator[None]:
-    timeout = _timeout()
+    timeout = lock_timeout()
     deadline = time.monotonic() + timeout
     descriptor = fs.open_descriptor(path, create=True)
     try:
@@ -75,7 +75,8 @@ def _try_lock(descriptor: int) -> bool:
     return True
 
 
-def _timeout() -> float:
+def lock_timeout() -> float:
+    """How many seconds a writer waits for another."""
     text = os.environ.get("SVERIFY_LOCK_TIMEOUT") or str(DEFAULT_TIMEOUT_SECONDS)
     if not text.replace(".", "", 1).isdecimal():
         raise UsageError(f"SVERIFY_LOCK_TIMEOUT is {text!r}. Set it to a number of seconds, such as 60.")

@@ -4,9 +4,7 @@ import bz2
 import gzip
 import lzma
 import resource
-import sqlite3
 import tarfile
-from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
@@ -143,12 +141,6 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_refused(cli, name):
     cli.refused("source init t -", REFUSED[name][1], stdin=REFUSED[name][0], status=2)
-
-
-def test_a_database_is_named(cli):
-    with closing(sqlite3.connect("a.db")) as database:
-        database.execute("CREATE TABLE t (a)")
-    cli.refused("source init t a.db", "SQLite", status=2)
 
 
 def test_no_part_is_read_twice(cli):

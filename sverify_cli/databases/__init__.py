@@ -1,0 +1,1 @@
+"""Tables in SQLite and PostgreSQL: reading them, and changing their rows and their shape."""

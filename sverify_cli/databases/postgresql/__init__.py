@@ -1,0 +1,1 @@
+"""PostgreSQL, on the optional `psycopg` package."""

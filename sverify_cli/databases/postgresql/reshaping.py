@@ -1,0 +1,88 @@
+"""Giving a PostgreSQL table its shape in place, so that its grants, indexes and views stay.
+
+ALTER TABLE keeps even readers out until the commit, so it is run only where there is something to alter.
+"""
+
+from collections.abc import Collection, Iterable
+
+from sverify_cli.databases.session import Session
+from sverify_cli.databases.shape import OWN_CONSTRAINT, Shape, TableName, literal
+from sverify_cli.errors import UsageError
+from sverify_cli.words import quoted
+
+_LONGEST_NAME = 63
+
+
+def require_short_names(names: Iterable[str]) -> None:
+    """PostgreSQL would cut a longer one without an error."""
+    for name in names:
+        if len(name.encode()) > _LONGEST_NAME:
+            raise UsageError(f"the name {name!r} is longer than PostgreSQL's {_LONGEST_NAME} bytes. Shorten it.")
+
+
+def loosen(session: Session, shape: Shape, was_not_null: Collection[str]) -> bool:
+    """As `Session.loosen`."""
+    require_short_names(shape.columns)
+    table, wanted = shape.table, shape.columns
+    if (present := session.columns(table)) is None:
+        session.run(f"CREATE TABLE {table.sql} ({', '.join(f'{quoted(name)} {wanted[name]}' for name in wanted)})")
+        return False
+    for name in own_indexes(session, table) - {index.name for index in shape.indexes}:
+        session.drop_index(table, name)
+    retyped = [name for name in wanted if present.get(name, wanted[name]) != wanted[name]]
+    if retyped:
+        session.run(f"DELETE FROM {table.sql}")
+    kept_checks = set() if retyped else {check.name for check in shape.checks}
+    relaxed = (_not_null(session, table) & set(was_not_null) & wanted.keys()) - set(shape.not_null)
+    _alter(
+        session,
+        table,
+        *(f"DROP CONSTRAINT {name}" for name in _own_checks(session, table) - kept_checks),
+        *(f"ALTER {quoted(name)} DROP NOT NULL" for name in relaxed),
+        *(f"ADD {quoted(name)} {wanted[name]}" for name in wanted if name not in present),
+        *(f"DROP {quoted(name)}" for name in present if name not in wanted),
+        *(f"ALTER {quoted(name)} TYPE {wanted[name]} USING NULL" for name in retyped),
+    )
+    return not retyped
+
+
+def tighten(session: Session, shape: Shape) -> set[str]:
+    """As `Session.tighten`."""
+    table = shape.table
+    not_null = set(shape.not_null) - _not_null(session, table)
+    present = _own_checks(session, table) | own_indexes(session, table)
+    checks, indexes = ([each for each in kind if each.name not in present] for kind in (shape.checks, shape.indexes))
+    _alter(
+        session,
+        table,
+        *(f"ALTER {quoted(name)} SET NOT NULL" for name in not_null),
+        *(f"ADD CONSTRAINT {check.name} CHECK ({check.definition})" for check in checks),
+    )
+    for index in indexes:
+        session.add_index(table, index)
+    return not_null | {each.name for each in (*checks, *indexes)}
+
+
+def own_indexes(session: Session, table: TableName) -> set[str]:
+    """The names of our indexes on a table."""
+    rows = f"pg_index JOIN pg_class ON oid = indexrelid WHERE relname ~ '^{OWN_CONSTRAINT}$' AND indrelid"
+    return _names(session, f"SELECT relname FROM {rows}", table)
+
+
+def _own_checks(session: Session, table: TableName) -> set[str]:
+    return _names(
+        session, f"SELECT conname FROM pg_constraint WHERE conname ~ '^{OWN_CONSTRAINT}$' AND conrelid", table
+    )
+
+
+def _not_null(session: Session, table: TableName) -> set[str]:
+    return _names(session, "SELECT attname FROM pg_attribute WHERE attnotnull AND attrelid", table)
+
+
+def _names(session: Session, query_up_to_table: str, table: TableName) -> set[str]:
+    return {name for (name,) in session.run(f"{query_up_to_table} = to_regclass({literal(table.sql)})").fetchall()}
+
+
+def _alter(session: Session, table: TableName, *actions: str) -> None:
+    if actions:
+        session.run(f"ALTER TABLE {table.sql} {', '.join(actions)}")

@@ -1,0 +1,205 @@
+"""A transaction in PostgreSQL."""
+
+import hashlib
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+
+from sverify_cli.databases.postgresql import reshaping, writing
+from sverify_cli.databases.session import ReadColumn, Session, lock_timed_out, turned_down
+from sverify_cli.databases.shape import Constraint, Shape, TableName, column_list, literal
+from sverify_cli.errors import NotFound, SverifyError, UnreadableInput, UsageError
+from sverify_cli.locations.database import Database
+from sverify_cli.parallel import ordered_map
+from sverify_cli.words import unquoted_name
+
+# How values are spelled must not depend on the server's or the role's settings.
+_SETTINGS = {
+    "standard_conforming_strings": "on",
+    "DateStyle": "ISO",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+}
+_NULLS_NOT_DISTINCT_SINCE = 15_00_00
+_PART = r'"(?:[^"]|"")+"|[^."][^.]*'
+# The classes of SQLSTATE that blame the statement or its rows, and not the server.
+_TURNED_DOWN = ("0A", "22", "23", "25", "2B", "40", "42", "44", "54", "55", "P0")
+
+
+@contextmanager
+def postgresql_transaction(database: Database, writes: bool, patience: float) -> Iterator[Session]:
+    """A writer must see what was committed while it waited for its lock, so it takes no snapshot."""
+    try:
+        connection = psycopg.connect(
+            str(database.address), autocommit=True, client_encoding="UTF8", fallback_application_name="sverify-cli"
+        )
+    except (psycopg.ProgrammingError, UnicodeError):  # Its message would quote the URL.
+        raise UsageError(
+            f"the URL of {database.name} is not valid. Check its parameters, and write '%' in a password as %25."
+        ) from None
+    except psycopg.Error as error:
+        reason = " ".join(str(error).split()).removeprefix("connection failed: ")
+        raise UnreadableInput(f"cannot connect to {database.name}: {reason}", "no-connection") from None
+    begin = "BEGIN ISOLATION LEVEL " + ("READ COMMITTED" if writes else "REPEATABLE READ, READ ONLY")
+    settings = _SETTINGS | {"lock_timeout": f"{min(max(round(patience * 1000), 1), 2**31 - 1)}"}
+    settings |= {"jit": "off"} if writes else {}  # Compiling our statements takes longer than running them.
+    try:
+        with closing(connection):
+            connection.execute("; ".join([begin, *(f"SET LOCAL {name} = '{to}'" for name, to in settings.items())]))
+            yield PostgresqlSession(database, connection)
+            connection.execute("COMMIT" if writes else "ROLLBACK")
+    except psycopg.Error as error:
+        raise _failure(database, error, writes) from None
+
+
+def _failure(database: Database, error: psycopg.Error, writes: bool) -> SverifyError:
+    said = [error.diag.message_primary or " ".join(str(error).split()), error.diag.message_detail]
+    reason = " ".join(f"{text[:500].rstrip('.')}." for text in said if text)
+    if isinstance(error, psycopg.errors.LockNotAvailable):
+        return lock_timed_out(database)
+    if isinstance(error, psycopg.errors.InsufficientPrivilege):
+        return UsageError(f"{database.name}: {reason} Grant that, or connect as another user.", "no-permission")
+    if not (error.sqlstate or "").startswith(_TURNED_DOWN):
+        advice = "The table is wholly old or wholly new: publish again." if writes else "Try again."
+        return SverifyError(f"{database.name} failed: {reason} {advice}", "database-failed")
+    if writes:
+        return turned_down(database, reason)
+    return UnreadableInput(f"cannot read {database}: {reason} Check --table or --query, which is one SELECT.")
+
+
+class PostgresqlSession(Session):
+    """A table is `NAME` or `SCHEMA.NAME`, in the letter case that it is stored in."""
+
+    product = "PostgreSQL"
+    true = "TRUE"
+    limits = "no nanoseconds, no years past 9999 and no NUL character in text"
+
+    def __init__(self, database: Database, connection: psycopg.Connection[Any]) -> None:
+        super().__init__(database)
+        self._connection = connection
+
+    def run(self, sql: str) -> psycopg.Cursor[Any]:
+        # Asking for binary results makes it one statement to the server, whatever a user's query holds.
+        return self._connection.execute(sql, binary=True, prepare=False)
+
+    def resolve(self, typed: str) -> TableName:
+        if not (parts := re.fullmatch(rf"(?:({_PART})\.)?({_PART})", typed)):
+            raise UsageError(f"--table {typed!r}: write NAME or SCHEMA.NAME, with double quotes around any dot.")
+        table = TableName(unquoted_name(parts[2]), parts[1] and unquoted_name(parts[1]))
+        reshaping.require_short_names(filter(None, (table.schema, table.name)))
+        home = "current_schema()" if table.schema is None else literal(table.schema)
+        found = self.run(
+            f"SELECT nspname FROM pg_namespace WHERE oid = (SELECT relnamespace FROM pg_class WHERE oid = "
+            f"to_regclass({literal(table.sql)})) UNION ALL SELECT nspname FROM pg_namespace WHERE nspname = {home}"
+        ).fetchall()
+        if not found:
+            missing = "on the search path" if table.schema is None else repr(table.schema)
+            raise NotFound(f"{self.database.name} has no schema {missing}. Create it, or name another.", "no-location")
+        return TableName(table.name, found[0][0])
+
+    def tables(self) -> list[TableName]:
+        found = self.run(
+            "SELECT relname, nspname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace "
+            "WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition "
+            "AND nspname !~ '^pg_|^information_schema$' ORDER BY 2, 1"
+        )
+        return [TableName(*row) for row in found]
+
+    def columns(self, table: TableName) -> dict[str, str] | None:
+        # Text that is equal in another letter case is not the type that we declare.
+        found = self.run(
+            "SELECT attname, format_type(atttypid, atttypmod) || "
+            "CASE WHEN NOT collisdeterministic THEN ' COLLATE ' || collname ELSE '' END "
+            "FROM pg_attribute LEFT JOIN pg_collation ON pg_collation.oid = attcollation "
+            f"WHERE attrelid = to_regclass({literal(table.sql)}) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
+        )
+        return dict(found.fetchall()) or None
+
+    def may_read(self, table: TableName) -> bool:
+        return bool(
+            self.run(f"SELECT has_table_privilege(to_regclass({literal(table.sql)}), 'SELECT')").fetchall()[0][0]
+        )
+
+    def read(
+        self, query: str, published: Mapping[str, pa.DataType], keep: Callable[[list[pa.Array]], None]
+    ) -> list[ReadColumn]:
+        from sverify_cli.databases.postgresql.reading import Selected, copied_columns
+
+        rows = f"(\n{query.rstrip().rstrip(';')}\n) AS q"
+        empty = self.run(f"SELECT * FROM {rows} LIMIT 0")
+        names, result = [column.name for column in empty.description or ()], empty.pgresult
+        if result is None or not names:
+            return []
+        types = ", ".join(f"format_type({result.ftype(n)}, {result.fmod(n)})" for n in range(len(names)))
+        columns = {f"c{n}": Selected(kind) for n, kind in enumerate(self.run(f"SELECT {types}").fetchall()[0])}
+
+        def watched(texts: list[pa.Array]) -> None:
+            for column, text in zip(columns.values(), texts, strict=True):
+                column.watch(text)
+            keep(texts)
+
+        selected = ", ".join(column.sql(alias) for alias, column in columns.items())
+        statement = f"COPY (SELECT {selected} FROM {rows} ({', '.join(columns)})) TO STDOUT (FORMAT csv, FORCE_QUOTE *)"
+        with self._connection.cursor().copy(statement) as lines:
+            copied_columns(lines, len(names), watched)
+        return [
+            ReadColumn(name, column.declared, column.ladder(published.get(name)))
+            for name, column in zip(names, columns.values(), strict=True)
+        ]
+
+    def declared_type(self, kind: pa.DataType) -> str:
+        return writing.declared_type(kind)
+
+    def compares_alike(self, kind: pa.DataType) -> bool:
+        return True
+
+    def unique_definition(self, columns: Sequence[str], nullable: Collection[str]) -> str | None:
+        if not nullable:
+            return f"({column_list(columns)})"
+        is_recent = self._connection.info.server_version >= _NULLS_NOT_DISTINCT_SINCE
+        return f"({column_list(columns)}) NULLS NOT DISTINCT" if is_recent else None
+
+    def agree(self, left: Sequence[str], right: Sequence[str], declared: Sequence[str], nulls: Sequence[bool]) -> str:
+        """IS NOT DISTINCT FROM would compare every row with every other, while arrays can be hashed."""
+        terms = []
+        for one, other, kind, has_nulls in zip(left, right, declared, nulls, strict=True):
+            one, other = (f"{one}::text", f"{other}::text") if kind == "json" else (one, other)
+            null_safe = f"ARRAY[{one}] = ARRAY[{other}]" + f" AND ({one} IS NULL) = ({other} IS NULL)" * ("[" in kind)
+            terms.append(null_safe if has_nulls else f"{one} = {other}")
+        return " AND ".join(terms)
+
+    def row_address(self, columns: Collection[str]) -> str:
+        return "ctid"
+
+    def lock(self, table: TableName) -> None:
+        """Readers go on. The advisory lock is for a table that two are about to create."""
+        self.run(f"SELECT pg_advisory_xact_lock({int(hashlib.sha256(table.sql.encode()).hexdigest()[:15], 16)})")
+        found = self.run(
+            "SELECT relkind = 'r' AND NOT relhassubclass FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace "
+            f"WHERE relname = {literal(table.name)} AND nspname = {literal(table.schema or '')}"
+        ).fetchall()
+        if found == [(False,)]:
+            raise turned_down(self.database, f"{table} is not an ordinary table.")
+        if found:
+            self.run(f"LOCK TABLE {table.sql} IN SHARE ROW EXCLUSIVE MODE")
+
+    def loosen(self, shape: Shape, was_not_null: Collection[str]) -> bool:
+        return reshaping.loosen(self, shape, was_not_null)
+
+    def tighten(self, shape: Shape) -> set[str]:
+        return reshaping.tighten(self, shape)
+
+    def has_index(self, table: TableName, index: Constraint) -> bool:
+        return index.name in reshaping.own_indexes(self, table)
+
+    def insert(self, table: TableName, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None:
+        with self._connection.cursor().copy(f"COPY {table.sql} ({column_list(columns)}) FROM STDIN") as copy:
+            for lines in ordered_map(
+                lambda batch: writing.copy_lines(self._stored(batch, writing.copy_field)), batches
+            ):
+                copy.write(lines)

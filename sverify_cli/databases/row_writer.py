@@ -1,0 +1,129 @@
+"""Changing a table's rows. Those to find are loaded into a temporary table, and one statement joins the two."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+
+from sverify_cli.databases.session import Session
+from sverify_cli.databases.shape import Shape, TableName, column_list
+from sverify_cli.events import progress
+from sverify_cli.rows.bag import Bag
+from sverify_cli.words import quoted
+
+STAGE = "sverify_stage"
+
+
+class RowWriter:
+    """In its statements, `t` is the table and `s` the staged rows. The `key` must have its index, if there is one."""
+
+    def __init__(self, session: Session, shape: Shape, key: Sequence[str]) -> None:
+        self._session = session
+        self._table = shape.table
+        self._declared = shape.columns
+        self._key = key
+        self._names = list(shape.columns)
+        self._staged_as = {name: f"c{number}" for number, name in enumerate(self._names)}
+        self._with_nulls: set[str] = set()
+        # SQLite loops over a CROSS JOIN in the order given: it looks keys up, or else passes the table once.
+        self._joined = (
+            f"{STAGE} s CROSS JOIN {self._table.sql} t" if key else f"{self._table.sql} t CROSS JOIN {STAGE} s"
+        )
+
+    def insert(self, rows: Bag) -> None:
+        """Add rows."""
+        with progress(f"writing {self._table}", len(rows)) as advance:
+
+            def counted() -> Iterator[pa.RecordBatch]:
+                for batch in rows.batches():
+                    yield batch
+                    advance(batch.num_rows)
+
+            self._session.insert(self._table, self._names, counted())
+
+    def clear(self) -> int:
+        """Delete every row, and count them. After a TRUNCATE, a reader in mid-transaction would see an empty table."""
+        return self._session.run(f"DELETE FROM {self._table.sql}").rowcount
+
+    def delete(self, rows: Bag) -> int:
+        """Delete one copy for each of the rows, and count those that were there."""
+        if not rows:
+            return 0
+        _, first, counts = np.unique(rows.hashes(), return_index=True, return_counts=True)
+        order, address = np.argsort(first), self._session.row_address(self._names)
+        with self._staged(_with_copies(rows.select(first[order]).batches(), counts[order]), "copies"):
+            copies = (
+                f"SELECT t.{address} AS place, s.copies, row_number() OVER (PARTITION BY s.{address}) AS nth "
+                f"FROM {self._joined} WHERE {self._agree(self._names)}"
+            )
+            places = f"SELECT place FROM ({copies}) AS found WHERE nth <= copies"
+            return self._session.run(f"DELETE FROM {self._table.sql} WHERE {address} IN ({places})").rowcount
+
+    def find(self, rows: Bag) -> int:
+        """Count those of the rows, which have distinct keys, that the table holds."""
+        if not rows:
+            return 0
+        with self._staged(rows.batches()):
+            return self._session.count(f"{self._joined} WHERE {self._agree(self._names)}")
+
+    def update(self, rows: Bag) -> int:
+        """Give the rows with these keys these values, and count them."""
+        if not rows:
+            return 0
+        with self._staged(rows.batches()):
+            return self._update_from_stage()
+
+    def merge(self, rows: Bag) -> tuple[int, int, int]:
+        """Make the table hold these rows, leaving alone those that it has. Counts inserts, updates and deletes."""
+        table, run = self._table.sql, self._session.run
+        with self._staged(rows.batches()):
+            run(f"CREATE INDEX {STAGE}_key ON {STAGE} ({', '.join(map(self._staged_as.__getitem__, self._key))})")
+            same_key = self._agree(self._key)
+            deleted = run(
+                f"DELETE FROM {table} AS t WHERE NOT EXISTS (SELECT 1 FROM {STAGE} s WHERE {same_key})"
+            ).rowcount
+            updated = self._update_from_stage()
+            inserted = run(
+                f"INSERT INTO {table} ({column_list(self._names)}) SELECT * FROM {STAGE} s "
+                f"WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {same_key})"
+            ).rowcount
+        return inserted, updated, deleted
+
+    def _update_from_stage(self) -> int:
+        if not (others := [name for name in self._names if name not in self._key]):
+            return 0
+        assignments = ", ".join(f"{quoted(name)} = s.{self._staged_as[name]}" for name in others)
+        differs = f"NOT coalesce({self._agree(others)}, NOT {self._session.true})"
+        update = f"UPDATE {self._table.sql} AS t SET {assignments} FROM {STAGE} s"
+        return self._session.run(f"{update} WHERE {self._agree(self._key)} AND {differs}").rowcount
+
+    def _agree(self, names: Sequence[str]) -> str:
+        return self._session.agree(
+            [f"t.{quoted(name)}" for name in names],
+            [f"s.{self._staged_as[name]}" for name in names],
+            [self._declared[name] for name in names],
+            [name in self._with_nulls for name in names],
+        )
+
+    @contextmanager
+    def _staged(self, batches: Iterable[pa.RecordBatch], *counters: str) -> Iterator[None]:
+        def watched() -> Iterator[pa.RecordBatch]:
+            for batch in batches:
+                self._with_nulls |= {name for number, name in enumerate(self._names) if batch[number].null_count}
+                yield batch
+
+        columns = {self._staged_as[name]: kind for name, kind in self._declared.items()}
+        columns |= dict.fromkeys(counters, "BIGINT")
+        self._with_nulls = set()
+        self._session.run(f"CREATE TEMP TABLE {STAGE} ({', '.join(map(' '.join, columns.items()))})")
+        self._session.insert(TableName(STAGE), list(columns), watched())
+        self._session.run(f"ANALYZE {STAGE}")
+        yield
+        self._session.run(f"DROP TABLE {STAGE}")
+
+
+def _with_copies(batches: Iterable[pa.RecordBatch], copies: np.ndarray) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        yield batch.append_column("copies", pa.array(copies[: batch.num_rows], pa.int64()))
+        copies = copies[batch.num_rows :]

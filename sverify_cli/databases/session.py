@@ -1,0 +1,152 @@
+"""One transaction in a database: what SQLite and PostgreSQL each have to provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+import pyarrow as pa
+
+from sverify_cli.databases.shape import Constraint, Shape, TableName
+from sverify_cli.errors import Refused
+from sverify_cli.locations.database import Database
+from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.types import type_name
+from sverify_cli.values.readings import Ladder
+from sverify_cli.values.render import Unrenderable
+from sverify_cli.words import quoted
+
+
+class Cursor(Protocol):
+    """The outcome of a statement."""
+
+    @property
+    def rowcount(self) -> int: ...
+
+    def fetchall(self) -> list[Any]: ...
+
+
+@dataclass(frozen=True)
+class ReadColumn:
+    """A column whose values were read as text, and the types that they may have, the best first."""
+
+    name: str
+    declared: str
+    ladder: Ladder
+
+
+class Session(ABC):
+    """Statements are plain text: every name in them is `quoted`, and every value a `literal`."""
+
+    product: ClassVar[str]
+    true: ClassVar[str]
+    limits: ClassVar[str]
+    """Which values it cannot hold."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    @abstractmethod
+    def run(self, sql: str) -> Cursor:
+        """Run one statement."""
+
+    @abstractmethod
+    def resolve(self, typed: str) -> TableName:
+        """The table that `--table` means, or the one that it would create."""
+
+    @abstractmethod
+    def tables(self) -> list[TableName]:
+        """Every table and view that is not the database's own."""
+
+    @abstractmethod
+    def columns(self, table: TableName) -> dict[str, str] | None:
+        """The declared types by name, or None if there is no such table."""
+
+    def may_read(self, table: TableName) -> bool:
+        """Whether a table is there, and open to us."""
+        return self.columns(table) is not None
+
+    @abstractmethod
+    def read(
+        self, query: str, published: Mapping[str, pa.DataType], keep: Callable[[list[pa.Array]], None]
+    ) -> list[ReadColumn]:
+        """Hands the rows to `keep` as columns of text. `published` has the types that we wrote columns from."""
+
+    @abstractmethod
+    def declared_type(self, kind: pa.DataType) -> str:
+        """How a column of one of our types is declared, spelled as `columns` gives it."""
+
+    @abstractmethod
+    def compares_alike(self, kind: pa.DataType) -> bool:
+        """Whether values of this type are stored so that they are ordered as ours are."""
+
+    @abstractmethod
+    def unique_definition(self, columns: Sequence[str], nullable: Collection[str]) -> str | None:
+        """What follows `ON table` in a unique index that takes NULLs as equal, if there can be one."""
+
+    @abstractmethod
+    def agree(self, left: Sequence[str], right: Sequence[str], declared: Sequence[str], nulls: Sequence[bool]) -> str:
+        """SQL for two rows being equal, NULLs included, that suits a join. `nulls` says where `right` has any."""
+
+    @abstractmethod
+    def row_address(self, columns: Collection[str]) -> str:
+        """The hidden column that tells copies of a row apart."""
+
+    @abstractmethod
+    def lock(self, table: TableName) -> None:
+        """Keep other writers from a table until the transaction ends, whether or not it exists."""
+
+    @abstractmethod
+    def loosen(self, shape: Shape, was_not_null: Collection[str]) -> bool:
+        """Give a table its columns, and take away our constraints that it should not have. True if it kept its rows."""
+
+    @abstractmethod
+    def tighten(self, shape: Shape) -> set[str]:
+        """Add the constraints that are missing. Returns all new ones: their names, or for NOT NULL the column's."""
+
+    @abstractmethod
+    def has_index(self, table: TableName, index: Constraint) -> bool:
+        """Whether one of our indexes is in place."""
+
+    @abstractmethod
+    def insert(self, table: TableName, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None:
+        """Add rows, whose columns go by position."""
+
+    def add_index(self, table: TableName, index: Constraint) -> None:
+        """Create a unique index."""
+        self.run(f"CREATE UNIQUE INDEX {quoted(index.name)} ON {table.sql} {index.definition}")
+
+    def drop_index(self, table: TableName, name: str) -> None:
+        """Drop an index, if it is there."""
+        self.run(f"DROP INDEX IF EXISTS {TableName(name, table.schema).sql}")
+
+    def count(self, rows: str) -> int:
+        """How many rows follow FROM."""
+        return int(self.run(f"SELECT count(*) FROM {rows}").fetchall()[0][0])
+
+    def _stored(self, batch: pa.RecordBatch, store: Callable[[pa.Array], Any]) -> list[Any]:
+        columns = []
+        for field, column in zip(batch.schema, batch.columns, strict=True):
+            try:
+                columns.append(store(column))
+            except (Misfit, Unrenderable):
+                raise Refused(
+                    f"{self.product} cannot hold column {field.name!r} ({type_name(field.type)}) exactly: it takes "
+                    f"{self.limits}. Publish a view that casts or drops the column.",
+                    "database-cannot-hold",
+                ) from None
+        return columns
+
+
+def lock_timed_out(database: Database) -> Refused:
+    """The failure to get a lock in time."""
+    return Refused(f"{database.name} is still locked by another process. Try again later.", "lock-timeout")
+
+
+def turned_down(database: Database, reason: object) -> Refused:
+    """The database's own refusal of a write."""
+    return Refused(
+        f"{database.name} refused the change, and nothing was written: {reason}\n"
+        "Remove what stands in the way there, or publish to another --table.",
+        "database-refused",
+    )

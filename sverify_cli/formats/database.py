@@ -1,0 +1,126 @@
+"""A database's table or query as a grid.
+
+A column has the database's type if all of its values fit that. If not, it is handed on as text, like a column of a
+CSV file: a new one gets a notice, and the table's own type refuses or rejects the rows that do not fit.
+"""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+
+from sverify_cli.databases.extract import Extract
+from sverify_cli.formats.findings import Findings
+from sverify_cli.formats.grid import Block, Grid, Place
+from sverify_cli.formats.names import Naming
+from sverify_cli.formats.text import TextFile
+from sverify_cli.locations.database import Database
+from sverify_cli.parallel import ordered_map
+from sverify_cli.rows.types import find_column, require_distinct_names
+from sverify_cli.values.cells import Cells, nulled
+from sverify_cli.values.readings import Ladder, Reading, descend, first_misfit
+from sverify_cli.values.render import shown
+
+
+class DatabaseInput:
+    """It is read once, so that every pass sees the same rows."""
+
+    def __init__(self, database: Database, findings: Findings) -> None:
+        self._database = database
+        self._findings = findings
+        self._extracts: dict[tuple[str | None, str | None], Extract] = {}
+
+    def grid(self, naming: Naming) -> Grid:
+        """The table that the URL names, else what the options choose, else the only table."""
+        options = naming.options
+        database = self._database.with_table(options.usual("table"))
+        choice = database.table, options.usual("query") if database.table is None else None
+        if choice not in self._extracts:
+            self._extracts[choice] = Extract(database, choice[1])
+        if choice == (None, None):
+            self._findings.learned["table"] = str(self._extracts[choice].table)
+        return _grid(self._extracts[choice], naming, self._findings)
+
+
+def read_sqlite(source: TextFile, naming: Naming) -> Grid:
+    """A SQLite file that came by a pipe, in an archive or from a bucket. SQLite opens only what has a path."""
+    with TemporaryDirectory(prefix="sverify-") as directory:
+        with (path := Path(directory, "copy.db")).open("wb") as copy:
+            copy.writelines(source.blocks())
+        return DatabaseInput(Database(source.label, path), source.findings).grid(naming)
+
+
+def _grid(extract: Extract, naming: Naming, findings: Findings) -> Grid:
+    markers, label = naming.options.null, extract.label
+    ladders = {column.name: _with_markers(column.ladder, markers) for column in extract.columns}
+    readings = _readings(extract, ladders)
+    given = naming.in_place_of(list(ladders), label, findings) or list(ladders)
+    names = {own: name for own, name in zip(ladders, given, strict=False) if name}
+    require_distinct_names(list(names.values()), label)
+    kept, settled = naming.changed(list(names.values())), [*naming.expected, *naming.options.types]
+    for column in extract.columns:
+        name = kept.get(names.get(column.name, ""))
+        if name and column.name not in readings and not (find_column(name, settled) or naming.options.all_text):
+            fault = _misfit(extract, column.name, column.declared, ladders[column.name])
+            findings.note(
+                f"database {column.name}",
+                f"{fault}, so the column is read as if from CSV. If such a value means a missing one, pass it as "
+                f"--null; --type {shlex.quote(f'{name}=string')} keeps the column as text.",
+            )
+
+    def block(batch: pa.RecordBatch, start: int) -> Block:
+        columns = {
+            name: Cells(readings[own].parse(Cells(batch[own])) if own in readings else nulled(batch[own], markers))
+            for own, name in names.items()
+        }
+        return Block(columns, lambda row: Place(label, start + int(row) + 1, "row {}"), batch.num_rows)
+
+    def blocks() -> Iterator[Callable[[], Block]]:
+        start = 0
+        for batch in extract.batches():
+            yield partial(block, batch, start)
+            start += batch.num_rows
+
+    layout = pa.schema([(name, readings[own].type) for own, name in names.items() if own in readings])
+    return Grid(label, list(names.values()), blocks, extract.count, layout)
+
+
+def _with_markers(ladder: Ladder, markers: Sequence[str]) -> Ladder:
+    """A database has NULLs of its own, so `--null` is only for values that would not fit otherwise."""
+
+    def marked(reading: Reading) -> Reading:
+        return replace(reading, parse=lambda cells: reading.parse(Cells(nulled(cells.values, markers))))
+
+    return (*ladder, *map(marked, ladder)) if markers else ladder
+
+
+def _readings(extract: Extract, ladders: dict[str, Ladder]) -> dict[str, Reading]:
+    """For each column that has one, the first reading that all of its values fit."""
+
+    def misfits(batch: pa.RecordBatch) -> set[str]:
+        return {name for name, ladder in open_ones.items() if not descend(ladder[:1], Cells(batch[name]))}
+
+    readings: dict[str, Reading] = {}
+    while open_ones := {name: ladder for name, ladder in ladders.items() if ladder}:
+        failed = set().union(*ordered_map(misfits, extract.batches()))
+        readings |= {name: ladder[0] for name, ladder in open_ones.items() if name not in failed}
+        ladders = {name: open_ones[name][1:] for name in failed}
+    return readings
+
+
+def _misfit(extract: Extract, name: str, declared: str, ladder: Ladder) -> str:
+    start = 0
+    for batch in extract.batches() if ladder else ():
+        rows = [first_misfit(reading.parse, Cells(batch[name])) for reading in ladder]
+        if None not in rows:
+            row = max(row or 0 for row in rows)
+            place = Place(extract.label, start + row + 1, "row {}")
+            return (
+                f"{place}, column {name!r}: {shown(batch[name].slice(row, 1))[0]} does not fit our type for {declared}"
+            )
+        start += batch.num_rows
+    return f"{extract.label}, column {name!r} has values that no one type holds"
