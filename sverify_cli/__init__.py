@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from sverify_cli.contracts.diff import ContractDiff
     from sverify_cli.contracts.found import Found
+    from sverify_cli.contracts.odcs.contract import OdcsContract
+    from sverify_cli.contracts.odcs.rules import OdcsRule
     from sverify_cli.contracts.record import CONTRACT_FORMAT, Contract
-    from sverify_cli.contracts.validate import Validation, ValidationReport
+    from sverify_cli.contracts.validate import ValidationReport
+    from sverify_cli.contracts.validation import Validation
     from sverify_cli.errors import Damaged, Refused, SverifyError, UsageError
     from sverify_cli.formats.options import ReadOptions
     from sverify_cli.project import Project
@@ -37,6 +40,8 @@ __all__ = [
     "Guards",
     "History",
     "HistoryCounts",
+    "OdcsContract",
+    "OdcsRule",
     "Project",
     "ProjectStatus",
     "QueryResult",
@@ -63,8 +68,11 @@ __all__ = [
 _HOMES = {
     "contracts.diff": ("ContractDiff",),
     "contracts.found": ("Found",),
+    "contracts.odcs.contract": ("OdcsContract",),
+    "contracts.odcs.rules": ("OdcsRule",),
     "contracts.record": ("CONTRACT_FORMAT", "Contract"),
-    "contracts.validate": ("Validation", "ValidationReport"),
+    "contracts.validate": ("ValidationReport",),
+    "contracts.validation": ("Validation",),
     "errors": ("Damaged", "Refused", "SverifyError", "UsageError"),
     "formats.options": ("ReadOptions",),
     "project": ("Project",),

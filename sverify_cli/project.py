@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
     from sverify_cli.contracts.diff import ContractDiff
     from sverify_cli.contracts.found import Found
+    from sverify_cli.contracts.odcs.contract import OdcsContract
     from sverify_cli.contracts.record import Contract
     from sverify_cli.contracts.validate import ValidationReport
     from sverify_cli.diff.leeway import Tolerances
@@ -326,6 +327,8 @@ class Project:
         any_order: bool = False,
         allow_new_columns: bool = False,
         unset: Sequence[str] = (),
+        object: str | None = None,
+        skip_unsupported: bool = False,
     ) -> Settings:
         """Store settings that hold for every later write, having checked them on the current rows."""
         from sverify_cli.sources.guards import Guards
@@ -339,9 +342,13 @@ class Project:
             any_order=any_order,
             allow_new_columns=allow_new_columns,
         )
-        place = without_passwords(str(require_contract))
-        contract = None if require_contract is None else (place, self.contract(require_contract))
-        return change_settings(self._table(name), given, contract, unset)
+        contract = None
+        if require_contract is not None:
+            promises = self.find_contract(require_contract).noting_staleness().promises(object)
+            contract = without_passwords(str(require_contract)), promises
+        elif object is not None or skip_unsupported:
+            raise UsageError("--object and --skip-unsupported are about an ODCS file. Give it with --require-contract.")
+        return change_settings(self._table(name), given, contract, unset, skip_unsupported=skip_unsupported)
 
     def drop(self, name: str) -> list[str]:
         """Remove a table and its history. Gives the views that this leaves without an input."""
@@ -392,6 +399,20 @@ class Project:
         """The record of a view, a JSON or Parquet file, or a Delta or Iceberg table. Warns if it is stale."""
         return self.find_contract(location, at).noting_staleness().contract
 
+    def odcs_contract(self, location: FilePath, object: str | None = None) -> OdcsContract:
+        """The contract in an ODCS file, or that of one of its objects."""
+        return self.find_contract(location).odcs(object)
+
+    def export_contract(
+        self, location: FilePath, *, format: str = "odcs", output: FilePath | None = None, at: int | None = None
+    ) -> OdcsContract:
+        """The columns, key and promises of a source, or of anything with a contract. `output` is a file to write."""
+        from sverify_cli.sources.as_odcs import export_contract
+
+        if format != "odcs":
+            raise UsageError(f"--format: a contract cannot be exported as {format!r}. Use odcs.")
+        return export_contract(location, self.store, at, output)
+
     def find_contract(self, location: FilePath, at: int | None = None) -> Found:
         """`contract`, with where it was found and whether it is stale."""
         from sverify_cli.contracts.lookup import find
@@ -418,11 +439,15 @@ class Project:
         strict: bool = False,
         at: int | None = None,
         options: ReadOptions | None = None,
+        object: str | None = None,
+        skip_unsupported: bool = False,
+        junit: FilePath | None = None,
     ) -> ValidationReport:
-        """Check records against their schema and, with `rows` or `data`, their promises on rows."""
+        """Check records and ODCS files against their schema and, with `rows` or `data`, their promises on rows."""
         from sverify_cli.contracts.validate import Validator
 
-        return Validator(self.store, at, strict, rows, data, options or ReadOptions()).validate(locations)
+        validator = Validator(self.store, at, strict, rows, data, options or ReadOptions(), object, skip_unsupported)
+        return validator.validate(locations, junit)
 
     def record_contract(
         self,
@@ -454,12 +479,11 @@ class Project:
         plan_changed = not is_plan(contract.plan, plans) if plans else None
         return ContractStatus(contract.view, source_statuses(contract, self.store), plan_changed, found.stale)
 
-    def diff_contracts(self, old: FilePath, new: FilePath) -> ContractDiff:
+    def diff_contracts(self, old: FilePath, new: FilePath, *, object: str | None = None) -> ContractDiff:
         """The promises that `new` drops from `old` and adds to it."""
-        from sverify_cli.contracts.diff import diff
+        from sverify_cli.sources.contract_diff import diff_contracts
 
-        require_stdin_once([old, new])
-        return diff(self.contract(old), self.contract(new))
+        return diff_contracts(old, new, self.store, object)
 
     # Publishing
 

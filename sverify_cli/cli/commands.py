@@ -26,7 +26,9 @@ _GROUPS = {
         "drop": "writing.drop",
         **_SHARED,
     },
-    "contract": {name: f"contracts.{name}" for name in ("show", "validate", "record", "status", "diff", "schema")},
+    "contract": {
+        name: f"contracts.{name}" for name in ("show", "validate", "record", "status", "diff", "export", "schema")
+    },
     PROGRAM: {
         "source": "",
         **_SHARED,
@@ -56,9 +58,9 @@ _GROUP_HELP = {
 
         Example:
           sverify-cli source init orders orders.csv""",
-    "contract": """Show, validate, record and compare contracts.
+    "contract": """Show, validate, record, compare and export contracts.
 
-        A LOCATION is a JSON file or '-', a Parquet file, a Delta table, an Iceberg table or metadata file, or a view.
+        A LOCATION is a JSON or ODCS file or '-', a Parquet file, a Delta or Iceberg table, Iceberg metadata, or a view.
 
         Example:
           sverify-cli contract validate big_orders.parquet --rows""",

@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from sverify_cli.contracts.check import Outcome
     from sverify_cli.contracts.diff import ContractDiff
     from sverify_cli.contracts.found import Found
+    from sverify_cli.contracts.odcs.check import OdcsOutcome
+    from sverify_cli.contracts.odcs.contract import OdcsContract
     from sverify_cli.contracts.record import Contract
-    from sverify_cli.contracts.validate import Validation
+    from sverify_cli.contracts.validation import Validation
     from sverify_cli.rows.bag import Bag
     from sverify_cli.sources.freshness import ContractStatus
 
@@ -53,6 +55,21 @@ def contract_page(found: Found) -> list[Line]:
     ]
 
 
+def odcs_page(found: Found, contract: OdcsContract) -> list[Line]:
+    document = contract.document
+    title = document.get("name") or document["id"]
+    page: list[Line] = [[("Contract ", "bold"), (title, "bold cyan")], [(f"found in {found.where}", "dim")]]
+    for name in (each["name"] for each in contract.objects):
+        said: dict[str, list[str]] = {}
+        for rule in contract.choose(name).rules:
+            said.setdefault(rule.subject, []).extend([] if rule.keyword == "present" else [rule.statement])
+        lines: list[Line] = [[(column, "green"), "; ".join(rules)] for column, rules in said.items() if column]
+        lines += [[("(table)", "dim"), rule] for rule in said.get("", ())]
+        page += _section(f"Object {name}", lines or [["no rules"]])
+    details = {key: document.get(key) for key in ("id", "version", "status", "apiVersion")}
+    return [*page, *_section("Record", [[(key, "dim"), (value, "dim")] for key, value in details.items() if value])]
+
+
 def _versions(contract: Contract) -> str:
     return ", ".join(f"{name}@v{version}" for name, version in contract.sources.items())
 
@@ -77,8 +94,10 @@ def _verdict(is_good: bool, good: str, bad: str) -> Span:
 def validation_page(result: Validation) -> Iterator[Line]:
     if result.rows is not None:
         checked = f"checked {len(result.outcomes)} rule(s) on {len(result.rows):,} row(s)"
+        checked += f"; {len(result.not_checked)} not checked" if result.not_checked else ""
     else:
-        unchecked = f" (--rows or --data checks its {result.promises} rule(s))" if result.promises else ""
+        flags = "--data" if result.is_odcs else "--rows or --data"
+        unchecked = f" ({flags} checks its {result.promises} rule(s))" if result.promises else ""
         checked = f"checked 0 rule(s) on 0 row(s){unchecked}"
     yield [f"{result.location}: ", _verdict(result.valid, "valid", result.verdict), f"; {checked}"]
     if result.stale:
@@ -88,8 +107,13 @@ def validation_page(result: Validation) -> Iterator[Line]:
     for warning in result.warnings:
         yield ["  ", ("warning: ", "yellow"), str(warning)]
     for outcome in result.broken:
-        assert result.rows is not None
-        yield from (["  ", *line] for line in lines_of(outcome.explain(result.rows)))
+        first, *rest = lines_of(result.explain(outcome))
+        yield ["  ", ("warning: " * result.is_warning(outcome), "yellow"), *first]
+        yield from (["  ", *line] for line in rest)
+    for rule, reason in result.not_checked:
+        yield ["  ", ("not checked: ", "yellow"), f"{rule}: {reason}."]
+    for rule in result.listed:
+        yield ["  ", ("listed only: ", "dim"), rule]
 
 
 def validation_facts(result: Validation) -> dict[str, Any]:
@@ -103,11 +127,13 @@ def validation_facts(result: Validation) -> dict[str, Any]:
         "rules_checked": len(result.outcomes),
         "rows_checked": 0 if rows is None else len(rows),
         "rules": [] if rows is None else [_outcome_facts(outcome, rows) for outcome in result.outcomes],
+        "not_checked": [each._asdict() for each in result.not_checked],
+        "listed": result.listed,
         "error": result.error and {"code": result.error.code, "message": str(result.error)},
     }
 
 
-def _outcome_facts(outcome: Outcome, rows: Bag) -> dict[str, Any]:
+def _outcome_facts(outcome: Outcome | OdcsOutcome, rows: Bag) -> dict[str, Any]:
     from sverify_cli.values.render import as_json, for_people
 
     examples = [
@@ -116,7 +142,8 @@ def _outcome_facts(outcome: Outcome, rows: Bag) -> dict[str, Any]:
         for values in zip(*(for_people(column, as_json) for column in batch.columns), strict=True)
     ]
     facts = {"rule": str(outcome.rule), "holds": not outcome.is_broken, "offending_rows": len(outcome.offenders)}
-    return facts | {"missing_column": outcome.missing_column, "examples": examples}
+    facts |= {"missing_column": outcome.missing_column, "examples": examples}
+    return facts | getattr(outcome, "facts", {})
 
 
 def _json_value(text: str) -> Any:

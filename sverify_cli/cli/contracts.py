@@ -12,9 +12,14 @@ from sverify_cli.cli.options import DatabaseTable, Reading
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import STANDARD_STREAM
 
-_WHERE = "A JSON file or '-', a Parquet file, a Delta or Iceberg table, a database, or a view."
+_WHERE = "A JSON or ODCS file or '-', a Parquet file, a Delta or Iceberg table, a database, or a view."
 ContractLocation = Annotated[str, Argument(metavar="LOCATION", help=_WHERE)]
 At = Annotated[int | None, Option(metavar="N", min=0, help="Read a Delta table as of this version.")]
+OutputFile = Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write it here. Default: stdout.")]
+Object = Annotated[str | None, Option("--object", metavar="NAME", help="Which table of an ODCS file is meant.")]
+SkipUnsupported = Annotated[
+    bool, Option("--skip-unsupported", help="Go without the rules of an ODCS file that cannot be checked.")
+]
 
 
 def _with_table(location: str, table: str | None) -> str:
@@ -31,6 +36,7 @@ def show(
     at: At = None,
     history: Annotated[bool, Option("--history", help="List every record of a Delta table or a view.")] = False,
     table: DatabaseTable = None,
+    object: Object = None,
 ) -> None:
     """Show a contract, and where it was found.
 
@@ -42,10 +48,15 @@ def show(
         records = [(found.commit, found.contract) for found in app.project.contract_history(location, at)]
         facts = [{"commit": commit, "record": contract.to_record()} for commit, contract in records]
         app.output.result({"history": facts}, pages.history_page(records))
+        return
+    found = app.project.find_contract(location, at)
+    if found.kind == "odcs" or object is not None:
+        odcs = found.odcs(object)
+        app.output.result(odcs.to_record(), pages.odcs_page(found, odcs))
     elif app.output.as_json:
-        app.output.verbatim(app.project.contract(location, at).to_json())
+        app.output.verbatim(found.noting_staleness().contract.to_json())
     else:
-        app.output.page(pages.contract_page(app.project.find_contract(location, at)))
+        app.output.page(pages.contract_page(found))
 
 
 def validate(
@@ -56,6 +67,11 @@ def validate(
     data: Annotated[str | None, Option(metavar="FILE_OR_TABLE", help="Also check its promises on these rows.")] = None,
     strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
     at: At = None,
+    object: Object = None,
+    skip_unsupported: SkipUnsupported = False,
+    junit: Annotated[
+        str | None, Option(metavar="FILE", help="Also write JUnit XML, with a case for each rule.")
+    ] = None,
 ) -> int:
     """Check contracts against their schema, and on rows.
 
@@ -63,11 +79,21 @@ def validate(
 
     Example:
       sverify-cli contract validate report.contract.json --data report.csv
+      sverify-cli contract validate shop.odcs.yaml --object orders --data orders.csv --junit report.xml
     """
     report = app.project.validate_contracts(
-        *locations, rows=rows, data=data, strict=strict, at=at, options=reading.options()
+        *locations,
+        rows=rows,
+        data=data,
+        strict=strict,
+        at=at,
+        options=reading.options(),
+        object=object,
+        skip_unsupported=skip_unsupported,
+        junit=junit,
     )
-    shown = [each for each in report.results if each.error is None and not (each.valid and app.output.is_quiet)]
+    checked = [each for each in report.results if each.error is None or each.not_checked]
+    shown = [each for each in checked if not (each.valid and app.output.is_quiet)]
     facts = {"valid": report.valid, "results": list(map(pages.validation_facts, report.results))}
     app.output.result(facts, (line for result in shown for line in pages.validation_page(result)))
     if report.errors:
@@ -89,9 +115,7 @@ def record(
     ensure: Annotated[
         list[str] | None, Option(metavar="RULE", help="A promise, checked on DATA first. Repeats.")
     ] = None,
-    path: Annotated[
-        str | None, Option("--output", "-o", metavar="FILE", help="Write it here. Default: stdout.")
-    ] = None,
+    path: OutputFile = None,
     force: Annotated[bool, Option("--force", help="Overwrite a contract made from a later or other history.")] = False,
 ) -> None:
     """Write the contract of an output that another tool made.
@@ -143,6 +167,7 @@ def diff(
     app: Invocation,
     old: Annotated[str, Argument(metavar="OLD", help=_WHERE)],
     new: Annotated[str, Argument(metavar="NEW", help="Likewise.")],
+    object: Object = None,
 ) -> int:
     """Compare two contracts' promises.
 
@@ -151,7 +176,7 @@ def diff(
     Example:
       git show main:report.contract.json | sverify-cli contract diff - report.contract.json
     """
-    result = app.project.diff_contracts(old, new)
+    result = app.project.diff_contracts(old, new, object=object)
     facts = {
         "weakened": result.weakened,
         "dropped": list(map(str, result.dropped)),
@@ -160,6 +185,33 @@ def diff(
     }
     app.output.summary(facts, pages.diff_page(result))
     return int(result.weakened)
+
+
+def export(
+    app: Invocation,
+    location: Annotated[
+        str,
+        Argument(
+            metavar="LOCATION",
+            help="A source or a view, or anything else with a contract.",
+            autocompletion=complete_table,
+        ),
+    ],
+    format: Annotated[str, Option("--format", metavar="odcs", help="The Open Data Contract Standard, v3.")] = "odcs",
+    path: OutputFile = None,
+    at: At = None,
+) -> None:
+    """Write columns, key and promises as a contract that other tools read.
+
+    Example:
+      sverify-cli contract export orders --format odcs -o orders.odcs.yaml
+    """
+    path = None if path == STANDARD_STREAM else path
+    contract = app.project.export_contract(location, format=format, output=path, at=at)
+    if path is None:
+        app.output.result(contract.to_record(), contract.text.rstrip())
+    else:
+        app.output.summary(contract.to_record(), f"{path}: {len(contract.rules)} rule(s)")
 
 
 def schema(app: Invocation) -> None:

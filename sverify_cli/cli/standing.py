@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
+from sverify_cli.cli.contracts import Object, SkipUnsupported
 from sverify_cli.cli.invocation import Invocation
 from sverify_cli.cli.options import Name, Require
 from sverify_cli.cli.text import Line, aligned
@@ -31,6 +32,8 @@ def set_(
     unset: Annotated[
         list[str] | None, Option(metavar="SETTING", help="First take this one away, as in max-delete, or all. Repeats.")
     ] = None,
+    object: Object = None,
+    skip_unsupported: SkipUnsupported = False,
 ) -> None:
     """Store settings that hold for every later write.
 
@@ -50,6 +53,8 @@ def set_(
         any_order=any_order,
         allow_new_columns=allow_new_columns,
         unset=unset or (),
+        object=object,
+        skip_unsupported=skip_unsupported,
     )
     lines = aligned(setting_lines(settings))
     title = f"{name} has these standing settings:" if lines else f"{name} has no standing settings"
@@ -58,12 +63,14 @@ def set_(
 
 def setting_lines(settings: Settings) -> list[Line]:
     """Each is named as `--unset` takes it."""
-    contract = settings.require_contract
+    contract, rules = settings.require_contract, settings.contract_rules
+    if odcs := settings.odcs:
+        rules = [f"object {odcs['object']}", *(f"skipping {rule}" for rule in odcs["skipped"])]
     values: dict[str, Sequence[str | None]] = {
         "key": [", ".join(settings.key)],
         "require": settings.require,
         "max-delete": [settings.max_delete],
-        "require-contract": [contract and f"{contract}: {'; '.join(settings.contract_rules) or 'no rule'}"],
+        "require-contract": [contract and f"{contract}: {'; '.join(rules) or 'no rule'}"],
         "strict": ["yes" * settings.strict],
         "any-order": ["yes" * settings.any_order],
         "allow-new-columns": ["yes" * settings.allow_new_columns],

@@ -1,8 +1,9 @@
-"""Finding the record at a LOCATION: a JSON file, stdin, a Parquet file, a Delta or Iceberg table, or a view."""
+"""Finding the record at a LOCATION: a JSON or ODCS file, stdin, a Parquet file, a Delta or Iceberg table, or a view."""
 
 import io
 import json
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -18,6 +19,9 @@ from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_reference
 from sverify_cli.words import FilePath
+
+_ODCS_NAMES = (".odcs.yaml", ".odcs.yml", ".odcs.json")
+_ODCS_KIND = re.compile(rb"""(?<!\w)kind["']?\s*:\s*["']?DataContract\b""")
 
 
 def find(given: FilePath, project: ProjectDirectory, at: int | None = None, database_table: str | None = None) -> Found:
@@ -78,11 +82,15 @@ def in_file(place: Location, location: str) -> Found:
     if not content.strip():
         raise no_record(location, "it is empty")
     document = None
-    if b'"format-version"' in content:
+    says_odcs = _ODCS_KIND.search(content)
+    if says_odcs or b'"format-version"' in content:
         with suppress(ValueError, RecursionError):
             document = json.loads(content)
     if document is not None and iceberg.is_metadata(document):
         return iceberg.record_in(document, location, file)
+    # A record of ours may have those words in a check.
+    if (says_odcs or file.lower().endswith(_ODCS_NAMES)) and not (isinstance(document, dict) and "plan" in document):
+        return Found(location, "odcs", content, file if file == "stdin" else f"ODCS file {file}")
     return Found(location, "json", content, file if file == "stdin" else f"JSON file {file}")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from sverify_cli.contracts import iceberg
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from sverify_cli.rows.bag import Bag
 
 
-def rows_at(given: FilePath, project: ProjectDirectory, options: ReadOptions) -> Bag:
+def rows_at(given: FilePath, project: ProjectDirectory, options: ReadOptions, text_columns: Sequence[str] = ()) -> Bag:
     """The rows of a table of the project, a Delta or Iceberg table, or a file."""
     if names_table(given, project.names()):
         from sverify_cli.store.disk import DiskTable
@@ -34,4 +35,4 @@ def rows_at(given: FilePath, project: ProjectDirectory, options: ReadOptions) ->
         return iceberg_rows(metadata)
     from sverify_cli.formats.file_bag import file_bag
 
-    return file_bag(location, options)
+    return file_bag(location, options, text_columns)

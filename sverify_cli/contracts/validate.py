@@ -2,64 +2,28 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from pathlib import PurePath
+from typing import TYPE_CHECKING
 
 from sverify_cli.contracts import iceberg, shape
-from sverify_cli.contracts.found import Found
+from sverify_cli.contracts.found import Found, not_odcs
 from sverify_cli.contracts.lookup import find
 from sverify_cli.contracts.record import Contract, require_readable
 from sverify_cli.contracts.rows_at import rows_at
 from sverify_cli.contracts.rules import promised
-from sverify_cli.errors import InvalidContract, SverifyError, UsageError, without_passwords
+from sverify_cli.contracts.validation import NotChecked, Validation
+from sverify_cli.errors import InvalidContract, SverifyError, UsageError, listed, without_passwords
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.locations.locate import locate, locate_directory, require_stdin_once
+from sverify_cli.locations.locate import STANDARD_STREAM, locate, locate_directory, names_table, require_stdin_once
+from sverify_cli.locations.location import Location
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.words import FilePath
 
 if TYPE_CHECKING:
-    from sverify_cli.contracts.check import Outcome
+    from sverify_cli.contracts.odcs.contract import OdcsContract
     from sverify_cli.rows.bag import Bag
-
-
-@dataclass
-class Validation:
-    """What was found out about one contract."""
-
-    location: str
-    strict: bool
-    faults: list[shape.Finding] = field(default_factory=list)
-    warnings: list[shape.Finding] = field(default_factory=list)
-    stale: str | None = None
-    promises: int = 0
-    rows: "Bag | None" = None
-    outcomes: "list[Outcome]" = field(default_factory=list)
-    error: SverifyError | None = None
-    """Why the record, or its rows, could not be checked."""
-
-    @property
-    def broken(self) -> "list[Outcome]":
-        """The outcomes of the rules that do not hold."""
-        return [outcome for outcome in self.outcomes if outcome.is_broken]
-
-    @property
-    def exit_status(self) -> int:
-        """0 if it is valid, 1 if not, and that of `error` if it could not be checked."""
-        failed = bool(self.faults or self.stale or self.broken or (self.strict and self.warnings))
-        return max(int(failed), self.error.exit_status if self.error else 0)
-
-    @property
-    def valid(self) -> bool:
-        """Whether everything that was asked for was checked, and holds."""
-        return not self.exit_status
-
-    @property
-    def verdict(self) -> Literal["valid", "broken", "stale", "invalid"]:
-        """The outcome in a word."""
-        if self.valid:
-            return "valid"
-        return "broken" if self.broken else "stale" if self.stale and not self.faults else "invalid"
 
 
 @dataclass(frozen=True)
@@ -87,6 +51,12 @@ class ValidationReport:
         distinct = {str(result.error): result.error for result in self.results if result.error}
         return sorted(distinct.values(), key=lambda error: -error.exit_status)
 
+    def junit(self) -> bytes:
+        """The report as JUnit XML, with a case for each rule."""
+        from sverify_cli.contracts.junit import junit
+
+        return junit(self.results)
+
 
 @dataclass
 class Validator:
@@ -97,53 +67,118 @@ class Validator:
     data: FilePath | None = None
     """Other rows to check the promises on."""
     options: ReadOptions = field(default_factory=ReadOptions)
+    object: str | None = None
+    skip_unsupported: bool = False
+    _read: "dict[tuple[str, ...], Bag]" = field(default_factory=dict, init=False)
 
-    def validate(self, locations: Sequence[FilePath]) -> ValidationReport:
+    def validate(self, locations: Sequence[FilePath], junit: FilePath | None = None) -> ValidationReport:
         if not locations:
             raise UsageError("name at least one contract to validate.")
         if self.on_stored_rows and self.data is not None:
             raise UsageError("--rows and --data each say which rows to check. Give one of them.")
         require_stdin_once([*locations, self.data])
-        return ValidationReport([self._validate(os.fspath(location)) for location in locations])
+        target = None if junit is None else self._report_file(junit, [*locations, *filter(None, [self.data])])
+        report = ValidationReport([self._validate(os.fspath(location)) for location in locations])
+        if target:
+            target.write(report.junit())
+        return report
+
+    def _report_file(self, junit: FilePath, inputs: Sequence[FilePath]) -> Location:
+        if os.fspath(junit) == STANDARD_STREAM:
+            raise UsageError("--junit needs a file, since stdout has the report. Name one.")
+        target = locate(junit)
+        target.require_writable()
+        for word in inputs:
+            with suppress(UsageError):  # It is reported with its contract.
+                if target.is_same(locate(word)):
+                    break
+        else:
+            return target
+        raise UsageError(f"--junit would overwrite {target}, which is to be read. Name another file.")
 
     def _validate(self, location: str) -> Validation:
         result = Validation(without_passwords(location), self.strict)
         try:
             found = find(location, self.project, self.at, self.options.table)
-            result.stale, record = found.stale, found.record
-            require_readable(record)
-            result.faults, result.warnings = shape.faults(record), list(shape.warnings(record))
-            if result.faults:
-                return result
-            rules = promised(Contract.from_record(record))
-            result.promises = len(rules)
-            if (rows := self._stored_rows(location, found) if self.on_stored_rows else self._given_rows) is not None:
-                from sverify_cli.contracts.check import check
-
-                result.outcomes, result.rows = check(rows, rules), rows
+            (self._validate_odcs if found.kind == "odcs" else self._validate_record)(location, found, result)
         except InvalidContract as error:
             result.faults = [shape.Finding("$", str(error))]
         except SverifyError as error:
             result.error = error
         return result
 
-    @cached_property
-    def _given_rows(self) -> "Bag | None":
-        return None if self.data is None else rows_at(self.data, self.project, self.options)
+    def _validate_record(self, word: str, found: Found, result: Validation) -> None:
+        if self.object is not None:
+            raise not_odcs(found.location)
+        result.stale, record = found.stale, found.record
+        require_readable(record)
+        result.faults, result.warnings = shape.faults(record), list(shape.warnings(record))
+        if result.faults:
+            return
+        rules = promised(Contract.from_record(record))
+        result.promises, result.rules = len(rules), list(map(str, rules))
+        if (rows := self._rows(word, found)) is not None:
+            from sverify_cli.contracts.check import check
 
-    def _stored_rows(self, word: str, found: Found) -> "Bag":
-        if found.kind == "delta":
-            from sverify_cli.contracts.delta_rows import delta_rows
+            result.outcomes, result.rows = [*check(rows, rules)], rows
 
-            return delta_rows(locate_directory(word, "a Delta table"), self.at)
-        if found.kind == "iceberg" and not (location := locate(word)).is_stream:
-            from sverify_cli.contracts.iceberg_rows import iceberg_rows
+    def _validate_odcs(self, word: str, found: Found, result: Validation) -> None:
+        from sverify_cli.contracts.odcs.contract import OdcsContract
 
-            return iceberg_rows(iceberg.current_metadata(location) or location)
-        if found.kind == "database":
-            return rows_at(word, self.project, ReadOptions(table=self.options.table))
-        if found.kind == "view" or (found.kind == "parquet" and not locate(word).is_stream):
-            return rows_at(found.location, self.project, ReadOptions())
-        raise UsageError(
-            f"--rows on {found.location}: no rows can be read there. Give the rows as a file, with --data.", "no-rows"
-        )
+        contract = OdcsContract.parse(found.text)
+        result.is_odcs, result.faults = True, contract.faults()
+        if result.faults:
+            return
+        contract = contract.choose(self.object)
+        if self.data is not None:
+            contract = contract.about(PurePath(self.data).name.partition("@")[0].partition(".")[0])
+        result.rules = [str(rule) for rule in contract.rules if not rule.is_prose]
+        result.promises, result.listed = len(result.rules), [str(rule) for rule in contract.rules if rule.is_prose]
+        if (rows := self._rows(word, found, contract.text_columns)) is not None:
+            self._check_odcs(contract, rows, result)
+
+    def _check_odcs(self, contract: "OdcsContract", rows: "Bag", result: Validation) -> None:
+        from sverify_cli.contracts.odcs.check import check, undescribed
+
+        word = os.fspath(self.data or "")
+        table = word.partition("@")[0] if names_table(word, self.project.names()) else None
+        outcomes = check(contract, rows, self.project, table)
+        result.outcomes, result.rows = [each for each in outcomes if not each.unchecked], rows
+        result.not_checked = [NotChecked(str(each.rule), each.unchecked) for each in outcomes if each.unchecked]
+        if extra := undescribed(contract, rows):
+            result.warnings.append(shape.Finding("$.schema", f"it does not mention the column(s) {listed(extra)}."))
+        if result.not_checked and not self.skip_unsupported:
+            raise UsageError(
+                f"{result.location}: {len(result.not_checked)} rule(s) could not be checked. "
+                "Pass --skip-unsupported to go by the others.",
+                "not-checked",
+            )
+
+    def _rows(self, word: str, found: Found, text_columns: tuple[str, ...] = ()) -> "Bag | None":
+        if self.on_stored_rows:
+            return stored_rows(word, found, self.project, self.at, self.options.table)
+        if self.data is None:
+            return None
+        if text_columns not in self._read:
+            if self._read and not names_table(self.data, self.project.names()) and locate(self.data).is_stream:
+                raise UsageError(f"{word} types the columns otherwise, and a pipe is read once. Give --data a file.")
+            self._read[text_columns] = rows_at(self.data, self.project, self.options, text_columns)
+        return self._read[text_columns]
+
+
+def stored_rows(word: str, found: Found, project: ProjectDirectory, at: int | None, table: str | None = None) -> "Bag":
+    if found.kind == "delta":
+        from sverify_cli.contracts.delta_rows import delta_rows
+
+        return delta_rows(locate_directory(word, "a Delta table"), at)
+    if found.kind == "iceberg" and not (location := locate(word)).is_stream:
+        from sverify_cli.contracts.iceberg_rows import iceberg_rows
+
+        return iceberg_rows(iceberg.current_metadata(location) or location)
+    if found.kind == "database":
+        return rows_at(word, project, ReadOptions(table=table))
+    if found.kind == "view" or (found.kind == "parquet" and not locate(word).is_stream):
+        return rows_at(found.location, project, ReadOptions())
+    raise UsageError(
+        f"--rows on {found.location}: no rows can be read there. Give the rows as a file, with --data.", "no-rows"
+    )

@@ -1,7 +1,8 @@
 """Files as bags, for work that reads rows more than once, or only some of their columns."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from tempfile import TemporaryFile
 
 import pyarrow as pa
@@ -9,26 +10,44 @@ import pyarrow.parquet as pq
 
 from sverify_cli.formats.arrow import unless_broken
 from sverify_cli.formats.delivery import Delivery, InputFile
+from sverify_cli.formats.findings import Findings
+from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.parquet_quirks import RangeIndex, int96_columns, period_of
-from sverify_cli.formats.read import read_rows
+from sverify_cli.formats.read import read_grid
 from sverify_cli.formats.target import Target
+from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations.location import Location
 from sverify_cli.rows.bag import Bag, Columns
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.layout import regrouped
 from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.rows.stream import Stream
-from sverify_cli.rows.types import plain_schema
+from sverify_cli.rows.types import find_column, plain_schema, require_columns
 
 
-def file_bag(location: Location, options: ReadOptions) -> Bag:
+def file_bag(location: Location, options: ReadOptions, text_columns: Sequence[str] = ()) -> Bag:
+    """Those of `text_columns` that the file has as text stay text, whatever they look like."""
     delivery = Delivery([location])
     with delivery.findings.reading(options):
         file = None if any(part.partition for part in delivery.parts) else delivery.only_file
         if file and file.recognise(options).name == "parquet" and not options.reshapes and _is_plain(file):
             return _ForeignParquet(file)
-        return read_rows(delivery, Target(), options).feed(spooled)
+        return _read(read_grid(delivery, Target(), options), options, delivery.findings, text_columns)
+
+
+def _read(grid: Grid, options: ReadOptions, findings: Findings, text_columns: Sequence[str]) -> Bag:
+    declared = [name for flag in (options.types, options.money, options.percent) for name in flag]
+    own = require_columns(declared, grid.names, "--type") if text_columns else []
+    found = (find_column(name, grid.names) for name in text_columns)
+    texts = [name for name in found if name and name not in own and grid.field(name) is None]
+    if grid.delimiter is None:
+        # JSON and Excel tell a number from a string, so there only a date is a guess.
+        rows = TypedRows(grid, Target(), options, findings).feed(spooled)
+        if not (texts := [name for name in texts if pa.types.is_temporal(rows.schema.field(name).type)]):
+            return rows
+    options = replace(options, types={**dict.fromkeys(texts, "string"), **options.types})
+    return TypedRows(grid, Target(), options, findings).feed(spooled)
 
 
 def _is_plain(source: InputFile) -> bool:

@@ -1,12 +1,15 @@
 """What the log says of a table. None of it needs pyarrow."""
 
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from sverify_cli.errors import TooNew, listed
 from sverify_cli.store.entry import Entry, Operation
 from sverify_cli.store.log import Log
 from sverify_cli.words import Policy
+
+if TYPE_CHECKING:
+    from sverify_cli.contracts.odcs.guard import OdcsGuard
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,8 @@ class Settings:
     strict: bool = False
     any_order: bool = False
     allow_new_columns: bool = False
+    odcs: "OdcsGuard | None" = None
+    """If that contract is an ODCS file: its `text`, the `object` that is meant, and the rules that were `skipped`."""
 
     @classmethod
     def of(cls, log: Log) -> Self:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from sverify_cli.contracts.check import require, tables_beside
 from sverify_cli.contracts.record import Contract
@@ -16,11 +17,14 @@ from sverify_cli.sources.guards import Guards
 from sverify_cli.store.table import Table
 from sverify_cli.words import as_list
 
+if TYPE_CHECKING:
+    from sverify_cli.contracts.odcs.contract import OdcsContract
+
 _FIELDS = {
     "key": ["key"],
     "require": ["require"],
     "max-delete": ["max_delete"],
-    "require-contract": ["require_contract", "contract_rules"],
+    "require-contract": ["require_contract", "contract_rules", "odcs"],
     "strict": ["strict"],
     "any-order": ["any_order"],
     "allow-new-columns": ["allow_new_columns"],
@@ -31,7 +35,12 @@ _GUARD_CODES = ("repeated-key", "rule-broken", "too-many-deletes", "no-column", 
 
 
 def change_settings(
-    table: Table, given: Guards, contract: tuple[str, Contract] | None, unset: str | Sequence[str]
+    table: Table,
+    given: Guards,
+    contract: "tuple[str, Contract | OdcsContract] | None",
+    unset: str | Sequence[str],
+    *,
+    skip_unsupported: bool = False,
 ) -> Settings:
     """Take away `unset`, then add what is given: a contract comes with its location. Rules add to those there are."""
     names = [_setting_name(part) for item in as_list(unset) for part in item.split(",")]
@@ -48,9 +57,16 @@ def change_settings(
         stored = {} if _ALL in names else Settings.of(table.log).stored()
         gone = {field for name in names for field in _FIELDS.get(name, ())}
         settings = Settings(**{field: value for field, value in stored.items() if field not in gone})
-        if contract is not None:
-            settings = replace(settings, require_contract=contract[0], contract_rules=_rules_of(*contract))
         rows = table.rows(transaction.head)
+        if contract is not None:
+            location, promises = contract
+            settings = replace(settings, require_contract=location, contract_rules=[], odcs=None)
+            if isinstance(promises, Contract):
+                settings = replace(settings, contract_rules=_rules_of(location, promises))
+            else:
+                from sverify_cli.contracts.odcs.guard import make_guard
+
+                settings = replace(settings, odcs=make_guard(promises, table, rows, skip_unsupported=skip_unsupported))
         settings = _with(settings, given, rows)
         _check(table, settings, rows)
         transaction.keep_settings(settings.stored())

@@ -192,6 +192,10 @@ class Write:
             Guards(key=key).check_unique_key(after, "the new rows")
         guards = replace(self.guards, key=self.guards.key or key)
         guards.check_outcome(self.table.name, head, change, after, tables_beside(self.table, after))
+        if self.settings.odcs:
+            from sverify_cli.contracts.odcs.guard import require_guard
+
+            require_guard(self.settings.odcs, self.table, after)
 
     def _existing(self, transaction: Transaction) -> Entry:
         if transaction.head is None:

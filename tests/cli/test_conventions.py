@@ -62,6 +62,7 @@ def test_every_command_speaks_json(orders):
         **dict.fromkeys(["quarantine", "contract show", "contract validate", "contract status"], "v"),
         "contract record": "--view x --plan v.sql --source t -o x.json",
         "contract diff": "v x.json",
+        "contract export": "v --format odcs",
         "contract schema": "",
         "publish": "v delta",
         "source drop": "t --yes",
