@@ -45,7 +45,8 @@ def changes(
 ) -> int:
     """Print the rows that differ between two versions.
 
-    The change is net: a row that was inserted and deleted again is absent. Deletes come first.
+    The change is net: a row that was inserted and deleted again is absent. Deletes come first. The formats
+    for people pair rows by the standing key; those for programs only under --key.
 
     Example:
       sverify-cli changes orders --since 0 --key id

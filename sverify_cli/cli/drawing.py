@@ -35,7 +35,12 @@ _COLOURS = {REMOVED: "red", ADDED: "green", UPDATED: "yellow"}
 
 
 def draw_stream(rows: Stream, width: int | None, summary: str | None = None) -> RenderableType:
-    return _draw(Section.of_stream(rows, width and _MOST_ROWS), width, "select fewer", summary)
+    return _draw(
+        Section.of_stream(rows, width and _MOST_ROWS),
+        width,
+        "pipe it or use -o" if summary else "select fewer",
+        summary,
+    )
 
 
 def draw_rows(rows: Bag, columns: Columns, width: int | None) -> RenderableType:

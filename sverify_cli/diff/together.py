@@ -1,8 +1,8 @@
 """Two files typed together, so that a column has one type in both and only its values can differ.
 
 Each file is first read by itself, in its own dialect. Where they then disagree on a column's type, a file is read
-again as a delivery to a table of the other's type would be. Values are never cast from text that was already parsed,
-which is why 1.50 stays 1.50 in a column that turns out to be text.
+again as a delivery to a table of the other's type would be. That is why 1.50 stays 1.50 in a column that turns out to
+be text.
 """
 
 from collections.abc import Mapping
@@ -57,21 +57,29 @@ def typed_together(old_grid: Grid, new_grid: Grid, options: ReadOptions) -> tupl
     def disputed() -> list[str]:
         return [name for name in new_grid.names if name in old_grid.names and old.type_of(name) != new.type_of(name)]
 
-    for one, other in (files, (new, old)):
-        one.try_types({name: other.type_of(name) for name in disputed() if other.type_of(name) != pa.string()})
+    both_ways = files, (new, old)
+    for one, other in both_ways:
+        types = {name: other.type_of(name) for name in disputed()}
+        one.try_types({name: kind for name, kind in types.items() if _is_worth_trying(one.type_of(name), kind)})
     common = common_schema(old.rows, new.rows)
     wider = {name: _holding_both(name, files) for name in disputed() if common.field(name).type == pa.string()}
     for file in files:
         file.try_types(wider)
         file.findings.tell(strict=False)
-    # What is left are structs with other fields, which are no more a change of type than other cells are.
-    common = common_schema(old.rows, new.rows)
-    inferred = {name for name in disputed() if old.infers(name) and new.infers(name)}
-    old_rows, new_rows = (
-        _in_schema(rows, pa.schema([common.field(f.name) if f.name in inferred else f for f in rows.schema]))
-        for rows in (old.rows, new.rows)
-    )
-    return old_rows, new_rows
+    # What is left can be cast: numbers, and structs with other fields.
+    for one, other in both_ways:
+        common = common_schema(one.rows, other.rows)
+        inferred = set(filter(one.infers, disputed()))
+        fields = [common.field(each.name) if each.name in inferred else each for each in one.rows.schema]
+        one.rows = _in_schema(one.rows, pa.schema(fields))
+    return old.rows, new.rows
+
+
+def _is_worth_trying(own: pa.DataType, other: pa.DataType) -> bool:
+    """Numbers are cast, since 1.500 would be in doubt if read as a whole one. Only a narrow float needs their text."""
+    if is_number(own) and is_number(other):
+        return other in (pa.float16(), pa.float32())
+    return bool(other != pa.string())
 
 
 def _holding_both(name: str, files: tuple[_File, _File]) -> pa.DataType:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from sverify_cli.diff.together import typed_together
-from sverify_cli.errors import UnreadableInput, UsageError
+from sverify_cli.errors import Refused, UnreadableInput, UsageError
 from sverify_cli.formats.arrow import typed_grid
 from sverify_cli.formats.combined import combined_grid, renamed
 from sverify_cli.formats.delivery import Delivery
@@ -85,10 +85,13 @@ def read_sides(project: ProjectDirectory, old: Comparable, new: Comparable, opti
     require_stdin_once(each for each in (old, new) if isinstance(each, str))
     heads: dict[str, Entry] = {}
     sides = [_version(project, each, heads) or _Given(each, which) for each, which in ((old, "old"), (new, "new"))]
-    for version in sides:
-        if isinstance(version, Side) and (entry := version.entry):
-            return [each if isinstance(each, Side) else each.like(version, entry, options) for each in sides]
-    return _files([each for each in sides if isinstance(each, _Given)], options)
+    try:
+        for version in sides:
+            if isinstance(version, Side) and (entry := version.entry):
+                return [each if isinstance(each, Side) else each.like(version, entry, options) for each in sides]
+        return _files([each for each in sides if isinstance(each, _Given)], options)
+    except Refused as refusal:  # No write was turned down: a check could not be made.
+        raise UnreadableInput(str(refusal), refusal.code) from None
 
 
 def _version(project: ProjectDirectory, word: Comparable, heads: dict[str, Entry]) -> Side | None:
