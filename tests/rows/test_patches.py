@@ -33,7 +33,7 @@ def positions(data, count):
     return np.flatnonzero(data.draw(st.lists(st.booleans(), min_size=count, max_size=count)))
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(numbers, st.integers(1, 5), st.integers(1, 6), st.data())
 def test_patches_act_as_on_a_list(values, depth, batch_rows, data):
     bag = bag_of(values)

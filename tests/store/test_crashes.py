@@ -1,5 +1,8 @@
+import os
 import shutil
 from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
 from itertools import product
 from pathlib import Path
 from unittest import mock
@@ -7,7 +10,7 @@ from unittest import mock
 import pytest
 
 from sverify_cli import Project, UsageError
-from sverify_cli.store import fs
+from sverify_cli.store import fs, transaction
 from tests.store.deliveries import delivery
 from tests.store.faults import FileSystem, Killed
 from tests.support import write
@@ -68,13 +71,20 @@ def state():
     return seen
 
 
+def disk():
+    """Every directory and every byte, scratch files and cache too."""
+    return frozenset((path, path.is_file() and path.read_bytes()) for path in Path().glob(".sverify*/**/*"))
+
+
 def run_on(file_system, cli, command):
     with mock.patch.object(fs, "os", file_system), suppress(Killed):
         return cli(command, status=None)
 
 
 @pytest.mark.parametrize(("operation", "how"), FAILURES)
-def test_a_failure_at_any_call_leaves_the_old_state_or_the_new(cli, operation, how):
+def test_a_failure_at_any_call_leaves_the_old_state_or_the_new(cli, monkeypatch, operation, how):
+    monkeypatch.setattr(transaction, "now", lambda: datetime(2026, 1, 1, tzinfo=UTC))  # So that reruns write alike.
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # The power stays on. The next test cuts it.
     prepare(cli, operation)
     command, start = COMMANDS[operation], Path("start")
     if Path(".sverify").exists():
@@ -84,22 +94,31 @@ def test_a_failure_at_any_call_leaves_the_old_state_or_the_new(cli, operation, h
     new, outcomes = state(), []
     assert old != new
 
-    for number in range(1, len(watched.calls) + 1):
-        shutil.rmtree(".sverify")
+    # Many calls leave the very same disk behind, which is looked into once.
+    state_on = cache(lambda left: state())
+
+    @cache
+    def recovers(left):
+        if Path(".sverify").exists():
+            cli("verify --full")
+        cli(command, status=NOT_REPEATABLE.get(operation, 0) if state_on(left) == new else 0)
+        return state_on(disk()) == new
+
+    for number, call in enumerate(watched.calls, 1):
+        if how == "kill" and call[0] in ("lstat", "listdir", "fsync"):
+            continue  # These change nothing, so a kill at the next call leaves the same.
+        shutil.rmtree(".sverify", ignore_errors=True)
         if start.exists():
             shutil.copytree(start, ".sverify")
         result = run_on(FileSystem(number, how), cli, command)
-        now = state()
-        assert now in (old, new), watched.calls[number - 1]
+        now = state_on(left := disk())
+        assert now in (old, new), call
         outcomes.append(now == new)
         if how == "full disk":
             assert (result.status == 4 and "No space" in result.err) or (result.status == 0 and now == new), result
         if how == "ctrl-c":
             assert result.status == 130
-        if Path(".sverify").exists():
-            cli("verify --full")
-        cli(command, status=NOT_REPEATABLE.get(operation, 0) if now == new else 0)
-        assert state() == new
+        assert recovers(left), call
     assert outcomes == sorted(outcomes) or how == "full disk"
     assert set(outcomes) == {False, True}
 
