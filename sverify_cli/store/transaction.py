@@ -129,7 +129,8 @@ class Transaction(ABC):
             return None
         before.check()  # The new version will rest on these files.
         if not placement:
-            return Staged(contents, rows)
+            # A pending insert cancels a pending delete, and so can bring back a form that only the snapshot has.
+            return Staged(replace(contents, is_canonical=are_canonical) if old.pending else contents, rows)
         placed = Change(before.select(placement.removed), rows.select(placement.inserted))
         after = PatchedBag.of(before, Patch(placed.inserts, lambda: placement), len(rows))
         staged = self._patched(contents, placed if len(placed) == len(change) else change, after)

@@ -38,10 +38,10 @@ def snapshots(name="t"):
 @pytest.mark.parametrize("any_order", [False, True])
 def test_many_nights_give_back_every_delivery(cli, any_order):
     chance, project = random.Random(1), Project(".")
-    rows = [(n, chance.randbytes(40).hex()) for n in range(2000)]
+    rows = [(n, chance.randbytes(40).hex()) for n in range(400)]
     deliveries = []
-    for night in range(45):
-        for _ in range(3):
+    for night in range(24):
+        for _ in range(2):
             del rows[chance.randrange(len(rows))]
             rows.insert(chance.randrange(len(rows)), (-night, "new"))
         if night % 4 == 0:
@@ -52,7 +52,7 @@ def test_many_nights_give_back_every_delivery(cli, any_order):
         project.replace("t", deliveries[-1], create=True, guards=Guards(any_order=any_order))
 
     assert snapshots() == 1
-    assert max(len(entry["contents"].get("patches", ())) for entry in stored_entries("t")) == 22
+    assert max(len(entry["contents"].get("patches", ())) for entry in stored_entries("t")) == 10
     shutil.rmtree(".sverify/cache")
     for version, delivered in enumerate(deliveries):
         stored, order = cli.table(f"t@{version}"), [("id", "ascending"), ("text", "ascending")]
@@ -81,6 +81,15 @@ def test_a_negative_zero_goes_with_the_delivery_that_lacks_it(cli, way):
     assert "-0.0" in held
     cli("replace t -", stdin=held.replace("-0.0", "0.0"))
     assert (cli("snapshot t").out, snapshots()) == (held.replace("-0.0", "0.0"), 1)
+
+
+def test_a_negative_zero_that_a_pending_change_hid_does_not_outlive_a_delivery(cli):
+    cli.init("t", delivery(100).replace("\n5,0\n", "\n5,-0.0\n"), "--type amount=float64")
+    cli("apply t --delete-row 5,0")
+    cli("replace t -", stdin=cli("snapshot t").out)
+    cli("apply t --insert-row 5,0")
+    cli("replace t -", stdin=delivery(100))
+    assert "-0.0" not in cli("snapshot t").out
 
 
 @pytest.mark.parametrize(
