@@ -143,6 +143,11 @@ class Entry:
     def kind(self) -> Literal["source", "view"]:
         return "source" if self.contract is None else "view"
 
+    @property
+    def inputs(self) -> list[str]:
+        """The tables that a view reads."""
+        return list(self.contract["sources"]) if self.contract else []
+
     def files(self, *, with_change: bool = True) -> list[DataFile]:
         """Every file that the entry names. Its own change is needed only while the version before is kept."""
         files = list(self.named_files or _files_in(self.stored()))

@@ -59,7 +59,7 @@ def _dependency_order(project: ProjectDirectory, inputs: dict[str, list[str]]) -
     graph, waiting = dict(inputs), [name for names in inputs.values() for name in names]
     while waiting:
         if (name := waiting.pop()) not in graph and name in project.names():
-            graph[name] = list((project.log(name).head().contract or {}).get("sources", ()))
+            graph[name] = project.log(name).head().inputs
             waiting += graph[name]
     try:
         return [name for name in TopologicalSorter(graph).static_order() if name in inputs]

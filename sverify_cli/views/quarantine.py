@@ -105,7 +105,7 @@ def _set_aside(view: DiskTable, entry: Entry, source: str) -> Quarantine:
 def _choose_input(view: str, entry: Entry, source: str | None) -> str:
     if entry.contract is None:
         raise UsageError(f"{view} is a source. Rows are set aside by the views that read it: name one of those.")
-    inputs = list(entry.contract["sources"])
+    inputs = entry.inputs
     if source is not None and source not in inputs:
         raise NotFound(f"{view} does not read {source!r}. Its inputs are {listed(inputs)}.", "no-table")
     if source is None and (len(entry.quarantines) > 1 or not inputs):

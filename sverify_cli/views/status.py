@@ -112,5 +112,6 @@ def readers_of(project: ProjectDirectory, name: str) -> list[str]:
     readers = []
     for each in project.names():
         with suppress(SverifyError):
-            readers += [each] * (each != name and name in (project.log(each).head().contract or {}).get("sources", ()))
+            if each != name and name in project.log(each).head().inputs:
+                readers.append(each)
     return readers

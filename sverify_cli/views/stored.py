@@ -4,9 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from sverify_cli.errors import UsageError, listed
+from sverify_cli.errors import UnreadableInput, UsageError, listed, suggestion
 from sverify_cli.events import notice
 from sverify_cli.store.directory import ProjectDirectory
+from sverify_cli.store.names import NAME
 from sverify_cli.store.view_notes import ViewText, text_of
 from sverify_cli.views.view_file import ViewFile, is_plan
 from sverify_cli.words import FilePath
@@ -26,7 +27,7 @@ def stored_view(project: ProjectDirectory, name: str) -> ViewFile | None:
     if (text := text_of(project, name, project.log(name).head())) is None:
         return None
     view = ViewFile.parse(name, text.sql, f"the stored SQL of {name}", project.root / text.path if text.path else None)
-    if view.path and view.path.is_file() and not is_plan(view.plan, [view.path]):
+    if view.path and os.access(view.path, os.R_OK) and view.path.is_file() and not is_plan(view.plan, [view.path]):
         shown = os.path.relpath(view.path)
         notice(
             f"{shown} now differs from the SQL stored with {name}, which is used. "
@@ -39,14 +40,28 @@ def chosen_views(project: ProjectDirectory, given: Sequence[FilePath]) -> tuple[
     """The views in these files or of these names, or else all. Also the names of those whose SQL is not stored."""
     views, wanting = [], []
     for word in [os.fspath(each) for each in given] or stored_views(project):
-        is_stored = word in project.names() and project.log(word).head().kind == "view"
-        if given and (not is_stored or Path(word).is_file()):
+        if given and _is_file(word):
             views.append(ViewFile.load(word))
-        elif view := stored_view(project, word):
+        elif view := stored_view(project, _require_view(project, word)):
             views.append(view)
         else:
             wanting.append(word)
     return views, wanting
+
+
+def _is_file(word: str) -> bool:
+    return not NAME.fullmatch(word) or Path(word).is_file()
+
+
+def _require_view(project: ProjectDirectory, name: str) -> str:
+    if name not in (names := project.names()):
+        hint = suggestion(name, names) or f" A new view comes from an SQL file, such as {name}.sql."
+        raise UnreadableInput(f"there is no view or file {name!r}.{hint}")
+    if project.log(name).head().kind == "source":
+        raise UnreadableInput(
+            f"{name} is a source, not a view. Give it new rows with `sverify-cli replace {name} FILE`."
+        )
+    return name
 
 
 def without_sql(names: Sequence[str]) -> UsageError:

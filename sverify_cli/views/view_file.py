@@ -139,7 +139,8 @@ def is_plan(recorded: str, files: Sequence[FilePath]) -> bool:
     if plan_of(plans) == recorded:
         return True
     with suppress(UsageError):
-        return len(plans) == 1 and ViewFile.parse("", sql_text(plans[0], ""), "").plan == recorded
+        label = ", ".join(locate(file).label for file in files)
+        return len(plans) == 1 and ViewFile.parse("", sql_text(plans[0], label), label).plan == recorded
     return False
 
 

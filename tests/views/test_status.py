@@ -75,6 +75,13 @@ def test_a_bare_refresh_uses_the_stored_sql_and_says_if_the_file_differs(chain, 
     assert (chain("refresh").err, chain("snapshot top --limit 1").out) == ("", "amount\n30\n")
 
 
+@pytest.mark.parametrize(
+    ("name", "words"), [("claen", "Did you mean 'clean'"), ("orders", "is a source"), ("sql", "such as sql.sql")]
+)
+def test_a_name_that_is_no_views(chain, name, words):
+    chain.refused(f"refresh {name}", words, status=2)
+
+
 def test_a_view_of_the_first_release_needs_its_file_once(cli):
     shutil.copytree(ROOT / "tests/store/released/format-1", ".", dirs_exist_ok=True)
     version = cli.version("clean")
