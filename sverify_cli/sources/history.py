@@ -20,9 +20,11 @@ from sverify_cli.rows.buffers import Mask
 from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import plain_schema, require_columns
+from sverify_cli.sources.descriptions import Settings
 from sverify_cli.sources.timeline import timeline_of
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.layouts import layout_of
+from sverify_cli.store.log import Log
 from sverify_cli.store.moments import stored_moment
 from sverify_cli.store.names import parse_wanted
 from sverify_cli.store.table import Table
@@ -62,13 +64,13 @@ class History(RowSet):
         until: Entry,
         *,
         since: int | str | datetime | None,
-        key: Sequence[str],
+        key: Sequence[str] | None,
         where: str | None,
         ignore: Sequence[str],
         columns: Sequence[str],
         scd2: bool,
     ) -> None:
-        start = None if since is None or since == "start" else table.log.at(parse_wanted(since), until)
+        start = _starting_point(table.log, since, until)
         # A spell may have begun long before `since`.
         from_nothing = start is None or scd2
         oldest = start.version if start and not scd2 else table.log.oldest_kept()
@@ -81,7 +83,8 @@ class History(RowSet):
         self.cut_at = entries[0].version if from_nothing and entries[0].sequence else None
         """The oldest version that gc has kept, if the history would have begun before it."""
         self._timeline = timeline_of(table, entries, ignore, from_nothing=from_nothing)
-        self.key = require_columns(key, self._timeline.columns, "--key")
+        compared = self._timeline.columns
+        self.key = _standing_key(table.log, compared) if key is None else require_columns(key, compared, "--key")
         self._where, self._scd2, self._remembered = where, scd2, until.read_options
         self._has_told_of_keys = False
         self._layout = self._layout_of(entries)
@@ -166,3 +169,17 @@ class History(RowSet):
                 "no-column",
             )
         return all_but(outcome.offenders, rows.num_rows)
+
+
+def _starting_point(log: Log, since: int | str | datetime | None, until: Entry) -> Entry | None:
+    """None for the start, which is also where a time before the first version lies."""
+    if since is None or since == "start":
+        return None
+    wanted = parse_wanted(since)
+    return log.as_of(wanted, until) if isinstance(wanted, datetime) else log.at(wanted, until)
+
+
+def _standing_key(log: Log, compared: Sequence[str]) -> list[str]:
+    """It is no key where a column of it is ignored, or came only later."""
+    key = Settings.of(log).key
+    return key if set(key) <= set(compared) else []

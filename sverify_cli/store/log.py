@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, NoReturn
 
 from sverify_cli.errors import Collected, NotFound
 from sverify_cli.store.entry import Entry
@@ -51,7 +51,7 @@ class Log(ABC):
         if isinstance(version, Back):
             return self._back(version.commits, head)
         if isinstance(version, datetime):
-            return self._as_of(version, head)
+            return self.as_of(version, head) or self._refuse_as_too_early(version, head)
         entry = head if version is None else self.find(version, head)
         if entry is None:
             raise NotFound(
@@ -70,14 +70,14 @@ class Log(ABC):
             )
         return self.read(head.sequence - commits, head) if commits else head
 
-    def _as_of(self, moment: datetime, head: Entry) -> Entry:
+    def as_of(self, moment: datetime, head: Entry) -> Entry | None:
         """Not a binary search: the clock may have gone backwards between two commits of the first release."""
-        for entry in self.newest_first(head):
-            if entry.moment <= moment:
-                return entry
+        return next((entry for entry in self.newest_first(head) if entry.moment <= moment), None)
+
+    def _refuse_as_too_early(self, moment: datetime, head: Entry) -> NoReturn:
         raise NotFound(
             f"{self.name} has no version as of {stored_moment(moment.replace(microsecond=0))}: its first is as of "
-            f"{stored_moment(entry.moment)}. Name a later time.",
+            f"{stored_moment(self.read(0, head).moment)}. Name a later time.",
             "no-version",
         )
 

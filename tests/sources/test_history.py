@@ -66,6 +66,7 @@ def test_changes_and_spells_however_they_are_batched(shop, batch_rows):
     [
         ("t --key id --since 1", KEYED[5:]),
         ("t --key id --since start", KEYED),
+        ("t --key id --since 1999-01-01", KEYED),
         ("t --key id --since latest", []),
         ("t@5 --key id --since 2020-01-15", KEYED[2:8]),
         ("t --key id --where \"city = 'Oslo'\"", [KEYED[0], *KEYED[2:4]]),
