@@ -31,7 +31,7 @@ _FIELDS = {
 }
 _ALL = "all"
 _SWITCHES = ("strict", "any_order", "allow_new_columns")
-_GUARD_CODES = ("repeated-key", "rule-broken", "too-many-deletes", "no-column", "strict")
+_GUARD_CODES = ("repeated-key", "rule-broken", "too-many-deletes", "no-column", "no-table", "strict")
 
 
 def change_settings(
@@ -59,16 +59,13 @@ def change_settings(
         settings = Settings(**{field: value for field, value in stored.items() if field not in gone})
         rows = table.rows(transaction.head)
         if contract is not None:
-            location, promises = contract
-            settings = replace(settings, require_contract=location, contract_rules=[], odcs=None)
-            if isinstance(promises, Contract):
-                settings = replace(settings, contract_rules=_rules_of(location, promises))
-            else:
-                from sverify_cli.contracts.odcs.guard import make_guard
-
-                settings = replace(settings, odcs=make_guard(promises, table, rows, skip_unsupported=skip_unsupported))
+            settings = _with_contract(settings, *contract, table, rows, skip_unsupported=skip_unsupported)
+        # Only what is new is checked: a `references` that has ceased to hold must not stand in the way.
+        given.check_unique_key(rows, table.name)
+        rules = parse_rules([*given.require, *(settings.contract_rules if contract else ())])
+        subject = f"{table.name} breaks a rule as it is now, so nothing was set:"
+        require(rows, rules, subject, tables_beside(table, rows))
         settings = _with(settings, given, rows)
-        _check(table, settings, rows)
         transaction.keep_settings(settings.stored())
     return settings
 
@@ -80,10 +77,23 @@ def _setting_name(typed: str) -> str:
     return name
 
 
-def _rules_of(location: str, contract: Contract) -> list[str]:
+def _with_contract(
+    settings: Settings,
+    location: str,
+    contract: "Contract | OdcsContract",
+    table: Table,
+    rows: Bag,
+    *,
+    skip_unsupported: bool,
+) -> Settings:
+    if not isinstance(contract, Contract):
+        from sverify_cli.contracts.odcs.guard import make_guard
+
+        guard = make_guard(contract, table, rows, skip_unsupported=skip_unsupported)
+        return replace(settings, require_contract=location, contract_rules=[], odcs=guard)
     if not (rules := list(map(str, promised(contract)))):
         notice(f"the contract of {location} promises nothing about rows, so it will refuse none.")
-    return rules
+    return replace(settings, require_contract=location, contract_rules=rules, odcs=None)
 
 
 def _with(settings: Settings, given: Guards, rows: Bag) -> Settings:
@@ -94,12 +104,6 @@ def _with(settings: Settings, given: Guards, rows: Bag) -> Settings:
         max_delete=settings.max_delete if given.max_delete is None else str(given.max_delete),
         **{name: getattr(settings, name) or getattr(given, name) for name in _SWITCHES},
     )
-
-
-def _check(table: Table, settings: Settings, rows: Bag) -> None:
-    Guards(key=settings.key).check_unique_key(rows, table.name)
-    subject = f"{table.name} breaks a rule as it is now, so nothing was set:"
-    require(rows, parse_rules(settings.rules), subject, tables_beside(table, rows))
 
 
 def guards_under(settings: Settings, own: Guards, *, with_key: bool) -> Guards:

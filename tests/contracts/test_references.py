@@ -1,6 +1,7 @@
 """The `references` rule, as a guard and in a view."""
 
 import random
+from decimal import Decimal
 
 import pyarrow as pa
 import pytest
@@ -31,6 +32,15 @@ def test_it_guards_a_write(shop):
     shop("apply orders --insert-row 13,7")
 
 
+def test_a_standing_one_whose_table_is_gone_can_be_found_and_unset(shop):
+    shop(f"source set orders --key id --require '{RULE}'")
+    shop("source drop customers --yes")
+    shop.refused("apply orders --insert-row 13,1", "no table 'customers'", "source show orders", status=2)
+    shop("source set orders --unset key")
+    shop("source set orders --unset require")
+    shop("apply orders --insert-row 13,1")
+
+
 def test_a_table_may_refer_to_its_own_new_rows(cli):
     rule = """--require 'references("Boss Id", Staff.ID)'"""
     cli(f"source init staff {write('a.csv', 'id,Boss Id' + chr(10) + '1,' + chr(10) + '2,1')} {rule}")
@@ -42,6 +52,9 @@ def test_a_table_may_refer_to_its_own_new_rows(cli):
     [
         (pa.array([1, 2, 300], pa.int64()), pa.array([1, 2], pa.int8()), 1),
         (pa.array([1.0, 2.5, None]), pa.array([1, 2]), 1),
+        # Neither type holds the other's values.
+        (pa.array([1.0, -0.0, 100.0, 10.0, 1.5, None]), pa.array([0, 1, 100, 2**60 + 1]), 2),
+        (pa.array(map(Decimal, ["1.00", "10.00", "1.50"])), pa.array([1, 10, 15, 10**6]), 1),
         (pa.array(["1", "007"]), pa.array([1, 7]), 1),
         (pa.array(["a", "A", "a "]), pa.array(["a", None]), 2),
         (pa.array([1, 1]), pa.array([], pa.int64()), 2),
