@@ -47,6 +47,8 @@ def doubts_about(column: Column, locale: Locale, *, is_new: bool) -> Iterator[Do
     is_money = column.amount == "money" and is_number(column.type)
     if is_money and not column.is_typed:
         yield _Currencies(column)
+    if column.ladder[0].reads_decimal_commas and not (is_new or locale.commas_usual):
+        yield _NewCommas(column)
     if column.is_typed or column.is_declared:
         return
     is_float = pa.types.is_floating(column.type)
@@ -108,6 +110,19 @@ class _BarePercentages(Doubt):
                 "has no percent sign, so it is not divided by 100. Ask for a file that has the signs, or pass "
                 f"--type COLUMN={type_name(self.column.type)} to keep the numbers as they are.",
             )
+
+
+class _NewCommas(Doubt):
+    """A cell such as 12.500 meant twelve and a half in earlier files."""
+
+    def watch(self, block: Block, cells: Cells) -> None:
+        self._say(
+            block,
+            _spelled(cells, _GROUPED),
+            "is read as thousands, since other cells now have decimal commas. Pass --decimal-comma if that is right; "
+            "if those cells are the mistake, they need correcting.",
+        )
+        self.is_settled = self.text is not None
 
 
 @dataclass

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import PurePosixPath
 
 import pyarrow as pa
 
@@ -20,6 +21,7 @@ from sverify_cli.values.render import as_text
 
 # Spark and Hive write such a file for a task that had no rows.
 _TASK_OUTPUT = re.compile(r"(?:.*/)?(?:part-[^/]*|\d{6}_\d+[^/]*)")
+_NO_PART = "If it is no part of the table, name the other files, as DIR/*.csv does."
 _STEPS = 1000  # Of progress, in each part.
 
 
@@ -44,6 +46,7 @@ def _part_grid(delivery: Delivery, part: Part, naming: Naming) -> Grid:
     def with_constants(block: Block) -> Block:
         values = {name: pa.repeat(pa.scalar(value, pa.string()), len(block)) for name, value in constants.items()}
         cells = {name: Cells(nulled(text, ["", *options.null])) for name, text in values.items()}
+        cells |= {name: _with_decimal_points(cells[name]) for name, value in constants.items() if "." in (value or "")}
         return replace(block, columns={**block.columns, **cells})
 
     if swapped := naming.unswapped(grid.names):
@@ -65,7 +68,10 @@ def renamed(grid: Grid, names: Mapping[str, str]) -> Grid:
         raise UnreadableInput(f"--drop leaves no column of {grid.label}. Drop fewer.")
     if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
         both = listed(old for old, new in names.items() if new == repeated[0])
-        raise UnreadableInput(f"{grid.label}: both {both} would be called {repeated[0]!r}. Leave one out with --drop.")
+        raise UnreadableInput(
+            f"{grid.label}: both {both} would be called {repeated[0]!r}. "
+            "Give one another name with --rename, or go without its values with --drop."
+        )
     layout = grid.layout
     if layout is not None:
         layout = pa.schema([f.with_name(names[f.name]) for f in layout if f.name in names], layout.metadata)
@@ -132,6 +138,11 @@ class _Parts:
                 if not _TASK_OUTPUT.fullmatch(part.label):
                     raise UnreadableInput(str(error)) from None
                 empty += 1
+            except UnreadableInput as error:
+                suffix = PurePosixPath(part.label).suffix
+                if sum(PurePosixPath(each.label).suffix == suffix for each in self.delivery.parts) > 1:
+                    raise
+                raise UnreadableInput(f"{error} {_NO_PART}", error.code) from None
         if empty == len(self.delivery.parts):
             raise EmptyInput(f"all files of {self.delivery.label} are empty (zero bytes). Check the delivery.")
 
@@ -145,8 +156,8 @@ class _Parts:
         if len(lacks) == len(first.names) > 0:
             raise UnreadableInput(
                 f"{grid.label} has no column in common with {first.label}: its header is {listed(grid.names):.200}. "
-                "If it is no part of the table, name the other files one by one. If it has no header, join the files "
-                "with `cat`. Otherwise --rename OLD=NEW matches two names."
+                f"{_NO_PART} If it has no header, join the files with `cat`. "
+                "Otherwise --rename OLD=NEW matches two names."
             )
         if (lacks or more) and not self.may_differ:
             faults = [f"{verb} {listed(names)}" for verb, names in (("lacks", lacks), ("has", more)) if names]
@@ -194,7 +205,7 @@ def _untyped(values: pa.Array) -> Cells:
 
 
 def _with_decimal_points(cells: Cells) -> Cells:
-    """Between commas 1.234 is a fraction, though the parts with semicolons would write a thousand so."""
+    """In a path, or between commas, 1.234 is a fraction even if other cells would write a thousand so."""
     if cells.values.type != pa.string():
         return cells
     return replace(cells, literal=matches(cells.bare, MAYBE_GROUPED).fill_null(False))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from pathlib import PurePosixPath
 from typing import IO
 
 from sverify_cli.errors import UnreadableInput, UsageError
@@ -76,7 +77,9 @@ class Delivery:
         if not locations:
             raise UsageError("nothing to read. Give a file, a directory or an archive.")
         self.findings = findings or Findings()
-        self.parts = parts_at(locations)
+        found = parts_at(locations)
+        self.parts = [part for part in found if not part.is_passed_over]
+        self._note_passed_over(found)
         self.label = f"{locations[0]}" + f" and {len(locations) - 1:,} more" * (len(locations) > 1)
         self._locations = locations
         self.only_file = self.file(self.parts[0]) if len(self.parts) == 1 and not self.parts[0].database else None
@@ -95,6 +98,16 @@ class Delivery:
             self.findings.note("query", f"--query is for a database, so all rows of {part.label} are read.")
         grid: Grid = kind.read(file, naming)
         return grid
+
+    def _note_passed_over(self, found: Sequence[Part]) -> None:
+        suffixes = {PurePosixPath(part.label).suffix for part in self.parts} - {""}
+        for part in found:
+            if part.is_passed_over and PurePosixPath(part.label).suffix in suffixes:
+                self.findings.note(
+                    "passed over",
+                    f"{part.label} is skipped for the underscore in its path, but looks like a part. "
+                    "To say which files are parts, name them one by one.",
+                )
 
     def file(self, part: Part) -> InputFile:
         return InputFile(part.label, part.open(), self.findings)

@@ -79,8 +79,8 @@ def header_below_title(rows: Sequence[Row], first: int) -> int | None:
 
 
 def names_what_follows(row: Row, below: Sequence[Row]) -> bool:
-    """Whether a row has a word over each column of numbers or dates, as a header does."""
-    cells = _over_values(row, below)
+    """Whether a row has only words over the columns of numbers or dates, as a header does."""
+    cells = filled(_over_values(row, below))
     return bool(cells) and all(re.search(r"[^\W\d]", cell) and not _NO_VALUE.fullmatch(cell) for cell in cells)
 
 

@@ -47,6 +47,12 @@ def read_heading(
     if not naming.has_header(first):
         return _distinct(Heading(naming.without_header(len(first)), None), place)
     before = naming.replaced_header(findings)
+    lacks_header = len(before) == len(first) and header.has_values(first) and not header.has_values(before)
+    if lacks_header and not naming.options.columns and not set(before) & set(first) and not naming.known(first):
+        raise UnreadableInput(
+            f"{place} looks like a row, where earlier files had a header. Pass --no-header if it is one, "
+            f"or {columns_flag(naming.options.usual('columns'))} --skip-rows 0 if not."
+        )
     if (given := naming.in_place_of(first, place, findings)) is not None:
         if naming.options.columns and naming.options.skip_rows is None:
             is_unlike = before and not set(before) & set(first) and not naming.is_header(first)

@@ -56,10 +56,14 @@ def misfit_error(column: Column, block: Block, target: Target, locale: Locale) -
         if pa.types.is_temporal(kind):
             is_serial = matches(cell, SERIAL).true_count
             fault += ", or describe it with --date-format" + " excel" * is_serial
+            if is_serial and pa.types.is_date(kind) and matches(cell, r".*\.0*[1-9]\d*").true_count:
+                fault += column.advice(" and, since it has a time of day, --type COLUMN=timestamp")
         elif column.amount == "percent":
             fault += ": all of a column, or none, must have the percent sign"
         elif is_number(kind) and locale.decimal_comma:
             fault += " (commas mark decimals here)"
+        elif is_number(kind) and locale.commas_usual and matches(cell, r"-?\d[\d,]*,\d{3}\.\d+").true_count:
+            fault += " (earlier files had decimal commas), or pass --forget-options"
         elif is_number(kind) and not column.amount and matches(cell, f"{PERCENT}|{MONEY}").true_count:
             fault += column.advice(f", or pass --{'percent' if matches(cell, PERCENT).true_count else 'money'} COLUMN")
         fault += ". If it means a missing value, pass it as --null"

@@ -74,7 +74,9 @@ def matched(grid: Grid, target: Target, options: ReadOptions, findings: Findings
         dropped = set(missing) - Naming(options, ()).changed(missing).keys()
         filled = [name for name in missing if name not in target.required and name not in dropped]
         missing = [name for name in missing if name not in filled]
-        if filled and may_add and (new := [name for name in extra if name not in options.rename.values()]):
+        if filled and extra and not may_add:
+            raise _other_columns(grid, target, missing, extra, filled)
+        if filled and (new := [name for name in extra if name not in options.rename.values()]):
             findings.note(
                 "filled",
                 f"{grid.label} lacks {listed(filled)}, now all NULL, and has the new {listed(new)}. "
@@ -85,18 +87,21 @@ def matched(grid: Grid, target: Target, options: ReadOptions, findings: Findings
     if not target.may_change and (missing or (extra and not target.may_grow)):
         raise _other_columns(grid, target, missing, extra)
     in_order = [name for name in target.names if name in in_file]
-    if extra or missing:
-        is_filled = None in in_file.values()
-        if (target.may_change and not is_filled) or [name for name in in_file if name in in_order] == in_order:
-            return in_file
+    keeps_order = [name for name in in_file if name in in_order] == in_order
+    if (extra or missing) and None not in in_file.values() and (target.may_change or keeps_order):
+        return in_file
     return {name: in_file[name] for name in (*in_order, *extra)}
 
 
-def _other_columns(grid: Grid, target: Target, missing: list[str], extra: list[str]) -> Refused:
+def _other_columns(
+    grid: Grid, target: Target, missing: list[str], extra: list[str], filled: Sequence[str] = ()
+) -> Refused:
     faults = [f"{label} {listed(names)}" for label, names in (("lacks", missing), ("has the new", extra)) if names]
     drop = " ".join(f"--drop {shlex.quote(name)}" for name in extra[:5])
     if grid.layout is None and len(extra) == len(missing) == len(target.names) and has_values(extra):
         cure = "Its first line looks like a row. If it has no header, pass --no-header"
+    elif extra and [name.strip('"') for name in extra] == missing:
+        cure = "Its header is in quotes, which --quote none takes for text. Pass --quote double"
     elif lacking := [name for name in missing if name in target.required and not extra]:
         cure = f"A row cannot be told without {listed(lacking)}"
     elif missing and extra:
@@ -111,10 +116,12 @@ def _other_columns(grid: Grid, target: Target, missing: list[str], extra: list[s
     else:
         cure = f"Pass --allow-new-columns to add columns, or {drop} to go without; {target.schema_cure} of any kind"
     hint = suggestion(extra[0], missing) if extra else ""
+    if filled:
+        hint = f" It lacks {listed(filled)} too: if a column was renamed, pass {_rename_flag(extra[0], filled)}."
     return Refused(
         f"{grid.label} has other columns than the table: it {' and '.join(faults)}.{hint} {cure}.", "schema-change"
     )
 
 
-def _rename_flag(extra: str, missing: list[str]) -> str:
+def _rename_flag(extra: str, missing: Sequence[str]) -> str:
     return f"--rename {shlex.quote(f'{extra}={missing[0]}')}" if len(missing) == 1 else "--rename OLD=NEW"

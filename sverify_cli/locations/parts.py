@@ -17,7 +17,7 @@ from sverify_cli.locations.seekable import SeekableFile, seekable
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _NOT_DATA = re.compile(
-    r"\.(?!\.$).*|_[^=]*|~\$.*|.*_\$folder\$|(?i:(?:readme|licen[cs]e)(?:\.(?:txt|md|pdf|html))?|thumbs\.db)"
+    r"\.(?!\.$).*|__MACOSX|~\$.*|.*_\$folder\$|(?i:(?:readme|licen[cs]e)(?:\.(?:txt|md|pdf|html))?|thumbs\.db)"
     r"|(?i:.*\.(?:md5|sha\d*|crc|sig|done|ok))",
     re.DOTALL,
 )
@@ -41,6 +41,8 @@ class Part:
     """The columns that its directories name, as in `year=2030/`."""
     database: Database | None = None
     """Given if it is one that is read where it is, and not through `open`."""
+    is_passed_over: bool = False
+    """Its path has a name that starts with an underscore, as those of Spark's own files do."""
 
 
 def parts_at(locations: Sequence[Location]) -> list[Part]:
@@ -90,7 +92,8 @@ def _parts_at(location: Location) -> Iterator[Part]:
             raise UnreadableInput(f"{location} {what}.")
     for name, opener in sorted(members, key=lambda member: member[0]):
         if not any(map(_NOT_DATA.fullmatch, (path := PurePosixPath(name)).parts)):
-            yield Part(f"{location.label.rstrip('/')}/{path}", opener, partition_of(name))
+            is_passed_over = any(each.startswith("_") and "=" not in each for each in path.parts)
+            yield Part(f"{location.label.rstrip('/')}/{path}", opener, partition_of(name), is_passed_over=is_passed_over)
 
 
 def _reopened(file: SeekableFile) -> IO[bytes]:

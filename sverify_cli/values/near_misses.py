@@ -1,10 +1,12 @@
 """Columns that stay text although they look like numbers or dates. Nothing is lost, but the user should hear of it."""
 
+import re
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sverify_cli.rows.misfit import Misfit
 from sverify_cli.values import numbers, times
 from sverify_cli.values.cells import Cells, matches, require
 from sverify_cli.values.readings import Ladder, Reading, Remark
@@ -23,12 +25,16 @@ PERCENT = rf"-?{_AMOUNT} ?%"
 MONEY = (
     rf"{_GROUPED}|-?\p{{Sc}} ?-?{_AMOUNT}|-?{_AMOUNT} ?[\p{{Sc}}-]|\p{{Sc}}?\(\p{{Sc}}?{_AMOUNT}\)|\x{{2212}}{_AMOUNT}"
 )
+_MAY_FIT = re.compile(rf"\d|^(?:{_MARKER}|{numbers.NOT_FINITE})$")
 _IF_MISSING = "If it means a missing value, pass it as --null"
 _IF_SERIAL = "If it is Excel's number for a date, pass --date-format excel --type COLUMN=date"
 
 
 def _text_of(pattern: str) -> Reading:
     def parse(cells: Cells) -> pa.Array:
+        # Most text fails on its first cell, which spares compiling the pattern.
+        if len(cells) and (first := cells.bare[0].as_py()) and not _MAY_FIT.search(first):
+            raise Misfit
         require(matches(cells.bare, pattern))
         return cells.values
 

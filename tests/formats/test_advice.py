@@ -96,6 +96,15 @@ CASES = {
         "--skip-rows 1 --columns 'shop,2030 Q1,2030 Q2'",
         [("a", 1, 2)],
     ),
+    "a header of two rows over an id": Case(
+        workbook(s=[["id", "Q1"], [None, "a", "b"], [1, 2, 3]]), "--skip-rows 1 --columns 'id,Q1 a,Q1 b'", [(1, 2, 3)]
+    ),
+    "a header that is gone": Case("1,a\n2,b\n", "--no-header", AB, "line 1", "Nr,Wert\n9,z\n", "--columns id,v"),
+    "a line break without quotes": Case("id,v,n\n1,long\ntext,6\n2,b,7\n", "--rejects", [(2, "b", 7)], "line 2"),
+    "quotes again": Case('"id","v"\n"1","a"\n', "--quote double", AB[:1], "", PLAIN, "--quote none"),
+    "a shorter footer": Case(
+        PLAIN + "Total,2\n", "--skip-footer 1", AB, "", "id,v\n9,z\n\nTotal,1\n", "--skip-footer 2"
+    ),
     "a row of units": Case("id,kg\n,[kg]\n1,5\n2,6\n", "--skip-rows 1 --columns id,kg", [(1, 5), (2, 6)], "line 1"),
     "spaces for thousands": Case("id,v\n1,1 200.5\n", "--type v=float64", [(1, 1200.5)], "line 2"),
     "comments in JSON": Case('{"id": 1, "v": "a"}\n  // so, "b\n{"id": 2, "v": "b"}', "--comment '//'", AB, "line 2"),
@@ -104,6 +113,7 @@ CASES = {
     "no header, known table": Case("1,a\n2,b\n", "--no-header", AB, table="id,v\n9,z\n"),
     "no header in a sheet": Case(workbook(s=AB), "--no-header", AB, "row 1"),
     "arrays as rows": Case('[[1, "a"], [2, "b"]]', "--columns", AB),
+    "arrays with a header": Case('[["id", "v"], [1, "a"], [2, "b"]]', "--columns id,v", AB),
     "wrapped rows": Case(
         json.dumps({"tags": ["x"], "data": {"n": "]", "items": [{"id": n, "v": v} for n, v in AB]}, "next": None}),
         "--records data.items",
@@ -130,6 +140,9 @@ CASES = {
         "--decimal-comma",
         [("a", 870), ("b", 12500)],
         "b, line 2",
+    ),
+    "decimal commas, later": Case(
+        "v;n\na;12.500\nb;3,25\n", "--decimal-comma", [("a", 12500), ("b", 3.25)], "line 2", "v;n\na;0.5\n"
     ),
     "floats in full": Case("id,v\n1,0.10000000000000001\n", "--type v=float64", [(1, 0.1)], "line 2"),
     "points for decimals": Case("v;n\na;12.500\n", "--type n=float64", [("a", 12.5)], "'n'"),
@@ -165,6 +178,9 @@ CASES = {
         parquet({"id": [1, 2], "v": ["a", "b"], "__index_level_0__": [0, 4]}), "--drop __index_level_0__", AB
     ),
     "a renamed column": Case("id,value\n1,a\n2,b\n", "--rename value=v", AB, table=PLAIN, never=()),
+    "a renamed column that could be filled": Case(
+        "id,value\n1,a\n2,b\n", "--rename value=v", AB, table=PLAIN, given="--fill-missing", never=()
+    ),
     "a column too many": Case("id,x y,v\n1,,a\n2,,b\n", "--drop 'x y'", AB, table=PLAIN, never=()),
     "a new column": Case("id,x,v\n1,5,a\n", "--allow-new-columns", [(1, 5, "a")], table=PLAIN, never=()),
     "a new nested key": Case(
@@ -247,11 +263,12 @@ def test_ordinary_files_get_no_notice(cli, first, later):
         ("v\n1\n", "", "v\n" + "1\n" * 3000 + "4.5E+12\n", "--type v=float64", [(1,)] * 3000 + [(4.5e12,)]),
         ("v\n12%\n", "--percent v", "v\n12\n", "--type v=float64", [(12,)]),
         ("a,b\n1,2\n", "--rename a=b --rename b=a", "b,a\n3,4\n", "--forget-options", [(3, 4)]),
-        ("a,b\n1,2\n", "--fill-missing", "a,c\n3,4\n", "--rename c=c", [(3, 4, None)]),
+        ("a,b\n1,2\n", "--fill-missing", "a,c\n3,4\n", "--rename c=c", [(3, None, 4)]),
         ("A,B\nx,y\n", "--columns a,b", "p,q\n", "--no-header", [("p", "q")]),
         ("v\nx\n", "--encoding latin-1", "v\né\n", "--encoding utf-8,latin-1", [("é",)]),
+        ("v,n\na,1\nTotal,1\n", "--skip-footer 1", "v,n\na,1\nb,2\n", "--skip-footer 0", [("a", 1), ("b", 2)]),
     ],
-    ids=["a late rounded id", "lost percent signs", "a swap", "lost and new", "a lost header", "UTF-8 after all"],
+    ids=lambda value: value if isinstance(value, str) and value.startswith("--") else "",
 )
 def test_a_doubt_on_a_later_night_can_be_settled(cli, first, given, later, flags, rows):
     cli.init("t", first, given)

@@ -40,6 +40,7 @@ PAGE = '{"next": {"items": 1}, "data": {"items": [%s]}, "n": [1]}'
         (workbook(s=[["id", "v"], [1, " a "], ["# x"], [2, "b"]]), "--comment '#' --trim", AB),
         (parquet({"x": [1, 2], "y": ["a", "b"], "z": [0, 0]}), "--columns id,v,z --drop z", AB),
         (PAGE % '{"id": 1, "v": "a"}' + PAGE % "" + PAGE % '{"id": 2, "v": "b"}', "--records data.items", AB),
+        ('[["Nr", "Wert"], [1, "a"], [2, "b"]]', "--columns id,v --skip-rows 1", AB),
         ('{"odata.value": [{"id": 1, "v": "a"}]}', "--records odata.value", AB[:1]),
         ('v\n"1 200.50"\n-$3\nUSD 4\n$(5)\n\u22126\n', "--money v", [(Decimal("1200.5"),), (-3,), (4,), (-5,), (-6,)]),
         ('v\n $ -  \n"₹1,20,000.50"\n', "--money v", [(0,), (Decimal("120000.5"),)]),
@@ -83,6 +84,8 @@ def test_rows(cli, content, options, rows):
         ("a,b\n1,2\n", "--max-rejects 1", ["--rejects"]),
         ("a\n12%\n12\n", "--percent a", ["line 3", "percent sign"]),
         *((f"a\n$1\n{cell}\n", "--money a", ["line 3"]) for cell in ("5 CR", "(-5)", "5¢", "$", "1-2")),
+        ('[["v", "id"], ["a", 1]]', "--columns id,v", ["--columns v,id"]),
+        ("a\n45377.5\n", "--date-format excel --type a=date", ["--type a=timestamp"]),
         (PAGE % "", "--records data.item", ["Did you mean 'items'"]),
         (PAGE % "", "--records data", ["not an array"]),
         ((PAGE % '{"a": 1}')[:-1], "--records data.items", ["cut off"]),
@@ -146,10 +149,11 @@ def test_a_remembered_footer_never_takes_a_row(cli):
     assert "skip_footer" not in cli("source show t --json").json["read_options"]
 
 
-@pytest.mark.parametrize("ending", ["c,3\nEnd\n", "c"], ids=["a shorter footer", "a cut"])
-def test_a_remembered_footer_hides_no_loss(cli, ending):
-    cli.init("t", "v,n\na,1\nTotal,1\nEnd\n", f"--skip-footer {2 if 'End' in ending else 1} --type n=int")
-    cli.refused("replace t -", "usual footer", stdin=f"v,n\na,1\nb,2\n{ending}", status=2)
+def test_a_remembered_footer_hides_no_loss(cli):
+    cli.init("t", "v,n\na,1\nRows,1\nEnd\n", "--skip-footer 2")
+    assert "shorter footer" in cli("replace t -", stdin="v,n\na,1\nb,2\nEnd").err
+    assert cli.rows("t") == [("a", 1), ("b", 2)]
+    cli.refused("replace t -", "may be cut off", stdin="v,n\na,1\nb,2\nc", status=2)
 
 
 def test_a_document_without_the_remembered_records(cli):

@@ -93,6 +93,20 @@ def test_one_parts_decimal_commas_do_not_spread_to_another(cli):
     assert cli.rows("t") == [(1, 1.234), (2, 1000.5)]
 
 
+def test_a_partition_does_not_follow_the_files_decimal_commas(cli):
+    cli(f"source init t {directory({'v=1.250/a.csv': 'n' + chr(10) + '1.000'})} --decimal-comma")
+    assert cli.rows("t") == [(1000, 1.25)]
+
+
+def test_files_that_may_or_may_not_be_parts(cli):
+    given = directory({"a.csv": "id\n1\n", "_b.csv": "id\n2\n"})
+    cli.refused(f"source init t {given} --strict", "_b.csv", "name them")
+    write("parts/manifest.json", '{"files": [{"name": "a.csv"}]}')
+    cli.refused("source init t parts", "manifest.json", "DIR/*.csv", status=2)
+    cli("source init t parts/a.csv parts/_b.csv --strict")
+    assert cli.rows("t") == [(1,), (2,)]
+
+
 def test_a_part_with_no_column_in_common_is_never_filled(cli):
     given = directory({"xaa": "a,b\nx,y\n", "xab": "p,q\nr,s\n"})
     assert "--fill" not in cli.refused(f"source init t {given} --fill-missing", "xab", "no header", status=2).err

@@ -134,6 +134,8 @@ def uneven_cure(
     is_closing = footer <= MOST_FOOTER_LINES and all(len(row) != width or not header.filled(row) for row in rest)
     if is_unlike and is_closing:
         return f"If this closes the file, pass --skip-footer {footer}. If the file is cut off, fetch it again"
+    if rest and len(fields) + len(rest[0]) == width + 1 and 1 < len(rest[0]) < width:
+        return f"With the next line it makes one row, so a value may hold a line break without quotes: {SET_ASIDE}"
     if len(fields) < width:
         padding = "If the file is not cut off, --pad-short-rows fills such rows with NULL"
         return f"If it is no row, {SET_ASIDE}" if is_unlike and header.has_values(above[:1]) else padding

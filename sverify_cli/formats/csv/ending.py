@@ -3,7 +3,7 @@
 import re
 
 from sverify_cli.formats.csv.dialect import Dialect
-from sverify_cli.formats.footer import skips_footer
+from sverify_cli.formats.footer import footer_length
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import TextFile
 
@@ -22,9 +22,12 @@ def end_of_rows(file: TextFile, dialect: Dialect, options: ReadOptions) -> int:
             return next((row for row, *_ in records), [line.decode(errors="replace")])
 
         rows, last_row = list(map(fields, closing)), fields(above[0][-1]) if above[0] else []
-        is_cut = not b"".join(closing).endswith((b"\n", b"\r"))
-        if skips_footer(rows, last_row, lambda row: len(row) == width or is_cut, options, file.label, file.findings):
-            return _before_padding(file, dialect, end - sum(map(len, closing)))
+        # A last line without a line end may be a row that was cut short.
+        cut = rows[-1] if closing and not closing[-1].endswith((b"\n", b"\r")) else None
+        if length := footer_length(
+            rows, last_row, lambda row: len(row) == width or row is cut, options, file.label, file.findings
+        ):
+            return _before_padding(file, dialect, end - sum(map(len, closing[-length:])))
     if padding.strip(b"\r\n ") if width > 1 else padding:
         file.findings.note(
             "ending",

@@ -34,7 +34,7 @@ def read_json_lines(file: TextFile, naming: Naming) -> Grid:
 
 def _read(file: TextFile, naming: Naming, *, may_be_one_row: bool) -> Grid:
     options, path = naming.options, _records_path(file, naming.options)
-    values = JsonFile(file, path, options.usual("columns"))
+    values = JsonFile(file, path, options)
     if options.rejects is not None and not path and not values.is_array and _has_a_value_a_line(file, may_be_one_row):
         return json_grid(file.label, partial(lines_with_rejects, file), file.size, options)
     only = None if may_be_one_row else values.only_object
@@ -77,7 +77,7 @@ def _has_a_value_a_line(file: TextFile, is_named_so: bool) -> bool:
 
 def _arrays_in(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[bool, int], str]]:
     """Each with how much it looks like rows."""
-    if isinstance(value, list):
+    if isinstance(value, list) and all(isinstance(item, dict | list) for item in value):
         yield (all(isinstance(item, dict) for item in value), len(value)), ".".join(path)
     for key, inner in value.items() if isinstance(value, dict) else ():
         yield from _arrays_in(inner, (*path, key))

@@ -13,7 +13,10 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.grid import Place, Reject
+from sverify_cli.formats.header import is_value
+from sverify_cli.formats.heading import columns_flag
 from sverify_cli.formats.json.paths import JsonWalk
+from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile
 from sverify_cli.locations.seekable import BLOCK_SIZE
 from sverify_cli.rows.buffers import Ints
@@ -40,6 +43,8 @@ class Records:
         if (row := pc.index(pc.match_substring_regex(self.texts, shapes), False).as_py()) >= 0:
             text = self.texts[row].as_py()
             cure = "Name its values with --columns" if text[0] == "[" else 'Write each row as {"column": value, ...}'
+            if row == 0 and (names := _names_in(text)):
+                cure += f". If it is the header, pass {columns_flag(names)}"
             raise UnreadableInput(f"{self.place(row)}: {text:.60} is not an object. {cure}.")
         try:
             return json_tokens.members(self.texts, self.positional)
@@ -51,13 +56,13 @@ Passes = Callable[[], Iterator[Callable[[], Records]]]
 
 
 class JsonFile:
-    def __init__(self, file: TextFile, path: str | None = None, positional: Sequence[str] = ()) -> None:
+    def __init__(self, file: TextFile, path: str | None = None, options: ReadOptions | None = None) -> None:
         self._file = file
         self._walk = JsonWalk(file)
         self._start = self._walk.next_content(file.start)
         self.is_array = file.read(self._start, 1) == b"["
         self._path = path
-        self._positional = positional
+        self._options = options or ReadOptions()
 
     @cached_property
     def _only_block(self) -> Records | None:
@@ -135,7 +140,26 @@ class JsonFile:
                 offset, "from here on, a string holds half of a surrogate pair. Correct it"
             ) from None
         texts = json_tokens.children(json_tokens.minified(pa.array([document], pa.string())))[1][int(prefix) :]
-        return Records(texts, partial(self._walk.place_of_value, offset, ends), len(data), self._positional)
+        place = partial(self._walk.place_of_value, offset, ends)
+        skip = self._header_rows(texts, place) if is_first else 0
+        return Records(texts[skip:], lambda row: place(row + skip), len(data), self._options.usual("columns"))
+
+    def _header_rows(self, texts: pa.Array, place: Callable[[int], Place]) -> int:
+        """Where rows are arrays, the first may name the columns."""
+        options, columns = self._options, list(self._options.usual("columns"))
+        if not (columns and len(texts) and (first := texts[0].as_py()).startswith("[")):
+            return 0
+        names = _names_in(first)
+        if sorted(names) == sorted(columns) and names != columns:
+            raise UnreadableInput(f"{place(0)}: the header has another order. Pass {columns_flag(names)}.")
+        skip = options.usual("skip_rows") if names else options.skip_rows
+        return int(names == columns if skip is None else skip)
+
+
+def _names_in(text: str) -> list[str]:
+    """The strings of an array that could be a header."""
+    values = json.loads(text, parse_int=len) if text.startswith("[") else []
+    return values if all(isinstance(value, str) and value and not is_value(value) for value in values) else []
 
 
 def lines_with_rejects(file: TextFile) -> Iterator[Callable[[], Records]]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from sverify_cli.errors import UnreadableInput, listed, suggestion
 from sverify_cli.formats import header
 from sverify_cli.formats.findings import Findings
-from sverify_cli.formats.footer import skips_footer
+from sverify_cli.formats.footer import footer_length
 from sverify_cli.formats.grid import SET_ASIDE, Block, Grid, Place, Stray
 from sverify_cli.formats.heading import read_heading
 from sverify_cli.formats.names import Naming
@@ -76,7 +76,8 @@ def _choose_sheet(workbook: Workbook, file: TextFile, naming: Naming) -> str:
     candidates = fitting or tabular or used
     # Where the usual sheet is gone, another with the same columns may well be other data.
     if usual is not None or len(candidates) > 1:
-        raise UnreadableInput(f"{label} has the sheets {listed(used)}. Choose one with --sheet.")
+        gone = f", but not the usual {usual!r}" * (usual is not None)
+        raise UnreadableInput(f"{label} has the sheets {listed(used)}{gone}. Choose one with --sheet.")
     if len(used) > 1 and not fitting:
         file.findings.note(
             "sheet",
@@ -123,8 +124,8 @@ def _end_of_rows(rows: Sheet, start: int, label: str, options: ReadOptions, find
         return end
     cut = max(start, end - count)
     closing, above = list(map(_texts, rows[cut:end])), _texts(rows[cut - 1]) if cut > start else []
-    is_footer = skips_footer(closing, above, lambda row: True, options, label, findings)
-    return _before_padding(rows, start, cut) if is_footer else end
+    length = footer_length(closing, above, lambda row: True, options, label, findings)
+    return _before_padding(rows, start, end - length)
 
 
 def _before_padding(rows: Sheet, start: int, end: int) -> int:
