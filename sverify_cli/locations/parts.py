@@ -54,7 +54,9 @@ def parts_at(locations: Sequence[Location]) -> list[Part]:
             # An archive that was added to can hold a name twice, and `gzip -k` leaves a file beside its copy.
             identity = re.sub(f"{SUFFIX}$", "", root + part.label.removeprefix(location.label.rstrip("/")))
             identity += f"\0{part.database.table}" if part.database else ""
-            if (first := parts.setdefault(identity, part)) is not part:
+            if (first := parts.get(identity)) is None or first.is_passed_over:
+                parts[identity] = part
+            elif not part.is_passed_over:
                 other = f", also as {first.label}" * (first.label != part.label)
                 raise UsageError(
                     f"{part.label} is given twice{other}, which would double its rows. "
@@ -93,7 +95,9 @@ def _parts_at(location: Location) -> Iterator[Part]:
     for name, opener in sorted(members, key=lambda member: member[0]):
         if not any(map(_NOT_DATA.fullmatch, (path := PurePosixPath(name)).parts)):
             is_passed_over = any(each.startswith("_") and "=" not in each for each in path.parts)
-            yield Part(f"{location.label.rstrip('/')}/{path}", opener, partition_of(name), is_passed_over=is_passed_over)
+            yield Part(
+                f"{location.label.rstrip('/')}/{path}", opener, partition_of(name), is_passed_over=is_passed_over
+            )
 
 
 def _reopened(file: SeekableFile) -> IO[bytes]:

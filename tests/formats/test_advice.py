@@ -209,8 +209,7 @@ VALUES = {"--rejects": " rejects.csv", "--columns": " id,v"}
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("block", [None, 8], ids=["one block", "a block a row"])
-def test_following_the_advice_gives_the_right_table(cli, monkeypatch, name, block):
+def test_following_the_advice_gives_the_right_table(cli, monkeypatch, name):
     case = CASES[name]
     if case.table:
         cli.init("t", case.table, case.given, "dat")
@@ -219,18 +218,25 @@ def test_following_the_advice_gives_the_right_table(cli, monkeypatch, name, bloc
     assert refusal.status in (2, 3)
     assert [words for words in (case.flags, case.where) if words not in refusal.err] == [], refusal.err
     assert [flag for flag in case.never if flag in refusal.err] == [], refusal.err
-    for module in (csv_grid, json_grid) if block else ():
-        monkeypatch.setattr(module, "BLOCK_SIZE", block)
-    cli(f"{command} --strict {case.flags}{VALUES.get(case.flags, '')}")
+    flags = case.flags + VALUES.get(case.flags, "")
+    with monkeypatch.context() as patch:
+        for module in (csv_grid, json_grid):
+            patch.setattr(module, "BLOCK_SIZE", 8)  # A block a row here, and one block below.
+        cli(f"{command} --strict {flags}")
     assert cli.rows("t") == case.rows
-    # Between tabs, which we write too, 12.500 stays in doubt.
-    if block or case.flags == "--rejects" or name == "points for thousands, tabs":
+
+    def is_unchanged_by(arguments):
+        return cli(f"replace t {arguments} --if-changed --json").json["status"] == "unchanged"
+
+    # --rejects is not remembered. Between tabs, which we write too, 12.500 stays in doubt.
+    if case.flags == "--rejects" or name == "points for thousands, tabs":
+        assert is_unchanged_by(f"night.dat --strict {flags}")
         return
     # The source remembers the cure, and it does not get in the way of the tool's own output.
-    for again in ("night.dat", "out.csv", "out.jsonl"):
-        if again != "night.dat":
-            cli(f"snapshot t -o {again}")
-        assert cli(f"replace t {again} --if-changed --json").json["status"] == "unchanged", again
+    assert is_unchanged_by("night.dat")
+    for own in ("out.csv", "out.jsonl"):
+        cli(f"snapshot t -o {own}")
+        assert is_unchanged_by(own), own
 
 
 def test_numbers_applied_to_a_column_that_had_no_values(cli):
@@ -289,6 +295,9 @@ def test_json_text_in_another_order(cli):
     assert "--ignore o" in cli("replace t -", stdin='{"id":1,"o":{"b":2, "a":1}}\n{"id":2,"o":"none"}\n').err
     assert cli("changes t --since 0 --ignore o").out == "_op,id\n"
     cli("replace t - --strict", stdin='{"id":1,"o":{"b":2,"a":3}}\n{"id":2,"o":"none"}\n')
+    reordered = '{"id":1,"o":{"a":3,"b":2}}\n{"id":2,"o":"none"}\n'
+    cli.refused("replace t - --strict", "--type o=string", stdin=reordered)
+    cli("replace t - --strict --type o=string", stdin=reordered)
 
 
 def test_a_new_column_under_max_delete(orders):
@@ -308,6 +317,13 @@ def test_a_partial_upsert(cli):
     assert sorted(cli.rows("t")) == [(1, "a", 9), (2, None, 6), (3, "c", 7), (8, None, 4)]
     cli.refused("apply t --key id --upsert - --fill-missing", "'id'", stdin="qty\n1\n")
     cli.refused("apply t --key id --upsert - --fill-missing", "repeats", stdin="id,qty\n1,1\n1,2\n")
+
+
+def test_a_partial_upsert_keeps_what_each_json_object_lacks(cli):
+    cli.init("t", "id,name,qty\n1,a,5\n2,b,6\n3,c,7\n")
+    patch = [{"id": 1, "qty": 9}, {"id": 4, "qty": "x"}, {"id": 2, "name": "z"}, {"id": 3, "name": None, "qty": 1}]
+    cli("apply t --key id --upsert - --fill-missing --rejects r.csv", stdin=json.dumps(patch))
+    assert sorted(cli.rows("t")) == [(1, "a", 9), (2, "z", 6), (3, None, 1)]
 
 
 @pytest.mark.parametrize("how", ["--key id --upsert -", "--insert -", "--delete -", "-"])

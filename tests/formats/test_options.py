@@ -3,7 +3,6 @@
 import csv
 import datetime
 import io
-import json
 import tempfile
 from contextlib import chdir
 from decimal import Decimal
@@ -15,7 +14,7 @@ from hypothesis import strategies as st
 
 from sverify_cli import Guards, Project, ReadOptions, Refused
 from tests.formats.made import parquet, workbook, zipped
-from tests.support import Cli, write
+from tests.support import Cli, store_files, write
 
 DAY, MOMENT = datetime.date, datetime.datetime
 AB = [(1, "a"), (2, "b")]
@@ -130,13 +129,12 @@ def test_escapes_as_pythons_writer_makes_them(rows, delimiter, quotes):
 
 @pytest.mark.parametrize("options", ["--escape backslash --quote none --trim --comment '#'", "--escape backslash"])
 @given(st.lists(st.tuples(cell, cell), min_size=1, max_size=4), st.sampled_from(["csv", "tsv"]))
-def test_a_remembered_dialect_does_not_misread_our_own_output(options, rows, kind):
-    with tempfile.TemporaryDirectory() as directory, chdir(directory):
-        cli = Cli()
+def test_a_remembered_dialect_does_not_misread_our_own_output(cli, options, rows, kind):
+    if not store_files():
         cli.init("t", "a\tb\nx\ty\n", options)
-        cli("apply t -", stdin=json.dumps({"inserts": rows}))
-        cli(f"snapshot t -o out.{kind}")
-        assert cli(f"replace t out.{kind} --if-changed --json").json["status"] == "unchanged"
+    Project(".").replace("t", pa.table(list(zip(*rows, strict=True)), names=["a", "b"]))
+    cli(f"snapshot t -o out.{kind}")
+    assert cli(f"replace t out.{kind} --if-changed --json").json["status"] == "unchanged"
 
 
 def test_a_remembered_footer_never_takes_a_row(cli):

@@ -101,10 +101,11 @@ def test_a_partition_does_not_follow_the_files_decimal_commas(cli):
 def test_files_that_may_or_may_not_be_parts(cli):
     given = directory({"a.csv": "id\n1\n", "_b.csv": "id\n2\n"})
     cli.refused(f"source init t {given} --strict", "_b.csv", "name them")
+    cli("source init both parts parts/_b.csv --strict")
     write("parts/manifest.json", '{"files": [{"name": "a.csv"}]}')
     cli.refused("source init t parts", "manifest.json", "DIR/*.csv", status=2)
     cli("source init t parts/a.csv parts/_b.csv --strict")
-    assert cli.rows("t") == [(1,), (2,)]
+    assert cli.rows("t") == sorted(cli.rows("both")) == [(1,), (2,)]
 
 
 def test_a_part_with_no_column_in_common_is_never_filled(cli):
