@@ -3,7 +3,6 @@
 from datetime import datetime, timedelta
 
 from sverify_cli.errors import Refused
-from sverify_cli.events import notice
 from sverify_cli.store.entry import MAX_VERSION, Entry
 from sverify_cli.store.moments import now, stored_moment
 
@@ -33,5 +32,9 @@ def next_as_of(name: str, head: Entry | None, wanted: datetime | None) -> str | 
             "time-not-after",
         )
     if wanted > now() + timedelta(days=1):
-        notice(f"--time {stored_moment(wanted)} lies ahead, and no later version can be as of an earlier time.")
+        raise Refused(
+            f"--time {stored_moment(wanted)} lies more than a day ahead, and no later version could be as of an "
+            "earlier time. Correct it, or leave it out.",
+            "time-ahead",
+        )
     return stored_moment(wanted)

@@ -1,6 +1,6 @@
 """Versions by distance and by time."""
 
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -74,7 +74,10 @@ def test_the_log_has_both_times(backfilled):
     assert ["as_of" in backfilled(f"log t -n {count}").out for count in (1, 2)] == [False, True]
 
 
-def test_a_time_that_lies_ahead_blocks_no_later_write(cli):
-    assert "lies ahead" in cli.init("t", "n\n0\n", "--time 2999-01-01").err
-    cli("replace t", write("next.csv", "n\n1\n"))
-    assert cli("snapshot t@2999-01-01").out == "n\n1\n"
+def test_a_time_may_lie_only_a_little_ahead_and_then_blocks_no_later_write(cli):
+    soon = (datetime.now(UTC) + timedelta(hours=12)).isoformat()
+    cli.init("t", "n\n0\n", f"--time {soon}")
+    write("next.csv", "n\n1\n")
+    cli.refused("replace t next.csv --time 2999-01-01", "more than a day ahead")
+    cli("replace t next.csv")
+    assert cli(f"snapshot t@{soon}").out == "n\n1\n"
