@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 
 import pyarrow as pa
 
-from sverify_cli.errors import UsageError
+from sverify_cli.errors import NotFound, SverifyError, UsageError
 from sverify_cli.events import notice
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable
@@ -21,7 +21,7 @@ def refresh_views(
     project: ProjectDirectory, given: Sequence[FilePath], options: RefreshOptions
 ) -> Iterator[RefreshReport]:
     files, wanting = chosen_views(project, given)
-    yield from _refreshed(project, files, options)
+    yield from (_refreshed if given else _refreshed_apart)(project, files, options)
     if wanting:
         raise without_sql(wanting)
 
@@ -52,6 +52,41 @@ def _refreshed(
         with table.transaction() as transaction:
             report = Refresh(queries[name], table, transaction).run(options)
         yield report
+
+
+def _refreshed_apart(
+    project: ProjectDirectory, stored: Sequence[ViewFile], options: RefreshOptions
+) -> Iterator[RefreshReport]:
+    """A view that fails stops only those that read it. The worst failure is raised at the end."""
+    views = {view.name: view for view in stored}
+    inputs = {name: project.log(name).head().inputs for name in views}
+    errors: dict[str, SverifyError] = {}
+    skipped: set[str] = set()
+    for name in _dependency_order(project, inputs):
+        if failed := [each for each in inputs[name] if each in errors or each in skipped]:
+            notice(f"{name} was skipped, because its input {failed[0]} could not be refreshed.")
+            skipped.add(name)
+            continue
+        try:
+            _require_inputs(project, name, inputs[name])
+            yield from _refreshed(project, [views[name]], options)
+        except SverifyError as error:
+            errors[name] = error
+    if errors:
+        worst = errors.pop(max(errors, key=lambda name: errors[name].exit_status))
+        for name, other in errors.items():
+            notice(f"{name} failed too: {other}")
+        raise worst
+
+
+def _require_inputs(project: ProjectDirectory, view: str, inputs: Sequence[str]) -> None:
+    tables = set(map(str.lower, project.names()))
+    if gone := [name for name in inputs if name.lower() not in tables]:
+        raise NotFound(
+            f"{view} cannot be refreshed: its input {gone[0]} is gone. Create that again, or remove the view with "
+            f"`sverify-cli source drop {view} --yes`.",
+            "no-table",
+        )
 
 
 def _dependency_order(project: ProjectDirectory, inputs: dict[str, list[str]]) -> list[str]:

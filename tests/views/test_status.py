@@ -39,6 +39,17 @@ def test_a_failed_night_shows(chain):
     assert chain.rows("top") == [(1,), (2,), (4,)]
 
 
+def test_a_bare_refresh_goes_on_with_the_views_that_a_failure_does_not_touch(chain):
+    chain.init("other", "n\n1\n")
+    files = write("a.sql", "SELECT * FROM other"), write("z.sql", "SELECT amount FROM orders")
+    chain("refresh", write("sql/clean.sql", CLEAN.format("error")), *files)
+    chain("source drop other --yes")
+    chain("apply orders --insert-row 3,-1")
+    said = chain("refresh", status=3).err
+    assert [words for words in ("amount > 0", "top was skipped", "source drop a --yes") if words not in said] == []
+    assert states(chain, "a clean top z") == {"a": "behind", "clean": "behind", "top": "behind", "z": "current"}
+
+
 def test_a_source_that_is_too_old(cli):
     cli.init("t", "n\n1\n", "--time 2020-01-01")
     assert [states(cli, age)["t"] for age in ("", "--max-age 26h", "--max-age 9999w")] == [
