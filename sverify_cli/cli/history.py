@@ -46,8 +46,10 @@ def history(
     from sverify_cli.cli.rows_out import RowsOut
 
     out = RowsOut(writing, app.output)
-    if stat and not out.to_stdout:
-        raise UsageError("--stat gives no rows for -o to write. Leave out one of them.")
+    if stat and (columns or not out.to_stdout):
+        raise UsageError(f"--stat gives no rows for {'--columns' if columns else '-o'}. Leave out one of them.")
+    if stat and writing.format not in (None, "table") and not out.in_json:
+        raise UsageError("--stat gives no rows for --format. For counts that a program can read, use --json.")
     result = app.project.history(
         reference, since, key=key, where=where, ignore=ignore or (), columns=columns or (), scd2=scd2
     )

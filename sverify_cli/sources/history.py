@@ -19,9 +19,10 @@ from sverify_cli.rows.bag import MemoryBag, projected
 from sverify_cli.rows.buffers import Mask
 from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.stream import Stream
-from sverify_cli.rows.types import plain_schema, require_columns
+from sverify_cli.rows.types import find_column, plain_schema, require_columns
 from sverify_cli.sources.descriptions import Settings
 from sverify_cli.sources.timeline import timeline_of
+from sverify_cli.sql.errors import SqlError
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.layouts import layout_of
 from sverify_cli.store.log import Log
@@ -161,13 +162,15 @@ class History(RowSet):
             yield spells if self._where is None else spells.filter(self._matches(spells, self._where))
 
     def _matches(self, rows: pa.Table, where: str) -> Mask:
-        (outcome,) = check(MemoryBag(rows), [Condition(where)])
+        try:
+            (outcome,) = check(MemoryBag(rows), [Condition(where)])
+        except SqlError as error:
+            raise SqlError(f"--where: {error}", error.code) from None
         if (missing := outcome.missing_column) is not None:
             names = rows.column_names
-            raise NotFound(
-                f"--where: no column {missing!r}.{suggestion(missing, names)} The columns are {listed(names)}.",
-                "no-column",
-            )
+            is_ignored = find_column(missing, self._timeline.schema.names) is not None
+            hint = " --ignore has taken it away." if is_ignored else suggestion(missing, names)
+            raise NotFound(f"--where: no column {missing!r}.{hint} The columns are {listed(names)}.", "no-column")
         return all_but(outcome.offenders, rows.num_rows)
 
 
@@ -176,6 +179,8 @@ def _starting_point(log: Log, since: int | str | datetime | None, until: Entry) 
     if since is None or since == "start":
         return None
     wanted = parse_wanted(since)
+    if isinstance(wanted, int) and until.version < wanted <= log.head().version:
+        raise NotFound(f"--since {wanted} is after {log.name}@v{until.version}. Swap the two.", "no-version")
     return log.as_of(wanted, until) if isinstance(wanted, datetime) else log.at(wanted, until)
 
 

@@ -6,7 +6,8 @@ from datetime import UTC, datetime, time, timedelta
 from sverify_cli.errors import UsageError
 
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_FOR_EVER = datetime.max - datetime.min
 
 
 def is_moment(text: str) -> bool:
@@ -40,6 +41,6 @@ def now() -> datetime:
 def parse_age(given: str | timedelta, option: str) -> timedelta:
     if isinstance(given, timedelta):
         return given
-    if not (age := re.fullmatch(r"([0-9]{1,8}(?:\.[0-9]+)?) ?([smhdw])", given)):
+    if not (age := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])", given)):
         raise UsageError(f"{option} {given!r}: give a number and a unit of s, m, h, d or w, as in 90d.", "bad-time")
-    return timedelta(**{_UNITS[age[2]]: float(age[1])})
+    return timedelta(seconds=min(float(age[1]) * _SECONDS[age[2]], _FOR_EVER.total_seconds()))

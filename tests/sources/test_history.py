@@ -122,12 +122,20 @@ def test_outputs(shop):
         ("--key nope", "no column"),
         ("--ignore id,city,n", "no column to compare"),
         ("--since 3", "no version 3"),
+        ("--ignore n --where 'n = 1'", "--ignore has taken it away"),
+        ("--where 'n >'", "--where"),
+        ("--stat --format csv", "--json"),
+        ("--stat --columns n", "Leave out one"),
         ("--stat --scd2", "Leave out one"),
         ("--stat -o x.csv", "Leave out one"),
     ],
 )
 def test_bad_options_print_no_row(shop, options, words):
     assert shop.refused(f"history t {options}", words, status=2).out == ""
+
+
+def test_since_cannot_be_after_the_end(shop):
+    shop.refused("history t@1 --since 5", "--since 5 is after t@v1", status=2)
 
 
 def test_rows_that_share_a_key_are_not_paired(cli):
@@ -200,7 +208,7 @@ def test_it_says_where_gc_has_cut_it(shop):
         ("--older-than 90d", 0),
         ("--older-than 1d --keep 2", 2),
         ("--older-than 3w --keep 1", 1),
-        ("--older-than 99999999w", 0),
+        ("--older-than 99999999999999w", 0),
     ],
 )
 def test_gc_keeps_every_version_that_was_current_since(cli, options, oldest):
