@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: setup test test-services lint demo bench docs test-oldest clean
+.PHONY: setup test test-services lint demo bench bench-databases docs test-oldest clean
 
 setup: $(VENV)/installed
 
@@ -31,6 +31,12 @@ demo: setup
 bench: setup
 	$(BIN)/python -m compileall -q sverify_cli
 	$(BIN)/python tests/benchmarks/run.py $(BENCH)
+	$(if $(BENCH),,$(MAKE) bench-databases)
+
+# Needs PostgreSQL installed. It starts a server of its own.
+bench-databases: setup
+	$(BIN)/python -m compileall -q sverify_cli
+	$(BIN)/python tests/benchmarks/databases.py
 
 docs: setup
 	$(BIN)/python -m tests.command_reference

@@ -1,8 +1,7 @@
+import json
 import shutil
-import sqlite3
 import subprocess
 from collections import Counter
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -54,13 +53,20 @@ def test_nightly_makefile(cli):
     assert outputs() == second
 
 
-class Loader:
-    """Runs the loader with a shell command slipped in before or after one of its steps."""
+def test_database_sync(cli):
+    shown = run("sh", EXAMPLES / "database-sync" / "run.sh").stdout
+    assert "table big_orders: 1 insert(s), 1 update(s), 0 delete(s)\n" in shown
+    assert "valid; checked 3 rule(s) on 2 row(s)" in shown
+    assert shown.endswith("id,placed,amount\n1,2026-03-01,31.50\n3,2026-03-02,50.00\n")
 
-    STEPS = 6
+
+class Exporter:
+    """Runs the cursor's example with a shell command slipped in before or after one of its steps."""
+
+    STEPS = 4
 
     def __init__(self):
-        for program in ("python3", "sverify-cli"):
+        for program in ("ln", "sverify-cli"):
             real = shutil.which(program, path=shell_environment()["PATH"])
             hook = (
                 'echo >> steps; [ "$(wc -l < steps)" -ne "$STEP" ] || (PATH=${PATH#*:}; eval "$ACTION") < /dev/null >&2'
@@ -70,26 +76,29 @@ class Loader:
     def run(self, step=0, action=":"):
         write("steps", "")
         path = f"{Path('bin').absolute()}:{shell_environment()['PATH']}"
-        script = EXAMPLES / "sqlite-loader" / "load.sh"
-        return run("sh", script, "db", check=not step, PATH=path, STEP=str(step), ACTION=action, LOADER=script)
+        script = EXAMPLES / "cursor" / "export.sh"
+        return run("sh", script, "orders", "out", check=not step, PATH=path, STEP=str(step), ACTION=action, SELF=script)
 
     def rows(self):
-        with closing(sqlite3.connect("db")) as database:
-            return Counter(database.execute("SELECT id, amount FROM orders"))
+        rows = Counter()
+        for batch in Path("out").glob("*.jsonl"):
+            for row in map(json.loads, batch.read_text().splitlines()[1:]):
+                rows[row["id"], row["amount"]] += 1 if row["_op"] == "insert" else -1
+        return rows
 
 
 @pytest.mark.parametrize(
     "action",
-    ["kill -9 $PPID $$", "sverify-cli apply orders --insert-row 9,9 --delete-row 2,5", 'sh "$LOADER" db'],
-    ids=["killed", "raced by a writer", "raced by a loader"],
+    ["kill -9 $PPID $$", "sverify-cli apply orders --insert-row 9,9 --delete-row 2,5", 'sh "$SELF" orders out'],
+    ids=["killed", "raced by a writer", "raced by itself"],
 )
-def test_the_loader_loses_and_doubles_nothing(orders, action):
-    loader = Loader()
-    loader.run()
-    assert len(Path("steps").read_text()) == Loader.STEPS
-    for step in range(1, Loader.STEPS + 1):
+def test_the_cursor_loses_and_doubles_nothing(orders, action):
+    exporter = Exporter()
+    exporter.run()
+    assert len(Path("steps").read_text()) == Exporter.STEPS
+    for step in range(1, Exporter.STEPS + 1):
         orders(f"apply orders --insert-row 2,5 --insert-row {step}, --insert-row {step}, --insert-row 1,30")
         orders("apply orders --delete-row 1,30", *(["--delete-row", f"{step - 1},"] if step > 1 else []))
-        loader.run(step, action)
-        loader.run()
-        assert loader.rows() == Counter(orders.rows("orders"))
+        exporter.run(step, action)
+        exporter.run()
+        assert exporter.rows() == Counter(orders.rows("orders"))

@@ -13,6 +13,7 @@ from sverify_cli.rows.bag import Bag
 from sverify_cli.words import quoted
 
 STAGE = "sverify_stage"
+_ROWS_SENT = 1 << 14  # Few, so that the database is at work while the next are read.
 
 
 class RowWriter:
@@ -37,7 +38,7 @@ class RowWriter:
 
             def counted() -> Iterator[pa.RecordBatch]:
                 for batch in rows.batches():
-                    yield batch
+                    yield from (batch.slice(start, _ROWS_SENT) for start in range(0, batch.num_rows, _ROWS_SENT))
                     advance(batch.num_rows)
 
             self._session.insert(self._table, self._names, counted())

@@ -39,6 +39,8 @@ class DatabaseInput:
         options = naming.options
         database = self._database.with_table(options.usual("table"))
         choice = database.table, options.usual("query") if database.table is None else None
+        if options.query is not None and choice[1] is None:
+            self._findings.note("query", f"{database} names a table, so --query does not apply to it.")
         if choice not in self._extracts:
             self._extracts[choice] = Extract(database, choice[1])
         if choice == (None, None):

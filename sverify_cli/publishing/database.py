@@ -6,34 +6,30 @@ The table is locked before its contract is read, so a second publisher waits and
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
-
-import numpy as np
 
 from sverify_cli.contracts.database import record_of
 from sverify_cli.contracts.record import Contract
 from sverify_cli.contracts.rules import NotNull
 from sverify_cli.databases.connect import transaction
 from sverify_cli.databases.ledger import LEDGER, Receipt, file_receipt, receipt_of, require_text
-from sverify_cli.databases.row_writer import STAGE, RowWriter
-from sverify_cli.databases.session import Session, turned_down
-from sverify_cli.databases.shape import Constraint, Shape
-from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError, listed
+from sverify_cli.databases.row_writer import STAGE
+from sverify_cli.databases.shape import Shape
+from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.database import Database
-from sverify_cli.publishing.database_shape import key_index, shape_for
-from sverify_cli.publishing.decision import Decision, Edition, not_ours
-from sverify_cli.rows.bag import Bag
+from sverify_cli.publishing.database_rows import TableWriting
+from sverify_cli.publishing.database_shape import shape_for
+from sverify_cli.publishing.decision import Decision, Edition
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.keyed import paired_rows, repeated_rows
+from sverify_cli.rows.keyed import repeated_rows
 from sverify_cli.rows.types import require_columns
 from sverify_cli.sources.descriptions import Settings
 from sverify_cli.store.locks import lock_timeout
 from sverify_cli.values.render import row_lines
 
 Mode = Literal["append", "merge", "overwrite"]
-Counts = tuple[int, int, int]
-"""Inserts, updates and deletes."""
 
 
 @dataclass(frozen=True)
@@ -73,18 +69,16 @@ def publish_to_database(
         session.lock(table)
         exists = session.columns(table) is not None
         receipt = receipt_of(session, table) if exists else None
-        decision = Decision("everything")
-        if exists and not force:
-            decision = edition.decide(lambda: record_of(session, table, receipt), force=False)
-            key = key or (receipt.key if receipt and set(receipt.key) <= set(schema.names) else [])
+        find_record = partial(record_of, session, table, receipt) if exists else None
+        # --force also mends edits that neither the record nor the change would show.
+        decision = Decision("everything") if force else edition.decide(find_record, force=False)
+        key = _key_for(edition, key, receipt, decision, force=force)
         new_receipt = Receipt(contract.to_json(), len(edition.rows), key, schema)
-        if receipt != new_receipt or force:
-            _require_unique(edition, key)
 
         shape, left_out = shape_for(session, table, schema, contract, key)
         has_rows = session.loosen(shape, _not_null_in(receipt))
         change = _change_for(decision, edition) if has_rows else None
-        writing = _Writing(session, shape, key, edition)
+        writing = TableWriting(session, shape, key, edition)
         inserted, updated, deleted = writing.everything(has_rows) if change is None else writing.change(change)
         added = _rules_named(session.tighten(shape) - writing.set_aside, shape)
         if (mode := _mode_of(decision, change)) or receipt != new_receipt:
@@ -110,13 +104,22 @@ def publish_to_database(
     )
 
 
-def _require_unique(edition: Edition, key: Sequence[str]) -> None:
-    if key and len(repeated := repeated_rows(edition.rows, key)):
-        raise Refused(
-            f"the key {listed(key)} is not unique in {edition}. Pass another --key, or --force to drop the one of an "
-            f"earlier publish:{row_lines(edition.rows.select(repeated))}",
-            "repeated-key",
-        )
+def _key_for(
+    edition: Edition, given: list[str], receipt: Receipt | None, decision: Decision, *, force: bool
+) -> list[str]:
+    """The key of the last publish stays while it can, since foreign keys may rest on its index."""
+    earlier = receipt.key if receipt and set(receipt.key) <= set(edition.rows.schema.names) else []
+    key = given or earlier
+    is_checked = key == earlier and decision.write == "nothing"
+    if not key or is_checked or not len(repeated := repeated_rows(edition.rows, key)):
+        return key
+    if force and not given:
+        return []
+    cure = "Correct the rows, or pass another --key" + ", or --force to go on without one" * (not given)
+    raise Refused(
+        f"the key ({', '.join(key)}) repeats in {edition}. {cure}:{row_lines(edition.rows.select(repeated))}",
+        "repeated-key",
+    )
 
 
 def _not_null_in(receipt: Receipt | None) -> list[str]:
@@ -148,65 +151,3 @@ def _mode_of(decision: Decision, change: Change | None) -> Mode | None:
 def _rules_named(names: set[str], shape: Shape) -> list[str]:
     rules = [str(NotNull(column)) for column in shape.not_null if column in names]
     return list(dict.fromkeys([*rules, *(each.rule for each in (*shape.indexes, *shape.checks) if each.name in names)]))
-
-
-class _Writing:
-    def __init__(self, session: Session, shape: Shape, key: Sequence[str], edition: Edition) -> None:
-        self._session = session
-        self._shape = shape
-        self._edition = edition
-        # A key that is new gets its index after the rows, since those that are there now may repeat it.
-        self._key = key if key and session.has_index(shape.table, key_index(session, shape.table, key)) else []
-        self._writer = RowWriter(session, shape, self._key)
-        self.set_aside: set[str] = set()
-        """The indexes that were dropped for the while, and so are not new afterwards."""
-
-    def everything(self, has_rows: bool) -> Counts:
-        """By key where there is one, so that foreign keys and triggers see only the rows that differ."""
-        rows = self._edition.rows
-        if self._key:
-            self._drop(self._indexes_beside_key())
-            counts = self._writer.merge(rows)
-            if self._session.count(self._shape.table.sql) == len(rows):  # Others can repeat a key that has a NULL.
-                return counts
-        deleted = self._writer.clear() if has_rows else 0
-        self._writer.insert(rows)
-        if has_rows and (count := self._session.count(self._shape.table.sql)) != len(rows):
-            raise turned_down(self._session.database, f"a trigger or a rule left {count:,} of {len(rows):,} row(s).")
-        return len(rows), 0, deleted
-
-    def change(self, change: Change) -> Counts:
-        """Each row that it deletes or updates must be there, just as it was published."""
-        old, new = paired_rows(change.deletes, change.inserts, self._key) if self._key else (np.empty(0, int),) * 2
-        before, deletes = _split(change.deletes, old)
-        after, inserts = _split(change.inserts, new)
-        self._drop([index for index in self._indexes_beside_key() if self._hands_on(before, after, index)])
-        found = self._writer.find(before) + self._writer.delete(deletes)
-        if found != len(change.deletes) or self._writer.update(after) != len(after):
-            raise not_ours(
-                f"{self._session.database.name}, table {self._shape.table} was edited by another writer: it does not "
-                f"hold all of the {len(change.deletes):,} row(s) that {self._edition} deletes or updates. "
-                "`sverify-cli diff` compares it with ours."
-            )
-        self._writer.insert(inserts)
-        return len(inserts), len(after), len(deletes)
-
-    def _indexes_beside_key(self) -> list[Constraint]:
-        return [index for index in self._shape.indexes if not set(self._key) <= set(index.columns)]
-
-    def _hands_on(self, before: Bag, after: Bag, index: Constraint) -> bool:
-        """Whether one row takes another's unique value. An index checks row by row, and may see both have it."""
-        with_key = list(dict.fromkeys([*index.columns, *self._key]))
-        return len(paired_rows(before, after, index.columns)[0]) > len(paired_rows(before, after, with_key)[0])
-
-    def _drop(self, indexes: list[Constraint]) -> None:
-        for index in indexes:
-            if self._session.has_index(self._shape.table, index):
-                self._session.drop_index(self._shape.table, index.name)
-                self.set_aside.add(index.name)
-
-
-def _split(rows: Bag, positions: np.ndarray) -> tuple[Bag, Bag]:
-    is_chosen = np.zeros(len(rows), np.bool_)
-    is_chosen[positions] = True
-    return rows.select(np.flatnonzero(is_chosen)), rows.select(np.flatnonzero(~is_chosen))

@@ -94,7 +94,7 @@ def test_a_foreign_key_can_refer_to_the_key(orders, postgresql):
     postgresql("CREATE TABLE notes (id bigint REFERENCES orders (id))", "INSERT INTO notes VALUES (1)")
     orders("apply orders --delete-row 1,30 --insert-row 1,31")
     orders(f"publish orders {postgresql}")
-    orders(f"publish orders {postgresql} --key id --force")
+    orders(f"publish orders {postgresql} --force")
     orders("apply orders --delete-row 1,31 --insert-row 3,3")
     orders.refused(f"publish orders {postgresql}", "foreign key", "nothing was written")
     assert postgresql.rows("orders") == Counter([(1, 31), (2, 5)])

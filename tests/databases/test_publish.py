@@ -49,7 +49,7 @@ def test_with_a_key_rows_are_updated(orders, db, how):
 def test_a_key_must_be_unique_and_can_change(orders, db):
     publish(orders, db, "--key id")
     orders("apply orders --insert-row 1,31")
-    orders.refused(f"publish orders {db}", "'id' is not unique", "id=1, amount=31", "--force")
+    orders.refused(f"publish orders {db}", "(id) repeats", "id=1, amount=31", "--force")
     assert publish(orders, db, "--key amount") == ("append", 1, 0, 0)
     orders("apply orders --insert-row 1,31")
     assert publish(orders, db, "--force") == ("overwrite", 4, 0, 3)
@@ -160,7 +160,7 @@ def test_a_foreign_edit_refuses_the_whole_change(orders, db, edit, said, key):
     orders("apply orders --delete-row 2,5 --delete-row 1,30 --insert-row 1,32 --insert-row 3,3")
     orders.refused(f"publish orders {db}", said, "--force")
     assert db.state() == before
-    publish(orders, db, f"--force {key}")
+    publish(orders, db, "--force")
     assert db.rows("orders") == Counter([(1, 32), (3, 3)])
 
 
@@ -168,7 +168,7 @@ def test_force_by_key_touches_only_the_rows_that_differ(orders, db):
     publish(orders, db, "--key id")
     db("UPDATE orders SET amount = NULL WHERE id = 1")
     db.watch("orders")
-    assert publish(orders, db, "--force --key id") == ("overwrite", 0, 1, 0)
+    assert publish(orders, db, "--force") == ("overwrite", 0, 1, 0)
     assert (db.seen(), db.rows("orders")) == ({"update": 1}, Counter([(1, 30), (2, 5)]))
 
 

@@ -41,6 +41,7 @@ def test_a_source_remembers_its_table_or_its_query(cli, shop):
     cli(f"replace big {shop}")
     assert len(cli.rows("big")) == 2
     assert "--query is for a database" in cli("replace big - --query 'SELECT 1'", stdin="id,amount\n1,1\n").err
+    assert "does not apply" in cli(f"replace big {shop}?table=orders --query 'SELECT 1'").err
     cli.refused(f"replace big {shop} --table orders --query 'SELECT 1'", "one of them", status=2)
 
 

@@ -1,0 +1,81 @@
+"""Bringing a database table's rows to those of a version, from the change or whole."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sverify_cli.databases.row_writer import RowWriter
+from sverify_cli.databases.session import Session, turned_down
+from sverify_cli.databases.shape import Constraint, Shape
+from sverify_cli.publishing.database_shape import key_index
+from sverify_cli.publishing.decision import Edition, not_ours
+from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.change import Change
+from sverify_cli.rows.keyed import paired_rows
+
+Counts = tuple[int, int, int]
+"""Inserts, updates and deletes."""
+
+
+class TableWriting:
+    """The rows of one publish, into a table that has its columns already."""
+
+    def __init__(self, session: Session, shape: Shape, key: Sequence[str], edition: Edition) -> None:
+        self._session = session
+        self._shape = shape
+        self._edition = edition
+        # A key that is new gets its index after the rows, since those that are there now may repeat it.
+        self._key = key if key and session.has_index(shape.table, key_index(session, shape.table, key)) else []
+        self._writer = RowWriter(session, shape, self._key)
+        self.set_aside: set[str] = set()
+        """The indexes that were dropped for the while, and so are not new afterwards."""
+
+    def everything(self, has_rows: bool) -> Counts:
+        """By key where there is one, so that foreign keys and triggers see only the rows that differ."""
+        rows = self._edition.rows
+        if self._key:
+            self._drop(self._indexes_beside_key())
+            counts = self._writer.merge(rows)
+            if self._session.count(self._shape.table.sql) == len(rows):  # Others can repeat a key that has a NULL.
+                return counts
+        deleted = self._writer.clear() if has_rows else 0
+        self._writer.insert(rows)
+        if has_rows and (count := self._session.count(self._shape.table.sql)) != len(rows):
+            raise turned_down(self._session.database, f"a trigger or a rule left {count:,} of {len(rows):,} row(s).")
+        return len(rows), 0, deleted
+
+    def change(self, change: Change) -> Counts:
+        """Each row that it deletes or updates must be there, just as it was published."""
+        old, new = paired_rows(change.deletes, change.inserts, self._key) if self._key else (np.empty(0, int),) * 2
+        before, deletes = _split(change.deletes, old)
+        after, inserts = _split(change.inserts, new)
+        self._drop([index for index in self._indexes_beside_key() if self._hands_on(before, after, index)])
+        found = self._writer.find(before) + self._writer.delete(deletes)
+        if found != len(change.deletes) or self._writer.update(after) != len(after):
+            raise not_ours(
+                f"{self._session.database.name}, table {self._shape.table} was edited by another writer: it does not "
+                f"hold all of the {len(change.deletes):,} row(s) that {self._edition} deletes or updates. "
+                "`sverify-cli diff` compares it with ours."
+            )
+        self._writer.insert(inserts)
+        return len(inserts), len(after), len(deletes)
+
+    def _indexes_beside_key(self) -> list[Constraint]:
+        return [index for index in self._shape.indexes if not set(self._key) <= set(index.columns)]
+
+    def _hands_on(self, before: Bag, after: Bag, index: Constraint) -> bool:
+        """Whether one row takes another's unique value. An index checks row by row, and may see both have it."""
+        with_key = list(dict.fromkeys([*index.columns, *self._key]))
+        return len(paired_rows(before, after, index.columns)[0]) > len(paired_rows(before, after, with_key)[0])
+
+    def _drop(self, indexes: list[Constraint]) -> None:
+        for index in indexes:
+            if self._session.has_index(self._shape.table, index):
+                self._session.drop_index(self._shape.table, index.name)
+                self.set_aside.add(index.name)
+
+
+def _split(rows: Bag, positions: np.ndarray) -> tuple[Bag, Bag]:
+    is_chosen = np.zeros(len(rows), np.bool_)
+    is_chosen[positions] = True
+    return rows.select(np.flatnonzero(is_chosen)), rows.select(np.flatnonzero(~is_chosen))
