@@ -128,7 +128,7 @@ class Project:
 
     def readers(self, name: str) -> list[str]:
         """The views that read a table."""
-        from sverify_cli.views.status import readers_of
+        from sverify_cli.views.dependents import readers_of
 
         return readers_of(self.store, self.require_table(name))
 
@@ -226,7 +226,6 @@ class Project:
         from sverify_cli.sources.history import History
 
         table, until = self._table(parse_reference(reference)[0]), self.entry(reference)
-        key = self.settings(reference).key if key is None else key
         return History(table, until, since=since, key=key, where=where, ignore=ignore, columns=columns, scd2=scd2)
 
     # Writing sources
@@ -308,12 +307,21 @@ class Project:
                 batch, optional_version(version), guards=guards, options=options, message=message, time=time
             )
 
-    def restore(self, reference: str, *, version: Version | None = None, message: str | None = None) -> WriteResult:
-        """Make the rows of `NAME@V` the next version."""
+    def restore(
+        self,
+        reference: str,
+        *,
+        version: Version | None = None,
+        message: str | None = None,
+        max_delete: int | str | None = None,
+    ) -> WriteResult:
+        """Make the rows of `NAME@V` the next version. `max_delete` takes the place of a standing limit."""
         name, wanted = parse_reference(reference)
         if wanted is None:
             raise UsageError(f"say which version to restore, as in {name}@3. `sverify-cli log {name}` lists them.")
-        return self.source(name).restore(self.entry(reference).version, optional_version(version), message=message)
+        return self.source(name).restore(
+            self.entry(reference).version, optional_version(version), message=message, max_delete=max_delete
+        )
 
     def set(
         self,
@@ -352,8 +360,15 @@ class Project:
 
     def drop(self, name: str) -> list[str]:
         """Remove a table and its history. Gives the views that this leaves without an input."""
-        readers = self.readers(name)
+        from sverify_cli.views.dependents import referrers_of
+
+        readers, referrers = self.readers(name), referrers_of(self.store, name)
         self.store.drop(name)
+        for source in referrers:
+            notice(
+                f"{source} has a standing `references` to {name}, so it takes no write until there is such a table "
+                f"again, or `sverify-cli source set {source} --unset require` takes its rules away."
+            )
         if readers:
             notice(f"{listed(readers)} cannot be refreshed until there is a table {name} again.")
         return readers

@@ -25,7 +25,10 @@ Reference = Annotated[
 OpColumn = Annotated[str, Option(metavar="NAME", help="The column that says whether a row is a delete or an insert.")]
 Require = Annotated[
     list[str] | None,
-    Option(metavar="RULE", help="Refuse if the table would break this: not_null(a), unique(a, b) or a SQL condition."),
+    Option(
+        metavar="RULE",
+        help="Refuse if the table would break this: not_null(a), unique(a, b), references(a, t.b) or a SQL condition.",
+    ),
 ]
 DatabaseTable = Annotated[str | None, Option(metavar="T", help="The table in a SQLite or PostgreSQL database.")]
 Strict = Annotated[bool, Option("--strict", help="Refuse a file that would get a notice.")]

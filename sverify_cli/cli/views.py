@@ -15,7 +15,10 @@ def refresh(
     writing: Writing,
     views: Annotated[
         list[str] | None,
-        Argument(metavar="[VIEW.sql]...", help="A view is named after its file. Default: every stored view."),
+        Argument(
+            metavar="[VIEW.sql]...",
+            help="A file, after which its view is named, or a stored view's name. Default: all those.",
+        ),
     ] = None,
     audit: Annotated[bool, Option("--audit", help="Compare with a recomputation before committing.")] = False,
     full: Annotated[bool, Option("--full", help="Recompute instead of updating from the change.")] = False,

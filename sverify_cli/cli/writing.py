@@ -182,13 +182,16 @@ def restore(
     ],
     version: Version = None,
     message: Message = None,
+    max_delete: Annotated[
+        str | None, Option(metavar="N|P%", help="Refuse to lose more rows than this, in place of a standing limit.")
+    ] = None,
 ) -> None:
     """Make an earlier version's rows the next version.
 
     Example:
       sverify-cli restore orders@3
     """
-    _report(app, app.project.restore(reference, version=version, message=message))
+    _report(app, app.project.restore(reference, version=version, message=message, max_delete=max_delete))
 
 
 def drop(

@@ -31,6 +31,8 @@ class Target:
     """The rows are only some of the table's, so `replace` would lose the others."""
     is_patch: bool = False
     """Under `--fill-missing`, an absent column is left out instead of NULL."""
+    is_deletion: bool = False
+    """The rows are to be deleted, for which a key would do."""
 
     @property
     def names(self) -> list[str]:
@@ -106,6 +108,10 @@ def _other_columns(
         cure = f"A row cannot be told without {listed(lacking)}"
     elif missing and extra:
         cure = f"If a column was renamed, pass {_rename_flag(extra[0], missing)}. Otherwise, {target.schema_cure}"
+    elif missing and target.is_deletion and (present := [name for name in target.names if name not in missing]):
+        cure = (
+            f"To delete rows by these columns alone, pass {' '.join(f'--key {shlex.quote(name)}' for name in present)}"
+        )
     elif missing and target.is_patch:
         cure = "Pass --fill-missing to update only the columns that it has"
     elif missing:

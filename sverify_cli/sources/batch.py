@@ -163,7 +163,9 @@ def load_batch(given: Changes | BatchFiles, layout: pa.Schema, options: ReadOpti
         patch = replace(target, is_patch=True)
         upserts = list(chain(*each(given.upserts, lambda delivery: read_rows(delivery, patch, options).patches())))
         return Batch(
-            MemoryBag.concat([nothing, *deletes, *files(() if key else given.deletes)]),
+            MemoryBag.concat(
+                [nothing, *deletes, *files(() if key else given.deletes, replace(target, is_deletion=True))]
+            ),
             MemoryBag.concat([nothing, *inserts]),
             MemoryBag.concat([nothing, *(rows for rows in upserts if rows.schema == schema)]),
             MemoryBag.concat([no_keys, *files(given.deletes if key else (), key_target)]),

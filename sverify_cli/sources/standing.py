@@ -11,10 +11,12 @@ from sverify_cli.contracts.rules import parse_rules, promised
 from sverify_cli.errors import NotFound, Refused, UsageError, listed, suggestion
 from sverify_cli.events import notice
 from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.keyed import repeated_rows
 from sverify_cli.rows.types import require_columns
 from sverify_cli.sources.descriptions import Settings
 from sverify_cli.sources.guards import Guards
 from sverify_cli.store.table import Table
+from sverify_cli.values.render import row_lines
 from sverify_cli.words import as_list
 
 if TYPE_CHECKING:
@@ -115,6 +117,23 @@ def guards_under(settings: Settings, own: Guards, *, with_key: bool) -> Guards:
         max_delete=settings.max_delete if own.max_delete is None else own.max_delete,
         **{name: getattr(settings, name) or getattr(own, name) for name in _SWITCHES},
     )
+
+
+def check_standing_key(name: str, key: Sequence[str], rows: Bag, *, may_repeat: bool) -> None:
+    """In words of its own, since no `--key` of the write would help."""
+    cure = f"or change the key with `sverify-cli source set {name} --key COLS`"
+    if lacking := [column for column in key if column not in rows.schema.names]:
+        raise Refused(
+            f"the new rows lack {listed(lacking)} of the standing key, so nothing was changed. Keep it, {cure}. "
+            f"If the new key is not in {name} yet, first take this one away with `--unset key`.",
+            "key-missing",
+        )
+    if key and may_repeat and len(repeated := repeated_rows(rows, key)):
+        raise Refused(
+            f"the key ({', '.join(key)}) repeats in the new rows. Correct the rows, {cure}:"
+            + row_lines(rows.select(repeated)),
+            "repeated-key",
+        )
 
 
 @contextmanager

@@ -148,10 +148,17 @@ class StaticSource:
         return write.replace(arrow_table(table))
 
     def restore(
-        self, old_version: int | str | datetime, version: int | None = None, *, message: str | None = None
+        self,
+        old_version: int | str | datetime,
+        version: int | None = None,
+        *,
+        message: str | None = None,
+        max_delete: int | str | None = None,
     ) -> WriteResult:
         """Make an earlier version's rows the next version."""
-        return Write(self._writable(), version, message=message).restore(parse_wanted(old_version))
+        return Write(self._writable(), version, Guards(max_delete=max_delete), message=message).restore(
+            parse_wanted(old_version)
+        )
 
     def read(self, version: int | None = None) -> tuple[Entry, Bag]:
         """`snapshot` without loading the rows."""

@@ -33,7 +33,7 @@ from sverify_cli.sources.batch import Batch, BatchFiles, load_batch
 from sverify_cli.sources.descriptions import Settings
 from sverify_cli.sources.guards import Guards
 from sverify_cli.sources.results import Changes, WriteResult
-from sverify_cli.sources.standing import guards_under, naming_settings
+from sverify_cli.sources.standing import check_standing_key, guards_under, naming_settings
 from sverify_cli.sources.succession import next_as_of, next_version
 from sverify_cli.store.entry import Contents, Entry, Operation
 from sverify_cli.store.layouts import layout_of
@@ -90,7 +90,7 @@ class Write:
     def replace(
         self, given: pa.Table | Delivery, *, may_create: bool = False, must_create: bool = False
     ) -> WriteResult:
-        with self._locked(with_key=True) as (write, transaction):
+        with self._locked(with_key=must_create) as (write, transaction):
             if must_create and transaction.head is not None:
                 raise Refused(f"the table {self.table.name} already exists. Choose another name.", "name-taken")
             if not (may_create or must_create):
@@ -188,8 +188,9 @@ class Write:
 
     def _check_outcome(self, head: Entry | None, change: Change, after: Bag) -> None:
         key = self.settings.key
-        if list(self.guards.key) != key and change.inserts:  # The write's own key has been checked.
-            Guards(key=key).check_unique_key(after, "the new rows")
+        if list(self.guards.key) != key:  # The write's own key has been checked.
+            key = key if head else require_columns(key, after.schema.names, "--key")
+            check_standing_key(self.table.name, key, after, may_repeat=bool(change.inserts))
         guards = replace(self.guards, key=self.guards.key or key)
         guards.check_outcome(self.table.name, head, change, after, tables_beside(self.table, after))
         if self.settings.odcs:

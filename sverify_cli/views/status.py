@@ -1,13 +1,11 @@
 """`status`: how each table stands, from the logs alone."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from typing import Any, Literal
 
-from sverify_cli.errors import SverifyError
 from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
@@ -105,13 +103,3 @@ class Survey:
         if record["digests"][name] != head.contents.digest:
             return f"{name}@v{read} has other rows than it read"
         return self._lag(name) and f"its input {name} is behind"
-
-
-def readers_of(project: ProjectDirectory, name: str) -> list[str]:
-    """The views that read a table. A damaged one must not stand in the way of a drop."""
-    readers = []
-    for each in project.names():
-        with suppress(SverifyError):
-            if each != name and name in project.log(each).head().inputs:
-                readers.append(each)
-    return readers

@@ -34,7 +34,7 @@ def test_it_guards_a_write(shop):
 
 def test_a_standing_one_whose_table_is_gone_can_be_found_and_unset(shop):
     shop(f"source set orders --key id --require '{RULE}'")
-    shop("source drop customers --yes")
+    assert "source set orders --unset require" in shop("source drop customers --yes").err
     shop.refused("apply orders --insert-row 13,1", "no table 'customers'", "source show orders", status=2)
     shop("source set orders --unset key")
     shop("source set orders --unset require")

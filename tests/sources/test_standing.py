@@ -73,6 +73,23 @@ def test_no_write_repeats_the_key(orders, command):
     orders.refused(command, "the key (id) repeats", "source show orders", stdin=REPEATS)
 
 
+def test_a_refusal_gives_a_cure_that_works(orders):
+    orders("source set orders --key id --max-delete 0")
+    orders.refused("replace orders -", "source set orders --key COLS", stdin=REPEATS)
+    orders.refused("replace orders - --allow-schema-change", "lack 'id' of the standing key", stdin="no,amount\n1,1\n")
+    orders.refused("apply orders --delete -", "pass --key id", stdin="id\n2\n")
+    orders("apply orders --insert-row 3,3")
+    orders.refused("restore orders@0", "raise the limit")
+    orders("restore orders@0 --max-delete 1")
+
+
+def test_history_does_without_the_key_where_it_has_not_its_columns(orders):
+    orders("replace orders - --allow-schema-change", stdin="no,amount\n1,1\n")
+    orders("source set orders --key no")
+    keys = [orders(f"history {options} --json").json["key"] for options in ("orders", "orders@0", "orders --ignore no")]
+    assert keys == [["no"], [], []]
+
+
 def test_nor_does_python(orders):
     source = Project(".").source("orders")
     Project(".").set("orders", key="id")
