@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sverify_cli.errors import SverifyError, UnreadableInput
-from sverify_cli.formats.combined import renamed
 from sverify_cli.formats.grid import Block, Grid, Place
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.formats.parquet_quirks import RangeIndex, open_parquet
+from sverify_cli.formats.reshaping import renamed
 from sverify_cli.formats.text import TextFile
 from sverify_cli.rows.layout import BATCH_ROWS, all_laid_out, bounded, plain_batch, regrouped, with_categories
 from sverify_cli.rows.misfit import Misfit

@@ -6,7 +6,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.errors import UnreadableInput, UsageError, listed
-from sverify_cli.formats.combined import renamed
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.grid import Grid, Place
 from sverify_cli.formats.json.read import json_grid
@@ -14,6 +13,7 @@ from sverify_cli.formats.json.records import JsonFile, Records
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import load, named, read_grid
+from sverify_cli.formats.reshaping import renamed
 from sverify_cli.formats.target import Target
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.change import Change

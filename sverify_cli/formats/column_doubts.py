@@ -1,7 +1,7 @@
 """Columns whose numbers are read without fault, but are probably not spelled as they are taken."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import pyarrow as pa
@@ -42,11 +42,11 @@ class Doubt:
             self.text = f"{cell_at(block, self.column, pc.index(flags, True).as_py())} {self.column.advice(words)}"
 
 
-def doubts_about(column: Column, locale: Locale, *, is_new: bool) -> Iterator[Doubt]:
-    """`is_new` says that the table does not have the column with this type."""
+def doubts_about(column: Column, locale: Locale, currencies: dict[str, str], *, is_new: bool) -> Iterator[Doubt]:
+    """`is_new` says that the table lacks the column with this type. `currencies`, by column, are kept up to date."""
     is_money = column.amount == "money" and is_number(column.type)
     if is_money and not column.is_typed:
-        yield _Currencies(column)
+        yield _Currencies(column, usual=currencies)
     if column.ladder[0].reads_decimal_commas and not (is_new or locale.commas_usual):
         yield _NewCommas(column)
     if column.is_typed or column.is_declared:
@@ -155,13 +155,23 @@ class _Thousands(Doubt):
 
 @dataclass
 class _Currencies(Doubt):
+    usual: dict[str, str] = field(default_factory=dict)
     _first: str | None = None
 
     def watch(self, block: Block, cells: Cells) -> None:
         symbols = pc.struct_field(pc.extract_regex(cells.bare, f"(?P<symbol>{CURRENCY})"), 0)
         for symbol in symbols.drop_null().unique().to_pylist():
-            self._first = self._first or symbol
-            if symbol != self._first:
+            if self._first is None:
+                before, self._first = self.usual.get(self.column.name, symbol), symbol
+                self.usual[self.column.name] = symbol
+                if before != symbol:
+                    self._say(
+                        block,
+                        pc.equal(symbols, symbol),
+                        f"is in {symbol} and earlier files were in {before}, but only the numbers are kept. "
+                        "If that is meant, pass --forget-options with --money COLUMN and the other read options.",
+                    )
+            elif symbol != self._first:
                 self.is_settled = True
                 self._say(
                     block,

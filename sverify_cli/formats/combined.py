@@ -1,8 +1,7 @@
 """The parts of a delivery as one grid, under the names that `--rename` and `--drop` leave."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import PurePosixPath
@@ -13,6 +12,8 @@ from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.delivery import Delivery, EmptyInput
 from sverify_cli.formats.grid import Block, Grid
 from sverify_cli.formats.names import Naming
+from sverify_cli.formats.reshaping import mapped
+from sverify_cli.formats.reshaping import renamed as renamed
 from sverify_cli.locations.parts import Part, partition_of
 from sverify_cli.rows.types import find_column, is_number, plain_type
 from sverify_cli.values.cells import Cells, matches, nulled
@@ -56,35 +57,8 @@ def _part_grid(delivery: Delivery, part: Part, naming: Naming) -> Grid:
             "Pass the --rename options again if they should be, or --forget-options if not.",
         )
     if constants:
-        grid = _mapped(replace(grid, names=[*grid.names, *constants]), with_constants)
+        grid = mapped(replace(grid, names=[*grid.names, *constants]), with_constants)
     return renamed(grid, naming.changed(grid.names))
-
-
-def renamed(grid: Grid, names: Mapping[str, str]) -> Grid:
-    """Keeps the columns that `names` has, as what it maps them to."""
-    if list(names.values()) == list(names) == grid.names:
-        return grid
-    if not names:
-        raise UnreadableInput(f"--drop leaves no column of {grid.label}. Drop fewer.")
-    if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
-        both = listed(old for old, new in names.items() if new == repeated[0])
-        raise UnreadableInput(
-            f"{grid.label}: both {both} would be called {repeated[0]!r}. "
-            "Give one another name with --rename, or go without its values with --drop."
-        )
-    layout = grid.layout
-    if layout is not None:
-        layout = pa.schema([f.with_name(names[f.name]) for f in layout if f.name in names], layout.metadata)
-    optional = [names[name] for name in grid.optional if name in names]
-    grid = replace(grid, names=list(names.values()), layout=layout, optional=optional)
-    return _mapped(grid, lambda block: replace(block, columns={new: block.columns[old] for old, new in names.items()}))
-
-
-def _mapped(grid: Grid, change: Callable[[Block], Block]) -> Grid:
-    def changed(parse: Callable[[], Block]) -> Block:
-        return change(parse())
-
-    return replace(grid, blocks=lambda: (partial(changed, parse) for parse in grid.blocks()))
 
 
 @dataclass

@@ -28,11 +28,12 @@ class Doubts:
         self._options = options
         self._findings = findings
         self._last: Block | None = None
+        self._currencies = dict(options.habits.get("currencies", {}))
         self._of_columns: list[Doubt] = []
         for column in columns:
             stored = target.field(column.name)
             is_new = stored is None or plain_type(stored.type) != column.type
-            self._of_columns += doubts_about(column, locale, is_new=is_new)
+            self._of_columns += doubts_about(column, locale, self._currencies, is_new=is_new)
         expects_serials = target.layout is None and EXCEL in as_list(options.date_format)
         self._lacks_dates = expects_serials and not any(pa.types.is_temporal(column.type) for column in columns)
 
@@ -54,6 +55,8 @@ class Doubts:
         for doubt in self._of_columns:
             if doubt.text:
                 self._findings.note(doubt.text, doubt.text)
+        if self._currencies:
+            self._findings.learned["currencies"] = self._currencies
         if self._lacks_dates:
             self._findings.note(
                 "serials", "--date-format excel reads only columns that hold dates. Name one with --type COLUMN=date."

@@ -24,7 +24,7 @@ _HABITS = (
 # These name columns, which a later file need not have. Each use adds to the earlier ones.
 _BY_COLUMN = ("rename", "drop", "money", "percent")
 # What a file has shown of itself.
-_LEARNED = ("had_decimal_commas", "replaced_header", "footer_label")
+_LEARNED = ("had_decimal_commas", "replaced_header", "footer_label", "currencies")
 # Release 0.1 reads `date_format` and `encoding`, so a value that it would choke on is kept under another key.
 _LATER_KEYS = {"date_format": "date_formats", "encoding": "encodings"}
 

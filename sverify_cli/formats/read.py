@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.arrow import typed_grid
-from sverify_cli.formats.combined import combined_grid, renamed
+from sverify_cli.formats.combined import combined_grid
 from sverify_cli.formats.csv.dialect import Dialect
 from sverify_cli.formats.csv.habits import asked_syntax
 from sverify_cli.formats.csv.read import CsvBody
@@ -17,6 +17,7 @@ from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.heading import Heading
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.reshaping import renamed
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.text import TextFile
 from sverify_cli.formats.typed_rows import TypedRows

@@ -88,6 +88,9 @@ CASES = {
     "a title that is gone": Case(
         "1,a\n2,b\n", "--skip-rows 0", AB, table="Sales\n9,z\n", given="--no-header --skip-rows 1"
     ),
+    "two short rows": Case(
+        "a,b,c\n1,x\n2,y\n3,z,z\n", "--pad-short-rows", [(1, "x", None), (2, "y", None), (3, "z", "z")], never=()
+    ),
     "a short row": Case("id,v\n1\n2,b\n", "--pad-short-rows", [(1, None), (2, "b")], "line 2", never=()),
     "pandas' index": Case(",v\n1,a\n2,b\n", "--columns column1,v", AB, "column 1"),
     "a repeated name": Case("v,v\n1,a\n2,b\n", "--columns v,v_2", AB, "line 1"),
@@ -267,6 +270,7 @@ def test_ordinary_files_get_no_notice(cli, first, later):
     ("first", "given", "later", "flags", "rows"),
     [
         ("v\n1\n", "", "v\n" + "1\n" * 3000 + "4.5E+12\n", "--type v=float64", [(1,)] * 3000 + [(4.5e12,)]),
+        ("v\n$5\n", "--money v", "v\n€6\n", "--forget-options", [(6,)]),
         ("v\n12%\n", "--percent v", "v\n12\n", "--type v=float64", [(12,)]),
         ("a,b\n1,2\n", "--rename a=b --rename b=a", "b,a\n3,4\n", "--forget-options", [(3, 4)]),
         ("a,b\n1,2\n", "--fill-missing", "a,c\n3,4\n", "--rename c=c", [(3, None, 4)]),

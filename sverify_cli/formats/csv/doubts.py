@@ -134,10 +134,12 @@ def uneven_cure(
     is_closing = footer <= MOST_FOOTER_LINES and all(len(row) != width or not header.filled(row) for row in rest)
     if is_unlike and is_closing:
         return f"If this closes the file, pass --skip-footer {footer}. If the file is cut off, fetch it again"
-    if rest and len(fields) + len(rest[0]) == width + 1 and 1 < len(rest[0]) < width:
-        return f"With the next line it makes one row, so a value may hold a line break without quotes: {SET_ASIDE}"
     if len(fields) < width:
         padding = "If the file is not cut off, --pad-short-rows fills such rows with NULL"
+        if rest and len(fields) + len(rest[0]) == width + 1 and 1 < len(rest[0]) < width:
+            split = f"With the next line it makes one row. If a value holds a line break without quotes, {SET_ASIDE}"
+            are_alike = header.is_value(fields[0]) == header.is_value(rest[0][0])
+            return f"{split}. If both are whole rows, pass --pad-short-rows" if are_alike else split
         return f"If it is no row, {SET_ASIDE}" if is_unlike and header.has_values(above[:1]) else padding
     if f'{syntax.delimiter} "' in line and not syntax.trims:
         return "Pass --trim to ignore the spaces before its quotes"
