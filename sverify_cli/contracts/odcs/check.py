@@ -26,6 +26,8 @@ from sverify_cli.sql.errors import SqlError
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.values.render import row_lines
 
+_ENGINE = "DuckDB"
+
 
 @dataclass
 class OdcsOutcome:
@@ -61,7 +63,7 @@ def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, name: st
         with _recording(outcome):
             if count := _start(outcome, contract, rows, tables):
                 by_source[count.source].append((outcome, count))
-    with Session("DuckDB") as session:
+    with Session(_ENGINE) as session:
         session.show(tables.shown)
         for counts in by_source.values():
             _count(session, counts)
@@ -83,7 +85,10 @@ def _recording(outcome: OdcsOutcome) -> Iterator[None]:
         outcome.is_broken, outcome.missing_column = True, missing.name
         outcome.remark = f"there is no column {missing.name!r}.{suggestion(missing.name, missing.among)}"
     except (Unsupported, SqlError) as error:
-        outcome.is_broken, outcome.unchecked = False, str(error).splitlines()[0].rstrip(".")
+        outcome.is_broken, outcome.unchecked = (
+            False,
+            str(error).partition("\n")[0].removeprefix(f"{_ENGINE}: ").rstrip("."),
+        )
 
 
 def _start(outcome: OdcsOutcome, contract: OdcsContract, rows: Bag, tables: Tables) -> Count | None:
@@ -93,7 +98,7 @@ def _start(outcome: OdcsOutcome, contract: OdcsContract, rows: Bag, tables: Tabl
     place = replace(Place.of(rows.schema, rule.path), element=rule.element)
     match kind:
         case "present":
-            return None
+            return Count(place.source, "false")
         case "slaProperties":
             raise Unsupported("a service level depends on the clock. A `sql` rule can state it")
         case "sql":

@@ -81,7 +81,7 @@ class OdcsContract:
         if (found := self.objects[0] if len(self.objects) == 1 else self.named(table)) is None:
             names = listed(each["name"] for each in self.objects)
             raise UsageError(f"the contract describes {names}. Say which with --object NAME.", "no-object")
-        return replace(self, chosen=found["name"])
+        return self.choose(found["name"])
 
     @property
     def rules(self) -> list[OdcsRule]:

@@ -40,7 +40,8 @@ def _facts(contract: OdcsContract, rules: Sequence[OdcsRule]) -> dict[str, Any]:
 
 def _not_kept(rules: Sequence[OdcsRule], by: Sequence[OdcsRule]) -> list[OdcsRule]:
     known: dict[tuple[str, ...], list[OdcsRule]] = {}
-    for part in (part for rule in by for part in _parts(rule)):
+    metrics = [rule for rule in by if rule.keyword == "quality"]
+    for part in (*metrics, *(part for rule in by for part in _parts(rule))):
         known.setdefault(_address(part), []).append(part)
 
     def is_kept(part: OdcsRule) -> bool:

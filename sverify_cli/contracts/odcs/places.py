@@ -13,7 +13,8 @@ from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.types import find_column, type_name
 from sverify_cli.words import quoted
 
-ROWS = "numbered_rows"
+ROWS = "numbered$rows"  # No table of a project can have this name.
+_NOTHING = "NULL"
 
 
 class Unsupported(Exception):
@@ -33,6 +34,11 @@ class Mistyped(Exception):
 
 def literal(text: str) -> str:
     return "('" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
+
+
+def failing_if(condition: str, refusal: str) -> str:
+    """Never true. A column of only NULLs has whatever type its reader guessed, so a refusal must wait for a value."""
+    return f"CASE WHEN {condition} THEN error({literal(refusal)}) ELSE false END"
 
 
 class Numbered(Bag):
@@ -104,7 +110,7 @@ class Place:
                 items, kind = f"map_values({self.sql})", self.kind.item_type
             return type(self)(f"(SELECT position, unnest({items}) AS item FROM {self.source})", "item", kind)
         if step.is_inner or not pa.types.is_struct(self.kind):
-            raise Unsupported(f"it is about the inside of a value that is stored as {type_name(self.kind)}")
+            return self._without_inside()
         names = [each.name for each in self.kind]
         if (name := next(filter(None, (find_column(each, names) for each in step.names)), None)) is None:
             raise Missing(step.names[0], names)
@@ -113,6 +119,13 @@ class Place:
             return type(self)(self.source, f"c{names.index(name)}", kind)
         source = f"(FROM {self.source} WHERE {self.sql} IS NOT NULL)"
         return type(self)(source, f"({self.sql}).{quoted(name)}", kind)
+
+    def _without_inside(self) -> Self:
+        if self.sql == _NOTHING:
+            return self
+        refusal = f"it is about the inside of a value that is stored as {type_name(self.kind)}"
+        source = f"(FROM {self.source} WHERE {failing_if(f'{self.sql} IS NOT NULL', refusal)})"
+        return type(self)(source, _NOTHING, pa.null())
 
     def child(self, name: str) -> Self:
         """By the name that the contract has for it, or failing that by the rows'."""
@@ -126,5 +139,5 @@ class Place:
         return Count(self.source, f"{self.sql} IS NOT NULL AND ({condition}) IS NOT TRUE", remark)
 
     def mistyped(self) -> Count:
-        """Every value. A column of only NULLs has whatever type its reader guessed, so it breaks nothing."""
+        """Every value, so that a column of only NULLs has any type."""
         return self.unless("false", f"it is stored as {type_name(self.kind)}")

@@ -105,15 +105,17 @@ def temporal_comparison(place: Place, operator: str, bound: str) -> str:
     """Whichever side has no offset is in the property's `defaultTimezone`."""
     place = as_temporal(place)
     moment = _moment(place, bound)
+    zone = _zone(place)
     if pa.types.is_time(place.kind):
         if moment.tzinfo:
             raise Unsupported("a time with an offset cannot be compared")
         sql_type, text = "TIME", moment.time().isoformat()
     elif getattr(place.kind, "tz", None):
-        sql_type, text = "TIMESTAMPTZ", (moment if moment.tzinfo else moment.replace(tzinfo=_zone(place))).isoformat()
+        sql_type, text = "TIMESTAMPTZ", (moment if moment.tzinfo else moment.replace(tzinfo=zone)).isoformat()
+    elif moment.tzinfo:
+        return f"{place.sql} {operator} timezone({literal(zone.key)}, TIMESTAMPTZ '{moment.isoformat()}')"
     else:
-        local = moment.astimezone(_zone(place)).replace(tzinfo=None) if moment.tzinfo else moment
-        sql_type, text = "TIMESTAMP", local.isoformat()
+        sql_type, text = "TIMESTAMP", moment.isoformat()
     # Bare text takes the column's own type, which for nanoseconds is the finer one.
     return f"{place.sql} {operator} {'' if getattr(place.kind, 'unit', '') == 'ns' else sql_type} '{text}'"
 
@@ -141,7 +143,7 @@ def is_among(place: Place, values: Any) -> str:
         typed = place if place.element.get("logicalType") in TEMPORAL else replace(place, element={})
         tests = []
         for text in texts:
-            with suppress(Unsupported):  # A word such as N/A equals no number and no date.
+            with suppress(Unsupported, Mistyped):  # A word such as N/A equals no number and no date.
                 tests.append(compare(typed, "=", text))
     elif texts:
         raise Unsupported(f"values of the type {type_name(place.kind)} cannot be compared with a list")

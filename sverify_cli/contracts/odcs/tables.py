@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from sverify_cli.contracts.odcs.constraints import logical_type
 from sverify_cli.contracts.odcs.contract import OdcsContract
-from sverify_cli.contracts.odcs.places import ROWS, Count, Missing, Numbered, Place, Unsupported
+from sverify_cli.contracts.odcs.places import ROWS, Count, Missing, Numbered, Place, Unsupported, failing_if
 from sverify_cli.contracts.odcs.rules import TEMPORAL, OdcsRule, Step
-from sverify_cli.contracts.odcs.scalars import as_temporal, exact
+from sverify_cli.contracts.odcs.scalars import as_number, as_temporal, exact
 from sverify_cli.contracts.odcs.shape import Element
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.types import find_column, is_number, type_name
@@ -107,7 +107,6 @@ class Tables:
         elif not rule.path or any(step.is_inner for step in rule.path):
             raise Unsupported(f"{placeholder[0]} stands for no column here")
         else:
-            Place.of(self._rows.schema, rule.path)
             names = [self._column(rule.path[0]), *(step.names[0] for step in rule.path[1:])]
         if placeholder[1] == "'":
             return "'" + ".".join(names).replace("'", "''") + "'"
@@ -117,7 +116,7 @@ class Tables:
         return next(filter(None, (find_column(name, self._rows.schema.names) for name in step.names)), "")
 
     def _typed_rows(self) -> str:
-        """The rows under their own column names, with dates as dates even where they were read as text."""
+        """The rows under their own column names, with dates and numbers as such even where they were read as text."""
         elements = {self._column(Step.to(each)): each for each in self._own.get("properties", ())}
         columns = [
             f"{_parsed(replace(self.root.enter(Step(name)), element=elements.get(name, {}))).sql} AS {quoted(name)}"
@@ -127,7 +126,10 @@ class Tables:
 
 
 def _parsed(place: Place) -> Place:
-    return as_temporal(place) if place.is_text and place.element.get("logicalType") in TEMPORAL else place
+    logical = place.element.get("logicalType") if place.is_text else None
+    return (
+        as_temporal(place) if logical in TEMPORAL else as_number(place) if logical in ("integer", "number") else place
+    )
 
 
 def _ends(references: Sequence[str]) -> tuple[str, list[str]]:
@@ -148,5 +150,4 @@ def _equality(mine: Place, theirs: Place, key: str) -> str:
     if len(families) == 1:
         return f"{key} = {mine.sql}"
     refusal = f"it compares {type_name(mine.kind)} with {type_name(theirs.kind)}. Give both columns one type"
-    # A column of only NULLs has a guessed type, so the refusal waits for a value on both sides.
-    return f"CASE WHEN {key} IS NOT NULL AND {mine.sql} IS NOT NULL THEN error('{refusal.replace(chr(39), '')}') END"
+    return failing_if(f"{key} IS NOT NULL AND {mine.sql} IS NOT NULL", refusal)
