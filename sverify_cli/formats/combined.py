@@ -12,8 +12,7 @@ from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.delivery import Delivery, EmptyInput
 from sverify_cli.formats.grid import Block, Grid
 from sverify_cli.formats.names import Naming
-from sverify_cli.formats.reshaping import mapped
-from sverify_cli.formats.reshaping import renamed as renamed
+from sverify_cli.formats.reshaping import mapped, renamed
 from sverify_cli.locations.parts import Part, partition_of
 from sverify_cli.rows.types import find_column, is_number, plain_type
 from sverify_cli.values.cells import Cells, matches, nulled

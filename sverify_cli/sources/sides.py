@@ -11,13 +11,14 @@ import pyarrow as pa
 from sverify_cli.diff.together import typed_together
 from sverify_cli.errors import Refused, UnreadableInput, UsageError
 from sverify_cli.formats.arrow import typed_grid
-from sverify_cli.formats.combined import combined_grid, renamed
+from sverify_cli.formats.combined import combined_grid
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.file_bag import spooled
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.reshaping import renamed
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations.locate import locate, names_table, require_stdin_once
