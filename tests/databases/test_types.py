@@ -26,6 +26,7 @@ SAMPLES = {
     "zoned": (pa.timestamp("s", "Asia/Tokyo"), 0, "1970-01-01 00:00:00+00:00", datetime(1970, 1, 1, tzinfo=UTC)),
     "span": (pa.duration("s"), -90_000, -90_000, timedelta(seconds=-90_000)),
     "words": (pa.list_(pa.string()), ["NULL", None, '"\\'], '["NULL",null,"\\"\\\\"]', ["NULL", None, '"\\']),
+    "nothing": (pa.list_(pa.null()), [None], "[null]", [None]),
     "record": (pa.struct({"a": pa.int64()}), {"a": 1}, '{"a":1}', {"a": 1}),
 }
 
@@ -34,6 +35,8 @@ def test_each_type_as_the_driver_sees_it(cli, db):
     Project(".").init("t", pa.table({name: pa.array([value], kind) for name, (kind, value, *_) in SAMPLES.items()}))
     cli(f"publish t {db}")
     assert db("SELECT * FROM t") == [tuple(sample[2 if db.is_sqlite else 3] for sample in SAMPLES.values())]
+    cli(f"source init back {db}")
+    assert cli.digest("back") == cli.digest("t")
 
 
 @given(rows=strategies.tables)
@@ -45,7 +48,7 @@ def test_any_table_comes_back_and_any_row_can_be_deleted(cli, db, rows):
         project.publish(name, db.url)
     except Refused as refusal:
         assert not db.is_sqlite and refusal.code == "database-cannot-hold"
-        assert "[ns" in str(refusal) or "\\x00" in repr(rows.to_string(preview_cols=9).encode()) + repr_of_text(rows)
+        assert "[ns" in str(refusal) or has_nul(rows)
         return
     assert project.init(f"{name}_back", db.url, options=ReadOptions(table=name)).digest == digest
     project.source(name).apply(Changes(deletes=rows))
@@ -53,8 +56,8 @@ def test_any_table_comes_back_and_any_row_can_be_deleted(cli, db, rows):
     assert db(f"SELECT count(*) FROM {name}") == [(0,)]
 
 
-def repr_of_text(rows):
-    return repr([column.to_pylist() for column in rows.columns if "string" in str(column.type)])
+def has_nul(rows):
+    return any("\\x00" in repr(column.to_pylist()) for column in rows.columns if "string" in str(column.type))
 
 
 POSTGRESQL = [

@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from sverify_cli.databases.json_text import parse_json
 from sverify_cli.rows.misfit import Misfit, cast_or_misfit, invalid_is_misfit
-from sverify_cli.rows.nested import assemble, is_nested
+from sverify_cli.rows.nested import assemble, is_nested, with_children
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.cells import Cells, matches, require
 from sverify_cli.values.parse import list_items, parse_scalar
@@ -81,7 +81,9 @@ class Selected:
         return (Reading(published, lambda cells: self._restored(own[0].parse(cells), published)), *own)
 
     def _restored(self, values: pa.Array, kind: pa.DataType) -> pa.Array:
-        return parse_json(values, kind) if is_nested(kind) and not self._is_array else exact_cast(values, kind)
+        if self._is_array:
+            return with_children(values, kind, exact_cast)
+        return parse_json(values, kind) if is_nested(kind) else exact_cast(values, kind)
 
     def _types(self) -> list[pa.DataType]:
         """Any type that we do not have, such as uuid or json, is its text."""
