@@ -200,6 +200,7 @@ def export(
     format: Annotated[str, Option("--format", metavar="odcs", help="The Open Data Contract Standard, v3.")] = "odcs",
     path: OutputFile = None,
     at: At = None,
+    table: DatabaseTable = None,
 ) -> None:
     """Write columns, key and promises as a contract that other tools read.
 
@@ -207,7 +208,7 @@ def export(
       sverify-cli contract export orders --format odcs -o orders.odcs.yaml
     """
     path = None if path == STANDARD_STREAM else path
-    contract = app.project.export_contract(location, format=format, output=path, at=at)
+    contract = app.project.export_contract(_with_table(location, table), format=format, output=path, at=at)
     if path is None:
         app.output.result(contract.to_record(), contract.text.rstrip())
     else:

@@ -1,6 +1,7 @@
 """Validating a record, and checking its promises on rows."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -131,7 +132,7 @@ class Validator:
             return
         contract = contract.choose(self.object)
         if self.data is not None:
-            contract = contract.about(PurePath(self.data).name.partition("@")[0].partition(".")[0])
+            contract = contract.about(self.options.table or re.split("[@.]", PurePath(self.data).name)[0])
         result.rules = [str(rule) for rule in contract.rules if not rule.is_prose]
         result.promises, result.listed = len(result.rules), [str(rule) for rule in contract.rules if rule.is_prose]
         if (rows := self._rows(word, found, contract.text_columns)) is not None:

@@ -57,6 +57,14 @@ def test_a_file_is_checked_against_the_projects_other_tables(shop):
     }
 
 
+@pytest.mark.parametrize("data", ["shop.db --table orders", "lake/orders"])
+def test_rows_in_a_database_or_a_lake(shop, data):
+    shop("apply orders --insert-row 1,SE")
+    shop("publish orders", "sqlite:///shop.db" if "--table" in data else data)
+    result = shop(f"contract validate c.odcs.yaml --json --data {data}", status=1)
+    assert failing(result) == {"primaryKey ['id']": 2}
+
+
 def test_composite_and_own_relationships(cli):
     cli.init("teams", "site,n\nA,1\nB,2\n")
     write("staff.csv", "id,boss,site,n\n1,,A,1\n2,1,A,2\n3,9,,7\n")

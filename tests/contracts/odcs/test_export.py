@@ -79,13 +79,14 @@ def test_a_key_with_a_null_is_no_primary_key(cli):
     cli("contract validate - --data t", stdin=cli("contract export t").out)
 
 
-@pytest.mark.parametrize("location", ["big", "big.parquet", "big.json"])
+@pytest.mark.parametrize("location", ["big", "big.parquet", "big.json", "big.db"])
 def test_whatever_has_a_contract_is_exported(orders, location):
     orders(
         "refresh",
         write("big.sql", "-- ensures: amount > 10\n-- ensures: unique(id)\nSELECT * FROM orders WHERE amount > 10"),
     )
     orders("snapshot big -o big.parquet")
+    orders("publish big sqlite:///big.db")
     write("big.json", orders("contract show big --json").out)
     assert ("no types" in orders(f"contract export {location} -o c.yaml").err) == (location == "big.json")
     orders("contract validate c.yaml --data big")
