@@ -53,9 +53,11 @@ def require_cursor_fits(location: Location) -> None:
         return
     try:
         found = in_file(location, location.label)
-        record = found.record
+        record = None if found.kind == "odcs" else found.record
     except (InvalidContract, UsageError):
         return
+    if found.kind == "odcs":
+        raise Refused(f"{location} is an ODCS contract. Name another file with --cursor-out.", "not-a-cursor")
     is_record = isinstance(record, dict) and "plan" in record
     with suppress(InvalidContract):
         is_record = not (found.kind == "json" and is_copy(found.contract))

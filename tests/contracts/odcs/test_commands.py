@@ -187,6 +187,7 @@ def test_it_is_known_by_content_and_shown(shop):
 def test_what_an_odcs_file_cannot_do_is_refused(shop):
     shop.refused("contract status c.odcs.yaml", "no source versions", status=2)
     shop.refused("contract validate c.odcs.yaml --rows", "--data", status=2)
+    shop.refused("changes orders --since 0 --cursor-out c.odcs.yaml", "--cursor-out")
     shop.refused(f"contract show {odcs('- {name: t}', apiVersion='v3.9.0')}", "upgrade", status=2)
     shop.refused(f"contract show {odcs('- {name: t}', apiVersion='v2.2.2')}", "only v3", status=2)
     shop.refused(f"contract validate {odcs([])} --data orders", "describes no table", status=2)
