@@ -71,7 +71,8 @@ def changes(
     if out.is_for_people:
         result = result.for_people()
     facts = {name: getattr(result, name) for name in ("name", "since", "until", "mode")}
-    out.send_change(result, facts, _summary(result))
+    # Scripts pick the lines of an unpaired table by their sign.
+    out.send_change(result, facts, _summary(result), pipes_lines=not result.key)
     if span.cursor_out:
         sys.stdout.flush()  # The cursor must not move before the rows are out.
         result.save_cursor(span.cursor_out)

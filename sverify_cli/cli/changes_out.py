@@ -31,7 +31,10 @@ class ChangesOut(RowsOut):
     def is_table(self) -> bool:
         return self._format is None and not self.in_json
 
-    def send_change(self, result: ChangedRows, facts: Mapping[str, Any], summary: str) -> None:
+    def send_change(
+        self, result: ChangedRows, facts: Mapping[str, Any], summary: str, *, pipes_lines: bool = False
+    ) -> None:
+        """`pipes_lines` is as `draw_change` takes it."""
         facts = {**facts, **self._counts(result)}
         if self._stat and self._page:
             with self._sink() as sink:
@@ -45,7 +48,7 @@ class ChangesOut(RowsOut):
             change = result.change
             self.write_json(facts, {"inserts": change.inserts.batches(), "deletes": change.deletes.batches()}, result)
         else:
-            self.write(result, partial(_draw, result, summary))
+            self.write(result, partial(_draw, result, summary, pipes_lines))
             self.summarise(facts, summary)
             if result.hidden and self._format and not self._format.is_report and self.place.is_stream:
                 notice(f"{result.hidden:,} update(s) are hidden by {result.showing.leeway}.")
@@ -62,9 +65,9 @@ def _column_lines(result: ChangedRows) -> list[Line]:
     return [[], *aligned([[("column", "bold"), ("updates", "bold")], *counts])] if counts else []
 
 
-def _draw(result: ChangedRows, summary: str, width: int | None) -> "RenderableType":
+def _draw(result: ChangedRows, summary: str, pipes_lines: bool, width: int | None) -> "RenderableType":
     from sverify_cli.cli.drawing import draw_change, draw_stream
 
     if result.showing.cells:
         return draw_stream(result.stream(), width, summary)
-    return draw_change(result.paired, summary, width)
+    return draw_change(result.paired, summary, width, pipes_lines=pipes_lines)

@@ -5,7 +5,8 @@ Lines are laid out here, because Rich's tables take minutes over a large change.
 """
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ from rich.style import Style
 
 from sverify_cli.cli.text import Span, styled, visible
 from sverify_cli.diff.pairing import PairedChange
-from sverify_cli.formats.reports.legible import delimited, from_difference, legible
+from sverify_cli.formats.reports.legible import contrasted, delimited, legible
 from sverify_cli.formats.reports.report import ADDED, REMOVED, UPDATED, Row, Section, first_rows, sections_of
 from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.stream import Stream
@@ -50,7 +51,7 @@ def draw_rows(rows: Bag, columns: Columns, width: int | None) -> RenderableType:
 
 def _draw(section: Section, width: int | None, narrowing: str, summary: str | None = None) -> RenderableType:
     def cell(value: str | None) -> Cell:
-        return [_span(None if value is None else visible(delimited(value)), width, "")]
+        return [_span(None if value is None else _plain(value), width, "")]
 
     fields, cells = list(section.schema), [list(map(cell, row.values)) for row in section.rows]
     widths = _widths(fields, cells)
@@ -63,11 +64,16 @@ def _draw(section: Section, width: int | None, narrowing: str, summary: str | No
     return _page(_grid(fields[:fitting], cells, widths[:fitting]), "; ".join(notes))
 
 
-def draw_change(change: PairedChange, summary: str, width: int | None) -> RenderableType:
-    """A grid where it fits. Otherwise a record for each row, in which an update shows only what changed."""
-    room = width or shutil.get_terminal_size((_PIPE_WIDTH, 0)).columns
+def draw_change(change: PairedChange, summary: str, width: int | None, *, pipes_lines: bool) -> RenderableType:
+    """A grid where it fits. Otherwise a record for each row, in which an update shows only what changed.
+
+    With `pipes_lines`, a pipe gets each row on one line however long, and its text as `draw_rows` gives it.
+    """
+    is_plain = pipes_lines and width is None
+    room = sys.maxsize if is_plain else width or shutil.get_terminal_size((_PIPE_WIDTH, 0)).columns
+    show = _plain if is_plain else legible
     sections = list(sections_of(change, width and _MOST_OF_A_KIND))
-    rows = [[(each.sign, row, _cells(each.sign, row, width)) for row in each.rows] for each in sections]
+    rows = [[(each.sign, row, _cells(each.sign, row, width, show)) for row in each.rows] for each in sections]
     fields = [pa.field("", pa.string()), *change.inserts.schema]
     cells = [[[_sign(sign)], *drawn] for kind in rows for sign, _, drawn in kind]
     widths, shown = _widths(fields, cells), len(cells)
@@ -88,6 +94,10 @@ def draw_change(change: PairedChange, summary: str, width: int | None) -> Render
     return _page(lines, summary)
 
 
+def _plain(value: str) -> str:
+    return visible(delimited(value))
+
+
 def _span(text: str | None, width: int | None, style: str) -> Span:
     if text is None:
         return "NULL", f"dim italic {style}"
@@ -99,13 +109,13 @@ def _sign(sign: str) -> Span:
     return sign, f"bold {_COLOURS[sign]}"
 
 
-def _cells(sign: str, row: Row, width: int | None) -> list[Cell]:
+def _cells(sign: str, row: Row, width: int | None, show: Callable[[str], str]) -> list[Cell]:
     def span(value: str | None, style: str) -> Span:
-        return _span(None if value is None else legible(value), width, style)
+        return _span(None if value is None else show(value), width, style)
 
     cells = [[span(value, "" if sign == UPDATED else _COLOURS[sign])] for value in row.values]
     for number, was in row.was.items():
-        old, new = from_difference(was, row.values[number], width and _WIDEST_CELL)
+        old, new = contrasted(was, row.values[number], width and _WIDEST_CELL)
         cells[number] = [span(old, "red"), (" → ", ""), span(new, "bold green")]
     return cells
 

@@ -33,6 +33,13 @@ def test_key_pairs_updates(people):
     people.refused("changes p --since 0 --key seen", "repeats", "Bob", status=2)
 
 
+def test_an_unpaired_table_in_a_pipe_has_one_line_for_each_row(cli):
+    text = "a\xa0b" * 100
+    cli.init("t", f"id,v\n1,{text}\n")
+    lines = cli("changes t --since start --format table").out.splitlines()
+    assert lines[2:] == [f"+   1  {text}", "t@start→v0: 1 insert(s), 0 delete(s)"]
+
+
 def test_exit_code(people):
     people("changes p --since 0 --exit-code", status=1)
     assert people("changes p --since 4 --exit-code").out == "_op,id,name,seen\n"

@@ -97,6 +97,16 @@ def test_what_cannot_be_seen_is_shown(cli, form):
     assert rows[1:] == [[r"a\nb"], [r"a\xa0b"], ['" a"'], ['""'], ['"NULL"'], ["NULL"], [r"\u202ea"]]
 
 
+@pytest.mark.parametrize("form", ["markdown", "html", "table"])
+def test_values_that_look_alike_are_told_apart(cli, form):
+    write("a.csv", 'id,v\n1,\xe9\n2,ab\n3,"a\nb"\n4,\xe9\n')
+    write("b.csv", "id,v\n1,e\u0301\n2,a\u200db\n3,a\\nb\n4,\xe8\n")
+    text = cli(f"diff a.csv b.csv --key id --format {form}", status=1).out
+    shown = text if form == "table" else str.join("\n", (row[-1] for row in page(form, text).rows))
+    for change in (r"\xe9 → e\u0301", r"ab → a\u200db", r"a\nb → a\\nb", "é → è"):
+        assert change in shown
+
+
 @pytest.mark.parametrize(("rows", "columns", "length"), [(300, 2, 1), (120, 60, 200), (2, 600, 5)])
 def test_markdown_fits_a_comment_and_counts_what_it_leaves_out(cli, rows, columns, length):
     def side(first, letter):

@@ -5,7 +5,7 @@ from html import escape
 from typing import IO
 
 from sverify_cli.formats.options import WriteOptions
-from sverify_cli.formats.reports.legible import legible
+from sverify_cli.formats.reports.legible import contrasted, legible
 from sverify_cli.formats.reports.report import ADDED, REMOVED, UPDATED, Report, Row, Section
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import is_number
@@ -105,11 +105,11 @@ def _section(section: Section) -> Iterator[str]:
 def _cells(row: Row, classes: Mapping[int, list[str]]) -> Iterator[str]:
     """The first is the row's header, which stays in view."""
     for place, (number, names) in enumerate(classes.items()):
-        content = _text(row.values[number])
         if number in row.was:
-            yield _element("td", [*names, "changed"], f"<del>{_text(row.was[number])}</del> → <ins>{content}</ins>")
+            old, new = map(_text, contrasted(row.was[number], row.values[number]))
+            yield _element("td", [*names, "changed"], f"<del>{old}</del> → <ins>{new}</ins>")
         else:
-            yield _element("td" if place else "th", names, content)
+            yield _element("td" if place else "th", names, _text(row.values[number]))
 
 
 def _element(tag: str, classes: list[str], content: str) -> str:

@@ -11,9 +11,8 @@ from typing import IO
 import pyarrow as pa
 
 from sverify_cli.formats.options import WriteOptions
-from sverify_cli.formats.reports.legible import from_difference, legible
+from sverify_cli.formats.reports.legible import contrasted, legible
 from sverify_cli.formats.reports.report import Report, Row, Section
-from sverify_cli.rows.nested import is_nested
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import is_number
 
@@ -80,11 +79,11 @@ def _value(row: Row, number: int, kind: pa.DataType) -> str:
     def shown(value: str | None) -> str:
         if value is None:
             return "*NULL*"
-        return _cell(value) if kind in (pa.string(), pa.binary()) or is_nested(kind) else value
+        return value if is_number(kind) or kind == pa.bool_() or pa.types.is_temporal(kind) else _cell(value)
 
     if number not in row.was:
         return shown(row.values[number])
-    old, new = from_difference(row.was[number], row.values[number], _WIDEST_CELL)
+    old, new = contrasted(row.was[number], row.values[number], _WIDEST_CELL)
     return f"~~{shown(old)}~~ → **{shown(new)}**"
 
 
