@@ -99,5 +99,5 @@ class Leeway:
     def _evened(self, text: pa.Array) -> pa.Array:
         if self._ignore_space:
             # In CSV, a space is all that parts a blank from NULL.
-            text = pc.utf8_trim(pc.replace_substring_regex(text.fill_null(""), r"[\s\pZ]+", " "), " ")
+            text = pc.utf8_trim(pc.replace_substring_regex(text.fill_null(""), r"[\s\v\x85\pZ]+", " "), " ")
         return pc.utf8_lower(pc.utf8_upper(text)) if self._ignore_case else text

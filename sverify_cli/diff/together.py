@@ -5,7 +5,7 @@ again as a delivery to a table of the other's type would be. That is why 1.50 st
 be text.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
@@ -18,7 +18,7 @@ from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.misfit import Misfit
-from sverify_cli.rows.types import is_number
+from sverify_cli.rows.types import is_number, require_columns
 from sverify_cli.values.numbers import decimal_places
 from sverify_cli.values.readings import DECIMAL_DIGITS
 from sverify_cli.values.render import as_text
@@ -50,12 +50,14 @@ class _File:
             self._read()
 
 
-def typed_together(old_grid: Grid, new_grid: Grid, options: ReadOptions) -> tuple[Bag, Bag]:
-    """Types still differ only where a file brings its own."""
+def typed_together(old_grid: Grid, new_grid: Grid, options: ReadOptions, ignore: Sequence[str]) -> tuple[Bag, Bag]:
+    """Types still differ only where a file brings its own, and in the columns to `ignore`."""
+    ignored = require_columns(ignore, list(dict.fromkeys([*new_grid.names, *old_grid.names])), "--ignore")
+    shared = [name for name in new_grid.names if name in old_grid.names and name not in ignored]
     files = old, new = _File(old_grid, options), _File(new_grid, options)
 
     def disputed() -> list[str]:
-        return [name for name in new_grid.names if name in old_grid.names and old.type_of(name) != new.type_of(name)]
+        return [name for name in shared if old.type_of(name) != new.type_of(name)]
 
     both_ways = files, (new, old)
     for one, other in both_ways:
@@ -63,6 +65,12 @@ def typed_together(old_grid: Grid, new_grid: Grid, options: ReadOptions) -> tupl
         one.try_types({name: kind for name, kind in types.items() if _is_worth_trying(one.type_of(name), kind)})
     common = common_schema(old.rows, new.rows)
     wider = {name: _holding_both(name, files) for name in disputed() if common.field(name).type == pa.string()}
+    # A cast would take 0.10000000000000001 for the float 0.1, though it was read as a decimal to keep its digits.
+    wider |= {
+        name: kind
+        for name in disputed()
+        if _is_decimal_beside_float(name, files) and (kind := _holding_both(name, files)) != pa.string()
+    }
     for file in files:
         file.try_types(wider)
         file.findings.tell(strict=False)
@@ -80,6 +88,11 @@ def _is_worth_trying(own: pa.DataType, other: pa.DataType) -> bool:
     if is_number(own) and is_number(other):
         return other in (pa.float16(), pa.float32())
     return bool(other != pa.string())
+
+
+def _is_decimal_beside_float(name: str, files: tuple[_File, _File]) -> bool:
+    kinds = [file.type_of(name) for file in files if file.infers(name)]
+    return pa.float64() in kinds and any(map(pa.types.is_decimal, kinds))
 
 
 def _holding_both(name: str, files: tuple[_File, _File]) -> pa.DataType:

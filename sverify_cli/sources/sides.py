@@ -24,6 +24,7 @@ from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations.locate import locate, names_table, require_stdin_once
 from sverify_cli.locations.location import Location
 from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.types import find_column, require_columns
 from sverify_cli.sources.descriptions import Settings
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable
@@ -69,18 +70,25 @@ class _Given:
         grid = typed_grid(self.label, source.schema, source.to_batches, source.num_rows)
         return renamed(grid, naming.changed(grid.names))
 
-    def read(self, options: ReadOptions, target: Target) -> Bag | None:
+    def like(self, version: Side, entry: Entry, options: ReadOptions, ignore: Sequence[str]) -> Side:
+        """As `replace --allow-schema-change` would read it, but nothing is in doubt in the columns to `ignore`."""
+        options, layout = options.over(entry.read_options), layout_of(entry.contents)
         with self.findings.reading(options):
-            grid = self.grid(options, target.names)
-            return None if grid is None else TypedRows(grid, target, options, self.findings).feed(spooled)
+            if (grid := self.grid(options, layout.names)) is None:
+                return Side(self.label, MemoryBag.empty(version.rows.schema))
+            unmatched = [name for name in grid.names if not find_column(name, layout.names)]
+            ignored = require_columns(ignore, layout.names + unmatched, "--ignore")
+            layout = pa.schema(
+                [each.with_type(pa.string()) if each.name in ignored else each for each in layout], layout.metadata
+            )
+            return Side(
+                self.label, TypedRows(grid, Target(layout, may_change=True), options, self.findings).feed(spooled)
+            )
 
-    def like(self, version: Side, entry: Entry, options: ReadOptions) -> Side:
-        """As `replace --allow-schema-change` would read it."""
-        rows = self.read(options.over(entry.read_options), Target(layout_of(entry.contents), may_change=True))
-        return Side(self.label, MemoryBag.empty(version.rows.schema) if rows is None else rows)
 
-
-def read_sides(project: ProjectDirectory, old: Comparable, new: Comparable, options: ReadOptions) -> Sequence[Side]:
+def read_sides(
+    project: ProjectDirectory, old: Comparable, new: Comparable, options: ReadOptions, ignore: Sequence[str] = ()
+) -> Sequence[Side]:
     if options.rejects is not None:
         raise UsageError("--rejects would leave rows out of the comparison, so `diff` does not take it. Mend the file.")
     require_stdin_once(each for each in (old, new) if isinstance(each, str))
@@ -89,8 +97,10 @@ def read_sides(project: ProjectDirectory, old: Comparable, new: Comparable, opti
     try:
         for version in sides:
             if isinstance(version, Side) and (entry := version.entry):
-                return [each if isinstance(each, Side) else each.like(version, entry, options) for each in sides]
-        return _files([each for each in sides if isinstance(each, _Given)], options)
+                return [
+                    each if isinstance(each, Side) else each.like(version, entry, options, ignore) for each in sides
+                ]
+        return _files([each for each in sides if isinstance(each, _Given)], options, ignore)
     except Refused as refusal:  # No write was turned down: a check could not be made.
         raise UnreadableInput(str(refusal), refusal.code) from None
 
@@ -109,7 +119,7 @@ def _version(project: ProjectDirectory, word: Comparable, heads: dict[str, Entry
     return Side(f"{name}@v{entry.version}", table.rows(entry), entry, list(Settings.of(table.log).key))
 
 
-def _files(files: Sequence[_Given], options: ReadOptions) -> Sequence[Side]:
+def _files(files: Sequence[_Given], options: ReadOptions, ignore: Sequence[str]) -> Sequence[Side]:
     with ExitStack() as stack:
         for file in reversed(files):
             stack.enter_context(file.findings.reading(options))
@@ -118,5 +128,5 @@ def _files(files: Sequence[_Given], options: ReadOptions) -> Sequence[Side]:
             raise UnreadableInput(f"neither {files[0].label} nor {files[1].label} has columns. Check both.")
         # A side that has no columns takes the other's.
         old, new = (grid or replace(present[0], blocks=lambda: iter(())) for grid in grids)
-        bags = typed_together(old, new, options)
+        bags = typed_together(old, new, options, ignore)
     return [Side(file.label, rows) for file, rows in zip(files, bags, strict=True)]

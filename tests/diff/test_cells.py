@@ -127,7 +127,7 @@ def test_a_tolerance_is_judged_on_the_numbers_as_written(cents, allowed, beyond,
     [
         ("ΟΔΟΣ é", "οδος É", "ignore_case", True),
         ("a", "a ", "ignore_case", False),
-        ("a\xa0 b\t", " a b", "ignore_space", True),
+        ("a\xa0\v\x85 b\t", " a b", "ignore_space", True),
         (" ", None, "ignore_space", True),
         ("1 2", "12", "ignore_space", False),
         ("a", "A", "ignore_space", False),

@@ -66,6 +66,7 @@ def test_a_spelling_is_no_difference_in_either_direction(cli, old, new):
         ("1.50\n2", "1.50\nx", ["2"], ["x"]),
         ("9007199254740993\n1", "0.5\n1.0", ["9007199254740993.0"], ["0.5"]),
         ("9007199254740993", "9007199254740992", ["9007199254740993"], ["9007199254740992"]),
+        ("0.1", "0.10000000000000001", ["0.10000000000000000"], ["0.10000000000000001"]),
         ("1.500", "1500", ["1.5"], ["1500.0"]),
         ("1\n1\n1", "1", ["1", "1"], []),
     ],
@@ -168,6 +169,11 @@ def test_a_pipe_gets_the_compact_layout_with_nothing_left_out(cli, monkeypatch):
     out = cli(f"diff {write('a', rows('old'))} {write('b', rows('new'))} --key id --format table", status=1).out
     assert max(len(line) + line.count("界") for line in out.splitlines()) <= 50
     assert (out.count("~ id: "), out.count("界"), "sss" in out) == (30, 30 * 80, False)
+
+
+def test_a_terminal_does_not_cut_off_the_difference_in_wide_letters(cli):
+    sides = " ".join(write(word, f"id,v\n1,{'界' * 25}{word}\n") for word in ("old", "new"))
+    assert "界old → …" in cli.terminal(f"diff {sides} --key id", NO_COLOR="1")
 
 
 def test_python_takes_arrow_tables(files):
