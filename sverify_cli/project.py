@@ -193,7 +193,7 @@ class Project:
         from sverify_cli.sources.table_diff import TableDiff
 
         showing = Showing.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
-        before, after = read_sides(self.store, old, new, options or ReadOptions())
+        before, after = read_sides(self.store, old, new, options or ReadOptions(), showing.ignore)
         return TableDiff(before, after, showing, by_standing_key=key is None)
 
     def query(
