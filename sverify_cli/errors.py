@@ -79,7 +79,7 @@ def without_passwords(text: str) -> str:
         without_login = re.sub(r"^([^/]*/+[^:/@\[]*):(?:.*(?=@)|(?!\d+[/,]).*?(?='?$))", r"\1", url[0])
         return re.sub(r"password=.*", "password=...", without_login)
 
-    return re.sub(r"(?i)\bpostgres[\w+]*:/\S*", bare, text)
+    return re.sub(r"(?i)\bpostgres[\w+]*:/+(?:[^\s:/@\[]*:(?!\d+\b)[^@\n]*@)?\S*", bare, text)
 
 
 def suggestion(typed: str, known: Iterable[str]) -> str:

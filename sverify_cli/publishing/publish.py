@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Literal
 
-from sverify_cli.contracts.delta_rows import require_deltalake
 from sverify_cli.errors import UsageError
 from sverify_cli.locations.database import database_at
 from sverify_cli.locations.locate import locate, locate_directory
@@ -47,6 +46,8 @@ def publish(
         raise UsageError(
             f"--table and --key are for a database, which {target} is not. To make a SQLite file, write sqlite:///FILE."
         )
+    from sverify_cli.contracts.delta_rows import require_deltalake
+
     require_deltalake()
     from sverify_cli.publishing.delta import DeltaTarget
 

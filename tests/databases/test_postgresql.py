@@ -41,6 +41,12 @@ def test_no_error_shows_a_password(orders, closed_port, url):
         assert "hush" not in result.out + result.err
 
 
+def test_a_password_with_a_space_is_hidden_whole(cli, closed_port):
+    result = cli("contract validate --json", f"postgresql://me:a hush@{closed_port}/shop", status=2)
+    assert result.json["results"][0]["location"] == f"postgresql://me@{closed_port}/shop"
+    assert "hush" not in result.err
+
+
 def test_the_missing_extra_is_named(orders, closed_port, monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
     orders.refused(f"publish orders postgresql://{closed_port}/shop", "pip install '.[postgresql]'", status=2)
