@@ -20,8 +20,9 @@ from sverify_cli.contracts.rules import parse_rules
 from sverify_cli.errors import UsageError, suggestion
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.buffers import Ints
-from sverify_cli.rows.types import find_column
+from sverify_cli.rows.types import find_column, type_name
 from sverify_cli.sql.duckdb.session import Session
+from sverify_cli.sql.duckdb.types import obstacles
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.values.render import row_lines
@@ -96,6 +97,8 @@ def _start(outcome: OdcsOutcome, contract: OdcsContract, rows: Bag, tables: Tabl
     rule = outcome.rule
     kind = rule.value.get("type", "library") if rule.keyword == "quality" else rule.keyword
     place = replace(Place.of(rows.schema, rule.path), element=rule.element)
+    if kind not in ("present", "logicalType") and rule.path and obstacles(pa.schema([("value", place.kind)])):
+        raise Unsupported(f"DuckDB cannot hold {type_name(place.kind)} exactly. Give the column another type")
     match kind:
         case "present":
             return Count(place.source, "false")

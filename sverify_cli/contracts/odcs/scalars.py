@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from sverify_cli.contracts.odcs.patterns import time_format
 from sverify_cli.contracts.odcs.places import Mistyped, Place, Unsupported, literal
-from sverify_cli.contracts.odcs.rules import TEMPORAL
 from sverify_cli.rows.types import is_number, type_name
 
 OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
@@ -45,15 +44,28 @@ def number_comparison(place: Place, operator: str, bound: Any) -> str:
     """Exact for integers and decimals. A float is compared with the nearest of its kind, and NaN with nothing."""
     place = as_number(place)
     if pa.types.is_floating(place.kind):
-        nearest = f"TRY_CAST('{bound}' AS {'FLOAT' if place.kind == pa.float32() else 'DOUBLE'})"
-        beyond = f"'{'-' * (exact(bound) < 0)}inf'"
-        return f"NOT isnan({place.sql}) AND {place.sql} {operator} coalesce({nearest}, {beyond})"
+        return f"NOT isnan({place.sql}) AND {place.sql} {operator} {_number(place, bound)}"
+    unit = Fraction(1, 10 ** getattr(place.kind, "scale", 0))
+    units = (math.ceil if operator in (">=", "<") else math.floor)(exact(bound) / unit)
+    if abs(units) >= 10**38:
+        return str((units > 0) == operator.startswith("<"))
+    return f"{place.sql} {operator} {_decimal(units, place)}"
+
+
+def _number(place: Place, number: Any) -> str:
+    """A number as a value of the place. Raises Unsupported if no value there can equal it."""
+    if pa.types.is_floating(place.kind):
+        kind = "FLOAT" if place.kind == pa.float32() else "DOUBLE"
+        return f"coalesce(TRY_CAST('{number}' AS {kind}), '{'-' * (exact(number) < 0)}inf')"
+    units = exact(number) * 10 ** getattr(place.kind, "scale", 0)
+    if units.denominator > 1 or abs(units) >= 10**38:
+        raise Unsupported(f"{type_name(place.kind)} cannot hold {number}")
+    return _decimal(int(units), place)
+
+
+def _decimal(units: int, place: Place) -> str:
     scale = getattr(place.kind, "scale", 0)
-    scaled = exact(bound) * 10**scale
-    units = math.ceil(scaled) if operator in (">=", "<") else math.floor(scaled)
-    if abs(units) >= 10**38 or (operator == "=" and units != scaled):
-        return str(operator != "=" and (units > 0) == operator.startswith("<"))
-    return f"{place.sql} {operator} CAST('{Decimal(f'{units}e-{scale}'):f}' AS DECIMAL(38, {scale}))"
+    return f"CAST('{Decimal(f'{units}e-{scale}'):f}' AS {f'DECIMAL(38, {scale})' if scale else 'HUGEINT'})"
 
 
 def _zone(place: Place) -> ZoneInfo:
@@ -69,7 +81,7 @@ def as_temporal(place: Place) -> Place:
     logical = place.element.get("logicalType")
     if not place.is_text:
         is_kind = pa.types.is_time if logical == "time" else _is_on_calendar
-        if not (is_kind(place.kind) or (logical is None and pa.types.is_time(place.kind))):
+        if not is_kind(place.kind):
             raise Mistyped
         return place
     text, kind = place.sql, {"date": pa.date32(), "time": pa.time64("us")}.get(logical or "", pa.timestamp("us", "UTC"))
@@ -102,22 +114,25 @@ def _is_on_calendar(kind: pa.DataType) -> bool:
 
 
 def temporal_comparison(place: Place, operator: str, bound: str) -> str:
-    """Whichever side has no offset is in the property's `defaultTimezone`."""
     place = as_temporal(place)
-    moment = _moment(place, bound)
-    zone = _zone(place)
+    return f"{place.sql} {operator} {_temporal(place, bound)}"
+
+
+def _temporal(place: Place, text: str) -> str:
+    """Text as a value of the place. Whichever of the two has no offset is in the property's `defaultTimezone`."""
+    moment, zone = _moment(place, text), _zone(place)
     if pa.types.is_time(place.kind):
         if moment.tzinfo:
             raise Unsupported("a time with an offset cannot be compared")
-        sql_type, text = "TIME", moment.time().isoformat()
+        kind, text = "TIME", moment.time().isoformat()
     elif getattr(place.kind, "tz", None):
-        sql_type, text = "TIMESTAMPTZ", (moment if moment.tzinfo else moment.replace(tzinfo=zone)).isoformat()
+        kind, text = "TIMESTAMPTZ", (moment if moment.tzinfo else moment.replace(tzinfo=zone)).isoformat()
     elif moment.tzinfo:
-        return f"{place.sql} {operator} timezone({literal(zone.key)}, TIMESTAMPTZ '{moment.isoformat()}')"
+        return f"timezone({literal(zone.key)}, TIMESTAMPTZ '{moment.isoformat()}')"
     else:
-        sql_type, text = "TIMESTAMP", moment.isoformat()
+        kind, text = "TIMESTAMP", moment.isoformat()
     # Bare text takes the column's own type, which for nanoseconds is the finer one.
-    return f"{place.sql} {operator} {'' if getattr(place.kind, 'unit', '') == 'ns' else sql_type} '{text}'"
+    return f"{'' if getattr(place.kind, 'unit', '') == 'ns' else kind} '{text}'"
 
 
 def _moment(place: Place, text: str) -> datetime:
@@ -136,18 +151,14 @@ def is_among(place: Place, values: Any) -> str:
     if not isinstance(values, list) or any(isinstance(each, list | dict) for each in values):
         raise Unsupported("its values are not a list of single values")
     texts = [str(each).lower() if isinstance(each, bool) else str(each) for each in values if each is not None]
+    value, members = place.sql, []
     if place.is_text or place.kind in (pa.bool_(), pa.null()):
-        tests = [f"CAST({place.sql} AS VARCHAR) IN ({', '.join(map(literal, texts))})"] if texts else []
+        value, members = f"CAST({place.sql} AS VARCHAR)", list(map(literal, texts))
     elif is_number(place.kind) or _is_on_calendar(place.kind) or pa.types.is_time(place.kind):
-        compare = number_comparison if is_number(place.kind) else temporal_comparison
-        typed = place if place.element.get("logicalType") in TEMPORAL else replace(place, element={})
-        tests = []
         for text in texts:
-            with suppress(Unsupported, Mistyped):  # A word such as N/A equals no number and no date.
-                tests.append(compare(typed, "=", text))
+            with suppress(Unsupported):  # A word such as N/A equals no number and no date.
+                members.append((_number if is_number(place.kind) else _temporal)(place, text))
     elif texts:
         raise Unsupported(f"values of the type {type_name(place.kind)} cannot be compared with a list")
-    else:
-        tests = []
-    found = f"list_bool_or([{', '.join(tests)}])" if tests else "false"
+    found = f"{value} IN ({', '.join(members)})" if members else "false"
     return f"CASE WHEN {place.sql} IS NULL THEN {None in values} ELSE {found} END"

@@ -13,6 +13,7 @@ from sverify_cli.errors import TooNew, UsageError
 
 Element = dict[str, Any]
 """A part of the file: an object, a property, a quality rule or a relationship."""
+_Path = tuple[str | int, ...]
 
 _METRICS_OF_3_0 = {"duplicateCount": "duplicateValues", "nullCheck": "nullValues", "validValues": "invalidValues"}
 
@@ -40,7 +41,12 @@ def require_readable(document: Any) -> None:
 def faults(document: Any) -> list[Finding]:
     from jsonschema import Draft201909Validator
 
-    errors = list(Draft201909Validator(_schema()).iter_errors(document))
+    validator, errors = Draft201909Validator(_schema()), []
+    for path, definition, part in _parts(document, (), None):
+        own = validator.evolve(schema=_schema()["$defs"][definition]) if definition else validator
+        for error in own.iter_errors(part):
+            error.path.extendleft(reversed(path))
+            errors.append(error)
     # One fault makes the keys around and above it "unevaluated" too, which would bury it.
     causes = [
         error
@@ -53,6 +59,21 @@ def faults(document: Any) -> list[Finding]:
         )
     ]
     return sorted({Finding(error.json_path, _message(error)) for error in causes}) or list(_repeats(document))
+
+
+def _parts(value: Any, path: _Path, definition: str | None) -> Iterator[tuple[_Path, str | None, Any]]:
+    """Each element without those inside it. Taken whole, every level of nesting would triple the time."""
+    if isinstance(value, dict):
+        value = dict(value)
+        key, inner = ("properties", "SchemaProperty") if definition else ("schema", "SchemaObject")
+        if isinstance(children := value.get(key), list):
+            value[key] = []
+            for number, child in enumerate(children):
+                yield from _parts(child, (*path, key, number), inner)
+        if definition and isinstance(items := value.get("items"), dict):
+            value["items"] = {}
+            yield from _parts(items, (*path, "items"), "SchemaItemProperty")
+    yield path, definition, value
 
 
 def _message(error: Any) -> str:

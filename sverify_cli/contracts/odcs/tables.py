@@ -71,8 +71,15 @@ class Tables:
         self.shown[alias] = Numbered(rows)
         pairs = [(_parsed(mine), _parsed(theirs)) for mine, theirs in zip(places, targets, strict=True)]
         keys = ", ".join(f"{theirs.sql} AS key_{number}" for number, (_, theirs) in enumerate(pairs))
-        equal = " AND ".join(_equality(*pair, f"key_{number}") for number, pair in enumerate(pairs))
         present = " AND ".join(f"{each.sql} IS NOT NULL" for each in places)
+        for mine, theirs in pairs:
+            # DuckDB would cast one side, and then find 007 in a column that has 7.
+            if _family(mine.kind) != _family(theirs.kind):
+                kinds = f"{type_name(mine.kind)} with {type_name(theirs.kind)}"
+                both = f"{present} AND EXISTS (FROM {alias} WHERE {theirs.sql} IS NOT NULL)"
+                refusal = failing_if(both, f"it compares {kinds}. Give both columns one type")
+                return Count(mine.source, f"CASE WHEN {refusal} THEN false ELSE {present} END")
+        equal = " AND ".join(f"key_{number} = {mine.sql}" for number, (mine, _) in enumerate(pairs))
         return Count(places[0].source, f"{present} AND NOT EXISTS (FROM (SELECT {keys} FROM {alias}) WHERE {equal})")
 
     def measure(self, rule: OdcsRule) -> Fraction | float | None:
@@ -144,10 +151,5 @@ def _ends(references: Sequence[str]) -> tuple[str, list[str]]:
     return ends[0][0], [column for _, column in ends]
 
 
-def _equality(mine: Place, theirs: Place, key: str) -> str:
-    """DuckDB would cast one side, and then find 007 in a column that has 7."""
-    families = {"number" if is_number(each.kind) else logical_type(each.kind) for each in (mine, theirs)}
-    if len(families) == 1:
-        return f"{key} = {mine.sql}"
-    refusal = f"it compares {type_name(mine.kind)} with {type_name(theirs.kind)}. Give both columns one type"
-    return failing_if(f"{key} IS NOT NULL AND {mine.sql} IS NOT NULL", refusal)
+def _family(kind: pa.DataType) -> str:
+    return "number" if is_number(kind) else logical_type(kind) or type_name(kind)

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from tests.contracts.odcs.files import broken, validated
+from tests.contracts.odcs.files import broken, odcs, validated
 
 NOON, NOON_UTC = datetime(2020, 1, 1, 12), datetime(2020, 1, 1, 12, tzinfo=UTC)
 EVENING, EVENING_UTC = NOON.replace(hour=20), NOON_UTC.replace(hour=20)
@@ -121,6 +121,22 @@ def test_a_column_of_only_nulls_has_whatever_type_the_contract_gives_it(cli):
         "required",
         "unique",
     ]
+
+
+def test_a_fault_is_found_at_any_depth(cli):
+    column = {"name": "x", "unique": "maybe"}
+    for _ in range(12):
+        column = {"name": "x", "logicalType": "array", "items": {"logicalType": "object", "properties": [column]}}
+    out = cli("contract validate", odcs([{"name": "t", "properties": [column]}]), status=1).out
+    assert f"$.schema[0].properties[0]{'.items.properties[0]' * 12}.unique: 'maybe'" in out
+
+
+def test_a_type_that_duckdb_lacks_leaves_only_its_own_rules_unchecked(cli):
+    column = {"logicalType": "number", "required": True}
+    rows = {"wide": pa.array([Decimal(1)], pa.decimal256(50, 0)), "n": pa.array([None], pa.int8())}
+    result = validated({"properties": [{"name": name} | column for name in rows]}, rows)
+    assert [(rule, "decimal256(50,0)" in reason) for rule, reason in result.not_checked] == [("wide: required", True)]
+    assert [str(outcome.rule) for outcome in result.broken] == ["n: required"]
 
 
 def test_version_3_0_is_read_in_its_own_words(cli):
