@@ -2,12 +2,13 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.locations.location import Location, TreeLocation
+from sverify_cli.locations.location import Absent, Location, TreeLocation
 from sverify_cli.parallel import ordered_map
 
 MAX_METADATA_SIZE = 256 << 20
@@ -74,9 +75,10 @@ def _require_one_table(directory: TreeLocation, oldest_first: list[str]) -> None
 
 
 def _table_uuid(file: Location) -> bytes | None:
-    for limit in (4096, MAX_METADATA_SIZE):  # Writers put it near the start.
-        if found := re.search(rb'"table-uuid"\s*:\s*"([^"]*)"', metadata_text(file, limit)):
-            return found[1].lower()
+    with suppress(Absent):  # A writer may delete the oldest file with each commit.
+        for limit in (4096, MAX_METADATA_SIZE):  # Writers put it near the start.
+            if found := re.search(rb'"table-uuid"\s*:\s*"([^"]*)"', metadata_text(file, limit)):
+                return found[1].lower()
     return None
 
 

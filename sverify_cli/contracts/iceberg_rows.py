@@ -1,14 +1,13 @@
 """The rows of an Iceberg table, through the optional `pyiceberg` package."""
 
-import re
+from functools import cache
 
 from sverify_cli.contracts.iceberg import metadata_text
 from sverify_cli.errors import SverifyError, UnreadableInput
 from sverify_cli.formats.file_bag import spooled
 from sverify_cli.locations.extras import require_extra
-from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import Location
-from sverify_cli.locations.s3.objects import StoredObject
+from sverify_cli.locations.s3.bucket import Bucket
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.stream import Stream
 
@@ -24,7 +23,8 @@ def iceberg_rows(metadata_file: Location) -> Bag:
     try:
         metadata = TableMetadataUtil.parse_raw(metadata_text(metadata_file).decode())
         # `StaticTable.from_metadata` would let the table's properties name code to load, and a host to send keys to.
-        files = PyArrowFileIO(_file_settings(metadata.location))
+        files = PyArrowFileIO()
+        files.fs_by_scheme = cache(lambda *place: PyArrowFileIO(_file_settings(*place)).fs_by_scheme(*place))
         table = StaticTable(("table",), metadata, metadata_file.label, files, NoopCatalog("none"))
         reader = table.scan().to_arrow_batch_reader()
         return spooled(Stream.of_arrow(reader.schema, reader))
@@ -37,10 +37,13 @@ def iceberg_rows(metadata_file: Location) -> Bag:
         ) from None
 
 
-def _file_settings(table_url: str) -> dict[str, str]:
-    if not isinstance(table := locate(re.sub(r"^s3[an]:", "s3:", table_url)), StoredObject):
+def _file_settings(scheme: str, bucket: str) -> dict[str, str]:
+    """Each file may be anywhere. Left to itself, pyiceberg would look for it at Amazon, Google or a Hadoop cluster."""
+    if scheme == "file":
         return {}
-    access = table.bucket.access()
+    if scheme not in ("s3", "s3a", "s3n"):
+        raise ValueError(f"it has files at {scheme}://, and only local files and s3:// can be read")
+    access = Bucket(bucket).access()
     settings = {
         "s3.endpoint": access.endpoint,
         "s3.region": access.region,

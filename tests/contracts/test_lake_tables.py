@@ -88,6 +88,23 @@ def test_the_rows_of_an_iceberg_table(cli, catalog, monkeypatch):
     cli.refused(f"contract validate {first} --rows", "extra 'iceberg'", status=2)
 
 
+def test_files_on_a_store_that_we_do_not_read(cli, catalog):
+    table = created(catalog)
+    text = table.metadata.model_dump_json().replace(table.current_snapshot().manifest_list, "tape://vault/list.avro")
+    cli.refused(f"contract validate {write('v1.metadata.json', text)} --rows", "files at tape://", status=2)
+
+
+def test_a_table_s_files_need_not_be_at_its_location(cli, catalog):
+    text = created(catalog).metadata.model_copy(update={"location": "elsewhere"}).model_dump_json()
+    assert "on 2 row(s)" in cli(f"contract validate {write('v1.metadata.json', text)} --rows").out
+
+
+def test_an_old_metadata_file_that_is_deleted_meanwhile(cli):
+    write("t/metadata/v2.metadata.json", iceberg())
+    Path("t/metadata/v1.metadata.json").symlink_to("gone")
+    assert not is_stale(cli, "t")
+
+
 def test_a_table_that_was_dropped_and_made_again(cli, catalog):
     created(catalog)
     catalog.drop_table("db.t")
