@@ -21,9 +21,16 @@ from sverify_cli.errors import Refused, SverifyError, UnreadableInput, UsageErro
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.location import TreeLocation
 from sverify_cli.publishing import constraints
-from sverify_cli.publishing.decision import Edition, not_ours
-from sverify_cli.publishing.delta_commit import RowsMissing, checkpoint_if_due, commit_change, obstacle
-from sverify_cli.publishing.delta_table import FEED_ON, app_id, has_feed, require_room_for_feed, write_rows
+from sverify_cli.publishing.decision import Edition
+from sverify_cli.publishing.delta_commit import Obstacle, checkpoint_if_due, commit_change
+from sverify_cli.publishing.delta_table import (
+    FEED_ON,
+    app_id,
+    has_feed,
+    require_removable,
+    require_room_for_feed,
+    write_rows,
+)
 from sverify_cli.publishing.delta_types import InDeltaTypes, delta_batches, delta_schema
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import Change
@@ -39,6 +46,7 @@ class DeltaOutcome:
     rows_written: int
     delta_version: int
     constraints_added: list[str]
+    rows_kept: int
 
 
 class DeltaTarget:
@@ -64,7 +72,7 @@ class DeltaTarget:
         self._checks = constraints.try_out(edition.contract.checks, schema, sample)
 
     def publish(self) -> DeltaOutcome:
-        with _committing(self._place):
+        with self._committing():
             if (table := self._table) is not None:
                 constraints.drop_outdated(table, self._checks)
                 if self._feeds and not has_feed(table):
@@ -74,36 +82,45 @@ class DeltaTarget:
             if mode:
                 committed(f"{self._edition} in the Delta table {self._place}")
             # Opened anew: a writer may have come since, and constraints must not be added to its table.
-            table = self._open()
+            self._table = table = self._open()
             if mode:
                 checkpoint_if_due(table)
             is_ours = delta_log.newest_record(self._place, table.version()).contract == self._edition.contract
             repaired = constraints.add_missing(table, self._checks if is_ours else {})
-        return DeltaOutcome(mode, written, table.version(), repaired)
+        return DeltaOutcome(mode, written, table.version(), repaired, len(self._edition.rows) - written)
 
     def _open(self) -> DeltaTable:
         return DeltaTable(self._uri, storage_options=self._options)
 
     def _write(self) -> tuple[Mode, int]:
         table, change = self._table, self._decision.change
-        if table is None or (change is None and not (self._feeds and self._has_our_columns(table))):
-            return self._write_all("overwrite", self._edition.rows)
-        if change is None:  # Overwriting would tell the feed's readers that every row has changed.
-            held = delta_rows(self._place, table.version())
-            change = Change.between(InDeltaTypes(held, self._schema), InDeltaTypes(self._edition.rows, self._schema))
+        if table is not None:
+            try:
+                if change is not None:
+                    return self._write_change(table, change)
+                if self._feeds and self._has_our_columns(table):
+                    # Overwriting would tell the feed's readers that every row has changed.
+                    return self._write_change(table, self._change_from(table))
+            except Obstacle as why:
+                notice(f"the Delta table {self._place} {why}, so all of it is rewritten.")
+            require_removable(table, self._place)
+        return self._write_all("overwrite", self._edition.rows)
+
+    def _write_change(self, table: DeltaTable, change: Change) -> tuple[Mode, int]:
         if not change.deletes:
             return self._write_all("append", change.inserts)
-        if why := obstacle(table):
-            notice(f"the Delta table {self._place} {why}, so all of it is rewritten.")
-            return self._write_all("overwrite", self._edition.rows)
         change = Change(InDeltaTypes(change.deletes, self._schema), InDeltaTypes(change.inserts, self._schema))
+        written = commit_change(table, self._place, change, self._schema, self._edition.contract)
+        return "merge" if written < len(self._edition.rows) else "overwrite", written
+
+    def _change_from(self, table: DeltaTable) -> Change:
         try:
-            rewritten = commit_change(table, self._place, change, self._schema, self._edition.contract)
-        except RowsMissing:
-            if not self._force:
-                raise not_ours(f"The files of {self._place} lack rows that were published there.") from None
-            return self._write_all("overwrite", self._edition.rows)
-        return "overwrite" if rewritten.is_whole else "merge", rewritten.rows
+            held = delta_rows(self._place, table.version())
+        except UnreadableInput as error:
+            if self._force:
+                raise Obstacle("cannot be read") from None
+            raise UnreadableInput(f"{error}. If the table is damaged, pass --force to overwrite it.") from None
+        return Change.between(InDeltaTypes(held, self._schema), InDeltaTypes(self._edition.rows, self._schema))
 
     def _has_our_columns(self, table: DeltaTable) -> bool:
         theirs, ours = (
@@ -128,6 +145,24 @@ class DeltaTarget:
             write(self._table, batches=batches, mode=mode, schema_mode="overwrite" if mode == "overwrite" else None)
         return mode, len(rows)
 
+    @contextmanager
+    def _committing(self) -> Iterator[None]:
+        with delta_errors(SverifyError, f"cannot write the Delta table {self._place}"):
+            try:
+                yield
+            except Exception as error:
+                if self._lost_a_race(error):
+                    raise Refused(
+                        f"another writer committed to {self._place} meanwhile. Publish again.", "conflict"
+                    ) from None
+                raise
+
+    def _lost_a_race(self, error: Exception) -> bool:
+        if isinstance(error, CommitFailedError):  # It also stands for a denied request, or an unknown feature.
+            attempted = 0 if self._table is None else self._table.version() + 1
+            return bool(delta_log.commit_file(self._place, attempted).held_now(1))
+        return isinstance(error, FileExistsError) or "already exists" in str(error)
+
 
 def _require_room_at(place: TreeLocation) -> None:
     if (path := place.path) is None:
@@ -137,14 +172,3 @@ def _require_room_at(place: TreeLocation) -> None:
         raise UsageError(f"{file} is a file. A Delta table is a directory: name one.")
     elif odd := set(str(path.absolute())) & set("%[]^|"):
         raise UsageError(f"deltalake mishandles {listed(sorted(odd))} in the path {path.absolute()}. Choose another.")
-
-
-@contextmanager
-def _committing(place: TreeLocation) -> Iterator[None]:
-    with delta_errors(SverifyError, f"cannot write the Delta table {place}"):
-        try:
-            yield
-        except Exception as error:
-            if isinstance(error, CommitFailedError | FileExistsError) or "already exists" in str(error):
-                raise Refused(f"another writer committed to {place} meanwhile. Publish again.", "conflict") from None
-            raise

@@ -10,7 +10,6 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,7 +24,7 @@ from sverify_cli.contracts.record import FOOTER_KEY, Contract
 from sverify_cli.locations.local import LocalFile
 from sverify_cli.locations.location import TreeLocation
 from sverify_cli.publishing.delta_files import DataFile, Removal
-from sverify_cli.publishing.delta_table import app_id, has_feed, write_rows
+from sverify_cli.publishing.delta_table import app_id, has_feed, require_removable, write_rows
 from sverify_cli.rows.change import Change
 
 Action = dict[str, dict[str, Any]]
@@ -34,45 +33,24 @@ Action = dict[str, dict[str, Any]]
 _KNOWN_FEATURES = {"appendOnly", "changeDataFeed", "checkConstraints", "generatedColumns", "invariants", "timestampNtz"}
 
 
-class RowsMissing(Exception):
-    """The table's files lack a row that the change deletes."""
+class Obstacle(Exception):
+    """Why a table can only be overwritten whole, as the rest of a sentence about it. Nothing has been committed."""
 
 
-@dataclass(frozen=True)
-class Rewritten:
-    rows: int
-    """In the new files: those inserted, and those carried over."""
-    is_whole: bool
-    """Whether no file of the version before is left."""
+def commit_change(table: DeltaTable, place: TreeLocation, change: Change, schema: pa.Schema, contract: Contract) -> int:
+    """Gives the number of rows in the new files: those inserted, and those carried over.
 
-
-def obstacle(table: DeltaTable) -> str | None:
-    """Why only deltalake itself may write this table. Another program has then changed its settings."""
-    protocol, metadata = table.protocol(), table.metadata()
-    if unknown := sorted(set(protocol.writer_features or ()) - _KNOWN_FEATURES):
-        return f"uses {', '.join(unknown)}"
-    if protocol.min_writer_version not in (1, 2, 3, 4, 7):
-        return f"needs writer version {protocol.min_writer_version}"
-    if metadata.partition_columns:
-        return "is partitioned"
-    if metadata.configuration.get("delta.appendOnly", "").lower() == "true":
-        return "is append-only"
-    if not all(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", file.path, re.ASCII) for file in DataFile.all_of(table)):
-        return "has files elsewhere, or with unusual names"
-    return None
-
-
-def commit_change(
-    table: DeltaTable, place: TreeLocation, change: Change, schema: pa.Schema, contract: Contract
-) -> Rewritten:
-    """Raises `FileExistsError` if another writer has committed since `table` was opened."""
+    Raises `Obstacle`, or `FileExistsError` if another writer has committed since `table` was opened.
+    """
+    require_removable(table, place)
     files = DataFile.all_of(table)
+    _require_known(table, files)
     removal = Removal(place, files, change.deletes)
     with TemporaryDirectory(prefix="sverify-") as scratch:
         rows, feed = (LocalFile(name, Path(scratch, name)) for name in ("rows", "feed"))
         added = _staged(_empty_twin(table, rows), rows, schema, chain(removal.survivors(), change.inserts.batches()))
         if removal.missing:
-            raise RowsMissing
+            raise Obstacle("has a data file that is missing, damaged or altered")
         actions: list[Action] = [{"remove": _removed(file)} for file in removal.touched]
         actions += [{"add": _moved(file, rows, place, "")} for file in added]
         if has_feed(table):
@@ -82,8 +60,7 @@ def commit_change(
                 actions.append({"cdc": _moved(facts, feed, place, "_change_data/")})
     transaction = {"appId": app_id(contract), "version": contract.epoch}
     _commit(place, table.version() + 1, [_commit_info(table, contract), *actions, {"txn": transaction}])
-    written = sum(json.loads(file["stats"])["numRecords"] for file in added)
-    return Rewritten(written, is_whole=len(removal.touched) == len(files))
+    return sum(json.loads(file["stats"])["numRecords"] for file in added)
 
 
 def checkpoint_if_due(table: DeltaTable) -> None:
@@ -91,6 +68,19 @@ def checkpoint_if_due(table: DeltaTable) -> None:
     with suppress(Exception):
         if (table.version() + 1) % int(table.metadata().configuration.get("delta.checkpointInterval", 100)) == 0:
             table.create_checkpoint()
+
+
+def _require_known(table: DeltaTable, files: list[DataFile]) -> None:
+    """Another program may have given the table settings under which only deltalake itself may write it."""
+    protocol = table.protocol()
+    if unknown := sorted(set(protocol.writer_features or ()) - _KNOWN_FEATURES):
+        raise Obstacle(f"uses {', '.join(unknown)}")
+    if protocol.min_writer_version not in (1, 2, 3, 4, 7):
+        raise Obstacle(f"needs writer version {protocol.min_writer_version}")
+    if table.metadata().partition_columns:
+        raise Obstacle("is partitioned")
+    if not all(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", file.path, re.ASCII) for file in files):
+        raise Obstacle("has files elsewhere, or with unusual names")
 
 
 def _empty_twin(table: DeltaTable, place: LocalFile) -> DeltaTable:
@@ -120,9 +110,13 @@ def _staged(
 
 def _moved(file: dict[str, Any], scratch: LocalFile, place: TreeLocation, folder: str) -> dict[str, Any]:
     path = folder + Path(file["path"]).name
-    # Nobody else has this name, so a file that has it is from a request of ours that was sent twice.
-    with (scratch / file["path"]).reading() as content, suppress(FileExistsError):
-        (place / path).create(content)
+    with (scratch / file["path"]).reading() as content:
+        try:
+            (place / path).create(content)
+        except FileExistsError:
+            # Nobody else has this name, so a request of ours was sent twice. The first may yet fail.
+            if not (place / path).held_now(1):
+                raise
     return file | {"path": path}
 
 

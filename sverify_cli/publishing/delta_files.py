@@ -1,20 +1,22 @@
 """Finding deleted rows in a Delta table's data files. Rows are matched by hash, copy for copy, as everywhere."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
-from sverify_cli.locations.location import Location, TreeLocation
+from sverify_cli.errors import UnreadableInput
+from sverify_cli.formats.arrow import unless_broken
+from sverify_cli.locations.location import Absent, Location, TreeLocation
 from sverify_cli.locations.seekable import SeekableFile, seekable
 from sverify_cli.rows.bag import Bag, Columns
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import bounded, plain_array
-from sverify_cli.rows.misfit import Misfit
 from sverify_cli.rows.nested import with_leaves
 from sverify_cli.rows.types import plain_type
 from sverify_cli.values.cast import padded_cast
@@ -28,25 +30,22 @@ class DataFile:
 
     path: str
     size: int
-    ranges: dict[str, tuple[Any, Any]]
-    """The least and the greatest value, of the columns for which they are known."""
+    least: Mapping[str, pa.Scalar]
+    greatest: Mapping[str, pa.Scalar]
+    """By column. They stay in Arrow, as Python has no dates before the year 1."""
 
     @classmethod
     def all_of(cls, table: DeltaTable) -> list[Self]:
-        files = []
-        for action in pa.table(table.get_add_actions()).to_pylist():
-            least, greatest = action.get("min") or {}, action.get("max") or {}
-            ranges = {name: (value, greatest.get(name)) for name, value in least.items()}
-            known = {name: ends for name, ends in ranges.items() if None not in ends}
-            files.append(cls(action["path"], action["size_bytes"], known))
-        return files
+        actions = pa.table(table.get_add_actions())
+        unknown = pa.repeat(pa.scalar({}), len(actions))
+        ends = (actions[end] if end in actions.column_names else unknown for end in ("min", "max"))
+        return list(map(cls, actions["path"].to_pylist(), actions["size_bytes"].to_pylist(), *ends))
 
     def seems_to_hold_any(self, rows: pa.Table) -> bool:
         """Only a guess: writers cut long texts short in their statistics."""
-        for name in self.ranges.keys() & rows.column_names:
-            least, greatest = self.ranges[name]
-            inside = pc.and_(pc.greater_equal(rows[name], least), pc.less_equal(rows[name], greatest))
-            rows = rows.filter(inside.fill_null(True))
+        for is_inside, ends in ((pc.greater_equal, self.least), (pc.less_equal, self.greatest)):
+            for name in set(ends).intersection(rows.column_names):
+                rows = rows.filter(is_inside(rows[name], ends[name]).fill_null(True))
         return bool(rows.num_rows)
 
 
@@ -64,15 +63,13 @@ class Removal:
         self.touched: list[DataFile] = []
 
     def survivors(self) -> Iterator[pa.RecordBatch]:
-        """Search, and yield the other rows of each file that holds a deleted one."""
+        """Search, and yield the other rows of each file that holds a deleted one. A bad file ends the search."""
         for file in self._files:
             if not self.missing:
                 return
-            rows = _FileRows(self._place / file.path, self._schema)
-            try:
-                deleted, found = rows.index.matched(self.missing)
-            except Misfit:  # A file that we cannot read exactly is never rewritten.
-                continue
+            if (rows := _FileRows.if_intact(self._place / file.path, self._schema)) is None:
+                return
+            deleted, found = rows.index.matched(self.missing)
             if found.any():
                 self.missing = HashIndex(self.missing.hashes[~found], self.missing.positions[~found])
                 self.touched.append(file)
@@ -80,11 +77,22 @@ class Removal:
 
 
 class _FileRows(Bag):
-    def __init__(self, location: Location, schema: pa.Schema) -> None:
-        source = SeekableFile(location.label, seekable(location)).as_arrow_file()
+    def __init__(self, source: pa.NativeFile, schema: pa.Schema) -> None:
         # A file that Spark compacted has INT96 timestamps, which overflow if they are read as nanoseconds.
         self._file = pq.ParquetFile(source, coerce_int96_timestamp_unit="us", page_checksum_verification=True)
         super().__init__(schema, self._file.metadata.num_rows)
+
+    @classmethod
+    def if_intact(cls, location: Location, schema: pa.Schema) -> Self | None:
+        """None if the file is gone or its rows cannot be read exactly. A failed download is an error."""
+        try:
+            source = SeekableFile(location.label, seekable(location)).as_arrow_file()
+        except Absent:
+            return None
+        with suppress(UnreadableInput), unless_broken(location.label, "Parquet"):
+            rows = cls(source, schema)
+            return rows if len(rows.index) == len(rows) else None
+        return None
 
     def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
         kind = pa.struct(self.schema)

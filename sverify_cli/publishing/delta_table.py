@@ -8,6 +8,7 @@ from deltalake import DeltaTable, write_deltalake
 
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Refused, SverifyError, listed
+from sverify_cli.locations.location import Location
 from sverify_cli.rows.stream import started
 
 FEED_ON = {"delta.enableChangeDataFeed": "true"}
@@ -22,7 +23,21 @@ def app_id(contract: Contract) -> str:
 
 
 def has_feed(table: DeltaTable) -> bool:
-    return all(table.metadata().configuration.get(name, "").lower() == on for name, on in FEED_ON.items())
+    return all(_is_on(table, setting) for setting in FEED_ON)
+
+
+def require_removable(table: DeltaTable, place: Location) -> None:
+    """Refuses a table whose owner has forbidden removing rows."""
+    if _is_on(table, "delta.appendOnly"):
+        raise Refused(
+            f"the Delta table {place} is append-only, and rows must be replaced. "
+            "Set its property delta.appendOnly to false, or publish to another place.",
+            "delta-cannot-hold",
+        )
+
+
+def _is_on(table: DeltaTable, setting: str) -> bool:
+    return table.metadata().configuration.get(setting, "").lower() == "true"
 
 
 def require_room_for_feed(schema: pa.Schema) -> None:

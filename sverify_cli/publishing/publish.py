@@ -25,6 +25,8 @@ class Publication:
     rows_written: int
     delta_version: int
     constraints_added: list[str]
+    rows_kept: int = 0
+    """Those in files that stayed as they were. With `rows_written` they make up the table."""
 
 
 def publish(

@@ -13,7 +13,7 @@ import pytest
 from deltalake import DeltaTable, Field, TableFeatures, write_deltalake
 
 from sverify_cli import Project, Refused
-from sverify_cli.publishing import constraints, delta_files
+from sverify_cli.publishing import constraints, delta, delta_files
 from tests.support import write
 
 NAN = float("nan")
@@ -75,7 +75,7 @@ def three_files(orders):
 def test_random_histories(cli, seed):
     chance, schema = random.Random(seed), pa.schema({name: kind for name, (kind, _) in VALUES.items()})
     kinds = [{name: chance.choice([None, *values]) for name, (_, values) in VALUES.items()} for _ in range(6)]
-    rows, before, modes = [], Counter(), set()
+    rows, before, some_kept = [], Counter(), False
     for version in range(8):
         rows = [row for row in rows if version < 3 or chance.random() < 0.8] + chance.choices(kinds, k=3)
         table = pa.Table.from_pylist(rows, schema)
@@ -84,9 +84,9 @@ def test_random_histories(cli, seed):
         assert held() == counted(table)
         if result.mode:
             assert feed(result.delta_version) == [before - held(), held() - before]
+        some_kept |= bool(before - held() and result.rows_kept)
         before = held()
-        modes.add(result.mode)
-    assert "merge" in modes
+    assert some_kept
 
 
 def test_only_the_touched_file_is_read_and_replaced(three_files, monkeypatch):
@@ -96,7 +96,7 @@ def test_only_the_touched_file_is_read_and_replaced(three_files, monkeypatch):
     )
     three_files("apply orders --delete-row 3,3 --insert-row 7,7")
     result = three_files("publish orders delta --json").json
-    assert (result["mode"], result["rows_written"], result["delta_version"]) == ("merge", 2, 3)
+    assert (result["rows_kept"], result["rows_written"], result["delta_version"]) == (4, 2, 3)
     assert (len(opened), list(before - files()), len(files() - before)) == (1, opened, 1)
     assert held() == counted(three_files.table("orders"))
     assert DeltaTable("delta").transaction_version("sverify:orders") == 3
@@ -109,7 +109,15 @@ def test_wrong_statistics_hide_no_row(three_files):
     commit.write_text(commit.read_text().replace('\\"id\\":3', '\\"id\\":4'))
     assert pa.table(DeltaTable("delta").get_add_actions(flatten=True))["min.id"].to_pylist().count(4) == 1
     three_files("apply orders --delete-row 3,3")
-    assert (publish().mode, held()) == ("merge", counted(three_files.table("orders")))
+    assert (publish().rows_kept, held()) == (4, counted(three_files.table("orders")))
+
+
+@pytest.mark.parametrize("columns", ["0", "1"])
+def test_files_without_statistics(three_files, columns):
+    DeltaTable("delta").alter.set_table_properties({"delta.dataSkippingNumIndexedCols": columns})
+    for row in ("3,3", "4,4"):
+        three_files(f"apply orders --delete-row {row}")
+        assert (publish().rows_kept, held()) == (4, counted(three_files.table("orders")))
 
 
 def test_a_table_is_emptied_and_filled_again(three_files):
@@ -148,7 +156,7 @@ def test_files_from_before_a_column_was_added(three_files):
     rows = "id,amount,note\n1,30,\n2,5,b\n3,3,\n4,4,\n5,5,\n6,6,\n"
     three_files("replace orders - --allow-schema-change", stdin=rows)
     result = publish(force=True)
-    assert (result.mode, held()) == ("merge", counted(three_files.table("orders")))
+    assert (result.rows_kept, held()) == (4, counted(three_files.table("orders")))
     assert feed(result.delta_version) == [Counter(["['2', '5', 'None']"]), Counter(["['2', '5', 'b']"])]
 
 
@@ -169,14 +177,62 @@ def test_a_file_that_spark_compacted(cli):
     assert held() == counted(cli.table("t"))
 
 
-@pytest.mark.parametrize("rows", [{"id": [8], "amount": [8]}, {"id": [3], "amount": [3], "more": [1]}])
-def test_files_that_lack_a_published_row(three_files, rows):
+DAMAGE = {
+    "other rows": lambda file: pq.write_table(pa.table({"id": [8], "amount": [8]}), file),
+    "other columns": lambda file: pq.write_table(pa.table({"id": [3], "amount": [3], "more": [1]}), file),
+    "cut off": lambda file: file.write_bytes(file.read_bytes()[:-9]),
+    "bad page": lambda file: file.write_bytes(b"PAR1" + b"\xff" * 30 + file.read_bytes()[34:]),
+    "gone": Path.unlink,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_files_are_overwritten(three_files, damage):
     for file in files():
-        pq.write_table(pa.table(rows), file)
+        DAMAGE[damage](Path(file))
     three_files("apply orders --delete-row 3,3")
-    three_files.refused("publish orders delta", "lack rows", "--force")
-    assert DeltaTable("delta").version() == 2
-    assert (publish(force=True).mode, held()) == ("overwrite", counted(three_files.table("orders")))
+    assert "missing, damaged or altered, so all of it is rewritten" in three_files("publish orders delta").err
+    assert (DeltaTable("delta").version(), held()) == (3, counted(three_files.table("orders")))
+
+
+def test_a_damaged_table_whose_feed_cannot_be_exact(three_files):
+    publish(change_feed=True)
+    Path(files().pop()).unlink()
+    three_files("apply orders --delete-row 3,3")
+    three_files("gc --keep 1")
+    three_files.refused("publish orders delta", "cannot read the rows", "--force", status=2)
+    assert (publish(force=True).rows_kept, held()) == (0, counted(three_files.table("orders")))
+
+
+def test_dates_that_python_does_not_have(cli):
+    days = pa.table({"day": pa.array([0, -719528, 5], pa.date32())})
+    for rows in (days[:2], days, days[1:]):
+        Project(".").replace("t", rows, create=True)
+        result = publish("t")
+    back = pa.table(DeltaTable("delta").scan())["day"].cast("int32")
+    assert (result.rows_kept, sorted(back.to_pylist())) == (1, [-719528, 5])
+
+
+@pytest.mark.parametrize("rows", ["id,amount\n1,30\n", "id,total\n1,30\n"])
+def test_an_append_only_table(three_files, rows):
+    DeltaTable("delta").alter.set_table_properties({"delta.appendOnly": "true"})
+    three_files("replace orders - --allow-schema-change", stdin=rows)
+    three_files.refused("publish orders delta", "delta.appendOnly to false")
+    DeltaTable("delta").alter.set_table_properties({"delta.appendOnly": "false"})
+    assert (publish().delta_version, held()) == (5, counted(three_files.table("orders")))
+
+
+@pytest.mark.parametrize("change", ["--insert-row 7,7", "--delete-row 3,3 --insert-row 7,7"])
+def test_a_rival_between_the_feed_s_commit_and_the_rows(three_files, monkeypatch, change):
+    three_files(f"apply orders {change}")
+
+    def race(what):
+        monkeypatch.setattr(delta, "committed", lambda what: None)
+        publish()
+
+    monkeypatch.setattr(delta, "committed", race)
+    three_files.refused("publish orders delta --change-feed", "another writer")
+    assert (DeltaTable("delta").version(), held()) == (4, counted(three_files.table("orders")))
 
 
 def test_the_owner_s_constraints_hold(three_files):
@@ -213,7 +269,7 @@ def test_a_view_keeps_its_promises(orders):
         orders(f"apply orders {change}")
         orders("refresh v.sql")
         result = publish("v", change_feed=True)
-    assert (result.mode, feed(result.delta_version)) == ("merge", [Counter(["['3', '3']"]), Counter()])
+    assert (result.rows_kept, feed(result.delta_version)) == (1, [Counter(["['3', '3']"]), Counter()])
     orders("contract validate delta --rows")
 
 

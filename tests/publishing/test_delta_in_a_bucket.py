@@ -89,6 +89,20 @@ def test_publishers_at_once(changed):
     assert (sum(b"row(s)" in output for output in outputs), delta(changed).version(), ids(changed)) == (1, 1, [1, 3])
 
 
-def test_the_store_s_answer_is_not_repeated(orders, bucket, proxy):
-    proxy.fault = lambda request: request.startswith("PUT") and "deny"
+@pytest.mark.parametrize("file", [".parquet", ".json"])
+@pytest.mark.parametrize("first", [True, False])
+def test_a_denial_is_no_conflict_and_is_not_repeated(orders, bucket, proxy, file, first):
+    if not first:
+        orders(f"publish orders {bucket}/t")
+        orders("apply orders --insert-row 3,3")
+    proxy.fault = lambda request: request.startswith("PUT") and request.endswith(file) and "deny"
     assert "hunter2" not in orders.refused(f"publish orders {bucket}/t", "AccessDenied", status=4).err
+
+
+def test_an_append_whose_answer_is_lost(orders, bucket, proxy):
+    orders(f"publish orders {bucket}/t")
+    orders("apply orders --insert-row 3,3")
+    proxy.fault = lambda request: request[:3] == "PUT" and proxy.requests.count(request) == 1 and "lose the answer"
+    orders(f"publish orders {bucket}/t", status=3)
+    assert orders(f"publish orders {bucket}/t --json").json["status"] == "unchanged"
+    assert ids(f"{bucket}/t") == [1, 2, 3]
