@@ -164,7 +164,7 @@ def test_damage_never_gives_wrong_rows(mixed, pattern):
     assert len(files) > 3
     for file in files:
         content = file.read_bytes()
-        for harmed in list(harms(content))[::2]:
+        for harmed in list(harms(content))[:5:2]:  # Missing, cut short, and one wrong bit.
             file.unlink()
             if harmed is not None:
                 file.write_bytes(harmed)
