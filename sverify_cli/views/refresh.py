@@ -186,7 +186,7 @@ class Refresh:
                 name: stored_layout(source.schema) for name, source in self._inputs.items() if not source.aside.rows
             },
         )
-        if head and (head.contract, head.contents.digest) == (draft.contract, draft.contents.digest):
+        if head and _outcome(head) == _outcome(draft):
             return replace(self._report(head, status="unchanged", reason=recomputed_because), mode="recomputed")
         entry = self._transaction.commit(draft, swaps_table=recomputed_because is not None)
         report = self._report(entry, status="refreshed", reason=recomputed_because)
@@ -202,3 +202,8 @@ class Refresh:
         if report.quarantined and status != "held":
             notice(f"{report.quarantined} row(s) are set aside; see `sverify-cli quarantine {self._view.name}`.")
         return replace(report, inputs=[source.report() for source in self._inputs.values()])
+
+
+def _outcome(entry: Entry) -> tuple[object, ...]:
+    """What a refresh must change to make a version."""
+    return entry.contract, entry.contents.digest, {name: aside.digest for name, aside in entry.quarantines.items()}

@@ -111,3 +111,14 @@ def test_a_view_of_the_first_release_is_recomputed_if_its_sql_needs_repair(order
     with mock.patch("sverify_cli.views.refresh.asdict", return_value=None):  # As that release, store no SQL.
         orders("refresh", file)
     assert [Project(".").refresh(file)[0].mode for _ in range(2)] == [mode, None]
+
+
+def test_a_repair_that_changes_only_the_quarantine_is_committed(orders):
+    header = "-- requires orders: id IS DISTINCT FROM 1 AND id > 0\n-- on_violation: quarantine\n"
+    file = write("v.sql", header + "SELECT id FROM orders WHERE id > 1")
+    with (  # As the first release, store no SQL and let a wrong row through.
+        mock.patch("sverify_cli.views.refresh.asdict", return_value=None),
+        mock.patch("sverify_cli.views.inputs.check", return_value=[]),
+    ):
+        orders("refresh", file)
+    assert [report.quarantined for report in Project(".").refresh(file)] == [1]
