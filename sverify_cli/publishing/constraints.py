@@ -1,4 +1,8 @@
-"""A contract's checks as Delta constraints."""
+"""A contract's checks as Delta constraints.
+
+They are stored as table properties, word for word. deltalake's `add_constraint` would store its own rewriting, which
+rounds constants, drops brackets and is in a dialect that Spark does not read.
+"""
 
 import os
 from collections.abc import Iterator
@@ -7,36 +11,57 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, write_deltalake
+from deltalake import CommitProperties, DeltaTable, QueryBuilder, write_deltalake
 
 from sverify_cli.contracts.delta_rows import delta_errors
 from sverify_cli.errors import Refused
-from sverify_cli.sql.datafusion.text import recased
+from sverify_cli.events import notice
+from sverify_cli.sql.portable.terms import Untranslatable
+from sverify_cli.sql.portable.translate import translate
 
 _PREFIX = "delta.constraints."
 _OURS = "sverify_"
+_ENFORCING_WRITER = 3
 
 
 def constraints_of(table: DeltaTable) -> dict[str, str]:
+    """The SQL of each constraint, by name."""
     settings = table.metadata().configuration
     return {key.removeprefix(_PREFIX): sql for key, sql in settings.items() if key.startswith(_PREFIX)}
 
 
-def try_out(checks: dict[str, str], schema: pa.Schema, sample: list[pa.RecordBatch]) -> dict[str, str]:
-    """The checks as Delta stores them. Refuses what Delta cannot take, before the real table is touched."""
-    rows = pa.Table.from_batches(sample, schema)
+def try_out(
+    checks: dict[str, str], schema: pa.Schema, sample: list[pa.RecordBatch], own_schema: pa.Schema | None = None
+) -> dict[str, str]:
+    """The constraints for those checks that can have one. Refuses a table that Delta cannot take, touching nothing.
+
+    `schema` and `sample` are in Delta's types. What a check means follows from `own_schema`, the table's own.
+    """
+    rows, wanted = pa.Table.from_batches(sample, schema), {}
     with TemporaryDirectory(prefix="sverify-") as scratch, _without_panic_reports():
         with delta_errors(Refused, "Delta cannot hold this table"):
             write_deltalake(scratch, rows)
-        table = DeltaTable(scratch)
+        table, reasons = DeltaTable(scratch), {}
         for name, sql in checks.items():
-            with delta_errors(Refused, f"Delta cannot enforce the check {name} ({sql}). Rewrite or remove it"):
-                table.alter.add_constraint({name: recased(sql, name, schema.names)})
-                write_deltalake(table, rows, mode="append")  # It rewrites checks, and must read its own text back.
-        return constraints_of(table)
+            try:
+                translated = translate(sql, own_schema or schema)
+                with delta_errors(Refused, "something that deltalake cannot run"):
+                    store(table, {name: translated})
+                    write_deltalake(table, rows, mode="append")
+                wanted[name] = translated
+            except (Untranslatable, Refused) as reason:
+                reasons[sql] = reason
+                table.alter.drop_constraint(name, raise_if_not_exists=False)
+    for sql, why in reasons.items():
+        notice(
+            f"the rule {sql!r:.200} stays in the contract, but Delta will not enforce it: it uses {why}. "
+            "`contract validate --rows` checks it."
+        )
+    return wanted
 
 
 def drop_outdated(table: DeltaTable, wanted: dict[str, str]) -> None:
+    """Drop those of our constraints that are not wanted just as they are written."""
     for name, sql in constraints_of(table).items():
         if name.startswith(_OURS) and wanted.get(name) != sql:
             table.alter.drop_constraint(name, commit_properties=CommitProperties(max_commit_retries=0))
@@ -46,8 +71,34 @@ def add_missing(table: DeltaTable, wanted: dict[str, str]) -> list[str]:
     """Constraints given at creation are stored but not enforced, so they are added after the rows."""
     missing = {name: sql for name, sql in wanted.items() if name not in constraints_of(table)}
     if missing:
-        table.alter.add_constraint(missing, commit_properties=CommitProperties(max_commit_retries=0))
+        _require_holding(table, missing)
+        store(table, missing)
     return list(missing)
+
+
+def store(table: DeltaTable, constraints: dict[str, str]) -> None:
+    """One commit, which fails if another writer has come since `table` was opened. It looks at no row."""
+    settings = {_PREFIX + name: sql for name, sql in constraints.items()}
+    if table.protocol().min_writer_version < _ENFORCING_WRITER:
+        settings["delta.minWriterVersion"] = str(_ENFORCING_WRITER)
+    table.alter.set_table_properties(
+        settings, raise_if_not_exists=False, commit_properties=CommitProperties(max_commit_retries=0)
+    )
+
+
+def _require_holding(table: DeltaTable, constraints: dict[str, str]) -> None:
+    """Delta's readers may take for granted that all rows meet a constraint."""
+    counts = ", ".join(
+        f"count(CASE WHEN {sql} IS NOT TRUE THEN 1 END) AS c{number}" for number, sql in enumerate(constraints.values())
+    )
+    answer = pa.table(QueryBuilder().register("t", table).execute(f"SELECT {counts} FROM t").read_all())
+    for name, count in zip(constraints, answer.columns, strict=True):
+        if broken := count[0].as_py():
+            raise Refused(
+                f"{broken:,} row(s) of the Delta table break the check {name}, so another writer has changed it. "
+                "Publish with --force to overwrite them.",
+                "conflict",
+            )
 
 
 @contextmanager

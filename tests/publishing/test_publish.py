@@ -141,12 +141,3 @@ def test_a_column_that_delta_cannot_hold(cli, column):
     Project(".").init("t", pa.table({"when": column}))
     cli.refused("publish t delta", "'when'")
     assert not Path("delta").exists()
-
-
-@pytest.mark.parametrize("check", ["NOT IS_NAN(amount)", "day >= MAKE_DATE(2020, 1, 1)"])
-def test_a_check_that_delta_cannot_enforce(cli, check):
-    cli.init("t", "amount,day\n1.5,2030-01-01\n")
-    cli(f"refresh {write('v.sql', f'-- ensures: {check}{chr(10)}SELECT * FROM t')}")
-    result = cli.process("publish v delta")
-    assert (result.status, result.err.count("\n"), check in result.err) == (3, 1, True)
-    assert not Path("delta").exists()
