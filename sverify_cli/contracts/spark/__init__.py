@@ -1,0 +1,1 @@
+"""Checking a contract's promises on a Spark cluster, through Spark Connect."""

@@ -1,0 +1,78 @@
+"""What a cluster is to read."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from sverify_cli.contracts import iceberg
+from sverify_cli.contracts.delta_log import table_at
+from sverify_cli.contracts.found import Found
+from sverify_cli.contracts.spark.session import Frame, Session
+from sverify_cli.errors import UsageError
+from sverify_cli.locations.locate import locate, names_table
+from sverify_cli.locations.location import Location, TreeLocation
+from sverify_cli.store.directory import ProjectDirectory
+from sverify_cli.words import FilePath
+
+_PART = r"(?:\w+|`(?:[^`]|``)+`)"
+_CATALOG_NAME = re.compile(rf"{_PART}(?:\.{_PART})*")
+
+
+@dataclass(frozen=True)
+class SparkTable:
+    """A table as Spark names it."""
+
+    format: Literal["catalog", "parquet", "delta", "iceberg"]
+    name: str
+    version: int | None = None
+
+    def read(self, session: Session) -> Frame:
+        """Its rows, which stay on the cluster."""
+        if self.format == "catalog":
+            return session.read.table(self.name)
+        options = {} if self.version is None else {"versionAsOf": self.version}
+        # Spark takes the path of plain files for a pattern.
+        name = re.sub(r"[][{}*?\\]", r"\\\g<0>", self.name) if self.format == "parquet" else self.name
+        return session.read.format(self.format).options(**options).load(name)
+
+
+def stored_table(word: str, found: Found, at: int | None) -> SparkTable:
+    """The rows that a contract is stored with."""
+    if found.kind not in ("parquet", "delta", "iceberg"):
+        raise UsageError(
+            f"--rows on {found.location}: Spark can read no rows there. Name them with --data, or leave out --spark.",
+            "no-rows",
+        )
+    location = locate(word)
+    if found.kind == "iceberg":
+        return SparkTable("iceberg", _url(iceberg.current_metadata(location) or location))
+    return SparkTable("delta", _url(location), at) if found.kind == "delta" else SparkTable("parquet", _url(location))
+
+
+def given_table(given: FilePath, project: ProjectDirectory) -> SparkTable:
+    """The rows that `--data` names."""
+    word = os.fspath(given)
+    if names_table(given, project.names()):
+        raise UsageError(
+            f"{word} is a table of this project, which Spark cannot read. Leave out --spark or, "
+            f"for the catalog's table of that name, write `{word}` in backticks."
+        )
+    if isinstance(given, str) and _CATALOG_NAME.fullmatch(word) and not os.path.lexists(word):
+        return SparkTable("catalog", word)
+    if re.match(r"(?!s3:|file:|postgres|sqlite)\w+://", word, re.IGNORECASE):
+        # Read as plain Parquet, a lake table would show its deleted rows.
+        raise UsageError("say which format is at that URL, as in --data 'parquet.`URL`' or --data 'delta.`URL`'.")
+    if table_at(location := locate(word)):
+        return SparkTable("delta", _url(location))
+    if metadata := iceberg.metadata_for_rows(location):
+        return SparkTable("iceberg", _url(metadata))
+    return SparkTable("parquet", _url(location))
+
+
+def _url(location: Location) -> str:
+    if not isinstance(location, TreeLocation) or location.is_stream:
+        raise UsageError(f"Spark cannot read {location} for us. Leave out --spark.", "no-rows")
+    if location.path is None:
+        return f"s3a://{location.label.partition('://')[2]}"
+    return f"file:{location.path.resolve()}"
