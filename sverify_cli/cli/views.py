@@ -112,6 +112,7 @@ def publish(
         app.output.summary(asdict(result), str(result))
         return
     done = f"{result.mode} of {result.rows_written} row(s)" if result.mode else "unchanged"
+    done += f", keeping {result.rows_kept} more" if result.mode == "overwrite" and result.rows_kept else ""
     added = f"; added the constraint(s) {', '.join(result.constraints_added)}" if result.constraints_added else ""
     app.output.summary(
         asdict(result),

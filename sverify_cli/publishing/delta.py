@@ -37,7 +37,7 @@ from sverify_cli.rows.change import Change
 from sverify_cli.rows.types import plain_schema
 from sverify_cli.store.entry import MAX_VERSION
 
-Mode = Literal["append", "merge", "overwrite"]
+Mode = Literal["append", "overwrite"]
 
 
 @dataclass(frozen=True)
@@ -110,8 +110,7 @@ class DeltaTarget:
         if not change.deletes:
             return self._write_all("append", change.inserts)
         change = Change(InDeltaTypes(change.deletes, self._schema), InDeltaTypes(change.inserts, self._schema))
-        written = commit_change(table, self._place, change, self._schema, self._edition.contract)
-        return "merge" if written < len(self._edition.rows) else "overwrite", written
+        return "overwrite", commit_change(table, self._place, change, self._schema, self._edition.contract)
 
     def _change_from(self, table: DeltaTable) -> Change:
         try:
@@ -129,7 +128,7 @@ class DeltaTarget:
         )
         return bool(theirs == ours)
 
-    def _write_all(self, mode: Literal["append", "overwrite"], rows: Bag) -> tuple[Mode, int]:
+    def _write_all(self, mode: Mode, rows: Bag) -> tuple[Mode, int]:
         contract = self._edition.contract
         properties = CommitProperties(
             custom_metadata={FOOTER_KEY: contract.to_json()},

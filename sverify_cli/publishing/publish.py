@@ -21,7 +21,8 @@ class Publication:
     name: str
     version: int
     status: Literal["published", "unchanged"]
-    mode: Literal["append", "merge", "overwrite"] | None
+    mode: Literal["append", "overwrite"] | None
+    """An overwrite replaces files, though not always all of them."""
     rows_written: int
     delta_version: int
     constraints_added: list[str]

@@ -25,7 +25,7 @@ def test_a_table_s_life(orders, bucket, prefix):
     for change, mode in (
         ("--insert-row 3,3", "overwrite"),
         ("--insert-row 4,4", "append"),
-        ("--delete-row 2,5", "merge"),
+        ("--delete-row 2,5", "overwrite"),
     ):
         orders(f"apply orders {change}")
         orders("refresh v.sql")

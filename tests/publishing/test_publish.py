@@ -40,7 +40,7 @@ def test_each_state_is_written_once(view, name):
     for change, mode in (
         ("--insert-row 3,50", "append"),
         ("--insert-row 4,1", "append"),
-        ("--delete-row 1,30 --insert-row 5,60", "merge"),
+        ("--delete-row 1,30 --insert-row 5,60", "overwrite"),
     ):
         view(f"apply orders {change}")
         view("refresh v.sql")

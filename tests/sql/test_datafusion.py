@@ -39,6 +39,7 @@ def column(cli, sql):
         ("d + (id || ' days')::interval", [date(2024, 2, 1), date(2024, 3, 2), None]),
         ("d + (id || ' hours')::interval > d", [True, True, None]),
         ("n - 10 <> 0 AND 100 / (n - 10) < -5", [False, False, True]),
+        ("f IN (-0.0, -1)", [False, False, True]),
         ("f * 0 IN (0, 1)", [True, True, True]),
         ("CASE round(f / 10) WHEN 0 THEN 1 END", [1, 1, 1]),
         ("f / f > 2", [False, False, True]),

@@ -231,6 +231,8 @@ class Repairs:
 
     def _computed_float(self, node: Node) -> Repair | None:
         """The engine tells a computed -0.0 from 0.0 in IN, and sorts the NaN of 0 / 0 below every number."""
+        if isinstance(node, exp.Neg) and isinstance(node.this, exp.Literal) and re.fullmatch(r"0*\.0*", node.this.name):
+            return Repair(node.this.copy())
         is_computed = (
             isinstance(node, (exp.Cast, *_CALCULATIONS)) or function_name(node) in self._engine.scalar_functions
         )
