@@ -2,14 +2,17 @@
 
 import shlex
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, complete_table
 from sverify_cli.cli.options import OpColumn, Reading, Writing
+from sverify_cli.cli.side_options import SideOptions
 from sverify_cli.errors import NotFound, SverifyError, UsageError
 from sverify_cli.events import notice
+from sverify_cli.locations.local import LocalFile
 from sverify_cli.words import quoted
 
 if TYPE_CHECKING:
@@ -45,6 +48,7 @@ def diff(
     ],
     comparing: Comparing,
     writing: Writing,
+    side_options: SideOptions,
     reading: Reading,
     git: Annotated[
         bool, Option("--git", help="Take the arguments of git's external diff command, and exit 0.")
@@ -53,7 +57,7 @@ def diff(
     """Print the rows that differ between two files or tables. Exit 1 if any do, or the columns.
 
     Files need no project. The order of rows and columns, the format and the spelling of numbers are no difference.
-    The key defaults to a table's standing key.
+    The key defaults to a table's standing key. Read options apply to both sides.
 
     Example:
       sverify-cli diff monday.csv tuesday.xlsx --key id
@@ -62,12 +66,18 @@ def diff(
     from sverify_cli.cli.changes_out import ChangesOut
 
     out = ChangesOut(writing, app.output, stat=comparing.stat, prefers_table=git)
+    if comparing.stat and writing.format and not out.is_for_people and not out.in_json:
+        raise UsageError(f"--stat gives no rows to write as {writing.format}. For the counts as JSON, pass --json.")
+    keywords = comparing.keywords()
+    keywords["options"] = side_options.over(reading)
     if git:
-        _for_git(app, sides, comparing, reading, out)
+        _for_git(app, sides, comparing.key or [], keywords, out)
         return 0
     if len(sides) != 2:
         raise UsageError(f"give two things to compare, not {len(sides)}, as in `sverify-cli diff old.csv new.csv`.")
-    result = app.project.diff(*sides, key=comparing.key or None, options=reading.options(), **comparing.keywords())
+    if any(LocalFile(side, Path(side)).is_same(out.place) for side in sides):
+        raise UsageError(f"-o would overwrite {out.place}, which is being compared. Give it another name.")
+    result = app.project.diff(*sides, key=comparing.key or None, **keywords)
     _send(result, out, f"{result.title}: {result.summary}")
     if out.to_terminal and not (result.key or app.output.as_json) and (name := result.suggested_key()):
         flag = shlex.quote(quoted(name) if "," in name else name)
@@ -80,13 +90,15 @@ def _send(result: "TableDiff", out: "ChangesOut", summary: str) -> None:
     out.send_change(result, {name: getattr(result, name) for name in names}, summary)
 
 
-def _for_git(app: Invocation, arguments: list[str], comparing: Comparing, reading: Reading, out: "ChangesOut") -> None:
+def _for_git(
+    app: Invocation, arguments: list[str], key: list[str], keywords: dict[str, Any], out: "ChangesOut"
+) -> None:
     """Any status but 0 would stop `git diff`, so what is wrong with one file is told as its result."""
     from sverify_cli.cli.git_change import GitChange
 
     if not out.to_stdout:
         raise UsageError("git runs --git once for each file, and each would overwrite -o. Redirect `git diff` instead.")
-    change, options = GitChange.parse(arguments), reading.options()
+    change = GitChange.parse(arguments)
 
     def tell(text: str) -> None:
         app.output.page(text) if out.is_table else notice(f"{change.path}: {text}")
@@ -98,10 +110,10 @@ def _for_git(app: Invocation, arguments: list[str], comparing: Comparing, readin
         return
     try:
         try:
-            result = app.project.diff(*change.sides, key=comparing.key or (), options=options, **comparing.keywords())
+            result = app.project.diff(*change.sides, key=key, **keywords)
         except NotFound as error:
             # One command serves many files, and not all have its columns.
-            result = app.project.diff(*change.sides, options=options, op_column=comparing.op_column)
+            result = app.project.diff(*change.sides, options=keywords["options"], op_column=keywords["op_column"])
             tell(f"compared as whole rows, because of {error}")
         _send(result, out, "; ".join(filter(None, [result.summary, result.schema_change])))
     except SverifyError as error:

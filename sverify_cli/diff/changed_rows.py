@@ -10,7 +10,7 @@ from sverify_cli.diff.cells import cell_rows
 from sverify_cli.diff.difference import Difference
 from sverify_cli.diff.leeway import Leeway, Tolerances
 from sverify_cli.diff.pairing import PairedChange
-from sverify_cli.errors import UsageError
+from sverify_cli.errors import NotFound, UsageError
 from sverify_cli.formats.catalog import Format
 from sverify_cli.formats.change_file import require_free
 from sverify_cli.formats.reports.report import Report
@@ -41,6 +41,8 @@ class Showing:
         ignore_space: bool,
         op_column: str,
     ) -> Self:
+        if both := [name for name in as_list(key) if name in as_list(ignore)]:
+            raise NotFound(f"--key needs column {both[0]!r}, which --ignore drops. Leave it out of one.", "no-column")
         return cls(as_list(key), as_list(ignore), cells, Leeway(tolerance, ignore_case, ignore_space), op_column)
 
     @property
@@ -67,7 +69,7 @@ class ChangedRows(RowSet):
         self.key, self.change = self.paired.key, self.paired.change
         self.inserted, self.deleted = len(self.change.inserts), len(self.change.deletes)
         self.schema_change = difference.schema_change
-        self.showing, self._layout = showing, layout
+        self.showing, self._layout, self._key_repeats = showing, layout, bool(unpaired)
 
     @property
     def updated(self) -> int | None:
@@ -107,22 +109,24 @@ class ChangedRows(RowSet):
         labelled = self._layout.insert(0, pa.field(op_column, pa.string())).remove_metadata()
         return Stream(labelled, self.paired.labelled(op_column))
 
-    def report(self, kind: Format) -> Report:
-        showing = self.showing
-        # A page shows pairs and no labels, so a column that is called like theirs is no obstacle.
-        rows = Stream(self._layout, ()) if kind.is_for_people and not showing.cells else self.stream()
-        details = {
+    def _details(self) -> dict[str, str | None]:
+        return {
             "Columns": self.schema_change,
             "Key": ", ".join(self.key),
-            "Ignored": ", ".join(showing.ignore),
-            "Hidden by": str(showing.leeway),
+            "Unpaired": "rows whose key repeats are shown as removed and added" if self._key_repeats else None,
+            "Ignored": ", ".join(self.showing.ignore),
+            "Hidden by": str(self.showing.leeway),
         }
+
+    def report(self, kind: Format) -> Report:
+        # A page shows pairs and no labels, so a column that is called like theirs is no obstacle.
+        rows = Stream(self._layout, ()) if kind.is_for_people and not self.showing.cells else self.stream()
         return Report(
             rows.layout,
             rows.batches,
             title=self.title,
             summary=self.summary,
-            details={label: text for label, text in details.items() if text},
+            details={label: text for label, text in self._details().items() if text},
             columns={name: count for name, count in (self.columns or {}).items() if count},
-            pairs=None if showing.cells else self.paired,
+            pairs=None if self.showing.cells else self.paired,
         )

@@ -75,7 +75,7 @@ class Leeway:
         flags = [f"--tolerance {shlex.quote(each.typed)}" for each in self._tolerances]
         return " ".join(flags + ["--ignore-case"] * self._ignore_case + ["--ignore-space"] * self._ignore_space)
 
-    def covers(self, before: pa.Table, after: pa.Table) -> Mask:
+    def covers(self, before: pa.Table, after: pa.Table, key: Sequence[str]) -> Mask:
         """For two tables of one shape, row by column, the cells whose change is none."""
         names, covered = before.column_names, np.zeros(before.shape, np.bool_)
         named = [(each, require_columns(each.columns or (), names, "--tolerance")) for each in self._tolerances]
@@ -83,6 +83,8 @@ class Leeway:
         for number, name in enumerate(names):
             old, new = before[name].combine_chunks(), after[name].combine_chunks()
             own = [each for each, columns in named if name in columns]
+            if own and name in key:
+                raise UsageError(f"--tolerance names {name!r}, but a key is matched exactly. Leave it out.")
             if is_number(old.type):
                 for tolerance in own or general:
                     covered[:, number] |= tolerance.allows(old, new)
@@ -100,4 +102,4 @@ class Leeway:
         if self._ignore_space:
             # In CSV, a space is all that parts a blank from NULL.
             text = pc.utf8_trim(pc.replace_substring_regex(text.fill_null(""), r"[\s\v\x85\pZ]+", " "), " ")
-        return pc.utf8_lower(pc.utf8_upper(text)) if self._ignore_case else text
+        return pc.replace_substring(pc.utf8_lower(pc.utf8_upper(text)), "ß", "ss") if self._ignore_case else text

@@ -59,7 +59,7 @@ class PairedChange:
         paired = cls(change, _without(deletes, old), _without(inserts, new), before, after, changed, key)
         if not leeway:
             return paired
-        changed = changed & ~leeway.covers(before, after)
+        changed = changed & ~leeway.covers(before, after, key)
         stays = changed.any(axis=1)
         return replace(
             paired,

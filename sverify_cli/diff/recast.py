@@ -1,6 +1,6 @@
 """Bags of different schemas, brought into one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import pyarrow as pa
@@ -29,19 +29,21 @@ def _common_type(name: str, bags: list[Bag]) -> pa.DataType:
     return pa.string()
 
 
+def recast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    return as_text(array) if kind == pa.string() and not same_kind(array.type, kind) else padded_cast(array, kind)
+
+
 class Recast(Bag):
     """A bag in another schema, which must hold its values. Columns and fields that it lacks are NULL."""
 
-    def __init__(self, bag: Bag, schema: pa.Schema) -> None:
+    def __init__(self, bag: Bag, schema: pa.Schema, cast: Callable[[pa.Array, pa.DataType], pa.Array] = recast) -> None:
         super().__init__(schema, len(bag))
-        self._bag = bag
+        self._bag, self._cast = bag, cast
 
     def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
         schema, own = projected(self.schema, columns), self._bag.schema.names
         for batch in self._bag.batches([name for name in schema.names if name in own] or own[:1]):
-            arrays = [_recast(batch[f.name], f.type) if f.name in own else pa.nulls(len(batch), f.type) for f in schema]
+            arrays = [
+                self._cast(batch[f.name], f.type) if f.name in own else pa.nulls(len(batch), f.type) for f in schema
+            ]
             yield pa.RecordBatch.from_arrays(arrays, schema=schema)
-
-
-def _recast(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    return as_text(array) if kind == pa.string() and not same_kind(array.type, kind) else padded_cast(array, kind)

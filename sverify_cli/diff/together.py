@@ -6,10 +6,13 @@ be text.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import pyarrow as pa
 
-from sverify_cli.diff.recast import Recast, common_schema
+from sverify_cli.diff.recast import Recast, common_schema, recast
+from sverify_cli.errors import Refused, UnreadableInput
 from sverify_cli.formats.file_bag import spooled
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
@@ -19,14 +22,17 @@ from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.misfit import Misfit
 from sverify_cli.rows.types import is_number, require_columns
+from sverify_cli.values.cast import through_text
 from sverify_cli.values.numbers import decimal_places
 from sverify_cli.values.readings import DECIMAL_DIGITS
 from sverify_cli.values.render import as_text
 
+_NARROW_FLOATS = (pa.float16(), pa.float32())
+
 
 class _File:
     def __init__(self, grid: Grid, options: ReadOptions) -> None:
-        self._grid, self._options = grid, options
+        self.grid, self._options = grid, options
         self._wanted: dict[str, pa.DataType] = {}
         self._read()
 
@@ -34,14 +40,29 @@ class _File:
         self.findings = Findings()
         """Of the last reading alone. What an earlier one said of a column's type may no longer hold."""
         target = Target(pa.schema(self._wanted), may_change=True) if self._wanted else Target()
-        rows = TypedRows(self._grid, target, self._options, self.findings).feed(spooled)
-        self.rows = _in_schema(rows, pa.schema([rows.schema.field(name) for name in self._grid.names]))
+        rows = TypedRows(self.grid, target, self._options, self.findings).feed(spooled)
+        self.rows = _in_schema(rows, pa.schema([rows.schema.field(name) for name in self.grid.names]))
 
     def type_of(self, name: str) -> pa.DataType:
         return self.rows.schema.field(name).type
 
     def infers(self, name: str) -> bool:
-        return name in self._grid.names and self._grid.field(name) is None
+        return name in self.grid.names and self.grid.field(name) is None
+
+    def follow_decimal_commas(self, other: "_File") -> None:
+        """1.500 means here what it does in a file of the same dialect, unless that would turn numbers into text."""
+        theirs, ours = (file.findings.learned.get("had_decimal_commas") for file in (other, self))
+        is_alike = self.grid.delimiter is not None and self.grid.delimiter == other.grid.delimiter
+        if not (theirs and is_alike) or ours or self._options.decimal_comma:
+            return
+        before = self._options, self.rows, self.findings
+        numbers = [each.name for each in self.rows.schema if is_number(each.type)]
+        self._options = replace(self._options, decimal_comma=True)
+        with suppress(UnreadableInput, Refused):
+            self._read()
+            if all(is_number(self.type_of(name)) for name in numbers):
+                return
+        self._options, self.rows, self.findings = before
 
     def try_types(self, types: Mapping[str, pa.DataType]) -> None:
         """A column whose cells do not fit keeps its own type."""
@@ -50,16 +71,20 @@ class _File:
             self._read()
 
 
-def typed_together(old_grid: Grid, new_grid: Grid, options: ReadOptions, ignore: Sequence[str]) -> tuple[Bag, Bag]:
+def typed_together(
+    old_file: tuple[Grid, ReadOptions], new_file: tuple[Grid, ReadOptions], ignore: Sequence[str]
+) -> tuple[Bag, Bag]:
     """Types still differ only where a file brings its own, and in the columns to `ignore`."""
-    ignored = require_columns(ignore, list(dict.fromkeys([*new_grid.names, *old_grid.names])), "--ignore")
-    shared = [name for name in new_grid.names if name in old_grid.names and name not in ignored]
-    files = old, new = _File(old_grid, options), _File(new_grid, options)
+    files = old, new = _File(*old_file), _File(*new_file)
+    ignored = require_columns(ignore, list(dict.fromkeys([*new.grid.names, *old.grid.names])), "--ignore")
+    shared = [name for name in new.grid.names if name in old.grid.names and name not in ignored]
 
     def disputed() -> list[str]:
         return [name for name in shared if old.type_of(name) != new.type_of(name)]
 
     both_ways = files, (new, old)
+    for one, other in both_ways:
+        one.follow_decimal_commas(other)
     for one, other in both_ways:
         types = {name: other.type_of(name) for name in disputed()}
         one.try_types({name: kind for name, kind in types.items() if _is_worth_trying(one.type_of(name), kind)})
@@ -77,8 +102,9 @@ def typed_together(old_grid: Grid, new_grid: Grid, options: ReadOptions, ignore:
     # What is left can be cast: numbers, and structs with other fields.
     for one, other in both_ways:
         common = common_schema(one.rows, other.rows)
-        inferred = set(filter(one.infers, disputed()))
-        fields = [common.field(each.name) if each.name in inferred else each for each in one.rows.schema]
+        # Text has no types, so numbers that need more room than the other file's type has are no change of type.
+        cast = {n for n in disputed() if one.infers(n) or (other.infers(n) and is_number(common.field(n).type))}
+        fields = [common.field(each.name) if each.name in cast else each for each in one.rows.schema]
         one.rows = _in_schema(one.rows, pa.schema(fields))
     return old.rows, new.rows
 
@@ -86,7 +112,7 @@ def typed_together(old_grid: Grid, new_grid: Grid, options: ReadOptions, ignore:
 def _is_worth_trying(own: pa.DataType, other: pa.DataType) -> bool:
     """Numbers are cast, since 1.500 would be in doubt if read as a whole one. Only a narrow float needs their text."""
     if is_number(own) and is_number(other):
-        return other in (pa.float16(), pa.float32())
+        return other in _NARROW_FLOATS
     return bool(other != pa.string())
 
 
@@ -107,4 +133,9 @@ def _holding_both(name: str, files: tuple[_File, _File]) -> pa.DataType:
 
 
 def _in_schema(rows: Bag, schema: pa.Schema) -> Bag:
-    return rows if rows.schema == schema else Recast(rows, schema)
+    return rows if rows.schema == schema else Recast(rows, schema, _as_written)
+
+
+def _as_written(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A float32 of 0.1 is the 0.1 of a text file, and not 0.10000000149011612."""
+    return through_text(array, kind) if array.type in _NARROW_FLOATS and kind == pa.float64() else recast(array, kind)

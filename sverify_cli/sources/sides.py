@@ -1,6 +1,7 @@
 """The two sides of `diff`: what each word stands for, and its rows."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from sverify_cli.diff.together import typed_together
 from sverify_cli.errors import Refused, UnreadableInput, UsageError
+from sverify_cli.events import notice
 from sverify_cli.formats.arrow import typed_grid
 from sverify_cli.formats.combined import combined_grid
 from sverify_cli.formats.delivery import Delivery
@@ -35,6 +37,11 @@ from sverify_cli.words import FilePath
 
 Comparable: TypeAlias = FilePath | Location | pa.Table
 """Only a string can name a table."""
+SidesOptions: TypeAlias = ReadOptions | tuple[ReadOptions, ReadOptions]
+"""For both sides, or for the old and the new."""
+
+_NO_REJECTS = "`diff` does not take --rejects, which would leave rows out of the comparison. Mend the file."
+_ONE_SIDE = "A read option applies to both files, unless it is given inside --old-options '...' or --new-options '...'."
 
 
 @dataclass(frozen=True)
@@ -45,13 +52,15 @@ class Side:
     """None for a file."""
     key: list[str] = field(default_factory=list)
     """The table's standing key."""
+    dropped: Sequence[str] = ()
+    """What `--drop` was given for it."""
 
 
 class _Given:
     """Rows from outside the project. Pipes are drained when it is made."""
 
-    def __init__(self, given: Comparable, which: str) -> None:
-        self.findings = Findings()
+    def __init__(self, given: Comparable, which: str, options: ReadOptions) -> None:
+        self.options, self.findings = options, Findings()
         self._source: pa.Table | Delivery | None = given
         self.label = f"the {which} table"
         if not isinstance(given, pa.Table):
@@ -70,39 +79,50 @@ class _Given:
         grid = typed_grid(self.label, source.schema, source.to_batches, source.num_rows)
         return renamed(grid, naming.changed(grid.names))
 
-    def like(self, version: Side, entry: Entry, options: ReadOptions, ignore: Sequence[str]) -> Side:
+    def side(self, rows: Bag) -> Side:
+        return Side(self.label, rows, dropped=self.options.drop)
+
+    def like(self, version: Side, entry: Entry, ignore: Sequence[str]) -> Side:
         """As `replace --allow-schema-change` would read it, but nothing is in doubt in the columns to `ignore`."""
-        options, layout = options.over(entry.read_options), layout_of(entry.contents)
+        options, layout = self.options.over(entry.read_options), layout_of(entry.contents)
         with self.findings.reading(options):
             if (grid := self.grid(options, layout.names)) is None:
-                return Side(self.label, MemoryBag.empty(version.rows.schema))
+                return self.side(MemoryBag.empty(version.rows.schema))
             unmatched = [name for name in grid.names if not find_column(name, layout.names)]
             ignored = require_columns(ignore, layout.names + unmatched, "--ignore")
             layout = pa.schema(
                 [each.with_type(pa.string()) if each.name in ignored else each for each in layout], layout.metadata
             )
-            return Side(
-                self.label, TypedRows(grid, Target(layout, may_change=True), options, self.findings).feed(spooled)
-            )
+            return self.side(TypedRows(grid, Target(layout, may_change=True), options, self.findings).feed(spooled))
 
 
 def read_sides(
-    project: ProjectDirectory, old: Comparable, new: Comparable, options: ReadOptions, ignore: Sequence[str] = ()
+    project: ProjectDirectory, old: Comparable, new: Comparable, options: SidesOptions, ignore: Sequence[str]
 ) -> Sequence[Side]:
-    if options.rejects is not None:
-        raise UsageError("--rejects would leave rows out of the comparison, so `diff` does not take it. Mend the file.")
+    old_options, new_options = options if isinstance(options, tuple) else (options, options)
+    if old_options.rejects is not None or new_options.rejects is not None:
+        raise UsageError(_NO_REJECTS)
     require_stdin_once(each for each in (old, new) if isinstance(each, str))
     heads: dict[str, Entry] = {}
-    sides = [_version(project, each, heads) or _Given(each, which) for each, which in ((old, "old"), (new, "new"))]
+    sides = [
+        _version(project, old, heads) or _Given(old, "old", old_options),
+        _version(project, new, heads) or _Given(new, "new", new_options),
+    ]
+    files = [each for each in sides if isinstance(each, _Given)]
     try:
         for version in sides:
             if isinstance(version, Side) and (entry := version.entry):
-                return [
-                    each if isinstance(each, Side) else each.like(version, entry, options, ignore) for each in sides
-                ]
-        return _files([each for each in sides if isinstance(each, _Given)], options, ignore)
-    except Refused as refusal:  # No write was turned down: a check could not be made.
-        raise UnreadableInput(str(refusal), refusal.code) from None
+                return [each if isinstance(each, Side) else each.like(version, entry, ignore) for each in sides]
+        return _files(files, ignore)
+    except (Refused, UnreadableInput) as error:  # No write was turned down: a check could not be made.
+        raise UnreadableInput(_advised(str(error), len(files)), error.code) from None
+
+
+def _advised(message: str, files: int) -> str:
+    """A reader's advice is for a write of one file."""
+    flags = set(re.findall(r" (--[a-z-]+)", message))
+    notes = [_NO_REJECTS] * ("--rejects" in flags) + [_ONE_SIDE] * (files > 1 and bool(flags - {"--rejects"}))
+    return "\n  ".join([message, *notes])
 
 
 def _version(project: ProjectDirectory, word: Comparable, heads: dict[str, Entry]) -> Side | None:
@@ -119,14 +139,28 @@ def _version(project: ProjectDirectory, word: Comparable, heads: dict[str, Entry
     return Side(f"{name}@v{entry.version}", table.rows(entry), entry, list(Settings.of(table.log).key))
 
 
-def _files(files: Sequence[_Given], options: ReadOptions, ignore: Sequence[str]) -> Sequence[Side]:
+def _files(files: Sequence[_Given], ignore: Sequence[str]) -> Sequence[Side]:
     with ExitStack() as stack:
         for file in reversed(files):
-            stack.enter_context(file.findings.reading(options))
-        grids = [file.grid(options) for file in files]
+            stack.enter_context(file.findings.reading(file.options))
+        grids = [file.grid(file.options) for file in files]
         if not (present := list(filter(None, grids))):
             raise UnreadableInput(f"neither {files[0].label} nor {files[1].label} has columns. Check both.")
         # A side that has no columns takes the other's.
         old, new = (grid or replace(present[0], blocks=lambda: iter(())) for grid in grids)
-        bags = typed_together(old, new, options, ignore)
-    return [Side(file.label, rows) for file, rows in zip(files, bags, strict=True)]
+        bags = typed_together((old, files[0].options), (new, files[1].options), ignore)
+    if len(present) == len(files):
+        _doubt_shared_options(files, present)
+    return [file.side(rows) for file, rows in zip(files, bags, strict=True)]
+
+
+def _doubt_shared_options(files: Sequence[_Given], grids: Sequence[Grid]) -> None:
+    """An option that was meant for one file can change the other's rows without any error."""
+    old, new = (file.options for file in files)
+    both = " and ".join(file.label for file in files)
+    if old.skip_footer and old.skip_footer == new.skip_footer:
+        footers = {file.findings.learned.get("footer_label") for file in files} - {None}
+        if len(footers) > 1:
+            notice(f"--skip-footer left out the last line(s) of both {both}, though they are not alike. {_ONE_SIDE}")
+    if old.decimal_comma and new.decimal_comma and len({grid.delimiter for grid in grids} - {None}) > 1:
+        notice(f"--decimal-comma reads 1.234 as 1234 in both {both}, though their separators differ. {_ONE_SIDE}")

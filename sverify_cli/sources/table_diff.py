@@ -13,7 +13,7 @@ from sverify_cli.errors import NotFound
 from sverify_cli.events import notice
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.rows.bag import Bag, projected
-from sverify_cli.rows.types import require_columns
+from sverify_cli.rows.types import find_column, require_columns
 from sverify_cli.sources.sides import Side
 from sverify_cli.words import quoted
 
@@ -35,18 +35,29 @@ class TableDiff(ChangedRows):
         key = projected(schema, require_columns(showing.key, schema.names, "--key"))
         super().__init__(difference, schema, showing, self._repeated(key) if key.names else None)
         if self.schema_change:
-            lone = [quoted(name) if "," in name else name for name in self.added_columns + self.removed_columns]
-            is_useful = 0 < len(lone) < len(self._layout) and self.change
-            advice = f" To compare only the others, pass --ignore {shlex.quote(','.join(lone))}."
-            notice(f"the columns differ: {self.schema_change}.{advice if is_useful else ''}")
+            notice(f"the columns differ: {self.schema_change}.{self._column_advice()}")
+
+    def _column_advice(self) -> str:
+        if alike := {old: new for old in self.removed_columns if (new := find_column(old, self.added_columns))}:
+            flags = " ".join(f"--rename {shlex.quote(f'{old}={new}')}" for old, new in alike.items())
+            return f" To match the names that differ only in case or spaces, pass {flags}."
+        lone = [quoted(name) if "," in name else name for name in self.added_columns + self.removed_columns]
+        if 0 < len(lone) < len(self._layout) and self.change:
+            return f" To compare only the others, pass --ignore {shlex.quote(','.join(lone))}."
+        return ""
+
+    def _details(self) -> dict[str, str | None]:
+        dropped = dict.fromkeys(name for side in self._sides for name in side.dropped)
+        return super()._details() | {"Dropped": ", ".join(dropped)}
 
     def _repeated(self, key: pa.Schema) -> Bag:
         """A key that an unchanged row has too is no less in doubt, so whole sides are searched."""
         for side in self._sides:
             if lacking := [name for name in key.names if name not in side.rows.schema.names]:
+                theirs = find_column(lacking[0], side.rows.schema.names) or "NAME"
                 raise NotFound(
                     f"--key: {side.label} has no column {lacking[0]!r}. If it has another name there, "
-                    f"pass --rename {shlex.quote(f'NAME={lacking[0]}')}.",
+                    f"pass --rename {shlex.quote(f'{theirs}={lacking[0]}')}.",
                     "no-column",
                 )
         return repeated_keys([(f"the rows of {side.label}", Recast(side.rows, key)) for side in self._sides], key.names)

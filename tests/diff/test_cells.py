@@ -62,6 +62,8 @@ def test_counts_by_column(compare):
         ("--key id --tolerance nan", "from 0"),
         ("--key id --tolerance prize=1", "Did you mean 'price'"),
         ("--key id --tolerance name=1", "is for numbers"),
+        ("--key id --tolerance id=1", "matched exactly"),
+        ("--key id --ignore id", "which --ignore drops"),
         ("--key id --cells --op-column _old", "--op-column"),
     ],
 )
@@ -126,6 +128,7 @@ def test_a_tolerance_is_judged_on_the_numbers_as_written(cents, allowed, beyond,
     ("old", "new", "flag", "expected"),
     [
         ("ΟΔΟΣ é", "οδος É", "ignore_case", True),
+        ("Straße", "STRASSE", "ignore_case", True),
         ("a", "a ", "ignore_case", False),
         ("a\xa0\v\x85 b\t", " a b", "ignore_space", True),
         (" ", None, "ignore_space", True),

@@ -7,6 +7,7 @@ import re
 import shlex
 import threading
 from collections import Counter
+from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
 
@@ -51,6 +52,8 @@ def test_it_exits_as_diff_does_and_writes_nothing(files):
         ("a\n2030-01-31\n", "a\n2030-01-31T00:00:00\n"),
         ("a,b\n1,true\n", '[{"b": true, "a": 1.0}]'),
         ("a\n742\n", '{"a": "742"}\n'),
+        ("a;b\n1.500;x\n2,0;y\n", "a;b\n1.500;x\n2;y\n"),
+        ("a;b\n2,5;x\n", "a;b\n2.5;x\n"),
         ("a\n", "[]"),
     ],
 )
@@ -93,6 +96,49 @@ def test_text_takes_the_types_of_a_file_that_has_some(cli):
     cli("diff b.csv a.parquet")
     pq.write_table(rows.set_column(2, "n", pa.array([1])), "c.parquet")
     assert "'n' went from int8 to int64" in cli("diff a.parquet c.parquet", status=1).err
+
+
+def test_text_that_outgrows_the_others_type_changes_only_its_row(cli):
+    prices = pa.array([Decimal("1.50")] * 2)
+    pq.write_table(pa.table({"id": [1, 2], "x": pa.array([0.1, 0.2], pa.float32()), "price": prices}), "a.parquet")
+    write("b.csv", "id,x,price\n1,0.1,1.5\n2,0.2000000001,1.504\n")
+    for sides in ("a.parquet b.csv", "b.csv a.parquet"):
+        assert cli(f"diff {sides} --key id --json", status=1).json["updated"] == 1
+        cli(f"diff {sides} --key id --tolerance 0.004")
+
+
+@pytest.mark.parametrize(
+    ("other", "flags"),
+    [
+        ("id,v\n1,1.234\nTotal,1\n", "--skip-footer 1"),
+        ("id;v\n1;1,234\n", "--decimal-comma"),
+        ("title\nid,v\n1,1.234\n", "--skip-rows 1"),
+        ("id~v~x~y\n1~1.234~a~b\n", "--delimiter ~ --drop x"),
+    ],
+)
+def test_an_option_for_one_side(cli, other, flags):
+    write("a.csv", "id,v\n1,1.234\n")
+    cli(f"diff a.csv {write('b.csv', other)} --drop y --new-options '{flags}'")
+    cli(f"diff b.csv a.csv --drop y --old-options '{flags}'")
+
+
+@pytest.mark.parametrize(
+    ("other", "flags", "status"),
+    [
+        ("id,v\n1,1.234\n2,5\nTotal,1\n", "--skip-footer 1", 1),
+        ("id;v\n1;1,234\n", "--decimal-comma", 1),
+        ("id;v\n1;1,234\n", "", 2),
+    ],
+)
+def test_an_option_that_suits_one_side_only_is_pointed_out(cli, other, flags, status):
+    write("a.csv", "id,v\n1,1.234\n2,5\n")
+    assert "--new-options" in cli(f"diff a.csv {write('b.csv', other)} {flags}", status=status).err
+    assert "--new-options" not in cli("diff b.csv b.csv", *(flags or "--decimal-comma").split()).err
+
+
+def test_names_in_another_case_get_advice_that_works(cli):
+    sides = " ".join([write("a.csv", "id,V\n1,a\n"), write("b.csv", "ID,v\n1,a\n")])
+    cli(f"diff {sides} {re.search('--rename .*(?=[.])', cli(f'diff {sides}', status=1).err)[0]}")
 
 
 def test_a_new_nested_key_changes_only_its_row(cli):
@@ -193,6 +239,11 @@ def test_python_takes_arrow_tables(files):
         ("a.csv b.csv --key di", "no column 'di'"),
         ("a.csv b.csv --rejects r.csv", "--rejects"),
         ("a.csv b.csv --stat -o x.csv", "--stat"),
+        ("a.csv b.csv --stat --format json", "--json"),
+        ("a.csv b.csv -o ./b.csv", "being compared"),
+        ("a.csv b.csv --new-options '--rejects r.csv'", "--rejects"),
+        ("a.csv b.csv --old-options '--key id'", "takes read options"),
+        ('a.csv b.csv --old-options "\'"', "takes read options"),
         ("a.csv b.csv --git", "git config"),
     ],
 )
@@ -240,3 +291,9 @@ def test_json(files):
         "updated": 1,
         "columns": {"name": 1, "amount": 1},
     }
+
+
+@pytest.mark.parametrize("old", ["a.csv", "t"])
+def test_an_ignored_column_is_never_in_doubt(cli, old):
+    cli("source init t", write("a.csv", "id,day\n1,2030-04-03\n"))
+    cli(f"diff {old} --ignore day,note", write("b.csv", "id,day,note\n1,03/04/2030,x\n"))

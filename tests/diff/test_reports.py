@@ -124,6 +124,17 @@ def test_markdown_fits_a_comment_and_counts_what_it_leaves_out(cli, rows, column
         assert (f"{columns - 49} more column(s)" in section) == (columns > 50)
 
 
+def test_a_report_says_what_is_unpaired_or_dropped(files):
+    write("b.csv", NEW + "2,Rob,1,\n")
+    text = files("diff a.csv b.csv --key id --drop due --format markdown", status=1).out
+    assert ("key repeats" in text, "Dropped: `due`" in text) == (True, True)
+
+
+def test_markdown_that_may_leave_out_the_changed_column_suggests_a_key(cli):
+    Project().diff(*(pa.table({f"c{n}": [last * (n == 60)] for n in range(61)}) for last in (1, 2))).write("r.md")
+    assert "--key" in Path("r.md").read_text()
+
+
 def test_a_long_page_says_what_it_leaves_out(cli):
     text = cli("query 'FROM range(5003)' --format html").out
     assert (text.count("<tr>"), "3 more row(s) left out" in text) == (5001, True)

@@ -57,6 +57,8 @@ def _section(section: Section, room: int) -> Iterator[str]:
             f"*{counts} left out. A table here has at most {_MOST_ROWS} rows and {_MOST_COLUMNS} columns, "
             f"and the report at most {MOST_BYTES:,} bytes.*"
         )
+    if section.sign and not section.key and len(telling) > len(fields):
+        yield "*With `--key`, an update shows the columns that changed.*"
 
 
 def _table(titles: list[str], are_numbers: list[bool], lines: Iterable[str], room: int) -> tuple[str, int]:
