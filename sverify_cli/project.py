@@ -457,11 +457,13 @@ class Project:
         object: str | None = None,
         skip_unsupported: bool = False,
         junit: FilePath | None = None,
+        spark: str | None = None,
     ) -> ValidationReport:
         """Check records and ODCS files against their schema and, with `rows` or `data`, their promises on rows."""
         from sverify_cli.contracts.validate import Validator
 
-        validator = Validator(self.store, at, strict, rows, data, options or ReadOptions(), object, skip_unsupported)
+        options = options or ReadOptions()
+        validator = Validator(self.store, at, strict, rows, data, options, object, skip_unsupported, spark)
         return validator.validate(locations, junit)
 
     def record_contract(

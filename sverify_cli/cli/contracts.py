@@ -72,6 +72,7 @@ def validate(
     junit: Annotated[
         str | None, Option(metavar="FILE", help="Also write JUnit XML, with a case for each rule.")
     ] = None,
+    spark: Annotated[str | None, Option(metavar="sc://HOST:PORT", help="Check the rows on this Spark cluster.")] = None,
 ) -> int:
     """Check contracts against their schema, and on rows.
 
@@ -91,6 +92,7 @@ def validate(
         object=object,
         skip_unsupported=skip_unsupported,
         junit=junit,
+        spark=spark,
     )
     checked = [each for each in report.results if each.error is None or each.not_checked]
     shown = [each for each in checked if not (each.valid and app.output.is_quiet)]

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from sverify_cli.contracts.found import Found, not_odcs
 from sverify_cli.contracts.lookup import find
 from sverify_cli.contracts.record import Contract, require_readable
 from sverify_cli.contracts.rows_at import rows_at
-from sverify_cli.contracts.rules import promised
+from sverify_cli.contracts.rules import Rule, promised
 from sverify_cli.contracts.validation import NotChecked, Validation
 from sverify_cli.errors import InvalidContract, SverifyError, UsageError, listed, without_passwords
 from sverify_cli.formats.options import ReadOptions
@@ -70,12 +70,19 @@ class Validator:
     options: ReadOptions = field(default_factory=ReadOptions)
     object: str | None = None
     skip_unsupported: bool = False
+    spark: str | None = None
+    """The address of the Spark Connect server that is to check the rows."""
     _read: "dict[tuple[str, ...], Bag]" = field(default_factory=dict, init=False)
 
     def validate(self, locations: Sequence[FilePath], junit: FilePath | None = None) -> ValidationReport:
         if not locations:
             raise UsageError("name at least one contract to validate.")
-        if self.on_stored_rows and self.data is not None:
+        if self.spark is not None:
+            if not self.on_stored_rows and self.data is None:
+                raise UsageError("--spark says where to check rows. Say which, with --rows or --data.")
+            if replace(self.options, table=None) != ReadOptions():
+                raise UsageError("Spark reads the rows itself. Leave out the options that say how to read a file.")
+        elif self.on_stored_rows and self.data is not None:
             raise UsageError("--rows and --data each say which rows to check. Give one of them.")
         require_stdin_once([*locations, self.data])
         target = None if junit is None else self._report_file(junit, [*locations, *filter(None, [self.data])])
@@ -118,14 +125,28 @@ class Validator:
             return
         rules = promised(Contract.from_record(record))
         result.promises, result.rules = len(rules), list(map(str, rules))
-        if (rows := self._rows(word, found)) is not None:
+        if self.spark is not None:
+            self._check_on_spark(self.spark, word, found, rules, result)
+        elif (rows := self._rows(word, found)) is not None:
             from sverify_cli.contracts.check import check
 
             result.outcomes, result.rows = [*check(rows, rules)], rows
 
+    def _check_on_spark(self, address: str, word: str, found: Found, rules: list[Rule], result: Validation) -> None:
+        from sverify_cli.contracts.spark.check import check_on_spark
+        from sverify_cli.contracts.spark.tables import given_table, stored_table
+
+        table = stored_table(word, found, self.at) if self.data is None else given_table(self.data, self.project)
+        rows, outcomes, unchecked = check_on_spark(address, table, rules)
+        result.outcomes, result.rows = [*outcomes], rows
+        result.not_checked = [NotChecked(str(rule), reason) for rule, reason in unchecked.items()]
+        self._require_all_checked(result)
+
     def _validate_odcs(self, word: str, found: Found, result: Validation) -> None:
         from sverify_cli.contracts.odcs.contract import OdcsContract
 
+        if self.spark is not None:
+            raise UsageError(f"{found.location} is an ODCS contract, whose rules run only here. Leave out --spark.")
         contract = OdcsContract.parse(found.text)
         result.is_odcs, result.faults = True, contract.faults()
         if result.faults:
@@ -148,6 +169,9 @@ class Validator:
         result.not_checked = [NotChecked(str(each.rule), each.unchecked) for each in outcomes if each.unchecked]
         if extra := undescribed(contract, rows):
             result.warnings.append(shape.Finding("$.schema", f"it does not mention the column(s) {listed(extra)}."))
+        self._require_all_checked(result)
+
+    def _require_all_checked(self, result: Validation) -> None:
         if result.not_checked and not self.skip_unsupported:
             raise UsageError(
                 f"{result.location}: {len(result.not_checked)} rule(s) could not be checked. "

@@ -38,7 +38,7 @@ class Validation:
     rules: list[str] = field(default_factory=list)
     """Each of the `promises`, as reports show it."""
     not_checked: list[NotChecked] = field(default_factory=list)
-    """The rules of an ODCS contract that could not be run on the rows, each with the reason."""
+    """The rules that could not be run on the rows, each with the reason."""
     listed: list[str] = field(default_factory=list)
     """What an ODCS contract says only to people."""
 
