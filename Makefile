@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: setup test test-services lint demo bench bench-databases docs test-oldest clean
+.PHONY: setup test test-services test-spark lint demo bench bench-databases docs test-oldest clean
 
 setup: $(VENV)/installed
 
@@ -18,6 +18,18 @@ test: setup
 # Needs PostgreSQL and SeaweedFS (`weed`) installed. It starts them, and stops them afterwards.
 test-services: setup
 	$(BIN)/python -m tests.services
+
+# Real Spark with two executor processes. It has an environment of its own, because pyspark is large and brings
+# pandas, which slows pyarrow's start. Where there is no Java 17, 21 or 25, micromamba fetches one.
+test-spark: .venv-spark/installed
+	PATH="$(abspath .venv-spark)/java/lib/jvm/bin:$$PATH" .venv-spark/bin/python -m tests.spark_cluster
+
+.venv-spark/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-spark
+	.venv-spark/bin/python -m pip install --quiet --editable '.[delta]' hypothesis pytest 'pyspark[connect]>=4.3,<4.4'
+	java --version 2>/dev/null | grep -Eq '^[a-z]+ (17|21|25)\b' || \
+		micromamba create --yes --quiet --prefix "$(abspath .venv-spark)/java" --channel conda-forge openjdk=17
+	touch $@
 
 lint: setup
 	$(BIN)/ruff check .
@@ -49,4 +61,4 @@ test-oldest:
 	.venv-oldest/bin/python -m pytest -q -n auto
 
 clean:
-	rm -rf $(VENV) .venv-oldest build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(VENV) .venv-oldest .venv-spark build dist .hypothesis .mypy_cache .pytest_cache .ruff_cache

@@ -69,7 +69,7 @@ class DeltaTarget:
         if self._feeds:
             require_room_for_feed(schema)
         sample = list(delta_batches(edition.rows.head(1), schema))
-        self._checks = constraints.try_out(edition.contract.checks, schema, sample)
+        self._checks = constraints.try_out(edition.contract.checks, schema, sample, edition.rows.schema)
 
     def publish(self) -> DeltaOutcome:
         with self._committing():
