@@ -185,7 +185,7 @@ class Project:
         ignore_case: bool = False,
         ignore_space: bool = False,
         op_column: str = "_op",
-        options: ReadOptions | None = None,
+        options: ReadOptions | tuple[ReadOptions, ReadOptions] | None = None,
     ) -> TableDiff:
         """Compare two files, versions or Arrow tables, in any mix. `key` defaults to a table's standing key."""
         from sverify_cli.diff.changed_rows import Showing
