@@ -155,6 +155,8 @@ class _Translation:
         if not node.expressions:
             raise _unknown(node)
         value, *listed = self._compared(node.this, *node.expressions)
+        if pa.types.is_timestamp(value.kind):  # Outside ANSI mode, Spark's IN would compare them as texts.
+            return Term(f"({' OR '.join(f'{value.sql} = {each.sql}' for each in listed)})", pa.bool_())
         sought = f"({value.sql} + 0e0)" if pa.types.is_floating(value.kind) else value.sql  # -0.0 becomes 0.0.
         return Term(f"({sought} IN ({', '.join(each.sql for each in listed)}))", pa.bool_())
 
