@@ -28,7 +28,7 @@ def spark_home():
     package = find_spec("pyspark")
     home = package and Path(package.origin).parent
     if not home or not (home / "jars").is_dir() or not shutil.which("java"):
-        sys.exit("This needs the whole of pyspark, and Java 17 or later. `make test-spark` gets both.")
+        sys.exit("This needs the whole of pyspark, and Java 17, 21 or 25. `make test-spark` gets both.")
     return home
 
 

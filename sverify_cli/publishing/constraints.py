@@ -31,7 +31,7 @@ def constraints_of(table: DeltaTable) -> dict[str, str]:
 
 
 def try_out(
-    checks: dict[str, str], schema: pa.Schema, sample: list[pa.RecordBatch], own_schema: pa.Schema | None = None
+    checks: dict[str, str], schema: pa.Schema, sample: list[pa.RecordBatch], own_schema: pa.Schema
 ) -> dict[str, str]:
     """The constraints for those checks that can have one. Refuses a table that Delta cannot take, touching nothing.
 
@@ -44,7 +44,7 @@ def try_out(
         table, reasons = DeltaTable(scratch), {}
         for name, sql in checks.items():
             try:
-                translated = translate(sql, own_schema or schema)
+                translated = translate(sql, own_schema)
                 with delta_errors(Refused, "something that deltalake cannot run"):
                     store(table, {name: translated})
                     write_deltalake(table, rows, mode="append")

@@ -84,7 +84,7 @@ def test_the_page_and_the_exit_status_are_the_local_ones(cli, address):
 
 def test_rows_stored_with_their_contract(orders, address):
     orders("refresh", write("v.sql", "-- ensures: amount > 1\nSELECT * FROM orders"))
-    orders("read v -o v.parquet")
+    orders("snapshot v -o v.parquet")
     report = Project(".").validate_contracts("v.parquet", rows=True, spark=address)
     assert (report.valid, len(report.results[0].rows), len(report.results[0].outcomes)) == (True, 2, 1)
 
