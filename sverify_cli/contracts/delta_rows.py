@@ -30,6 +30,7 @@ def delta_errors(failure: type[SverifyError], what: str) -> Iterator[None]:
     except BaseException as error:  # deltalake raises bare exceptions, and its panics are not even Exceptions.
         # Of an object store's answer only the code is kept, as the rest can repeat the request with its token.
         reason = re.sub(r"(<\?xml.*)?<Error>.*?<Code>(\w*).*", r"\2", " ".join(str(error).split()))
+        reason = re.sub(r"\b(External|Parquet) error: ", "", reason)
         raise failure(f"{what}: {reason[:500]}") from None
 
 
@@ -61,7 +62,7 @@ def delta_rows(place: TreeLocation, version: int | None) -> Bag:
     from deltalake import DeltaTable, QueryBuilder
 
     uri, options = delta_address(place)
-    with delta_errors(UnreadableInput, f"cannot read the rows of {place}"):
+    with delta_errors(UnreadableInput, f"cannot read the rows of {place}, whose files may be missing or damaged"):
         table = DeltaTable(uri, version, options)
         # Unlike the pyarrow dataset, a query honours deletion vectors and column mapping.
         reader = pa.RecordBatchReader.from_stream(QueryBuilder().register("t", table).execute("SELECT * FROM t"))

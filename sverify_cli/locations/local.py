@@ -35,8 +35,10 @@ class LocalFile(TreeLocation):
         return os.path.isdir(self._path)  # noqa: PTH112 (`Path.is_dir` raises for a name that is too long)
 
     def names(self) -> list[str]:
-        with os.scandir(self._path) as entries:
-            return [entry.name for entry in entries if not entry.is_dir()]
+        return [path.name for path in self._path.iterdir()]
+
+    def parents(self) -> list[Self]:
+        return [type(self)(str(path), path) for path in self._path.resolve().parents]
 
     def reading(self) -> IO[bytes]:
         try:

@@ -85,7 +85,11 @@ class TreeLocation(Location):
 
     @abstractmethod
     def names(self) -> list[str]:
-        """The names of the files directly in this directory."""
+        """The names of the files and directories directly in this directory."""
+
+    @abstractmethod
+    def parents(self) -> list[Self]:
+        """The directories that it is in, nearest first."""
 
     @abstractmethod
     def create(self, content: IO[bytes]) -> None:

@@ -17,12 +17,14 @@ from deltalake.exceptions import CommitFailedError
 from sverify_cli.contracts import delta_log
 from sverify_cli.contracts.delta_rows import delta_address, delta_errors, delta_rows
 from sverify_cli.contracts.record import FOOTER_KEY
-from sverify_cli.errors import Refused, SverifyError, UnreadableInput, UsageError, listed
+from sverify_cli.errors import Refused, SverifyError, UnreadableInput
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.location import TreeLocation
 from sverify_cli.publishing import constraints
-from sverify_cli.publishing.decision import Edition
+from sverify_cli.publishing.decision import Decision, Edition
 from sverify_cli.publishing.delta_commit import Obstacle, checkpoint_if_due, commit_change
+from sverify_cli.publishing.delta_files import lacks_files
+from sverify_cli.publishing.delta_place import require_room_at, require_unshared
 from sverify_cli.publishing.delta_table import (
     FEED_ON,
     app_id,
@@ -54,7 +56,7 @@ class DeltaTarget:
 
     def __init__(self, edition: Edition, place: TreeLocation, *, force: bool, change_feed: bool) -> None:
         self._uri, self._options = delta_address(place)
-        _require_room_at(place)
+        require_room_at(place)
         if edition.contract.epoch > MAX_VERSION:
             raise Refused(
                 f"the source versions add up to more than Delta's txn can hold, {MAX_VERSION}.", "delta-cannot-hold"
@@ -64,6 +66,12 @@ class DeltaTarget:
             self._table = table = self._open() if DeltaTable.is_deltatable(self._uri, self._options) else None
         find_record = None if table is None else partial(delta_log.newest_record, place, table.version())
         self._decision = edition.decide(find_record, force=force)
+        if table is None:
+            require_unshared(place, force=force)
+        self._lacks_files = table is not None and lacks_files(table, place)
+        if self._lacks_files:
+            notice(f"the Delta table {place} has lost a data file, so all of it is rewritten.")
+            self._decision = Decision("everything")
         self._schema = schema = delta_schema(edition.rows, edition.contract.not_null)
         self._feeds = change_feed or (table is not None and has_feed(table))
         if self._feeds:
@@ -98,7 +106,7 @@ class DeltaTarget:
             try:
                 if change is not None:
                     return self._write_change(table, change)
-                if self._feeds and self._has_our_columns(table):
+                if self._feeds and not self._lacks_files and self._has_our_columns(table):
                     # Overwriting would tell the feed's readers that every row has changed.
                     return self._write_change(table, self._change_from(table))
             except Obstacle as why:
@@ -118,7 +126,7 @@ class DeltaTarget:
         except UnreadableInput as error:
             if self._force:
                 raise Obstacle("cannot be read") from None
-            raise UnreadableInput(f"{error}. If the table is damaged, pass --force to overwrite it.") from None
+            raise UnreadableInput(f"{error}. To overwrite them, pass --force.") from None
         return Change.between(InDeltaTypes(held, self._schema), InDeltaTypes(self._edition.rows, self._schema))
 
     def _has_our_columns(self, table: DeltaTable) -> bool:
@@ -161,13 +169,3 @@ class DeltaTarget:
             attempted = 0 if self._table is None else self._table.version() + 1
             return bool(delta_log.commit_file(self._place, attempted).held_now(1))
         return isinstance(error, FileExistsError) or "already exists" in str(error)
-
-
-def _require_room_at(place: TreeLocation) -> None:
-    if (path := place.path) is None:
-        if not place.is_directory and place.held_now(1):
-            raise UsageError(f"{place} is an object. A Delta table is a prefix: name one.")
-    elif file := next((each for each in (path, *path.parents) if each.is_file()), None):
-        raise UsageError(f"{file} is a file. A Delta table is a directory: name one.")
-    elif odd := set(str(path.absolute())) & set("%[]^|"):
-        raise UsageError(f"deltalake mishandles {listed(sorted(odd))} in the path {path.absolute()}. Choose another.")

@@ -49,6 +49,12 @@ class DataFile:
         return bool(rows.num_rows)
 
 
+def lacks_files(table: DeltaTable, place: TreeLocation) -> bool:
+    """Whether the log names a file that is gone. Only the top level is listed, which is where we write."""
+    paths = {file.path for file in DataFile.all_of(table) if not set(file.path) & set("/%")}
+    return bool(paths - set(place.names()))
+
+
 class Removal:
     """A search for the rows to delete, which stops when it has them all. Statistics only say where to look first."""
 

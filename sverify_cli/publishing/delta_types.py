@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from sverify_cli.errors import Refused
+from sverify_cli.errors import Refused, listed
 from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.misfit import Misfit
 from sverify_cli.rows.nested import leaf_types, with_leaves
@@ -34,6 +34,12 @@ def _delta_type(kind: pa.DataType) -> pa.DataType:
 
 def delta_schema(rows: Bag, not_null: Sequence[str]) -> pa.Schema:
     """Refuses, by name, a column that Delta cannot hold exactly."""
+    folded = [name.lower() for name in rows.schema.names]
+    if alike := [name for name in rows.schema.names if folded.count(name.lower()) > 1]:
+        raise Refused(
+            f"Delta does not tell {listed(alike)} apart, as it ignores case. Publish a view that renames one.",
+            "delta-cannot-hold",
+        )
     fields = []
     for field in rows.schema:
         try:

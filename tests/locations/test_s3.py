@@ -110,6 +110,7 @@ def test_contracts_cursors_and_views(orders, bucket):
 @services
 def test_what_is_missing_is_named(orders, bucket, monkeypatch):
     orders.refused(f"source init t {bucket}/t.csv", f"{bucket}/t.csv", "no such key", status=2)
+    orders.refused(f"source init t {bucket}/*.csv", "no wildcards", status=2)
     for command in (*COMMANDS, "changes orders --or-start --since-contract"):
         orders.refused(f"{command} s3://absent/t.csv", "no bucket 'absent'", status=2)
     for variable in ("AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID"):

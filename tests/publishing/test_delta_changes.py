@@ -166,6 +166,11 @@ def test_a_column_that_the_feed_needs(cli):
     assert not Path("delta").exists()
 
 
+def test_columns_that_differ_only_in_case(cli):
+    Project(".").init("t", pa.table({"v": [1], "V": [2]}))
+    cli.refused("publish t delta", "ignores case")
+
+
 def test_a_file_that_spark_compacted(cli):
     times = pa.array([datetime(2030, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)])
     Project(".").init("t", pa.table({"at": times}))
@@ -182,7 +187,6 @@ DAMAGE = {
     "other columns": lambda file: pq.write_table(pa.table({"id": [3], "amount": [3], "more": [1]}), file),
     "cut off": lambda file: file.write_bytes(file.read_bytes()[:-9]),
     "bad page": lambda file: file.write_bytes(b"PAR1" + b"\xff" * 30 + file.read_bytes()[34:]),
-    "gone": Path.unlink,
 }
 
 
@@ -195,9 +199,20 @@ def test_damaged_files_are_overwritten(three_files, damage):
     assert (DeltaTable("delta").version(), held()) == (3, counted(three_files.table("orders")))
 
 
-def test_a_damaged_table_whose_feed_cannot_be_exact(three_files):
+@pytest.mark.parametrize("change", [None, "--insert-row 7,7", "--delete-row 3,3"])
+def test_a_lost_file_is_made_good(three_files, change):
     publish(change_feed=True)
     Path(files().pop()).unlink()
+    three_files.refused("contract validate delta --rows", "may be missing", status=2)
+    if change:
+        three_files(f"apply orders {change}")
+    assert "has lost a data file" in three_files("publish orders delta").err
+    assert (held(), publish().status) == (counted(three_files.table("orders")), "unchanged")
+
+
+def test_a_damaged_table_whose_feed_cannot_be_exact(three_files):
+    publish(change_feed=True)
+    DAMAGE["cut off"](Path(files().pop()))
     three_files("apply orders --delete-row 3,3")
     three_files("gc --keep 1")
     three_files.refused("publish orders delta", "cannot read the rows", "--force", status=2)
@@ -277,6 +292,22 @@ def test_a_view_keeps_its_promises(orders):
 def place(request, monkeypatch):
     monkeypatch.setenv("AWS_ALLOW_HTTP", "true")  # For the judge.
     return "delta" if request.param == "here" else f"{request.getfixturevalue('bucket')}/delta"
+
+
+def test_a_place_that_is_shared(orders, place):
+    orders(f"publish orders {place}/a")
+    for shared, why in ((place, "other data, such as 'a'"), (f"{place}/a/b/c", "inside the Delta table")):
+        if place != "delta":
+            orders.refused(f"publish orders {shared}", why, "--force")
+        assert why in orders(f"publish orders {shared}", *["--force"] * (place != "delta")).err
+        assert not orders(f"publish orders {shared}").err
+    orders.refused(f"publish orders {place}/a/_delta_log", "table's log", status=2)
+
+
+def test_what_a_killed_first_publish_left_is_no_other_data(orders):
+    publish()
+    Path(f"delta/_delta_log/{0:020}.json").unlink()
+    assert (orders("publish orders delta").err, held()) == ("", counted(orders.table("orders")))
 
 
 @pytest.mark.parametrize("change", [None, "--insert-row 3,3", "--delete-row 2,5 --insert-row 3,3"])

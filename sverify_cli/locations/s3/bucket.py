@@ -111,7 +111,8 @@ class Bucket:
     def _answered(self, failure: str, code: str) -> SverifyError:
         """From the code alone, since the rest of an answer can repeat the request with its token."""
         if code == "NoSuchKey":
-            return Absent(f"{failure}: the bucket has no such key. Check the URL.")
+            cure = "A URL has no wildcards: name the prefix" if "*" in failure else "Check the URL"
+            return Absent(f"{failure}: the bucket has no such key. {cure}.")
         if code == "NoSuchBucket":
             reason = f"there is no bucket {self.name!r} at {self._endpoint}. Check the name, or create it"
             return UnreadableInput(f"{failure}: {reason}.", "no-bucket")

@@ -58,19 +58,29 @@ class StoredObject(TreeLocation):
         return False
 
     def names(self) -> list[str]:
-        return [name for name, _ in self._listing(Delimiter="/")]
+        keys = self._listing("[Contents[].Key, CommonPrefixes[].Prefix][]", Delimiter="/")
+        return [name for key in keys if (name := key.removeprefix(self._prefix).removesuffix("/"))]
+
+    def parents(self) -> list[Self]:
+        parts = self.key.split("/") if self.key else []
+        return [type(self)(self.bucket, "/".join(parts[:count]) + "/") for count in reversed(range(len(parts)))]
 
     def files_inside(self) -> list[tuple[str, Location]] | None:
-        return list(self._listing()) if self.is_directory else None
+        if not self.is_directory:
+            return None
+        return [
+            (key.removeprefix(self._prefix), StoredObject(self.bucket, key, etag))
+            for key, etag in self._listing("Contents[].[Key, ETag]")
+            if not key.endswith("/")
+        ]
 
-    def _listing(self, **more: Any) -> Iterator[tuple[str, Location]]:
+    def _listing(self, wanted: str, **more: Any) -> list[Any]:
+        """What the JMESPath expression `wanted` picks from each page."""
         with self.bucket.asking(f"cannot list {self}") as client:
             pages = client.get_paginator("list_objects_v2").paginate(
                 Bucket=self.bucket.name, Prefix=self._prefix, **more
             )
-            for entry in (entry for page in pages for entry in page.get("Contents", ())):
-                if not (key := entry["Key"]).endswith("/"):
-                    yield key.removeprefix(self._prefix), StoredObject(self.bucket, key, entry.get("ETag"))
+            return list(filter(None, pages.search(wanted)))
 
     def holds(self, other: Location) -> bool:
         return other.label.startswith(f"{self}/")
