@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.databases.session import Session
+from sverify_cli.databases.session import Session, turned_down, would_cascade
 from sverify_cli.databases.shape import Shape, TableName, column_list
 from sverify_cli.events import progress
 from sverify_cli.rows.bag import Bag
@@ -43,10 +43,6 @@ class RowWriter:
 
             self._session.insert(self._table, self._names, counted())
 
-    def clear(self) -> int:
-        """Delete every row, and count them. After a TRUNCATE, a reader in mid-transaction would see an empty table."""
-        return self._session.run(f"DELETE FROM {self._table.sql}").rowcount
-
     def delete(self, rows: Bag) -> int:
         """Delete one copy for each of the rows, and count those that were there."""
         if not rows:
@@ -59,7 +55,7 @@ class RowWriter:
                 f"FROM {self._joined} WHERE {self._agree(self._names)}"
             )
             places = f"SELECT place FROM ({copies}) AS found WHERE nth <= copies"
-            return self._session.run(f"DELETE FROM {self._table.sql} WHERE {address} IN ({places})").rowcount
+            return self._delete_where(f"{address} IN ({places})")
 
     def find(self, rows: Bag) -> int:
         """Count those of the rows, which have distinct keys, that the table holds."""
@@ -81,15 +77,30 @@ class RowWriter:
         with self._staged(rows.batches()):
             run(f"CREATE INDEX {STAGE}_key ON {STAGE} ({', '.join(map(self._staged_as.__getitem__, self._key))})")
             same_key = self._agree(self._key)
-            deleted = run(
-                f"DELETE FROM {table} AS t WHERE NOT EXISTS (SELECT 1 FROM {STAGE} s WHERE {same_key})"
-            ).rowcount
+            gone = f"NOT EXISTS (SELECT 1 FROM {STAGE} s WHERE {same_key})"
+            for cascade in self._session.cascades(self._table):
+                returns = f"EXISTS (SELECT 1 FROM {STAGE} s WHERE {self._agree(cascade.columns)})"
+                if self._session.count(f"{table} t WHERE {gone} AND {returns}"):
+                    raise would_cascade(self._session.database, self._table, cascade)
+            deleted = self._delete_where(gone)
             updated = self._update_from_stage()
             inserted = run(
                 f"INSERT INTO {table} ({column_list(self._names)}) SELECT * FROM {STAGE} s "
                 f"WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {same_key})"
             ).rowcount
         return inserted, updated, deleted
+
+    def _delete_where(self, condition: str) -> int:
+        session, table = self._session, self._table
+        before = session.count(table.sql) if session.cascades(table) else None
+        deleted = session.run(f"DELETE FROM {table.sql} AS t WHERE {condition}").rowcount
+        if before is not None and session.count(table.sql) != before - deleted:
+            raise turned_down(
+                session.database,
+                f"a delete would cascade to rows of {table} that are to stay.",
+                "Drop the foreign key by which the table refers to itself for this publish.",
+            )
+        return deleted
 
     def _update_from_stage(self) -> int:
         if not (others := [name for name in self._names if name not in self._key]):

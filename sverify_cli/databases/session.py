@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import pyarrow as pa
 
-from sverify_cli.databases.shape import Constraint, Shape, TableName
+from sverify_cli.databases.shape import Cascade, Constraint, Shape, TableName
 from sverify_cli.errors import Refused
 from sverify_cli.locations.database import Database
 from sverify_cli.rows.misfit import Misfit
@@ -97,8 +98,11 @@ class Session(ABC):
         """Keep other writers from a table until the transaction ends, whether or not it exists."""
 
     @abstractmethod
-    def loosen(self, shape: Shape, was_not_null: Collection[str]) -> bool:
-        """Give a table its columns, and take away our constraints that it should not have. True if it kept its rows."""
+    def loosen(self, shape: Shape, was_not_null: Collection[str]) -> int:
+        """Give a table its columns, and take away our constraints that it should not have.
+
+        Where that takes an empty table, it deletes every row. Returns how many it deleted.
+        """
 
     @abstractmethod
     def tighten(self, shape: Shape) -> set[str]:
@@ -111,6 +115,20 @@ class Session(ABC):
     @abstractmethod
     def insert(self, table: TableName, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None:
         """Add rows, whose columns go by position."""
+
+    def cascades(self, table: TableName) -> list[Cascade]:
+        """The foreign keys that a delete from the table would set off."""
+        return []
+
+    def keeping_foreign_keys(self, table: TableName) -> AbstractContextManager[None]:
+        """Refuses a block that breaks a reference to the table, where the database would not."""
+        return nullcontext()
+
+    def clear(self, table: TableName) -> int:
+        """Delete every row, and count them. After a TRUNCATE, a reader in mid-transaction would see an empty table."""
+        if (cascades := self.cascades(table)) and self.count(table.sql):
+            raise would_cascade(self.database, table, cascades[0])
+        return self.run(f"DELETE FROM {table.sql}").rowcount
 
     def add_index(self, table: TableName, index: Constraint) -> None:
         """Create a unique index."""
@@ -143,10 +161,30 @@ def lock_timed_out(database: Database) -> Refused:
     return Refused(f"{database.name} is still locked by another process. Try again later.", "lock-timeout")
 
 
-def turned_down(database: Database, reason: object) -> Refused:
-    """The database's own refusal of a write."""
-    return Refused(
-        f"{database.name} refused the change, and nothing was written: {reason}\n"
-        "Remove what stands in the way there, or publish to another --table.",
-        "database-refused",
+def turned_down(
+    database: Database,
+    reason: object,
+    cure: str = "Remove what stands in the way there, or publish to another --table.",
+) -> Refused:
+    """The refusal of a write because of something in the database."""
+    return Refused(f"{database.name} refused the change, and nothing was written: {reason}\n{cure}", "database-refused")
+
+
+def not_unique(database: Database, reason: object) -> Refused:
+    """The refusal by a unique index. Our rows satisfy ours, so there it is a foreign edit that stands in the way."""
+    return turned_down(
+        database,
+        reason,
+        "If another writer edited the rows, pass --force. If the index is one of your own, drop it for this publish: "
+        "it also refuses two rows that swap their values.",
+    )
+
+
+def would_cascade(database: Database, table: TableName, cascade: Cascade) -> Refused:
+    """The refusal to delete a row and insert it again, when the rows that refer to it would not come back."""
+    return turned_down(
+        database,
+        f"rows of {table} would be deleted and inserted again, which sets off the ON DELETE action of {cascade.child}.",
+        f"With ({', '.join(cascade.columns)}) as --key, rows are updated in place. If that is the key already, drop "
+        "the foreign key for this publish.",
     )

@@ -1,7 +1,7 @@
 """What a database table is made of, besides its rows."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from sverify_cli.words import quoted
@@ -43,6 +43,15 @@ class Constraint:
         """The table enters the name because all indexes of a schema share one set of names."""
         name = hashlib.sha256(f"{table.name}\0{definition}".encode()).hexdigest()[:16]
         return cls(f"sverify_{name}", definition, rule, tuple(columns))
+
+
+@dataclass(frozen=True)
+class Cascade:
+    """A foreign key that deletes or changes its own rows when the row that they refer to is deleted."""
+
+    child: str
+    columns: Sequence[str]
+    """Those that it refers to."""
 
 
 @dataclass(frozen=True)

@@ -3,20 +3,21 @@
 The table is locked before its contract is read, so a second publisher waits and then decides on what the first wrote.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
 from sverify_cli.contracts.database import record_of
+from sverify_cli.contracts.found import Found
 from sverify_cli.contracts.record import Contract
 from sverify_cli.contracts.rules import NotNull
 from sverify_cli.databases.connect import transaction
 from sverify_cli.databases.ledger import LEDGER, Receipt, file_receipt, receipt_of, require_text
 from sverify_cli.databases.row_writer import STAGE
 from sverify_cli.databases.shape import Shape
-from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError
+from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError, listed
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.database import Database
 from sverify_cli.publishing.database_rows import TableWriting
@@ -67,24 +68,29 @@ def publish_to_database(
         if (table := session.resolve(typed)).name.lower() in (LEDGER, STAGE):
             raise UsageError(f"the name {table.name} is taken for our own use. Choose another --table.")
         session.lock(table)
-        exists = session.columns(table) is not None
+        present = session.columns(table)
+        exists, lost = present is not None, [name for name in present or () if name not in schema.names]
         receipt = receipt_of(session, table) if exists else None
         find_record = partial(record_of, session, table, receipt) if exists else None
         # --force also mends edits that neither the record nor the change would show.
-        decision = Decision("everything") if force else edition.decide(find_record, force=False)
+        decision = Decision("everything") if force else _decide(edition, find_record, lost)
         key = _key_for(edition, key, receipt, decision, force=force)
         new_receipt = Receipt(contract.to_json(), len(edition.rows), key, schema)
 
         shape, left_out = shape_for(session, table, schema, contract, key)
-        has_rows = session.loosen(shape, _not_null_in(receipt))
-        change = _change_for(decision, edition) if has_rows else None
-        writing = TableWriting(session, shape, key, edition)
-        inserted, updated, deleted = writing.everything(has_rows) if change is None else writing.change(change)
-        added = _rules_named(session.tighten(shape) - writing.set_aside, shape)
+        with session.keeping_foreign_keys(table):
+            cleared = session.loosen(shape, _not_null_in(receipt))
+            has_rows = exists and not cleared
+            change = _change_for(decision, edition) if has_rows else None
+            writing = TableWriting(session, shape, key, edition, has_rows=has_rows)
+            inserted, updated, deleted = writing.everything() if change is None else writing.change(change)
+            added = _rules_named(writing.tighten(), shape)
         if (mode := _mode_of(decision, change)) or receipt != new_receipt:
             file_receipt(session, table, new_receipt)
     if mode or added:
         committed(f"{edition} in {database.name}, table {table}")
+    if force and lost:
+        notice(f"dropped the column(s) {listed(lost)} of {table}, which {edition} does not have.")
     for rule in left_out if mode == "overwrite" else ():
         notice(
             f"{rule} may not mean the same in {session.product}, so it is no constraint there. The contract keeps it."
@@ -100,8 +106,18 @@ def publish_to_database(
         str(table),
         inserted,
         updated,
-        deleted,
+        cleared + deleted,
     )
+
+
+def _decide(edition: Edition, find_record: Callable[[], Found] | None, lost: list[str]) -> Decision:
+    """A refusal that advises --force also names the columns that would be `lost` by it."""
+    try:
+        return edition.decide(find_record, force=False)
+    except Refused as refusal:
+        if lost and "--force" in str(refusal):
+            refusal.args = (f"{refusal} That also drops the column(s) {listed(lost)}, with their values.",)
+        raise
 
 
 def _key_for(

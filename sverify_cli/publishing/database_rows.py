@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from sverify_cli.databases.row_writer import RowWriter
-from sverify_cli.databases.session import Session, turned_down
-from sverify_cli.databases.shape import Constraint, Shape
+from sverify_cli.databases.session import Session, turned_down, would_cascade
+from sverify_cli.databases.shape import Constraint, Shape, column_list
 from sverify_cli.publishing.database_shape import key_index
 from sverify_cli.publishing.decision import Edition, not_ours
 from sverify_cli.rows.bag import Bag
@@ -20,17 +20,31 @@ Counts = tuple[int, int, int]
 class TableWriting:
     """The rows of one publish, into a table that has its columns already."""
 
-    def __init__(self, session: Session, shape: Shape, key: Sequence[str], edition: Edition) -> None:
+    def __init__(self, session: Session, shape: Shape, key: Sequence[str], edition: Edition, *, has_rows: bool) -> None:
         self._session = session
         self._shape = shape
         self._edition = edition
-        # A key that is new gets its index after the rows, since those that are there now may repeat it.
-        self._key = key if key and session.has_index(shape.table, key_index(session, shape.table, key)) else []
+        self._has_rows = has_rows
+        self._added: set[str] = set()
+        self._set_aside: set[str] = set()
+        self._key = key if key and has_rows and self._index_key(key) else []
         self._writer = RowWriter(session, shape, self._key)
-        self.set_aside: set[str] = set()
-        """The indexes that were dropped for the while, and so are not new afterwards."""
 
-    def everything(self, has_rows: bool) -> Counts:
+    def _index_key(self, key: Sequence[str]) -> bool:
+        """False if the rows that are there now repeat the key, so that its index has to wait for ours."""
+        session, table = self._session, self._shape.table
+        if not session.has_index(table, index := key_index(session, table, key)):
+            if session.count(f"(SELECT 1 FROM {table.sql} GROUP BY {column_list(key)} HAVING count(*) > 1) AS twice"):
+                return False
+            session.add_index(table, index)
+            self._added.add(index.name)
+        return True
+
+    def tighten(self) -> set[str]:
+        """As `Session.tighten`. An index that was only dropped for the while is not new."""
+        return (self._session.tighten(self._shape) | self._added) - self._set_aside
+
+    def everything(self) -> Counts:
         """By key where there is one, so that foreign keys and triggers see only the rows that differ."""
         rows = self._edition.rows
         if self._key:
@@ -38,9 +52,9 @@ class TableWriting:
             counts = self._writer.merge(rows)
             if self._session.count(self._shape.table.sql) == len(rows):  # Others can repeat a key that has a NULL.
                 return counts
-        deleted = self._writer.clear() if has_rows else 0
+        deleted = self._session.clear(self._shape.table) if self._has_rows else 0
         self._writer.insert(rows)
-        if has_rows and (count := self._session.count(self._shape.table.sql)) != len(rows):
+        if self._has_rows and (count := self._session.count(self._shape.table.sql)) != len(rows):
             raise turned_down(self._session.database, f"a trigger or a rule left {count:,} of {len(rows):,} row(s).")
         return len(rows), 0, deleted
 
@@ -49,6 +63,9 @@ class TableWriting:
         old, new = paired_rows(change.deletes, change.inserts, self._key) if self._key else (np.empty(0, int),) * 2
         before, deletes = _split(change.deletes, old)
         after, inserts = _split(change.inserts, new)
+        for cascade in self._session.cascades(self._shape.table):
+            if len(paired_rows(deletes, change.inserts, cascade.columns)[0]):
+                raise would_cascade(self._session.database, self._shape.table, cascade)
         self._drop([index for index in self._indexes_beside_key() if self._hands_on(before, after, index)])
         found = self._writer.find(before) + self._writer.delete(deletes)
         if found != len(change.deletes) or self._writer.update(after) != len(after):
@@ -72,7 +89,7 @@ class TableWriting:
         for index in indexes:
             if self._session.has_index(self._shape.table, index):
                 self._session.drop_index(self._shape.table, index.name)
-                self.set_aside.add(index.name)
+                self._set_aside.add(index.name)
 
 
 def _split(rows: Bag, positions: np.ndarray) -> tuple[Bag, Bag]:

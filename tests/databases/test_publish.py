@@ -150,7 +150,8 @@ def test_a_table_that_is_not_ours_is_refused(orders, db):
         ("UPDATE orders SET amount = 31 WHERE id = 1", "edited by another writer"),
         ("DELETE FROM orders", "it has 0 row(s), and 2 were published"),
         ("INSERT INTO orders VALUES (9, 9)", "it has 3 row(s)"),
-        ("ALTER TABLE orders ADD COLUMN mine TEXT", "columns were altered"),
+        ("ALTER TABLE orders ADD COLUMN mine TEXT", "That also drops the column(s) 'mine'"),
+        ("ALTER TABLE orders DROP COLUMN amount", "columns were altered"),
     ],
 )
 def test_a_foreign_edit_refuses_the_whole_change(orders, db, edit, said, key):
@@ -160,8 +161,27 @@ def test_a_foreign_edit_refuses_the_whole_change(orders, db, edit, said, key):
     orders("apply orders --delete-row 2,5 --delete-row 1,30 --insert-row 1,32 --insert-row 3,3")
     orders.refused(f"publish orders {db}", said, "--force")
     assert db.state() == before
-    publish(orders, db, "--force")
+    assert ("dropped the column(s) 'mine'" in orders(f"publish orders {db} --force").err) == ("mine" in edit)
     assert db.rows("orders") == Counter([(1, 32), (3, 3)])
+
+
+def test_the_advice_on_a_unique_index_works(orders, db):
+    publish(orders, db, "--key id")
+    db("UPDATE orders SET id = 3 WHERE id = 2")
+    orders("apply orders --insert-row 3,50")
+    orders.refused(f"publish orders {db}", "edited the rows, pass --force")
+    publish(orders, db, "--force")
+    db("CREATE UNIQUE INDEX mine ON orders (amount)")
+    orders("replace orders -", stdin="id,amount\n1,5\n2,30\n")
+    orders.refused(f"publish orders {db}", "drop it for this publish")
+    db("DROP INDEX mine")
+    assert publish(orders, db) == ("merge", 0, 2, 1)
+
+
+def test_the_rows_that_a_rewrite_deletes_are_counted(orders, db):
+    publish(orders, db)
+    orders("replace orders - --allow-schema-change", stdin="id,amount\n1,much\n")
+    assert publish(orders, db) == ("overwrite", 1, 0, 2)
 
 
 def test_force_by_key_touches_only_the_rows_that_differ(orders, db):

@@ -5,12 +5,15 @@ ALTER TABLE keeps even readers out until the commit, so it is run only where the
 
 from collections.abc import Collection, Iterable
 
+import psycopg
+
 from sverify_cli.databases.session import Session
 from sverify_cli.databases.shape import OWN_CONSTRAINT, Shape, TableName, literal
-from sverify_cli.errors import UsageError
+from sverify_cli.errors import UsageError, listed
 from sverify_cli.words import quoted
 
 _LONGEST_NAME = 63
+_SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 
 
 def require_short_names(names: Iterable[str]) -> None:
@@ -20,18 +23,18 @@ def require_short_names(names: Iterable[str]) -> None:
             raise UsageError(f"the name {name!r} is longer than PostgreSQL's {_LONGEST_NAME} bytes. Shorten it.")
 
 
-def loosen(session: Session, shape: Shape, was_not_null: Collection[str]) -> bool:
+def loosen(session: Session, shape: Shape, was_not_null: Collection[str]) -> int:
     """As `Session.loosen`."""
     require_short_names(shape.columns)
     table, wanted = shape.table, shape.columns
+    if taken := sorted(_SYSTEM_COLUMNS & wanted.keys()):
+        raise UsageError(f"PostgreSQL keeps {listed(taken)} for its system columns. Publish a view with other names.")
     if (present := session.columns(table)) is None:
         session.run(f"CREATE TABLE {table.sql} ({', '.join(f'{quoted(name)} {wanted[name]}' for name in wanted)})")
-        return False
+        return 0
     for name in own_indexes(session, table) - {index.name for index in shape.indexes}:
         session.drop_index(table, name)
     retyped = [name for name in wanted if present.get(name, wanted[name]) != wanted[name]]
-    if retyped:
-        session.run(f"DELETE FROM {table.sql}")
     kept_checks = set() if retyped else {check.name for check in shape.checks}
     relaxed = (_not_null(session, table) & set(was_not_null) & wanted.keys()) - set(shape.not_null)
     _alter(
@@ -41,9 +44,35 @@ def loosen(session: Session, shape: Shape, was_not_null: Collection[str]) -> boo
         *(f"ALTER {quoted(name)} DROP NOT NULL" for name in relaxed),
         *(f"ADD {quoted(name)} {wanted[name]}" for name in wanted if name not in present),
         *(f"DROP {quoted(name)}" for name in present if name not in wanted),
-        *(f"ALTER {quoted(name)} TYPE {wanted[name]} USING NULL" for name in retyped),
     )
-    return not retyped
+    return sum(_retype(session, shape, name) for name in retyped)
+
+
+def _retype(session: Session, shape: Shape, name: str) -> int:
+    """Any value will do, since every row is compared with ours next. Returns how many rows had to go."""
+    table, column, kind = shape.table, quoted(name), shape.columns[name]
+    alter = f"ALTER TABLE {table.sql} ALTER {column}"
+    blank = f"{alter} TYPE {kind} USING NULL"
+    # What would refuse a column of NULLs. `tighten` brings it back.
+    relax = [f"DROP INDEX IF EXISTS {TableName(i.name, table.schema).sql}" for i in shape.indexes if name in i.columns]
+    relax += [f"{alter} DROP NOT NULL"] * (name in shape.not_null)
+    if _succeeds(session, f"{alter} TYPE {kind} USING {column}::{kind}") or _succeeds(session, *relax, blank):
+        return 0
+    deleted = session.clear(table)
+    session.run(blank)
+    return deleted
+
+
+def _succeeds(session: Session, *statements: str) -> bool:
+    """If not, none of them has any effect."""
+    session.run("SAVEPOINT attempt")
+    try:
+        for statement in statements:
+            session.run(statement)
+    except (psycopg.DataError, psycopg.IntegrityError, psycopg.ProgrammingError):
+        session.run("ROLLBACK TO attempt")
+        return False
+    return True
 
 
 def tighten(session: Session, shape: Shape) -> set[str]:

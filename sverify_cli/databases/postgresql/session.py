@@ -10,8 +10,8 @@ import psycopg
 import pyarrow as pa
 
 from sverify_cli.databases.postgresql import reshaping, writing
-from sverify_cli.databases.session import ReadColumn, Session, lock_timed_out, turned_down
-from sverify_cli.databases.shape import Constraint, Shape, TableName, column_list, literal
+from sverify_cli.databases.session import ReadColumn, Session, lock_timed_out, not_unique, turned_down
+from sverify_cli.databases.shape import Cascade, Constraint, Shape, TableName, column_list, literal
 from sverify_cli.errors import NotFound, SverifyError, UnreadableInput, UsageError
 from sverify_cli.locations.database import Database
 from sverify_cli.parallel import ordered_map
@@ -68,7 +68,7 @@ def _failure(database: Database, error: psycopg.Error, writes: bool) -> SverifyE
         advice = "The table is wholly old or wholly new: publish again." if writes else "Try again."
         return SverifyError(f"{database.name} failed: {reason} {advice}", "database-failed")
     if writes:
-        return turned_down(database, reason)
+        return (not_unique if isinstance(error, psycopg.errors.UniqueViolation) else turned_down)(database, reason)
     return UnreadableInput(f"cannot read {database}: {reason} Check --table or --query, which is one SELECT.")
 
 
@@ -188,7 +188,16 @@ class PostgresqlSession(Session):
         if found:
             self.run(f"LOCK TABLE {table.sql} IN SHARE ROW EXCLUSIVE MODE")
 
-    def loosen(self, shape: Shape, was_not_null: Collection[str]) -> bool:
+    def cascades(self, table: TableName) -> list[Cascade]:
+        found = self.run(
+            "SELECT conrelid::regclass::text, "
+            "ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey)) "
+            "FROM pg_constraint WHERE contype = 'f' AND confdeltype NOT IN ('a', 'r') "
+            f"AND confrelid = to_regclass({literal(table.sql)}) ORDER BY 1"
+        )
+        return [Cascade(*row) for row in found]
+
+    def loosen(self, shape: Shape, was_not_null: Collection[str]) -> int:
         return reshaping.loosen(self, shape, was_not_null)
 
     def tighten(self, shape: Shape) -> set[str]:

@@ -10,13 +10,13 @@ from sverify_cli.events import notice
 from sverify_cli.words import quoted
 
 
-def reshape(session: Session, shape: Shape) -> tuple[bool, set[str]]:
-    """Whether the table kept its rows, and which checks and NOT NULL columns are new."""
+def reshape(session: Session, shape: Shape) -> tuple[int, set[str]]:
+    """How many rows it deleted, and which checks and NOT NULL columns are new."""
     table, present = shape.table, session.columns(shape.table) or {}
     constraints = {*shape.not_null, *(check.name for check in shape.checks)}
     if not present:
         session.run(_definition(shape, shape.columns))
-        return False, constraints
+        return 0, constraints
     stored = session.run(
         f"SELECT name, sql FROM sqlite_master WHERE tbl_name = {literal(table.name)} COLLATE NOCASE "
         "AND sql IS NOT NULL ORDER BY type <> 'table', rowid"
@@ -27,11 +27,11 @@ def reshape(session: Session, shape: Shape) -> tuple[bool, set[str]]:
     if can_grow and definition == _definition(shape, present):
         for name in added:
             session.run(f"ALTER TABLE {table.sql} ADD COLUMN {_column(shape, name)}")
-        return True, set()
+        return 0, set()
 
     had = session.run(f'SELECT name FROM pragma_table_info({literal(table.name)}) WHERE "notnull"').fetchall()
     working = _working_views(session)
-    session.run(f"DELETE FROM {table.sql}")  # Users' triggers must see the rows go, as they will see the new ones come.
+    deleted = session.clear(table)  # Users' triggers must see the rows go, as they will see the new ones come.
     session.run(f"DROP TABLE {table.sql}")
     session.run(_definition(shape, shape.columns))
     for name, sql in attached:
@@ -41,7 +41,7 @@ def reshape(session: Session, shape: Shape) -> tuple[bool, set[str]]:
         raise turned_down(session.database, f"the view {broken[0]} needs a column that {table} would lose.")
     if re.search(r"(?i)\b(PRIMARY|UNIQUE|DEFAULT|COLLATE|REFERENCES|AS|CHECK)\b", _beyond_ours(definition)):
         notice(f"{table} is made anew, with our columns and constraints in place of these: {definition}")
-    return False, constraints - {name for (name,) in had} - set(re.findall(OWN_CONSTRAINT, definition))
+    return deleted, constraints - {name for (name,) in had} - set(re.findall(OWN_CONSTRAINT, definition))
 
 
 def _definition(shape: Shape, order: Iterable[str]) -> str:

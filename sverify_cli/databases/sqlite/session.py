@@ -3,14 +3,15 @@
 import re
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 
-from sverify_cli.databases.session import ReadColumn, Session, lock_timed_out, turned_down
+from sverify_cli.databases.session import ReadColumn, Session, lock_timed_out, not_unique, turned_down
 from sverify_cli.databases.shape import OWN_CONSTRAINT, Constraint, Shape, TableName, column_list, literal
 from sverify_cli.databases.sqlite import values
+from sverify_cli.databases.sqlite.foreign_keys import keeping_foreign_keys
 from sverify_cli.databases.sqlite.reshaping import reshape
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput
 from sverify_cli.events import notice
@@ -35,6 +36,7 @@ def sqlite_transaction(database: Database, writes: bool, patience: float) -> Ite
     url = f"{file.path.absolute().as_uri()}?mode={'rwc' if writes else 'rw'}"
     try:
         with closing(sqlite3.connect(url, min(patience, _MOST_SECONDS), isolation_level=None, uri=True)) as connection:
+            connection.execute("PRAGMA foreign_keys = OFF")  # Some builds have it on. See `keeping_foreign_keys`.
             connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             connection.execute("PRAGMA schema_version")  # The first read recovers from a crash.
             # SQLite would take the missing end of its last page for zeros.
@@ -56,6 +58,8 @@ def _failure(database: Database, error: sqlite3.Error, writes: bool) -> SverifyE
         return UnreadableInput(f"{database}: {error!s:.200}. Read it as bytes, with CAST(... AS BLOB) in --query.")
     if not writes:
         return UnreadableInput(f"cannot read {database}: {error}. Check --table or --query, which is one SELECT.")
+    if str(error).startswith("UNIQUE constraint"):
+        return not_unique(database, error)
     if code in (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_TOOBIG):
         return turned_down(database, error)
     return SverifyError(f"cannot write {database.name}: {error}. Check the disk's space and permissions.", "io-error")
@@ -138,12 +142,15 @@ class SqliteSession(Session):
         if self._names(f"name = {literal(table.name)} AND (type = 'view' OR sql GLOB 'CREATE VIRTUAL *')"):
             raise turned_down(self.database, f"{table} is not an ordinary table.")
 
-    def loosen(self, shape: Shape, was_not_null: Collection[str]) -> bool:
+    def keeping_foreign_keys(self, table: TableName) -> AbstractContextManager[None]:
+        return keeping_foreign_keys(self, table)
+
+    def loosen(self, shape: Shape, was_not_null: Collection[str]) -> int:
         wanted = {index.name for index in shape.indexes}
         for name in self._indexes(shape.table) - wanted:
             self.drop_index(shape.table, name)
-        is_kept, self._added = reshape(self, shape)
-        return is_kept
+        deleted, self._added = reshape(self, shape)
+        return deleted
 
     def tighten(self, shape: Shape) -> set[str]:
         missing = [index for index in shape.indexes if not self.has_index(shape.table, index)]
