@@ -20,9 +20,8 @@ from sverify_cli.contracts.rules import parse_rules
 from sverify_cli.errors import UsageError, suggestion
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.buffers import Ints
-from sverify_cli.rows.types import find_column, type_name
+from sverify_cli.rows.types import find_column
 from sverify_cli.sql.duckdb.session import Session
-from sverify_cli.sql.duckdb.types import obstacles
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.values.render import row_lines
@@ -97,13 +96,17 @@ def _start(outcome: OdcsOutcome, contract: OdcsContract, rows: Bag, tables: Tabl
     rule = outcome.rule
     kind = rule.value.get("type", "library") if rule.keyword == "quality" else rule.keyword
     place = replace(Place.of(rows.schema, rule.path), element=rule.element)
-    if kind not in ("present", "logicalType") and rule.path and obstacles(pa.schema([("value", place.kind)])):
-        raise Unsupported(f"DuckDB cannot hold {type_name(place.kind)} exactly. Give the column another type")
+    if kind not in ("present", "logicalType"):
+        place.require_readable()
+    if rule.keyword == "quality" and kind != "library" and "metric" in rule.value:
+        raise Unsupported(f"it has both a metric and `type: {kind}`. Take one away")
     match kind:
         case "present":
             return Count(place.source, "false")
         case "slaProperties":
             raise Unsupported("a service level depends on the clock. A `sql` rule can state it")
+        case "logicalTypeOptions":
+            raise Unsupported(f"the standard has no options for a {rule.element['logicalType']}")
         case "sql":
             _judge(outcome, tables.measure(rule))
             return None

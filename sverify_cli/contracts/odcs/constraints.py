@@ -9,12 +9,13 @@ import pyarrow as pa
 
 from sverify_cli.contracts.odcs import scalars
 from sverify_cli.contracts.odcs.patterns import STRING_FORMATS, as_re2, time_format
-from sverify_cli.contracts.odcs.places import Count, Mistyped, Place, Unsupported, literal
+from sverify_cli.contracts.odcs.places import Count, Mistyped, Place, Unsupported, failing_if, literal
 from sverify_cli.contracts.odcs.rules import TEMPORAL, sized_type
-from sverify_cli.rows.types import find_column, is_number
+from sverify_cli.rows.types import find_column, is_number, type_name
 from sverify_cli.words import quoted
 
 _FINEST_SCALE = 38
+_SPELLED_ONE_WAY = (pa.types.is_string, pa.types.is_integer, pa.types.is_decimal, pa.types.is_date, pa.types.is_boolean)
 _STORED_AS: dict[str, Callable[[pa.DataType], bool]] = {
     "string": pa.types.is_string,
     "boolean": pa.types.is_boolean,
@@ -166,7 +167,12 @@ def _fits(place: Place, physical_type: str) -> str:
 
 def matches(place: Place, pattern: Any) -> str:
     """Anywhere in the value, as in JSON Schema."""
-    return f"regexp_matches(CAST({place.sql} AS VARCHAR), {literal(as_re2(str(pattern)))})"
+    if not isinstance(pattern, str):
+        raise Unsupported("its pattern is not text. Put it in quotes")
+    if not any(has_one_spelling(place.kind) for has_one_spelling in _SPELLED_ONE_WAY):
+        refusal = f"a pattern is about text, and the column is stored as {type_name(place.kind)}"
+        return failing_if(f"{place.sql} IS NOT NULL", refusal)
+    return f"regexp_matches(CAST({place.sql} AS VARCHAR), {literal(as_re2(pattern))})"
 
 
 _CONDITIONS: dict[str, Callable[[Place, Any], str | Count]] = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from sverify_cli.contracts.odcs import shape
-from sverify_cli.contracts.odcs.rules import TEMPORAL, OdcsRule, Step, rules_of
+from sverify_cli.contracts.odcs.rules import TEMPORAL, OdcsRule, Step, options_of, rules_of
 from sverify_cli.contracts.odcs.shape import Element
 from sverify_cli.contracts.odcs.yaml_text import parse_yaml
 from sverify_cli.contracts.record import MAX_CONTRACT_SIZE
@@ -96,11 +96,11 @@ class OdcsContract:
     @property
     def text_columns(self) -> tuple[str, ...]:
         """The columns whose text matters, so that a reader must not make a number or a date of it."""
-        return tuple(
-            name
-            for table in self.objects
-            for column in table.get("properties", ())
-            if column.get("logicalType") == "string"
-            or (column.get("logicalType") in TEMPORAL and "format" in column.get("logicalTypeOptions", ()))
-            for name in Step.to(column).names
-        )
+        columns = (column for table in self.objects for column in table.get("properties", ()))
+        return tuple(name for column in columns if _is_about_text(column) for name in Step.to(column).names)
+
+
+def _is_about_text(column: Element) -> bool:
+    logical = column.get("logicalType")
+    has_pattern = any("pattern" in rule.get("arguments", ()) for rule in column.get("quality", ()))
+    return logical == "string" or (logical in (*TEMPORAL, None) and (has_pattern or "format" in options_of(column)))

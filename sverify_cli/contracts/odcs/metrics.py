@@ -62,11 +62,17 @@ def counted(place: Place, quality: Element) -> Count:
     if metric == "nullValues":
         return nulls(place)
     if metric == "missingValues":
-        return Count(place.source, is_among(place, arguments.get("missingValues", [None, ""][: 1 + place.is_text])))
+        return _missing(place, arguments.get("missingValues", [None, ""][: 1 + place.is_text]))
     tests = [(matches if name == "pattern" else is_among)(place, value) for name, value in arguments.items()]
     if not tests:
         raise Unsupported("invalidValues needs `arguments.validValues` or `arguments.pattern`")
     return place.unless(" AND ".join(tests))
+
+
+def _missing(place: Place, values: Any) -> Count:
+    """The empty string also stands for NULL, which is what an empty field of a CSV file is read as."""
+    condition = is_among(place, values)
+    return Count(place.source, f"{place.sql} IS NULL OR {condition}" if "" in values else condition)
 
 
 def nulls(place: Place) -> Count:

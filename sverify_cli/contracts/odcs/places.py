@@ -7,10 +7,11 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.contracts.odcs.rules import ITEMS, KEYS, Step
+from sverify_cli.contracts.odcs.rules import ITEMS, KEYS, Step, options_of
 from sverify_cli.contracts.odcs.shape import Element
 from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.types import find_column, type_name
+from sverify_cli.sql.duckdb.types import obstacles
 from sverify_cli.words import quoted
 
 ROWS = "numbered$rows"  # No table of a project can have this name.
@@ -93,7 +94,7 @@ class Place:
 
     @property
     def options(self) -> Element:
-        return dict(self.element.get("logicalTypeOptions", {}))
+        return options_of(self.element)
 
     @property
     def is_text(self) -> bool:
@@ -132,7 +133,13 @@ class Place:
         properties = self.element.get("properties", ())
         known = (each for key in ("name", "physicalName", "id") for each in properties if each.get(key) == name)
         element = next(known, {"name": name})
-        return replace(self.enter(Step.to(element)), element=element)
+        child = replace(self.enter(Step.to(element)), element=element)
+        child.require_readable()
+        return child
+
+    def require_readable(self) -> None:
+        if self.sql and obstacles(pa.schema([("value", self.kind)])):
+            raise Unsupported(f"DuckDB cannot hold {type_name(self.kind)} exactly. Give the column another type")
 
     def unless(self, condition: str, remark: str = "") -> Count:
         """The values that do not meet a condition. NULL is no value."""

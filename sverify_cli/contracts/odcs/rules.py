@@ -115,6 +115,11 @@ def sized_type(physical_type: str) -> re.Match[str] | None:
     return _SIZED_TYPE.fullmatch(physical_type.strip())
 
 
+def options_of(element: Element) -> Element:
+    """Those that the standard defines. Its schema lets a boolean or a map have any, with values of any shape."""
+    return {} if element.get("logicalType") in ("boolean", "map") else element.get("logicalTypeOptions", {})
+
+
 def rules_of(table: Element, document: Element) -> list[OdcsRule]:
     rules = list(_rules_within(table, ()))
     unsized = [rule for rule in rules if rule.keyword == "physicalType" and not sized_type(rule.value)]
@@ -134,7 +139,7 @@ def _rules_within(element: Element, path: tuple[Step, ...]) -> Iterator[OdcsRule
     for link in element.get("relationships", ()):
         yield OdcsRule(path, "relationship", {end: as_list(link.get(end)) for end in ("from", "to")}, element)
     for quality in element.get("quality", ()):
-        if quality.get("type") == "text" or ("description" in quality and not quality.keys() & {"type", "metric"}):
+        if "metric" not in quality and quality.get("type", "text" if "description" in quality else None) == "text":
             yield OdcsRule(path, "text", quality.get("description", "").strip(), element)
         else:
             yield OdcsRule(path, "quality", quality, element)
@@ -152,7 +157,9 @@ def _property_rules(element: Element, path: tuple[Step, ...]) -> Iterator[OdcsRu
     if "enum" in element:
         stated["enum"] = [each["value"] for each in element["enum"]]
     yield from (OdcsRule(path, keyword, value, element) for keyword, value in stated.items())
-    for option, value in element.get("logicalTypeOptions", {}).items():
+    if element.get("logicalTypeOptions") and not options_of(element):
+        yield OdcsRule(path, "logicalTypeOptions", element["logicalTypeOptions"], element)
+    for option, value in options_of(element).items():
         if option not in _DESCRIPTIVE_OPTIONS and (value is not False or option == "timezone"):
             yield OdcsRule(path, "requiredProperties" if option == "required" else option, value, element)
     entries = element.get("map", {})

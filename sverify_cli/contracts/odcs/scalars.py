@@ -1,6 +1,7 @@
 """Numbers, dates and times as SQL: those in the rows, and those that a contract compares them with."""
 
 import math
+import re
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, time
@@ -19,7 +20,12 @@ OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _DATE, _TIME = r"\d{4}-\d\d-\d\d", r"(?:[01]\d|2[0-3]):\d\d(?::\d\d(?:\.\d+)?)?"
 _ISO = {"date": _DATE, "time": _TIME, "timestamp": rf"{_DATE}[T ]{_TIME}(?:Z|[+-]\d\d(?::?\d\d)?)?"}
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_NOT_FINITE = re.compile(r"([+-]?)\.?(nan|inf)(?:inity)?", re.IGNORECASE)
 _MOST_DIGITS = 400
+
+
+class _NoSuchValue(Unsupported):
+    """A word of the contract is no value of a column's type."""
 
 
 def exact(number: Any) -> Fraction:
@@ -27,7 +33,7 @@ def exact(number: Any) -> Fraction:
     with suppress(InvalidOperation):
         if (digits := Decimal(str(number))).is_finite() and abs(digits.adjusted()) < _MOST_DIGITS:
             return Fraction(digits)
-    raise Unsupported(f"{number!r:.80} is not a number that can be compared")
+    raise _NoSuchValue(f"{number!r:.80} is not a number that can be compared")
 
 
 def as_number(place: Place) -> Place:
@@ -53,13 +59,15 @@ def number_comparison(place: Place, operator: str, bound: Any) -> str:
 
 
 def _number(place: Place, number: Any) -> str:
-    """A number as a value of the place. Raises Unsupported if no value there can equal it."""
+    """A number as a value of the place."""
     if pa.types.is_floating(place.kind):
         kind = "FLOAT" if place.kind == pa.float32() else "DOUBLE"
+        if found := _NOT_FINITE.fullmatch(str(number)):
+            return f"CAST('{found[1]}{found[2]}' AS {kind})"
         return f"coalesce(TRY_CAST('{number}' AS {kind}), '{'-' * (exact(number) < 0)}inf')"
     units = exact(number) * 10 ** getattr(place.kind, "scale", 0)
     if units.denominator > 1 or abs(units) >= 10**38:
-        raise Unsupported(f"{type_name(place.kind)} cannot hold {number}")
+        raise _NoSuchValue(f"{type_name(place.kind)} cannot hold {number}")
     return _decimal(int(units), place)
 
 
@@ -143,7 +151,7 @@ def _moment(place: Place, text: str) -> datetime:
         if pa.types.is_time(place.kind):
             return datetime.combine(datetime.min, time.fromisoformat(text))
         return datetime.fromisoformat(text)
-    raise Unsupported(f"{text!r} is neither in ISO 8601 nor in the property's format")
+    raise _NoSuchValue(f"{text!r} is neither in ISO 8601 nor in the property's format")
 
 
 def is_among(place: Place, values: Any) -> str:
@@ -153,10 +161,11 @@ def is_among(place: Place, values: Any) -> str:
     texts = [str(each).lower() if isinstance(each, bool) else str(each) for each in values if each is not None]
     value, members = place.sql, []
     if place.is_text or place.kind in (pa.bool_(), pa.null()):
-        value, members = f"CAST({place.sql} AS VARCHAR)", list(map(literal, texts))
+        value = f"CAST({place.sql} AS VARCHAR)"
+        members = [literal(text if place.is_text else text.lower()) for text in texts]
     elif is_number(place.kind) or _is_on_calendar(place.kind) or pa.types.is_time(place.kind):
         for text in texts:
-            with suppress(Unsupported):  # A word such as N/A equals no number and no date.
+            with suppress(_NoSuchValue):  # A word such as N/A equals no number and no date.
                 members.append((_number if is_number(place.kind) else _temporal)(place, text))
     elif texts:
         raise Unsupported(f"values of the type {type_name(place.kind)} cannot be compared with a list")

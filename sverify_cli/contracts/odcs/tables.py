@@ -79,7 +79,9 @@ class Tables:
                 both = f"{present} AND EXISTS (FROM {alias} WHERE {theirs.sql} IS NOT NULL)"
                 refusal = failing_if(both, f"it compares {kinds}. Give both columns one type")
                 return Count(mine.source, f"CASE WHEN {refusal} THEN false ELSE {present} END")
-        equal = " AND ".join(f"key_{number} = {mine.sql}" for number, (mine, _) in enumerate(pairs))
+        equal = " AND ".join(
+            _equal(mine, replace(theirs, sql=f"key_{number}")) for number, (mine, theirs) in enumerate(pairs)
+        )
         return Count(places[0].source, f"{present} AND NOT EXISTS (FROM (SELECT {keys} FROM {alias}) WHERE {equal})")
 
     def measure(self, rule: OdcsRule) -> Fraction | float | None:
@@ -137,6 +139,14 @@ def _parsed(place: Place) -> Place:
     return (
         as_temporal(place) if logical in TEMPORAL else as_number(place) if logical in ("integer", "number") else place
     )
+
+
+def _equal(one: Place, other: Place) -> str:
+    """DuckDB compares an integer with a float as a float, in which large neighbours are one number."""
+    equal = f"{one.sql} = {other.sql}"
+    if is_number(one.kind) and pa.types.is_integer(one.kind) != pa.types.is_integer(other.kind):
+        return f"{equal} AND TRY_CAST({one.sql} AS HUGEINT) = TRY_CAST({other.sql} AS HUGEINT)"
+    return equal
 
 
 def _ends(references: Sequence[str]) -> tuple[str, list[str]]:

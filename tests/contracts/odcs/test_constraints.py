@@ -2,11 +2,13 @@
 
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from math import inf
 
 import pyarrow as pa
 import pytest
 
 from tests.contracts.odcs.files import broken, odcs, validated
+from tests.support import write
 
 NOON, NOON_UTC = datetime(2020, 1, 1, 12), datetime(2020, 1, 1, 12, tzinfo=UTC)
 EVENING, EVENING_UTC = NOON.replace(hour=20), NOON_UTC.replace(hour=20)
@@ -157,6 +159,10 @@ def sql(query, **operator):
     return {"quality": [{"type": "sql", "query": query} | (operator or {"mustBe": 0})]}
 
 
+def counting(metric, **arguments):
+    return {"quality": [{"metric": metric, "arguments": arguments, "mustBe": 0}]}
+
+
 def text_with(**options):
     return {"logicalType": "string", "logicalTypeOptions": options}
 
@@ -174,7 +180,10 @@ UNCHECKED = [
     ({"logicalType": "object", "properties": [{"name": "inner"}]}, "inside of a value"),
     ({"logicalType": "date", "logicalTypeOptions": {"format": "YYYY-ww"}}, "'YYYY' in the format"),
     ({"logicalType": "date", "logicalTypeOptions": {"minimum": "soon"}}, "neither in ISO 8601"),
-    ({"logicalType": "boolean", "logicalTypeOptions": {"odd": 1}}, "odd is not an option"),
+    ({"logicalType": "vector", "logicalTypeOptions": {"dimensions": 1, "normalized": True}}, "normalized is not an"),
+    ({"logicalType": "boolean", "logicalTypeOptions": {"minLength": "9 OR true", "sql": 1}}, "options for a boolean"),
+    ({"quality": [{"type": "text", "metric": "nullValues", "mustBe": 0}]}, "both a metric and `type: text`"),
+    ({"quality": [{"metric": "invalidValues", "mustBe": 0, "arguments": {"pattern": None}}]}, "pattern is not text"),
     (text_with(format="iban"), "'iban' is not known"),
     (text_with(pattern="^(?!a)"), "(?!"),
     (sql("SELECT v FROM t"), "one number"),
@@ -212,3 +221,37 @@ def test_what_cannot_be_checked_never_passes(cli, column, reason):
 def test_sql_rules(cli, rule, is_broken):
     result = validated({"physicalName": "stored_t", "properties": [{"name": "a b"} | rule]}, {"a b": [1, 2]})
     assert bool(broken(result)) == is_broken
+
+
+@pytest.mark.parametrize(
+    ("listed", "values"),
+    [("", ["x", None]), ("", [1, None]), ("False", [True, False]), (".nan", [1.0, float("nan")]), ("-inf", [1, -inf])],
+)
+def test_a_missing_value_is_found_however_it_is_stored(cli, listed, values):
+    column = {"name": "v"} | counting("missingValues", missingValues=[listed])
+    assert list(broken(validated({"properties": [column]}, {"v": values})).values()) == [[1]]
+
+
+def test_an_unknown_zone_does_not_empty_a_list(cli):
+    column = {"name": "v", "logicalType": "timestamp", "logicalTypeOptions": {"defaultTimezone": "Mars"}}
+    result = validated({"properties": [column | counting("missingValues", missingValues=[str(NOON)])]}, {"v": [NOON]})
+    assert "'Mars' is not known" in result.not_checked[0].reason
+
+
+def test_a_pattern_sees_what_the_file_has_or_is_not_checked(cli):
+    column = {"name": "v"} | counting("invalidValues", pattern=r"^\d\.\d\d$")
+    assert "stored as float64" in validated({"properties": [column]}, {"v": [1.5]}).not_checked[0].reason
+    out = cli("contract validate c.odcs.yaml --data", write("v.csv", "v\n1.50\n2.5\n"), status=1).out
+    assert out.endswith('measured 1\n    v="2.5"\n')
+
+
+def test_an_integer_does_not_refer_to_the_float_nearest_to_it(cli):
+    rows = {"n": [2**53, 2**53 + 1, 1], "f": [2.0**53, 1.25, None]}
+    result = validated({"relationships": [{"from": "t.n", "to": "t.f"}]}, rows)
+    assert broken(result) == {"t.n references t.f": [1, 2]}
+
+
+def test_a_key_that_duckdb_lacks_is_named_by_its_type(cli):
+    rows = {"wide": pa.array([Decimal(1)], pa.decimal256(50, 0))}
+    (unchecked,) = validated({"properties": [{"name": "wide", "primaryKey": True}]}, rows).not_checked
+    assert unchecked.reason.startswith("DuckDB cannot hold decimal256(50,0)")

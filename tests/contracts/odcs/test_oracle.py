@@ -108,10 +108,11 @@ def test_every_verdict_is_the_oracles(cli, seed):
         offenders[name, "present"] = offenders[name, "logicalType"] = []
         some = rng.sample([None, *(each for each in pool if same(each) not in ("NaN", math.inf))], 3)
         listed, outside = list(map(as_json, some)), [each for each in values if each not in some]
+        missing = total - len(outside) + (outside.count(None) if "" in some else 0)
         quality = [
             judged(rng, "nullValues", values.count(None), total),
             judged(rng, "duplicateValues", surplus(values), total),
-            judged(rng, "missingValues", total - len(outside), total, missingValues=listed),
+            judged(rng, "missingValues", missing, total, missingValues=listed),
             judged(rng, "invalidValues", len(outside) - outside.count(None), total, validValues=listed),
         ]
         measurements += [expected for _, expected in quality]
