@@ -64,11 +64,11 @@ class DeltaTarget:
         self._edition, self._place, self._force = edition, place, force
         with delta_errors(UnreadableInput, f"cannot open the Delta table {place}"):
             self._table = table = self._open() if DeltaTable.is_deltatable(self._uri, self._options) else None
+            self._lacks_files = table is not None and lacks_files(table, place)
         find_record = None if table is None else partial(delta_log.newest_record, place, table.version())
         self._decision = edition.decide(find_record, force=force)
         if table is None:
             require_unshared(place, force=force)
-        self._lacks_files = table is not None and lacks_files(table, place)
         if self._lacks_files:
             notice(f"the Delta table {place} has lost a data file, so all of it is rewritten.")
             self._decision = Decision("everything")
