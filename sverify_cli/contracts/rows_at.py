@@ -10,6 +10,7 @@ from sverify_cli.contracts import iceberg
 from sverify_cli.contracts.delta_log import table_at
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.locate import locate, names_table
+from sverify_cli.locations.location import Location
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.names import parse_reference
 from sverify_cli.words import FilePath
@@ -25,7 +26,16 @@ def rows_at(given: FilePath, project: ProjectDirectory, options: ReadOptions, te
 
         name, version = parse_reference(os.fspath(given))
         return DiskTable(project, name).read(version)[1]
-    if table := table_at(location := locate(given)):
+    if (rows := lake_rows(location := locate(given))) is not None:
+        return rows
+    from sverify_cli.formats.file_bag import file_bag
+
+    return file_bag(location, options, text_columns)
+
+
+def lake_rows(location: Location) -> Bag | None:
+    """The rows of the Delta or Iceberg table at a location, if one is there."""
+    if table := table_at(location):
         from sverify_cli.contracts.delta_rows import delta_rows
 
         return delta_rows(table, None)
@@ -33,6 +43,4 @@ def rows_at(given: FilePath, project: ProjectDirectory, options: ReadOptions, te
         from sverify_cli.contracts.iceberg_rows import iceberg_rows
 
         return iceberg_rows(metadata)
-    from sverify_cli.formats.file_bag import file_bag
-
-    return file_bag(location, options, text_columns)
+    return None

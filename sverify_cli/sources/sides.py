@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
+from sverify_cli.contracts.rows_at import lake_rows
 from sverify_cli.diff.together import typed_together
 from sverify_cli.errors import Refused, UnreadableInput, UsageError
 from sverify_cli.events import notice
@@ -61,11 +62,13 @@ class _Given:
 
     def __init__(self, given: Comparable, which: str, options: ReadOptions) -> None:
         self.options, self.findings = options, Findings()
-        self._source: pa.Table | Delivery | None = given
+        self._source: pa.Table | Bag | Delivery | None = given
         self.label = f"the {which} table"
         if not isinstance(given, pa.Table):
             location = given if isinstance(given, Location) else locate(given)
-            self._source = None if location.label == os.devnull else Delivery([location], self.findings)
+            self._source = lake_rows(location)
+            if self._source is None and location.label != os.devnull:
+                self._source = Delivery([location], self.findings)
             self.label = os.fsencode(location.label).decode(errors="replace")
 
     def grid(self, options: ReadOptions, expected: Sequence[str] = ()) -> Grid | None:
@@ -76,7 +79,8 @@ class _Given:
         if isinstance(source, Delivery):
             grid = combined_grid(source, naming, may_differ=options.fill_missing)
             return grid if grid.names else None
-        grid = typed_grid(self.label, source.schema, source.to_batches, source.num_rows)
+        batches = source.batches if isinstance(source, Bag) else source.to_batches
+        grid = typed_grid(self.label, source.schema, batches, len(source))
         return renamed(grid, naming.changed(grid.names))
 
     def side(self, rows: Bag) -> Side:

@@ -294,6 +294,18 @@ def place(request, monkeypatch):
     return "delta" if request.param == "here" else f"{request.getfixturevalue('bucket')}/delta"
 
 
+def test_diff_shows_a_foreign_edit(cli):
+    rows = pa.table({name: pa.array([values[0], None], kind) for name, (kind, values) in VALUES.items()})
+    Project(".").init("t", rows)
+    publish("t")
+    cli("diff t delta")
+    DeltaTable("delta").update({"text": "'edited'"}, predicate="day IS NULL")
+    change = cli("diff t delta --json", status=1).json
+    assert [[row["text"] for row in change[side]] for side in ("deletes", "inserts")] == [[None], ["edited"]]
+    DeltaTable("delta").delete()
+    assert cli("diff t delta --json", status=1).json["deleted"] == 2
+
+
 def test_a_place_that_is_shared(orders, place):
     orders(f"publish orders {place}/a")
     for shared, why in ((place, "other data, such as 'a'"), (f"{place}/a/b/c", "inside the Delta table")):
