@@ -90,6 +90,7 @@ def test_an_expression_in_a_view_and_in_a_rule(tables, expression, right):
             "SELECT l::timestamp FROM (SELECT tz AT TIME ZONE 'Asia/Tokyo' l FROM t WHERE id = 1) x",
             [datetime(2024, 3, 11, 1, 30)],
         ),
+        ("SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY id) FROM t", [2]),
         ("SELECT count(*) FROM t HAVING 1 = 0", []),
         ("SELECT * FROM (SELECT count(*) AS c FROM t) x WHERE c > 0 AND 1 = 0", []),
         (

@@ -6,7 +6,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from sverify_cli.sql.datafusion.engine import DataFusion
-from sverify_cli.sql.datafusion.tree import Node, as_sql, bare, definitions_for
+from sverify_cli.sql.datafusion.tree import Node, as_sql, definitions_for
 
 _PIECES = (exp.Column, exp.Subquery, exp.Binary, exp.Unary, exp.Predicate, exp.Func, exp.Window, exp.Filter)
 
@@ -19,7 +19,8 @@ class Types:
 
     def of(self, node: Node) -> pa.DataType | None:
         """None if it cannot be found out. A node keeps its type through repairs, and so do its copies."""
-        node = bare(node.this if isinstance(node, exp.Alias | exp.Ordered | exp.Order) else node)
+        while isinstance(node, exp.Alias | exp.Ordered | exp.Order | exp.Paren):
+            node = node.this or node.expressions[0]  # WITHIN GROUP has an order and nothing before it.
         if "arrow_type" not in node.meta:
             node.meta["arrow_type"] = _Known(self._find(node))
         return node.meta["arrow_type"].kind
