@@ -4,7 +4,7 @@ The table is locked before its contract is read, so a second publisher waits and
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -20,15 +20,14 @@ from sverify_cli.databases.shape import Shape
 from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError, listed
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.database import Database
+from sverify_cli.publishing.database_key import publishing_key
 from sverify_cli.publishing.database_rows import TableWriting
 from sverify_cli.publishing.database_shape import shape_for
 from sverify_cli.publishing.decision import Decision, Edition
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.keyed import repeated_rows
 from sverify_cli.rows.types import require_columns
 from sverify_cli.sources.descriptions import Settings
 from sverify_cli.store.locks import lock_timeout
-from sverify_cli.values.render import row_lines
 
 Mode = Literal["append", "merge", "overwrite"]
 
@@ -64,7 +63,8 @@ def publish_to_database(
     schema, contract = edition.rows.schema, edition.contract
     key = require_columns(key or Settings.of(edition.table.log).key, schema.names, "--key")
     typed = require_text(edition.table.name if database.table is None else database.table)
-    with transaction(database, writes=True, patience=lock_timeout()) as session:
+    # The key's block ends last, because only the transaction's end makes a refusal of the database's error.
+    with ExitStack() as outer, transaction(database, writes=True, patience=lock_timeout()) as session:
         if (table := session.resolve(typed)).name.lower() in (LEDGER, STAGE):
             raise UsageError(f"the name {table.name} is taken for our own use. Choose another --table.")
         session.lock(table)
@@ -74,7 +74,7 @@ def publish_to_database(
         find_record = partial(record_of, session, table, receipt) if exists else None
         # --force also mends edits that neither the record nor the change would show.
         decision = Decision("everything") if force else _decide(edition, find_record, lost)
-        key = _key_for(edition, key, receipt, decision, force=force)
+        key = outer.enter_context(publishing_key(edition, key, receipt.key if receipt else [], decision, force=force))
         new_receipt = Receipt(contract.to_json(), len(edition.rows), key, schema)
 
         shape, left_out = shape_for(session, table, schema, contract, key)
@@ -118,24 +118,6 @@ def _decide(edition: Edition, find_record: Callable[[], Found] | None, lost: lis
         if lost and "--force" in str(refusal):
             refusal.args = (f"{refusal} That also drops the column(s) {listed(lost)}, with their values.",)
         raise
-
-
-def _key_for(
-    edition: Edition, given: list[str], receipt: Receipt | None, decision: Decision, *, force: bool
-) -> list[str]:
-    """The key of the last publish stays while it can, since foreign keys may rest on its index."""
-    earlier = receipt.key if receipt and set(receipt.key) <= set(edition.rows.schema.names) else []
-    key = given or earlier
-    is_checked = key == earlier and decision.write == "nothing"
-    if not key or is_checked or not len(repeated := repeated_rows(edition.rows, key)):
-        return key
-    if force and not given:
-        return []
-    cure = "Correct the rows, or pass another --key" + ", or --force to go on without one" * (not given)
-    raise Refused(
-        f"the key ({', '.join(key)}) repeats in {edition}. {cure}:{row_lines(edition.rows.select(repeated))}",
-        "repeated-key",
-    )
 
 
 def _not_null_in(receipt: Receipt | None) -> list[str]:

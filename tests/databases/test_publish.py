@@ -56,6 +56,19 @@ def test_a_key_must_be_unique_and_can_change(orders, db):
     orders.refused(f"publish orders {db} --key nope", "no column 'nope'", status=2)
 
 
+@pytest.mark.parametrize(
+    "change",
+    ["--insert-row ,2", "--insert-row 3,1 --insert-row 3,1", "--delete-row 1,30 --insert-row 1,1 --insert-row 1,2"],
+)
+def test_no_change_makes_a_key_repeat(orders, db, change):
+    orders("apply orders --insert-row ,1")
+    publish(orders, db, "--key id")
+    before = db.state()
+    orders(f"apply orders {change}")
+    orders.refused(f"publish orders {db}", "(id) repeats")
+    assert db.state() == before
+
+
 @pytest.mark.parametrize("key", [(), ("a",), ("a", "b")])
 def test_any_history_leaves_the_same_rows(cli, db, key):
     """Few distinct values, so that copies, NULLs and NaNs meet all the time."""
