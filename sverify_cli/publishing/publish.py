@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from pathlib import Path
 from typing import Literal
 
 from sverify_cli.errors import UsageError
+from sverify_cli.events import notice
 from sverify_cli.locations.database import database_at
 from sverify_cli.locations.locate import locate, locate_directory
 from sverify_cli.publishing.database import DatabasePublication, publish_to_database
@@ -55,6 +57,8 @@ def publish(
     from sverify_cli.publishing.delta import DeltaTarget
 
     place = locate_directory(target, "a Delta table")
+    if Path(target).suffix in (".db", ".sqlite", ".sqlite3") and place.path and not place.path.exists():
+        notice(f"{target} becomes a Delta table. To make a SQLite file, remove it and write sqlite:///{target}.")
     edition = Edition.of(source, version)
     done = DeltaTarget(edition, place, force=force, change_feed=change_feed).publish()
     return Publication(source.name, edition.entry.version, "published" if done.mode else "unchanged", *astuple(done))

@@ -298,6 +298,11 @@ def test_where_a_sqlite_file_is(orders, sqlite, tmp_path):
     assert Path("orders.csv").read_text() == "id,amount\n1,30\n2,5\n"
 
 
+def test_a_new_delta_table_that_is_named_like_a_sqlite_file_gets_a_notice(orders):
+    assert "write sqlite:///new.db" in orders("publish orders new.db").err
+    assert "sqlite" not in orders("publish orders new.db").err
+
+
 def test_diff_shows_a_foreign_edit(cli, db):
     cli.init("t", '{"id": 1, "tags": [{"a": 1}], "x": "NaN"}\n{"id": 2, "tags": [], "x": 0.5}\n', "--key id", "jsonl")
     publish(cli, db, name="t")
