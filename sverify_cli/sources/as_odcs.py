@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import pyarrow as pa
 
@@ -12,11 +13,13 @@ from sverify_cli.contracts.odcs.contract import OdcsContract
 from sverify_cli.contracts.odcs.diff import diff
 from sverify_cli.contracts.odcs.export import export
 from sverify_cli.contracts.odcs.rules import OWN_ENGINE
+from sverify_cli.contracts.record import MAX_CONTRACT_SIZE
 from sverify_cli.contracts.rules import NotNull, Rule, Unique, parse_rules, promised
 from sverify_cli.contracts.validate import stored_rows
-from sverify_cli.errors import UsageError, listed
+from sverify_cli.errors import InvalidContract, Refused, UsageError, listed
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import locate, names_table
+from sverify_cli.locations.location import Location
 from sverify_cli.sources.descriptions import Settings
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable
@@ -32,6 +35,8 @@ def export_contract(
         raise UsageError(f"-o would overwrite {target}, which is to be read. Name another file.")
     if isinstance(found := _look_up(word, project, at), Found) and found.kind == "odcs":
         raise UsageError(f"{word} is an ODCS file already. Copy it.")
+    if target:
+        _require_replaceable(target, found)
     contract = _as_odcs(word, found, project, at)
     quality = contract.objects[0].get("quality", ())
     if own := [rule["implementation"] for rule in quality if rule.get("engine") == OWN_ENGINE]:
@@ -43,17 +48,48 @@ def export_contract(
     return contract
 
 
+def _require_replaceable(target: Location, found: Found | DiskTable) -> None:
+    """Only an ODCS file is, and not the one whose rules the export leaves out."""
+    target.require_writable()
+    if not (content := target.held_now(MAX_CONTRACT_SIZE)):
+        return
+    held = None
+    with suppress(InvalidContract):
+        held = OdcsContract.parse(content)
+    cure = "so it is left alone. Name another file with -o."
+    if held is None or not isinstance(held.document, dict) or held.document.get("kind") != "DataContract":
+        raise Refused(f"{target} is not an ODCS contract, {cure}", "not-a-contract")
+    if not isinstance(found, DiskTable) or not (guard := (settings := Settings.of(found.log)).odcs):
+        return
+    if held.text == guard["text"] or target.is_same(locate(str(settings.require_contract))):
+        raise Refused(f"{target} has the rules that {found.name} requires, {cure}", "required-contract")
+
+
 def diff_with_odcs(
     words: Sequence[str], files: Mapping[str, Found], project: ProjectDirectory, object: str | None
 ) -> ContractDiff:
-    """Beside an ODCS file, anything else stands for what `export` writes of it. `files` are those found already."""
+    """Beside an ODCS file, anything else stands for the one that it requires, or else for its export.
+
+    `files` are those found already.
+    """
     sides = {word: files.get(word) or _look_up(word, project, None) for word in words}
     read = {word: found.odcs(object) for word, found in files.items() if found.kind == "odcs"}
     for word in sides.keys() - read.keys():
-        exported = _as_odcs(word, sides[word], project, None)
+        exported = _required(word, sides[word]) or _as_odcs(word, sides[word], project, None)
         read = {other: contract.about(exported.objects[0]["name"]) for other, contract in read.items()}
         read[word] = exported
     return diff(*(read[word] for word in words))
+
+
+def _required(word: str, found: Found | DiskTable) -> OdcsContract | None:
+    """The copy that a source keeps of the contract that it requires."""
+    if not isinstance(found, DiskTable) or parse_reference(word)[1] is not None:
+        return None
+    if not (guard := (settings := Settings.of(found.log)).odcs):
+        return None
+    if settings.key or settings.require:
+        notice(f"{word} stands for its copy of {settings.require_contract}. Its own key and rules are left out.")
+    return OdcsContract.parse(guard["text"]).choose(guard["object"])
 
 
 def _look_up(word: str, project: ProjectDirectory, at: int | None) -> Found | DiskTable:

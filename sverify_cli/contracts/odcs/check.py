@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -71,10 +71,12 @@ def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, name: st
 
 
 def undescribed(contract: OdcsContract, rows: Bag) -> list[str]:
-    """The columns that an object does not mention, if it mentions any."""
+    """The columns that an object does not mention, unless all its rules are about the whole table."""
     (table,), names = contract.objects, rows.schema.names
     known = {find_column(name, names) for each in table.get("properties", ()) for name in Step.to(each).names}
-    return [name for name in names if known and name not in known]
+    if not known and any(not rule.is_prose for rule in contract.rules):
+        return []
+    return [name for name in names if name not in known]
 
 
 @contextmanager
@@ -85,10 +87,11 @@ def _recording(outcome: OdcsOutcome) -> Iterator[None]:
         outcome.is_broken, outcome.missing_column = True, missing.name
         outcome.remark = f"there is no column {missing.name!r}.{suggestion(missing.name, missing.among)}"
     except (Unsupported, SqlError) as error:
-        outcome.is_broken, outcome.unchecked = (
-            False,
-            str(error).partition("\n")[0].removeprefix(f"{_ENGINE}: ").rstrip("."),
-        )
+        outcome.is_broken, outcome.unchecked = False, _reason(error)
+
+
+def _reason(error: Exception) -> str:
+    return str(error).partition("\n")[0].removeprefix(f"{_ENGINE}: ").rstrip(".")
 
 
 def _start(outcome: OdcsOutcome, contract: OdcsContract, rows: Bag, tables: Tables) -> Count | None:
@@ -107,11 +110,8 @@ def _start(outcome: OdcsOutcome, contract: OdcsContract, rows: Bag, tables: Tabl
             raise Unsupported("a service level depends on the clock. A `sql` rule can state it")
         case "logicalTypeOptions":
             raise Unsupported(f"the standard has no options for a {rule.element['logicalType']}")
-        case "sql":
-            _judge(outcome, tables.measure(rule))
-            return None
-        case "custom":
-            _check_own(outcome, rows)
+        case "sql" | "custom":
+            _run(_check_query if kind == "sql" else _check_own, outcome, tables)
             return None
         case "library":
             return metrics.counted(place, rule.value)
@@ -129,8 +129,22 @@ def _start(outcome: OdcsOutcome, contract: OdcsContract, rows: Bag, tables: Tabl
     return constraints.offenders(place, rule.keyword, rule.value)
 
 
-def _check_own(outcome: OdcsOutcome, rows: Bag) -> None:
-    engine, text = outcome.rule.value["engine"], outcome.rule.value["implementation"]
+def _run(checker: Callable[[OdcsOutcome, Tables], None], outcome: OdcsOutcome, tables: Tables) -> None:
+    """A rule that runs on no rows but fails on these is broken. Otherwise one bad value could have it skipped."""
+    try:
+        checker(outcome, tables)
+    except (Unsupported, SqlError) as error:
+        checker(OdcsOutcome(outcome.rule), tables.without_rows())
+        outcome.is_broken, outcome.remark = True, f"it fails on these rows: {_reason(error)}"
+
+
+def _check_query(outcome: OdcsOutcome, tables: Tables) -> None:
+    metrics.is_met(outcome.rule.value, 0)  # A threshold that cannot be read is no fault of the rows.
+    _judge(outcome, tables.measure(outcome.rule))
+
+
+def _check_own(outcome: OdcsOutcome, tables: Tables) -> None:
+    rows, engine, text = tables.rows, outcome.rule.value["engine"], outcome.rule.value["implementation"]
     if engine != OWN_ENGINE or not isinstance(text, str):
         raise Unsupported(f"it is written for another engine, {engine}")
     try:

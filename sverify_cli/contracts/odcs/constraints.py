@@ -15,6 +15,7 @@ from sverify_cli.rows.types import find_column, is_number, type_name
 from sverify_cli.words import quoted
 
 _FINEST_SCALE = 38
+_JSON_STRING = r'"(?:[^"\\]|\\.)*"'
 _SPELLED_ONE_WAY = (pa.types.is_string, pa.types.is_integer, pa.types.is_decimal, pa.types.is_date, pa.types.is_boolean)
 _STORED_AS: dict[str, Callable[[pa.DataType], bool]] = {
     "string": pa.types.is_string,
@@ -64,7 +65,8 @@ def _has_type(place: Place, logical: str) -> str | Count:
     strays = place.unless(fits.get(logical, f"lower({place.sql}) IN ('true', 'false')")).where
     none_stray = f"NOT EXISTS (FROM {place.source} WHERE {strays})"
     every = place.mistyped()
-    return Count(place.source, f"({strays}) OR ({every.where} AND {none_stray})", every.remark)
+    remark = f"{every.remark}, which --type changes when a file is read"
+    return Count(place.source, f"({strays}) OR ({every.where} AND {none_stray})", remark)
 
 
 def _text(place: Place) -> str:
@@ -76,7 +78,9 @@ def _text(place: Place) -> str:
 def _json(place: Place, shape: str) -> str:
     """Text that holds a JSON value of this shape, or else NULL."""
     value = f"TRY_CAST({_text(place)} AS JSON)"
-    return f"CASE WHEN json_type({value}) = '{shape}' THEN {value} END"
+    # DuckDB also takes NaN, Infinity and a comma with nothing after it.
+    is_lax = rf"regexp_matches(regexp_replace({place.sql}, '{_JSON_STRING}', '0', 'g'), '(?i),\s*[]}}]|nan|inf')"
+    return f"CASE WHEN json_type({value}) = '{shape}' AND NOT {is_lax} THEN {value} END"
 
 
 def _items(place: Place) -> str:
@@ -102,6 +106,9 @@ def _has_keys(place: Place, names: list[str]) -> str:
 
 def _has_unique_items(place: Place, _: bool) -> str:
     items = _items(place)
+    if place.is_text:  # In JSON, neither the order of keys nor a number's .0 makes a difference.
+        plain = rf"regexp_replace(json_normalize(element), '({_JSON_STRING})|\.0\b', '\1', 'g')"
+        items = f"list_transform({items}, lambda element: {plain})"
     return f"list_unique({items}) + least(len({items}) - list_count({items}), 1) = len({items})"
 
 
@@ -122,8 +129,8 @@ def _is_multiple(place: Place, step: Any) -> str:
         raise Unsupported(f"{step} has too many digits")
     kind = f"DECIMAL(38, {scale})"
     if not pa.types.is_floating(place.kind):
-        return f"CAST({place.sql} AS {kind}) % CAST('{digits:f}' AS {kind}) = 0"
-    rounded = f"CAST(CAST({place.sql} AS VARCHAR) AS {kind})"
+        return f"TRY_CAST({place.sql} AS {kind}) % CAST('{digits:f}' AS {kind}) = 0"
+    rounded = f"TRY_CAST(CAST({place.sql} AS VARCHAR) AS {kind})"
     is_unrounded = f"cast_to_type(CAST({rounded} AS VARCHAR), {place.sql}) = {place.sql}"
     return f"CASE WHEN isfinite({place.sql}) THEN {is_unrounded} AND {rounded} % CAST('{digits:f}' AS {kind}) = 0 END"
 

@@ -82,7 +82,10 @@ def _implies(strong: OdcsRule, weak: OdcsRule) -> bool:
     if weak.keyword in (*_LOWER_BOUNDS, *_UPPER_BOUNDS):
         return _is_as_tight(strong, weak)
     if weak.keyword in ("unique", "enum"):
-        return all(each in weak.value for each in strong.value)
+        return set(map(str, strong.value)) <= set(map(str, weak.value))
+    if weak.keyword == "multipleOf":
+        with suppress(Unsupported):
+            return exact(strong.value) % exact(weak.value) == 0
     if weak.keyword == "requiredProperties":
         return set(weak.value) <= set(strong.value)
     if weak.keyword == "logicalType" and (strong.value, weak.value) == ("integer", "number"):

@@ -8,7 +8,7 @@ from typing import Any
 from sverify_cli.contracts.odcs.constraints import matches
 from sverify_cli.contracts.odcs.places import Count, Place, Unsupported
 from sverify_cli.contracts.odcs.rules import operators
-from sverify_cli.contracts.odcs.scalars import exact, is_among
+from sverify_cli.contracts.odcs.scalars import exact, identity, is_among
 from sverify_cli.contracts.odcs.shape import Element
 from sverify_cli.errors import listed
 
@@ -82,7 +82,7 @@ def nulls(place: Place) -> Count:
 def duplicates(places: Sequence[Place]) -> Count:
     """Counts each copy after the first. A NULL alone repeats nothing, but one in a combination is like any value."""
     source = places[0].source
-    value = places[0].sql if len(places) == 1 else f"row({', '.join(place.sql for place in places)})"
+    value = identity(places[0]) if len(places) == 1 else f"row({', '.join(map(identity, places))})"
     repeated = f"SELECT {value} AS copy FROM {source} GROUP BY ALL HAVING count(*) > 1"
     where = f"{value} IS NOT NULL AND EXISTS (FROM ({repeated}) WHERE copy IS NOT DISTINCT FROM {value})"
     return Count(source, where, aggregate=f"count({value}) - count(DISTINCT {value})")

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from sverify_cli.contracts.odcs.patterns import time_format
 from sverify_cli.contracts.odcs.places import Mistyped, Place, Unsupported, literal
+from sverify_cli.contracts.odcs.rules import TEMPORAL
 from sverify_cli.rows.types import is_number, type_name
 
 OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
@@ -122,8 +123,26 @@ def _is_on_calendar(kind: pa.DataType) -> bool:
 
 
 def temporal_comparison(place: Place, operator: str, bound: str) -> str:
-    place = as_temporal(place)
-    return f"{place.sql} {operator} {_temporal(place, bound)}"
+    parsed = as_temporal(place)
+    value, limit = parsed.sql, _temporal(parsed, bound)
+    if not place.is_text or "format" in place.options:
+        return f"{value} {operator} {limit}"
+    by_finest = f"{_finest_digits(place.sql)} {operator} {_finest_digits(literal(bound))}"
+    return f"CASE WHEN {value} = {limit} THEN {by_finest} ELSE {value} {operator} {limit} END"
+
+
+def identity(place: Place) -> str:
+    """What is equal where two values are the same, as one instant is in two zones. It is NULL only for NULL."""
+    if place.is_text and place.element.get("logicalType") in TEMPORAL:
+        with suppress(Unsupported):
+            finest = "''" if "format" in place.options else _finest_digits(place.sql)
+            return f"coalesce(CAST({as_temporal(place).sql} AS VARCHAR) || ' ' || {finest}, {place.sql})"
+    return place.sql
+
+
+def _finest_digits(text: str) -> str:
+    """Those of an ISO time that are finer than a microsecond, which parsing drops."""
+    return rf"regexp_extract({text}, '\.\d{{6}}(\d*[1-9])', 1)"
 
 
 def _temporal(place: Place, text: str) -> str:

@@ -14,7 +14,7 @@ from sverify_cli.contracts.odcs.places import ROWS, Count, Missing, Numbered, Pl
 from sverify_cli.contracts.odcs.rules import TEMPORAL, OdcsRule, Step
 from sverify_cli.contracts.odcs.scalars import as_number, as_temporal, exact
 from sverify_cli.contracts.odcs.shape import Element
-from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.types import find_column, is_number, type_name
 from sverify_cli.sql.duckdb.session import Session
 from sverify_cli.sql.duckdb.statement import Statement
@@ -31,20 +31,23 @@ class Tables:
     """The rows being checked go by the names of their object. Any other name is looked for in the project."""
 
     def __init__(self, contract: OdcsContract, rows: Bag, project: ProjectDirectory, name: str | None) -> None:
-        self._contract, self._rows, self._project = contract, rows, project
+        self._contract, self.rows, self._project, self._name = contract, rows, project, name
         (self._own,) = contract.objects
         self._read = {} if name is None else {name: rows}
         self.shown: dict[str, Bag] = {ROWS: Numbered(rows)}
         """What the counts of relationships read, by the names that they use."""
 
+    def without_rows(self) -> "Tables":
+        return Tables(self._contract, MemoryBag(self.rows.schema.empty_table()), self._project, self._name)
+
     @cached_property
     def root(self) -> Place:
-        return replace(Place.of(self._rows.schema), element=self._own)
+        return replace(Place.of(self.rows.schema), element=self._own)
 
     def _find(self, name: str) -> Bag:
         described = self._contract.named(name)
         if described is self._own:
-            return self._rows
+            return self.rows
         names = Step.to(described).names if described else [name]
         if (table := next(filter(None, map(by_lower_case(self._project.names()), names)), None)) is None:
             raise Unsupported(f"the project has no table {' or '.join(map(repr, names))}")
@@ -86,12 +89,14 @@ class Tables:
 
     def measure(self, rule: OdcsRule) -> Fraction | float | None:
         """The one value that the query of a rule gives."""
-        statement = Statement(_PLACEHOLDER.sub(lambda found: self._name(found, rule), rule.value["query"]), "its query")
+        statement = Statement(
+            _PLACEHOLDER.sub(lambda found: self._meaning(found, rule), rule.value["query"]), "its query"
+        )
         statement.require_parameters({})
         if statement.tree is None:
             raise Unsupported("its query is a PIVOT that does not list its columns")
         tables = {typed.lower(): self._find(typed) for typed, _ in statement.tables(lambda typed: typed)}
-        own = [name for name, rows in tables.items() if rows is self._rows]
+        own = [name for name, rows in tables.items() if rows is self.rows]
         with Session(statement.label) as session:
             session.show({ROWS: self.shown[ROWS]} | {name: tables[name] for name in tables if name not in own})
             with session.errors():
@@ -110,7 +115,7 @@ class Tables:
             return None
         return value if value in (float("inf"), float("-inf")) else exact(int(value) if kind == pa.bool_() else value)
 
-    def _name(self, placeholder: re.Match[str], rule: OdcsRule) -> str:
+    def _meaning(self, placeholder: re.Match[str], rule: OdcsRule) -> str:
         if placeholder[2]:
             names = [self._own["name"]]
         elif not rule.path or any(step.is_inner for step in rule.path):
@@ -122,14 +127,14 @@ class Tables:
         return ".".join(map(quoted, names))
 
     def _column(self, step: Step) -> str:
-        return next(filter(None, (find_column(name, self._rows.schema.names) for name in step.names)), "")
+        return next(filter(None, (find_column(name, self.rows.schema.names) for name in step.names)), "")
 
     def _typed_rows(self) -> str:
         """The rows under their own column names, with dates and numbers as such even where they were read as text."""
         elements = {self._column(Step.to(each)): each for each in self._own.get("properties", ())}
         columns = [
             f"{_parsed(replace(self.root.enter(Step(name)), element=elements.get(name, {}))).sql} AS {quoted(name)}"
-            for name in self._rows.schema.names
+            for name in self.rows.schema.names
         ]
         return f"SELECT {', '.join(columns)} FROM {ROWS}"
 

@@ -30,12 +30,31 @@ class Digits(float):
         return self.text
 
 
+class _Whole(int):
+    """An integer that prints as it was written, since 01 in a list of codes stands for that text."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
 class _Constructor(SafeConstructor):
+    def whole(self, node: Any) -> Any:
+        if "_" in node.value:  # Only YAML 1.1 takes 1_000 for a number.
+            return node.value
+        if not re.fullmatch(r"[-+]?[0-9]+", node.value):
+            return self.construct_yaml_int(node)
+        number = _Whole(node.value)
+        number.text = node.value
+        return number
+
     def digits(self, node: Any) -> Any:
         """JSON has no .inf or .nan. As text they are refused wherever a number belongs."""
         return Digits(node.value) if re.fullmatch(r"[-+.\deE]+", node.value) else node.value
 
 
+_Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.whole)
 _Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.digits)
 for _tag in ("timestamp", "value"):  # Types of YAML 1.1, which ruamel.yaml still tells from text.
     _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", SafeConstructor.construct_yaml_str)

@@ -207,6 +207,7 @@ def test_the_standards_examples_are_valid(cli):
         ("", "required: true"),
         ("required: true, unique: true", "primaryKey: true, logicalType: string"),
         ("logicalType: number", "logicalType: integer"),
+        tuple(f"logicalType: number, logicalTypeOptions: {{multipleOf: {step}}}" for step in (0.1, 0.3)),
         ("enum: [{value: a}, {value: b}]", "enum: [{value: a}]"),
         (
             "logicalType: number, logicalTypeOptions: {minimum: 9}",
@@ -259,3 +260,20 @@ def test_a_guard_skips_only_what_it_was_told_to(orders):
     assert error["code"] == "rule-broken"
     odcs("- {name: t, properties: [{name: absent}]}")
     orders.refused(command, "as it is now", "no column 'absent'")
+
+
+def test_diff_says_whether_a_sources_copy_is_current(shop):
+    shop("source set orders --require-contract c.odcs.yaml")
+    assert shop("contract diff c.odcs.yaml orders --json").json["added"] == []
+    odcs(SHOP.replace("logicalType: string", "logicalType: string\n      required: true", 1))
+    assert shop("contract diff c.odcs.yaml orders --json", status=1).json["dropped"] == ["country: required"]
+
+
+def test_export_replaces_neither_rows_nor_the_required_contract(shop):
+    shop("source set orders --require-contract c.odcs.yaml")
+    edited = Path(odcs(SHOP + "# edited")).read_text()
+    shop.refused("contract export orders -o ./c.odcs.yaml", "the rules that orders requires")
+    shop.refused(f"contract export orders -o {write('rows.csv', 'id')}", "not an ODCS contract")
+    assert (Path("c.odcs.yaml").read_text(), Path("rows.csv").read_text()) == (edited, "id")
+    for _ in range(2):
+        shop("contract export orders -o other.yaml")

@@ -27,7 +27,11 @@ CASES = [
     ("date", {}, ["2020-02-29"], ["2021-02-29", "2020-1-1", "2020-01-01 10:00", "infinity"]),
     ("timestamp", {}, ["2020-01-01T10:00:00Z", "2020-01-01 10:00", "2020-01-01T10:00Z"], ["2020-01-01", "noon"]),
     ("time", {}, ["10:00", "23:59:59.5"], ["24:00:00", "10"]),
-    ("array", {}, ["[1]"], ["{}", "[1"]),
+    ("array", {}, ["[1]", '["nan,]"]'], ["{}", "[1", "[1,]", "[NaN]", "[-Infinity]"]),
+    ("array", {"uniqueItems": True}, ['[1, 1.05, "1.0", "1"]'], ["[1, 1.0]", '[{"a":1,"b":2}, {"b":2,"a":1}]']),
+    ("timestamp", {"maximum": "2020-01-01T00:00:00Z"}, ["2020-01-01T00:00Z"], ["2020-01-01T00:00:00.0000009Z"]),
+    ("time", {"minimum": "10:00:00.00000025"}, ["10:00:00.0000003"], ["10:00:00.0000002", "10:00"]),
+    ("number", {"multipleOf": 0.01}, [0.01], [0.015, 1e300]),
     ("object", {}, ['{"a": 1}'], ["[]", "x"]),
     ("integer", {"format": "i8"}, [-128, 127], [-129, 128]),
     ("integer", {"format": "u128"}, [0, 2**63 - 1], [-1]),
@@ -255,3 +259,34 @@ def test_a_key_that_duckdb_lacks_is_named_by_its_type(cli):
     rows = {"wide": pa.array([Decimal(1)], pa.decimal256(50, 0))}
     (unchecked,) = validated({"properties": [{"name": "wide", "primaryKey": True}]}, rows).not_checked
     assert unchecked.reason.startswith("DuckDB cannot hold decimal256(50,0)")
+
+
+def test_one_instant_in_two_zones_is_a_repeat(cli):
+    values = ["2020-01-01T01:00:00+01:00", "2020-01-01T00:00:00Z", "2020-01-01T00:00:00.0000001Z", None, None]
+    result = validated({"properties": [{"name": "v", "logicalType": "timestamp", "unique": True}]}, {"v": values})
+    assert broken(result) == {"v: unique": [0, 1]}
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        sql("SELECT count(*) FROM t WHERE CAST(v AS INT) > 5"),
+        sql("SELECT 0 FROM t"),
+        {"quality": [{"type": "custom", "engine": "sverify", "implementation": "CAST(v AS INT) <= 5"}]},
+    ],
+)
+def test_bad_rows_cannot_get_a_rule_skipped(cli, rule):
+    result = validated(rule, {"v": ["9", "x"]})
+    assert broken(result)
+    assert "it fails on these rows" in result.explain(result.broken[0])
+
+
+def test_a_code_keeps_its_leading_zero(cli):
+    rule = "{metric: invalidValues, arguments: {validValues: [01, 1_0]}, mustBe: 00}"
+    odcs(f"- {{name: t, properties: [{{name: v, logicalType: string, quality: [{rule}]}}]}}")
+    out = cli("contract validate c.odcs.yaml --data", write("v.csv", "v\n01\n1\n1_0\n"), status=1).out
+    assert out.endswith('measured 1\n    v="1"\n')
+
+
+def test_an_object_with_no_rule_gets_a_warning(cli):
+    assert "does not mention the column(s) 'v'" in str(validated({}, {"v": [1]}).warnings[0])
