@@ -17,6 +17,7 @@ from sverify_cli.contracts.rules import Rule, promised
 from sverify_cli.contracts.validation import NotChecked, Validation
 from sverify_cli.errors import InvalidContract, SverifyError, UsageError, listed, without_passwords
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.locations.database import database_at
 from sverify_cli.locations.locate import STANDARD_STREAM, locate, locate_directory, names_table, require_stdin_once
 from sverify_cli.locations.location import Location
 from sverify_cli.store.directory import ProjectDirectory
@@ -163,8 +164,9 @@ class Validator:
         from sverify_cli.contracts.odcs.check import check, undescribed
 
         word = os.fspath(self.data or "")
-        table = word.partition("@")[0] if names_table(word, self.project.names()) else None
-        outcomes = check(contract, rows, self.project, table)
+        is_table = names_table(word, self.project.names())
+        origin = word.partition("@")[0] if is_table else database_at(locate(word), self.options.table)
+        outcomes = check(contract, rows, self.project, origin)
         result.outcomes, result.rows = [each for each in outcomes if not each.unchecked], rows
         result.not_checked = [NotChecked(str(each.rule), each.unchecked) for each in outcomes if each.unchecked]
         if extra := undescribed(contract, rows):

@@ -15,7 +15,7 @@ from sverify_cli.contracts.odcs import constraints, metrics
 from sverify_cli.contracts.odcs.contract import OdcsContract
 from sverify_cli.contracts.odcs.places import Count, Missing, Place, Unsupported
 from sverify_cli.contracts.odcs.rules import OWN_ENGINE, OdcsRule, Step
-from sverify_cli.contracts.odcs.tables import Tables
+from sverify_cli.contracts.odcs.tables import Origin, Tables
 from sverify_cli.contracts.rules import parse_rules
 from sverify_cli.errors import UsageError, suggestion
 from sverify_cli.rows.bag import Bag
@@ -54,10 +54,10 @@ class OdcsOutcome:
         return f"{self.rule}: {said}{row_lines(rows.select(self.offenders))}"
 
 
-def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, name: str | None = None) -> list[OdcsOutcome]:
-    """One outcome for each rule of the one object, but for prose. `name` is the table that `rows` are for."""
+def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: Origin) -> list[OdcsOutcome]:
+    """One outcome for each rule of the one object, but for prose."""
     outcomes = [OdcsOutcome(rule) for rule in contract.rules if not rule.is_prose]
-    tables = Tables(contract, rows, project, name)
+    tables = Tables(contract, rows, project, origin)
     by_source: dict[str, list[tuple[OdcsOutcome, Count]]] = defaultdict(list)
     for outcome in outcomes:
         with _recording(outcome):

@@ -14,6 +14,10 @@ from sverify_cli.contracts.odcs.places import ROWS, Count, Missing, Numbered, Pl
 from sverify_cli.contracts.odcs.rules import TEMPORAL, OdcsRule, Step
 from sverify_cli.contracts.odcs.scalars import as_number, as_temporal, exact
 from sverify_cli.contracts.odcs.shape import Element
+from sverify_cli.errors import NotFound
+from sverify_cli.formats.file_bag import file_bag
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.locations.database import Database
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.types import find_column, is_number, type_name
 from sverify_cli.sql.duckdb.session import Session
@@ -26,34 +30,53 @@ from sverify_cli.words import quoted
 _PLACEHOLDER = re.compile(r"""(["'`]?)\$?\{(?:(object|table|model)|property|column|field)\}\1""")
 _REFERENCE = re.compile(r"([\w-]+)\.([\w-]+)|/?schema/([\w-]+)/properties/([\w-]+)")
 
+Origin = str | Database | None
+"""Where the rows being checked are from: a table of the project, a table of a database, or anywhere else."""
+
 
 class Tables:
     """The rows being checked go by the names of their object. Any other name is looked for in the project."""
 
-    def __init__(self, contract: OdcsContract, rows: Bag, project: ProjectDirectory, name: str | None) -> None:
-        self._contract, self.rows, self._project, self._name = contract, rows, project, name
+    def __init__(self, contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: Origin) -> None:
+        self._contract, self.rows, self._project, self._origin = contract, rows, project, origin
         (self._own,) = contract.objects
-        self._read = {} if name is None else {name: rows}
+        self._read = {origin: rows} if isinstance(origin, str) else {}
+        self._read_beside: dict[str, Bag | None] = {}
         self.shown: dict[str, Bag] = {ROWS: Numbered(rows)}
         """What the counts of relationships read, by the names that they use."""
 
     def without_rows(self) -> "Tables":
-        return Tables(self._contract, MemoryBag(self.rows.schema.empty_table()), self._project, self._name)
+        return Tables(self._contract, MemoryBag(self.rows.schema.empty_table()), self._project, self._origin)
 
     @cached_property
     def root(self) -> Place:
         return replace(Place.of(self.rows.schema), element=self._own)
 
-    def _find(self, name: str) -> Bag:
+    def _find(self, name: str, *, is_related: bool = False) -> Bag:
+        """Only a relationship looks in the rows' database: a query could show what else is in there."""
         described = self._contract.named(name)
         if described is self._own:
             return self.rows
         names = Step.to(described).names if described else [name]
+        for each in names if is_related else ():
+            if (rows := self._beside(each)) is not None:
+                return rows
         if (table := next(filter(None, map(by_lower_case(self._project.names()), names)), None)) is None:
             raise Unsupported(f"the project has no table {' or '.join(map(repr, names))}")
         if table not in self._read:
             self._read[table] = DiskTable(self._project, table).read(None)[1]
         return self._read[table]
+
+    def _beside(self, name: str) -> Bag | None:
+        """Another table of the rows' database, in the same schema."""
+        if isinstance(database := self._origin, Database) and "." not in name and name not in self._read_beside:
+            schema, dot, _ = (database.table or "").rpartition(".")
+            try:
+                rows = file_bag(Database(database.name, database.address, f"{schema}{dot}{name}"), ReadOptions())
+            except NotFound:
+                rows = None
+            self._read_beside[name] = rows
+        return self._read_beside.get(name)
 
     def orphans(self, place: Place, link: Element) -> Count:
         """As with a foreign key in SQL, a combination that has a NULL refers to nothing."""
@@ -66,7 +89,7 @@ class Tables:
             places = list(map(self.root.child, own_names))
         if len(places) != len(names):
             raise Unsupported("its two ends have different numbers of columns")
-        rows, alias = self._find(table), f"other_{len(self.shown)}"
+        rows, alias = self._find(table, is_related=True), f"other_{len(self.shown)}"
         try:
             targets = list(map(replace(Place.of(rows.schema), element=self._contract.named(table) or {}).child, names))
         except Missing as missing:

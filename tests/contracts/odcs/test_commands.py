@@ -65,6 +65,14 @@ def test_rows_in_a_database_or_a_lake(shop, data):
     assert failing(result) == {"primaryKey ['id']": 2}
 
 
+def test_a_related_table_in_the_same_database_comes_before_the_projects(shop):
+    shop("publish orders sqlite:///shop.db")
+    shop.init("few", "iso\nSE\n")
+    shop("publish few sqlite:///shop.db --table country_list")
+    result = shop("contract validate c.odcs.yaml --json --data shop.db --table orders", status=1)
+    assert failing(result) == {"country: references countries.code": 1}
+
+
 def test_composite_and_own_relationships(cli):
     cli.init("teams", "site,n\nA,1\nB,2\n")
     write("staff.csv", "id,boss,site,n\n1,,A,1\n2,1,A,2\n3,9,,7\n")
