@@ -73,6 +73,15 @@ _FORMS: list[tuple[str, Sequence[Parameter], str, pa.DataType]] = [
     ("is_inf", [_float], "(abs({0}) = CAST('Infinity' AS DOUBLE))", _BOOL),
     ("date_part datepart", [_PART, _calendar], "EXTRACT({0} FROM {1})", _INT),
 ]
+_LIMITS = {
+    "left right": "the length must be a constant, and not negative",
+    "substr substring": "the start must be a constant from 1 up, and the length one from 0 up",
+    "trim btrim ltrim rtrim": "only spaces can be trimmed",
+    "replace strpos instr contains": "the text sought must be a constant, and not empty",
+    "like": "the pattern must be a constant without a backslash",
+    "regexp_like": "the pattern must be a constant, with no flags",
+    "date_part datepart": "only the year, quarter, month and day, and not of a timestamp with a zone",
+}
 FUNCTIONS = {"abs", *(name for names, *_ in _FORMS for name in names.split())}
 
 
@@ -85,4 +94,5 @@ def called(function: str, arguments: Sequence[Operand]) -> Term:
             written = [parameter(argument) for parameter, argument in zip(parameters, arguments, strict=True)]
             if None not in written:
                 return Term(form.format(*written), kind)
-    raise Untranslatable(f"{function} with arguments that the engines treat differently")
+    limit = next((f" ({limit})" for names, limit in _LIMITS.items() if function in names.split()), "")
+    raise Untranslatable(f"{function} with arguments that the engines treat differently{limit}")

@@ -44,3 +44,11 @@ def test_what_the_engines_disagree_on_does_not_translate(condition):
 def test_a_name_in_which_spark_sees_a_variable_does_not_translate():
     with pytest.raises(Untranslatable, match="variable"):
         translate('"${x}" > 0', pa.schema({"${x}": pa.int64()}))
+
+
+@pytest.mark.parametrize(
+    ("condition", "limit"), [("substr(s, 0) = r", "from 1 up"), ("left(s, -1) = r", "not negative")]
+)
+def test_the_reason_says_which_arguments_translate(condition, limit):
+    with pytest.raises(Untranslatable, match=limit):
+        translate(condition, ROWS.schema)
