@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import unquote
 
 from sverify_cli.errors import SverifyError, UsageError
 from sverify_cli.locations.extras import require_extra
@@ -14,6 +15,8 @@ Session = Any
 Frame = Any
 
 _ADDRESS = re.compile(r"sc://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d+)?(?=(?:/(?:;.*)?)?\Z)")
+# The client quotes a parameter that it cannot parse, or a piece of it, so it is given only those that it can.
+_PARAMETERS = re.compile(r"(?:;[\w.-]+=[^;=?#\s]+)*")
 _RETRIES = 3  # By default the client goes on calling a dead address for ten minutes.
 # Whatever the cluster's defaults are, these decide what a rule means and which rows there are.
 _SETTINGS = {
@@ -21,6 +24,7 @@ _SETTINGS = {
     "spark.sql.caseSensitive": "true",
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.variable.substitute": "false",
+    "spark.sql.parser.quotedRegexColumnNames": "false",
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
     "spark.sql.parquet.inferTimestampNTZ.enabled": "true",
@@ -32,6 +36,11 @@ def server_in(address: str) -> str:
     """The address without its parameters, which may hold a token."""
     if not (server := _ADDRESS.match(address)):
         raise UsageError("--spark takes the address of a Spark Connect server, as in sc://HOST:15002.")
+    if not _PARAMETERS.fullmatch(address.removeprefix(server[0]).removeprefix("/")):
+        raise UsageError(
+            "write each parameter of --spark as ;NAME=VALUE, as in 'sc://HOST:443/;use_ssl=true;token=TOKEN'. "
+            "In a value, write %3D for =, %3B for ;, %3F for ?, %23 for # and %20 for a space."
+        )
     return server[0]
 
 
@@ -62,10 +71,18 @@ def spark_session(address: str) -> Iterator[Session]:
                     session.stop()  # It also cancels what is still running there.
 
 
+def _without_parameters(text: str, address: str) -> str:
+    """A value is hidden as typed, as decoded and as Python quotes that. Parts of longer words are spared."""
+    values = re.findall(r";(?!use_ssl=)[^=]+=([^;]+)", address)
+    forms = {form for value in values for form in (value, unquote(value), repr(unquote(value).encode())[2:-1])}
+    for form in sorted(forms, key=len, reverse=True):
+        text = re.sub(rf"(?<!\w){re.escape(form)}(?!\w)", "...", text)
+    return text
+
+
 def _explained(error: Exception, address: str, server: str) -> UsageError:
-    reason = " ".join(str(error).partition("JVM stacktrace")[0].partition("SQLSTATE")[0].split())
-    for secret in re.findall(r";(?!use_ssl=)(?:[^;=]*=)?([^;]+)", address):
-        reason = reason.replace(secret, "...")
+    reason = _without_parameters(str(error), address)
+    reason = " ".join(reason.partition("JVM stacktrace")[0].partition("SQLSTATE")[0].split())
     if isinstance(error, ImportError):
         return UsageError(f"{reason} Install the extra 'spark': pip install '.[spark]' in a clone.", "missing-extra")
     if "RETRIES_EXCEEDED" in reason or "UNAVAILABLE" in reason:

@@ -2,16 +2,19 @@
 
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
+from urllib.parse import unquote
 
 from sverify_cli.contracts import iceberg
 from sverify_cli.contracts.delta_log import table_at
 from sverify_cli.contracts.found import Found
 from sverify_cli.contracts.spark.session import Frame, Session
-from sverify_cli.errors import UsageError
+from sverify_cli.errors import UsageError, listed
 from sverify_cli.locations.locate import locate, names_table
 from sverify_cli.locations.location import Location, TreeLocation
+from sverify_cli.locations.parts import parts_at
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.words import FilePath
 
@@ -26,6 +29,8 @@ class SparkTable:
     format: Literal["catalog", "parquet", "delta", "iceberg"]
     name: str
     version: int | None = None
+    parts: tuple[str, ...] = ()
+    """The URLs of the files that a check here would read, if it is a directory of them."""
 
     def read(self, session: Session) -> Frame:
         """Its rows, which stay on the cluster."""
@@ -34,7 +39,31 @@ class SparkTable:
         options = {} if self.version is None else {"versionAsOf": self.version}
         # Spark takes the path of plain files for a pattern.
         name = re.sub(r"[][{}*?\\]", r"\\\g<0>", self.name) if self.format == "parquet" else self.name
-        return session.read.format(self.format).options(**options).load(name)
+        frame = session.read.format(self.format).options(**options).load(name)
+        if self.parts:
+            self._require_all_parts(session.read.format("binaryFile").load(name))
+            _require_one_spelling(frame.columns)
+        return frame
+
+    def _require_all_parts(self, files: Frame) -> None:
+        """Spark passes over some files in silence, and their rows would count as sound."""
+        read = {_without_scheme(unquote(url)) for (url,) in files.select("_metadata.file_path").collect()}
+        if missed := [url for url in self.parts if _without_scheme(url) not in read]:
+            raise UsageError(
+                f"Spark would skip {len(missed):,} file(s), such as {missed[0]}. No file may be empty, and they "
+                "must be all in the directory itself or all in directories named COLUMN=VALUE. Or leave out --spark.",
+                "spark-failed",
+            )
+
+
+def _require_one_spelling(columns: list[str]) -> None:
+    """Of a column that the files spell differently Spark makes two, each NULL in the other's files."""
+    spellings = Counter(map(str.lower, columns))
+    if twins := [column for column in columns if spellings[column.lower()] > 1]:
+        raise UsageError(
+            f"the files have the columns {listed(twins)}, which differ only in letter case. Leave out --spark.",
+            "spark-failed",
+        )
 
 
 def stored_table(word: str, found: Found, at: int | None) -> SparkTable:
@@ -47,7 +76,7 @@ def stored_table(word: str, found: Found, at: int | None) -> SparkTable:
     location = locate(word)
     if found.kind == "iceberg":
         return SparkTable("iceberg", _url(iceberg.current_metadata(location) or location))
-    return SparkTable("delta", _url(location), at) if found.kind == "delta" else SparkTable("parquet", _url(location))
+    return SparkTable("delta", _url(location), at) if found.kind == "delta" else _plain_files(location)
 
 
 def given_table(given: FilePath, project: ProjectDirectory) -> SparkTable:
@@ -67,7 +96,19 @@ def given_table(given: FilePath, project: ProjectDirectory) -> SparkTable:
         return SparkTable("delta", _url(location))
     if metadata := iceberg.metadata_for_rows(location):
         return SparkTable("iceberg", _url(metadata))
-    return SparkTable("parquet", _url(location))
+    return _plain_files(location)
+
+
+def _plain_files(location: Location) -> SparkTable:
+    """Listing the parts refuses what a check here refuses, such as a Hudi table or a job's unfinished output."""
+    url, label = _url(location), location.label.rstrip("/")
+    parts = parts_at([location]) if isinstance(location, TreeLocation) and location.is_directory else []
+    urls = (url.rstrip("/") + part.label.removeprefix(label) for part in parts if not part.is_passed_over)
+    return SparkTable("parquet", url, parts=tuple(urls))
+
+
+def _without_scheme(url: str) -> str:
+    return url.partition(":")[2].lstrip("/")
 
 
 def _url(location: Location) -> str:

@@ -14,6 +14,7 @@ from deltalake import DeltaTable
 from sverify_cli import Project
 from sverify_cli.contracts.rules import as_promises, parse_rules
 from sverify_cli.contracts.spark.session import spark_session
+from sverify_cli.errors import UsageError
 from sverify_cli.publishing.constraints import constraints_of
 from sverify_cli.words import quoted
 from tests.sql.portable.cases import ROWS, conditions, offenders, translated
@@ -82,6 +83,35 @@ def test_the_page_and_the_exit_status_are_the_local_ones(cli, address):
     assert (there.status, there.out, there.err) == (1, here.out, "")
 
 
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        (["a", "late/b"], "skip 1 file(s)"),
+        (["a", "y=1/b"], "skip 1 file(s)"),
+        (["a", "empty"], "skip 1 file(s)"),
+        (["y=a%3Ab/é +", "y=1/b", "_c"], "broken by 2 row(s)"),
+    ],
+)
+def test_no_file_of_a_directory_is_skipped(cli, address, files, words):
+    for file in files:
+        (path := Path("a b", f"{file}.parquet")).parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        if file != "empty":
+            pq.write_table(pa.table({"n": [-1]}), path)
+    command = f"contract validate {contract('n > 0')} --data 'a b/' --spark {address}"
+    result = cli(command, status=2 if "skip" in words else 1)
+    assert words in result.out + result.err
+
+
+def test_a_column_that_files_spell_differently_is_not_read_as_null(cli, address):
+    Path("parts").mkdir()
+    for name, value in (("n", 1), ("N", -1)):
+        pq.write_table(pa.table({name: [value]}), f"parts/{value}.parquet")
+    command = f"contract validate {contract('n IS NULL OR n > 0')} --data parts"
+    cli(command, status=1)
+    cli.refused(f"{command} --spark {address}", "letter case", status=2)
+
+
 def test_rows_stored_with_their_contract(orders, address):
     orders("refresh", write("v.sql", "-- ensures: amount > 1\nSELECT * FROM orders"))
     orders("snapshot v -o v.parquet")
@@ -124,6 +154,12 @@ def test_a_published_constraint_means_the_same_to_spark(cli, address, foreign):
     assert list(map(tuple, rows.selectExpr(*stored).collect())) == [(False, True), (True, False)]
     # This cluster has no jars for Delta, and must not read the table as plain Parquet.
     cli.refused(f"contract validate delta --rows --spark {address}", "needs the jars", status=2)
+
+
+@pytest.mark.parametrize("value", ["hush", "%68ush", "%68ush%20%20%C3%A9"])
+def test_an_error_that_quotes_a_parameter_does_not_show_it(address, value):
+    with pytest.raises(UsageError, match=r"unknown: \.\.\.$"), spark_session(f"{address}/;user_id={value}") as session:
+        raise RuntimeError(f"unknown: {session.client._user_id}")
 
 
 def test_a_server_that_is_not_there(cli, parts):

@@ -1,5 +1,7 @@
 """What a cluster would be asked to read, and what is refused before one is called."""
 
+from pathlib import Path
+
 import pytest
 
 from sverify_cli import Project
@@ -45,3 +47,19 @@ def test_a_lake_table_is_never_read_as_plain_parquet(view, tmp_path):
 )
 def test_refusals(view, options, words):
     view.refused(f"contract validate v {options}", words, status=2)
+
+
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [("_temporary/0/a.parquet", "not finished"), (".hoodie/a", "Hudi"), ("old/_delta_log/0.json", "deleted rows")],
+)
+def test_a_directory_that_is_refused_here_is_refused_for_spark(view, file, words):
+    Path("parts", file).parent.mkdir(parents=True)
+    Path("parts", file).touch()
+    view.refused(f"contract validate v --data parts {SPARK}", words, status=2)
+
+
+@pytest.mark.parametrize("parameters", ["use_ssl=true&token=hush", "token=hush==", "token=hush=a#b", "hush"])
+def test_a_mistyped_parameter_is_not_repeated(view, parameters):
+    result = view(f"contract validate v --data a.b --spark 'sc://127.0.0.1:1/;{parameters}'", status=2)
+    assert (";NAME=VALUE" in result.err, "hush" in result.err + result.out) == (True, False)
