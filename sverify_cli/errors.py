@@ -72,13 +72,14 @@ class Damaged(SverifyError):
 
 
 def without_passwords(text: str) -> str:
-    """Text that may quote a database's URL, made fit to show or to store."""
+    """Text that may quote the URL of a database or of Spark, made fit to show or to store."""
 
     def bare(url: re.Match[str]) -> str:
         # Taken for NAME@V, a URL may have been cut at its '@'. What follows the colon is then no port.
         without_login = re.sub(r"^([^/]*/+[^:/@\[]*):(?:.*(?=@)|(?!\d+[/,]).*?(?='?$))", r"\1", url[0])
         return re.sub(r"password=.*", "password=...", without_login)
 
+    text = re.sub(r"(?i)\b(sc://[^\s;]*);\S*", r"\1", text)
     return re.sub(r"(?i)\bpostgres[\w+]*:/+(?:[^\s:/@\[]*:(?!\d+\b)[^@\n]*@)?\S*", bare, text)
 
 

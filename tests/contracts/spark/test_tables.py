@@ -63,3 +63,8 @@ def test_a_directory_that_is_refused_here_is_refused_for_spark(view, file, words
 def test_a_mistyped_parameter_is_not_repeated(view, parameters):
     result = view(f"contract validate v --data a.b --spark 'sc://127.0.0.1:1/;{parameters}'", status=2)
     assert (";NAME=VALUE" in result.err, "hush" in result.err + result.out) == (True, False)
+
+
+def test_an_address_in_the_place_of_a_contract_is_not_repeated(view):
+    result = view("contract validate v --rows 'sc://127.0.0.1:1/;token=hush' --json", status=2)
+    assert "hush" not in result.out + result.err
