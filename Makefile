@@ -13,7 +13,7 @@ $(VENV)/installed: pyproject.toml
 
 test: setup
 	$(BIN)/python -m compileall -q sverify_cli
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 # Needs PostgreSQL and SeaweedFS (`weed`) installed. It starts them, and stops them afterwards.
 test-services: setup
