@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: setup test test-services test-spark lint demo bench bench-databases docs test-oldest clean
+.PHONY: setup test test-slow test-services test-spark lint demo bench bench-databases docs test-oldest clean
 
 setup: $(VENV)/installed
 
@@ -13,7 +13,12 @@ $(VENV)/installed: pyproject.toml
 
 test: setup
 	$(BIN)/python -m compileall -q sverify_cli
-	$(BIN)/python -m pytest -q -n auto --dist worksteal
+	$(BIN)/python -m pytest -q -n auto -m 'not (services or spark or slow)'
+
+# Crashes at every call, installs, the examples, the manual's transcripts and public data.
+test-slow: setup
+	$(BIN)/python -m compileall -q sverify_cli
+	$(BIN)/python -m pytest -q -n auto -m 'slow and not (services or spark)'
 
 # Needs PostgreSQL and SeaweedFS (`weed`) installed. It starts them, and stops them afterwards.
 test-services: setup

@@ -1,4 +1,3 @@
-import gc
 import os
 import socket
 
@@ -15,18 +14,6 @@ settings.register_profile(
     "seeded", settings.get_profile("thorough"), derandomize=True, max_examples=30, phases=[Phase.generate]
 )
 settings.load_profile("seeded")
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    """One more than there are cores, since the tests often wait for the disk."""
-    return (os.cpu_count() or 1) + 1
-
-
-def pytest_collection_finish():
-    """Otherwise the collector walks all the imported modules again and again."""
-    gc.freeze()
-    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -21,6 +21,7 @@ def pages_with(language):
     )
 
 
+@pytest.mark.slow
 @pages_with("console")
 def test_transcripts(cli, page):
     """In what a page expects, `...` stands for the rest of a phrase."""

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support import ROOT, shell_environment, store_files, write
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "examples"
 
 

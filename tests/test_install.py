@@ -10,6 +10,8 @@ import pytest
 
 from tests.support import ROOT, shell_environment
 
+pytestmark = pytest.mark.slow
+
 
 def run(*command, **settings):
     done = subprocess.run(command, capture_output=True, text=True, **settings)

@@ -10,6 +10,8 @@ import pytest
 
 from tests.support import public_data, store_files
 
+pytestmark = pytest.mark.slow
+
 
 def parsed(text):
     header, *rows = csv.reader(io.StringIO(text, newline=""))

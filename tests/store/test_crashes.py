@@ -15,6 +15,8 @@ from tests.store.deliveries import delivery
 from tests.store.faults import FileSystem, Killed
 from tests.support import write
 
+pytestmark = pytest.mark.slow
+
 COMMANDS = {
     "first init": "source init fresh next.csv",
     "init": "source init fresh next.csv --key id",
