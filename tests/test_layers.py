@@ -25,10 +25,11 @@ LAYERS = [
     {"rows"},
     {"errors", "events", "parallel", "words"},
 ]
+PACKAGE = ROOT / "sverify_cli"
 TREES = {
-    ".".join(file.relative_to(ROOT / "sverify_cli").with_suffix("").parts): ast.parse(file.read_text())
-    for file in (ROOT / "sverify_cli").rglob("*.py")
-    if file.name != "__init__.py"
+    ".".join(file.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): ast.parse(file.read_text())
+    for file in PACKAGE.rglob("*.py")
+    if file != PACKAGE / "__init__.py"
 }
 
 
