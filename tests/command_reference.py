@@ -1,11 +1,19 @@
 """Makes docs/commands.md from the program's help. `make docs` runs it; a test fails if the page is stale."""
 
+import re
+import textwrap
+
 import typer
 
 from sverify_cli.cli.commands import PROGRAM, root_command
+from sverify_cli.cli.invocation import CommonOptions
+from sverify_cli.cli.options import Reading, Writing
 from tests.support import ROOT
 
 PAGE = ROOT / "docs" / "commands.md"
+EVERY = CommonOptions.heading
+SHARED = re.compile(rf"^({Reading.heading}|{Writing.heading}|{EVERY}):\n((?:.+\n)+)\n", re.MULTILINE)
+"""The sections that many commands have, which the page gives once."""
 ALIASES = {("source", "apply"), ("source", "replace"), ("source", "changes")}
 
 
@@ -25,15 +33,25 @@ def command_paths():
     return list(map(path_of, contexts()))
 
 
+def section(title, text):
+    return f"## {title}\n\n```text\n{text}\n```\n"
+
+
 def page():
-    sections = [
-        f"## {context.command_path}\n\n```text\n{context.get_help()}\n```\n"
-        for context in contexts()
-        if path_of(context) not in ALIASES
-    ]
+    sections, shared = [], {}
+    for context in contexts():
+        if path_of(context) not in ALIASES:
+            text = context.get_help()
+            found = dict(SHARED.findall(text))
+            shared |= found
+            links = [f"[{title.lower()}](#{title.lower().replace(' ', '-')})" for title in found if title != EVERY]
+            also = f"\nIt also takes the {' and the '.join(links)}.\n" if links else ""
+            sections.append(section(context.command_path, SHARED.sub("", text)) + also)
+    sections += [section(title, textwrap.dedent(text).rstrip()) for title, text in shared.items()]
     introduction = (
         "# Command reference\n\nGenerated from the help by `make docs`. "
         "`apply`, `replace` and `changes` also answer under `source`.\n"
+        "The [options of every command](#options-of-every-command) are at the end.\n"
         "[Scripting](scripting.md) has the exit statuses and JSON keys.\n"
     )
     return "\n".join([introduction, *sections])

@@ -1,4 +1,4 @@
-"""The command tree. A command is imported and built only when it is asked for, which keeps start-up short."""
+"""Building commands. Each is imported and built only when it is asked for, which keeps start-up short."""
 
 import inspect
 import signal
@@ -12,59 +12,11 @@ import typer
 from typer.core import TyperGroup
 
 from sverify_cli import __version__
+from sverify_cli.cli.command_tree import GROUP_HELP, JOBS, homes
+from sverify_cli.cli.command_tree import PROGRAM as PROGRAM
+from sverify_cli.cli.help_pages import Command, write_group
 from sverify_cli.cli.invocation import CommonOptions, Invocation
 
-PROGRAM = "sverify-cli"
-
-_SHARED = {"apply": "writing.apply", "replace": "writing.replace", "changes": "changes.changes"}
-_GROUPS = {
-    "source": {
-        "init": "writing.init",
-        "list": "tables.list_",
-        "show": "tables.show",
-        "set": "standing.set_",
-        "drop": "writing.drop",
-        **_SHARED,
-    },
-    "contract": {
-        name: f"contracts.{name}" for name in ("show", "validate", "record", "status", "diff", "export", "schema")
-    },
-    PROGRAM: {
-        "source": "",
-        **_SHARED,
-        "history": "history.history",
-        "diff": "diff.diff",
-        "restore": "writing.restore",
-        **{name: f"tables.{name}" for name in ("snapshot", "latest", "digest", "schema", "log")},
-        "query": "query.query",
-        "status": "status.status",
-        "contract": "",
-        **{name: f"views.{name}" for name in ("refresh", "quarantine", "publish")},
-        **{name: f"upkeep.{name}" for name in ("verify", "gc")},
-    },
-}
-_GROUP_HELP = {
-    PROGRAM: """Versioned tables, exact row changes and data contracts.
-
-        Exit status: 0 done, or yes; 1 no; 2 could not start or check; 3 refused, nothing changed;
-        4 the machine or the store failed.
-
-        Example:
-          sverify-cli diff monday.csv tuesday.csv --key id
-          sverify-cli source init orders orders.csv
-          sverify-cli replace orders tonight.csv
-          sverify-cli changes orders --since 0""",
-    "source": """Create, list, show, set up and drop sources.
-
-        Example:
-          sverify-cli source init orders orders.csv""",
-    "contract": """Show, validate, record, compare and export contracts.
-
-        A LOCATION is a JSON or ODCS file or '-', a Parquet file, a Delta or Iceberg table, Iceberg metadata, or a view.
-
-        Example:
-          sverify-cli contract validate big_orders.parquet --rows""",
-}
 _SETTINGS: dict[str, Any] = {
     "rich_markup_mode": None,
     "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 110},
@@ -95,29 +47,61 @@ def _subgroup(app: Invocation) -> None:
 
 
 def _group(name: str) -> Any:
-    app = typer.Typer(name=name, add_completion=name == PROGRAM, **_SETTINGS)
-    app.callback(**_help(_GROUP_HELP[name]))(_flattened(_root if name == PROGRAM else _subgroup))
-    group = typer.main.get_command(app)
-    assert isinstance(group, TyperGroup)
-    group.commands = _LazyCommands(_GROUPS[name])  # type: ignore[assignment]
+    app = typer.Typer(name=name, cls=_Group, add_completion=name == PROGRAM, **_SETTINGS)
+    app.callback(**_help(GROUP_HELP[name]))(_flattened(_root if name == PROGRAM else _subgroup))
+    group: Any = typer.main.get_command(app)
+    group.commands = _LazyCommands(homes(name))
     return group
 
 
 @cache
 def _command(name: str, home: str) -> Any:
-    module, _, function_name = home.partition(".")
-    function = getattr(import_module(f"sverify_cli.cli.{module}"), function_name)
+    function = _function(home)
     app = typer.Typer(add_completion=False, **_SETTINGS)
-    app.command(name, **_help(function.__doc__))(_flattened(function))
-    return typer.main.get_command(app)
+    app.command(name, cls=Command, **_help(function.__doc__))(_flattened(function))
+    command: Any = typer.main.get_command(app)
+    command.headings = {"help": CommonOptions.heading} | {
+        field.name: bundle.heading
+        for bundle in _bundles(function).values()
+        if hasattr(bundle, "heading")
+        for field in fields(bundle)
+    }
+    return command
+
+
+def _function(home: str) -> Any:
+    module, _, name = home.partition(".")
+    return getattr(import_module(f"sverify_cli.cli.{module}"), name)
+
+
+def _summary(name: str, home: str | None) -> str:
+    """The first sentence of a command's help, found without building the command."""
+    text: str = _function(home).__doc__ if home else GROUP_HELP[name]
+    return text.partition(".")[0] + "."
+
+
+class _Group(TyperGroup):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        jobs = {
+            job: [(name, _summary(name, home)) for name, home in commands.items()]
+            for job, commands in JOBS[str(self.name)].items()
+        }
+        write_group(self, jobs, ctx, formatter)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        word = args[0]
+        elsewhere = [f"{PROGRAM} {group} {word}" for group in JOBS if group != PROGRAM and word in homes(group)]
+        if elsewhere and word not in homes(str(self.name)) and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {word!r}. Did you mean {' or '.join(map(repr, elsewhere))}?")
+        return super().resolve_command(ctx, args)
 
 
 class _LazyCommands(Mapping[str, Any]):
-    def __init__(self, homes: dict[str, str]) -> None:
+    def __init__(self, homes: dict[str, str | None]) -> None:
         self._homes = homes
 
     def __getitem__(self, name: str) -> Any:
-        return _command(name, self._homes[name]) if self._homes[name] else _group(name)
+        return _command(name, home) if (home := self._homes[name]) else _group(name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._homes)
@@ -131,14 +115,19 @@ def _help(text: str) -> dict[str, Any]:
     return {"help": description.strip(), "epilog": f"\b\n{marker}{example}"}  # \b keeps the lines as they are.
 
 
+def _bundles(function: Callable[..., Any]) -> dict[str, Any]:
+    own = inspect.signature(function).parameters.values()
+    return {each.name: each.annotation for each in own if is_dataclass(each.annotation)} | {"common": CommonOptions}
+
+
 def _flattened(function: Callable[..., int | None]) -> Callable[..., None]:
     """Lets commands share options: a parameter whose type is a dataclass becomes that class's fields.
 
-    The first parameter, `app`, is made from the options that every command takes. An int returned is the exit status.
+    Its `heading`, if it has one, gives them a section of the help. The first parameter, `app`, is made from the
+    options that every command takes. An int returned is the exit status.
     """
     own = list(inspect.signature(function).parameters.values())[1:]
-    bundles: dict[str, Any] = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
-    bundles["common"] = CommonOptions
+    bundles = _bundles(function)
 
     def call(context: typer.Context, **values: Any) -> None:
         for name, bundle in bundles.items():

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from sverify_cli.cli.arguments import Reference
 from sverify_cli.cli.invocation import Invocation
-from sverify_cli.cli.options import Reference, Writing
+from sverify_cli.cli.options import Writing
 from sverify_cli.cli.text import Line, aligned
 from sverify_cli.errors import UsageError
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class CommonOptions:
+    heading = "Options of every command"
+
     project: Annotated[
         str | None,
         typer.Option(metavar="DIR", help="The project. Default: $SVERIFY_PROJECT, else the nearest one upward."),

@@ -1,11 +1,12 @@
-"""Arguments and options that several commands share."""
+"""Options that several commands share."""
 
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Option
 
-from sverify_cli.cli.invocation import complete_table
+from sverify_cli.cli.arguments import Name as Name
+from sverify_cli.cli.arguments import Reference as Reference
 from sverify_cli.errors import UsageError
 from sverify_cli.formats.catalog import READABLE, WRITABLE
 from sverify_cli.formats.options import ReadOptions
@@ -18,10 +19,6 @@ if TYPE_CHECKING:
 else:
     InputFormat, OutputFormat = Literal[READABLE], Literal[("table", *WRITABLE)]
 
-Name = Annotated[str, Argument(metavar="NAME", help="The table.", autocompletion=complete_table)]
-Reference = Annotated[
-    str, Argument(metavar="NAME[@V]", help="The table, or one of its versions.", autocompletion=complete_table)
-]
 OpColumn = Annotated[str, Option(metavar="NAME", help="The column that says whether a row is a delete or an insert.")]
 Require = Annotated[
     list[str] | None,
@@ -36,6 +33,8 @@ Strict = Annotated[bool, Option("--strict", help="Refuse a file that would get a
 
 @dataclass
 class Reading:
+    heading = "Read options"
+
     input_format: Annotated[InputFormat | None, Option(help="Default: by the file's name or content.")] = None
     delimiter: Annotated[
         str | None, Option(metavar="TEXT", help="The CSV separator, of any length, or 'tab'. Default: detected.")
@@ -135,6 +134,8 @@ class Guarding:
 
 @dataclass
 class Writing:
+    heading = "Output options"
+
     path: Annotated[
         str | None,
         Option("--output", "-o", metavar="FILE", help="Write the rows to this file, atomically."),

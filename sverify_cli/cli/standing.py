@@ -1,16 +1,16 @@
 """The `source set` command."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Annotated
 
 from typer import Option
 
+from sverify_cli.cli.arguments import Name
 from sverify_cli.cli.contracts import Object, SkipUnsupported
 from sverify_cli.cli.invocation import Invocation
-from sverify_cli.cli.options import Name, Require
-from sverify_cli.cli.text import Line, aligned
-from sverify_cli.sources.descriptions import Settings
+from sverify_cli.cli.options import Require, Strict
+from sverify_cli.cli.tables import setting_lines
+from sverify_cli.cli.text import aligned
 
 
 def set_(
@@ -26,7 +26,7 @@ def set_(
     require_contract: Annotated[
         str | None, Option(metavar="FILE", help="Refuse if the table would break what this contract now promises.")
     ] = None,
-    strict: Annotated[bool, Option("--strict", help="Refuse a file that would get a notice.")] = False,
+    strict: Strict = False,
     any_order: Annotated[bool, Option("--any-order", help="A delivery's row order need not be kept.")] = False,
     allow_new_columns: Annotated[bool, Option("--allow-new-columns", help="Accept added columns.")] = False,
     unset: Annotated[
@@ -59,20 +59,3 @@ def set_(
     lines = aligned(setting_lines(settings))
     title = f"{name} has these standing settings:" if lines else f"{name} has no standing settings"
     app.output.summary({"name": name, "settings": asdict(settings)}, [[title], *lines])
-
-
-def setting_lines(settings: Settings) -> list[Line]:
-    """Each is named as `--unset` takes it."""
-    contract, rules = settings.require_contract, settings.contract_rules
-    if odcs := settings.odcs:
-        rules = [f"object {odcs['object']}", *(f"skipping {rule}" for rule in odcs["skipped"])]
-    values: dict[str, Sequence[str | None]] = {
-        "key": [", ".join(settings.key)],
-        "require": settings.require,
-        "max-delete": [settings.max_delete],
-        "require-contract": [contract and f"{contract}: {'; '.join(rules) or 'no rule'}"],
-        "strict": ["yes" * settings.strict],
-        "any-order": ["yes" * settings.any_order],
-        "allow-new-columns": ["yes" * settings.allow_new_columns],
-    }
-    return [[(name, "dim"), value] for name, each in values.items() for value in each if value]

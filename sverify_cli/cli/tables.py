@@ -1,40 +1,16 @@
-"""Commands that read one version of a table, or its log."""
+"""Commands that read only the log. Scripts call them in loops, so they import as little as they can."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Annotated, Any
 
 from typer import Option
 
+from sverify_cli.cli.arguments import Reference
 from sverify_cli.cli.invocation import Invocation
-from sverify_cli.cli.options import Reference, Writing
-from sverify_cli.cli.standing import setting_lines
 from sverify_cli.cli.text import Line, aligned
 from sverify_cli.locations.locate import STANDARD_STREAM
-from sverify_cli.sources.descriptions import TableDescription, VersionDescription
-
-
-def snapshot(
-    app: Invocation,
-    reference: Reference,
-    writing: Writing,
-    version: Annotated[str | None, Option(metavar="V", help="Refuse unless this is the version being read.")] = None,
-    columns: Annotated[list[str] | None, Option(metavar="COLS", help="Only these columns.")] = None,
-    limit: Annotated[int | None, Option(metavar="N", min=0, help="Only the first N rows.")] = None,
-) -> None:
-    """Print or save a table's rows.
-
-    A view's Parquet carries its contract, unless --columns or --limit cuts it.
-
-    Example:
-      sverify-cli snapshot orders@3 -o orders.parquet
-    """
-    from sverify_cli.cli.rows_out import RowsOut
-
-    out = RowsOut(writing, app.output)
-    rows = app.project.snapshot(reference, version=version, columns=columns or (), limit=limit)
-    facts = {"name": rows.name, "version": rows.version, "digest": rows.digest, "rows": len(rows)}
-    out.send(rows, facts)
-    out.summarise(facts, f"{rows.name}@v{rows.version}: {len(rows)} row(s)")
+from sverify_cli.sources.descriptions import Settings, TableDescription, VersionDescription
 
 
 def latest(
@@ -146,6 +122,23 @@ def list_(app: Invocation) -> None:
     ]
     page = aligned([header, *lines]) if lines else f"no tables in {app.project.directory}"
     app.output.result({"tables": list(map(asdict, tables))}, page)
+
+
+def setting_lines(settings: Settings) -> list[Line]:
+    """Each is named as `--unset` takes it."""
+    contract, rules = settings.require_contract, settings.contract_rules
+    if odcs := settings.odcs:
+        rules = [f"object {odcs['object']}", *(f"skipping {rule}" for rule in odcs["skipped"])]
+    values: dict[str, Sequence[str | None]] = {
+        "key": [", ".join(settings.key)],
+        "require": settings.require,
+        "max-delete": [settings.max_delete],
+        "require-contract": [contract and f"{contract}: {'; '.join(rules) or 'no rule'}"],
+        "strict": ["yes" * settings.strict],
+        "any-order": ["yes" * settings.any_order],
+        "allow-new-columns": ["yes" * settings.allow_new_columns],
+    }
+    return [[(name, "dim"), value] for name, each in values.items() for value in each if value]
 
 
 def _facts(table: TableDescription, key: str) -> dict[str, Any]:

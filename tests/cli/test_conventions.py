@@ -43,6 +43,28 @@ def test_help_ends_with_an_example(cli, path):
     assert re.search(r"Example:\n(    .*sverify-cli .*\n)+$", cli("", *path, "-h").out)
 
 
+def sections(help_text):
+    """Each heading, with the first word of its entries."""
+    found = re.findall(r"^(\S.*):\n((?:.+\n)+)", help_text, re.MULTILINE)
+    return {heading: re.findall(r"^  (\S+)", entries, re.MULTILINE) for heading, entries in found}
+
+
+@pytest.mark.parametrize("group", [(), ("source",), ("contract",)], ids=" ".join)
+def test_a_groups_help_lists_each_command_once_and_in_full(cli, group):
+    text = cli("", *group, "-h").out
+    listed = [name for heading, names in sections(text).items() if heading != "Options" for name in names]
+    assert sorted(listed) == sorted(path[-1] for path in command_paths() if path and path[:-1] == group)
+    assert not re.search(r"\w\.\.\.$", text, re.MULTILINE)
+
+
+def test_help_is_in_sections(cli):
+    assert sections(cli("--help").out)["Look after a project"] == ["status", "verify", "gc"]
+    options = sections(cli("diff --help").out)
+    assert list(options) == ["Arguments", "Options", "Output options", "Read options", "Options of every command"]
+    assert "--key" in options["Options"]
+    assert "--delimiter" in options["Read options"]
+
+
 def test_every_command_speaks_json(orders):
     write("v.sql", "SELECT * FROM orders")
     commands = {
@@ -83,6 +105,9 @@ def test_failures_speak_json(orders, command, code):
     [
         ("snapshto orders", "snapshot"),
         ("contract valdate x", "validate"),
+        ("init t orders.csv", "sverify-cli source init"),
+        ("show orders", "sverify-cli source show' or 'sverify-cli contract show"),
+        ("source validate x", "sverify-cli contract validate"),
         ("log ordres", "orders"),
         ("snapshot orders --columns amont", "amount"),
     ],
@@ -118,6 +143,13 @@ def test_quick_commands_import_nothing_heavy(orders, command):
     imports = orders.process(command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).err
     assert " typer\n" in imports
     assert not re.search(r" (pyarrow|numpy|rich|jsonschema)\n", imports)
+
+
+@pytest.mark.parametrize("command", ["latest", "digest", "log"])
+def test_reading_the_log_loads_no_options_for_files(orders, command):
+    imports = orders.process(f"{command} orders", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).err
+    assert " sverify_cli.project\n" in imports
+    assert not re.search(r" sverify_cli\.(formats|cli\.options)", imports)
 
 
 @pytest.mark.parametrize("command", ["snapshot orders", "log orders", "--help"])
