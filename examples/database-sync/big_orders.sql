@@ -1,3 +1,4 @@
+-- engine: duckdb
 -- ensures: not_null(id)
 -- ensures: unique(id)
 -- ensures: amount > 10

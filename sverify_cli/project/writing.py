@@ -73,7 +73,10 @@ class WritingMethods(ViewMethods, ContractMethods):
             time,
         )
         with opened(rows) as given:
-            return write.replace(given, may_create=create)
+            result = write.replace(given, may_create=create)
+        if guards and guards.key and result.status == "committed" and result.previous_version is None:
+            _tell_that_the_key_is_not_kept(name, guards.key)
+        return result
 
     def apply(
         self,
@@ -166,3 +169,11 @@ class WritingMethods(ViewMethods, ContractMethods):
         if readers:
             notice(f"{listed(readers)} cannot be refreshed until there is a table {name} again.")
         return readers
+
+
+def _tell_that_the_key_is_not_kept(name: str, key: Sequence[str]) -> None:
+    """`source init --key` does keep it, so whoever creates a source with `replace` expects the same."""
+    from shlex import quote
+
+    command = f"sverify-cli source set {name} --key {quote(','.join(key))}"
+    notice(f"--key held for this write only. To make it the standing key of {name}, run `{command}`.")

@@ -91,7 +91,10 @@ def starting_point(
 ) -> Entry | Wanted | None:
     """A cursor's entry, a version, or None for the start."""
     if (since is None) == (cursor is None):
-        raise UsageError("say where to start: give one of --since V, --since start and --since-contract LOCATION.")
+        raise UsageError(
+            "say where to start: give one of --since V, --since start and --since-contract LOCATION. "
+            "The last commit's change is --since previous."
+        )
     if cursor is not None:
         return read_cursor(cursor, name, project, or_start=or_start)
     if or_start:
