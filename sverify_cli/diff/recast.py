@@ -13,12 +13,14 @@ from sverify_cli.values.render import as_text
 
 def common_schema(old: Bag, new: Bag) -> pa.Schema:
     """The columns of both, each in the one of its types that holds all values exactly, or else as text."""
-    names = dict.fromkeys([*new.schema.names, *old.schema.names])
-    return pa.schema([(name, _common_type(name, [new, old])) for name in names])
+    holders: dict[str, list[Bag]] = {}
+    for bag in (new, old):
+        for name in bag.schema.names:
+            holders.setdefault(name, []).append(bag)
+    return pa.schema([(name, _common_type(name, bags)) for name, bags in holders.items()])
 
 
 def _common_type(name: str, bags: list[Bag]) -> pa.DataType:
-    bags = [bag for bag in bags if name in bag.schema.names]
     kinds = [bag.schema.field(name).type for bag in bags]
     for kind in (with_fields_of(one, other) for one, other in zip(kinds, reversed(kinds), strict=True)):
         with suppress(Misfit):
@@ -41,8 +43,8 @@ class Recast(Bag):
         self._bag, self._cast = bag, cast
 
     def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
-        schema, own = projected(self.schema, columns), self._bag.schema.names
-        for batch in self._bag.batches([name for name in schema.names if name in own] or own[:1]):
+        schema, own = projected(self.schema, columns), set(self._bag.schema.names)
+        for batch in self._bag.batches([name for name in schema.names if name in own] or self._bag.schema.names[:1]):
             arrays = [
                 self._cast(batch[f.name], f.type) if f.name in own else pa.nulls(len(batch), f.type) for f in schema
             ]

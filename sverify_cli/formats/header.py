@@ -1,7 +1,7 @@
 """Telling a header from the title lines above it, in CSV and in spreadsheets."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.findings import Findings
@@ -16,7 +16,7 @@ _NO_VALUE = re.compile(r"(?i)#?n/?a|n\.a\.|nan|-?inf|null|none|unknown|missing|-
 
 
 def filled(row: Row) -> list[str]:
-    return [cell for cell in row if cell.strip()]
+    return list(filter(str.strip, row))
 
 
 def first_filled(rows: Sequence[Row]) -> int | None:
@@ -62,38 +62,43 @@ def _are_alike(one: Row, other: Row) -> bool:
 
 def header_below_title(rows: Sequence[Row], first: int) -> int | None:
     """The likelier header, if `rows[first]` looks like a title."""
-    later = [number for number in range(first + 1, len(rows)) if filled(rows[number])]
+    counts = [len(filled(row)) for row in rows]
+    later = [number for number in range(first + 1, len(rows)) if counts[number]]
     if not later:
         return None
     width = len(rows[later[-1]])
-    full = max(len(filled(rows[number])) for number in later)
-    candidate = next((number for number in later if len(filled(rows[number])) == full), later[0])
+    full = max(counts[number] for number in later)
+    candidate = counts.index(full, first + 1)
     body = [number for number in later if number >= candidate]
     if full < 2 or len(body) < 2 or any(len(rows[number]) != width for number in body) or has_values(rows[candidate]):
         return None
-    after_lone_gap = not filled(rows[candidate - 1]) and body[1] == candidate + 1
-    lacks_one_name = len(rows[first]) == width and not rows[first][0].strip() and len(filled(rows[first])) == width - 1
-    narrower = len(filled(rows[first])) < full and not lacks_one_name
-    types_appear_below = any(has_values(rows[number]) for number in body)
-    return candidate if narrower or (after_lone_gap and candidate == later[0] and types_appear_below) else None
+    after_lone_gap = not counts[candidate - 1] and body[1] == candidate + 1
+    lacks_one_name = len(rows[first]) == width and not rows[first][0].strip() and counts[first] == width - 1
+    narrower = counts[first] < full and not lacks_one_name
+    stands_apart = after_lone_gap and candidate == later[0] and any(has_values(rows[number]) for number in body)
+    return candidate if narrower or stands_apart else None
 
 
 def names_what_follows(row: Row, below: Sequence[Row]) -> bool:
     """Whether a row has only words over the columns of numbers or dates, as a header does."""
-    cells = filled(_over_values(row, below))
-    return bool(cells) and all(re.search(r"[^\W\d]", cell) and not _NO_VALUE.fullmatch(cell) for cell in cells)
+    cells = filter(None, _over_values(row, below))
+    are_words = (bool(re.search(r"[^\W\d]", cell)) and not _NO_VALUE.fullmatch(cell) for cell in cells)
+    return next(are_words, False) and all(are_words)
 
 
 def gives_units(row: Row, below: Sequence[Row]) -> bool:
     """Whether a row has something over columns of numbers or dates, but never one of those."""
-    cells = _over_values(row, below)
-    is_unit = (cell and not _NO_VALUE.fullmatch(cell) for cell in cells)
-    return len(cells) > 1 and not any(re.search(r"\d\d|^\W*\d", cell) for cell in cells) and any(is_unit)
+    cells = []
+    for cell in _over_values(row, below):
+        if re.search(r"\d\d|^\W*\d", cell):
+            return False
+        cells.append(cell)
+    return len(cells) > 1 and any(cell and not _NO_VALUE.fullmatch(cell) for cell in cells)
 
 
-def _over_values(row: Row, below: Sequence[Row]) -> list[str]:
+def _over_values(row: Row, below: Sequence[Row]) -> Iterator[str]:
     below = [each for each in below if len(each) == len(row) and filled(each)]
-    return [cell.strip() for cell, *column in zip(row, *below, strict=True) if below and all(map(is_value, column))]
+    return (cell.strip() for cell, *column in zip(row, *below, strict=True) if below and all(map(is_value, column)))
 
 
 def is_value(cell: str) -> bool:

@@ -60,7 +60,8 @@ def read_heading(
                 why = "none of its names was there before" if is_unlike else "it holds numbers or dates"
                 findings.note("header", f"{place} is taken as the header and replaced, though {why}. {_IF_A_ROW}.")
         return _distinct(Heading(given, first), place)
-    names = [name if name in naming.expected else name.strip() for name in first]
+    expected = set(naming.expected)
+    names = [name if name in expected else name.strip() for name in first]
     below = next((number for number in range(1, len(rows)) if header.filled(rows[number])), 0)
     second = rows[below] if below and len(rows[below]) == len(first) else []
     is_doubled = bool(second) and header.names_what_follows(second, rows[below + 1 :])

@@ -27,6 +27,10 @@ class Naming:
         dropped = (name for item in self.options.usual("drop") for name in names_in(item))
         return {**self.options.usual("rename"), **dict.fromkeys(dropped)}
 
+    @cached_property
+    def _folded(self) -> set[str]:
+        return {name.strip().casefold() for name in self.expected}
+
     def changed(self, names: Sequence[str]) -> dict[str, str]:
         """What `--rename` and `--drop` leave of these names, each with what it becomes."""
         if list(names) == list(self.expected) and self.options.habits:
@@ -43,8 +47,11 @@ class Naming:
 
     def known(self, row: Sequence[str]) -> set[str]:
         """The table's columns that a row of a file names."""
-        found = (find_column(name, self.expected) for name in self.changed(row).values())
-        return {name for name in found if name is not None}
+        names = set(self.changed(row).values())
+        exact = names.intersection(self.expected)
+        # Each search takes as long as the table is wide, and most rows that are tried are data.
+        alike = (name for name in names - exact if name.strip().casefold() in self._folded)
+        return exact | set(filter(None, (find_column(name, self.expected) for name in alike)))
 
     def is_exactly(self, row: Sequence[str]) -> bool:
         is_as_wide = len(self.changed(row)) == len(self.expected) and len(set(row)) == len(row)

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -34,12 +35,16 @@ class Target:
     is_deletion: bool = False
     """The rows are to be deleted, for which a key would do."""
 
+    @cached_property
+    def _fields(self) -> dict[str, pa.Field]:
+        return {field.name: field for field in self.layout or ()}
+
     @property
     def names(self) -> list[str]:
-        return [] if self.layout is None else self.layout.names
+        return list(self._fields)
 
     def field(self, name: str) -> pa.Field | None:
-        return self.layout.field(name) if self.layout is not None and name in self.names else None
+        return self._fields.get(name)
 
     @property
     def schema_cure(self) -> str:
@@ -50,8 +55,8 @@ class Target:
 
 def matched(grid: Grid, target: Target, options: ReadOptions, findings: Findings) -> dict[str, str | None]:
     """Each resulting column's name in the file, in the resulting order. None stands for a column of NULLs."""
-    known = [*target.names, *target.ignored]
-    unclaimed = [name for name in known if name not in grid.names]
+    known = {*target.names, *target.ignored}
+    unclaimed = list(known - set(grid.names))
     in_file: dict[str, str | None] = {}
     for name_in_file in grid.names:
         name = name_in_file if name_in_file in known else find_column(name_in_file, unclaimed) or name_in_file
@@ -89,7 +94,7 @@ def matched(grid: Grid, target: Target, options: ReadOptions, findings: Findings
     if not target.may_change and (missing or (extra and not target.may_grow)):
         raise _other_columns(grid, target, missing, extra)
     in_order = [name for name in target.names if name in in_file]
-    keeps_order = [name for name in in_file if name in in_order] == in_order
+    keeps_order = [name for name in in_file if target.field(name) is not None] == in_order
     if (extra or missing) and None not in in_file.values() and (target.may_change or keeps_order):
         return in_file
     return {name: in_file[name] for name in (*in_order, *extra)}

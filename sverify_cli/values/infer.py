@@ -1,6 +1,7 @@
 """The ladder of a column whose type is not known. A rung takes text only where nothing of it is lost."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,24 +16,25 @@ from sverify_cli.values.date_formats import EXCEL, DateFormat, from_formats
 from sverify_cli.values.locale import AMBIGUOUS_NUMBER, Locale, agreed_text, formatted_dates, standardised, undecided
 from sverify_cli.values.near_misses import NEAR_MISSES
 from sverify_cli.values.parse import list_items, parse, parse_scalar, struct_fields
-from sverify_cli.values.readings import DECIMAL_DIGITS, Ladder, Reading, decimal_reading, descend
+from sverify_cli.values.readings import DECIMAL_DIGITS, Ladder, Parse, Reading, decimal_reading, descend
 
 TEXT = Reading(pa.string(), lambda cells: cells.values)
 
 _TIMESTAMPS = [pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")]
 _MOST_STRUCT_FIELDS = 1000  # An object with more keys is a lookup table, and stays JSON text.
-
-TextOf = Callable[[Cells], pa.Array]
+_BOOLEAN = "(?i:true|false)"
+_MAY_BE_NUMBER = re.compile(rf"-?(?!0\d)[\d.,'\u2019\s]+(?:[eE][-+]?\d+)?|{numbers.NOT_FINITE}").fullmatch
+_MAY_BE_ISO = re.compile(r"\d{4}-\d\d-").match
 
 
 def inferred_ladder(locale: Locale, *, nested: bool) -> Ladder:
     return (
-        Reading(pa.string(), _no_evidence),
+        Reading(pa.string(), _no_evidence, may_fit=re.compile(numbers.NOT_FINITE).fullmatch),
         *_formatted_dates(locale.date_formats),
-        Reading(pa.bool_(), _booleans),
+        Reading(pa.bool_(), _booleans, may_fit=re.compile(_BOOLEAN).fullmatch),
         *_numbers(locale),
-        Reading(pa.date32(), lambda cells: times.parse_iso(cells.bare, pa.date32())),
-        *(Reading(kind, partial(_timestamps, kind=kind)) for kind in _TIMESTAMPS),
+        Reading(pa.date32(), lambda cells: times.parse_iso(cells.bare, pa.date32()), may_fit=_MAY_BE_ISO),
+        *(Reading(kind, partial(_timestamps, kind=kind), may_fit=_MAY_BE_ISO) for kind in _TIMESTAMPS),
         *(Reading(kind, partial(_durations, kind=kind)) for kind in (pa.duration("s"), pa.duration("us"))),
         *((_list_reading(locale, None), _struct_reading(locale, {})) if nested else ()),
         *NEAR_MISSES,
@@ -56,7 +58,7 @@ def _unquoted(cells: Cells) -> pa.Array:
 
 
 def _booleans(cells: Cells) -> pa.Array:
-    require(matches(_unquoted(cells), "(?i:true|false)"))
+    require(matches(_unquoted(cells), _BOOLEAN))
     return parse_scalar(cells.bare, pa.bool_())
 
 
@@ -75,7 +77,7 @@ def _numbers(locale: Locale) -> Iterator[Reading]:
         yield from _number_types(lambda cells: cells.bare)
 
 
-def _number_types(text_of: TextOf) -> Ladder:
+def _number_types(text_of: Parse) -> Ladder:
     def number_text(cells: Cells) -> pa.Array:
         _unquoted(cells)
         text = text_of(cells)
@@ -90,11 +92,12 @@ def _number_types(text_of: TextOf) -> Ladder:
             raise Misfit
         return cast_or_misfit(text, kind) if kind == pa.int64() else numbers.parse_number(text, kind)
 
-    return (
+    rungs = (
         *(Reading(kind, partial(whole, kind=kind)) for kind in (pa.int64(), pa.decimal128(DECIMAL_DIGITS, 0))),
         Reading(pa.float64(), lambda cells: numbers.parse_number(number_text(cells), pa.float64())),
         decimal_reading(number_text, 2),
     )
+    return tuple(replace(reading, may_fit=_MAY_BE_NUMBER) for reading in rungs)
 
 
 def _timestamps(cells: Cells, kind: pa.DataType) -> pa.Array:

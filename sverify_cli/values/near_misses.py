@@ -1,18 +1,19 @@
 """Columns that stay text although they look like numbers or dates. Nothing is lost, but the user should hear of it."""
 
 import re
-from functools import partial
+from functools import cache, partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.buffers import offsets_and_bytes
 from sverify_cli.values import numbers, times
 from sverify_cli.values.cells import Cells, matches, require
 from sverify_cli.values.readings import Ladder, Reading, Remark
 
 _MARKER = r"(?i:#?n/?a|n\.a\.|null|none|nil|#[a-z/0]+[!?])|--?|\?|\.|\\N"
-_TYPED = f"{numbers.FINITE}|{numbers.NOT_FINITE}|{times.ISO_TIMESTAMP}"
+_NUMBERS = (numbers.FINITE, numbers.NOT_FINITE)
+_ISO = (times.ISO_TIMESTAMP,)
 _LOCAL_DATE = (
     r"(?:\d\d?[/.-]\d\d?[/.-]\d{4}|\d\d?/\d\d?/\d\d|\d{4}[/.]\d\d?[/.]\d\d?|\d\d?[ -]\pL{3,9}[ -]\d{4})(?: .*)?"
 )
@@ -25,38 +26,51 @@ PERCENT = rf"-?{_AMOUNT} ?%"
 MONEY = (
     rf"{_GROUPED}|-?\p{{Sc}} ?-?{_AMOUNT}|-?{_AMOUNT} ?[\p{{Sc}}-]|\p{{Sc}}?\(\p{{Sc}}?{_AMOUNT}\)|\x{{2212}}{_AMOUNT}"
 )
-_MAY_FIT = re.compile(rf"\d|^(?:{_MARKER}|{numbers.NOT_FINITE})$")
+_WORD = re.compile(f"{_MARKER}|{numbers.NOT_FINITE}")
 _IF_MISSING = "If it means a missing value, pass it as --null"
 _IF_SERIAL = "If it is Excel's number for a date, pass --date-format excel --type COLUMN=date"
 
 
-def _text_of(pattern: str) -> Reading:
+@cache
+def _for_ascii(pattern: str) -> str:
+    """The same for ASCII text, without Unicode's classes. Python lacks those, and Arrow takes 4 ms to compile them."""
+    return re.sub(r"\\x\{\w+\}", "\x80", pattern).replace(r"\pL", "[A-Za-z]").replace(r"\p{Sc}", r"\$")
+
+
+def _are(cells: Cells, pattern: str) -> pa.Array:
+    is_ascii = offsets_and_bytes(cells.bare)[1].max(initial=0) < 0x80
+    return matches(cells.bare, _for_ascii(pattern) if is_ascii else pattern)
+
+
+def _text_of(*patterns: str) -> Reading:
     def parse(cells: Cells) -> pa.Array:
-        # Most text fails on its first cell, which spares compiling the pattern.
-        if len(cells) and (first := cells.bare[0].as_py()) and not _MAY_FIT.search(first):
-            raise Misfit
-        require(matches(cells.bare, pattern))
+        require(_are(cells, "|".join(patterns)))
         return cells.values
 
-    return Reading(pa.string(), parse)
+    def may_fit(text: str) -> bool:
+        if text[0].isalpha():
+            return bool(_WORD.fullmatch(text))
+        return not text.isascii() or any(re.fullmatch(_for_ascii(each), text) for each in patterns)
+
+    return Reading(pa.string(), parse, may_fit=may_fit)
 
 
 def _without(cells: Cells, odd: str) -> pa.Array:
-    require(pc.invert(matches(cells.bare, odd)))
+    require(pc.invert(_are(cells, odd)))
     return cells.values
 
 
-def _near_miss(odd: str, advice: str, others: str = _TYPED) -> Reading:
+def _near_miss(odd: str, advice: str, others: tuple[str, ...] = _NUMBERS + _ISO) -> Reading:
     """A column of `odd` cells among `others`."""
     remark = Remark(f"it keeps the column text. {advice}", partial(_without, odd=odd))
-    return _text_of(f"{odd}|{others}|{_MARKER}").remarking(remark)
+    return _text_of(odd, *others, _MARKER).remarking(remark)
 
 
 NEAR_MISSES: Ladder = (
     _text_of(_MARKER),  # With no number among them, these are just words.
-    _near_miss(_MARKER, _IF_MISSING, f"{numbers.FINITE}|{numbers.NOT_FINITE}"),
-    _near_miss(_MARKER, _IF_MISSING, times.ISO_TIMESTAMP),
-    _near_miss(SERIAL, _IF_SERIAL, times.ISO_TIMESTAMP),
+    _near_miss(_MARKER, _IF_MISSING, _NUMBERS),
+    _near_miss(_MARKER, _IF_MISSING, _ISO),
+    _near_miss(SERIAL, _IF_SERIAL, _ISO),
     _near_miss(_LOCAL_DATE, "To read dates, say how they are written with --date-format"),
     _near_miss(_GROUPED, "To read numbers, pass --type COLUMN=float64, or --decimal-comma if commas mark decimals"),
     _near_miss(_POINT_GROUPED, "If its points mark thousands, pass --decimal-comma"),

@@ -16,6 +16,7 @@ from sverify_cli.values.cells import Cells
 Parse = Callable[[Cells], pa.Array]
 DECIMAL_DIGITS = 38
 _QUICK_LOOK = 16
+_FIRST_TEXTS = 4
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class Reading:
     """Adapts a reading that has parameters, such as a decimal's scale or a struct's fields, to more cells."""
     remark: Remark | None = None
     reads_decimal_commas: bool = False
+    may_fit: Callable[[str], object] | None = None
+    """False for the bare text of a cell that cannot fit. Arrow compiles a pattern anew on every call, so trying each
+    rung on it would take longer than reading a short column."""
 
     def remarking(self, remark: Remark | None) -> "Reading":
         return replace(self, remark=remark)
@@ -60,16 +64,25 @@ def decimal_reading(text_of: Parse, scale: int) -> Reading:
 
 def descend(ladder: Ladder, cells: Cells) -> Ladder:
     """The ladder from the first rung that these cells fit. Empty if there is none."""
+    # Most wrong rungs fail on the first few cells, which spares a look at all of them.
+    parts = (cells.slice(0, _QUICK_LOOK), cells) if len(cells) > 8 * _QUICK_LOOK else (cells,)
+    texts = _first_texts(cells) if any(reading.may_fit for reading in ladder) else []
     for number, reading in enumerate(ladder):
+        if reading.may_fit and not all(map(reading.may_fit, texts)):
+            continue
         try:
-            # Most wrong rungs fail on the first few cells, which spares a look at all of them.
-            for part in (cells.slice(0, _QUICK_LOOK), cells) if len(cells) > 8 * _QUICK_LOOK else (cells,):
+            for part in parts:
                 reading = reading.widen(part) if reading.widen else reading
                 reading.parse(part)
         except Misfit:
             continue
         return (reading, *ladder[number + 1 :])
     return ()
+
+
+def _first_texts(cells: Cells) -> list[str]:
+    present = cells.values.drop_null() if cells.values.null_count else cells.values
+    return list(filter(None, Cells(present[:_FIRST_TEXTS], null_markers=cells.null_markers).bare.to_pylist()))
 
 
 def first_misfit(parse: Parse, cells: Cells) -> int | None:

@@ -1,0 +1,45 @@
+"""The short cuts down a ladder end on the rung that trying each one would."""
+
+import random
+from dataclasses import replace
+
+import pyarrow as pa
+import pytest
+
+from sverify_cli.values import near_misses
+from sverify_cli.values.cells import Cells
+from sverify_cli.values.infer import inferred_ladder
+from sverify_cli.values.locale import Locale
+from sverify_cli.values.readings import descend
+
+SPELLINGS = [
+    *("0", "-7", "007", "+1", "1" * 25, "1.5", ".5", "-5.", "1e+5", "12E3", "0.10000000000000001", "47000", "0x1F"),
+    *("1,5", "1.234", "1.234,5", "1,234.5", "1.234.567", "1 234,5", "1'234", "1\u2019234,5", "1\xa0234", "1,5e3"),
+    *("NaN", "-inf", "Infinity", "TRUE", "fal\u017fe", "n/a", "#DIV/0!", "#\u212a!", "-", ".", "\\N", "None", "paid"),
+    *("2030-01-31", "2030-01-31 10:00", "2030-01-31T10:00:00.123456789Z", "31/01/2030", "2030/1/31 at noon"),
+    *("3 March 2030", "3 März 2030", "$5", "5 €", "€(5)", "5-", "\u22125", "12%", "555-1234", "text 1F", "é1", ""),
+]
+
+
+def random_cell(rng):
+    cell = rng.choice(SPELLINGS)
+    place = rng.randint(0, len(cell))
+    return cell if rng.random() < 0.7 else cell[:place] + rng.choice(" \n-.,/0e$é\u0663") + cell[place + 1 :]
+
+
+@pytest.mark.parametrize("locale", [Locale(), Locale(semicolons=True, commas_seen=True), Locale(decimal_comma=True)])
+def test_no_rung_that_fits_is_passed_over(locale):
+    rng, ladder = random.Random(1), inferred_ladder(locale, nested=False)
+    columns = [[cell] for cell in SPELLINGS] + [[None, random_cell(rng)] for _ in range(60)]
+    for column in columns:
+        cells = Cells(pa.array(column, pa.string()), null_markers=["paid"] * rng.randint(0, 1))
+        passed_over = [each for each in ladder if each.may_fit and not descend((each,), cells)]
+        assert descend(tuple(replace(each, may_fit=None) for each in passed_over), cells) == (), column
+
+
+def test_patterns_for_ascii_match_the_same(monkeypatch):
+    columns = [Cells(pa.array([cell])) for cell in SPELLINGS]
+    ladder = tuple(replace(each, may_fit=None) for each in near_misses.NEAR_MISSES)
+    quick = [descend(ladder, cells) for cells in columns]
+    monkeypatch.setattr(near_misses, "_for_ascii", str)
+    assert [descend(ladder, cells) for cells in columns] == quick
