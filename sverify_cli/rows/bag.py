@@ -37,6 +37,10 @@ class Bag(ABC):
         """What a file says besides its rows."""
         return {}
 
+    def with_dictionaries(self) -> "Bag":
+        """The same rows for an SQL engine: text that is stored as a dictionary stays one, though that is not plain."""
+        return self
+
     def batches_at(self, positions: Ints, columns: Columns = None) -> Iterator[pa.RecordBatch]:
         """The rows at these ascending positions."""
         if not len(positions):
