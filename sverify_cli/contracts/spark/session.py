@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from sverify_cli.errors import SverifyError, UsageError
-from sverify_cli.locations.extras import require_extra
+from sverify_cli.locations.extras import missing_extra, require_extra
 
 # pyspark is optional, and so are its types.
 Session = Any
@@ -84,7 +84,7 @@ def _explained(error: Exception, address: str, server: str) -> UsageError:
     reason = _without_parameters(str(error), address)
     reason = " ".join(reason.partition("JVM stacktrace")[0].partition("SQLSTATE")[0].split())
     if isinstance(error, ImportError):
-        return UsageError(f"{reason} Install the extra 'spark': pip install '.[spark]' in a clone.", "missing-extra")
+        return missing_extra("spark", reason)
     if "RETRIES_EXCEEDED" in reason or "UNAVAILABLE" in reason:
         return UsageError(f"no Spark Connect server answers at {server}. Check the address.", "spark-failed")
     if "DATA_SOURCE_NOT_FOUND" in reason:
