@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from sverify_cli.cli.arguments import Reference
 from sverify_cli.cli.diff import Comparing
 from sverify_cli.cli.invocation import Invocation
-from sverify_cli.cli.options import Reference, Writing
+from sverify_cli.cli.options import Writing
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import STANDARD_STREAM, locate

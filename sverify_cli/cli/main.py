@@ -52,7 +52,9 @@ def _as_failure(error: Exception, *, has_committed: bool) -> SverifyError:
         return error
     if isinstance(error, typer.TyperException):
         context = getattr(error, "ctx", None)
-        return UsageError(f"{error.format_message()} See `{context.command_path if context else PROGRAM} --help`.")
+        said = error.format_message()
+        stop = "" if said.endswith((".", "?")) else "."
+        return UsageError(f"{said}{stop} See `{context.command_path if context else PROGRAM} --help`.")
     if isinstance(error, OSError):
         where = f"{error.filename}: " if error.filename else ""
         advice = "Check the disk's space and permissions" + ("" if has_committed else ", then retry")

@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
-from sverify_cli.cli.arguments import Name as Name
-from sverify_cli.cli.arguments import Reference as Reference
 from sverify_cli.errors import UsageError
 from sverify_cli.formats.catalog import READABLE, WRITABLE
 from sverify_cli.formats.options import ReadOptions

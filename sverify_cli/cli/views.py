@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from sverify_cli.cli.arguments import Reference
 from sverify_cli.cli.invocation import Invocation, complete_table
-from sverify_cli.cli.options import DatabaseTable, Reference, Writing
+from sverify_cli.cli.options import DatabaseTable, Writing
 from sverify_cli.errors import UsageError
 
 

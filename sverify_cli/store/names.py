@@ -27,8 +27,10 @@ def require_name(name: str) -> str:
     if "@" in name:
         raise UsageError(f"{name!r} names a version, which is read-only. Give the table's name alone.", "bad-name")
     if not NAME.fullmatch(name):
+        for_a_file = " A file becomes a table with `sverify-cli source init NAME FILE`." if "." in name else ""
         raise UsageError(
-            f"{name!r} is not a table name. Use up to 128 letters, digits, '_' and '-', starting with a letter or '_'.",
+            f"{name!r} is not a table name. Use up to 128 letters, digits, '_' and '-', starting with a letter or '_'."
+            + for_a_file,
             "bad-name",
         )
     return name

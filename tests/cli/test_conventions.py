@@ -116,6 +116,11 @@ def test_suggestions(orders, command, meant):
     orders.refused(command, f"Did you mean '{meant}'", status=2)
 
 
+def test_mistakes_of_a_first_day(orders):
+    orders.refused("snapshot orders.csv", "source init NAME FILE", status=2)
+    orders.refused("log orders -k", "-k. See `sverify-cli log --help`.", status=2)
+
+
 def test_completion_offers_tables(orders):
     environment = shell_environment(
         _SVERIFY_CLI_COMPLETE="complete_bash", COMP_WORDS="sverify-cli snapshot or", COMP_CWORD="2"
