@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from sverify_cli.diff.recast import Recast, common_schema
+import pyarrow as pa
+
+from sverify_cli.diff.recast import Recast, in_common_schema
 from sverify_cli.diff.schema_change import describe_schema_change
 from sverify_cli.errors import UsageError
 from sverify_cli.rows.bag import Bag, projected
@@ -43,17 +45,20 @@ class Difference:
 
     def ignoring(self, columns: str | Sequence[str]) -> "Difference":
         schema = self.change.inserts.schema
-        if not (ignored := require_columns(columns, schema.names, "--ignore")):
+        if (kept := compared_columns(schema, columns)) == schema.names:
             return self
-        if not (kept := [name for name in schema.names if name not in ignored]):
-            raise UsageError("--ignore leaves no column to compare. Ignore fewer.")
         sides = (Recast(side, projected(schema, kept)) for side in (self.change.deletes, self.change.inserts))
         old, new = ({name: types[name] for name in types if name in kept} for types in (self.old_types, self.new_types))
         return Difference(Change.between(*sides), old, new)
 
 
 def net_change(old: Bag, new: Bag) -> Change:
-    if old.schema == new.schema:
-        return Change.between(old, new)
-    schema = common_schema(old, new)
-    return Change.between(*(bag if bag.schema == schema else Recast(bag, schema) for bag in (old, new)))
+    return Change.between(*in_common_schema(old, new))
+
+
+def compared_columns(schema: pa.Schema, ignore: str | Sequence[str]) -> list[str]:
+    """Those that `--ignore` leaves."""
+    ignored = require_columns(ignore, schema.names, "--ignore")
+    if not (kept := [name for name in schema.names if name not in ignored]):
+        raise UsageError("--ignore leaves no column to compare. Ignore fewer.")
+    return kept

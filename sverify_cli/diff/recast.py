@@ -11,6 +11,15 @@ from sverify_cli.values.cast import padded_cast, same_kind, with_fields_of
 from sverify_cli.values.render import as_text
 
 
+def in_common_schema(old: Bag, new: Bag) -> tuple[Bag, Bag]:
+    """Both bags, with the columns of both."""
+    if old.schema == new.schema:
+        return old, new
+    schema = common_schema(old, new)
+    before, after = (bag if bag.schema == schema else Recast(bag, schema) for bag in (old, new))
+    return before, after
+
+
 def common_schema(old: Bag, new: Bag) -> pa.Schema:
     """The columns of both, each in the one of its types that holds all values exactly, or else as text."""
     holders: dict[str, list[Bag]] = {}

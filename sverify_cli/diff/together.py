@@ -13,13 +13,13 @@ import pyarrow as pa
 
 from sverify_cli.diff.recast import Recast, common_schema, recast
 from sverify_cli.errors import Refused, UnreadableInput
-from sverify_cli.formats.file_bag import spooled
+from sverify_cli.formats.file_bag import held
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
-from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.misfit import Misfit
 from sverify_cli.rows.types import is_number, require_columns
 from sverify_cli.values.cast import through_text
@@ -40,7 +40,7 @@ class _File:
         self.findings = Findings()
         """Of the last reading alone. What an earlier one said of a column's type may no longer hold."""
         target = Target(pa.schema(self._wanted), may_change=True) if self._wanted else Target()
-        rows = TypedRows(self.grid, target, self._options, self.findings).feed(spooled)
+        rows = TypedRows(self.grid, target, self._options, self.findings).feed(held)
         self.rows = _in_schema(rows, pa.schema([rows.schema.field(name) for name in self.grid.names]))
 
     def type_of(self, name: str) -> pa.DataType:
@@ -133,7 +133,10 @@ def _holding_both(name: str, files: tuple[_File, _File]) -> pa.DataType:
 
 
 def _in_schema(rows: Bag, schema: pa.Schema) -> Bag:
-    return rows if rows.schema == schema else Recast(rows, schema, _as_written)
+    if rows.schema == schema:
+        return rows
+    cast = Recast(rows, schema, _as_written)
+    return cast.loaded() if isinstance(rows, MemoryBag) else cast
 
 
 def _as_written(array: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -1,8 +1,10 @@
 """Files as bags, for work that reads rows more than once, or only some of their columns."""
 
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from tempfile import TemporaryFile
 
 import pyarrow as pa
@@ -24,6 +26,8 @@ from sverify_cli.rows.layout import regrouped
 from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import find_column, plain_schema, require_columns
+
+MOST_BYTES_HELD = 192 << 20
 
 
 def file_bag(location: Location, options: ReadOptions, text_columns: Sequence[str] = ()) -> Bag:
@@ -68,6 +72,17 @@ def spooled(stream: Stream) -> Bag:
                 count += group.num_rows
         file.flush()
         return ParquetBag(pa.OSFile(os.dup(file.fileno())), stream.schema, count)
+
+
+def held(stream: Stream) -> Bag:
+    """The rows in memory if they are few enough, and otherwise spooled."""
+    batches, first, size = iter(stream.batches), deque[pa.RecordBatch](), 0
+    for batch in batches:
+        first.append(batch)
+        if (size := size + batch.get_total_buffer_size()) > MOST_BYTES_HELD:
+            released = (first.popleft() for _ in range(len(first)))
+            return spooled(Stream(stream.layout, chain(released, batches)))
+    return Stream(stream.layout, first).loaded()
 
 
 class _ForeignParquet(ParquetBag):

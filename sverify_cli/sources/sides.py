@@ -16,7 +16,7 @@ from sverify_cli.events import notice
 from sverify_cli.formats.arrow import typed_grid
 from sverify_cli.formats.combined import combined_grid
 from sverify_cli.formats.delivery import Delivery
-from sverify_cli.formats.file_bag import spooled
+from sverify_cli.formats.file_bag import held
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.names import Naming
@@ -97,7 +97,7 @@ class _Given:
             layout = pa.schema(
                 [each.with_type(pa.string()) if each.name in ignored else each for each in layout], layout.metadata
             )
-            return self.side(TypedRows(grid, Target(layout, may_change=True), options, self.findings).feed(spooled))
+            return self.side(TypedRows(grid, Target(layout, may_change=True), options, self.findings).feed(held))
 
 
 def read_sides(

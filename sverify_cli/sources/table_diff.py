@@ -2,18 +2,18 @@
 
 import shlex
 
-import pyarrow as pa
-
 from sverify_cli.diff.changed_rows import ChangedRows, Showing
-from sverify_cli.diff.difference import Difference
+from sverify_cli.diff.difference import Difference, compared_columns
 from sverify_cli.diff.key_guess import likely_key
 from sverify_cli.diff.pairing import repeated_keys
-from sverify_cli.diff.recast import Recast
+from sverify_cli.diff.recast import in_common_schema
+from sverify_cli.diff.twins import without_twins
 from sverify_cli.errors import NotFound
 from sverify_cli.events import notice
 from sverify_cli.formats.options import WriteOptions
-from sverify_cli.rows.bag import Bag, projected
-from sverify_cli.rows.types import find_column, require_columns
+from sverify_cli.rows.bag import MemoryBag, projected
+from sverify_cli.rows.change import Change
+from sverify_cli.rows.types import find_column, named_types, require_columns
 from sverify_cli.sources.sides import Side
 from sverify_cli.words import quoted
 
@@ -25,15 +25,23 @@ class TableDiff(ChangedRows):
         self.old, self.new = old.label, new.label
         """Each side's path, or its name and version."""
         self._sides = old, new
-        difference = Difference.between(old.rows, new.rows).ignoring(showing.ignore).in_any_order()
-        self.added_columns = [name for name in difference.new_types if name not in difference.old_types]
-        self.removed_columns = [name for name in difference.old_types if name not in difference.new_types]
-        schema = difference.change.inserts.schema
+        rows = in_common_schema(old.rows, new.rows)
+        schema = projected(rows[0].schema, compared_columns(rows[0].schema, showing.ignore))
+        old_types, new_types = named_types(old.rows.schema), named_types(new.rows.schema)
+        self.added_columns = [name for name in schema.names if name not in old_types]
+        self.removed_columns = [name for name in schema.names if name not in new_types]
         if by_standing_key:
-            shared = [name for name in difference.new_types if name in difference.old_types]
+            shared = [name for name in schema.names if name in old_types and name in new_types]
             showing = showing.by_standing_key(new.key or old.key, shared)
-        key = projected(schema, require_columns(showing.key, schema.names, "--key"))
-        super().__init__(difference, schema, showing, self._repeated(key) if key.names else None)
+        key = require_columns(showing.key, schema.names, "--key")
+        for side in self._sides:
+            _require_key(side, key)
+        if isinstance(old.rows, MemoryBag) and isinstance(new.rows, MemoryBag):
+            rows = without_twins(*rows, key or schema.names, schema.names)
+        difference = Difference(Change.between(*rows), old_types, new_types).ignoring(showing.ignore).in_any_order()
+        # A key that an unchanged row has too is no less in doubt, so more than the change is searched.
+        labelled = [(f"the rows of {side.label}", bag) for side, bag in zip(self._sides, rows, strict=True)]
+        super().__init__(difference, schema, showing, repeated_keys(labelled, key) if key else None)
         if self.schema_change:
             notice(f"the columns differ: {self.schema_change}.{self._column_advice()}")
 
@@ -50,18 +58,6 @@ class TableDiff(ChangedRows):
         dropped = dict.fromkeys(name for side in self._sides for name in side.dropped)
         return super()._details() | {"Dropped": ", ".join(dropped)}
 
-    def _repeated(self, key: pa.Schema) -> Bag:
-        """A key that an unchanged row has too is no less in doubt, so whole sides are searched."""
-        for side in self._sides:
-            if lacking := [name for name in key.names if name not in side.rows.schema.names]:
-                theirs = find_column(lacking[0], side.rows.schema.names) or "NAME"
-                raise NotFound(
-                    f"--key: {side.label} has no column {lacking[0]!r}. If it has another name there, "
-                    f"pass --rename {shlex.quote(f'{theirs}={lacking[0]}')}.",
-                    "no-column",
-                )
-        return repeated_keys([(f"the rows of {side.label}", Recast(side.rows, key)) for side in self._sides], key.names)
-
     @property
     def title(self) -> str:
         """Both sides."""
@@ -75,3 +71,14 @@ class TableDiff(ChangedRows):
     def suggested_key(self) -> str | None:
         """A column that is unique on both sides, and would pair some of the deletes and inserts as updates."""
         return likely_key(self.change, [side.rows for side in self._sides])
+
+
+def _require_key(side: Side, key: list[str]) -> None:
+    names = side.rows.schema.names
+    if lacking := [name for name in key if name not in names]:
+        theirs = find_column(lacking[0], names) or "NAME"
+        raise NotFound(
+            f"--key: {side.label} has no column {lacking[0]!r}. If it has another name there, "
+            f"pass --rename {shlex.quote(f'{theirs}={lacking[0]}')}.",
+            "no-column",
+        )
