@@ -49,6 +49,10 @@ def test_make(cli, page):
     assert [b"snapshot" in output for output in runs] == [True, False]
 
 
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 def test_links():
     links = [
         (page, *link.partition("#")[::2])
@@ -57,7 +61,7 @@ def test_links():
     ]
     for page, file, anchor in links:
         headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text())
-        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)], (page, file, anchor)
+        assert anchor in ["", *(anchor_of(heading) for heading in headings)], (page, file, anchor)
     assert {f"docs/{page.name}" for page in PAGES[1:]} <= {file for _, file, _ in links}
 
 
