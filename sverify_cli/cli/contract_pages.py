@@ -1,25 +1,19 @@
-"""Contracts, and what was found out about them, as people and scripts see them."""
+"""Contracts, and what was found out about them, as people see them."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sverify_cli.cli.text import Line, Span, aligned, lines_of
 
 if TYPE_CHECKING:
-    from sverify_cli.contracts.check import Outcome
     from sverify_cli.contracts.diff import ContractDiff
     from sverify_cli.contracts.found import Found
-    from sverify_cli.contracts.odcs.check import OdcsOutcome
     from sverify_cli.contracts.odcs.contract import OdcsContract
     from sverify_cli.contracts.record import Contract
     from sverify_cli.contracts.validation import Validation
-    from sverify_cli.rows.bag import Bag
     from sverify_cli.sources.freshness import ContractStatus
-
-_EXAMPLES = 5
 
 
 def _section(title: str, rows: Sequence[Line]) -> list[Line]:
@@ -114,47 +108,6 @@ def validation_page(result: Validation) -> Iterator[Line]:
         yield ["  ", ("not checked: ", "yellow"), f"{rule}: {reason}."]
     for rule in result.listed:
         yield ["  ", ("listed only: ", "dim"), rule]
-
-
-def validation_facts(result: Validation) -> dict[str, Any]:
-    rows = result.rows
-    return {
-        "location": result.location,
-        "valid": result.valid,
-        "stale": bool(result.stale),
-        "faults": [fault._asdict() for fault in result.faults],
-        "warnings": [warning._asdict() for warning in result.warnings],
-        "rules_checked": len(result.outcomes),
-        "rows_checked": 0 if rows is None else len(rows),
-        "rules": [] if rows is None else [_outcome_facts(outcome, rows) for outcome in result.outcomes],
-        "not_checked": [each._asdict() for each in result.not_checked],
-        "listed": result.listed,
-        "error": result.error and {"code": result.error.code, "message": str(result.error)},
-    }
-
-
-def _outcome_facts(outcome: Outcome | OdcsOutcome, rows: Bag) -> dict[str, Any]:
-    from sverify_cli.values.render import as_json, for_people
-
-    examples = [
-        dict(zip(rows.schema.names, map(_json_value, values), strict=True))
-        for batch in rows.batches_at(outcome.offenders[:_EXAMPLES])
-        for values in zip(*(for_people(column, as_json) for column in batch.columns), strict=True)
-    ]
-    facts = {"rule": str(outcome.rule), "holds": not outcome.is_broken, "offending_rows": len(outcome.offenders)}
-    facts |= {"missing_column": outcome.missing_column, "examples": examples}
-    return facts | getattr(outcome, "facts", {})
-
-
-def _json_value(text: str) -> Any:
-    """A decimal that a float would round is given as a string."""
-    try:
-        return json.loads(
-            text,
-            parse_float=lambda digits: float(digits) if len(digits) < 17 or repr(float(digits)) == digits else digits,
-        )
-    except ValueError:
-        return text
 
 
 def status_page(result: ContractStatus) -> list[Line]:

@@ -1,4 +1,4 @@
-"""Finding, checking and writing contracts, and publishing a table with its own."""
+"""Finding, checking and writing contracts."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from sverify_cli.errors import UsageError
 from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.project.logs import Files, LogMethods
-from sverify_cli.store.names import parse_reference
 from sverify_cli.words import FilePath, as_list
 
 if TYPE_CHECKING:
@@ -18,8 +17,6 @@ if TYPE_CHECKING:
     from sverify_cli.contracts.record import Contract
     from sverify_cli.contracts.validate import ValidationReport
     from sverify_cli.formats.options import ReadOptions
-    from sverify_cli.publishing.database import DatabasePublication
-    from sverify_cli.publishing.publish import Publication
     from sverify_cli.sources.freshness import ContractStatus
 
 
@@ -117,21 +114,3 @@ class ContractMethods(LogMethods):
         from sverify_cli.sources.contract_diff import diff_contracts
 
         return diff_contracts(old, new, self.store, object)
-
-    def publish(
-        self,
-        reference: str,
-        directory: FilePath,
-        *,
-        force: bool = False,
-        change_feed: bool = False,
-        table: str | None = None,
-        key: Sequence[str] = (),
-    ) -> Publication | DatabasePublication:
-        """Write a version exactly once: to a Delta table or, if `directory` is a database's URL, to a `table` there."""
-        from sverify_cli.publishing.publish import publish
-
-        name, version = parse_reference(reference)
-        return publish(
-            self._table(name), version, directory, force=force, change_feed=change_feed, table=table, key=key
-        )

@@ -1,8 +1,8 @@
-"""Refreshing views, and what they set aside or lag behind."""
+"""Keeping up to date what is made from tables: views, and published copies."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,8 @@ from sverify_cli.words import FilePath
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from sverify_cli.publishing.database import DatabasePublication
+    from sverify_cli.publishing.publish import Publication
     from sverify_cli.sources.table_rows import TableRows
     from sverify_cli.views.report import RefreshReport
     from sverify_cli.views.status import ProjectStatus
@@ -66,3 +68,21 @@ class ViewMethods(ReadingMethods):
         from sverify_cli.views.dependents import readers_of
 
         return readers_of(self.store, self.require_table(name))
+
+    def publish(
+        self,
+        reference: str,
+        directory: FilePath,
+        *,
+        force: bool = False,
+        change_feed: bool = False,
+        table: str | None = None,
+        key: Sequence[str] = (),
+    ) -> Publication | DatabasePublication:
+        """Write a version exactly once: to a Delta table or, if `directory` is a database's URL, to a `table` there."""
+        from sverify_cli.publishing.publish import publish
+
+        name, version = parse_reference(reference)
+        return publish(
+            self._table(name), version, directory, force=force, change_feed=change_feed, table=table, key=key
+        )
