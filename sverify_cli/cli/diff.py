@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, complete_table
-from sverify_cli.cli.options import OpColumn, Reading, Writing
-from sverify_cli.cli.side_options import SideOptions
+from sverify_cli.cli.options import OpColumn, Writing
+from sverify_cli.cli.side_options import SideOptions, SideReading
 from sverify_cli.errors import NotFound, SverifyError, UsageError
 from sverify_cli.events import notice
 from sverify_cli.locations.local import LocalFile
@@ -49,7 +49,7 @@ def diff(
     comparing: Comparing,
     writing: Writing,
     side_options: SideOptions,
-    reading: Reading,
+    reading: SideReading,
     git: Annotated[
         bool, Option("--git", help="Take the arguments of git's external diff command, and exit 0.")
     ] = False,

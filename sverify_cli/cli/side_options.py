@@ -12,6 +12,22 @@ from sverify_cli.formats.options import ReadOptions
 
 
 @dataclass
+class SideReading(Reading):
+    """The options that set rows aside are known only so that `diff` can say why it refuses them."""
+
+    rejects: Annotated[str | None, typer.Option(hidden=True)] = None
+    max_rejects: Annotated[str | None, typer.Option(hidden=True)] = None
+    forget: Annotated[
+        bool, typer.Option("--forget-options", help="Beside a table, read the file without the table's read options.")
+    ] = False
+
+    def options(self) -> ReadOptions:
+        if self.max_rejects is not None and self.rejects is None:
+            raise UsageError("`diff` does not take --max-rejects, since it sets no row aside. Leave it out.")
+        return super().options()
+
+
+@dataclass
 class SideOptions:
     old_options: Annotated[
         str | None, typer.Option(metavar="FLAGS", help="Read options for A alone, as in '--skip-rows 1'.")

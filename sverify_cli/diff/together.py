@@ -11,10 +11,10 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from sverify_cli.diff.advice import SideFindings
 from sverify_cli.diff.recast import Recast, common_schema, recast
 from sverify_cli.errors import Refused, UnreadableInput
 from sverify_cli.formats.file_bag import held
-from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Target
@@ -37,7 +37,7 @@ class _File:
         self._read()
 
     def _read(self) -> None:
-        self.findings = Findings()
+        self.findings = SideFindings()
         """Of the last reading alone. What an earlier one said of a column's type may no longer hold."""
         target = Target(pa.schema(self._wanted), may_change=True) if self._wanted else Target()
         rows = TypedRows(self.grid, target, self._options, self.findings).feed(held)

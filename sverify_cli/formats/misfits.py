@@ -91,7 +91,7 @@ def _sure_cure(column: Column, block: Block, row: int, target: Target, locale: L
     if (is_sum or is_worded) and row > 0 and (count := block.footer_from(row)):
         later = (cells.slice(each, each + 1) for each in range(row + 1, len(block)))
         if not any(cell.bare.null_count == 0 and descend(column.ladder, cell) for cell in later):
-            return f"The line looks like a footer. If it is one, pass --skip-footer {count}; if not, --rejects FILE"
+            return f"The line looks like a footer. If it is one, pass --skip-footer {count}; if not, {SET_ASIDE}"
     if is_sum or (is_worded and not any(others)):
         return f"The line looks like a subtotal or a heading: {SET_ASIDE}"
     if is_number(column.type) and matches(cells.bare.slice(row, 1), numbers.ROUNDED).true_count:

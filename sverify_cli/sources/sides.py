@@ -1,8 +1,7 @@
 """The two sides of `diff`: what each word stands for, and its rows."""
 
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
@@ -10,6 +9,8 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from sverify_cli.contracts.rows_at import lake_rows
+from sverify_cli.diff.advice import ONE_SIDE, SideFindings, advised
+from sverify_cli.diff.respelling import respelled
 from sverify_cli.diff.together import typed_together
 from sverify_cli.errors import Refused, UnreadableInput, UsageError
 from sverify_cli.events import notice
@@ -17,10 +18,9 @@ from sverify_cli.formats.arrow import typed_grid
 from sverify_cli.formats.combined import combined_grid
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.file_bag import held
-from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.names import Naming
-from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.options import ReadOptions, expects_decimal_commas
 from sverify_cli.formats.reshaping import renamed
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
@@ -42,7 +42,6 @@ SidesOptions: TypeAlias = ReadOptions | tuple[ReadOptions, ReadOptions]
 """For both sides, or for the old and the new."""
 
 _NO_REJECTS = "`diff` does not take --rejects, which would leave rows out of the comparison. Mend the file."
-_ONE_SIDE = "A read option applies to both files, unless it is given inside --old-options '...' or --new-options '...'."
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class _Given:
     """Rows from outside the project. Pipes are drained when it is made."""
 
     def __init__(self, given: Comparable, which: str, options: ReadOptions) -> None:
-        self.options, self.findings = options, Findings()
+        self.options, self.findings = options, SideFindings()
         self._source: pa.Table | Bag | Delivery | None = given
         self.label = f"the {which} table"
         if not isinstance(given, pa.Table):
@@ -86,6 +85,15 @@ class _Given:
     def side(self, rows: Bag) -> Side:
         return Side(self.label, rows, dropped=self.options.drop)
 
+    def beside(self, typed: Iterable[pa.Field], rows: Bag, grid: Grid, options: ReadOptions) -> Side:
+        """`typed` are the other side's columns that bring their types, and so have no spelling to compare with."""
+        if grid.layout is not None or options.all_text:
+            return self.side(rows)
+        declared = require_columns(options.types, rows.schema.names, "--type")
+        has_commas = options.decimal_comma or expects_decimal_commas({**options.habits, **self.findings.learned})
+        types = {each.name: each.type for each in typed if each.name not in declared}
+        return self.side(respelled(rows, types, points_may_group=has_commas or grid.delimiter == ";"))
+
     def like(self, version: Side, entry: Entry, ignore: Sequence[str]) -> Side:
         """As `replace --allow-schema-change` would read it, but nothing is in doubt in the columns to `ignore`."""
         options, layout = self.options.over(entry.read_options), layout_of(entry.contents)
@@ -97,7 +105,8 @@ class _Given:
             layout = pa.schema(
                 [each.with_type(pa.string()) if each.name in ignored else each for each in layout], layout.metadata
             )
-            return self.side(TypedRows(grid, Target(layout, may_change=True), options, self.findings).feed(held))
+            rows = TypedRows(grid, Target(layout, may_change=True), options, self.findings).feed(held)
+        return self.beside((each for each in version.rows.schema if each.name not in ignored), rows, grid, options)
 
 
 def read_sides(
@@ -119,14 +128,7 @@ def read_sides(
                 return [each if isinstance(each, Side) else each.like(version, entry, ignore) for each in sides]
         return _files(files, ignore)
     except (Refused, UnreadableInput) as error:  # No write was turned down: a check could not be made.
-        raise UnreadableInput(_advised(str(error), len(files)), error.code) from None
-
-
-def _advised(message: str, files: int) -> str:
-    """A reader's advice is for a write of one file."""
-    flags = set(re.findall(r" (--[a-z-]+)", message))
-    notes = [_NO_REJECTS] * ("--rejects" in flags) + [_ONE_SIDE] * (files > 1 and bool(flags - {"--rejects"}))
-    return "\n  ".join([message, *notes])
+        raise UnreadableInput(advised(str(error), of_two_files=len(files) > 1), error.code) from None
 
 
 def _version(project: ProjectDirectory, word: Comparable, heads: dict[str, Entry]) -> Side | None:
@@ -155,7 +157,11 @@ def _files(files: Sequence[_Given], ignore: Sequence[str]) -> Sequence[Side]:
         bags = typed_together((old, files[0].options), (new, files[1].options), ignore)
     if len(present) == len(files):
         _doubt_shared_options(files, present)
-    return [file.side(rows) for file, rows in zip(files, bags, strict=True)]
+    typed = ([each for each in rows.schema if grid.field(each.name)] for rows, grid in ((bags[1], new), (bags[0], old)))
+    return [
+        file.beside(others, rows, grid, file.options)
+        for file, others, rows, grid in zip(files, typed, bags, (old, new), strict=True)
+    ]
 
 
 def _doubt_shared_options(files: Sequence[_Given], grids: Sequence[Grid]) -> None:
@@ -165,6 +171,6 @@ def _doubt_shared_options(files: Sequence[_Given], grids: Sequence[Grid]) -> Non
     if old.skip_footer and old.skip_footer == new.skip_footer:
         footers = {file.findings.learned.get("footer_label") for file in files} - {None}
         if len(footers) > 1:
-            notice(f"--skip-footer left out the last line(s) of both {both}, though they are not alike. {_ONE_SIDE}")
+            notice(f"--skip-footer left out the last line(s) of both {both}, though they are not alike. {ONE_SIDE}")
     if old.decimal_comma and new.decimal_comma and len({grid.delimiter for grid in grids} - {None}) > 1:
-        notice(f"--decimal-comma reads 1.234 as 1234 in both {both}, though their separators differ. {_ONE_SIDE}")
+        notice(f"--decimal-comma reads 1.234 as 1234 in both {both}, though their separators differ. {ONE_SIDE}")

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from sverify_cli.rows.misfit import Misfit
 from sverify_cli.values import numbers
-from sverify_cli.values.cells import Cells, matches, replaced_where, require
-from sverify_cli.values.locale import AMBIGUOUS_NUMBER, Locale, Standardise, agreed_text, standardised, undecided
-from sverify_cli.values.readings import Ladder, Reading, decimal_reading
+from sverify_cli.values.cells import matches, replaced_where, require
+from sverify_cli.values.locale import Locale, Standardise, agreed_text, standardised, undecided
+from sverify_cli.values.readings import Ladder, Parse, Reading, decimal_reading
 
 # Letters are on a list, since others change the value: 5 CR, 5 MIO. So does the sign for cents.
 _CODES = (
@@ -21,8 +21,6 @@ CURRENCY = rf"(?:(?:US|CA|AU|NZ|HK|MX|[ACRS])\$|[^\P{{Sc}}¢]|{_CODES})"
 _SPACE = r"[ \x{a0}\x{202f}]*"
 _ACCOUNTANTS_ZERO = rf"^(?:{CURRENCY}{_SPACE}-|-{_SPACE}{CURRENCY})$"
 _NEGATIVE = r"^\((.*)\)$|^(.*)-$"
-
-TextOf = Callable[[Cells], pa.Array]
 
 
 def money_ladder(kind: pa.DataType | None, locale: Locale) -> Ladder:
@@ -47,7 +45,7 @@ def _ladder(
     *,
     floats: bool,
 ) -> Ladder:
-    def rungs(text_of: TextOf) -> Ladder:
+    def rungs(text_of: Parse) -> Ladder:
         if kind is None and not floats:
             return (decimal_reading(text_of, 2),)
         wanted = kind or pa.float64()
@@ -60,7 +58,7 @@ def _ladder(
     commas = tuple(replace(reading, reads_decimal_commas=True) for reading in commas)
     if not commas_likely:
         return (*points, *commas)
-    doubt = undecided(kind or pa.float64(), comma, point, AMBIGUOUS_NUMBER)
+    doubt = undecided(kind or pa.float64(), comma, point, locale.number_doubt)
     return (*rungs(lambda cells: agreed_text(cells, comma, point)), doubt, *commas, *points)
 
 

@@ -13,7 +13,7 @@ from sverify_cli.rows.nested import assemble
 from sverify_cli.values import numbers, times
 from sverify_cli.values.cells import Cells, matches, require
 from sverify_cli.values.date_formats import EXCEL, DateFormat, from_formats
-from sverify_cli.values.locale import AMBIGUOUS_NUMBER, Locale, agreed_text, formatted_dates, standardised, undecided
+from sverify_cli.values.locale import Locale, agreed_text, formatted_dates, standardised, undecided
 from sverify_cli.values.near_misses import NEAR_MISSES
 from sverify_cli.values.parse import list_items, parse, parse_scalar, struct_fields
 from sverify_cli.values.readings import DECIMAL_DIGITS, Ladder, Parse, Reading, decimal_reading, descend
@@ -71,7 +71,7 @@ def _numbers(locale: Locale) -> Iterator[Reading]:
     rivals = numbers.from_decimal_comma, numbers.from_grouped
     yield from _number_types(lambda cells: agreed_text(cells, *rivals) if points_are_suspect else cells.bare)
     if locale.semicolons or locale.commas_usual:
-        yield undecided(pa.string(), *rivals, f"it keeps the column text: {AMBIGUOUS_NUMBER}")
+        yield undecided(pa.string(), *rivals, f"it keeps the column text: {locale.number_doubt}")
         yield from (replace(reading, reads_decimal_commas=True) for reading in _number_types(commas))
     if points_are_suspect:
         yield from _number_types(lambda cells: cells.bare)

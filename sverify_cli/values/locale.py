@@ -17,10 +17,6 @@ from sverify_cli.values.readings import Ladder, Reading, Remark
 
 Standardise = Callable[[pa.Array], pa.Array]
 
-AMBIGUOUS_NUMBER = (
-    "the separator could mark decimals or thousands. Pass --decimal-comma if this file writes one and a half as 1,5; "
-    "if it writes 1.5, pass --forget-options, and --money COLUMN to read it with thousands separators"
-)
 _AMBIGUOUS_DATE = "the day or the month could come first. Pass --date-format %d/%m/%Y or --date-format %m/%d/%Y"
 _AMBIGUOUS_FORMAT = "two of the formats fit it, as different dates. Pass only the --date-format that is meant"
 
@@ -38,6 +34,15 @@ class Locale:
     semicolons: bool = False
     commas_preferred: bool = False
     """The user said so of an earlier file, and we never write semicolons."""
+
+    @property
+    def number_doubt(self) -> str:
+        """What to say of a number such as 1,234."""
+        return (
+            "the separator could mark decimals or thousands. Pass --decimal-comma if this file writes one and a half "
+            f"as 1,5; if it writes 1.5, pass {'--forget-options, and ' * self.commas_usual}--money COLUMN to read it "
+            "with thousands separators"
+        )
 
 
 def standardised(cells: Cells, standardise: Standardise) -> pa.Array:
@@ -79,7 +84,7 @@ def _number_ladder(kind: pa.DataType, locale: Locale) -> Ladder:
         return parse(cells, kind)
 
     point = numbers.from_decimal_point if locale.commas_usual else numbers.from_grouped
-    agreed, doubt, commas, points = _rivals(kind, numbers.from_decimal_comma, point, AMBIGUOUS_NUMBER)
+    agreed, doubt, commas, points = _rivals(kind, numbers.from_decimal_comma, point, locale.number_doubt)
     if locale.decimal_comma or locale.commas_preferred:
         return (commas,) if locale.decimal_comma else (commas, points)
     rivals = (agreed, doubt, replace(commas, reads_decimal_commas=True), points)

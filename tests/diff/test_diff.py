@@ -7,6 +7,7 @@ import re
 import shlex
 import threading
 from collections import Counter
+from datetime import datetime
 from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
@@ -238,6 +239,7 @@ def test_python_takes_arrow_tables(files):
         ("/dev/null /dev/null", "has columns"),
         ("a.csv b.csv --key di", "no column 'di'"),
         ("a.csv b.csv --rejects r.csv", "--rejects"),
+        ("a.csv b.csv --max-rejects 1", "not take --max-rejects"),
         ("a.csv b.csv --stat -o x.csv", "--stat"),
         ("a.csv b.csv --stat --format json", "--json"),
         ("a.csv b.csv -o ./b.csv", "being compared"),
@@ -297,3 +299,57 @@ def test_json(files):
 def test_an_ignored_column_is_never_in_doubt(cli, old):
     cli("source init t", write("a.csv", "id,day\n1,2030-04-03\n"))
     cli(f"diff {old} --ignore day,note", write("b.csv", "id,day,note\n1,03/04/2030,x\n"))
+
+
+@pytest.mark.parametrize(
+    ("values", "cells", "differing"),
+    [
+        ([2.0, 1.5, 1e-7, None, 0.1, 12e3], ["2", "1.500", "1e-07", '""', "0.10000000000000000001", "12E3"], [4, 5]),
+        ([2, 7, 1, 2], ["2.0", "007", "1.000", "2.5"], [1, 2, 3]),
+        ([Decimal("1.50")] * 3, ["1.5", "1.504", "123456.5"], [1, 2]),
+        ([datetime(2030, 1, 31, 10)] * 2, ["2030-01-31 10:00", "2030-01-31 10:00Z"], [1]),
+        ([True, False], ["1", "true"], [1]),
+    ],
+)
+def test_one_word_among_typed_values_changes_only_its_row(cli, values, cells, differing):
+    pq.write_table(pa.table({"id": range(len(values) + 1), "v": [*values, values[0]]}), "a.parquet")
+    write("b.csv", "id,v\n" + "".join(f"{number},{cell}\n" for number, cell in enumerate([*cells, "oops"])))
+    cli("source init t a.parquet")
+    for sides, side in (("a.parquet b.csv", "inserts"), ("b.csv a.parquet", "deletes"), ("t b.csv", "inserts")):
+        rows = cli(f"diff {sides} --json", status=1).json[side]
+        assert rows == [*({"id": n, "v": cells[n]} for n in differing), {"id": len(cells), "v": "oops"}]
+
+
+def test_text_is_not_respelled_where_it_could_mean_something_else(cli):
+    cli.init("t", "id,v\n1,1.5\n2,2.0\n")
+    write("b.csv", "id;v\n1;1.500\n2;2\n3;oops\n")
+    assert [row["v"] for row in cli("diff t b.csv --json", status=1).json["inserts"]] == ["1.500", "oops"]
+    assert cli("diff t b.csv --type v=string --json", status=1).json["inserted"] == 3
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        ("id,v\n1,2\n3,4,5\n6,7\n", ""),
+        ("id,v\n1,2\nid,v\n3,4\n", ""),
+        ("id,v\n1,2\n2,x\n3,4\n", "--type v=int64"),
+        ("id,v\n1,2\nTotal,2\n", "--type id=int64"),
+        ('{"id": 1, "v": 2}\n{"id": 2, "v": oops}\n{"id": 3, "v": 4}\n', ""),
+    ],
+)
+def test_no_advice_names_rejects(cli, content, flags):
+    cli.init("t", "id,v\n1,2\n")
+    for old in ("t.csv", "t"):
+        said = cli(f"diff {old} {write('b', content)} {flags}", status=None).err
+        assert ("remove such rows" in said, "rejects" in said) == (True, False), said
+
+
+def test_only_a_table_has_options_to_forget(cli):
+    assert "rejects" not in cli("diff --help").out
+    cli.init("t", "id;v\n1;1234\n2;0,5\n")
+    write("a.csv", "id;v\n1;1234\n")
+    write("b.csv", "id;v\n1;1,234\n")
+    cli.refused("diff a.csv b.csv", "1.5, pass --money v", status=2)
+    cli("diff a.csv b.csv --money v")
+    cli.refused(f"diff t {write('c.csv', 'id;v' + chr(10) + '1;1.234')}", "pass --forget-options, and", status=2)
+    cli("diff t c.csv --forget-options --money v", status=1)
