@@ -31,7 +31,7 @@ def view_change(query: Plan, inputs: Mapping[str, Input]) -> Change:
     In a step, the occurrences before it are already new and those after it are still old. Branches of a union that
     the occurrence is not in give the same rows on both sides of the subtraction, so they are run on no rows.
     """
-    changes = {name: source.admitted_change() for name, source in inputs.items() if source.admits_other_rows}
+    changes = {name: source.admitted_change for name, source in inputs.items() if source.admits_other_rows}
     steps = [Change.none(query.schema)]
     for moving, name in enumerate(query.occurrences):
         if not changes.get(name):

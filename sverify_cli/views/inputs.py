@@ -30,6 +30,8 @@ class Input:
         self.last_read: Entry | None = None
         """The version that the view was made from, if it is one of this table."""
         self.was_aside = self.aside = Quarantine.empty(self.schema)
+        self.admitted: Bag = self._rows
+        """What the query sees: the input without the rows that are set aside."""
         self._examined: Bag = self._rows
         self._outcomes: list[Outcome] = []
 
@@ -40,7 +42,7 @@ class Input:
     @property
     def admits_other_rows(self) -> bool:
         """An input that stands still can gain or lose orphans."""
-        return self.has_moved or (self.aside is not self.was_aside and bool(self.admitted_change()))
+        return self.has_moved or (self.aside is not self.was_aside and bool(self.admitted_change))
 
     @cached_property
     def comparison(self) -> Comparison | None:
@@ -59,7 +61,7 @@ class Input:
         """Check its own rules. With `from_change`, every row that the view has let through is known to meet them."""
         needs_all_rows = self._references or (self.has_moved and any(isinstance(r, Unique) for r in self._requires))
         if from_change and not self.has_moved and not needs_all_rows:
-            self.aside = self.was_aside
+            self.set_aside(self.was_aside)
             return
         if from_change and self._requires and not needs_all_rows:
             returning = Change(MemoryBag.empty(self.schema), self.was_aside.rows)
@@ -76,8 +78,11 @@ class Input:
     def _judge(self, outcomes: list[Outcome]) -> None:
         self._outcomes = outcomes
         if self.policy == "quarantine" and self.is_broken and not self.lacks_column:
-            self.aside = Quarantine.of(self._examined, outcomes, self.entry.version, self.was_aside)
-            vars(self).pop("admitted", None)
+            self.set_aside(Quarantine.of(self._examined, outcomes, self.entry.version, self.was_aside))
+
+    def set_aside(self, aside: Quarantine) -> None:
+        """Keep these rows from the query, in place of any earlier ones."""
+        self.aside, self.admitted = aside, self._without(self._rows, aside)
 
     @property
     def is_broken(self) -> bool:
@@ -91,18 +96,15 @@ class Input:
         broken = explain_broken(self._outcomes, self._examined)
         return f"{self.name}@v{self.entry.version} breaks what the view requires:{broken}"
 
-    # What the query sees: the input without the rows that are set aside.
-
-    @cached_property
-    def admitted(self) -> Bag:
-        return self._without(self._rows, self.aside)
-
     @cached_property
     def admitted_before(self) -> Bag:
+        """What the query saw last time."""
         assert self.last_read is not None
         return self._without(self._table.rows(self.last_read), self.was_aside)
 
+    @cached_property
     def admitted_change(self) -> Change:
+        """From `admitted_before` to `admitted`, once all inputs have been examined."""
         if not self.aside.rows and not self.was_aside.rows:
             return self._change
         return Change.sum([self._change, Change(self.aside.rows, self.was_aside.rows)])
@@ -122,7 +124,7 @@ def examine(inputs: Collection[Input], *, from_change: bool) -> None:
     """A row that is set aside makes orphans of those that refer to it, and they of others."""
     if from_change and not any(source.has_moved for source in inputs):
         for source in inputs:
-            source.aside = source.was_aside
+            source.set_aside(source.was_aside)
         return
     for source in inputs:
         source.examine(from_change=from_change)

@@ -25,7 +25,7 @@ class ViewQuery:
         tables = [*project.names(), *other_views]
         self._find_table = by_lower_case(tables)
         suggesting = partial(suggesting_tables, tables, "Create it, or name its SQL file in the same refresh.")
-        with self.offering_duckdb(), suggesting():
+        with self._offering_duckdb(), suggesting():
             self._query = parse_query(view.sql, view.label, view.engine or "datafusion", self._find_table)
         with suggesting():
             references = (rule for rule in view.rules if isinstance(rule, References))
@@ -48,7 +48,7 @@ class ViewQuery:
         """The last plan serves again, unless an input has changed its columns since."""
         schemas = {name: schemas[name] for name in self._query.occurrences}
         if self._planned is None or self._planned[0] != schemas:
-            with self.offering_duckdb(schemas):
+            with self._offering_duckdb(schemas):
                 self._planned = schemas, self._query.plan(schemas)
             if (untested := self._planned[1].untested) and self.view.engine is None:
                 notice(
@@ -58,7 +58,7 @@ class ViewQuery:
         return self._planned[1]
 
     @contextmanager
-    def offering_duckdb(self, schemas: Mapping[str, pa.Schema] | None = None) -> Iterator[None]:
+    def _offering_duckdb(self, schemas: Mapping[str, pa.Schema] | None = None) -> Iterator[None]:
         try:
             yield
         except SqlError as error:
