@@ -24,6 +24,10 @@ def column(cli, sql):
         ("d + INTERVAL '12 hours'", [datetime(2024, 1, 31, 12), datetime(2024, 2, 29, 12), None]),
         ("ts < INTERVAL '1.5 days' + d", [True, True, None]),
         ("d - INTERVAL '1 day'", [date(2024, 1, 30), date(2024, 2, 28), None]),
+        ("ts < '9999-12-31' AND tz > TIMESTAMP '0001-01-01 00:00:00' AND DATE '9999-12-31' > tz", [True, True, None]),
+        ("tz BETWEEN '2024-03-10T09:30:00.000001+02:00' AND '9999-12-31 23:59:59'", [True, False, None]),
+        ("ts NOT IN ('9999-12-31', '2024-01-31 23:30:00')", [False, True, None]),
+        ("coalesce(ts, CAST('9999-12-31' AS TIMESTAMP(6))) > '2024-02-01'", [False, True, True]),
         ("s SIMILAR TO '[0-9]+'", [False, True, None]),
         ("s NOT SIMILAR TO 'a_1%|x'", [False, True, None]),
         (

@@ -15,7 +15,9 @@ from sverify_cli.sql.datafusion.conjunctions import rewritten_chain
 from sverify_cli.sql.datafusion.constructs import Constructs
 from sverify_cli.sql.datafusion.engine import DataFusion, Optimiser
 from sverify_cli.sql.datafusion.faults import fault_in
-from sverify_cli.sql.datafusion.repairs import Repairs
+from sverify_cli.sql.datafusion.repairs.catalog import repair_of
+from sverify_cli.sql.datafusion.repairs.repair import Facts
+from sverify_cli.sql.datafusion.repairs.syntax import named_window
 from sverify_cli.sql.datafusion.stars import spelled_out
 from sverify_cli.sql.datafusion.text import calls_in, words_of
 from sverify_cli.sql.datafusion.tree import Node, as_sql, function_name, own_nodes, parse
@@ -93,7 +95,7 @@ def _reviewed(sql: str, tables: Mapping[str, pa.Schema]) -> Reviewed:
 class _Walk:
     def __init__(self, engine: DataFusion, columns: Collection[pa.Field]) -> None:
         self._aggregates, self._types = engine.aggregates, Types(engine)
-        self._namer, self._repairs = Constructs(self._types), Repairs(engine, self._types, columns)
+        self._namer, self._facts = Constructs(self._types), Facts(engine, self._types, columns)
         self.constructs: dict[str, None] = {}
         self.respellings: list[str] = []
 
@@ -112,8 +114,8 @@ class _Walk:
             self._spell_out_stars(node)
         if chain := rewritten_chain(node):
             return node.replace(chain)
-        for attempt in (self._repairs.named_window, self._repairs.of):
-            if repair := attempt(node):
+        for attempt in (named_window, repair_of):
+            if repair := attempt(node, self._facts):
                 self.respellings += filter(None, [repair.respelling])
                 node = node.replace(repair.node)
         return node
