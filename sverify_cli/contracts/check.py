@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.contracts.references import orphans
 from sverify_cli.contracts.rules import Condition, NotNull, References, Rule, Unique
 from sverify_cli.errors import Refused, UsageError, suggestion
 from sverify_cli.events import notice
@@ -17,11 +16,14 @@ from sverify_cli.rows.buffers import Ints, as_mask
 from sverify_cli.rows.keyed import FINGERPRINT, Fingerprints, fingerprints, repeated_rows
 from sverify_cli.rows.types import find_column
 from sverify_cli.sql.errors import SqlError
+from sverify_cli.sql.plain_condition import PlainCondition, plain_condition
 from sverify_cli.store.table import Table
 from sverify_cli.values.render import row_lines
 
 if TYPE_CHECKING:
     from sverify_cli.sql.datafusion.conditions import BoundCondition
+
+    Bound = PlainCondition | BoundCondition | None
 
 Tables = Callable[[str], Bag]
 """The rows of the table that a `references` names."""
@@ -61,9 +63,11 @@ def check(rows: Bag, rules: Sequence[Rule], tables: Tables = no_tables) -> list[
     outcomes = [outcome for outcome, _ in bound]
     checkable = [(outcome, condition) for outcome, condition in bound if outcome.missing_column is None]
     for outcome, condition in checkable:
-        if condition and isinstance(outcome.rule, Condition):
+        if condition and not isinstance(condition, PlainCondition) and isinstance(outcome.rule, Condition):
             _remark_on(outcome.rule, condition, rows)
         elif isinstance(outcome.rule, References):
+            from sverify_cli.contracts.references import orphans
+
             outcome.offenders = orphans(rows, outcome.rule, tables(outcome.rule.table))
     if rows and (scanned := [each for each in checkable if not isinstance(each[0].rule, References)]):
         _Scan(rows, scanned).run()
@@ -84,7 +88,7 @@ def explain_broken(outcomes: Sequence[Outcome], rows: Bag) -> str:
 
 def is_repaired(rule: Rule, schema: pa.Schema) -> bool:
     """Whether DataFusion is given other SQL than the rule's own."""
-    _, condition = _bind(rule, schema)
+    condition = _bind_on_engine(rule, schema)[1] if isinstance(rule, Condition) else None
     return condition is not None and condition.review.is_repaired
 
 
@@ -100,23 +104,28 @@ def _remark_on(rule: Condition, condition: "BoundCondition", rows: Bag) -> None:
         )
 
 
-def _bind(rule: Rule, schema: pa.Schema) -> tuple[Outcome, "BoundCondition | None"]:
+def _bind(rule: Rule, schema: pa.Schema) -> tuple[Outcome, "Bound"]:
     if isinstance(rule, Condition):
-        from sverify_cli.sql.datafusion.conditions import bind
-        from sverify_cli.sql.datafusion.engine import missing_column
-
-        try:
-            return Outcome(rule), bind(rule.sql, schema)
-        except SqlError as error:
-            if (missing := missing_column(error)) is None:
-                raise
-            return Outcome(rule, missing), None
+        plain = plain_condition(rule.sql, schema)
+        return (Outcome(rule), plain) if plain else _bind_on_engine(rule, schema)
     columns = []
     for typed in _columns(rule):
         if (column := find_column(typed, schema.names)) is None:
             return Outcome(rule, typed), None
         columns.append(column)
     return Outcome(Unique(tuple(columns)) if isinstance(rule, Unique) else replace(rule, column=columns[0])), None
+
+
+def _bind_on_engine(rule: Condition, schema: pa.Schema) -> tuple[Outcome, "BoundCondition | None"]:
+    from sverify_cli.sql.datafusion.conditions import bind
+    from sverify_cli.sql.datafusion.engine import missing_column
+
+    try:
+        return Outcome(rule), bind(rule.sql, schema)
+    except SqlError as error:
+        if (missing := missing_column(error)) is None:
+            raise
+        return Outcome(rule, missing), None
 
 
 def _columns(rule: Rule) -> list[str]:
@@ -126,12 +135,14 @@ def _columns(rule: Rule) -> list[str]:
 
 
 class _Scan:
-    def __init__(self, rows: Bag, rules: list[tuple[Outcome, "BoundCondition | None"]]) -> None:
+    def __init__(self, rows: Bag, rules: list[tuple[Outcome, "Bound"]]) -> None:
         self._rows = rows
         self._not_nulls = [outcome for outcome, _ in rules if isinstance(outcome.rule, NotNull)]
         self._uniques = [outcome for outcome, _ in rules if isinstance(outcome.rule, Unique)]
-        self._conditions = [condition for _, condition in rules if condition]
-        self._row_rules = [*self._not_nulls, *(outcome for outcome, condition in rules if condition)]
+        plain = [(outcome, each) for outcome, each in rules if isinstance(each, PlainCondition)]
+        on_engine = [(outcome, each) for outcome, each in rules if each and not isinstance(each, PlainCondition)]
+        self._plain, self._on_engine = [each for _, each in plain], [each for _, each in on_engine]
+        self._row_rules = [*self._not_nulls, *(outcome for outcome, _ in (*plain, *on_engine))]
         used = {
             name
             for outcome, condition in rules
@@ -157,9 +168,10 @@ class _Scan:
     def _examine(self, batch: pa.RecordBatch) -> tuple[int, list[Ints], list[Fingerprints]]:
         columns = [batch.column(*_columns(outcome.rule)) for outcome in self._not_nulls]
         masks = [as_mask(column.is_null()) if column.null_count else np.empty(0, np.bool_) for column in columns]
-        if self._conditions:
+        masks += [condition.not_true(batch) for condition in self._plain]
+        if self._on_engine:
             from sverify_cli.sql.datafusion.conditions import not_true
 
-            masks += not_true(self._conditions, batch)
+            masks += not_true(self._on_engine, batch)
         marks = [fingerprints(batch.select(_columns(outcome.rule))) for outcome in self._uniques]
         return batch.num_rows, [np.flatnonzero(mask) for mask in masks], marks
