@@ -10,6 +10,9 @@ from sverify_cli.databases.session import Session, turned_down, would_cascade
 from sverify_cli.databases.shape import Shape, TableName, column_list
 from sverify_cli.events import progress
 from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.encoding import encode_rows
+from sverify_cli.rows.layout import regrouped
+from sverify_cli.rows.nested import is_nested
 from sverify_cli.words import quoted
 
 STAGE = "sverify_stage"
@@ -49,10 +52,11 @@ class RowWriter:
             return 0
         _, first, counts = np.unique(rows.hashes(), return_index=True, return_counts=True)
         order, address = np.argsort(first), self._session.row_address(self._names)
-        with self._staged(_with_copies(rows.select(first[order]).batches(), counts[order]), "copies"):
+        with self._staged(_with_copies(rows.select(first[order]).batches(), counts[order].astype(np.int64)), "copies"):
+            agree = " AND ".join(filter(None, [self._sieve(rows), self._agree(self._names)]))
             copies = (
                 f"SELECT t.{address} AS place, s.copies, row_number() OVER (PARTITION BY s.{address}) AS nth "
-                f"FROM {self._joined} WHERE {self._agree(self._names)}"
+                f"FROM {self._joined} WHERE {agree}"
             )
             places = f"SELECT place FROM ({copies}) AS found WHERE nth <= copies"
             return self._delete_where(f"{address} IN ({places})")
@@ -89,6 +93,20 @@ class RowWriter:
                 f"WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {same_key})"
             ).rowcount
         return inserted, updated, deleted
+
+    def _sieve(self, staged: Bag) -> str | None:
+        """Without a key the table is scanned. A test of one column then spares most of its rows the join on all."""
+        if self._key or (few := next(regrouped(staged.batches()))).num_rows < len(staged):
+            return None
+        variety = {
+            name: len(encode_rows([column.combine_chunks()]).unique())
+            for name, column in zip(self._names, few.columns, strict=True)
+            if not column.null_count and not is_nested(column.type)
+        }
+        if (name := max(variety, key=variety.__getitem__, default=None)) is None:
+            return None
+        values = f"SELECT DISTINCT {self._staged_as[name]} FROM {STAGE}"
+        return self._session.among(f"t.{quoted(name)}", self._declared[name], values)
 
     def _delete_where(self, condition: str) -> int:
         session, table = self._session, self._table
@@ -137,5 +155,7 @@ class RowWriter:
 
 def _with_copies(batches: Iterable[pa.RecordBatch], copies: np.ndarray) -> Iterator[pa.RecordBatch]:
     for batch in batches:
-        yield batch.append_column("copies", pa.array(copies[: batch.num_rows], pa.int64()))
+        # `pa.array` would import NumPy's masked arrays, which takes longer than staging a small change.
+        counts = pa.Array.from_buffers(pa.int64(), batch.num_rows, [None, pa.py_buffer(copies)])
+        yield batch.append_column("copies", counts)
         copies = copies[batch.num_rows :]

@@ -90,6 +90,10 @@ class Session(ABC):
         """SQL for two rows being equal, NULLs included, that suits a join. `nulls` says where `right` has any."""
 
     @abstractmethod
+    def among(self, column: str, declared: str, values: str) -> str | None:
+        """SQL for a column having one of a query's few values, none NULL or nested, if that is quicker than a join."""
+
+    @abstractmethod
     def row_address(self, columns: Collection[str]) -> str:
         """The hidden column that tells copies of a row apart."""
 

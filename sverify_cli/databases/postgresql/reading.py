@@ -1,7 +1,7 @@
 """PostgreSQL's values in our types. They travel as text, which it writes exactly."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,8 +17,6 @@ from sverify_cli.values.cells import Cells, matches, require
 from sverify_cli.values.parse import list_items, parse_scalar
 from sverify_cli.values.readings import DECIMAL_DIGITS, Ladder, Reading
 
-Line = bytes | bytearray | memoryview
-_BLOCK_BYTES = 4 << 20
 _MOST_DIGITS = 76
 _TYPES = {
     "boolean": pa.bool_(),
@@ -134,10 +132,10 @@ def _parse_array(cells: Cells, kind: pa.DataType) -> pa.Array:
     return assemble(pa.list_(kind), offsets, _parse(items.values, kind), text.is_null())
 
 
-def copied_columns(lines: Iterable[Line], width: int, keep: Callable[[list[pa.Array]], None]) -> None:
+def copied_columns(blocks: Iterable[bytearray], width: int, keep: Callable[[list[pa.Array]], None]) -> None:
     """Parse the rows of `COPY ... (FORMAT csv, FORCE_QUOTE *)`, in which only NULL has no quotes."""
     names = list(map(str, range(width)))
-    for block in _blocks(lines):
+    for block in blocks:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(block),
             pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
@@ -150,15 +148,3 @@ def copied_columns(lines: Iterable[Line], width: int, keep: Callable[[list[pa.Ar
             ),
         )
         keep([column.combine_chunks() for column in table.columns])
-
-
-def _blocks(lines: Iterable[Line]) -> Iterator[bytearray]:
-    """The protocol has a message for each row."""
-    block = bytearray()
-    for line in lines:
-        block += line
-        if len(block) >= _BLOCK_BYTES:
-            yield block
-            block = bytearray()
-    if block:
-        yield block

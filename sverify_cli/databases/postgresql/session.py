@@ -25,6 +25,7 @@ _SETTINGS = {
     "extra_float_digits": "3",
     "bytea_output": "hex",
 }
+_HASHED_LISTS_SINCE = 14_00_00
 _NULLS_NOT_DISTINCT_SINCE = 15_00_00
 _PART = r'"(?:[^"]|"")+"|[^."][^.]*'
 # The classes of SQLSTATE that blame the statement or its rows, and not the server.
@@ -128,6 +129,7 @@ class PostgresqlSession(Session):
     def read(
         self, query: str, published: Mapping[str, pa.DataType], keep: Callable[[list[pa.Array]], None]
     ) -> list[ReadColumn]:
+        from sverify_cli.databases.postgresql.copy_out import copied_blocks
         from sverify_cli.databases.postgresql.reading import Selected, copied_columns
 
         rows = f"(\n{query.rstrip().rstrip(';')}\n) AS q"
@@ -145,8 +147,8 @@ class PostgresqlSession(Session):
 
         selected = ", ".join(column.sql(alias) for alias, column in columns.items())
         statement = f"COPY (SELECT {selected} FROM {rows} ({', '.join(columns)})) TO STDOUT (FORMAT csv, FORCE_QUOTE *)"
-        with self._connection.cursor().copy(statement) as lines:
-            copied_columns(lines, len(names), watched)
+        with closing(copied_blocks(self._connection, statement)) as blocks:
+            copied_columns(blocks, len(names), watched)
         return [
             ReadColumn(name, column.declared, column.ladder(published.get(name)))
             for name, column in zip(names, columns.values(), strict=True)
@@ -172,6 +174,13 @@ class PostgresqlSession(Session):
             null_safe = f"ARRAY[{one}] = ARRAY[{other}]" + f" AND ({one} IS NULL) = ({other} IS NULL)" * ("[" in kind)
             terms.append(null_safe if has_nulls else f"{one} = {other}")
         return " AND ".join(terms)
+
+    def among(self, column: str, declared: str, values: str) -> str | None:
+        """A list of constants is hashed, and tested during the scan, at a fraction of the cost of a join."""
+        if self._connection.info.server_version < _HASHED_LISTS_SINCE:
+            return None
+        (listed,) = self.run(f"SELECT ARRAY({values})::text").fetchall()[0]
+        return f"{column} = ANY ({literal(listed)})"
 
     def row_address(self, columns: Collection[str]) -> str:
         return "ctid"

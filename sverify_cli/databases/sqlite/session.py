@@ -132,6 +132,9 @@ class SqliteSession(Session):
     def agree(self, left: Sequence[str], right: Sequence[str], declared: Sequence[str], nulls: Sequence[bool]) -> str:
         return f"({', '.join(left)}) IS ({', '.join(right)})"
 
+    def among(self, column: str, declared: str, values: str) -> str | None:
+        return f"{column} IN ({values})" if declared == "INTEGER" else None
+
     def row_address(self, columns: Collection[str]) -> str:
         for name in ("rowid", "_rowid_", "oid"):
             if name not in map(str.lower, columns):
