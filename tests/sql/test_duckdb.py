@@ -1,6 +1,10 @@
 """Views on DuckDB: its own answers, the same on every run, from nothing but the project's tables."""
 
+import math
+import os
 import random
+import subprocess
+import sys
 from datetime import timedelta
 from itertools import chain
 from pathlib import Path
@@ -13,8 +17,8 @@ from hypothesis import given
 from sverify_cli import Project
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.nested import is_nested, leaf_types
+from sverify_cli.sql.duckdb import functions, types
 from sverify_cli.sql.duckdb import query as duckdb_query
-from sverify_cli.sql.duckdb import types
 from sverify_cli.sql.duckdb.session import Session
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.values.cast import exact_cast
@@ -123,6 +127,43 @@ def test_an_exact_sum_takes_any_float(cli):
         "nan": ("nan", False),
         "no": (None, True),
     }
+
+
+def test_an_exact_sum_is_close_to_the_true_one_at_every_scale(cli):
+    chance, edges = random.Random(0), [-200, -73, -72, -71, -62, -11, -10, -9, 0, 30, 53, 60, 61, 62, 63, 64]
+    groups = [
+        [chance.choice([0, 1, -1, chance.uniform(-2, 2), chance.uniform(-2, 2)]) * 2.0**power for _ in range(5)]
+        for power in edges * 20
+    ]
+    Project(".").init("t", pa.table({"g": [g for g, fs in enumerate(groups) for _ in fs], "f": list(chain(*groups))}))
+    cli("refresh", view("SELECT g, sum(f) FROM t GROUP BY g"))
+    for g, total in cli.rows("v"):
+        assert abs(total - math.fsum(groups[g])) <= 4 * math.ulp(max(map(abs, groups[g]))), groups[g]
+
+
+def test_the_common_functions_are_as_the_catalog_has_them():
+    assert {name: functions._catalog()[name] for name in functions._COMMON} == functions._COMMON
+
+
+def test_text_that_is_stored_as_a_dictionary(cli):
+    """Each row group has its own, and the second one's is empty."""
+    chance, size = random.Random(0), 70_000
+    words = [*chance.choices(["a", "", "é" * 20, None], k=size), *[None] * size, *chance.choices(["7", "a"], k=size)]
+    table = pa.table({"n": range(3 * size), "s": words, "r": pa.StructArray.from_arrays([words], ["s"])})
+    project = Project(".")
+    project.init("t", pa.Table.from_batches(table.to_batches(size)))
+    assert project.source("t").read()[1].with_dictionaries().schema.types[1] == pa.dictionary(pa.int32(), pa.string())
+    assert project.query("FROM t").table.equals(table)
+    sql = "SELECT s, count(*), max(n) FROM t WHERE s IS DISTINCT FROM '' GROUP BY s ORDER BY s"
+    assert project.query(sql).table.equals(duckdb.from_arrow(table).query("t", sql).to_arrow_table())
+    assert project.query("SELECT sum(s::INT) AS x FROM t WHERE s = '7'").table["x"][0].as_py() == 7 * words.count("7")
+
+
+def test_nothing_is_left_in_the_temporary_directory(tables, tmp_path):
+    (spill := tmp_path / "spill").mkdir()
+    command = [sys.executable, "-m", "sverify_cli", "query", "FROM t"]
+    subprocess.run(command, env=os.environ | {"TMPDIR": str(spill)}, check=True, capture_output=True)
+    assert list(spill.iterdir()) == []
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,15 @@ from sverify_cli.sql.duckdb.tree import Node, arguments, ascending, expression, 
 SUMS = {"sum": "", "avg": " / count_of", "mean": " / count_of"}
 
 # A float is cut into three integers, whose sums are exact in any order. Only the largest and the tiniest do not fit.
-_FITS = "coalesce(abs(x) < 2 ** 62 AND (x = 0 OR abs(x) >= 2 ** -72), TRUE)"
+# CASE, AND and OR are slow, since DuckDB shares no work among their terms, so the common parts do without them.
+_MISFITS = "(abs(x) >= 2 ** 62) <> ((abs(x) < 2 ** -72) <> (x = 0))"
 _PARTS = {
-    "whole": "trunc(x)",
-    "upper": "trunc((x - trunc(x)) * 2 ** 62)",
-    "lower": "(x * 2 ** 62 - trunc(x * 2 ** 62)) * 2 ** 62",
+    "whole": "TRY_CAST(trunc(x) * (abs(x) < 2 ** 62)::DOUBLE AS BIGINT)",
+    "upper": "TRY_CAST(trunc((x - trunc(x)) * 2 ** 62) AS BIGINT)",
+    "lower": """CASE WHEN abs(x) < 2 ** -10 THEN
+        CASE WHEN abs(x) >= 2 ** -72 THEN ((x * 2 ** 62 - trunc(x * 2 ** 62)) * 2 ** 62)::BIGINT END END""",
 }
-_FITTING = f"""CASE WHEN abs(whole) < 2 ** 60 THEN (whole * {2**62} + upper + lower / 2 ** 62) / 2 ** 62
+_FITTING = f"""CASE WHEN abs(whole) < 2 ** 60 THEN (whole * {2**62} + upper + coalesce(lower, 0) / 2 ** 62) / 2 ** 62
     ELSE whole + upper / 2 ** 62 END"""
 _TOTAL = f"coalesce({_FITTING} + coalesce(rest, 0), rest)"
 
@@ -27,9 +29,9 @@ def exact_sum(call: Node) -> Node:
         part = deepcopy(call) | {"alias": "", "function_name": function, "qualified_name": {"path": [function]}}
         return part | {"arguments": [{"name": "", "expression": expression(argument, x=value)}]}
 
-    parts = {name: over_same_rows("sum", f"CASE WHEN {_FITS} THEN ({sql})::BIGINT END") for name, sql in _PARTS.items()}
+    parts = {name: over_same_rows("sum", sql) for name, sql in _PARTS.items()}
     rest = over_same_rows("sum", "x")
-    rest[filter_key] = expression(f"NOT {_FITS} AND kept", x=value, kept=call[filter_key] or expression("TRUE"))
+    rest[filter_key] = expression(f"({_MISFITS}) AND kept", x=value, kept=call[filter_key] or expression("TRUE"))
     if call["class"] != "WINDOW":
         rest["order_bys"]["orders"] = [ascending(value)]
     return expression(

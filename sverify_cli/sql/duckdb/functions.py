@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from functools import cache
 
-from sverify_cli.sql.duckdb.tree import Node, column_name, expression, function_name, nodes, parser
+from sverify_cli.sql.duckdb.session import planner
+from sverify_cli.sql.duckdb.tree import Node, column_name, expression, function_name, nodes
 from sverify_cli.sql.query import CLOCKS
 
 # The catalog misjudges these: `error` only stops the query, and `version` follows the installation.
@@ -18,12 +19,24 @@ class Function:
     """Its parameters and its body."""
 
 
+# Listing the catalog takes longer than all the rest of planning, so the commonest functions are known without it.
+_COMMON = {
+    **{name: Function({"aggregate"}, {"CONSISTENT"}) for name in ("avg", "count", "count_star", "max", "min", "sum")},
+    **{name: Function({"scalar"}, {"CONSISTENT"}) for name in ("*", "/", "%", "||", "~~", "abs", "lower", "round")},
+    **{name: Function({"scalar"}, {"CONSISTENT", "CONSISTENT_WITHIN_QUERY"}) for name in ("+", "-")},
+}
+
+
+def _function(name: str) -> Function:
+    return _COMMON.get(name) or _catalog().get(name, Function())
+
+
 @cache
 def _catalog() -> dict[str, Function]:
     listing = """SELECT lower(function_name), function_type, stability, parameters, macro_definition
         FROM duckdb_functions() WHERE function_type IN ('scalar', 'aggregate', 'macro')"""
     functions: dict[str, Function] = {}
-    with parser().connection.cursor() as cursor:
+    with planner().cursor() as cursor:
         for name, kind, stability, parameters, body in cursor.execute(listing).fetchall():
             function = functions.setdefault(name, Function())
             function.kinds.add(kind)
@@ -33,11 +46,11 @@ def _catalog() -> dict[str, Function]:
 
 
 def macro_of(name: str) -> tuple[list[str], str] | None:
-    return _catalog().get(name, Function()).macro
+    return _function(name).macro
 
 
 def is_aggregate(name: str) -> bool:
-    return "aggregate" in _catalog().get(name, Function()).kinds
+    return "aggregate" in _function(name).kinds
 
 
 @cache
@@ -62,5 +75,5 @@ def is_repeatable(call: Node) -> bool:
 
 def _is_repeatable(name: str) -> bool:
     """A form that follows the time zone counts as unstable, but ours is fixed: one stable form speaks for all."""
-    stabilities = _catalog().get(name, Function()).stabilities - {None}
+    stabilities = _function(name).stabilities - {None}
     return _IS_REPEATABLE.get(name, not stabilities or "CONSISTENT" in stabilities)

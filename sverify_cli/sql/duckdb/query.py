@@ -69,7 +69,7 @@ class _Plan(Plan):
         self._original = query.tree
         self.ordered_columns = _ordered_columns(query.tree)
         self._session: Session | None = None
-        with Session(self._label, threads=1) as session:
+        with Session(self._label, only_plans=True) as session:
             session.show({name: MemoryBag.empty(schema) for name, schema in schemas.items()})
             self.schema = storable(session.schema_of(query.sql), self._label)
             self._ordered = next(self._faithful_rewrites(session, schemas), None)

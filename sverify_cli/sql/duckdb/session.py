@@ -1,9 +1,10 @@
 """A DuckDB connection that reaches nothing but the bags that it is given."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -28,28 +29,38 @@ _CONFIG: dict[str, Any] = {
 }
 # The zone and calendar would otherwise come from the machine. The last two lines shut the door, so they come last.
 _SETTINGS = """
-    SET TimeZone = 'UTC';
-    SET Calendar = 'gregorian';
+    SET GLOBAL TimeZone = 'UTC';
+    SET GLOBAL Calendar = 'gregorian';
     SET enable_progress_bar = false;
     SET enable_external_access = false;
     SET lock_configuration = true"""
 
 
-class Session:
-    def __init__(self, label: str, *, threads: int | None = None) -> None:
+def _connect(**config: Any) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(config=_CONFIG | config)
+    connection.execute(_SETTINGS)
+    return connection
+
+
+@cache
+def planner() -> duckdb.DuckDBPyConnection:
+    """A database for all work that reads no rows, since each one is slow to start. Use it through a `cursor`."""
+    return _connect(threads=1, temp_directory="")
+
+
+class Session(ExitStack):
+    """`label` starts its messages. One that only plans has no database of its own, and must be shown no rows."""
+
+    def __init__(self, label: str, *, threads: int | None = None, only_plans: bool = False) -> None:
+        super().__init__()
         self.label = label
         self._scans: list[_Scan] = []
-        self._spill = TemporaryDirectory(prefix="sverify-")
-        config = _CONFIG | {"temp_directory": self._spill.name} | ({"threads": threads} if threads else {})
-        self.connection = duckdb.connect(config=config)
-        self.connection.execute(_SETTINGS)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.connection.close()
-        self._spill.cleanup()
+        if only_plans:
+            self.connection = planner().cursor()
+        else:
+            spill = self.enter_context(TemporaryDirectory(prefix="sverify-"))
+            self.connection = _connect(temp_directory=spill, **({"threads": threads} if threads else {}))
+        self.callback(self.connection.close)
 
     def show(self, tables: Mapping[str, Bag]) -> None:
         """Let queries read these bags by name, in place of any earlier ones of those names."""
@@ -138,17 +149,24 @@ class _Scan(ArrowScanSource):
 
     def stream(self, columns: Sequence[int] | None, filters: Sequence[Any]) -> tuple[object, bool]:
         names = self._bag.schema.names
-        schema = projected(self._bag.schema, names if columns is None else [names[index] for index in columns])
-        reader = pa.RecordBatchReader.from_batches(types.declared(schema), self._batches(schema))
+        with self._noting_failure():
+            rows = self._bag.with_dictionaries()
+        schema = projected(rows.schema, names if columns is None else [names[index] for index in columns])
+        reader = pa.RecordBatchReader.from_batches(types.declared(schema), self._batches(rows, schema))
         return reader.__arrow_c_stream__(), True
 
-    def _batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        try:
+    def _batches(self, rows: Bag, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        with self._noting_failure():
             for name, obstacle in types.obstacles(self._bag.schema).items():
                 if name in schema.names:
                     raise SqlError(f"{self._refusal}: {obstacle}.")
-            for batch in self._bag.batches(schema.names):
+            for batch in rows.batches(schema.names):
                 yield canonical_batch(batch, schema)
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             self.failure = error
             raise

@@ -70,7 +70,7 @@ class Statement:
             )
 
     def _require_pivot(self) -> None:
-        with Session(self.label, threads=1) as session, session.errors():
+        with Session(self.label, only_plans=True) as session, session.errors():
             kinds = [statement.type.name for statement in session.connection.extract_statements(self.sql)]
             words = [word.lower() for word in self._words()]
             if kinds != ["MULTI"] or words[0] not in ("pivot", "pivot_wider", "select", "from", "with", "("):

@@ -3,22 +3,17 @@
 import json
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
-from sverify_cli.sql.duckdb.session import Session
+from sverify_cli.sql.duckdb.session import planner
 
 Node = dict[str, Any]
 
 
-@cache
-def parser() -> Session:
-    """A session with no tables, for parsing and for its catalog of functions."""
-    return Session("SQL", threads=1)
-
-
+@lru_cache(maxsize=64)
 def _call(function: str, text: str) -> str:
-    with parser().connection.cursor() as cursor:
+    with planner().cursor() as cursor:
         return str(cursor.execute(f"SELECT {function}(?)", [text]).fetchall()[0][0])
 
 

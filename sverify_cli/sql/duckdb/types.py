@@ -23,6 +23,7 @@ _CARRIED_IN = (
     *(pa.types.is_decimal32, pa.types.is_decimal64, pa.types.is_decimal128, pa.types.is_string, pa.types.is_binary),
     *(pa.types.is_date, pa.types.is_time, pa.types.is_timestamp),
     lambda kind: pa.types.is_duration(kind) and kind.unit != "ns",
+    lambda kind: kind == pa.dictionary(pa.int32(), pa.string()),
 )
 _CARRIED_OUT = {
     *("null", "boolean", "float", "double", "decimal", "varchar", "blob", "uuid", "enum", "hugeint"),
