@@ -16,7 +16,7 @@ from sverify_cli.rows.buffers import Ints, as_mask
 from sverify_cli.rows.keyed import FINGERPRINT, Fingerprints, fingerprints, repeated_rows
 from sverify_cli.rows.types import find_column
 from sverify_cli.sql.errors import SqlError
-from sverify_cli.sql.plain_condition import PlainCondition, plain_condition
+from sverify_cli.sql.plain.condition import PlainCondition, plain_condition
 from sverify_cli.store.table import Table
 from sverify_cli.values.render import row_lines
 

@@ -10,7 +10,7 @@ import pytest
 
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.sql.datafusion.allowed import ALLOWED
-from sverify_cli.sql.engines import parse_query
+from sverify_cli.sql.datafusion.query import DataFusionQuery
 from sverify_cli.sql.query import by_lower_case
 from tests.sql import grammar
 
@@ -52,7 +52,7 @@ def test_the_allow_list_is_what_agrees_with_duckdb(seed):
         oracle.from_arrow(table).create(name)
 
     for sql in queries(chance):
-        query = parse_query(sql, sql, "datafusion", by_lower_case(tables))
+        query = DataFusionQuery(sql, sql, by_lower_case(tables))
         with query.plan({name: tables[name].schema for name in query.occurrences}) as plan:
             ours = bag(plan.run({name: MemoryBag(tables[name]) for name in query.occurrences}))
             covered.update(plan.constructs)

@@ -1,4 +1,4 @@
-"""A plain condition gets DataFusion's answer, and only where that comes with no notice."""
+"""Plain SQL gets DataFusion's answer, and only where that comes with no notice."""
 
 import random
 import subprocess
@@ -7,11 +7,19 @@ from datetime import date
 
 import pyarrow as pa
 import pytest
+from hypothesis import given
 
+from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.sql.datafusion.conditions import bind, not_true
-from sverify_cli.sql.plain_condition import plain_condition
+from sverify_cli.sql.datafusion.query import DataFusionQuery
+from sverify_cli.sql.plain.condition import plain_condition
+from sverify_cli.sql.plain.query import PlainQuery
+from sverify_cli.sql.plain.tokens import NotPlain
+from sverify_cli.sql.query import by_lower_case
+from tests import oracle, strategies
 from tests.contracts.records import promising
 from tests.sql.test_differential import SEEDS
+from tests.support import write
 
 NUMBERS = ["0", "1", "-1", "300", "-0", "007", "1.0", "0.1", "-2.5", "-0.0", "0.0", "1e0", "999999999999999", "1" * 19]
 TEXTS = ["'a'", "''", "'é'", "'a''b'", "'a\\'", "'1'", "' a'", "'--'", "'2024-02-29'"]
@@ -48,6 +56,11 @@ def condition(chance, depth):
     return column + chance.choices(forms, [5, 1, 2, 2])[0]
 
 
+def some_rows(chance):
+    arrays = [pa.array(chance.choices([*values, None], k=80), kind) for kind, values, _ in COLUMNS.values()]
+    return pa.record_batch(arrays, list(COLUMNS)).slice(3)
+
+
 def agrees(sql, batch):
     """False if it is not plain."""
     if (plain := plain_condition(sql, batch.schema)) is None:
@@ -60,12 +73,10 @@ def agrees(sql, batch):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_it_agrees_with_the_engine(seed):
+def test_a_condition_agrees_with_the_engine(seed):
     chance = random.Random(seed)
-    columns = {
-        name: pa.array(chance.choices([*values, None], k=80), kind) for name, (kind, values, _) in COLUMNS.items()
-    }
-    assert sum(agrees(condition(chance, 2), pa.record_batch(columns).slice(3)) for _ in range(300)) > 40
+    batch = some_rows(chance)
+    assert sum(agrees(condition(chance, 2), batch) for _ in range(300)) > 40
 
 
 @pytest.mark.parametrize("name", ["date", "order", "user", "current_date", "true", "null", "case", "not", "interval"])
@@ -75,10 +86,51 @@ def test_a_column_may_be_named_by_a_keyword(name):
     assert agrees(f'"{name}" > 1', batch)
 
 
+class OnEngine:
+    def plan(self, schemas):
+        return None
+
+
+def view_agrees(sql, table, name="t"):
+    """False if it is not plain."""
+    find_table, rows = by_lower_case([name]), MemoryBag(table)
+    try:
+        plans = [PlainQuery(sql, find_table, OnEngine).plan({name: table.schema})]
+    except NotPlain:
+        return False
+    if plans[0] is None:
+        return False
+    plans.append(DataFusionQuery(sql, "v", find_table).plan({name: table.schema}))
+    plain, engine = (pa.Table.from_batches(plan.run({name: rows}), plan.schema) for plan in plans)
+    assert not plans[1].untested and plans[0].linearity == plans[1].linearity, sql
+    assert plain.schema == engine.schema and oracle.encodings(plain) == oracle.encodings(engine), sql
+    floats = [field.name for field in plain.schema if pa.types.is_floating(field.type)]
+    assert repr(plain.select(floats).to_pydict()) == repr(engine.select(floats).to_pydict()), "the sign of a zero"
+    return True
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_view_agrees_with_the_engine(seed):
+    chance = random.Random(seed)
+    table, agreed = pa.table(some_rows(chance)), 0
+    for _ in range(80):
+        selected = chance.choice([*["*", "N, f", '"a byte",small , u'] * 3, "s, S", "*, n", "n m", "DISTINCT s"])
+        where = chance.choice(["", " WHERE", *[f"\nwhere {condition(chance, 1)}"] * 4, " WHERE n > 0 LIMIT 1", " x"])
+        agreed += view_agrees(f"-- a view\nSELECT {selected} FROM {chance.choice('tT')}{where}", table)
+    assert agreed > 5
+
+
+@given(strategies.tables)
+def test_any_column_passes_through_a_view_as_on_the_engine(table):
+    view_agrees("SELECT * FROM t", table)
+
+
 def test_it_needs_no_engine(tables):
+    write("v.sql", "SELECT id, s FROM t WHERE f > 0")
     contract = promising("n >= -7", "f IS NULL OR f < 2.5", "g IN ('a', 'b')")
     script = f"""
 import sys, sverify_cli
 assert sverify_cli.Project(".").validate_contracts("{contract}", data="t")
+assert sverify_cli.Project(".").refresh("v.sql")[0].inserted == 1
 assert not {{"datafusion", "sqlglot"}} & sys.modules.keys()"""
     subprocess.run([sys.executable, "-c", script], check=True)
