@@ -1,5 +1,7 @@
 """The rows that refer to nothing."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,7 +24,8 @@ def orphans(rows: Bag, rule: References, referenced: Bag) -> Ints:
     values = referenced.table([target]).column(0)
     known = MemoryBag(pa.table({rule.column: pa.chunked_array([*values.chunks, pa.nulls(1, values.type)])}))
     schema = pa.schema([common_schema(known, rows).field(rule.column)])
-    kinds, cast = (values.type, rows.schema.field(rule.column).type), recast
+    kinds = values.type, rows.schema.field(rule.column).type
+    cast: Callable[[pa.Array, pa.DataType], pa.Array] = recast
     if schema.types == [pa.string()] and all(map(is_number, kinds)):
         cast = _as_integer_text if any(map(pa.types.is_integer, kinds)) else _as_number_text
     found = rows_with_keys(Recast(rows, schema, cast), Recast(known, schema, cast))
