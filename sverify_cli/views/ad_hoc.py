@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 
 from sverify_cli.errors import UsageError
-from sverify_cli.formats.file_bag import file_bag
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.write import RowSet
 from sverify_cli.locations.locate import locate, require_stdin_once
@@ -22,7 +21,6 @@ from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_reference
-from sverify_cli.views.view_file import sql_text
 from sverify_cli.words import FilePath
 
 
@@ -51,6 +49,8 @@ class QueryResult(RowSet):
             found = self._statement.tables(partial(_find, by_lower_case([*project.names(), *files])))
         for typed, reference in {typed.lower(): (typed, reference) for typed, reference in found}.values():
             if reference in files:
+                from sverify_cli.formats.file_bag import file_bag
+
                 self._tables[typed] = file_bag(locate(files[reference]), options)
                 continue
             name, wanted = parse_reference(reference)
@@ -95,6 +95,8 @@ def query_text(sql: str | None, sql_file: FilePath | None, files: Mapping[str, F
         return sql
     if sql is not None or sql_file is None:
         raise UsageError("give the query once: as an argument, or in a file with -f FILE.")
+    from sverify_cli.views.view_file import sql_text
+
     location = locate(sql_file)
     with location.reading() as file:
         return sql_text(file.read(), location.label)
