@@ -1,6 +1,7 @@
 """`query`: one question, asked of any versions and files."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import count
 from typing import Any
@@ -23,6 +24,8 @@ from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_reference
 from sverify_cli.words import FilePath
 
+_LABEL = "the query"
+
 
 class QueryResult(RowSet):
     """The rows of a query. They are streamed, and each pass runs it again on the same versions."""
@@ -35,13 +38,22 @@ class QueryResult(RowSet):
         parameters: Mapping[str, Any],
         options: ReadOptions,
     ) -> None:
-        self._statement, self._parameters = Statement(sql, "the query"), parameters
-        self._statement.require_parameters(parameters)
+        self._parameters = parameters
         self._tables: dict[str, Bag] = {}
         self.sources: dict[str, int] = {}
         """The version that was read of each table, by the name that the query has for it."""
         self.rows: int | None = None
         """How many there are, once they have all been read."""
+        with ExitStack() as on_failure:
+            session = on_failure.enter_context(Session(_LABEL))
+            self._statement = Statement(sql, _LABEL, session)
+            self._statement.require_parameters(parameters)
+            self._open_tables(project, files, options)
+            self._first_pass: Stream | None = self._run(session)
+            on_failure.pop_all()
+        self._layout = self._first_pass.layout
+
+    def _open_tables(self, project: ProjectDirectory, files: Mapping[str, FilePath], options: ReadOptions) -> None:
         if len({name.lower() for name in files}) < len(files):
             raise UsageError("two files have names that differ only in case, which SQL cannot tell apart. Rename one.")
         heads: dict[str, Entry] = {}
@@ -58,8 +70,6 @@ class QueryResult(RowSet):
             # All versions of one table count from the same head, whatever is committed meanwhile.
             entry = table.log.at(wanted, heads.setdefault(name, table.log.head()))
             self._tables[typed], self.sources[reference] = table.rows(entry), entry.version
-        self._first_pass: Stream | None = self._run()
-        self._layout = self._first_pass.layout
 
     @property
     def schema(self) -> list[dict[str, str]]:
@@ -67,11 +77,11 @@ class QueryResult(RowSet):
         return [{"name": name, "type": kind} for name, kind in named_types(self._layout).items()]
 
     def stream(self) -> Stream:
-        rows, self._first_pass = self._first_pass or self._run(), None
+        rows, self._first_pass = self._first_pass or self._run(Session(_LABEL)), None
         return rows
 
-    def _run(self) -> Stream:
-        session = Session(self._statement.label)
+    def _run(self, session: Session) -> Stream:
+        """The session is closed after the last row."""
         session.show(self._tables)
         result = session.run(self._statement.sql, self._parameters)
         layout = storable(

@@ -21,10 +21,12 @@ _REACHING_OUT = {"current_setting", "getvariable", "json_serialize_plan", "setse
 
 
 class Statement:
-    def __init__(self, sql: str, label: str) -> None:
+    """Given the `session` that is to run it, it is parsed there, which spares starting a database for that."""
+
+    def __init__(self, sql: str, label: str, session: Session | None = None) -> None:
         self.sql, self.label = sql, label
         with deep_trees(label):
-            self.tree = parse(sql)
+            self.tree = parse(sql, session.connection if session else None)
             """None for a PIVOT that finds its columns in the rows, which DuckDB runs as several statements."""
             self._tables = [] if self.tree is None else stored_tables(self.tree)
         if self.tree is None:

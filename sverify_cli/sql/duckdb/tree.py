@@ -3,23 +3,23 @@
 import json
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from functools import lru_cache
 from typing import Any
+
+from duckdb import DuckDBPyConnection
 
 from sverify_cli.sql.duckdb.session import planner
 
 Node = dict[str, Any]
 
 
-@lru_cache(maxsize=64)
-def _call(function: str, text: str) -> str:
-    with planner().cursor() as cursor:
+def _call(function: str, text: str, database: DuckDBPyConnection | None = None) -> str:
+    with (database or planner()).cursor() as cursor:
         return str(cursor.execute(f"SELECT {function}(?)", [text]).fetchall()[0][0])
 
 
-def parse(sql: str) -> Node | None:
+def parse(sql: str, database: DuckDBPyConnection | None = None) -> Node | None:
     """The tree of one query. None for any other text, and for a PIVOT that finds its columns in the rows."""
-    parsed = json.loads(_call("json_serialize_sql", sql), object_hook=_without_positions)
+    parsed = json.loads(_call("json_serialize_sql", sql, database), object_hook=_without_positions)
     return None if parsed["error"] or len(parsed["statements"]) != 1 else dict(parsed["statements"][0]["node"])
 
 
