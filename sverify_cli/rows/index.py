@@ -15,7 +15,7 @@ from sverify_cli.rows.placement import GONE, spans
 
 POSITION = np.dtype(np.uint32)
 MAX_ROWS = 2**32 - 1
-_CHUNK = 1 << 16  # Hashes that are worked on together, few enough to stay in the processor's cache.
+CHUNK = 1 << 16  # Hashes that are worked on together, few enough to stay in the processor's cache.
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ class HashIndex:
         ordered = np.empty_like(hashes)
 
         def gather(start: int) -> None:
-            hashes.take(positions[start : start + _CHUNK], out=ordered[start : start + _CHUNK], mode="clip")
+            hashes.take(positions[start : start + CHUNK], out=ordered[start : start + CHUNK], mode="clip")
 
-        list(ordered_map(gather, range(0, count, _CHUNK)))
+        list(ordered_map(gather, range(0, count, CHUNK)))
         slots = np.flatnonzero(tied)
         order = slots[np.argsort(ordered[slots], kind="stable")]
         ordered[slots], positions[slots] = ordered[order], positions[order]
@@ -91,7 +91,7 @@ class HashIndex:
         """Pair equal hashes copy for copy. Yields the slots of the pairs here and in `other`, a chunk at a time."""
 
         def pair(start: int) -> tuple[Ints, Ints]:
-            hashes = self.hashes[start : start + _CHUNK]
+            hashes = self.hashes[start : start + CHUNK]
             slots = np.arange(len(hashes))
             run_starts = slots.copy()
             run_starts[1:][equal(hashes[1:], hashes[:-1])] = -MAX_ROWS
@@ -100,7 +100,7 @@ class HashIndex:
             found = (wanted < len(other)) & equal(other.hashes.take(wanted, mode="clip"), hashes)
             return slots[found] + start, wanted[found]
 
-        return ordered_map(pair, range(0, len(self) if len(other) else 0, _CHUNK))
+        return ordered_map(pair, range(0, len(self) if len(other) else 0, CHUNK))
 
     def matched(self, other: "HashIndex") -> tuple[Mask, Mask]:
         """Which hashes have a partner, here and in `other`."""
@@ -150,7 +150,7 @@ def spliced(items: NDArray[Any], removed: Ints, added: NDArray[Any], before: Int
     """`items` without the slots `removed` and with `added` put in `before` the given slots, a chunk at a time."""
 
     def splice(start: int) -> NDArray[Any]:
-        span = (start, start + _CHUNK)
+        span = (start, start + CHUNK)
         gone = removed[slice(*np.searchsorted(removed, span))]
         new = slice(*np.searchsorted(before, span))
         chunk = items[slice(*span)]
@@ -160,4 +160,4 @@ def spliced(items: NDArray[Any], removed: Ints, added: NDArray[Any], before: Int
             chunk = np.insert(chunk, before[new] - start - np.searchsorted(gone, before[new]), added[new])
         return chunk
 
-    return ordered_map(splice, range(0, len(items) + 1, _CHUNK))
+    return ordered_map(splice, range(0, len(items) + 1, CHUNK))
