@@ -1,8 +1,9 @@
 """Columns whose numbers are read without fault, but are probably not spelled as they are taken."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -32,6 +33,8 @@ class Doubt:
     is_settled: bool = False
     text: str | None = None
     """The notice, as things stand."""
+    telltales: ClassVar[Sequence[bytes]] = (b"",)
+    """Text that has none of these cannot give the notice."""
 
     def watch(self, block: Block, cells: Cells) -> None:
         raise NotImplementedError
@@ -66,6 +69,8 @@ def doubts_about(column: Column, locale: Locale, currencies: dict[str, str], *, 
 
 
 class _RoundedIds(Doubt):
+    telltales = (b"E+", b"e+")
+
     def watch(self, block: Block, cells: Cells) -> None:
         allowed = rf"{numbers.ROUNDED}|[\w-]+"
         # The test for a plus sign spares nearly every block a regex.

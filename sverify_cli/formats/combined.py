@@ -56,7 +56,7 @@ def _part_grid(delivery: Delivery, part: Part, naming: Naming) -> Grid:
             "Pass the --rename options again if they should be, or --forget-options if not.",
         )
     if constants:
-        grid = mapped(replace(grid, names=[*grid.names, *constants]), with_constants)
+        grid = mapped(replace(grid, names=[*grid.names, *constants]), with_constants, repr(constants))
     return renamed(grid, naming.changed(grid.names))
 
 

@@ -49,6 +49,11 @@ class Doubts:
             if not doubt.is_settled:
                 doubt.watch(block, cells_of(block, doubt.column))
 
+    @property
+    def telltales(self) -> set[bytes]:
+        """Lines that have none of these can be passed over, and no notice about a column is lost."""
+        return {each for doubt in self._of_columns if not doubt.is_settled for each in doubt.telltales}
+
     def finish(self) -> None:
         if self._last is not None and _ends_in_total(self._last):
             self._note_total(self._last)

@@ -35,6 +35,20 @@ class Findings:
         if is_harmless:
             self._harmless.add(topic)
 
+    @property
+    def is_silent(self) -> bool:
+        return self._notices.keys() <= self._harmless
+
+    @contextmanager
+    def on_trial(self) -> Iterator[None]:
+        """Starts with nothing found, and forgets what is."""
+        kept, self._notices, self._harmless = (self._notices, self._harmless, self.learned), {}, set()
+        self.learned = {}
+        try:
+            yield
+        finally:
+            self._notices, self._harmless, self.learned = kept
+
     def count(self, rows: int, rejects: list[pa.RecordBatch]) -> None:
         """A file has been read to its end."""
         self._rows_read += rows

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from sverify_cli.locations.seekable import SeekableFile
 from sverify_cli.values.cells import Cells
 
 SET_ASIDE = "--rejects FILE sets such rows aside"
@@ -81,6 +82,21 @@ class Block:
 
 
 @dataclass(frozen=True)
+class Lines:
+    """The bytes of a file's rows, in a format where a row is usually one line that means the same wherever it is."""
+
+    file: SeekableFile
+    start: int
+    end: int
+    spelling: str
+    """Everything that decides which cells a line has."""
+    parse: Callable[[bytes, int], Block | None]
+    """Takes whole lines and their offset. None if they are not well-formed."""
+    may_get_notice: Callable[[bytes], bool]
+    """False for lines that the parser has nothing to say about in any company, if it had not in some."""
+
+
+@dataclass(frozen=True)
 class Grid:
     """A parsed file, or several as one."""
 
@@ -96,6 +112,7 @@ class Grid:
     """The types that later parts have in place of the layout's."""
     optional: Sequence[str] = ()
     """Columns that are not in the file's rows, which a table may do without."""
+    lines: Lines | None = None
 
     def field(self, name: str) -> pa.Field | None:
         return self.layout.field(name) if self.layout is not None and name in self.layout.names else None

@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 
 from sverify_cli.errors import UnreadableInput, listed
-from sverify_cli.formats.grid import Block, Grid
+from sverify_cli.formats.grid import Block, Grid, Lines
 
 
 def renamed(grid: Grid, names: Mapping[str, str]) -> Grid:
@@ -28,13 +28,27 @@ def renamed(grid: Grid, names: Mapping[str, str]) -> Grid:
         layout = pa.schema([f.with_name(names[f.name]) for f in layout if f.name in names], layout.metadata)
     optional = [names[name] for name in grid.optional if name in names]
     grid = replace(grid, names=list(names.values()), layout=layout, optional=optional)
-    return mapped(grid, lambda block: replace(block, columns={new: block.columns[old] for old, new in names.items()}))
+
+    def rename(block: Block) -> Block:
+        return replace(block, columns={new: block.columns[old] for old, new in names.items()})
+
+    return mapped(grid, rename, repr(names))
 
 
-def mapped(grid: Grid, change: Callable[[Block], Block]) -> Grid:
-    """Changes each block as it is parsed."""
+def mapped(grid: Grid, change: Callable[[Block], Block], description: str) -> Grid:
+    """Changes each block as it is parsed. Changes that differ must differ in their description."""
 
     def changed(parse: Callable[[], Block]) -> Block:
         return change(parse())
 
-    return replace(grid, blocks=lambda: (partial(changed, parse) for parse in grid.blocks()))
+    def with_change(lines: Lines) -> Lines:
+        def parse(data: bytes, offset: int) -> Block | None:
+            return None if (block := lines.parse(data, offset)) is None else change(block)
+
+        return replace(lines, spelling=lines.spelling + description, parse=parse)
+
+    return replace(
+        grid,
+        blocks=lambda: (partial(changed, parse) for parse in grid.blocks()),
+        lines=grid.lines and with_change(grid.lines),
+    )

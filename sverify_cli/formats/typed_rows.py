@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from sverify_cli import __version__
 from sverify_cli.errors import Refused
 from sverify_cli.events import progress
 from sverify_cli.formats.columns import Column, plan_columns
@@ -42,10 +43,10 @@ class _StartAgain(Exception):
 
 class TypedRows:
     def __init__(self, grid: Grid, target: Target, options: ReadOptions, findings: Findings) -> None:
-        self._grid = grid
+        self.grid = grid
         self._target = target
         self._options = options
-        self._findings = findings
+        self.findings = findings
         self._locale = _locale_of(options, grid.delimiter)
         self._absences: list[Mask] = []
         self._plan()
@@ -56,10 +57,8 @@ class TypedRows:
 
     def feed(self, consume: Callable[[Stream], Result]) -> Result:
         while True:
-            metadata = None if self._grid.layout is None else self._grid.layout.metadata
-            layout = pa.schema([column.field for column in self._columns], metadata)
             try:
-                return consume(Stream(layout, self._batches(lambda batch: batch), self._batches(with_hashes)))
+                return consume(Stream(self.layout, self._batches(lambda batch: batch), self._batches(with_hashes)))
             except _StartAgain:
                 continue
 
@@ -85,8 +84,42 @@ class TypedRows:
             if not (column.is_declared or column.is_typed)
         }
 
+    @property
+    def meaning(self) -> str | None:
+        """Everything that decides which row a line of the file is, as the types stand. None if it is not that simple.
+
+        A type that was inferred in the standard spelling reads a cell as the first rung of that type's own ladder does.
+        """
+        if self.grid.lines is None or self._options.rejects is not None:
+            return None
+        is_standard = self._locale == Locale([], semicolons=self._locale.semicolons)
+        readings = []
+        for column in self._columns:
+            rungs = len(self._whole_ladders[column.name])
+            is_inferred = self._target.field(column.name) is None and not column.is_declared
+            if column.amount or (not is_standard if is_inferred else column.ladder[0].remark):
+                return None
+            is_first = is_inferred or rungs == len(column.ladder)
+            readings.append((column.name, column.name_in_file, column.type, is_first or (rungs, len(column.ladder))))
+        return repr((__version__, pa.__version__, self.grid.lines.spelling, self._locale, readings))
+
+    @property
+    def layout(self) -> pa.Schema:
+        metadata = None if self.grid.layout is None else self.grid.layout.metadata
+        return pa.schema([column.field for column in self._columns], metadata)
+
+    def doubts_so_far(self) -> Doubts:
+        """Those that the first block leaves."""
+        doubts = self._doubts()
+        for block in self._first:
+            doubts.watch(block)
+        return doubts
+
+    def _doubts(self) -> Doubts:
+        return Doubts(self._columns, self._target, self._options, self._locale, self.findings)
+
     def _plan(self) -> None:
-        self._columns = plan_columns(self._grid, self._target, self._options, self._locale, self._findings)
+        self._columns = plan_columns(self.grid, self._target, self._options, self._locale, self.findings)
         self._whole_ladders = {column.name: column.ladder for column in self._columns}
 
     def _sifted(self, block: Block) -> Block:
@@ -96,13 +129,13 @@ class TypedRows:
         """One pass. `finish` gets each batch on the thread that parsed it."""
 
         def work(parse: Callable[[], Block]) -> tuple[Block, bool, list[Result]]:
-            batch = self._try_typing(block := self._sifted(parse()))
+            batch = self.typed(block := self._sifted(parse()))
             return block, batch is not None, [finish(batch)] if fits and batch else []
 
-        parsers = chain([lambda: self._first[0]] * len(self._first), islice(self._grid.blocks(), 1, None))
+        parsers = chain([lambda: self._first[0]] * len(self._first), islice(self.grid.blocks(), 1, None))
         fits, rows, rejects, self._absences = True, 0, [], []
-        doubts = Doubts(self._columns, self._target, self._options, self._locale, self._findings)
-        with progress(f"reading {self._grid.label}", self._grid.extent) as advance:
+        doubts = self._doubts()
+        with progress(f"reading {self.grid.label}", self.grid.extent) as advance:
             for block, is_typed, finished in ordered_map(work, parsers):
                 if not is_typed:
                     fits = False
@@ -117,7 +150,7 @@ class TypedRows:
                 advance(block.share)
         if not fits:
             raise _StartAgain
-        self._findings.count(rows, rejects)
+        self.findings.count(rows, rejects)
         doubts.finish()
         self._remark()
 
@@ -129,7 +162,8 @@ class TypedRows:
             if (absent := cells_of(block, column).absent) is not None and column.name not in self._target.required:
                 flags[:, number] = as_mask(absent)
 
-    def _try_typing(self, block: Block) -> pa.RecordBatch | None:
+    def typed(self, block: Block) -> pa.RecordBatch | None:
+        """None if a cell does not fit its column as the types stand."""
         columns = self._columns
         if not len(block):
             return pa.record_batch([], names=[])
@@ -151,7 +185,7 @@ class TypedRows:
             column.ladder = ladder
         if not self._locale.commas_seen and any(column.ladder[0].reads_decimal_commas for column in self._columns):
             self._locale = replace(self._locale, commas_seen=True)
-            self._findings.learned["had_decimal_commas"] = True
+            self.findings.learned["had_decimal_commas"] = True
             self._plan()
             self._adapt(block)
         return None
@@ -181,7 +215,7 @@ class TypedRows:
                 text = f"{column.example}: {column.advice(remark.text)}."
                 if remark.refuses:
                     raise Refused(text, "ambiguous-value")
-                self._findings.note(text, text)
+                self.findings.note(text, text)
 
 
 def _locale_of(options: ReadOptions, delimiter: str | None) -> Locale:

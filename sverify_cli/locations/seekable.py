@@ -22,6 +22,7 @@ class SeekableFile:
     def __init__(self, label: str, file: IO[bytes]) -> None:
         self.label = label
         self.file = file
+        self._stamp = self._stamp_now()
 
     def __del__(self) -> None:
         self.file.close()
@@ -29,6 +30,15 @@ class SeekableFile:
     @property
     def size(self) -> int:
         return os.fstat(self.file.fileno()).st_size
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether nobody has written to it since it was opened, so that every pass has read the same bytes."""
+        return self._stamp_now() == self._stamp
+
+    def _stamp_now(self) -> tuple[int, int, int]:
+        status = os.fstat(self.file.fileno())
+        return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     def read(self, offset: int, count: int) -> bytes:
         return os.pread(self.file.fileno(), count, offset)
@@ -45,6 +55,7 @@ class SeekableFile:
         replacement = spooled(content)
         self.file.close()
         self.file = replacement
+        self._stamp = self._stamp_now()
 
     def decompress(self) -> None:
         if codec := codec_of(self.read(0, 16)):

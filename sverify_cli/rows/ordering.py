@@ -17,10 +17,10 @@ _MOST_ROUNDS = 32
 def placement_between(old: Bag, new: Bag, *, are_canonical: bool = False) -> Placement | None:
     """What makes exactly `new` of `old`, in its order. A row that moved leaves and enters. None for a shuffle."""
     sample = HashIndex(new.index.hashes[:_SAMPLE], new.index.positions[:_SAMPLE])
-    if len(new) > _SAMPLE and _is_shuffled(_origins(old.index, sample, len(new))[0]):
+    if len(new) > _SAMPLE and is_shuffled(_origins(old.index, sample, len(new))[0]):
         return None
     was, now = _origins(old.index, new.index, len(new))
-    if _is_shuffled(was):
+    if is_shuffled(was):
         return None
     stays = ascending_part(was)
     if not are_canonical:
@@ -38,7 +38,8 @@ def _origins(old: HashIndex, new: HashIndex, count: int) -> tuple[Ints, Ints]:
     return origins[is_shared], np.arange(count, dtype=origins.dtype)[is_shared]
 
 
-def _is_shuffled(origins: Ints) -> bool:
+def is_shuffled(origins: Ints) -> bool:
+    """Whether rows that used to be at these positions have lost their order."""
     return bool(np.count_nonzero(origins[1:] < origins[:-1]) > len(origins) * _SHUFFLED_SHARE)
 
 

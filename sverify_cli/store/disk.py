@@ -28,6 +28,7 @@ from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk_log import DiskLog
 from sverify_cli.store.entry import Contents, DataFile, Entry
 from sverify_cli.store.hash_cache import HashCache, as_one_file
+from sverify_cli.store.line_cache import LineCache
 from sverify_cli.store.names import require_name
 from sverify_cli.store.seal import seal
 from sverify_cli.store.table import Table
@@ -43,6 +44,7 @@ class DiskTable(Table):
         self.project = project
         self.log = DiskLog(require_name(name), project.tables / name)
         self.cache = HashCache(project.cache(name))
+        self.line_cache = LineCache(project.cache(name))
         self._use_cache = use_cache
         # Versions that share a snapshot share its checksum work and its index.
         self._open_files: WeakValueDictionary[str, StoredBag] = WeakValueDictionary()

@@ -13,6 +13,7 @@ from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.patched_bag import Patch, PatchedBag
 from sverify_cli.store.entry import Contents, DataFile, Entry
 from sverify_cli.store.layouts import schema_of
+from sverify_cli.store.line_cache import LineCache
 from sverify_cli.store.log import Log
 from sverify_cli.store.names import Wanted
 from sverify_cli.store.placements import parse_placement
@@ -24,6 +25,7 @@ _MOST_CHANGES_ADDED = 100
 
 class Table(ABC):
     log: Log
+    line_cache: LineCache | None = None
 
     @property
     def name(self) -> str:

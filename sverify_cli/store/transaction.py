@@ -2,43 +2,29 @@
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from sverify_cli.errors import Damaged
 from sverify_cli.events import notice
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.hashes import HASH
-from sverify_cli.rows.index import HashIndex
-from sverify_cli.rows.layout import bounded, relaxed
+from sverify_cli.rows.layout import relaxed
 from sverify_cli.rows.ordering import placement_between
 from sverify_cli.rows.patched_bag import Patch, PatchedBag
 from sverify_cli.rows.placement import Placement, combined
 from sverify_cli.rows.stream import Stream
-from sverify_cli.rows.types import named_types
 from sverify_cli.rows.variants import is_canonical
 from sverify_cli.store import policy
 from sverify_cli.store.entry import DRAFT, Contents, DataFile, Entry
 from sverify_cli.store.layouts import layout_of, stored_layout
 from sverify_cli.store.moments import now, stored_moment
 from sverify_cli.store.placements import stored_placement
-
-_Writer = Callable[[pa.Schema, Iterable[pa.RecordBatch]], tuple[DataFile, Bag]]
-
-
-@dataclass(frozen=True)
-class Staged:
-    """Rows that are written but belong to no version yet."""
-
-    contents: Contents
-    rows: Bag
-    change: DataFile | None = None
+from sverify_cli.store.staging import Staged, written_and_hashed
 
 
 class Transaction(ABC):
@@ -64,7 +50,7 @@ class Transaction(ABC):
         """Replace the standing settings: at once, or for a new table with its first commit."""
 
     def stage_snapshot(self, stream: Stream) -> Staged:
-        return self._noted(_written_and_hashed(stream, self._write))
+        return self._noted(written_and_hashed(stream, self._write))
 
     def _noted(self, staged: Staged) -> Staged:
         self._whole_rows[staged.contents.files] = staged.rows
@@ -95,7 +81,7 @@ class Transaction(ABC):
             and len(head.contents.files) > 1
             and policy.may_be_patched(head.contents, head.contents.rows, head.inserted)
         )
-        return _written_and_hashed(stream, self._write_draft if is_change_likely else self._write)
+        return written_and_hashed(stream, self._write_draft if is_change_likely else self._write)
 
     def settle(self, whole: Staged, before: Bag, change: Change, *, any_order: bool = False) -> Staged:
         """Store a replacement as its change to the current rows, `before`, or else whole."""
@@ -120,17 +106,21 @@ class Transaction(ABC):
         if change and not policy.may_be_patched(old, len(rows), len(change.inserts)):
             return None
         are_canonical = old.is_canonical and contents.is_canonical
+        found = whole.recognised
         if any_order:
             before.check()
             contents = replace(contents, is_canonical=are_canonical)
-            return self._appended(contents, change, change.applied_to(before)) if change else Staged(contents, before)
-        placement = placement_between(before, rows, are_canonical=are_canonical)
+            after = rows if found else change.applied_to(before)
+            return self._appended(contents, change, after) if change else Staged(contents, before)
+        placement = found.placement if found else placement_between(before, rows, are_canonical=are_canonical)
         if placement is None or (placement and not policy.may_be_patched(old, len(rows), len(placement.inserted))):
             return None
         before.check()  # The new version will rest on these files.
         if not placement:
             # A pending insert cancels a pending delete, and so can bring back a form that only the snapshot has.
             return Staged(replace(contents, is_canonical=are_canonical) if old.pending else contents, rows)
+        if found:
+            return self._patched(contents, change, rows)
         placed = Change(before.select(placement.removed), rows.select(placement.inserted))
         after = PatchedBag.of(before, Patch(placed.inserts, lambda: placement), len(rows))
         staged = self._patched(contents, placed if len(placed) == len(change) else change, after)
@@ -139,13 +129,13 @@ class Transaction(ABC):
     def _appended(self, contents: Contents, change: Change, after: Bag) -> Staged:
         """`contents` describes the new version, but names the files of the one before."""
         if not policy.may_be_pending(contents, len(change)):
-            assert isinstance(after, PatchedBag)
             return self._patched(contents, change, after)
         file = self._write_change(change)
         return Staged(replace(contents, pending=(*contents.pending, file)), after, file)
 
-    def _patched(self, contents: Contents, change: Change, after: PatchedBag) -> Staged:
+    def _patched(self, contents: Contents, change: Change, after: Bag) -> Staged:
         """Add the last patch of `after`. The change's file is that patch too, unless rows moved or patches fold."""
+        assert isinstance(after, PatchedBag)
         placements, kept = [patch.placement for patch in after.patches], len(contents.patches)
         if kept >= policy.most_patches(len(after)):
             kept = policy.patches_left_unfolded(list(map(len, placements)), len(after))
@@ -178,21 +168,3 @@ class Transaction(ABC):
             as_of=draft.as_of or (stored_moment(head.moment) if head and head.moment > moment else None),
         )
         return self._append(entry)
-
-
-def _written_and_hashed(stream: Stream, write: _Writer) -> Staged:
-    """Both in one pass."""
-    layout, canonical, hashes = stream.layout, True, bytearray()
-
-    def hashed_batches() -> Iterator[pa.RecordBatch]:
-        nonlocal layout, canonical
-        for batch, batch_hashes in stream.hashed():
-            hashes.extend(batch_hashes.data)
-            layout, canonical = relaxed(layout, batch), canonical and is_canonical(batch)
-            yield from bounded([batch])
-
-    file, rows = write(stream.schema, hashed_batches())
-    pa.default_memory_pool().release_unused()  # Sorting is the peak of memory.
-    rows.index = HashIndex.of(np.frombuffer(hashes, HASH))
-    columns = [{"name": name, "type": kind} for name, kind in named_types(rows.schema).items()]
-    return Staged(Contents(rows.digest, len(rows), columns, stored_layout(layout), file, is_canonical=canonical), rows)

@@ -18,7 +18,8 @@ from sverify_cli.sql.text_order import notice_numbers_ordered_as_text
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Contents, Entry
 from sverify_cli.store.layouts import schema_of, stored_layout
-from sverify_cli.store.transaction import Staged, Transaction
+from sverify_cli.store.staging import Staged
+from sverify_cli.store.transaction import Transaction
 from sverify_cli.store.view_notes import forget_held, keep_text, note_held, text_of
 from sverify_cli.views.incremental import obstacle, view_change
 from sverify_cli.views.inputs import Input, examine

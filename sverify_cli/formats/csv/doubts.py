@@ -20,6 +20,7 @@ from sverify_cli.rows.buffers import as_mask, offsets_and_bytes
 from sverify_cli.values.cells import Cells
 
 _COMMENT = Stray("looks like a comment", "Pass --comment '#', or --comment '' if it is none")
+_COMMENT_LINE = re.compile(rb"\n[ \\]*#\\? ")
 _SEPARATOR = re.compile(r"[\^~:\x01\x1e\x1f§¦þ@*!]+")
 
 
@@ -111,6 +112,13 @@ def stray_rows(data: bytes, columns: Sequence[Cells], heading: Heading, options:
         if first >= 0 and comment_prefix(columns[0].values[first].as_py()):
             strays[first] = _COMMENT
     return strays
+
+
+def may_get_notice(data: bytes, syntax: CsvSyntax, options: ReadOptions) -> bool:
+    """Whether these lines hold an escape or a comment, the notices of which depend on the lines around them."""
+    if b"\\" in data and not options.usual("escape") and (syntax.delimiter == "\t" or b"\\N" in data):
+        return True
+    return b"#" in data and options.usual("comment") is None and _COMMENT_LINE.search(b"\n" + data) is not None
 
 
 def uneven_cure(

@@ -8,6 +8,7 @@ pyarrow cannot parse, for its dialect or an uneven row, is split by our own gram
 import codecs
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -17,7 +18,7 @@ import pyarrow.csv as arrow_csv
 from sverify_cli.formats.csv import doubts
 from sverify_cli.formats.csv.dialect import Dialect, find_dialect
 from sverify_cli.formats.csv.ending import end_of_rows, last_line
-from sverify_cli.formats.grid import Block, Grid, Place, Reject
+from sverify_cli.formats.grid import Block, Grid, Lines, Place, Reject
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile, is_utf8
@@ -52,8 +53,15 @@ class CsvBody:
         self._end = end
 
     def grid(self) -> Grid:
+        file, start, options = self._file, self._dialect.body, self._options
         names = [name for name in self._dialect.heading.names if name]
-        return Grid(self._file.label, names, self._blocks, self._end - self._dialect.body, None, self._syntax.delimiter)
+        spelling = repr((replace(self._dialect, body=0), list(options.null), options.usual("pad_short_rows")))
+        may_get_notice = partial(doubts.may_get_notice, syntax=self._syntax, options=options)
+        lines = Lines(file, start, self._end, spelling, self._parse_if_valid, may_get_notice)
+        return Grid(file.label, names, self._blocks, self._end - start, delimiter=self._syntax.delimiter, lines=lines)
+
+    def _parse_if_valid(self, data: bytes, offset: int) -> Block | None:
+        return self._parse(data, offset) if self._syntax.valid_length(data) == len(data) else None
 
     def _blocks(self) -> Iterator[Callable[[], Block]]:
         offset, size = self._dialect.body, BLOCK_SIZE
