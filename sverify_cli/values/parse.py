@@ -10,8 +10,10 @@ from sverify_cli.rows.buffers import Ints, from_offsets, offsets_and_bytes
 from sverify_cli.rows.misfit import Misfit
 from sverify_cli.rows.nested import assemble, entry_type, is_nested
 from sverify_cli.rows.types import is_number
-from sverify_cli.values import json_tokens
 from sverify_cli.values.cells import Cells, matches, replaced_where, require
+from sverify_cli.values.json_members import Members
+from sverify_cli.values.json_syntax import check_syntax, is_surely_valid
+from sverify_cli.values.json_tokens import Tokens, as_cells
 from sverify_cli.values.numbers import parse_number
 from sverify_cli.values.render import concat
 from sverify_cli.values.times import parse_duration, parse_temporal
@@ -56,27 +58,29 @@ def parse_scalar(text: pa.Array, kind: pa.DataType) -> pa.Array:
     raise Misfit
 
 
-def _containers(cells: Cells, opening: str) -> pa.Array:
-    """The cells as valid, minified JSON. A NULL is empty."""
+def _containers(cells: Cells, opening: str) -> Tokens:
+    """The cells as valid JSON. A NULL is empty."""
     text = cells.bare
-    require(pc.match_substring_regex(text, f"^[{opening}]"))
+    require(pc.starts_with(text, opening))
+    tokens = Tokens.of(text.fill_null(""))
     if cells.from_json and cells.literal is not None and not pc.and_not(text.is_valid(), cells.literal).true_count:
-        return text.fill_null("")
-    try:
-        for value in text.drop_null().unique().to_pylist():  # Only in CSV, and joining the cells could hide a fault.
-            json_tokens.check_syntax(value)
-    except (json.JSONDecodeError, RecursionError):
-        raise Misfit from None
-    return json_tokens.minified(text.fill_null(""))
+        return tokens
+    if not (is_surely_valid(Tokens.of(text.drop_null()))):
+        try:
+            for value in text.drop_null().unique().to_pylist():
+                check_syntax(value)
+        except (json.JSONDecodeError, RecursionError):
+            raise Misfit from None
+    return tokens
 
 
 def list_items(cells: Cells) -> tuple[Ints, Cells]:
-    offsets, tokens = json_tokens.children(_containers(cells, r"\["))
-    return offsets, json_tokens.as_cells(tokens)
+    offsets, tokens = _containers(cells, "[").children()
+    return offsets, as_cells(tokens.texts())
 
 
 def struct_fields(cells: Cells) -> dict[str, Cells]:
-    return {key: json_tokens.as_cells(tokens) for key, tokens in json_tokens.members(_containers(cells, "{")).items()}
+    return {key: as_cells(texts) for key, texts in Members(_containers(cells, "{")).items()}
 
 
 def _parse_struct(cells: Cells, kind: pa.DataType) -> pa.Array:
@@ -90,8 +94,8 @@ def _parse_struct(cells: Cells, kind: pa.DataType) -> pa.Array:
 def map_entries(cells: Cells) -> tuple[Ints, Cells]:
     """Maps are objects, or arrays of `[key, value]`. Either way the result alternates keys and values."""
     if not pc.starts_with(cells.bare, "[").true_count:
-        offsets, tokens = json_tokens.children(_containers(cells, "{"))
-        return offsets // 2, json_tokens.as_cells(tokens)
+        offsets, tokens = _containers(cells, "{").children()
+        return offsets // 2, as_cells(tokens.texts())
     offsets, pairs = list_items(cells)
     bounds, items = list_items(pairs)
     if (np.diff(bounds) != 2).any():

@@ -10,7 +10,8 @@ from sverify_cli.errors import UnreadableInput, listed, suggestion
 from sverify_cli.formats.grid import Place
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TextFile
 from sverify_cli.rows.buffers import Ints
-from sverify_cli.values import json_tokens
+from sverify_cli.values.json_marks import find_marks
+from sverify_cli.values.json_syntax import check_syntax
 
 _NOT_SPACE = re.compile(rb"[^ \t\r\n]")
 _KEY = re.compile(rb'\s*("(?:[^"\\]|\\.)*+")\s*:')
@@ -62,13 +63,13 @@ class JsonWalk:
     def after_document(self, document: int, array_start: int, array_end: int) -> int:
         """Checks all of a document but its array, and says where the next one starts."""
         before = self._file.read(document, array_start - document)
-        depths = json_tokens.structure(np.frombuffer(before, np.uint8))[2]
+        depths = find_marks(np.frombuffer(before, np.uint8)).depths
         end = self._next_mark(array_end, -int(depths[-1]), b"}") + 1 if len(depths) else array_end
         after = self._file.read(array_end, end - array_end)
         self._file.require_utf8(before, document)
         self._file.require_utf8(after, array_end)
         try:
-            json_tokens.check_syntax(before + b"[]" + after)
+            check_syntax(before + b"[]" + after)
         except json.JSONDecodeError as error:
             is_after = error.pos > len(before.decode())
             error.lineno -= before.count(b"\n") * is_after
@@ -105,8 +106,10 @@ class JsonWalk:
         size = _STEP
         while size <= MAX_RECORD_SIZE:
             content = np.frombuffer(self._file.read(offset, size), np.uint8)
-            marks, _, depths = json_tokens.structure(content)
-            if len(found := marks[(depths < depth) | ((depths == depth) & (content[marks] == ord(mark)))]):
+            marks = find_marks(content)
+            if len(
+                found := marks.places[(marks.depths < depth) | (marks.depths == depth) & (marks.signs == ord(mark))]
+            ):
                 return offset + int(found[0])
             if len(content) < size:
                 raise self._file.fault(offset, "the JSON document is never closed. It may be cut off: fetch it again")

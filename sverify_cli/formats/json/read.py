@@ -2,24 +2,27 @@
 
 import json
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import pyarrow as pa
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.grid import Block, Grid
 from sverify_cli.formats.json.paths import JsonWalk, NoSuchPath
-from sverify_cli.formats.json.records import JsonFile, Passes, Records, lines_with_rejects
+from sverify_cli.formats.json.records import JsonFile, Keys, Passes, Records
+from sverify_cli.formats.json.rejects import lines_with_rejects
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import TextFile
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.types import require_distinct_names
-from sverify_cli.values import json_tokens
 from sverify_cli.values.cells import Cells, nulled
+from sverify_cli.values.json_syntax import check_syntax
+from sverify_cli.values.json_tokens import as_cells
 
 _FIRST_LINE = 1 << 20
 
@@ -41,19 +44,20 @@ def _read(file: TextFile, naming: Naming, *, may_be_one_row: bool) -> Grid:
     if only is not None and not path and options.usual("records") and not naming.is_exactly(list(only.members)):
         raise UnreadableInput(
             f"{file.label} has nothing at the remembered --records {shlex.quote(options.usual('records'))}, and may be "
-            f"an error message: {only.texts[0].as_py():.200}. Fetch it again, or pass its own --records PATH."
+            f"an error message: {only.values.text(0):.200}. Fetch it again, or pass its own --records PATH."
         )
     if only is not None and len(naming.known(list(only.members))) < len(naming.changed(list(only.members))):
         nested = (value[0].as_py()[:1] in "[{" for value in only.members.values())
         if any(nested):
-            paths = sorted(_arrays_in(json_tokens.check_syntax(only.texts[0].as_py())), key=lambda found: found[0])
+            paths = sorted(_arrays_in(check_syntax(only.values.text(0))), key=lambda found: found[0])
             under = (
                 f"If the rows are under {paths[-1][1]!r}, pass --records {shlex.quote(paths[-1][1])}. " if paths else ""
             )
             raise UnreadableInput(
                 f"{file.label} is one object, not an array of rows. {under}If it is one row, pass --input-format jsonl."
             )
-    return json_grid(file.label, values.passes, file.size, options)
+    passes, keys = values.survey()
+    return json_grid(file.label, passes, file.size, options, keys)
 
 
 def _records_path(file: TextFile, options: ReadOptions) -> str | None:
@@ -83,21 +87,23 @@ def _arrays_in(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tupl
         yield from _arrays_in(inner, (*path, key))
 
 
-def json_grid(label: str, passes: Passes, extent: int, options: ReadOptions) -> Grid:
-    """A key may first appear in the last record, so the names take a pass of their own. No rows give no names."""
-    names: dict[str, None] = {}
-    count = 0
-    for keys, rows in ordered_map(lambda parse: (list((records := parse()).members), len(records.texts)), passes()):
-        names |= dict.fromkeys(keys)
-        count += rows
-    if count:
-        require_distinct_names(list(names), label)
+def json_grid(
+    label: str, passes: Passes, extent: int, options: ReadOptions, keys: Iterable[Keys] | None = None
+) -> Grid:
+    """A key may first appear in the last record, so the names take a pass of their own, unless each block's `keys`
+    are given. No rows give no names.
+    """
+    keys = ordered_map(lambda parse: parse().keys, passes()) if keys is None else keys
+    found = dict.fromkeys(each for each in keys if each is not None)
+    names = list(dict.fromkeys(chain.from_iterable(found)))
+    if found:
+        require_distinct_names(names, label)
 
     def block(parse: Callable[[], Records]) -> Block:
-        records = parse()
-        absent = pa.nulls(len(records.texts), pa.string())
-        columns = {name: _cells(records.members.get(name, absent), options) for name in names}
-        return Block(columns, records.place, records.share, lambda row: records.texts[row].as_py(), records.rejects)
+        members = (records := parse()).members
+        absent = pa.nulls(len(records.values), pa.string())
+        columns = {name: _cells(members.get(name, absent), options) for name in names}
+        return Block(columns, records.place, records.share, records.values.text, records.rejects)
 
     return Grid(label, list(names), lambda: (partial(block, parse) for parse in passes()), extent)
 
@@ -107,4 +113,4 @@ def _cells(tokens: pa.Array, options: ReadOptions) -> Cells:
     spelled = [json.dumps(marker, ensure_ascii=escaped) for marker in options.null for escaped in (False, True)]
     markers = [*options.null, *spelled, *(text.replace("/", "\\/") for text in spelled)]
     absent = tokens.is_null() if options.fill_missing and tokens.null_count else None
-    return replace(json_tokens.as_cells(nulled(tokens, markers)), null_markers=options.null, absent=absent)
+    return replace(as_cells(nulled(tokens, markers)), null_markers=options.null, absent=absent)
