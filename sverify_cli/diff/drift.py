@@ -19,6 +19,7 @@ from sverify_cli.values.readings import descend
 from sverify_cli.values.render import shown
 
 _SAMPLE = 1000
+_INFERRED = inferred_ladder(Locale(), nested=False)
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Drift:
             yield from filter(None, found)
 
     def _became_numbers(self, column: str, sample: Cells, is_batch: bool) -> str | None:
-        ladder = descend(inferred_ladder(Locale(), nested=False), sample)
+        ladder = descend(_INFERRED, sample)
         if not is_number(ladder[0].type):
             return None
         if not _has(self.before, column, ".+"):

@@ -1,5 +1,6 @@
 """Columns whose numbers are read without fault, but are probably not spelled as they are taken."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,10 +18,11 @@ from sverify_cli.values import numbers
 from sverify_cli.values.amounts import CURRENCY
 from sverify_cli.values.cells import Cells, matches
 from sverify_cli.values.locale import Locale
-from sverify_cli.values.readings import first_misfit
+from sverify_cli.values.readings import bare_texts, first_misfit
 
 _SAMPLE = 2000
 _GROUPED = rf"\D*{numbers.MAYBE_GROUPED}[^\d%]*"
+_ID = r"[\w-]*"
 _SMALL = r"\D*\d{1,3}\D*"
 _TWO_OR_MORE = r"-?(?:[2-9]|[1-9]\d+)(?:[.,]\d+)?"
 
@@ -72,10 +74,14 @@ class _RoundedIds(Doubt):
     telltales = (b"E+", b"e+")
 
     def watch(self, block: Block, cells: Cells) -> None:
-        allowed = rf"{numbers.ROUNDED}|[\w-]+"
-        # The test for a plus sign spares nearly every block a regex.
-        has_plus = (offsets_and_bytes(cells.values)[1] == ord("+")).any()
-        if matches((cells if has_plus else cells.slice(0, 100)).bare, allowed).false_count:
+        # The test for a plus sign spares nearly every block a look at all its cells.
+        if has_plus := (offsets_and_bytes(cells.values)[1] == ord("+")).any():
+            are_ids = not matches(cells.bare, f"{numbers.ROUNDED}|{_ID}").false_count
+        else:
+            are_ids = (
+                re.fullmatch(_ID, "".join(bare_texts(cells.values[:100], cells.null_markers)), re.ASCII) is not None
+            )
+        if not are_ids:
             self.is_settled, self.text = True, None
         elif has_plus:
             self._say(

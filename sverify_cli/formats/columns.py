@@ -66,6 +66,7 @@ def plan_columns(grid: Grid, target: Target, options: ReadOptions, locale: Local
         for name in require_columns(names, list(in_file), "--type")
     }
     amounts = _amounts(list(in_file), target, options)
+    inferred = inferred_ladder(locale, nested=grid.delimiter is None)
     columns = []
     for name, name_in_file in in_file.items():
         stored = target.field(name)
@@ -88,7 +89,7 @@ def plan_columns(grid: Grid, target: Target, options: ReadOptions, locale: Local
         elif amount:
             ladder = _amount_ladder(amount, name, kind, stored, target, locale)
         else:
-            ladder = _text_ladder(kind, stored, target, locale, nested=grid.delimiter is None)
+            ladder = _text_ladder(kind, stored, target, locale, inferred)
         layouts = [field for field in (own, stored) if field is not None]
         columns.append(Column(name, name_in_file, ladder, layouts, kind is not None, is_typed, amount))
     return columns
@@ -121,15 +122,15 @@ def _amount_ladder(
 
 
 def _text_ladder(
-    declared: pa.DataType | None, stored: pa.Field | None, target: Target, locale: Locale, *, nested: bool
+    declared: pa.DataType | None, stored: pa.Field | None, target: Target, locale: Locale, inferred: Ladder
 ) -> Ladder:
     if declared is not None:
         return stored_ladder(declared, locale)
     if stored is None:
-        return inferred_ladder(locale, nested=nested)
+        return inferred
     kept = stored_ladder(kind := plain_type(stored.type), locale)
     if target.may_change and kind != TEXT.type:
-        return (*kept, *inferred_ladder(locale, nested=nested))
+        return (*kept, *inferred)
     return (*kept, *growing_ladder(kind, locale)[1:]) if target.may_grow else kept
 
 

@@ -4,7 +4,8 @@ A column stands on the first rung that every cell seen so far fits. A cell that 
 so the outcome does not depend on the order of the rows.
 """
 
-from collections.abc import Callable
+import string
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -66,7 +67,8 @@ def descend(ladder: Ladder, cells: Cells) -> Ladder:
     """The ladder from the first rung that these cells fit. Empty if there is none."""
     # Most wrong rungs fail on the first few cells, which spares a look at all of them.
     parts = (cells.slice(0, _QUICK_LOOK), cells) if len(cells) > 8 * _QUICK_LOOK else (cells,)
-    texts = _first_texts(cells) if any(reading.may_fit for reading in ladder) else []
+    is_screened = any(reading.may_fit for reading in ladder)
+    texts = bare_texts(cells.values.drop_null()[:_FIRST_TEXTS], cells.null_markers) if is_screened else []
     for number, reading in enumerate(ladder):
         if reading.may_fit and not all(map(reading.may_fit, texts)):
             continue
@@ -80,9 +82,10 @@ def descend(ladder: Ladder, cells: Cells) -> Ladder:
     return ()
 
 
-def _first_texts(cells: Cells) -> list[str]:
-    present = cells.values.drop_null() if cells.values.null_count else cells.values
-    return list(filter(None, Cells(present[:_FIRST_TEXTS], null_markers=cells.null_markers).bare.to_pylist()))
+def bare_texts(few: pa.Array, null_markers: Sequence[str]) -> list[str]:
+    """What `Cells.bare` leaves of a few values, for a tenth of what Arrow's calls cost."""
+    trimmed = (text.strip(string.whitespace) for text in filter(None, few.to_pylist()))
+    return [text for text in trimmed if text and text not in null_markers]
 
 
 def first_misfit(parse: Parse, cells: Cells) -> int | None:
@@ -98,6 +101,8 @@ def first_misfit(parse: Parse, cells: Cells) -> int | None:
     low, high = 0, len(cells)
     if fits(low, high):
         return None
+    if not fits(0, 1):  # The usual case.
+        return 0
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if fits(low, middle) else (low, middle)
