@@ -21,6 +21,6 @@ def transaction(
 
         return sqlite_transaction(database, writes, patience)
     require_extra("postgresql", "psycopg")
-    from sverify_cli.databases.postgresql.session import postgresql_transaction
+    from sverify_cli.databases.postgresql.transaction import postgresql_transaction
 
     return postgresql_transaction(database, writes, patience)

@@ -123,6 +123,16 @@ def test_a_reader_needs_only_its_table_and_cannot_write(orders, postgresql):
 
 
 @pytest.mark.services
+def test_a_read_keeps_every_row_or_fails(orders, postgresql):
+    """Some rows are longer than libpq's buffer, and together they fill several blocks."""
+    rows = "SELECT i, repeat(E'\\n\"', CASE i % 5000 WHEN 0 THEN 500000 ELSE 1 END) s FROM generate_series(1, 30000) i"
+    orders(f"source init long {postgresql} --query", rows)
+    assert orders.rows("long") == [(i, '\n"' * (1 if i % 5000 else 500000)) for i in range(1, 30001)]
+    late = "SELECT i AS id, 1 / (90000 - i) AS amount FROM generate_series(1, 100000) i"
+    orders.refused(f"replace orders {postgresql} --query '{late}'", "division by zero", status=2)
+
+
+@pytest.mark.services
 def test_a_read_that_is_cut_off_is_an_error(orders, postgresql):
     cut = "SELECT i AS id, CASE WHEN i < 90000 OR pg_terminate_backend(pg_backend_pid()) THEN i END AS amount"
     orders.refused(f"replace orders {postgresql} --query '{cut} FROM generate_series(1, 100000) i'", status=4)

@@ -1,76 +1,25 @@
-"""A transaction in PostgreSQL."""
+"""What is asked of PostgreSQL within a transaction."""
 
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import psycopg
 import pyarrow as pa
 
 from sverify_cli.databases.postgresql import reshaping, writing
-from sverify_cli.databases.session import ReadColumn, Session, lock_timed_out, not_unique, turned_down
+from sverify_cli.databases.session import ReadColumn, Session, turned_down
 from sverify_cli.databases.shape import Cascade, Constraint, Shape, TableName, column_list, literal
-from sverify_cli.errors import NotFound, SverifyError, UnreadableInput, UsageError
+from sverify_cli.errors import NotFound, UsageError
 from sverify_cli.locations.database import Database
 from sverify_cli.parallel import ordered_map
 from sverify_cli.words import unquoted_name
 
-# How values are spelled must not depend on the server's or the role's settings.
-_SETTINGS = {
-    "standard_conforming_strings": "on",
-    "DateStyle": "ISO",
-    "IntervalStyle": "postgres",
-    "extra_float_digits": "3",
-    "bytea_output": "hex",
-}
 _HASHED_LISTS_SINCE = 14_00_00
 _NULLS_NOT_DISTINCT_SINCE = 15_00_00
 _PART = r'"(?:[^"]|"")+"|[^."][^.]*'
-# The classes of SQLSTATE that blame the statement or its rows, and not the server.
-_TURNED_DOWN = ("0A", "22", "23", "25", "2B", "40", "42", "44", "54", "55", "P0")
-
-
-@contextmanager
-def postgresql_transaction(database: Database, writes: bool, patience: float) -> Iterator[Session]:
-    """A writer must see what was committed while it waited for its lock, so it takes no snapshot."""
-    try:
-        connection = psycopg.connect(
-            str(database.address), autocommit=True, client_encoding="UTF8", fallback_application_name="sverify-cli"
-        )
-    except (psycopg.ProgrammingError, UnicodeError):  # Its message would quote the URL.
-        raise UsageError(
-            f"the URL of {database.name} is not valid. Check its parameters, and write '%' in a password as %25."
-        ) from None
-    except psycopg.Error as error:
-        reason = " ".join(str(error).split()).removeprefix("connection failed: ")
-        raise UnreadableInput(f"cannot connect to {database.name}: {reason}", "no-connection") from None
-    begin = "BEGIN ISOLATION LEVEL " + ("READ COMMITTED" if writes else "REPEATABLE READ, READ ONLY")
-    settings = _SETTINGS | {"lock_timeout": f"{min(max(round(patience * 1000), 1), 2**31 - 1)}"}
-    settings |= {"jit": "off"} if writes else {}  # Compiling our statements takes longer than running them.
-    try:
-        with closing(connection):
-            connection.execute("; ".join([begin, *(f"SET LOCAL {name} = '{to}'" for name, to in settings.items())]))
-            yield PostgresqlSession(database, connection)
-            connection.execute("COMMIT" if writes else "ROLLBACK")
-    except psycopg.Error as error:
-        raise _failure(database, error, writes) from None
-
-
-def _failure(database: Database, error: psycopg.Error, writes: bool) -> SverifyError:
-    said = [error.diag.message_primary or " ".join(str(error).split()), error.diag.message_detail]
-    reason = " ".join(f"{text[:500].rstrip('.')}." for text in said if text)
-    if isinstance(error, psycopg.errors.LockNotAvailable):
-        return lock_timed_out(database)
-    if isinstance(error, psycopg.errors.InsufficientPrivilege):
-        return UsageError(f"{database.name}: {reason} Grant that, or connect as another user.", "no-permission")
-    if not (error.sqlstate or "").startswith(_TURNED_DOWN):
-        advice = "The table is wholly old or wholly new: publish again." if writes else "Try again."
-        return SverifyError(f"{database.name} failed: {reason} {advice}", "database-failed")
-    if writes:
-        return (not_unique if isinstance(error, psycopg.errors.UniqueViolation) else turned_down)(database, reason)
-    return UnreadableInput(f"cannot read {database}: {reason} Check --table or --query, which is one SELECT.")
 
 
 class PostgresqlSession(Session):

@@ -55,7 +55,7 @@ def copy_field(array: pa.Array) -> pa.Array:
     text = _input_text(array)
     if array.type in (pa.string(), pa.binary()) or is_nested(array.type):
         content = offsets_and_bytes(text)[1]
-        special = set(np.unique(content[(content < ord(" ")) | (content == ord("\\"))]))
+        special = set(np.flatnonzero(np.bincount(content[(content < ord(" ")) | (content == ord("\\"))])))
         if 0 in special:
             raise Misfit
         for character, escape in _COPY_ESCAPES.items():

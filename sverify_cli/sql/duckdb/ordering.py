@@ -94,6 +94,8 @@ class _Rewrite:
             self._sort_input(call, shown if may_reorder else [], may_wrap=id(call) not in in_pivots)
         for call in reversed(windows):
             self._window(call, ties)
+        if not _keeps_first_rows(node):
+            return
         if may_reorder and self._break_ties:
             self._cut(node, _outputs(node) or (rows if is_grouped else [expression("row(*COLUMNS(*))")]))
         else:
@@ -127,12 +129,11 @@ class _Rewrite:
             own_order += [ascending(each) for each in terms if each["class"] != "CONSTANT"]
 
     def _cut(self, node: Node, ties: list[Node]) -> None:
-        """LIMIT and DISTINCT ON keep the first rows."""
-        modifiers = node["modifiers"]
-        if any(each["type"].startswith("LIMIT") or each.get("distinct_on_targets") for each in modifiers):
-            orders: list[Node] = next((each["orders"] for each in modifiers if each["type"] == "ORDER_MODIFIER"), [])
-            if not any(order["expression"]["class"] == "STAR" for order in orders):
-                self._break(orders, ties)
+        orders: list[Node] = next(
+            (each["orders"] for each in node["modifiers"] if each["type"] == "ORDER_MODIFIER"), []
+        )
+        if not any(order["expression"]["class"] == "STAR" for order in orders):
+            self._break(orders, ties)
 
     def _whole_rows(self, source: Node) -> list[Node]:
         """A table's name stands for its whole row, unless a column has that name too."""
@@ -152,6 +153,10 @@ class _Rewrite:
             orders += map(ascending, ties)
         else:
             self.needs_one_thread = True
+
+
+def _keeps_first_rows(node: Node) -> bool:
+    return any(each["type"].startswith("LIMIT") or each.get("distinct_on_targets") for each in node["modifiers"])
 
 
 def _shows_values(call: Node) -> bool:

@@ -81,7 +81,7 @@ class _Parser:
         return _negated(test) if is_negated else test
 
     def _null_test(self, column: pa.Field) -> Test:
-        require(self._tokens.takes("NULL") and pa.types.is_primitive(column.type) | (column.type == pa.string()))
+        require(self._tokens.takes("NULL") and (pa.types.is_primitive(column.type) or column.type == pa.string()))
         return lambda batch: batch[column.name].is_null()
 
     def _in(self, column: pa.Field) -> Test:
