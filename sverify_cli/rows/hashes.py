@@ -42,7 +42,8 @@ def _engine_sha256(encoded: pa.Array) -> NDArray[np.uint8]:
 
     if not hasattr(_thread, "engine"):
         # One partition keeps the rows in order.
-        _thread.engine = SessionContext(SessionConfig().with_target_partitions(1).with_batch_size(1 << 20))
+        config = SessionConfig().with_target_partitions(1).with_batch_size(1 << 20)
+        _thread.engine = SessionContext(config.set("datafusion.optimizer.max_passes", "0"))
     _thread.engine.register_record_batches("encoded", [[pa.record_batch({"row": encoded})]])
     try:
         batches = _thread.engine.table("encoded").select(functions.sha256(col("row"))).collect()

@@ -45,6 +45,6 @@ def checksum_of(subject: bytes, parts: Sequence[NDArray[Any]]) -> bytes:
     segments = [
         part.view(np.uint8)[start : start + _SEGMENT] for part in parts for start in range(0, part.nbytes, _SEGMENT)
     ]
-    hashing = map if len(segments) <= len(parts) else ordered_map
+    hashing = map if sum(map(len, segments)) < _SEGMENT // 4 else ordered_map
     digests = hashing(lambda segment: hashlib.sha256(segment.data).digest(), segments)
     return hashlib.sha256(subject + b"".join(digests)).digest()

@@ -45,13 +45,17 @@ class LineCache:
         if content is None or content[:_PART] != subject:
             return None
         known = KnownLines(content[2 * _PART : 3 * _PART], np.frombuffer(content, HASH, offset=3 * _PART))
-        return known if content[_PART : 2 * _PART] == checksum_of(subject + known.secret, [known.hashes]) else None
+        return known if content[_PART : 2 * _PART] == _checksum(subject, known) else None
 
     def store(self, contents: Contents, meaning: str, known: KnownLines) -> None:
         subject = _subject(contents, meaning)
-        checksum = checksum_of(subject + known.secret, [known.hashes])
+        checksum = _checksum(subject, known)
         write_quietly(self._path, [subject, checksum, known.secret, known.hashes.view(np.uint8)])
 
 
 def _subject(contents: Contents, meaning: str) -> bytes:
     return hashlib.sha256(f"{as_one_file(contents).sha256} {meaning}".encode(errors="backslashreplace")).digest()
+
+
+def _checksum(subject: bytes, known: KnownLines) -> bytes:
+    return checksum_of(subject + known.secret, np.array_split(known.hashes, 4))  # Parts are summed side by side.

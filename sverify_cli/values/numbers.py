@@ -29,11 +29,15 @@ def is_plain(text: pa.Array, *, whole: bool = False) -> bool:
     offsets, content = offsets_and_bytes(text)
     if not len(content):
         return True
-    if content.min() < ord("-") or content.max() > ord("9") or (whole and (content == ord(".")).any()):
+    lowest = content.min()
+    if lowest < ord("-") or content.max() > ord("9") or (whole and lowest < ord("0") and (content == ord(".")).any()):
         return False
-    first = offsets[:-1] + (content.take(offsets[:-1], mode="clip") == ord("-"))
-    zeros = np.flatnonzero((content.take(first, mode="clip") == ord("0")) & (first + 1 < offsets[1:]))
-    return bool((content[first[zeros] + 1] == ord(".")).all())
+    first = offsets[:-1].astype(np.intp)
+    if lowest == ord("-"):
+        first += content.take(first, mode="clip") == ord("-")
+    zeros = np.flatnonzero(content.take(first, mode="clip") == ord("0"))
+    seconds = first[zeros] + 1
+    return bool((content[seconds[seconds < offsets[zeros + 1]]] == ord(".")).all())
 
 
 def parse_number(text: pa.Array, kind: pa.DataType, *, printed: bool = False) -> pa.Array:
