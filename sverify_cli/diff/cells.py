@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from sverify_cli.diff.pairing import PairedChange
 from sverify_cli.errors import UsageError, listed
-from sverify_cli.formats.change_file import DELETE, INSERT, require_free
+from sverify_cli.formats.operations import DELETE, INSERT, require_free
 from sverify_cli.rows.bag import Bag, MemoryBag, projected
 from sverify_cli.rows.buffers import Mask, as_mask
 from sverify_cli.rows.stream import Stream

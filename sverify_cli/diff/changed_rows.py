@@ -12,7 +12,7 @@ from sverify_cli.diff.leeway import Leeway, Tolerances
 from sverify_cli.diff.pairing import PairedChange
 from sverify_cli.errors import NotFound, UsageError
 from sverify_cli.formats.catalog import Format
-from sverify_cli.formats.change_file import require_free
+from sverify_cli.formats.operations import require_free
 from sverify_cli.formats.reports.report import Report
 from sverify_cli.formats.write import RowSet
 from sverify_cli.rows.bag import Bag

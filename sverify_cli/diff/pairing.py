@@ -10,7 +10,7 @@ import pyarrow as pa
 from sverify_cli.diff.leeway import Leeway
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
-from sverify_cli.formats.change_file import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE
+from sverify_cli.formats.operations import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints, Mask
 from sverify_cli.rows.change import Change

@@ -5,12 +5,13 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.errors import UnreadableInput, UsageError, listed
+from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.grid import Grid, Place
 from sverify_cli.formats.json.read import json_grid
 from sverify_cli.formats.json.records import JsonFile, Records
 from sverify_cli.formats.names import Naming
+from sverify_cli.formats.operations import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE, require_free
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import load, named, read_grid
 from sverify_cli.formats.reshaping import renamed
@@ -20,19 +21,9 @@ from sverify_cli.rows.change import Change
 from sverify_cli.rows.types import find_column
 from sverify_cli.values import json_tokens
 
-OP_COLUMN = "_op"
-DELETE, INSERT, UPDATE_BEFORE, UPDATE_AFTER = "delete", "insert", "update_before", "update_after"
 # What `changes --json` and `diff --json` print beside the rows.
 _SUMMARY_KEYS = {"name", "since", "until", "mode", "inserted", "deleted", "updated", "hidden", "schema_change"}
 _SUMMARY_KEYS |= {"old", "new", "differs", "key", "added_columns", "removed_columns"}
-
-
-def require_free(op_column: str, names: list[str]) -> None:
-    if op_column in names or not op_column:
-        raise UsageError(
-            f"the operation column cannot be called {op_column!r}, which the table uses or is no name. "
-            "Choose another with --op-column."
-        )
 
 
 def load_change(delivery: Delivery, layout: pa.Schema, options: ReadOptions, op_column: str) -> Change:

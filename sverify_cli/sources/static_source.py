@@ -1,10 +1,12 @@
 """A versioned table, in memory or in a project."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
 
@@ -12,17 +14,17 @@ from sverify_cli.errors import Collected, Refused, UsageError
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.layout import all_laid_out
-from sverify_cli.sources.batch import BatchFiles
 from sverify_cli.sources.compare import Comparison, compare
-from sverify_cli.sources.guards import Guards
 from sverify_cli.sources.results import Changes, Snapshot, SourceBatch, WriteResult
-from sverify_cli.sources.writes import Write, arrow_table
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.layouts import layout_of
-from sverify_cli.store.memory import MemoryTable
 from sverify_cli.store.names import Wanted, parse_wanted, require_version
 from sverify_cli.store.table import Table
 from sverify_cli.words import Policy
+
+if TYPE_CHECKING:
+    from sverify_cli.sources.batch import BatchFiles
+    from sverify_cli.sources.guards import Guards
 
 
 class StaticSource:
@@ -39,6 +41,9 @@ class StaticSource:
         version: int = 0,
         on_violation: Policy | None = None,
     ) -> None:
+        from sverify_cli.sources.writes import Write, arrow_table
+        from sverify_cli.store.memory import MemoryTable
+
         if len(args) > 1 or (args and version):
             raise TypeError("StaticSource takes the table, and everything else by keyword")
         if args:
@@ -126,6 +131,8 @@ class StaticSource:
 
         Raises ValueError, and changes nothing, if `version` is not above the current one or a deleted row is absent.
         """
+        from sverify_cli.sources.writes import Write
+
         if isinstance(changes, Changes) and guards and guards.idempotent:
             # A rerun reads the batch twice, which an iterator does not allow.
             sides = {side: list(rows) for side, rows in vars(changes).items() if isinstance(rows, Iterator)}
@@ -143,6 +150,9 @@ class StaticSource:
         time: str | datetime | None = None,
     ) -> WriteResult:
         """Swap in any table, even an empty or retyped one. Raises ValueError unless `version` is a higher one."""
+        from sverify_cli.sources.guards import Guards
+        from sverify_cli.sources.writes import Write, arrow_table
+
         guards = replace(guards or Guards(), allow_empty=True, allow_schema_change=True)
         write = Write.of(self._writable(), require_version(version), guards, None, message, on_violation, time)
         return write.replace(arrow_table(table))
@@ -156,6 +166,9 @@ class StaticSource:
         max_delete: int | str | None = None,
     ) -> WriteResult:
         """Make an earlier version's rows the next version."""
+        from sverify_cli.sources.guards import Guards
+        from sverify_cli.sources.writes import Write
+
         return Write(self._writable(), version, Guards(max_delete=max_delete), message=message).restore(
             parse_wanted(old_version)
         )
