@@ -27,7 +27,7 @@ def test_keys_sort_bytewise_and_stably(items):
 
 @given(keys, keys, st.integers(1, 9))
 def test_matching_is_bag_intersection(left, right, chunk):
-    with mock.patch.object(index, "_CHUNK", chunk):
+    with mock.patch.object(index, "CHUNK", chunk):
         sides = indexed(left), indexed(right)
         masks = sides[0].matched(sides[1])
     for items, side, mask in zip((left, right), sides, masks, strict=True):
