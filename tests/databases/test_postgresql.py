@@ -49,7 +49,9 @@ def test_a_password_with_a_space_is_hidden_whole(cli, closed_port):
 
 def test_the_missing_extra_is_named(orders, closed_port, monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
-    orders.refused(f"publish orders postgresql://{closed_port}/shop", "pip install '.[postgresql]'", status=2)
+    orders.refused(
+        f"publish orders postgresql://{closed_port}/shop", "extra 'postgresql'", "'psycopg[binary]", status=2
+    )
 
 
 @pytest.mark.services

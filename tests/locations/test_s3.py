@@ -30,7 +30,7 @@ def test_a_secret_in_a_url_is_not_repeated(orders, url):
 def test_the_extra_is_named(orders, monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
     for command in COMMANDS:
-        orders.refused(f"{command} s3://b/t.csv", "pip install '.[s3]'", status=2)
+        orders.refused(f"{command} s3://b/t.csv", "extra 's3'", "pip install 'boto3>=", status=2)
 
 
 def test_no_credentials(orders, monkeypatch):

@@ -35,7 +35,8 @@ def sqlite_transaction(database: Database, writes: bool, patience: float) -> Ite
     # A reader opens it for writing too where it may, because only then can SQLite roll back what a killed writer left.
     url = f"{file.path.absolute().as_uri()}?mode={'rwc' if writes else 'rw'}"
     try:
-        with closing(sqlite3.connect(url, min(patience, _MOST_SECONDS), isolation_level=None, uri=True)) as connection:
+        timeout = min(patience, _MOST_SECONDS)
+        with closing(sqlite3.connect(url, timeout=timeout, isolation_level=None, uri=True)) as connection:
             connection.execute("PRAGMA foreign_keys = OFF")  # Some builds have it on. See `keeping_foreign_keys`.
             connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             connection.execute("PRAGMA schema_version")  # The first read recovers from a crash.
