@@ -95,11 +95,11 @@ def is_repaired(rule: Rule, schema: pa.Schema) -> bool:
 def _remark_on(rule: Condition, condition: "BoundCondition", rows: Bag) -> None:
     from sverify_cli.sql.text_order import notice_numbers_ordered_as_text
 
-    subject = f"the rule {rule.sql!r:.200}"
+    subject = f"the {rule.noun} {rule.sql!r:.200}"
     notice_numbers_ordered_as_text(subject, condition.review.ordered_columns, [rows])
     if (untested := condition.review.untested) and not rule.is_trusted:
         notice(
-            f"{subject} uses {'; '.join(untested)}. Rules run on DataFusion, which has not been tested with that: "
+            f"{subject} uses {'; '.join(untested)}. It runs on DataFusion, which has not been tested with that: "
             "`sverify-cli query` can check the same rows on DuckDB."
         )
 
@@ -121,7 +121,7 @@ def _bind_on_engine(rule: Condition, schema: pa.Schema) -> tuple[Outcome, "Bound
     from sverify_cli.sql.datafusion.engine import missing_column
 
     try:
-        return Outcome(rule), bind(rule.sql, schema)
+        return Outcome(rule), bind(rule.sql, schema, rule.noun)
     except SqlError as error:
         if (missing := missing_column(error)) is None:
             raise

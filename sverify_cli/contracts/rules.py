@@ -47,6 +47,8 @@ class Condition:
     sql: str
     is_trusted: bool = field(default=False, compare=False)
     """Whether its author has chosen DataFusion, and so needs no notice of what is untested there."""
+    noun: str = field(default="rule", compare=False)
+    """What a message calls it, since a condition may only pick rows."""
 
     def __str__(self) -> str:
         return self.sql

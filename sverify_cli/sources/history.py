@@ -163,7 +163,7 @@ class History(RowSet):
 
     def _matches(self, rows: pa.Table, where: str) -> Mask:
         try:
-            (outcome,) = check(MemoryBag(rows), [Condition(where)])
+            (outcome,) = check(MemoryBag(rows), [Condition(where, noun="condition")])
         except SqlError as error:
             raise SqlError(f"--where: {error}", error.code) from None
         if (missing := outcome.missing_column) is not None:

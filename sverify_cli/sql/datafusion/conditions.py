@@ -29,12 +29,12 @@ class BoundCondition:
 
 
 @lru_cache(maxsize=256)
-def bind(sql: str, schema: pa.Schema) -> BoundCondition:
-    subject = f"the rule {sql!r:.200} cannot be evaluated"
+def bind(sql: str, schema: pa.Schema, noun: str = "rule") -> BoundCondition:
+    subject = f"the {noun} {sql!r:.200} cannot be evaluated"
     condition = recased(sql, subject, schema.names)
     words = words_of(condition)
     if not words or ";" in words:
-        raise SqlError(f"{subject}: a rule is one SQL condition, such as amount >= 0.")
+        raise SqlError(f"{subject}: write one SQL condition, such as amount >= 0.")
     # Only the columns that it may name, so that a wide table costs nothing.
     named = set(map(unquoted_name, words))
     used = projected(schema, [name for name in schema.names if name in named] or schema.names[:1])
@@ -44,7 +44,7 @@ def bind(sql: str, schema: pa.Schema) -> BoundCondition:
         frame = engine.plan(review.sql)
         is_one_row = [step_of(step)[0] for step in frame.logical_plan().inputs()] == ["TableScan"]
         if not is_one_row or "SELECT" in map(str.upper, set(words) - set(schema.names)):
-            raise SqlError(f"{subject}: a rule is about one row, so it has no subquery, aggregate or window.")
+            raise SqlError(f"{subject}: a {noun} is about one row, so it has no subquery, aggregate or window.")
         if engine.result_schema(frame).types not in ([pa.bool_()], [pa.null()]):
             raise SqlError(f"{subject}: it is not true or false. Compare it with something.")
     runnable = review.sql.removeprefix("SELECT ").removesuffix(f" AS result FROM {_TABLE}")
