@@ -115,4 +115,4 @@ class Grid:
     lines: Lines | None = None
 
     def field(self, name: str) -> pa.Field | None:
-        return self.layout.field(name) if self.layout is not None and name in self.layout.names else None
+        return self.layout.field(name) if self.layout is not None and self.layout.get_all_field_indices(name) else None

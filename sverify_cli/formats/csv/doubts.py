@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Callable, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Iterator, Sequence
+from os.path import commonprefix
 
 import numpy as np
 import pyarrow.compute as pc
@@ -28,7 +28,8 @@ def note_odd_separators(file: TextFile, rows: Sequence[header.Row], syntax: CsvS
     """`rows` start with the header."""
     first, rows = rows[0], [row for row in rows if header.filled(row)]
     is_spaced = len(first) > 1 and all(name.startswith(" ") and name not in naming.expected for name in first[1:])
-    has_spaced_quotes = syntax.quotes and any(re.fullmatch(r' +".*" *', cell) for row in rows for cell in row[1:])
+    quoting = (row for row in rows if syntax.quotes and ' "' in "".join(row))
+    has_spaced_quotes = any(re.fullmatch(r' +".*" *', cell) for row in quoting for cell in row[1:])
     if (is_spaced or has_spaced_quotes) and not syntax.trims:
         file.findings.note(
             "spaces",
@@ -49,16 +50,15 @@ def _wider_separator(rows: Sequence[header.Row], syntax: CsvSyntax) -> str | Non
         found = _SEPARATOR.search(rows[0][0])
         is_even = found and len(rows) > 1 and len({row[0].count(found[0]) for row in rows}) == 1
         return found[0] if found and is_even else None
-    before = _shared_marks([cell[::-1] for row in rows for cell in row[:-1]])
-    after = _shared_marks([cell for row in rows for cell in row[1:]])
+    before = _shared_marks(cell[::-1] for row in rows for cell in row[:-1])
+    after = _shared_marks(cell for row in rows for cell in row[1:])
     return before[::-1] + syntax.delimiter + after if len(rows) > 1 and (before or after) else None
 
 
-def _shared_marks(cells: Sequence[str]) -> str:
+def _shared_marks(cells: Iterator[str]) -> str:
     """The punctuation that all these cells start with."""
-    firsts = map(set, zip(*cells, strict=False))
-    shared = "".join(letters.pop() for letters in takewhile(lambda letters: len(letters) == 1, firsts))
-    return re.split(r"[\w\s\"']", shared)[0]
+    marks = re.split(r"[\w\s\"']", next(cells, ""))[0]
+    return marks and commonprefix([marks, *cells])  # noqa: RUF071
 
 
 def note_escapes(file: TextFile, data: bytes, offset: int, syntax: CsvSyntax, options: ReadOptions) -> None:

@@ -107,10 +107,14 @@ class CsvSyntax:
         while record := self._record.match(data, start):
             start = record.end()
             if not (self.comment and record[0].startswith(self.comment.encode())):
-                line = re.sub(rb"(\r\n|\n|\r)\Z", b"\n", record[0])
-                tokens = self._token.findall(line)
-                fields = [*(token[: -len(self.gap)] for token in tokens[:-1]), tokens[-1][:-1]]
-                yield [self._text(field.decode(errors="replace")) for field in fields], record.start(), start
+                yield self._texts(record[0].removesuffix(b"\n").removesuffix(b"\r")), record.start(), start
+
+    def _texts(self, line: bytes) -> list[str]:
+        if self.is_plain(line) and b'"' not in line:
+            return line.decode(errors="replace").split(self.delimiter)
+        tokens = self._token.findall(line + b"\n")
+        fields = [*(token[: -len(self.gap)] for token in tokens[:-1]), tokens[-1][:-1]]
+        return [self._text(field.decode(errors="replace")) for field in fields]
 
     def _text(self, field: str) -> str:
         field = field.strip(" ") if self.trims else field
