@@ -12,8 +12,7 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-from measure import HERE, Job, ours, run, script
-from run import compare, heading
+from measure import HERE, Job, compare, heading, ours, run, script
 
 sys.path.append(str(HERE.parent))
 from services import postgresql, program

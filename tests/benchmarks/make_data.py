@@ -1,4 +1,4 @@
-"""Usage: make_data.py SHAPE ROWS, or make_data.py history VERSIONS. Works in the current directory."""
+"""Usage: make_data.py narrow|wide|json ROWS, columns COLUMNS, or history VERSIONS. Works in the current directory."""
 
 import json
 import sys
@@ -12,20 +12,31 @@ NARROW = """
     'note ' || md5(i::VARCHAR)[:20] AS note,
     CASE WHEN hash(i, 3) % 20 > 0 THEN (hash(i, 4) % 100000) / 100 END AS amount,
     DATE '2020-01-01' + (hash(i, 5) % 2000)::INT AS day"""
-MORE_TEXT = "".join(f", 'text ' || hex(hash(i, {n}) % {10 ** (1 + n % 6)}) AS text_{n}" for n in range(6, 50))
+NESTED = """
+    id, {'id': customer, 'status': status} AS customer, note,
+    [{'amount': (hash(id, n) % 100000) / 100, 'day': day + n::INT} FOR n IN range(1 + (hash(id, 6) % 3)::INT)] AS lines,
+    ['tag ' || hash(id, n, 7) % 50 FOR n IN range((hash(id, 8) % 4)::INT)] AS tags"""
+SPARSE = """format('{{"k{}":{},"k{}":{}}}', hash(i, 1) % 250, i % 100, 250 + hash(i, 2) % 250, i % 7)"""
 BATCH = 1000
+
+
+def select(columns):
+    texts = (f"'text ' || hex(hash(i, {n}) % {10 ** (1 + n % 6)}) AS text_{n}" for n in range(6, columns))
+    return ", ".join([NARROW, *texts])
 
 
 def tables(shape, rows):
     import duckdb
 
-    columns = NARROW + (MORE_TEXT if shape == "wide" else "")
+    columns = select(50 if shape == "wide" else 6)
     old = f"SELECT {columns} FROM range({rows}) t(i)"
-    new = f"SELECT * REPLACE (customer + (id % 100 = 0)::INT AS customer) FROM ({old}) ORDER BY hash(id, 99)"
+    stable = f"SELECT * REPLACE (customer + (id % 100 = 0)::INT AS customer) FROM ({old})"
     change = f"""SELECT 'delete' AS _op, {columns} FROM range(0, {rows}, {max(rows // BATCH, 1)}) t(i)
         UNION ALL SELECT 'insert', {columns} FROM range({rows}, {rows + BATCH}) t(i)"""
-    for name, query in {"old": old, "new": new, "change": change}.items():
-        duckdb.execute(f"COPY ({query}) TO '{name}.parquet'; COPY (FROM '{name}.parquet') TO '{name}.csv'")
+    duckdb.execute(f"COPY ({old}) TO 'old.parquet'")
+    shuffled = f"{stable} ORDER BY hash(id, 99)"
+    for name, query in {"old": "FROM 'old.parquet'", "stable": stable, "new": shuffled, "change": change}.items():
+        duckdb.execute(f"COPY ({query}) TO '{name}.csv'")
 
     checks = ["customer >= 0", "amount IS NULL OR amount >= 0", "status IN ('paid', 'open', 'shipped', 'returned')"]
     record = {"view": "t", "plan": "0" * 64, "sources": {}, "epoch": 0, "unique": [["id"]]}
@@ -34,6 +45,23 @@ def tables(shape, rows):
         "checks": {f"sverify_{n}": sql for n, sql in enumerate(checks, 1)},
     }
     Path("contract.json").write_text(json.dumps(record))
+
+
+def json_files(rows):
+    import duckdb
+
+    flat = f"SELECT {NARROW} FROM range({rows}) t(i)"
+    duckdb.execute(f"""
+        COPY ({flat}) TO 'flat.jsonl';
+        COPY ({flat}) TO 'array.json' (ARRAY true);
+        COPY (SELECT {NESTED} FROM ({flat})) TO 'nested.jsonl';
+        COPY (SELECT {SPARSE} FROM range({rows // 5}) t(i)) TO 'sparse.jsonl' (FORMAT csv, HEADER false, QUOTE '')""")
+
+
+def short_file(columns):
+    import duckdb
+
+    duckdb.execute(f"COPY (SELECT {select(columns)} FROM range(1000) t(i)) TO '{columns}.csv'")
 
 
 def history(versions):
@@ -50,4 +78,5 @@ def history(versions):
 
 if __name__ == "__main__":
     what, count = sys.argv[1], int(sys.argv[2])
-    history(count) if what == "history" else tables(what, count)
+    makers = {"json": json_files, "columns": short_file, "history": history}
+    makers[what](count) if what in makers else tables(what, count)

@@ -1,4 +1,4 @@
-"""Usage: peers.py JOB. What people would run instead. Each job imports only what it needs."""
+"""Usage: peers.py JOB [ARGUMENT...]. What people would run instead. Each job imports only what it needs."""
 
 import sys
 
@@ -19,16 +19,23 @@ def delta_merge():
     merge.when_matched_delete().when_not_matched_insert_all(except_cols=["_op"]).execute()
 
 
-def duckdb_diff(new="new.parquet"):
-    """Narrows the rows by a 64-bit hash first. That could miss a change, but beats every exact form that we tried."""
+def duckdb(sql):
     import duckdb
 
-    duckdb.execute(f"""
-        SET preserve_insertion_order = false;
+    return duckdb.execute(f"SET preserve_insertion_order = false; SET enable_progress_bar = false; {sql}")
+
+
+def duckdb_convert(file, parquet):
+    """Keeps a 64-bit hash beside each row, so that no night hashes last night's rows again."""
+    duckdb(f"COPY (SELECT *, hash(*COLUMNS(*)) AS h FROM '{file}') TO '{parquet}'")
+
+
+def duckdb_diff():
+    """Narrows the rows by their hashes first. That could miss a change, but beats every exact form that we tried."""
+    duckdb("""
         COPY (
             WITH signed AS NOT MATERIALIZED (
-                SELECT *, hash(*COLUMNS(*)) AS h, -1 AS sign FROM 'old.parquet'
-                UNION ALL SELECT *, hash(*COLUMNS(*)), 1 FROM '{new}'
+                SELECT *, -1 AS sign FROM 'yesterday.parquet' UNION ALL SELECT *, 1 FROM 'tonight.parquet'
             )
             SELECT * EXCLUDE (sign, h), sum(sign) AS copies FROM signed
             WHERE h IN (SELECT h FROM signed GROUP BY h HAVING sum(sign) <> 0)
@@ -36,17 +43,29 @@ def duckdb_diff(new="new.parquet"):
         ) TO 'peer.csv'""")
 
 
-def duckdb_nightly():
-    import duckdb
+def duckdb_nightly(file):
+    duckdb_convert(file, "tonight.parquet")
+    duckdb_diff()
 
-    duckdb.execute("SET preserve_insertion_order = false; COPY (FROM 'new.csv') TO 'tonight.parquet'")
-    duckdb_diff("tonight.parquet")
+
+def duckdb_keyed_diff(file):
+    columns = ("id", "customer", "status", "note", "amount", "day")
+    differs = " OR ".join(f"o.{name} IS DISTINCT FROM n.{name}" for name in columns)
+    duckdb(f"COPY (SELECT o.*, n.* FROM 'old.csv' o FULL JOIN '{file}' n ON o.id = n.id WHERE {differs}) TO 'peer.csv'")
+
+
+def duckdb_json(file):
+    """Told to make a column of every key, as we do. It would otherwise make one map of many."""
+    rows = f"read_json('{file}', map_inference_threshold = -1, field_appearance_threshold = 0)"
+    duckdb(f"COPY (FROM {rows}) TO 'peer.parquet'")
+
+
+def duckdb_query(sql):
+    duckdb(f"COPY ({sql}) TO 'peer.csv'")
 
 
 def duckdb_validate():
-    import duckdb
-
-    faults = duckdb.execute("""
+    faults = duckdb("""
         SELECT count(*) - count(id), count(*) - count(customer), count(*) - count(day), count(*) - count(DISTINCT id),
             count(*) FILTER ((customer >= 0) IS NOT TRUE),
             count(*) FILTER ((amount IS NULL OR amount >= 0) IS NOT TRUE),
@@ -56,4 +75,4 @@ def duckdb_validate():
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]]()
+    globals()[sys.argv[1]](*sys.argv[2:])

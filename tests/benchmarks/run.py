@@ -2,45 +2,26 @@
 
 import argparse
 import os
-import shutil
 import subprocess
 import tempfile
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
 
-from measure import Job, ours, race, run, script
+from files import diffs, json_files, widths
+from measure import Job, compare, copy, from_state, heading, ours, peer, remove, require_lines, run, script
 
 LARGEST_WIDE = 1_000_000
-
-
-def remove(name):
-    shutil.rmtree(name, ignore_errors=True)
-
-
-def copy(old, new):
-    """Neither store changes a file in place, so hard links make a copy."""
-    remove(new)
-    shutil.copytree(old, new, copy_function=os.link)
-
-
-def from_state(name):
-    return partial(copy, name, ".sverify")
+CHANGES = "changes t --since previous -o ours.csv"
+AGGREGATES = {
+    "4 groups": "SELECT status, count(*), sum(amount), max(day) FROM t GROUP BY status",
+    "2,000 groups": "SELECT day, count(*), sum(amount), avg(amount) FROM t GROUP BY day",
+}
+PARTS = ("start-up", "tables", "diff", "json", "widths", "nights")
 
 
 def table_size():
     return sum(path.stat().st_size for path in Path(".sverify/tables/t").rglob("*") if path.is_file())
-
-
-def compare(work, job, other_name, other, repeat):
-    mine, theirs = race([job, other], repeat)
-    cells = [work, f"{mine.seconds:.2f} s", f"{mine.megabytes:.0f} MB", other_name]
-    cells += [f"{theirs.seconds:.2f} s", f"{theirs.megabytes:.0f} MB", f"{mine.seconds / theirs.seconds:.2f}"]
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def heading(title):
-    print(f"\n### {title}\n\n| Work | Time | Peak | Against | Time | Peak | Ratio |\n|---|--:|--:|---|--:|--:|--:|")
 
 
 def bulk(shape, rows, repeat, small, versions):
@@ -48,44 +29,70 @@ def bulk(shape, rows, repeat, small, versions):
     run(script("make_data.py", shape, rows))
     Path("v.sql").write_text("SELECT * FROM t WHERE amount > 500")
 
-    def peer(job, prepare=None):
-        return Job([script("peers.py", job)], prepare)
-
     init = Job([ours("source init t old.csv")], partial(remove, ".sverify"))
-    compare("`source init`", init, "delta-rs write", peer("delta_write", partial(remove, "delta")), repeat)
+    compare("`source init`", init, "delta-rs write", peer("delta_write", prepare=partial(remove, "delta")), repeat)
     run(ours("refresh v.sql"))
     copy(".sverify", "loaded")
     copy("delta", "delta-loaded")
     before = table_size()
 
     apply = Job([ours("apply t change.csv")], from_state("loaded"))
-    compare("`apply`", apply, "delta-rs MERGE", peer("delta_merge", partial(copy, "delta-loaded", "delta")), repeat)
+    merge = peer("delta_merge", prepare=partial(copy, "delta-loaded", "delta"))
+    compare("`apply`", apply, "delta-rs MERGE", merge, repeat)
     added = table_size() - before
     copy(".sverify", "applied")
     if not small.exists():
         copy("applied", small / ".sverify")
 
-    changes = "changes t --since 0 -o ours.csv"
     compare(
         "`changes` over it",
-        Job([ours(changes)]),
+        Job([ours(CHANGES)]),
         "the smallest table",
-        Job([ours(f"{changes} --project {small}")]),
+        Job([ours(f"{CHANGES} --project {small}")]),
         repeat * 2,
     )
     refresh, full = (Job([ours(f"refresh v.sql {flag}")], from_state("applied")) for flag in ("", "--full"))
     compare("`refresh` after it", refresh, "`refresh --full`", full, repeat)
-    nightly = Job([ours("replace t new.csv"), ours(changes)], from_state("loaded"))
-    compare("`replace`, `changes`", nightly, "DuckDB convert, diff", peer("duckdb_nightly"), repeat)
-    compare("`changes` across it", Job([ours(changes)]), "DuckDB diff", peer("duckdb_diff"), repeat)
-    if len({Path(name).read_bytes().count(b"\n") for name in ("ours.csv", "peer.csv")}) != 1:
-        raise SystemExit("the two diffs disagree")
+    nightly(repeat)
     validate = Job([ours("contract validate contract.json --data old.parquet")])
     compare("`contract validate`", validate, "DuckDB SQL", peer("duckdb_validate"), repeat)
 
+    if shape == "narrow" and rows > LARGEST_WIDE:
+        aggregates(repeat * 2)
     if shape == "narrow" and versions:
         long_history(versions, repeat * 2)
     print(f"\nThe `apply` added {added / 1000:,.0f} kB to the table's directory.")
+
+
+def nightly(repeat):
+    """`replace` and `changes`, against converting the file and comparing it with last night's."""
+    run(script("peers.py", "duckdb_convert", "old.csv", "yesterday.parquet"))
+
+    def without_lines():
+        copy("loaded", ".sverify")
+        Path(".sverify/cache/t/lines").unlink(missing_ok=True)
+
+    for case, file, flags, prepare in [
+        ("stable", "stable.csv", "", from_state("loaded")),
+        ("`--any-order`", "new.csv", "--any-order", from_state("loaded")),
+        ("stable, no cached lines", "stable.csv", "", without_lines),
+        ("shuffled", "new.csv", "", from_state("loaded")),
+    ]:
+        job = Job([ours(f"replace t {file} {flags}"), ours(CHANGES)], prepare)
+        compare(f"nightly job, {case}", job, "DuckDB", peer("duckdb_nightly", file), repeat)
+        require_lines("ours.csv", "peer.csv")
+    compare("`changes` across it", Job([ours(CHANGES)]), "DuckDB diff", peer("duckdb_diff"), repeat)
+
+
+def aggregates(repeat):
+    for case, sql in AGGREGATES.items():
+        duckdb = peer("duckdb_query", sql.replace("FROM t", "FROM 'old.parquet'"))
+        query = Job([ours(f"query '{sql}' -o ours.csv")], from_state("loaded"))
+        compare(f"`query`, {case}", query, "DuckDB SQL", duckdb, repeat)
+        require_lines("ours.csv", "peer.csv")
+        Path("sums.sql").write_text(f"-- engine: duckdb\n{sql}")
+        view = Job([ours("refresh sums.sql")], from_state("loaded"))
+        compare(f"DuckDB view, {case}", view, "DuckDB SQL", duckdb, repeat)
 
 
 def long_history(versions, repeat):
@@ -138,7 +145,7 @@ def many_nights(rows, nights, repeat):
         compare(
             f"{case}: `replace`", late(tonight), "`source init`", fresh(f"source init u {home}/tonight.csv"), repeat
         )
-    one_night = late("changes t --since previous -o ours.csv")
+    one_night = late(CHANGES)
     compare(f"{case}: `changes`", one_night, "the first night's", late("changes t@1 --since 0 -o ours.csv"), repeat)
     each = Job([script("nights.py", "read")], from_state("late"))
     compare(f"{case}: `history`", late("history t -o ours.csv"), "reading each change", each, repeat)
@@ -156,28 +163,37 @@ def start_up(repeat):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", default="1000,1000000,10000000", help="sizes, smallest first; '' for start-up alone")
+    parser.add_argument("--parts", default=",".join(PARTS), help="which of these to run: %(default)s")
+    parser.add_argument("--rows", default="1000,1000000,10000000", help="the tables' sizes, smallest first")
     parser.add_argument("--shapes", default="narrow,wide", help="six columns, fifty, or both")
     parser.add_argument("--repeat", type=int, default=3, help="runs of each job; quick jobs get more")
     parser.add_argument("--versions", type=int, default=5000, help="the long history's length; 0 to leave it out")
-    parser.add_argument("--nights", type=int, default=60, help="how many nightly deliveries; 0 to leave them out")
-    parser.add_argument("--night-rows", type=int, default=1_000_000, help="the size of each")
-    parser.add_argument("--only-nights", action="store_true", help="run nothing but the nightly deliveries")
+    parser.add_argument("--nights", type=int, default=60, help="how many nightly deliveries")
+    parser.add_argument("--file-rows", type=int, default=1_000_000, help="the size of those, and for diff and JSON")
     options = parser.parse_args()
+    if unknown := set(parts := options.parts.split(",")) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
     os.environ["SVERIFY_PROJECT"] = "."
-    if options.nights:
+    work = {
+        "start-up": partial(start_up, options.repeat * 10),
+        "tables": partial(tables, options),
+        "diff": partial(diffs, options.file_rows, options.repeat),
+        "json": partial(json_files, options.file_rows, options.repeat),
+        "widths": partial(widths, options.repeat),
+        "nights": partial(many_nights, options.file_rows, options.nights, options.repeat),
+    }
+    for part in parts:
         with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-            many_nights(options.night_rows, options.nights, options.repeat)
-    if options.only_nights:
-        return
-    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        start_up(options.repeat * 10)
+            work[part]()
+
+
+def tables(options):
     for shape in options.shapes.split(","):
-        with tempfile.TemporaryDirectory() as small:
-            for rows in map(int, filter(None, options.rows.split(","))):
-                if shape == "narrow" or rows <= LARGEST_WIDE:
-                    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-                        bulk(shape, rows, options.repeat, Path(small, "project"), options.versions)
+        for rows in map(int, options.rows.split(",")):
+            if shape == "narrow" or rows <= LARGEST_WIDE:
+                small = Path(shape).absolute()
+                with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+                    bulk(shape, rows, options.repeat, small, options.versions)
 
 
 if __name__ == "__main__":
