@@ -103,6 +103,13 @@ class TypedRows:
             readings.append((column.name, column.name_in_file, column.type, is_first or (rungs, len(column.ladder))))
         return repr((__version__, pa.__version__, self.grid.lines.spelling, self._locale, readings))
 
+    def reads_as(self, other: "TypedRows") -> bool:
+        """Whether a line of the other's is the same row here, moves no column down its ladder and needs no remark."""
+        if self.meaning is None or self.meaning != other.meaning:
+            return False
+        pairs = zip(self._columns, other._columns, strict=True)
+        return all(len(own.ladder) == len(theirs.ladder) and not own.ladder[0].remark for own, theirs in pairs)
+
     @property
     def layout(self) -> pa.Schema:
         metadata = None if self.grid.layout is None else self.grid.layout.metadata
