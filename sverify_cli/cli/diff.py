@@ -54,7 +54,9 @@ def diff(
         bool, Option("--git", help="Take the arguments of git's external diff command, and exit 0.")
     ] = False,
 ) -> int:
-    """Print the rows that differ between two files or tables. Exit 1 if any do, or the columns.
+    """Print the rows that differ between two files or tables.
+
+    Exits 1 if any row or the columns differ.
 
     Files need no project. The order of rows and columns, the format and the spelling of numbers are no difference.
     The key defaults to a table's standing key. Read options apply to both sides.
