@@ -72,8 +72,8 @@ class Block:
 
     def texts(self, row: int) -> list[str]:
         """A row's cells, but for those that bring their own types."""
-        columns = (cells.values for cells in self.columns.values())
-        return [values[row].as_py() or "" for values in columns if values.type == pa.string()]
+        columns = (cells.slice(row, row + 1).values for cells in self.columns.values())
+        return [values[0].as_py() or "" for values in columns if values.type == pa.string()]
 
     def footer_from(self, row: int) -> int | None:
         """The `--skip-footer` that leaves out this row and all after it, if they are few."""

@@ -4,7 +4,7 @@ Types depend on every row, yet one pass is usually enough: they are chosen on th
 later one. If a block does not fit, the rest of the file is looked through and the consumer starts again.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from typing import TypeVar
@@ -21,6 +21,7 @@ from sverify_cli.formats.findings import Findings, rejects_batch
 from sverify_cli.formats.grid import Block, Grid
 from sverify_cli.formats.misfits import cell_at, cells_of, misfit_error, misfit_rows, sifted
 from sverify_cli.formats.options import ReadOptions, expects_decimal_commas
+from sverify_cli.formats.sparse import is_sparse, sparse_batches
 from sverify_cli.formats.target import Target
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import MemoryBag
@@ -135,8 +136,11 @@ class TypedRows:
     def _batches(self, finish: Callable[[pa.RecordBatch], Result]) -> Iterator[Result]:
         """One pass. `finish` gets each batch on the thread that parsed it."""
 
-        def work(parse: Callable[[], Block]) -> tuple[Block, bool, list[Result]]:
-            batch = self.typed(block := self._sifted(parse()))
+        def work(parse: Callable[[], Block]) -> tuple[Block, bool, Iterable[Result]]:
+            if is_sparse(block := self._sifted(parse())):
+                batches = sparse_batches(block, self._columns, finish)
+                return block, batches is not None, batches or []
+            batch = self.typed(block)
             return block, batch is not None, [finish(batch)] if fits and batch else []
 
         parsers = chain([lambda: self._first[0]] * len(self._first), islice(self.grid.blocks(), 1, None))

@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
+
+_PLAIN_SLOTS = (pa.int64(), pa.float64(), pa.date32())
 
 
 def fixed_values(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
@@ -43,6 +46,28 @@ def as_mask(flags: pa.Array) -> Mask:
     """A boolean array in NumPy, with NULL as false."""
     mask: Mask = (flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False)
     return mask
+
+
+def validity(array: pa.Array) -> Mask:
+    """Which values of a plain-typed array are not NULL. Arrow would convert its bits one at a time."""
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), not array.null_count)
+    first, skipped = divmod(array.offset, 8)
+    bits = np.frombuffer(array.buffers()[0], np.uint8, offset=first)
+    return np.unpackbits(bits, count=skipped + len(array), bitorder="little")[skipped:].view(np.bool_)
+
+
+def spread(values: pa.Array, rows: Ints, count: int) -> pa.Array:
+    """A column of `count` rows that has the values in these, which rise, and NULL in the others."""
+    if len(rows) == count:
+        return values
+    if values.null_count or values.type not in _PLAIN_SLOTS:
+        return pc.scatter(values, rows, max_index=count - 1)
+    # Arrow would visit every NULL.
+    slots, is_valid = np.zeros(count, f"u{values.type.byte_width}"), np.zeros(count, np.bool_)
+    slots[rows], is_valid[rows] = fixed_values(values, slots.dtype), True
+    buffers = [pa.py_buffer(np.packbits(is_valid, bitorder="little")), pa.py_buffer(slots)]
+    return pa.Array.from_buffers(values.type, count, buffers, count - len(rows))
 
 
 def single(column: pa.ChunkedArray) -> pa.Array:

@@ -12,29 +12,33 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sverify_cli.rows.buffers import as_mask, fixed_values, from_offsets, offsets_and_bytes
+from sverify_cli.rows.buffers import Ints, as_mask, fixed_values, from_offsets, offsets_and_bytes, validity
 from sverify_cli.rows.nested import elements, is_nested
 
 _NAN_BITS = {2: 0x7E00, 4: 0x7FC00000, 8: 0x7FF8000000000000}
+_SPARSE = 0.9
 _NOTHING = pa.scalar(b"")
 
 
 def encode_rows(columns: Sequence[pa.Array]) -> pa.Array:
     """One binary value per row of these plain-typed columns."""
     count = len(columns[0])
-    parts: list[NDArray[Any]] = []
+    parts: list[tuple[Ints | slice, NDArray[Any]]] = []
     tails = []
     for column in columns:
-        present = as_mask(column.is_valid()) if column.null_count else np.ones(count, np.bool_)
-        parts.append(present)
+        # The head of a NULL is all zeros, so a column of little else is written only where it has a value.
+        is_sparse = column.null_count > count * _SPARSE
+        present = validity(column)
+        rows: Ints | slice = np.flatnonzero(present) if is_sparse else slice(None)
+        parts.append((rows, present[rows]))
         if is_nested(column.type) or column.type in (pa.string(), pa.binary()):
             tails.append(_tail(column))
-            parts.append(np.diff(offsets_and_bytes(tails[-1])[0]))
+            parts.append((rows, np.diff(offsets_and_bytes(tails[-1])[0])[rows]))
         elif column.type != pa.null():
-            parts.append(fixed_payload(column))
-    heads = np.empty(count, [("", part.dtype.newbyteorder("<")) for part in parts])
-    for name, part in zip(heads.dtype.names or (), parts, strict=True):
-        heads[name] = part
+            parts.append((rows, fixed_payload(column.take(rows) if is_sparse else column)))
+    heads = np.zeros(count, [("", part.dtype.newbyteorder("<")) for _, part in parts])
+    for name, (rows, part) in zip(heads.dtype.names or (), parts, strict=True):
+        heads[name][rows] = part
     joined = from_offsets(pa.binary(), np.arange(count + 1) * heads.itemsize, heads.view(np.uint8))
     return pc.binary_join_element_wise(joined, *tails, _NOTHING) if tails else joined
 

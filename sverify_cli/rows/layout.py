@@ -14,6 +14,7 @@ from sverify_cli.rows.types import plain_type
 
 BATCH_ROWS = 1 << 17
 BATCH_BYTES = 16 << 20
+_COLUMN_BYTES = 96 << 10  # In a batch of hundreds of columns, less than this would not repay the calls for each.
 _DAY_MS = 86_400_000
 _CATEGORIES = b"sverify.categories"
 _FEW_CATEGORIES = 100
@@ -23,7 +24,8 @@ def bounded(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """The same rows in batches that are neither empty nor large."""
     for batch in batches:
         if batch.num_rows:
-            step = max(1, min(BATCH_ROWS, batch.num_rows * BATCH_BYTES // max(batch.nbytes, 1)))
+            most = max(BATCH_BYTES, min(batch.num_columns * _COLUMN_BYTES, 3 * BATCH_BYTES))
+            step = max(1, min(BATCH_ROWS, batch.num_rows * most // max(batch.nbytes, 1)))
             yield from (batch.slice(start, step) for start in range(0, batch.num_rows, step))
 
 

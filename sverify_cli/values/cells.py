@@ -27,6 +27,11 @@ class Cells:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def present(self) -> "Cells":
+        """The cells that decide the column's type: all of them, but for those that a sparse column lacks."""
+        return self
+
     def slice(self, start: int, stop: int) -> "Cells":
         return self._picked(lambda array: array[start:stop])
 

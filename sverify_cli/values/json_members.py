@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.buffers import Ints
+from sverify_cli.rows.buffers import Ints, spread
 from sverify_cli.rows.misfit import Misfit
 from sverify_cli.values.json_tokens import Tokens, unquoted
 
@@ -56,8 +56,14 @@ class Members(Mapping[str, pa.Array]):
         return key in self._spans
 
     def __getitem__(self, key: str) -> pa.Array:
-        rows, texts = self._owners[self._spans[key]], self._tokens.texts(self._values[self._spans[key]])
-        return texts if len(rows) == self._count else pc.scatter(texts, rows, max_index=self._count - 1)
+        if key not in self:
+            raise KeyError(key)
+        return spread(*self.present(key), self._count)
+
+    def present(self, key: str) -> tuple[pa.Array, Ints]:
+        """The values of the objects that have the key, if any do, and which objects those are."""
+        span = self._spans.get(key, slice(0))
+        return self._tokens.texts(self._values[span]), self._owners[span]
 
 
 def _entries(records: Tokens, tokens: Tokens, offsets: Ints, positional: Sequence[str]) -> tuple[Ints, Ints, pa.Array]:

@@ -68,14 +68,14 @@ def descend(ladder: Ladder, cells: Cells) -> Ladder:
     # Most wrong rungs fail on the first few cells, which spares a look at all of them.
     parts = (cells.slice(0, _QUICK_LOOK), cells) if len(cells) > 8 * _QUICK_LOOK else (cells,)
     is_screened = any(reading.may_fit for reading in ladder)
-    texts = bare_texts(cells.values.drop_null()[:_FIRST_TEXTS], cells.null_markers) if is_screened else []
+    texts = bare_texts(cells.present.values.drop_null()[:_FIRST_TEXTS], cells.null_markers) if is_screened else []
     for number, reading in enumerate(ladder):
         if reading.may_fit and not all(map(reading.may_fit, texts)):
             continue
         try:
             for part in parts:
                 reading = reading.widen(part) if reading.widen else reading
-                reading.parse(part)
+                reading.parse(part.present)
         except Misfit:
             continue
         return (reading, *ladder[number + 1 :])

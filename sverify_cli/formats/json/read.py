@@ -11,6 +11,7 @@ from itertools import chain
 import pyarrow as pa
 
 from sverify_cli.errors import UnreadableInput
+from sverify_cli.formats import sparse
 from sverify_cli.formats.grid import Block, Grid
 from sverify_cli.formats.json.paths import JsonWalk, NoSuchPath
 from sverify_cli.formats.json.records import JsonFile, Keys, Passes, Records
@@ -19,6 +20,7 @@ from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import TextFile
 from sverify_cli.parallel import ordered_map
+from sverify_cli.rows.buffers import spread
 from sverify_cli.rows.types import require_distinct_names
 from sverify_cli.values.cells import Cells, nulled
 from sverify_cli.values.json_syntax import check_syntax
@@ -100,9 +102,16 @@ def json_grid(
         require_distinct_names(names, label)
 
     def block(parse: Callable[[], Records]) -> Block:
-        members = (records := parse()).members
-        absent = pa.nulls(len(records.values), pa.string())
-        columns = {name: _cells(members.get(name, absent), options) for name in names}
+        members, count = (records := parse()).members, len(records.values)
+        columns: dict[str, Cells] = {}
+        for name in names:
+            texts, rows = members.present(name)
+            if count * len(names) > sparse.BATCH_CELLS:
+                columns[name] = sparse.SparseCells(
+                    _cells(texts, options), rows, count, tells_absent=options.fill_missing
+                )
+            else:
+                columns[name] = _cells(spread(texts, rows, count), options)
         return Block(columns, records.place, records.share, records.values.text, records.rejects)
 
     return Grid(label, list(names), lambda: (partial(block, parse) for parse in passes()), extent)

@@ -1,0 +1,49 @@
+"""A block with many absent cells is held another way, which nothing that a user sees may show."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+
+from sverify_cli.formats import sparse
+from tests.support import write
+
+VALUES = {
+    "whole": [1, -20],
+    "float": [1.5, 12.125, None],
+    "day": ["2030-01-02"],
+    "text": ["é", "", "NA"],
+    "near": ["1,5", "2,5"],
+    "flag": [True, False],
+    "nested": [{"b": [1]}, {"a": "x", "b": []}, None],
+}
+
+
+def lines(seed, **last):
+    chance = random.Random(seed)
+    rows = [{"id": n} | {k: chance.choice(v) for k, v in VALUES.items() if chance.random() < 0.08} for n in range(150)]
+    return "".join(json.dumps(row) + "\n" for row in [*rows, {"id": 150, **last}])
+
+
+@pytest.mark.parametrize(
+    ("command", "last"),
+    [
+        ("source init u - --null NA", {"late": 1}),
+        ("replace t -", {"whole": "x"}),
+        ("replace t - --rejects r.csv", {"day": "never"}),
+        ("apply t --key id --upsert - --fill-missing", {"whole": None}),
+    ],
+)
+def test_results_are_those_of_plain_blocks(cli, monkeypatch, command, last):
+    def outcome():
+        shutil.rmtree(".sverify", ignore_errors=True)
+        write("r.csv", "")
+        results = [cli.init("t", lines(1), suffix="jsonl"), cli(command, stdin=lines(2, **last), status=None)]
+        name = "u" if "init" in command else "t"
+        return results, cli.table(name), cli.digest(name), Path("r.csv").read_text()
+
+    plain = outcome()
+    monkeypatch.setattr(sparse, "BATCH_CELLS", 300)
+    assert outcome() == plain
