@@ -13,8 +13,10 @@ import pyarrow as pa
 
 from sverify_cli.diff.advice import SideFindings
 from sverify_cli.diff.recast import Recast, common_schema, recast
+from sverify_cli.diff.repeating import Reader, repeating
 from sverify_cli.errors import Refused, UnreadableInput
 from sverify_cli.formats.file_bag import held
+from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Target
@@ -28,20 +30,23 @@ from sverify_cli.values.readings import DECIMAL_DIGITS
 from sverify_cli.values.render import as_text
 
 _NARROW_FLOATS = (pa.float16(), pa.float32())
+Parsed = tuple[Grid, ReadOptions, Findings]
+"""A file's cells, how they are to be read, and what its parser finds."""
 
 
 class _File:
-    def __init__(self, grid: Grid, options: ReadOptions) -> None:
-        self.grid, self._options = grid, options
+    def __init__(self, given: Parsed, earlier: "_File | None" = None) -> None:
+        self.grid, self._options, self._of_parser = given
         self._wanted: dict[str, pa.DataType] = {}
-        self._read()
+        self._read(earlier if earlier and earlier._options == self._options else None)
 
-    def _read(self) -> None:
+    def _read(self, earlier: "_File | None" = None) -> None:
         self.findings = SideFindings()
         """Of the last reading alone. What an earlier one said of a column's type may no longer hold."""
         target = Target(pa.schema(self._wanted), may_change=True) if self._wanted else Target()
-        rows = TypedRows(self.grid, target, self._options, self.findings).feed(held)
-        self.rows = _in_schema(rows, pa.schema([rows.schema.field(name) for name in self.grid.names]))
+        self._reader = Reader(TypedRows(self.grid, target, self._options, self.findings), self._of_parser)
+        rows = (earlier and repeating(self._reader, earlier._reader, earlier.rows)) or self._reader.rows.feed(held)
+        self.rows: Bag = _in_schema(rows, pa.schema([rows.schema.field(name) for name in self.grid.names]))
 
     def type_of(self, name: str) -> pa.DataType:
         return self.rows.schema.field(name).type
@@ -71,11 +76,9 @@ class _File:
             self._read()
 
 
-def typed_together(
-    old_file: tuple[Grid, ReadOptions], new_file: tuple[Grid, ReadOptions], ignore: Sequence[str]
-) -> tuple[Bag, Bag]:
+def typed_together(old_file: Parsed, new_file: Parsed, ignore: Sequence[str]) -> tuple[Bag, Bag]:
     """Types still differ only where a file brings its own, and in the columns to `ignore`."""
-    files = old, new = _File(*old_file), _File(*new_file)
+    files = old, new = (first := _File(old_file)), _File(new_file, first)
     ignored = require_columns(ignore, list(dict.fromkeys([*new.grid.names, *old.grid.names])), "--ignore")
     shared = [name for name in new.grid.names if name in old.grid.names and name not in ignored]
 

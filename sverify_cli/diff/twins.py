@@ -1,4 +1,4 @@
-"""Setting aside the rows that two tables in memory share, which is quicker than hashing them.
+"""Setting aside the rows that two files share, which is quicker than hashing them.
 
 A cheap number per row proposes pairs, and comparing their cells decides. A row stays if any other of its table has
 its number, so the result never depends on which of two copies was taken.
@@ -11,12 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sverify_cli.diff.repeating import Repeating
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints, Mask, as_mask, offsets_and_bytes, offsets_of, single
 from sverify_cli.rows.encoding import encode_rows, fixed_payload
+from sverify_cli.rows.hashes import joined
+from sverify_cli.rows.index import POSITION, in_runs
 from sverify_cli.rows.keyed import FINGERPRINT, Fingerprints
 from sverify_cli.rows.nested import is_nested
+from sverify_cli.rows.placement import GONE, all_but
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _WORD = 8
@@ -30,7 +34,7 @@ def without_twins(old: Bag, new: Bag, key: Sequence[str], compared: Sequence[str
     if not (old and new):
         return old, new
     before, after = old.table(), new.table()
-    origins, are_twins = _proposed(before.select(key), after.select(key))
+    origins, are_twins = _proposed(old, new, key)
     is_aligned = len(old) == len(new) and bool((origins == np.arange(len(new))).all())
 
     def compare(name: str) -> Mask:
@@ -39,29 +43,53 @@ def without_twins(old: Bag, new: Bag, key: Sequence[str], compared: Sequence[str
     # The longest go first, so that the threads end together.
     for are_same in ordered_map(compare, sorted(compared, key=lambda name: -before[name].get_total_buffer_size())):
         are_twins &= are_same
-    stays = np.ones(len(old), np.bool_)
-    stays[origins[are_twins]] = False
+    stays = all_but(origins[are_twins], len(old))
     return MemoryBag(before.filter(stays).combine_chunks()), MemoryBag(after.filter(~are_twins).combine_chunks())
 
 
-def _proposed(old: pa.Table, new: pa.Table) -> tuple[Ints, Mask]:
+def without_known_twins(new: Repeating, key: Sequence[str]) -> tuple[Bag, Bag]:
+    """The same, where the lines of two files have shown which rows are equal."""
+    old, fresh, origins = new.earlier, new.fresh, new.origins
+    positions, is_like_next = _by_fingerprint(old, fresh, key)
+    # The one place more is where GONE leads.
+    is_crowded = np.zeros(len(positions) + 1, np.bool_)
+    is_crowded[positions[in_runs(is_like_next, len(positions))]] = is_crowded[GONE] = True
+    are_twins = ~is_crowded[origins]
+    old_rest, new_rest = np.flatnonzero(all_but(origins[are_twins], len(old))), origins[~are_twins]
+    if not new.fits_in_memory(max(len(old_rest), len(new_rest))):
+        return old, new
+    before = old.select(old_rest).table().combine_chunks()
+    if len(new_rest) == len(fresh):
+        return MemoryBag(before), fresh
+    is_fresh = new_rest == GONE
+    slots = np.where(is_fresh, len(before) + np.cumsum(is_fresh) - 1, np.searchsorted(old_rest, new_rest))
+    return MemoryBag(before), MemoryBag(pa.concat_tables([before, fresh.table()]).take(slots))
+
+
+def _proposed(old: Bag, new: Bag, key: Sequence[str]) -> tuple[Ints, Mask]:
     """For each new row an old one, and whether just these two have their fingerprint."""
-    packed = np.concatenate(list(ordered_map(_fingerprints, [*old.to_batches(), *new.to_batches()])))
-    position_bits = np.uint64((1 << len(packed).bit_length()) - 1)
-    packed &= ~position_bits
-    packed |= np.arange(len(packed), dtype=np.uint32)
-    packed.sort()
-    positions = packed.astype(np.uint32) & np.uint32(position_bits)
-    packed |= position_bits
-    is_tied = np.concatenate([[False], packed[1:] == packed[:-1], [False]])
-    is_old = positions < len(old)
-    firsts = np.flatnonzero(is_tied[1:-1] & ~is_tied[:-2] & ~is_tied[2:] & is_old[:-1] & ~is_old[1:])
-    origins = np.full(len(new), -1, np.int32)
+    positions, is_like_next = _by_fingerprint(old, new, key)
+    is_tied, is_old = np.pad(is_like_next, 1), positions < len(old)
+    firsts = np.flatnonzero(is_like_next & ~is_tied[:-2] & ~is_tied[2:] & is_old[:-1] & ~is_old[1:])
+    origins = np.full(len(new), GONE, np.int32)
     origins[positions[1:][firsts] - len(old)] = positions[firsts]
-    is_paired = origins >= 0
+    is_paired = origins != GONE
     lone = np.flatnonzero(~is_paired)
     origins[lone] = np.minimum(lone, len(old) - 1)
     return origins, is_paired
+
+
+def _by_fingerprint(old: Bag, new: Bag, key: Sequence[str]) -> tuple[Ints, Mask]:
+    """The positions of the rows of both, one after the other, in an order that brings those alike together."""
+    packed = joined(ordered_map(_fingerprints, chain(old.batches(key), new.batches(key))), FINGERPRINT)
+    position_bits = np.uint64((1 << len(packed).bit_length()) - 1)
+    packed &= ~position_bits
+    packed |= np.arange(len(packed), dtype=POSITION)
+    packed.sort()
+    positions = packed.astype(POSITION)
+    positions &= POSITION.type(position_bits)
+    packed |= position_bits
+    return positions, packed[1:] == packed[:-1]
 
 
 def _fingerprints(batch: pa.RecordBatch) -> Fingerprints:

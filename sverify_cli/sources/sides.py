@@ -153,8 +153,10 @@ def _files(files: Sequence[_Given], ignore: Sequence[str]) -> Sequence[Side]:
         if not (present := list(filter(None, grids))):
             raise UnreadableInput(f"neither {files[0].label} nor {files[1].label} has columns. Check both.")
         # A side that has no columns takes the other's.
-        old, new = (grid or replace(present[0], blocks=lambda: iter(())) for grid in grids)
-        bags = typed_together((old, files[0].options), (new, files[1].options), ignore)
+        old, new = (grid or replace(present[0], blocks=lambda: iter(()), lines=None) for grid in grids)
+        bags = typed_together(
+            (old, files[0].options, files[0].findings), (new, files[1].options, files[1].findings), ignore
+        )
     if len(present) == len(files):
         _doubt_shared_options(files, present)
     typed = ([each for each in rows.schema if grid.field(each.name)] for rows, grid in ((bags[1], new), (bags[0], old)))

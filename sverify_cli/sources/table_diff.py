@@ -7,7 +7,8 @@ from sverify_cli.diff.difference import Difference, compared_columns
 from sverify_cli.diff.key_guess import likely_key
 from sverify_cli.diff.pairing import repeated_keys
 from sverify_cli.diff.recast import in_common_schema
-from sverify_cli.diff.twins import without_twins
+from sverify_cli.diff.repeating import Repeating
+from sverify_cli.diff.twins import without_known_twins, without_twins
 from sverify_cli.errors import NotFound
 from sverify_cli.events import notice
 from sverify_cli.formats.options import WriteOptions
@@ -36,7 +37,9 @@ class TableDiff(ChangedRows):
         key = require_columns(showing.key, schema.names, "--key")
         for side in self._sides:
             _require_key(side, key)
-        if isinstance(old.rows, MemoryBag) and isinstance(new.rows, MemoryBag):
+        if isinstance(new.rows, Repeating) and new.rows.earlier is old.rows:
+            rows = without_known_twins(new.rows, key or schema.names)
+        elif isinstance(old.rows, MemoryBag) and isinstance(new.rows, MemoryBag):
             rows = without_twins(*rows, key or schema.names, schema.names)
         difference = Difference(Change.between(*rows), old_types, new_types).ignoring(showing.ignore).in_any_order()
         # A key that an unchanged row has too is no less in doubt, so more than the change is searched.
