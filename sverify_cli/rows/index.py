@@ -1,21 +1,24 @@
 """Sorted hashes with their row positions. With them a delete is a search and a diff is a merge."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sverify_cli.errors import Refused
-from sverify_cli.parallel import ordered_map
+from sverify_cli.parallel import for_each, ordered_map
 from sverify_cli.rows.buffers import Ints, Mask
 from sverify_cli.rows.hashes import Hashes, equal, joined, prefixes
-from sverify_cli.rows.placement import GONE, spans
+from sverify_cli.rows.placement import GONE, all_but, spans
 
 POSITION = np.dtype(np.uint32)
 MAX_ROWS = 2**32 - 1
 CHUNK = 1 << 16  # Hashes that are worked on together, few enough to stay in the processor's cache.
+
+Numbers = NDArray[np.uint64]
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,7 @@ class HashIndex:
         count = len(hashes)
         if count > MAX_ROWS:
             raise Refused(f"a table holds at most {MAX_ROWS:,} rows. Split it into several.", "too-large")
-        # Sorting integers that pack a hash's first bits with its position is several times faster than an argsort.
-        position_bits = np.uint64((1 << count.bit_length()) - 1)
-        packed = prefixes(hashes)
-        packed &= ~position_bits
-        packed |= np.arange(count, dtype=POSITION)
-        packed.sort()
+        packed, position_bits = sorted_with_positions([hashes.view(">u8")[::2]])
         positions = packed.astype(POSITION)
         positions &= POSITION.type(position_bits)
         packed |= position_bits
@@ -48,7 +46,7 @@ class HashIndex:
         def gather(start: int) -> None:
             hashes.take(positions[start : start + CHUNK], out=ordered[start : start + CHUNK], mode="clip")
 
-        list(ordered_map(gather, range(0, count, CHUNK)))
+        for_each(gather, range(0, count, CHUNK))
         slots = np.flatnonzero(tied)
         order = slots[np.argsort(ordered[slots], kind="stable")]
         ordered[slots], positions[slots] = ordered[order], positions[order]
@@ -76,6 +74,15 @@ class HashIndex:
     def rows(self, chosen: Mask | Ints) -> Ints:
         """The positions of the chosen hashes, in row order."""
         return np.sort(self.positions[chosen])
+
+    def slots_of(self, rows: Ints) -> Ints:
+        """Where the hashes of the rows at these positions are."""
+        is_chosen = ~all_but(rows, len(self))
+
+        def find(start: int) -> Ints:
+            return np.flatnonzero(is_chosen.take(self.positions[start : start + CHUNK])) + start
+
+        return joined(ordered_map(find, range(0, len(self) if len(rows) else 0, CHUNK)), np.dtype(np.int64))
 
     def repeats(self) -> Mask:
         """Which hashes occur more than once."""
@@ -121,6 +128,28 @@ class HashIndex:
         if not len(self):
             return np.zeros(len(hashes), np.bool_)
         return equal(self.hashes.take(np.searchsorted(self.hashes, hashes), mode="clip"), hashes)
+
+
+def sorted_with_positions(parts: Sequence[Numbers]) -> tuple[Numbers, np.uint64]:
+    """The numbers with their positions in place of their low bits, sorted, and which bits those are.
+
+    That is several times faster than an argsort.
+    """
+    chunks = [part[start : start + CHUNK] for part in parts for start in range(0, len(part), CHUNK)]
+    bounds = [0, *accumulate(map(len, chunks))]
+    packed, position_bits = np.empty(bounds[-1], np.uint64), np.uint64((1 << bounds[-1].bit_length()) - 1)
+
+    def pack(number: int) -> None:
+        start, end = bounds[number : number + 2]
+        np.bitwise_or(chunks[number] & ~position_bits, np.arange(start, end, dtype=np.uint64), out=packed[start:end])
+
+    for_each(pack, range(len(chunks)))
+    if len(chunks) > 2:
+        packed.partition(half := len(packed) // 2)
+        for_each(np.ndarray.sort, np.split(packed, [half]))
+    else:
+        packed.sort()
+    return packed, position_bits
 
 
 def in_runs(equals_next: Mask, count: int) -> Mask:

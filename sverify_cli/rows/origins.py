@@ -1,11 +1,11 @@
-"""Where each of some hashes stands among others, for two lists that are not indexed and mostly alike."""
+"""Pairing the rows of two long lists that are mostly alike. One sort of both is quicker than an index of each."""
 
 import numpy as np
 
-from sverify_cli.parallel import ordered_map
+from sverify_cli.parallel import for_each
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.hashes import Hashes, equal
-from sverify_cli.rows.index import CHUNK, HashIndex
+from sverify_cli.rows.index import CHUNK, HashIndex, Numbers, sorted_with_positions
 from sverify_cli.rows.placement import GONE
 
 MOST_HASHES = 2**31 - 1
@@ -13,35 +13,27 @@ MOST_HASHES = 2**31 - 1
 
 def origins(old: Hashes, new: Hashes) -> Ints:
     """For each of `new` its position in `old`, or GONE. Equal hashes are paired copy for copy, in order."""
-    found, crowded = _neighbours(old, new)
+    found, crowded = likely_origins(old.view(np.uint64)[::2], new.view(np.uint64)[::2])
 
     def confirm(start: int) -> None:
         some = found[start : start + CHUNK]
         some[~equal(old.take(some, mode="clip"), new[start : start + CHUNK])] = GONE
 
-    list(ordered_map(confirm, range(0, len(new), CHUNK)))
+    for_each(confirm, range(0, len(new), CHUNK))
     were, are = crowded[crowded < len(old)], crowded[crowded >= len(old)] - len(old)
-    found[are] = GONE
     left, right = HashIndex.of(old[were]), HashIndex.of(new[are])
     for mine, theirs in left.partners(right):
         found[are[right.positions[theirs]]] = were[left.positions[mine]]
     return found
 
 
-def _neighbours(old: Hashes, new: Hashes) -> tuple[Ints, Ints]:
-    """Pairs hashes by some of their bits, in one sort. Also lists those, old then new, of which three are alike."""
+def likely_origins(old: Numbers, new: Numbers) -> tuple[Ints, Ints]:
+    """For each of `new` the position in `old` of a number with the same high bits, if no third has them, or GONE.
+
+    Also lists the numbers of which three or more are alike, counting on from `old` into `new`.
+    """
     count = len(old) + len(new)
-    position_bits = np.uint64((1 << count.bit_length()) - 1)
-    packed = np.arange(count, dtype=np.uint64)
-
-    def pack(part: tuple[Hashes, int, int]) -> None:
-        hashes, shift, start = part
-        bits = hashes[start : start + CHUNK].view(np.uint64)[::2] & ~position_bits
-        packed[shift + start : shift + start + len(bits)] |= bits
-
-    sides = ((old, 0), (new, len(old)))
-    list(ordered_map(pack, ((side, shift, at) for side, shift in sides for at in range(0, len(side), CHUNK))))
-    packed.sort()
+    packed, position_bits = sorted_with_positions([old, new])
     found, is_crowded = np.full(len(new), GONE, np.int32), np.zeros(count, np.bool_)
 
     def pair(start: int) -> None:
@@ -53,5 +45,7 @@ def _neighbours(old: Hashes, new: Hashes) -> tuple[Ints, Ints]:
         threes = np.flatnonzero(is_like_next[1:] & is_like_next[:-1])
         is_crowded[places[threes[:, None] + np.arange(3)]] = True
 
-    list(ordered_map(pair, range(0, count, CHUNK)))
-    return found, np.flatnonzero(is_crowded)
+    for_each(pair, range(0, count, CHUNK))
+    crowded = np.flatnonzero(is_crowded)
+    found[crowded[crowded >= len(old)] - len(old)] = GONE
+    return found, crowded

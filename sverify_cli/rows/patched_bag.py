@@ -99,9 +99,7 @@ class PatchedBag(Bag):
         (placement, places), base = self._combined, self.base.index
         indexes = (patch.rows.index for patch in self.patches)
         added = HashIndex.merged((each.hashes, own[each.positions]) for each, own in zip(indexes, places, strict=True))
-        stays = all_but(placement.removed, len(base))
-        removed = np.flatnonzero(~stays[base.positions]) if len(placement.removed) else placement.removed
-        return removed, added, first_slots(base.hashes, added.hashes)
+        return base.slots_of(placement.removed), added, first_slots(base.hashes, added.hashes)
 
     def sorted_hashes(self) -> Iterable[Hashes]:
         removed, added, slots = self._splice

@@ -6,12 +6,14 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from sverify_cli.parallel import for_each
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.change import Change
+from sverify_cli.rows.index import CHUNK
 from sverify_cli.rows.ordering import ascending_part
 from sverify_cli.rows.patched_bag import Patch, PatchedBag
-from sverify_cli.rows.placement import GONE, Placement, all_but
+from sverify_cli.rows.placement import GONE, Placement
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,11 @@ class Turnover:
     @classmethod
     def of(cls, origins: Ints, old_count: int, *, any_order: bool) -> Self:
         """`origins` has for each delivered row the position of the old one that it repeats, or GONE."""
-        fresh, was = np.flatnonzero(origins == GONE), origins[origins != GONE]
-        leaving = np.flatnonzero(all_but(was, old_count))
-        moved = fresh[:0] if any_order else np.flatnonzero(~ascending_part(was))
+        is_leaving = np.ones(old_count + 1, np.bool_)  # The spare one at the end is what GONE indexes.
+        for_each(lambda start: is_leaving.put(origins[start : start + CHUNK], False), range(0, len(origins), CHUNK))
+        leaving, fresh = np.flatnonzero(is_leaving[:-1]), np.flatnonzero(origins == GONE)
+        was = origins[:0] if any_order else origins[origins != GONE]
+        moved = np.flatnonzero(~ascending_part(was))
         moved = moved[np.argsort(was[moved])]
         return cls(leaving, fresh, was[moved].astype(np.int64), Placement(leaving, fresh).of_stayers(moved), any_order)
 

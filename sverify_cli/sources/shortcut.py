@@ -14,6 +14,7 @@ from sverify_cli.errors import Damaged
 from sverify_cli.formats.grid import Lines
 from sverify_cli.formats.line_scan import LineScan, NotByLines, first_hashes
 from sverify_cli.formats.typed_rows import TypedRows
+from sverify_cli.parallel import meanwhile
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.change import Change, fits_in_memory
 from sverify_cli.rows.hashes import Hashes
@@ -75,11 +76,11 @@ class Shortcut:
             raise NotByLines
         most = min(2 * len(known.hashes), MOST_HASHES - len(known.hashes))
         scan = LineScan.of(self._lines, known.secret, most, doubts.telltales)
-        turnover = self._turnover(head, known.hashes, scan.hashes)
+        with meanwhile((old := self._table.rows(head)).check):  # Its rows will stand in for the delivery's.
+            turnover = self._turnover(head, known.hashes, scan.hashes)
         fresh_rows = scan.rows_at(turnover.fresh, reader, doubts)
         if not (reader.findings.is_silent and self._lines.file.is_untouched):
             raise NotByLines
-        (old := self._table.rows(head)).check()  # Its rows stand in for the delivery's.
         change = Change.between(old.select(turnover.leaving).loaded(), fresh_rows)
         if len(change.inserts) < len(fresh_rows):  # A row has only been spelled in another way.
             raise NotByLines
