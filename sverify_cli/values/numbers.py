@@ -26,6 +26,11 @@ _WIDEST = pa.decimal256(76, 0)
 
 def is_plain(text: pa.Array, *, whole: bool = False) -> bool:
     """Whether the cells, if Arrow can cast them, are numbers without exponent or leading zero. Spares a regex."""
+    # Arrow may leave a cell's bytes in place when it makes it NULL.
+    return _has_plain_bytes(text, whole) or (text.null_count > 0 and _has_plain_bytes(text.drop_null(), whole))
+
+
+def _has_plain_bytes(text: pa.Array, whole: bool) -> bool:
     offsets, content = offsets_and_bytes(text)
     if not len(content):
         return True

@@ -253,6 +253,15 @@ def test_json_numbers_are_exact_and_strings_stay_strings(cli):
     ]
 
 
+@pytest.mark.parametrize(
+    ("content", "suffix"),
+    [('{"v": 9007199254740993}\n{"v": null}', "jsonl"), (column(9007199254740993, " NA"), "csv")],
+)
+def test_whole_numbers_beside_a_null_stay_whole(cli, content, suffix):
+    cli.init("t", content, "--null NA" * (suffix == "csv"), suffix)
+    assert (cli.types("t")["v"], values(cli)) == ("int64", [9007199254740993, None])
+
+
 def test_json_columns_are_in_the_order_of_the_fullest_object(cli, monkeypatch):
     monkeypatch.setattr(json_grid, "BLOCK_SIZE", 1000)
     cli.init("t", '{"a": 1, "c": 1}\n{"a": 1, "b": 1, "c": 1}', suffix="jsonl")
