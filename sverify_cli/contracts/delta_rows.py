@@ -9,7 +9,7 @@ from typing import cast
 import pyarrow as pa
 
 from sverify_cli.errors import SverifyError, UnreadableInput, UsageError
-from sverify_cli.formats.file_bag import spooled
+from sverify_cli.formats.spool import spooled
 from sverify_cli.locations.extras import require_extra
 from sverify_cli.locations.location import TreeLocation
 from sverify_cli.locations.s3.objects import StoredObject

@@ -4,7 +4,7 @@ from functools import cache
 
 from sverify_cli.contracts.iceberg import metadata_text
 from sverify_cli.errors import SverifyError, UnreadableInput
-from sverify_cli.formats.file_bag import spooled
+from sverify_cli.formats.spool import spooled
 from sverify_cli.locations.extras import require_extra
 from sverify_cli.locations.location import Location
 from sverify_cli.locations.s3.bucket import Bucket

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.formats import file_bag
+from sverify_cli.formats import spool
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Lines
 from sverify_cli.formats.line_scan import LineScan, NotByLines
@@ -50,7 +50,7 @@ class Repeating(Bag):
 
     @cached_property
     def _whole(self) -> Bag:
-        return self._reader.feed(file_bag.held)
+        return self._reader.feed(spool.held)
 
     def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
         return self._whole.batches(columns)
@@ -90,4 +90,4 @@ def _recognised(new: Reader, lines: Lines, before: Lines, old_rows: Bag) -> Repe
 
 def _is_modest(count: int, rows: int, size: int) -> bool:
     """Whether that many rows of a file of this size are the smaller part of it, and can be held."""
-    return 2 * count <= rows and count * size <= rows * file_bag.MOST_BYTES_HELD
+    return 2 * count <= rows and count * size <= rows * spool.MOST_BYTES_HELD

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.formats.file_bag import held
 from sverify_cli.formats.misfits import misfit_rows
+from sverify_cli.formats.spool import held
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.buffers import as_mask
 from sverify_cli.rows.misfit import Misfit

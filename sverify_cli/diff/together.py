@@ -15,10 +15,10 @@ from sverify_cli.diff.advice import SideFindings
 from sverify_cli.diff.recast import Recast, common_schema, recast
 from sverify_cli.diff.repeating import Reader, repeating
 from sverify_cli.errors import Refused, UnreadableInput
-from sverify_cli.formats.file_bag import held
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.spool import held
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows.bag import Bag, MemoryBag

@@ -7,7 +7,6 @@ from functools import partial
 from typing import IO
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from sverify_cli.errors import SverifyError, UnreadableInput
 from sverify_cli.formats.grid import Block, Grid, Place
@@ -108,6 +107,8 @@ def unless_broken(label: str, kind: str) -> Iterator[None]:
 
 
 def write_parquet(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:
+    import pyarrow.parquet as pq
+
     layout = _with_footer(rows.layout, options.footer)
     writer = pq.ParquetWriter(sink, layout)
     try:

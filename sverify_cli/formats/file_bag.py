@@ -1,11 +1,7 @@
 """Files as bags, for work that reads rows more than once, or only some of their columns."""
 
-import os
-from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
-from tempfile import TemporaryFile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,17 +13,14 @@ from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.parquet_quirks import RangeIndex, int96_columns, period_of
 from sverify_cli.formats.read import read_grid
+from sverify_cli.formats.spool import spooled
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations.location import Location
 from sverify_cli.rows.bag import Bag, Columns
 from sverify_cli.rows.buffers import Ints
-from sverify_cli.rows.layout import regrouped
 from sverify_cli.rows.parquet_bag import ParquetBag
-from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import find_column, plain_schema, require_columns
-
-MOST_BYTES_HELD = 192 << 20
 
 
 def file_bag(location: Location, options: ReadOptions, text_columns: Sequence[str] = ()) -> Bag:
@@ -60,29 +53,6 @@ def _is_plain(source: InputFile) -> bool:
         file = pq.ParquetFile(source.as_arrow_file())
         layout = file.schema_arrow
         return not (int96_columns(file) or RangeIndex.of(layout, file.metadata.num_rows) or any(map(period_of, layout)))
-
-
-def spooled(stream: Stream) -> Bag:
-    """The rows in a temporary file that goes when the bag does."""
-    count = 0
-    with TemporaryFile() as file:
-        with pq.ParquetWriter(file, stream.schema, use_dictionary=False, write_statistics=False) as writer:
-            for group in regrouped(stream.batches):
-                writer.write_table(group)
-                count += group.num_rows
-        file.flush()
-        return ParquetBag(pa.OSFile(os.dup(file.fileno())), stream.schema, count)
-
-
-def held(stream: Stream) -> Bag:
-    """The rows in memory if they are few enough, and otherwise spooled."""
-    batches, first, size = iter(stream.batches), deque[pa.RecordBatch](), 0
-    for batch in batches:
-        first.append(batch)
-        if (size := size + batch.get_total_buffer_size()) > MOST_BYTES_HELD:
-            released = (first.popleft() for _ in range(len(first)))
-            return spooled(Stream(stream.layout, chain(released, batches)))
-    return Stream(stream.layout, first).loaded()
 
 
 class _ForeignParquet(ParquetBag):

@@ -4,24 +4,29 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.locations.seekable import SeekableFile
 from sverify_cli.rows.misfit import cast_or_misfit
 from sverify_cli.rows.nested import elements, is_nested
 
+if TYPE_CHECKING:
+    import pyarrow.parquet as pq
+
 UNNAMED_INDEX = r"__index_level_\d+__"
 _MONTHS_IN = {"M": 1, "Q-DEC": 3, "Y-DEC": 12, "A-DEC": 12}
 _MOST_MICROSECONDS = np.iinfo(np.int64).max // 1000
 
 
-def open_parquet(file: SeekableFile) -> pq.ParquetFile:
+def open_parquet(file: SeekableFile) -> "pq.ParquetFile":
     """Spark's INT96 timestamps are read in nanoseconds, unless one lies beyond those, as 9999-12-31 does."""
+    import pyarrow.parquet as pq
+
     opened = partial(pq.ParquetFile, file.as_arrow_file(), pre_buffer=False, page_checksum_verification=True)
     fine = opened()
     if not (paths := int96_columns(fine)):
@@ -43,12 +48,12 @@ def open_parquet(file: SeekableFile) -> pq.ParquetFile:
     return coarse if overflows else fine
 
 
-def int96_columns(file: pq.ParquetFile) -> list[str]:
+def int96_columns(file: "pq.ParquetFile") -> list[str]:
     columns = map(file.schema.column, range(file.metadata.num_columns))
     return [column.path for column in columns if column.physical_type == "INT96"]
 
 
-def _instants(file: pq.ParquetFile, paths: list[str]) -> Iterator[np.ndarray]:
+def _instants(file: "pq.ParquetFile", paths: list[str]) -> Iterator[np.ndarray]:
     def leaves(array: pa.Array) -> Iterator[np.ndarray]:
         if pa.types.is_timestamp(array.type):
             yield array.view(pa.int64()).fill_null(0).to_numpy()

@@ -17,11 +17,11 @@ from sverify_cli.events import notice
 from sverify_cli.formats.arrow import typed_grid
 from sverify_cli.formats.combined import combined_grid
 from sverify_cli.formats.delivery import Delivery
-from sverify_cli.formats.file_bag import held
 from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions, expects_decimal_commas
 from sverify_cli.formats.reshaping import renamed
+from sverify_cli.formats.spool import held
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations.locate import locate, names_table, require_stdin_once
@@ -30,7 +30,6 @@ from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.types import find_column, require_columns
 from sverify_cli.sources.descriptions import Settings
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.layouts import layout_of
 from sverify_cli.store.names import NAME, parse_reference
@@ -138,6 +137,8 @@ def _version(project: ProjectDirectory, word: Comparable, heads: dict[str, Entry
     is_bare = NAME.fullmatch(word.partition("@")[0]) and "." not in word and not os.path.lexists(word)
     if not (names_table(word, tables) or is_bare):
         return None
+    from sverify_cli.store.disk import DiskTable
+
     name, wanted = parse_reference(word)
     table = DiskTable(project, project.log(name).name)
     # Two versions of one table count from the same head, whatever is committed meanwhile.

@@ -6,7 +6,7 @@ import pytest
 
 from sverify_cli import Project
 from sverify_cli.diff import repeating, together
-from sverify_cli.formats import file_bag, line_scan
+from sverify_cli.formats import line_scan, spool
 from sverify_cli.formats.csv import read as csv_reader
 from tests.sources.test_shortcut import HEADER, ODD_LINES, SEEDS, edit, lines
 from tests.support import write
@@ -48,7 +48,7 @@ def is_taken(cli, monkeypatch):
 def test_no_row_type_notice_or_refusal_changes(is_taken, monkeypatch, seed):
     chance, taken = random.Random(seed), 0
     for _ in range(10):
-        monkeypatch.setattr(file_bag, "MOST_BYTES_HELD", chance.choice([1500, 1 << 20]))
+        monkeypatch.setattr(spool, "MOST_BYTES_HELD", chance.choice([1500, 1 << 20]))
         old = lines(40)
         for odd in chance.sample(ODD_LINES, chance.choice([0, 0, 1, 2])):
             old.insert(chance.randint(0, len(old)), odd)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sverify_cli.diff import twins
-from sverify_cli.formats import file_bag
+from sverify_cli.formats import spool
 from sverify_cli.formats.csv import read as csv_grid
 from sverify_cli.rows.bag import MemoryBag
 from tests import oracle
@@ -46,7 +46,7 @@ def test_held_and_spooled_files_give_one_answer(cli, monkeypatch, seed):
     monkeypatch.setattr(csv_grid, "BLOCK_SIZE", 400)
     command = "diff {} {} ".format(*map(write, ["a.csv", "b.csv"], random_files(random.Random(seed))))
     in_memory = cli(command + FLAGS[seed % len(FLAGS)], status=None)
-    monkeypatch.setattr(file_bag, "MOST_BYTES_HELD", seed % 2 * 300)
+    monkeypatch.setattr(spool, "MOST_BYTES_HELD", seed % 2 * 300)
     assert in_memory.status in (0, 1)
     assert cli(command + FLAGS[seed % len(FLAGS)], status=None) == in_memory
 
