@@ -4,7 +4,6 @@ Parsers that build values round long numbers and drop repeated keys. Here every 
 as until its column's type is known, and is not even copied until it is asked for.
 """
 
-import json
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.buffers import Ints, from_offsets, offsets_and_bytes
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.buffers import Ints, from_offsets, offsets_and_bytes, single
+from sverify_cli.rows.misfit import invalid_is_misfit
 from sverify_cli.values.cells import Cells, nulled, replaced_where
 from sverify_cli.values.json_marks import Bytes, Marks, find_marks, is_bracket, minified
 
@@ -91,17 +90,23 @@ def children(containers: pa.Array) -> tuple[Ints, Tokens]:
 
 def unquoted(strings: pa.Array) -> pa.Array:
     """The text that JSON's strings stand for."""
-
-    def unescape(escaped: pa.Array) -> pa.Array:
-        try:
-            return pa.array(json.loads('["' + '","'.join(escaped.to_pylist()) + '"]'), pa.string())
-        except UnicodeEncodeError:
-            raise Misfit("half of a surrogate pair") from None
-
     inner = pc.binary_slice(strings.view(pa.binary()), 1, -1).view(pa.string())
     if not (offsets_and_bytes(inner)[1] == ord("\\")).any():
         return inner
-    return replaced_where(inner, pc.match_substring(inner, "\\"), unescape)
+    return replaced_where(inner, pc.match_substring(inner, "\\"), _unescaped)
+
+
+def _unescaped(escaped: pa.Array) -> pa.Array:
+    """Strings are all that Arrow's own reader is trusted with. Half of a surrogate pair does not fit."""
+    from pyarrow import json
+
+    objects = offsets_and_bytes(pc.binary_join_element_wise('{"text":"', escaped, '"}', ""))[1]
+    in_one_block = json.ReadOptions(use_threads=False, block_size=len(objects))
+    as_text = json.ParseOptions(explicit_schema=pa.schema({"text": pa.string()}))
+    with invalid_is_misfit():
+        texts = single(json.read_json(pa.BufferReader(pa.py_buffer(objects)), in_one_block, as_text)["text"])
+        texts.validate(full=True)
+    return texts
 
 
 def as_cells(texts: pa.Array) -> Cells:

@@ -14,6 +14,7 @@ from sverify_cli.formats.json import records, shape
 from sverify_cli.formats.json.records import JsonFile
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.seekable import spooled
+from sverify_cli.rows.misfit import Misfit
 from sverify_cli.values import json_marks
 from sverify_cli.values.json_syntax import is_surely_valid
 from sverify_cli.values.json_tokens import Tokens, as_cells
@@ -141,6 +142,17 @@ def test_strings_are_unescaped_as_python_would():
     assert as_cells(pa.array(texts)).values.to_pylist() == [
         json.loads(text) if text.startswith('"') or text == "null" else text for text in texts
     ]
+
+
+def test_every_character_is_unescaped():
+    texts = [chr(code) for code in (*range(0xD800), *range(0xE000, 0x10000), *range(0x10000, 0x110000, 97))]
+    assert as_cells(pa.array(map(json.dumps, texts))).values.to_pylist() == texts
+
+
+@pytest.mark.parametrize("half", ["\\ud800", "\\udc00", "\\ud800\\u0041", "\\udc00\\ud800", "\\ud800\\ud800"])
+def test_half_of_a_surrogate_pair_is_no_text(half):
+    with pytest.raises(Misfit):
+        as_cells(pa.array([f'"{half}"']))
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,11 @@ from sverify_cli.values.json_marks import find_marks, is_bracket
 from sverify_cli.values.json_members import Members
 from sverify_cli.values.json_syntax import KEY, SCALAR, SPACE
 
-_MOST_KEYS = 200
+# RE2 has room for a few thousand states, and is fifty times slower without. These limits keep well within that.
+_MOST_KEYS = 50
 _DEEPEST = 4
-_LONGEST = 40_000  # Beyond this, RE2 has no room for its quick way of matching.
+_LONGEST = 20_000
+_KEY_WEIGHT = 12  # A key's characters make more states than the rest of the pattern.
 _BYTES_PER_CHARACTER = 32  # Of the pattern, which is compiled for each block. A short block would not repay that.
 
 
@@ -25,19 +27,22 @@ class Shape:
 
     def __init__(self, members: Members) -> None:
         self.keys = tuple(members)
-        self._object = None
-        if 0 < len(members) <= _MOST_KEYS and None not in (values := list(map(_value_pattern, members.values()))):
-            first, *others = (
-                f"{SPACE}{_key_pattern(k)}{SPACE}:{SPACE}{v}" for k, v in zip(members, values, strict=True)
-            )
-            self._object = rf"\{{{first}{''.join(f'(?:,{member})?' for member in others)}\}}"
+        self._object = _object_pattern(members) if 0 < len(members) <= _MOST_KEYS else None
 
     def fits(self, data: bytes, *, in_array: bool) -> bool:
         """Whether a block of UTF-8 is surely such objects. In an array, each follows a comma."""
-        if self._object is None or len(self._object) > _LONGEST or len(self._object) * _BYTES_PER_CHARACTER > len(data):
+        if self._object is None or len(self._object) * _BYTES_PER_CHARACTER > len(data):
             return False
         pattern = f"{SPACE}(?:{f',{SPACE}' * in_array}{self._object}{SPACE})*"
         return bool(matches(from_offsets(pa.binary(), np.array([0, len(data)]), data), pattern).true_count)
+
+
+def _object_pattern(members: Members) -> str | None:
+    values = [_value_pattern(column) for column in members.values()]
+    first, *others = (f"{SPACE}{_key_pattern(key)}{SPACE}:{SPACE}{v}" for key, v in zip(members, values, strict=True))
+    pattern = rf"\{{{first}{''.join(f'(?:,{member})?' for member in others)}\}}"
+    size = len(pattern) + _KEY_WEIGHT * len(json.dumps(list(members)))
+    return pattern if all(values) and size <= _LONGEST else None
 
 
 def _key_pattern(key: str) -> str:
