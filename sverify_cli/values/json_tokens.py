@@ -73,12 +73,14 @@ class Tokens:
         """What the arrays and objects hold, and the offsets that divide it. Keys and values alternate."""
         marks = self.marks
         is_own = marks.depths - (marks.steps >= 0) == self.depth
-        own = slice(None) if is_own.all() else np.flatnonzero(is_own)
-        cuts, steps = marks.places[own], marks.steps[own]
+        own = None if is_own.all() else np.flatnonzero(is_own)
+        cuts, steps = (marks.places, marks.steps) if own is None else (marks.places.take(own), marks.steps.take(own))
         pieces = replace(self, starts=cuts[:-1] + 1, stops=cuts[1:], depth=self.depth + 1)
-        is_child = steps[:-1] >= 0
+        is_child = (steps[:-1] >= 0) & (pieces.stops > pieces.starts)
+        # Between two brackets there may be nothing but space.
         alone = np.flatnonzero((steps[:-1] > 0) & (steps[1:] < 0))
-        is_child[alone] = pc.binary_length(pc.ascii_ltrim_whitespace(pieces.written(alone))).to_numpy() > 0
+        if len(spaced := alone[self.content.take(pieces.starts.take(alone)) <= ord(" ")]):
+            is_child[spaced] = pc.binary_length(pc.ascii_ltrim_whitespace(pieces.written(spaced))).to_numpy() > 0
         children = replace(pieces, starts=pieces.starts[is_child], stops=pieces.stops[is_child])
         return np.append(0, children.starts.searchsorted(self.stops)), children
 
