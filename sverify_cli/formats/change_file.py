@@ -19,7 +19,7 @@ from sverify_cli.formats.target import Target
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.types import find_column
-from sverify_cli.values import json_tokens
+from sverify_cli.values.json_tokens import Tokens
 
 # What `changes --json` and `diff --json` print beside the rows.
 _SUMMARY_KEYS = {"name", "since", "until", "mode", "inserted", "deleted", "updated", "hidden", "schema_change"}
@@ -81,6 +81,6 @@ def _load_side(delivery: Delivery, batch: Records, side: str, layout: pa.Schema,
     value = batch.members.get(side, pa.array(["[]"]))
     if not value[0].as_py().startswith("["):
         raise UnreadableInput(f"{label}: {side!r} must be an array of rows.")
-    rows = Records(json_tokens.children(value)[1], lambda row: Place(label, row, side + "[{}]"), 1, layout.names)
+    rows = Records(Tokens.of(value).children()[1], lambda row: Place(label, row, side + "[{}]"), 1, layout.names)
     grid = named(json_grid(label, lambda: iter([lambda: rows]), 1, options), target)
     return load(renamed(grid, Naming(options, layout.names).changed(grid.names)), target, options, delivery.findings)

@@ -85,11 +85,6 @@ class Tokens:
         return np.append(0, children.starts.searchsorted(self.stops)), children
 
 
-def children(containers: pa.Array) -> tuple[Ints, Tokens]:
-    """`Tokens.children` of these texts."""
-    return Tokens.of(containers).children()
-
-
 def unquoted(strings: pa.Array) -> pa.Array:
     """The text that JSON's strings stand for."""
     inner = pc.binary_slice(strings.view(pa.binary()), 1, -1).view(pa.string())
