@@ -65,7 +65,7 @@ class SparseCells(Cells):
 
 def is_sparse(block: Block) -> bool:
     """Whether its rows are too large to be one batch."""
-    return any(isinstance(cells, SparseCells) for cells in block.columns.values())
+    return len(block) > 0 and any(isinstance(cells, SparseCells) for cells in block.columns.values())
 
 
 def sparse_batches(

@@ -20,7 +20,7 @@ from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import TextFile
 from sverify_cli.parallel import ordered_map
-from sverify_cli.rows.buffers import spread
+from sverify_cli.rows.buffers import Ints, spread
 from sverify_cli.rows.types import require_distinct_names
 from sverify_cli.values.cells import Cells, nulled
 from sverify_cli.values.json_syntax import check_syntax
@@ -103,15 +103,13 @@ def json_grid(
 
     def block(parse: Callable[[], Records]) -> Block:
         members, count = (records := parse()).members, len(records.values)
-        columns: dict[str, Cells] = {}
-        for name in names:
-            texts, rows = members.present(name)
+
+        def column(texts: pa.Array, rows: Ints) -> Cells:
             if count * len(names) > sparse.BATCH_CELLS:
-                columns[name] = sparse.SparseCells(
-                    _cells(texts, options), rows, count, tells_absent=options.fill_missing
-                )
-            else:
-                columns[name] = _cells(spread(texts, rows, count), options)
+                return sparse.SparseCells(_cells(texts, options), rows, count, tells_absent=options.fill_missing)
+            return _cells(spread(texts, rows, count), options)
+
+        columns = {name: column(*members.present(name)) for name in names}
         return Block(columns, records.place, records.share, records.values.text, records.rejects)
 
     return Grid(label, list(names), lambda: (partial(block, parse) for parse in passes()), extent)
