@@ -17,9 +17,10 @@ from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints, Mask, as_mask, offsets_and_bytes, offsets_of, single
 from sverify_cli.rows.encoding import encode_rows, fixed_payload
 from sverify_cli.rows.hashes import joined
-from sverify_cli.rows.index import POSITION, in_runs
+from sverify_cli.rows.index import in_runs, sorted_with_positions
 from sverify_cli.rows.keyed import FINGERPRINT, Fingerprints
 from sverify_cli.rows.nested import is_nested
+from sverify_cli.rows.origins import likely_origins
 from sverify_cli.rows.placement import GONE, all_but
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -50,10 +51,9 @@ def without_twins(old: Bag, new: Bag, key: Sequence[str], compared: Sequence[str
 def without_known_twins(new: Repeating, key: Sequence[str]) -> tuple[Bag, Bag]:
     """The same, where the lines of two files have shown which rows are equal."""
     old, fresh, origins = new.earlier, new.fresh, new.origins
-    positions, is_like_next = _by_fingerprint(old, fresh, key)
     # The one place more is where GONE leads.
-    is_crowded = np.zeros(len(positions) + 1, np.bool_)
-    is_crowded[positions[in_runs(is_like_next, len(positions))]] = is_crowded[GONE] = True
+    is_crowded = np.zeros(len(old) + len(fresh) + 1, np.bool_)
+    is_crowded[_crowded(old, fresh, key)] = is_crowded[GONE] = True
     are_twins = ~is_crowded[origins]
     old_rest, new_rest = np.flatnonzero(all_but(origins[are_twins], len(old))), origins[~are_twins]
     if not new.fits_in_memory(max(len(old_rest), len(new_rest))):
@@ -68,28 +68,22 @@ def without_known_twins(new: Repeating, key: Sequence[str]) -> tuple[Bag, Bag]:
 
 def _proposed(old: Bag, new: Bag, key: Sequence[str]) -> tuple[Ints, Mask]:
     """For each new row an old one, and whether just these two have their fingerprint."""
-    positions, is_like_next = _by_fingerprint(old, new, key)
-    is_tied, is_old = np.pad(is_like_next, 1), positions < len(old)
-    firsts = np.flatnonzero(is_like_next & ~is_tied[:-2] & ~is_tied[2:] & is_old[:-1] & ~is_old[1:])
-    origins = np.full(len(new), GONE, np.int32)
-    origins[positions[1:][firsts] - len(old)] = positions[firsts]
+    origins, _ = likely_origins(_all_fingerprints(old, key), _all_fingerprints(new, key))
     is_paired = origins != GONE
     lone = np.flatnonzero(~is_paired)
     origins[lone] = np.minimum(lone, len(old) - 1)
     return origins, is_paired
 
 
-def _by_fingerprint(old: Bag, new: Bag, key: Sequence[str]) -> tuple[Ints, Mask]:
-    """The positions of the rows of both, one after the other, in an order that brings those alike together."""
-    packed = joined(ordered_map(_fingerprints, chain(old.batches(key), new.batches(key))), FINGERPRINT)
-    position_bits = np.uint64((1 << len(packed).bit_length()) - 1)
-    packed &= ~position_bits
-    packed |= np.arange(len(packed), dtype=POSITION)
-    packed.sort()
-    positions = packed.astype(POSITION)
-    positions &= POSITION.type(position_bits)
-    packed |= position_bits
-    return positions, packed[1:] == packed[:-1]
+def _crowded(old: Bag, new: Bag, key: Sequence[str]) -> Ints:
+    """The rows that share their fingerprint with another, counting on from `old` into `new`."""
+    packed, position_bits = sorted_with_positions([_all_fingerprints(old, key), _all_fingerprints(new, key)])
+    is_like_next = packed[1:] ^ packed[:-1] <= position_bits
+    return (packed[in_runs(is_like_next, len(packed))] & position_bits).astype(np.int64)
+
+
+def _all_fingerprints(rows: Bag, key: Sequence[str]) -> Fingerprints:
+    return joined(ordered_map(_fingerprints, rows.batches(key)), FINGERPRINT)
 
 
 def _fingerprints(batch: pa.RecordBatch) -> Fingerprints:
