@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -42,9 +41,15 @@ class Cells:
         literal, absent = (None if flags is None else pick(flags) for flags in (self.literal, self.absent))
         return replace(self, values=pick(self.values), literal=literal, absent=absent)
 
-    @cached_property
+    @property
     def bare(self) -> pa.Array:
         """The text as a column that is not text takes it: trimmed, with what is empty or a marker as NULL."""
+        # In Python 3.11 a `cached_property` has one lock for all instances, so threads would wait for each other.
+        if "_bare" not in vars(self):
+            vars(self)["_bare"] = self._stripped()
+        return vars(self)["_bare"]
+
+    def _stripped(self) -> pa.Array:
         offsets, content = offsets_and_bytes(self.values)
         has_empty = (offsets[1:] == offsets[:-1]).sum() > self.values.null_count
         if self.null_markers or has_empty or content.min(initial=255) <= ord(" "):
