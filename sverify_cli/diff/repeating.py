@@ -16,7 +16,7 @@ import pyarrow as pa
 from sverify_cli.formats import spool
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Lines
-from sverify_cli.formats.line_scan import LineScan, NotByLines
+from sverify_cli.formats.line_scan import LineScan, NotByLines, hashes_of_rows
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows.bag import Bag, Columns, MemoryBag
 from sverify_cli.rows.buffers import Ints
@@ -73,17 +73,15 @@ def repeating(new: Reader, old: Reader, old_rows: Bag) -> Repeating | None:
 
 def _recognised(new: Reader, lines: Lines, before: Lines, old_rows: Bag) -> Repeating:
     secret, doubts = os.urandom(32), new.rows.doubts_so_far()
-    if b"" in doubts.telltales:
+    if doubts.telltales is None:
         raise NotByLines
-    # No line can hold two rows, so if the counts agree each holds one.
-    if len(known := LineScan.of(before, secret, len(old_rows)).hashes) != len(old_rows):
-        raise NotByLines
+    known = hashes_of_rows(before, secret, len(old_rows))
     scan = LineScan.of(lines, secret, min(2 * len(known), MOST_HASHES - len(known)), doubts.telltales)
     found = origins(known, scan.hashes)
     if not _is_modest(len(unknown := np.flatnonzero(found == GONE)), len(found), lines.end - lines.start):
         raise NotByLines
     fresh = scan.rows_at(unknown, new.rows, doubts)
-    if not (new.is_silent and before.file.is_untouched and lines.file.is_untouched):
+    if not new.is_silent:
         raise NotByLines
     return Repeating(new.rows, old_rows, found, fresh)
 

@@ -1,7 +1,7 @@
 """Columns whose numbers are read without fault, but are probably not spelled as they are taken."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.formats.columns import Column
-from sverify_cli.formats.grid import Block
+from sverify_cli.formats.grid import Block, Telltale
 from sverify_cli.formats.misfits import cell_at
 from sverify_cli.rows.buffers import offsets_and_bytes
 from sverify_cli.rows.types import is_number, type_name
@@ -35,8 +35,8 @@ class Doubt:
     is_settled: bool = False
     text: str | None = None
     """The notice, as things stand."""
-    telltales: ClassVar[Sequence[bytes]] = (b"",)
-    """Text that has none of these cannot give the notice."""
+    telltale: ClassVar[Telltale | None] = None
+    """None if it must see every cell."""
 
     def watch(self, block: Block, cells: Cells) -> None:
         raise NotImplementedError
@@ -71,7 +71,7 @@ def doubts_about(column: Column, locale: Locale, currencies: dict[str, str], *, 
 
 
 class _RoundedIds(Doubt):
-    telltales = (b"E+", b"e+")
+    telltale = Telltale(b"+", rb"\+(?<=[Ee]\+)[1-9]\d")
 
     def watch(self, block: Block, cells: Cells) -> None:
         # The test for a plus sign spares nearly every block a look at all its cells.

@@ -9,7 +9,7 @@ from sverify_cli.formats.column_doubts import Doubt, doubts_about
 from sverify_cli.formats.columns import Column
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.footer import is_total
-from sverify_cli.formats.grid import Block
+from sverify_cli.formats.grid import Block, Telltale
 from sverify_cli.formats.misfits import cells_of
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Target
@@ -50,9 +50,10 @@ class Doubts:
                 doubt.watch(block, cells_of(block, doubt.column))
 
     @property
-    def telltales(self) -> set[bytes]:
-        """Lines that have none of these can be passed over, and no notice about a column is lost."""
-        return {each for doubt in self._of_columns if not doubt.is_settled for each in doubt.telltales}
+    def telltales(self) -> set[Telltale] | None:
+        """Of the doubts about columns that are not settled yet. None if no line can be passed over."""
+        found = {doubt.telltale for doubt in self._of_columns if not doubt.is_settled}
+        return None if None in found else set(filter(None, found))
 
     def finish(self) -> None:
         if self._last is not None and _ends_in_total(self._last):

@@ -1,7 +1,9 @@
 """What every format is parsed into: blocks of named columns, whose cells have no type yet."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -81,6 +83,17 @@ class Block:
         return count if 0 < count <= MOST_FOOTER_LINES else None
 
 
+class Telltale(NamedTuple):
+    """What lines must hold for a notice to be given. Others can be passed over."""
+
+    byte: bytes
+    """One that the pattern needs, and that is many times quicker to look for."""
+    pattern: bytes
+
+    def is_in(self, data: bytes) -> bool:
+        return self.byte in data and re.search(self.pattern, data) is not None
+
+
 @dataclass(frozen=True)
 class Lines:
     """The bytes of a file's rows, in a format where a row is usually one line that means the same wherever it is."""
@@ -92,8 +105,8 @@ class Lines:
     """Everything that decides which cells a line has."""
     parse: Callable[[bytes, int], Block | None]
     """Takes whole lines and their offset. None if they are not well-formed."""
-    may_get_notice: Callable[[bytes], bool]
-    """False for lines that the parser has nothing to say about in any company, if it had not in some."""
+    telltales: Sequence[Telltale]
+    """Of the parser's notices that depend on the lines around."""
 
 
 @dataclass(frozen=True)

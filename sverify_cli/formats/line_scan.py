@@ -11,7 +11,7 @@ import pyarrow as pa
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.events import progress
 from sverify_cli.formats.doubts import Doubts
-from sverify_cli.formats.grid import Block, Lines
+from sverify_cli.formats.grid import Block, Lines, Telltale
 from sverify_cli.formats.line_hashes import LONGEST_LINE, PIECE, line_hashes
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.parallel import ordered_map
@@ -27,7 +27,7 @@ _GLANCE = 1024
 
 
 class NotByLines(Exception):
-    """The file must be parsed whole, for its rows or for what is to be said of them."""
+    """Passing over lines is not safe or does not pay, so the file is to be parsed whole."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,14 @@ class LineScan:
     spans: list[_Span]
 
     @classmethod
-    def of(cls, lines: Lines, secret: bytes, most: int, telltales: Collection[bytes] = ()) -> Self:
-        """Raises NotByLines beyond the `most` lines, or at any of `telltales`."""
+    def of(cls, lines: Lines, secret: bytes, most: int, telltales: Collection[Telltale] | None = ()) -> Self:
+        """Raises NotByLines beyond the `most` lines, or where they cannot be passed over."""
+        if telltales is None:
+            raise NotByLines
 
         def scan(bounds: tuple[int, int]) -> tuple[int, int, Ints, Hashes]:
             data, size = _read(lines, *bounds)
-            # Looking for one byte is many times quicker than for two.
-            if any(each[-1:] in data and each in data for each in telltales) or lines.may_get_notice(data):
+            if any(each.is_in(data) for each in (*lines.telltales, *telltales)):
                 raise NotByLines
             starts, lengths = _split(data, size)
             return bounds[0], bounds[1] - bounds[0], lengths.astype(_LENGTH), line_hashes(data, starts, lengths, secret)
@@ -85,6 +86,8 @@ class LineScan:
         is_open = not self.lines.file.read(self.lines.end - 1, 1).endswith(b"\n")
         doubts.watch(self._parsed(ending, self.lines.end + is_open - len(offsets_and_bytes(ending)[1])))
         doubts.finish()
+        if not self.lines.file.is_untouched:
+            raise NotByLines
         return MemoryBag(pa.Table.from_batches(batches, plain_schema(reader.layout)), joined(hashes))
 
     def _parsed(self, text: pa.Array, offset: int) -> Block:
@@ -116,6 +119,15 @@ class LineScan:
                 group, size = [], 0
         if group:
             yield pa.concat_arrays(group)
+
+
+def hashes_of_rows(lines: Lines, secret: bytes, rows: int, telltales: Collection[Telltale] | None = ()) -> Hashes:
+    """For a file that was read as so many rows, the hash of each one's line."""
+    hashes = LineScan.of(lines, secret, rows, telltales).hashes
+    # No line can hold two rows, so if the counts agree each holds one.
+    if len(hashes) != rows or not lines.file.is_untouched:
+        raise NotByLines
+    return hashes
 
 
 def first_hashes(lines: Lines, secret: bytes) -> Hashes:

@@ -91,7 +91,8 @@ class TypedRows:
 
         A type that was inferred in the standard spelling reads a cell as the first rung of that type's own ladder does.
         """
-        if self.grid.lines is None or self._options.rejects is not None:
+        # A column is often dropped because it changes every time, and then so does every line.
+        if self.grid.lines is None or self._options.rejects is not None or self._options.usual("drop"):
             return None
         is_standard = self._locale == Locale([], semicolons=self._locale.semicolons)
         readings = []
@@ -100,8 +101,9 @@ class TypedRows:
             is_inferred = self._target.field(column.name) is None and not column.is_declared
             if column.amount or (not is_standard if is_inferred else column.ladder[0].remark):
                 return None
-            is_first = is_inferred or rungs == len(column.ladder)
-            readings.append((column.name, column.name_in_file, column.type, is_first or (rungs, len(column.ladder))))
+            rung = 0 if is_inferred else rungs - len(column.ladder)
+            # Flags add rungs at the end of a ladder, so a later one is known only together with their number.
+            readings.append((column.name, column.name_in_file, column.type, rung, rungs if rung else None))
         return repr((__version__, pa.__version__, self.grid.lines.spelling, self._locale, readings))
 
     def reads_as(self, other: "TypedRows") -> bool:

@@ -18,7 +18,8 @@ from sverify_cli.formats.read import read_rows, table_rows
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations.locate import locate, require_stdin_once
-from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Rows, Stream
 from sverify_cli.rows.types import require_columns
 from sverify_cli.sources.attempt import Attempt
@@ -31,6 +32,8 @@ from sverify_cli.store.names import Wanted
 from sverify_cli.store.staging import Staged
 from sverify_cli.store.transaction import Transaction
 from sverify_cli.words import FilePath, as_list
+
+_SHOWING_ROWS = ("repeated-key", "rule-broken")
 
 
 class Write(Attempt):
@@ -78,7 +81,7 @@ class Write(Attempt):
         return self._commit(transaction, "apply", staged.contents, change, change=staged.change, batch=batch.identity)
 
     def _replace(self, transaction: Transaction, given: pa.Table | Delivery) -> WriteResult:
-        head = transaction.head
+        head, any_order = transaction.head, self.guards.any_order
         findings = given.findings if isinstance(given, Delivery) else Findings()
         if earlier := self._earlier_attempt(head):
             with findings.reading(self.options):
@@ -88,29 +91,35 @@ class Write(Attempt):
         self._check_early(head)
         with findings.reading(self.options, strict=self.guards.strict):
             rows = self._rows(given, head, findings)
-            shortcut = Shortcut.of(self.table, head, rows, any_order=self.guards.any_order)
+            # Messages show rows in the delivery's order, which the shortcut does not keep under --any-order.
+            may_warn = any_order and self.settings.odcs
+            shortcut = None if may_warn else Shortcut.of(self.table, head, rows, any_order=any_order)
             staged = (shortcut and shortcut.stage()) or rows.feed(transaction.stage_replacement)
-        try:
-            result = self._replace_with(transaction, staged, rows, findings, shortcut)
-        except Refused:
-            if not (staged.recognised and self.guards.any_order):
-                raise
-            # A refusal shows rows in the delivery's order, which the shortcut has not kept.
-            result = self._replace_with(transaction, rows.feed(transaction.stage_replacement), rows, findings, shortcut)
-        del staged  # Its index is large.
-        if shortcut and result.status == "committed":
-            shortcut.teach()
-        return result
-
-    def _replace_with(
-        self, transaction: Transaction, staged: Staged, rows: Rows, findings: Findings, shortcut: Shortcut | None
-    ) -> WriteResult:
-        head = transaction.head
         remembered = self._options_at(head).to_remember()
         if head and self.guards.if_changed and self._is_same(head, staged.contents):
             if remembered != head.read_options:
                 notice(f"no version was made, so {self.table.name} does not remember the new read options.")
             return self._unchanged(head)
+        try:
+            before, change = self._judged(head, staged, rows, findings)
+        except Refused as refusal:
+            if staged.recognised and any_order and refusal.code in _SHOWING_ROWS:
+                self._judged(head, rows.feed(transaction.stage_replacement), rows, findings)
+            raise
+        if head is None and self.settings.key:
+            key = require_columns(self.settings.key, staged.rows.schema.names, "--key")
+            transaction.keep_settings(replace(self.settings, key=key).stored())
+        stored = transaction.settle(staged, before, change, any_order=any_order)
+        teach = shortcut.lesson(staged, stored.contents, len(change)) if shortcut and not self.guards.dry_run else None
+        more = {"change": stored.change, "read_options": remembered | findings.learned}
+        result = self._commit(transaction, "replace" if head else "init", stored.contents, change, **more)
+        del staged, stored, before, change  # Their indexes are large.
+        if teach:
+            teach()
+        return result
+
+    def _judged(self, head: Entry | None, staged: Staged, rows: Rows, findings: Findings) -> tuple[Bag, Change]:
+        """The current rows and the delivery's change to them, if every guard allows it."""
         self._next_version(head)
         if head is not None:
             self.guards.check_delivery(self.table.name, head, staged.contents)
@@ -121,20 +130,7 @@ class Write(Attempt):
             drift = Drift(self.table.name, before, change, staged.rows)
             self._tell(drift.notices(rows.text_samples(), is_batch=False), findings)
         self._check_outcome(head, change, staged.rows)
-        if head is None and self.settings.key:
-            key = require_columns(self.settings.key, staged.rows.schema.names, "--key")
-            transaction.keep_settings(replace(self.settings, key=key).stored())
-        stored = transaction.settle(staged, before, change, any_order=self.guards.any_order)
-        if shortcut:
-            shortcut.prepare(staged, stored, len(change))
-        return self._commit(
-            transaction,
-            "replace" if head else "init",
-            stored.contents,
-            change,
-            change=stored.change,
-            read_options=remembered | findings.learned,
-        )
+        return before, change
 
     def _restore(self, transaction: Transaction, version: Wanted) -> WriteResult:
         head = self._existing(transaction)

@@ -5,6 +5,7 @@ Whatever is wrong with this cache costs time, never an answer.
 
 import hashlib
 import os
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,9 +14,9 @@ import numpy as np
 from sverify_cli.rows.hashes import HASH, Hashes
 from sverify_cli.store.cache_files import checksum_of, mapped_file, write_quietly
 from sverify_cli.store.entry import Contents
-from sverify_cli.store.hash_cache import LINES_FILE, as_one_file
+from sverify_cli.store.hash_cache import LINES_FILE
 
-_PART = 32
+_HEADER = struct.Struct("32s32s32s")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class KnownLines:
 
 
 def new_secret() -> bytes:
-    return os.urandom(_PART)
+    return os.urandom(32)
 
 
 class LineCache:
@@ -38,23 +39,21 @@ class LineCache:
         self._path = directory / LINES_FILE
 
     def load(self, contents: Contents, meaning: str) -> KnownLines | None:
-        content, subject = (
-            mapped_file(self._path, 3 * _PART + contents.rows * HASH.itemsize),
-            _subject(contents, meaning),
-        )
-        if content is None or content[:_PART] != subject:
+        if (content := mapped_file(self._path, _HEADER.size + contents.rows * HASH.itemsize)) is None:
             return None
-        known = KnownLines(content[2 * _PART : 3 * _PART], np.frombuffer(content, HASH, offset=3 * _PART))
-        return known if content[_PART : 2 * _PART] == _checksum(subject, known) else None
+        subject, checksum, secret = _HEADER.unpack_from(content)
+        known = KnownLines(secret, np.frombuffer(content, HASH, offset=_HEADER.size))
+        return known if subject == _subject(contents, meaning) and checksum == _checksum(subject, known) else None
 
     def store(self, contents: Contents, meaning: str, known: KnownLines) -> None:
         subject = _subject(contents, meaning)
-        checksum = _checksum(subject, known)
-        write_quietly(self._path, [subject, checksum, known.secret, known.hashes.view(np.uint8)])
+        header = _HEADER.pack(subject, _checksum(subject, known), known.secret)
+        write_quietly(self._path, [header, known.hashes.view(np.uint8)])
 
 
 def _subject(contents: Contents, meaning: str) -> bytes:
-    return hashlib.sha256(f"{as_one_file(contents).sha256} {meaning}".encode(errors="backslashreplace")).digest()
+    """Of all that an entry says, since the same files can make other rows: one may delete what another inserts."""
+    return hashlib.sha256(ascii((contents, meaning)).encode()).digest()
 
 
 def _checksum(subject: bytes, known: KnownLines) -> bytes:

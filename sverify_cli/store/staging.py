@@ -16,6 +16,7 @@ from sverify_cli.rows.types import named_types
 from sverify_cli.rows.variants import is_canonical
 from sverify_cli.store.entry import DRAFT, Contents, DataFile
 from sverify_cli.store.layouts import stored_layout
+from sverify_cli.store.line_cache import KnownLines
 
 _Writer = Callable[[pa.Schema, Iterable[pa.RecordBatch]], tuple[DataFile, Bag]]
 
@@ -29,6 +30,8 @@ class Staged:
     change: DataFile | None = None
     recognised: Recognised | None = None
     """In place of a file, for a delivery that was read only where it differs from the one before."""
+    lines: KnownLines | None = None
+    """With `recognised`, those of its rows."""
 
 
 class _Survey:
@@ -64,10 +67,10 @@ def written_and_hashed(stream: Stream, write: _Writer) -> Staged:
     return Staged(survey.contents(rows, file), rows)
 
 
-def unwritten(found: Recognised, layout: pa.Schema, *, is_canonical: bool) -> Staged:
+def unwritten(found: Recognised, lines: KnownLines, layout: pa.Schema, *, is_canonical: bool) -> Staged:
     """`layout` and `is_canonical` hold for the rows that stay."""
     survey = _Survey(layout, is_canonical)
     for batch in found.change.inserts.batches():
         survey.watch(batch)
     draft = DataFile(DRAFT, size=0, sha256="", rows=len(found.rows))
-    return Staged(survey.contents(found.rows, draft), found.rows, recognised=found)
+    return Staged(survey.contents(found.rows, draft), found.rows, recognised=found, lines=lines)

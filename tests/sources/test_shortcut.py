@@ -1,11 +1,13 @@
 """Reading only a delivery's new lines must never show. Each test holds it against reading the whole file."""
 
+import json
 import os
 import random
 from pathlib import Path
 
 import pytest
 
+from sverify_cli import Project
 from sverify_cli.formats import line_scan
 from sverify_cli.formats.csv import read as csv_reader
 from sverify_cli.sources import shortcut
@@ -66,6 +68,8 @@ class Twins:
                 self.cli(f"changes t --since previous --project {each}", status=None) for each in ("plain", "quick")
             ]
             assert sorted(changes[0].out.splitlines()) == sorted(changes[1].out.splitlines())
+            entries = [Project(each).entry("t") for each in ("plain", "quick")]
+            assert entries[0].read_options == entries[1].read_options
         return any(self.taken)
 
 
@@ -220,16 +224,16 @@ def test_a_local_spelling_holds_only_while_the_first_lines_show_it(twins):
 
 
 def test_a_file_that_is_written_to_meanwhile_teaches_nothing(twins, monkeypatch):
-    teach = shortcut.Shortcut.teach
+    teach = shortcut.Shortcut._teach
 
-    def after_an_edit(own):
+    def after_an_edit(*arguments):
         with Path("tonight.csv").open("r+b") as file:
             file.seek(len(HEADER) + 1)
             file.write(b"7")
         os.utime("tonight.csv", ns=(0, 0))
-        teach(own)
+        teach(*arguments)
 
-    monkeypatch.setattr(shortcut.Shortcut, "teach", after_an_edit)
+    monkeypatch.setattr(shortcut.Shortcut, "_teach", after_an_edit)
     twins.deliver(lines())
     assert not LINES_FILE.exists()
 
@@ -259,3 +263,49 @@ def test_a_refusal_shows_rows_in_the_order_of_the_delivery(twins):
     twins.deliver(lines())
     assert twins.deliver(lines()[::-1], "--any-order --require 'id < 50'")
     assert "id=59" in twins.run("replace t tonight.csv --any-order --require 'id < 50'").err
+
+
+NOTES = [f"{number},a b{number}" for number in range(200)]
+
+
+def test_strict_refuses_a_drift_under_any_order(twins):
+    twins.deliver(["7,", *NOTES], header="id,note")
+    assert twins.deliver(['7,""', *NOTES], "--strict --any-order", header="id,note")
+    assert twins.run("latest t").out == "0\n"
+
+
+def test_a_file_that_deletes_is_not_taken_for_the_same_one_that_inserts(twins):
+    last = [*NOTES[:2], *NOTES[3:], NOTES[1]]
+    for rows in (NOTES, [*NOTES, NOTES[1]], last):
+        twins.deliver(rows, "--any-order", header="id,note")
+    for command in ("restore t@v0", f"apply t --delete-row '{NOTES[1]}'", f"apply t --insert-row '{NOTES[2]}'"):
+        twins.run(command)
+    assert not twins.deliver(last, header="id,note")
+
+
+def test_a_restored_zero_is_not_taken_for_a_negative_one(twins):
+    twins.deliver([*lines(), "901,0.0,paid,x,2030-01-01,true"])
+    twins.deliver(tonight := [*lines(), "901,-0.0,paid,x,2030-01-01,true"], "--any-order")
+    twins.run("restore t@v0")
+    twins.deliver(tonight)
+    assert "-0.0" in twins.run("snapshot t").out
+
+
+def test_a_warning_shows_rows_in_the_order_of_the_delivery(twins):
+    rule = {"type": "library", "metric": "nullValues", "mustBe": 0, "severity": "warning"}
+    contract = {"apiVersion": "v3.0.0", "kind": "DataContract", "id": "t", "version": "1", "status": "active"}
+    contract["schema"] = [{"name": "t", "properties": [{"name": "id", "quality": [rule]}]}]
+    twins.deliver(NOTES, header="id,note")
+    twins.run(f"source set t --require-contract {write('t.odcs.yaml', json.dumps(contract))}")
+    twins.deliver(rows := [*NOTES, *(f",x {number}" for number in range(9))], header="id,note")
+    twins.deliver(rows[::-1], "--any-order", header="id,note")
+    assert "x 8" in twins.run("replace t tonight.csv --any-order").err
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"), [("jane+x@a.org", ""), ("C:\\Notes", ""), ("Apt # 5", ""), ("\\N", "--null '\\N'")]
+)
+def test_ordinary_text_does_not_rule_it_out(twins, text, flags):
+    rows = [*lines(), f"900,1,paid,{text},2030-01-01,true"]
+    twins.deliver(rows, flags)
+    assert twins.deliver(rows[1:])

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from sverify_cli.formats import header
 from sverify_cli.formats.csv.syntax import CsvSyntax, literal
 from sverify_cli.formats.footer import is_total
-from sverify_cli.formats.grid import MOST_FOOTER_LINES, REPEATED_HEADER, SET_ASIDE, Place, Stray
+from sverify_cli.formats.grid import MOST_FOOTER_LINES, REPEATED_HEADER, SET_ASIDE, Place, Stray, Telltale
 from sverify_cli.formats.heading import Heading, comment_prefix
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
@@ -20,7 +20,7 @@ from sverify_cli.rows.buffers import as_mask, offsets_and_bytes
 from sverify_cli.values.cells import Cells
 
 _COMMENT = Stray("looks like a comment", "Pass --comment '#', or --comment '' if it is none")
-_COMMENT_LINE = re.compile(rb"\n[ \\]*#\\? ")
+_DUMPED_CONTROL = rb"\\[\\tnr]"
 _SEPARATOR = re.compile(r"[\^~:\x01\x1e\x1f§¦þ@*!]+")
 
 
@@ -65,16 +65,20 @@ def note_escapes(file: TextFile, data: bytes, offset: int, syntax: CsvSyntax, op
     """Databases dump NULL as \\N, and in tab-separated text a tab as \\t."""
     if b"\\" not in data or options.usual("escape"):
         return
-    edge = rf"[^{literal(syntax.delimiter)}\r\n]"
-    found = None if "\\N" in options.null else re.search(rf"\\N(?<!{edge}\\N)(?!{edge})".encode(), data)
+    found = None if "\\N" in options.null else re.search(_dumped_null(syntax), data)
     if not found and syntax.delimiter == "\t" and re.fullmatch(rb"(?:[^\\]++|\\[\\tnrN])*+", data):
-        found = re.search(rb"\\[\\tnr]", data)
+        found = re.search(_DUMPED_CONTROL, data)
     if found:
         file.findings.note(
             "escapes",
             f"{file.place(offset + found.start())} has {found[0].decode()}, as a database's dump does, and it stays as "
             "text. Pass --escape backslash if it is an escape, or --escape none if not.",
         )
+
+
+def _dumped_null(syntax: CsvSyntax) -> bytes:
+    edge = rf"[^{literal(syntax.delimiter)}\r\n]"
+    return rf"\\N(?<!{edge}\\N)(?!{edge})".encode()
 
 
 def note_swallowed_lines(file: TextFile, columns: Sequence[Cells], place: Callable[[int], Place], gap: str) -> None:
@@ -114,11 +118,16 @@ def stray_rows(data: bytes, columns: Sequence[Cells], heading: Heading, options:
     return strays
 
 
-def may_get_notice(data: bytes, syntax: CsvSyntax, options: ReadOptions) -> bool:
-    """Whether these lines hold an escape or a comment, the notices of which depend on the lines around them."""
-    if b"\\" in data and not options.usual("escape") and (syntax.delimiter == "\t" or b"\\N" in data):
-        return True
-    return b"#" in data and options.usual("comment") is None and _COMMENT_LINE.search(b"\n" + data) is not None
+def telltales(syntax: CsvSyntax, options: ReadOptions) -> Iterator[Telltale]:
+    """For `note_escapes`, and for the comments among `stray_rows`."""
+    if not options.usual("escape"):
+        if "\\N" not in options.null:
+            yield Telltale(b"\\", _dumped_null(syntax))
+        if syntax.delimiter == "\t":
+            yield Telltale(b"\\", _DUMPED_CONTROL)
+    if options.usual("comment") is None:
+        before = rb"\n" + b" " * syntax.trims + rb'\\"' * syntax.escapes
+        yield Telltale(b"#", rb"#(?<![^%s]#)\\? " % before)
 
 
 def uneven_cure(

@@ -56,8 +56,8 @@ class CsvBody:
         file, start, options = self._file, self._dialect.body, self._options
         names = [name for name in self._dialect.heading.names if name]
         spelling = repr((replace(self._dialect, body=0), list(options.null), options.usual("pad_short_rows")))
-        may_get_notice = partial(doubts.may_get_notice, syntax=self._syntax, options=options)
-        lines = Lines(file, start, self._end, spelling, self._parse_if_valid, may_get_notice)
+        telltales = list(doubts.telltales(self._syntax, options))
+        lines = Lines(file, start, self._end, spelling, self._parse_if_valid, telltales)
         return Grid(file.label, names, self._blocks, self._end - start, delimiter=self._syntax.delimiter, lines=lines)
 
     def _parse_if_valid(self, data: bytes, offset: int) -> Block | None:

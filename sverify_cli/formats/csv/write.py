@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
-from sverify_cli.formats.lines import unmistakable, write_lines
 from sverify_cli.formats.options import WriteOptions, expects_decimal_commas
+from sverify_cli.formats.text_out import unmistakable, write_lines
 from sverify_cli.rows.nested import is_nested
 from sverify_cli.rows.stream import Stream
 from sverify_cli.values.cells import replaced_where

@@ -7,8 +7,8 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.formats.lines import unmistakable, write_lines
 from sverify_cli.formats.options import WriteOptions
+from sverify_cli.formats.text_out import unmistakable, write_lines
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import offsets_and_bytes
 from sverify_cli.rows.stream import Stream
