@@ -43,6 +43,8 @@ class Session(ABC):
     true: ClassVar[str]
     limits: ClassVar[str]
     """Which values it cannot hold."""
+    any_index_serves_a_key: ClassVar[bool] = False
+    """Whether a unique index that takes NULLs as equal also finds rows, and lets a foreign key refer to it."""
 
     def __init__(self, database: Database) -> None:
         self.database = database

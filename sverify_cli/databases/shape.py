@@ -63,7 +63,8 @@ class Shape:
     """The declared types, by name."""
     not_null: Collection[str]
     checks: Collection[Constraint]
-    indexes: Collection[Constraint]
+    indexes: Sequence[Constraint]
+    """With a key, the first is the key's."""
 
 
 def column_list(names: Iterable[str]) -> str:

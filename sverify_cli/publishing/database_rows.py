@@ -7,7 +7,6 @@ import numpy as np
 from sverify_cli.databases.row_writer import RowWriter
 from sverify_cli.databases.session import Session, turned_down, would_cascade
 from sverify_cli.databases.shape import Constraint, Shape, column_list
-from sverify_cli.publishing.database_shape import key_index
 from sverify_cli.publishing.decision import Edition, not_ours
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import Change
@@ -33,7 +32,7 @@ class TableWriting:
     def _index_key(self, key: Sequence[str]) -> bool:
         """False if the rows that are there now repeat the key, so that its index has to wait for ours."""
         session, table = self._session, self._shape.table
-        if not session.has_index(table, index := key_index(session, table, key)):
+        if not session.has_index(table, index := self._shape.indexes[0]):
             if session.count(f"(SELECT 1 FROM {table.sql} GROUP BY {column_list(key)} HAVING count(*) > 1) AS twice"):
                 return False
             session.add_index(table, index)

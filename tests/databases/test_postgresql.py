@@ -138,3 +138,22 @@ def test_a_read_keeps_every_row_or_fails(orders, postgresql):
 def test_a_read_that_is_cut_off_is_an_error(orders, postgresql):
     cut = "SELECT i AS id, CASE WHEN i < 90000 OR pg_terminate_backend(pg_backend_pid()) THEN i END AS amount"
     orders.refused(f"replace orders {postgresql} --query '{cut} FROM generate_series(1, 100000) i'", status=4)
+
+
+@pytest.mark.services
+@pytest.mark.parametrize(
+    ("promises", "counts"),
+    [(["unique(id)", "", "unique(id)\n-- ensures: not_null(id)"], [1, 1, 1]), (["", "unique(id)", ""], [1, 2, 1])],
+    ids=["promised first", "key first"],
+)
+def test_a_key_shares_the_index_of_a_promise_and_keeps_the_one_that_it_has(orders, postgresql, promises, counts):
+    db = postgresql
+    for number, (promise, count) in enumerate(zip(promises, counts, strict=True)):
+        write("v.sql", f"-- ensures: {promise or 'amount > 0'}\nSELECT * FROM orders")
+        orders(f"apply orders --insert-row {number + 10},1")
+        orders("refresh v.sql")
+        orders(f"publish v {db} --key id")
+        db("CREATE TABLE IF NOT EXISTS child (id bigint REFERENCES v (id))")
+        assert db("SELECT count(*) FROM pg_indexes WHERE tablename = 'v'") == [(count,)]
+        assert db.rows("v") == Counter(orders.rows("orders"))
+        assert not (promise and db.accepts("INSERT INTO v VALUES (NULL, 1), (NULL, 2)"))

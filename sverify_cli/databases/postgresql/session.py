@@ -28,6 +28,7 @@ class PostgresqlSession(Session):
     product = "PostgreSQL"
     true = "TRUE"
     limits = "no nanoseconds, no years past 9999 and no NUL character in text"
+    any_index_serves_a_key = True
 
     def __init__(self, database: Database, connection: psycopg.Connection[Any]) -> None:
         super().__init__(database)
