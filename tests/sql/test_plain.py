@@ -1,6 +1,7 @@
 """Plain SQL gets DataFusion's answer, and only where that comes with no notice."""
 
 import random
+import re
 import subprocess
 import sys
 from datetime import date
@@ -9,13 +10,17 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 
+from sverify_cli.errors import UsageError
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.sql.datafusion.conditions import bind, not_true
 from sverify_cli.sql.datafusion.query import DataFusionQuery
+from sverify_cli.sql.datafusion.tree import DIALECT
+from sverify_cli.sql.duckdb.session import planner
+from sverify_cli.sql.engines import parse_query
 from sverify_cli.sql.plain.condition import plain_condition
 from sverify_cli.sql.plain.query import PlainQuery
 from sverify_cli.sql.plain.tokens import NotPlain
-from sverify_cli.sql.query import by_lower_case
+from sverify_cli.sql.query import CLOCKS, by_lower_case
 from tests import oracle, strategies
 from tests.contracts.records import promising
 from tests.sql.test_differential import SEEDS
@@ -86,6 +91,21 @@ def test_a_column_may_be_named_by_a_keyword(name):
     assert agrees(f'"{name}" > 1', batch)
 
 
+def test_no_keyword_that_is_taken_for_a_column_means_more_to_the_engine():
+    """DataFusion does not list its keywords, so they are those of the two other parsers."""
+    known = [*DIALECT.tokenizer_class.KEYWORDS, *DIALECT.parser_class.NO_PAREN_FUNCTION_PARSERS, *CLOCKS]
+    with planner().cursor() as cursor:
+        known += [word for (word,) in cursor.execute("SELECT keyword_name FROM duckdb_keywords()").fetchall()]
+    words = sorted(set(re.findall(r"[a-z]\w*", " ".join(known).lower())))
+    names = [word for word in words if plain_condition(f"{word} > 0", pa.schema({word: pa.int64()}))]
+    assert len(names) > 400
+    for start in range(0, len(names), 18):
+        some = names[start : start + 18]
+        table = pa.table({name: [1, *(None if name == other else 1 for other in some)] for name in some})
+        where = " OR ".join(f"({name} IS NULL)" for name in some)
+        assert view_agrees(f"SELECT {', '.join(some)} FROM t WHERE {where}", table)
+
+
 class OnEngine:
     def plan(self, schemas):
         return None
@@ -118,6 +138,18 @@ def test_a_view_agrees_with_the_engine(seed):
         where = chance.choice(["", " WHERE", *[f"\nwhere {condition(chance, 1)}"] * 4, " WHERE n > 0 LIMIT 1", " x"])
         agreed += view_agrees(f"-- a view\nSELECT {selected} FROM {chance.choice('tT')}{where}", table)
     assert agreed > 5
+
+
+@pytest.mark.parametrize("before", ["id > 0 -- don't keep strays\n", "id > 0 /* it's kept */", "s <> '\\'"])
+def test_a_stray_quote_hides_no_table(before):
+    sql = f"SELECT * FROM t WHERE {before} AND id IN (SELECT id FROM u) AND s = 'a'"
+    assert parse_query(sql, "v", "datafusion", by_lower_case(["t", "u"])).occurrences == ["t", "u"]
+
+
+@pytest.mark.parametrize("where", ["random() > 0.5", "s = 'a", "id > 0)", "d < current_date"])
+def test_what_is_wrong_whatever_the_columns_is_refused_before_any_view_is_made(where):
+    with pytest.raises(UsageError):
+        parse_query(f"SELECT * FROM t WHERE {where}", "v", "datafusion", by_lower_case(["t"]))
 
 
 @given(strategies.tables)

@@ -14,9 +14,8 @@ from sverify_cli.rows.buffers import Mask, as_mask
 from sverify_cli.sql.plain.tokens import NotPlain, Tokens, column_of, require
 
 Test = Callable[[pa.RecordBatch], pa.Array]
+"""Raises `NotPlain` if the batch's columns do not suit it, whatever its rows are."""
 
-_NUMBER = re.compile(r"0|-?(?:[1-9]\d*|(?:0|[1-9]\d*)\.\d+)", re.ASCII)
-_MOST_DIGITS = 15
 # NaN is above every number, so each of the other comparisons is the negation of one of these.
 _COMPARISONS = {"=": pc.equal, "<": pc.less, "<=": pc.less_equal}
 _NEGATIONS = {"<>": "=", "!=": "=", ">=": "<", ">": "<="}
@@ -37,24 +36,25 @@ class PlainCondition:
 def plain_condition(sql: str, schema: pa.Schema) -> PlainCondition | None:
     """None unless the whole text is a plain condition on these columns."""
     with suppress(NotPlain):
-        return condition_of(Tokens.of(sql), schema)
+        return ParsedCondition(Tokens.of(sql)).bind(schema)
     return None
 
 
-def condition_of(tokens: Tokens, schema: pa.Schema) -> PlainCondition:
+class ParsedCondition:
     """Raises `NotPlain` unless all of the tokens make one."""
-    return _Parser(tokens, schema).whole()
 
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
+        self._names: list[str] = []
+        self._test = self._disjunction()
+        require(not tokens)
 
-class _Parser:
-    def __init__(self, tokens: Tokens, schema: pa.Schema) -> None:
-        self._tokens, self._schema = tokens, schema
-        self._columns: dict[str, None] = {}
-
-    def whole(self) -> PlainCondition:
-        test = self._disjunction()
-        require(not self._tokens)
-        return PlainCondition(list(self._columns), test)
+    def bind(self, schema: pa.Schema) -> PlainCondition:
+        """Raises `NotPlain` unless the columns suit it."""
+        fields = (column_of(name, schema) for name in self._names)
+        no_rows = pa.record_batch({field.name: pa.nulls(0, field.type) for field in fields})
+        self._test(no_rows)
+        return PlainCondition(no_rows.schema.names, self._test)
 
     def _disjunction(self) -> Test:
         test = self._conjunction()
@@ -71,61 +71,73 @@ class _Parser:
             test = self._disjunction()
             require(self._tokens.takes(")"))
             return test
-        column = column_of(self._tokens.take_name(), self._schema)
-        self._columns[column.name] = None
+        self._names.append(name := self._tokens.take_name())
         if self._tokens and self._tokens[0] in (*_COMPARISONS, *_NEGATIONS):
-            return _compared(column, self._tokens.take(), self._tokens.take())
+            return _compared(name, self._tokens.take(), self._tokens.take_constant())
         is_about_null, is_negated = self._tokens.takes("IS"), self._tokens.takes("NOT")
         form = self._null_test if is_about_null else self._in if self._tokens.takes("IN") else self._between
-        test = form(column)
+        test = form(name)
         return _negated(test) if is_negated else test
 
-    def _null_test(self, column: pa.Field) -> Test:
-        require(self._tokens.takes("NULL") and (pa.types.is_primitive(column.type) or column.type == pa.string()))
-        return lambda batch: batch[column.name].is_null()
+    def _null_test(self, name: str) -> Test:
+        require(self._tokens.takes("NULL"))
+        return _on_column(name, _is_null)
 
-    def _in(self, column: pa.Field) -> Test:
-        require(self._tokens.takes("(") and column.type != pa.float64())
-        constants = [_constant(self._tokens.take(), column.type)]
+    def _in(self, name: str) -> Test:
+        require(self._tokens.takes("("))
+        tokens = [self._tokens.take_constant()]
         while self._tokens.takes(","):
-            constants.append(_constant(self._tokens.take(), column.type))
+            tokens.append(self._tokens.take_constant())
         require(self._tokens.takes(")"))
-        return partial(_is_among, column.name, pa.array(constants))
+        return _on_column(name, partial(_is_among, tokens))
 
-    def _between(self, column: pa.Field) -> Test:
+    def _between(self, name: str) -> Test:
         require(self._tokens.takes("BETWEEN"))
-        low, has_and, high = self._tokens.take(), self._tokens.takes("AND"), self._tokens.take()
+        low, has_and, high = self._tokens.take_constant(), self._tokens.takes("AND"), self._tokens.take_constant()
         require(has_and and ("." in low) == ("." in high))
-        return _joined(pc.and_kleene, _compared(column, ">=", low), _compared(column, "<=", high))
+        return _joined(pc.and_kleene, _compared(name, ">=", low), _compared(name, "<=", high))
 
 
 def _constant(token: str, kind: pa.DataType) -> pa.Scalar:
-    is_text = len(token) > 1 and token[0] == "'"
+    is_text = token[0] == "'"
     if is_text and kind == pa.string():
         with suppress(UnicodeError):
             return pa.scalar(token[1:-1])
-    if is_text and kind == pa.date32() and re.fullmatch(r"'\d{4}-\d\d-\d\d'", token):
+    if kind == pa.date32() and re.fullmatch(r"'\d{4}-\d\d-\d\d'", token):
         with suppress(ValueError):
             return pa.scalar(date.fromisoformat(token[1:-1]))
-    require(_NUMBER.fullmatch(token) and len(token) <= _MOST_DIGITS)
+    require(not is_text)
     if kind == pa.float64():
         return pa.scalar(float(token))
     require(pa.types.is_integer(kind) and kind != pa.uint64() and "." not in token)
     return pa.scalar(int(token))
 
 
-def _compared(column: pa.Field, sign: str, token: str) -> Test:
+def _compared(name: str, sign: str, token: str) -> Test:
     if sign in _NEGATIONS:
-        return _negated(_compared(column, _NEGATIONS[sign], token))
-    require(sign == "=" or column.type != pa.string())  # The order of text may deserve a notice.
-    constant = _constant(token, column.type)
-    return lambda batch: _COMPARISONS[sign](batch[column.name], constant)
+        return _negated(_compared(name, _NEGATIONS[sign], token))
+    return _on_column(name, partial(_compare, sign, token))
 
 
-def _is_among(name: str, constants: pa.Array, batch: pa.RecordBatch) -> pa.Array:
-    values = batch[name].cast(constants.type)
-    found = pc.is_in(values, constants)
+def _compare(sign: str, token: str, values: pa.Array) -> pa.Array:
+    require(sign == "=" or values.type != pa.string())  # The order of text may deserve a notice.
+    return _COMPARISONS[sign](values, _constant(token, values.type))
+
+
+def _is_null(values: pa.Array) -> pa.Array:
+    require(pa.types.is_primitive(values.type) or values.type == pa.string())
+    return values.is_null()
+
+
+def _is_among(tokens: list[str], values: pa.Array) -> pa.Array:
+    require(values.type != pa.float64())
+    constants = pa.array([_constant(token, values.type) for token in tokens])
+    found = pc.is_in(values.cast(constants.type), constants)
     return pc.if_else(values.is_valid(), found, None) if values.null_count else found
+
+
+def _on_column(name: str, test: Callable[[pa.Array], pa.Array]) -> Test:
+    return lambda batch: test(batch[column_of(name, batch.schema).name])
 
 
 def _negated(test: Test) -> Test:

@@ -11,7 +11,7 @@ from sverify_cli.rows.layout import bounded
 from sverify_cli.rows.nested import is_nested
 from sverify_cli.sql.canonical import canonical_batch
 from sverify_cli.sql.linearity import Linearity
-from sverify_cli.sql.plain.condition import PlainCondition, condition_of
+from sverify_cli.sql.plain.condition import ParsedCondition, PlainCondition
 from sverify_cli.sql.plain.tokens import NotPlain, Tokens, column_of, require
 from sverify_cli.sql.query import FindTable, Plan, Query
 from sverify_cli.words import unquoted_name
@@ -33,9 +33,8 @@ class PlainQuery(Query):
         if (table := find_table(unquoted_name(tokens.take_name()))) is None:
             raise NotPlain
         self.occurrences = [table]
-        require(not tokens or (tokens.takes("WHERE") and tokens))
-        require(not {"SELECT", "FROM", "TABLE", ";"} & set(map(str.upper, tokens)))  # It then reads no other table.
-        self._where = list(tokens)
+        self._where = ParsedCondition(tokens) if tokens.takes("WHERE") else None
+        require(not tokens)
 
     def plan(self, schemas: Mapping[str, pa.Schema]) -> Plan:
         schema = schemas[self.occurrences[0]]
@@ -43,7 +42,7 @@ class PlainQuery(Query):
             fields = [column_of(name, schema) for name in self._selected] or list(schema)
             require(len({field.name.lower() for field in fields}) == len(fields))
             require(not any(map(is_nested, schema.types)))
-            condition = condition_of(Tokens(self._where), schema) if self._where else None
+            condition = self._where.bind(schema) if self._where else None
             return _Plan(self.occurrences, pa.schema(fields), condition)
         return self._on_engine().plan(schemas)
 

@@ -10,12 +10,14 @@ from sverify_cli.words import unquoted_name
 
 _TOKEN = re.compile(r"""'[^'\\\0]*'|"[^"\\\0]+"|-?\w+(?:\.\w+)?|[<>=!]+-?|[^ \t\n]""", re.ASCII)
 _NAME = re.compile(r'[A-Za-z_]\w*|".+"', re.ASCII)
+_NUMBER = re.compile(r"0|-?(?:[1-9]\d*|(?:0|[1-9]\d*)\.\d+)", re.ASCII)
+_MOST_DIGITS = 15
 _MOST_TOKENS = 150
 # The engine or its parser does not take these for the name of a column.
 _RESERVED = re.compile(
     r"all|and|any|as|between|case|connect_by_root|current_\w+|distinct|except|exists|false|fetch|from|if|in|intersect"
-    r"|interval|into|is|join|lateral|localtime\w*|not|null|or|select|session_user|some|top|trim|true|union|variadic"
-    r"|where|with"
+    r"|interval|into|is|join|lateral|localtime\w*|not|null|or|regexp|select|session_user|some|top|trim|true|union"
+    r"|values|variadic|where|with"
 )
 
 
@@ -50,6 +52,12 @@ class Tokens(deque[str]):
     def take_name(self) -> str:
         """The next one, which must be a name, as it was typed."""
         require(_NAME.fullmatch(word := self.take()) and not _RESERVED.fullmatch(word.lower()))
+        return word
+
+    def take_constant(self) -> str:
+        """The next one, which must be text in quotes or a short number."""
+        word = self.take()
+        require(len(word) > 1 if word[0] == "'" else len(word) <= _MOST_DIGITS and _NUMBER.fullmatch(word))
         return word
 
 
