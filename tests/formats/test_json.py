@@ -176,6 +176,14 @@ def test_a_key_of_the_last_row_alone_is_a_column(cli):
     assert cli.rows("t") == [(1, None)] * 200 + [(2, {"a": 1})]
 
 
+def test_blocks_adjoin_even_if_the_file_is_rewritten_after_the_first_look():
+    file = TextFile("t", spooled([b'{"id": 1}\n' * 50 + b'{"id": 1}\n'.rjust(600) * 3]), Findings())
+    values = JsonFile(file)
+    assert values.only_object is None
+    file.become([b'{"id": 2}\n' * 250])
+    assert sum(len(parse().values) for parse in values.survey()[0]()) == 250
+
+
 def test_a_file_that_changes_between_passes_is_refused():
     file = TextFile("t", spooled([b'{"id": 1}\n' * 200]), Findings())
     passes, _ = JsonFile(file).survey()

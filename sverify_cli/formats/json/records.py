@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -90,7 +90,7 @@ class JsonFile:
 
     @cached_property
     def _first_cuts(self) -> list[_Cut]:
-        return list(islice(self._cuts(), 2))
+        return list(islice(self._cuts, 2))
 
     @cached_property
     def _first(self) -> Records:
@@ -108,8 +108,8 @@ class JsonFile:
         return self._first if is_short and len(self._first.values) == 1 else None
 
     def survey(self) -> tuple[Passes, list[Keys]]:
-        """Checks all of the file. Returns the passes over its values, and the keys of each block."""
-        found = list(ordered_map(self._survey, self._cuts() if len(self._first_cuts) > 1 else self._first_cuts))
+        """Checks all of the file, once. Returns the passes over its values, and the keys of each block."""
+        found = list(ordered_map(self._survey, chain(self._first_cuts, self._cuts)))
         return lambda: (partial(self._records, cut) for cut, _ in found), [keys for _, keys in found]
 
     def _survey(self, cut: _Cut) -> tuple[_Cut, Keys]:
@@ -121,7 +121,9 @@ class JsonFile:
     def _records(self, cut: _Cut, data: bytes | None = None) -> Records:
         return self._first if cut.offset == self._first_cuts[0].offset else self._parse(cut, data or self._read(cut))
 
+    @cached_property
     def _cuts(self) -> Iterator[_Cut]:
+        """Those not yet taken. The file is cut only once, so that its blocks adjoin whatever becomes of it."""
         if self._path is None:
             end = yield from self._values(self._start + self.is_array, BLOCK_SIZE, in_array=self.is_array)
             if self.is_array and (rest := self._walk.next_content(end)) < self._file.size:
