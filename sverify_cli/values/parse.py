@@ -65,7 +65,7 @@ def _containers(cells: Cells, opening: str) -> Tokens:
     tokens = Tokens.of(text.fill_null(""))
     if cells.from_json and cells.literal is not None and not pc.and_not(text.is_valid(), cells.literal).true_count:
         return tokens
-    if not (is_surely_valid(Tokens.of(text.drop_null()))):
+    if not is_surely_valid(Tokens.of(text.drop_null()) if text.null_count else tokens):
         try:
             for value in text.drop_null().unique().to_pylist():
                 check_syntax(value)

@@ -254,11 +254,16 @@ def test_json_numbers_are_exact_and_strings_stay_strings(cli):
 
 
 @pytest.mark.parametrize(
-    ("content", "suffix"),
-    [('{"v": 9007199254740993}\n{"v": null}', "jsonl"), (column(9007199254740993, " NA"), "csv")],
+    ("content", "options", "suffix"),
+    [
+        ('{"v": 9007199254740993}\n{"v": null}', "", "jsonl"),
+        (column(9007199254740993, " NA"), "--null NA", "csv"),
+        (column(9007199254740993, '"NA"'), "--null NA", "csv"),
+        (column(9007199254740993, "\\N"), "--escape backslash", "csv"),
+    ],
 )
-def test_whole_numbers_beside_a_null_stay_whole(cli, content, suffix):
-    cli.init("t", content, "--null NA" * (suffix == "csv"), suffix)
+def test_whole_numbers_beside_a_null_stay_whole(cli, content, options, suffix):
+    cli.init("t", content, options, suffix)
     assert (cli.types("t")["v"], values(cli)) == ("int64", [9007199254740993, None])
 
 
