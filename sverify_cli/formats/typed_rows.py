@@ -71,7 +71,7 @@ class TypedRows:
         shapes, shape_of_row = np.unique(np.concatenate(self._absences), axis=0, return_inverse=True)
         table = rows.table()
         return [
-            MemoryBag(table.select(np.flatnonzero(~shape).tolist()).filter(shape_of_row == number))
+            MemoryBag(table.select(np.flatnonzero(~shape).tolist()).filter(shape_of_row.ravel() == number))
             for number, shape in enumerate(shapes)
         ]
 
