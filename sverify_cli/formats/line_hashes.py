@@ -20,7 +20,7 @@ PIECE = 256
 """The bytes that are summed at once. With 128 words of 16 bits and factors of 30, a float's 53 bits stay exact."""
 _PRIME = np.uint64(2**32 - 5)
 _SUMS = 4
-_BYTES_AT_ONCE = 1 << 17  # So that they stay in the processor's cache, as floats too.
+_BYTES_AT_ONCE = 1 << 18  # So that they stay in the processor's cache, as floats too.
 _MASKS = np.where(np.arange(PIECE) < np.arange(PIECE + 1)[:, None], 255, 0).astype(np.uint8).view(np.uint64)
 
 

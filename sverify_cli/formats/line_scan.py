@@ -20,7 +20,7 @@ from sverify_cli.rows.buffers import Ints, from_offsets, offsets_and_bytes, offs
 from sverify_cli.rows.hashes import HASH, Hashes, joined, row_hashes
 from sverify_cli.rows.types import plain_schema
 
-SPAN = 1 << 20
+SPAN = 2 << 20
 _LF, _CR = ord("\n"), ord("\r")
 _LENGTH = np.dtype(np.uint16)
 _GLANCE = 1024

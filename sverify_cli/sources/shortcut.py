@@ -18,7 +18,7 @@ from sverify_cli.formats.grid import Lines
 from sverify_cli.formats.line_scan import LineScan, NotByLines, first_hashes, hashes_of_rows
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.parallel import meanwhile
-from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.change import Change, fits_in_memory
 from sverify_cli.rows.hashes import Hashes
@@ -83,7 +83,7 @@ class Shortcut:
         fresh_rows = scan.rows_at(turnover.fresh, self.reader, doubts)
         if not self.reader.findings.is_silent:
             raise NotByLines
-        change = Change.between(old.select(turnover.leaving).loaded(), fresh_rows)
+        change = Change.between(MemoryBag(old.select(turnover.leaving).table().combine_chunks()), fresh_rows)
         if len(change.inserts) < len(fresh_rows):  # A row has only been spelled in another way.
             raise NotByLines
         found = turnover.applied_to(old, change)
