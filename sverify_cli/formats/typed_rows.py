@@ -118,6 +118,10 @@ class TypedRows:
         metadata = None if self.grid.layout is None else self.grid.layout.metadata
         return pa.schema([column.field for column in self._columns], metadata)
 
+    def first_rows(self) -> MemoryBag:
+        """Those of the first block."""
+        return Stream(self.layout, filter(None, map(self.typed, self._first))).loaded()
+
     def doubts_so_far(self) -> Doubts:
         """Those that the first block leaves."""
         doubts = self._doubts()

@@ -5,20 +5,18 @@ decides what a line means. The shortcut is taken only to a quiet success. At any
 a cell that needs another type, it is given up without a trace, and the whole file is read as if there were none.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
 
 from sverify_cli.errors import Damaged
 from sverify_cli.formats.grid import Lines
-from sverify_cli.formats.line_scan import LineScan, NotByLines, first_hashes, hashes_of_rows
+from sverify_cli.formats.line_scan import LineScan, NotByLines, first_hashes
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.parallel import meanwhile
-from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.change import Change, fits_in_memory
 from sverify_cli.rows.hashes import Hashes
@@ -29,32 +27,36 @@ from sverify_cli.rows.placement import GONE
 from sverify_cli.rows.recognition import Recognised, Turnover
 from sverify_cli.rows.stream import Rows
 from sverify_cli.rows.types import named_types, plain_schema
+from sverify_cli.sources.lesson import Lesson
 from sverify_cli.store import policy
 from sverify_cli.store.entry import Contents, Entry
-from sverify_cli.store.line_cache import KnownLines, LineCache, new_secret
+from sverify_cli.store.line_cache import KnownLines, LineCache
 from sverify_cli.store.staging import Staged, unwritten
 from sverify_cli.store.table import Table
 
 SMALLEST_FILE = 8 << 20
 _MOST_BYTES_LOADED = 128 << 20
+_SAMPLED_ROWS = 1000
 _SAMPLED_SPANS = 4  # Enough of a shuffled file's first lines were once among so many times as many.
 
 
 @dataclass(frozen=True)
 class Shortcut:
-    """For one delivery to a table whose current version, if it has one, is `head`."""
+    """For one delivery to a table whose current version is `head`."""
 
     table: Table
     cache: LineCache
-    head: Entry | None
+    head: Entry
     reader: TypedRows
     lines: Lines
     any_order: bool
 
     @classmethod
     def of(cls, table: Table, head: Entry | None, rows: Rows, *, any_order: bool) -> Self | None:
-        """None for anything but a large text file."""
-        if not isinstance(rows, TypedRows) or table.line_cache is None or (lines := rows.grid.lines) is None:
+        """None for anything but a large text file. A first load is not slowed for a second that may never come."""
+        if head is None or table.line_cache is None:
+            return None
+        if not isinstance(rows, TypedRows) or (lines := rows.grid.lines) is None:
             return None
         is_large = lines.end - lines.start >= SMALLEST_FILE
         return cls(table, table.line_cache, head, rows, lines, any_order) if is_large else None
@@ -62,11 +64,26 @@ class Shortcut:
     def stage(self) -> Staged | None:
         """None if the whole file must be read."""
         head, meaning, layout = self.head, self.reader.meaning, self.reader.layout
-        if head is None or meaning is None or head.contents.types != named_types(plain_schema(layout)):
+        if meaning is None or not self._has_the_same_columns:
             return None
         with self.reader.findings.on_trial(), suppress(NotByLines, Damaged):
             return unwritten(*self._recognise(head, meaning), layout, is_canonical=head.contents.is_canonical)
         return None
+
+    def expects_change(self) -> bool:
+        """Whether the whole file is likely to be stored as a change, where no earlier delivery shows it."""
+        if self.head.operation == "replace" or not self._has_the_same_columns:
+            return False
+        if self.any_order:
+            return True
+        with suppress(Damaged):
+            first = self.reader.first_rows().head(_SAMPLED_ROWS).loaded()
+            return 2 * len(self.table.rows(self.head).head(2 * _SAMPLED_ROWS).lacking(first)) < len(first)
+        return False
+
+    @property
+    def _has_the_same_columns(self) -> bool:
+        return list(self.head.contents.types.items()) == list(named_types(plain_schema(self.reader.layout)).items())
 
     def _can_stand_in(self, contents: Contents) -> bool:
         """Only in canonical form is a stored row sure to be identical to its line's, and not merely equal."""
@@ -109,40 +126,20 @@ class Shortcut:
         can_be_held = size <= _MOST_BYTES_LOADED and fits_in_memory(changed, len(contents.schema))
         return can_be_held and 2 * changed <= contents.rows
 
-    def lesson(self, delivered: Staged, stored: Contents, changed: int) -> Callable[[], None] | None:
-        """What to do after the commit, for the next delivery. It holds no rows, so that their memory can go first."""
+    def lesson(self, delivered: Staged, stored: Contents, changed: int) -> Lesson | None:
+        """What this delivery can teach the next, if it is worth the time."""
         head, meaning = self.head, self.reader.meaning
         if meaning is None or not self.reader.findings.is_silent:
             return None
-        if head is None:
-            return partial(self._teach, meaning, None, None)
+        lesson = Lesson(self.reader, self.lines, meaning, stored.rows, delivered.lines)
         # After a large change or a shuffle, the next delivery will probably be one too.
         is_in_order = self.any_order or delivered.recognised or stored.snapshot == head.contents.snapshot
         if not (is_in_order and self._is_small(changed, stored) and self._can_stand_in(stored)):
             return None
         # Pending changes are added up before they are applied, which may give another order.
-        is_reordered = self.any_order and (not delivered.recognised or stored.pending != head.contents.pending)
-        return partial(self._teach, meaning, delivered.lines, delivered.rows.index.positions if is_reordered else None)
-
-    def _teach(self, meaning: str, known: KnownLines | None, staged_positions: Ints | None) -> None:
-        """`staged_positions` are those of the staged rows' index, if the rows were stored in another order."""
-        with suppress(NotByLines, Damaged, OSError, MemoryError):
-            entry = self.table.log.head()
-            order = None if staged_positions is None else _order(self.table.rows(entry), staged_positions)
-            known = known or self._scanned(entry.contents.rows)
-            known = known if order is None else replace(known, hashes=known.hashes[order])
-            self.cache.store(entry.contents, meaning, known)
-
-    def _scanned(self, rows: int) -> KnownLines:
-        secret, telltales = new_secret(), self.reader.doubts_so_far().telltales
-        return KnownLines(secret, hashes_of_rows(self.lines, secret, rows, telltales))
-
-
-def _order(stored: Bag, staged_positions: Ints) -> Ints:
-    """Where each stored row was among the staged ones. Both indexes list them in the order of their hashes."""
-    order = np.empty_like(staged_positions)
-    order[stored.index.positions] = staged_positions
-    return order
+        if self.any_order and (not delivered.recognised or stored.pending != head.contents.pending):
+            lesson.staged_positions = delivered.rows.index.positions
+        return lesson
 
 
 def _put_in_stored_order(delivered: Hashes, fresh: Ints, old: Hashes, removed: Ints) -> None:

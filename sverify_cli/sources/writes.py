@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -18,6 +19,7 @@ from sverify_cli.formats.read import read_rows, table_rows
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations.locate import locate, require_stdin_once
+from sverify_cli.parallel import meanwhile
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Rows, Stream
@@ -94,7 +96,9 @@ class Write(Attempt):
             # Messages show rows in the delivery's order, which the shortcut does not keep under --any-order.
             may_warn = any_order and self.settings.odcs
             shortcut = None if may_warn else Shortcut.of(self.table, head, rows, any_order=any_order)
-            staged = (shortcut and shortcut.stage()) or rows.feed(transaction.stage_replacement)
+            if (staged := shortcut.stage() if shortcut else None) is None:
+                is_change_likely = shortcut is not None and shortcut.expects_change()
+                staged = rows.feed(partial(transaction.stage_replacement, is_change_likely=is_change_likely))
         remembered = self._options_at(head).to_remember()
         if head and self.guards.if_changed and self._is_same(head, staged.contents):
             if remembered != head.read_options:
@@ -110,12 +114,13 @@ class Write(Attempt):
             key = require_columns(self.settings.key, staged.rows.schema.names, "--key")
             transaction.keep_settings(replace(self.settings, key=key).stored())
         stored = transaction.settle(staged, before, change, any_order=any_order)
-        teach = shortcut.lesson(staged, stored.contents, len(change)) if shortcut and not self.guards.dry_run else None
+        lesson = shortcut.lesson(staged, stored.contents, len(change)) if shortcut and not self.guards.dry_run else None
         more = {"change": stored.change, "read_options": remembered | findings.learned}
-        result = self._commit(transaction, "replace" if head else "init", stored.contents, change, **more)
+        with meanwhile(lesson.prepare) if lesson else nullcontext():  # A commit mostly waits for the disk.
+            result = self._commit(transaction, "replace" if head else "init", stored.contents, change, **more)
         del staged, stored, before, change  # Their indexes are large.
-        if teach:
-            teach()
+        if lesson:
+            lesson.store(self.table)
         return result
 
     def _judged(self, head: Entry | None, staged: Staged, rows: Rows, findings: Findings) -> tuple[Bag, Change]:

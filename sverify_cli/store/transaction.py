@@ -71,11 +71,11 @@ class Transaction(ABC):
             raise AssertionError("compaction changed the digest")
         return replace(compacted, change=self._write_change(change))
 
-    def stage_replacement(self, stream: Stream) -> Staged:
+    def stage_replacement(self, stream: Stream, *, is_change_likely: bool = False) -> Staged:
         """Rows that may take the place of all the table's. Only what `settle` makes of them can be committed."""
         # Compressing is wasted on a snapshot that is not kept, but slower if put off. So guess from the last commit.
         head = self.head
-        is_change_likely = (
+        is_change_likely |= (
             head is not None
             and head.operation in ("replace", "refresh")
             and len(head.contents.files) > 1

@@ -19,9 +19,10 @@ def write(nights, share, order):
         customers[chance.choice(len(rows), round(len(rows) * share), replace=False)] += 1
         rows = rows.set_column(1, "customer", pa.array(customers))
         delivery = rows.take(chance.permutation(len(rows))) if order == "shuffled" else rows
+        if night >= nights - 1:  # The earlier nights are spared the detour.
+            pyarrow.csv.write_csv(delivery, delivery := "tonight.csv")
         if night < nights:
             project.replace("t", delivery, guards=Guards(any_order=order == "shuffled"))
-    pyarrow.csv.write_csv(delivery, "tonight.csv")
     # The version that is dearest to read, with the most rows lying on its snapshot.
     dearest = max(project.log("t"), key=lambda entry: sum(file.rows for file in entry.contents.files[1:]))
     Path("dearest").write_text(str(dearest.version))

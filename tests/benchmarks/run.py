@@ -67,18 +67,17 @@ def bulk(shape, rows, repeat, small, versions):
 def nightly(repeat):
     """`replace` and `changes`, against converting the file and comparing it with last night's."""
     run(script("peers.py", "duckdb_convert", "old.csv", "yesterday.parquet"))
-
-    def without_lines():
-        copy("loaded", ".sverify")
-        Path(".sverify/cache/t/lines").unlink(missing_ok=True)
-
-    for case, file, flags, prepare in [
-        ("stable", "stable.csv", "", from_state("loaded")),
-        ("`--any-order`", "new.csv", "--any-order", from_state("loaded")),
-        ("stable, no cached lines", "stable.csv", "", without_lines),
-        ("shuffled", "new.csv", "", from_state("loaded")),
+    remove(".sverify")
+    run(ours("source init t stable.csv"))
+    run(ours("replace t old.csv"))
+    copy(".sverify", "delivered")
+    for case, file, flags, state in [
+        ("stable", "stable.csv", "", "delivered"),
+        ("`--any-order`", "new.csv", "--any-order", "delivered"),
+        ("stable, first night", "stable.csv", "", "loaded"),
+        ("shuffled", "new.csv", "", "loaded"),
     ]:
-        job = Job([ours(f"replace t {file} {flags}"), ours(CHANGES)], prepare)
+        job = Job([ours(f"replace t {file} {flags}"), ours(CHANGES)], from_state(state))
         compare(f"nightly job, {case}", job, "DuckDB", peer("duckdb_nightly", file), repeat)
         require_lines("ours.csv", "peer.csv")
     compare("`changes` across it", Job([ours(CHANGES)]), "DuckDB diff", peer("duckdb_diff"), repeat)

@@ -11,6 +11,7 @@ from sverify_cli import Project
 from sverify_cli.formats import line_scan
 from sverify_cli.formats.csv import read as csv_reader
 from sverify_cli.sources import shortcut
+from sverify_cli.sources.lesson import Lesson
 from tests.store.test_damage import harms
 from tests.support import write
 
@@ -57,6 +58,11 @@ class Twins:
             results.append((result.status, result.data, result.err.replace(f"/{project}/", "/")))
         assert results[0] == results[1], command
         return result
+
+    def start(self, rows, flags="", **shape):
+        """A first load leaves no known lines, so the rows are delivered again."""
+        for _ in range(2):
+            self.deliver(rows, flags, **shape)
 
     def deliver(self, rows, flags="", *, header=HEADER, ending="\n", last="\n"):
         """Whether the shortcut was taken."""
@@ -154,7 +160,7 @@ def edit(rows, chance, fresh):
 )
 def test_no_row_type_notice_or_refusal_changes(twins, first, seed):
     chance, order, rows, taken = random.Random(f"{first}{seed}"), "--any-order" * ("order" in first), lines(), 0
-    twins.deliver(rows, first)
+    twins.start(rows, first)
     for night in range(25):
         for _ in range(chance.randrange(4)):
             edit(rows, chance, 100 + night)
@@ -179,7 +185,7 @@ def test_no_row_type_notice_or_refusal_changes(twins, first, seed):
 @pytest.mark.parametrize("odd", ODD_LINES)
 def test_an_odd_line_that_comes_stays_and_becomes_the_last(twins, odd):
     rows = lines(40)
-    twins.deliver(rows, "--all-text" * (odd.startswith(("#", "Total")) or odd == HEADER))
+    twins.start(rows, "--all-text" * (odd.startswith(("#", "Total")) or odd == HEADER))
     assert twins.deliver(rows[1:])
     for tonight in ([*rows[1:], odd, rows[0]], [*rows[2:], odd, rows[0]], [*rows[2:], odd]):
         twins.deliver(tonight)
@@ -188,7 +194,7 @@ def test_an_odd_line_that_comes_stays_and_becomes_the_last(twins, odd):
 @pytest.mark.parametrize("order", ["", "--any-order"])
 def test_it_is_taken_night_after_night_through_pending_changes_folds_and_snapshots(twins, order):
     chance, rows = random.Random(2), lines()
-    twins.deliver(rows)
+    twins.start(rows)
     taken = []
     for night in range(20):
         edit(rows, chance, 100 + night)
@@ -208,9 +214,9 @@ def test_it_is_taken_night_after_night_through_pending_changes_folds_and_snapsho
     ],
 )
 def test_known_lines_are_read_again_when_they_mean_something_else(twins, changed):
-    twins.deliver(lines())
+    twins.start(lines())
     assert not twins.deliver(lines(), **changed)
-    assert twins.run("changes t --since 0 --exit-code").status == 1
+    assert twins.run("changes t --since 1 --exit-code").status == 1
 
 
 def test_a_local_spelling_holds_only_while_the_first_lines_show_it(twins):
@@ -224,22 +230,22 @@ def test_a_local_spelling_holds_only_while_the_first_lines_show_it(twins):
 
 
 def test_a_file_that_is_written_to_meanwhile_teaches_nothing(twins, monkeypatch):
-    teach = shortcut.Shortcut._teach
+    prepare = Lesson.prepare
 
     def after_an_edit(*arguments):
         with Path("tonight.csv").open("r+b") as file:
             file.seek(len(HEADER) + 1)
             file.write(b"7")
         os.utime("tonight.csv", ns=(0, 0))
-        teach(*arguments)
+        prepare(*arguments)
 
-    monkeypatch.setattr(shortcut.Shortcut, "_teach", after_an_edit)
-    twins.deliver(lines())
+    monkeypatch.setattr(Lesson, "prepare", after_an_edit)
+    twins.start(lines())
     assert not LINES_FILE.exists()
 
 
 def test_a_damaged_cache_costs_only_time(twins):
-    twins.deliver(lines())
+    twins.start(lines())
     content = LINES_FILE.read_bytes()
     exchanged = content[:-32] + content[-16:] + content[-32:-16]
     for harmed in [exchanged, *list(harms(content))[1:]]:
@@ -250,7 +256,7 @@ def test_a_damaged_cache_costs_only_time(twins):
 
 
 def test_a_delivery_still_mends_a_damaged_table(twins):
-    twins.deliver(lines())
+    twins.start(lines())
     (file,) = Path("quick").glob(".sverify/tables/t/data/*")
     file.write_bytes(file.read_bytes()[::-1])
     write("tonight.csv", "\n".join([HEADER, *lines()[1:], ""]))
@@ -260,7 +266,7 @@ def test_a_delivery_still_mends_a_damaged_table(twins):
 
 
 def test_a_refusal_shows_rows_in_the_order_of_the_delivery(twins):
-    twins.deliver(lines())
+    twins.start(lines())
     assert twins.deliver(lines()[::-1], "--any-order --require 'id < 50'")
     assert "id=59" in twins.run("replace t tonight.csv --any-order --require 'id < 50'").err
 
@@ -269,9 +275,9 @@ NOTES = [f"{number},a b{number}" for number in range(200)]
 
 
 def test_strict_refuses_a_drift_under_any_order(twins):
-    twins.deliver(["7,", *NOTES], header="id,note")
+    twins.start(["7,", *NOTES], header="id,note")
     assert twins.deliver(['7,""', *NOTES], "--strict --any-order", header="id,note")
-    assert twins.run("latest t").out == "0\n"
+    assert twins.run("latest t").out == "1\n"
 
 
 def test_a_file_that_deletes_is_not_taken_for_the_same_one_that_inserts(twins):
@@ -284,9 +290,9 @@ def test_a_file_that_deletes_is_not_taken_for_the_same_one_that_inserts(twins):
 
 
 def test_a_restored_zero_is_not_taken_for_a_negative_one(twins):
-    twins.deliver([*lines(), "901,0.0,paid,x,2030-01-01,true"])
+    twins.start([*lines(), "901,0.0,paid,x,2030-01-01,true"])
     twins.deliver(tonight := [*lines(), "901,-0.0,paid,x,2030-01-01,true"], "--any-order")
-    twins.run("restore t@v0")
+    twins.run("restore t@v1")
     twins.deliver(tonight)
     assert "-0.0" in twins.run("snapshot t").out
 
@@ -295,7 +301,7 @@ def test_a_warning_shows_rows_in_the_order_of_the_delivery(twins):
     rule = {"type": "library", "metric": "nullValues", "mustBe": 0, "severity": "warning"}
     contract = {"apiVersion": "v3.0.0", "kind": "DataContract", "id": "t", "version": "1", "status": "active"}
     contract["schema"] = [{"name": "t", "properties": [{"name": "id", "quality": [rule]}]}]
-    twins.deliver(NOTES, header="id,note")
+    twins.start(NOTES, header="id,note")
     twins.run(f"source set t --require-contract {write('t.odcs.yaml', json.dumps(contract))}")
     twins.deliver(rows := [*NOTES, *(f",x {number}" for number in range(9))], header="id,note")
     twins.deliver(rows[::-1], "--any-order", header="id,note")
@@ -307,5 +313,5 @@ def test_a_warning_shows_rows_in_the_order_of_the_delivery(twins):
 )
 def test_ordinary_text_does_not_rule_it_out(twins, text, flags):
     rows = [*lines(), f"900,1,paid,{text},2030-01-01,true"]
-    twins.deliver(rows, flags)
+    twins.start(rows, flags)
     assert twins.deliver(rows[1:])
