@@ -11,7 +11,7 @@ from pathlib import Path
 from files import diffs, json_files, widths
 from measure import Job, compare, copy, from_state, heading, ours, peer, remove, require_lines, run, script
 
-LARGEST_WIDE = 1_000_000
+MODEST_ROWS = 1_000_000  # Beyond it, 50 columns or a long history would take most of the benchmark's time.
 CHANGES = "changes t --since previous -o ours.csv"
 AGGREGATES = {
     "4 groups": "SELECT status, count(*), sum(amount), max(day) FROM t GROUP BY status",
@@ -57,9 +57,9 @@ def bulk(shape, rows, repeat, small, versions):
     validate = Job([ours("contract validate contract.json --data old.parquet")])
     compare("`contract validate`", validate, "DuckDB SQL", peer("duckdb_validate"), repeat)
 
-    if shape == "narrow" and rows > LARGEST_WIDE:
+    if shape == "narrow" and rows > MODEST_ROWS:
         aggregates(repeat * 2)
-    if shape == "narrow" and versions:
+    if shape == "narrow" and versions and rows <= MODEST_ROWS:
         long_history(versions, repeat * 2)
     print(f"\nThe `apply` added {added / 1000:,.0f} kB to the table's directory.")
 
@@ -189,7 +189,7 @@ def main():
 def tables(options):
     for shape in options.shapes.split(","):
         for rows in map(int, options.rows.split(",")):
-            if shape == "narrow" or rows <= LARGEST_WIDE:
+            if shape == "narrow" or rows <= MODEST_ROWS:
                 small = Path(shape).absolute()
                 with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
                     bulk(shape, rows, options.repeat, small, options.versions)
