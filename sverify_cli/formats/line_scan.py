@@ -40,6 +40,8 @@ class _Span:
 
 @dataclass(frozen=True)
 class LineScan:
+    """The hash of every line, and enough to find each one again."""
+
     lines: Lines
     hashes: Hashes
     spans: list[_Span]
@@ -131,6 +133,7 @@ def hashes_of_rows(lines: Lines, secret: bytes, rows: int, telltales: Collection
 
 
 def first_hashes(lines: Lines, secret: bytes) -> Hashes:
+    """Those of the first span alone."""
     data, size = _read(lines, *islice(_cuts(lines), 2))
     return line_hashes(data, *_split(data, size), secret)
 

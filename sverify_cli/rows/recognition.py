@@ -18,6 +18,8 @@ from sverify_cli.rows.placement import GONE, Placement
 
 @dataclass(frozen=True)
 class Recognised:
+    """A delivery's rows, made of the old ones and those that enter."""
+
     rows: Bag
     """In the delivery's order, or under `any_order` as an `apply` of the change would leave them."""
     change: Change

@@ -21,12 +21,15 @@ _HEADER = struct.Struct("32s32s32s")
 
 @dataclass(frozen=True)
 class KnownLines:
+    """A hash for each row, in their order."""
+
     secret: bytes
     """What the lines were hashed with."""
     hashes: Hashes
 
 
 def new_secret() -> bytes:
+    """Nobody who writes a file may know it, or they could make two lines agree."""
     return os.urandom(32)
 
 
