@@ -44,7 +44,7 @@ lint: setup
 demo: setup
 	@PATH="$(BIN):$$PATH" sh examples/demo/run.sh
 
-# BENCH="--rows 1000,1000000 --repeat 3" narrows it; --help lists the options.
+# BENCH="--parts tables --rows 1000000" narrows it; --help lists the options.
 bench: setup
 	$(BIN)/python -m compileall -q sverify_cli
 	$(BIN)/python tests/benchmarks/run.py $(BENCH)
