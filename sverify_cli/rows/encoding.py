@@ -54,7 +54,7 @@ def fixed_payload(column: pa.Array) -> NDArray[Any]:
         with np.errstate(invalid="ignore"):
             values = np.where(np.isnan(floats), values.dtype.type(_NAN_BITS[width]), values * (floats != 0))
     if column.null_count:
-        values = np.where(as_mask(column.is_valid()), values, np.zeros(1, values.dtype))
+        values = np.where(validity(column), values, np.zeros(1, values.dtype))
     return values
 
 
