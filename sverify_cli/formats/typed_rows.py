@@ -69,9 +69,9 @@ class TypedRows:
         if not any(flags.any() for flags in self._absences):
             return [rows]
         shapes, shape_of_row = np.unique(np.concatenate(self._absences), axis=0, return_inverse=True)
-        table = rows.table()
+        table, shape_of_row = rows.table(), shape_of_row.ravel()  # NumPy 2.0.0 gives a column.
         return [
-            MemoryBag(table.select(np.flatnonzero(~shape).tolist()).filter(shape_of_row.ravel() == number))
+            MemoryBag(table.select(np.flatnonzero(~shape).tolist()).filter(shape_of_row == number))
             for number, shape in enumerate(shapes)
         ]
 
