@@ -4,7 +4,6 @@ As with a nightly delivery, this is tried only to a quiet success. At an error, 
 type it is given up without a trace, and the whole file is read.
 """
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,11 +15,12 @@ import pyarrow as pa
 from sverify_cli.formats import spool
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Lines
+from sverify_cli.formats.line_hashes import new_secret
 from sverify_cli.formats.line_scan import LineScan, NotByLines, hashes_of_rows
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows.bag import Bag, Columns, MemoryBag
 from sverify_cli.rows.buffers import Ints
-from sverify_cli.rows.origins import MOST_HASHES, origins
+from sverify_cli.rows.origins import origins
 from sverify_cli.rows.placement import GONE
 
 SMALLEST_FILE = 8 << 20
@@ -72,11 +72,11 @@ def repeating(new: Reader, old: Reader, old_rows: Bag) -> Repeating | None:
 
 
 def _recognised(new: Reader, lines: Lines, before: Lines, old_rows: Bag) -> Repeating:
-    secret, doubts = os.urandom(32), new.rows.doubts_so_far()
+    secret, doubts = new_secret(), new.rows.doubts_so_far()
     if doubts.telltales is None:
         raise NotByLines
     known = hashes_of_rows(before, secret, len(old_rows))
-    scan = LineScan.of(lines, secret, min(2 * len(known), MOST_HASHES - len(known)), doubts.telltales)
+    scan = LineScan.beside(known, lines, secret, doubts)
     found = origins(known, scan.hashes)
     if not _is_modest(len(unknown := np.flatnonzero(found == GONE)), len(found), lines.end - lines.start):
         raise NotByLines

@@ -7,6 +7,7 @@ The sums are a product of matrices, which is what makes them quick.
 """
 
 import hashlib
+import os
 from functools import lru_cache
 
 import numpy as np
@@ -22,6 +23,11 @@ _PRIME = np.uint64(2**32 - 5)
 _SUMS = 4
 _BYTES_AT_ONCE = 1 << 18  # So that they stay in the processor's cache, as floats too.
 _MASKS = np.where(np.arange(PIECE) < np.arange(PIECE + 1)[:, None], 255, 0).astype(np.uint8).view(np.uint64)
+
+
+def new_secret() -> bytes:
+    """Nobody who writes a file may know it, or they could make two lines agree."""
+    return os.urandom(32)
 
 
 def line_hashes(data: bytes, starts: Ints, lengths: Ints, secret: bytes) -> Hashes:

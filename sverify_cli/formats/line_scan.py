@@ -18,6 +18,7 @@ from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import MemoryBag, within
 from sverify_cli.rows.buffers import Ints, from_offsets, offsets_and_bytes, offsets_of
 from sverify_cli.rows.hashes import HASH, Hashes, joined, row_hashes
+from sverify_cli.rows.origins import MOST_HASHES
 from sverify_cli.rows.types import plain_schema
 
 SPAN = 2 << 20
@@ -68,6 +69,11 @@ class LineScan:
                 hashes[count - len(some) : count] = some
                 advance(size)
         return cls(lines, hashes[:count], spans)
+
+    @classmethod
+    def beside(cls, known: Hashes, lines: Lines, secret: bytes, doubts: Doubts) -> Self:
+        """For pairing with `known`, which can pay only if there are at most twice as many."""
+        return cls.of(lines, secret, min(2 * len(known), MOST_HASHES - len(known)), doubts.telltales)
 
     def rows_at(self, chosen: Ints, reader: TypedRows, doubts: Doubts) -> MemoryBag:
         """The lines at these ascending positions. Each must be one row, fit the types and give no cause for doubt."""

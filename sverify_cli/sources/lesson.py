@@ -7,10 +7,11 @@ import numpy as np
 
 from sverify_cli.errors import Damaged
 from sverify_cli.formats.grid import Lines
+from sverify_cli.formats.line_hashes import new_secret
 from sverify_cli.formats.line_scan import NotByLines, hashes_of_rows
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows.buffers import Ints
-from sverify_cli.store.line_cache import KnownLines, new_secret
+from sverify_cli.store.line_cache import KnownLines
 from sverify_cli.store.table import Table
 
 

@@ -22,7 +22,7 @@ from sverify_cli.rows.change import Change, fits_in_memory
 from sverify_cli.rows.hashes import Hashes
 from sverify_cli.rows.index import spliced
 from sverify_cli.rows.ordering import is_shuffled
-from sverify_cli.rows.origins import MOST_HASHES, origins
+from sverify_cli.rows.origins import origins
 from sverify_cli.rows.placement import GONE
 from sverify_cli.rows.recognition import Recognised, Turnover
 from sverify_cli.rows.stream import Rows
@@ -93,8 +93,8 @@ class Shortcut:
         known = self.cache.load(head.contents, meaning) if self._can_stand_in(head.contents) else None
         if known is None or (not self.any_order and self._begins_shuffled(known)):
             raise NotByLines
-        doubts, most = self.reader.doubts_so_far(), min(2 * len(known.hashes), MOST_HASHES - len(known.hashes))
-        scan = LineScan.of(self.lines, known.secret, most, doubts.telltales)
+        doubts = self.reader.doubts_so_far()
+        scan = LineScan.beside(known.hashes, self.lines, known.secret, doubts)
         with meanwhile((old := self.table.rows(head)).check):  # Its rows will stand in for the delivery's.
             turnover = self._turnover(head.contents, known.hashes, scan.hashes)
         fresh_rows = scan.rows_at(turnover.fresh, self.reader, doubts)

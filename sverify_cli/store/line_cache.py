@@ -4,7 +4,6 @@ Whatever is wrong with this cache costs time, never an answer.
 """
 
 import hashlib
-import os
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,11 +25,6 @@ class KnownLines:
     secret: bytes
     """What the lines were hashed with."""
     hashes: Hashes
-
-
-def new_secret() -> bytes:
-    """Nobody who writes a file may know it, or they could make two lines agree."""
-    return os.urandom(32)
 
 
 class LineCache:
