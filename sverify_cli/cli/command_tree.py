@@ -21,7 +21,7 @@ JOBS: dict[str, dict[str, dict[str, str | None]]] = {
             "refresh": "views.refresh",
             "quarantine": "views.quarantine",
             "contract": None,
-            "publish": "views.publish",
+            "publish": "publish.publish",
         },
         "Look after a project": {"status": "status.status", "verify": "upkeep.verify", "gc": "upkeep.gc"},
     },

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
+from sverify_cli.cli.arguments import DatabaseTable
 from sverify_cli.errors import UsageError
 from sverify_cli.formats.catalog import READABLE, WRITABLE
 from sverify_cli.formats.options import ReadOptions
@@ -25,7 +26,6 @@ Require = Annotated[
         help="Refuse if the table would break this: not_null(a), unique(a, b), references(a, t.b) or a SQL condition.",
     ),
 ]
-DatabaseTable = Annotated[str | None, Option(metavar="T", help="The table in a SQLite or PostgreSQL database.")]
 Strict = Annotated[bool, Option("--strict", help="Refuse a file that would get a notice.")]
 
 

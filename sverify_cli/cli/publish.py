@@ -1,0 +1,47 @@
+"""The command that sends a table on."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sverify_cli.cli.arguments import DatabaseTable, Reference
+from sverify_cli.cli.invocation import Invocation
+
+
+def publish(
+    app: Invocation,
+    reference: Reference,
+    directory: Annotated[
+        str, Argument(metavar="LOCATION", help="A Delta table's directory or s3:// URL, or a database.")
+    ],
+    table: DatabaseTable = None,
+    key: Annotated[list[str] | None, Option(metavar="COLS", help="Update a database's rows by these columns.")] = None,
+    force: Annotated[
+        bool, Option("--force", help="Overwrite a table that something else wrote, or a later state.")
+    ] = False,
+    change_feed: Annotated[
+        bool, Option("--change-feed", help="Turn on Delta's change data feed. It then stays on.")
+    ] = False,
+) -> None:
+    """Write a table to Delta, SQLite or PostgreSQL, exactly once.
+
+    Rows and contract are one commit, and publishing the same state again commits nothing. Delta and PostgreSQL need
+    the extras 'delta' and 'postgresql'.
+
+    Example:
+      sverify-cli publish big_orders warehouse/big_orders
+    """
+    from sverify_cli.publishing.publish import Publication
+
+    result = app.project.publish(reference, directory, force=force, change_feed=change_feed, table=table, key=key or ())
+    if not isinstance(result, Publication):
+        app.output.summary(asdict(result), str(result))
+        return
+    done = f"{result.mode} of {result.rows_written} row(s)" if result.mode else "unchanged"
+    done += f", keeping {result.rows_kept} more" if result.mode == "overwrite" and result.rows_kept else ""
+    added = f"; added the constraint(s) {', '.join(result.constraints_added)}" if result.constraints_added else ""
+    app.output.summary(
+        asdict(result),
+        f"{result.name}@v{result.version} → {directory}: {done}{added}; Delta version {result.delta_version}",
+    )
