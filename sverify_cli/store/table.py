@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -17,7 +18,9 @@ from sverify_cli.store.line_cache import LineCache
 from sverify_cli.store.log import Log
 from sverify_cli.store.names import Wanted
 from sverify_cli.store.placements import parse_placement
-from sverify_cli.store.transaction import Transaction
+
+if TYPE_CHECKING:
+    from sverify_cli.store.transaction import Transaction
 
 # Beyond this many commits, comparing the two versions is quicker than opening every change between them.
 _MOST_CHANGES_ADDED = 100
@@ -36,7 +39,7 @@ class Table(ABC):
         """The rows of one of an entry's files."""
 
     @abstractmethod
-    def transaction(self, *, dry_run: bool = False) -> AbstractContextManager[Transaction]:
+    def transaction(self, *, dry_run: bool = False) -> AbstractContextManager["Transaction"]:
         """Exclusive access for one commit."""
 
     def read(self, version: Wanted | None) -> tuple[Entry, Bag]:
@@ -58,7 +61,7 @@ class Table(ABC):
             patches = [_patch(self.open(file, schema, entry)) for file in files]
             return PatchedBag(snapshot, patches, entry.contents.rows, lambda: self._known_index(entry.contents))
         pending = [self.open_change(file, schema, entry) for file in entry.contents.pending]
-        return Change.sum(pending).applied_to(snapshot) if pending else snapshot
+        return _net(pending).applied_to(snapshot) if pending else snapshot
 
     def _known_index(self, contents: Contents) -> HashIndex | None:
         """The index of a version with patches, if it need not be put together from theirs."""
@@ -91,9 +94,12 @@ class Table(ABC):
         ):
             return Change.between(self.rows(old), self.rows(new))
         self.log.require_kept(old)
-        changes = [self.open_change(file, schema, old) for file in files]
-        # Each commit's change is net already.
-        return changes[0] if len(changes) == 1 else Change.sum([Change.none(schema), *changes])
+        return _net([self.open_change(file, schema, old) for file in files] or [Change.none(schema)])
+
+
+def _net(changes: list[Change]) -> Change:
+    """Each commit's change is net already."""
+    return changes[0] if len(changes) == 1 else Change.sum(changes)
 
 
 def _patch(file: Bag) -> Patch:

@@ -1,0 +1,144 @@
+"""The commit protocol of a table in a project directory.
+
+Invariants, from which the order of writes follows:
+
+- An entry never names a file that a power cut could take away, so data is durable before the entry is linked.
+- A name in `log/` is a whole entry, so the entry is durable before it has that name.
+- A directory in `tables/` is a whole table, so a new one is built in scratch space and renamed into place.
+- Once the link may have happened the data is in use, so nothing here removes it. gc collects real leftovers.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from sverify_cli.errors import SverifyError
+from sverify_cli.events import committed, notice
+from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.parquet_bag import ParquetBag
+from sverify_cli.store import fs
+from sverify_cli.store.data_files import write_draft, write_parquet
+from sverify_cli.store.directory import ProjectDirectory
+from sverify_cli.store.disk_log import DiskLog
+from sverify_cli.store.entry import Contents, DataFile, Entry
+from sverify_cli.store.hash_cache import HashCache, as_one_file
+from sverify_cli.store.seal import seal
+from sverify_cli.store.transaction import Transaction
+
+
+def _just_written(path: Path, schema: pa.Schema, file: DataFile) -> Bag:
+    """Any checksum was just taken from these very bytes, so there is nothing to check them against."""
+    return ParquetBag(pa.OSFile(fs.open_descriptor(path)), schema, file.rows)
+
+
+class DiskTransaction(Transaction):
+    def __init__(self, project: ProjectDirectory, log: DiskLog, cache: HashCache, scratch: Path) -> None:
+        exists = log.name in project.names()
+        if not exists:
+            project.require_free(log.name)
+        super().__init__(log.head() if exists else None)
+        self._project = project
+        self._log = log
+        self._cache = cache
+        self._scratch = scratch
+        self._staged: dict[str, Path] = {}
+        self._files_begun = 0
+        self._first_settings: dict[str, Any] = {}
+
+    def keep_settings(self, settings: dict[str, Any]) -> None:
+        if self.head is None:
+            self._first_settings = settings
+            return
+        log = self._log
+        fs.sync(log.entries_directory)  # HEAD is about to name a commit that a crashed writer may have left unsynced.
+        log.write_settings(settings, self._scratch)
+        committed(f"the settings of {log.name}")
+        fs.sync(log.directory)
+        log.write_head(self.head, self._scratch)
+
+    def _write(
+        self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], footer: Mapping[bytes, bytes] | None = None
+    ) -> tuple[DataFile, Bag]:
+        path = self._new_path()
+        file = write_parquet(path, schema, batches, footer)
+        self._staged[file.path] = path
+        return file, _just_written(path, schema, file)
+
+    def _write_draft(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> tuple[DataFile, Bag]:
+        path = self._new_path()
+        file = write_draft(path, schema, batches)
+        return file, _just_written(path, schema, file)
+
+    def _new_path(self) -> Path:
+        self._files_begun += 1
+        return self._scratch / f"{self._files_begun}.parquet"
+
+    def _append(self, entry: Entry) -> Entry:
+        content, checksum = seal(entry.stored(), entry.format)
+        entry = replace(entry, checksum=checksum)
+        if self.head is None:
+            self._create(entry, content)
+        else:
+            self._extend(entry, content)
+        self._update_cache(entry.contents)
+        return entry
+
+    def _update_cache(self, contents: Contents) -> None:
+        before = self.head.contents if self.head else contents
+        rows = self._whole_rows.get(contents.files)
+        if rows is not None or not set(before.patches) <= set(contents.patches):
+            self._cache.keep_only([*before.files, *contents.files])
+        if rows is not None:
+            self._cache.store(as_one_file(contents), rows.index)
+
+    def _create(self, entry: Entry, content: bytes) -> None:
+        log = DiskLog(self._log.name, self._scratch / "table")
+        fs.make_directory(log.entries_directory)
+        self._install_data(entry, log)
+        fs.write_durably(log.entry_path(0), content)
+        fs.sync(log.entries_directory)
+        if self._first_settings:
+            log.write_settings(self._first_settings, self._scratch)
+        log.write_head(entry, self._scratch)
+        fs.make_directory(self._project.tables, durable=False)
+        # Whoever made these directories may have been stopped before syncing them.
+        fs.sync(self._project.state)
+        fs.sync(self._project.root)
+        fs.rename(log.directory, self._log.directory)
+        self._make_durable(self._project.tables, entry)
+
+    def _extend(self, entry: Entry, content: bytes) -> None:
+        log = self._log
+        self._install_data(entry, log)
+        fs.write_durably(self._scratch / "entry.json", content)
+        fs.link_new(self._scratch / "entry.json", log.entry_path(entry.sequence))
+        self._make_durable(log.entries_directory, entry)
+        try:
+            log.write_head(entry, self._scratch)
+        except OSError as error:
+            notice(
+                f"{log.name}@v{entry.version} is committed, but HEAD lags ({error.strerror}). The next write mends it."
+            )
+
+    def _install_data(self, entry: Entry, log: DiskLog) -> None:
+        new_files = sorted({file.path for file in entry.files()} & self._staged.keys())
+        if new_files:
+            fs.make_directory(log.data_directory)
+            for name in new_files:
+                fs.sync(self._staged[name])
+                fs.rename(self._staged[name], log.directory / name)
+            fs.sync(log.data_directory)
+
+    def _make_durable(self, directory: Path, entry: Entry) -> None:
+        committed(f"{self._log.name}@v{entry.version}")
+        try:
+            fs.sync(directory)
+        except OSError as error:
+            raise SverifyError(
+                f"{self._log.name}@v{entry.version} is visible, but the disk did not confirm it ({error.strerror}) "
+                f"and a power cut could undo it. Check `sverify-cli log {self._log.name}` before you write again.",
+                "outcome-unknown",
+            ) from error
