@@ -50,10 +50,10 @@ bench: setup
 	$(BIN)/python tests/benchmarks/run.py $(BENCH)
 	$(if $(BENCH),,$(MAKE) bench-databases)
 
-# Needs PostgreSQL installed. It starts a server of its own.
+# Needs PostgreSQL installed. It starts a server of its own. BENCH="--rows 10000000" sets the size.
 bench-databases: setup
 	$(BIN)/python -m compileall -q sverify_cli
-	$(BIN)/python tests/benchmarks/databases.py
+	$(BIN)/python tests/benchmarks/databases.py $(BENCH)
 
 docs: setup
 	$(BIN)/python -m tests.command_reference

@@ -18,6 +18,11 @@ sys.path.append(str(HERE.parent))
 from services import postgresql, program
 
 COLUMNS = "id bigint, customer bigint, status text, note text, amount double precision, day date"
+# As our own start has them: no collections, no threads for NumPy, and no teardown.
+IMPORTS = (
+    "import gc, os; gc.disable(); os.environ['OPENBLAS_NUM_THREADS'] = '1'; "
+    "import typer, pyarrow.compute, pyarrow.parquet, psycopg; os._exit(0)"
+)
 
 
 class Sqlite:
@@ -68,6 +73,13 @@ def publishing(database, key, repeat):
     compare(work, Job([later], database.restore), "its first load", Job([first], database.empty), repeat)
 
 
+def libraries_alone(database, repeat):
+    """The least that any publish to PostgreSQL can take."""
+    load = Job([ours(f"publish t@0 {database.url}")], database.empty)
+    imports = Job([[sys.executable, "-c", IMPORTS]])
+    compare("importing Typer, pyarrow and psycopg", imports, "the first load, without a key", load, repeat)
+
+
 def against_psql(database, repeat):
     load = Job([ours(f"publish t@0 {database.url}")], database.empty)
     copy = Job([database.psql(f"CREATE TABLE t ({COLUMNS})", r"\copy t FROM old.csv CSV HEADER")], database.empty)
@@ -96,6 +108,7 @@ def main():
         run(ours("apply t change.csv"))
         heading(f"Databases: {options.rows:,} rows, 6 columns")
         against_psql(Postgresql(server), options.repeat)
+        libraries_alone(Postgresql(server), options.repeat)
         for database in (Postgresql(server), Sqlite()):
             for key in ("--key id", ""):
                 publishing(database, key, options.repeat)

@@ -157,6 +157,12 @@ def test_reading_the_log_loads_no_options_for_files(orders, command):
     assert not re.search(r" sverify_cli\.(formats|cli\.options)", imports)
 
 
+def test_publishing_loads_neither_options_for_files_nor_the_commit_protocol(orders):
+    imports = orders.process("publish orders sqlite:///shop.db", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).err
+    assert " sverify_cli.store.disk\n" in imports
+    assert not re.search(r" sverify_cli\.(formats|cli\.options|store\.transaction)", imports)
+
+
 @pytest.mark.parametrize("command", ["snapshot orders", "log orders", "--help"])
 def test_a_closed_pipe_is_141_and_silent(orders, command):
     reader, writer = os.pipe()
