@@ -6,16 +6,17 @@ rounds constants, drops brackets and is in a dialect that Spark does not read.
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, QueryBuilder, write_deltalake
+from deltalake import DeltaTable, QueryBuilder, write_deltalake
 
 from sverify_cli.contracts.delta_rows import delta_errors
 from sverify_cli.errors import Refused
 from sverify_cli.events import notice
+from sverify_cli.publishing.delta_table import ALTERATION
 from sverify_cli.sql.portable.terms import Untranslatable
 from sverify_cli.sql.portable.translate import translate
 
@@ -60,11 +61,26 @@ def try_out(
     return wanted
 
 
-def drop_outdated(table: DeltaTable, wanted: dict[str, str]) -> None:
-    """Drop those of our constraints that are not wanted just as they are written."""
-    for name, sql in constraints_of(table).items():
-        if name.startswith(_OURS) and wanted.get(name) != sql:
-            table.alter.drop_constraint(name, commit_properties=CommitProperties(max_commit_retries=0))
+@contextmanager
+def without_outdated(table: DeltaTable, wanted: dict[str, str]) -> Iterator[None]:
+    """Drop those of our constraints that are not wanted just as they are written. They return if the block fails."""
+    ours = {name: sql for name, sql in constraints_of(table).items() if name.startswith(_OURS)}
+    outdated = {name: sql for name, sql in ours.items() if wanted.get(name) != sql}
+    for name in outdated:
+        table.alter.drop_constraint(name, **ALTERATION)
+    version = table.version()
+    try:
+        yield
+    except Exception:
+        if outdated and table.version() == version:
+            with suppress(Exception):  # The first failure is the one to report.
+                store(table, outdated)
+        raise
+
+
+def foreign_constraints(table: DeltaTable) -> list[str]:
+    """Each with its name."""
+    return [f"{name} ({sql:.100})" for name, sql in constraints_of(table).items() if not name.startswith(_OURS)]
 
 
 def add_missing(table: DeltaTable, wanted: dict[str, str]) -> list[str]:
@@ -81,9 +97,7 @@ def store(table: DeltaTable, constraints: dict[str, str]) -> None:
     settings = {_PREFIX + name: sql for name, sql in constraints.items()}
     if table.protocol().min_writer_version < _ENFORCING_WRITER:
         settings["delta.minWriterVersion"] = str(_ENFORCING_WRITER)
-    table.alter.set_table_properties(
-        settings, raise_if_not_exists=False, commit_properties=CommitProperties(max_commit_retries=0)
-    )
+    table.alter.set_table_properties(settings, raise_if_not_exists=False, **ALTERATION)
 
 
 def _require_holding(table: DeltaTable, constraints: dict[str, str]) -> None:

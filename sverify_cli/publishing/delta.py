@@ -4,8 +4,9 @@ deltalake does not enforce `txn` versions. We decide from the contract in the ta
 the very snapshot that we inspected, so a racing writer makes the commit fail instead of doubling rows.
 """
 
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -26,11 +27,13 @@ from sverify_cli.publishing.delta_commit import Obstacle, checkpoint_if_due, com
 from sverify_cli.publishing.delta_files import lacks_files
 from sverify_cli.publishing.delta_place import require_room_at, require_unshared
 from sverify_cli.publishing.delta_table import (
+    ALTERATION,
     FEED_ON,
     app_id,
     has_feed,
     require_removable,
     require_room_for_feed,
+    require_room_in_partitions,
     write_rows,
 )
 from sverify_cli.publishing.delta_types import InDeltaTypes, delta_batches, delta_schema
@@ -76,17 +79,18 @@ class DeltaTarget:
         self._feeds = change_feed or (table is not None and has_feed(table))
         if self._feeds:
             require_room_for_feed(schema)
+        if table is not None and self._decision.write != "nothing":
+            require_room_in_partitions(table, place, edition.rows)
         sample = list(delta_batches(edition.rows.head(1), schema))
         self._checks = constraints.try_out(edition.contract.checks, schema, sample, edition.rows.schema)
 
     def publish(self) -> DeltaOutcome:
         with self._committing():
-            if (table := self._table) is not None:
-                constraints.drop_outdated(table, self._checks)
-                if self._feeds and not has_feed(table):
-                    table.alter.set_table_properties(FEED_ON, commit_properties=CommitProperties(max_commit_retries=0))
-                    committed(f"the change feed of the Delta table {self._place}")
-            mode, written = (None, 0) if self._decision.write == "nothing" else self._write()
+            if (table := self._table) is not None and self._feeds and not has_feed(table):
+                table.alter.set_table_properties(FEED_ON, **ALTERATION)
+                committed(f"the change feed of the Delta table {self._place}")
+            with nullcontext() if table is None else constraints.without_outdated(table, self._checks):
+                mode, written = (None, 0) if self._decision.write == "nothing" else self._write()
             if mode:
                 committed(f"{self._edition} in the Delta table {self._place}")
             # Opened anew: a writer may have come since, and constraints must not be added to its table.
@@ -112,7 +116,14 @@ class DeltaTarget:
             except Obstacle as why:
                 notice(f"the Delta table {self._place} {why}, so all of it is rewritten.")
             require_removable(table, self._place)
-        return self._write_all("overwrite", self._edition.rows)
+        breaks_feed = table is not None and self._feeds and (self._lacks_files or not self._keeps_columns_of(table))
+        done = self._write_all("overwrite", self._edition.rows)
+        if breaks_feed:
+            notice(
+                f"the change feed of {self._place} cannot give the old rows as they were, since a column or a file is "
+                "gone or altered. Its readers must load the table afresh, and go on from the version after this one."
+            )
+        return done
 
     def _write_change(self, table: DeltaTable, change: Change) -> tuple[Mode, int]:
         if not change.deletes:
@@ -135,6 +146,9 @@ class DeltaTarget:
             for schema in (pa.schema(table.schema().to_arrow()), self._schema)
         )
         return bool(theirs == ours)
+
+    def _keeps_columns_of(self, table: DeltaTable) -> bool:
+        return set(plain_schema(pa.schema(table.schema().to_arrow()))) <= set(plain_schema(self._schema))
 
     def _write_all(self, mode: Mode, rows: Bag) -> tuple[Mode, int]:
         contract = self._edition.contract
@@ -162,7 +176,15 @@ class DeltaTarget:
                     raise Refused(
                         f"another writer committed to {self._place} meanwhile. Publish again.", "conflict"
                     ) from None
+                if names := self._foreign_constraints_behind(error):
+                    error.args = (f"{error!s:.250} If one of its constraints {names} is in the way, drop that one.",)
                 raise
+
+    def _foreign_constraints_behind(self, error: Exception) -> str:
+        """deltalake names neither a constraint that a row breaks, nor one whose column is gone."""
+        if self._table is None or not re.search("validation|No field named", str(error)):
+            return ""
+        return ", ".join(constraints.foreign_constraints(self._table))
 
     def _lost_a_race(self, error: Exception) -> bool:
         if isinstance(error, CommitFailedError):  # It also stands for a denied request, or an unknown feature.

@@ -9,7 +9,7 @@ from sverify_cli.locations.location import TreeLocation
 from sverify_cli.locations.s3.bucket import Denied
 
 # Hidden files, and what a first publish has written before its commit: one that was killed, or one that races us.
-_HARMLESS = re.compile(rf"\..*|{delta_log.LOG}|part-\d+-[0-9a-f-]{{36}}-c000\.\w+\.parquet(#\d+)?")
+_HARMLESS = re.compile(rf"\..*|{delta_log.LOG}(_\$folder\$)?|part-\d+-[0-9a-f-]{{36}}-c000\.\w+\.parquet(#\d+)?")
 
 
 def require_room_at(place: TreeLocation) -> None:

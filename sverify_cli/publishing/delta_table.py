@@ -4,17 +4,25 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
-from deltalake import DeltaTable, write_deltalake
+import pyarrow.compute as pc
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, write_deltalake
 
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Refused, SverifyError, listed
 from sverify_cli.locations.location import Location
+from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.stream import started
 
 FEED_ON = {"delta.enableChangeDataFeed": "true"}
 _FEED_COLUMNS = {"_change_type", "_commit_version", "_commit_timestamp"}
 # A deleted row costs the rewriting of its file, so ours are a third of deltalake's usual size.
 _FILE_SIZE = 32 << 20
+ALTERATION: dict[str, Any] = {
+    "commit_properties": CommitProperties(max_commit_retries=0),
+    "post_commithook_properties": PostCommitHookProperties(cleanup_expired_logs=False),
+}
+"""For a commit that carries no contract: cleaning the log after it could remove the last one that does."""
+_NULL_AS_PARTITION = ("", "__HIVE_DEFAULT_PARTITION__")
 
 
 def app_id(contract: Contract) -> str:
@@ -46,6 +54,20 @@ def require_room_for_feed(schema: pa.Schema) -> None:
             f"Delta's change feed needs the column name {listed(taken)} for itself. Publish a view that renames it.",
             "delta-cannot-hold",
         )
+
+
+def require_room_in_partitions(table: DeltaTable, place: Location, rows: Bag) -> None:
+    """We make no partitions, but an overwrite keeps those of a table that we take over."""
+    partitioned = table.metadata().partition_columns
+    for field in (field for field in rows.schema if field.name in partitioned):
+        if field.type in (pa.string(), pa.binary()):
+            lost = pa.array(_NULL_AS_PARTITION, field.type)
+            if any(pc.is_in(batch[0], lost).true_count for batch in rows.batches([field.name])):
+                raise Refused(
+                    f"the Delta table {place} is partitioned by {field.name!r}, and would read the values "
+                    f"{listed(_NULL_AS_PARTITION)} there as NULL. Publish to a new place.",
+                    "delta-cannot-hold",
+                )
 
 
 def write_rows(table: DeltaTable | str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], **settings: Any) -> None:

@@ -1,6 +1,7 @@
 """A change rewrites only the files that it touches. deltalake's own reader is the judge of table and feed."""
 
 import json
+import os
 import random
 from collections import Counter
 from datetime import UTC, date, datetime
@@ -339,3 +340,65 @@ def test_of_two_publishers_one_wins(orders, place, monkeypatch, change):
     with pytest.raises(Refused, match="another writer"):
         Project(".").publish("orders", place)
     assert (held(place), DeltaTable(place).version()) == (counted(orders.table("orders")), bool(change))
+
+
+def constrained(cli, rule):
+    cli("refresh", write("v.sql", f"-- ensures: {rule}\nSELECT * FROM orders"))
+
+
+@pytest.mark.parametrize("obstacle", ["append-only", "modest (amount < 100)"])
+def test_a_publish_that_fails_leaves_the_old_promises_enforced(orders, obstacle):
+    constrained(orders, "amount > 0")
+    orders("publish v delta")
+    if obstacle == "append-only":
+        DeltaTable("delta").alter.set_table_properties({"delta.appendOnly": "true"})
+    else:
+        DeltaTable("delta").alter.add_constraint({"modest": "amount < 100"})
+    before = constraints.constraints_of(DeltaTable("delta")), held()
+    orders("apply orders --delete-row 2,5 --insert-row 2,500")
+    constrained(orders, "amount > 1")
+    orders.refused("publish v delta", obstacle, status=3 if obstacle == "append-only" else 4)
+    assert (constraints.constraints_of(DeltaTable("delta")), held()) == before
+    orders("contract validate delta --rows")
+
+
+def test_a_constraint_on_a_column_that_goes_is_named(orders):
+    orders("publish orders delta")
+    DeltaTable("delta").alter.add_constraint({"modest": "amount < 100"})
+    orders("replace orders - --allow-schema-change", stdin="id\n1\n")
+    orders.refused("publish orders delta", "modest (amount < 100)", "drop that one", status=4)
+    DeltaTable("delta").alter.drop_constraint("modest")
+    orders("publish orders delta")
+
+
+@pytest.mark.parametrize("name", ["orders", "v"], ids=["the feed is turned on", "a constraint returns"])
+def test_no_commit_of_ours_cleans_the_contract_out_of_the_log(orders, name):
+    constrained(orders, "amount > 0")
+    orders(f"publish {name} delta")
+    DeltaTable("delta").alter.drop_constraint("sverify_1", raise_if_not_exists=False)
+    DeltaTable("delta").alter.set_table_properties({"delta.checkpointInterval": str(DeltaTable("delta").version() + 3)})
+    for file in Path("delta/_delta_log").iterdir():
+        os.utime(file, (1, 1))
+    assert "unchanged" in orders(f"publish {name} delta" + " --change-feed" * (name == "orders")).out
+    assert list(Path("delta/_delta_log").glob("*.checkpoint.parquet"))
+    orders("contract validate delta --rows")
+
+
+@pytest.mark.parametrize(
+    ("delivery", "breaks"), [("id,amount,more\n1,30,x\n", False), ("id,amount\n1,much\n", True), ("id\n1\n", True)]
+)
+def test_readers_of_the_feed_are_told_when_to_start_afresh(orders, delivery, breaks):
+    orders("publish orders delta --change-feed")
+    orders("replace orders - --allow-schema-change", stdin=delivery)
+    assert ("afresh" in orders("publish orders delta").err) == breaks
+    orders("apply orders --insert -", stdin=delivery)
+    orders("publish orders delta")
+    assert pa.table(DeltaTable("delta").load_cdf(2))["_change_type"].to_pylist() == ["insert"]
+
+
+@pytest.mark.parametrize("value", ["", "__HIVE_DEFAULT_PARTITION__"])
+def test_text_that_a_partition_would_turn_into_null_is_refused(cli, value):
+    write_deltalake("delta", pa.table({"id": [1], "kind": ["a"]}), partition_by=["kind"])
+    Project(".").init("t", pa.table({"id": [1, 2], "kind": [None, value]}))
+    cli.refused("publish t delta --force", "partitioned by 'kind'")
+    assert DeltaTable("delta").version() == 0
