@@ -21,7 +21,7 @@ from sverify_cli.values.render import as_text
 
 # Spark and Hive write such a file for a task that had no rows.
 _TASK_OUTPUT = re.compile(r"(?:.*/)?(?:part-[^/]*|\d{6}_\d+[^/]*)")
-_NO_PART = "If it is no part of the table, name the other files, as DIR/*.csv does."
+_NO_PART = "If it is no part of the table, name the other files: one by one or, outside a bucket, as DIR/*.csv does."
 _STEPS = 1000  # Of progress, in each part.
 
 

@@ -105,7 +105,7 @@ class Delivery:
             if part.is_passed_over and PurePosixPath(part.label).suffix in suffixes:
                 self.findings.note(
                     "passed over",
-                    f"{part.label} is skipped for the underscore in its path, but looks like a part. "
+                    f"{part.label} is skipped for an underscore or another mark in its path, but looks like a part. "
                     "To say which files are parts, name them one by one.",
                 )
 

@@ -45,7 +45,8 @@ class LocalFile(TreeLocation):
             return self._path.open("rb")
         except OSError as error:
             failure = Absent if isinstance(error, FileNotFoundError) else UnreadableInput
-            raise failure(f"cannot read {self}: {error.strerror}. Check the path.") from None
+            cure = f"Only a URL takes ?table=: write sqlite:///{self}" if "?table=" in self.label else "Check the path"
+            raise failure(f"cannot read {self}: {error.strerror}. {cure}.") from None
 
     def files_inside(self) -> list[tuple[str, Location]] | None:
         if not self.is_directory:

@@ -30,10 +30,9 @@ def locate(given: FilePath) -> Location:
         return StoredObject.at(word)
     if scheme[0].lower() in SCHEMES:
         return parse_database_url(word)
+    cure = "Write s3://" if scheme[0].lower() in ("s3a", "s3n") else "Copy the file here, or use a pipe and '-'"
     # The rest of a URL may hold a password.
-    raise UnreadableInput(
-        f"{scheme[0]}://... is a kind of URL that cannot be used. Copy the file here, or use a pipe and '-'."
-    )
+    raise UnreadableInput(f"{scheme[0]}://... is a kind of URL that cannot be used. {cure}.")
 
 
 def locate_directory(given: FilePath, what: str) -> TreeLocation:

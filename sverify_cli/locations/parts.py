@@ -9,25 +9,20 @@ from pathlib import PurePosixPath
 from typing import IO
 from urllib.parse import unquote
 
-from sverify_cli.errors import UnreadableInput, UsageError
+from sverify_cli.errors import UsageError
+from sverify_cli.locations.bookkeeping import require_no_log_beside, require_plain_files
 from sverify_cli.locations.compression import SUFFIX, codec_of, decompressing
 from sverify_cli.locations.database import Database, database_at
 from sverify_cli.locations.location import Location
 from sverify_cli.locations.seekable import SeekableFile, seekable
 
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_HIDDEN = re.compile(r"\.(?!\.$).*|__MACOSX", re.DOTALL)
 _NOT_DATA = re.compile(
-    r"\.(?!\.$).*|__MACOSX|~\$.*|.*_\$folder\$|(?i:(?:readme|licen[cs]e)(?:\.(?:txt|md|pdf|html))?|thumbs\.db)"
-    r"|(?i:.*\.(?:md5|sha\d*|crc|sig|done|ok))",
+    r"~\$.*|.*_\$folder\$|(?i:(?:readme|licen[cs]e)(?:\.(?:txt|md|pdf|html))?|thumbs\.db)"
+    r"|(?i:.*\.(?:md5|sha\d*|crc|sig|done|ok|csv\.metadata))",
     re.DOTALL,
 )
-# Reading every data file in these would bring back deleted rows, or miss some.
-_NOT_DELIVERIES = {
-    r"_delta_log/": "is a Delta table, whose files include deleted rows. Export its rows",
-    r"metadata/[^/]*\.metadata\.json$": "is an Iceberg table, whose files include deleted rows. Export its rows",
-    r"\.hoodie/": "is a Hudi table, whose files include deleted rows. Export its rows",
-    r"_temporary/": "has files in _temporary, so the job that writes it has not finished. Wait, or run that again",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +37,7 @@ class Part:
     database: Database | None = None
     """Given if it is one that is read where it is, and not through `open`."""
     is_passed_over: bool = False
-    """Its path has a name that starts with an underscore, as those of Spark's own files do."""
+    """Its path has a name such as `_logs` or `monday.done`, which suggests that it is no data."""
 
 
 def parts_at(locations: Sequence[Location]) -> list[Part]:
@@ -68,10 +63,18 @@ def parts_at(locations: Sequence[Location]) -> list[Part]:
 def partition_of(path: str) -> dict[str, str | None]:
     pairs = (directory.partition("=") for directory in PurePosixPath(path).parts[:-1])
     return {
-        unquote(name): None if value == _NULL_PARTITION else unquote(value)
+        _unescaped(name): None if value == _NULL_PARTITION else _unescaped(value)
         for name, equals, value in pairs
         if name and equals
     }
+
+
+def _unescaped(text: str) -> str:
+    """Escapes that are not UTF-8 stay as they are written, so that two values cannot become one."""
+    try:
+        return unquote(text, errors="strict")
+    except UnicodeDecodeError:
+        return text
 
 
 def is_tar(head: bytes) -> bool:
@@ -86,15 +89,17 @@ def _parts_at(location: Location) -> Iterator[Part]:
     if (inside := location.files_inside()) is not None:
         members = [(name, partial(seekable, file)) for name, file in inside]
     elif (members := _archived(file := SeekableFile(location.label, seekable(location)))) is None:
+        require_no_log_beside(location, file.read(0, 512))
         is_copy = location.is_stream or location.path is None
         yield Part(location.label, partial(_reopened, file) if is_copy else partial(seekable, location))
         return
-    for pattern, what in _NOT_DELIVERIES.items():
-        if any(re.search(f"(?:^|/){pattern}", name) for name, _ in members):
-            raise UnreadableInput(f"{location} {what}.")
+    require_plain_files(location, dict(members))
     for name, opener in sorted(members, key=lambda member: member[0]):
-        if not any(map(_NOT_DATA.fullmatch, (path := PurePosixPath(name)).parts)):
-            is_passed_over = any(each.startswith("_") and "=" not in each for each in path.parts)
+        path = PurePosixPath(name)
+        if not (any(map(_HIDDEN.fullmatch, path.parts)) or _NOT_DATA.fullmatch(path.name)):
+            # A partition's value may be anything, as in region=US.OK.
+            others = (each for each in path.parts if "=" not in each)
+            is_passed_over = any(each.startswith("_") or _NOT_DATA.fullmatch(each) for each in others)
             yield Part(
                 f"{location.label.rstrip('/')}/{path}", opener, partition_of(name), is_passed_over=is_passed_over
             )

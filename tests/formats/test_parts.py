@@ -199,3 +199,62 @@ def test_parts_are_not_all_open_at_once(cli):
     directory({f"{n}.{kind}": shape % n for n in range(100) for kind, shape in shapes.items()})
     done = cli.process("source init t parts", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48)))
     assert (done.status, len(cli.rows("t"))) == (0, 200)
+
+
+def test_a_partition_is_read_whatever_its_value(cli):
+    values = ["US.OK", "order.done", "readme", "x.md5", "M%FCller", "M%F6ller"]
+    cli("source init t --strict", directory({f"k={value}/part-0.csv": "id\n1\n" for value in values}))
+    assert sorted(value for _, value in cli.rows("t")) == sorted(values)
+
+
+@pytest.mark.parametrize("folder", ["monday.done", "license"])
+def test_parts_in_a_folder_that_is_skipped_get_a_notice(cli, folder):
+    directory({"q.csv": "id\n1\n", "q.csv.metadata": b"\0", f"{folder}/terms.txt": "x"})
+    cli("source init t parts --strict")
+    write(f"parts/{folder}/b.csv", "id\n2\n")
+    cli.refused("replace t parts --strict", f"{folder}/b.csv is skipped")
+
+
+@pytest.mark.parametrize(
+    ("books", "inside", "kind"),
+    [
+        ("_delta_log/0.json", "a=1/b=2", "Delta"),
+        (".hoodie/hoodie.properties", "a=1", "Hudi"),
+        ("metadata/v1.metadata.json", "data/a=1", "Iceberg"),
+        ("metadata/v1.metadata.json", "data", "Iceberg"),
+    ],
+)
+def test_a_partition_of_a_lake_table_is_refused_like_the_table(cli, books, inside, kind):
+    directory({f"{inside}/part-0.csv": "id\n1\n", "inbox/a=1/b.csv": "id\n2\n", "metadata/notes.txt": "x"})
+    cli(f"source init t parts/{inside}")
+    write(f"parts/{books}", "{}")
+    cli.refused(f"replace t parts/{inside}/", "is part of", f"{kind} table", status=2)
+    cli(f"replace t parts/{inside}/part-0.csv")
+    cli("replace t parts/inbox/a=1")
+
+
+def stream_log(*names):
+    return "v1" + "".join(f'\n{{"path":"file:///out/k=a%20b/{name}","size":5,"action":"add"}}' for name in names)
+
+
+SPARK_LOGS = {
+    "a batch that never committed": {
+        "_spark_metadata/0": stream_log("part-9.csv"),
+        "_spark_metadata/9.compact": stream_log("part-0-tid-1-a.csv"),
+        "_spark_metadata/10": stream_log("part-0-tid-2-a.csv"),
+    },
+    "a job that never committed": {"k=a b/_started_3": ""},
+    "a task that ran twice": {"k=a b/_committed_3": '{"added": ["part-0-tid-3-b.csv"], "removed": []}'},
+    "a file that was replaced": {
+        "k=a b/_committed_2": '{"added": ["part-0-tid-2-a.csv"], "removed": ["part-0-tid-3-a.csv"]}'
+    },
+}
+
+
+@pytest.mark.parametrize("case", SPARK_LOGS)
+def test_a_file_that_spark_would_not_read_is_refused(cli, case):
+    directory(SPARK_LOGS[case] | {f"k=a b/part-0-tid-{job}-a.csv": f"id\n{job}\n" for job in (1, 2, 3)})
+    cli.refused("source init t parts", "part-0-tid-3-a.csv", "remove such files", status=2)
+    Path("parts/k=a b/part-0-tid-3-a.csv").unlink()
+    cli("source init t parts --strict")
+    assert cli.rows("t") == [(1, "a b"), (2, "a b")]

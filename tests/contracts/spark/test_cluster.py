@@ -103,6 +103,22 @@ def test_no_file_of_a_directory_is_skipped(cli, address, files, words):
     assert words in result.out + result.err
 
 
+def test_the_output_of_a_stream_is_read_only_while_it_is_what_spark_reads(cli, foreign):
+    """Twelve batches, so that the log is compacted once."""
+    given, out, state = (Path(name).absolute() for name in ("given", "out put", "state"))
+    for number in range(12):
+        write(f"given/{number}.csv", f"{number},a:{number % 2}\n")
+    rows = foreign.readStream.schema("n long, k string").option("maxFilesPerTrigger", 1).csv(str(given))
+    sink = rows.writeStream.partitionBy("k").trigger(availableNow=True).option("checkpointLocation", str(state))
+    sink.start(str(out), "parquet").awaitTermination()
+    cli("source init t --strict", str(out))
+    part = next(out.glob("k=*/part-*"))
+    part.with_name("part-00000-uncommitted.parquet").write_bytes(part.read_bytes())
+    assert sorted(cli.rows("t")) == sorted(map(tuple, foreign.read.parquet(str(out)).collect()))
+    assert (len(cli.rows("t")), len(list(out.glob("_spark_metadata/*.compact")))) == (12, 1)
+    cli.refused("replace t 'out put'", "part-00000-uncommitted.parquet", status=2)
+
+
 def test_a_column_that_files_spell_differently_is_not_read_as_null(cli, address):
     Path("parts").mkdir()
     for name, value in (("n", 1), ("N", -1)):
