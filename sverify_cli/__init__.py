@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from sverify_cli.views.ad_hoc import QueryResult
     from sverify_cli.views.status import ProjectStatus, TableStatus
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 
 __all__ = [
     "CONTRACT_FORMAT",

@@ -30,6 +30,7 @@ class Extract:
             self.table = existing_table(session, database.table) if query is None else None
             sql, published = (require_text(query or ""), {}) if self.table is None else _whole(session, self.table)
             self.columns = session.read(sql, published, self._keep)
+            self.may_lack_rows = self.table is not None and session.hides_rows(self.table)
         self._file.file.flush()
         self.label = f"{database.name}, {'query' if self.table is None else f'table {self.table}'}"
         require_distinct_names([column.name for column in self.columns], self.label)

@@ -36,8 +36,10 @@ class Receipt:
         """What shows that another writer has been at the table, short of reading its rows."""
         if session.columns(table) != {field.name: session.declared_type(field.type) for field in self.schema}:
             return "its columns were altered after it was published"
-        count = session.count(table.sql)
-        return None if count == self.rows else f"it has {count:,} row(s), and {self.rows:,} were published"
+        if (count := session.count(table.sql)) == self.rows:
+            return None
+        has = "row-level security shows this role" if session.hides_rows(table) else "it has"
+        return f"{has} {count:,} row(s), and {self.rows:,} were published"
 
 
 def receipt_of(session: Session, table: TableName) -> Receipt | None:
@@ -84,7 +86,8 @@ def existing_table(session: Session, typed: str | None) -> TableName:
         raise NotFound(f"{database} has no tables. Check the location.", "no-location")
     if typed is None:
         raise UsageError(f"{database} has several tables. Choose one with --table: {known}.")
-    hint = suggestion(typed, [table.name for table in tables])
+    elsewhere = [str(table) for table in tables if table.name == typed and table.schema]
+    hint = f" Did you mean {elsewhere[0]!r}?" if elsewhere else suggestion(typed, [table.name for table in tables])
     raise NotFound(f"{database} has no table {typed!r}.{hint} It has {known}.", "no-location")
 
 

@@ -1,5 +1,7 @@
 """One transaction in a database: what SQLite and PostgreSQL each have to provide."""
 
+import itertools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -8,7 +10,7 @@ from typing import Any, ClassVar, Protocol
 
 import pyarrow as pa
 
-from sverify_cli.databases.shape import Cascade, Constraint, Shape, TableName
+from sverify_cli.databases.shape import OWN_INDEX, Cascade, Constraint, Shape, TableName
 from sverify_cli.errors import Refused
 from sverify_cli.locations.database import Database
 from sverify_cli.rows.misfit import Misfit
@@ -16,6 +18,9 @@ from sverify_cli.rows.types import type_name
 from sverify_cli.values.readings import Ladder
 from sverify_cli.values.render import Unrenderable
 from sverify_cli.words import quoted
+
+IN_THE_WAY = "Remove what stands in the way there, or publish to another --table."
+ONLY_TABLES = "Only an ordinary table can be published to: choose another --table."
 
 
 class Cursor(Protocol):
@@ -115,12 +120,24 @@ class Session(ABC):
         """Add the constraints that are missing. Returns all new ones: their names, or for NOT NULL the column's."""
 
     @abstractmethod
-    def has_index(self, table: TableName, index: Constraint) -> bool:
-        """Whether one of our indexes is in place."""
+    def index_names(self, table: TableName) -> list[str]:
+        """Those of all indexes on a table."""
+
+    @abstractmethod
+    def is_taken(self, name: TableName) -> bool:
+        """Whether a table, an index or anything else of their kind has this name."""
+
+    @abstractmethod
+    def has_triggers(self, table: TableName) -> bool:
+        """Whether a user's code runs when rows are written."""
 
     @abstractmethod
     def insert(self, table: TableName, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None:
         """Add rows, whose columns go by position."""
+
+    def hides_rows(self, table: TableName) -> bool:
+        """Whether row-level security stands between us and the table."""
+        return False
 
     def cascades(self, table: TableName) -> list[Cascade]:
         """The foreign keys that a delete from the table would set off."""
@@ -136,13 +153,34 @@ class Session(ABC):
             raise would_cascade(self.database, table, cascades[0])
         return self.run(f"DELETE FROM {table.sql}").rowcount
 
-    def add_index(self, table: TableName, index: Constraint) -> None:
-        """Create a unique index."""
-        self.run(f"CREATE UNIQUE INDEX {quoted(index.name)} ON {table.sql} {index.definition}")
+    def own_indexes(self, table: TableName) -> dict[str, str]:
+        """For the name of each of our indexes on a table, what it is called there."""
+        return {own[1]: name for name in self.index_names(table) if (own := re.fullmatch(OWN_INDEX, name))}
 
-    def drop_index(self, table: TableName, name: str) -> None:
-        """Drop an index, if it is there."""
-        self.run(f"DROP INDEX IF EXISTS {TableName(name, table.schema).sql}")
+    def has_index(self, table: TableName, index: Constraint) -> bool:
+        """Whether one of our indexes is in place."""
+        return index.name in self.own_indexes(table)
+
+    def is_built_on(self, table: TableName, index: Constraint) -> bool:
+        """Whether a user has given one of our indexes a role that it would not get back if it were made anew."""
+        return False
+
+    def add_index(self, table: TableName, index: Constraint) -> None:
+        """Create a unique index. A table that was renamed still has the names of its indexes, so this gets a number."""
+        names = itertools.chain([index.name], (f"{index.name}_{number}" for number in itertools.count(2)))
+        name = next(name for name in names if not self.is_taken(TableName(name, table.schema)))
+        self.run(f"CREATE UNIQUE INDEX {quoted(name)} ON {table.sql} {index.definition}")
+
+    def drop_indexes(self, table: TableName, names: Collection[str]) -> None:
+        """Drop those of our indexes that have these names, if they are there."""
+        for name, called in self.own_indexes(table).items():
+            if name in names:
+                self.run(f"DROP INDEX {TableName(called, table.schema).sql}")
+
+    def drop_other_indexes(self, shape: Shape) -> None:
+        """Drop those of our indexes that a table should not have."""
+        if others := self.own_indexes(shape.table).keys() - {index.name for index in shape.indexes}:
+            self.drop_indexes(shape.table, others)
 
     def count(self, rows: str) -> int:
         """How many rows follow FROM."""
@@ -167,11 +205,7 @@ def lock_timed_out(database: Database) -> Refused:
     return Refused(f"{database.name} is still locked by another process. Try again later.", "lock-timeout")
 
 
-def turned_down(
-    database: Database,
-    reason: object,
-    cure: str = "Remove what stands in the way there, or publish to another --table.",
-) -> Refused:
+def turned_down(database: Database, reason: object, cure: str = IN_THE_WAY) -> Refused:
     """The refusal of a write because of something in the database."""
     return Refused(f"{database.name} refused the change, and nothing was written: {reason}\n{cure}", "database-refused")
 
@@ -181,8 +215,8 @@ def not_unique(database: Database, reason: object) -> Refused:
     return turned_down(
         database,
         reason,
-        "If another writer edited the rows, pass --force. If the index is one of your own, drop it for this publish: "
-        "it also refuses two rows that swap their values.",
+        "If another writer edited the rows, pass --force. If the index is your own, or you have built on it, drop it "
+        "for this publish: it also refuses two rows that swap their values.",
     )
 
 

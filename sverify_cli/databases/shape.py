@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sverify_cli.words import quoted
 
 OWN_CONSTRAINT = r"sverify_[0-9a-f]{16}"
+OWN_INDEX = rf"({OWN_CONSTRAINT})(?:_\d+)?"
 
 
 @dataclass(frozen=True)

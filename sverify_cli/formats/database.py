@@ -18,7 +18,7 @@ from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Block, Grid, Place
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.text import TextFile
-from sverify_cli.locations.database import Database
+from sverify_cli.locations.database import Database, is_wal_database
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.types import find_column, require_distinct_names
 from sverify_cli.values.cells import Cells, nulled
@@ -50,6 +50,13 @@ class DatabaseInput:
 
 def read_sqlite(source: TextFile, naming: Naming) -> Grid:
     """A SQLite file that came by a pipe, in an archive or from a bucket. SQLite opens only what has a path."""
+    if is_wal_database(source.read(0, 20)):
+        source.findings.note(
+            "write-ahead log",
+            f"{source.label} is in WAL mode, so it lacks any commits that are still in its -wal file. To be sure of "
+            "those, name the database by its path, or send a copy made by VACUUM INTO.",
+            is_harmless=True,
+        )
     with TemporaryDirectory(prefix="sverify-") as directory:
         with (path := Path(directory, "copy.db")).open("wb") as copy:
             copy.writelines(source.blocks())
@@ -58,6 +65,13 @@ def read_sqlite(source: TextFile, naming: Naming) -> Grid:
 
 def _grid(extract: Extract, naming: Naming, findings: Findings) -> Grid:
     markers, label = naming.options.null, extract.label
+    if extract.may_lack_rows:
+        findings.note(
+            f"policies {label}",
+            f"{label} has row-level security, so only the rows that this role may see are read. For all of them, "
+            "connect as a role with BYPASSRLS. If these are the ones you want, select them with --query.",
+            is_harmless=True,
+        )
     ladders = {column.name: _with_markers(column.ladder, markers) for column in extract.columns}
     readings = _readings(extract, ladders)
     given = naming.in_place_of(list(ladders), label, findings) or list(ladders)
@@ -121,8 +135,7 @@ def _misfit(extract: Extract, name: str, declared: str, ladder: Ladder) -> str:
         if None not in rows:
             row = max(row or 0 for row in rows)
             place = Place(extract.label, start + row + 1, "row {}")
-            return (
-                f"{place}, column {name!r}: {shown(batch[name].slice(row, 1))[0]} does not fit our type for {declared}"
-            )
+            value, wanted = shown(batch[name].slice(row, 1))[0], declared or "its other values"
+            return f"{place}, column {name!r}: {value} does not fit our type for {wanted}"
         start += batch.num_rows
     return f"{extract.label}, column {name!r} has values that no one type holds"

@@ -16,6 +16,7 @@ from sverify_cli.contracts.rules import NotNull
 from sverify_cli.databases.connect import transaction
 from sverify_cli.databases.ledger import LEDGER, Receipt, file_receipt, receipt_of, require_text
 from sverify_cli.databases.row_writer import STAGE
+from sverify_cli.databases.session import turned_down
 from sverify_cli.databases.shape import Shape
 from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError, listed
 from sverify_cli.events import committed, notice
@@ -30,6 +31,7 @@ from sverify_cli.sources.descriptions import Settings
 from sverify_cli.store.locks import lock_timeout
 
 Mode = Literal["append", "merge", "overwrite"]
+_PAST_POLICIES = "Publish as a role with BYPASSRLS, or as the table's owner without FORCE ROW LEVEL SECURITY."
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ def publish_to_database(
         session.lock(table)
         present = session.columns(table)
         exists, lost = present is not None, [name for name in present or () if name not in schema.names]
+        if session.hides_rows(table):
+            raise turned_down(database, f"row-level security may hide rows of {table} from this role.", _PAST_POLICIES)
         receipt = receipt_of(session, table) if exists else None
         find_record = partial(record_of, session, table, receipt) if exists else None
         # --force also mends edits that neither the record nor the change would show.

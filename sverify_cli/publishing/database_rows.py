@@ -53,8 +53,8 @@ class TableWriting:
                 return counts
         deleted = self._session.clear(self._shape.table) if self._has_rows else 0
         self._writer.insert(rows)
-        if self._has_rows and (count := self._session.count(self._shape.table.sql)) != len(rows):
-            raise turned_down(self._session.database, f"a trigger or a rule left {count:,} of {len(rows):,} row(s).")
+        if self._has_rows or self._session.has_triggers(self._shape.table):
+            self._require_every_row()
         return len(rows), 0, deleted
 
     def change(self, change: Change) -> Counts:
@@ -74,7 +74,13 @@ class TableWriting:
                 "`sverify-cli diff` compares it with ours."
             )
         self._writer.insert(inserts)
+        if change and self._session.has_triggers(self._shape.table):
+            self._require_every_row()
         return len(inserts), len(after), len(deletes)
+
+    def _require_every_row(self) -> None:
+        if (count := self._session.count(self._shape.table.sql)) != (wanted := len(self._edition.rows)):
+            raise turned_down(self._session.database, f"a trigger or a rule left {count:,} of {wanted:,} row(s).")
 
     def _indexes_beside_key(self) -> list[Constraint]:
         return [index for index in self._shape.indexes if not set(self._key) <= set(index.columns)]
@@ -85,9 +91,10 @@ class TableWriting:
         return len(paired_rows(before, after, index.columns)[0]) > len(paired_rows(before, after, with_key)[0])
 
     def _drop(self, indexes: list[Constraint]) -> None:
+        session, table = self._session, self._shape.table
         for index in indexes:
-            if self._session.has_index(self._shape.table, index):
-                self._session.drop_index(self._shape.table, index.name)
+            if session.has_index(table, index) and not session.is_built_on(table, index):
+                session.drop_indexes(table, [index.name])
                 self._set_aside.add(index.name)
 
 

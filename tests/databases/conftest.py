@@ -8,6 +8,8 @@ from contextlib import closing
 
 import pytest
 
+from tests.locations.buckets import bucket  # noqa: F401
+
 
 class Db:
     def __init__(self, url, connect, error):

@@ -61,7 +61,8 @@ class Selected:
             is_list = f"coalesce(array_ndims({column}) = 1 AND array_lower({column}, 1) = 1, true)"
             return f"CASE WHEN {is_list} THEN to_json({column}::text[])::text ELSE {column}::text END"
         if self._base == "timestamp with time zone":
-            return f"CASE WHEN isfinite({column}) THEN ({column} AT TIME ZONE 'UTC') || 'Z' ELSE {column}::text END"
+            is_plain = f"isfinite({column}) AND {column} >= '0001-01-01 00:00+00'"  # The others end in BC.
+            return f"CASE WHEN {is_plain} THEN ({column} AT TIME ZONE 'UTC') || 'Z' ELSE {column}::text END"
         return column
 
     def watch(self, text: pa.Array) -> None:

@@ -32,8 +32,7 @@ def loosen(session: Session, shape: Shape, was_not_null: Collection[str]) -> int
     if (present := session.columns(table)) is None:
         session.run(f"CREATE TABLE {table.sql} ({', '.join(f'{quoted(name)} {wanted[name]}' for name in wanted)})")
         return 0
-    for name in own_indexes(session, table) - {index.name for index in shape.indexes}:
-        session.drop_index(table, name)
+    session.drop_other_indexes(shape)
     retyped = [name for name in wanted if present.get(name, wanted[name]) != wanted[name]]
     kept_checks = set() if retyped else {check.name for check in shape.checks}
     relaxed = (_not_null(session, table) & set(was_not_null) & wanted.keys()) - set(shape.not_null)
@@ -54,7 +53,9 @@ def _retype(session: Session, shape: Shape, name: str) -> int:
     alter = f"ALTER TABLE {table.sql} ALTER {column}"
     blank = f"{alter} TYPE {kind} USING NULL"
     # What would refuse a column of NULLs. `tighten` brings it back.
-    relax = [f"DROP INDEX IF EXISTS {TableName(i.name, table.schema).sql}" for i in shape.indexes if name in i.columns]
+    present = session.own_indexes(table)
+    indexes = [present[index.name] for index in shape.indexes if name in index.columns and index.name in present]
+    relax = [f"DROP INDEX {TableName(index, table.schema).sql}" for index in indexes]
     relax += [f"{alter} DROP NOT NULL"] * (name in shape.not_null)
     if _succeeds(session, f"{alter} TYPE {kind} USING {column}::{kind}") or _succeeds(session, *relax, blank):
         return 0
@@ -79,7 +80,7 @@ def tighten(session: Session, shape: Shape) -> set[str]:
     """As `Session.tighten`."""
     table = shape.table
     not_null = set(shape.not_null) - _not_null(session, table)
-    present = _own_checks(session, table) | own_indexes(session, table)
+    present = _own_checks(session, table) | session.own_indexes(table).keys()
     checks, indexes = ([each for each in kind if each.name not in present] for kind in (shape.checks, shape.indexes))
     _alter(
         session,
@@ -92,16 +93,10 @@ def tighten(session: Session, shape: Shape) -> set[str]:
     return not_null | {each.name for each in (*checks, *indexes)}
 
 
-def own_indexes(session: Session, table: TableName) -> set[str]:
-    """The names of our indexes on a table."""
-    rows = f"pg_index JOIN pg_class ON oid = indexrelid WHERE relname ~ '^{OWN_CONSTRAINT}$' AND indrelid"
-    return _names(session, f"SELECT relname FROM {rows}", table)
-
-
 def _own_checks(session: Session, table: TableName) -> set[str]:
-    return _names(
-        session, f"SELECT conname FROM pg_constraint WHERE conname ~ '^{OWN_CONSTRAINT}$' AND conrelid", table
-    )
+    """A primary key that a user has made of our index has such a name too."""
+    rows = f"pg_constraint WHERE contype = 'c' AND conname ~ '^{OWN_CONSTRAINT}$' AND conrelid"
+    return _names(session, f"SELECT conname FROM {rows}", table)
 
 
 def _not_null(session: Session, table: TableName) -> set[str]:

@@ -10,7 +10,7 @@ import psycopg
 import pyarrow as pa
 
 from sverify_cli.databases.postgresql import reshaping, writing
-from sverify_cli.databases.session import ReadColumn, Session, turned_down
+from sverify_cli.databases.session import ONLY_TABLES, ReadColumn, Session, turned_down
 from sverify_cli.databases.shape import Cascade, Constraint, Shape, TableName, column_list, literal
 from sverify_cli.errors import NotFound, UsageError
 from sverify_cli.locations.database import Database
@@ -20,6 +20,15 @@ from sverify_cli.words import unquoted_name
 _HASHED_LISTS_SINCE = 14_00_00
 _NULLS_NOT_DISTINCT_SINCE = 15_00_00
 _PART = r'"(?:[^"]|"")+"|[^."][^.]*'
+_OTHER_KINDS = {
+    "r": "has tables that inherit from it",
+    "p": "is partitioned",
+    "v": "is a view",
+    "m": "is a materialized view",
+    "f": "is a foreign table",
+}
+# Its comments have nothing that ends a quote or a block comment, so it cannot have begun inside one.
+_END_OF_STATEMENT = re.compile(r""";(?:[;\s]|--[^\n'"$*]*+$)*+\Z""", re.MULTILINE)
 
 
 class PostgresqlSession(Session):
@@ -46,7 +55,7 @@ class PostgresqlSession(Session):
         home = "current_schema()" if table.schema is None else literal(table.schema)
         found = self.run(
             f"SELECT nspname FROM pg_namespace WHERE oid = (SELECT relnamespace FROM pg_class WHERE oid = "
-            f"to_regclass({literal(table.sql)})) UNION ALL SELECT nspname FROM pg_namespace WHERE nspname = {home}"
+            f"{_oid(table)}) UNION ALL SELECT nspname FROM pg_namespace WHERE nspname = {home}"
         ).fetchall()
         if not found:
             missing = "on the search path" if table.schema is None else repr(table.schema)
@@ -67,14 +76,15 @@ class PostgresqlSession(Session):
             "SELECT attname, format_type(atttypid, atttypmod) || "
             "CASE WHEN NOT collisdeterministic THEN ' COLLATE ' || collname ELSE '' END "
             "FROM pg_attribute LEFT JOIN pg_collation ON pg_collation.oid = attcollation "
-            f"WHERE attrelid = to_regclass({literal(table.sql)}) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
+            f"WHERE attrelid = {_oid(table)} AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
         )
         return dict(found.fetchall()) or None
 
     def may_read(self, table: TableName) -> bool:
-        return bool(
-            self.run(f"SELECT has_table_privilege(to_regclass({literal(table.sql)}), 'SELECT')").fetchall()[0][0]
-        )
+        return self._holds(f"has_table_privilege({_oid(table)}, 'SELECT')")
+
+    def _holds(self, condition: str) -> bool:
+        return bool(self.run(f"SELECT {condition}").fetchall()[0][0])
 
     def read(
         self, query: str, published: Mapping[str, pa.DataType], keep: Callable[[list[pa.Array]], None]
@@ -82,7 +92,7 @@ class PostgresqlSession(Session):
         from sverify_cli.databases.postgresql.copy_out import copied_blocks
         from sverify_cli.databases.postgresql.reading import Selected, copied_columns
 
-        rows = f"(\n{query.rstrip().rstrip(';')}\n) AS q"
+        rows = f"(\n{_END_OF_STATEMENT.sub('', query)}\n) AS q"
         empty = self.run(f"SELECT * FROM {rows} LIMIT 0")
         names, result = [column.name for column in empty.description or ()], empty.pgresult
         if result is None or not names:
@@ -139,12 +149,14 @@ class PostgresqlSession(Session):
         """Readers go on. The advisory lock is for a table that two are about to create."""
         self.run(f"SELECT pg_advisory_xact_lock({int(hashlib.sha256(table.sql.encode()).hexdigest()[:15], 16)})")
         found = self.run(
-            "SELECT relkind = 'r' AND NOT relhassubclass FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace "
+            "SELECT relkind::text, EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) "
+            "FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
             f"WHERE relname = {literal(table.name)} AND nspname = {literal(table.schema or '')}"
         ).fetchall()
-        if found == [(False,)]:
-            raise turned_down(self.database, f"{table} is not an ordinary table.")
-        if found:
+        for kind, has_children in found:
+            if kind != "r" or has_children:
+                what = _OTHER_KINDS.get(kind, "is another kind of object")
+                raise turned_down(self.database, f"{table} is not an ordinary table: it {what}.", ONLY_TABLES)
             self.run(f"LOCK TABLE {table.sql} IN SHARE ROW EXCLUSIVE MODE")
 
     def cascades(self, table: TableName) -> list[Cascade]:
@@ -152,7 +164,7 @@ class PostgresqlSession(Session):
             "SELECT conrelid::regclass::text, "
             "ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey)) "
             "FROM pg_constraint WHERE contype = 'f' AND confdeltype NOT IN ('a', 'r') "
-            f"AND confrelid = to_regclass({literal(table.sql)}) ORDER BY 1"
+            f"AND confrelid = {_oid(table)} ORDER BY 1"
         )
         return [Cascade(*row) for row in found]
 
@@ -162,8 +174,30 @@ class PostgresqlSession(Session):
     def tighten(self, shape: Shape) -> set[str]:
         return reshaping.tighten(self, shape)
 
-    def has_index(self, table: TableName, index: Constraint) -> bool:
-        return index.name in reshaping.own_indexes(self, table)
+    def index_names(self, table: TableName) -> list[str]:
+        found = self.run(
+            f"SELECT relname FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = {_oid(table)}"
+        )
+        return [name for (name,) in found]
+
+    def is_taken(self, name: TableName) -> bool:
+        return self._holds(f"{_oid(name)} IS NOT NULL")
+
+    def is_built_on(self, table: TableName, index: Constraint) -> bool:
+        called = TableName(self.own_indexes(table)[index.name], table.schema)
+        return self._holds(
+            "indisreplident OR indisclustered OR EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid) "
+            f"FROM pg_index WHERE indexrelid = {_oid(called)}"
+        )
+
+    def has_triggers(self, table: TableName) -> bool:
+        return self._holds(
+            "relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal) "
+            f"FROM pg_class c WHERE c.oid = {_oid(table)}"
+        )
+
+    def hides_rows(self, table: TableName) -> bool:
+        return self._holds(f"row_security_active({_oid(table)})")
 
     def insert(self, table: TableName, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None:
         with self._connection.cursor().copy(f"COPY {table.sql} ({column_list(columns)}) FROM STDIN") as copy:
@@ -171,3 +205,8 @@ class PostgresqlSession(Session):
                 lambda batch: writing.copy_lines(self._stored(batch, writing.copy_field)), batches
             ):
                 copy.write(lines)
+
+
+def _oid(table: TableName) -> str:
+    """SQL for it, which is NULL if there is no such table."""
+    return f"to_regclass({literal(table.sql)})"

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 import psycopg
 
 from sverify_cli.databases.postgresql.session import PostgresqlSession
-from sverify_cli.databases.session import Session, lock_timed_out, not_unique, turned_down
+from sverify_cli.databases.session import IN_THE_WAY, Session, lock_timed_out, not_unique, turned_down
 from sverify_cli.errors import SverifyError, UnreadableInput, UsageError
 from sverify_cli.locations.database import Database
 
@@ -17,9 +17,23 @@ _SETTINGS = {
     "IntervalStyle": "postgres",
     "extra_float_digits": "3",
     "bytea_output": "hex",
+    "array_nulls": "on",
+    "quote_all_identifiers": "off",
 }
 # The classes of SQLSTATE that blame the statement or its rows, and not the server.
 _TURNED_DOWN = ("0A", "22", "23", "25", "2B", "40", "42", "44", "54", "55", "P0")
+_IN_TIME = "Allow the role more time, with ALTER ROLE ... SET."
+_CURES = {
+    "22P05": "The database's encoding lacks that character. Publish to one in UTF8, or take the character out.",
+    "25006": "Connect to the primary server, as a role without default_transaction_read_only.",
+    "25P03": _IN_TIME,
+    "25P04": _IN_TIME,
+}
+_FOR_REPLICATION = "Give the table a primary key, or run ALTER TABLE ... REPLICA IDENTITY FULL."
+_NOT_UTF8 = (
+    "The database has text in another encoding. If that is Latin-1, select a column c in --query as "
+    "convert_from(convert(convert_to(c, 'SQL_ASCII'), 'LATIN1', 'UTF8'), 'UTF8')."
+)
 
 
 @contextmanager
@@ -58,6 +72,12 @@ def _failure(database: Database, error: psycopg.Error, writes: bool) -> SverifyE
     if not (error.sqlstate or "").startswith(_TURNED_DOWN):
         advice = "The table is wholly old or wholly new: publish again." if writes else "Try again."
         return SverifyError(f"{database.name} failed: {reason} {advice}", "database-failed")
-    if writes:
-        return (not_unique if isinstance(error, psycopg.errors.UniqueViolation) else turned_down)(database, reason)
-    return UnreadableInput(f"cannot read {database}: {reason} Check --table or --query, which is one SELECT.")
+    if not writes:
+        is_misencoded = isinstance(error, psycopg.errors.CharacterNotInRepertoire)
+        cure = _NOT_UTF8 if is_misencoded else "Check --table or --query, which is one SELECT."
+        return UnreadableInput(f"cannot read {database}: {reason} {cure}")
+    if isinstance(error, psycopg.errors.UniqueViolation):
+        return not_unique(database, reason)
+    if error.diag.source_function == "CheckCmdReplicaIdentity":  # Its SQLSTATE has many other causes.
+        return turned_down(database, reason, _FOR_REPLICATION)
+    return turned_down(database, reason, _CURES.get(error.sqlstate or "", IN_THE_WAY))

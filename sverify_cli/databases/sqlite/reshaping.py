@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterable
 
 from sverify_cli.databases.session import Session, turned_down
-from sverify_cli.databases.shape import OWN_CONSTRAINT, Shape, literal
+from sverify_cli.databases.shape import OWN_CONSTRAINT, OWN_INDEX, Shape, literal
 from sverify_cli.events import notice
 from sverify_cli.words import quoted
 
@@ -35,7 +35,7 @@ def reshape(session: Session, shape: Shape) -> tuple[int, set[str]]:
     session.run(f"DROP TABLE {table.sql}")
     session.run(_definition(shape, shape.columns))
     for name, sql in attached:
-        if not re.fullmatch(OWN_CONSTRAINT, name):
+        if not re.fullmatch(OWN_INDEX, name):
             session.run(sql)
     if broken := sorted(working - _working_views(session)):
         raise turned_down(session.database, f"the view {broken[0]} needs a column that {table} would lose.")

@@ -1,6 +1,5 @@
 """A transaction in a SQLite file."""
 
-import re
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -8,8 +7,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from sverify_cli.databases.session import ReadColumn, Session, lock_timed_out, not_unique, turned_down
-from sverify_cli.databases.shape import OWN_CONSTRAINT, Constraint, Shape, TableName, column_list, literal
+from sverify_cli.databases.session import ONLY_TABLES, ReadColumn, Session, lock_timed_out, not_unique, turned_down
+from sverify_cli.databases.shape import Shape, TableName, column_list, literal
 from sverify_cli.databases.sqlite import values
 from sverify_cli.databases.sqlite.foreign_keys import keeping_foreign_keys
 from sverify_cli.databases.sqlite.reshaping import reshape
@@ -144,15 +143,15 @@ class SqliteSession(Session):
 
     def lock(self, table: TableName) -> None:
         if self._names(f"name = {literal(table.name)} AND (type = 'view' OR sql GLOB 'CREATE VIRTUAL *')"):
-            raise turned_down(self.database, f"{table} is not an ordinary table.")
+            raise turned_down(
+                self.database, f"{table} is not an ordinary table: it is a view, or virtual.", ONLY_TABLES
+            )
 
     def keeping_foreign_keys(self, table: TableName) -> AbstractContextManager[None]:
         return keeping_foreign_keys(self, table)
 
     def loosen(self, shape: Shape, was_not_null: Collection[str]) -> int:
-        wanted = {index.name for index in shape.indexes}
-        for name in self._indexes(shape.table) - wanted:
-            self.drop_index(shape.table, name)
+        self.drop_other_indexes(shape)
         deleted, self._added = reshape(self, shape)
         return deleted
 
@@ -162,12 +161,14 @@ class SqliteSession(Session):
             self.add_index(shape.table, index)
         return self._added | {index.name for index in missing}
 
-    def has_index(self, table: TableName, index: Constraint) -> bool:
-        return index.name in self._indexes(table)
+    def index_names(self, table: TableName) -> list[str]:
+        return self._names(f"type = 'index' AND tbl_name = {literal(table.name)}")
 
-    def _indexes(self, table: TableName) -> set[str]:
-        names = self._names(f"type = 'index' AND tbl_name = {literal(table.name)}")
-        return {name for name in names if re.fullmatch(OWN_CONSTRAINT, name)}
+    def is_taken(self, name: TableName) -> bool:
+        return bool(self._names(f"name = {literal(name.name)} COLLATE NOCASE"))
+
+    def has_triggers(self, table: TableName) -> bool:
+        return bool(self._names(f"type = 'trigger' AND tbl_name = {literal(table.name)} COLLATE NOCASE"))
 
     def insert(self, table: TableName, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None:
         statement = f"INSERT INTO {table.sql} ({column_list(columns)}) VALUES ({', '.join('?' * len(columns))})"

@@ -1,0 +1,243 @@
+"""What administrators do to a database and its tables must not cost a row or a constraint unnoticed."""
+
+import os
+import sqlite3
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+import pytest
+
+from sverify_cli import Project
+from tests.formats.made import tarred
+from tests.support import write
+
+services = pytest.mark.services
+OUR_INDEX = "SELECT indexname FROM pg_indexes WHERE tablename = '{}' AND indexdef LIKE '%({})%'"
+
+
+@pytest.fixture
+def app(postgresql):
+    """The URL of a role that may create tables, and is no superuser."""
+    parts = urlsplit(postgresql.url)
+    role = parts.path[1:]
+    postgresql(f"CREATE ROLE {role} LOGIN PASSWORD 'pass'", f"GRANT CREATE ON SCHEMA public TO {role}")
+    return f"postgresql://{role}:pass@{parts.hostname}:{parts.port}{parts.path}"
+
+
+def hide_a_row(postgresql):
+    postgresql(
+        "ALTER TABLE orders ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
+        "CREATE POLICY first ON orders USING (id = 1)",
+    )
+
+
+@services
+def test_a_read_says_when_policies_may_hide_rows(orders, postgresql, app):
+    orders(f"publish orders {app}")
+    assert orders(f"source init before {app}").err == ""
+    hide_a_row(postgresql)
+    assert "row-level security" in orders(f"source init some {app} --strict").err
+    assert orders(f"source init chosen {app} --query 'SELECT * FROM orders'").err == ""
+    assert orders.rows("some") == orders.rows("chosen") == [(1, 30)]
+    assert "row-level security shows this role 1 row(s)" in orders(f"contract show {app} --json").err
+    postgresql(f"ALTER ROLE {urlsplit(app).username} BYPASSRLS")
+    assert orders(f"source init whole {app}").err == ""
+    assert orders.digest("whole") == orders.digest("orders")
+
+
+@services
+@pytest.mark.parametrize("force", ["", "--force"])
+def test_no_publish_goes_through_policies(orders, postgresql, app, force):
+    orders(f"publish orders {app} --key id")
+    hide_a_row(postgresql)
+    orders("apply orders --delete-row 2,5")
+    before = postgresql.state()
+    orders.refused(f"publish orders {app} {force}", "row-level security", "without FORCE")
+    assert postgresql.state() == before
+    postgresql("ALTER TABLE orders NO FORCE ROW LEVEL SECURITY")
+    orders(f"publish orders {app} {force}")
+    assert postgresql.rows("orders") == Counter([(1, 30)])
+
+
+@pytest.mark.parametrize("key", ["", "--key id"])
+@pytest.mark.parametrize("when", ["BEFORE", "AFTER"])
+@pytest.mark.parametrize("rows", ["1,30\n2,5\n3,7\n", "1,much\n3,little\n"], ids=["change", "reshaping"])
+def test_a_row_that_a_trigger_discards_refuses_the_publish(orders, db, key, when, rows):
+    orders(f"publish orders {db} {key}")
+    trigger = f"CREATE TRIGGER third {when} INSERT ON orders FOR EACH ROW WHEN (NEW.id = 3)"
+    undo = "DELETE FROM orders WHERE id = 3;"
+    if db.is_sqlite:
+        db(f"{trigger} BEGIN {'SELECT RAISE(IGNORE);' if when == 'BEFORE' else undo} END")
+    else:
+        db(f"CREATE FUNCTION third() RETURNS trigger AS $$BEGIN {undo} RETURN NULL; END$$ LANGUAGE plpgsql")
+        db(f"{trigger} EXECUTE FUNCTION third()")
+    orders("replace orders - --allow-schema-change", stdin=f"id,amount\n{rows}")
+    before = db.state()
+    orders.refused(f"publish orders {db}", "a trigger or a rule left")
+    assert db.state() == before
+
+
+@services
+@pytest.mark.parametrize("setting", ["array_nulls=off", "quote_all_identifiers=on"])
+def test_settings_change_no_value_or_type(cli, postgresql, monkeypatch, setting):
+    rows = pa.table({"l": [[None, "NULL"]], "b": [b"\0"], "d": pa.array([1], pa.date32())})
+    Project(".").init("t", rows)
+    monkeypatch.setenv("PGOPTIONS", f"-c {setting}")
+    cli(f"publish t {postgresql}")
+    assert postgresql("SELECT l FROM t") == [([None, "NULL"],)]
+    assert "unchanged" in cli(f"publish t {postgresql}").out
+    cli(f"source init back {postgresql} --query 'SELECT * FROM t'")
+    assert cli.digest("back") == cli.digest("t")
+
+
+@services
+def test_a_primary_key_made_of_our_index_stays_and_serves_replication(orders, postgresql):
+    orders(f"publish orders {postgresql} --key id")
+    postgresql("CREATE PUBLICATION everything FOR ALL TABLES")
+    orders("apply orders --delete-row 2,5 --insert-row 2,6")
+    orders.refused(f"publish orders {postgresql}", "replica identity", "a primary key")
+    ((index,),) = postgresql(OUR_INDEX.format("orders", "id"))
+    postgresql(f"ALTER TABLE orders ADD PRIMARY KEY USING INDEX {index}")
+    for force in ("", "--force"):
+        assert orders(f"publish orders {postgresql} {force} --json").json["constraints_added"] == []
+        assert postgresql("SELECT indisprimary FROM pg_index WHERE indrelid = 'orders'::regclass") == [(True,)]
+    assert postgresql.rows("orders") == Counter([(1, 30), (2, 6)])
+
+
+@services
+@pytest.mark.parametrize(
+    ("role", "flag"),
+    [
+        ("REPLICA IDENTITY USING INDEX", "indisreplident"),
+        ("CLUSTER ON", "indisclustered"),
+        ("ADD PRIMARY KEY USING INDEX", "indisprimary"),
+    ],
+)
+def test_the_index_of_a_promise_keeps_the_role_that_it_was_given(orders, postgresql, role, flag):
+    promises = "-- ensures: not_null(amount)\n-- ensures: unique(amount)\n"
+    orders("refresh", write("clean.sql", f"{promises}SELECT * FROM orders"))
+    orders(f"publish clean {postgresql} --key id")
+    ((index,),) = postgresql(OUR_INDEX.format("clean", "amount"))
+    postgresql(f"ALTER TABLE clean {role} {index}")
+    orders(f"publish clean {postgresql} --force")
+    orders("replace orders -", stdin="id,amount\n1,5\n2,30\n")
+    orders("refresh")
+    orders.refused(f"publish clean {postgresql}", "you have built on it")
+    assert postgresql(f"SELECT {flag} FROM pg_index WHERE indexrelid = '{index}'::regclass") == [(True,)]
+
+
+def test_a_table_that_was_renamed_aside_keeps_its_index_and_frees_its_name(orders, db):
+    for aside in ("monday", "tuesday"):
+        orders(f"publish orders {db} --key id")
+        db(f"ALTER TABLE orders RENAME TO {aside}")
+    orders(f"publish orders {db} --key id")
+    assert orders(f"publish orders {db} --json").json["constraints_added"] == []
+    orders("replace orders - --allow-schema-change", stdin="id,amount\none,30\n")
+    orders(f"publish orders {db}")
+    assert not db.accepts("INSERT INTO orders VALUES ('one', 0)")
+    orders(f"publish orders {db} --key amount")
+    assert db.accepts("INSERT INTO orders VALUES ('one', 0)")
+    assert [db.accepts(f"INSERT INTO {aside} VALUES (1, 0)") for aside in ("monday", "tuesday")] == [False, False]
+
+
+@services
+def test_a_table_with_children_is_refused_only_while_it_has_them(orders, postgresql):
+    orders(f"publish orders {postgresql}")
+    postgresql("CREATE TABLE child () INHERITS (orders)", "CREATE TABLE parted (id bigint) PARTITION BY HASH (id)")
+    orders.refused(f"publish orders {postgresql}", "inherit from it")
+    orders.refused(f"publish orders {postgresql} --table parted --force", "is partitioned")
+    postgresql("DROP TABLE child")
+    assert "unchanged" in orders(f"publish orders {postgresql}").out
+
+
+@services
+def test_a_read_only_role_is_told_so(orders, postgresql, monkeypatch):
+    monkeypatch.setenv("PGOPTIONS", "-c default_transaction_read_only=on")
+    orders.refused(f"publish orders {postgresql}", "without default_transaction_read_only")
+
+
+def remake(db, encoding):
+    import psycopg
+
+    name = urlsplit(db.url).path[1:]
+    with psycopg.connect(os.environ["SVERIFY_TEST_POSTGRESQL"], autocommit=True) as admin:
+        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+        admin.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0")
+
+
+@services
+def test_the_advice_on_other_encodings_works(cli, postgresql):
+    cli.init("prices", "price\n5 €\n")
+    remake(postgresql, "LATIN1")
+    cli.refused(f"publish prices {postgresql}", "encoding lacks that character")
+    remake(postgresql, "SQL_ASCII")
+    postgresql(r"CREATE TABLE t AS SELECT E'M\xfcller' AS c")
+    said = cli.refused(f"source init t {postgresql}", "Latin-1", status=2).err
+    advised = said.partition("--query as ")[2].rstrip(".\n")
+    cli(f"source init t {postgresql} --query", f"SELECT {advised} AS c FROM t")
+    assert cli.rows("t") == [("Müller",)]
+
+
+@pytest.mark.parametrize(
+    ("query", "value"),
+    [("SELECT 'a' v; -- all\n-- of it", "a"), ("SELECT '; -- a' v", "; -- a"), ("SELECT 'a' v /* ; -- b */;\n", "a")],
+)
+def test_a_query_may_end_as_it_would_in_a_file(cli, db, query, value):
+    db("CREATE TABLE unused (a bigint)")
+    cli(f"source init t {db} --query", query)
+    assert cli.rows("t") == [(value,)]
+
+
+@services
+def test_a_moment_before_the_common_era_is_text_that_the_server_reads_back(cli, postgresql):
+    moment = "'0002-01-01 12:00+00 BC'::timestamptz"
+    cli(f"source init t {postgresql} --query", f"SELECT {moment} AS t")
+    assert postgresql(f"SELECT '{cli.rows('t')[0][0]}' = {moment}") == [(True,)]
+
+
+@services
+def test_a_table_off_the_search_path_is_offered_with_its_schema(cli, postgresql):
+    postgresql("CREATE SCHEMA sales", "CREATE TABLE sales.t (a bigint)")
+    cli.refused(f"source init t {postgresql} --table t", "Did you mean 'sales.t'?", status=2)
+
+
+def test_only_a_url_takes_a_table(orders, sqlite):
+    orders(f"publish orders {sqlite}")
+    orders.refused("diff orders shop.db?table=orders", "write sqlite:///shop.db?table=orders", status=2)
+    orders("diff orders sqlite:///shop.db?table=orders")
+
+
+@pytest.fixture
+def live_files(cli):
+    """A database in WAL mode with two rows, of which its main file has one, and a proper copy."""
+    with closing(sqlite3.connect("live.db", isolation_level=None)) as connection:
+        connection.executescript(
+            "PRAGMA journal_mode = WAL; CREATE TABLE t (a INTEGER); INSERT INTO t VALUES (1);"
+            "PRAGMA wal_checkpoint(TRUNCATE); INSERT INTO t VALUES (2); VACUUM INTO 'copy.db'"
+        )
+        return {name: Path(name).read_bytes() for name in ("live.db", "live.db-wal", "copy.db")}
+
+
+def test_a_piped_file_in_wal_mode_gets_a_notice(cli, live_files):
+    assert "VACUUM INTO" in cli("source init piped - --strict", stdin=live_files["live.db"]).err
+    assert cli("source init copy -", stdin=live_files["copy.db"]).err == ""
+    assert (cli.rows("piped"), cli.rows("copy")) == ([(1,)], [(1,), (2,)])
+
+
+def test_an_archive_with_a_write_ahead_log_is_refused(cli, live_files):
+    archive = tarred({name: live_files[name] for name in ("live.db", "live.db-wal")})
+    cli.refused("source init t -", "live.db-wal", "VACUUM INTO", stdin=archive, status=2)
+
+
+@services
+def test_so_is_an_object_beside_one(cli, live_files, bucket):
+    url = bucket.put("live.db", live_files["live.db"])
+    assert "WAL mode" in cli(f"source init t {url}").err
+    bucket.put("live.db-wal", live_files["live.db-wal"])
+    cli.refused(f"replace t {url}", "live.db-wal", "VACUUM INTO", status=2)
+    bucket.put("live.db", live_files["copy.db"])
+    cli(f"replace t {url}")
+    assert cli.rows("t") == [(1,), (2,)]
