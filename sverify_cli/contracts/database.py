@@ -21,7 +21,7 @@ def table_url(location: str, table: str) -> str:
 def record_in(database: Database) -> Found:
     """The record of the database's table, or else of its only one."""
     try:
-        with transaction(database) as session:
+        with transaction(database, frozen=True) as session:  # The count must be of the receipt's moment.
             table = existing_table(session, database.table)
             return record_of(session, table, receipt_of(session, table))
     except Absent as error:

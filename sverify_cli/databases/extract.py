@@ -49,6 +49,7 @@ class Extract:
 
 def _whole(session: Session, table: TableName) -> tuple[str, dict[str, pa.DataType]]:
     """A table that we published comes back in the types and the order of columns that it left with."""
+    session.hold(table)
     declared, receipt = session.columns(table) or {}, None
     with suppress(UnreadableInput):
         receipt = receipt_of(session, table) if session.may_read(ledger_beside(table)) else None

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.databases.session import Session, turned_down, would_cascade
+from sverify_cli.databases.refusals import thwarted, turned_down, would_cascade
+from sverify_cli.databases.session import Session
 from sverify_cli.databases.shape import Shape, TableName, column_list
 from sverify_cli.events import progress
 from sverify_cli.rows.bag import Bag
@@ -28,6 +29,7 @@ class RowWriter:
         self._declared = shape.columns
         self._key = key
         self._names = list(shape.columns)
+        self._others = [name for name in self._names if name not in key]
         self._staged_as = {name: f"c{number}" for number, name in enumerate(self._names)}
         self._with_nulls: set[str] = set()
         # SQLite loops over a CROSS JOIN in the order given: it looks keys up, or else passes the table once.
@@ -86,8 +88,13 @@ class RowWriter:
                 returns = f"EXISTS (SELECT 1 FROM {STAGE} s WHERE {self._agree(cascade.columns)})"
                 if self._session.count(f"{table} t WHERE {gone} AND {returns}"):
                     raise would_cascade(self._session.database, self._table, cascade)
+            is_watched = self._session.has_triggers(self._table)
             deleted = self._delete_where(gone)
-            updated = self._update_from_stage()
+            if is_watched and (kept := self._session.count(f"{table} t WHERE {gone}")):
+                raise thwarted(self._session.database, f"kept {kept:,} row(s) that are to go")
+            due = self._session.count(f"{STAGE} s CROSS JOIN {table} t WHERE {self._outdated()}") if is_watched else 0
+            if (updated := self._update_from_stage()) < due:
+                raise thwarted(self._session.database, f"discarded {due - updated:,} update(s)")
             inserted = run(
                 f"INSERT INTO {table} ({column_list(self._names)}) SELECT * FROM {STAGE} s "
                 f"WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {same_key})"
@@ -121,12 +128,17 @@ class RowWriter:
         return deleted
 
     def _update_from_stage(self) -> int:
-        if not (others := [name for name in self._names if name not in self._key]):
+        if not self._others:
             return 0
-        assignments = ", ".join(f"{quoted(name)} = s.{self._staged_as[name]}" for name in others)
-        differs = f"NOT coalesce({self._agree(others)}, NOT {self._session.true})"
+        assignments = ", ".join(f"{quoted(name)} = s.{self._staged_as[name]}" for name in self._others)
         update = f"UPDATE {self._table.sql} AS t SET {assignments} FROM {STAGE} s"
-        return self._session.run(f"{update} WHERE {self._agree(self._key)} AND {differs}").rowcount
+        return self._session.run(f"{update} WHERE {self._outdated()}").rowcount
+
+    def _outdated(self) -> str:
+        """SQL for a row that has a staged row's key, but not its other values."""
+        true = self._session.true
+        same_values = self._agree(self._others) if self._others else true
+        return f"{self._agree(self._key)} AND NOT coalesce({same_values}, NOT {true})"
 
     def _agree(self, names: Sequence[str]) -> str:
         return self._session.agree(

@@ -4,12 +4,13 @@ import itertools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import pyarrow as pa
 
+from sverify_cli.databases.refusals import would_cascade
 from sverify_cli.databases.shape import OWN_INDEX, Cascade, Constraint, Shape, TableName
 from sverify_cli.errors import Refused
 from sverify_cli.locations.database import Database
@@ -18,9 +19,6 @@ from sverify_cli.rows.types import type_name
 from sverify_cli.values.readings import Ladder
 from sverify_cli.values.render import Unrenderable
 from sverify_cli.words import quoted
-
-IN_THE_WAY = "Remove what stands in the way there, or publish to another --table."
-ONLY_TABLES = "Only an ordinary table can be published to: choose another --table."
 
 
 class Cursor(Protocol):
@@ -39,6 +37,8 @@ class ReadColumn:
     name: str
     declared: str
     ladder: Ladder
+    has_fractions: bool = True
+    """Whether a value such as 1.234 may be a number of the database's, and not text."""
 
 
 class Session(ABC):
@@ -135,6 +135,13 @@ class Session(ABC):
     def insert(self, table: TableName, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None:
         """Add rows, whose columns go by position."""
 
+    def finish_triggers(self) -> None:  # noqa: B027
+        """Run those that would wait for the commit."""
+
+    def hold(self, table: TableName) -> None:
+        """Wait for whoever is emptying, altering or swapping a table, and keep others from that. Writers go on."""
+        self.run(f"SELECT 1 FROM {table.sql} LIMIT 0")
+
     def hides_rows(self, table: TableName) -> bool:
         """Whether row-level security stands between us and the table."""
         return False
@@ -143,9 +150,9 @@ class Session(ABC):
         """The foreign keys that a delete from the table would set off."""
         return []
 
-    def keeping_foreign_keys(self, table: TableName) -> AbstractContextManager[None]:
-        """Refuses a block that breaks a reference to the table, where the database would not."""
-        return nullcontext()
+    @abstractmethod
+    def keeping_attachments(self, table: TableName) -> AbstractContextManager[None]:
+        """Around the writing of a table: keeps what users have attached to it, where the database would not."""
 
     def clear(self, table: TableName) -> int:
         """Delete every row, and count them. After a TRUNCATE, a reader in mid-transaction would see an empty table."""
@@ -162,7 +169,7 @@ class Session(ABC):
         return index.name in self.own_indexes(table)
 
     def is_built_on(self, table: TableName, index: Constraint) -> bool:
-        """Whether a user has given one of our indexes a role that it would not get back if it were made anew."""
+        """Whether a user's constraint needs one of our indexes, which therefore cannot be dropped."""
         return False
 
     def add_index(self, table: TableName, index: Constraint) -> None:
@@ -171,16 +178,16 @@ class Session(ABC):
         name = next(name for name in names if not self.is_taken(TableName(name, table.schema)))
         self.run(f"CREATE UNIQUE INDEX {quoted(name)} ON {table.sql} {index.definition}")
 
-    def drop_indexes(self, table: TableName, names: Collection[str]) -> None:
-        """Drop those of our indexes that have these names, if they are there."""
+    def drop_indexes(self, table: TableName, is_dropped: Callable[[str], bool]) -> None:
+        """Drop those of our indexes whose names pass a test."""
         for name, called in self.own_indexes(table).items():
-            if name in names:
+            if is_dropped(name):
                 self.run(f"DROP INDEX {TableName(called, table.schema).sql}")
 
     def drop_other_indexes(self, shape: Shape) -> None:
         """Drop those of our indexes that a table should not have."""
-        if others := self.own_indexes(shape.table).keys() - {index.name for index in shape.indexes}:
-            self.drop_indexes(shape.table, others)
+        wanted = {index.name for index in shape.indexes}
+        self.drop_indexes(shape.table, lambda name: name not in wanted)
 
     def count(self, rows: str) -> int:
         """How many rows follow FROM."""
@@ -198,33 +205,3 @@ class Session(ABC):
                     "database-cannot-hold",
                 ) from None
         return columns
-
-
-def lock_timed_out(database: Database) -> Refused:
-    """The failure to get a lock in time."""
-    return Refused(f"{database.name} is still locked by another process. Try again later.", "lock-timeout")
-
-
-def turned_down(database: Database, reason: object, cure: str = IN_THE_WAY) -> Refused:
-    """The refusal of a write because of something in the database."""
-    return Refused(f"{database.name} refused the change, and nothing was written: {reason}\n{cure}", "database-refused")
-
-
-def not_unique(database: Database, reason: object) -> Refused:
-    """The refusal by a unique index. Our rows satisfy ours, so there it is a foreign edit that stands in the way."""
-    return turned_down(
-        database,
-        reason,
-        "If another writer edited the rows, pass --force. If the index is your own, or you have built on it, drop it "
-        "for this publish: it also refuses two rows that swap their values.",
-    )
-
-
-def would_cascade(database: Database, table: TableName, cascade: Cascade) -> Refused:
-    """The refusal to delete a row and insert it again, when the rows that refer to it would not come back."""
-    return turned_down(
-        database,
-        f"rows of {table} would be deleted and inserted again, which sets off the ON DELETE action of {cascade.child}.",
-        f"With ({', '.join(cascade.columns)}) as --key, rows are updated in place. If that is the key already, drop "
-        "the foreign key for this publish.",
-    )

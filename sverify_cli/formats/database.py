@@ -18,10 +18,12 @@ from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Block, Grid, Place
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.text import TextFile
-from sverify_cli.locations.database import Database, is_wal_database
+from sverify_cli.locations.database import Database
+from sverify_cli.locations.sqlite_logs import is_wal_database
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.types import find_column, require_distinct_names
-from sverify_cli.values.cells import Cells, nulled
+from sverify_cli.values.cells import Cells, matches, nulled
+from sverify_cli.values.numbers import FINITE
 from sverify_cli.values.readings import Ladder, Reading, descend, first_misfit
 from sverify_cli.values.render import shown
 
@@ -88,11 +90,16 @@ def _grid(extract: Extract, naming: Naming, findings: Findings) -> Grid:
                 f"--null; --type {shlex.quote(f'{name}=string')} keeps the column as text.",
             )
 
+    with_fractions = {column.name for column in extract.columns if column.has_fractions}
+
+    def cells(own: str, text: pa.Array) -> Cells:
+        if own in readings:
+            return Cells(readings[own].parse(Cells(text)))
+        # The database's numbers have decimal points, however the text beside them is spelled.
+        return Cells(nulled(text, markers), matches(text, FINITE).fill_null(False) if own in with_fractions else None)
+
     def block(batch: pa.RecordBatch, start: int) -> Block:
-        columns = {
-            name: Cells(readings[own].parse(Cells(batch[own])) if own in readings else nulled(batch[own], markers))
-            for own, name in names.items()
-        }
+        columns = {name: cells(own, batch[own]) for own, name in names.items()}
         return Block(columns, lambda row: Place(label, start + int(row) + 1, "row {}"), batch.num_rows)
 
     def blocks() -> Iterator[Callable[[], Block]]:

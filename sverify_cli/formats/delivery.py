@@ -80,6 +80,12 @@ class Delivery:
         found = parts_at(locations)
         self.parts = [part for part in found if not part.is_passed_over]
         self._note_passed_over(found)
+        if part := next((part for part in self.parts if part.lake_table), None):
+            self.findings.note(
+                "lake table",
+                f"{part.label} belongs to {part.lake_table}, whose files may include deleted rows. Export its rows, "
+                "or name the files one by one if all of them count.",
+            )
         self.label = f"{locations[0]}" + f" and {len(locations) - 1:,} more" * (len(locations) > 1)
         self._locations = locations
         self.only_file = self.file(self.parts[0]) if len(self.parts) == 1 and not self.parts[0].database else None

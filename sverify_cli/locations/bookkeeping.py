@@ -1,102 +1,100 @@
-"""Deliveries whose writers keep books beside the data. Reading every file would bring back rows, or miss some."""
+"""Directories whose writers keep books on which files count. Reading every file would bring back rows that are gone."""
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from itertools import chain, pairwise
-from pathlib import PurePosixPath
+from functools import partial
+from itertools import chain, takewhile
 from typing import IO
 
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.locations.database import is_wal_database
+from sverify_cli.locations.compression import SUFFIX
 from sverify_cli.locations.location import Location, TreeLocation
+from sverify_cli.locations.seekable import seekable
 
 Files = Mapping[str, Callable[[], IO[bytes]]]
 """How to open each one, by its path in the delivery."""
 
-# The directory that marks each kind, and the name of a file in it.
 _LAKE_TABLES = {
-    "a Delta table": ("_delta_log", ""),
-    "an Iceberg table": ("metadata", r"[^/]*\.metadata\.json$"),
-    "a Hudi table": (".hoodie", ""),
+    r"_delta_log/": "a Delta table",
+    r"metadata/[^/]*\.metadata\.json$": "an Iceberg table",
+    r"\.hoodie/": "a Hudi table",
 }
-_EXPORT = "whose files include deleted rows. Export its rows."
-_STREAM_LOG = re.compile(r"(?P<root>(?:.*/)?)_spark_metadata/(?P<batch>[0-9]+)(?P<is_whole>\.compact)?")
+_STREAM_LOGS = "_spark_metadata"
+_STREAM_LOG = re.compile(rf"(?P<root>(?:.*/)?){_STREAM_LOGS}/(?P<batch>[0-9]+)(?P<is_whole>\.compact)?")
+_STREAM_OUTPUT = re.compile(r"(?P<root>(?:.*?/)??)(?:[^/]*=[^/]*/)*(?P<name>part-[^/]*)")
 _JOB_MARKER = re.compile(r"(?P<folder>(?:.*/)?)_(?P<stage>started|committed)_(?P<job>\w+)")
 _JOB_OUTPUT = re.compile(r"(?P<folder>(?:.*/)?)part-\d+-tid-(?P<job>\d+)-[^/]*")
 
 
 def require_plain_files(location: Location, files: Files) -> None:
-    """Refuses a directory or an archive unless its data files are the table."""
-    for kind, (folder, file) in _LAKE_TABLES.items():
-        if any(re.search(f"(?:^|/){re.escape(folder)}/{file}", name) for name in files):
-            raise UnreadableInput(f"{location} is {kind}, {_EXPORT}")
-    if table := _table_above(location):
-        raise UnreadableInput(f"{location} is part of {table}, {_EXPORT}")
-    if any(re.search("(?:^|/)_temporary/", name) for name in files):
+    """Refuses a directory or an archive whose data files are not its table."""
+    for pattern, kind in _LAKE_TABLES.items():
+        if _has(files, pattern):
+            raise UnreadableInput(f"{location} is {kind}, whose files include deleted rows. Export its rows.")
+    if _has(files, "_temporary/"):
         raise UnreadableInput(
             f"{location} has files in _temporary, so the job that writes it has not finished. Wait, or run that again."
         )
-    if stray := min(chain(_outside_stream_logs(files), _outside_jobs(files)), default=None):
+    if stray := min(
+        chain(_outside_stream_logs({**files, **_logs_above(location)}), _outside_jobs(files)), default=None
+    ):
         raise UnreadableInput(
-            f"{location} has the file {stray}, which by Spark's log there is not committed or has been replaced. "
-            "Wait until the job has ended, and then remove such files."
+            f"{location} has the file {stray}, which by Spark's log is not committed or has been replaced. "
+            "Wait until the job has ended, and then move such files aside, or name the others."
         )
-    if database := next((name for name in files if f"{name}-wal" in files), None):
-        raise _apart_from_its_log(f"{location.label.rstrip('/')}/{database}")
 
 
-def require_no_log_beside(location: Location, head: bytes) -> None:
-    """For a lone file that will be read from a copy."""
-    if is_wal_database(head) and isinstance(location, TreeLocation) and location.path is None:
-        try:
-            log = (location.parents()[0] / f"{_name_of(location)}-wal").held_now(1)
-        except UnreadableInput:  # A reader may have the right to one object alone.
-            return
-        if log:
-            raise _apart_from_its_log(location.label)
-
-
-def _apart_from_its_log(database: str) -> UnreadableInput:
-    return UnreadableInput(
-        f"{database}-wal may hold commits that its SQLite database lacks, and cannot be read with it from here. "
-        "Name the database by a path on this machine, or send a copy made by VACUUM INTO in place of both."
-    )
-
-
-def _table_above(location: Location) -> str | None:
-    """The lake table that a directory is a partition of. Iceberg keeps those under `data`."""
-    if not isinstance(location, TreeLocation):
-        return None
+def lake_table_around(location: Location, files: Files) -> str | None:
+    """The kind of table that a directory is a partition of."""
+    if _has(files, r"\.hoodie_partition_metadata"):
+        return "a Hudi table"
     with suppress(UnreadableInput, PermissionError):  # The right to list often ends at one's own directory.
-        for inner, outer in pairwise([location, *location.parents()]):
-            if not ("=" in (name := _name_of(inner)) or name == "data") or not inner.is_directory:
-                break
-            for kind, (folder, file) in _LAKE_TABLES.items():
-                books, fits_layout = outer / folder, (name == "data") == (folder == "metadata")
-                if fits_layout and books.is_directory and any(re.match(file, each) for each in books.names()):
-                    return f"{outer}, {kind}"
+        for folder in _up_to_its_table(location):
+            if (folder / "_delta_log").is_directory:
+                return "a Delta table"
+            # Iceberg keeps the partitions under `data`, and its books beside that.
+            books = folder.parents()[0] / "metadata" if folder.name == "data" and folder.parents() else None
+            if books and books.is_directory and any(name.endswith(".metadata.json") for name in books.names()):
+                return "an Iceberg table"
     return None
 
 
-def _name_of(location: Location) -> str:
-    return (location.path.resolve() if location.path else PurePosixPath(location.label)).name
+def _has(files: Files, pattern: str) -> bool:
+    return any(re.search(f"(?:^|/){pattern}", name) for name in files)
+
+
+def _up_to_its_table(location: Location) -> list[TreeLocation]:
+    """A directory that may be inside a table, and those above it while they are partitions."""
+    if not (isinstance(location, TreeLocation) and re.search("=|^data$", location.name) and location.is_directory):
+        return []
+    folders = [location, *location.parents()]
+    return folders[: 1 + len(list(takewhile(lambda folder: "=" in folder.name, folders)))]
+
+
+def _logs_above(location: Location) -> Files:
+    """Those of the stream that a directory is a partition of."""
+    with suppress(UnreadableInput, PermissionError):
+        for folder in _up_to_its_table(location)[1:]:
+            if logs := (folder / _STREAM_LOGS).files_inside():
+                return {f"{_STREAM_LOGS}/{name}": partial(seekable, file) for name, file in logs}
+    return {}
 
 
 def _outside_stream_logs(files: Files) -> Iterator[str]:
     """A streaming job lists each batch's files in a log, and now and then all files so far in a `.compact` one."""
-    logs = sorted(filter(None, map(_STREAM_LOG.fullmatch, files)), key=lambda log: -int(log["batch"]))
-    for root in {log["root"] for log in logs}:
-        committed: set[bytes] = set()
-        for log in (log for log in logs if log["root"] == root):
+    committed, whole = defaultdict[str, set[str]](set), set()
+    for log in sorted(filter(None, map(_STREAM_LOG.fullmatch, files)), key=lambda log: -int(log["batch"])):
+        if log["root"] not in whole:
             with files[log[0]]() as content:
-                committed.update(re.findall(rb'/(part-[^/"]*)"', content.read()))
-            if log["is_whole"]:
-                break
-        output = re.compile(rf"{re.escape(root)}(?:[^/]*=[^/]*/)*(part-[^/]*)")
-        parts = filter(None, map(output.fullmatch, files))
-        yield from (part[0] for part in parts if part[1].encode(errors="replace") not in committed)
+                names = re.findall(r'/(part-[^/"]*)"', content.read().decode(errors="replace"))
+            committed[log["root"]].update(map(_unpacked, names))
+            whole |= {log["root"]} if log["is_whole"] else set()
+    for part in filter(None, map(_STREAM_OUTPUT.fullmatch, files)) if committed else ():
+        if part["root"] in committed and _unpacked(part["name"]) not in committed[part["root"]]:
+            yield part[0]
 
 
 def _outside_jobs(files: Files) -> Iterator[str]:
@@ -107,8 +105,14 @@ def _outside_jobs(files: Files) -> Iterator[str]:
         if marker["stage"] == "committed":
             with files[marker[0]]() as content, suppress(ValueError, LookupError, TypeError):
                 commit = json.load(content)
-                added.update(marker["folder"] + name for name in commit["added"])
-                removed.update(marker["folder"] + name for name in commit["removed"])
-    yield from removed & files.keys()
-    parts = filter(None, map(_JOB_OUTPUT.fullmatch, files))
-    yield from (part[0] for part in parts if (part["folder"], part["job"]) in jobs and part[0] not in added)
+                added.update(_unpacked(marker["folder"] + name) for name in commit["added"])
+                removed.update(_unpacked(marker["folder"] + name) for name in commit["removed"])
+    for name in files if jobs else ():
+        is_of_a_job = (part := _JOB_OUTPUT.fullmatch(name)) and (part["folder"], part["job"]) in jobs
+        if _unpacked(name) in removed or (is_of_a_job and _unpacked(name) not in added):
+            yield name
+
+
+def _unpacked(name: str) -> str:
+    """A part may have been unpacked since it was listed."""
+    return re.sub(f"{SUFFIX}$", "", name)

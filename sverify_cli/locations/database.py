@@ -83,8 +83,3 @@ def database_at(location: Location, table: str | None = None) -> Database | None
     except (UnreadableInput, OSError):  # A directory, or a fault that whoever reads the file will report.
         pass
     return None
-
-
-def is_wal_database(head: bytes) -> bool:
-    """Whether a file is a SQLite database that keeps its newest commits in a second file while it is in use."""
-    return head.startswith(SQLITE_SIGNATURE) and head[18:20] == b"\2\2"

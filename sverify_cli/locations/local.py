@@ -45,7 +45,7 @@ class LocalFile(TreeLocation):
             return self._path.open("rb")
         except OSError as error:
             failure = Absent if isinstance(error, FileNotFoundError) else UnreadableInput
-            cure = f"Only a URL takes ?table=: write sqlite:///{self}" if "?table=" in self.label else "Check the path"
+            cure = f"Write sqlite:///{self} to choose a table" if "?table=" in self.label else "Check the path"
             raise failure(f"cannot read {self}: {error.strerror}. {cure}.") from None
 
     def files_inside(self) -> list[tuple[str, Location]] | None:

@@ -75,6 +75,11 @@ class Location(ABC):
 class TreeLocation(Location):
     """A place among named files and directories, on this machine or in a bucket. A lake table needs one."""
 
+    @property
+    def name(self) -> str:
+        """Its own, in the nearest of `parents`."""
+        return self.path.resolve().name if self.path else self.label.rpartition("/")[2]
+
     @abstractmethod
     def __truediv__(self, name: str) -> Self:
         """The place at a relative path from here."""

@@ -10,17 +10,19 @@ from typing import IO
 from urllib.parse import unquote
 
 from sverify_cli.errors import UsageError
-from sverify_cli.locations.bookkeeping import require_no_log_beside, require_plain_files
+from sverify_cli.locations.bookkeeping import lake_table_around, require_plain_files
 from sverify_cli.locations.compression import SUFFIX, codec_of, decompressing
 from sverify_cli.locations.database import Database, database_at
 from sverify_cli.locations.location import Location
 from sverify_cli.locations.seekable import SeekableFile, seekable
+from sverify_cli.locations.sqlite_logs import require_no_log, require_none_beside
 
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _HIDDEN = re.compile(r"\.(?!\.$).*|__MACOSX", re.DOTALL)
 _NOT_DATA = re.compile(
     r"~\$.*|.*_\$folder\$|(?i:(?:readme|licen[cs]e)(?:\.(?:txt|md|pdf|html))?|thumbs\.db)"
-    r"|(?i:.*\.(?:md5|sha\d*|crc|sig|done|ok|csv\.metadata))",
+    r"|(?i:.*\.(?:md5|sha\d*|crc|sig|done|ok|csv\.metadata))"
+    r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?:-manifest\.csv|\.metadata)",  # Athena's, beside a query's files.
     re.DOTALL,
 )
 
@@ -38,6 +40,8 @@ class Part:
     """Given if it is one that is read where it is, and not through `open`."""
     is_passed_over: bool = False
     """Its path has a name such as `_logs` or `monday.done`, which suggests that it is no data."""
+    lake_table: str | None = None
+    """The kind of table whose partition it was found in."""
 
 
 def parts_at(locations: Sequence[Location]) -> list[Part]:
@@ -63,14 +67,14 @@ def parts_at(locations: Sequence[Location]) -> list[Part]:
 def partition_of(path: str) -> dict[str, str | None]:
     pairs = (directory.partition("=") for directory in PurePosixPath(path).parts[:-1])
     return {
-        _unescaped(name): None if value == _NULL_PARTITION else _unescaped(value)
+        _unescaped(name): None if value == NULL_PARTITION else _unescaped(value)
         for name, equals, value in pairs
         if name and equals
     }
 
 
 def _unescaped(text: str) -> str:
-    """Escapes that are not UTF-8 stay as they are written, so that two values cannot become one."""
+    """Escapes that are not UTF-8 stay as they are written, and do not all become U+FFFD."""
     try:
         return unquote(text, errors="strict")
     except UnicodeDecodeError:
@@ -89,20 +93,22 @@ def _parts_at(location: Location) -> Iterator[Part]:
     if (inside := location.files_inside()) is not None:
         members = [(name, partial(seekable, file)) for name, file in inside]
     elif (members := _archived(file := SeekableFile(location.label, seekable(location)))) is None:
-        require_no_log_beside(location, file.read(0, 512))
+        require_none_beside(location, file.read(0, 512))
         is_copy = location.is_stream or location.path is None
         yield Part(location.label, partial(_reopened, file) if is_copy else partial(seekable, location))
         return
-    require_plain_files(location, dict(members))
+    require_plain_files(location, files := dict(members))
+    lake_table = lake_table_around(location, files)
     for name, opener in sorted(members, key=lambda member: member[0]):
         path = PurePosixPath(name)
         if not (any(map(_HIDDEN.fullmatch, path.parts)) or _NOT_DATA.fullmatch(path.name)):
             # A partition's value may be anything, as in region=US.OK.
             others = (each for each in path.parts if "=" not in each)
             is_passed_over = any(each.startswith("_") or _NOT_DATA.fullmatch(each) for each in others)
-            yield Part(
-                f"{location.label.rstrip('/')}/{path}", opener, partition_of(name), is_passed_over=is_passed_over
-            )
+            label = f"{location.label.rstrip('/')}/{path}"
+            if not is_passed_over:
+                require_no_log(label, opener)
+            yield Part(label, opener, partition_of(name), is_passed_over=is_passed_over, lake_table=lake_table)
 
 
 def _reopened(file: SeekableFile) -> IO[bytes]:

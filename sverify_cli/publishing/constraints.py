@@ -71,7 +71,7 @@ def without_outdated(table: DeltaTable, wanted: dict[str, str]) -> Iterator[None
     version = table.version()
     try:
         yield
-    except Exception:
+    except BaseException:
         if outdated and table.version() == version:
             with suppress(Exception):  # The first failure is the one to report.
                 store(table, outdated)

@@ -15,8 +15,8 @@ from sverify_cli.contracts.record import Contract
 from sverify_cli.contracts.rules import NotNull
 from sverify_cli.databases.connect import transaction
 from sverify_cli.databases.ledger import LEDGER, Receipt, file_receipt, receipt_of, require_text
+from sverify_cli.databases.refusals import turned_down
 from sverify_cli.databases.row_writer import STAGE
-from sverify_cli.databases.session import turned_down
 from sverify_cli.databases.shape import Shape
 from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError, listed
 from sverify_cli.events import committed, notice
@@ -82,7 +82,7 @@ def publish_to_database(
         new_receipt = Receipt(contract.to_json(), len(edition.rows), key, schema)
 
         shape, left_out = shape_for(session, table, schema, contract, key)
-        with session.keeping_foreign_keys(table):
+        with session.keeping_attachments(table):
             cleared = session.loosen(shape, _not_null_in(receipt))
             has_rows = exists and not cleared
             change = _change_for(decision, edition) if has_rows else None

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sverify_cli.databases.refusals import thwarted, would_cascade
 from sverify_cli.databases.row_writer import RowWriter
-from sverify_cli.databases.session import Session, turned_down, would_cascade
+from sverify_cli.databases.session import Session
 from sverify_cli.databases.shape import Constraint, Shape, column_list
 from sverify_cli.publishing.decision import Edition, not_ours
 from sverify_cli.rows.bag import Bag
@@ -24,6 +25,7 @@ class TableWriting:
         self._shape = shape
         self._edition = edition
         self._has_rows = has_rows
+        self._has_triggers = session.has_triggers(shape.table)
         self._added: set[str] = set()
         self._set_aside: set[str] = set()
         self._key = key if key and has_rows and self._index_key(key) else []
@@ -45,16 +47,18 @@ class TableWriting:
 
     def everything(self) -> Counts:
         """By key where there is one, so that foreign keys and triggers see only the rows that differ."""
-        rows = self._edition.rows
+        session, table, rows = self._session, self._shape.table, self._edition.rows
         if self._key:
             self._drop(self._indexes_beside_key())
             counts = self._writer.merge(rows)
-            if self._session.count(self._shape.table.sql) == len(rows):  # Others can repeat a key that has a NULL.
+            if session.count(table.sql) == len(rows):  # Others can repeat a key that has a NULL.
+                self._require_every_row()
                 return counts
-        deleted = self._session.clear(self._shape.table) if self._has_rows else 0
+        deleted = session.clear(table) if self._has_rows else 0
+        if self._has_triggers and (kept := session.count(table.sql)):
+            raise thwarted(session.database, f"kept {kept:,} row(s) that are to go")
         self._writer.insert(rows)
-        if self._has_rows or self._session.has_triggers(self._shape.table):
-            self._require_every_row()
+        self._require_every_row()
         return len(rows), 0, deleted
 
     def change(self, change: Change) -> Counts:
@@ -71,16 +75,20 @@ class TableWriting:
             raise not_ours(
                 f"{self._session.database.name}, table {self._shape.table} was edited by another writer: it does not "
                 f"hold all of the {len(change.deletes):,} row(s) that {self._edition} deletes or updates. "
-                "`sverify-cli diff` compares it with ours."
+                + "Or else one of its triggers keeps them as they are. " * self._has_triggers
+                + "`sverify-cli diff` compares it with ours."
             )
         self._writer.insert(inserts)
-        if change and self._session.has_triggers(self._shape.table):
+        if change:
             self._require_every_row()
         return len(inserts), len(after), len(deletes)
 
     def _require_every_row(self) -> None:
-        if (count := self._session.count(self._shape.table.sql)) != (wanted := len(self._edition.rows)):
-            raise turned_down(self._session.database, f"a trigger or a rule left {count:,} of {wanted:,} row(s).")
+        """A statement's own count does not show what triggers do afterwards."""
+        if self._has_triggers:
+            self._session.finish_triggers()
+            if (count := self._session.count(self._shape.table.sql)) != (wanted := len(self._edition.rows)):
+                raise thwarted(self._session.database, f"left {count:,} of {wanted:,} row(s)")
 
     def _indexes_beside_key(self) -> list[Constraint]:
         return [index for index in self._shape.indexes if not set(self._key) <= set(index.columns)]
@@ -92,10 +100,12 @@ class TableWriting:
 
     def _drop(self, indexes: list[Constraint]) -> None:
         session, table = self._session, self._shape.table
-        for index in indexes:
-            if session.has_index(table, index) and not session.is_built_on(table, index):
-                session.drop_indexes(table, [index.name])
-                self._set_aside.add(index.name)
+        names = {
+            each.name for each in indexes if session.has_index(table, each) and not session.is_built_on(table, each)
+        }
+        if names:
+            session.drop_indexes(table, names.__contains__)
+            self._set_aside |= names
 
 
 def _split(rows: Bag, positions: np.ndarray) -> tuple[Bag, Bag]:

@@ -8,7 +8,8 @@ from typing import Literal, Self
 from sverify_cli.contracts.found import Found
 from sverify_cli.contracts.lineage import copy_contract, recorded_entries, require_no_rewind
 from sverify_cli.contracts.record import Contract
-from sverify_cli.errors import Collected, InvalidContract, Refused
+from sverify_cli.errors import Collected, InvalidContract, Refused, listed
+from sverify_cli.events import notice
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import Change
 from sverify_cli.store.disk import DiskTable
@@ -59,6 +60,11 @@ class Edition:
             recorded = None
         if recorded == self.contract:
             return Decision("nothing", published=self.entry)
+        if recorded is not None and (strangers := self._others_behind(recorded)):
+            notice(
+                f"the rows there were made from another table called {listed(strangers)}: one of another project, or "
+                "one that was dropped. They are replaced."
+            )
         published = None if recorded is None else self._version_with(recorded)
         if published is not None and published.contents.schema == self.entry.contents.schema:
             with suppress(Collected):
@@ -78,6 +84,9 @@ class Edition:
         project = self.table.project
         require_no_rewind(recorded, recorded_entries(self.contract, project), project, found.location)
         return recorded
+
+    def _others_behind(self, recorded: Contract) -> list[str]:
+        return [name for name, own in self.contract.table_ids.items() if recorded.table_ids.get(name, own) != own]
 
     def _version_with(self, recorded: Contract) -> Entry | None:
         """The earlier version that was published with this contract, if today's has the same plan and policies."""

@@ -81,6 +81,8 @@ class DeltaTarget:
             require_room_for_feed(schema)
         if table is not None and self._decision.write != "nothing":
             require_room_in_partitions(table, place, edition.rows)
+            if self._decision.write == "everything" and not self._feeds:  # Before any constraint is dropped for it.
+                require_removable(table, place)
         sample = list(delta_batches(edition.rows.head(1), schema))
         self._checks = constraints.try_out(edition.contract.checks, schema, sample, edition.rows.schema)
 

@@ -10,6 +10,7 @@ from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, wr
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Refused, SverifyError, listed
 from sverify_cli.locations.location import Location
+from sverify_cli.locations.parts import NULL_PARTITION
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.stream import started
 
@@ -22,7 +23,7 @@ ALTERATION: dict[str, Any] = {
     "post_commithook_properties": PostCommitHookProperties(cleanup_expired_logs=False),
 }
 """For a commit that carries no contract: cleaning the log after it could remove the last one that does."""
-_NULL_AS_PARTITION = ("", "__HIVE_DEFAULT_PARTITION__")
+_NULL_AS_PARTITION = ("", NULL_PARTITION)
 
 
 def app_id(contract: Contract) -> str:
@@ -58,16 +59,18 @@ def require_room_for_feed(schema: pa.Schema) -> None:
 
 def require_room_in_partitions(table: DeltaTable, place: Location, rows: Bag) -> None:
     """We make no partitions, but an overwrite keeps those of a table that we take over."""
+
+    def has_lost_text(name: str) -> bool:
+        return any(pc.is_in(batch[0], pa.array(_NULL_AS_PARTITION)).true_count for batch in rows.batches([name]))
+
     partitioned = table.metadata().partition_columns
     for field in (field for field in rows.schema if field.name in partitioned):
-        if field.type in (pa.string(), pa.binary()):
-            lost = pa.array(_NULL_AS_PARTITION, field.type)
-            if any(pc.is_in(batch[0], lost).true_count for batch in rows.batches([field.name])):
-                raise Refused(
-                    f"the Delta table {place} is partitioned by {field.name!r}, and would read the values "
-                    f"{listed(_NULL_AS_PARTITION)} there as NULL. Publish to a new place.",
-                    "delta-cannot-hold",
-                )
+        if field.type == pa.binary() or (field.type == pa.string() and has_lost_text(field.name)):
+            raise Refused(
+                f"the Delta table {place} is partitioned by {field.name!r}, and a partition can hold neither bytes nor "
+                f"the texts {listed(_NULL_AS_PARTITION)} exactly. Publish to a new place.",
+                "delta-cannot-hold",
+            )
 
 
 def write_rows(table: DeltaTable | str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], **settings: Any) -> None:

@@ -1,8 +1,8 @@
 """Handing a version to its target, and what came of it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-from pathlib import Path
 from typing import Literal
 
 from sverify_cli.errors import UsageError
@@ -57,7 +57,7 @@ def publish(
     from sverify_cli.publishing.delta import DeltaTarget
 
     place = locate_directory(target, "a Delta table")
-    if Path(target).suffix in (".db", ".sqlite", ".sqlite3") and place.path and not place.path.exists():
+    if re.search(r"\.(db|sqlite3?)(\?table=.*)?$", place.label) and place.path and not place.path.exists():
         notice(f"{target} becomes a Delta table. To make a SQLite file, remove it and write sqlite:///{target}.")
     edition = Edition.of(source, version)
     done = DeltaTarget(edition, place, force=force, change_feed=change_feed).publish()

@@ -2,8 +2,11 @@
 
 import os
 import sqlite3
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -80,6 +83,94 @@ def test_a_row_that_a_trigger_discards_refuses_the_publish(orders, db, key, when
     assert db.state() == before
 
 
+@pytest.mark.parametrize(
+    ("key", "events"), [("--key id", "UPDATE"), *product(["", "--key id"], ["DELETE", "INSERT DELETE"])]
+)
+def test_force_gets_no_further_with_a_trigger_that_keeps_rows(orders, db, key, events):
+    orders(f"publish orders {db} {key}")
+    if not db.is_sqlite:
+        db("CREATE FUNCTION skip() RETURNS trigger AS $$BEGIN RETURN NULL; END$$ LANGUAGE plpgsql")
+    for event in events.split():
+        action = "BEGIN SELECT RAISE(IGNORE); END" if db.is_sqlite else "EXECUTE FUNCTION skip()"
+        db(f"CREATE TRIGGER skip_{event} BEFORE {event} ON orders FOR EACH ROW {action}")
+    orders("replace orders -", stdin="id,amount\n1,31\n3,5\n")
+    before = db.state()
+    orders.refused(f"publish orders {db}", "one of its triggers")
+    orders.refused(f"publish orders {db} --force", "a trigger or a rule")
+    assert db.state() == before
+
+
+@services
+@pytest.mark.parametrize("options", ["", "--force", "--force --key id"])
+def test_a_trigger_that_waits_for_the_commit_is_seen_too(orders, postgresql, options):
+    orders(f"publish orders {postgresql}")
+    postgresql(
+        "CREATE FUNCTION late() RETURNS trigger AS $$BEGIN DELETE FROM orders WHERE id = 3; RETURN NULL; END$$ "
+        "LANGUAGE plpgsql",
+        "CREATE CONSTRAINT TRIGGER late AFTER INSERT ON orders INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION late()",
+    )
+    orders("apply orders --insert-row 3,7")
+    orders.refused(f"publish orders {postgresql} {options}", "left 2 of 3")
+
+
+RELOADS = {
+    "truncate": ("plain", "TRUNCATE plain; INSERT INTO plain VALUES (1), (12)"),
+    "rewrite": ("plain", "DROP VIEW seen; ALTER TABLE plain ALTER id TYPE bigint"),
+    "swap": ("plain", "CREATE TABLE next AS TABLE plain; DROP TABLE plain CASCADE; ALTER TABLE next RENAME TO plain"),
+    "partition": ("parted", "TRUNCATE high; INSERT INTO parted VALUES (12)"),
+    "view": ("seen", "TRUNCATE plain; INSERT INTO plain VALUES (1), (12)"),
+}
+
+
+@services
+@pytest.mark.parametrize("choice", ["--table {}", "--query 'SELECT * FROM {}'"])
+@pytest.mark.parametrize("reload", RELOADS)
+def test_a_read_that_waits_for_a_reload_gets_its_rows(cli, postgresql, choice, reload):
+    table, statements = RELOADS[reload]
+    postgresql(
+        "CREATE TABLE plain (id int); CREATE VIEW seen AS TABLE plain; CREATE TABLE parted (id int) PARTITION BY "
+        "LIST (id); CREATE TABLE low PARTITION OF parted DEFAULT; CREATE TABLE high PARTITION OF parted FOR VALUES "
+        "IN (12); INSERT INTO plain VALUES (1), (12); INSERT INTO parted TABLE plain"
+    )
+    waiting = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    with ThreadPoolExecutor(1) as pool, closing(postgresql.connect()) as other:
+        other.execute(f"BEGIN; {statements}")
+        reading = pool.submit(cli.process, f"source init t {postgresql} {choice.format(table)}")
+        while not (reading.done() or postgresql(waiting)):
+            time.sleep(0.02)
+        other.execute("COMMIT")
+    assert (reading.result().status, sorted(cli.rows("t"))) == (0, [(1,), (12,)])
+
+
+@pytest.mark.parametrize("declared", ["REAL", "NUMERIC", ""])
+@pytest.mark.parametrize("options", ["", "--decimal-comma"])
+def test_a_number_is_not_read_by_the_spelling_of_the_text_beside_it(cli, sqlite, declared, options):
+    sqlite(f"CREATE TABLE t (v {declared})", "INSERT INTO t VALUES (2.125), ('1,5'), (7), (NULL)")
+    cli.init("t", "v\n0.5\n")
+    cli(f"replace t {sqlite} {options}")
+    assert cli.rows("t") == [(2.125,), (1.5,), (7.0,), (None,)]
+
+
+def test_text_alone_is_read_by_its_spelling(cli, sqlite):
+    sqlite("CREATE TABLE t (v)", "INSERT INTO t VALUES ('2.125'), ('1,5'), (7)")
+    cli(f"source init t {sqlite} --decimal-comma")
+    assert cli.rows("t") == [(2125,), (1.5,), (7,)]
+
+
+@services
+def test_a_numeric_beside_nan_keeps_its_point(cli, postgresql):
+    cli(f"source init t {postgresql} --decimal-comma --query", "VALUES (1.234), ('NaN')")
+    assert cli.rows("t")[0] == (1.234,)
+
+
+def test_replacing_the_rows_of_a_namesake_gets_a_notice(orders, db):
+    orders(f"publish orders {db}")
+    Path("other").mkdir()
+    orders("source init orders - --project other", stdin="id\n9\n")
+    assert "another table called 'orders'" in orders(f"publish orders {db} --project other").err
+    assert orders(f"publish orders {db} --project other").err == ""
+
+
 @services
 @pytest.mark.parametrize("setting", ["array_nulls=off", "quote_all_identifiers=on"])
 def test_settings_change_no_value_or_type(cli, postgresql, monkeypatch, setting):
@@ -125,8 +216,26 @@ def test_the_index_of_a_promise_keeps_the_role_that_it_was_given(orders, postgre
     orders(f"publish clean {postgresql} --force")
     orders("replace orders -", stdin="id,amount\n1,5\n2,30\n")
     orders("refresh")
-    orders.refused(f"publish clean {postgresql}", "you have built on it")
+    if flag == "indisprimary":
+        orders.refused(f"publish clean {postgresql}", "its constraint is your own")
+    else:
+        orders(f"publish clean {postgresql}")
     assert postgresql(f"SELECT {flag} FROM pg_index WHERE indexrelid = '{index}'::regclass") == [(True,)]
+
+
+@services
+def test_so_does_one_that_is_made_anew_for_another_type(cli, postgresql):
+    cli.init("t", "id\na\n")
+    cli("refresh", write("v.sql", "-- ensures: not_null(id)\nSELECT * FROM t"))
+    cli(f"publish v {postgresql} --key id")
+    ((index,),) = postgresql(OUR_INDEX.format("v", "id"))
+    postgresql(f"ALTER TABLE v REPLICA IDENTITY USING INDEX {index}, CLUSTER ON {index}")
+    cli("replace t - --allow-schema-change --type id=int64", stdin="id\n1\n")
+    cli("refresh")
+    cli(f"publish v {postgresql}")
+    assert postgresql("SELECT indisreplident AND indisclustered FROM pg_index WHERE indrelid = 'v'::regclass") == [
+        (True,)
+    ]
 
 
 def test_a_table_that_was_renamed_aside_keeps_its_index_and_frees_its_name(orders, db):
@@ -183,7 +292,11 @@ def test_the_advice_on_other_encodings_works(cli, postgresql):
 
 @pytest.mark.parametrize(
     ("query", "value"),
-    [("SELECT 'a' v; -- all\n-- of it", "a"), ("SELECT '; -- a' v", "; -- a"), ("SELECT 'a' v /* ; -- b */;\n", "a")],
+    [
+        ("SELECT 'a' v; -- all\n-- of it", "a"),
+        ("SELECT '; -- a' v", "; -- a"),
+        ("SELECT 'a' v /* ; -- b */; /* end */ -- don't", "a"),
+    ],
 )
 def test_a_query_may_end_as_it_would_in_a_file(cli, db, query, value):
     db("CREATE TABLE unused (a bigint)")
@@ -206,7 +319,8 @@ def test_a_table_off_the_search_path_is_offered_with_its_schema(cli, postgresql)
 
 def test_only_a_url_takes_a_table(orders, sqlite):
     orders(f"publish orders {sqlite}")
-    orders.refused("diff orders shop.db?table=orders", "write sqlite:///shop.db?table=orders", status=2)
+    orders.refused("diff orders shop.db?table=orders", "Write sqlite:///shop.db?table=orders ", status=2)
+    assert "sqlite:///shop.db?table=t" in orders("publish orders shop.db?table=t").err
     orders("diff orders sqlite:///shop.db?table=orders")
 
 
@@ -241,3 +355,22 @@ def test_so_is_an_object_beside_one(cli, live_files, bucket):
     bucket.put("live.db", live_files["copy.db"])
     cli(f"replace t {url}")
     assert cli.rows("t") == [(1,), (2,)]
+
+
+@services
+def test_so_is_one_in_the_middle_of_a_transaction(cli, bucket):
+    with closing(sqlite3.connect("busy.db", isolation_level=None)) as connection:
+        connection.executescript(
+            "CREATE TABLE t AS SELECT zeroblob(500000) AS a; PRAGMA cache_size = 1; BEGIN; UPDATE t SET a = a || 'x'"
+        )
+        urls = [bucket.put(name, Path(name).read_bytes()) for name in ("busy.db", "busy.db-journal")]
+    cli.refused(f"source init t {urls[0]}", "busy.db-journal", status=2)
+
+
+@services
+@pytest.mark.parametrize(
+    "literal", [r"E'a''\'; -- b'", "$x$ $$; -- a $x$", r"'\'", '(SELECT 1 AS "; -- ")::text', "'/*' || '*/;'"]
+)
+def test_the_end_of_a_query_is_not_found_inside_its_quotes(cli, postgresql, literal):
+    cli(f"source init t {postgresql} --query", f"SELECT {literal}; -- it's all")
+    assert cli.rows("t") == postgresql(f"SELECT {literal}")

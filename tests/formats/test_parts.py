@@ -219,18 +219,26 @@ def test_parts_in_a_folder_that_is_skipped_get_a_notice(cli, folder):
     ("books", "inside", "kind"),
     [
         ("_delta_log/0.json", "a=1/b=2", "Delta"),
-        (".hoodie/hoodie.properties", "a=1", "Hudi"),
+        ("americas/brazil/.hoodie_partition_metadata", "americas", "Hudi"),
         ("metadata/v1.metadata.json", "data/a=1", "Iceberg"),
         ("metadata/v1.metadata.json", "data", "Iceberg"),
     ],
 )
-def test_a_partition_of_a_lake_table_is_refused_like_the_table(cli, books, inside, kind):
+def test_a_partition_of_a_lake_table_gets_a_notice(cli, books, inside, kind):
     directory({f"{inside}/part-0.csv": "id\n1\n", "inbox/a=1/b.csv": "id\n2\n", "metadata/notes.txt": "x"})
     cli(f"source init t parts/{inside}")
     write(f"parts/{books}", "{}")
-    cli.refused(f"replace t parts/{inside}/", "is part of", f"{kind} table", status=2)
-    cli(f"replace t parts/{inside}/part-0.csv")
-    cli("replace t parts/inbox/a=1")
+    assert f"{kind} table" in cli(f"replace t parts/{inside}/").err
+    cli.refused(f"replace t parts/{inside} --strict", "deleted rows")
+    cli(f"replace t parts/{inside}/part-0.csv --strict")
+    cli("replace t parts/inbox/a=1 --strict")
+
+
+def test_what_warehouses_leave_beside_their_exports_is_no_data(cli):
+    query = "0f8fad5b-d9cb-469f-a165-70867728950e"
+    files = {"0000_part_00": "a\n", "0001_part_00": "", f"{query}-manifest.csv": "s3://b/k\n", f"{query}.metadata": "x"}
+    cli("source init t --no-header --strict", directory(files | {"cargo-manifest.csv": "b\n", "b-journal": "c\n"}))
+    assert sorted(cli.rows("t")) == [("a",), ("b",), ("c",)]
 
 
 def stream_log(*names):
@@ -241,12 +249,12 @@ SPARK_LOGS = {
     "a batch that never committed": {
         "_spark_metadata/0": stream_log("part-9.csv"),
         "_spark_metadata/9.compact": stream_log("part-0-tid-1-a.csv"),
-        "_spark_metadata/10": stream_log("part-0-tid-2-a.csv"),
+        "_spark_metadata/10": stream_log("part-0-tid-2-a.csv.gz"),
     },
     "a job that never committed": {"k=a b/_started_3": ""},
     "a task that ran twice": {"k=a b/_committed_3": '{"added": ["part-0-tid-3-b.csv"], "removed": []}'},
     "a file that was replaced": {
-        "k=a b/_committed_2": '{"added": ["part-0-tid-2-a.csv"], "removed": ["part-0-tid-3-a.csv"]}'
+        "k=a b/_committed_2": '{"added": ["part-0-tid-2-a.csv.gz"], "removed": ["part-0-tid-3-a.csv"]}'
     },
 }
 
@@ -254,7 +262,8 @@ SPARK_LOGS = {
 @pytest.mark.parametrize("case", SPARK_LOGS)
 def test_a_file_that_spark_would_not_read_is_refused(cli, case):
     directory(SPARK_LOGS[case] | {f"k=a b/part-0-tid-{job}-a.csv": f"id\n{job}\n" for job in (1, 2, 3)})
-    cli.refused("source init t parts", "part-0-tid-3-a.csv", "remove such files", status=2)
+    for given in ("parts", "'parts/k=a b'", "."):
+        cli.refused(f"source init t {given}", "part-0-tid-3-a.csv", "move such files aside", status=2)
     Path("parts/k=a b/part-0-tid-3-a.csv").unlink()
     cli("source init t parts --strict")
     assert cli.rows("t") == [(1, "a b"), (2, "a b")]

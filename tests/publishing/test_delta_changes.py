@@ -359,6 +359,7 @@ def test_a_publish_that_fails_leaves_the_old_promises_enforced(orders, obstacle)
     constrained(orders, "amount > 1")
     orders.refused("publish v delta", obstacle, status=3 if obstacle == "append-only" else 4)
     assert (constraints.constraints_of(DeltaTable("delta")), held()) == before
+    assert DeltaTable("delta").version() == (2 if obstacle == "append-only" else 4)
     orders("contract validate delta --rows")
 
 
@@ -396,8 +397,8 @@ def test_readers_of_the_feed_are_told_when_to_start_afresh(orders, delivery, bre
     assert pa.table(DeltaTable("delta").load_cdf(2))["_change_type"].to_pylist() == ["insert"]
 
 
-@pytest.mark.parametrize("value", ["", "__HIVE_DEFAULT_PARTITION__"])
-def test_text_that_a_partition_would_turn_into_null_is_refused(cli, value):
+@pytest.mark.parametrize("value", ["", "__HIVE_DEFAULT_PARTITION__", b"a"])
+def test_a_value_that_a_partition_would_alter_is_refused(cli, value):
     write_deltalake("delta", pa.table({"id": [1], "kind": ["a"]}), partition_by=["kind"])
     Project(".").init("t", pa.table({"id": [1, 2], "kind": [None, value]}))
     cli.refused("publish t delta --force", "partitioned by 'kind'")

@@ -3,7 +3,9 @@
 ALTER TABLE keeps even readers out until the commit, so it is run only where there is something to alter.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import compress
 
 import psycopg
 
@@ -14,6 +16,7 @@ from sverify_cli.words import quoted
 
 _LONGEST_NAME = 63
 _SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
+_INDEX_ROLES = {"indisclustered": "CLUSTER ON", "indisreplident": "REPLICA IDENTITY USING INDEX"}
 
 
 def require_short_names(names: Iterable[str]) -> None:
@@ -91,6 +94,24 @@ def tighten(session: Session, shape: Shape) -> set[str]:
     for index in indexes:
         session.add_index(table, index)
     return not_null | {each.name for each in (*checks, *indexes)}
+
+
+@contextmanager
+def keeping_index_roles(session: Session, table: TableName) -> Iterator[None]:
+    """An index of ours that is made anew gets back what a user has made it."""
+
+    def roles() -> set[tuple[str, str]]:
+        found = session.run(
+            f"SELECT relname, {', '.join(_INDEX_ROLES)} FROM pg_index JOIN pg_class ON oid = indexrelid "
+            f"WHERE indrelid = to_regclass({literal(table.sql)})"
+        )
+        return {(name, role) for name, *flags in found.fetchall() for role in compress(_INDEX_ROLES.values(), flags)}
+
+    before = roles()
+    yield
+    for name, role in before and before - roles():
+        if name in session.own_indexes(table).values():
+            _alter(session, table, f"{role} {name}")
 
 
 def _own_checks(session: Session, table: TableName) -> set[str]:

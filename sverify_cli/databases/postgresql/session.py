@@ -3,14 +3,15 @@
 import hashlib
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from typing import Any
 
 import psycopg
 import pyarrow as pa
 
 from sverify_cli.databases.postgresql import reshaping, writing
-from sverify_cli.databases.session import ONLY_TABLES, ReadColumn, Session, turned_down
+from sverify_cli.databases.refusals import ONLY_TABLES, turned_down
+from sverify_cli.databases.session import ReadColumn, Session
 from sverify_cli.databases.shape import Cascade, Constraint, Shape, TableName, column_list, literal
 from sverify_cli.errors import NotFound, UsageError
 from sverify_cli.locations.database import Database
@@ -27,8 +28,6 @@ _OTHER_KINDS = {
     "m": "is a materialized view",
     "f": "is a foreign table",
 }
-# Its comments have nothing that ends a quote or a block comment, so it cannot have begun inside one.
-_END_OF_STATEMENT = re.compile(r""";(?:[;\s]|--[^\n'"$*]*+$)*+\Z""", re.MULTILINE)
 
 
 class PostgresqlSession(Session):
@@ -91,8 +90,10 @@ class PostgresqlSession(Session):
     ) -> list[ReadColumn]:
         from sverify_cli.databases.postgresql.copy_out import copied_blocks
         from sverify_cli.databases.postgresql.reading import Selected, copied_columns
+        from sverify_cli.databases.postgresql.statement import without_ending
 
-        rows = f"(\n{_END_OF_STATEMENT.sub('', query)}\n) AS q"
+        rows = f"(\n{without_ending(query)}\n) AS q"
+        # This also waits for the locks, so that COPY sees the rows as they are after a TRUNCATE and its reload.
         empty = self.run(f"SELECT * FROM {rows} LIMIT 0")
         names, result = [column.name for column in empty.description or ()], empty.pgresult
         if result is None or not names:
@@ -185,16 +186,19 @@ class PostgresqlSession(Session):
 
     def is_built_on(self, table: TableName, index: Constraint) -> bool:
         called = TableName(self.own_indexes(table)[index.name], table.schema)
-        return self._holds(
-            "indisreplident OR indisclustered OR EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid) "
-            f"FROM pg_index WHERE indexrelid = {_oid(called)}"
-        )
+        return self._holds(f"EXISTS (SELECT FROM pg_constraint WHERE conindid = {_oid(called)})")
 
     def has_triggers(self, table: TableName) -> bool:
         return self._holds(
             "relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal) "
             f"FROM pg_class c WHERE c.oid = {_oid(table)}"
         )
+
+    def finish_triggers(self) -> None:
+        self.run("SET CONSTRAINTS ALL IMMEDIATE")
+
+    def keeping_attachments(self, table: TableName) -> AbstractContextManager[None]:
+        return reshaping.keeping_index_roles(self, table)
 
     def hides_rows(self, table: TableName) -> bool:
         return self._holds(f"row_security_active({_oid(table)})")

@@ -6,7 +6,8 @@ from contextlib import closing, contextmanager
 import psycopg
 
 from sverify_cli.databases.postgresql.session import PostgresqlSession
-from sverify_cli.databases.session import IN_THE_WAY, Session, lock_timed_out, not_unique, turned_down
+from sverify_cli.databases.refusals import IN_THE_WAY, lock_timed_out, not_unique, turned_down
+from sverify_cli.databases.session import Session
 from sverify_cli.errors import SverifyError, UnreadableInput, UsageError
 from sverify_cli.locations.database import Database
 
@@ -37,8 +38,8 @@ _NOT_UTF8 = (
 
 
 @contextmanager
-def postgresql_transaction(database: Database, writes: bool, patience: float) -> Iterator[Session]:
-    """A writer must see what was committed while it waited for its lock, so it takes no snapshot."""
+def postgresql_transaction(database: Database, writes: bool, patience: float, *, frozen: bool) -> Iterator[Session]:
+    """As `connect.transaction`."""
     try:
         connection = psycopg.connect(
             str(database.address), autocommit=True, client_encoding="UTF8", fallback_application_name="sverify-cli"
@@ -50,7 +51,7 @@ def postgresql_transaction(database: Database, writes: bool, patience: float) ->
     except psycopg.Error as error:
         reason = " ".join(str(error).split()).removeprefix("connection failed: ")
         raise UnreadableInput(f"cannot connect to {database.name}: {reason}", "no-connection") from None
-    begin = "BEGIN ISOLATION LEVEL " + ("READ COMMITTED" if writes else "REPEATABLE READ, READ ONLY")
+    begin = f"BEGIN ISOLATION LEVEL {'REPEATABLE READ' if frozen else 'READ COMMITTED'}" + ", READ ONLY" * (not writes)
     settings = _SETTINGS | {"lock_timeout": f"{min(max(round(patience * 1000), 1), 2**31 - 1)}"}
     settings |= {"jit": "off"} if writes else {}  # Compiling our statements takes longer than running them.
     try:

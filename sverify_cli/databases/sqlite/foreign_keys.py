@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sverify_cli.databases.session import Session, turned_down
+from sverify_cli.databases.refusals import turned_down
+from sverify_cli.databases.session import Session
 from sverify_cli.databases.shape import TableName, literal
 from sverify_cli.words import quoted
 

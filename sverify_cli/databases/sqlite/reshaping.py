@@ -4,7 +4,8 @@ import re
 import sqlite3
 from collections.abc import Iterable
 
-from sverify_cli.databases.session import Session, turned_down
+from sverify_cli.databases.refusals import turned_down
+from sverify_cli.databases.session import Session
 from sverify_cli.databases.shape import OWN_CONSTRAINT, OWN_INDEX, Shape, literal
 from sverify_cli.events import notice
 from sverify_cli.words import quoted

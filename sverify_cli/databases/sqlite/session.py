@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from sverify_cli.databases.session import ONLY_TABLES, ReadColumn, Session, lock_timed_out, not_unique, turned_down
+from sverify_cli.databases.refusals import ONLY_TABLES, lock_timed_out, not_unique, turned_down
+from sverify_cli.databases.session import ReadColumn, Session
 from sverify_cli.databases.shape import Shape, TableName, column_list, literal
 from sverify_cli.databases.sqlite import values
 from sverify_cli.databases.sqlite.foreign_keys import keeping_foreign_keys
@@ -112,7 +113,7 @@ class SqliteSession(Session):
             row_size = sum(text.nbytes for text in texts) // len(rows) + 1
             count = max(1, min(count * 64, _CELLS_FETCHED // len(texts), _BYTES_FETCHED // row_size))
         return [
-            ReadColumn(name, kind, values.ladder_of(kind, seen, published.get(name)))
+            ReadColumn(name, kind, values.ladder_of(kind, seen, published.get(name)), float in seen)
             for (name, *_), kind, seen in zip(cursor.description, declared.values(), classes, strict=True)
         ]
 
@@ -147,7 +148,7 @@ class SqliteSession(Session):
                 self.database, f"{table} is not an ordinary table: it is a view, or virtual.", ONLY_TABLES
             )
 
-    def keeping_foreign_keys(self, table: TableName) -> AbstractContextManager[None]:
+    def keeping_attachments(self, table: TableName) -> AbstractContextManager[None]:
         return keeping_foreign_keys(self, table)
 
     def loosen(self, shape: Shape, was_not_null: Collection[str]) -> int:
