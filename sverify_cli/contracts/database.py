@@ -21,8 +21,9 @@ def table_url(location: str, table: str) -> str:
 def record_in(database: Database) -> Found:
     """The record of the database's table, or else of its only one."""
     try:
-        with transaction(database, frozen=True) as session:  # The count must be of the receipt's moment.
+        with transaction(database) as session:
             table = existing_table(session, database.table)
+            session.hold(f"SELECT 1 FROM {table.sql}")
             return record_of(session, table, receipt_of(session, table))
     except Absent as error:
         raise NotFound(str(error), "no-location") from None

@@ -10,12 +10,10 @@ _READER_PATIENCE_SECONDS = 600
 
 
 def transaction(
-    database: Database, *, writes: bool = False, frozen: bool = False, patience: float = _READER_PATIENCE_SECONDS
+    database: Database, *, writes: bool = False, patience: float = _READER_PATIENCE_SECONDS
 ) -> AbstractContextManager[Session]:
-    """It commits if its block ends well. One that does not write is read-only.
+    """It commits if its block ends well. One that does not write is read-only, and sees the database at one moment.
 
-    Each statement sees the database at one moment, and if it is `frozen`, all see the same. That moment may come before
-    a wait for a lock, though, and then PostgreSQL shows a table that was truncated and reloaded meanwhile as empty.
     `patience` is how many seconds it waits for a lock.
     """
     if database.path is not None:
@@ -25,4 +23,4 @@ def transaction(
     require_extra("postgresql", "psycopg")
     from sverify_cli.databases.postgresql.transaction import postgresql_transaction
 
-    return postgresql_transaction(database, writes, patience, frozen=frozen)
+    return postgresql_transaction(database, writes, patience)

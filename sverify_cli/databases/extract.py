@@ -28,7 +28,7 @@ class Extract:
         self.count = 0
         with transaction(database) as session:
             self.table = existing_table(session, database.table) if query is None else None
-            sql, published = (require_text(query or ""), {}) if self.table is None else _whole(session, self.table)
+            sql, published = _queried(session, query or "") if self.table is None else _whole(session, self.table)
             self.columns = session.read(sql, published, self._keep)
             self.may_lack_rows = self.table is not None and session.hides_rows(self.table)
         self._file.file.flush()
@@ -47,9 +47,14 @@ class Extract:
         return (pa.ipc.read_record_batch(pa.py_buffer(self._file.read(*span)), schema) for span in self._spans)
 
 
+def _queried(session: Session, query: str) -> tuple[str, dict[str, pa.DataType]]:
+    session.hold(require_text(query))
+    return query, {}
+
+
 def _whole(session: Session, table: TableName) -> tuple[str, dict[str, pa.DataType]]:
     """A table that we published comes back in the types and the order of columns that it left with."""
-    session.hold(table)
+    session.hold(f"SELECT 1 FROM {table.sql}")
     declared, receipt = session.columns(table) or {}, None
     with suppress(UnreadableInput):
         receipt = receipt_of(session, table) if session.may_read(ledger_beside(table)) else None

@@ -26,6 +26,7 @@ class RowWriter:
     def __init__(self, session: Session, shape: Shape, key: Sequence[str]) -> None:
         self._session = session
         self._table = shape.table
+        self.has_triggers = session.has_triggers(shape.table)
         self._declared = shape.columns
         self._key = key
         self._names = list(shape.columns)
@@ -47,6 +48,12 @@ class RowWriter:
                     advance(batch.num_rows)
 
             self._session.insert(self._table, self._names, counted())
+
+    def clear(self) -> int:
+        """Delete every row, and count them."""
+        deleted = self._session.clear(self._table)
+        self._require_none(self._table.sql)
+        return deleted
 
     def delete(self, rows: Bag) -> int:
         """Delete one copy for each of the rows, and count those that were there."""
@@ -88,11 +95,10 @@ class RowWriter:
                 returns = f"EXISTS (SELECT 1 FROM {STAGE} s WHERE {self._agree(cascade.columns)})"
                 if self._session.count(f"{table} t WHERE {gone} AND {returns}"):
                     raise would_cascade(self._session.database, self._table, cascade)
-            is_watched = self._session.has_triggers(self._table)
             deleted = self._delete_where(gone)
-            if is_watched and (kept := self._session.count(f"{table} t WHERE {gone}")):
-                raise thwarted(self._session.database, f"kept {kept:,} row(s) that are to go")
-            due = self._session.count(f"{STAGE} s CROSS JOIN {table} t WHERE {self._outdated()}") if is_watched else 0
+            self._require_none(f"{table} t WHERE {gone}")
+            outdated = f"{STAGE} s CROSS JOIN {table} t WHERE {self._outdated()}"
+            due = self._session.count(outdated) if self.has_triggers else 0
             if (updated := self._update_from_stage()) < due:
                 raise thwarted(self._session.database, f"discarded {due - updated:,} update(s)")
             inserted = run(
@@ -100,6 +106,10 @@ class RowWriter:
                 f"WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {same_key})"
             ).rowcount
         return inserted, updated, deleted
+
+    def _require_none(self, deleted: str) -> None:
+        if self.has_triggers and (kept := self._session.count(deleted)):
+            raise thwarted(self._session.database, f"kept {kept:,} row(s) that are to go")
 
     def _sieve(self, staged: Bag) -> str | None:
         """Without a key the table is scanned. A test of one column then spares most of its rows the join on all."""

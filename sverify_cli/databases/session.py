@@ -136,11 +136,10 @@ class Session(ABC):
         """Add rows, whose columns go by position."""
 
     def finish_triggers(self) -> None:  # noqa: B027
-        """Run those that would wait for the commit."""
+        """Run those that would wait for the commit, the checks of foreign keys among them."""
 
-    def hold(self, table: TableName) -> None:
-        """Wait for whoever is emptying, altering or swapping a table, and keep others from that. Writers go on."""
-        self.run(f"SELECT 1 FROM {table.sql} LIMIT 0")
+    def hold(self, query: str) -> None:  # noqa: B027
+        """For a reader: wait for whoever is reloading or altering a query's tables, and see them as they are then."""
 
     def hides_rows(self, table: TableName) -> bool:
         """Whether row-level security stands between us and the table."""
@@ -169,7 +168,7 @@ class Session(ABC):
         return index.name in self.own_indexes(table)
 
     def is_built_on(self, table: TableName, index: Constraint) -> bool:
-        """Whether a user's constraint needs one of our indexes, which therefore cannot be dropped."""
+        """Whether a user's constraint or replication needs one of our indexes at all times."""
         return False
 
     def add_index(self, table: TableName, index: Constraint) -> None:
@@ -178,16 +177,15 @@ class Session(ABC):
         name = next(name for name in names if not self.is_taken(TableName(name, table.schema)))
         self.run(f"CREATE UNIQUE INDEX {quoted(name)} ON {table.sql} {index.definition}")
 
-    def drop_indexes(self, table: TableName, is_dropped: Callable[[str], bool]) -> None:
-        """Drop those of our indexes whose names pass a test."""
-        for name, called in self.own_indexes(table).items():
-            if is_dropped(name):
-                self.run(f"DROP INDEX {TableName(called, table.schema).sql}")
+    def drop_indexes(self, table: TableName, names: Collection[str]) -> None:
+        """Drop some of our indexes, which must be there."""
+        called = self.own_indexes(table) if names else {}
+        for name in names:
+            self.run(f"DROP INDEX {TableName(called[name], table.schema).sql}")
 
     def drop_other_indexes(self, shape: Shape) -> None:
         """Drop those of our indexes that a table should not have."""
-        wanted = {index.name for index in shape.indexes}
-        self.drop_indexes(shape.table, lambda name: name not in wanted)
+        self.drop_indexes(shape.table, self.own_indexes(shape.table).keys() - {index.name for index in shape.indexes})
 
     def count(self, rows: str) -> int:
         """How many rows follow FROM."""

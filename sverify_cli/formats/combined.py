@@ -20,7 +20,7 @@ from sverify_cli.values.numbers import MAYBE_GROUPED
 from sverify_cli.values.render import as_text
 
 # Spark, Hive and Redshift write such a file for a task that had no rows.
-_TASK_OUTPUT = re.compile(r"(?:.*/)?(?:part-[^/]*|\d{6}_\d+[^/]*|[^/]*0\d{3}_part_\d\d[^/]*)")
+_TASK_OUTPUT = re.compile(r"(?:.*/)?(?:part-[^/]*|\d{6}_\d+[^/]*|[^/]*(?<!\d)0\d{3}_part_\d\d[^/]*)")
 _NO_PART = "If it is no part of the table, name the other files: one by one or, outside a bucket, as DIR/*.csv does."
 _STEPS = 1000  # Of progress, in each part.
 

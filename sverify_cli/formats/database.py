@@ -22,8 +22,7 @@ from sverify_cli.locations.database import Database
 from sverify_cli.locations.sqlite_logs import is_wal_database
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.types import find_column, require_distinct_names
-from sverify_cli.values.cells import Cells, matches, nulled
-from sverify_cli.values.numbers import FINITE
+from sverify_cli.values.cells import Cells, nulled
 from sverify_cli.values.readings import Ladder, Reading, descend, first_misfit
 from sverify_cli.values.render import shown
 
@@ -95,8 +94,7 @@ def _grid(extract: Extract, naming: Naming, findings: Findings) -> Grid:
     def cells(own: str, text: pa.Array) -> Cells:
         if own in readings:
             return Cells(readings[own].parse(Cells(text)))
-        # The database's numbers have decimal points, however the text beside them is spelled.
-        return Cells(nulled(text, markers), matches(text, FINITE).fill_null(False) if own in with_fractions else None)
+        return Cells(nulled(text, markers), has_fractions=own in with_fractions)
 
     def block(batch: pa.RecordBatch, start: int) -> Block:
         columns = {name: cells(own, batch[own]) for own, name in names.items()}

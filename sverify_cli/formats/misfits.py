@@ -96,9 +96,21 @@ def _sure_cure(column: Column, block: Block, row: int, target: Target, locale: L
         return f"The line looks like a subtotal or a heading: {SET_ASIDE}"
     if is_number(column.type) and matches(cells.bare.slice(row, 1), numbers.ROUNDED).true_count:
         return "A spreadsheet has rounded it, and its last digits are lost. Ask for a file that was not saved from one"
+    if cells.has_fractions and _is_about_separators(cells.bare.slice(row, 1), column.type, locale):
+        return (
+            "Where commas mark decimals, a database's number such as 1.234 may be a fraction or a thousand. "
+            "Correct the column there, or select it as it is meant with --query"
+        )
     if is_nested(column.type) and not target.is_batch and descend(growing_ladder(column.type, locale), cells):
         return "It has a new key: pass --allow-new-columns to add it"
     return None
+
+
+def _is_about_separators(cell: pa.Array, kind: pa.DataType, locale: Locale) -> bool:
+    """Either kind of cell can be the first misfit, though 1.234 may also have too many places for its type."""
+    has_room = locale.decimal_comma or pa.types.is_floating(kind)
+    spellings = r"-?[\d.]*\d,\d+" + f"|{numbers.MAYBE_GROUPED}" * has_room
+    return is_number(kind) and bool(matches(cell, spellings).true_count)
 
 
 def sifted(block: Block, columns: Sequence[Column], ladders: dict[str, Ladder]) -> Block:

@@ -25,7 +25,6 @@ class TableWriting:
         self._shape = shape
         self._edition = edition
         self._has_rows = has_rows
-        self._has_triggers = session.has_triggers(shape.table)
         self._added: set[str] = set()
         self._set_aside: set[str] = set()
         self._key = key if key and has_rows and self._index_key(key) else []
@@ -52,13 +51,11 @@ class TableWriting:
             self._drop(self._indexes_beside_key())
             counts = self._writer.merge(rows)
             if session.count(table.sql) == len(rows):  # Others can repeat a key that has a NULL.
-                self._require_every_row()
+                self._finish()
                 return counts
-        deleted = session.clear(table) if self._has_rows else 0
-        if self._has_triggers and (kept := session.count(table.sql)):
-            raise thwarted(session.database, f"kept {kept:,} row(s) that are to go")
+        deleted = self._writer.clear() if self._has_rows else 0
         self._writer.insert(rows)
-        self._require_every_row()
+        self._finish()
         return len(rows), 0, deleted
 
     def change(self, change: Change) -> Counts:
@@ -75,20 +72,20 @@ class TableWriting:
             raise not_ours(
                 f"{self._session.database.name}, table {self._shape.table} was edited by another writer: it does not "
                 f"hold all of the {len(change.deletes):,} row(s) that {self._edition} deletes or updates. "
-                + "Or else one of its triggers keeps them as they are. " * self._has_triggers
+                + "Or else one of its triggers keeps them as they are. " * self._writer.has_triggers
                 + "`sverify-cli diff` compares it with ours."
             )
         self._writer.insert(inserts)
         if change:
-            self._require_every_row()
+            self._finish()
         return len(inserts), len(after), len(deletes)
 
-    def _require_every_row(self) -> None:
+    def _finish(self) -> None:
         """A statement's own count does not show what triggers do afterwards."""
-        if self._has_triggers:
-            self._session.finish_triggers()
-            if (count := self._session.count(self._shape.table.sql)) != (wanted := len(self._edition.rows)):
-                raise thwarted(self._session.database, f"left {count:,} of {wanted:,} row(s)")
+        self._session.finish_triggers()
+        wanted = len(self._edition.rows)
+        if self._writer.has_triggers and (count := self._session.count(self._shape.table.sql)) != wanted:
+            raise thwarted(self._session.database, f"left {count:,} of {wanted:,} row(s)")
 
     def _indexes_beside_key(self) -> list[Constraint]:
         return [index for index in self._shape.indexes if not set(self._key) <= set(index.columns)]
@@ -103,9 +100,8 @@ class TableWriting:
         names = {
             each.name for each in indexes if session.has_index(table, each) and not session.is_built_on(table, each)
         }
-        if names:
-            session.drop_indexes(table, names.__contains__)
-            self._set_aside |= names
+        session.drop_indexes(table, names)
+        self._set_aside |= names
 
 
 def _split(rows: Bag, positions: np.ndarray) -> tuple[Bag, Bag]:

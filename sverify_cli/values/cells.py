@@ -22,6 +22,8 @@ class Cells:
     """A spreadsheet says that `36:00:00` is a length of time."""
     absent: pa.Array | None = None
     """Which cells are NULL because their JSON object lacks the key. Kept only under `--fill-missing`."""
+    has_fractions: bool = False
+    """A database's numbers are among the text, so 1.234 may be one of them, and is never read as a thousand."""
 
     def __len__(self) -> int:
         return len(self.values)

@@ -46,6 +46,8 @@ class Locale:
 
 
 def standardised(cells: Cells, standardise: Standardise) -> pa.Array:
+    if cells.has_fractions and len(fractions := cells.bare.filter(matches(cells.bare, numbers.MAYBE_GROUPED))):
+        require(pc.equal(standardise(fractions), fractions))
     if cells.literal is None:
         return standardise(cells.bare)
     return replaced_where(cells.bare, pc.invert(cells.literal), standardise)

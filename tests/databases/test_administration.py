@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import date
 from itertools import product
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -113,10 +114,50 @@ def test_a_trigger_that_waits_for_the_commit_is_seen_too(orders, postgresql, opt
     orders.refused(f"publish orders {postgresql} {options}", "left 2 of 3")
 
 
+def await_waiters(postgresql, count, reading):
+    waiting = (
+        "SELECT 1 FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE datname = current_database() AND NOT granted"
+    )
+    while not (reading.done() or len(postgresql(waiting)) == count):
+        time.sleep(0.02)
+
+
+@services
+def test_a_read_that_a_second_reload_overtakes_gets_its_rows(cli, postgresql):
+    """The second gets its lock just when the reader begins anew."""
+    postgresql("CREATE TABLE t (id int)")
+    with ThreadPoolExecutor(2) as pool, closing(postgresql.connect()) as one, closing(postgresql.connect()) as two:
+        one.execute("BEGIN; TRUNCATE t; INSERT INTO t VALUES (1)")
+        reading = pool.submit(cli.process, f"source init t {postgresql}")
+        await_waiters(postgresql, 1, reading)
+        second = pool.submit(two.execute, "BEGIN; TRUNCATE t; INSERT INTO t VALUES (2)")
+        await_waiters(postgresql, 2, reading)
+        one.execute("COMMIT")
+        second.result()
+        await_waiters(postgresql, 1, reading)
+        two.execute("COMMIT")
+    assert (reading.result().status, cli.rows("t")) == (0, [(2,)])
+
+
+@services
+def test_a_read_is_of_one_moment_even_through_a_function(cli, postgresql):
+    postgresql(
+        "CREATE TABLE t AS SELECT 1 AS n; CREATE FUNCTION late() RETURNS int AS $$BEGIN "
+        "PERFORM pg_advisory_xact_lock(1); RETURN (SELECT n FROM t); END$$ LANGUAGE plpgsql"
+    )
+    with ThreadPoolExecutor(1) as pool, closing(postgresql.connect()) as other:
+        other.execute("BEGIN; SELECT pg_advisory_xact_lock(1); UPDATE t SET n = 2")
+        reading = pool.submit(cli.process, f"source init t {postgresql} --query 'SELECT n, late() FROM t'")
+        await_waiters(postgresql, 1, reading)
+        other.execute("COMMIT")
+    assert (reading.result().status, cli.rows("t")) == (0, [(1, 1)])
+
+
 RELOADS = {
     "truncate": ("plain", "TRUNCATE plain; INSERT INTO plain VALUES (1), (12)"),
     "rewrite": ("plain", "DROP VIEW seen; ALTER TABLE plain ALTER id TYPE bigint"),
     "swap": ("plain", "CREATE TABLE next AS TABLE plain; DROP TABLE plain CASCADE; ALTER TABLE next RENAME TO plain"),
+    "detach": ("parted", "ALTER TABLE parted DETACH PARTITION high; INSERT INTO parted VALUES (12)"),
     "partition": ("parted", "TRUNCATE high; INSERT INTO parted VALUES (12)"),
     "view": ("seen", "TRUNCATE plain; INSERT INTO plain VALUES (1), (12)"),
 }
@@ -132,23 +173,31 @@ def test_a_read_that_waits_for_a_reload_gets_its_rows(cli, postgresql, choice, r
         "LIST (id); CREATE TABLE low PARTITION OF parted DEFAULT; CREATE TABLE high PARTITION OF parted FOR VALUES "
         "IN (12); INSERT INTO plain VALUES (1), (12); INSERT INTO parted TABLE plain"
     )
-    waiting = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
     with ThreadPoolExecutor(1) as pool, closing(postgresql.connect()) as other:
         other.execute(f"BEGIN; {statements}")
         reading = pool.submit(cli.process, f"source init t {postgresql} {choice.format(table)}")
-        while not (reading.done() or postgresql(waiting)):
-            time.sleep(0.02)
+        await_waiters(postgresql, 1, reading)
         other.execute("COMMIT")
     assert (reading.result().status, sorted(cli.rows("t"))) == (0, [(1,), (12,)])
 
 
 @pytest.mark.parametrize("declared", ["REAL", "NUMERIC", ""])
 @pytest.mark.parametrize("options", ["", "--decimal-comma"])
-def test_a_number_is_not_read_by_the_spelling_of_the_text_beside_it(cli, sqlite, declared, options):
-    sqlite(f"CREATE TABLE t (v {declared})", "INSERT INTO t VALUES (2.125), ('1,5'), (7), (NULL)")
+@pytest.mark.parametrize("values", ["(2.125), ('1,5')", "('1,5'), (2.125)"])
+def test_a_number_is_never_made_a_thousand_by_the_text_beside_it(cli, sqlite, declared, options, values):
+    sqlite(f"CREATE TABLE t (v {declared})", f"INSERT INTO t VALUES {values}")
     cli.init("t", "v\n0.5\n")
-    cli(f"replace t {sqlite} {options}")
-    assert cli.rows("t") == [(2.125,), (1.5,), (7.0,), (None,)]
+    cli.refused(f"replace t {sqlite} {options}", "a fraction or a thousand", "--query")
+    cli(f"source init new {sqlite} {options}")
+    assert sorted(cli.rows("new")) == [("1,5",), ("2.125",)]
+    cli(f"replace t {sqlite} --query", "SELECT CAST(replace(v, ',', '.') AS REAL) AS v FROM t")
+    assert sorted(cli.rows("t")) == [(1.5,), (2.125,)]
+
+
+def test_other_spellings_beside_numbers_are_read(cli, sqlite):
+    sqlite("CREATE TABLE t (v REAL, d REAL)", "INSERT INTO t VALUES (2.125, 45000), ('1,200.5', '2024-01-02')")
+    cli(f"source init t {sqlite} --type v=float64 --type d=date --date-format excel")
+    assert cli.rows("t") == [(2.125, date(2023, 3, 15)), (1200.5, date(2024, 1, 2))]
 
 
 def test_text_alone_is_read_by_its_spelling(cli, sqlite):
@@ -160,7 +209,7 @@ def test_text_alone_is_read_by_its_spelling(cli, sqlite):
 @services
 def test_a_numeric_beside_nan_keeps_its_point(cli, postgresql):
     cli(f"source init t {postgresql} --decimal-comma --query", "VALUES (1.234), ('NaN')")
-    assert cli.rows("t")[0] == (1.234,)
+    assert float(cli.rows("t")[0][0]) == 1.234
 
 
 def test_replacing_the_rows_of_a_namesake_gets_a_notice(orders, db):
@@ -236,6 +285,20 @@ def test_so_does_one_that_is_made_anew_for_another_type(cli, postgresql):
     assert postgresql("SELECT indisreplident AND indisclustered FROM pg_index WHERE indrelid = 'v'::regclass") == [
         (True,)
     ]
+
+
+@services
+def test_force_works_on_a_replicated_table_with_a_deferred_foreign_key(orders, postgresql):
+    promises = "".join(f"-- ensures: {rule}\n" for rule in ("not_null(amount)", "unique(amount)", "unique(twice)"))
+    orders("refresh", write("clean.sql", f"{promises}SELECT *, 2 * id AS twice FROM orders"))
+    orders(f"publish clean {postgresql} --key id")
+    ((index,),) = postgresql(OUR_INDEX.format("clean", "amount"))
+    postgresql(
+        f"ALTER TABLE clean REPLICA IDENTITY USING INDEX {index}; CREATE PUBLICATION p FOR TABLE clean;"
+        "CREATE TABLE notes (id bigint REFERENCES clean (id) INITIALLY DEFERRED); INSERT INTO clean VALUES (9, 9, 9)"
+    )
+    orders(f"publish clean {postgresql} --force")
+    assert postgresql.rows("clean") == Counter([(1, 30, 2), (2, 5, 4)])
 
 
 def test_a_table_that_was_renamed_aside_keeps_its_index_and_frees_its_name(orders, db):
@@ -369,7 +432,8 @@ def test_so_is_one_in_the_middle_of_a_transaction(cli, bucket):
 
 @services
 @pytest.mark.parametrize(
-    "literal", [r"E'a''\'; -- b'", "$x$ $$; -- a $x$", r"'\'", '(SELECT 1 AS "; -- ")::text', "'/*' || '*/;'"]
+    "literal",
+    [r"E'a''\'; -- b'", "$x$ $$; -- a $x$", r"'\'", '(SELECT 1 AS "; -- ")::text', "'/*' || '*/;'", "1 -- a\r + 1"],
 )
 def test_the_end_of_a_query_is_not_found_inside_its_quotes(cli, postgresql, literal):
     cli(f"source init t {postgresql} --query", f"SELECT {literal}; -- it's all")

@@ -239,6 +239,8 @@ def test_what_warehouses_leave_beside_their_exports_is_no_data(cli):
     files = {"0000_part_00": "a\n", "0001_part_00": "", f"{query}-manifest.csv": "s3://b/k\n", f"{query}.metadata": "x"}
     cli("source init t --no-header --strict", directory(files | {"cargo-manifest.csv": "b\n", "b-journal": "c\n"}))
     assert sorted(cli.rows("t")) == [("a",), ("b",), ("c",)]
+    write("parts/sales_20300915_part_02.csv", "")
+    cli.refused("replace t parts", "zero bytes", status=2)
 
 
 def stream_log(*names):

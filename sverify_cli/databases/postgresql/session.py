@@ -10,7 +10,8 @@ import psycopg
 import pyarrow as pa
 
 from sverify_cli.databases.postgresql import reshaping, writing
-from sverify_cli.databases.refusals import ONLY_TABLES, turned_down
+from sverify_cli.databases.postgresql.statement import as_subquery
+from sverify_cli.databases.refusals import ONLY_TABLES, lock_timed_out, turned_down
 from sverify_cli.databases.session import ReadColumn, Session
 from sverify_cli.databases.shape import Cascade, Constraint, Shape, TableName, column_list, literal
 from sverify_cli.errors import NotFound, UsageError
@@ -28,6 +29,12 @@ _OTHER_KINDS = {
     "m": "is a materialized view",
     "f": "is a foreign table",
 }
+_ATTEMPTS = 20
+# The catalog is read as of the snapshot, while the function tells the present. Built-in tables have the lower numbers.
+_LOCKED_A_NEWER_TABLE = (
+    "EXISTS (SELECT FROM pg_locks LEFT JOIN pg_class ON oid = relation WHERE pid = pg_backend_pid() "
+    "AND relation >= 16384 AND relfilenode IS DISTINCT FROM coalesce(pg_relation_filenode(relation), 0))"
+)
 
 
 class PostgresqlSession(Session):
@@ -38,8 +45,9 @@ class PostgresqlSession(Session):
     limits = "no nanoseconds, no years past 9999 and no NUL character in text"
     any_index_serves_a_key = True
 
-    def __init__(self, database: Database, connection: psycopg.Connection[Any]) -> None:
+    def __init__(self, database: Database, connection: psycopg.Connection[Any], opening: str) -> None:
         super().__init__(database)
+        self._opening = opening
         self._connection = connection
 
     def run(self, sql: str) -> psycopg.Cursor[Any]:
@@ -85,15 +93,24 @@ class PostgresqlSession(Session):
     def _holds(self, condition: str) -> bool:
         return bool(self.run(f"SELECT {condition}").fetchall()[0][0])
 
+    def hold(self, query: str) -> None:
+        """A snapshot is taken before its statement's locks, and shows a table that was rewritten since as empty."""
+        locking = f"SELECT * FROM {as_subquery(query)} LIMIT 0"
+        self.run(locking)
+        for _ in range(_ATTEMPTS):
+            self._connection.execute(f"ROLLBACK; {self._opening}")
+            self.run(locking)
+            if not self._holds(_LOCKED_A_NEWER_TABLE):
+                return
+        raise lock_timed_out(self.database)
+
     def read(
         self, query: str, published: Mapping[str, pa.DataType], keep: Callable[[list[pa.Array]], None]
     ) -> list[ReadColumn]:
         from sverify_cli.databases.postgresql.copy_out import copied_blocks
         from sverify_cli.databases.postgresql.reading import Selected, copied_columns
-        from sverify_cli.databases.postgresql.statement import without_ending
 
-        rows = f"(\n{without_ending(query)}\n) AS q"
-        # This also waits for the locks, so that COPY sees the rows as they are after a TRUNCATE and its reload.
+        rows = as_subquery(query)
         empty = self.run(f"SELECT * FROM {rows} LIMIT 0")
         names, result = [column.name for column in empty.description or ()], empty.pgresult
         if result is None or not names:
@@ -186,7 +203,12 @@ class PostgresqlSession(Session):
 
     def is_built_on(self, table: TableName, index: Constraint) -> bool:
         called = TableName(self.own_indexes(table)[index.name], table.schema)
-        return self._holds(f"EXISTS (SELECT FROM pg_constraint WHERE conindid = {_oid(called)})")
+        is_ours = f"schemaname = {literal(table.schema or '')} AND tablename = {literal(table.name)}"
+        return self._holds(
+            "EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid) OR indisreplident AND EXISTS (SELECT FROM "
+            f"pg_publication_tables WHERE {is_ours}) "
+            f"FROM pg_index WHERE indexrelid = {_oid(called)}"
+        )
 
     def has_triggers(self, table: TableName) -> bool:
         return self._holds(

@@ -1,14 +1,18 @@
 """A user's query, as it can stand inside another."""
 
 import re
+from itertools import takewhile
 
 _TOKEN = re.compile(
-    r"""(?P<skipped> ; | --[^\n]* | /\*.*?\*/ )
+    r"""(?P<skipped> ; | --[^\r\n]* | /\*.*?\*/ )
     | [eE](?:'(?:[^'\\]|\\.)*+')+ | '[^']*' | "[^"]*" | (?P<tag>\$\w*\$).*?(?P=tag) | \w[\w$]* | \S""",
     re.VERBOSE | re.DOTALL,
 )
 
 
-def without_ending(query: str) -> str:
-    """It may end in semicolons and comments, as in a file."""
-    return query[: max((token.end() for token in _TOKEN.finditer(query) if not token["skipped"]), default=0)]
+def as_subquery(query: str) -> str:
+    """What follows FROM. The query may end in semicolons and comments, as in a file."""
+    tokens = reversed(list(_TOKEN.finditer(query)))
+    ending = takewhile(lambda token: token["skipped"], tokens)
+    end = min((token.start() for token in ending if token[0] == ";"), default=None)
+    return f"(\n{query[:end]}\n) AS q"

@@ -38,8 +38,8 @@ _NOT_UTF8 = (
 
 
 @contextmanager
-def postgresql_transaction(database: Database, writes: bool, patience: float, *, frozen: bool) -> Iterator[Session]:
-    """As `connect.transaction`."""
+def postgresql_transaction(database: Database, writes: bool, patience: float) -> Iterator[Session]:
+    """A writer must see what was committed while it waited for its lock, so it takes no snapshot."""
     try:
         connection = psycopg.connect(
             str(database.address), autocommit=True, client_encoding="UTF8", fallback_application_name="sverify-cli"
@@ -51,13 +51,14 @@ def postgresql_transaction(database: Database, writes: bool, patience: float, *,
     except psycopg.Error as error:
         reason = " ".join(str(error).split()).removeprefix("connection failed: ")
         raise UnreadableInput(f"cannot connect to {database.name}: {reason}", "no-connection") from None
-    begin = f"BEGIN ISOLATION LEVEL {'REPEATABLE READ' if frozen else 'READ COMMITTED'}" + ", READ ONLY" * (not writes)
+    begin = "BEGIN ISOLATION LEVEL " + ("READ COMMITTED" if writes else "REPEATABLE READ, READ ONLY")
     settings = _SETTINGS | {"lock_timeout": f"{min(max(round(patience * 1000), 1), 2**31 - 1)}"}
     settings |= {"jit": "off"} if writes else {}  # Compiling our statements takes longer than running them.
+    opening = "; ".join([begin, *(f"SET LOCAL {name} = '{to}'" for name, to in settings.items())])
     try:
         with closing(connection):
-            connection.execute("; ".join([begin, *(f"SET LOCAL {name} = '{to}'" for name, to in settings.items())]))
-            yield PostgresqlSession(database, connection)
+            connection.execute(opening)
+            yield PostgresqlSession(database, connection, opening)
             connection.execute("COMMIT" if writes else "ROLLBACK")
     except psycopg.Error as error:
         raise _failure(database, error, writes) from None
