@@ -23,7 +23,8 @@ def record_in(database: Database) -> Found:
     try:
         with transaction(database) as session:
             table = existing_table(session, database.table)
-            session.hold(f"SELECT 1 FROM {table.sql}")
+            if session.may_read(table):  # That it has no record can be told without that right.
+                session.hold(f"SELECT 1 FROM {table.sql}")
             return record_of(session, table, receipt_of(session, table))
     except Absent as error:
         raise NotFound(str(error), "no-location") from None

@@ -38,9 +38,8 @@ def require_plain_files(location: Location, files: Files) -> None:
         raise UnreadableInput(
             f"{location} has files in _temporary, so the job that writes it has not finished. Wait, or run that again."
         )
-    if stray := min(
-        chain(_outside_stream_logs({**files, **_logs_above(location)}), _outside_jobs(files)), default=None
-    ):
+    strays = chain(_outside_stream_logs({**files, **_logs_above(location)}), _outside_jobs(files))
+    if stray := min(strays, default=None):
         raise UnreadableInput(
             f"{location} has the file {stray}, which by Spark's log is not committed or has been replaced. "
             "Wait until the job has ended, and then move such files aside, or name the others."

@@ -63,7 +63,7 @@ class Edition:
         if recorded is not None and (strangers := self._others_behind(recorded)):
             notice(
                 f"the rows there were made from another table called {listed(strangers)}: one of another project, or "
-                "one that was dropped. They are replaced."
+                "one that was dropped. A publish replaces them."
             )
         published = None if recorded is None else self._version_with(recorded)
         if published is not None and published.contents.schema == self.entry.contents.schema:

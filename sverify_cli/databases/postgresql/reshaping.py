@@ -9,8 +9,9 @@ from itertools import compress
 
 import psycopg
 
+from sverify_cli.databases.postgresql.statement import oid_of
 from sverify_cli.databases.session import Session
-from sverify_cli.databases.shape import OWN_CONSTRAINT, Shape, TableName, literal
+from sverify_cli.databases.shape import OWN_CONSTRAINT, Shape, TableName
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.words import quoted
 
@@ -103,7 +104,7 @@ def keeping_index_roles(session: Session, table: TableName) -> Iterator[None]:
     def roles() -> set[tuple[str, str]]:
         found = session.run(
             f"SELECT relname, {', '.join(_INDEX_ROLES)} FROM pg_index JOIN pg_class ON oid = indexrelid "
-            f"WHERE indrelid = to_regclass({literal(table.sql)})"
+            f"WHERE indrelid = {oid_of(table)}"
         )
         return {(name, role) for name, *flags in found.fetchall() for role in compress(_INDEX_ROLES.values(), flags)}
 
@@ -125,7 +126,7 @@ def _not_null(session: Session, table: TableName) -> set[str]:
 
 
 def _names(session: Session, query_up_to_table: str, table: TableName) -> set[str]:
-    return {name for (name,) in session.run(f"{query_up_to_table} = to_regclass({literal(table.sql)})").fetchall()}
+    return {name for (name,) in session.run(f"{query_up_to_table} = {oid_of(table)}").fetchall()}
 
 
 def _alter(session: Session, table: TableName, *actions: str) -> None:

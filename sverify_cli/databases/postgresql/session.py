@@ -10,7 +10,7 @@ import psycopg
 import pyarrow as pa
 
 from sverify_cli.databases.postgresql import reshaping, writing
-from sverify_cli.databases.postgresql.statement import as_subquery
+from sverify_cli.databases.postgresql.statement import as_subquery, oid_of
 from sverify_cli.databases.refusals import ONLY_TABLES, lock_timed_out, turned_down
 from sverify_cli.databases.session import ReadColumn, Session
 from sverify_cli.databases.shape import Cascade, Constraint, Shape, TableName, column_list, literal
@@ -62,7 +62,7 @@ class PostgresqlSession(Session):
         home = "current_schema()" if table.schema is None else literal(table.schema)
         found = self.run(
             f"SELECT nspname FROM pg_namespace WHERE oid = (SELECT relnamespace FROM pg_class WHERE oid = "
-            f"{_oid(table)}) UNION ALL SELECT nspname FROM pg_namespace WHERE nspname = {home}"
+            f"{oid_of(table)}) UNION ALL SELECT nspname FROM pg_namespace WHERE nspname = {home}"
         ).fetchall()
         if not found:
             missing = "on the search path" if table.schema is None else repr(table.schema)
@@ -83,14 +83,14 @@ class PostgresqlSession(Session):
             "SELECT attname, format_type(atttypid, atttypmod) || "
             "CASE WHEN NOT collisdeterministic THEN ' COLLATE ' || collname ELSE '' END "
             "FROM pg_attribute LEFT JOIN pg_collation ON pg_collation.oid = attcollation "
-            f"WHERE attrelid = {_oid(table)} AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
+            f"WHERE attrelid = {oid_of(table)} AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
         )
         return dict(found.fetchall()) or None
 
     def may_read(self, table: TableName) -> bool:
-        return self._holds(f"has_table_privilege({_oid(table)}, 'SELECT')")
+        return self._is_true(f"has_table_privilege({oid_of(table)}, 'SELECT')")
 
-    def _holds(self, condition: str) -> bool:
+    def _is_true(self, condition: str) -> bool:
         return bool(self.run(f"SELECT {condition}").fetchall()[0][0])
 
     def hold(self, query: str) -> None:
@@ -100,7 +100,7 @@ class PostgresqlSession(Session):
         for _ in range(_ATTEMPTS):
             self._connection.execute(f"ROLLBACK; {self._opening}")
             self.run(locking)
-            if not self._holds(_LOCKED_A_NEWER_TABLE):
+            if not self._is_true(_LOCKED_A_NEWER_TABLE):
                 return
         raise lock_timed_out(self.database)
 
@@ -182,7 +182,7 @@ class PostgresqlSession(Session):
             "SELECT conrelid::regclass::text, "
             "ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey)) "
             "FROM pg_constraint WHERE contype = 'f' AND confdeltype NOT IN ('a', 'r') "
-            f"AND confrelid = {_oid(table)} ORDER BY 1"
+            f"AND confrelid = {oid_of(table)} ORDER BY 1"
         )
         return [Cascade(*row) for row in found]
 
@@ -194,26 +194,26 @@ class PostgresqlSession(Session):
 
     def index_names(self, table: TableName) -> list[str]:
         found = self.run(
-            f"SELECT relname FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = {_oid(table)}"
+            f"SELECT relname FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = {oid_of(table)}"
         )
         return [name for (name,) in found]
 
     def is_taken(self, name: TableName) -> bool:
-        return self._holds(f"{_oid(name)} IS NOT NULL")
+        return self._is_true(f"{oid_of(name)} IS NOT NULL")
 
     def is_built_on(self, table: TableName, index: Constraint) -> bool:
         called = TableName(self.own_indexes(table)[index.name], table.schema)
         is_ours = f"schemaname = {literal(table.schema or '')} AND tablename = {literal(table.name)}"
-        return self._holds(
-            "EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid) OR indisreplident AND EXISTS (SELECT FROM "
-            f"pg_publication_tables WHERE {is_ours}) "
-            f"FROM pg_index WHERE indexrelid = {_oid(called)}"
+        return self._is_true(
+            "EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid) "
+            f"OR indisreplident AND EXISTS (SELECT FROM pg_publication_tables WHERE {is_ours}) "
+            f"FROM pg_index WHERE indexrelid = {oid_of(called)}"
         )
 
     def has_triggers(self, table: TableName) -> bool:
-        return self._holds(
+        return self._is_true(
             "relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal) "
-            f"FROM pg_class c WHERE c.oid = {_oid(table)}"
+            f"FROM pg_class c WHERE c.oid = {oid_of(table)}"
         )
 
     def finish_triggers(self) -> None:
@@ -223,7 +223,7 @@ class PostgresqlSession(Session):
         return reshaping.keeping_index_roles(self, table)
 
     def hides_rows(self, table: TableName) -> bool:
-        return self._holds(f"row_security_active({_oid(table)})")
+        return self._is_true(f"row_security_active({oid_of(table)})")
 
     def insert(self, table: TableName, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None:
         with self._connection.cursor().copy(f"COPY {table.sql} ({column_list(columns)}) FROM STDIN") as copy:
@@ -231,8 +231,3 @@ class PostgresqlSession(Session):
                 lambda batch: writing.copy_lines(self._stored(batch, writing.copy_field)), batches
             ):
                 copy.write(lines)
-
-
-def _oid(table: TableName) -> str:
-    """SQL for it, which is NULL if there is no such table."""
-    return f"to_regclass({literal(table.sql)})"

@@ -1,7 +1,9 @@
-"""A user's query, as it can stand inside another."""
+"""Tables and users' queries, as they can stand inside a statement."""
 
 import re
 from itertools import takewhile
+
+from sverify_cli.databases.shape import TableName, literal
 
 _TOKEN = re.compile(
     r"""(?P<skipped> ; | --[^\r\n]* | /\*.*?\*/ )
@@ -16,3 +18,8 @@ def as_subquery(query: str) -> str:
     ending = takewhile(lambda token: token["skipped"], tokens)
     end = min((token.start() for token in ending if token[0] == ";"), default=None)
     return f"(\n{query[:end]}\n) AS q"
+
+
+def oid_of(table: TableName) -> str:
+    """It is NULL if there is no such table."""
+    return f"to_regclass({literal(table.sql)})"
