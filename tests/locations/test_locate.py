@@ -44,3 +44,7 @@ def test_a_dash_is_stdout_everywhere(orders):
     orders.refused("changes orders --since start --cursor-out -", "file of its own", status=2)
     orders.refused("publish orders -", "directory", status=2)
     assert not Path("-").exists()
+
+
+def test_hadoops_name_for_s3_gets_ours(cli):
+    cli.refused("source init t s3a://bucket/t.csv", "Write s3://", status=2)
