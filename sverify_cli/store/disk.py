@@ -65,13 +65,16 @@ class DiskTable(Table):
 
     @contextmanager
     def transaction(self, *, dry_run: bool = False) -> Iterator["Transaction"]:
-        from sverify_cli.store.disk_transaction import DiskTransaction
-
         if dry_run:
             from tempfile import TemporaryDirectory
 
             with TemporaryDirectory(prefix="sverify-") as elsewhere:
-                yield DiskTransaction(self.project, self.log, self.cache, Path(elsewhere))
+                yield self._transaction_in(Path(elsewhere))
         else:
             with self.project.writing(self.name) as scratch:
-                yield DiskTransaction(self.project, self.log, self.cache, scratch)
+                yield self._transaction_in(scratch)
+
+    def _transaction_in(self, scratch: Path) -> "Transaction":
+        from sverify_cli.store.disk_transaction import DiskTransaction
+
+        return DiskTransaction(self.project, self.log, self.cache, scratch, self.log.head() if self.exists() else None)

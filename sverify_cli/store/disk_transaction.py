@@ -35,11 +35,12 @@ def _just_written(path: Path, schema: pa.Schema, file: DataFile) -> Bag:
 
 
 class DiskTransaction(Transaction):
-    def __init__(self, project: ProjectDirectory, log: DiskLog, cache: HashCache, scratch: Path) -> None:
-        exists = log.name in project.names()
-        if not exists:
+    def __init__(
+        self, project: ProjectDirectory, log: DiskLog, cache: HashCache, scratch: Path, head: Entry | None
+    ) -> None:
+        if head is None:
             project.require_free(log.name)
-        super().__init__(log.head() if exists else None)
+        super().__init__(head)
         self._project = project
         self._log = log
         self._cache = cache
