@@ -177,11 +177,15 @@ class Session(ABC):
         name = next(name for name in names if not self.is_taken(TableName(name, table.schema)))
         self.run(f"CREATE UNIQUE INDEX {quoted(name)} ON {table.sql} {index.definition}")
 
-    def drop_indexes(self, table: TableName, names: Collection[str]) -> None:
-        """Drop some of our indexes, which must be there."""
+    def index_drops(self, table: TableName, names: Collection[str]) -> list[str]:
+        """The statements that drop those of our indexes with these names that are there."""
         called = self.own_indexes(table) if names else {}
-        for name in names:
-            self.run(f"DROP INDEX {TableName(called[name], table.schema).sql}")
+        return [f"DROP INDEX {TableName(called[name], table.schema).sql}" for name in names if name in called]
+
+    def drop_indexes(self, table: TableName, names: Collection[str]) -> None:
+        """Run those statements."""
+        for statement in self.index_drops(table, names):
+            self.run(statement)
 
     def drop_other_indexes(self, shape: Shape) -> None:
         """Drop those of our indexes that a table should not have."""

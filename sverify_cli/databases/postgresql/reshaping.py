@@ -57,9 +57,7 @@ def _retype(session: Session, shape: Shape, name: str) -> int:
     alter = f"ALTER TABLE {table.sql} ALTER {column}"
     blank = f"{alter} TYPE {kind} USING NULL"
     # What would refuse a column of NULLs. `tighten` brings it back.
-    present = session.own_indexes(table)
-    indexes = [present[index.name] for index in shape.indexes if name in index.columns and index.name in present]
-    relax = [f"DROP INDEX {TableName(index, table.schema).sql}" for index in indexes]
+    relax = session.index_drops(table, [index.name for index in shape.indexes if name in index.columns])
     relax += [f"{alter} DROP NOT NULL"] * (name in shape.not_null)
     if _succeeds(session, f"{alter} TYPE {kind} USING {column}::{kind}") or _succeeds(session, *relax, blank):
         return 0
