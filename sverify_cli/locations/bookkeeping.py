@@ -10,7 +10,7 @@ from itertools import chain, takewhile
 from typing import IO
 
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.locations.compression import SUFFIX
+from sverify_cli.locations.compression import unpacked_name
 from sverify_cli.locations.location import Location, TreeLocation
 from sverify_cli.locations.seekable import seekable
 
@@ -29,7 +29,15 @@ _JOB_MARKER = re.compile(r"(?P<folder>(?:.*/)?)_(?P<stage>started|committed)_(?P
 _JOB_OUTPUT = re.compile(r"(?P<folder>(?:.*/)?)part-\d+-tid-(?P<job>\d+)-[^/]*")
 
 
-def require_plain_files(location: Location, files: Files) -> None:
+def up_to_its_table(directory: Location) -> list[TreeLocation]:
+    """A directory that may be inside a table, and those above it while they are partitions."""
+    if not (isinstance(directory, TreeLocation) and re.search("=|^data$", directory.name)):
+        return []
+    folders = [directory, *directory.parents()]
+    return folders[: 1 + len(list(takewhile(lambda folder: "=" in folder.name, folders)))]
+
+
+def require_plain_files(location: Location, files: Files, folders: list[TreeLocation]) -> None:
     """Refuses a directory or an archive whose data files are not its table."""
     for pattern, kind in _LAKE_TABLES.items():
         if _has(files, pattern):
@@ -38,7 +46,7 @@ def require_plain_files(location: Location, files: Files) -> None:
         raise UnreadableInput(
             f"{location} has files in _temporary, so the job that writes it has not finished. Wait, or run that again."
         )
-    strays = chain(_outside_stream_logs({**files, **_logs_above(location)}), _outside_jobs(files))
+    strays = chain(_outside_stream_logs({**files, **_logs_above(folders)}), _outside_jobs(files))
     if stray := min(strays, default=None):
         raise UnreadableInput(
             f"{location} has the file {stray}, which by Spark's log is not committed or has been replaced. "
@@ -46,12 +54,12 @@ def require_plain_files(location: Location, files: Files) -> None:
         )
 
 
-def lake_table_around(location: Location, files: Files) -> str | None:
+def lake_table_around(files: Files, folders: list[TreeLocation]) -> str | None:
     """The kind of table that a directory is a partition of."""
     if _has(files, r"\.hoodie_partition_metadata"):
         return "a Hudi table"
     with suppress(UnreadableInput, PermissionError):  # The right to list often ends at one's own directory.
-        for folder in _up_to_its_table(location):
+        for folder in folders:
             if (folder / "_delta_log").is_directory:
                 return "a Delta table"
             # Iceberg keeps the partitions under `data`, and its books beside that.
@@ -65,18 +73,10 @@ def _has(files: Files, pattern: str) -> bool:
     return any(re.search(f"(?:^|/){pattern}", name) for name in files)
 
 
-def _up_to_its_table(location: Location) -> list[TreeLocation]:
-    """A directory that may be inside a table, and those above it while they are partitions."""
-    if not (isinstance(location, TreeLocation) and re.search("=|^data$", location.name) and location.is_directory):
-        return []
-    folders = [location, *location.parents()]
-    return folders[: 1 + len(list(takewhile(lambda folder: "=" in folder.name, folders)))]
-
-
-def _logs_above(location: Location) -> Files:
+def _logs_above(folders: list[TreeLocation]) -> Files:
     """Those of the stream that a directory is a partition of."""
     with suppress(UnreadableInput, PermissionError):
-        for folder in _up_to_its_table(location)[1:]:
+        for folder in folders[1:]:
             if logs := (folder / _STREAM_LOGS).files_inside():
                 return {f"{_STREAM_LOGS}/{name}": partial(seekable, file) for name, file in logs}
     return {}
@@ -89,10 +89,10 @@ def _outside_stream_logs(files: Files) -> Iterator[str]:
         if log["root"] not in whole:
             with files[log[0]]() as content:
                 names = re.findall(r'/(part-[^/"]*)"', content.read().decode(errors="replace"))
-            committed[log["root"]].update(map(_unpacked, names))
+            committed[log["root"]].update(map(unpacked_name, names))
             whole |= {log["root"]} if log["is_whole"] else set()
     for part in filter(None, map(_STREAM_OUTPUT.fullmatch, files)) if committed else ():
-        if part["root"] in committed and _unpacked(part["name"]) not in committed[part["root"]]:
+        if part["root"] in committed and unpacked_name(part["name"]) not in committed[part["root"]]:
             yield part[0]
 
 
@@ -104,14 +104,9 @@ def _outside_jobs(files: Files) -> Iterator[str]:
         if marker["stage"] == "committed":
             with files[marker[0]]() as content, suppress(ValueError, LookupError, TypeError):
                 commit = json.load(content)
-                added.update(_unpacked(marker["folder"] + name) for name in commit["added"])
-                removed.update(_unpacked(marker["folder"] + name) for name in commit["removed"])
+                added.update(unpacked_name(marker["folder"] + name) for name in commit["added"])
+                removed.update(unpacked_name(marker["folder"] + name) for name in commit["removed"])
     for name in files if jobs else ():
         is_of_a_job = (part := _JOB_OUTPUT.fullmatch(name)) and (part["folder"], part["job"]) in jobs
-        if _unpacked(name) in removed or (is_of_a_job and _unpacked(name) not in added):
+        if unpacked_name(name) in removed or (is_of_a_job and unpacked_name(name) not in added):
             yield name
-
-
-def _unpacked(name: str) -> str:
-    """A part may have been unpacked since it was listed."""
-    return re.sub(f"{SUFFIX}$", "", name)

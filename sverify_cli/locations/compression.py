@@ -51,3 +51,8 @@ def require_modest(label: str, packed: int, expanded: int, ratio: int) -> None:
             f"{label} expands to more than the limit, which is {FREE_EXPANSION >> 30} GiB or {ratio:,} times its size. "
             "If you trust it, unpack it yourself."
         )
+
+
+def unpacked_name(name: str) -> str:
+    """What a file is called once it has been decompressed."""
+    return re.sub(f"{SUFFIX}$", "", name)

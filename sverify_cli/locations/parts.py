@@ -10,8 +10,8 @@ from typing import IO
 from urllib.parse import unquote
 
 from sverify_cli.errors import UsageError
-from sverify_cli.locations.bookkeeping import lake_table_around, require_plain_files
-from sverify_cli.locations.compression import SUFFIX, codec_of, decompressing
+from sverify_cli.locations.bookkeeping import lake_table_around, require_plain_files, up_to_its_table
+from sverify_cli.locations.compression import codec_of, decompressing, unpacked_name
 from sverify_cli.locations.database import Database, database_at
 from sverify_cli.locations.location import Location
 from sverify_cli.locations.seekable import SeekableFile, seekable
@@ -51,7 +51,7 @@ def parts_at(locations: Sequence[Location]) -> list[Part]:
         root = str(location.path.resolve()) if location.path else location.label.rstrip("/")
         for part in _parts_at(location):
             # An archive that was added to can hold a name twice, and `gzip -k` leaves a file beside its copy.
-            identity = re.sub(f"{SUFFIX}$", "", root + part.label.removeprefix(location.label.rstrip("/")))
+            identity = unpacked_name(root + part.label.removeprefix(location.label.rstrip("/")))
             identity += f"\0{part.database.table}" if part.database else ""
             if (first := parts.get(identity)) is None or first.is_passed_over:
                 parts[identity] = part
@@ -97,8 +97,9 @@ def _parts_at(location: Location) -> Iterator[Part]:
         is_copy = location.is_stream or location.path is None
         yield Part(location.label, partial(_reopened, file) if is_copy else partial(seekable, location))
         return
-    require_plain_files(location, files := dict(members))
-    lake_table = lake_table_around(location, files)
+    files, folders = dict(members), [] if inside is None else up_to_its_table(location)
+    require_plain_files(location, files, folders)
+    lake_table = lake_table_around(files, folders)
     for name, opener in sorted(members, key=lambda member: member[0]):
         path = PurePosixPath(name)
         if not (any(map(_HIDDEN.fullmatch, path.parts)) or _NOT_DATA.fullmatch(path.name)):
