@@ -15,7 +15,7 @@ RELEASED = Path(__file__).with_name("released")
 
 
 @pytest.mark.parametrize("store", sorted(RELEASED.iterdir()), ids=lambda path: path.name)
-def test_it_opens_whole_and_goes_on(cli, store):
+def test_it_opens_whole(cli, store):
     shutil.copytree(store, ".", dirs_exist_ok=True)
     for reference, digest in json.loads(Path("digests.json").read_text()).items():
         table = cli.table(reference)
@@ -25,6 +25,11 @@ def test_it_opens_whole_and_goes_on(cli, store):
             == oracle.digest(pa.Table.from_pylist(table.to_pylist(), plain_schema(table.schema)))
         )
     cli("verify --full")
+
+
+@pytest.mark.parametrize("store", ["format-1", "format-2"])
+def test_it_goes_on(cli, store):
+    shutil.copytree(RELEASED / store, ".", dirs_exist_ok=True)
     cli.refused("snapshot orders@0", "removed by gc", status=2)
     cli("contract status report.contract.json --plan clean.sql")
     assert cli("quarantine clean").out == "id,amount,_rules,_since\n3,-1,amount >= 0,5\n"

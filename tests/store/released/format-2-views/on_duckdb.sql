@@ -1,0 +1,2 @@
+-- engine: duckdb
+SELECT id, amount / 2 AS half FROM orders

@@ -1,0 +1,2 @@
+-- engine: datafusion
+SELECT id, name FROM customers

@@ -1,0 +1,1 @@
+SELECT max(total) AS most FROM widens

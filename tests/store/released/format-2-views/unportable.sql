@@ -1,0 +1,1 @@
+SELECT to_char(joined, '%Y-%m') AS month FROM customers
