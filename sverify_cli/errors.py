@@ -10,9 +10,17 @@ class SverifyError(Exception):
     exit_status = 4
     code = "failed"
 
-    def __init__(self, message: str, code: str | None = None) -> None:
-        super().__init__(without_passwords(message))
+    def __init__(self, problem: str, code: str | None = None, *, hint: str = "") -> None:
         self.code = code or self.code
+        self.problem = without_passwords(problem)
+        """What is wrong."""
+        self.hint = without_passwords(hint)
+        """What to do about it, where that is known. `str` gives both."""
+        super().__init__(self.problem)
+
+    def __str__(self) -> str:
+        separator = "\n" if "\n" in self.problem else " "
+        return f"{self.problem}{separator}{self.hint}" if self.hint else self.problem
 
 
 class UsageError(SverifyError, ValueError):
@@ -66,7 +74,7 @@ class Damaged(SverifyError):
     code = "damaged"
 
     def __init__(self, path: object, fault: str) -> None:
-        super().__init__(f"{path} {fault}. Restore it from a backup; `sverify-cli verify` lists all damage.")
+        super().__init__(f"{path} {fault}.", hint="Restore it from a backup; `sverify-cli verify` lists all damage.")
         self.path = str(path)
         self.fault = fault
 

@@ -19,7 +19,7 @@ from tempfile import TemporaryDirectory
 
 from tests.services import LOOPBACK, free_ports, running
 
-TESTS = Path(__file__).parent / "contracts/spark"
+TESTS = Path(__file__).parent / "connectors/spark"
 # The tests' queries are small and many, so a JVM spends its time starting and compiling.
 QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Djava.net.preferIPv4Stack=true"
 

@@ -14,8 +14,9 @@ from unittest import mock
 
 import pytest
 
-from sverify_cli import Project
+from sverify_cli import Project, SverifyError
 from sverify_cli.cli.main import main
+from sverify_cli.cli.output import Output
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = [sys.executable, "-m", "sverify_cli"]
@@ -51,6 +52,7 @@ class Result:
     status: int
     data: bytes
     err: str
+    error: SverifyError | None = None
 
     @property
     def out(self):
@@ -67,15 +69,22 @@ class Cli:
         arguments = [*shlex.split(command), *map(str, more)]
         out, err = io.TextIOWrapper(io.BytesIO()), io.TextIOWrapper(io.BytesIO())
         piped = io.TextIOWrapper(io.BytesIO(stdin.encode() if isinstance(stdin, str) else stdin))
-        with redirect_stdout(out), redirect_stderr(err), mock.patch.object(sys, "stdin", piped):
+        with (
+            redirect_stdout(out),
+            redirect_stderr(err),
+            mock.patch.object(sys, "stdin", piped),
+            mock.patch.object(Output, "fail", autospec=True, side_effect=Output.fail) as fail,
+        ):
             result = Result(main(arguments), out.buffer.getvalue(), err.buffer.getvalue().decode())
+        result.error = fail.call_args.args[1] if fail.called else None
         assert status in (None, result.status), f"{arguments} gave {result}"
         return result
 
-    def refused(self, command, *words, status=3, stdin=b""):
-        """The command fails, says these words, and leaves every table as it was."""
+    def refused(self, command, *words, code=None, status=3, stdin=b""):
+        """The command fails with this code, says these words, and leaves every table as it was."""
         before = store_files()
         result = self(command, status=status, stdin=stdin)
+        assert code is None or result.error.code == code, result.err
         assert [word for word in words if word not in result.err] == [], result.err
         assert store_files() == before
         return result

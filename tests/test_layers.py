@@ -13,13 +13,14 @@ LAYERS = [
     {"__main__"},
     {"cli"},
     {"project"},
-    {"views", "publishing"},
-    {"sources"},
+    {"static_source"},
+    {"operations"},
     {"contracts"},
-    {"diff"},
-    {"store", "sql"},
+    {"connectors"},
+    {"rules"},
+    {"compare"},
+    {"reports", "store", "sql"},
     {"formats"},
-    {"databases"},
     {"values"},
     {"locations"},
     {"rows"},
@@ -64,7 +65,7 @@ def test_no_import_circles():
     assert set(TopologicalSorter({module: imports(module) for module in TREES}).static_order()) == TREES.keys()
 
 
-@pytest.mark.parametrize("layer", ["cli", "diff"])
+@pytest.mark.parametrize("layer", ["cli", "compare"])
 def test_it_knows_nothing_of_the_store(layer):
     for module in (module for module in TREES if package(module) == layer):
         assert "store" not in map(package, imports(module)), module

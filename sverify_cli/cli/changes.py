@@ -16,7 +16,7 @@ from sverify_cli.locations.locate import STANDARD_STREAM, locate
 
 if TYPE_CHECKING:
     from sverify_cli.cli.rows_out import RowsOut
-    from sverify_cli.sources.change_set import ChangeSet
+    from sverify_cli.operations.change_set import ChangeSet
 
 
 @dataclass

@@ -9,7 +9,7 @@ from sverify_cli.cli.options import Writing
 from sverify_cli.cli.output import Output
 from sverify_cli.cli.rows_out import RowsOut
 from sverify_cli.cli.text import Line, aligned
-from sverify_cli.diff.changed_rows import ChangedRows
+from sverify_cli.compare.changed_rows import ChangedRows
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
 

@@ -7,12 +7,12 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sverify_cli.contracts.check import Outcome
     from sverify_cli.contracts.diff import ContractDiff
     from sverify_cli.contracts.odcs.check import OdcsOutcome
     from sverify_cli.contracts.validation import Validation
+    from sverify_cli.operations.freshness import ContractStatus
     from sverify_cli.rows.bag import Bag
-    from sverify_cli.sources.freshness import ContractStatus
+    from sverify_cli.rules.check import Outcome
 
 _EXAMPLES = 5
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from sverify_cli.contracts.odcs.contract import OdcsContract
     from sverify_cli.contracts.record import Contract
     from sverify_cli.contracts.validation import Validation
-    from sverify_cli.sources.freshness import ContractStatus
+    from sverify_cli.operations.freshness import ContractStatus
 
 
 def _section(title: str, rows: Sequence[Line]) -> list[Line]:

@@ -17,7 +17,7 @@ from sverify_cli.words import quoted
 
 if TYPE_CHECKING:
     from sverify_cli.cli.changes_out import ChangesOut
-    from sverify_cli.sources.table_diff import TableDiff
+    from sverify_cli.operations.table_diff import TableDiff
 
 
 @dataclass

@@ -16,9 +16,9 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 
 from sverify_cli.cli.text import Span, styled, visible
-from sverify_cli.diff.pairing import PairedChange
-from sverify_cli.formats.reports.legible import contrasted, delimited, legible
-from sverify_cli.formats.reports.report import ADDED, REMOVED, UPDATED, Row, Section, first_rows, sections_of
+from sverify_cli.compare.pairing import PairedChange
+from sverify_cli.reports.legible import contrasted, delimited, legible
+from sverify_cli.reports.report import ADDED, REMOVED, UPDATED, Row, Section, first_rows, sections_of
 from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import is_number

@@ -15,7 +15,7 @@ from sverify_cli.errors import UsageError
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from sverify_cli.sources.history import History, HistoryCounts
+    from sverify_cli.operations.history import History, HistoryCounts
 
 
 def history(

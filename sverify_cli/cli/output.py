@@ -106,7 +106,8 @@ class Output(Listener):
             key: texts for key, texts in {"notices": self._held_notices, "committed": self.commits}.items() if texts
         }
         with suppress(OSError):
-            print(json.dumps({"error": {"code": error.code, "message": message}, **extras}), file=sys.stderr)
+            fields = {"code": error.code, "message": message, "hint": error.hint or None}
+            print(json.dumps({"error": fields, **extras}), file=sys.stderr)
 
     def _tell(self, label: Span, text: str) -> None:
         self._stop_bars()

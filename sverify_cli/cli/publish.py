@@ -32,7 +32,7 @@ def publish(
     Example:
       sverify-cli publish big_orders warehouse/big_orders
     """
-    from sverify_cli.publishing.publish import Publication
+    from sverify_cli.operations.publish.publish import Publication
 
     result = app.project.publish(reference, directory, force=force, change_feed=change_feed, table=table, key=key or ())
     if not isinstance(result, Publication):

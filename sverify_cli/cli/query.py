@@ -12,7 +12,7 @@ from sverify_cli.errors import UsageError
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from sverify_cli.views.ad_hoc import QueryResult
+    from sverify_cli.operations.query import QueryResult
 
 
 def query(

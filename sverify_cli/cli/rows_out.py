@@ -18,8 +18,8 @@ from sverify_cli.formats.json.write import write_json_array
 from sverify_cli.formats.write import RowSet, output_format, require_excel_fits
 from sverify_cli.locations.local import StandardStream
 from sverify_cli.locations.locate import STANDARD_STREAM, locate
+from sverify_cli.operations.table_rows import TableRows
 from sverify_cli.rows.stream import started
-from sverify_cli.sources.table_rows import TableRows
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -10,7 +10,7 @@ from sverify_cli.cli.arguments import Reference
 from sverify_cli.cli.invocation import Invocation
 from sverify_cli.cli.text import Line, aligned
 from sverify_cli.locations.locate import STANDARD_STREAM
-from sverify_cli.sources.descriptions import Settings, TableDescription, VersionDescription
+from sverify_cli.operations.descriptions import Settings, TableDescription, VersionDescription
 
 
 def latest(

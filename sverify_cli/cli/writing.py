@@ -13,7 +13,7 @@ from sverify_cli.events import notice
 from sverify_cli.words import Policy
 
 if TYPE_CHECKING:
-    from sverify_cli.sources.results import WriteResult
+    from sverify_cli.operations.results import WriteResult
 
 Files = Annotated[
     list[str],
@@ -55,7 +55,7 @@ def init(
     Example:
       sverify-cli source init orders orders.csv --type zip=string
     """
-    from sverify_cli.sources.guards import Guards
+    from sverify_cli.operations.write.guards import Guards
 
     result = app.project.init(
         name,

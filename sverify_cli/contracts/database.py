@@ -1,10 +1,10 @@
 """The record of a table that was published to a database."""
 
+from sverify_cli.connectors.database.connect import transaction
+from sverify_cli.connectors.database.ledger import LEDGER, Receipt, existing_table, receipt_of
+from sverify_cli.connectors.database.session import Session
+from sverify_cli.connectors.database.shape import TableName
 from sverify_cli.contracts.found import Found, no_record
-from sverify_cli.databases.connect import transaction
-from sverify_cli.databases.ledger import LEDGER, Receipt, existing_table, receipt_of
-from sverify_cli.databases.session import Session
-from sverify_cli.databases.shape import TableName
 from sverify_cli.errors import NotFound, UsageError
 from sverify_cli.locations.database import Database, database_at
 from sverify_cli.locations.locate import locate

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sverify_cli.contracts.record import Contract
-from sverify_cli.contracts.rules import Rule, Unique, promised
+from sverify_cli.rules.model import Rule, Unique, promised
 
 if TYPE_CHECKING:
     from sverify_cli.contracts.odcs.rules import OdcsRule

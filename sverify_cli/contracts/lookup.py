@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from sverify_cli.contracts import delta_log, iceberg
+from sverify_cli.connectors.delta import log as delta_log
+from sverify_cli.connectors.iceberg import metadata as iceberg
 from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.contracts.record import FOOTER_KEY, MAX_CONTRACT_SIZE
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError, suggestion

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from sverify_cli.contracts.lineage import make_contract, plan_of, read_plans, require_no_rewind, write_contract
 from sverify_cli.contracts.record import MAX_CONTRACT_SIZE, Contract
 from sverify_cli.contracts.rows_at import rows_at
-from sverify_cli.contracts.rules import Rule, parse_promises
 from sverify_cli.errors import InvalidContract, Refused, UsageError
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.locate import require_stdin_once
 from sverify_cli.locations.location import Location
+from sverify_cli.rules.model import Rule, parse_promises
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_reference
@@ -53,7 +53,7 @@ class Recording:
     def _checked_rules(self, project: ProjectDirectory) -> list[Rule]:
         rules = parse_promises(self.ensures)
         if self.data is not None:
-            from sverify_cli.contracts.check import require
+            from sverify_cli.rules.check import require
 
             subject = f"{self.data} breaks a rule, so no contract was written:"
             return require(rows_at(self.data, project, self.options), rules, subject)

@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from sverify_cli.contracts import iceberg
-from sverify_cli.contracts.delta_log import table_at
+from sverify_cli.connectors.delta.log import table_at
+from sverify_cli.connectors.iceberg import metadata as iceberg
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.locate import locate, names_table
 from sverify_cli.locations.location import Location
@@ -36,11 +36,11 @@ def rows_at(given: FilePath, project: ProjectDirectory, options: ReadOptions, te
 def lake_rows(location: Location) -> Bag | None:
     """The rows of the Delta or Iceberg table at a location, if one is there."""
     if table := table_at(location):
-        from sverify_cli.contracts.delta_rows import delta_rows
+        from sverify_cli.connectors.delta.rows import delta_rows
 
         return delta_rows(table, None)
     if metadata := iceberg.metadata_for_rows(location):
-        from sverify_cli.contracts.iceberg_rows import iceberg_rows
+        from sverify_cli.connectors.iceberg.rows import iceberg_rows
 
         return iceberg_rows(metadata)
     return None

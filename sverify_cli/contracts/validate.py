@@ -8,18 +8,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from sverify_cli.contracts import iceberg, shape
+from sverify_cli.connectors.iceberg import metadata as iceberg
+from sverify_cli.contracts import shape
 from sverify_cli.contracts.found import Found, not_odcs
 from sverify_cli.contracts.lookup import find
 from sverify_cli.contracts.record import Contract, require_readable
 from sverify_cli.contracts.rows_at import rows_at
-from sverify_cli.contracts.rules import Rule, promised
 from sverify_cli.contracts.validation import NotChecked, Validation
 from sverify_cli.errors import InvalidContract, SverifyError, UsageError, listed, without_passwords
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.database import database_at
 from sverify_cli.locations.locate import STANDARD_STREAM, locate, locate_directory, names_table, require_stdin_once
 from sverify_cli.locations.location import Location
+from sverify_cli.rules.model import Rule, promised
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.words import FilePath
 
@@ -129,13 +130,13 @@ class Validator:
         if self.spark is not None:
             self._check_on_spark(self.spark, word, found, rules, result)
         elif (rows := self._rows(word, found)) is not None:
-            from sverify_cli.contracts.check import check
+            from sverify_cli.rules.check import check
 
             result.outcomes, result.rows = [*check(rows, rules)], rows
 
     def _check_on_spark(self, address: str, word: str, found: Found, rules: list[Rule], result: Validation) -> None:
-        from sverify_cli.contracts.spark.check import check_on_spark
-        from sverify_cli.contracts.spark.tables import given_table, stored_table
+        from sverify_cli.connectors.spark.check import check_on_spark
+        from sverify_cli.connectors.spark.tables import given_table, stored_table
 
         table = stored_table(word, found, self.at) if self.data is None else given_table(self.data, self.project)
         rows, outcomes, unchecked = check_on_spark(address, table, rules)
@@ -195,11 +196,11 @@ class Validator:
 
 def stored_rows(word: str, found: Found, project: ProjectDirectory, at: int | None, table: str | None = None) -> "Bag":
     if found.kind == "delta":
-        from sverify_cli.contracts.delta_rows import delta_rows
+        from sverify_cli.connectors.delta.rows import delta_rows
 
         return delta_rows(locate_directory(word, "a Delta table"), at)
     if found.kind == "iceberg" and not (location := locate(word)).is_stream:
-        from sverify_cli.contracts.iceberg_rows import iceberg_rows
+        from sverify_cli.connectors.iceberg.rows import iceberg_rows
 
         return iceberg_rows(iceberg.current_metadata(location) or location)
     if found.kind == "database":

@@ -9,9 +9,9 @@ from sverify_cli.contracts import shape
 from sverify_cli.errors import SverifyError
 
 if TYPE_CHECKING:
-    from sverify_cli.contracts.check import Outcome
     from sverify_cli.contracts.odcs.check import OdcsOutcome
     from sverify_cli.rows.bag import Bag
+    from sverify_cli.rules.check import Outcome
 
 
 class NotChecked(NamedTuple):

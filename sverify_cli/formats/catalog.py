@@ -41,28 +41,28 @@ class Format:
         if home is None:
             raise UsageError(f"the format {self.name} cannot be {verb}. Choose another.")
         module, _, function = home.rpartition(".")
-        return getattr(import_module(f"sverify_cli.formats.{module}"), function)
+        return getattr(import_module(module, __package__), function)
 
 
 FORMATS = {
     each.name: each
     for each in (
-        Format("csv", (".csv",), "csv.read.read_csv", "csv.write.write_csv"),
-        Format("tsv", (".tsv", ".tab"), "csv.read.read_tsv", "csv.write.write_tsv"),
-        Format("json", (".json",), "json.read.read_json", "json.write.write_json"),
-        Format("jsonl", (".jsonl", ".ndjson"), "json.read.read_json_lines", "json.write.write_json_lines"),
-        Format("parquet", (".parquet", ".pq"), "arrow.read_parquet", "arrow.write_parquet", (b"PAR1\x15",)),
+        Format("csv", (".csv",), ".csv.read.read_csv", ".csv.write.write_csv"),
+        Format("tsv", (".tsv", ".tab"), ".csv.read.read_tsv", ".csv.write.write_tsv"),
+        Format("json", (".json",), ".json.read.read_json", ".json.write.write_json"),
+        Format("jsonl", (".jsonl", ".ndjson"), ".json.read.read_json_lines", ".json.write.write_json_lines"),
+        Format("parquet", (".parquet", ".pq"), ".arrow.read_parquet", ".arrow.write_parquet", (b"PAR1\x15",)),
         Format(
             "arrow",
             (".arrow", ".feather", ".ipc"),
-            "arrow.read_arrow",
-            "arrow.write_arrow",
+            ".arrow.read_arrow",
+            ".arrow.write_arrow",
             (b"ARROW1\0\0", b"\xff\xff\xff\xff"),
         ),
-        Format("xlsx", (".xlsx", ".xlsm"), "xlsx.read.read_xlsx", "reports.xlsx.write_xlsx", (b"PK\x03\x04",), True),
-        Format("markdown", (".md", ".markdown"), writer="reports.markdown.write_markdown", is_report=True),
-        Format("html", (".html", ".htm"), writer="reports.html.write_html", is_report=True),
-        Format("sqlite", (), "database.read_sqlite", None, (b"SQLite format 3\0",)),
+        Format("xlsx", (".xlsx", ".xlsm"), ".xlsx.read.read_xlsx", "..reports.xlsx.write_xlsx", (b"PK\x03\x04",), True),
+        Format("markdown", (".md", ".markdown"), writer="..reports.markdown.write_markdown", is_report=True),
+        Format("html", (".html", ".htm"), writer="..reports.html.write_html", is_report=True),
+        Format("sqlite", (), ".database.read_sqlite", None, (b"SQLite format 3\0",)),
     )
 }
 READABLE = tuple(name for name, each in FORMATS.items() if each.reader)

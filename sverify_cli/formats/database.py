@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 
-from sverify_cli.databases.extract import Extract
+from sverify_cli.connectors.database.extract import Extract
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Block, Grid, Place
 from sverify_cli.formats.names import Naming

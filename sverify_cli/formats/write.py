@@ -9,9 +9,9 @@ import pyarrow as pa
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.formats.catalog import FORMATS, WRITABLE, Format, by_extension, by_name
 from sverify_cli.formats.options import WriteOptions
-from sverify_cli.formats.reports.report import Report
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import Location
+from sverify_cli.reports.report import Report
 from sverify_cli.rows.layout import all_laid_out, bounded
 from sverify_cli.rows.stream import Stream, started
 from sverify_cli.words import FilePath

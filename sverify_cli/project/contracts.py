@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from sverify_cli.contracts.record import Contract
     from sverify_cli.contracts.validate import ValidationReport
     from sverify_cli.formats.options import ReadOptions
-    from sverify_cli.sources.freshness import ContractStatus
+    from sverify_cli.operations.freshness import ContractStatus
 
 
 class ContractMethods(LogMethods):
@@ -33,7 +33,7 @@ class ContractMethods(LogMethods):
         self, location: FilePath, *, format: str = "odcs", output: FilePath | None = None, at: int | None = None
     ) -> OdcsContract:
         """The columns, key and promises of a source, or of anything with a contract. `output` is a file to write."""
-        from sverify_cli.sources.as_odcs import export_contract
+        from sverify_cli.operations.as_odcs import export_contract
 
         if format != "odcs":
             raise UsageError(f"--format: a contract cannot be exported as {format!r}. Use odcs.")
@@ -99,8 +99,8 @@ class ContractMethods(LogMethods):
 
     def contract_status(self, location: FilePath, *, plan: Files = (), at: int | None = None) -> ContractStatus:
         """Whether an output is still current and, with `plan`, whether these files are still what made it."""
-        from sverify_cli.sources.freshness import ContractStatus, source_statuses
-        from sverify_cli.views.view_file import is_plan
+        from sverify_cli.operations.freshness import ContractStatus, source_statuses
+        from sverify_cli.operations.refresh.view_file import is_plan
 
         plans: list[FilePath] = as_list(plan)
         require_stdin_once([location, *plans])
@@ -111,6 +111,6 @@ class ContractMethods(LogMethods):
 
     def diff_contracts(self, old: FilePath, new: FilePath, *, object: str | None = None) -> ContractDiff:
         """The promises that `new` drops from `old` and adds to it."""
-        from sverify_cli.sources.contract_diff import diff_contracts
+        from sverify_cli.operations.contract_diff import diff_contracts
 
         return diff_contracts(old, new, self.store, object)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sverify_cli.locations.locate import locate
-from sverify_cli.sources.descriptions import Settings, TableDescription, VersionDescription
+from sverify_cli.operations.descriptions import Settings, TableDescription, VersionDescription
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import MAX_VERSION, Entry
 from sverify_cli.store.names import parse_reference

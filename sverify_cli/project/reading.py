@@ -11,21 +11,21 @@ from sverify_cli.store.names import optional_version, parse_reference
 from sverify_cli.words import FilePath
 
 if TYPE_CHECKING:
-    from sverify_cli.diff.leeway import Tolerances
+    from sverify_cli.compare.leeway import Tolerances
     from sverify_cli.formats.options import ReadOptions
-    from sverify_cli.sources.change_set import ChangeSet
-    from sverify_cli.sources.history import History
-    from sverify_cli.sources.sides import Comparable
-    from sverify_cli.sources.static_source import StaticSource
-    from sverify_cli.sources.table_diff import TableDiff
-    from sverify_cli.sources.table_rows import TableRows
-    from sverify_cli.views.ad_hoc import QueryResult
+    from sverify_cli.operations.change_set import ChangeSet
+    from sverify_cli.operations.history import History
+    from sverify_cli.operations.query import QueryResult
+    from sverify_cli.operations.sides import Comparable
+    from sverify_cli.operations.table_diff import TableDiff
+    from sverify_cli.operations.table_rows import TableRows
+    from sverify_cli.static_source import StaticSource
 
 
 class ReadingMethods(LogMethods):
     def source(self, reference: str) -> StaticSource:
         """A source, or a view to read."""
-        from sverify_cli.sources.static_source import StaticSource
+        from sverify_cli.static_source import StaticSource
 
         name, version = parse_reference(reference)
         source = StaticSource._over(self._table(name))
@@ -35,7 +35,7 @@ class ReadingMethods(LogMethods):
         self, reference: str, *, version: Version | None = None, columns: Sequence[str] = (), limit: int | None = None
     ) -> TableRows:
         """A version's rows, to stream or to write. `version` only asserts which one is being read."""
-        from sverify_cli.sources.table_rows import TableRows
+        from sverify_cli.operations.table_rows import TableRows
 
         source = self.source(reference)
         return TableRows.cut(source.name, *source.read(optional_version(version)), columns, limit)
@@ -57,8 +57,8 @@ class ReadingMethods(LogMethods):
         op_column: str = "_op",
     ) -> ChangeSet:
         """The net change since a version, since `"start"`, or since the version that a cursor records."""
-        from sverify_cli.diff.changed_rows import Showing
-        from sverify_cli.sources.change_set import ChangeSet, changes_of, starting_point
+        from sverify_cli.compare.changed_rows import Showing
+        from sverify_cli.operations.change_set import ChangeSet, changes_of, starting_point
 
         showing = Showing.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
         source = self.source(reference)
@@ -81,10 +81,10 @@ class ReadingMethods(LogMethods):
         options: ReadOptions | tuple[ReadOptions, ReadOptions] | None = None,
     ) -> TableDiff:
         """Compare two files, versions or Arrow tables, in any mix. `key` defaults to a table's standing key."""
-        from sverify_cli.diff.changed_rows import Showing
+        from sverify_cli.compare.changed_rows import Showing
         from sverify_cli.formats.options import ReadOptions
-        from sverify_cli.sources.sides import read_sides
-        from sverify_cli.sources.table_diff import TableDiff
+        from sverify_cli.operations.sides import read_sides
+        from sverify_cli.operations.table_diff import TableDiff
 
         showing = Showing.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
         before, after = read_sides(self.store, old, new, options or ReadOptions(), showing.ignore)
@@ -101,7 +101,7 @@ class ReadingMethods(LogMethods):
     ) -> QueryResult:
         """Run one read-only query on DuckDB. `files` become tables of their names, and `params` fill `$NAME`."""
         from sverify_cli.formats.options import ReadOptions
-        from sverify_cli.views.ad_hoc import QueryResult, query_text
+        from sverify_cli.operations.query import QueryResult, query_text
 
         text = query_text(sql, sql_file, files or {})
         return QueryResult(self.store, text, files or {}, params or {}, options or ReadOptions())
@@ -118,7 +118,7 @@ class ReadingMethods(LogMethods):
         scd2: bool = False,
     ) -> History:
         """Every change of every version, or with `scd2` each spell of a row. `key` defaults to the standing key."""
-        from sverify_cli.sources.history import History
+        from sverify_cli.operations.history import History
 
         table, until = self._table(parse_reference(reference)[0]), self.entry(reference)
         return History(table, until, since=since, key=key, where=where, ignore=ignore, columns=columns, scd2=scd2)

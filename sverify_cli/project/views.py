@@ -15,11 +15,11 @@ from sverify_cli.words import FilePath
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from sverify_cli.publishing.database import DatabasePublication
-    from sverify_cli.publishing.publish import Publication
-    from sverify_cli.sources.table_rows import TableRows
-    from sverify_cli.views.report import RefreshReport
-    from sverify_cli.views.status import ProjectStatus
+    from sverify_cli.operations.publish.database import DatabasePublication
+    from sverify_cli.operations.publish.publish import Publication
+    from sverify_cli.operations.refresh.report import RefreshReport
+    from sverify_cli.operations.status import ProjectStatus
+    from sverify_cli.operations.table_rows import TableRows
 
 
 class ViewMethods(ReadingMethods):
@@ -33,8 +33,8 @@ class ViewMethods(ReadingMethods):
         self, *views: FilePath, audit: bool = False, full: bool = False, force: bool = False
     ) -> Iterator[RefreshReport]:
         """`refresh`, giving each report as soon as its view is done."""
-        from sverify_cli.views.graph import refresh_views
-        from sverify_cli.views.refresh import RefreshOptions
+        from sverify_cli.operations.refresh.graph import refresh_views
+        from sverify_cli.operations.refresh.refresh import RefreshOptions
 
         return refresh_views(self.store, views, RefreshOptions(audit, full, force))
 
@@ -52,20 +52,20 @@ class ViewMethods(ReadingMethods):
 
     def quarantined(self, reference: str, source: str | None = None) -> TableRows:
         """`quarantine`, to stream or to write."""
-        from sverify_cli.views.quarantine import quarantined_rows
+        from sverify_cli.operations.refresh.quarantine import quarantined_rows
 
         return quarantined_rows(self._table(parse_reference(reference)[0]), self.entry(reference), source)
 
     def status(self, *names: str, max_age: str | timedelta | None = None) -> ProjectStatus:
         """How these tables stand, or all: whether a view is current, and a source no older than `max_age`."""
-        from sverify_cli.views.status import ProjectStatus, Survey
+        from sverify_cli.operations.status import ProjectStatus, Survey
 
         survey = Survey(self.store, None if max_age is None else parse_age(max_age, "--max-age"))
         return ProjectStatus([survey.status(name) for name in names or self._names(None)])
 
     def readers(self, name: str) -> list[str]:
         """The views that read a table."""
-        from sverify_cli.views.dependents import readers_of
+        from sverify_cli.operations.dependents import readers_of
 
         return readers_of(self.store, self.require_table(name))
 
@@ -80,7 +80,7 @@ class ViewMethods(ReadingMethods):
         key: Sequence[str] = (),
     ) -> Publication | DatabasePublication:
         """Write a version exactly once: to a Delta table or, if `directory` is a database's URL, to a `table` there."""
-        from sverify_cli.publishing.publish import publish
+        from sverify_cli.operations.publish.publish import publish
 
         name, version = parse_reference(reference)
         return publish(

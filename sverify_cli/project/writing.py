@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from sverify_cli.errors import UsageError, listed, without_passwords
 from sverify_cli.events import notice
+from sverify_cli.operations.descriptions import Settings
 from sverify_cli.project.contracts import ContractMethods
 from sverify_cli.project.logs import Files, Version
 from sverify_cli.project.views import ViewMethods
-from sverify_cli.sources.descriptions import Settings
 from sverify_cli.store.names import optional_version, parse_reference, parse_version, require_name
 from sverify_cli.words import FilePath, Policy, as_list
 
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from sverify_cli.formats.options import ReadOptions
-    from sverify_cli.sources.guards import Guards
-    from sverify_cli.sources.results import WriteResult
+    from sverify_cli.operations.results import WriteResult
+    from sverify_cli.operations.write.guards import Guards
 
 
 class WritingMethods(ViewMethods, ContractMethods):
@@ -38,7 +38,7 @@ class WritingMethods(ViewMethods, ContractMethods):
         key: Sequence[str] = (),
     ) -> WriteResult:
         """Create a source. `key` becomes its standing key."""
-        from sverify_cli.sources.writes import Write, opened
+        from sverify_cli.operations.write.writes import Write, opened
 
         self.store.require_free(require_name(name))
         write = Write.of(
@@ -61,7 +61,7 @@ class WritingMethods(ViewMethods, ContractMethods):
         time: str | datetime | None = None,
     ) -> WriteResult:
         """Swap a source's rows for a delivery, with the command line's guards against empty and reshaped ones."""
-        from sverify_cli.sources.writes import Write, opened
+        from sverify_cli.operations.write.writes import Write, opened
 
         write = Write.of(
             self._table(name, exists=not create),
@@ -95,7 +95,7 @@ class WritingMethods(ViewMethods, ContractMethods):
         time: str | datetime | None = None,
     ) -> WriteResult:
         """Insert and delete the rows of files, as one version. For Python values, use `source(name).apply`."""
-        from sverify_cli.sources.batch import BatchFiles
+        from sverify_cli.operations.write.batch import BatchFiles
 
         source = self.source(require_name(name))
         files = [changes, as_list(insert), as_list(delete), as_list(upsert)]
@@ -136,8 +136,8 @@ class WritingMethods(ViewMethods, ContractMethods):
         skip_unsupported: bool = False,
     ) -> Settings:
         """Store settings that hold for every later write, having checked them on the current rows."""
-        from sverify_cli.sources.guards import Guards
-        from sverify_cli.sources.standing import change_settings
+        from sverify_cli.operations.write.guards import Guards
+        from sverify_cli.operations.write.standing import change_settings
 
         given = Guards(
             key=key,
@@ -157,7 +157,7 @@ class WritingMethods(ViewMethods, ContractMethods):
 
     def drop(self, name: str) -> list[str]:
         """Remove a table and its history. Gives the views that this leaves without an input."""
-        from sverify_cli.views.dependents import referrers_of
+        from sverify_cli.operations.dependents import referrers_of
 
         readers, referrers = self.readers(name), referrers_of(self.store, name)
         self.store.drop(name)

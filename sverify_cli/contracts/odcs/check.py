@@ -10,17 +10,17 @@ from fractions import Fraction
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.contracts import check as own
 from sverify_cli.contracts.odcs import constraints, metrics
 from sverify_cli.contracts.odcs.contract import OdcsContract
 from sverify_cli.contracts.odcs.places import Count, Missing, Place, Unsupported
 from sverify_cli.contracts.odcs.rules import OWN_ENGINE, OdcsRule, Step
 from sverify_cli.contracts.odcs.tables import Origin, Tables
-from sverify_cli.contracts.rules import parse_rules
 from sverify_cli.errors import UsageError, suggestion
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.types import find_column
+from sverify_cli.rules import check as own
+from sverify_cli.rules.model import parse_rules
 from sverify_cli.sql.duckdb.session import Session
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.store.directory import ProjectDirectory

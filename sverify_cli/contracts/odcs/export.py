@@ -11,8 +11,8 @@ from sverify_cli.contracts.odcs.portable import portable
 from sverify_cli.contracts.odcs.rules import OWN_ENGINE
 from sverify_cli.contracts.odcs.shape import Element
 from sverify_cli.contracts.odcs.yaml_text import render_yaml
-from sverify_cli.contracts.rules import Condition, NotNull, References, Rule, Unique
 from sverify_cli.rows.types import find_column
+from sverify_cli.rules.model import Condition, NotNull, References, Rule, Unique
 from sverify_cli.words import quoted
 
 _NAME_IN_REFERENCE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")

@@ -11,10 +11,10 @@ import pytest
 import yaml
 
 from sverify_cli import Project
-from sverify_cli.contracts.check import check
 from sverify_cli.contracts.odcs.export import export
-from sverify_cli.contracts.rules import parse_rules
 from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rules.check import check
+from sverify_cli.rules.model import parse_rules
 from tests.support import write
 
 VALUES = {

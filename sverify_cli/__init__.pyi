@@ -1,0 +1,35 @@
+from .contracts.diff import ContractDiff as ContractDiff
+from .contracts.found import Found as Found
+from .contracts.odcs.contract import OdcsContract as OdcsContract
+from .contracts.odcs.rules import OdcsRule as OdcsRule
+from .contracts.record import CONTRACT_FORMAT as CONTRACT_FORMAT
+from .contracts.record import Contract as Contract
+from .contracts.validate import ValidationReport as ValidationReport
+from .contracts.validation import Validation as Validation
+from .errors import Damaged as Damaged
+from .errors import Refused as Refused
+from .errors import SverifyError as SverifyError
+from .errors import UsageError as UsageError
+from .formats.options import ReadOptions as ReadOptions
+from .operations.change_set import ChangeSet as ChangeSet
+from .operations.descriptions import Settings as Settings
+from .operations.descriptions import TableDescription as TableDescription
+from .operations.descriptions import VersionDescription as VersionDescription
+from .operations.freshness import ContractStatus as ContractStatus
+from .operations.history import History as History
+from .operations.history import HistoryCounts as HistoryCounts
+from .operations.history import VersionCounts as VersionCounts
+from .operations.query import QueryResult as QueryResult
+from .operations.results import Changes as Changes
+from .operations.results import Snapshot as Snapshot
+from .operations.results import SourceBatch as SourceBatch
+from .operations.results import WriteResult as WriteResult
+from .operations.status import ProjectStatus as ProjectStatus
+from .operations.status import TableStatus as TableStatus
+from .operations.table_diff import TableDiff as TableDiff
+from .operations.table_rows import TableRows as TableRows
+from .operations.write.guards import Guards as Guards
+from .project import Project as Project
+from .static_source import StaticSource as StaticSource
+
+__version__: str

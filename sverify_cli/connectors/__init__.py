@@ -1,0 +1,1 @@
+"""The systems outside this program, each in one place."""

@@ -1,0 +1,1 @@
+"""Delta tables: their log, their rows, and commits to them."""

@@ -1,0 +1,160 @@
+"""One Delta commit that replaces only the files which a change touches.
+
+deltalake cannot delete one of two equal rows, nor be handed the rows of a change feed. So it writes the new files into
+a scratch table, with their statistics and under the real table's constraints, and we commit them to the real one.
+"""
+
+import io
+import json
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from uuid import uuid4
+
+import pyarrow as pa
+from deltalake import DeltaTable
+
+from sverify_cli.connectors.delta.files import DataFile, Removal
+from sverify_cli.connectors.delta.log import commit_file
+from sverify_cli.connectors.delta.table import app_id, has_feed, require_removable, write_rows
+from sverify_cli.contracts.record import FOOTER_KEY, Contract
+from sverify_cli.locations.local import LocalFile
+from sverify_cli.locations.location import TreeLocation
+from sverify_cli.rows.change import Change
+
+Action = dict[str, dict[str, Any]]
+
+# What a writer must do for these, deltalake does in the scratch table or we do here. Versions up to 4 imply no others.
+_KNOWN_FEATURES = {"appendOnly", "changeDataFeed", "checkConstraints", "generatedColumns", "invariants", "timestampNtz"}
+
+
+class Obstacle(Exception):
+    """Why a table can only be overwritten whole, as the rest of a sentence about it. Nothing has been committed."""
+
+
+def commit_change(table: DeltaTable, place: TreeLocation, change: Change, schema: pa.Schema, contract: Contract) -> int:
+    """Gives the number of rows in the new files: those inserted, and those carried over.
+
+    Raises `Obstacle`, or `FileExistsError` if another writer has committed since `table` was opened.
+    """
+    require_removable(table, place)
+    files = DataFile.all_of(table)
+    _require_known(table, files)
+    removal = Removal(place, files, change.deletes)
+    with TemporaryDirectory(prefix="sverify-") as scratch:
+        rows, feed = (LocalFile(name, Path(scratch, name)) for name in ("rows", "feed"))
+        added = _staged(_empty_twin(table, rows), rows, schema, chain(removal.survivors(), change.inserts.batches()))
+        if removal.missing:
+            raise Obstacle("has a data file that is missing, damaged or altered")
+        actions: list[Action] = [{"remove": _removed(file)} for file in removal.touched]
+        actions += [{"add": _moved(file, rows, place, "")} for file in added]
+        if has_feed(table):
+            labelled = change.inserts.schema.append(pa.field("_change_type", pa.string()))
+            for file in _staged(None, feed, labelled, _labelled(change)):
+                facts = {"path": file["path"], "size": file["size"], "partitionValues": {}, "dataChange": False}
+                actions.append({"cdc": _moved(facts, feed, place, "_change_data/")})
+    transaction = {"appId": app_id(contract), "version": contract.epoch}
+    _commit(place, table.version() + 1, [_commit_info(table, contract), *actions, {"txn": transaction}])
+    return sum(json.loads(file["stats"])["numRecords"] for file in added)
+
+
+def checkpoint_if_due(table: DeltaTable) -> None:
+    """As deltalake does after a commit of its own. Readers only get slower without one, so a failure is let pass."""
+    with suppress(Exception):
+        if (table.version() + 1) % int(table.metadata().configuration.get("delta.checkpointInterval", 100)) == 0:
+            table.create_checkpoint()
+
+
+def _require_known(table: DeltaTable, files: list[DataFile]) -> None:
+    """Another program may have given the table settings under which only deltalake itself may write it."""
+    protocol = table.protocol()
+    if unknown := sorted(set(protocol.writer_features or ()) - _KNOWN_FEATURES):
+        raise Obstacle(f"uses {', '.join(unknown)}")
+    if protocol.min_writer_version not in (1, 2, 3, 4, 7):
+        raise Obstacle(f"needs writer version {protocol.min_writer_version}")
+    if table.metadata().partition_columns:
+        raise Obstacle("is partitioned")
+    if not all(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", file.path, re.ASCII) for file in files):
+        raise Obstacle("has files elsewhere, or with unusual names")
+
+
+def _empty_twin(table: DeltaTable, place: LocalFile) -> DeltaTable:
+    """A table with the same columns and settings. `DeltaTable.create` would leave its constraints unenforced."""
+    names = ("minReaderVersion", "minWriterVersion", "writerFeatures", "readerFeatures")
+    protocol = {name: value for name, value in zip(names, table.protocol(), strict=True) if value is not None}
+    metadata = {
+        "id": str(uuid4()),
+        "format": {"provider": "parquet", "options": {}},
+        "schemaString": table.schema().to_json(),
+        "partitionColumns": [],
+        "configuration": table.metadata().configuration,
+    }
+    place.path.mkdir()
+    _commit(place, 0, [{"protocol": protocol}, {"metaData": metadata}])
+    return DeltaTable(place.path)
+
+
+def _staged(
+    table: DeltaTable | None, place: LocalFile, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+) -> list[dict[str, Any]]:
+    """Write rows to a scratch table, and give the `add` actions of their files."""
+    write_rows(table or str(place.path), schema, batches, mode="append")
+    with commit_file(place, 1 if table else 0).reading() as lines:
+        return [action["add"] for action in map(json.loads, lines) if "add" in action]
+
+
+def _moved(file: dict[str, Any], scratch: LocalFile, place: TreeLocation, folder: str) -> dict[str, Any]:
+    path = folder + Path(file["path"]).name
+    with (scratch / file["path"]).reading() as content:
+        try:
+            (place / path).create(content)
+        except FileExistsError:
+            # Nobody else has this name, so a request of ours was sent twice. The first may yet fail.
+            if not (place / path).held_now(1):
+                raise
+    return file | {"path": path}
+
+
+def _removed(file: DataFile) -> dict[str, Any]:
+    facts = {"extendedFileMetadata": True, "partitionValues": {}, "size": file.size}
+    return {"path": file.path, "dataChange": True, "deletionTimestamp": _now(), **facts}
+
+
+def _labelled(change: Change) -> Iterator[pa.RecordBatch]:
+    for label, rows in (("delete", change.deletes), ("insert", change.inserts)):
+        for batch in rows.batches():
+            yield batch.append_column("_change_type", pa.repeat(label, batch.num_rows))
+
+
+def _commit_info(table: DeltaTable, contract: Contract) -> Action:
+    return {
+        "commitInfo": {
+            "timestamp": _now(),
+            "operation": "MERGE",
+            "operationParameters": {},
+            "readVersion": table.version(),
+            "isBlindAppend": False,
+            "engineInfo": "sverify-cli",
+            "txnId": str(uuid4()),
+            FOOTER_KEY: contract.to_json(),
+        }
+    }
+
+
+def _commit(place: TreeLocation, version: int, actions: list[Action]) -> None:
+    file, content = commit_file(place, version), "".join(f"{json.dumps(action)}\n" for action in actions).encode()
+    try:
+        file.create(io.BytesIO(content))
+    except FileExistsError:
+        # A request whose answer was lost is sent again, and then meets our own commit.
+        if file.held_now(len(content) + 1) != content:
+            raise
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000

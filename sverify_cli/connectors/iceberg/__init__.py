@@ -1,0 +1,1 @@
+"""Iceberg tables: their metadata and their rows."""

@@ -1,0 +1,151 @@
+"""PostgreSQL's values in our types. They travel as text, which it writes exactly."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from sverify_cli.connectors.database.json_text import parse_json
+from sverify_cli.rows.misfit import Misfit, cast_or_misfit, invalid_is_misfit
+from sverify_cli.rows.nested import assemble, is_nested, with_children
+from sverify_cli.values.cast import exact_cast
+from sverify_cli.values.cells import Cells, matches, require
+from sverify_cli.values.parse import list_items, parse_scalar
+from sverify_cli.values.readings import DECIMAL_DIGITS, Ladder, Reading
+
+_MOST_DIGITS = 76
+_TYPES = {
+    "boolean": pa.bool_(),
+    "smallint": pa.int16(),
+    "integer": pa.int32(),
+    "bigint": pa.int64(),
+    "oid": pa.int64(),
+    "real": pa.float32(),
+    "double precision": pa.float64(),
+    "bytea": pa.binary(),
+    "date": pa.date32(),
+    "timestamp without time zone": pa.timestamp("us"),
+    "timestamp with time zone": pa.timestamp("us", "UTC"),
+    "time without time zone": pa.time64("us"),
+    "interval": pa.duration("us"),
+}
+_INTERVAL = r"^(?:(?P<days>-?\d{1,8}) days? ?)?\+?(?P<clock>-?\d+:[\d:.]+)?$"
+
+
+@dataclass
+class Selected:
+    """One column of a query."""
+
+    declared: str
+    """As `format_type` spells it."""
+    places: int = 0
+    """The most decimal places seen, which is the scale of a numeric that declares none."""
+
+    @property
+    def _base(self) -> str:
+        return re.sub(r"\(.*?\)|\[\]", "", self.declared).replace("money", "numeric")
+
+    @property
+    def _is_array(self) -> bool:
+        return self.declared.endswith("[]")
+
+    def sql(self, column: str) -> str:
+        """The session keeps its own time zone, so that a query selects the rows that it would in psql."""
+        if self.declared in ("money", "money[]"):
+            column += f"::{self.declared.replace('money', 'numeric')}"
+        if self._is_array:
+            is_list = f"coalesce(array_ndims({column}) = 1 AND array_lower({column}, 1) = 1, true)"
+            return f"CASE WHEN {is_list} THEN to_json({column}::text[])::text ELSE {column}::text END"
+        if self._base == "timestamp with time zone":
+            is_plain = f"isfinite({column}) AND {column} >= '0001-01-01 00:00+00'"  # The others end in BC.
+            return f"CASE WHEN {is_plain} THEN ({column} AT TIME ZONE 'UTC') || 'Z' ELSE {column}::text END"
+        return column
+
+    def watch(self, text: pa.Array) -> None:
+        """Take note of more values."""
+        while self._base == "numeric" and pc.match_substring_regex(text, rf"\.\d{{{self.places + 1}}}").true_count:
+            if (places := self.places + 1) > _MOST_DIGITS + 1:
+                return
+            self.places = places
+
+    def ladder(self, published: pa.DataType | None) -> Ladder:
+        """The types that it may have."""
+        own = tuple(self._reading(kind) for kind in self._types())
+        if published is None:
+            return own
+        return (Reading(published, lambda cells: self._restored(own[0].parse(cells), published)), *own)
+
+    def _restored(self, values: pa.Array, kind: pa.DataType) -> pa.Array:
+        if self._is_array:
+            return with_children(values, kind, exact_cast)
+        return parse_json(values, kind) if is_nested(kind) else exact_cast(values, kind)
+
+    def _types(self) -> list[pa.DataType]:
+        """Any type that we do not have, such as uuid or json, is its text."""
+        if self._base != "numeric":
+            return [_TYPES.get(self._base, pa.string())]
+        sizes = [(DECIMAL_DIGITS, self.places), (_MOST_DIGITS, self.places)]
+        if declared := re.search(r"\((\d+),(\d+)\)", self.declared):
+            sizes.insert(0, (int(declared[1]), int(declared[2])))
+        return [
+            (pa.decimal128 if digits <= DECIMAL_DIGITS else pa.decimal256)(digits, scale)
+            for digits, scale in sizes
+            if scale <= digits <= _MOST_DIGITS
+        ]
+
+    def _reading(self, kind: pa.DataType) -> Reading:
+        if self._is_array:
+            return Reading(pa.list_(kind), partial(_parse_array, kind=kind))
+        return Reading(kind, lambda cells: _parse(cells.values, kind))
+
+
+def _parse(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    if kind == pa.string():
+        return text
+    if text.null_count == len(text):
+        return pa.nulls(len(text), kind)
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return cast_or_misfit(text, kind)
+    if pa.types.is_duration(kind):
+        return _parse_interval(text, kind)
+    return parse_scalar(pc.binary_replace_slice(text, 0, 1, "0") if kind == pa.binary() else text, kind)
+
+
+def _parse_interval(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A day is 24 hours, as when PostgreSQL compares intervals. A month has no length."""
+    require(matches(text, _INTERVAL))
+    days, clock = (pc.replace_substring_regex(part, "^$", "0") for part in pc.extract_regex(text, _INTERVAL).flatten())
+    with invalid_is_misfit():
+        whole_days = pc.multiply_checked(days.cast(pa.int64()), 86_400 * 10**6)
+        return pc.add_checked(whole_days, parse_scalar(clock, kind).view(pa.int64())).view(kind)
+
+
+def _parse_array(cells: Cells, kind: pa.DataType) -> pa.Array:
+    """An array that is not a plain list comes in PostgreSQL's own notation, and does not fit."""
+    text = cells.values
+    if pc.match_substring_regex(text, r"^\{|^\[-?\d").true_count:
+        raise Misfit
+    offsets, items = list_items(Cells(text, text.is_valid(), from_json=True))
+    return assemble(pa.list_(kind), offsets, _parse(items.values, kind), text.is_null())
+
+
+def copied_columns(blocks: Iterable[bytearray], width: int, keep: Callable[[list[pa.Array]], None]) -> None:
+    """Parse the rows of `COPY ... (FORMAT csv, FORCE_QUOTE *)`, in which only NULL has no quotes."""
+    names = list(map(str, range(width)))
+    for block in blocks:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(block),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
+            pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+        )
+        keep([column.combine_chunks() for column in table.columns])

@@ -1,0 +1,73 @@
+"""Giving a SQLite table its shape. SQLite can add a column, but any other change means making the table anew."""
+
+import re
+import sqlite3
+from collections.abc import Iterable
+
+from sverify_cli.connectors.database.refusals import turned_down
+from sverify_cli.connectors.database.session import Session
+from sverify_cli.connectors.database.shape import OWN_CONSTRAINT, OWN_INDEX, Shape, literal
+from sverify_cli.events import notice
+from sverify_cli.words import quoted
+
+
+def reshape(session: Session, shape: Shape) -> tuple[int, set[str]]:
+    """How many rows it deleted, and which checks and NOT NULL columns are new."""
+    table, present = shape.table, session.columns(shape.table) or {}
+    constraints = {*shape.not_null, *(check.name for check in shape.checks)}
+    if not present:
+        session.run(_definition(shape, shape.columns))
+        return 0, constraints
+    stored = session.run(
+        f"SELECT name, sql FROM sqlite_master WHERE tbl_name = {literal(table.name)} COLLATE NOCASE "
+        "AND sql IS NOT NULL ORDER BY type <> 'table', rowid"
+    )
+    (_, definition), *attached = stored.fetchall()
+    added = [name for name in shape.columns if name not in present]
+    can_grow = present.keys() <= shape.columns.keys() and not set(added) & set(shape.not_null)
+    if can_grow and definition == _definition(shape, present):
+        for name in added:
+            session.run(f"ALTER TABLE {table.sql} ADD COLUMN {_column(shape, name)}")
+        return 0, set()
+
+    had = session.run(f'SELECT name FROM pragma_table_info({literal(table.name)}) WHERE "notnull"').fetchall()
+    working = _working_views(session)
+    deleted = session.clear(table)  # Users' triggers must see the rows go, as they will see the new ones come.
+    session.run(f"DROP TABLE {table.sql}")
+    session.run(_definition(shape, shape.columns))
+    for name, sql in attached:
+        if not re.fullmatch(OWN_INDEX, name):
+            session.run(sql)
+    if broken := sorted(working - _working_views(session)):
+        raise turned_down(session.database, f"the view {broken[0]} needs a column that {table} would lose.")
+    if re.search(r"(?i)\b(PRIMARY|UNIQUE|DEFAULT|COLLATE|REFERENCES|AS|CHECK)\b", _beyond_ours(definition)):
+        notice(f"{table} is made anew, with our columns and constraints in place of these: {definition}")
+    return deleted, constraints - {name for (name,) in had} - set(re.findall(OWN_CONSTRAINT, definition))
+
+
+def _definition(shape: Shape, order: Iterable[str]) -> str:
+    """Spelled as SQLite keeps it, also after ADD COLUMN."""
+    checks = (f"CONSTRAINT {check.name} CHECK ({check.definition})" for check in shape.checks)
+    return f"CREATE TABLE {shape.table.sql} ({', '.join([*(_column(shape, name) for name in order), *checks])})"
+
+
+def _column(shape: Shape, name: str) -> str:
+    return " ".join(filter(None, [quoted(name), shape.columns[name], "NOT NULL" * (name in shape.not_null)]))
+
+
+def _beyond_ours(definition: str) -> str:
+    return re.sub(rf'(?s)"[^"]*"|CONSTRAINT {OWN_CONSTRAINT} .*', "", definition)
+
+
+def _working_views(session: Session) -> set[str]:
+    """SQLite does not look at views when a table is dropped."""
+
+    def works(view: str) -> bool:
+        try:
+            session.run(f"SELECT * FROM {quoted(view)} LIMIT 0").fetchall()
+        except sqlite3.OperationalError:
+            return False
+        return True
+
+    views = session.run("SELECT name FROM sqlite_master WHERE type = 'view'").fetchall()
+    return {name for (name,) in views if works(name)}

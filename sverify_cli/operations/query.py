@@ -1,0 +1,126 @@
+"""`query`: one question, asked of any versions and files."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import count
+from typing import Any
+
+import pyarrow as pa
+
+from sverify_cli.errors import UsageError
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.write import RowSet
+from sverify_cli.locations.locate import locate, require_stdin_once
+from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.types import named_types
+from sverify_cli.sql.duckdb.session import Session
+from sverify_cli.sql.duckdb.statement import Statement
+from sverify_cli.sql.query import FindTable, by_lower_case, storable, suggesting_tables
+from sverify_cli.store.directory import ProjectDirectory
+from sverify_cli.store.disk import DiskTable
+from sverify_cli.store.entry import Entry
+from sverify_cli.store.names import parse_reference
+from sverify_cli.words import FilePath
+
+_LABEL = "the query"
+
+
+class QueryResult(RowSet):
+    """The rows of a query. They are streamed, and each pass runs it again on the same versions."""
+
+    def __init__(
+        self,
+        project: ProjectDirectory,
+        sql: str,
+        files: Mapping[str, FilePath],
+        parameters: Mapping[str, Any],
+        options: ReadOptions,
+    ) -> None:
+        self._parameters = parameters
+        self._tables: dict[str, Bag] = {}
+        self.sources: dict[str, int] = {}
+        """The version that was read of each table, by the name that the query has for it."""
+        self.rows: int | None = None
+        """How many there are, once they have all been read."""
+        with ExitStack() as on_failure:
+            session = on_failure.enter_context(Session(_LABEL))
+            self._statement = Statement(sql, _LABEL, session)
+            self._statement.require_parameters(parameters)
+            self._open_tables(project, files, options)
+            self._first_pass: Stream | None = self._run(session)
+            on_failure.pop_all()
+        self._layout = self._first_pass.layout
+
+    def _open_tables(self, project: ProjectDirectory, files: Mapping[str, FilePath], options: ReadOptions) -> None:
+        if len({name.lower() for name in files}) < len(files):
+            raise UsageError("two files have names that differ only in case, which SQL cannot tell apart. Rename one.")
+        heads: dict[str, Entry] = {}
+        with suggesting_tables([*files, *project.names()], "Give a file a name with --file NAME=PATH."):
+            found = self._statement.tables(partial(_find, by_lower_case([*project.names(), *files])))
+        for typed, reference in {typed.lower(): (typed, reference) for typed, reference in found}.values():
+            if reference in files:
+                from sverify_cli.formats.file_bag import file_bag
+
+                self._tables[typed] = file_bag(locate(files[reference]), options)
+                continue
+            name, wanted = parse_reference(reference)
+            table = DiskTable(project, name)
+            # All versions of one table count from the same head, whatever is committed meanwhile.
+            entry = table.log.at(wanted, heads.setdefault(name, table.log.head()))
+            self._tables[typed], self.sources[reference] = table.rows(entry), entry.version
+
+    @property
+    def schema(self) -> list[dict[str, str]]:
+        """Each column's `name` and `type`."""
+        return [{"name": name, "type": kind} for name, kind in named_types(self._layout).items()]
+
+    def stream(self) -> Stream:
+        rows, self._first_pass = self._first_pass or self._run(Session(_LABEL)), None
+        return rows
+
+    def _run(self, session: Session) -> Stream:
+        """The session is closed after the last row."""
+        session.show(self._tables)
+        result = session.run(self._statement.sql, self._parameters)
+        layout = storable(
+            pa.schema(zip(_distinct(result.layout.names), result.layout.types, strict=True)), session.label
+        )
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            total = 0
+            with session:
+                for batch in result.batches:
+                    total += batch.num_rows
+                    yield batch.rename_columns(layout.names)
+            self.rows = total
+
+        return Stream(layout, batches())
+
+
+def query_text(sql: str | None, sql_file: FilePath | None, files: Mapping[str, FilePath]) -> str:
+    require_stdin_once([sql_file, *files.values()])
+    if sql is not None and sql_file is None:
+        return sql
+    if sql is not None or sql_file is None:
+        raise UsageError("give the query once: as an argument, or in a file with -f FILE.")
+    from sverify_cli.operations.refresh.view_file import sql_text
+
+    location = locate(sql_file)
+    with location.reading() as file:
+        return sql_text(file.read(), location.label)
+
+
+def _find(known: FindTable, typed: str) -> str | None:
+    name, marked, version = typed.partition("@")
+    return known(typed) or ((table := known(name)) and f"{table}{marked}{version}")
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """A join often gives one name twice. The second becomes `id_1`, as in a file that DuckDB writes."""
+    taken: list[str] = []
+    for name in names:
+        numbered = (f"{name}_{number}" for number in count(1))
+        taken.append(next(each for each in numbered if each not in {*taken, *names}) if name in taken else name)
+    return taken

@@ -1,0 +1,210 @@
+"""Bringing one view up to its inputs' current versions. Its rows, contract and quarantined rows are one commit."""
+
+from dataclasses import asdict, dataclass, replace
+
+from sverify_cli.compare.difference import net_change
+from sverify_cli.compare.schema_change import describe_schema_change
+from sverify_cli.contracts.lineage import is_other_table, make_contract, require_no_rewind
+from sverify_cli.contracts.record import Contract
+from sverify_cli.errors import Collected, Refused, SverifyError
+from sverify_cli.events import notice
+from sverify_cli.operations.refresh.incremental import obstacle, view_change
+from sverify_cli.operations.refresh.inputs import Input, examine
+from sverify_cli.operations.refresh.planning import ViewQuery
+from sverify_cli.operations.refresh.quarantine import Quarantine
+from sverify_cli.operations.refresh.report import RefreshReport, Status
+from sverify_cli.operations.refresh.stored import text_to_store
+from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.change import Change
+from sverify_cli.rows.stream import Stream
+from sverify_cli.rules.check import is_repaired, require
+from sverify_cli.rules.model import Unique
+from sverify_cli.sql.errors import SqlError
+from sverify_cli.sql.text_order import notice_numbers_ordered_as_text
+from sverify_cli.store.disk import DiskTable
+from sverify_cli.store.entry import Contents, Entry
+from sverify_cli.store.layouts import schema_of, stored_layout
+from sverify_cli.store.staging import Staged
+from sverify_cli.store.transaction import Transaction
+from sverify_cli.store.view_notes import forget_held, keep_text, note_held, text_of
+
+
+@dataclass(frozen=True)
+class RefreshOptions:
+    audit: bool = False
+    full: bool = False
+    force: bool = False
+
+
+class Refresh:
+    def __init__(self, query: ViewQuery, table: DiskTable, transaction: Transaction) -> None:
+        self._query, self._table, self._transaction = query, table, transaction
+        self._view = view = query.view
+        self._head = transaction.head
+        if self._head is not None and self._head.contract is None:
+            raise Refused(
+                f"{view.name} is a source, so a view cannot have that name. Rename {view.label}.", "name-taken"
+            )
+        self._recorded = Contract.from_record(self._head.contract) if self._head else None
+        self._inputs = {
+            name: Input(DiskTable(table.project, name), view.requires_of(name), view.on_violation)
+            for name in query.inputs
+        }
+        self._schemas = {name: source.schema for name, source in self._inputs.items()}
+        self._plan = query.plan(self._schemas)
+
+    def run(self, options: RefreshOptions) -> RefreshReport:
+        with self._plan:
+            report = self._run(options)
+        project, name = self._table.project, self._view.name
+        if self._head is not None and report.status == "held":
+            note_held(project, name, self._head, self._entries())
+        elif self._head is not None and report.status == "unchanged":
+            forget_held(project, name)
+            keep_text(project, name, self._head, text_to_store(self._view, project))
+        return report
+
+    def _run(self, options: RefreshOptions) -> RefreshReport:
+        reason = self._reason_to_start_over(options)
+        has_moved = any(source.has_moved for source in self._inputs.values())
+        examine(self._inputs.values(), from_change=reason is None)
+        if held := self._apply_policies():
+            return self._report(self._head, status="held", reason=held)
+        if self._head is not None and reason is None and not has_moved:
+            if options.audit:
+                self._audit(self._head.contents)
+            return self._report(self._head, status="unchanged")
+
+        inputs = (source.admitted for source in self._inputs.values())
+        notice_numbers_ordered_as_text(self._view.label, self._plan.ordered_columns, inputs)
+        reason = reason or obstacle(self._plan, self._inputs)
+        if self._head is not None and reason is None:
+            before = self._table.rows(self._head)
+            if (change := self._change_from_inputs(before)) is not None:
+                staged = self._transaction.stage_change(self._head.contents, change, change.applied_to(before))
+                if options.audit:
+                    self._audit(staged.contents)
+                return self._commit(staged, change, None)
+            reason = "the query could not be run on the change alone"
+
+        staged = self._recompute()
+        before = self._table.rows(self._head) if self._head else MemoryBag.empty(staged.rows.schema)
+        change = net_change(before, staged.rows)
+        return self._commit(self._transaction.settle(staged, before, change), change, reason)
+
+    def _reason_to_start_over(self, options: RefreshOptions) -> str | None:
+        """Links each input to the version last read, and says why the stored rows are no base to build on."""
+        if self._head is None or self._recorded is None:
+            return "this is its first version"
+        try:
+            require_no_rewind(self._recorded, self._entries(), self._table.project, self._view.name)
+        except Refused:
+            if not options.force:
+                raise
+            return "--force overrode a source's differing history"
+        reasons = [self._link(source, self._head, self._recorded) for source in self._inputs.values()]
+        if self._recorded.plan != self._view.plan:
+            return "its query or rules changed"
+        if text_of(self._table.project, self._view.name, self._head) is None and self._is_repaired():
+            reasons.append("the release that made it may have answered its SQL wrongly")
+        if schema_of(self._head.contents) != self._plan.schema:
+            reasons.append("its columns changed")
+        return "--full was given" if options.full else next(filter(None, reasons), None)
+
+    def _is_repaired(self) -> bool:
+        rules = [(rule, self._schemas[name]) for name in self._inputs for rule in self._view.requires_of(name)]
+        return self._plan.is_repaired or any(is_repaired(*each) for each in rules)
+
+    def _link(self, source: Input, head: Entry, recorded: Contract) -> str | None:
+        name = source.name
+        if name not in recorded.sources or is_other_table(recorded, name, source.entry):
+            return f"{name} was made anew"
+        source.last_read = self._table.project.log(name).find(recorded.sources[name], source.entry)
+        if name in head.quarantines:
+            source.was_aside = Quarantine.stored(self._table, head, name)
+        if source.comparison is None:
+            return f"{name}@v{recorded.sources[name]} was collected"
+        if source.comparison.schema_change:
+            return f"the schema of {name} changed"
+        return None if head.policies[name] == source.policy else f"the policy for {name} changed"
+
+    def _entries(self) -> dict[str, Entry]:
+        return {name: source.entry for name, source in self._inputs.items()}
+
+    def _apply_policies(self) -> str | None:
+        """`error` beats `hold`, which beats `quarantine`. Returns why the view is held."""
+        broken = [source for source in self._inputs.values() if source.is_broken]
+        if fatal := [source.explain() for source in broken if source.policy == "error" or source.lacks_column]:
+            raise Refused(f"{self._view.name} was not refreshed: " + "\n".join(fatal), "rule-broken")
+        if held := "\n".join(source.explain() for source in broken if source.policy == "hold"):
+            notice(f"{self._view.name} is held until the bad rows are gone: {held}")
+        return held or None
+
+    def _change_from_inputs(self, before: Bag) -> Change | None:
+        """A join's change pairs rows that never coexisted, so it can fail where the whole query does not."""
+        try:
+            change = view_change(self._plan, self._inputs)
+        except (SqlError, Collected):
+            return None
+        return None if before.lacking(change.deletes.loaded()) else change
+
+    def _recompute(self) -> Staged:
+        rows = self._plan.run({name: self._inputs[name].admitted for name in self._plan.occurrences})
+        return self._transaction.stage_replacement(Stream(self._plan.schema, rows))
+
+    def _audit(self, contents: Contents) -> None:
+        if self._recompute().contents.digest != contents.digest:
+            raise SverifyError(
+                f"the audit failed: {self._view.name} differs from a recomputation, so nothing was committed. "
+                "Refresh it with --full. Unless the query depends on the order of rows, this is a bug.",
+                "audit-failed",
+            )
+
+    def _commit(self, staged: Staged, change: Change, recomputed_because: str | None) -> RefreshReport:
+        view, head = self._view, self._head
+        # The rows that an update keeps were checked when they came, except against each other.
+        only_new = recomputed_because is None and not any(isinstance(rule, Unique) for rule in view.ensures)
+        subject = f"{view.name} would break what it ensures, so it was not refreshed:"
+        promises = require(change.inserts if only_new else staged.rows, view.ensures, subject)
+        draft = Entry(
+            "refresh",
+            head.version + 1 if head else 0,
+            staged.contents,
+            inserted=len(change.inserts),
+            deleted=len(change.deletes),
+            change=staged.change,
+            on_violation=view.on_violation,
+            schema_change=describe_schema_change(head.contents.types, staged.contents.types) if head else None,
+            contract=make_contract(view.name, view.plan, self._entries(), promises).to_record(),
+            policies={name: source.policy for name, source in self._inputs.items()},
+            quarantines={
+                name: self._transaction.stage_snapshot(Stream.of_table(source.aside.as_table())).contents
+                for name, source in self._inputs.items()
+                if source.aside.rows
+            },
+            view_file=asdict(text_to_store(view, self._table.project)),
+            input_layouts={
+                name: stored_layout(source.schema) for name, source in self._inputs.items() if not source.aside.rows
+            },
+        )
+        if head and _outcome(head) == _outcome(draft):
+            return replace(self._report(head, status="unchanged", reason=recomputed_because), mode="recomputed")
+        entry = self._transaction.commit(draft, swaps_table=recomputed_because is not None)
+        report = self._report(entry, status="refreshed", reason=recomputed_because)
+        return replace(
+            report,
+            mode="recomputed" if recomputed_because else "incremental",
+            inserted=entry.inserted,
+            deleted=entry.deleted,
+        )
+
+    def _report(self, entry: Entry | None, *, status: Status, reason: str | None = None) -> RefreshReport:
+        report = RefreshReport.at(self._view.name, entry, status, reason)
+        if report.quarantined and status != "held":
+            notice(f"{report.quarantined} row(s) are set aside; see `sverify-cli quarantine {self._view.name}`.")
+        return replace(report, inputs=[source.report() for source in self._inputs.values()])
+
+
+def _outcome(entry: Entry) -> tuple[object, ...]:
+    """What a refresh must change to make a version."""
+    return entry.contract, entry.contents.digest, {name: aside.digest for name, aside in entry.quarantines.items()}

@@ -1,1 +1,0 @@
-"""Sources: writing versions under guards, and comparing them."""

@@ -1,0 +1,211 @@
+"""A versioned table, in memory or in a project."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Self
+
+import pyarrow as pa
+
+from sverify_cli.errors import Collected, Refused, UsageError
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.operations.compare import Comparison, compare
+from sverify_cli.operations.results import Changes, Snapshot, SourceBatch, WriteResult
+from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.layout import all_laid_out
+from sverify_cli.store.entry import Entry
+from sverify_cli.store.layouts import layout_of
+from sverify_cli.store.names import Wanted, parse_wanted, require_version
+from sverify_cli.store.table import Table
+from sverify_cli.words import Policy
+
+if TYPE_CHECKING:
+    from sverify_cli.operations.write.batch import BatchFiles
+    from sverify_cli.operations.write.guards import Guards
+
+
+class StaticSource:
+    """A table whose versions the caller numbers, and that tells exactly which rows changed between them.
+
+    Built directly it lives in memory. `Project.source` gives one that lives in a project directory.
+    """
+
+    def __init__(
+        self,
+        table: pa.Table,
+        *args: int,
+        name: str | None = None,
+        version: int = 0,
+        on_violation: Policy | None = None,
+    ) -> None:
+        from sverify_cli.operations.write.writes import Write, arrow_table
+        from sverify_cli.store.memory import MemoryTable
+
+        if len(args) > 1 or (args and version):
+            raise TypeError("StaticSource takes the table, and everything else by keyword")
+        if args:
+            warnings.warn("pass StaticSource's version by keyword: version=...", DeprecationWarning, stacklevel=2)
+            (version,) = args
+        if name is None:
+            warnings.warn("StaticSource needs name=...; using 'table' for now", DeprecationWarning, stacklevel=2)
+        self._table: Table = MemoryTable("table" if name is None else name)
+        self._pinned: int | None = None
+        Write(self._table, version, on_violation=on_violation).replace(arrow_table(table), must_create=True)
+
+    @classmethod
+    def _over(cls, table: Table, pinned: int | None = None) -> Self:
+        source = cls.__new__(cls)
+        source._table, source._pinned = table, pinned
+        return source
+
+    def __repr__(self) -> str:
+        return f"<StaticSource {self.name}@v{self.version}>"
+
+    @property
+    def name(self) -> str:
+        """The table's name."""
+        return self._table.name
+
+    @property
+    def version(self) -> int:
+        """The current version."""
+        return self._entry().version
+
+    @property
+    def digest(self) -> str:
+        """SHA-256 of the schema and the bag of rows."""
+        return self._entry().contents.digest
+
+    @property
+    def on_violation(self) -> Policy | None:
+        """What a view does with rows that break its `requires`, unless it says itself."""
+        return self._entry().on_violation
+
+    @property
+    def table(self) -> pa.Table:
+        """The current rows."""
+        return self.snapshot().table
+
+    def latest(self) -> int:
+        """The current version."""
+        return self.version
+
+    def schema(self) -> pa.Schema:
+        """The current schema, as it was declared."""
+        return layout_of(self._entry().contents)
+
+    def at(self, version: int | str | datetime) -> Self:
+        """The source as it was at a version, read-only. Besides a number, that may be `"previous"` or a time."""
+        return self._over(self._table, self._table.log.at(parse_wanted(version)).version)
+
+    def snapshot(self, version: int | None = None) -> Snapshot:
+        """The rows. `version`, if given, must be the current one: `at` reads earlier ones."""
+        entry, rows = self.read(version)
+        return Snapshot(entry.version, _in_layout(rows, layout_of(entry.contents)))
+
+    def changes(self, since: int | str | datetime, until: int | None = None) -> SourceBatch:
+        """The net change after version `since`. `until`, if given, must be the current version."""
+        result = self.compare(parse_wanted(since), until)
+        change, layout, current = result.change, result.layout, result.until
+        whole = (
+            _in_layout(self._table.rows(current), layout_of(current.contents)) if result.mode == "replaced" else None
+        )
+        inserts, deletes = _in_layout(change.inserts, layout), _in_layout(change.deletes, layout)
+        assert result.since is not None
+        return SourceBatch(result.since.version, current.version, result.mode, inserts, deletes, whole)
+
+    def apply(
+        self,
+        changes: Changes | BatchFiles,
+        version: int | None = None,
+        *,
+        guards: Guards | None = None,
+        options: ReadOptions | None = None,
+        message: str | None = None,
+        time: str | datetime | None = None,
+    ) -> WriteResult:
+        """Insert and delete rows as one version, by default the next.
+
+        Raises ValueError, and changes nothing, if `version` is not above the current one or a deleted row is absent.
+        """
+        from sverify_cli.operations.write.writes import Write
+
+        if isinstance(changes, Changes) and guards and guards.idempotent:
+            # A rerun reads the batch twice, which an iterator does not allow.
+            sides = {side: list(rows) for side, rows in vars(changes).items() if isinstance(rows, Iterator)}
+            changes = replace(changes, **sides)
+        return Write.of(self._writable(), version, guards, options, message, time=time).apply(changes)
+
+    def replace(
+        self,
+        table: pa.Table,
+        version: int,
+        *,
+        guards: Guards | None = None,
+        message: str | None = None,
+        on_violation: Policy | None = None,
+        time: str | datetime | None = None,
+    ) -> WriteResult:
+        """Swap in any table, even an empty or retyped one. Raises ValueError unless `version` is a higher one."""
+        from sverify_cli.operations.write.guards import Guards
+        from sverify_cli.operations.write.writes import Write, arrow_table
+
+        guards = replace(guards or Guards(), allow_empty=True, allow_schema_change=True)
+        write = Write.of(self._writable(), require_version(version), guards, None, message, on_violation, time)
+        return write.replace(arrow_table(table))
+
+    def restore(
+        self,
+        old_version: int | str | datetime,
+        version: int | None = None,
+        *,
+        message: str | None = None,
+        max_delete: int | str | None = None,
+    ) -> WriteResult:
+        """Make an earlier version's rows the next version."""
+        from sverify_cli.operations.write.guards import Guards
+        from sverify_cli.operations.write.writes import Write
+
+        return Write(self._writable(), version, Guards(max_delete=max_delete), message=message).restore(
+            parse_wanted(old_version)
+        )
+
+    def read(self, version: int | None = None) -> tuple[Entry, Bag]:
+        """`snapshot` without loading the rows."""
+        entry, rows = self._table.read(self._pinned)
+        self._require_current(version, entry)
+        return entry, rows
+
+    def compare(self, since: Wanted | None, until: int | None, ignore: Sequence[str] = ()) -> Comparison:
+        """`changes` without loading the rows. With no `since`, every row is an insert."""
+        while True:
+            entry = self._entry()
+            self._require_current(until, entry)
+            try:
+                return compare(self._table, None if since is None else self._table.log.at(since, entry), entry, ignore)
+            except Collected:
+                if self._entry() == entry:  # Otherwise a write and a gc overtook us.
+                    raise
+
+    def _entry(self) -> Entry:
+        return self._table.log.at(self._pinned)
+
+    def _require_current(self, version: int | None, entry: Entry) -> None:
+        if version is not None and version != entry.version:
+            raise Refused(
+                f"the version of {self.name} being read is {entry.version}, not {version}. "
+                f"To read another, write {self.name}@{version} (in Python, .at({version})).",
+                "not-current",
+            )
+
+    def _writable(self) -> Table:
+        if self._pinned is not None:
+            raise UsageError(f"{self.name}@v{self._pinned} is read-only. Write to the source itself.", "read-only")
+        return self._table
+
+
+def _in_layout(rows: Bag, layout: pa.Schema) -> pa.Table:
+    return pa.Table.from_batches(all_laid_out(rows.batches(), layout), layout)

@@ -1,0 +1,76 @@
+"""A published constraint means what its rule means."""
+
+from datetime import date
+
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable, write_deltalake
+from deltalake.exceptions import DeltaError
+
+from sverify_cli import Project
+from sverify_cli.connectors.delta.constraints import add_missing, constraints_of
+from sverify_cli.errors import Refused
+from tests.support import write
+
+
+def publish(cli, rule, column):
+    Project(".").init("t", pa.table({"n": column}))
+    cli("refresh", write("v.sql", f"-- ensures: {rule}\nSELECT * FROM t"))
+    return cli("publish v delta --json")
+
+
+def append(value):
+    schema = pa.schema(DeltaTable("delta").schema().to_arrow())
+    write_deltalake("delta", pa.table({"n": [value]}, schema), mode="append")
+
+
+@pytest.mark.parametrize(
+    ("rule", "good", "bad"),
+    [
+        ("n >= 0.5", 1, 0),
+        ("n < 3.5", 3, 4),
+        ("n - (n - 1) > 0", 1, None),
+        ("length(n) = 2", "é😀", "é"),
+        ("NOT IS_NAN(n)", 1.5, float("nan")),
+        ("n >= MAKE_DATE(2020, 1, 1)", date(2020, 1, 1), date(2019, 12, 31)),
+    ],
+)
+def test_other_writers_are_held_to_the_rule(cli, rule, good, bad):
+    result = publish(cli, rule, [good])
+    assert (result.json["constraints_added"], result.err) == (["sverify_1"], "")
+    assert cli("publish v delta --json").json["delta_version"] == result.json["delta_version"] == 1
+    append(good)
+    with pytest.raises(DeltaError, match="validation"):
+        append(bad)
+
+
+@pytest.mark.parametrize(
+    ("rule", "column", "why"),
+    [("n = upper(n)", ["A"], "the function upper"), ("n - n = 0", pa.array([1], pa.uint64()), "- on uint64")],
+)
+def test_a_rule_that_does_not_translate_stays_in_the_contract(cli, rule, column, why):
+    result = publish(cli, rule, column)
+    assert (rule in result.err, why in result.err, constraints_of(DeltaTable("delta"))) == (True, True, {})
+    assert "checked 1 rule(s)" in cli("contract validate delta --rows").out
+
+
+@pytest.mark.parametrize(
+    ("rule", "column", "repaired"),
+    [("n >= 0.5", [1], {"sverify_1": "(CAST(`n` AS DOUBLE) >= 0.5e0)"}), ("n = upper(n)", ["A"], {})],
+)
+def test_what_the_release_published_is_repaired(cli, rule, column, repaired):
+    publish(cli, rule, column)
+    table = DeltaTable("delta")
+    table.alter.drop_constraint("sverify_1", raise_if_not_exists=False)
+    table.alter.add_constraint({"sverify_1": rule, "theirs": "n IS NOT NULL"})  # As the release did.
+    result = cli("publish v delta --json").json
+    assert (result["status"], result["constraints_added"]) == ("unchanged", list(repaired))
+    assert constraints_of(DeltaTable("delta")) == repaired | {"theirs": "n IS NOT NULL"}
+    cli("contract validate delta --rows")
+
+
+def test_a_constraint_is_not_added_over_rows_that_break_it(tmp_path):
+    write_deltalake(tmp_path, pa.table({"n": [1, 0, None]}))
+    with pytest.raises(Refused, match="2 row"):
+        add_missing(DeltaTable(tmp_path), {"sverify_1": "(`n` > 0)"})
+    assert constraints_of(DeltaTable(tmp_path)) == {}

@@ -1,0 +1,70 @@
+"""What a cluster would be asked to read, and what is refused before one is called."""
+
+from pathlib import Path
+
+import pytest
+
+from sverify_cli import Project
+from sverify_cli.connectors.spark.tables import SparkTable, given_table, stored_table
+from tests.support import write
+
+SPARK = "--spark sc://127.0.0.1:1"
+
+
+@pytest.fixture
+def view(orders):
+    orders("refresh", write("v.sql", "-- ensures: amount > 1\nSELECT * FROM orders"))
+    return orders
+
+
+def test_a_lake_table_is_never_read_as_plain_parquet(view, tmp_path):
+    view("publish v delta")
+    metadata = tmp_path / "ice/metadata/v1.metadata.json"
+    metadata.parent.mkdir(parents=True)
+    metadata.write_text("{}")
+    project = Project(".")
+    assert [given_table(word, project.store) for word in ("delta", "ice", "orders.csv", "a.b", "`orders`")] == [
+        SparkTable("delta", f"file:{tmp_path}/delta"),
+        SparkTable("iceberg", f"file:{metadata}"),
+        SparkTable("parquet", f"file:{tmp_path}/orders.csv"),
+        SparkTable("catalog", "a.b"),
+        SparkTable("catalog", "`orders`"),
+    ]
+    assert stored_table("delta", project.find_contract("delta"), 0) == SparkTable("delta", f"file:{tmp_path}/delta", 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (SPARK, "--rows or --data"),
+        (f"--rows {SPARK}", "Name them with --data"),
+        (f"--data orders {SPARK}", "a table of this project"),
+        (f"--data - {SPARK}", "Leave out --spark"),
+        (f"--data hdfs://127.0.0.1/t {SPARK}", "parquet.`URL`"),
+        (f"--data a.b --null NA {SPARK}", "how to read a file"),
+        ("--data a.b --spark local[2]", "sc://HOST"),
+    ],
+)
+def test_refusals(view, options, words):
+    view.refused(f"contract validate v {options}", words, status=2)
+
+
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [("_temporary/0/a.parquet", "not finished"), (".hoodie/a", "Hudi"), ("old/_delta_log/0.json", "deleted rows")],
+)
+def test_a_directory_that_is_refused_here_is_refused_for_spark(view, file, words):
+    Path("parts", file).parent.mkdir(parents=True)
+    Path("parts", file).touch()
+    view.refused(f"contract validate v --data parts {SPARK}", words, status=2)
+
+
+@pytest.mark.parametrize("parameters", ["use_ssl=true&token=hush", "token=hush==", "token=hush=a#b", "hush"])
+def test_a_mistyped_parameter_is_not_repeated(view, parameters):
+    result = view(f"contract validate v --data a.b --spark 'sc://127.0.0.1:1/;{parameters}'", status=2)
+    assert (";NAME=VALUE" in result.err, "hush" in result.err + result.out) == (True, False)
+
+
+def test_an_address_in_the_place_of_a_contract_is_not_repeated(view):
+    result = view("contract validate v --rows 'sc://127.0.0.1:1/;token=hush' --json", status=2)
+    assert "hush" not in result.out + result.err
