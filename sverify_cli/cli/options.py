@@ -63,7 +63,12 @@ class Reading:
     trim: Annotated[bool, Option("--trim", help="Ignore spaces around fields.")] = False
     comment: Annotated[str | None, Option(metavar="PREFIX", help="Skip the lines that start with this.")] = None
     skip_rows: Annotated[int | None, Option(metavar="N", help="Skip this many lines above the header.")] = None
-    skip_footer: Annotated[int | None, Option(metavar="N", help="Skip this many lines at the end.")] = None
+    skip_footer: Annotated[
+        int | None, Option(metavar="N", help="Skip this many lines at the end. With 0, the last line is a row.")
+    ] = None
+    header: Annotated[bool, Option("--header", help="The first line is the header, though it looks like a row.")] = (
+        False
+    )
     no_header: Annotated[bool, Option("--no-header", help="The first line is a row.")] = False
     columns: Annotated[str | None, Option(metavar="A,B,C", help="Names in place of the file's, in order.")] = None
     rename: Annotated[

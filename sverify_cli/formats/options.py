@@ -19,8 +19,11 @@ _MEANINGS = ("null", "all_text", "date_format", "latest_year", "fill_missing", "
 # How a file was saved may change, so these are tried first and give way when a file shows otherwise.
 _HABITS = (
     *("delimiter", "encoding", "decimal_comma", "skip_rows", "sheet", "pad_short_rows"),
-    *("no_header", "columns", "skip_footer", "comment", "quote", "escape", "trim", "records", "table", "query"),
+    *("header", "no_header", "columns", "skip_footer", "comment", "quote", "escape", "trim"),
+    *("records", "table", "query"),
 )
+# Giving one of a pair drops the other from what is remembered.
+_ALTERNATIVES = (("table", "query"), ("header", "no_header"))
 # These name columns, which a later file need not have. Each use adds to the earlier ones.
 _BY_COLUMN = ("rename", "drop", "money", "percent")
 # What a file has shown of itself.
@@ -69,6 +72,7 @@ class ReadOptions:
     max_rejects: int | str | None = None
     table: str | None = None
     query: str | None = None
+    header: bool = False
 
     def __post_init__(self) -> None:
         for name in ("null", "drop", "money", "percent"):
@@ -96,6 +100,8 @@ class ReadOptions:
             raise UsageError("--latest-year takes a year of four digits.")
         if self.table is not None and self.query is not None:
             raise UsageError("--table and --query each say which rows of a database to read. Give one of them.")
+        if self.header and self.no_header:
+            raise UsageError("--header and --no-header contradict each other.", hint="Give one of them.")
         if self.max_rejects is not None:
             require_share(self.max_rejects, "--max-rejects")
             if self.rejects is None:
@@ -127,14 +133,17 @@ class ReadOptions:
         meanings = {name: stored[name] for name in _MEANINGS if name in stored and not getattr(self, name)}
         meanings["null"] = list(dict.fromkeys([*stored.get("null", ()), *self.null]))
         habits = {name: stored[name] for name in (*_HABITS, *_BY_COLUMN, *_LEARNED) if name in stored}
-        if self.table is not None or self.query is not None:  # Each takes the other's place.
-            habits = {name: habit for name, habit in habits.items() if name not in ("table", "query")}
+        for pair in _ALTERNATIVES:
+            if any(getattr(self, name) for name in pair):
+                habits = {name: habit for name, habit in habits.items() if name not in pair}
         return replace(self, **meanings, habits=habits)
 
     def to_remember(self) -> dict[str, Any]:
         """Column types are left out: the schema keeps them."""
         values = {**self.habits, **{name: self.usual(name) for name in (*_MEANINGS, *_HABITS, *_BY_COLUMN)}}
         kept = {name: list(value) if isinstance(value, tuple) else value for name, value in values.items() if value}
+        if values["skip_footer"] == 0:  # It says that the last line is a row, which no value at all leaves open.
+            kept["skip_footer"] = 0
         if patterns := as_list(kept.pop("date_format", None)):
             is_released_form = len(patterns) == 1 and "%" in patterns[0]
             kept |= {"date_format": patterns[0]} if is_released_form else {"date_formats": patterns}
