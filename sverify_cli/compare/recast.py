@@ -6,7 +6,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 from sverify_cli.rows.bag import Bag, Columns, projected
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.values.cast import padded_cast, same_kind, with_fields_of
 from sverify_cli.values.render import as_text
 
@@ -32,7 +32,7 @@ def common_schema(old: Bag, new: Bag) -> pa.Schema:
 def _common_type(name: str, bags: list[Bag]) -> pa.DataType:
     kinds = [bag.schema.field(name).type for bag in bags]
     for kind in (with_fields_of(one, other) for one, other in zip(kinds, reversed(kinds), strict=True)):
-        with suppress(Misfit):
+        with suppress(ConversionError):
             for bag, own in zip(bags, kinds, strict=True):
                 for batch in bag.batches([name]) if own != kind else ():
                     padded_cast(batch.column(0), kind)

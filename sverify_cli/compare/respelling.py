@@ -12,7 +12,7 @@ from sverify_cli.formats.misfits import misfit_rows
 from sverify_cli.formats.spool import held
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.buffers import as_mask
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.stream import Stream
 from sverify_cli.values import numbers, times
 from sverify_cli.values.cells import Cells, matches, replaced_where
@@ -56,7 +56,7 @@ def _respelled(text: pa.Array, kind: pa.DataType, points_may_group: bool) -> pa.
     fits = as_mask(pc.and_not(matches(bare, _spelling(kind) or ""), matches(bare, in_doubt))).copy()
     reading = Reading(kind, partial(parse, kind=kind))
     fits[np.flatnonzero(fits)[misfit_rows((reading,), Cells(bare.filter(fits)))]] = False
-    with suppress(Misfit):  # It is the column that does not fit.
+    with suppress(ConversionError):  # It is the column that does not fit.
         chosen = pa.array(fits | as_mask(bare.is_null()))
         return replaced_where(text, chosen, lambda some: as_text(reading.parse(Cells(some))))
     return text

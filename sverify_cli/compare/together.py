@@ -22,7 +22,7 @@ from sverify_cli.formats.spool import held
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.types import is_number, require_columns
 from sverify_cli.values.cast import through_text
 from sverify_cli.values.numbers import decimal_places
@@ -130,7 +130,7 @@ def _holding_both(name: str, files: tuple[_File, _File]) -> pa.DataType:
         return pa.string()
     try:
         scale = max(decimal_places(as_text(batch.column(0))) for file in files for batch in file.rows.batches([name]))
-    except Misfit:
+    except ConversionError:
         return pa.string()
     return pa.decimal128(DECIMAL_DIGITS, scale) if 0 <= scale <= DECIMAL_DIGITS else pa.string()
 

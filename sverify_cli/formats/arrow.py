@@ -15,8 +15,8 @@ from sverify_cli.formats.options import WriteOptions
 from sverify_cli.formats.parquet_quirks import RangeIndex, open_parquet
 from sverify_cli.formats.reshaping import renamed
 from sverify_cli.formats.text import TextFile
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.layout import BATCH_ROWS, all_laid_out, bounded, plain_batch, regrouped, with_categories
-from sverify_cli.rows.misfit import Misfit
 from sverify_cli.rows.nested import leaf_types
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import plain_schema, require_distinct_names
@@ -101,7 +101,7 @@ def unless_broken(label: str, kind: str) -> Iterator[None]:
         yield
     except SverifyError:
         raise
-    except (pa.ArrowException, OSError, ValueError, Misfit) as error:
+    except (pa.ArrowException, OSError, ValueError, ConversionError) as error:
         reason = " ".join(str(error).split())[:200]
         raise UnreadableInput(f"{label} is cut off, damaged or not {kind} ({reason}). Fetch it again.") from None
 

@@ -15,7 +15,7 @@ from sverify_cli.formats.names import names_in
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.parquet_quirks import UNNAMED_INDEX, first_days, has_first_days, period_of
 from sverify_cli.formats.target import Target, matched
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.types import find_column, is_number, plain_type, require_columns, type_name
 from sverify_cli.values.amounts import money_ladder, percent_ladder
 from sverify_cli.values.cast import exact_cast, padded_cast, same_kind, through_text, with_fields_of
@@ -160,7 +160,7 @@ def _typed_ladder(
 
 def _first_days(cells: Cells, frequency: str) -> pa.Array:
     if cells.values.type != pa.int64():
-        raise Misfit
+        raise ConversionError
     return first_days(cells.values, frequency)
 
 

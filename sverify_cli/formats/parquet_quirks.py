@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.locations.seekable import SeekableFile
-from sverify_cli.rows.misfit import cast_or_misfit
+from sverify_cli.rows.conversion import checked_cast
 from sverify_cli.rows.nested import elements, is_nested
 
 if TYPE_CHECKING:
@@ -112,4 +112,4 @@ def first_days(counts: pa.Array, frequency: str) -> pa.Array:
     if frequency != "D":
         months = (counts.fill_null(0).to_numpy() * _MONTHS_IN[frequency]).astype("datetime64[M]")
         counts = pc.if_else(counts.is_valid(), months.astype("datetime64[D]").astype(np.int64), None)
-    return cast_or_misfit(counts, pa.int32()).view(pa.date32())
+    return checked_cast(counts, pa.int32()).view(pa.date32())

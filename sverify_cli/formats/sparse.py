@@ -15,7 +15,7 @@ from sverify_cli.formats.grid import Block
 from sverify_cli.formats.misfits import cells_of
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import Ints, as_mask, spread
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.values.cells import Cells
 
 Result = TypeVar("Result")
@@ -75,7 +75,7 @@ def sparse_batches(
     cells = [cells_of(block, column) for column in columns]
     try:
         values = [column.ladder[0].parse(each.present) for column, each in zip(columns, cells, strict=True)]
-    except Misfit:
+    except ConversionError:
         return None
     count, step = len(block), max(BATCH_CELLS // len(columns), 1)
 

@@ -26,7 +26,7 @@ from sverify_cli.formats.target import Target
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import Mask, as_mask
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.stream import Stream, with_hashes
 from sverify_cli.values.cells import Cells
 from sverify_cli.values.date_formats import DateFormat
@@ -186,7 +186,7 @@ class TypedRows:
             return pa.record_batch([], names=[])
         try:
             arrays = [column.ladder[0].parse(cells_of(block, column)) for column in columns]
-        except Misfit:
+        except ConversionError:
             return None
         return pa.RecordBatch.from_arrays(arrays, [column.name for column in columns])
 

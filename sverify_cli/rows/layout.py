@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import Refused
 from sverify_cli.rows.buffers import as_mask, fixed_values
-from sverify_cli.rows.misfit import Misfit, cast_or_misfit
+from sverify_cli.rows.conversion import ConversionError, checked_cast
 from sverify_cli.rows.nested import is_nested, with_children
 from sverify_cli.rows.types import plain_type
 
@@ -56,8 +56,8 @@ def plain_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if array.type == pa.date64():
         days, time_of_day = divmod(fixed_values(array, "i8")[as_mask(array.is_valid())], _DAY_MS)
         if time_of_day.any() or (days != days.astype("i4")).any():
-            raise Misfit("a date64 value has a time of day or a year that Parquet would alter")
-    return array if array.type == kind else cast_or_misfit(array, kind)
+            raise ConversionError("a date64 value has a time of day or a year that Parquet would alter")
+    return array if array.type == kind else checked_cast(array, kind)
 
 
 def plain_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
@@ -65,7 +65,7 @@ def plain_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     for column, field in zip(batch.columns, schema, strict=True):
         try:
             columns.append(plain_array(column, field.type))
-        except Misfit as error:
+        except ConversionError as error:
             raise Refused(
                 f"column {field.name!r}: {error}. Make it a timestamp column.", "value-does-not-fit"
             ) from None
@@ -93,20 +93,20 @@ def _laid_out_column(column: pa.Array, field: pa.Field) -> pa.Array:
 
 
 def laid_out_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """The inverse of `plain_array`. Raises Misfit for values that the layout has no room for."""
+    """The inverse of `plain_array`. Raises ConversionError for values that the layout has no room for."""
     if isinstance(kind, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(kind, laid_out_array(array, kind.storage_type))
     if pa.types.is_dictionary(kind):
         encoded = array.dictionary_encode()
         values = laid_out_array(encoded.dictionary, kind.value_type)
-        indices = cast_or_misfit(encoded.indices, kind.index_type)
+        indices = checked_cast(encoded.indices, kind.index_type)
         return pa.DictionaryArray.from_arrays(indices, values, ordered=kind.ordered)
     if pa.types.is_run_end_encoded(kind):
-        raise Misfit("Parquet has no run-end encoding")
+        raise ConversionError("Parquet has no run-end encoding")
     if is_nested(kind):
         _require_present(array, kind)
         return with_children(array, kind, laid_out_array)
-    return array if array.type == kind else cast_or_misfit(array, kind)
+    return array if array.type == kind else checked_cast(array, kind)
 
 
 def _require_present(array: pa.Array, kind: pa.DataType) -> None:
@@ -115,14 +115,14 @@ def _require_present(array: pa.Array, kind: pa.DataType) -> None:
     present = array.drop_null()
     children = present.flatten() if pa.types.is_struct(kind) else [present.flatten()]
     if any(child.null_count and not kind.field(index).nullable for index, child in enumerate(children)):
-        raise Misfit("a NULL in a field that allows none")
+        raise ConversionError("a NULL in a field that allows none")
 
 
 def laid_out(batch: pa.RecordBatch, layout: pa.Schema) -> Iterator[pa.RecordBatch]:
     """The batch in a declared layout, halved as often as a narrow dictionary index requires."""
     try:
         columns = list(map(_laid_out_column, batch.columns, layout))
-    except Misfit:
+    except ConversionError:
         if batch.num_rows < 2:
             raise
         yield from laid_out(batch.slice(0, batch.num_rows // 2), layout)
@@ -143,6 +143,6 @@ def relaxed(layout: pa.Schema, batch: pa.RecordBatch) -> pa.Schema:
         if field.type != column.type:
             try:
                 _laid_out_column(column, field)
-            except (Misfit, pa.ArrowNotImplementedError):
+            except (ConversionError, pa.ArrowNotImplementedError):
                 layout = layout.set(index, pa.field(field.name, plain_type(field.type)))
     return layout

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import Ints, offsets_of
-from sverify_cli.rows.misfit import Misfit, cast_or_misfit
+from sverify_cli.rows.conversion import ConversionError, checked_cast
 from sverify_cli.rows.types import is_list
 
 
@@ -31,12 +31,12 @@ def elements(array: pa.Array) -> tuple[Ints, pa.Array]:
 def assemble(kind: pa.DataType, offsets: Ints, values: pa.Array, nulls: pa.Array) -> pa.Array:
     """The inverse of `elements`, into any list layout or a map."""
     if pa.types.is_fixed_size_list(kind):
-        return cast_or_misfit(assemble(pa.list_(kind.value_field), offsets, values, nulls), kind)
+        return checked_cast(assemble(pa.list_(kind.value_field), offsets, values, nulls), kind)
     if pa.types.is_map(kind):
         # Arrow aborts the process unless both the entries and the keys are known to have no NULL.
         keys, items = values.flatten()
         if keys.null_count:
-            raise Misfit("a map's key cannot be NULL")
+            raise ConversionError("a map's key cannot be NULL")
         values = pa.StructArray.from_arrays([keys, items], fields=list(values.type))
     width = np.int64 if pa.types.is_large_list(kind) or pa.types.is_large_list_view(kind) else np.int32
     buffers = [pc.invert(nulls).buffers()[1], pa.py_buffer(offsets.astype(width))]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.values import numbers
 from sverify_cli.values.cells import matches, replaced_where, require
 from sverify_cli.values.locale import Locale, Standardise, agreed_text, standardised, undecided
@@ -78,7 +78,7 @@ def _hundredths(spelling: Standardise) -> Standardise:
         require(matches(text, r"[^eE]*%[-)]?|0"))
         plain = spelling(_signed(pc.replace_substring_regex(text, rf"{_SPACE}%([-)]?)$", r"\1")))
         if matches(plain, numbers.FINITE).false_count:
-            raise Misfit
+            raise ConversionError
         return pc.binary_join_element_wise(plain, "e-2", "")
 
     return undress

@@ -3,8 +3,8 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sverify_cli.rows.conversion import ConversionError, checked_cast
 from sverify_cli.rows.encoding import encode_rows
-from sverify_cli.rows.misfit import Misfit, cast_or_misfit
 from sverify_cli.rows.nested import entry_type, is_nested, with_children
 from sverify_cli.rows.types import is_number
 from sverify_cli.values.cells import Cells, require
@@ -26,13 +26,13 @@ def same_kind(own: pa.DataType, wanted: pa.DataType) -> bool:
 
 
 def exact_cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Raises Misfit unless every value is kept exactly."""
+    """Raises ConversionError unless every value is kept exactly."""
     if array.type == kind:
         return array
     if array.null_count == len(array):
         return pa.nulls(len(array), kind)
     if not same_kind(array.type, kind):
-        raise Misfit
+        raise ConversionError
     if pa.types.is_struct(kind):
         fields = dict(zip(array.type.names, array.flatten(), strict=True))
         array = pa.StructArray.from_arrays([fields[name] for name in kind.names], kind.names, mask=array.is_null())
@@ -40,8 +40,8 @@ def exact_cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return with_children(array, kind, exact_cast)
     if pa.types.is_decimal(kind) or pa.types.is_decimal(array.type):
         return through_text(array, kind)
-    result = cast_or_misfit(array, kind)
-    require(pc.equal(encode_rows([cast_or_misfit(result, array.type)]), encode_rows([array])))
+    result = checked_cast(array, kind)
+    require(pc.equal(encode_rows([checked_cast(result, array.type)]), encode_rows([array])))
     return result
 
 
@@ -74,4 +74,4 @@ def through_text(array: pa.Array, kind: pa.DataType) -> pa.Array:
     try:
         return parse(Cells(as_text(array)), kind)
     except Unrenderable:
-        raise Misfit from None
+        raise ConversionError from None

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import Ints, offsets_and_bytes
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,9 @@ def matches(text: pa.Array, pattern: str) -> pa.Array:
 
 
 def require(flags: pa.Array) -> None:
-    """Raise Misfit if any flag is false. NULL flags pass."""
+    """Raise ConversionError if any flag is false. NULL flags pass."""
     if flags.false_count:
-        raise Misfit
+        raise ConversionError
 
 
 def replaced_where(text: pa.Array, chosen: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:

@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.misfit import Misfit, invalid_is_misfit
+from sverify_cli.rows.conversion import ConversionError, converting
 from sverify_cli.values.cells import Cells, matches, replaced_where, require
 from sverify_cli.values.readings import Remark
 from sverify_cli.values.times import ISO_TIMESTAMP
@@ -49,7 +49,7 @@ class DateFormat:
             # With nothing between the parts, strptime would find a date in almost any number.
             is_whole = pc.equal(pc.binary_length(text), len(datetime(2000, 1, 1).strftime(pattern)))
             text = pc.if_else(is_whole, text, _NO_TEXT)
-        with invalid_is_misfit():
+        with converting():
             zoned = _python_strptime(text, pattern) if "%f" in pattern else pc.strptime(text, pattern, "s", True)
         instants = zoned.view(pa.timestamp(zoned.type.unit))
         years = pc.year(instants)
@@ -69,7 +69,7 @@ def from_formats(text: pa.Array, formats: Sequence[DateFormat]) -> pa.Array:
         require(pc.equal(iso, other))
         iso = pc.coalesce(iso, other)
     if iso.null_count > text.null_count:
-        raise Misfit
+        raise ConversionError
     return iso
 
 

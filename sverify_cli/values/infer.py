@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.misfit import Misfit, cast_or_misfit
+from sverify_cli.rows.conversion import ConversionError, checked_cast
 from sverify_cli.rows.nested import assemble
 from sverify_cli.values import numbers, times
 from sverify_cli.values.cells import Cells, matches, require
@@ -89,8 +89,8 @@ def _number_types(text_of: Parse) -> Ladder:
     def whole(cells: Cells, kind: pa.DataType) -> pa.Array:
         _unquoted(cells)
         if not numbers.is_plain(text := text_of(cells), whole=True):
-            raise Misfit
-        return cast_or_misfit(text, kind) if kind == pa.int64() else numbers.parse_number(text, kind)
+            raise ConversionError
+        return checked_cast(text, kind) if kind == pa.int64() else numbers.parse_number(text, kind)
 
     rungs = (
         *(Reading(kind, partial(whole, kind=kind)) for kind in (pa.int64(), pa.decimal128(DECIMAL_DIGITS, 0))),
@@ -117,7 +117,7 @@ def _formatted_dates(formats: Sequence[DateFormat]) -> Iterator[Reading]:
 
 def _durations(cells: Cells, kind: pa.DataType) -> pa.Array:
     if not cells.are_durations:
-        raise Misfit
+        raise ConversionError
     return times.parse_duration(cells.bare, kind)
 
 
@@ -134,12 +134,12 @@ def growing_ladder(kind: pa.DataType, locale: Locale) -> Ladder:
 
 def _require_containers(cells: Cells) -> None:
     if cells.literal is None or pc.and_not(cells.bare.is_valid(), cells.literal).true_count:
-        raise Misfit
+        raise ConversionError
 
 
 def _descended(ladder: Ladder, cells: Cells) -> Ladder:
     if not (rest := descend(ladder, cells)):
-        raise Misfit
+        raise ConversionError
     return rest
 
 
@@ -166,7 +166,7 @@ def _struct_reading(locale: Locale, fields: dict[str, Ladder]) -> Reading:
         _require_containers(cells)
         found = struct_fields(cells)
         if not fields or found.keys() - fields.keys():
-            raise Misfit
+            raise ConversionError
         absent = Cells(pa.nulls(len(cells), pa.string()), pa.nulls(len(cells), pa.bool_()), from_json=True)
         children = [ladder[0].parse(found.get(name, absent)) for name, ladder in fields.items()]
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=cells.bare.is_null())
@@ -175,7 +175,7 @@ def _struct_reading(locale: Locale, fields: dict[str, Ladder]) -> Reading:
         _require_containers(cells)
         found = struct_fields(cells)
         if len(fields.keys() | found.keys()) > _MOST_STRUCT_FIELDS:
-            raise Misfit
+            raise ConversionError
         fresh = inferred_ladder(locale, nested=True)
         return _struct_reading(locale, fields | {key: _descended(fields.get(key, fresh), found[key]) for key in found})
 

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import Ints, spread
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.values.json_tokens import Tokens, unquoted
 
 MAX_KEYS = 10_000
 
 
-class BadRecord(Misfit):
+class BadRecord(ConversionError):
     """An object, or an array that stands for one, that cannot be a row."""
 
     def __init__(self, row: int, text: str) -> None:

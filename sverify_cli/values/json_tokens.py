@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import Ints, from_offsets, offsets_and_bytes, single
-from sverify_cli.rows.misfit import invalid_is_misfit
+from sverify_cli.rows.conversion import converting
 from sverify_cli.values.cells import Cells, nulled, replaced_where
 from sverify_cli.values.json_marks import Bytes, Marks, find_marks, is_bracket, minified
 
@@ -100,7 +100,7 @@ def _unescaped(escaped: pa.Array) -> pa.Array:
     objects = offsets_and_bytes(pc.binary_join_element_wise('{"text":"', escaped, '"}', ""))[1]
     in_one_block = json.ReadOptions(use_threads=False, block_size=len(objects))
     as_text = json.ParseOptions(explicit_schema=pa.schema({"text": pa.string()}))
-    with invalid_is_misfit():
+    with converting():
         texts = single(json.read_json(pa.BufferReader(pa.py_buffer(objects)), in_one_block, as_text)["text"])
         texts.validate(full=True)
     return texts

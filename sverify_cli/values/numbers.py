@@ -1,11 +1,11 @@
-"""Text to numbers, exactly or not at all. Each function raises Misfit unless every cell fits."""
+"""Text to numbers, exactly or not at all. Each function raises ConversionError unless every cell fits."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import offsets_and_bytes
-from sverify_cli.rows.misfit import Misfit, cast_or_misfit
+from sverify_cli.rows.conversion import ConversionError, checked_cast
 from sverify_cli.values.cells import matches, replaced_where, require
 
 # No plus sign and no leading zero: +4930123 and 00742 are codes, and reading them as numbers would lose that.
@@ -54,17 +54,17 @@ def parse_number(text: pa.Array, kind: pa.DataType, *, printed: bool = False) ->
             require(pc.invert(matches(text, ROUNDED)))
         return _parse_decimal(text, kind)
     if is_plain(text, whole=True):
-        return cast_or_misfit(text, kind)
+        return checked_cast(text, kind)
     # 5.0 and 1e+3 are whole too.
     require(pc.invert(matches(text, f"{CODE_LIKE}|{ROUNDED}")))
-    return cast_or_misfit(_parse_decimal(text, _WIDEST).cast(pa.string()), kind)
+    return checked_cast(_parse_decimal(text, _WIDEST).cast(pa.string()), kind)
 
 
 def _parse_float(text: pa.Array, kind: pa.DataType, printed: bool) -> pa.Array:
     plain = is_plain(text)
     if not plain:
         require(matches(text, f"{FINITE}|{NOT_FINITE}"))
-    floats = cast_or_misfit(text, kind)
+    floats = checked_cast(text, kind)
     unsure = pc.greater(pc.binary_length(text), _DIGITS_KEPT[kind])
     if not plain:
         unsure = pc.and_(pc.or_(unsure, pc.match_substring(text, "e", ignore_case=True)), matches(text, FINITE))
@@ -72,7 +72,7 @@ def _parse_float(text: pa.Array, kind: pa.DataType, printed: bool) -> pa.Array:
         long_text, long_floats = text.filter(unsure), floats.filter(unsure)
         if (differs := _other_digits(long_text, long_floats)).true_count:
             if not printed or kind not in _DIGITS_PRINTED:
-                raise Misfit
+                raise ConversionError
             _require_printed(long_text.filter(differs), long_floats.filter(differs))
     return floats
 
@@ -91,7 +91,7 @@ def _parse_decimal(text: pa.Array, kind: pa.DataType) -> pa.Array:
     require(matches(text, FINITE))
     # Arrow's parser misbehaves on what lies far beyond any precision, zeros included.
     require(pc.invert(pc.match_substring_regex(text, r"[eE][-+]?(?:[1-9]\d\d|0?(?:7[7-9]|[89]\d))$")))
-    decimals = cast_or_misfit(pc.replace_substring_regex(text, r"(\.\d+?)0+$", r"\1"), kind)
+    decimals = checked_cast(pc.replace_substring_regex(text, r"(\.\d+?)0+$", r"\1"), kind)
     require(pc.invert(_other_digits(text, decimals)))
     return decimals
 

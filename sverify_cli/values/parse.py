@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import Ints, from_offsets, offsets_and_bytes
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.nested import assemble, entry_type, is_nested
 from sverify_cli.rows.types import is_number
 from sverify_cli.values.cells import Cells, matches, replaced_where, require
@@ -24,7 +24,7 @@ _UUID = r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
 
 
 def parse(cells: Cells, kind: pa.DataType) -> pa.Array:
-    """Raises Misfit unless every cell is exactly a value of the type."""
+    """Raises ConversionError unless every cell is exactly a value of the type."""
     if kind == pa.string():
         return cells.values
     if cells.bare.null_count == len(cells):
@@ -55,7 +55,7 @@ def parse_scalar(text: pa.Array, kind: pa.DataType) -> pa.Array:
         offsets, digits = offsets_and_bytes(pc.utf8_slice_codeunits(text.fill_null("0x"), 2))
         binary = from_offsets(kind, offsets // 2, bytes.fromhex(digits.tobytes().decode()))
         return pc.if_else(text.is_valid(), binary, pa.scalar(None, kind))
-    raise Misfit
+    raise ConversionError
 
 
 def _containers(cells: Cells, opening: str) -> Tokens:
@@ -70,7 +70,7 @@ def _containers(cells: Cells, opening: str) -> Tokens:
             for value in text.drop_null().unique().to_pylist():
                 check_syntax(value)
         except (json.JSONDecodeError, RecursionError):
-            raise Misfit from None
+            raise ConversionError from None
     return tokens
 
 
@@ -86,7 +86,7 @@ def struct_fields(cells: Cells) -> dict[str, Cells]:
 def _parse_struct(cells: Cells, kind: pa.DataType) -> pa.Array:
     found = struct_fields(cells)
     if found.keys() - {field.name for field in kind}:
-        raise Misfit
+        raise ConversionError
     fields = [parse(found[f.name], f.type) if f.name in found else pa.nulls(len(cells), f.type) for f in kind]
     return pa.StructArray.from_arrays(fields, fields=list(kind), mask=cells.bare.is_null())
 
@@ -99,7 +99,7 @@ def map_entries(cells: Cells) -> tuple[Ints, Cells]:
     offsets, pairs = list_items(cells)
     bounds, items = list_items(pairs)
     if (np.diff(bounds) != 2).any():
-        raise Misfit
+        raise ConversionError
     return offsets, items
 
 
@@ -110,5 +110,5 @@ def _parse_entries(items: Cells, kind: pa.DataType) -> pa.Array:
         literal = None if items.literal is None else items.literal.take(chosen)
         sides.append(parse(Cells(items.values.take(chosen), literal, from_json=True), field.type))
     if sides[0].null_count:
-        raise Misfit
+        raise ConversionError
     return pa.StructArray.from_arrays(sides, fields=list(entry_type(kind)))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.values import numbers
 from sverify_cli.values.cells import Cells
 
@@ -35,7 +35,7 @@ class Remark:
 class Reading:
     type: pa.DataType
     parse: Parse
-    """Raises Misfit unless every cell fits."""
+    """Raises ConversionError unless every cell fits."""
     widen: Callable[[Cells], "Reading"] | None = None
     """Adapts a reading that has parameters, such as a decimal's scale or a struct's fields, to more cells."""
     remark: Remark | None = None
@@ -54,7 +54,7 @@ Ladder = tuple[Reading, ...]
 def decimal_reading(text_of: Parse, scale: int) -> Reading:
     """Decimals with at least this scale, and as much more as the cells need."""
     if scale > DECIMAL_DIGITS:
-        raise Misfit
+        raise ConversionError
     kind = pa.decimal128(DECIMAL_DIGITS, scale)
     return Reading(
         kind,
@@ -76,7 +76,7 @@ def descend(ladder: Ladder, cells: Cells) -> Ladder:
             for part in parts:
                 reading = reading.widen(part) if reading.widen else reading
                 reading.parse(part.present)
-        except Misfit:
+        except ConversionError:
             continue
         return (reading, *ladder[number + 1 :])
     return ()
@@ -94,7 +94,7 @@ def first_misfit(parse: Parse, cells: Cells) -> int | None:
     def fits(start: int, stop: int) -> bool:
         try:
             parse(cells.slice(start, stop))
-        except Misfit:
+        except ConversionError:
             return False
         return True
 

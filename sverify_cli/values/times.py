@@ -1,11 +1,11 @@
-"""Text to dates and times, exactly or not at all. Each function raises Misfit unless every cell fits."""
+"""Text to dates and times, exactly or not at all. Each function raises ConversionError unless every cell fits."""
 
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.misfit import Misfit, cast_or_misfit, invalid_is_misfit
+from sverify_cli.rows.conversion import ConversionError, checked_cast, converting
 from sverify_cli.values.cells import matches, replaced_where, require
 from sverify_cli.values.numbers import parse_number
 
@@ -42,10 +42,10 @@ def parse_temporal(text: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_time(kind):
         require(matches(text, r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"))
         instants = parse_temporal(pc.binary_join_element_wise("1970-01-01", text, " "), pa.timestamp(kind.unit))
-        return cast_or_misfit(instants, kind)
+        return checked_cast(instants, kind)
     try:
         return parse_iso(text, kind)
-    except Misfit:
+    except ConversionError:
         text = _from_month_names(text)
         for pattern, repair in _VARIANTS:
             text = pc.replace_substring_regex(text, pattern, repair)
@@ -60,14 +60,14 @@ def _parse_from_first_day(text: pa.Array, kind: pa.DataType) -> pa.Array:
     """Arrow overflows on the first second that nanoseconds reach, which holds pandas' `Timestamp.min`."""
     shifts = pc.if_else(pc.starts_with(text, "1677-09-21"), 86_400 * 10**9, 0)
     day_later = parse_iso(pc.replace_substring(text, "1677-09-21", "1677-09-22"), kind)
-    with invalid_is_misfit():
+    with converting():
         return pc.subtract_checked(day_later.view(pa.int64()), shifts).view(kind)
 
 
 def parse_iso(text: pa.Array, kind: pa.DataType) -> pa.Array:
     # Going through UTC needs no time zone database, and means the same on every machine.
     via = pa.timestamp(kind.unit, "UTC") if pa.types.is_timestamp(kind) and kind.tz else kind
-    return cast_or_misfit(text, via).view(kind)
+    return checked_cast(text, via).view(kind)
 
 
 def from_local_order(text: pa.Array, *, day_first: bool) -> pa.Array:
@@ -77,7 +77,7 @@ def from_local_order(text: pa.Array, *, day_first: bool) -> pa.Array:
         first, second, year, time = pc.extract_regex(local, _LOCAL_DAY).flatten()
         day, month = (first, second) if day_first else (second, first)
         days = pc.binary_join_element_wise(year, pc.ascii_lpad(month, 2, "0"), pc.ascii_lpad(day, 2, "0"), "-")
-        cast_or_misfit(days, pa.date32())
+        checked_cast(days, pa.date32())
         return pc.binary_join_element_wise(days, time, "")
 
     return replaced_where(text, pc.match_substring_regex(text, _LOCAL_DAY), reorder)
@@ -103,7 +103,7 @@ def parse_duration(text: pa.Array, kind: pa.DataType) -> pa.Array:
     def count(clock: pa.Array) -> pa.Array:
         sign, hours, rest = pc.extract_regex(clock, _ELAPSED).flatten()
         within_hour = parse_iso(pc.binary_join_element_wise("1970-01-01 00", rest, ":"), pa.timestamp(kind.unit))
-        with invalid_is_misfit():
+        with converting():
             whole_hours = pc.multiply(hours.cast(pa.int64()), 3600).view(pa.duration("s")).cast(kind)
             ticks = pc.add_checked(whole_hours.view(pa.int64()), within_hour.view(pa.int64()))
         return pc.if_else(pc.equal(sign, "-"), pc.negate(ticks), ticks).cast(pa.string())

@@ -14,7 +14,7 @@ from sverify_cli.formats.json import records, shape
 from sverify_cli.formats.json.records import JsonFile
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.seekable import spooled
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.values import json_marks
 from sverify_cli.values.json_syntax import is_surely_valid
 from sverify_cli.values.json_tokens import Tokens, as_cells
@@ -151,7 +151,7 @@ def test_every_character_is_unescaped():
 
 @pytest.mark.parametrize("half", ["\\ud800", "\\udc00", "\\ud800\\u0041", "\\udc00\\ud800", "\\ud800\\ud800"])
 def test_half_of_a_surrogate_pair_is_no_text(half):
-    with pytest.raises(Misfit):
+    with pytest.raises(ConversionError):
         as_cells(pa.array([f'"{half}"']))
 
 

@@ -14,7 +14,7 @@ from sverify_cli.connectors.database.refusals import would_cascade
 from sverify_cli.connectors.database.shape import OWN_INDEX, Cascade, Constraint, Shape, TableName
 from sverify_cli.errors import Refused
 from sverify_cli.locations.database import Database
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.types import type_name
 from sverify_cli.values.readings import Ladder
 from sverify_cli.values.render import Unrenderable
@@ -200,7 +200,7 @@ class Session(ABC):
         for field, column in zip(batch.schema, batch.columns, strict=True):
             try:
                 columns.append(store(column))
-            except (Misfit, Unrenderable):
+            except (ConversionError, Unrenderable):
                 raise Refused(
                     f"{self.product} cannot hold column {field.name!r} ({type_name(field.type)}) exactly: it takes "
                     f"{self.limits}. Publish a view that casts or drops the column.",

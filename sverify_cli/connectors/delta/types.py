@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from sverify_cli.errors import Refused, listed
 from sverify_cli.rows.bag import Bag, Columns, projected
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.nested import leaf_types, with_leaves
 from sverify_cli.rows.types import plain_schema, type_name
 from sverify_cli.values.cast import exact_cast
@@ -28,7 +28,7 @@ def _delta_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_decimal(kind):
         return pa.decimal128(min(kind.precision, 38), min(kind.scale, 38))
     if pa.types.is_time(kind) or pa.types.is_duration(kind) or kind == pa.null():
-        raise Misfit
+        raise ConversionError
     return _WIDER.get(kind, kind)
 
 
@@ -47,7 +47,7 @@ def delta_schema(rows: Bag, not_null: Sequence[str]) -> pa.Schema:
             has_dates = any(map(pa.types.is_temporal, leaf_types(kind)))
             for batch in rows.batches([field.name]) if has_dates or kind != field.type else ():
                 as_text(exact_cast(batch.column(0), kind))  # Delta's statistics hold dates as text.
-        except (Misfit, Unrenderable):
+        except (ConversionError, Unrenderable):
             raise Refused(
                 f"Delta cannot hold column {field.name!r} ({type_name(field.type)}) exactly: it has no such type, "
                 "no nanoseconds and no years past 9999. Publish a view that casts or drops the column.",

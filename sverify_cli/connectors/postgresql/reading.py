@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from sverify_cli.connectors.database.json_text import parse_json
-from sverify_cli.rows.misfit import Misfit, cast_or_misfit, invalid_is_misfit
+from sverify_cli.rows.conversion import ConversionError, checked_cast, converting
 from sverify_cli.rows.nested import assemble, is_nested, with_children
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.cells import Cells, matches, require
@@ -109,7 +109,7 @@ def _parse(text: pa.Array, kind: pa.DataType) -> pa.Array:
     if text.null_count == len(text):
         return pa.nulls(len(text), kind)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return cast_or_misfit(text, kind)
+        return checked_cast(text, kind)
     if pa.types.is_duration(kind):
         return _parse_interval(text, kind)
     return parse_scalar(pc.binary_replace_slice(text, 0, 1, "0") if kind == pa.binary() else text, kind)
@@ -119,7 +119,7 @@ def _parse_interval(text: pa.Array, kind: pa.DataType) -> pa.Array:
     """A day is 24 hours, as when PostgreSQL compares intervals. A month has no length."""
     require(matches(text, _INTERVAL))
     days, clock = (pc.replace_substring_regex(part, "^$", "0") for part in pc.extract_regex(text, _INTERVAL).flatten())
-    with invalid_is_misfit():
+    with converting():
         whole_days = pc.multiply_checked(days.cast(pa.int64()), 86_400 * 10**6)
         return pc.add_checked(whole_days, parse_scalar(clock, kind).view(pa.int64())).view(kind)
 
@@ -128,7 +128,7 @@ def _parse_array(cells: Cells, kind: pa.DataType) -> pa.Array:
     """An array that is not a plain list comes in PostgreSQL's own notation, and does not fit."""
     text = cells.values
     if pc.match_substring_regex(text, r"^\{|^\[-?\d").true_count:
-        raise Misfit
+        raise ConversionError
     offsets, items = list_items(Cells(text, text.is_valid(), from_json=True))
     return assemble(pa.list_(kind), offsets, _parse(items.values, kind), text.is_null())
 

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.connectors.database.json_text import comparable_json
 from sverify_cli.rows.buffers import offsets_and_bytes
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.nested import elements, is_nested
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.render import as_text, concat
@@ -51,13 +51,13 @@ def _has_map(kind: pa.DataType) -> bool:
 
 
 def copy_field(array: pa.Array) -> pa.Array:
-    """A column in COPY's text format. Raises Misfit for what PostgreSQL would round or reject."""
+    """A column in COPY's text format. Raises ConversionError for what PostgreSQL would round or reject."""
     text = _input_text(array)
     if array.type in (pa.string(), pa.binary()) or is_nested(array.type):
         content = offsets_and_bytes(text)[1]
         special = set(np.flatnonzero(np.bincount(content[(content < ord(" ")) | (content == ord("\\"))])))
         if 0 in special:
-            raise Misfit
+            raise ConversionError
         for character, escape in _COPY_ESCAPES.items():
             text = pc.replace_substring(text, character, escape) if ord(character) in special else text
     return text.fill_null("\\N") if text.null_count else text
@@ -80,7 +80,7 @@ def _input_text(array: pa.Array) -> pa.Array:
     if is_nested(kind):
         text = comparable_json(array)
         if pc.match_substring_regex(text, r"(?:^|[^\\])(?:\\\\)*\\u0000").true_count:
-            raise Misfit
+            raise ConversionError
         return text
     if kind == pa.binary():
         return pc.binary_replace_slice(as_text(array), 0, 1, "\\")

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.connectors.database.json_text import comparable_json, parse_json
 from sverify_cli.rows.buffers import as_mask
-from sverify_cli.rows.misfit import Misfit
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.nested import is_nested
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.cells import Cells
@@ -154,5 +154,5 @@ def _parse(cells: Cells, kind: pa.DataType) -> pa.Array:
     if is_nested(kind):
         return parse_json(text, kind)
     if pc.min(pc.binary_length(text)).as_py() == 0:
-        raise Misfit
+        raise ConversionError
     return exact_cast(parse_scalar(text, pa.float64() if pa.types.is_floating(kind) else kind), kind)

@@ -12,8 +12,8 @@ from duckdb._sources import ArrowScanSource
 
 from sverify_cli.errors import SverifyError
 from sverify_cli.rows.bag import Bag, projected
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.layout import BATCH_ROWS, bounded
-from sverify_cli.rows.misfit import Misfit
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import type_name
 from sverify_cli.sql.canonical import canonical_batch
@@ -105,7 +105,7 @@ class Session(ExitStack):
     def _column(self, array: pa.Array, column: pa.Field) -> pa.Array:
         try:
             return types.result_array(array, column.type)
-        except Misfit as misfit:
+        except ConversionError as misfit:
             raise SqlError(
                 f"{self.label}: column {column.name!r} has a value that {type_name(column.type)} cannot hold "
                 f"({misfit}). CAST it to VARCHAR."

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from duckdb.sqltypes import DuckDBPyType
 
 from sverify_cli.rows.buffers import as_mask, fixed_values
+from sverify_cli.rows.conversion import ConversionError, converting
 from sverify_cli.rows.layout import plain_array
-from sverify_cli.rows.misfit import Misfit, invalid_is_misfit
 from sverify_cli.rows.nested import is_nested, with_children, with_leaves
 from sverify_cli.rows.types import plain_type, type_name
 from sverify_cli.sql.errors import SqlError
@@ -95,13 +95,13 @@ def checked_columns(names: Sequence[str], kinds: Sequence[DuckDBPyType], label: 
 
 
 def result_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Raises Misfit for a value that `kind` cannot hold."""
+    """Raises ConversionError for a value that `kind` cannot hold."""
     if is_nested(kind):
         return with_children(array, kind, result_array)
     if pa.types.is_interval(array.type):
         return _as_duration(array)
     if pa.types.is_decimal(kind) or pa.types.is_time(kind):
-        with invalid_is_misfit():
+        with converting():
             array.validate(full=True)  # A HUGEINT may have 39 digits, and a TIME may be 24:00.
     return plain_array(array, kind)
 
@@ -109,7 +109,7 @@ def result_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
 def _as_duration(intervals: pa.Array) -> pa.Array:
     parts, nulls = fixed_values(intervals, _INTERVAL), as_mask(intervals.is_null())
     if parts["months"][~nulls].any():
-        raise Misfit("an interval of months has no fixed length")
+        raise ConversionError("an interval of months has no fixed length")
     days, rest = (pa.array(each, pa.int64(), mask=nulls) for each in (parts["days"], parts["nanoseconds"] // 1000))
-    with invalid_is_misfit():
+    with converting():
         return pc.add_checked(pc.multiply_checked(days, _MICROSECONDS_A_DAY), rest).view(pa.duration("us"))

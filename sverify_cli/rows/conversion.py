@@ -6,19 +6,19 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 
-class Misfit(Exception):
+class ConversionError(Exception):
     """Some value cannot be had exactly in the type or layout that was asked for."""
 
 
 @contextmanager
-def invalid_is_misfit() -> Iterator[None]:
+def converting() -> Iterator[None]:
     """Around a call in which Arrow parses or casts values, and rejects those that do not fit."""
     try:
         yield
     except pa.ArrowInvalid as error:
-        raise Misfit(str(error)) from None
+        raise ConversionError(str(error)) from None
 
 
-def cast_or_misfit(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    with invalid_is_misfit():
+def checked_cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    with converting():
         return array.cast(kind)
