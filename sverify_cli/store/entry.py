@@ -16,6 +16,8 @@ Operation = Literal["init", "apply", "replace", "restore", "refresh"]
 DRAFT = "draft"
 """The path of rows that are only staged. It is not one that an entry may hold."""
 MAX_VERSION = 2**63 - 1
+ENGINE = "duckdb"
+"""What runs the SQL of a view."""
 _SET_BY_COMMIT = ("table_id", "sequence", "time", "previous", "checksum")
 # Keys that the first release did not have. They are stored only where they have a value.
 _LATER_KEYS = {"as_of", "input_layouts", "view_file", "patches", "is_canonical"}

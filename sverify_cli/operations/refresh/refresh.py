@@ -17,7 +17,7 @@ from sverify_cli.operations.refresh.stored import text_to_store
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
-from sverify_cli.rules.check import is_repaired, require
+from sverify_cli.rules.check import require
 from sverify_cli.rules.model import Unique
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.text_order import notice_numbers_ordered_as_text
@@ -26,7 +26,7 @@ from sverify_cli.store.entry import Contents, Entry
 from sverify_cli.store.layouts import schema_of, stored_layout
 from sverify_cli.store.staging import Staged
 from sverify_cli.store.transaction import Transaction
-from sverify_cli.store.view_notes import forget_held, keep_text, note_held, text_of
+from sverify_cli.store.view_notes import forget_held, keep_text, note_held
 
 
 @dataclass(frozen=True)
@@ -105,15 +105,9 @@ class Refresh:
         reasons = [self._link(source, self._head, self._recorded) for source in self._inputs.values()]
         if self._recorded.plan != self._view.plan:
             return "its query or rules changed"
-        if text_of(self._table.project, self._view.name, self._head) is None and self._is_repaired():
-            reasons.append("the release that made it may have answered its SQL wrongly")
         if schema_of(self._head.contents) != self._plan.schema:
             reasons.append("its columns changed")
         return "--full was given" if options.full else next(filter(None, reasons), None)
-
-    def _is_repaired(self) -> bool:
-        rules = [(rule, self._schemas[name]) for name in self._inputs for rule in self._view.requires_of(name)]
-        return self._plan.is_repaired or any(is_repaired(*each) for each in rules)
 
     def _link(self, source: Input, head: Entry, recorded: Contract) -> str | None:
         name = source.name

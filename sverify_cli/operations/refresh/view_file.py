@@ -13,18 +13,18 @@ from typing import Self, cast, get_args
 
 from sverify_cli.contracts.lineage import plan_of, read_plans
 from sverify_cli.errors import UnreadableInput, UsageError
-from sverify_cli.events import notice
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import TreeLocation
 from sverify_cli.operations.refresh.tokens import Token, hashed_words, tokenize
 from sverify_cli.rules.model import Rule, parse_promises, parse_rules
-from sverify_cli.sql.engines import Engine
+from sverify_cli.store.entry import ENGINE
 from sverify_cli.store.names import NAME
 from sverify_cli.words import FilePath, Policy
 
 _DIRECTIVE = re.compile(
     r'--\s*(?:requires\s+"?(?P<table>[\w-]+)"?|(?P<word>ensures|on_violation))\s*:\s*(?P<value>\S.*)'
 )
+_ENGINE_LINE = re.compile(r"--\s*engine\s*:\s*(\S+)\s*")
 # What follows "Requires" or "Ensures" in a sentence for people.
 _PROSE = re.compile(r" (?:by\b.*|(?:that|the|an?|every|each|all|no|we|this|it|to|for) [^<>=(]*)")
 _HEADER_FORMS = "`-- requires TABLE: RULE`, `-- ensures: RULE` or `-- on_violation: error|quarantine|hold`"
@@ -42,8 +42,8 @@ class ViewFile:
     requires: dict[str, list[Rule]]
     ensures: list[Rule]
     on_violation: Policy | None
-    engine: Engine | None
-    """As the file names it. With none, it is DataFusion."""
+    other_engine: str | None
+    """What an `-- engine:` line names, unless that is DuckDB."""
 
     @classmethod
     def load(cls, given: FilePath) -> Self:
@@ -72,8 +72,8 @@ class ViewFile:
             place, line = f"{label}, line {line}", line + token.text.count("\n")
             if token.kind != "comment":
                 continue
-            if engine := _engine(token.text, place):
-                engines.add(engine)
+            if engine := _ENGINE_LINE.fullmatch(token.text):
+                engines.add(engine[1].lower())
             elif directive := _directive(token.text, place):
                 value = directive["value"].strip()
                 if directive["table"]:
@@ -84,19 +84,16 @@ class ViewFile:
                     policies.add(value)
         if len(policies) > 1 or policies - set(get_args(Policy)):
             raise UsageError(f"{label}: give on_violation once, as error, quarantine or hold.", "bad-header")
-        if len(engines) > 1:
-            raise UsageError(f"{label} names two engines. Keep one `-- engine:` line.", "bad-header")
-        is_trusted = "datafusion" in engines
         return cls(
             name,
             label,
             path,
             text,
             _without_ending(tokens),
-            {table: parse_rules(texts, is_trusted=is_trusted) for table, texts in requires.items()},
-            parse_promises(ensures, is_trusted=is_trusted),
+            {table: parse_rules(texts) for table, texts in requires.items()},
+            parse_promises(ensures),
             cast(Policy | None, next(iter(policies), None)),
-            next(iter(engines), None),
+            min(engines - {ENGINE}, default=None),
         )
 
     @property
@@ -109,6 +106,10 @@ class ViewFile:
     @property
     def plan(self) -> str:
         """A hash of what decides the rows: not of layout, of other comments, or of anything the engine prints."""
+        return self.plan_on(ENGINE)
+
+    def plan_on(self, engine: str | None) -> str:
+        """The engine is hashed too, so that no view is ever updated in place with rows of another dialect."""
 
         def rule_words(rules: list[Rule]) -> list[list[str]]:
             return [hashed_words(str(rule), self.label) for rule in rules]
@@ -121,7 +122,8 @@ class ViewFile:
             rule_words(self.ensures),
             self.on_violation,
         ]
-        parts += [self.engine] * (self.engine == "duckdb")
+        if engine:
+            parts.append(engine)
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
@@ -162,16 +164,3 @@ def _without_ending(tokens: list[Token]) -> str:
     while end and (tokens[end - 1].is_layout or tokens[end - 1].keyword == ";"):
         end -= 1
     return "".join(token.text for token in tokens[:end])
-
-
-def _engine(comment: str, place: str) -> Engine | None:
-    exact = re.fullmatch(r"--\s*engine\s*:\s*(\S+)\s*", comment)
-    if exact and exact[1].lower() in get_args(Engine):
-        return cast(Engine, exact[1].lower())
-    engines = "The engines are `-- engine: duckdb` and `-- engine: datafusion`."
-    named = re.search(r"(?im)^[-/*\s]*eng\w+\W+(\w+)(\W*$|\s*(--|[(;,]|db\b))", comment)
-    if named and get_close_matches(named[1].lower(), get_args(Engine), cutoff=0.7):
-        raise UsageError(f"{place}: {comment.strip()!r:.80} is nearly a header line. {engines}", "bad-header")
-    if exact:  # The first release took it for a comment, and so it stays one.
-        notice(f"{place}: {exact[1]!r:.40} is no engine, so the line is only a comment. {engines}")
-    return None
