@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from sverify_cli.errors import Collected, Refused, UsageError
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.operations.compare import Comparison, compare
+from sverify_cli.operations.read import Comparison, compare
 from sverify_cli.operations.results import Changes, Snapshot, SourceBatch, WriteResult
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.layout import all_laid_out

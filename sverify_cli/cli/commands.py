@@ -1,21 +1,97 @@
-"""Building commands. Each is imported and built only when it is asked for, which keeps start-up short."""
+"""Which commands there are, and their help. Each is imported only when it is asked for, which keeps start-up short."""
 
 import inspect
 import signal
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from functools import cache
 from importlib import import_module
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from sverify_cli import __version__
-from sverify_cli.cli.command_tree import GROUP_HELP, JOBS, homes
-from sverify_cli.cli.command_tree import PROGRAM as PROGRAM
-from sverify_cli.cli.help_pages import Command, write_group
 from sverify_cli.cli.invocation import CommonOptions, Invocation
+
+PROGRAM = "sverify-cli"
+
+JOBS: dict[str, dict[str, dict[str, str | None]]] = {
+    PROGRAM: {
+        "Compare and query, with or without a project": {"diff": "comparing.diff", "query": "query.query"},
+        "Keep versions of a table": {
+            "source": None,
+            "replace": "writing.replace",
+            "apply": "writing.apply",
+            "restore": "writing.restore",
+        },
+        "Read its rows and changes": {
+            "snapshot": "reading.snapshot",
+            "changes": "comparing.changes",
+            "history": "reading.history",
+        },
+        "Describe it": {name: f"tables.{name}" for name in ("log", "latest", "digest", "schema")},
+        "Derive, check and publish": {
+            "refresh": "views.refresh",
+            "quarantine": "views.quarantine",
+            "contract": None,
+            "publish": "publish.publish",
+        },
+        "Look after a project": {"status": "status.status", "verify": "upkeep.verify", "gc": "upkeep.gc"},
+    },
+    "source": {
+        "Commands": {
+            "init": "writing.init",
+            "list": "tables.list_",
+            "show": "tables.show",
+            "set": "standing.set_",
+            "drop": "writing.drop",
+        },
+        "The same as without `source`": {
+            "replace": "writing.replace",
+            "apply": "writing.apply",
+            "changes": "comparing.changes",
+        },
+    },
+    "contract": {
+        "Commands": {
+            name: f"contracts.{name}" for name in ("show", "validate", "record", "status", "diff", "export", "schema")
+        }
+    },
+}
+"""For each group and job, where a command's function is in this package. A group within a group has None."""
+
+GROUP_HELP = {
+    PROGRAM: """Versioned tables, exact row changes and data contracts.
+
+        Exit status: 0 done, or yes; 1 no; 2 could not start or check; 3 refused, nothing changed;
+        4 the machine or the store failed.
+
+        Example:
+          sverify-cli diff monday.csv tuesday.csv --key id
+          sverify-cli source init orders orders.csv --key id
+          sverify-cli replace orders tonight.csv
+          sverify-cli changes orders --since previous""",
+    "source": """Create, list, show, set up and drop sources.
+
+        A source is a table whose rows you supply. A view's rows come from SQL.
+
+        Example:
+          sverify-cli source init orders orders.csv""",
+    "contract": """Show, validate, record, compare and export contracts.
+
+        A contract says what holds for every row of a table. One of ours also says what the table was made from.
+
+        Example:
+          sverify-cli contract validate shop.odcs.yaml --data orders.csv
+          sverify-cli contract validate big_orders.parquet --rows""",
+}
+
+
+def homes(group: str) -> dict[str, str | None]:
+    """A group's commands, whatever their jobs."""
+    return {name: home for commands in JOBS[group].values() for name, home in commands.items()}
+
 
 _SETTINGS: dict[str, Any] = {
     "rich_markup_mode": None,
@@ -152,3 +228,39 @@ def _flattened(function: Callable[..., int | None]) -> Callable[..., None]:
     call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     call.__annotations__ = {each.name: each.annotation for each in parameters}
     return call
+
+
+Entry = tuple[str, str]
+"""What is typed, and what it does."""
+
+
+class Command(TyperCommand):
+    headings: Mapping[str, str]
+    """The section of each option that is not under plain "Options"."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        # Typer puts a required argument in braces, which people know as a choice.
+        return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[Entry]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+            if entry := parameter.get_help_record(ctx):
+                sections.setdefault(self.headings.get(parameter.name or "", usual), []).append(entry)
+        _write(formatter, sections)
+
+
+def write_group(group: TyperGroup, jobs: Mapping[str, Sequence[Entry]], ctx: Any, formatter: Any) -> None:
+    """The commands come before the options, and line up across their jobs."""
+    width = max(len(name) for commands in jobs.values() for name, _ in commands)
+    sections = {job: [(name.ljust(width), text) for name, text in commands] for job, commands in jobs.items()}
+    options = [entry for each in group.get_params(ctx) if (entry := each.get_help_record(ctx))]
+    _write(formatter, sections | {"Options": options})
+
+
+def _write(formatter: Any, sections: Mapping[str, Sequence[Entry]]) -> None:
+    for heading, entries in sections.items():
+        if entries:
+            with formatter.section(heading):
+                formatter.write_dl(entries)

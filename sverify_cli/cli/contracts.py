@@ -6,9 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sverify_cli.cli import contract_pages as pages
-from sverify_cli.cli.arguments import DatabaseTable
 from sverify_cli.cli.contract_facts import diff_facts, status_facts, validation_facts
-from sverify_cli.cli.invocation import Invocation, complete_table
+from sverify_cli.cli.invocation import DatabaseTable, Invocation, complete_table
 from sverify_cli.cli.options import Reading
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import STANDARD_STREAM

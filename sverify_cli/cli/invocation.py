@@ -1,10 +1,11 @@
-"""What every command gets: its project and its output."""
+"""What every command gets: its project, its output, and the arguments that name a table."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Self
 
 import typer
+from typer import Argument, Option
 
 from sverify_cli.cli.output import Output
 
@@ -56,3 +57,10 @@ def complete_table(context: typer.Context, incomplete: str) -> list[str]:
     levels = (context, context.parent or context, context.find_root())
     directory = next((level.params["project"] for level in levels if level.params.get("project")), None)
     return [name for name in Project(directory).tables() if name.startswith(incomplete)]
+
+
+Name = Annotated[str, Argument(metavar="NAME", help="The table.", autocompletion=complete_table)]
+Reference = Annotated[
+    str, Argument(metavar="NAME[@V]", help="The table, or one of its versions.", autocompletion=complete_table)
+]
+DatabaseTable = Annotated[str | None, Option(metavar="T", help="The table in a SQLite or PostgreSQL database.")]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
-from sverify_cli.cli.arguments import DatabaseTable
+from sverify_cli.cli.invocation import DatabaseTable
 from sverify_cli.errors import UsageError
 from sverify_cli.formats.catalog import READABLE, WRITABLE
 from sverify_cli.formats.options import ReadOptions

@@ -1,19 +1,20 @@
-"""Results to stdout, and everything else to stderr. Rich is loaded only for a terminal."""
+"""Results to stdout; notices, errors and progress to stderr. Rich is loaded only for a terminal."""
 
 import json
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from sverify_cli.cli.text import Line, Span, lines_of, print_lines
+from sverify_cli.cli.text import Line, Span, console, lines_of, print_lines, visible
 from sverify_cli.errors import SverifyError
 from sverify_cli.events import Advance, Listener
 
 if TYPE_CHECKING:
-    from sverify_cli.cli.progress import Bars
+    from rich.progress import Progress
 
 _SIGNALLED = 128
 
@@ -82,8 +83,6 @@ class Output(Listener):
     def progress(self, label: str, total: int) -> AbstractContextManager[Advance]:
         if self.is_quiet or not self.shows_progress:
             return super().progress(label, total)
-        from sverify_cli.cli.progress import Bars
-
         self._bars = self._bars or Bars()
         return self._bars.track(label, total)
 
@@ -119,3 +118,51 @@ class Output(Listener):
     def _stop_bars(self) -> None:
         if self._bars is not None:
             self._bars.stop()
+
+
+_PATIENCE_SECONDS = 0.4
+
+
+class Bars:
+    def __init__(self) -> None:
+        self._display: Progress | None = None
+
+    @contextmanager
+    def track(self, label: str, total: int) -> Iterator[Advance]:
+        started, done, task = time.monotonic(), 0, None
+
+        def advance(amount: int) -> None:
+            nonlocal done, task
+            done += amount
+            if time.monotonic() - started > _PATIENCE_SECONDS:
+                display = self._started()
+                task = display.add_task(visible(label), total=total or None) if task is None else task
+                display.update(task, completed=done)
+
+        try:
+            yield advance
+        finally:
+            if task is not None and self._display is not None:
+                self._display.remove_task(task)
+                if not self._display.tasks:
+                    self.stop()
+
+    def _started(self) -> "Progress":
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+        if self._display is None:
+            columns = (
+                TextColumn("{task.description}", markup=False),
+                BarColumn(),
+                TaskProgressColumn(),
+                TimeRemainingColumn(),
+            )
+            self._display = Progress(
+                *columns, console=console(sys.stderr), transient=True, redirect_stdout=False, redirect_stderr=False
+            )
+        self._display.start()
+        return self._display
+
+    def stop(self) -> None:
+        if self._display is not None:
+            self._display.stop()

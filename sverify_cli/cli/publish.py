@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from sverify_cli.cli.arguments import DatabaseTable, Reference
-from sverify_cli.cli.invocation import Invocation
+from sverify_cli.cli.invocation import DatabaseTable, Invocation, Reference
 
 
 def publish(

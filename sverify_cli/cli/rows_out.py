@@ -5,20 +5,24 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import IO, TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 
 from sverify_cli.cli.options import Writing
 from sverify_cli.cli.output import Output
-from sverify_cli.cli.text import console, visible
+from sverify_cli.cli.text import Line, aligned, console, visible
 from sverify_cli.errors import UsageError
+from sverify_cli.events import notice
 from sverify_cli.formats.catalog import Format
 from sverify_cli.formats.json.write import write_json_array
-from sverify_cli.formats.write import RowSet, output_format, require_excel_fits
 from sverify_cli.locations.local import StandardStream
 from sverify_cli.locations.locate import STANDARD_STREAM, locate
-from sverify_cli.operations.table_rows import TableRows
+from sverify_cli.operations.diff import ChangedRows
+from sverify_cli.operations.read import TableRows
+from sverify_cli.reports.row_set import RowSet, output_format, require_excel_fits
 from sverify_cli.rows.stream import started
 
 if TYPE_CHECKING:
@@ -118,3 +122,59 @@ def _as_plain_text(draw: Draw) -> bytes:
     text = io.StringIO()
     console(text, width=_UNLIMITED_WIDTH).print(draw(None))
     return "".join(f"{line.rstrip()}\n" for line in text.getvalue().splitlines()).encode()
+
+
+class ChangesOut(RowsOut):
+    def __init__(self, options: Writing, output: Output, *, stat: bool, prefers_table: bool = False) -> None:
+        if prefers_table and not (options.format or options.excel or output.as_json):
+            options = replace(options, format="table")
+        super().__init__(options, output)
+        self._stat = stat
+        self._page = self._format if self._format and self._format.is_for_people else None
+        if stat and not (self.to_stdout or self._page):
+            raise UsageError("--stat gives no rows for -o to write. Leave out one of them.")
+
+    @property
+    def is_table(self) -> bool:
+        return self._format is None and not self.in_json
+
+    def send_change(
+        self, result: ChangedRows, facts: Mapping[str, Any], summary: str, *, pipes_lines: bool = False
+    ) -> None:
+        """`pipes_lines` is as `draw_change` takes it."""
+        facts = {**facts, **self._counts(result)}
+        if self._stat and self._page:
+            with self._sink() as sink:
+                self._page.write(replace(result.report(self._page), shows_rows=False), sink, result.write_options)
+            self.summarise(facts, summary)
+        elif self._stat:
+            self._output.result(facts, [[summary], *_column_lines(result)])
+        elif self.in_json and result.showing.cells:
+            self.write_json(facts, {"cells": result.stream().batches}, result)
+        elif self.in_json:
+            change = result.change
+            self.write_json(facts, {"inserts": change.inserts.batches(), "deletes": change.deletes.batches()}, result)
+        else:
+            self.write(result, partial(_draw, result, summary, pipes_lines))
+            self.summarise(facts, summary)
+            if result.hidden and self._format and not self._format.is_report and self.place.is_stream:
+                notice(f"{result.hidden:,} update(s) are hidden by {result.showing.leeway}.")
+
+    def _counts(self, result: ChangedRows) -> dict[str, Any]:
+        names = ["inserted", "deleted", "schema_change"]
+        names += ["updated", *["columns"] * self._stat] if result.key else []
+        names += ["hidden"] if result.showing.leeway else []
+        return {name: getattr(result, name) for name in names}
+
+
+def _column_lines(result: ChangedRows) -> list[Line]:
+    counts: list[Line] = [[name, str(count)] for name, count in (result.columns or {}).items() if count]
+    return [[], *aligned([[("column", "bold"), ("updates", "bold")], *counts])] if counts else []
+
+
+def _draw(result: ChangedRows, summary: str, pipes_lines: bool, width: int | None) -> "RenderableType":
+    from sverify_cli.cli.drawing import draw_change, draw_stream
+
+    if result.showing.cells:
+        return draw_stream(result.stream(), width, summary)
+    return draw_change(result.paired, summary, width, pipes_lines=pipes_lines)

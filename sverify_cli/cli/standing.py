@@ -5,9 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from sverify_cli.cli.arguments import Name
 from sverify_cli.cli.contracts import Object, SkipUnsupported
-from sverify_cli.cli.invocation import Invocation
+from sverify_cli.cli.invocation import Invocation, Name
 from sverify_cli.cli.options import Require, Strict
 from sverify_cli.cli.tables import setting_lines
 from sverify_cli.cli.text import aligned

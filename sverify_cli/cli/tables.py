@@ -6,8 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from sverify_cli.cli.arguments import Reference
-from sverify_cli.cli.invocation import Invocation
+from sverify_cli.cli.invocation import Invocation, Reference
 from sverify_cli.cli.text import Line, aligned
 from sverify_cli.locations.locate import STANDARD_STREAM
 from sverify_cli.operations.descriptions import Settings, TableDescription, VersionDescription

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from sverify_cli.cli.arguments import Name
-from sverify_cli.cli.invocation import Invocation, complete_table
+from sverify_cli.cli.invocation import Invocation, Name, complete_table
 from sverify_cli.cli.options import Guarding, OpColumn, Reading, Require, Strict
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.events import notice

@@ -1,4 +1,4 @@
-"""A change as labelled rows: deletes, then updates paired by key, then inserts."""
+"""A change as labelled rows or cells: deletes, then updates paired by key, then inserts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,17 +7,17 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.compare.leeway import Leeway
-from sverify_cli.errors import UsageError
+from sverify_cli.compare.tolerance import Tolerance
+from sverify_cli.errors import UsageError, listed
 from sverify_cli.events import notice
-from sverify_cli.formats.operations import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE
-from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.buffers import Ints, Mask
+from sverify_cli.formats.operations import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE, require_free
+from sverify_cli.rows.bag import Bag, MemoryBag, projected
+from sverify_cli.rows.buffers import Ints, Mask, as_mask
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import differing_cells, paired_rows, repeated_rows, rows_with_keys
-from sverify_cli.rows.stream import started
+from sverify_cli.rows.stream import Stream, started
 from sverify_cli.rows.types import require_columns
-from sverify_cli.values.render import row_lines
+from sverify_cli.values.render import as_text, row_lines
 
 Labelled = Sequence[tuple[str, Bag]]
 """Bags, each with what a message calls it."""
@@ -39,7 +39,9 @@ class PairedChange:
     """How many updates were within the leeway. They are in no other field."""
 
     @classmethod
-    def of(cls, change: Change, key: Sequence[str], leeway: Leeway | None = None, unpaired: Bag | None = None) -> Self:
+    def of(
+        cls, change: Change, key: Sequence[str], leeway: Tolerance | None = None, unpaired: Bag | None = None
+    ) -> Self:
         """`unpaired` has the keys that repeat, whose rows stay deletes and inserts. Without it, none may repeat."""
         schema = change.inserts.schema
         key = require_columns(key, schema.names, "--key")
@@ -118,3 +120,75 @@ def repeated_keys(sides: Labelled, key: list[str]) -> Bag:
 
 def _without(rows: Bag, positions: Ints) -> Bag:
     return rows.select(np.delete(np.arange(len(rows)), positions))
+
+
+UPDATE = "update"
+_ADDED = ("_column", "_old", "_new")
+_CELLS_AT_ONCE = 1 << 20
+
+
+def cell_rows(paired: PairedChange, op_column: str) -> Stream:
+    """A deleted or inserted row gives its cells that are not NULL. If it has none, one row still gives its key."""
+    if taken := [name for name in _ADDED if name in paired.key]:
+        raise UsageError(f"--cells adds a column {listed(taken)}, which the key has too. Leave out --cells.")
+    require_free(op_column, [*paired.key, *_ADDED])
+    key = projected(paired.after.schema, paired.key)
+    schema = pa.schema([*key, *(pa.field(name, pa.string()) for name in (op_column, *_ADDED))])
+
+    def cells(op: str, rows: pa.RecordBatch, old: pa.RecordBatch | None, changed: Mask) -> pa.RecordBatch:
+        """`rows` are the new ones, unless they are deleted."""
+        row, column = np.nonzero(np.column_stack([changed, ~changed.any(axis=1)]))
+        is_absent = column == rows.num_columns
+        names = pa.array(rows.schema.names).take(pa.array(column, mask=is_absent))
+
+        def values(side: pa.RecordBatch | None) -> pa.Array:
+            if side is None:
+                return pa.nulls(len(row), pa.string())
+            # Only the changed cells are rendered, column after column, and then put in the order of the rows.
+            texts = [as_text(array.filter(changed[:, number])) for number, array in enumerate(side.columns)]
+            slots = np.cumsum(changed.T).reshape(changed.T.shape) - 1
+            return pa.concat_arrays(texts).take(pa.array(slots[column % len(slots), row], mask=is_absent))
+
+        sides = values(old), values(None if op == DELETE else rows)
+        keys = rows.select(paired.key).take(row).columns
+        return pa.record_batch([*keys, pa.repeat(op, len(row)), names, *sides], schema=schema)
+
+    def whole(op: str, rows: Bag) -> Iterator[pa.RecordBatch]:
+        for batch in _pieces(rows):
+            filled = np.column_stack([as_mask(column.is_valid()) for column in batch.columns])
+            yield cells(op, batch, batch if op == DELETE else None, filled & ~np.isin(batch.schema.names, paired.key))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        yield from whole(DELETE, paired.deletes)
+        start = 0
+        for new in _pieces(MemoryBag(paired.after)):
+            (old,) = paired.before.slice(start, len(new)).combine_chunks().to_batches()
+            yield cells(UPDATE, new, old, paired.changed[start : start + len(new)])
+            start += len(new)
+        yield from whole(INSERT, paired.inserts)
+
+    return Stream(schema, batches())
+
+
+def _pieces(rows: Bag) -> Iterator[pa.RecordBatch]:
+    step = max(1, _CELLS_AT_ONCE // len(rows.schema))
+    return (batch.slice(start, step) for batch in rows.batches() for start in range(0, len(batch), step))
+
+
+_SAMPLE = 20_000
+
+
+def likely_key(change: Change, sides: Sequence[Bag]) -> str | None:
+    """Of the columns that tell apart the rows of each side, the one that pairs most changed rows, if any does."""
+    if not (change.deletes and change.inserts):
+        return None
+    deletes, inserts = (rows.head(_SAMPLE).loaded() for rows in (change.deletes, change.inserts))
+    pairs = {
+        field.name: len(paired_rows(deletes, inserts, [field.name])[0])
+        for field in inserts.schema
+        if not pa.types.is_floating(field.type) and all(field.name in rows.schema.names for rows in sides)
+    }
+    ranked = sorted(filter(pairs.get, pairs), key=lambda name: -pairs[name])
+    # The sample rules out most columns, and spares a look at all their rows.
+    bags = (deletes, inserts, *sides)
+    return next((name for name in ranked if not any(len(repeated_rows(rows, [name])) for rows in bags)), None)

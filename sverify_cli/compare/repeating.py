@@ -20,7 +20,7 @@ from sverify_cli.formats.line_scan import LineScan, NotByLines, hashes_of_rows
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows.bag import Bag, Columns, MemoryBag
 from sverify_cli.rows.buffers import Ints
-from sverify_cli.rows.origins import origins
+from sverify_cli.rows.index import origins
 from sverify_cli.rows.placement import GONE
 
 SMALLEST_FILE = 8 << 20

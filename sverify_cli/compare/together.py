@@ -12,7 +12,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from sverify_cli.compare.advice import SideFindings
-from sverify_cli.compare.recast import Recast, common_schema, recast
+from sverify_cli.compare.difference import Recast, common_schema, recast
 from sverify_cli.compare.repeating import Reader, repeating
 from sverify_cli.errors import Refused, UnreadableInput
 from sverify_cli.formats.findings import Findings

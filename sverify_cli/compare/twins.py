@@ -14,13 +14,10 @@ import pyarrow.compute as pc
 from sverify_cli.compare.repeating import Repeating
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.buffers import Ints, Mask, as_mask, offsets_and_bytes, offsets_of, single
-from sverify_cli.rows.encoding import encode_rows, fixed_payload
-from sverify_cli.rows.hashes import joined
-from sverify_cli.rows.index import in_runs, sorted_with_positions
+from sverify_cli.rows.buffers import Ints, Mask, as_mask, is_nested, offsets_and_bytes, offsets_of, single
+from sverify_cli.rows.hashes import encode_rows, fixed_payload, joined
+from sverify_cli.rows.index import in_runs, likely_origins, sorted_with_positions
 from sverify_cli.rows.keyed import FINGERPRINT, Fingerprints
-from sverify_cli.rows.nested import is_nested
-from sverify_cli.rows.origins import likely_origins
 from sverify_cli.rows.placement import GONE, all_but
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)

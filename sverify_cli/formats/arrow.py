@@ -15,9 +15,9 @@ from sverify_cli.formats.options import WriteOptions
 from sverify_cli.formats.parquet_quirks import RangeIndex, open_parquet
 from sverify_cli.formats.reshaping import renamed
 from sverify_cli.formats.text import TextFile
+from sverify_cli.rows.buffers import leaf_types
 from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.layout import BATCH_ROWS, all_laid_out, bounded, plain_batch, regrouped, with_categories
-from sverify_cli.rows.nested import leaf_types
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import plain_schema, require_distinct_names
 from sverify_cli.values.cells import Cells

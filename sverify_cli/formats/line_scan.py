@@ -18,7 +18,7 @@ from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import MemoryBag, within
 from sverify_cli.rows.buffers import Ints, from_offsets, offsets_and_bytes, offsets_of
 from sverify_cli.rows.hashes import HASH, Hashes, joined, row_hashes
-from sverify_cli.rows.origins import MOST_HASHES
+from sverify_cli.rows.index import MOST_HASHES
 from sverify_cli.rows.types import plain_schema
 
 SPAN = 2 << 20

@@ -13,8 +13,7 @@ from sverify_cli.formats.columns import Column
 from sverify_cli.formats.footer import is_total
 from sverify_cli.formats.grid import REPEATED_HEADER, SET_ASIDE, Block, Reject
 from sverify_cli.formats.target import Target
-from sverify_cli.rows.buffers import Ints
-from sverify_cli.rows.nested import is_nested
+from sverify_cli.rows.buffers import Ints, is_nested
 from sverify_cli.rows.types import is_number, type_name
 from sverify_cli.values import numbers
 from sverify_cli.values.cells import Cells, matches

@@ -83,7 +83,7 @@ def _status(contract: Contract, name: str, project: ProjectDirectory, above: tup
 def _distance(project: ProjectDirectory, name: str, recorded: Entry, head: Entry) -> tuple[int, int]:
     if head.sequence == recorded.sequence + 1:
         return head.inserted, head.deleted
-    from sverify_cli.operations.compare import compare
+    from sverify_cli.operations.read import compare
     from sverify_cli.store.disk import DiskTable
 
     change = compare(DiskTable(project, name), recorded, head).change

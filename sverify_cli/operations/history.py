@@ -1,22 +1,25 @@
-"""What `history` gives."""
+"""The result of `history`: a stretch of a table's log as rows, in one schema that holds all its versions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import takewhile
+from functools import partial
+from itertools import groupby, pairwise, takewhile
 
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.compare.history import MOMENT, Events
+from sverify_cli.compare.difference import Recast, common_schema
+from sverify_cli.compare.history import MOMENT, Events, Timeline
 from sverify_cli.errors import NotFound, UsageError, listed, suggestion
 from sverify_cli.events import notice
 from sverify_cli.formats.options import WriteOptions
-from sverify_cli.formats.write import RowSet
 from sverify_cli.operations.descriptions import Settings
-from sverify_cli.operations.timeline import timeline_of
-from sverify_cli.rows.bag import MemoryBag, projected
+from sverify_cli.reports.row_set import RowSet
+from sverify_cli.rows.bag import Bag, Columns, MemoryBag, projected
 from sverify_cli.rows.buffers import Mask
+from sverify_cli.rows.change import Change
+from sverify_cli.rows.ordering import has_variants
 from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import find_column, plain_schema, require_columns
@@ -24,7 +27,7 @@ from sverify_cli.rules.check import check
 from sverify_cli.rules.model import Condition
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.layouts import layout_of
+from sverify_cli.store.layouts import layout_of, schema_of
 from sverify_cli.store.log import Log
 from sverify_cli.store.moments import stored_moment
 from sverify_cli.store.names import parse_wanted
@@ -188,3 +191,57 @@ def _standing_key(log: Log, compared: Sequence[str]) -> list[str]:
     """It is no key where a column of it is ignored, or came only later."""
     key = Settings.of(log).key
     return key if set(key) <= set(compared) else []
+
+
+def timeline_of(table: Table, entries: Sequence[Entry], ignore: Sequence[str], *, from_nothing: bool) -> Timeline:
+    """`entries` are oldest first. The first is where it starts, or `from_nothing` a step that inserts every row."""
+    schema = _schema_of_all(table, entries)
+    ignored = require_columns(ignore, schema.names, "--ignore")
+    if not (columns := [name for name in schema.names if name not in ignored]):
+        raise UsageError("--ignore leaves no column to compare. Ignore fewer.")
+
+    def recast(rows: Bag) -> Bag:
+        return rows if rows.schema == schema else Recast(rows, schema)
+
+    def changes() -> Iterator[Change]:
+        if from_nothing:
+            yield Change(MemoryBag.empty(schema), recast(table.rows(entries[0])))
+        for old, new in pairwise(entries):
+            if old.contents.schema == new.contents.schema and _keeps_equality(schema_of(new.contents), schema):
+                change = table.change(old, new)
+                yield Change(recast(change.deletes), recast(change.inserts))
+            else:
+                yield Change.between(recast(table.rows(old)), recast(table.rows(new)))
+
+    steps = entries[0 if from_nothing else 1 :]
+    return Timeline([entry.version for entry in steps], [entry.moment for entry in steps], changes, schema, columns)
+
+
+def _keeps_equality(own: pa.Schema, common: pa.Schema) -> bool:
+    """As text, 0.0 and -0.0 differ, though no stored change tells of that."""
+    return not any(has_variants(field.type) and common.field(field.name).type == pa.string() for field in own)
+
+
+def _schema_of_all(table: Table, entries: Sequence[Entry]) -> pa.Schema:
+    """Rows are read only for a column whose type changed."""
+    eras = [list(era) for _, era in groupby(entries, lambda entry: entry.contents.schema)]
+    seen, *later = (_Joined(schema_of(era[0].contents), partial(_all_rows, table, era)) for era in eras)
+    for era in later:
+        seen = _Joined(common_schema(seen, era), partial(iter, (seen, era)))
+    return seen.schema
+
+
+def _all_rows(table: Table, era: Sequence[Entry]) -> Iterator[Bag]:
+    yield table.rows(era[0])
+    yield from (table.change(old, new).inserts for old, new in pairwise(era))
+
+
+class _Joined(Bag):
+    """Bags one after another, only to be scanned: they are opened too late to be counted."""
+
+    def __init__(self, schema: pa.Schema, parts: Callable[[], Iterable[Bag]]) -> None:
+        super().__init__(schema, 0)
+        self._parts = parts
+
+    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        return (batch for part in self._parts() for batch in Recast(part, self.schema).batches(columns))

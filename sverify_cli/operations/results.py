@@ -6,7 +6,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from sverify_cli.operations.compare import Mode
+from sverify_cli.operations.read import Mode
 from sverify_cli.values.python_rows import Row
 
 

@@ -11,14 +11,14 @@ from sverify_cli.store.names import optional_version, parse_reference
 from sverify_cli.words import FilePath
 
 if TYPE_CHECKING:
-    from sverify_cli.compare.leeway import Tolerances
+    from sverify_cli.compare.tolerance import Tolerances
     from sverify_cli.formats.options import ReadOptions
-    from sverify_cli.operations.change_set import ChangeSet
+    from sverify_cli.operations.changes import ChangeSet
+    from sverify_cli.operations.diff import TableDiff
     from sverify_cli.operations.history import History
     from sverify_cli.operations.query import QueryResult
+    from sverify_cli.operations.read import TableRows
     from sverify_cli.operations.sides import Comparable
-    from sverify_cli.operations.table_diff import TableDiff
-    from sverify_cli.operations.table_rows import TableRows
     from sverify_cli.static_source import StaticSource
 
 
@@ -35,7 +35,7 @@ class ReadingMethods(LogMethods):
         self, reference: str, *, version: Version | None = None, columns: Sequence[str] = (), limit: int | None = None
     ) -> TableRows:
         """A version's rows, to stream or to write. `version` only asserts which one is being read."""
-        from sverify_cli.operations.table_rows import TableRows
+        from sverify_cli.operations.read import TableRows
 
         source = self.source(reference)
         return TableRows.cut(source.name, *source.read(optional_version(version)), columns, limit)
@@ -57,10 +57,10 @@ class ReadingMethods(LogMethods):
         op_column: str = "_op",
     ) -> ChangeSet:
         """The net change since a version, since `"start"`, or since the version that a cursor records."""
-        from sverify_cli.compare.changed_rows import Showing
-        from sverify_cli.operations.change_set import ChangeSet, changes_of, starting_point
+        from sverify_cli.operations.changes import ChangeSet, changes_of, starting_point
+        from sverify_cli.operations.diff import DiffOptions
 
-        showing = Showing.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
+        showing = DiffOptions.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
         source = self.source(reference)
         start = starting_point(source.name, self.store, since, since_contract, or_start=or_start)
         comparison = changes_of(source, start, optional_version(until), ignore)
@@ -81,12 +81,11 @@ class ReadingMethods(LogMethods):
         options: ReadOptions | tuple[ReadOptions, ReadOptions] | None = None,
     ) -> TableDiff:
         """Compare two files, versions or Arrow tables, in any mix. `key` defaults to a table's standing key."""
-        from sverify_cli.compare.changed_rows import Showing
         from sverify_cli.formats.options import ReadOptions
+        from sverify_cli.operations.diff import DiffOptions, TableDiff
         from sverify_cli.operations.sides import read_sides
-        from sverify_cli.operations.table_diff import TableDiff
 
-        showing = Showing.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
+        showing = DiffOptions.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
         before, after = read_sides(self.store, old, new, options or ReadOptions(), showing.ignore)
         return TableDiff(before, after, showing, by_standing_key=key is None)
 

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
     from sverify_cli.operations.publish.database import DatabasePublication
     from sverify_cli.operations.publish.publish import Publication
+    from sverify_cli.operations.read import TableRows
     from sverify_cli.operations.refresh.report import RefreshReport
     from sverify_cli.operations.status import ProjectStatus
-    from sverify_cli.operations.table_rows import TableRows
 
 
 class ViewMethods(ReadingMethods):

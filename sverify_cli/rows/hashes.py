@@ -1,17 +1,31 @@
-"""A row's hash, and the digest of a table's hashes."""
+"""The one definition of equality: a row's canonical bytes, their hash, and the digest of a table's hashes.
+
+docs/storage.md gives the recipe, which is frozen. A row is the fixed-size heads of its values, then their variable-size
+tails. That lets NumPy fill all heads a column at a time and Arrow append all tails in one call.
+"""
 
 import hashlib
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from stringzilla import Sha256s, Strs
 
-from sverify_cli.rows.buffers import Mask
-from sverify_cli.rows.encoding import encode_rows
+from sverify_cli.rows.buffers import (
+    Ints,
+    Mask,
+    as_mask,
+    elements,
+    fixed_values,
+    from_offsets,
+    is_nested,
+    offsets_and_bytes,
+    validity,
+)
 from sverify_cli.rows.types import named_types
 
 HASH = np.dtype("S16")
@@ -58,3 +72,66 @@ def digest(schema: pa.Schema, row_count: int, sorted_hashes: Iterable[Hashes]) -
     for hashes in sorted_hashes:
         hashed.update(hashes.data)
     return hashed.hexdigest()
+
+
+_NAN_BITS = {2: 0x7E00, 4: 0x7FC00000, 8: 0x7FF8000000000000}
+_SPARSE = 0.9
+_NOTHING = pa.scalar(b"")
+
+
+def encode_rows(columns: Sequence[pa.Array]) -> pa.Array:
+    """One binary value per row of these plain-typed columns."""
+    count = len(columns[0])
+    parts: list[tuple[Ints | slice, NDArray[Any]]] = []
+    tails = []
+    for column in columns:
+        # The head of a NULL is all zeros, so a column of little else is written only where it has a value.
+        is_sparse = column.null_count > count * _SPARSE
+        present = validity(column)
+        rows: Ints | slice = np.flatnonzero(present) if is_sparse else slice(None)
+        parts.append((rows, present[rows]))
+        if is_nested(column.type) or column.type in (pa.string(), pa.binary()):
+            tails.append(_tail(column))
+            parts.append((rows, np.diff(offsets_and_bytes(tails[-1])[0])[rows]))
+        elif column.type != pa.null():
+            parts.append((rows, fixed_payload(column.take(rows) if is_sparse else column)))
+    heads = np.zeros(count, [("", part.dtype.newbyteorder("<")) for _, part in parts])
+    for name, (rows, part) in zip(heads.dtype.names or (), parts, strict=True):
+        heads[name][rows] = part
+    joined = from_offsets(pa.binary(), np.arange(count + 1) * heads.itemsize, heads.view(np.uint8))
+    return pc.binary_join_element_wise(joined, *tails, _NOTHING) if tails else joined
+
+
+def fixed_payload(column: pa.Array) -> NDArray[Any]:
+    """The canonical bytes of each value of a fixed-width column; zeros for a NULL."""
+    if column.type == pa.bool_():
+        return as_mask(column)
+    width = column.type.byte_width
+    values = fixed_values(column, f"u{width}" if width <= 8 else f"V{width}")
+    if pa.types.is_floating(column.type):
+        floats = values.view(f"f{width}")
+        with np.errstate(invalid="ignore"):
+            values = np.where(np.isnan(floats), values.dtype.type(_NAN_BITS[width]), values * (floats != 0))
+    if column.null_count:
+        values = np.where(validity(column), values, np.zeros(1, values.dtype))
+    return values
+
+
+def _tail(column: pa.Array) -> pa.Array:
+    if pa.types.is_struct(column.type):
+        return pc.if_else(column.is_valid(), encode_rows(column.flatten()), _NOTHING)
+    if not is_nested(column.type):
+        tail = column.view(pa.binary())
+        return pc.coalesce(tail, _NOTHING) if column.null_count else tail
+    offsets, values = elements(column)
+    if pa.types.is_map(column.type):
+        encoded = encode_rows(values.flatten())
+        owners = np.repeat(np.arange(len(column)), np.diff(offsets))
+        order = pc.sort_indices(
+            pa.table({"map": owners, "entry": encoded}), [("map", "ascending"), ("entry", "ascending")]
+        )
+        encoded = encoded.take(order)
+    else:
+        encoded = encode_rows([values])
+    starts, content = offsets_and_bytes(encoded)
+    return from_offsets(pa.binary(), starts[offsets], content)

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import Bag, Columns
 from sverify_cli.rows.buffers import Ints, Mask, as_mask
-from sverify_cli.rows.encoding import encode_rows, fixed_payload
-from sverify_cli.rows.hashes import joined, prefixes, row_hashes
+from sverify_cli.rows.hashes import encode_rows, fixed_payload, joined, prefixes, row_hashes
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import bounded
 

@@ -7,9 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.errors import Refused
-from sverify_cli.rows.buffers import as_mask, fixed_values
+from sverify_cli.rows.buffers import as_mask, fixed_values, is_nested, with_children
 from sverify_cli.rows.conversion import ConversionError, checked_cast
-from sverify_cli.rows.nested import is_nested, with_children
 from sverify_cli.rows.types import plain_type
 
 BATCH_ROWS = 1 << 17

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.compare.recast import Recast, common_schema, recast
+from sverify_cli.compare.difference import Recast, common_schema, recast
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.keyed import rows_with_keys

@@ -3,9 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.rows.buffers import fixed_values
-from sverify_cli.rows.encoding import fixed_payload
-from sverify_cli.rows.nested import is_nested, leaf_types, with_children
+from sverify_cli.rows.buffers import fixed_values, is_nested, leaf_types, with_children
+from sverify_cli.rows.hashes import fixed_payload
 
 
 def canonical_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.change import MatchedRows
 from sverify_cli.rows.hashes import HASH
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import bounded, relaxed
-from sverify_cli.rows.recognition import Recognised
+from sverify_cli.rows.ordering import is_canonical
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types
-from sverify_cli.rows.variants import is_canonical
 from sverify_cli.store.entry import DRAFT, Contents, DataFile
 from sverify_cli.store.layouts import stored_layout
 from sverify_cli.store.line_cache import KnownLines
@@ -28,7 +28,7 @@ class Staged:
     contents: Contents
     rows: Bag
     change: DataFile | None = None
-    recognised: Recognised | None = None
+    recognised: MatchedRows | None = None
     """In place of a file, for a delivery that was read only where it differs from the one before."""
     lines: KnownLines | None = None
     """With `recognised`, those of its rows."""
@@ -67,7 +67,7 @@ def written_and_hashed(stream: Stream, write: _Writer) -> Staged:
     return Staged(survey.contents(rows, file), rows)
 
 
-def unwritten(found: Recognised, lines: KnownLines, layout: pa.Schema, *, is_canonical: bool) -> Staged:
+def unwritten(found: MatchedRows, lines: KnownLines, layout: pa.Schema, *, is_canonical: bool) -> Staged:
     """`layout` and `is_canonical` hold for the rows that stay."""
     survey = _Survey(layout, is_canonical)
     for batch in found.change.inserts.batches():

@@ -14,11 +14,10 @@ from sverify_cli.events import notice
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.layout import relaxed
-from sverify_cli.rows.ordering import placement_between
+from sverify_cli.rows.ordering import is_canonical, placement_between
 from sverify_cli.rows.patched_bag import Patch, PatchedBag
 from sverify_cli.rows.placement import Placement, combined
 from sverify_cli.rows.stream import Stream
-from sverify_cli.rows.variants import is_canonical
 from sverify_cli.store import policy
 from sverify_cli.store.entry import DRAFT, Contents, DataFile, Entry
 from sverify_cli.store.layouts import layout_of, stored_layout

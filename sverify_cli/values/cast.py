@@ -3,9 +3,9 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sverify_cli.rows.buffers import entry_type, is_nested, with_children
 from sverify_cli.rows.conversion import ConversionError, checked_cast
-from sverify_cli.rows.encoding import encode_rows
-from sverify_cli.rows.nested import entry_type, is_nested, with_children
+from sverify_cli.rows.hashes import encode_rows
 from sverify_cli.rows.types import is_number
 from sverify_cli.values.cells import Cells, require
 from sverify_cli.values.parse import parse

@@ -8,8 +8,8 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sverify_cli.rows.buffers import assemble
 from sverify_cli.rows.conversion import ConversionError, checked_cast
-from sverify_cli.rows.nested import assemble
 from sverify_cli.values import numbers, times
 from sverify_cli.values.cells import Cells, matches, require
 from sverify_cli.values.date_formats import EXCEL, DateFormat, from_formats

@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.buffers import Ints, from_offsets, offsets_and_bytes
+from sverify_cli.rows.buffers import Ints, assemble, entry_type, from_offsets, is_nested, offsets_and_bytes
 from sverify_cli.rows.conversion import ConversionError
-from sverify_cli.rows.nested import assemble, entry_type, is_nested
 from sverify_cli.rows.types import is_number
 from sverify_cli.values.cells import Cells, matches, replaced_where, require
 from sverify_cli.values.json_members import Members

@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import UsageError
 from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.buffers import Ints, as_mask, fixed_values, from_offsets, offsets_and_bytes
-from sverify_cli.rows.nested import elements, is_nested
+from sverify_cli.rows.buffers import Ints, as_mask, elements, fixed_values, from_offsets, is_nested, offsets_and_bytes
 from sverify_cli.rows.types import is_number
 from sverify_cli.values.cells import replaced_where
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from sverify_cli.cli import progress
+from sverify_cli.cli import output as progress
 from sverify_cli.cli.output import Output
 
 

@@ -8,7 +8,7 @@ from sverify_cli import Project
 from sverify_cli.compare import repeating, together
 from sverify_cli.formats import line_scan, spool
 from sverify_cli.formats.csv import read as csv_reader
-from tests.operations.write.test_shortcut import HEADER, ODD_LINES, SEEDS, edit, lines
+from tests.operations.write.test_line_matcher import HEADER, ODD_LINES, SEEDS, edit, lines
 from tests.support import write
 
 FLAGS = [

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 import numpy as np
 import pytest
 
-from sverify_cli.rows import origins as module
+from sverify_cli.rows import index as module
 from sverify_cli.rows.hashes import HASH
 from sverify_cli.rows.placement import GONE
 

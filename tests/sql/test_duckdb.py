@@ -16,7 +16,7 @@ from hypothesis import given
 
 from sverify_cli import Project
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.rows.nested import is_nested, leaf_types
+from sverify_cli.rows.buffers import is_nested, leaf_types
 from sverify_cli.sql.duckdb import functions, types
 from sverify_cli.sql.duckdb import query as duckdb_query
 from sverify_cli.sql.duckdb.session import Session

@@ -11,9 +11,9 @@ from sverify_cli.connectors.database.session import Session
 from sverify_cli.connectors.database.shape import Shape, TableName, column_list
 from sverify_cli.events import progress
 from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.encoding import encode_rows
+from sverify_cli.rows.buffers import is_nested
+from sverify_cli.rows.hashes import encode_rows
 from sverify_cli.rows.layout import regrouped
-from sverify_cli.rows.nested import is_nested
 from sverify_cli.words import quoted
 
 STAGE = "sverify_stage"

@@ -15,9 +15,9 @@ from sverify_cli.formats.arrow import unless_broken
 from sverify_cli.locations.location import Absent, Location, TreeLocation
 from sverify_cli.locations.seekable import SeekableFile, seekable
 from sverify_cli.rows.bag import Bag, Columns
+from sverify_cli.rows.buffers import with_leaves
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import bounded, plain_array
-from sverify_cli.rows.nested import with_leaves
 from sverify_cli.rows.types import plain_type
 from sverify_cli.values.cast import padded_cast
 

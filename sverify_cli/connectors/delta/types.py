@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from sverify_cli.errors import Refused, listed
 from sverify_cli.rows.bag import Bag, Columns, projected
+from sverify_cli.rows.buffers import leaf_types, with_leaves
 from sverify_cli.rows.conversion import ConversionError
-from sverify_cli.rows.nested import leaf_types, with_leaves
 from sverify_cli.rows.types import plain_schema, type_name
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.render import Unrenderable, as_text

@@ -5,9 +5,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.connectors.database.json_text import comparable_json
-from sverify_cli.rows.buffers import offsets_and_bytes
+from sverify_cli.rows.buffers import elements, is_nested, offsets_and_bytes
 from sverify_cli.rows.conversion import ConversionError
-from sverify_cli.rows.nested import elements, is_nested
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.render import as_text, concat
 

@@ -11,8 +11,7 @@ from sverify_cli.connectors.spark.session import Frame, spark_session
 from sverify_cli.connectors.spark.tables import SparkTable
 from sverify_cli.errors import UsageError
 from sverify_cli.rows.bag import Bag, Columns, MemoryBag
-from sverify_cli.rows.buffers import Ints
-from sverify_cli.rows.nested import is_nested
+from sverify_cli.rows.buffers import Ints, is_nested
 from sverify_cli.rows.types import plain_schema
 from sverify_cli.rules.check import Outcome, check
 from sverify_cli.rules.export.terms import Untranslatable, name

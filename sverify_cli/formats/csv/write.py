@@ -11,7 +11,7 @@ from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
 from sverify_cli.formats.options import WriteOptions, expects_decimal_commas
 from sverify_cli.formats.text_out import unmistakable, write_lines
-from sverify_cli.rows.nested import is_nested
+from sverify_cli.rows.buffers import is_nested
 from sverify_cli.rows.stream import Stream
 from sverify_cli.values.cells import replaced_where
 from sverify_cli.values.render import as_text, concat

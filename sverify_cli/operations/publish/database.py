@@ -135,7 +135,7 @@ def _change_for(decision: Decision, edition: Edition) -> Change | None:
     if decision.write == "nothing":
         return Change.none(edition.rows.schema)
     if decision.write == "everything" and decision.published is not None:
-        from sverify_cli.compare.recast import Recast
+        from sverify_cli.compare.difference import Recast
 
         with suppress(Collected):
             old, schema = edition.table.rows(decision.published), edition.rows.schema

@@ -8,7 +8,7 @@ from sverify_cli.connectors.database.ledger import require_text
 from sverify_cli.connectors.database.session import Session
 from sverify_cli.connectors.database.shape import Constraint, Shape, TableName
 from sverify_cli.contracts.record import Contract
-from sverify_cli.rows.nested import is_nested
+from sverify_cli.rows.buffers import is_nested
 from sverify_cli.rules.model import Condition, Rule, Unique
 
 

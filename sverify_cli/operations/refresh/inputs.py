@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from sverify_cli.errors import Collected
-from sverify_cli.operations.compare import Comparison, compare
+from sverify_cli.operations.read import Comparison, compare
 from sverify_cli.operations.refresh.quarantine import Quarantine
 from sverify_cli.operations.refresh.report import InputReport
 from sverify_cli.rows.bag import Bag, MemoryBag

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from sverify_cli.contracts.lineage import recorded_entries
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import NotFound, UsageError, listed
-from sverify_cli.operations.table_rows import TableRows
+from sverify_cli.operations.read import TableRows
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.keyed import paired_rows, repeated_rows

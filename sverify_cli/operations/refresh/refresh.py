@@ -2,8 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 
-from sverify_cli.compare.difference import net_change
-from sverify_cli.compare.schema_change import describe_schema_change
+from sverify_cli.compare.difference import describe_schema_change, net_change
 from sverify_cli.contracts.lineage import is_other_table, make_contract, require_no_rewind
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Collected, Refused, SverifyError

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from sverify_cli.operations.compare import Mode
+from sverify_cli.operations.read import Mode
 from sverify_cli.store.entry import Entry
 
 Status = Literal["refreshed", "unchanged", "held"]

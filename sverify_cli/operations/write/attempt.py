@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Self, get_args
 
-from sverify_cli.compare.schema_change import describe_schema_change
+from sverify_cli.compare.difference import describe_schema_change
 from sverify_cli.errors import Damaged, NotFound, Refused, UsageError, listed
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.options import ReadOptions

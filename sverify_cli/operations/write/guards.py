@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sverify_cli.compare.recast import Recast
-from sverify_cli.compare.schema_change import describe_schema_change
+from sverify_cli.compare.difference import Recast, describe_schema_change
 from sverify_cli.errors import Refused
 from sverify_cli.formats.options import exceeds, require_share
 from sverify_cli.rows.bag import Bag, MemoryBag

@@ -22,7 +22,7 @@ from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.operations.results import Changes, WriteResult
 from sverify_cli.operations.write.attempt import Attempt
 from sverify_cli.operations.write.batch import Batch, BatchFiles, load_batch
-from sverify_cli.operations.write.shortcut import Shortcut
+from sverify_cli.operations.write.line_matcher import LineMatcher
 from sverify_cli.parallel import meanwhile
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
@@ -95,7 +95,7 @@ class Write(Attempt):
             rows = self._rows(given, head, findings)
             # Messages show rows in the delivery's order, which the shortcut does not keep under --any-order.
             may_warn = any_order and self.settings.odcs
-            shortcut = None if may_warn else Shortcut.of(self.table, head, rows, any_order=any_order)
+            shortcut = None if may_warn else LineMatcher.of(self.table, head, rows, any_order=any_order)
             if (staged := shortcut.stage() if shortcut else None) is None:
                 is_change_likely = shortcut is not None and shortcut.expects_change()
                 staged = rows.feed(partial(transaction.stage_replacement, is_change_likely=is_change_likely))

@@ -13,8 +13,8 @@ from datafusion import DataFrame, SessionConfig, SessionContext, SQLOptions
 from datafusion.catalog import Schema
 
 from sverify_cli.errors import SverifyError
+from sverify_cli.rows.buffers import with_leaves
 from sverify_cli.rows.layout import BATCH_ROWS
-from sverify_cli.rows.nested import with_leaves
 from sverify_cli.sql.canonical import canonical_batch
 from sverify_cli.sql.datafusion.functions import extra_functions
 from sverify_cli.sql.errors import SqlError

@@ -8,10 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb.sqltypes import DuckDBPyType
 
-from sverify_cli.rows.buffers import as_mask, fixed_values
+from sverify_cli.rows.buffers import as_mask, fixed_values, is_nested, with_children, with_leaves
 from sverify_cli.rows.conversion import ConversionError, converting
 from sverify_cli.rows.layout import plain_array
-from sverify_cli.rows.nested import is_nested, with_children, with_leaves
 from sverify_cli.rows.types import plain_type, type_name
 from sverify_cli.sql.errors import SqlError
 

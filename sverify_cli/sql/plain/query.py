@@ -7,8 +7,8 @@ from contextlib import suppress
 import pyarrow as pa
 
 from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.buffers import is_nested
 from sverify_cli.rows.layout import bounded
-from sverify_cli.rows.nested import is_nested
 from sverify_cli.sql.canonical import canonical_batch
 from sverify_cli.sql.linearity import Linearity
 from sverify_cli.sql.plain.condition import ParsedCondition, PlainCondition

@@ -26,7 +26,7 @@ _ROUNDING = 1 + 4 * np.finfo(np.float64).eps
 
 
 @dataclass(frozen=True)
-class _Tolerance:
+class _Limit:
     typed: str
     columns: str | None
     """As typed. None stands for every column of numbers that has no tolerance of its own."""
@@ -34,7 +34,7 @@ class _Tolerance:
     is_share: bool
 
     @classmethod
-    def parse(cls, given: str | float) -> "_Tolerance":
+    def parse(cls, given: str | float) -> "_Limit":
         if not (found := _TOLERANCE.fullmatch(typed := str(given))):
             raise UsageError(f"--tolerance {typed!r}: give an amount from 0, as in 0.01, 2% or price=0.01.")
         return cls(typed, found[1], float(found[2]), bool(found[3]))
@@ -61,11 +61,11 @@ def _floats(numbers: pa.Array) -> NDArray[Any]:
     return np.asarray(wide.to_numpy(zero_copy_only=False))
 
 
-class Leeway:
+class Tolerance:
     """`--tolerance`, `--ignore-case` and `--ignore-space`. False if none is given."""
 
     def __init__(self, tolerance: Tolerances = (), ignore_case: bool = False, ignore_space: bool = False) -> None:
-        self._tolerances = [_Tolerance.parse(each) for each in as_list(tolerance)]
+        self._tolerances = [_Limit.parse(each) for each in as_list(tolerance)]
         self._ignore_case, self._ignore_space = ignore_case, ignore_space
 
     def __bool__(self) -> bool:

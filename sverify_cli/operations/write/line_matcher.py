@@ -1,9 +1,4 @@
-"""Tonight's file is mostly last night's, so only its new lines need be parsed.
-
-A line whose hash is known stands for the stored row that it was read as, provided that everything is the same which
-decides what a line means. The shortcut is taken only to a quiet success. At anything else, be it an error, a notice or
-a cell that needs another type, it is given up without a trace, and the whole file is read as if there were none.
-"""
+"""Reading only the new lines of a delivery."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,19 +8,17 @@ import numpy as np
 
 from sverify_cli.errors import Damaged
 from sverify_cli.formats.grid import Lines
-from sverify_cli.formats.line_scan import LineScan, NotByLines, first_hashes
+from sverify_cli.formats.line_hashes import new_secret
+from sverify_cli.formats.line_scan import LineScan, NotByLines, first_hashes, hashes_of_rows
 from sverify_cli.formats.typed_rows import TypedRows
-from sverify_cli.operations.write.lesson import Lesson
 from sverify_cli.parallel import meanwhile
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import Ints
-from sverify_cli.rows.change import Change, fits_in_memory
+from sverify_cli.rows.change import Change, MatchedRows, RowMoves, fits_in_memory
 from sverify_cli.rows.hashes import Hashes
-from sverify_cli.rows.index import spliced
+from sverify_cli.rows.index import origins, spliced
 from sverify_cli.rows.ordering import is_shuffled
-from sverify_cli.rows.origins import origins
 from sverify_cli.rows.placement import GONE
-from sverify_cli.rows.recognition import Recognised, Turnover
 from sverify_cli.rows.stream import Rows
 from sverify_cli.rows.types import named_types, plain_schema
 from sverify_cli.store import policy
@@ -41,7 +34,7 @@ _SAMPLED_SPANS = 4  # Enough of a shuffled file's first lines were once among so
 
 
 @dataclass(frozen=True)
-class Shortcut:
+class LineMatcher:
     """For one delivery to a table whose current version is `head`."""
 
     table: Table
@@ -89,7 +82,7 @@ class Shortcut:
         """Only in canonical form is a stored row sure to be identical to its line's, and not merely equal."""
         return self.any_order or contents.is_canonical
 
-    def _recognise(self, head: Entry, meaning: str) -> tuple[Recognised, KnownLines]:
+    def _recognise(self, head: Entry, meaning: str) -> tuple[MatchedRows, KnownLines]:
         known = self.cache.load(head.contents, meaning) if self._can_stand_in(head.contents) else None
         if known is None or (not self.any_order and self._begins_shuffled(known)):
             raise NotByLines
@@ -113,8 +106,8 @@ class Shortcut:
         were = origins(known.hashes[: _SAMPLED_SPANS * len(first)], first)
         return is_shuffled(were[were != GONE])
 
-    def _turnover(self, contents: Contents, known: Hashes, delivered: Hashes) -> Turnover:
-        turnover = Turnover.of(origins(known, delivered), len(known), any_order=self.any_order)
+    def _turnover(self, contents: Contents, known: Hashes, delivered: Hashes) -> RowMoves:
+        turnover = RowMoves.of(origins(known, delivered), len(known), any_order=self.any_order)
         # A new snapshot has the delivery's own order, which `any_order` has not kept.
         has_room = not self.any_order or policy.may_be_patched(contents, len(delivered), len(turnover.fresh))
         if not (has_room and self._is_small(len(turnover), contents)):
@@ -126,12 +119,12 @@ class Shortcut:
         can_be_held = size <= _MOST_BYTES_LOADED and fits_in_memory(changed, len(contents.schema))
         return can_be_held and 2 * changed <= contents.rows
 
-    def lesson(self, delivered: Staged, stored: Contents, changed: int) -> Lesson | None:
+    def lesson(self, delivered: Staged, stored: Contents, changed: int) -> "LineCacheUpdate | None":
         """What this delivery can teach the next, if it is worth the time."""
         head, meaning = self.head, self.reader.meaning
         if meaning is None or not self.reader.findings.is_silent:
             return None
-        lesson = Lesson(self.reader, self.lines, meaning, stored.rows, delivered.lines)
+        lesson = LineCacheUpdate(self.reader, self.lines, meaning, stored.rows, delivered.lines)
         # After a large change or a shuffle, the next delivery will probably be one too.
         is_in_order = self.any_order or delivered.recognised or stored.snapshot == head.contents.snapshot
         if not (is_in_order and self._is_small(changed, stored) and self._can_stand_in(stored)):
@@ -148,3 +141,37 @@ def _put_in_stored_order(delivered: Hashes, fresh: Ints, old: Hashes, removed: I
     for part in spliced(old, removed, delivered[fresh], np.full(len(fresh), len(old))):
         delivered[filled : filled + len(part)] = part
         filled += len(part)
+
+
+@dataclass
+class LineCacheUpdate:
+    """It holds no rows, so that their memory can go before it is stored."""
+
+    reader: TypedRows
+    lines: Lines
+    meaning: str
+    rows: int
+    known: KnownLines | None
+    """In the order of the staged rows."""
+    staged_positions: Ints | None = None
+    """Those of the staged rows' index, if the rows are stored in another order."""
+
+    def prepare(self) -> None:
+        """Hash the lines, unless the shortcut has. For any thread."""
+        if self.known is None:
+            with suppress(NotByLines, OSError, MemoryError):
+                secret, telltales = new_secret(), self.reader.doubts_so_far().telltales
+                self.known = KnownLines(secret, hashes_of_rows(self.lines, secret, self.rows, telltales))
+
+    def store(self, table: Table) -> None:
+        """After the commit, and under its lock."""
+        if (known := self.known) is None or table.line_cache is None:
+            return
+        with suppress(Damaged, OSError, MemoryError):
+            entry = table.log.head()
+            if self.staged_positions is not None:
+                # Both indexes list the same rows in the same order, that of their hashes.
+                order = np.empty_like(self.staged_positions)
+                order[table.rows(entry).index.positions] = self.staged_positions
+                known = replace(known, hashes=known.hashes[order])
+            table.line_cache.store(entry.contents, self.meaning, known)

@@ -10,8 +10,8 @@ import pytest
 from sverify_cli import Project
 from sverify_cli.formats import line_scan
 from sverify_cli.formats.csv import read as csv_reader
-from sverify_cli.operations.write import shortcut
-from sverify_cli.operations.write.lesson import Lesson
+from sverify_cli.operations.write import line_matcher as shortcut
+from sverify_cli.operations.write.line_matcher import LineCacheUpdate
 from tests.store.test_damage import harms
 from tests.support import write
 
@@ -37,14 +37,14 @@ class Twins:
 
     def __init__(self, cli, monkeypatch):
         self.cli, self.taken = cli, []
-        stage = shortcut.Shortcut.stage
+        stage = shortcut.LineMatcher.stage
 
         def watched(own):
             staged = stage(own)
             self.taken.append(staged is not None)
             return staged
 
-        monkeypatch.setattr(shortcut.Shortcut, "stage", watched)
+        monkeypatch.setattr(shortcut.LineMatcher, "stage", watched)
         monkeypatch.setattr(csv_reader, "BLOCK_SIZE", 1500)
         monkeypatch.setattr(line_scan, "SPAN", 700)
         self._monkeypatch = monkeypatch
@@ -230,7 +230,7 @@ def test_a_local_spelling_holds_only_while_the_first_lines_show_it(twins):
 
 
 def test_a_file_that_is_written_to_meanwhile_teaches_nothing(twins, monkeypatch):
-    prepare = Lesson.prepare
+    prepare = LineCacheUpdate.prepare
 
     def after_an_edit(*arguments):
         with Path("tonight.csv").open("r+b") as file:
@@ -239,7 +239,7 @@ def test_a_file_that_is_written_to_meanwhile_teaches_nothing(twins, monkeypatch)
         os.utime("tonight.csv", ns=(0, 0))
         prepare(*arguments)
 
-    monkeypatch.setattr(Lesson, "prepare", after_an_edit)
+    monkeypatch.setattr(LineCacheUpdate, "prepare", after_an_edit)
     twins.start(lines())
     assert not LINES_FILE.exists()
 
