@@ -50,6 +50,10 @@ class Condition:
     noun: str = field(default="rule", compare=False)
     """What a message calls it, since a condition may only pick rows."""
 
+    @property
+    def title(self) -> str:
+        return f"the {self.noun} {self.sql!r:.200}"
+
     def __str__(self) -> str:
         return self.sql
 

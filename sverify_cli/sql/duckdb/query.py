@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
-from typing import Any
 
 import pyarrow as pa
 
@@ -17,11 +16,11 @@ from sverify_cli.sql.duckdb.session import Session
 from sverify_cli.sql.duckdb.statement import Statement
 from sverify_cli.sql.duckdb.tree import (
     Node,
-    arguments,
     as_sql,
     column_name,
     function_name,
     nodes,
+    ordered_columns,
     parse,
     stored_tables,
     table_name,
@@ -31,7 +30,6 @@ from sverify_cli.sql.linearity import INDISTINCT, OCCURRENCE, Linearity
 from sverify_cli.sql.query import CLOCKS, FindTable, Plan, Query, storable, volatile
 
 _THREADS: int | None = None  # As many as DuckDB finds cores.
-_BY_SIZE = ("COMPARE_LESSTHAN", "COMPARE_GREATERTHAN", "COMPARE_BETWEEN", "COMPARE_NOT_BETWEEN")
 
 
 class DuckDbQuery(Query):
@@ -67,9 +65,9 @@ class _Plan(Plan):
         super().__init__()
         self._label, self.occurrences = query.label, query.occurrences
         self._original = query.tree
-        self.ordered_columns = _ordered_columns(query.tree)
+        self.ordered_columns = ordered_columns(query.tree)
         self._session: Session | None = None
-        with Session(self._label, only_plans=True) as session:
+        with Session(self._label, is_small=True) as session:
             session.show({name: MemoryBag.empty(schema) for name, schema in schemas.items()})
             self.schema = storable(session.schema_of(query.sql), self._label)
             self._ordered = next(self._faithful_rewrites(session, schemas), None)
@@ -131,13 +129,3 @@ def _unwrapped(query: Node | None) -> Node | None:
         if inner.get("from_table", {}).get("type") == "EXPRESSION_LIST" and node["from_table"]["alias"] == "valueslist":
             node["from_table"] = inner["from_table"]
     return query
-
-
-def _ordered_columns(query: Node) -> set[str]:
-    operands: list[Any] = []
-    for node in nodes(query):
-        if "null_order" in node or str(node.get("type")).startswith(_BY_SIZE):
-            operands += node.values()
-        elif function_name(node) in ("min", "max", "greatest", "least"):
-            operands += arguments(node)
-    return {each["column_names"][-1].lower() for each in operands if isinstance(each, dict) and "column_names" in each}

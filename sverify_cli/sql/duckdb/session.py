@@ -27,6 +27,12 @@ _CONFIG: dict[str, Any] = {
     "allow_persistent_secrets": False,
     "python_enable_replacements": False,
 }
+# sverify writes `is_nan` and `is_inf` in its checks, and PostgreSQL's users write `regexp_like`.
+_MACROS = """
+    CREATE MACRO is_nan(x) AS isnan(x);
+    CREATE MACRO is_inf(x) AS isinf(x);
+    CREATE MACRO regexp_like(text, pattern) AS regexp_matches(text, pattern),
+        (text, pattern, flags) AS regexp_matches(text, '(?' || flags || ')' || pattern)"""
 # The zone and calendar would otherwise come from the machine. The last two lines shut the door, so they come last.
 _SETTINGS = """
     SET GLOBAL TimeZone = 'UTC';
@@ -38,6 +44,7 @@ _SETTINGS = """
 
 def _connect(**config: Any) -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config=_CONFIG | config)
+    connection.execute(_MACROS)
     connection.execute(_SETTINGS)
     return connection
 
@@ -49,13 +56,13 @@ def planner() -> duckdb.DuckDBPyConnection:
 
 
 class Session(ExitStack):
-    """`label` starts its messages. One that only plans has no database of its own, and must be shown no rows."""
+    """`label` starts its messages. A small one shares a database that has one thread and cannot spill."""
 
-    def __init__(self, label: str, *, threads: int | None = None, only_plans: bool = False) -> None:
+    def __init__(self, label: str = "", *, threads: int | None = None, is_small: bool = False) -> None:
         super().__init__()
         self.label = label
         self._scans: list[_Scan] = []
-        if only_plans:
+        if is_small:
             self.connection = planner().cursor()
         else:
             spill = self.enter_context(TemporaryDirectory(prefix="sverify-"))
@@ -125,7 +132,7 @@ def _as_ours(error: Exception, label: str) -> BaseException:
         return SverifyError(f"{label}: out of memory or of space in TMPDIR. {text.splitlines()[0]}", "out-of-memory")
     if kind == "IO":
         return SverifyError(f"{label}: {text} Check the space in TMPDIR.", "io-error")
-    return SqlError(f"{label}: {(text or kind).strip()}")
+    return SqlError((text or kind).strip(), label=label)
 
 
 class _Scan(ArrowScanSource):

@@ -17,7 +17,10 @@ from sverify_cli.sql.query import FindTable, found_table
 from sverify_cli.words import unquoted_name
 
 _TABLE_FUNCTIONS = {"generate_series", "json_each", "json_tree", "range", "repeat", "repeat_row", "unnest"}
-_REACHING_OUT = {"current_setting", "getvariable", "json_serialize_plan", "setseed", "write_log"}
+_REACHING_OUT = {
+    *("current_setting", "getvariable", "json_serialize_plan", "setseed", "sleep_ms", "write_log"),
+    *("get_block_size", "pg_get_constraintdef", "pg_get_viewdef", "pg_sleep"),  # Macros that do the same.
+}
 
 
 class Statement:
@@ -33,12 +36,12 @@ class Statement:
             self._require_pivot()
         for node in nodes(self.tree):
             if node.get("type") == "TABLE_FUNCTION":
-                self._require_inside(function_name(node["function"]), makes_table=True)
+                require_inside(function_name(node["function"]), label, makes_table=True)
             elif node.get("type") == "SHOW_REF" and not node.get("query"):
                 raise SqlError(
                     f"{label}: `sverify-cli source list` shows the tables, and `DESCRIBE orders` one of them."
                 )
-            self._require_inside(function_name(node), makes_table=False)
+            require_inside(function_name(node), label)
 
     def tables(self, find_table: FindTable) -> list[tuple[str, str]]:
         """For each occurrence of a table, its name as typed and the table that it stands for."""
@@ -64,15 +67,8 @@ class Statement:
                     f"Write ${name}::{kind}, or ${name}::VARCHAR if it is text."
                 )
 
-    def _require_inside(self, function: str, *, makes_table: bool) -> None:
-        if function in _REACHING_OUT or (makes_table and function not in _TABLE_FUNCTIONS):
-            raise SqlError(
-                f"{self.label}: {function} reaches outside the project's tables, which SQL here may not. "
-                "Load a file as a source, or give it to `query` with --file NAME=PATH."
-            )
-
     def _require_pivot(self) -> None:
-        with Session(self.label, only_plans=True) as session, session.errors():
+        with Session(self.label, is_small=True) as session, session.errors():
             kinds = [statement.type.name for statement in session.connection.extract_statements(self.sql)]
             words = [word.lower() for word in self._words()]
             if kinds != ["MULTI"] or words[0] not in ("pivot", "pivot_wider", "select", "from", "with", "("):
@@ -83,7 +79,7 @@ class Statement:
             makes_table = {name for (name,) in session.connection.execute(listing).fetchall()}
         for word, after in pairwise(words):
             if after == "(":
-                self._require_inside(word, makes_table=word in makes_table)
+                require_inside(word, self.label, makes_table=word in makes_table)
 
     def _words(self) -> list[str]:
         """For a query that has no tree: the name or the first sign of each of DuckDB's tokens."""
@@ -91,6 +87,15 @@ class Statement:
         spans = pairwise([*duckdb.tokenize(self.sql), (len(content), None)])
         tokens = (content[start:end].decode() for (start, kind), (end, _) in spans if kind != duckdb.token_type.comment)
         return [unquoted_name(word[0]) for token in tokens if (word := re.match(r'"(?:[^"]|"")*"|\w+|.', token))]
+
+
+def require_inside(function: str, label: str = "", *, makes_table: bool = False) -> None:
+    if function in _REACHING_OUT or (makes_table and function not in _TABLE_FUNCTIONS):
+        raise SqlError(
+            f"{function} reaches outside the project's tables, which SQL here may not.",
+            hint="Load a file as a source, or give it to `query` with --file NAME=PATH.",
+            label=label,
+        )
 
 
 def _roundable_as(text: str) -> str | None:

@@ -10,6 +10,7 @@ from duckdb import DuckDBPyConnection
 from sverify_cli.sql.duckdb.session import planner
 
 Node = dict[str, Any]
+_BY_SIZE = ("COMPARE_LESSTHAN", "COMPARE_GREATERTHAN", "COMPARE_BETWEEN", "COMPARE_NOT_BETWEEN")
 
 
 def _call(function: str, text: str, database: DuckDBPyConnection | None = None) -> str:
@@ -118,3 +119,14 @@ def definitions(query: Node) -> dict[int, Node]:
 
 def ascending(value: Node) -> Node:
     return {"type": "ASCENDING", "null_order": "NULLS LAST", "expression": deepcopy(value) | {"alias": ""}}
+
+
+def ordered_columns(query: Node) -> set[str]:
+    """The names, in lower case, of the columns that are sorted or compared by size."""
+    operands: list[Any] = []
+    for node in nodes(query):
+        if "null_order" in node or str(node.get("type")).startswith(_BY_SIZE):
+            operands += node.values()
+        elif function_name(node) in ("min", "max", "greatest", "least"):
+            operands += arguments(node)
+    return {each["column_names"][-1].lower() for each in operands if isinstance(each, dict) and "column_names" in each}

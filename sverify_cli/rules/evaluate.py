@@ -1,0 +1,119 @@
+"""The one evaluator of rules in SQL: it counts the values that offend, and finds the rows that have them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from sverify_cli.rows.bag import Bag, Columns, projected
+from sverify_cli.rows.buffers import Ints, as_mask
+from sverify_cli.sql.duckdb.session import Session
+from sverify_cli.sql.errors import SqlError
+
+ROWS = "numbered$rows"
+"""What checks call the rows that they are about. No table of a project can have this name."""
+POSITION = "row$position"
+
+
+class Numbered(Bag):
+    """Rows with their `POSITION`, and with columns named c0, c1 and so on, which SQL cannot confuse."""
+
+    def __init__(self, rows: Bag) -> None:
+        self._rows, self._names = rows, {f"c{number}": name for number, name in enumerate(rows.schema.names)}
+        columns = zip(self._names, rows.schema.types, strict=True)
+        super().__init__(pa.schema([(POSITION, pa.int64()), *columns]), len(rows))
+
+    def with_dictionaries(self) -> Bag:
+        return Numbered(self._rows.with_dictionaries())
+
+    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        schema, start = projected(self.schema, columns), 0
+        wanted = [self._names[name] for name in schema.names if name != POSITION]
+        for batch in self._rows.batches(wanted or self._rows.schema.names[:1]):
+            end = start + batch.num_rows
+            arrays = [np.arange(start, end) if name == POSITION else batch[self._names[name]] for name in schema.names]
+            yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+            start = end
+
+
+@dataclass(frozen=True)
+class Check:
+    """The rows of `source` that meet the condition `where` are the offenders."""
+
+    source: str
+    """For FROM. It has the `POSITION` of the table's row that each of its own comes from."""
+    where: str
+    remark: str = ""
+    """What to say if there are any."""
+    aggregate: str | None = None
+    """How to count them, if not one by one."""
+
+    @classmethod
+    def unless(cls, source: str, condition: str, *, may_be_null: str | None = None, remark: str = "") -> Self:
+        """A condition must be true, so NULL offends. A row is exempt where the value `may_be_null` is NULL.
+
+        Under CASE, as under WHERE, a term guards those after it: `k <> 0 AND n // k > 1` never divides by zero.
+        """
+        exempt = f"WHEN {may_be_null} IS NULL THEN false " if may_be_null else ""
+        return cls(source, f"CASE {exempt}WHEN {condition} THEN false ELSE true END", remark)
+
+    @property
+    def total(self) -> str:
+        # With FILTER, DuckDB's work grows with the square of the number of checks.
+        return self.aggregate or f"count(CASE WHEN {self.where} THEN 1 END)"
+
+
+class Found(NamedTuple):
+    offending: int
+    """What the check counted."""
+    examined: int
+    """The rows of its source."""
+    offenders: Ints
+    """The ascending positions of the table's rows."""
+
+
+def evaluate(checks: Sequence[Check], session: Session) -> list[Found | SqlError]:
+    """For each check, what it found or why it failed. The session has been shown the tables that they read."""
+    by_source: dict[str, list[Check]] = defaultdict(list)
+    for check in dict.fromkeys(checks):
+        by_source[check.source].append(check)
+    results: dict[Check, Found | SqlError] = {}
+    for together in by_source.values():
+        results.update(zip(together, _apart_on_failure(together, session), strict=True))
+    return [results[check] for check in checks]
+
+
+def _apart_on_failure(checks: Sequence[Check], session: Session) -> Sequence[Found | SqlError]:
+    """If they fail together they are halved, until each failure stays with its own check."""
+    try:
+        return _together(checks, session)
+    except SqlError as error:
+        if len(checks) == 1:
+            return [error]
+    middle = len(checks) // 2
+    return [*_apart_on_failure(checks[:middle], session), *_apart_on_failure(checks[middle:], session)]
+
+
+def _together(checks: Sequence[Check], session: Session) -> list[Found]:
+    """One pass counts for all. Only if some have offenders does another look for them."""
+    source, totals = checks[0].source, ", ".join(check.total for check in checks)
+    with session.errors():
+        ((examined, *counts),) = session.connection.execute(f"SELECT count(*), {totals} FROM {source}").fetchall()
+    offended = [check for check, count in zip(checks, counts, strict=True) if count and check.where != "false"]
+    positions = {check: [np.empty(0, np.int64)] for check in checks}
+    if offended:
+        flags = ", ".join(f"CASE WHEN {check.where} THEN true ELSE false END" for check in offended)
+        for batch in session.run(f"SELECT {POSITION}, {flags} FROM {source}").batches:
+            numbers, *flagged = batch.columns
+            for check, flag in zip(offended, flagged, strict=True):
+                positions[check].append(numbers.to_numpy()[as_mask(flag)])
+    return [Found(count, examined, _ascending(positions[check])) for check, count in zip(checks, counts, strict=True)]
+
+
+def _ascending(parts: list[Ints]) -> Ints:
+    """Without repeats. They mostly come so, and `np.unique` would take longer than the check did."""
+    positions = np.concatenate(parts)
+    return positions if (positions[1:] > positions[:-1]).all() else np.unique(positions)

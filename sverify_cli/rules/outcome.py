@@ -1,0 +1,67 @@
+"""What came of checking one rule, whoever wrote it and wherever it ran."""
+
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from sverify_cli.errors import suggestion
+from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.buffers import Ints
+from sverify_cli.rules.model import Condition
+from sverify_cli.sql.errors import SqlError
+from sverify_cli.values.render import row_lines
+
+AnyRule = TypeVar("AnyRule", covariant=True)
+
+
+@dataclass
+class Outcome(Generic[AnyRule]):
+    rule: AnyRule
+    """With its columns spelled as the table spells them."""
+    missing_column: str | None = None
+    offenders: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    """The positions of the rows that break it. For `unique`, all rows that share a key."""
+    unfetched: int = 0
+    """How many more rows break it. They were counted on a cluster, and are still there."""
+    measured: float | None = None
+    """What a metric or a query gave."""
+    has_failed: bool = False
+    """Whether it is broken as a whole, as by a measurement, even if no row is to blame."""
+    remark: str = ""
+    """What else a reader should know, such as why it is broken."""
+    unchecked: str | None = None
+    """Why it could not be checked."""
+
+    @property
+    def offending_rows(self) -> int:
+        return len(self.offenders) + self.unfetched
+
+    @property
+    def is_broken(self) -> bool:
+        return self.has_failed or self.missing_column is not None or self.offending_rows > 0
+
+    def explain(self, rows: Bag) -> str:
+        if (missing := self.missing_column) is not None:
+            remark = self.remark or f"there is no column {missing!r}.{suggestion(missing, rows.schema.names)}"
+            return f"{self.rule}: {remark}"
+        count = self.offending_rows
+        broken_by = f"broken by {count:,} row(s)" if count and self.measured is None else ""
+        return (
+            f"{self.rule}: {'; '.join(filter(None, [broken_by, self.remark]))}{row_lines(self.examples(rows), count)}"
+        )
+
+    def examples(self, rows: Bag, most: int = 5) -> Bag:
+        """The first few offenders."""
+        return MemoryBag(pa.Table.from_batches(rows.batches_at(self.offenders[:most]), rows.schema))
+
+
+class RuleError(SqlError):
+    """A rule cannot be evaluated, so it neither holds nor is broken."""
+
+    def __init__(self, rule: Condition, cause: SqlError, *, is_about_rows: bool = False) -> None:
+        super().__init__(f"{rule.title} cannot be evaluated: {cause.reason}", hint=cause.hint)
+        self.rule, self.reason = rule, cause.reason
+        self.is_about_rows = is_about_rows
+        """Whether the rule suits the columns, and failed only as it ran."""
