@@ -15,7 +15,7 @@ from sverify_cli.values import numbers
 from sverify_cli.values.cells import Cells, matches
 from sverify_cli.values.infer import inferred_ladder
 from sverify_cli.values.locale import Locale
-from sverify_cli.values.readings import descend
+from sverify_cli.values.readings import narrowed
 from sverify_cli.values.render import shown
 
 _SAMPLE = 1000
@@ -42,7 +42,7 @@ class Drift:
             yield from filter(None, found)
 
     def _became_numbers(self, column: str, sample: Cells, is_batch: bool) -> str | None:
-        ladder = descend(_INFERRED, sample)
+        ladder = narrowed(_INFERRED, sample)
         if not is_number(ladder[0].type):
             return None
         if not _has(self.before, column, ".+"):
@@ -55,7 +55,7 @@ class Drift:
         else:
             return None
         for batch in self.after.batches([column]):
-            if not is_number((ladder := descend(ladder, Cells(batch.column(0))))[0].type):
+            if not is_number((ladder := narrowed(ladder, Cells(batch.column(0))))[0].type):
                 return None
         flags = f"--type {shlex.quote(f'{column}={type_name(ladder[0].type)}')} --allow-schema-change"
         how = (

@@ -18,7 +18,7 @@ from sverify_cli.values import numbers
 from sverify_cli.values.amounts import CURRENCY
 from sverify_cli.values.cells import Cells, matches
 from sverify_cli.values.locale import Locale
-from sverify_cli.values.readings import bare_texts, first_misfit
+from sverify_cli.values.readings import bare_texts, first_failure
 
 _SAMPLE = 2000
 _GROUPED = rf"\D*{numbers.MAYBE_GROUPED}[^\d%]*"
@@ -100,8 +100,8 @@ class _PrintedFloats(Doubt):
             return numbers.parse_number(cells.bare, pa.float64(), printed=printed)
 
         self.is_settled, sample = True, cells.slice(0, _SAMPLE)
-        row = first_misfit(floats, sample)
-        if row is not None and first_misfit(partial(floats, printed=True), sample) is None:
+        row = first_failure(floats, sample)
+        if row is not None and first_failure(partial(floats, printed=True), sample) is None:
             self.text = f"{cell_at(block, self.column, row)} " + self.column.advice(
                 "looks like a float printed in full. It is kept digit for digit, so a shorter spelling would be a "
                 "change. Pass --type COLUMN=float64 to read floats."

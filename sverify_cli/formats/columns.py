@@ -22,7 +22,7 @@ from sverify_cli.values.cast import exact_cast, padded_cast, same_kind, through_
 from sverify_cli.values.cells import Cells
 from sverify_cli.values.infer import TEXT, growing_ladder, inferred_ladder
 from sverify_cli.values.locale import Locale, stored_ladder
-from sverify_cli.values.readings import Ladder, Reading
+from sverify_cli.values.readings import Candidates, Reading
 from sverify_cli.values.type_names import parse_type
 
 _AMOUNTS = {"money": money_ladder, "percent": percent_ladder}
@@ -33,7 +33,7 @@ class Column:
     name: str
     name_in_file: str | None
     """None if the file lacks it, and it is all NULL."""
-    ladder: Ladder
+    ladder: Candidates
     layouts: list[pa.Field]
     """Declared fields, of which the first that has the type read is kept."""
     is_declared: bool = False
@@ -109,7 +109,7 @@ def _amounts(names: list[str], target: Target, options: ReadOptions) -> dict[str
 
 def _amount_ladder(
     amount: str, name: str, declared: pa.DataType | None, stored: pa.Field | None, target: Target, locale: Locale
-) -> Ladder:
+) -> Candidates:
     ladder = _AMOUNTS[amount]
     if declared is not None:
         return ladder(declared, locale) if is_number(declared) else stored_ladder(declared, locale)
@@ -122,8 +122,8 @@ def _amount_ladder(
 
 
 def _text_ladder(
-    declared: pa.DataType | None, stored: pa.Field | None, target: Target, locale: Locale, inferred: Ladder
-) -> Ladder:
+    declared: pa.DataType | None, stored: pa.Field | None, target: Target, locale: Locale, inferred: Candidates
+) -> Candidates:
     if declared is not None:
         return stored_ladder(declared, locale)
     if stored is None:
@@ -136,7 +136,7 @@ def _text_ladder(
 
 def _typed_ladder(
     declared: pa.DataType | None, own: pa.Field, others: Sequence[pa.DataType], stored: pa.Field | None, target: Target
-) -> Ladder:
+) -> Candidates:
     own_types = [plain_type(own.type), *others]
     stored_type = None if stored is None else plain_type(stored.type)
     frequency = period_of(own)

@@ -23,7 +23,7 @@ from sverify_cli.locations.sqlite_logs import is_wal_database
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.types import find_column, require_distinct_names
 from sverify_cli.values.cells import Cells, nulled
-from sverify_cli.values.readings import Ladder, Reading, descend, first_misfit
+from sverify_cli.values.readings import Candidates, Reading, first_failure, narrowed
 from sverify_cli.values.render import shown
 
 
@@ -110,7 +110,7 @@ def _grid(extract: Extract, naming: Naming, findings: Findings) -> Grid:
     return Grid(label, list(names.values()), blocks, extract.count, layout)
 
 
-def _with_markers(ladder: Ladder, markers: Sequence[str]) -> Ladder:
+def _with_markers(ladder: Candidates, markers: Sequence[str]) -> Candidates:
     """A database has NULLs of its own, so `--null` is only for values that would not fit otherwise."""
 
     def marked(reading: Reading) -> Reading:
@@ -119,11 +119,11 @@ def _with_markers(ladder: Ladder, markers: Sequence[str]) -> Ladder:
     return (*ladder, *map(marked, ladder)) if markers else ladder
 
 
-def _readings(extract: Extract, ladders: dict[str, Ladder]) -> dict[str, Reading]:
+def _readings(extract: Extract, ladders: dict[str, Candidates]) -> dict[str, Reading]:
     """For each column that has one, the first reading that all of its values fit."""
 
     def misfits(batch: pa.RecordBatch) -> set[str]:
-        return {name for name, ladder in open_ones.items() if not descend(ladder[:1], Cells(batch[name]))}
+        return {name for name, ladder in open_ones.items() if not narrowed(ladder[:1], Cells(batch[name]))}
 
     readings: dict[str, Reading] = {}
     while open_ones := {name: ladder for name, ladder in ladders.items() if ladder}:
@@ -133,10 +133,10 @@ def _readings(extract: Extract, ladders: dict[str, Ladder]) -> dict[str, Reading
     return readings
 
 
-def _misfit(extract: Extract, name: str, declared: str, ladder: Ladder) -> str:
+def _misfit(extract: Extract, name: str, declared: str, ladder: Candidates) -> str:
     start = 0
     for batch in extract.batches() if ladder else ():
-        rows = [first_misfit(reading.parse, Cells(batch[name])) for reading in ladder]
+        rows = [first_failure(reading.parse, Cells(batch[name])) for reading in ladder]
         if None not in rows:
             row = max(row or 0 for row in rows)
             place = Place(extract.label, start + row + 1, "row {}")

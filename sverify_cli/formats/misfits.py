@@ -20,7 +20,7 @@ from sverify_cli.values.cells import Cells, matches
 from sverify_cli.values.infer import growing_ladder
 from sverify_cli.values.locale import Locale
 from sverify_cli.values.near_misses import MONEY, PERCENT, SERIAL
-from sverify_cli.values.readings import Ladder, descend, first_misfit
+from sverify_cli.values.readings import Candidates, first_failure, narrowed
 from sverify_cli.values.render import as_json, for_people, shown
 
 # Finding them costs a few calls each, and a column with this many, unbroken by any that fit, has simply changed.
@@ -43,7 +43,7 @@ def _named_value(block: Block, column: Column, row: int) -> str:
 def misfit_error(column: Column, block: Block, target: Target, locale: Locale) -> SverifyError:
     """The reading that gets furthest is the one that the file meant, so its first misfit is the real one."""
     cells, kind = cells_of(block, column), column.type
-    row = max(first_misfit(reading.parse, cells) or 0 for reading in column.ladder)
+    row = max(first_failure(reading.parse, cells) or 0 for reading in column.ladder)
     own = f" is {type_name(cells.values.type)} and" if column.is_typed else ""
     fault = f"{cell_at(block, column, row)}{own} does not fit {type_name(kind)}"
     failure = UnreadableInput if column.is_declared or target.field(column.name) is None else Refused
@@ -89,7 +89,7 @@ def _sure_cure(column: Column, block: Block, row: int, target: Target, locale: L
     is_sum = is_total([label, *others])
     if (is_sum or is_worded) and row > 0 and (count := block.footer_from(row)):
         later = (cells.slice(each, each + 1) for each in range(row + 1, len(block)))
-        if not any(cell.bare.null_count == 0 and descend(column.ladder, cell) for cell in later):
+        if not any(cell.bare.null_count == 0 and narrowed(column.ladder, cell) for cell in later):
             return f"The line looks like a footer. If it is one, pass --skip-footer {count}; if not, {SET_ASIDE}"
     if is_sum or (is_worded and not any(others)):
         return f"The line looks like a subtotal or a heading: {SET_ASIDE}"
@@ -100,7 +100,7 @@ def _sure_cure(column: Column, block: Block, row: int, target: Target, locale: L
             "Where commas mark decimals, a database's number such as 1.234 may be a fraction or a thousand. "
             "Correct the column there, or select it as it is meant with --query"
         )
-    if is_nested(column.type) and not target.is_batch and descend(growing_ladder(column.type, locale), cells):
+    if is_nested(column.type) and not target.is_batch and narrowed(growing_ladder(column.type, locale), cells):
         return "It has a new key: pass --allow-new-columns to add it"
     return None
 
@@ -112,7 +112,7 @@ def _is_about_separators(cell: pa.Array, kind: pa.DataType, locale: Locale) -> b
     return is_number(kind) and bool(matches(cell, spellings).true_count)
 
 
-def sifted(block: Block, columns: Sequence[Column], ladders: dict[str, Ladder]) -> Block:
+def sifted(block: Block, columns: Sequence[Column], ladders: dict[str, Candidates]) -> Block:
     """The block without its stray rows, and the rows with a cell that fits no rung of its column's ladder."""
     reasons = {row: f"it {stray.what}" for row, stray in block.strays.items() if stray.is_rejected}
     for column in columns:
@@ -132,9 +132,9 @@ def sifted(block: Block, columns: Sequence[Column], ladders: dict[str, Ladder]) 
     )
 
 
-def misfit_rows(ladder: Ladder, cells: Cells) -> list[int]:
+def misfit_rows(ladder: Candidates, cells: Cells) -> list[int]:
     """Found by halving, among the distinct values. None, if it is the column that does not fit."""
-    if descend(ladder, cells):
+    if narrowed(ladder, cells):
         return []
     kind = cells.values.type
     codes: Ints = np.arange(len(cells))
@@ -145,7 +145,7 @@ def misfit_rows(ladder: Ladder, cells: Cells) -> list[int]:
     spans = [(0, len(distinct))]
     while spans:
         start, stop = spans.pop()
-        if descend(ladder, distinct.slice(start, stop)):
+        if narrowed(ladder, distinct.slice(start, stop)):
             continue
         if stop - start > 1:
             spans += [((start + stop) // 2, stop), (start, (start + stop) // 2)]

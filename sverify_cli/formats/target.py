@@ -1,7 +1,7 @@
 """What a file's rows must become, and which of its columns is which of the table's."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.header import has_values
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.types import find_column
 
 
@@ -34,6 +35,10 @@ class Target:
     """Under `--fill-missing`, an absent column is left out instead of NULL."""
     is_deletion: bool = False
     """The rows are to be deleted, for which a key would do."""
+    key: Sequence[str] = ()
+    """As `--key` gives it. No two of its values may be read as one."""
+    rows: Callable[[], Bag] | None = None
+    """The table as it is now. What it holds settles some cells, so that its own snapshot reads back."""
 
     @cached_property
     def _fields(self) -> dict[str, pa.Field]:

@@ -31,7 +31,7 @@ from sverify_cli.rows.stream import Stream, with_hashes
 from sverify_cli.values.cells import Cells
 from sverify_cli.values.date_formats import DateFormat
 from sverify_cli.values.locale import Locale
-from sverify_cli.values.readings import descend, first_misfit
+from sverify_cli.values.readings import first_failure, narrowed
 from sverify_cli.words import as_list
 
 Result = TypeVar("Result")
@@ -193,7 +193,7 @@ class TypedRows:
     def _adapt(self, block: Block) -> None:
         block = self._sifted(block)
         for column in self._columns if len(block) else ():
-            ladder = descend(column.ladder, cells_of(block, column))
+            ladder = narrowed(column.ladder, cells_of(block, column))
             if not ladder:
                 self._pin(column, block)
                 return self._adapt(block)
@@ -217,13 +217,13 @@ class TypedRows:
         if self._options.rejects is None or len(self._whole_ladders[column.name]) == 1:
             raise misfit_error(column, block, self._target, self._locale)
         cells = cells_of(block, column)
-        best = min(rungs, key=lambda rung: 0 if descend(rung, cells) else len(misfit_rows(rung, cells)) or len(cells))
+        best = min(rungs, key=lambda rung: 0 if narrowed(rung, cells) else len(misfit_rows(rung, cells)) or len(cells))
         column.ladder = self._whole_ladders[column.name] = best
 
     def _find_examples(self, block: Block) -> None:
         for column in self._columns:
             if (remark := column.ladder[0].remark) and column.example is None:
-                row = first_misfit(remark.example, cells_of(block, column))
+                row = first_failure(remark.example, cells_of(block, column))
                 column.example = None if row is None else cell_at(block, column, row)
 
     def _remark(self) -> None:

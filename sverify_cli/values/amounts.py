@@ -10,7 +10,7 @@ from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.values import numbers
 from sverify_cli.values.cells import matches, replaced_where, require
 from sverify_cli.values.locale import Locale, Standardise, agreed_text, standardised, undecided
-from sverify_cli.values.readings import Ladder, Parse, Reading, decimal_reading
+from sverify_cli.values.readings import Candidates, Parse, Reading, decimal_reading
 
 # Letters are on a list, since others change the value: 5 CR, 5 MIO. So does the sign for cents.
 _CODES = (
@@ -23,12 +23,12 @@ _ACCOUNTANTS_ZERO = rf"^(?:{CURRENCY}{_SPACE}-|-{_SPACE}{CURRENCY})$"
 _NEGATIVE = r"^\((.*)\)$|^(.*)-$"
 
 
-def money_ladder(kind: pa.DataType | None, locale: Locale) -> Ladder:
+def money_ladder(kind: pa.DataType | None, locale: Locale) -> Candidates:
     """With no type given, amounts are decimals."""
     return _ladder(kind, locale, _without_currency, locale.commas_usual or locale.commas_seen, floats=False)
 
 
-def percent_ladder(kind: pa.DataType | None, locale: Locale) -> Ladder:
+def percent_ladder(kind: pa.DataType | None, locale: Locale) -> Candidates:
     """A column with no percent sign holds the fractions themselves. One with only some signs is not guessed at."""
     commas_likely = locale.commas_usual or locale.commas_seen or locale.semicolons
     return (
@@ -44,8 +44,8 @@ def _ladder(
     commas_likely: bool,
     *,
     floats: bool,
-) -> Ladder:
-    def rungs(text_of: Parse) -> Ladder:
+) -> Candidates:
+    def rungs(text_of: Parse) -> Candidates:
         if kind is None and not floats:
             return (decimal_reading(text_of, 2),)
         wanted = kind or pa.float64()

@@ -24,6 +24,10 @@ class Cells:
     """Which cells are NULL because their JSON object lacks the key. Kept only under `--fill-missing`."""
     has_fractions: bool = False
     """A database's numbers are among the text, so 1.234 may be one of them, and is never read as a thousand."""
+    all_quoted: bool = False
+    """The file's writer quotes every cell, so `""` is its only way to write NULL."""
+    counts_from_1904: bool = False
+    """The workbook numbers its days as Excel for the Mac once did."""
 
     def __len__(self) -> int:
         return len(self.values)

@@ -16,7 +16,7 @@ from sverify_cli.values.date_formats import EXCEL, DateFormat, from_formats
 from sverify_cli.values.locale import Locale, agreed_text, formatted_dates, standardised, undecided
 from sverify_cli.values.near_misses import NEAR_MISSES
 from sverify_cli.values.parse import list_items, parse, parse_scalar, struct_fields
-from sverify_cli.values.readings import DECIMAL_DIGITS, Ladder, Parse, Reading, decimal_reading, descend
+from sverify_cli.values.readings import DECIMAL_DIGITS, Candidates, Parse, Reading, decimal_reading, narrowed
 
 TEXT = Reading(pa.string(), lambda cells: cells.values)
 
@@ -27,7 +27,7 @@ _MAY_BE_NUMBER = re.compile(rf"-?(?!0\d)[\d.,'\u2019\s]+(?:[eE][-+]?\d+)?|{numbe
 _MAY_BE_ISO = re.compile(r"\d{4}-\d\d-").match
 
 
-def inferred_ladder(locale: Locale, *, nested: bool) -> Ladder:
+def inferred_ladder(locale: Locale, *, nested: bool) -> Candidates:
     return (
         Reading(pa.string(), _no_evidence, may_fit=re.compile(numbers.NOT_FINITE).fullmatch),
         *_formatted_dates(locale.date_formats),
@@ -77,7 +77,7 @@ def _numbers(locale: Locale) -> Iterator[Reading]:
         yield from _number_types(lambda cells: cells.bare)
 
 
-def _number_types(text_of: Parse) -> Ladder:
+def _number_types(text_of: Parse) -> Candidates:
     def number_text(cells: Cells) -> pa.Array:
         _unquoted(cells)
         text = text_of(cells)
@@ -121,7 +121,7 @@ def _durations(cells: Cells, kind: pa.DataType) -> pa.Array:
     return times.parse_duration(cells.bare, kind)
 
 
-def growing_ladder(kind: pa.DataType, locale: Locale) -> Ladder:
+def growing_ladder(kind: pa.DataType, locale: Locale) -> Candidates:
     """Keeps a stored type, except that its structs may gain fields."""
     if pa.types.is_struct(kind):
         grown = _struct_reading(locale, {field.name: growing_ladder(field.type, locale) for field in kind})
@@ -137,13 +137,13 @@ def _require_containers(cells: Cells) -> None:
         raise ConversionError
 
 
-def _descended(ladder: Ladder, cells: Cells) -> Ladder:
-    if not (rest := descend(ladder, cells)):
+def _descended(ladder: Candidates, cells: Cells) -> Candidates:
+    if not (rest := narrowed(ladder, cells)):
         raise ConversionError
     return rest
 
 
-def _list_reading(locale: Locale, items: Ladder | None) -> Reading:
+def _list_reading(locale: Locale, items: Candidates | None) -> Reading:
     item = items[0] if items else TEXT
     kind = pa.list_(item.type)
 
@@ -159,7 +159,7 @@ def _list_reading(locale: Locale, items: Ladder | None) -> Reading:
     return Reading(kind, lists, widen)
 
 
-def _struct_reading(locale: Locale, fields: dict[str, Ladder]) -> Reading:
+def _struct_reading(locale: Locale, fields: dict[str, Candidates]) -> Reading:
     kind = pa.struct([(name, ladder[0].type) for name, ladder in fields.items()])
 
     def structs(cells: Cells) -> pa.Array:

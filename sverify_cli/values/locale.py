@@ -13,7 +13,7 @@ from sverify_cli.values import numbers, times
 from sverify_cli.values.cells import Cells, matches, replaced_where, require
 from sverify_cli.values.date_formats import DateFormat, century_remark, from_formats_or_iso
 from sverify_cli.values.parse import parse, parse_scalar
-from sverify_cli.values.readings import Ladder, Reading, Remark
+from sverify_cli.values.readings import Candidates, Reading, Remark
 
 Standardise = Callable[[pa.Array], pa.Array]
 
@@ -53,7 +53,7 @@ def standardised(cells: Cells, standardise: Standardise) -> pa.Array:
     return replaced_where(cells.bare, pc.invert(cells.literal), standardise)
 
 
-def stored_ladder(kind: pa.DataType, locale: Locale) -> Ladder:
+def stored_ladder(kind: pa.DataType, locale: Locale) -> Candidates:
     standard = Reading(kind, partial(parse, kind=kind))
     if is_number(kind):
         return _number_ladder(kind, locale)
@@ -78,7 +78,7 @@ def formatted_dates(
             yield _reading(kind, spelling).remarking(century_remark(group))
 
 
-def _number_ladder(kind: pa.DataType, locale: Locale) -> Ladder:
+def _number_ladder(kind: pa.DataType, locale: Locale) -> Candidates:
     def standard(cells: Cells) -> pa.Array:
         # Nobody writes the integer 1 as 1.000 without leaving a doubt.
         if pa.types.is_integer(kind) and not numbers.is_plain(cells.bare, whole=True):
@@ -118,6 +118,6 @@ def undecided(kind: pa.DataType, one: Standardise, other: Standardise, remark: s
     return Reading(kind, parse_neither, remark=Remark(remark, example, refuses=kind != pa.string()))
 
 
-def _rivals(kind: pa.DataType, one: Standardise, other: Standardise, doubt: str) -> Ladder:
+def _rivals(kind: pa.DataType, one: Standardise, other: Standardise, doubt: str) -> Candidates:
     agreed = Reading(kind, lambda cells: parse_scalar(agreed_text(cells, one, other), kind))
     return agreed, undecided(kind, one, other, doubt), _reading(kind, one), _reading(kind, other)

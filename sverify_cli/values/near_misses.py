@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from sverify_cli.rows.buffers import offsets_and_bytes
 from sverify_cli.values import numbers, times
 from sverify_cli.values.cells import Cells, matches, require
-from sverify_cli.values.readings import Ladder, Reading, Remark
+from sverify_cli.values.readings import Candidates, Reading, Remark
 
 _MARKER = r"(?i:#?n/?a|n\.a\.|null|none|nil|#[a-z/0]+[!?])|--?|\?|\.|\\N"
 _NUMBERS = (numbers.FINITE, numbers.NOT_FINITE)
@@ -66,7 +66,7 @@ def _near_miss(odd: str, advice: str, others: tuple[str, ...] = _NUMBERS + _ISO)
     return _text_of(odd, *others, _MARKER).remarking(remark)
 
 
-NEAR_MISSES: Ladder = (
+NEAR_MISSES: Candidates = (
     _text_of(_MARKER),  # With no number among them, these are just words.
     _near_miss(_MARKER, _IF_MISSING, _NUMBERS),
     _near_miss(_MARKER, _IF_MISSING, _ISO),

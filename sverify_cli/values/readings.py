@@ -48,7 +48,7 @@ class Reading:
         return replace(self, remark=remark)
 
 
-Ladder = tuple[Reading, ...]
+Candidates = tuple[Reading, ...]
 
 
 def decimal_reading(text_of: Parse, scale: int) -> Reading:
@@ -63,7 +63,7 @@ def decimal_reading(text_of: Parse, scale: int) -> Reading:
     )
 
 
-def descend(ladder: Ladder, cells: Cells) -> Ladder:
+def narrowed(ladder: Candidates, cells: Cells) -> Candidates:
     """The ladder from the first rung that these cells fit. Empty if there is none."""
     # Most wrong rungs fail on the first few cells, which spares a look at all of them.
     parts = (cells.slice(0, _QUICK_LOOK), cells) if len(cells) > 8 * _QUICK_LOOK else (cells,)
@@ -88,7 +88,7 @@ def bare_texts(few: pa.Array, null_markers: Sequence[str]) -> list[str]:
     return [text for text in trimmed if text and text not in null_markers]
 
 
-def first_misfit(parse: Parse, cells: Cells) -> int | None:
+def first_failure(parse: Parse, cells: Cells) -> int | None:
     """The first cell that `parse` rejects, found by halving."""
 
     def fits(start: int, stop: int) -> bool:

@@ -10,7 +10,7 @@ from sverify_cli.values import near_misses
 from sverify_cli.values.cells import Cells
 from sverify_cli.values.infer import inferred_ladder
 from sverify_cli.values.locale import Locale
-from sverify_cli.values.readings import descend
+from sverify_cli.values.readings import narrowed
 
 SPELLINGS = [
     *("0", "-7", "007", "+1", "1" * 25, "1.5", ".5", "-5.", "1e+5", "12E3", "0.10000000000000001", "47000", "0x1F"),
@@ -33,13 +33,13 @@ def test_no_rung_that_fits_is_passed_over(locale):
     columns = [[cell] for cell in SPELLINGS] + [[None, random_cell(rng)] for _ in range(60)]
     for column in columns:
         cells = Cells(pa.array(column, pa.string()), null_markers=["paid"] * rng.randint(0, 1))
-        passed_over = [each for each in ladder if each.may_fit and not descend((each,), cells)]
-        assert descend(tuple(replace(each, may_fit=None) for each in passed_over), cells) == (), column
+        passed_over = [each for each in ladder if each.may_fit and not narrowed((each,), cells)]
+        assert narrowed(tuple(replace(each, may_fit=None) for each in passed_over), cells) == (), column
 
 
 def test_patterns_for_ascii_match_the_same(monkeypatch):
     columns = [Cells(pa.array([cell])) for cell in SPELLINGS]
     ladder = tuple(replace(each, may_fit=None) for each in near_misses.NEAR_MISSES)
-    quick = [descend(ladder, cells) for cells in columns]
+    quick = [narrowed(ladder, cells) for cells in columns]
     monkeypatch.setattr(near_misses, "_for_ascii", str)
-    assert [descend(ladder, cells) for cells in columns] == quick
+    assert [narrowed(ladder, cells) for cells in columns] == quick

@@ -16,7 +16,7 @@ from sverify_cli.errors import Refused
 from sverify_cli.locations.database import Database
 from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.types import type_name
-from sverify_cli.values.readings import Ladder
+from sverify_cli.values.readings import Candidates
 from sverify_cli.values.render import Unrenderable
 from sverify_cli.words import quoted
 
@@ -36,7 +36,7 @@ class ReadColumn:
 
     name: str
     declared: str
-    ladder: Ladder
+    ladder: Candidates
     has_fractions: bool = True
     """Whether a value such as 1.234 may be a number of the database's, and not text."""
 

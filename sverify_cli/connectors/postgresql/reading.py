@@ -15,7 +15,7 @@ from sverify_cli.rows.conversion import ConversionError, checked_cast, convertin
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.cells import Cells, matches, require
 from sverify_cli.values.parse import list_items, parse_scalar
-from sverify_cli.values.readings import DECIMAL_DIGITS, Ladder, Reading
+from sverify_cli.values.readings import DECIMAL_DIGITS, Candidates, Reading
 
 _MOST_DIGITS = 76
 _TYPES = {
@@ -72,7 +72,7 @@ class Selected:
                 return
             self.places = places
 
-    def ladder(self, published: pa.DataType | None) -> Ladder:
+    def ladder(self, published: pa.DataType | None) -> Candidates:
         """The types that it may have."""
         own = tuple(self._reading(kind) for kind in self._types())
         if published is None:

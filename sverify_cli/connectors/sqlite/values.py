@@ -15,7 +15,7 @@ from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.cells import Cells
 from sverify_cli.values.parse import parse_scalar
-from sverify_cli.values.readings import Ladder, Reading
+from sverify_cli.values.readings import Candidates, Reading
 from sverify_cli.values.render import as_text
 
 _FLOAT_DIGITS = 15
@@ -108,7 +108,7 @@ def text_of(values: Sequence[Any], classes: Set[type]) -> pa.Array:
     return text
 
 
-def ladder_of(declared: str, classes: Set[type], published: pa.DataType | None) -> Ladder:
+def ladder_of(declared: str, classes: Set[type], published: pa.DataType | None) -> Candidates:
     """The types that a column may have, from its declaration and the kinds of value in it."""
     kinds = [] if published is None else [published]
     kinds += _types_of(declared.upper(), classes)
