@@ -126,6 +126,8 @@ class Grid:
     optional: Sequence[str] = ()
     """Columns that are not in the file's rows, which a table may do without."""
     lines: Lines | None = None
+    partial: Sequence[str] = ()
+    """Why the input says of itself that it is not whole."""
 
     def field(self, name: str) -> pa.Field | None:
         return self.layout.field(name) if self.layout is not None and self.layout.get_all_field_indices(name) else None
