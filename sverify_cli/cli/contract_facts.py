@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sverify_cli.contracts.diff import ContractDiff
-    from sverify_cli.contracts.odcs.check import OdcsOutcome
     from sverify_cli.contracts.validation import Validation
     from sverify_cli.operations.freshness import ContractStatus
     from sverify_cli.rows.bag import Bag
-    from sverify_cli.rules.check import Outcome
-
-_EXAMPLES = 5
+    from sverify_cli.rules.outcome import Outcome
 
 
 def validation_facts(result: Validation) -> dict[str, Any]:
@@ -27,24 +25,28 @@ def validation_facts(result: Validation) -> dict[str, Any]:
         "warnings": [warning._asdict() for warning in result.warnings],
         "rules_checked": len(result.outcomes),
         "rows_checked": 0 if rows is None else len(rows),
-        "rules": [] if rows is None else [_outcome_facts(outcome, rows) for outcome in result.outcomes],
+        "rules": [] if rows is None else [_outcome_facts(outcome, result, rows) for outcome in result.outcomes],
         "not_checked": [each._asdict() for each in result.not_checked],
         "listed": result.listed,
         "error": result.error and {"code": result.error.code, "message": str(result.error)},
     }
 
 
-def _outcome_facts(outcome: Outcome | OdcsOutcome, rows: Bag) -> dict[str, Any]:
+def _outcome_facts(outcome: Outcome, result: Validation, rows: Bag) -> dict[str, Any]:
     from sverify_cli.values.render import as_json, for_people
 
     examples = [
         dict(zip(rows.schema.names, map(_json_value, values), strict=True))
-        for batch in rows.batches_at(outcome.offenders[:_EXAMPLES])
+        for batch in outcome.examples(rows).batches()
         for values in zip(*(for_people(column, as_json) for column in batch.columns), strict=True)
     ]
-    facts = {"rule": str(outcome.rule), "holds": not outcome.is_broken, "offending_rows": len(outcome.offenders)}
+    facts = {"rule": str(outcome.rule), "holds": not outcome.is_broken, "offending_rows": outcome.offending_rows}
     facts |= {"missing_column": outcome.missing_column, "examples": examples}
-    return facts | getattr(outcome, "facts", {})
+    if result.is_odcs:
+        is_json = outcome.measured is None or math.isfinite(outcome.measured)
+        facts["measured"] = outcome.measured if is_json else str(outcome.measured)
+        facts["is_warning"] = result.is_warning(outcome)
+    return facts
 
 
 def _json_value(text: str) -> Any:

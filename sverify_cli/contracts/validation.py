@@ -9,9 +9,8 @@ from sverify_cli.contracts import shape
 from sverify_cli.errors import SverifyError
 
 if TYPE_CHECKING:
-    from sverify_cli.contracts.odcs.check import OdcsOutcome
     from sverify_cli.rows.bag import Bag
-    from sverify_cli.rules.check import Outcome
+    from sverify_cli.rules.outcome import Outcome
 
 
 class NotChecked(NamedTuple):
@@ -30,7 +29,7 @@ class Validation:
     stale: str | None = None
     promises: int = 0
     rows: Bag | None = None
-    outcomes: list[Outcome | OdcsOutcome] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
     error: SverifyError | None = None
     """Why the record, or its rows, could not be checked."""
     _: KW_ONLY
@@ -43,16 +42,16 @@ class Validation:
     """What an ODCS contract says only to people."""
 
     @property
-    def broken(self) -> list[Outcome | OdcsOutcome]:
+    def broken(self) -> list[Outcome]:
         """The outcomes of the rules that do not hold."""
         return [outcome for outcome in self.outcomes if outcome.is_broken]
 
     @staticmethod
-    def is_warning(outcome: Outcome | OdcsOutcome) -> bool:
+    def is_warning(outcome: Outcome) -> bool:
         """Whether the contract gives a rule so low a severity that it fails only under `strict`."""
         return bool(getattr(outcome.rule, "is_warning", False))
 
-    def explain(self, outcome: Outcome | OdcsOutcome) -> str:
+    def explain(self, outcome: Outcome) -> str:
         """Why a rule is broken, with its first rows."""
         assert self.rows is not None
         return outcome.explain(self.rows)

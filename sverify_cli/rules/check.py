@@ -74,10 +74,6 @@ def explain_broken(outcomes: Sequence[Outcome], rows: Bag) -> str:
     return "".join(f"\n{outcome.explain(rows)}" for outcome in outcomes if outcome.is_broken).replace("\n", "\n  ")
 
 
-def is_repaired(rule: Rule, schema: pa.Schema) -> bool:
-    return False
-
-
 def _spelled(rule: NotNull | Unique | References, names: Sequence[str]) -> Outcome:
     """An outcome with no offenders yet, whose rule spells its columns as the table does."""
     columns = []

@@ -7,20 +7,18 @@ from sverify_cli.rules.evaluate import POSITION, ROWS, Check, Numbered, evaluate
 from sverify_cli.rules.model import Condition
 from sverify_cli.rules.outcome import Outcome, RuleError
 from sverify_cli.sql.conditions import Binder, BoundCondition, MissingColumn
-from sverify_cli.sql.duckdb.session import Session
+from sverify_cli.sql.duckdb.session import FEW_ROWS, Session
 from sverify_cli.sql.duckdb.tree import ordered_columns
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.text_order import notice_numbers_ordered_as_text
 from sverify_cli.words import quoted
-
-_FEW_ROWS = 10_000  # They take less time to check than a database of their own takes to start.
 
 
 def check_conditions(rows: Bag, rules: Sequence[Condition]) -> list[Outcome[Condition] | RuleError]:
     """For each rule, its outcome or why it has none."""
     results: dict[Condition, Outcome[Condition] | RuleError] = {}
     bound: dict[Condition, BoundCondition] = {}
-    with Session(is_small=len(rows) <= _FEW_ROWS) as session:
+    with Session(is_small=len(rows) <= FEW_ROWS) as session:
         binder = Binder(rows.schema, session)
         for rule in rules:
             try:

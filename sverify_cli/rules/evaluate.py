@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
 from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.buffers import Ints, as_mask
-from sverify_cli.sql.duckdb.session import Session
 from sverify_cli.sql.errors import SqlError
+
+if TYPE_CHECKING:
+    from sverify_cli.sql.duckdb.session import Session
 
 ROWS = "numbered$rows"
 """What checks call the rows that they are about. No table of a project can have this name."""
@@ -75,7 +77,7 @@ class Found(NamedTuple):
     """The ascending positions of the table's rows."""
 
 
-def evaluate(checks: Sequence[Check], session: Session) -> list[Found | SqlError]:
+def evaluate(checks: Sequence[Check], session: "Session") -> list[Found | SqlError]:
     """For each check, what it found or why it failed. The session has been shown the tables that they read."""
     by_source: dict[str, list[Check]] = defaultdict(list)
     for check in dict.fromkeys(checks):
@@ -86,7 +88,7 @@ def evaluate(checks: Sequence[Check], session: Session) -> list[Found | SqlError
     return [results[check] for check in checks]
 
 
-def _apart_on_failure(checks: Sequence[Check], session: Session) -> Sequence[Found | SqlError]:
+def _apart_on_failure(checks: Sequence[Check], session: "Session") -> Sequence[Found | SqlError]:
     """If they fail together they are halved, until each failure stays with its own check."""
     try:
         return _together(checks, session)
@@ -97,7 +99,7 @@ def _apart_on_failure(checks: Sequence[Check], session: Session) -> Sequence[Fou
     return [*_apart_on_failure(checks[:middle], session), *_apart_on_failure(checks[middle:], session)]
 
 
-def _together(checks: Sequence[Check], session: Session) -> list[Found]:
+def _together(checks: Sequence[Check], session: "Session") -> list[Found]:
     """One pass counts for all. Only if some have offenders does another look for them."""
     source, totals = checks[0].source, ", ".join(check.total for check in checks)
     with session.errors():

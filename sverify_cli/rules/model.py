@@ -45,8 +45,6 @@ class References:
 @dataclass(frozen=True)
 class Condition:
     sql: str
-    is_trusted: bool = field(default=False, compare=False)
-    """Whether its author has chosen DataFusion, and so needs no notice of what is untested there."""
     noun: str = field(default="rule", compare=False)
     """What a message calls it, since a condition may only pick rows."""
 
@@ -65,30 +63,34 @@ def _typed(column: str) -> str:
     return column if column.isidentifier() else quoted(column)
 
 
-def parse_rules(texts: str | Iterable[str], *, is_trusted: bool = False) -> list[Rule]:
+def parse_rules(texts: str | Iterable[str]) -> list[Rule]:
     """`not_null(a, b)` makes one rule for each column."""
-    return list(dict.fromkeys(rule for text in as_list(texts) for rule in _parse(text, is_trusted)))
+    return list(dict.fromkeys(rule for text in as_list(texts) for rule in _parse(text)))
 
 
-def parse_promises(texts: str | Iterable[str], *, is_trusted: bool = False) -> list[Rule]:
+def parse_promises(texts: str | Iterable[str]) -> list[Rule]:
     """Rules for a contract, whose format speaks only of its own rows."""
-    rules = parse_rules(texts, is_trusted=is_trusted)
+    rules = parse_rules(texts)
     if reference := next((rule for rule in rules if isinstance(rule, References)), None):
         raise UsageError(
-            f"a contract cannot promise {reference}, as the other table may change. "
-            "State it with --require, or with `-- requires TABLE:` in a view.",
+            f"a contract cannot promise {reference}, as the other table may change.",
             "bad-sql",
+            hint="State it with --require, or with `-- requires TABLE:` in a view.",
         )
     return rules
 
 
-def _parse(text: str, is_trusted: bool) -> list[Rule]:
+def _parse(text: str) -> list[Rule]:
     call = _CALL.fullmatch(text)
     if not call:
-        return [Condition(text.strip(), is_trusted)]
+        return [Condition(text.strip())]
     if call[1].lower() == "references":
         if not (parts := _REFERENCE.fullmatch(call[2])):
-            raise UsageError(f"write the rule {text!r} as in references(customer_id, customers.id).", "bad-sql")
+            raise UsageError(
+                f"the rule {text!r} is malformed.",
+                "bad-sql",
+                hint="Write it as in references(customer_id, customers.id).",
+            )
         return [References(*(unquoted_name(part.strip()) for part in parts.groups()))]
     if not re.fullmatch(f"{_COLUMN}(?:,{_COLUMN})*", call[2]):
         raise UsageError(

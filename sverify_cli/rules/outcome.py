@@ -48,9 +48,8 @@ class Outcome(Generic[AnyRule]):
             return f"{self.rule}: {remark}"
         count = self.offending_rows
         broken_by = f"broken by {count:,} row(s)" if count and self.measured is None else ""
-        return (
-            f"{self.rule}: {'; '.join(filter(None, [broken_by, self.remark]))}{row_lines(self.examples(rows), count)}"
-        )
+        said = "; ".join(filter(None, [broken_by, self.remark]))
+        return f"{self.rule}: {said}{row_lines(self.examples(rows), count)}"
 
     def examples(self, rows: Bag, most: int = 5) -> Bag:
         """The first few offenders."""

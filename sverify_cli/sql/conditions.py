@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.sql.duckdb.functions import aggregates
+from sverify_cli.sql.duckdb.functions import aggregates, is_repeatable
 from sverify_cli.sql.duckdb.session import Session
 from sverify_cli.sql.duckdb.statement import require_inside
-from sverify_cli.sql.duckdb.tree import Node, function_name, nodes, parse
+from sverify_cli.sql.duckdb.tree import Node, column_name, function_name, nodes, parse
 from sverify_cli.sql.duckdb.types import obstacles
 from sverify_cli.sql.errors import SqlError, deep_trees
-from sverify_cli.sql.query import CLOCKS
+from sverify_cli.sql.query import CLOCKS, volatile
 from sverify_cli.words import quoted
 
 _TABLE = "bound$row"
@@ -76,7 +76,10 @@ class Binder:
             or query != self._parse(f"SELECT {bracketed}")
             or query | {"select_list": []} != (self._bare_select or {}) | {"select_list": []}
         ):
-            raise SqlError("it is not one SQL condition.", hint="Write one such as amount >= 0.")
+            raise SqlError(
+                "it is not one SQL condition.",
+                hint='Write one such as amount >= 0. A column named like a keyword needs double quotes: "order" > 0.',
+            )
         for node in nodes(query["select_list"]):
             if node.get("class") in ("SUBQUERY", "WINDOW"):
                 raise SqlError(_NOT_ONE_ROW)
@@ -122,6 +125,16 @@ def value_of(constant: str) -> pa.Scalar:
     with Session(is_small=True) as session:
         bound, _ = Binder(pa.schema([]), session).expression(constant)
         return next(iter(session.run(f"SELECT {bound.sql}").batches))[0][0]
+
+
+def require_repeatable(sql: str, label: str) -> None:
+    """Refuse a condition that reads the clock or draws a random number. Its other faults are left for `Binder`."""
+    with deep_trees(label):
+        for node in nodes(parse(f"SELECT {sql}")):
+            if function_name(node) and not is_repeatable(node):
+                raise volatile(label, function_name(node))
+            if (name := (column_name(node) or "").lower()) in CLOCKS and quoted(name) not in sql.lower():
+                raise volatile(label, name)
 
 
 def _names_in(tree: Node | list[Node]) -> list[str]:

@@ -1,72 +1,64 @@
 """Checking an ODCS contract on rows. Every rule ends up checked, or named as not checked."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
 
 from sverify_cli.contracts.odcs import constraints, metrics
 from sverify_cli.contracts.odcs.contract import OdcsContract
-from sverify_cli.contracts.odcs.places import Count, Missing, Place, Unsupported
+from sverify_cli.contracts.odcs.places import Missing, Place, Unsupported
+from sverify_cli.contracts.odcs.queries import Queries
 from sverify_cli.contracts.odcs.rules import OWN_ENGINE, OdcsRule, Step
 from sverify_cli.contracts.odcs.tables import Origin, Tables
 from sverify_cli.errors import UsageError, suggestion
 from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.types import find_column
-from sverify_cli.rules import check as own
-from sverify_cli.rules.model import parse_rules
+from sverify_cli.rules.check import check_each
+from sverify_cli.rules.evaluate import Check, Found, evaluate
+from sverify_cli.rules.model import References, Rule, parse_rules
+from sverify_cli.rules.outcome import Outcome, RuleError
+from sverify_cli.sql.conditions import Binder
 from sverify_cli.sql.duckdb.session import Session
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.values.render import row_lines
-
-_ENGINE = "DuckDB"
 
 
-@dataclass
-class OdcsOutcome:
-    rule: OdcsRule
-    is_broken: bool = False
-    missing_column: str | None = None
-    offenders: Ints = field(default_factory=lambda: np.empty(0, np.int64))
-    """The positions of the rows that break it, or that a broken metric counted."""
-    measured: float | None = None
-    """What a metric or a query gave."""
-    remark: str = ""
-    unchecked: str | None = None
-    """Why it could not be checked."""
-
-    @property
-    def facts(self) -> dict[str, object]:
-        """What a script is told besides what it is told of any rule."""
-        measured = self.measured if self.measured is None or math.isfinite(self.measured) else str(self.measured)
-        return {"measured": measured, "is_warning": self.rule.is_warning}
-
-    def explain(self, rows: Bag) -> str:
-        is_by_rows = len(self.offenders) and self.measured is None
-        said = "; ".join(filter(None, [f"broken by {len(self.offenders):,} row(s)" * bool(is_by_rows), self.remark]))
-        return f"{self.rule}: {said}{row_lines(rows.select(self.offenders))}"
-
-
-def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: Origin) -> list[OdcsOutcome]:
+def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: Origin) -> list[Outcome[OdcsRule]]:
     """One outcome for each rule of the one object, but for prose."""
-    outcomes = [OdcsOutcome(rule) for rule in contract.rules if not rule.is_prose]
+    outcomes = [Outcome(rule) for rule in contract.rules if not rule.is_prose]
     tables = Tables(contract, rows, project, origin)
-    by_source: dict[str, list[tuple[OdcsOutcome, Count]]] = defaultdict(list)
-    for outcome in outcomes:
-        with _recording(outcome):
-            if count := _start(outcome, contract, rows, tables):
-                by_source[count.source].append((outcome, count))
-    with Session(_ENGINE) as session:
+    queries = Queries(tables)
+    checks: list[tuple[Outcome[OdcsRule], Check]] = []
+    custom: list[tuple[Outcome[OdcsRule], list[Rule]]] = []
+    with Session() as session:
+        binder = Binder(rows.schema, session)
+        for outcome in outcomes:
+            with _recording(outcome):
+                rule, place = outcome.rule, _place_of(outcome.rule, tables)
+                if rule.kind == "custom":
+                    custom.append((outcome, _own_rules(rule)))
+                elif rule.kind != "sql":
+                    checks.append((outcome, _check_of(rule, place, contract, tables)))
+                elif counting := queries.as_check(rule, binder):
+                    checks.append((outcome, counting))
+                else:
+                    _run_query(outcome, tables)
         session.show(tables.shown)
-        for counts in by_source.values():
-            _count(session, counts)
+        results = evaluate([each for _, each in checks], session)
+    for (outcome, each), found in zip(checks, results, strict=True):
+        with _recording(outcome):
+            if isinstance(found, Found):
+                _judge_count(outcome, found, each.remark)
+            elif outcome.rule.kind == "sql":
+                _run_query(outcome, tables)
+            else:
+                raise found
+    _check_custom(custom, rows)
     return outcomes
 
 
@@ -80,39 +72,37 @@ def undescribed(contract: OdcsContract, rows: Bag) -> list[str]:
 
 
 @contextmanager
-def _recording(outcome: OdcsOutcome) -> Iterator[None]:
+def _recording(outcome: Outcome[OdcsRule]) -> Iterator[None]:
     try:
         yield
     except Missing as missing:
-        outcome.is_broken, outcome.missing_column = True, missing.name
+        outcome.missing_column = missing.name
         outcome.remark = f"there is no column {missing.name!r}.{suggestion(missing.name, missing.among)}"
     except (Unsupported, SqlError) as error:
-        outcome.is_broken, outcome.unchecked = False, _reason(error)
+        outcome.unchecked = _reason(error)
 
 
 def _reason(error: Exception) -> str:
-    return str(error).partition("\n")[0].removeprefix(f"{_ENGINE}: ").rstrip(".")
+    return str(error).partition("\n")[0].rstrip(".")
 
 
-def _start(outcome: OdcsOutcome, contract: OdcsContract, rows: Bag, tables: Tables) -> Count | None:
-    """What to count for a rule. One that needs no count is settled here."""
-    rule = outcome.rule
-    kind = rule.value.get("type", "library") if rule.keyword == "quality" else rule.keyword
-    place = replace(Place.of(rows.schema, rule.path), element=rule.element)
-    if kind not in ("present", "logicalType"):
+def _place_of(rule: OdcsRule, tables: Tables) -> Place:
+    place = replace(reduce(Place.enter, rule.path, tables.root), element=rule.element)
+    if rule.kind not in ("present", "logicalType"):
         place.require_readable()
-    if rule.keyword == "quality" and kind != "library" and "metric" in rule.value:
-        raise Unsupported(f"it has both a metric and `type: {kind}`. Take one away")
-    match kind:
+    if rule.keyword == "quality" and rule.kind != "library" and "metric" in rule.value:
+        raise Unsupported(f"it has both a metric and `type: {rule.kind}`. Take one away")
+    return place
+
+
+def _check_of(rule: OdcsRule, place: Place, contract: OdcsContract, tables: Tables) -> Check:
+    match rule.kind:
         case "present":
-            return Count(place.source, "false")
+            return Check(place.source, "false")
         case "slaProperties":
             raise Unsupported("a service level depends on the clock. A `sql` rule can state it")
         case "logicalTypeOptions":
             raise Unsupported(f"the standard has no options for a {rule.element['logicalType']}")
-        case "sql" | "custom":
-            _run(_check_query if kind == "sql" else _check_own, outcome, tables)
-            return None
         case "library":
             return metrics.counted(place, rule.value)
         case "required":
@@ -125,74 +115,72 @@ def _start(outcome: OdcsOutcome, contract: OdcsContract, rows: Bag, tables: Tabl
             return tables.orphans(place, rule.value)
         case "logicalType" if rule.value == "date" and contract.document["apiVersion"].startswith("v3.0."):
             if pa.types.is_timestamp(place.kind) or pa.types.is_time(place.kind):
-                return None  # Version 3.0 had no other type for them.
+                return Check(place.source, "false")  # Version 3.0 had no other type for them.
     return constraints.offenders(place, rule.keyword, rule.value)
 
 
-def _run(checker: Callable[[OdcsOutcome, Tables], None], outcome: OdcsOutcome, tables: Tables) -> None:
-    """A rule that runs on no rows but fails on these is broken. Otherwise one bad value could have it skipped."""
-    try:
-        checker(outcome, tables)
-    except (Unsupported, SqlError) as error:
-        checker(OdcsOutcome(outcome.rule), tables.without_rows())
-        outcome.is_broken, outcome.remark = True, f"it fails on these rows: {_reason(error)}"
+def _judge_count(outcome: Outcome[OdcsRule], found: Found, remark: str) -> None:
+    offending, examined, offenders = found
+    if outcome.rule.keyword != "quality":
+        outcome.has_failed, outcome.remark = offending > 0, remark
+    elif outcome.rule.kind == "library" and outcome.rule.value.get("unit") == "percent":
+        _judge(outcome, Fraction(100 * offending, examined or 1), f"%, {offending:,} of {examined:,}")
+    else:
+        _judge(outcome, Fraction(offending))
+    if outcome.has_failed:
+        outcome.offenders = offenders
 
 
-def _check_query(outcome: OdcsOutcome, tables: Tables) -> None:
-    metrics.is_met(outcome.rule.value, 0)  # A threshold that cannot be read is no fault of the rows.
-    _judge(outcome, tables.measure(outcome.rule))
-
-
-def _check_own(outcome: OdcsOutcome, tables: Tables) -> None:
-    rows, engine, text = tables.rows, outcome.rule.value["engine"], outcome.rule.value["implementation"]
-    if engine != OWN_ENGINE or not isinstance(text, str):
-        raise Unsupported(f"it is written for another engine, {engine}")
-    try:
-        results = own.check(rows, parse_rules(text))
-    except UsageError as error:
-        raise Unsupported(str(error)) from None
-    if missing := next(filter(None, (result.missing_column for result in results)), None):
-        raise Missing(missing, rows.schema.names)
-    outcome.offenders = np.unique(np.concatenate([result.offenders for result in results]))
-    outcome.is_broken = len(outcome.offenders) > 0
-
-
-def _count(session: Session, counts: Sequence[tuple[OdcsOutcome, Count]]) -> None:
-    """All in one pass. If that fails, one at a time, so that the failure stays with its rule."""
-    together = None
-    with suppress(SqlError):
-        together = _totals(session, [count for _, count in counts])
-    for number, (outcome, count) in enumerate(counts):
-        with _recording(outcome):
-            values, found = (together[0], together[number + 1]) if together else _totals(session, [count])
-            if outcome.rule.keyword != "quality":
-                outcome.is_broken, outcome.remark = found > 0, count.remark
-            elif outcome.rule.value.get("unit") == "percent":
-                _judge(outcome, Fraction(100 * found, values or 1), f"%, {found:,} of {values:,}")
-            else:
-                _judge(outcome, Fraction(found))
-            if outcome.is_broken:
-                outcome.offenders = _positions(session, count)
-
-
-def _totals(session: Session, counts: Sequence[Count]) -> list[int]:
-    sql = f"SELECT count(*), {', '.join(count.sql for count in counts)} FROM {counts[0].source}"
-    with session.errors():
-        return list(session.connection.execute(sql).fetchall()[0])
-
-
-def _positions(session: Session, count: Count) -> Ints:
-    found = session.run(f"SELECT position FROM {count.source} WHERE {count.where}")
-    return np.unique(np.concatenate([np.empty(0, np.int64), *(batch[0].to_numpy() for batch in found.batches)]))
-
-
-def _judge(outcome: OdcsOutcome, measured: Fraction | float | None, unit: str = "") -> None:
+def _judge(outcome: Outcome[OdcsRule], measured: Fraction | float | None, unit: str = "") -> None:
     quality = outcome.rule.value
     if measured is None:
-        outcome.is_broken, outcome.remark = True, "its query gave no number"
+        outcome.has_failed, outcome.remark = True, "its query gave no number"
         return
-    outcome.is_broken = not metrics.is_met(quality, measured)
+    outcome.has_failed = not metrics.is_met(quality, measured)
     outcome.measured = int(measured) if measured % 1 == 0 else float(measured)
     outcome.remark = f"measured {round(outcome.measured, 4) if unit else outcome.measured:,}{unit}"
     if outcome.measured in quality.get("mustBeBetween", ()):
         outcome.remark += ", and the standard excludes the bounds"
+
+
+def _run_query(outcome: Outcome[OdcsRule], tables: Tables) -> None:
+    metrics.is_met(outcome.rule.value, 0)  # A threshold that cannot be read is no fault of the rows.
+    try:
+        _judge(outcome, Queries(tables).measure(outcome.rule))
+    except (Unsupported, SqlError) as error:
+        Queries(tables.without_rows()).measure(outcome.rule)  # If this fails too, the rule cannot be checked.
+        _fail_on_rows(outcome, _reason(error))
+
+
+def _fail_on_rows(outcome: Outcome[OdcsRule], reason: str) -> None:
+    """A rule that fails only because of the rows is broken. Otherwise one bad value could have it skipped."""
+    outcome.has_failed, outcome.remark = True, f"it fails on these rows: {reason}"
+
+
+def _own_rules(rule: OdcsRule) -> list[Rule]:
+    engine, text = rule.value["engine"], rule.value["implementation"]
+    if engine != OWN_ENGINE or not isinstance(text, str):
+        raise Unsupported(f"it is written for another engine, {engine}")
+    try:
+        rules = parse_rules(text)
+    except UsageError as error:
+        raise Unsupported(str(error)) from None
+    if any(isinstance(each, References) for each in rules):
+        raise Unsupported("it names another table. State that as a relationship")
+    return rules
+
+
+def _check_custom(custom: Sequence[tuple[Outcome[OdcsRule], list[Rule]]], rows: Bag) -> None:
+    """All together, as `--require` checks them."""
+    results = iter(check_each(rows, [rule for _, rules in custom for rule in rules]))
+    for outcome, rules in custom:
+        with _recording(outcome):
+            for result in [next(results) for _ in rules]:
+                if not isinstance(result, RuleError):
+                    if result.missing_column is not None:
+                        raise Missing(result.missing_column, rows.schema.names)
+                    outcome.offenders, outcome.remark = np.union1d(outcome.offenders, result.offenders), result.remark
+                elif result.is_about_rows:
+                    _fail_on_rows(outcome, _reason(result))
+                else:
+                    raise result

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from sverify_cli.contracts.odcs import scalars
 from sverify_cli.contracts.odcs.patterns import STRING_FORMATS, as_re2, time_format
-from sverify_cli.contracts.odcs.places import Count, Mistyped, Place, Unsupported, failing_if, literal
+from sverify_cli.contracts.odcs.places import Mistyped, Place, Unsupported, failing_if, literal
 from sverify_cli.contracts.odcs.rules import TEMPORAL, sized_type
 from sverify_cli.rows.types import find_column, is_number, type_name
+from sverify_cli.rules.evaluate import Check
 from sverify_cli.words import quoted
 
 _FINEST_SCALE = 38
@@ -37,7 +38,7 @@ def logical_type(kind: pa.DataType) -> str | None:
     return next((name for name, holds in _STORED_AS.items() if holds(kind)), None)
 
 
-def offenders(place: Place, keyword: str, value: Any) -> Count:
+def offenders(place: Place, keyword: str, value: Any) -> Check:
     """The values that break a constraint."""
     if keyword not in _CONDITIONS:
         raise Unsupported(f"{keyword} is not an option that can be checked")
@@ -45,10 +46,10 @@ def offenders(place: Place, keyword: str, value: Any) -> Count:
         condition = _CONDITIONS[keyword](place, value)
     except Mistyped:
         return place.mistyped()
-    return condition if isinstance(condition, Count) else place.unless(condition)
+    return condition if isinstance(condition, Check) else place.unless(condition)
 
 
-def _has_type(place: Place, logical: str) -> str | Count:
+def _has_type(place: Place, logical: str) -> str | Check:
     if _STORED_AS[logical](place.kind) or (logical == "map" and pa.types.is_struct(place.kind)):
         return "true"
     if logical == "integer" and is_number(place.kind):
@@ -66,7 +67,7 @@ def _has_type(place: Place, logical: str) -> str | Count:
     none_stray = f"NOT EXISTS (FROM {place.source} WHERE {strays})"
     every = place.mistyped()
     remark = f"{every.remark}, which --type changes when a file is read"
-    return Count(place.source, f"({strays}) OR ({every.where} AND {none_stray})", remark)
+    return Check(place.source, f"({strays}) OR ({every.where} AND {none_stray})", remark)
 
 
 def _text(place: Place) -> str:
@@ -135,7 +136,7 @@ def _is_multiple(place: Place, step: Any) -> str:
     return f"CASE WHEN isfinite({place.sql}) THEN {is_unrounded} AND {rounded} % CAST('{digits:f}' AS {kind}) = 0 END"
 
 
-def _has_format(place: Place, name: str) -> str | Count:
+def _has_format(place: Place, name: str) -> str | Check:
     logical = place.element.get("logicalType")
     if logical in TEMPORAL:
         return f"{scalars.as_temporal(place).sql} IS NOT NULL"
@@ -182,7 +183,7 @@ def matches(place: Place, pattern: Any) -> str:
     return f"regexp_matches(CAST({place.sql} AS VARCHAR), {literal(as_re2(pattern))})"
 
 
-_CONDITIONS: dict[str, Callable[[Place, Any], str | Count]] = {
+_CONDITIONS: dict[str, Callable[[Place, Any], str | Check]] = {
     "logicalType": _has_type,
     "physicalType": _fits,
     "enum": scalars.is_among,

@@ -23,7 +23,7 @@ def diff(old: OdcsContract, new: OdcsContract) -> ContractDiff:
     is_named = len(old.objects) > 1 or len(new.objects) > 1
     before, after = (
         [
-            replace(rule, table=table["name"] * is_named)
+            replace(rule, table=table["name"] if is_named else "")
             for table in contract.objects
             for rule in rules_of(table, contract.document)
         ]

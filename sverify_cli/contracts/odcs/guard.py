@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import TypedDict
 
-from sverify_cli.contracts.odcs.check import OdcsOutcome, check
+from sverify_cli.contracts.odcs.check import check
 from sverify_cli.contracts.odcs.contract import OdcsContract
+from sverify_cli.contracts.odcs.rules import OdcsRule
 from sverify_cli.errors import Refused, UsageError
 from sverify_cli.events import notice
 from sverify_cli.rows.bag import Bag
+from sverify_cli.rules.outcome import Outcome
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.table import Table
 
@@ -26,7 +28,7 @@ def make_guard(contract: OdcsContract, table: Table, rows: Bag, *, skip_unsuppor
     _require_unbroken(outcomes, rows, f"{table.name} breaks the contract as it is now, so nothing was set:")
     unchecked = [outcome for outcome in outcomes if outcome.unchecked]
     if unchecked and not skip_unsupported:
-        raise _not_checked(unchecked, "nothing was set. Pass --skip-unsupported to go without them")
+        raise _not_checked(unchecked, "nothing was set", "Pass --skip-unsupported to go without them.")
     if unchecked:
         notice(f"these rules will not be checked:{_reasons(unchecked)}")
     if len(unchecked) == len(outcomes):
@@ -41,15 +43,15 @@ def require_guard(guard: OdcsGuard, table: Table, rows: Bag) -> None:
     _require_unbroken(outcomes, rows, f"{table.name} would break its contract, so nothing was changed:")
     if lost := [each for each in outcomes if each.unchecked and str(each.rule) not in guard["skipped"]]:
         cure = f"`sverify-cli source set {table.name} --require-contract FILE --skip-unsupported`"
-        raise _not_checked(lost, f"nothing was changed. Remove the cause, or set the contract anew with {cure}")
+        raise _not_checked(lost, "nothing was changed", f"Remove the cause, or set the contract anew with {cure}.")
 
 
-def _check(contract: OdcsContract, table: Table, rows: Bag) -> list[OdcsOutcome]:
+def _check(contract: OdcsContract, table: Table, rows: Bag) -> list[Outcome[OdcsRule]]:
     assert isinstance(table, DiskTable), "only a source in a project has standing settings"
     return check(contract, rows, table.project, table.name)
 
 
-def _require_unbroken(outcomes: Sequence[OdcsOutcome], rows: Bag, subject: str) -> None:
+def _require_unbroken(outcomes: Sequence[Outcome[OdcsRule]], rows: Bag, subject: str) -> None:
     broken = [outcome for outcome in outcomes if outcome.is_broken]
     if grave := [outcome.explain(rows) for outcome in broken if not outcome.rule.is_warning]:
         raise Refused("\n".join([subject, *grave]).replace("\n", "\n  "), "rule-broken")
@@ -57,11 +59,13 @@ def _require_unbroken(outcomes: Sequence[OdcsOutcome], rows: Bag, subject: str) 
         notice(outcome.explain(rows))
 
 
-def _reasons(unchecked: Sequence[OdcsOutcome]) -> str:
+def _reasons(unchecked: Sequence[Outcome[OdcsRule]]) -> str:
     return "".join(f"\n  {outcome.rule}: {outcome.unchecked}." for outcome in unchecked)
 
 
-def _not_checked(unchecked: Sequence[OdcsOutcome], ending: str) -> UsageError:
+def _not_checked(unchecked: Sequence[Outcome[OdcsRule]], ending: str, hint: str) -> UsageError:
     return UsageError(
-        f"{len(unchecked)} rule(s) of the contract cannot be checked, so {ending}:{_reasons(unchecked)}", "not-checked"
+        f"{len(unchecked)} rule(s) of the contract cannot be checked, so {ending}:{_reasons(unchecked)}",
+        "not-checked",
+        hint=hint,
     )

@@ -1,20 +1,18 @@
 """Where DuckDB finds the values that a rule is about, and what it is to count there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
 
 from sverify_cli.contracts.odcs.rules import ITEMS, KEYS, Step, options_of
 from sverify_cli.contracts.odcs.shape import Element
-from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.types import find_column, type_name
+from sverify_cli.rules.evaluate import POSITION, ROWS, Check
 from sverify_cli.sql.duckdb.types import obstacles
 from sverify_cli.words import quoted
 
-ROWS = "numbered$rows"  # No table of a project can have this name.
 _NOTHING = "NULL"
 
 
@@ -42,55 +40,21 @@ def failing_if(condition: str, refusal: str) -> str:
     return f"CASE WHEN {condition} THEN error({literal(refusal)}) ELSE false END"
 
 
-class Numbered(Bag):
-    """Rows with their `position`, and with columns named c0, c1 and so on, which SQL cannot confuse."""
-
-    def __init__(self, rows: Bag) -> None:
-        self._rows, self._names = rows, {f"c{number}": name for number, name in enumerate(rows.schema.names)}
-        columns = zip(self._names, rows.schema.types, strict=True)
-        super().__init__(pa.schema([("position", pa.int64()), *columns]), len(rows))
-
-    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
-        schema, start = projected(self.schema, columns), 0
-        wanted = [self._names[name] for name in schema.names if name in self._names]
-        for batch in self._rows.batches(wanted or self._rows.schema.names[:1]):
-            positions = pa.array(np.arange(start, start := start + batch.num_rows))
-            arrays = [batch.column(self._names[name]) if name in self._names else positions for name in schema.names]
-            yield pa.RecordBatch.from_arrays(arrays, schema=schema)
-
-
-@dataclass(frozen=True)
-class Count:
-    """The values of `source` that meet the condition `where` are the offenders."""
-
-    source: str
-    where: str
-    remark: str = ""
-    aggregate: str | None = None
-    """How to count them, if not one by one."""
-
-    @property
-    def sql(self) -> str:
-        return self.aggregate or f"count(*) FILTER ({self.where})"
-
-
 @dataclass(frozen=True)
 class Place:
     """A column, or something inside one. The table itself is a struct with no `sql`."""
 
     source: str
-    """For FROM. It has the `position` of each value's row."""
+    """For FROM. It has the `POSITION` of each value's row."""
     sql: str
     kind: pa.DataType
     element: Element = field(default_factory=dict)
     """The property that describes it."""
 
     @classmethod
-    def of(cls, schema: pa.Schema, path: Sequence[Step] = ()) -> Self:
-        place = cls(ROWS, "", pa.struct(schema))
-        for step in path:
-            place = place.enter(step)
-        return place
+    def of(cls, schema: pa.Schema, element: Element) -> Self:
+        """A whole table."""
+        return cls(ROWS, "", pa.struct(schema), element)
 
     @property
     def options(self) -> Element:
@@ -109,17 +73,23 @@ class Place:
                 items, kind = f"map_keys({self.sql})", self.kind.key_type
             else:
                 items, kind = f"map_values({self.sql})", self.kind.item_type
-            return type(self)(f"(SELECT position, unnest({items}) AS item FROM {self.source})", "item", kind)
+            return type(self)(f"(SELECT {POSITION}, unnest({items}) AS item FROM {self.source})", "item", kind)
         if step.is_inner or not pa.types.is_struct(self.kind):
             return self._without_inside()
+        name = self.field_name(step)
+        kind = self.kind.field(name).type
+        if not self.sql:
+            return type(self)(self.source, f"c{self.kind.get_field_index(name)}", kind)
+        source = f"(FROM {self.source} WHERE {self.sql} IS NOT NULL)"
+        return type(self)(source, f"({self.sql}).{quoted(name)}", kind)
+
+    def field_name(self, step: Step) -> str:
+        if self.kind.get_field_index(step.names[0]) >= 0:  # Listing a wide table's columns for each rule is slow.
+            return step.names[0]
         names = [each.name for each in self.kind]
         if (name := next(filter(None, (find_column(each, names) for each in step.names)), None)) is None:
             raise Missing(step.names[0], names)
-        kind = self.kind.field(name).type
-        if not self.sql:
-            return type(self)(self.source, f"c{names.index(name)}", kind)
-        source = f"(FROM {self.source} WHERE {self.sql} IS NOT NULL)"
-        return type(self)(source, f"({self.sql}).{quoted(name)}", kind)
+        return name
 
     def _without_inside(self) -> Self:
         if self.sql == _NOTHING:
@@ -141,10 +111,12 @@ class Place:
         if self.sql and obstacles(pa.schema([("value", self.kind)])):
             raise Unsupported(f"DuckDB cannot hold {type_name(self.kind)} exactly. Give the column another type")
 
-    def unless(self, condition: str, remark: str = "") -> Count:
+    def unless(self, condition: str, remark: str = "") -> Check:
         """The values that do not meet a condition. NULL is no value."""
-        return Count(self.source, f"{self.sql} IS NOT NULL AND ({condition}) IS NOT TRUE", remark)
+        if condition == "true":  # The column need not be read, and DuckDB may be unable to.
+            return Check(self.source, "false")
+        return Check.unless(self.source, condition, may_be_null=self.sql, remark=remark)
 
-    def mistyped(self) -> Count:
+    def mistyped(self) -> Check:
         """Every value, so that a column of only NULLs has any type."""
         return self.unless("false", f"it is stored as {type_name(self.kind)}")

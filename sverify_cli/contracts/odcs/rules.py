@@ -59,6 +59,11 @@ class OdcsRule:
         return f"{self.table}{steps}" if self.table else steps[1:]
 
     @property
+    def kind(self) -> str:
+        """Its keyword, or for a quality rule its type: `library`, `sql` or `custom`."""
+        return str(self.value.get("type", "library")) if self.keyword == "quality" else self.keyword
+
+    @property
     def is_prose(self) -> bool:
         """Whether it is for people, and so is listed and never checked."""
         return self.keyword in ("text", "note")

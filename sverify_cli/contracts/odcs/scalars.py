@@ -65,7 +65,8 @@ def _number(place: Place, number: Any) -> str:
         kind = "FLOAT" if place.kind == pa.float32() else "DOUBLE"
         if found := _NOT_FINITE.fullmatch(str(number)):
             return f"CAST('{found[1]}{found[2]}' AS {kind})"
-        return f"coalesce(TRY_CAST('{number}' AS {kind}), '{'-' * (exact(number) < 0)}inf')"
+        infinity = "-inf" if exact(number) < 0 else "inf"
+        return f"coalesce(TRY_CAST('{number}' AS {kind}), '{infinity}')"
     units = exact(number) * 10 ** getattr(place.kind, "scale", 0)
     if units.denominator > 1 or abs(units) >= 10**38:
         raise _NoSuchValue(f"{type_name(place.kind)} cannot hold {number}")

@@ -7,7 +7,7 @@ import pyarrow as pa
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.operations.refresh.view_file import ViewFile
 from sverify_cli.rules.model import Condition, References
-from sverify_cli.sql.datafusion.text import require_repeatable
+from sverify_cli.sql.conditions import require_repeatable
 from sverify_cli.sql.duckdb.query import DuckDbQuery
 from sverify_cli.sql.query import Plan, by_lower_case, found_table, suggesting_tables
 from sverify_cli.store.directory import ProjectDirectory

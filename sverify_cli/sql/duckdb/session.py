@@ -20,6 +20,9 @@ from sverify_cli.sql.canonical import canonical_batch
 from sverify_cli.sql.duckdb import types
 from sverify_cli.sql.errors import SqlError
 
+FEW_ROWS = 10_000
+"""They take less time to check than a database of their own takes to start."""
+
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -61,7 +64,8 @@ class Session(ExitStack):
     def __init__(self, label: str = "", *, threads: int | None = None, is_small: bool = False) -> None:
         super().__init__()
         self.label = label
-        self._scans: list[_Scan] = []
+        self.scan_failure: Exception | None = None
+        """What went wrong in reading our own rows, which reaches DuckDB only as text."""
         if is_small:
             self.connection = planner().cursor()
         else:
@@ -71,20 +75,17 @@ class Session(ExitStack):
 
     def show(self, tables: Mapping[str, Bag]) -> None:
         """Let queries read these bags by name, in place of any earlier ones of those names."""
-        self._scans = [_Scan(rows, f"{self.label}: DuckDB cannot read {name}") for name, rows in tables.items()]
         with self.errors():
-            for name, scan in zip(tables, self._scans, strict=True):
-                self.connection.register(name, scan)
+            for name, rows in tables.items():
+                self.connection.register(name, _Scan(rows, name, self))
 
     @contextmanager
     def errors(self) -> Iterator[None]:
         try:
             yield
         except (duckdb.Error, pa.ArrowException, OSError) as error:
-            # What went wrong in our own rows reaches DuckDB only as text.
-            if failure := next((scan.failure for scan in self._scans if scan.failure), None):
-                raise failure from None
-            raise _as_ours(error, self.label) from None
+            failure, self.scan_failure = self.scan_failure, None
+            raise failure or _as_ours(error, self.label) from None
 
     def schema_of(self, sql: str) -> pa.Schema:
         """The columns of a query, which is not run."""
@@ -140,10 +141,9 @@ class _Scan(ArrowScanSource):
 
     schema_is_stable = True
 
-    def __init__(self, rows: Bag, refusal: str) -> None:
+    def __init__(self, rows: Bag, name: str, session: Session) -> None:
         super().__init__(rows)
-        self._bag, self._refusal = rows, refusal
-        self.failure: Exception | None = None
+        self._bag, self._name, self._session = rows, name, session
 
     def rows(self) -> int:
         return len(self._bag)
@@ -166,7 +166,7 @@ class _Scan(ArrowScanSource):
         with self._noting_failure():
             for name, obstacle in types.obstacles(self._bag.schema).items():
                 if name in schema.names:
-                    raise SqlError(f"{self._refusal}: {obstacle}.")
+                    raise SqlError(f"DuckDB cannot read {self._name}: {obstacle}.", label=self._session.label)
             for batch in rows.batches(schema.names):
                 yield canonical_batch(batch, schema)
 
@@ -175,5 +175,5 @@ class _Scan(ArrowScanSource):
         try:
             yield
         except Exception as error:
-            self.failure = error
+            self._session.scan_failure = error
             raise

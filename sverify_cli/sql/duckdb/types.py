@@ -2,17 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from duckdb.sqltypes import DuckDBPyType
 
 from sverify_cli.rows.buffers import as_mask, fixed_values, is_nested, with_children, with_leaves
 from sverify_cli.rows.conversion import ConversionError, converting
 from sverify_cli.rows.layout import plain_array
 from sverify_cli.rows.types import plain_type, type_name
 from sverify_cli.sql.errors import SqlError
+
+if TYPE_CHECKING:
+    from duckdb.sqltypes import DuckDBPyType
 
 _MICROSECONDS_A_DAY = 86_400 * 10**6
 _MOST_HOURS = 2**63 // (3600 * 10**9) - 1
@@ -67,10 +70,10 @@ def declared(schema: pa.Schema) -> pa.Schema:
     return pa.schema([(column.name, with_leaves(column.type, leaf)) for column in schema])
 
 
-def _require_carried(name: str, kind: DuckDBPyType, label: str) -> None:
+def _require_carried(name: str, kind: "DuckDBPyType", label: str) -> None:
     if kind.id in _CONTAINERS:
         for _, child in kind.children:
-            if isinstance(child, DuckDBPyType):
+            if not isinstance(child, int | list):  # An array also lists its size.
                 _require_carried(name, child, label)
     elif kind.id not in _CARRIED_OUT:
         raise SqlError(f"{label}: column {name!r} has the type {kind}, which a table cannot hold. CAST it to VARCHAR.")
@@ -80,7 +83,7 @@ def result_type(kind: pa.DataType) -> pa.DataType:
     return pa.duration("us") if pa.types.is_interval(kind) else plain_type(kind)
 
 
-def checked_columns(names: Sequence[str], kinds: Sequence[DuckDBPyType], label: str) -> str | None:
+def checked_columns(names: Sequence[str], kinds: Sequence["DuckDBPyType"], label: str) -> str | None:
     """Refuses a type that we cannot take. Gives a select list if some values must be checked before Arrow has them."""
     columns = []
     for number, (name, kind) in enumerate(zip(names, kinds, strict=True), 1):

@@ -62,7 +62,7 @@ def test_the_database_and_the_rule_agree(cli, db):
     checks = {sql: text for sql, text in checks.items() if text}
     assert len(checks) > 100
     with closing(db.connect()) as connection:
-        for outcome in check(MemoryBag(rows), [Condition(sql, is_trusted=True) for sql in checks]):
+        for outcome in check(MemoryBag(rows), [Condition(sql) for sql in checks]):
             broken = connection.execute(f"SELECT n FROM t WHERE NOT ({checks[outcome.rule.sql]}) ORDER BY n")
             assert [n for (n,) in broken] == list(outcome.offenders), outcome.rule
 
