@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, Reference, complete_table
-from sverify_cli.cli.options import OpColumn, Writing
-from sverify_cli.cli.side_options import SideOptions, SideReading
+from sverify_cli.cli.options import OpColumn, SideOptions, SideReadFlags, Writing
 from sverify_cli.errors import NotFound, SverifyError, UsageError
 from sverify_cli.events import notice
 from sverify_cli.locations.local import LocalFile
@@ -53,7 +52,7 @@ def diff(
     comparing: Comparing,
     writing: Writing,
     side_options: SideOptions,
-    reading: SideReading,
+    reading: SideReadFlags,
     git: Annotated[
         bool, Option("--git", help="Take the arguments of git's external diff command, and exit 0.")
     ] = False,

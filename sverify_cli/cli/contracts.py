@@ -8,7 +8,7 @@ from typer import Argument, Option
 from sverify_cli.cli import contract_pages as pages
 from sverify_cli.cli.contract_facts import diff_facts, status_facts, validation_facts
 from sverify_cli.cli.invocation import DatabaseTable, Invocation, complete_table
-from sverify_cli.cli.options import Reading
+from sverify_cli.cli.options import ReadFlags
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import STANDARD_STREAM
 
@@ -62,7 +62,7 @@ def show(
 def validate(
     app: Invocation,
     locations: Annotated[list[str], Argument(metavar="LOCATION...", help=_WHERE)],
-    reading: Reading,
+    reading: ReadFlags,
     rows: Annotated[bool, Option("--rows", help="Also check its promises on the rows stored with it.")] = False,
     data: Annotated[str | None, Option(metavar="FILE_OR_TABLE", help="Also check its promises on these rows.")] = None,
     strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
@@ -112,7 +112,7 @@ def record(
     source: Annotated[
         list[str], Option(metavar="NAME[@V]", help="A table that it read. Repeats.", autocompletion=complete_table)
     ],
-    reading: Reading,
+    reading: ReadFlags,
     data: Annotated[str | None, Argument(metavar="[DATA]", help="The output, to check --ensure on.")] = None,
     ensure: Annotated[
         list[str] | None, Option(metavar="RULE", help="A promise, checked on DATA first. Repeats.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation
-from sverify_cli.cli.options import Reading, Writing
+from sverify_cli.cli.options import ReadFlags, Writing
 from sverify_cli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def query(
     app: Invocation,
-    reading: Reading,
+    reading: ReadFlags,
     writing: Writing,
     sql: Annotated[str | None, Argument(metavar="[SQL]", help="One query, in DuckDB's dialect.")] = None,
     sql_file: Annotated[

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, Name, complete_table
-from sverify_cli.cli.options import Guarding, OpColumn, Reading, Require, Strict
+from sverify_cli.cli.options import Guarding, OpColumn, ReadFlags, Require, Strict
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.events import notice
 from sverify_cli.words import Policy
@@ -35,7 +35,7 @@ def init(
     app: Invocation,
     name: Annotated[str, Argument(metavar="NAME", help="Letters, digits, '_' and '-'.")],
     files: Files,
-    reading: Reading,
+    reading: ReadFlags,
     version: Annotated[str, Option(metavar="N", help="The first version.")] = "0",
     key: Annotated[
         list[str] | None, Option(metavar="COLS", help="The columns that identify a row, as a standing setting.")
@@ -91,7 +91,7 @@ def apply(
     name: Name,
     batch: BatchOptions,
     guarding: Guarding,
-    reading: Reading,
+    reading: ReadFlags,
     changes: Annotated[
         list[str] | None, Argument(metavar="[CHANGES]...", help="What `changes` writes, in any format.")
     ] = None,
@@ -130,7 +130,7 @@ def replace(
     name: Name,
     files: Files,
     guarding: Guarding,
-    reading: Reading,
+    reading: ReadFlags,
     version: Version = None,
     key: Annotated[
         list[str] | None, Option(metavar="COLS", help="Refuse rows that share these columns' values.")

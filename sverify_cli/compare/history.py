@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.formats.operations import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE
+from sverify_cli.formats.options import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE
 from sverify_cli.rows.bag import Bag, MemoryBag, projected
 from sverify_cli.rows.buffers import Ints, Mask
 from sverify_cli.rows.change import Change

@@ -10,7 +10,7 @@ import pyarrow as pa
 from sverify_cli.compare.tolerance import Tolerance
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.events import notice
-from sverify_cli.formats.operations import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE, require_free
+from sverify_cli.formats.options import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE, require_free
 from sverify_cli.rows.bag import Bag, MemoryBag, projected
 from sverify_cli.rows.buffers import Ints, Mask, as_mask
 from sverify_cli.rows.change import Change

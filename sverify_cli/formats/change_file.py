@@ -11,8 +11,7 @@ from sverify_cli.formats.grid import Grid, Place
 from sverify_cli.formats.json.read import json_grid
 from sverify_cli.formats.json.records import JsonFile, Records
 from sverify_cli.formats.names import Naming
-from sverify_cli.formats.operations import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE, require_free
-from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.options import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE, ReadOptions, require_free
 from sverify_cli.formats.read import load, named, read_grid
 from sverify_cli.formats.reshaping import renamed
 from sverify_cli.formats.target import Target

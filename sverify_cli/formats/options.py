@@ -11,6 +11,10 @@ from sverify_cli.formats.catalog import READABLE, by_name
 from sverify_cli.words import FilePath, as_list, keep_as_list, split_names, unquoted_name
 
 UTF8_FIRST = "utf-8,"
+# The column that says what a change does with each row, and its words.
+OP_COLUMN = "_op"
+DELETE, INSERT, UPDATE_BEFORE, UPDATE_AFTER = "delete", "insert", "update_before", "update_after"
+
 _MOST_SKIPPED = 1_000_000
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 _CHOICES = {"quote": ("double", "none"), "escape": ("backslash", "none")}
@@ -154,6 +158,14 @@ class ReadOptions:
 
 def expects_decimal_commas(remembered: Mapping[str, Any]) -> bool:
     return "decimal_comma" in remembered or "had_decimal_commas" in remembered
+
+
+def require_free(op_column: str, names: list[str]) -> None:
+    if op_column in names or not op_column:
+        raise UsageError(
+            f"the operation column cannot be called {op_column!r}, which the table uses or is no name.",
+            hint="Choose another with --op-column.",
+        )
 
 
 def require_share(limit: int | str, option: str) -> None:

@@ -15,8 +15,7 @@ from sverify_cli.compare.twins import without_known_twins, without_twins
 from sverify_cli.errors import NotFound, UsageError
 from sverify_cli.events import notice
 from sverify_cli.formats.catalog import Format
-from sverify_cli.formats.operations import require_free
-from sverify_cli.formats.options import WriteOptions
+from sverify_cli.formats.options import WriteOptions, require_free
 from sverify_cli.operations.sides import Side
 from sverify_cli.reports.report import Report
 from sverify_cli.reports.row_set import RowSet

@@ -14,8 +14,7 @@ from sverify_cli.errors import Refused, UnreadableInput, UsageError
 from sverify_cli.formats.change_file import load_change
 from sverify_cli.formats.delivery import Delivery, EmptyInput
 from sverify_cli.formats.findings import Findings
-from sverify_cli.formats.operations import OP_COLUMN
-from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.options import OP_COLUMN, ReadOptions
 from sverify_cli.formats.read import load_line, read_rows, table_rows
 from sverify_cli.formats.target import Target
 from sverify_cli.locations.locate import locate, require_stdin_once
