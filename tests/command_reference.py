@@ -7,12 +7,12 @@ import typer
 
 from sverify_cli.cli.commands import PROGRAM, root_command
 from sverify_cli.cli.invocation import CommonOptions
-from sverify_cli.cli.options import Reading, Writing
+from sverify_cli.cli.options import ReadFlags, Writing
 from tests.support import ROOT
 
 PAGE = ROOT / "docs" / "commands.md"
 EVERY = CommonOptions.heading
-SHARED = re.compile(rf"^({Reading.heading}|{Writing.heading}|{EVERY}):\n((?:.+\n)+)\n", re.MULTILINE)
+SHARED = re.compile(rf"^({ReadFlags.heading}|{Writing.heading}|{EVERY}):\n((?:.+\n)+)\n", re.MULTILINE)
 """The sections that many commands have, which the page gives once."""
 ALIASES = {("source", "apply"), ("source", "replace"), ("source", "changes")}
 

@@ -18,7 +18,9 @@ _REJECTS = pa.schema({"file": pa.string(), "line": pa.int64(), "reason": pa.stri
 
 
 class Findings:
-    def __init__(self) -> None:
+    def __init__(self, bad_row_advice: str = "--rejects FILE sets such rows aside") -> None:
+        self.bad_row_advice = bad_row_advice
+        """What the command offers for a row that cannot be read."""
         self.learned: dict[str, Any] = {}
         self._notices: dict[str, str] = {}
         self._told: set[str] = set()
