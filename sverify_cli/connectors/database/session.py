@@ -16,6 +16,7 @@ from sverify_cli.errors import Refused
 from sverify_cli.locations.database import Database
 from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.types import type_name
+from sverify_cli.rules.dialects import DialectName
 from sverify_cli.values.readings import Candidates
 from sverify_cli.values.render import Unrenderable
 from sverify_cli.words import quoted
@@ -45,6 +46,7 @@ class Session(ABC):
     """Statements are plain text: every name in them is `quoted`, and every value a `literal`."""
 
     product: ClassVar[str]
+    dialect: ClassVar[DialectName]
     true: ClassVar[str]
     limits: ClassVar[str]
     """Which values it cannot hold."""
@@ -83,10 +85,6 @@ class Session(ABC):
     @abstractmethod
     def declared_type(self, kind: pa.DataType) -> str:
         """How a column of one of our types is declared, spelled as `columns` gives it."""
-
-    @abstractmethod
-    def compares_alike(self, kind: pa.DataType) -> bool:
-        """Whether values of this type are stored so that they are ordered as ours are."""
 
     @abstractmethod
     def unique_definition(self, columns: Sequence[str], nullable: Collection[str]) -> str | None:

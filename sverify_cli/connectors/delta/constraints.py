@@ -17,8 +17,8 @@ from sverify_cli.connectors.delta.rows import delta_errors
 from sverify_cli.connectors.delta.table import ALTERATION
 from sverify_cli.errors import Refused
 from sverify_cli.events import notice
-from sverify_cli.rules.export.terms import Untranslatable
-from sverify_cli.rules.export.translate import translate
+from sverify_cli.rules.dialects import Unexportable
+from sverify_cli.rules.export import export
 
 _PREFIX = "delta.constraints."
 _OURS = "sverify_"
@@ -45,12 +45,12 @@ def try_out(
         table, reasons = DeltaTable(scratch), {}
         for name, sql in checks.items():
             try:
-                translated = translate(sql, own_schema)
+                translated = export(sql, "delta", own_schema)
                 with delta_errors(Refused, "something that deltalake cannot run"):
                     store(table, {name: translated})
                     write_deltalake(table, rows, mode="append")
                 wanted[name] = translated
-            except (Untranslatable, Refused) as reason:
+            except (Unexportable, Refused) as reason:
                 reasons[sql] = reason
                 table.alter.drop_constraint(name, raise_if_not_exists=False)
     for sql, why in reasons.items():

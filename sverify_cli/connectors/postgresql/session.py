@@ -41,6 +41,7 @@ class PostgresqlSession(Session):
     """A table is `NAME` or `SCHEMA.NAME`, in the letter case that it is stored in."""
 
     product = "PostgreSQL"
+    dialect = "postgresql"
     true = "TRUE"
     limits = "no nanoseconds, no years past 9999 and no NUL character in text"
     any_index_serves_a_key = True
@@ -134,9 +135,6 @@ class PostgresqlSession(Session):
 
     def declared_type(self, kind: pa.DataType) -> str:
         return writing.declared_type(kind)
-
-    def compares_alike(self, kind: pa.DataType) -> bool:
-        return True
 
     def unique_definition(self, columns: Sequence[str], nullable: Collection[str]) -> str | None:
         if not nullable:

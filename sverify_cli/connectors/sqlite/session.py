@@ -70,6 +70,7 @@ class SqliteSession(Session):
     """Names of tables and columns are the same in any letter case."""
 
     product = "SQLite"
+    dialect = "sqlite"
     true = "1"
     limits = "no years past 9999"
 
@@ -119,9 +120,6 @@ class SqliteSession(Session):
 
     def declared_type(self, kind: pa.DataType) -> str:
         return values.declared_type(kind)
-
-    def compares_alike(self, kind: pa.DataType) -> bool:
-        return not values.may_be_long(kind)
 
     def unique_definition(self, columns: Sequence[str], nullable: Collection[str]) -> str:
         terms = (

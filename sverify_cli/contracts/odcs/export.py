@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from sverify_cli.contracts.odcs.constraints import logical_type
 from sverify_cli.contracts.odcs.contract import OdcsContract
-from sverify_cli.contracts.odcs.portable import portable
 from sverify_cli.contracts.odcs.rules import OWN_ENGINE
 from sverify_cli.contracts.odcs.shape import Element
 from sverify_cli.contracts.odcs.yaml_text import render_yaml
 from sverify_cli.rows.types import find_column
+from sverify_cli.rules.dialects import Unexportable
+from sverify_cli.rules.export import export as export_condition
 from sverify_cli.rules.model import Condition, NotNull, References, Rule, Unique
 from sverify_cli.words import quoted
 
@@ -83,9 +84,10 @@ def _typed(kind: pa.DataType) -> Element:
 
 
 def _condition(sql: str, schema: pa.Schema) -> Element:
-    if (condition := portable(sql, schema)) is None or "{" in condition:
+    try:
+        return _none_where(f"{export_condition(sql, 'odcs', schema)} IS NOT TRUE", sql)
+    except Unexportable:
         return {"type": "custom", "engine": OWN_ENGINE, "implementation": sql}
-    return _none_where(f"({condition}) IS NOT TRUE", sql)
 
 
 def _none_where(condition: str, description: str, alias: str = "") -> Element:

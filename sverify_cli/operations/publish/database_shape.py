@@ -9,6 +9,7 @@ from sverify_cli.connectors.database.session import Session
 from sverify_cli.connectors.database.shape import Constraint, Shape, TableName
 from sverify_cli.contracts.record import Contract
 from sverify_cli.rows.buffers import is_nested
+from sverify_cli.rules.dialects import Unexportable
 from sverify_cli.rules.model import Condition, Rule, Unique
 
 
@@ -29,11 +30,12 @@ def shape_for(
         else:
             left_out.append(rule)
     for condition in contract.checks.values():
-        from sverify_cli.operations.publish.database_checks import check_for
+        from sverify_cli.rules.export import export
 
-        if definition := check_for(condition, schema, session):
+        try:  # NULL breaks a rule but passes a CHECK, so this asks for TRUE.
+            definition = f"{export(condition, session.dialect, schema)} IS {session.true}"
             checks.append(Constraint.on(table, definition, condition))
-        else:
+        except Unexportable:
             left_out.append(Condition(condition))
     declared = {require_text(field.name): session.declared_type(field.type) for field in schema}
     return Shape(table, declared, contract.not_null, _distinct(checks), _distinct(indexes)), left_out

@@ -1,7 +1,7 @@
 """A condition that becomes a CHECK lets in exactly the rows that keep the rule."""
 
 import random
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import date
 from decimal import Decimal
 
@@ -9,20 +9,20 @@ import pyarrow as pa
 import pytest
 
 from sverify_cli import Project
-from sverify_cli.connectors.database.connect import transaction
-from sverify_cli.locations.locate import locate
-from sverify_cli.operations.publish.database_checks import check_for
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rules.check import check
+from sverify_cli.rules.dialects import Unexportable
+from sverify_cli.rules.export import export
 from sverify_cli.rules.model import Condition
 
 NAN, INF = float("nan"), float("inf")
-WHOLE = ["0", "1", "-1", "127", "300", "999999999999999"]
+WHOLE = ["0", "1", "-1", "127", "300", "999999999999999", "0.01", "299.99", "0.5", "1e0", "NULL"]
 TEXTS = ["''", "'a'", "'é'", "'1'", "'it''s'", "'\\'"]
 KINDS = {
     "i": (pa.int64(), [0, 1, -1, 300, 2**63 - 1, -(2**63)], WHOLE),
     "tiny": (pa.uint8(), [0, 1, 127, 255], WHOLE),
-    "f": (pa.float64(), [0.0, -0.0, 0.1, 0.3, 0.1 + 0.2, 1.0, NAN, -NAN, INF, -INF], [*WHOLE, "0.1", "0.3", "-0.0"]),
+    "f": (pa.float64(), [0.0, -0.0, 0.1, 0.3, 0.1 + 0.2, 1, NAN, -NAN, INF, -INF], [*WHOLE, "0.1", "0.3", "-0.0", "d"]),
+    "g": (pa.float32(), [0.0, -0.0, 0.1, 0.5, 300.0, NAN, INF], [*WHOLE, "f"]),
     "d": (pa.decimal128(9, 2), list(map(Decimal, ["0", "0.01", "-1", "1", "300", "299.99"])), WHOLE),
     "long": (pa.decimal128(38, 20), list(map(Decimal, ["0", "1", "1.00000000000000000001", "-1e-20"])), WHOLE),
     "s": (pa.string(), ["", "a", "A", "a ", "é", "e\u0301", "1", "01", "it's", "\\"], TEXTS),
@@ -57,25 +57,25 @@ def test_the_database_and_the_rule_agree(cli, db):
     rows = pa.table(columns, schema=SCHEMA).append_column("n", [list(range(300))])
     Project(".").init("t", rows)
     cli(f"publish t {db}")
-    with transaction(locate(db.url)) as session:
-        checks = {sql: check_for(sql, SCHEMA, session) for sql in (any_condition(chance) for _ in range(250))}
-    checks = {sql: text for sql, text in checks.items() if text}
-    assert len(checks) > 100
+    checks = {}
+    for sql in (any_condition(chance) for _ in range(250)):
+        with suppress(Unexportable):
+            checks[sql] = export(sql, "sqlite" if db.is_sqlite else "postgresql", SCHEMA)
+    assert len(checks) > 150
     with closing(db.connect()) as connection:
         for outcome in check(MemoryBag(rows), [Condition(sql) for sql in checks]):
-            broken = connection.execute(f"SELECT n FROM t WHERE NOT ({checks[outcome.rule.sql]}) ORDER BY n")
+            broken = connection.execute(f"SELECT n FROM t WHERE {checks[outcome.rule.sql]} IS NOT TRUE ORDER BY n")
             assert [n for (n,) in broken] == list(outcome.offenders), outcome.rule
 
 
 @pytest.mark.parametrize(
     "sql",
     [
-        *("i / 2 = 0", "i + 1 > 0", "i = f", "i > 0.5", "d > 0.1", "f > 1e3", "i = '1'", "s = 1", "long > 0"),
-        *("s < 'b'", "s BETWEEN 'a' AND 'b'", "s LIKE 'a%'", "length(s) > 0", "lower(s) = 'a'", "s = E'\\n'"),
-        *("day > '2026-3-1'", "ts > '2026-03-01'", "i IN (1, NULL)", "i IN (i2)", "1 = 1", "i", "b IS TRUE"),
-        *("i BETWEEN SYMMETRIC 2 AND 1", "i > 0 IS NULL", "checked_rows.i > 0", "i = ANY([1])"),
+        *("i / 2 = 0", "i + 1 > 0", "s = 1", "long > 0", "d > 0.1234567890123456", "f > 1e300", "f < 'inf'"),
+        *("s < 'b'", "s BETWEEN 'a' AND 'b'", "s LIKE 'a%'", "length(s) > 0", "lower(s) = 'a'", "s = chr(0)"),
+        *("ts > '2026-03-01'", "i", "g > i", "checked_rows.i > 0", "i = ANY([1])", "i > 0) OR (TRUE"),
     ],
 )
-def test_anything_else_is_left_out(cli, sqlite, sql):
-    with transaction(locate(sqlite.url), writes=True) as session:
-        assert check_for(sql, SCHEMA, session) is None
+def test_anything_else_is_left_out(sql):
+    with pytest.raises(Unexportable):
+        export(sql, "sqlite", SCHEMA)

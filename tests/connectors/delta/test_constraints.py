@@ -56,7 +56,10 @@ def test_a_rule_that_does_not_translate_stays_in_the_contract(cli, rule, column,
 
 @pytest.mark.parametrize(
     ("rule", "column", "repaired"),
-    [("n >= 0.5", [1], {"sverify_1": "(CAST(`n` AS DOUBLE) >= 0.5e0)"}), ("n = upper(n)", ["A"], {})],
+    [
+        ("n >= 0.5", [1], {"sverify_1": "(CAST(`n` AS DECIMAL(20, 1)) >= CAST('0.5' AS DECIMAL(20, 1)))"}),
+        ("n = upper(n)", ["A"], {}),
+    ],
 )
 def test_what_the_release_published_is_repaired(cli, rule, column, repaired):
     publish(cli, rule, column)

@@ -17,7 +17,7 @@ from sverify_cli.connectors.spark.session import spark_session
 from sverify_cli.errors import UsageError
 from sverify_cli.rules.model import as_promises, parse_rules
 from sverify_cli.words import quoted
-from tests.rules.export.cases import ROWS, conditions, offenders, translated
+from tests.rules.export.cases import ROWS, conditions, exported, offenders
 from tests.support import write
 
 pytestmark = pytest.mark.spark
@@ -54,7 +54,7 @@ def parts(cli):
 @pytest.mark.parametrize("ansi", ["true", "false"])
 def test_spark_judges_every_row_as_we_do(foreign, parts, ansi):
     foreign.conf.set("spark.sql.ansi.enabled", ansi)
-    tests = (f"{translated(each)} IS NOT TRUE AS c{n}" for n, each in enumerate(conditions()))
+    tests = (f"{exported(each)} IS NOT TRUE AS c{n}" for n, each in enumerate(conditions()))
     ids, *broken = foreign.read.parquet(str(Path(parts).absolute())).selectExpr("id", *tests).toArrow().columns
     theirs = {each: np.sort(ids.filter(mask)).tolist() for each, mask in zip(conditions(), broken, strict=True)}
     assert [each for each in theirs if theirs[each] != offenders(each)] == []

@@ -6,11 +6,12 @@ from datetime import date, datetime
 from decimal import Decimal
 from functools import cache
 
-import numpy as np
 import pyarrow as pa
 
-from sverify_cli.rules.export.translate import translate
-from sverify_cli.sql.datafusion.conditions import bind, not_true
+from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rules.check import check
+from sverify_cli.rules.export import export
+from sverify_cli.rules.model import Condition
 
 NAN, INF = float("nan"), float("inf")
 (NEGATIVE_NAN,) = struct.unpack(">d", bytes.fromhex("fff8000000000000"))
@@ -80,14 +81,14 @@ ROWS = rows()
 
 
 @cache
-def translated(condition):
-    return translate(condition, ROWS.schema)
+def exported(condition):
+    return export(condition, "delta", ROWS.schema)
 
 
 @cache
 def offenders(condition):
     """The ids of the rows that break it here."""
-    return np.flatnonzero(not_true([bind(condition, ROWS.schema)], ROWS.to_batches()[0])[0]).tolist()
+    return check(MemoryBag(ROWS), [Condition(condition)])[0].offenders.tolist()
 
 
 def lines(text):
@@ -102,12 +103,16 @@ FAITHFUL = lines(r"""
     f = CAST('NaN' AS DOUBLE) ; f < CAST('inf' AS DOUBLE) ; f > CAST('-inf' AS DOUBLE) ; g > 0.1 ; g = 1 ; g <= f
     isnan(f) ; IS_NAN(g) ; is_inf(f) ; isnan(f - h) ; f IS DISTINCT FROM h ; f IS NOT DISTINCT FROM 0
     m >= 0.01 ; m > 0.015 ; m = 123456.78 ; m > n ; m = 3 ; m < w ; w > 0.1 ; w >= 0 ; m = CAST('0.10' AS DECIMAL(5, 2))
-    n + k > 2 ; n - (k - 1) > 0 ; n * k = -7 ; i + i > 0 ; i * i > 5 ; -i > 0 ; abs(i) > 5 ; byte + byte > 255
-    n / 2 = -3 ; n / 2 = 1 ; n % 2 = -1 ; n % -3 = 1 ; big / 3 = 3002399751580331 ; big % 2 = 1 ; n - -1 = 0
-    k <> 0 AND n / k >= 1 ; k = 0 OR n % k = 0 ; CASE WHEN k = 0 THEN TRUE ELSE n / k > 1 END ; n / 2.0 = 1.5
+    n + k > 2 ; n - (k - 1) > 0 ; n * k = -7 ; i + n > 0 ; CAST(i AS BIGINT) * i > 5 ; -n > 0 ; abs(n) > 5
+    byte + n > 255
+    n / 2 = -3.5 ; n // 2 = -3 ; n / k > 1 ; m / 3 > 1 ; m > f ; n = '2'
+    big // 3 = 3002399751580331 ; n / 0 > 1 ; f / 0 < 0
+    n // 2 = 1 ; n % 2 = -1 ; n % -3 = 1 ; big / 3 = 3002399751580331 ; big % 2 = 1 ; n - -1 = 0
+    k <> 0 AND n / k >= 1 ; CASE WHEN k = 0 THEN TRUE ELSE n / k > 1 END ; n / 2.0 = 1.5
     f + h > 1 ; f * n <= 0 ; f - 0.1 = 0 ; f / h > 0 ; f / n < 0 ; f / 2 = 0.25 ; -f >= 0 ; abs(f) < 1 ; abs(g) > 0.1
-    f * 0 = 0 ; f - f = 0 ; f / f = 1 ; g * 2.0 > 0.2
-    m + m = 0.2 ; m * 3 > n ; m - n < 0 ; m * m > 2 ; m * 1.5 > 0.15 ; -m > 0 ; abs(m) = 1.5 ; u + n > 1
+    f * 0 = 0 ; f - f = 0 ; f / f = 1 ; g * 2e0 > 0.2 ; g > 1e-1 ; f / g > 1 ; f / m > 1 ; isinf(g) ; isnan(n)
+    m + m = 0.2 ; m * 3 > n ; m - n < 0 ; m * 1.25 > 2 ; m + n * 2 > 1 ; m * 1.5 > 0.15 ; -m > 0 ; abs(m) = 1.5
+    u + n > 1
     CAST(n AS DOUBLE) / 2 = 0.5 ; CAST(m AS DOUBLE) = 0.1 ; CAST(i AS BIGINT) > 0 ; CAST(big AS DOUBLE) = f
     n BETWEEN 0 AND 3 ; n NOT BETWEEN 0.5 AND k ; f BETWEEN 0 AND 1 ; s BETWEEN 'a' AND 'b' ; m BETWEEN 0 AND 0.1
     n IN (1, 2) ; n IN (1, 2.5, 3, 4, 7) ; n NOT IN (1, NULL) ; n IN (1, NULL) ; n IN (k, 1) ; s IN ('a', 'it''s')
@@ -124,18 +129,21 @@ FAITHFUL = lines(r"""
     CASE f WHEN 0 THEN 1 WHEN 0.1 THEN 2 ELSE 3 END < 3 ; CASE WHEN b THEN NULL ELSE n END IS NULL
     s = 'a' ; s <> '' ; s < 'a' ; s > r ; s < '😀' ; s = 'it''s' ; s = 'a\b' ; s = '${x}' ; s = 'é'
     s = 'ab' || chr(10)
-    length(s) = 2 ; char_length(s) < length(r) + 1 ; octet_length(s) = 2 ; trim(s) = 'ab' ; ltrim(s) = s ; rtrim(s) = ''
+    length(s) = 2 ; char_length(s) < length(r) + 1 ; strlen(s) = 2 ; trim(s) = 'ab' ; ltrim(s) = s ; rtrim(s) = ''
     s || r = 'ab' ; left(s, 1) = '😀' ; right(s, 1) = 'b' ; right(s, 0) = '' ; substr(s, 2) = 'b' ; substr(s, 9, 0) = ''
     substring(s FROM 1 FOR 2) = 'ab' ; replace(s, 'a', r) = 'bb' ; strpos(s, 'b') = 2 ; position('b' IN s) > 2
     contains(s, '_') ; starts_with(s, r) ; ends_with(s, r) ; starts_with(s, 'a_') ; length(s) * 2 / 3 = 1
     s LIKE 'a%' ; s LIKE 'a_b' ; s NOT LIKE '_' ; s LIKE '%' ; s LIKE '%''%' ; s LIKE '_b' ; s LIKE '' ; s LIKE '%a%b'
     s ~ '^[a-z]{2}$' ; s ~ '^a.b$' ; s !~ 'b$' ; s ~ '^(a|ab)$' ; s ~ '^[^a]$' ; s ~ 'a\.b' ; s ~ 'a_b' ; s ~ '^a%'
     regexp_like(s, '^[0-9]+$') ; s ~ '^.$' ; s ~ '' ; s ~ '.*' ; s ~ '^$' ; s ~ '^(?:a|é)+?b*$' ; s ~ 'a|^D'
-    s ~ '^[a-z_.-]+$' ; s ~ '\$\{' ; s SIMILAR TO 'a_b' ; s NOT SIMILAR TO '(a|b)%' ; s ~ '^[😀é]b?$' ; s ~ '^a_'
+    s ~ '^[a-z_.-]+$' ; s ~ '\$\{' ; s SIMILAR TO 'a.b' ; s NOT SIMILAR TO '(a|b).*' ; s SIMILAR TO 'a|ab'
+    s ~ '^\d+$' ; s ~ '^\w\w?$' ; s ~ '^a\.?b' ; year(d) = 2020 ; suffix(s, 'b') ; b IS UNKNOWN ; ifnull(n, 1) = 1
+    s ~ '^[😀é]b?$' ; s ~ '^a_'
     d >= '2020-01-01' ; d < DATE '1582-10-15' ; d <= e ; d >= MAKE_DATE(2020, 1, 1)
     d > DATE '2020-01-01' + INTERVAL '1 month' ; extract(year FROM d) = 2020 ; date_part('month', t) = 12
     extract(day FROM d) = 10 ; extract(quarter FROM t) = 1 ; CAST(t AS DATE) = d ; CAST(t AS DATE) = '1969-12-31'
     t >= '2020-01-01' ; t > TIMESTAMP '2020-01-01 00:00:00.000001' ; t = '2020-03-29 02:30:00' ; t < DATE '2020-01-01'
+    t > '2020-01-01 00:00:00.000000001'
     t < '2020-01-01 04:00:00+01:00' ; coarse >= '2020-01-01 00:00:00.0005'
     coarse >= TIMESTAMP '2020-01-01 00:00:00.0005'
     z >= '2020-01-01' ; z < '2020-01-01 04:00:00+01:00' ; z >= TIMESTAMP '2020-01-01 00:00:00' ; z >= DATE '2020-01-01'
@@ -145,17 +153,22 @@ FAITHFUL = lines(r"""
     "current_date" = 1
 """)
 
-UNTRANSLATABLE = lines(r"""
-    upper(s) = s ; s ILIKE 'a' ; s ~ '^\d+$' ; s ~ 'a\\b' ; s ~ '(?i)a' ; s ~* 'a' ; s ~ '[[:alpha:]]'
+# An earlier test keeps a later one from failing, though not under NOT or CASE.
+GUARDED = lines("k <> 0 AND n // k >= 1 ; k = 0 OR n % k = 0 ; i < 9 AND i > -9 AND i * i = 1")
+OVERFLOWING = lines("i + i > 0 ; i * i > 5 ; abs(i) > 5 ; big + big > 0 ; m * m > 2 ; n % k = 0 ; n // k = 0")
+
+UNEXPORTABLE = lines(r"""
+    upper(s) = s ; s ILIKE 'a' ; s ~ '\s' ; s ~ 'a\\b' ; s ~ '(?i)a' ; s ~* 'a' ; s ~ '[[:alpha:]]'
     s ~ r ; s ~ 'a++'
-    s ~ '[a&&b]' ; s LIKE r ; s LIKE 'a\_b' ; s = 5 ; n = '5' ; CAST(s AS BIGINT) > 0 ; CAST(f AS BIGINT) > 0
+    s ~ '[a&&b]' ; s LIKE r ; s LIKE 'a\_b' ; s = 5 ; n = s ; CAST(s AS BIGINT) > 0 ; CAST(f AS BIGINT) > 0
     CAST(n AS TEXT) = '1' ; TRY_CAST(s AS DOUBLE) > 0 ; round(f) = f ; f % 2 = 0 ; f / (h - 1) > 0 ; g + g > 0 ; g > n
-    m > f ; m / 3 > 1 ; w * w > 0 ; w * 1.5 > 0 ; CAST(m AS DECIMAL(5, 1)) > 0 ; u - u = 0 ; left(s, -1) = 'a'
+    w > f ; w / 3 > 1 ; g * 2.0 > 1 ; byte + byte > 1 ; w * w > 0 ; w * 1.5 > 0 ; CAST(m AS DECIMAL(5, 1)) > 0
+    u - u = 0 ; left(s, -1) = 'a'
     substr(s, 0, 2) = 'a' ; trim(BOTH 'a' FROM s) = '' ; trim(LEADING ' ' FROM s) = '' ; concat(s, r) = 'a'
     s || n = 'a'
     extract(year FROM z) = 2020 ; extract(dow FROM d) = 1 ; CAST(z AS DATE) = d ; t < z ; d < t ; d + 1 > e
-    t > '2020-01-01 00:00:00.000000001'
-    t < now() ; d <= current_date ; f < random() ; list[1] = 1 ; b IS UNKNOWN
+    d > TIMESTAMP '2020-01-01 12:00:00' ; coalesce(t, '2020-01-01') > t
+    t < now() ; d <= current_date ; f < random() ; list[1] = 1 ; s.length() = 1 ; s COLLATE NOCASE = 'a'
 """)
 
 
@@ -164,4 +177,4 @@ def conditions():
     choose = random.Random(0).choices
     forms = ["({}) AND NOT ({}) OR ({})", "(({}) OR ({})) = ({})", "CASE WHEN {} THEN {} ELSE {} END"]
     mixed = [form.format(*choose(FAITHFUL, k=3)) for form in forms * 5]
-    return [*FAITHFUL, *(f"NOT ({condition})" for condition in FAITHFUL), *mixed]
+    return [*FAITHFUL, *GUARDED, *(f"NOT ({condition})" for condition in FAITHFUL), *mixed]
