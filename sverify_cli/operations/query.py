@@ -15,9 +15,10 @@ from sverify_cli.reports.row_set import RowSet
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types
-from sverify_cli.sql.duckdb.session import Session
-from sverify_cli.sql.duckdb.statement import Statement
-from sverify_cli.sql.query import FindTable, by_lower_case, storable, suggesting_tables
+from sverify_cli.sql.names import FindTable, by_lower_case, suggesting_tables
+from sverify_cli.sql.session import Session
+from sverify_cli.sql.statement import Statement
+from sverify_cli.sql.types import storable
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Entry

@@ -7,10 +7,10 @@ from sverify_cli.rules.evaluate import POSITION, ROWS, Check, Numbered, evaluate
 from sverify_cli.rules.model import Condition
 from sverify_cli.rules.outcome import Outcome, RuleError
 from sverify_cli.sql.conditions import Binder, BoundCondition, MissingColumn
-from sverify_cli.sql.duckdb.session import FEW_ROWS, Session
-from sverify_cli.sql.duckdb.tree import ordered_columns
 from sverify_cli.sql.errors import SqlError
+from sverify_cli.sql.session import FEW_ROWS, Session
 from sverify_cli.sql.text_order import notice_numbers_ordered_as_text
+from sverify_cli.sql.tree import ordered_columns
 from sverify_cli.words import quoted
 
 

@@ -13,7 +13,7 @@ from sverify_cli.rows.buffers import Ints, as_mask
 from sverify_cli.sql.errors import SqlError
 
 if TYPE_CHECKING:
-    from sverify_cli.sql.duckdb.session import Session
+    from sverify_cli.sql.session import Session
 
 ROWS = "numbered$rows"
 """What checks call the rows that they are about. No table of a project can have this name."""

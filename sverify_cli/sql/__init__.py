@@ -1,1 +1,1 @@
-"""SQL on two engines. Each is given a query's text and a way to find tables."""
+"""SQL, which DuckDB runs. It answers as it does anywhere, but reaches only the rows that it is given."""

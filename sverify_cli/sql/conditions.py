@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.sql.duckdb.functions import aggregates, is_repeatable
-from sverify_cli.sql.duckdb.session import Session
-from sverify_cli.sql.duckdb.statement import require_inside
-from sverify_cli.sql.duckdb.tree import Node, column_name, function_name, nodes, parse
-from sverify_cli.sql.duckdb.types import obstacles
-from sverify_cli.sql.errors import SqlError, deep_trees
-from sverify_cli.sql.query import CLOCKS, volatile
+from sverify_cli.sql.errors import SqlError, deep_trees, volatile
+from sverify_cli.sql.functions import CLOCKS, aggregates, is_repeatable
+from sverify_cli.sql.session import Session
+from sverify_cli.sql.statement import require_inside
+from sverify_cli.sql.tree import Node, column_name, function_name, nodes, parse
+from sverify_cli.sql.types import obstacles
 from sverify_cli.words import quoted
 
 _TABLE = "bound$row"

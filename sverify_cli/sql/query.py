@@ -1,97 +1,138 @@
-"""What a view needs of an engine."""
+"""A view's query."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from copy import deepcopy
+from functools import cached_property
 
 import pyarrow as pa
 
-from sverify_cli.errors import NotFound, UnreadableInput, UsageError, suggestion
-from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.types import plain_schema, require_distinct_names
-from sverify_cli.sql.errors import SqlError
-from sverify_cli.sql.linearity import Linearity
+from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.sql import types
+from sverify_cli.sql.errors import SqlError, deep_trees, volatile
+from sverify_cli.sql.functions import CLOCKS, is_repeatable
+from sverify_cli.sql.linearity import INDISTINCT, OCCURRENCE, Linearity, linearity_of
+from sverify_cli.sql.names import FindTable
+from sverify_cli.sql.ordering import Ordered, ordered
+from sverify_cli.sql.session import Session
+from sverify_cli.sql.statement import Statement
+from sverify_cli.sql.tree import (
+    Node,
+    as_sql,
+    column_name,
+    function_name,
+    nodes,
+    ordered_columns,
+    parse,
+    stored_tables,
+    table_name,
+)
 
-# They need no brackets, so they look like columns.
-CLOCKS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
-FindTable = Callable[[str], str | None]
-"""The table that a name in SQL stands for, if there is one."""
-
-
-class UnknownTable(NotFound):
-    code = "no-table"
-
-    def __init__(self, label: str, typed: str) -> None:
-        super().__init__(f"{label}: no table {typed!r}.")
-        self.typed = typed
-
-
-class Plan(ExitStack, ABC):
-    """A query bound to its tables' schemas, to run on any rows put in their place. Close it to free temporary files."""
-
-    schema: pa.Schema
-    occurrences: list[str]
-    """The table of each place where the query reads one."""
-    untested: Sequence[str] = ()
-    """The constructs that the engine is not known to answer rightly."""
-    is_repaired = False
-    """Whether the first release, which ran the query as it was typed, may have got other rows."""
-    ordered_columns: Set[str] = frozenset()
-    """The names, in lower case, of the columns that it sorts or compares by size."""
-
-    @property
-    @abstractmethod
-    def linearity(self) -> Linearity: ...
-
-    @abstractmethod
-    def run(self, tables: Mapping[str, Bag]) -> Iterator[pa.RecordBatch]: ...
-
-    @abstractmethod
-    def run_occurrences(self, rows: Sequence[Bag]) -> Iterator[pa.RecordBatch]:
-        """Run with its own rows in place of each occurrence. Only for a query that is linear in some."""
+_THREADS: int | None = None  # As many as DuckDB finds cores.
 
 
-class Query(ABC):
+class Query:
     """One parsed query whose rows follow from those of its tables alone. `label` starts every message about it."""
 
-    occurrences: list[str]
+    def __init__(self, sql: str, label: str, find_table: FindTable) -> None:
+        statement = Statement(sql, label)
+        if statement.tree is None:
+            raise SqlError(
+                "a view's columns cannot depend on its rows.",
+                hint="List the PIVOT's values: ON g IN ('a', 'b').",
+                label=label,
+            )
+        self.sql, self.label, self.tree = sql, label, statement.tree
+        self.occurrences = [name for _, name in statement.tables(find_table)]
+        """The table of each place where the query reads one."""
+        for node in nodes(self.tree):
+            if function_name(node) and not is_repeatable(node):
+                raise volatile(label, function_name(node))
+            if node.get("sample") and node["sample"]["seed"] < 0:
+                raise volatile(label, "a sample without a seed")
 
-    @abstractmethod
-    def plan(self, schemas: Mapping[str, pa.Schema]) -> Plan: ...
+    def plan(self, schemas: Mapping[str, pa.Schema]) -> "Plan":
+        columns = _column_names(schemas)
+        for node in nodes(self.tree):
+            if (name := (column_name(node) or "").lower()) in CLOCKS and not self._is_column(name, columns):
+                raise volatile(self.label, name)
+        with deep_trees(self.label):
+            return Plan(self, schemas)
 
-
-def found_table(typed: str, find_table: FindTable, label: str) -> str:
-    if (name := find_table(typed)) is None:
-        raise UnknownTable(label, typed)
-    return name
-
-
-def volatile(label: str, what: str) -> UsageError:
-    return UsageError(
-        f"{label}: {what} changes from run to run, so the input versions would not determine the rows. "
-        "Keep the value in a source, and join that.",
-        "volatile-query",
-    )
-
-
-def storable(result: pa.Schema, label: str) -> pa.Schema:
-    try:
-        require_distinct_names(result.names, "its result")
-        return plain_schema(result)
-    except UnreadableInput as error:
-        raise SqlError(f"{label}: {error} Use AS or CAST in the query.") from None
-
-
-def by_lower_case(tables: Iterable[str]) -> FindTable:
-    """SQL names a table in any letter case. Of two that differ only in that, the later hides the earlier."""
-    spellings = {table.lower(): table for table in tables}
-    return lambda typed: spellings.get(typed.lower())
+    def _is_column(self, name: str, columns: set[str]) -> bool:
+        """A column hides a clock of its name, but only a query of one table surely has it in reach."""
+        return name in columns and sum(node.get("type") == "SELECT_NODE" for node in nodes(self.tree)) == 1
 
 
-@contextmanager
-def suggesting_tables(tables: Iterable[str], advice: str) -> Iterator[None]:
-    try:
-        yield
-    except UnknownTable as error:
-        hint = suggestion(error.typed, tables) or f" {advice}"
-        raise NotFound(f"{error}{hint} A name with '-' or '@' needs double quotes.", error.code) from None
+class Plan(ExitStack):
+    """A query bound to its tables' schemas, to run on any rows put in their place. Close it to free temporary files."""
+
+    def __init__(self, query: Query, schemas: Mapping[str, pa.Schema]) -> None:
+        super().__init__()
+        self._label, self.occurrences = query.label, query.occurrences
+        self._original = query.tree
+        self.ordered_columns = ordered_columns(query.tree)
+        self._session: Session | None = None
+        with Session(self._label, is_small=True) as session:
+            session.show({name: MemoryBag.empty(schema) for name, schema in schemas.items()})
+            self.schema = types.storable(session.schema_of(query.sql), self._label)
+            self._ordered = next(self._faithful_rewrites(session, schemas), None)
+        self._sql = (
+            query.sql if self._ordered is None or self._ordered.query == query.tree else as_sql(self._ordered.query)
+        )
+
+    def _faithful_rewrites(self, session: Session, schemas: Mapping[str, pa.Schema]) -> Iterator[Ordered]:
+        """Best first. A tree is changed only if DuckDB reads its own text of it back as the same tree."""
+        if _unwrapped(parse(as_sql(self._original))) != _unwrapped(self._original):
+            return
+        may_read_all = not any(map(types.obstacles, schemas.values()))
+        for break_ties in (True, False) if may_read_all else (False,):
+            candidate = ordered(self._original, _column_names(schemas), break_ties=break_ties)
+            with suppress(SqlError):
+                if session.schema_of(as_sql(candidate.query)).types == self.schema.types:
+                    yield candidate
+
+    @cached_property
+    def linearity(self) -> Linearity:
+        with deep_trees(self._label):
+            found = linearity_of(self._original)
+        return found.blocked(INDISTINCT) if self._ordered is None else found
+
+    def run(self, tables: Mapping[str, Bag]) -> Iterator[pa.RecordBatch]:
+        return self._results(self._sql, tables)
+
+    def run_occurrences(self, rows: Sequence[Bag]) -> Iterator[pa.RecordBatch]:
+        """Run with its own rows in place of each occurrence. Only for a query that is linear in some."""
+        return self._results(self._tagged_sql, {f"{OCCURRENCE}{number}": bag for number, bag in enumerate(rows)})
+
+    @cached_property
+    def _tagged_sql(self) -> str:
+        assert self._ordered is not None
+        query = deepcopy(self._ordered.query)
+        for number, table in enumerate(stored_tables(query)):
+            tag = f"{OCCURRENCE}{number}"
+            table.update(alias=table["alias"] or table_name(table), table_name=tag, qualified_name={"path": [tag]})
+        return as_sql(query)
+
+    def _results(self, sql: str, tables: Mapping[str, Bag]) -> Iterator[pa.RecordBatch]:
+        if self._session is None:
+            needs_one_thread = self._ordered is None or self._ordered.needs_one_thread
+            self._session = self.enter_context(Session(self._label, threads=1 if needs_one_thread else _THREADS))
+            self.callback(setattr, self, "_session", None)
+        self._session.show(tables)
+        for batch in self._session.run(sql).batches:
+            yield pa.RecordBatch.from_arrays(batch.columns, schema=self.schema)
+
+
+def _column_names(schemas: Mapping[str, pa.Schema]) -> set[str]:
+    return {name.lower() for schema in schemas.values() for name in schema.names}
+
+
+def _unwrapped(query: Node | None) -> Node | None:
+    """DuckDB writes a list of VALUES inside one more `SELECT * FROM` each time."""
+    query = deepcopy(query)
+    for node in reversed(list(nodes(query))):
+        inner = (node.get("from_table") or {}).get("subquery", {}).get("node", {})
+        if inner.get("from_table", {}).get("type") == "EXPRESSION_LIST" and node["from_table"]["alias"] == "valueslist":
+            node["from_table"] = inner["from_table"]
+    return query

@@ -23,8 +23,8 @@ from sverify_cli.rules.evaluate import Check, Found, evaluate
 from sverify_cli.rules.model import References, Rule, parse_rules
 from sverify_cli.rules.outcome import Outcome, RuleError
 from sverify_cli.sql.conditions import Binder
-from sverify_cli.sql.duckdb.session import Session
 from sverify_cli.sql.errors import SqlError
+from sverify_cli.sql.session import Session
 from sverify_cli.store.directory import ProjectDirectory
 
 

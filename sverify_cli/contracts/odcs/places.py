@@ -10,7 +10,7 @@ from sverify_cli.contracts.odcs.rules import ITEMS, KEYS, Step, options_of
 from sverify_cli.contracts.odcs.shape import Element
 from sverify_cli.rows.types import find_column, type_name
 from sverify_cli.rules.evaluate import POSITION, ROWS, Check
-from sverify_cli.sql.duckdb.types import obstacles
+from sverify_cli.sql.types import obstacles
 from sverify_cli.words import quoted
 
 _NOTHING = "NULL"

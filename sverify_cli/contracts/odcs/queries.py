@@ -17,9 +17,9 @@ from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import is_number
 from sverify_cli.rules.evaluate import POSITION, ROWS, Check, Numbered
 from sverify_cli.sql.conditions import Binder
-from sverify_cli.sql.duckdb.session import FEW_ROWS, Session
-from sverify_cli.sql.duckdb.statement import Statement
 from sverify_cli.sql.errors import SqlError
+from sverify_cli.sql.session import FEW_ROWS, Session
+from sverify_cli.sql.statement import Statement
 from sverify_cli.words import quoted
 
 _PLACEHOLDER = re.compile(r"""(["'`]?)\$?\{(?:(object|table|model)|property|column|field)\}\1""")

@@ -19,7 +19,7 @@ from sverify_cli.locations.database import Database
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.types import is_number, type_name
 from sverify_cli.rules.evaluate import ROWS, Check, Numbered
-from sverify_cli.sql.query import by_lower_case
+from sverify_cli.sql.names import by_lower_case
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable
 

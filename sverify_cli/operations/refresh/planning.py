@@ -8,8 +8,8 @@ from sverify_cli.errors import UsageError, listed
 from sverify_cli.operations.refresh.view_file import ViewFile
 from sverify_cli.rules.model import Condition, References
 from sverify_cli.sql.conditions import require_repeatable
-from sverify_cli.sql.duckdb.query import DuckDbQuery
-from sverify_cli.sql.query import Plan, by_lower_case, found_table, suggesting_tables
+from sverify_cli.sql.names import by_lower_case, found_table, suggesting_tables
+from sverify_cli.sql.query import Plan, Query
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.layouts import schema_of
 
@@ -20,7 +20,7 @@ class ViewQuery:
         tables = [*project.names(), *other_views]
         find_table = by_lower_case(tables)
         with suggesting_tables(tables, "Create it, or name its SQL file in the same refresh."):
-            self._query = DuckDbQuery(view.sql, view.label, find_table)
+            self._query = Query(view.sql, view.label, find_table)
             references = (rule for rule in view.rules if isinstance(rule, References))
             referenced = [found_table(rule.table, find_table, view.label) for rule in references]
         self.inputs = list(dict.fromkeys([*self._query.occurrences, *referenced]))

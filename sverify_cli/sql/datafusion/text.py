@@ -8,8 +8,8 @@ from sqlglot import TokenError, TokenType
 from sqlglot.tokenizer_core import Token
 
 from sverify_cli.sql.datafusion.tree import DIALECT
-from sverify_cli.sql.errors import SqlError
-from sverify_cli.sql.query import CLOCKS, volatile
+from sverify_cli.sql.errors import SqlError, volatile
+from sverify_cli.sql.functions import CLOCKS
 from sverify_cli.words import unquoted_name
 
 MAX_DEPTH = 100

@@ -7,7 +7,7 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from sverify_cli.sql.duckdb.session import planner
+from sverify_cli.sql.session import planner
 
 Node = dict[str, Any]
 _BY_SIZE = ("COMPARE_LESSTHAN", "COMPARE_GREATERTHAN", "COMPARE_BETWEEN", "COMPARE_NOT_BETWEEN")

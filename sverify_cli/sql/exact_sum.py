@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 
-from sverify_cli.sql.duckdb.tree import Node, arguments, ascending, expression, function_name
+from sverify_cli.sql.tree import Node, arguments, ascending, expression, function_name
 
 SUMS = {"sum": "", "avg": " / count_of", "mean": " / count_of"}
 

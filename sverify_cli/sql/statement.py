@@ -10,10 +10,10 @@ from itertools import pairwise
 
 import duckdb
 
-from sverify_cli.sql.duckdb.session import Session
-from sverify_cli.sql.duckdb.tree import function_name, nodes, parse, stored_tables, table_name
 from sverify_cli.sql.errors import SqlError, deep_trees
-from sverify_cli.sql.query import FindTable, found_table
+from sverify_cli.sql.names import FindTable, found_table
+from sverify_cli.sql.session import Session
+from sverify_cli.sql.tree import function_name, nodes, parse, stored_tables, table_name
 from sverify_cli.words import unquoted_name
 
 _TABLE_FUNCTIONS = {"generate_series", "json_each", "json_tree", "range", "repeat", "repeat_row", "unnest"}

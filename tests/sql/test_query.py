@@ -17,10 +17,10 @@ from hypothesis import given
 from sverify_cli import Project
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import is_nested, leaf_types
-from sverify_cli.sql.duckdb import functions, types
-from sverify_cli.sql.duckdb import query as duckdb_query
-from sverify_cli.sql.duckdb.session import Session
+from sverify_cli.sql import functions, types
+from sverify_cli.sql import query as duckdb_query
 from sverify_cli.sql.errors import SqlError
+from sverify_cli.sql.session import Session
 from sverify_cli.values.cast import exact_cast
 from tests import oracle
 from tests.strategies import tables as any_table

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from functools import cache
 
-from sverify_cli.sql.duckdb.session import planner
-from sverify_cli.sql.duckdb.tree import Node, column_name, expression, function_name, nodes
-from sverify_cli.sql.query import CLOCKS
+from sverify_cli.sql.session import planner
+from sverify_cli.sql.tree import Node, column_name, expression, function_name, nodes
 
+# They need no brackets, so they look like columns.
+CLOCKS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 # The catalog misjudges these: `error` only stops the query, and `version` follows the installation.
 _IS_REPEATABLE = {"error": True, "version": False, **dict.fromkeys(CLOCKS, False)}
 

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sverify_cli.errors import UnreadableInput
 from sverify_cli.rows.buffers import as_mask, fixed_values, is_nested, with_children, with_leaves
 from sverify_cli.rows.conversion import ConversionError, converting
 from sverify_cli.rows.layout import plain_array
-from sverify_cli.rows.types import plain_type, type_name
+from sverify_cli.rows.types import plain_schema, plain_type, require_distinct_names, type_name
 from sverify_cli.sql.errors import SqlError
 
 if TYPE_CHECKING:
@@ -76,7 +77,17 @@ def _require_carried(name: str, kind: "DuckDBPyType", label: str) -> None:
             if not isinstance(child, int | list):  # An array also lists its size.
                 _require_carried(name, child, label)
     elif kind.id not in _CARRIED_OUT:
-        raise SqlError(f"{label}: column {name!r} has the type {kind}, which a table cannot hold. CAST it to VARCHAR.")
+        raise SqlError(
+            f"column {name!r} has the type {kind}, which a table cannot hold.", hint="CAST it to VARCHAR.", label=label
+        )
+
+
+def storable(result: pa.Schema, label: str) -> pa.Schema:
+    try:
+        require_distinct_names(result.names, "its result")
+        return plain_schema(result)
+    except UnreadableInput as error:
+        raise SqlError(error.problem, hint="Use AS or CAST in the query.", label=label) from None
 
 
 def result_type(kind: pa.DataType) -> pa.DataType:

@@ -16,8 +16,8 @@ from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.layout import BATCH_ROWS, bounded
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import type_name
+from sverify_cli.sql import types
 from sverify_cli.sql.canonical import canonical_batch
-from sverify_cli.sql.duckdb import types
 from sverify_cli.sql.errors import SqlError
 
 FEW_ROWS = 10_000

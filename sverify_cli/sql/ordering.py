@@ -9,9 +9,9 @@ from copy import deepcopy
 from dataclasses import dataclass
 from itertools import count
 
-from sverify_cli.sql.duckdb.exact_sum import SUMS, exact_sum
-from sverify_cli.sql.duckdb.functions import aggregates, is_aggregate, macro_of
-from sverify_cli.sql.duckdb.tree import (
+from sverify_cli.sql.exact_sum import SUMS, exact_sum
+from sverify_cli.sql.functions import aggregates, is_aggregate, macro_of
+from sverify_cli.sql.tree import (
     Node,
     arguments,
     ascending,
