@@ -12,7 +12,6 @@ from .errors import SverifyError as SverifyError
 from .errors import UsageError as UsageError
 from .formats.options import ReadOptions as ReadOptions
 from .operations.changes import ChangeSet as ChangeSet
-from .operations.descriptions import Settings as Settings
 from .operations.descriptions import TableDescription as TableDescription
 from .operations.descriptions import VersionDescription as VersionDescription
 from .operations.diff import TableDiff as TableDiff
@@ -25,10 +24,11 @@ from .operations.read import TableRows as TableRows
 from .operations.results import Changes as Changes
 from .operations.results import Snapshot as Snapshot
 from .operations.results import SourceBatch as SourceBatch
-from .operations.results import WriteResult as WriteResult
+from .operations.settings import Guards as Guards
+from .operations.settings import Settings as Settings
 from .operations.status import ProjectStatus as ProjectStatus
 from .operations.status import TableStatus as TableStatus
-from .operations.write.guards import Guards as Guards
+from .operations.write.write import WriteResult as WriteResult
 from .project import Project as Project
 from .static_source import StaticSource as StaticSource
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Self
@@ -11,9 +10,9 @@ from typing import TYPE_CHECKING, Self
 import pyarrow as pa
 
 from sverify_cli.errors import Collected, Refused, UsageError
-from sverify_cli.formats.options import ReadOptions
 from sverify_cli.operations.read import Comparison, compare
-from sverify_cli.operations.results import Changes, Snapshot, SourceBatch, WriteResult
+from sverify_cli.operations.results import Changes, Snapshot, SourceBatch
+from sverify_cli.operations.settings import Guards
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.layout import all_laid_out
 from sverify_cli.store.entry import Entry
@@ -23,8 +22,7 @@ from sverify_cli.store.table import Table
 from sverify_cli.words import Policy
 
 if TYPE_CHECKING:
-    from sverify_cli.operations.write.batch import BatchFiles
-    from sverify_cli.operations.write.guards import Guards
+    from sverify_cli.operations.write.write import Origin, WriteResult
 
 
 class StaticSource:
@@ -36,24 +34,17 @@ class StaticSource:
     def __init__(
         self,
         table: pa.Table,
-        *args: int,
-        name: str | None = None,
+        *,
+        name: str,
         version: int = 0,
         on_violation: Policy | None = None,
     ) -> None:
-        from sverify_cli.operations.write.writes import Write, arrow_table
+        from sverify_cli.operations.write.write import write
         from sverify_cli.store.memory import MemoryTable
 
-        if len(args) > 1 or (args and version):
-            raise TypeError("StaticSource takes the table, and everything else by keyword")
-        if args:
-            warnings.warn("pass StaticSource's version by keyword: version=...", DeprecationWarning, stacklevel=2)
-            (version,) = args
-        if name is None:
-            warnings.warn("StaticSource needs name=...; using 'table' for now", DeprecationWarning, stacklevel=2)
-        self._table: Table = MemoryTable("table" if name is None else name)
+        self._table: Table = MemoryTable(name)
         self._pinned: int | None = None
-        Write(self._table, version, on_violation=on_violation).replace(arrow_table(table), must_create=True)
+        write(self._table, _delivered(table), create="only", version=version, on_violation=on_violation)
 
     @classmethod
     def _over(cls, table: Table, pinned: int | None = None) -> Self:
@@ -119,11 +110,10 @@ class StaticSource:
 
     def apply(
         self,
-        changes: Changes | BatchFiles,
+        changes: Changes,
         version: int | None = None,
         *,
         guards: Guards | None = None,
-        options: ReadOptions | None = None,
         message: str | None = None,
         time: str | datetime | None = None,
     ) -> WriteResult:
@@ -131,13 +121,10 @@ class StaticSource:
 
         Raises ValueError, and changes nothing, if `version` is not above the current one or a deleted row is absent.
         """
-        from sverify_cli.operations.write.writes import Write
+        from sverify_cli.operations.write.batch import FromBatch
+        from sverify_cli.operations.write.write import write
 
-        if isinstance(changes, Changes) and guards and guards.idempotent:
-            # A rerun reads the batch twice, which an iterator does not allow.
-            sides = {side: list(rows) for side, rows in vars(changes).items() if isinstance(rows, Iterator)}
-            changes = replace(changes, **sides)
-        return Write.of(self._writable(), version, guards, options, message, time=time).apply(changes)
+        return write(self._writable(), FromBatch(changes), version=version, guards=guards, message=message, time=time)
 
     def replace(
         self,
@@ -150,12 +137,17 @@ class StaticSource:
         time: str | datetime | None = None,
     ) -> WriteResult:
         """Swap in any table, even an empty or retyped one. Raises ValueError unless `version` is a higher one."""
-        from sverify_cli.operations.write.guards import Guards
-        from sverify_cli.operations.write.writes import Write, arrow_table
+        from sverify_cli.operations.write.write import write
 
-        guards = replace(guards or Guards(), allow_empty=True, allow_schema_change=True)
-        write = Write.of(self._writable(), require_version(version), guards, None, message, on_violation, time)
-        return write.replace(arrow_table(table))
+        return write(
+            self._writable(),
+            _delivered(table),
+            version=require_version(version),
+            guards=replace(guards or Guards(), allow_empty=True, allow_schema_change=True),
+            message=message,
+            on_violation=on_violation,
+            time=time,
+        )
 
     def restore(
         self,
@@ -166,12 +158,11 @@ class StaticSource:
         max_delete: int | str | None = None,
     ) -> WriteResult:
         """Make an earlier version's rows the next version."""
-        from sverify_cli.operations.write.guards import Guards
-        from sverify_cli.operations.write.writes import Write
+        from sverify_cli.operations.write.restore import FromVersion
+        from sverify_cli.operations.write.write import write
 
-        return Write(self._writable(), version, Guards(max_delete=max_delete), message=message).restore(
-            parse_wanted(old_version)
-        )
+        origin = FromVersion(parse_wanted(old_version), message)
+        return write(self._writable(), origin, version=version, guards=Guards(max_delete=max_delete))
 
     def read(self, version: int | None = None) -> tuple[Entry, Bag]:
         """`snapshot` without loading the rows."""
@@ -205,6 +196,14 @@ class StaticSource:
         if self._pinned is not None:
             raise UsageError(f"{self.name}@v{self._pinned} is read-only. Write to the source itself.", "read-only")
         return self._table
+
+
+def _delivered(table: pa.Table) -> Origin:
+    from sverify_cli.operations.write.delivery import FromDelivery
+
+    if not isinstance(table, pa.Table):
+        raise TypeError(f"expected a pyarrow.Table, not {type(table).__name__}")
+    return FromDelivery(table)
 
 
 def _in_layout(rows: Bag, layout: pa.Schema) -> pa.Table:

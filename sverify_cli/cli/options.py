@@ -13,7 +13,7 @@ from sverify_cli.formats.catalog import READABLE, WRITABLE
 from sverify_cli.formats.options import ReadOptions
 
 if TYPE_CHECKING:
-    from sverify_cli.operations.write.guards import Guards
+    from sverify_cli.operations.settings import Guards
 
     InputFormat = str
     OutputFormat = str
@@ -178,7 +178,7 @@ class Guarding:
     strict: Strict = False
 
     def guards(self, key: list[str] | None, **allowances: Any) -> "Guards":
-        from sverify_cli.operations.write.guards import Guards
+        from sverify_cli.operations.settings import Guards
 
         given = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
         return Guards(**given, key=key or (), **allowances)

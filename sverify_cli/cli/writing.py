@@ -12,7 +12,7 @@ from sverify_cli.events import notice
 from sverify_cli.words import Policy
 
 if TYPE_CHECKING:
-    from sverify_cli.operations.results import WriteResult
+    from sverify_cli.operations.write.write import WriteResult
 
 Files = Annotated[
     list[str],
@@ -54,7 +54,7 @@ def init(
     Example:
       sverify-cli source init orders orders.csv --type zip=string
     """
-    from sverify_cli.operations.write.guards import Guards
+    from sverify_cli.operations.settings import Guards
 
     result = app.project.init(
         name,

@@ -19,7 +19,7 @@ from sverify_cli.errors import InvalidContract, Refused, UsageError, listed
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import locate, names_table
 from sverify_cli.locations.location import Location
-from sverify_cli.operations.descriptions import Settings
+from sverify_cli.operations.settings import Settings
 from sverify_cli.rules.model import NotNull, Rule, Unique, parse_rules, promised
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sverify_cli.errors import SverifyError
-from sverify_cli.operations.descriptions import Settings
+from sverify_cli.operations.settings import Settings
 from sverify_cli.rules.model import References, parse_rules
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.log import Log

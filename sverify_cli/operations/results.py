@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
 
 import pyarrow as pa
 
@@ -37,26 +36,3 @@ class SourceBatch:
     deletes: pa.Table
     table: pa.Table | None
     """The whole table at `until` if it was replaced in between."""
-
-
-@dataclass(frozen=True)
-class WriteResult:
-    """What a write did. `inserted` and `deleted` are net counts."""
-
-    name: str
-    status: Literal["committed", "unchanged", "dry-run"]
-    version: int
-    previous_version: int | None
-    digest: str
-    rows: int
-    inserted: int
-    deleted: int
-    schema_change: str | None = None
-
-    def __str__(self) -> str:
-        if self.status == "unchanged":
-            return f"{self.name}@v{self.version}: unchanged; {self.rows} row(s)"
-        start = "" if self.previous_version is None else f"v{self.previous_version}→"
-        counts = f"{self.inserted} insert(s), {self.deleted} delete(s); {self.rows} row(s)"
-        line = f"{self.name}@{start}v{self.version}: {counts}"
-        return line + (" (dry run: nothing was committed)" if self.status == "dry-run" else "")

@@ -26,7 +26,7 @@ from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations.locate import locate, names_table, require_stdin_once
 from sverify_cli.locations.location import Location
-from sverify_cli.operations.descriptions import Settings
+from sverify_cli.operations.settings import Settings
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.types import find_column, require_columns
 from sverify_cli.store.directory import ProjectDirectory

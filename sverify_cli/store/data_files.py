@@ -1,19 +1,24 @@
 """Snapshots and changes as plain Parquet files."""
 
+import base64
 import hashlib
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sverify_cli.errors import Damaged, Refused
+from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import regrouped
 from sverify_cli.rows.parquet_bag import ParquetBag
+from sverify_cli.rows.placement import Placement, run_starts, spans
 from sverify_cli.store import fs
 from sverify_cli.store.entry import DRAFT, DataFile
 from sverify_cli.store.hash_cache import HashCache
@@ -23,6 +28,9 @@ _DICTIONARY_SAMPLE = 4096
 _PATCH_GROUP_ROWS = 8192  # A read holds a row group of every patch at once.
 # With zstd these are smaller than Parquet's defaults, and quicker both to write and to read.
 _ENCODINGS = {pa.int64(): "DELTA_BINARY_PACKED", pa.string(): "DELTA_BYTE_ARRAY"}
+# A patch's placement is in its footer. docs/storage.md gives the form, which is frozen.
+_REMOVED, _INSERTED = b"sverify.removed", b"sverify.inserted"
+_LENGTH = np.dtype("<u4")
 
 
 class _ChecksummedFile(fs.NewFile):
@@ -93,6 +101,26 @@ def _is_repetitive(column: pa.ChunkedArray) -> bool:
         return False
     sample = column.slice(0, _DICTIONARY_SAMPLE)
     return len(sample.unique()) < len(sample) // 2
+
+
+def stored_placement(placement: Placement) -> dict[bytes, bytes]:
+    return {_REMOVED: _as_runs(placement.removed), _INSERTED: _as_runs(placement.inserted)}
+
+
+def parse_placement(footer: Mapping[bytes, bytes]) -> Placement:
+    return Placement(_parse_runs(footer[_REMOVED]), _parse_runs(footer[_INSERTED]))
+
+
+def _as_runs(positions: Ints) -> bytes:
+    starts = run_starts(positions)
+    lengths = np.diff(starts, append=len(positions))
+    gaps = np.diff(positions[starts] + lengths, prepend=0) - lengths
+    return base64.b64encode(zlib.compress(np.concatenate([gaps, lengths]).astype(_LENGTH).tobytes(), 3))
+
+
+def _parse_runs(text: bytes) -> Ints:
+    gaps, lengths = np.split(np.frombuffer(zlib.decompress(base64.b64decode(text)), _LENGTH).astype(np.int64), 2)
+    return spans(np.cumsum(gaps + lengths) - lengths, lengths)
 
 
 class StoredBag(ParquetBag):

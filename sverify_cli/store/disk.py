@@ -20,7 +20,7 @@ from sverify_cli.store.names import require_name
 from sverify_cli.store.table import Table
 
 if TYPE_CHECKING:
-    from sverify_cli.store.transaction import Transaction
+    from sverify_cli.store.writer import TableWriter
 
 
 class DiskTable(Table):
@@ -64,17 +64,10 @@ class DiskTable(Table):
         return self.cache.load(as_one_file(contents)) if self._use_cache else None
 
     @contextmanager
-    def transaction(self, *, dry_run: bool = False) -> Iterator["Transaction"]:
-        if dry_run:
-            from tempfile import TemporaryDirectory
+    def writer(self, *, dry_run: bool) -> Iterator["TableWriter"]:
+        from tempfile import TemporaryDirectory
 
-            with TemporaryDirectory(prefix="sverify-") as elsewhere:
-                yield self._transaction_in(Path(elsewhere))
-        else:
-            with self.project.writing(self.name) as scratch:
-                yield self._transaction_in(scratch)
+        from sverify_cli.store.writer import DiskWriter
 
-    def _transaction_in(self, scratch: Path) -> "Transaction":
-        from sverify_cli.store.disk_transaction import DiskTransaction
-
-        return DiskTransaction(self.project, self.log, self.cache, scratch, self.log.head() if self.exists() else None)
+        with TemporaryDirectory(prefix="sverify-") if dry_run else self.project.writing(self.name) as scratch:
+            yield DiskWriter(self.project, self.log, self.cache, Path(scratch))

@@ -8,9 +8,10 @@ from typing import Any
 from sverify_cli.errors import Damaged, NotFound
 from sverify_cli.events import notice
 from sverify_cli.store import fs
+from sverify_cli.store.checksummed import checksummed_json, parse_checksummed
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.log import Log
-from sverify_cli.store.seal import seal, unseal
+from sverify_cli.store.upgrade import upgraded_entry
 
 _ENTRY_NAME = re.compile(r"[0-9]{20}\.json")
 
@@ -56,7 +57,7 @@ class DiskLog(Log):
 
     def _pointed_at(self, pointer: bytes | None) -> Entry | None:
         try:
-            newest = unseal(pointer or b"", self._head_path)
+            newest = parse_checksummed(pointer or b"", self._head_path)
         except Damaged:
             return None
         entry = self.load(newest["sequence"])
@@ -76,9 +77,9 @@ class DiskLog(Log):
         content = fs.read(path)
         if content is None:
             raise Damaged(path, "is missing")
-        stored = unseal(content, path)
+        stored = parse_checksummed(content, path)
         try:
-            entry = Entry.parse(stored)
+            entry = Entry.parse(upgraded_entry(stored))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise Damaged(path, f"is not a valid log entry ({error})") from None
         if entry.sequence != sequence:
@@ -109,34 +110,35 @@ class DiskLog(Log):
 
     def oldest_kept(self) -> int:
         content = fs.read(self._kept_path)
-        return 0 if content is None else int(unseal(content, self._kept_path)["oldest_version"])
+        return 0 if content is None else int(parse_checksummed(content, self._kept_path)["oldest_version"])
 
     def settings(self) -> dict[str, Any]:
         # The file comes before the HEAD that tells of it and is never removed, so they are read the other way round.
         pointer = fs.read(self._head_path)
         if (content := fs.read(self._settings_path)) is not None:
-            return dict(unseal(content, self._settings_path)["settings"])
+            return dict(parse_checksummed(content, self._settings_path)["settings"])
         is_lost = False
         with suppress(Damaged):
-            is_lost = unseal(pointer or b"", self._head_path).get("has_settings", False)
+            is_lost = parse_checksummed(pointer or b"", self._head_path).get("has_settings", False)
         if is_lost and fs.read(self._head_path) == pointer:
             raise Damaged(self._settings_path, "is missing")
         return {}
 
     def write_head(self, entry: Entry, scratch: Path) -> None:
-        """While there are settings it has format 2, which stops a release that would write without them."""
-        pointer = {"sequence": entry.sequence, "entry": entry.checksum}
+        """It tells whether there are settings, so that their loss is noticed."""
         try:
             has_settings = bool(self.settings())
         except Damaged:
             has_settings = True
-        content, _ = seal(pointer | {"has_settings": True}, 2) if has_settings else seal(pointer)
+        content, _ = checksummed_json(
+            {"sequence": entry.sequence, "entry": entry.checksum, "has_settings": has_settings}
+        )
         fs.replace_durably(self._head_path, content, scratch)
 
     def write_settings(self, settings: dict[str, Any], scratch: Path) -> None:
         """Not yet durable: sync the directory, and then write `HEAD`."""
-        fs.write_durably(scratch / self._settings_path.name, seal({"settings": settings}, 2)[0])
+        fs.write_durably(scratch / self._settings_path.name, checksummed_json({"settings": settings})[0])
         fs.rename(scratch / self._settings_path.name, self._settings_path)
 
     def write_oldest_kept(self, version: int, scratch: Path) -> None:
-        fs.replace_durably(self._kept_path, seal({"oldest_version": version})[0], scratch)
+        fs.replace_durably(self._kept_path, checksummed_json({"oldest_version": version})[0], scratch)

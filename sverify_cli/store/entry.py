@@ -19,8 +19,6 @@ MAX_VERSION = 2**63 - 1
 ENGINE = "duckdb"
 """What runs the SQL of a view."""
 _SET_BY_COMMIT = ("table_id", "sequence", "time", "previous", "checksum")
-# Keys that the first release did not have. They are stored only where they have a value.
-_LATER_KEYS = {"as_of", "input_layouts", "view_file", "patches", "is_canonical"}
 _DATA_PATH = re.compile(r"data/[A-Za-z0-9_][A-Za-z0-9_.-]*")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
@@ -53,7 +51,7 @@ class Contents:
     """The schema as declared, in Arrow's IPC form and base64."""
     snapshot: DataFile
     pending: tuple[DataFile, ...] = ()
-    """Changes that find their rows by hash."""
+    """Changes in a form that is only read: see `upgrade.py`."""
     patches: tuple[DataFile, ...] = ()
     """Changes that find their rows by position, as each one's footer says. There are either these or `pending`."""
     is_canonical: bool = False
@@ -102,6 +100,8 @@ class Entry:
     """The `arrow_schema` of each input that has no rows in quarantine, which outlives the input."""
     view_file: dict[str, str] | None = None
     """The `sql` that it was given, and the `path` of that file from the project's directory."""
+    engine: str | None = None
+    """What ran that SQL."""
 
     # Set by the commit:
     table_id: str = ""
@@ -127,14 +127,9 @@ class Entry:
         return cls(**_known(cls, stored) | nested)
 
     def stored(self) -> dict[str, Any]:
-        values = asdict(self, dict_factory=_without_idle_keys)
+        values = asdict(self)
         del values["checksum"], values["named_files"]
         return values
-
-    @property
-    def format(self) -> int:
-        """The lowest store format that holds it, so that earlier releases go on reading what they can."""
-        return 2 if self.contents.patches else 1
 
     @property
     def moment(self) -> datetime:
@@ -156,10 +151,6 @@ class Entry:
         if self.change and not with_change:
             files.remove(self.change)
         return files
-
-
-def _without_idle_keys(items: list[tuple[str, Any]]) -> dict[str, Any]:
-    return {key: value for key, value in items if value or key not in _LATER_KEYS}
 
 
 def _known(record: type, stored: dict[str, Any]) -> dict[str, Any]:

@@ -13,8 +13,6 @@ from sverify_cli.store import fs
 from sverify_cli.store.cache_files import checksum_of, mapped_file, write_quietly
 from sverify_cli.store.entry import Contents, DataFile
 
-# The tag and the files' suffix are those of the first release, whose caches stay valid.
-_TAG = b"sverify-cli key index 1"
 _CHECKSUM_SIZE = 32
 LINES_FILE = "lines"
 
@@ -53,8 +51,8 @@ def as_one_file(contents: Contents) -> DataFile:
 
 
 def file_name(data: DataFile) -> str:
-    return f"{data.sha256}.keys"
+    return f"{data.sha256}.index"
 
 
 def _checksum(data: DataFile, index: HashIndex) -> bytes:
-    return checksum_of(_TAG + data.sha256.encode(), [index.hashes, index.positions])
+    return checksum_of(data.sha256.encode(), [index.hashes, index.positions])

@@ -2,26 +2,26 @@
 
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import pyarrow as pa
 
 from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.index import HashIndex
 from sverify_cli.store.entry import DataFile, Entry
 from sverify_cli.store.log import Log
 from sverify_cli.store.table import Table
-from sverify_cli.store.transaction import Transaction
+from sverify_cli.store.writer import Batches, Footer, TableWriter
 
 
 class _MemoryFile(MemoryBag):
-    def __init__(self, table: pa.Table, footer: Mapping[bytes, bytes]) -> None:
+    def __init__(self, table: pa.Table, footer: Footer) -> None:
         super().__init__(table)
         self._footer = footer
 
     @property
-    def footer(self) -> Mapping[bytes, bytes]:
+    def footer(self) -> Footer:
         return self._footer
 
 
@@ -49,29 +49,23 @@ class MemoryTable(Table):
         return self.bags[file.path]
 
     @contextmanager
-    def transaction(self, *, dry_run: bool = False) -> Iterator[Transaction]:
+    def writer(self, *, dry_run: bool) -> Iterator[TableWriter]:
         with self._lock:
-            yield _MemoryTransaction(self)
+            yield _MemoryWriter(self)
 
 
-class _MemoryTransaction(Transaction):
+class _MemoryWriter(TableWriter):
     def __init__(self, table: MemoryTable) -> None:
-        super().__init__(table.log.head() if table.log.entries else None)
+        self.head = table.log.head() if table.log.entries else None
         self._table = table
-        self._staged: dict[str, Bag] = {}
+        self._written: dict[str, Bag] = {}
 
-    def _write(
-        self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], footer: Mapping[bytes, bytes] | None = None
-    ) -> tuple[DataFile, Bag]:
+    def write(self, schema: pa.Schema, batches: Batches, footer: Footer | None = None) -> tuple[DataFile, Bag]:
         name = uuid.uuid4().hex
-        bag = self._staged[name] = _MemoryFile(pa.Table.from_batches(batches, schema), footer or {})
+        bag = self._written[name] = _MemoryFile(pa.Table.from_batches(batches, schema), footer or {})
         return DataFile(name, size=0, sha256="", rows=len(bag)), bag
 
-    def keep_settings(self, settings: dict[str, Any]) -> None:
-        raise TypeError("only a source in a project has standing settings")
-
-    def _append(self, entry: Entry) -> Entry:
+    def append(self, entry: Entry, index: HashIndex | None) -> None:
         named = {file.path for file in (*entry.contents.files, entry.change) if file}
-        self._table.bags |= {name: bag for name, bag in self._staged.items() if name in named}
+        self._table.bags |= {name: bag for name, bag in self._written.items() if name in named}
         self._table.log.entries.append(entry)
-        return entry

@@ -27,7 +27,6 @@ class Staged:
 
     contents: Contents
     rows: Bag
-    change: DataFile | None = None
     recognised: MatchedRows | None = None
     """In place of a file, for a delivery that was read only where it differs from the one before."""
     lines: KnownLines | None = None
@@ -67,10 +66,14 @@ def written_and_hashed(stream: Stream, write: _Writer) -> Staged:
     return Staged(survey.contents(rows, file), rows)
 
 
-def unwritten(found: MatchedRows, lines: KnownLines, layout: pa.Schema, *, is_canonical: bool) -> Staged:
-    """`layout` and `is_canonical` hold for the rows that stay."""
+def described(rows: Bag, new_rows: Bag, layout: pa.Schema, *, is_canonical: bool) -> Contents:
+    """Of rows that are in no one file. `layout` and `is_canonical` hold for all but `new_rows`."""
     survey = _Survey(layout, is_canonical)
-    for batch in found.change.inserts.batches():
+    for batch in new_rows.batches():
         survey.watch(batch)
-    draft = DataFile(DRAFT, size=0, sha256="", rows=len(found.rows))
-    return Staged(survey.contents(found.rows, draft), found.rows, recognised=found, lines=lines)
+    return survey.contents(rows, DataFile(DRAFT, size=0, sha256="", rows=len(rows)))
+
+
+def unwritten(found: MatchedRows, lines: KnownLines, layout: pa.Schema, *, is_canonical: bool) -> Staged:
+    contents = described(found.rows, found.change.inserts, layout, is_canonical=is_canonical)
+    return Staged(contents, found.rows, found, lines)

@@ -12,15 +12,16 @@ from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change, fits_in_memory
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.patched_bag import Patch, PatchedBag
+from sverify_cli.store.data_files import parse_placement
 from sverify_cli.store.entry import Contents, DataFile, Entry
 from sverify_cli.store.layouts import schema_of
 from sverify_cli.store.line_cache import LineCache
 from sverify_cli.store.log import Log
 from sverify_cli.store.names import Wanted
-from sverify_cli.store.placements import parse_placement
+from sverify_cli.store.upgrade import with_pending
 
 if TYPE_CHECKING:
-    from sverify_cli.store.transaction import Transaction
+    from sverify_cli.store.writer import TableWriter
 
 # Beyond this many commits, comparing the two versions is quicker than opening every change between them.
 _MOST_CHANGES_ADDED = 100
@@ -39,8 +40,8 @@ class Table(ABC):
         """The rows of one of an entry's files."""
 
     @abstractmethod
-    def transaction(self, *, dry_run: bool = False) -> AbstractContextManager["Transaction"]:
-        """Exclusive access for one commit."""
+    def writer(self, *, dry_run: bool) -> AbstractContextManager["TableWriter"]:
+        """Exclusive access, for one commit."""
 
     def read(self, version: Wanted | None) -> tuple[Entry, Bag]:
         """A version with its files open, or the current one for None."""
@@ -61,7 +62,7 @@ class Table(ABC):
             patches = [_patch(self.open(file, schema, entry)) for file in files]
             return PatchedBag(snapshot, patches, entry.contents.rows, lambda: self._known_index(entry.contents))
         pending = [self.open_change(file, schema, entry) for file in entry.contents.pending]
-        return _net(pending).applied_to(snapshot) if pending else snapshot
+        return with_pending(snapshot, pending) if pending else snapshot
 
     def _known_index(self, contents: Contents) -> HashIndex | None:
         """The index of a version with patches, if it need not be put together from theirs."""
@@ -70,10 +71,6 @@ class Table(ABC):
     def neighbour(self, name: str) -> "Table":
         """Another table of the same project."""
         raise UsageError(f"{self.name} is in no project, so it cannot refer to {name}. Use a stored source.")
-
-    def check(self, entry: Entry) -> None:
-        """Raise unless the files of a version are intact."""
-        self.rows(entry).check()
 
     def open_change(self, file: DataFile, schema: pa.Schema, entry: Entry) -> Change:
         table = self.open(file, schema, entry).table()

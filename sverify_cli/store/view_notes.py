@@ -11,9 +11,9 @@ from typing import Any
 
 from sverify_cli.errors import Damaged
 from sverify_cli.store import fs
+from sverify_cli.store.checksummed import checksummed_json, parse_checksummed
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.seal import seal, unseal
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,16 @@ def text_of(project: ProjectDirectory, name: str, entry: Entry) -> ViewText | No
 def keep_text(project: ProjectDirectory, name: str, entry: Entry, text: ViewText) -> None:
     """For the holder of the view's lock, with a text that has the entry's plan."""
     if text != text_of(project, name, entry):
-        content, _ = seal({"entry": entry.checksum, "view_file": asdict(text)})
+        content, _ = checksummed_json({"entry": entry.checksum, "view_file": asdict(text)})
         fs.replace_durably(_text_path(project, name), content, project.scratch(name))
 
 
 def note_held(project: ProjectDirectory, name: str, entry: Entry, inputs: Mapping[str, Entry]) -> None:
     """It is in the cache: without it, the view is merely behind."""
     path = _held_path(project, name)
-    content, _ = seal({"entry": entry.checksum, "inputs": {each: read.checksum for each, read in inputs.items()}})
+    content, _ = checksummed_json(
+        {"entry": entry.checksum, "inputs": {each: read.checksum for each, read in inputs.items()}}
+    )
     with suppress(OSError):
         fs.make_directory(path.parent, durable=False)
         fs.replace_durably(path, content, project.scratch(name))
@@ -69,6 +71,6 @@ def _held_path(project: ProjectDirectory, name: str) -> Path:
 def _read(path: Path, entry: Entry) -> dict[str, Any] | None:
     """A damaged note is as good as none: the next refresh with the view's file writes it again."""
     with suppress(Damaged):
-        note = unseal(fs.read(path) or b"", path)
+        note = parse_checksummed(fs.read(path) or b"", path)
         return note if note["entry"] == entry.checksum else None
     return None

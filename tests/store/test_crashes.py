@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from sverify_cli import Project, UsageError
-from sverify_cli.store import fs, transaction
+from sverify_cli.store import commit, fs
 from tests.store.deliveries import delivery
 from tests.store.faults import FileSystem, Killed
 from tests.support import write
@@ -85,7 +85,7 @@ def run_on(file_system, cli, command):
 
 @pytest.mark.parametrize(("operation", "how"), FAILURES)
 def test_a_failure_at_any_call_leaves_the_old_state_or_the_new(cli, monkeypatch, operation, how):
-    monkeypatch.setattr(transaction, "now", lambda: datetime(2026, 1, 1, tzinfo=UTC))  # So that reruns write alike.
+    monkeypatch.setattr(commit, "now", lambda: datetime(2026, 1, 1, tzinfo=UTC))  # So that reruns write alike.
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # The power stays on. The next test cuts it.
     prepare(cli, operation)
     command, start = COMMANDS[operation], Path("start")

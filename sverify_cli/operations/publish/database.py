@@ -20,11 +20,11 @@ from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError, listed
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.database import Database
-from sverify_cli.operations.descriptions import Settings
 from sverify_cli.operations.publish.database_key import publishing_key
 from sverify_cli.operations.publish.database_rows import TableWriting
 from sverify_cli.operations.publish.database_shape import shape_for
 from sverify_cli.operations.publish.decision import Decision, Edition
+from sverify_cli.operations.settings import Settings
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.types import require_columns
 from sverify_cli.rules.model import NotNull

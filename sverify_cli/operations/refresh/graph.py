@@ -12,6 +12,7 @@ from sverify_cli.operations.refresh.refresh import Refresh, RefreshOptions
 from sverify_cli.operations.refresh.report import RefreshReport
 from sverify_cli.operations.refresh.stored import chosen_views, without_sql
 from sverify_cli.operations.refresh.view_file import ViewFile
+from sverify_cli.store.commit import commit
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.words import FilePath
@@ -49,8 +50,8 @@ def _refreshed(
             notice(f"{name} is held too: its input {absent[0]} has no rows yet.")
             yield RefreshReport.at(name, table.log.head() if table.exists() else None, "held", f"{absent[0]} is held")
             continue
-        with table.transaction() as transaction:
-            report = Refresh(queries[name], table, transaction).run(options)
+        with commit(table) as staged:
+            report = Refresh(queries[name], table, staged).run(options)
         yield report
 
 

@@ -20,11 +20,12 @@ from sverify_cli.rules.check import require
 from sverify_cli.rules.model import Unique
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.text_order import notice_numbers_ordered_as_text
+from sverify_cli.store.commit import Commit
 from sverify_cli.store.disk import DiskTable
-from sverify_cli.store.entry import Contents, Entry
+from sverify_cli.store.entry import ENGINE, Contents, Entry
 from sverify_cli.store.layouts import schema_of, stored_layout
+from sverify_cli.store.proposal import Proposal
 from sverify_cli.store.staging import Staged
-from sverify_cli.store.transaction import Transaction
 from sverify_cli.store.view_notes import forget_held, keep_text, note_held
 
 
@@ -36,10 +37,10 @@ class RefreshOptions:
 
 
 class Refresh:
-    def __init__(self, query: ViewQuery, table: DiskTable, transaction: Transaction) -> None:
-        self._query, self._table, self._transaction = query, table, transaction
+    def __init__(self, query: ViewQuery, table: DiskTable, commit: Commit) -> None:
+        self._query, self._table, self._commit = query, table, commit
         self._view = view = query.view
-        self._head = transaction.head
+        self._head = commit.head(table.name)
         if self._head is not None and self._head.contract is None:
             raise Refused(
                 f"{view.name} is a source, so a view cannot have that name. Rename {view.label}.", "name-taken"
@@ -76,20 +77,22 @@ class Refresh:
 
         inputs = (source.admitted for source in self._inputs.values())
         notice_numbers_ordered_as_text(self._view.label, self._plan.ordered_columns, inputs)
-        reason = reason or obstacle(self._plan, self._inputs)
-        if self._head is not None and reason is None:
-            before = self._table.rows(self._head)
-            if (change := self._change_from_inputs(before)) is not None:
-                staged = self._transaction.stage_change(self._head.contents, change, change.applied_to(before))
-                if options.audit:
-                    self._audit(staged.contents)
-                return self._commit(staged, change, None)
-            reason = "the query could not be run on the change alone"
+        proposal, reason = self._propose(reason or obstacle(self._plan, self._inputs))
+        if options.audit and reason is None:
+            self._audit(proposal.contents)
+        return self._stage(proposal, reason)
 
+    def _propose(self, reason: str | None) -> tuple[Proposal, str | None]:
+        """The view's new rows, from its inputs' change unless there is a reason to recompute. Gives that reason too."""
+        if self._head is None:
+            staged = self._recompute()
+            return Proposal.of_rows(staged, None, Change(MemoryBag.empty(staged.rows.schema), staged.rows)), reason
+        before = self._table.rows(self._head)
+        if reason is None and (change := self._change_from_inputs(before)) is not None:
+            return Proposal.of_change(self._head, before, change), None
         staged = self._recompute()
-        before = self._table.rows(self._head) if self._head else MemoryBag.empty(staged.rows.schema)
-        change = net_change(before, staged.rows)
-        return self._commit(self._transaction.settle(staged, before, change), change, reason)
+        proposal = Proposal.of_rows(staged, before, net_change(before, staged.rows))
+        return proposal, reason or "the query could not be run on the change alone"
 
     def _reason_to_start_over(self, options: RefreshOptions) -> str | None:
         """Links each input to the version last read, and says why the stored rows are no base to build on."""
@@ -143,7 +146,7 @@ class Refresh:
 
     def _recompute(self) -> Staged:
         rows = self._plan.run({name: self._inputs[name].admitted for name in self._plan.occurrences})
-        return self._transaction.stage_replacement(Stream(self._plan.schema, rows))
+        return self._commit.write_rows(self._view.name, Stream(self._plan.schema, rows))
 
     def _audit(self, contents: Contents) -> None:
         if self._recompute().contents.digest != contents.digest:
@@ -153,36 +156,36 @@ class Refresh:
                 "audit-failed",
             )
 
-    def _commit(self, staged: Staged, change: Change, recomputed_because: str | None) -> RefreshReport:
-        view, head = self._view, self._head
+    def _stage(self, proposal: Proposal, recomputed_because: str | None) -> RefreshReport:
+        view, head, change = self._view, self._head, proposal.change
         # The rows that an update keeps were checked when they came, except against each other.
         only_new = recomputed_because is None and not any(isinstance(rule, Unique) for rule in view.ensures)
         subject = f"{view.name} would break what it ensures, so it was not refreshed:"
-        promises = require(change.inserts if only_new else staged.rows, view.ensures, subject)
+        promises = require(change.inserts if only_new else proposal.rows, view.ensures, subject)
         draft = Entry(
             "refresh",
             head.version + 1 if head else 0,
-            staged.contents,
+            proposal.contents,
             inserted=len(change.inserts),
             deleted=len(change.deletes),
-            change=staged.change,
             on_violation=view.on_violation,
-            schema_change=describe_schema_change(head.contents.types, staged.contents.types) if head else None,
+            schema_change=describe_schema_change(head.contents.types, proposal.contents.types) if head else None,
             contract=make_contract(view.name, view.plan, self._entries(), promises).to_record(),
             policies={name: source.policy for name, source in self._inputs.items()},
             quarantines={
-                name: self._transaction.stage_snapshot(Stream.of_table(source.aside.as_table())).contents
+                name: self._commit.write_attachment(view.name, Stream.of_table(source.aside.as_table())).contents
                 for name, source in self._inputs.items()
                 if source.aside.rows
             },
             view_file=asdict(text_to_store(view, self._table.project)),
+            engine=ENGINE,
             input_layouts={
                 name: stored_layout(source.schema) for name, source in self._inputs.items() if not source.aside.rows
             },
         )
         if head and _outcome(head) == _outcome(draft):
             return replace(self._report(head, status="unchanged", reason=recomputed_because), mode="recomputed")
-        entry = self._transaction.commit(draft, swaps_table=recomputed_because is not None)
+        entry = self._commit.stage(view.name, proposal, draft, swaps_table=recomputed_because is not None)
         report = self._report(entry, status="refreshed", reason=recomputed_because)
         return replace(
             report,

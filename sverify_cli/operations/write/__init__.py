@@ -1,1 +1,1 @@
-"""Making the next version of a source."""
+"""Making the next version of a source. `write.py` has the path that every write takes."""

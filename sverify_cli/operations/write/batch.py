@@ -1,8 +1,8 @@
-"""What `apply` is given, and how that becomes plain deletes and inserts."""
+"""A proposal from a batch, as `apply` makes it: rows to insert, to delete and to upsert."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Self, TypeVar
@@ -10,7 +10,8 @@ from typing import Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.errors import Refused, UnreadableInput, UsageError
+from sverify_cli.compare.drift import Drift, text_samples
+from sverify_cli.errors import Damaged, Refused, UnreadableInput, UsageError
 from sverify_cli.formats.change_file import load_change
 from sverify_cli.formats.delivery import Delivery, EmptyInput
 from sverify_cli.formats.findings import Findings
@@ -19,12 +20,17 @@ from sverify_cli.formats.read import load_line, read_rows, table_rows
 from sverify_cli.formats.target import Target
 from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.operations.results import Changes
-from sverify_cli.operations.write.guards import Guards
+from sverify_cli.operations.settings import Guards
+from sverify_cli.operations.write.guards import require_unique_key
+from sverify_cli.operations.write.write import Origin, Write
 from sverify_cli.rows.bag import Bag, MemoryBag, projected
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import paired_rows, rows_with_keys
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import plain_schema, require_columns
+from sverify_cli.store.entry import Entry
+from sverify_cli.store.layouts import layout_of
+from sverify_cli.store.proposal import Proposal
 from sverify_cli.values.python_rows import Row, table_of
 from sverify_cli.values.render import row_lines
 from sverify_cli.words import FilePath
@@ -46,10 +52,7 @@ class BatchFiles:
     findings: Findings = field(default_factory=Findings)
 
     @classmethod
-    @contextmanager
-    def opened(
-        cls, files: Sequence[Sequence[FilePath]], lines: Sequence[Sequence[str]], op_column: str
-    ) -> Iterator[Self]:
+    def opened(cls, files: Sequence[Sequence[FilePath]], lines: Sequence[Sequence[str]], op_column: str) -> Self:
         """`files` and `lines` are in the order of the fields. Pipes are drained here, before any lock is taken."""
         if not any((*files, *lines)):
             raise UsageError(
@@ -58,7 +61,7 @@ class BatchFiles:
         require_stdin_once(chain(*files))
         findings = Findings()
         changes, inserts, deletes, upserts = ([Delivery([locate(file)], findings) for file in group] for group in files)
-        yield cls(changes, inserts, deletes, upserts, lines[0], lines[1], op_column, findings)
+        return cls(changes, inserts, deletes, upserts, lines[0], lines[1], op_column, findings)
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ class Batch:
         parts = (self.deletes, self.inserts, self.upserts, self.deleted_keys, *self.partial_upserts)
         return hashlib.sha256("".join(part.digest for part in parts).encode()).hexdigest()
 
-    def resolve(self, name: str, rows: Bag, guards: Guards) -> Change:
+    def resolve(self, name: str, rows: Bag) -> Change:
         """The net change that the batch makes to `rows`. Refuses what it cannot do."""
         if missing := rows.lacking(self.deletes):
             raise Refused(
@@ -85,7 +88,7 @@ class Batch:
                 f"Compare with `sverify-cli snapshot {name}`:{row_lines(missing)}",
                 "row-not-found",
             )
-        displaced = [self._displaced(name, rows, guards)] if self.key else []
+        displaced = [self._displaced(name, rows)] if self.key else []
         completed = [self._completed(upserts, displaced[0]) for upserts in self.partial_upserts]
         deletes = MemoryBag.concat([self.deletes, *displaced])
         return Change.between(deletes, MemoryBag.concat([self.inserts, self.upserts, *completed])).loaded()
@@ -99,16 +102,16 @@ class Batch:
         columns = [(given if name in given.schema.names else kept)[name] for name in kept.schema.names]
         return MemoryBag(pa.table(columns, schema=kept.schema))
 
-    def _displaced(self, name: str, rows: Bag, guards: Guards) -> MemoryBag:
+    def _displaced(self, name: str, rows: Bag) -> MemoryBag:
         """The rows that upserts replace and that deletes by key remove."""
         inserted, *upserted = (
             MemoryBag(bag.table(self.key)) for bag in (self.inserts, self.upserts, *self.partial_upserts)
         )
         named = MemoryBag.concat([inserted, *upserted, self.deleted_keys])
-        guards.check_unique_key(named, "the batch")
+        require_unique_key(named, self.key, "the batch")
         found = rows.select(rows_with_keys(rows, named)).loaded()
         found = self.deletes.lacking(found)
-        guards.check_unique_key(found, name)
+        require_unique_key(found, self.key, name)
         if taken := found.select(rows_with_keys(found, inserted)):
             raise Refused(
                 f"{name} already has these keys. Use --upsert to replace their rows:{row_lines(taken)}", "key-taken"
@@ -120,7 +123,45 @@ class Batch:
         return found
 
 
-def load_batch(given: Changes | BatchFiles, layout: pa.Schema, options: ReadOptions, guards: Guards) -> Batch:
+class FromBatch(Origin):
+    operation = "apply"
+
+    def __init__(self, given: Changes | BatchFiles, options: ReadOptions | None = None) -> None:
+        self.options = options or ReadOptions()
+        if isinstance(given, Changes):  # A rerun reads the batch twice, which an iterator does not allow.
+            once = {side: list(rows) for side, rows in vars(given).items() if isinstance(rows, Iterator)}
+            given = replace(given, **once)
+        self._given = given
+
+    def has_made(self, write: Write, entry: Entry) -> bool:
+        return entry.batch == self._loaded(write, entry).identity
+
+    def propose(self, write: Write) -> Proposal:
+        head, name = write.head, write.table.name
+        assert head is not None
+        before, batch = write.table.rows(head), self._loaded(write, head)
+        # The options describe this batch alone: only a whole delivery tells the source how its files look.
+        write.details["batch"] = batch.identity
+        proposal = Proposal.of_change(head, before, batch.resolve(name, before))
+        if isinstance(self._given, BatchFiles) and not self.options_at(head).all_text and proposal.change:
+            declared = require_columns(self.options.types, before.schema.names, "--type")
+            with suppress(Damaged):
+                for text in Drift(name, before, proposal.change, proposal.rows).notices(
+                    text_samples(proposal.change.inserts, declared), is_batch=True
+                ):
+                    self._given.findings.note(text, text)
+            self._given.findings.tell(strict=write.guards.strict)
+        return replace(proposal, checked_key=batch.key)
+
+    def _loaded(self, write: Write, like: Entry) -> Batch:
+        guards = write.guards
+        # A key changes what a batch's other parts mean, so a standing one applies only where one is needed.
+        if isinstance(self._given, BatchFiles) and self._given.upserts and not guards.key:
+            guards = replace(guards, key=write.settings.key)
+        return _load(self._given, layout_of(like.contents), self.options_at(like), guards)
+
+
+def _load(given: Changes | BatchFiles, layout: pa.Schema, options: ReadOptions, guards: Guards) -> Batch:
     schema = plain_schema(layout)
     key = require_columns(guards.key, schema.names, "--key")
     target = Target(layout, required=key, is_batch=True)

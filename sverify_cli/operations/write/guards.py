@@ -1,100 +1,131 @@
-"""Conditions on a write."""
+"""What a proposal must pass before it is staged. A new guard is a function here, called from `check`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-from sverify_cli.compare.difference import Recast, describe_schema_change
-from sverify_cli.errors import Refused
-from sverify_cli.formats.options import exceeds, require_share
+from sverify_cli.compare.difference import Recast
+from sverify_cli.errors import NotFound, Refused, SverifyError, listed
+from sverify_cli.events import notice
+from sverify_cli.formats.options import exceeds
+from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import repeated_rows, rows_with_keys
-from sverify_cli.rows.types import named_types, require_columns
-from sverify_cli.rules.check import Tables, no_tables, require
+from sverify_cli.rows.types import require_columns
+from sverify_cli.rules.check import require, tables_beside
 from sverify_cli.rules.model import parse_rules
-from sverify_cli.store.entry import Contents, Entry
+from sverify_cli.store.entry import Entry
+from sverify_cli.store.proposal import Proposal
+from sverify_cli.store.table import Table
 from sverify_cli.values.render import row_lines
-from sverify_cli.words import keep_as_list
+
+_OF_SETTINGS = ("repeated-key", "rule-broken", "too-many-deletes", "no-column", "no-table", "strict")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Guards:
-    """Conditions on a write. Each is the command-line flag of the same name."""
+def check(
+    table: Table, head: Entry | None, draft: Entry, proposal: Proposal, guards: Guards, settings: Settings
+) -> None:
+    """Refuse a proposal that any guard stands against."""
+    name, rows = table.name, proposal.rows
+    if head and draft.operation == "replace":
+        _require_alike(name, head, draft, guards)
+    if not proposal.checked_key:
+        require_unique_key(rows, guards.key, "the new rows")
+    if settings.key and list(settings.key) not in (list(guards.key), proposal.checked_key):
+        _require_standing_key(name, settings.key, proposal, is_new=head is None)
+    if head and guards.max_delete is not None:
+        _limit_deletes(name, head, draft, proposal, guards.key or settings.key, guards.max_delete)
+    subject = f"{name} would break a rule, so nothing was changed:"
+    require(rows, parse_rules(guards.require), subject, tables_beside(table, rows))
+    if settings.odcs:
+        from sverify_cli.contracts.odcs.guard import require_guard
 
-    dry_run: bool = False
-    require: Sequence[str] = ()
-    max_delete: int | str | None = None
-    expect_version: int | None = None
-    if_changed: bool = False
-    idempotent: bool = False
-    key: Sequence[str] = ()
-    allow_schema_change: bool = False
-    allow_empty: bool = False
-    any_order: bool = False
-    allow_new_columns: bool = False
-    strict: bool = False
+        require_guard(settings.odcs, table, rows)
 
-    def __post_init__(self) -> None:
-        for name in ("require", "key"):
-            keep_as_list(self, name)
-        if self.max_delete is not None:
-            require_share(self.max_delete, "--max-delete")
-        parse_rules(self.require)
 
-    def check_expected_version(self, name: str, head: Entry | None) -> None:
-        """Refuse unless the table is at `expect_version`."""
-        if self.expect_version is not None and (head is None or head.version != self.expect_version):
-            actual = "does not exist" if head is None else f"is at v{head.version}"
-            raise Refused(
-                f"{name} {actual}, but --expect-version is {self.expect_version}. Read it again, then retry.",
-                "unexpected-version",
-            )
+def require_expected_version(name: str, head: Entry | None, expected: int | None) -> None:
+    if expected is not None and (head is None or head.version != expected):
+        actual = "does not exist" if head is None else f"is at v{head.version}"
+        raise Refused(
+            f"{name} {actual}, but --expect-version is {expected}.",
+            "unexpected-version",
+            hint="Read it again, then retry.",
+        )
 
-    def check_delivery(self, name: str, head: Entry, contents: Contents) -> None:
-        """Refuse a replacement that is empty or has another schema, unless that is allowed."""
-        if head.contents.rows and not contents.rows and not self.allow_empty:
-            raise Refused(
-                f"the delivery has no rows, while {name} has {head.contents.rows:,}: it probably failed. "
-                "To empty the table, pass --allow-empty.",
-                "empty-delivery",
-            )
-        difference = describe_schema_change(head.contents.types, contents.types)
-        if difference and not (self.allow_schema_change or self.allow_new_columns):
-            raise Refused(
-                f"the schema differs: {difference}. If this is meant, pass --allow-schema-change.", "schema-change"
-            )
 
-    def check_unique_key(self, rows: Bag, among: str) -> None:
-        """Refuse rows that share a `key`."""
-        key = require_columns(self.key, rows.schema.names, "--key")
-        if key and len(repeated := repeated_rows(rows, key)):
-            raise Refused(
-                f"the key ({', '.join(key)}) repeats in {among}. Correct the rows, or add columns to --key:"
-                + row_lines(rows.select(repeated)),
-                "repeated-key",
-            )
+def require_unique_key(rows: Bag, key: Sequence[str], among: str, cure: str = "add columns to --key") -> None:
+    key = require_columns(key, rows.schema.names, "--key")
+    if key and len(repeated := repeated_rows(rows, key)):
+        raise Refused(
+            f"the key ({', '.join(key)}) repeats in {among}:{row_lines(rows.select(repeated))}",
+            "repeated-key",
+            hint=f"Correct the rows, or {cure}.",
+        )
 
-    def check_outcome(
-        self, name: str, head: Entry | None, change: Change, after: Bag, tables: Tables = no_tables
-    ) -> None:
-        """Refuse a write that loses more than `max_delete` or breaks a rule of `require`."""
-        if head is not None and self.max_delete is not None:
-            self._check_deletes(name, head, self.max_delete, change.deletes, after)
-        require(after, parse_rules(self.require), f"{name} would break a rule, so nothing was changed:", tables)
 
-    def _check_deletes(self, name: str, head: Entry, limit: int | str, deletes: Bag, after: Bag) -> None:
-        had, count, what = head.contents.rows, len(deletes), "row(s)"
-        if exceeds(count, limit, had) and (key := require_columns(self.key, after.schema.names, "--key")):
-            gone = MemoryBag(deletes.table(key))
-            remaining = Recast(after, gone.schema)
-            still_there = remaining.select(rows_with_keys(remaining, gone)).loaded()
-            count, what = count - len(rows_with_keys(gone, still_there)), "key(s)"
-        if exceeds(count, limit, had):
-            cure = "Check that the delivery is whole, or raise the limit."
-            if not self.key and head.contents.types != named_types(after.schema):
-                cure = "The rows changed because the columns did. Pass --key COLS to count only the keys that are gone."
-            raise Refused(
-                f"{name} would lose {count:,} {what} of {had:,} ({count / had:.1%}), more than --max-delete {limit}. "
-                + cure,
-                "too-many-deletes",
-            )
+def _require_alike(name: str, head: Entry, draft: Entry, guards: Guards) -> None:
+    if head.contents.rows and not draft.contents.rows and not guards.allow_empty:
+        raise Refused(
+            f"the delivery has no rows, while {name} has {head.contents.rows:,}: it probably failed.",
+            "empty-delivery",
+            hint="To empty the table, pass --allow-empty.",
+        )
+    if draft.schema_change and not (guards.allow_schema_change or guards.allow_new_columns):
+        raise Refused(
+            f"the schema differs: {draft.schema_change}.",
+            "schema-change",
+            hint="If this is meant, pass --allow-schema-change.",
+        )
+
+
+def _require_standing_key(name: str, key: Sequence[str], proposal: Proposal, *, is_new: bool) -> None:
+    """In words of its own, since no `--key` of the write would help."""
+    cure = f"change the key with `sverify-cli source set {name} --key COLS`"
+    if not is_new and (lacking := [column for column in key if column not in proposal.rows.schema.names]):
+        raise Refused(
+            f"the new rows lack {listed(lacking)} of the standing key, so nothing was changed.",
+            "key-missing",
+            hint=f"Keep it, or {cure}. "
+            f"If the new key is not in {name} yet, first take this one away with `--unset key`.",
+        )
+    if is_new:
+        require_unique_key(proposal.rows, key, "the new rows")
+    elif proposal.change.inserts:
+        require_unique_key(proposal.rows, key, "the new rows", cure)
+
+
+def _limit_deletes(
+    name: str, head: Entry, draft: Entry, proposal: Proposal, key: Sequence[str], limit: int | str
+) -> None:
+    had, count, what = head.contents.rows, draft.deleted, "row(s)"
+    if exceeds(count, limit, had) and (key := require_columns(key, proposal.rows.schema.names, "--key")):
+        gone = MemoryBag(proposal.change.deletes.table(key))
+        remaining = Recast(proposal.rows, gone.schema)
+        still_there = remaining.select(rows_with_keys(remaining, gone)).loaded()
+        count, what = count - len(rows_with_keys(gone, still_there)), "key(s)"
+    if exceeds(count, limit, had):
+        cure = "Check that the delivery is whole, or raise the limit."
+        if not key and head.contents.types != draft.contents.types:
+            cure = "The rows changed because the columns did. Pass --key COLS to count only the keys that are gone."
+        raise Refused(
+            f"{name} would lose {count:,} {what} of {had:,} ({count / had:.1%}), more than --max-delete {limit}.",
+            "too-many-deletes",
+            hint=cure,
+        )
+
+
+def tell_of_lost_options(name: str, head: Entry, details: Mapping[str, Any]) -> None:
+    if details.get("read_options", head.read_options) != head.read_options:
+        notice(f"no version was made, so {name} does not remember the new read options.")
+
+
+@contextmanager
+def naming_settings(name: str, settings: Settings) -> Iterator[None]:
+    """A refusal names a flag, which whoever reads it may never have typed."""
+    try:
+        yield
+    except SverifyError as error:
+        if isinstance(error, Refused | NotFound) and error.code in _OF_SETTINGS and settings.stored():
+            where = f"`sverify-cli source show {name}` lists them, and `source set` changes them"
+            error.hint = f"{error.hint}\n{name} has standing settings: {where}.".lstrip()
+        raise

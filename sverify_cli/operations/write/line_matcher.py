@@ -21,10 +21,10 @@ from sverify_cli.rows.ordering import is_shuffled
 from sverify_cli.rows.placement import GONE
 from sverify_cli.rows.stream import Rows
 from sverify_cli.rows.types import named_types, plain_schema
-from sverify_cli.store import policy
 from sverify_cli.store.entry import Contents, Entry
 from sverify_cli.store.line_cache import KnownLines, LineCache
 from sverify_cli.store.staging import Staged, unwritten
+from sverify_cli.store.storage import may_be_patched
 from sverify_cli.store.table import Table
 
 SMALLEST_FILE = 8 << 20
@@ -109,7 +109,7 @@ class LineMatcher:
     def _turnover(self, contents: Contents, known: Hashes, delivered: Hashes) -> RowMoves:
         turnover = RowMoves.of(origins(known, delivered), len(known), any_order=self.any_order)
         # A new snapshot has the delivery's own order, which `any_order` has not kept.
-        has_room = not self.any_order or policy.may_be_patched(contents, len(delivered), len(turnover.fresh))
+        has_room = not self.any_order or may_be_patched(contents, len(delivered), len(turnover.fresh))
         if not (has_room and self._is_small(len(turnover), contents)):
             raise NotByLines
         return turnover
@@ -129,8 +129,7 @@ class LineMatcher:
         is_in_order = self.any_order or delivered.recognised or stored.snapshot == head.contents.snapshot
         if not (is_in_order and self._is_small(changed, stored) and self._can_stand_in(stored)):
             return None
-        # Pending changes are added up before they are applied, which may give another order.
-        if self.any_order and (not delivered.recognised or stored.pending != head.contents.pending):
+        if self.any_order and not delivered.recognised:
             lesson.staged_positions = delivered.rows.index.positions
         return lesson
 

@@ -1,15 +1,16 @@
-"""The commit protocol of a table in a project directory.
+"""Writing one table's files, for whoever holds its lock.
 
-Invariants, from which the order of writes follows:
-
+The order of writes to disk follows from four invariants:
 - An entry never names a file that a power cut could take away, so data is durable before the entry is linked.
 - A name in `log/` is a whole entry, so the entry is durable before it has that name.
 - A directory in `tables/` is a whole table, so a new one is built in scratch space and renamed into place.
 - Once the link may have happened the data is in use, so nothing here removes it. gc collects real leftovers.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,36 +19,60 @@ import pyarrow as pa
 from sverify_cli.errors import SverifyError
 from sverify_cli.events import committed, notice
 from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.store import fs
+from sverify_cli.store.checksummed import checksummed_json
 from sverify_cli.store.data_files import write_draft, write_parquet
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk_log import DiskLog
 from sverify_cli.store.entry import Contents, DataFile, Entry
 from sverify_cli.store.hash_cache import HashCache, as_one_file
-from sverify_cli.store.seal import seal
-from sverify_cli.store.transaction import Transaction
+
+Batches = Iterable[pa.RecordBatch]
+Footer = Mapping[bytes, bytes]
 
 
-def _just_written(path: Path, schema: pa.Schema, file: DataFile) -> Bag:
-    """Any checksum was just taken from these very bytes, so there is nothing to check them against."""
-    return ParquetBag(pa.OSFile(fs.open_descriptor(path)), schema, file.rows)
+class TableWriter(ABC):
+    head: Entry | None
+    """The current version, which cannot move while the writer lives. None if the table is new."""
+
+    @abstractmethod
+    def write(self, schema: pa.Schema, batches: Batches, footer: Footer | None = None) -> tuple[DataFile, Bag]:
+        """A file that belongs to no version until an appended entry names it."""
+
+    def write_draft(self, schema: pa.Schema, batches: Batches) -> tuple[DataFile, Bag]:
+        """`write`, as cheaply as can be, for rows that will probably not be kept. No entry may name the file."""
+        return self.write(schema, batches)
+
+    @abstractmethod
+    def append(self, entry: Entry, index: HashIndex | None) -> None:
+        """Make an entry the current version. `index` is that of its rows, if they were all hashed anyway."""
+
+    def keep_settings(self, settings: dict[str, Any]) -> None:
+        """Replace the standing settings: at once, or for a new table with its first entry."""
+        raise TypeError("only a source in a project has standing settings")
 
 
-class DiskTransaction(Transaction):
-    def __init__(
-        self, project: ProjectDirectory, log: DiskLog, cache: HashCache, scratch: Path, head: Entry | None
-    ) -> None:
-        if head is None:
+class DiskWriter(TableWriter):
+    def __init__(self, project: ProjectDirectory, log: DiskLog, cache: HashCache, scratch: Path) -> None:
+        self.head = log.head() if log.name in project.names() else None
+        if self.head is None:
             project.require_free(log.name)
-        super().__init__(head)
-        self._project = project
-        self._log = log
-        self._cache = cache
-        self._scratch = scratch
-        self._staged: dict[str, Path] = {}
-        self._files_begun = 0
+        self._project, self._log, self._cache, self._scratch = project, log, cache, scratch
+        self._paths = (scratch / f"{number}.parquet" for number in count())
+        self._written: dict[str, Path] = {}
+        """Where each file is now, by the path that an entry would give it."""
         self._first_settings: dict[str, Any] = {}
+
+    def write(self, schema: pa.Schema, batches: Batches, footer: Footer | None = None) -> tuple[DataFile, Bag]:
+        file = write_parquet(path := next(self._paths), schema, batches, footer)
+        self._written[file.path] = path
+        return file, _just_written(path, schema, file)
+
+    def write_draft(self, schema: pa.Schema, batches: Batches) -> tuple[DataFile, Bag]:
+        file = write_draft(path := next(self._paths), schema, batches)
+        return file, _just_written(path, schema, file)
 
     def keep_settings(self, settings: dict[str, Any]) -> None:
         if self.head is None:
@@ -60,40 +85,14 @@ class DiskTransaction(Transaction):
         fs.sync(log.directory)
         log.write_head(self.head, self._scratch)
 
-    def _write(
-        self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], footer: Mapping[bytes, bytes] | None = None
-    ) -> tuple[DataFile, Bag]:
-        path = self._new_path()
-        file = write_parquet(path, schema, batches, footer)
-        self._staged[file.path] = path
-        return file, _just_written(path, schema, file)
-
-    def _write_draft(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> tuple[DataFile, Bag]:
-        path = self._new_path()
-        file = write_draft(path, schema, batches)
-        return file, _just_written(path, schema, file)
-
-    def _new_path(self) -> Path:
-        self._files_begun += 1
-        return self._scratch / f"{self._files_begun}.parquet"
-
-    def _append(self, entry: Entry) -> Entry:
-        content, checksum = seal(entry.stored(), entry.format)
+    def append(self, entry: Entry, index: HashIndex | None) -> None:
+        content, checksum = checksummed_json(entry.stored())
         entry = replace(entry, checksum=checksum)
         if self.head is None:
             self._create(entry, content)
         else:
             self._extend(entry, content)
-        self._update_cache(entry.contents)
-        return entry
-
-    def _update_cache(self, contents: Contents) -> None:
-        before = self.head.contents if self.head else contents
-        rows = self._whole_rows.get(contents.files)
-        if rows is not None or not set(before.patches) <= set(contents.patches):
-            self._cache.keep_only([*before.files, *contents.files])
-        if rows is not None:
-            self._cache.store(as_one_file(contents), rows.index)
+        self._update_cache(entry.contents, index)
 
     def _create(self, entry: Entry, content: bytes) -> None:
         log = DiskLog(self._log.name, self._scratch / "table")
@@ -125,12 +124,11 @@ class DiskTransaction(Transaction):
             )
 
     def _install_data(self, entry: Entry, log: DiskLog) -> None:
-        new_files = sorted({file.path for file in entry.files()} & self._staged.keys())
-        if new_files:
+        if new_files := sorted({file.path for file in entry.files()} & self._written.keys()):
             fs.make_directory(log.data_directory)
             for name in new_files:
-                fs.sync(self._staged[name])
-                fs.rename(self._staged[name], log.directory / name)
+                fs.sync(self._written[name])
+                fs.rename(self._written[name], log.directory / name)
             fs.sync(log.data_directory)
 
     def _make_durable(self, directory: Path, entry: Entry) -> None:
@@ -140,6 +138,19 @@ class DiskTransaction(Transaction):
         except OSError as error:
             raise SverifyError(
                 f"{self._log.name}@v{entry.version} is visible, but the disk did not confirm it ({error.strerror}) "
-                f"and a power cut could undo it. Check `sverify-cli log {self._log.name}` before you write again.",
+                "and a power cut could undo it.",
                 "outcome-unknown",
+                hint=f"Check `sverify-cli log {self._log.name}` before you write again.",
             ) from error
+
+    def _update_cache(self, contents: Contents, index: HashIndex | None) -> None:
+        before = self.head.contents if self.head else contents
+        if index is not None or not set(before.patches) <= set(contents.patches):
+            self._cache.keep_only([*before.files, *contents.files])
+        if index is not None:
+            self._cache.store(as_one_file(contents), index)
+
+
+def _just_written(path: Path, schema: pa.Schema, file: DataFile) -> Bag:
+    """Any checksum was just taken from these very bytes, so there is nothing to check them against."""
+    return ParquetBag(pa.OSFile(fs.open_descriptor(path)), schema, file.rows)

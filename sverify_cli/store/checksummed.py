@@ -8,22 +8,22 @@ from typing import Any
 
 from sverify_cli.errors import Damaged, TooNew
 
-STORE_FORMAT = 2
-"""The highest that this release reads."""
+STORE_FORMAT = 3
+"""The one that this release writes. It reads all earlier ones too."""
 
 
 def _first_line(checksum: str) -> bytes:
     return b'{"checksum": "%s",\n' % checksum.encode()
 
 
-def seal(fields: dict[str, Any], store_format: int = 1) -> tuple[bytes, str]:
+def checksummed_json(fields: dict[str, Any]) -> tuple[bytes, str]:
     """The file's content, and its checksum."""
-    body = json.dumps({"format": store_format, **fields}, indent=1).removeprefix("{\n").encode() + b"\n"
+    body = json.dumps({"format": STORE_FORMAT, **fields}, indent=1).removeprefix("{\n").encode() + b"\n"
     checksum = hashlib.sha256(body).hexdigest()
     return _first_line(checksum) + body, checksum
 
 
-def unseal(content: bytes, path: Path) -> dict[str, Any]:
+def parse_checksummed(content: bytes, path: Path) -> dict[str, Any]:
     body = content.partition(b"\n")[2]
     if content != _first_line(hashlib.sha256(body).hexdigest()) + body:
         claim = re.search(rb'"format": ?(\d{1,9})', content)
@@ -36,7 +36,7 @@ def unseal(content: bytes, path: Path) -> dict[str, Any]:
         raise Damaged(path, "is not a record of this store") from None
     if newer:
         raise TooNew(
-            f"{path} has store format {fields['format']} and this release reads up to {STORE_FORMAT}: "
-            "upgrade sverify-cli."
+            f"{path} has store format {fields['format']} and this release reads up to {STORE_FORMAT}.",
+            hint="Upgrade sverify-cli.",
         )
     return fields

@@ -1,0 +1,132 @@
+"""A proposal from a whole delivery, as `source init` and `replace` make it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from sverify_cli.compare.difference import net_change
+from sverify_cli.compare.drift import Drift
+from sverify_cli.errors import Damaged
+from sverify_cli.events import notice
+from sverify_cli.formats.delivery import Delivery
+from sverify_cli.formats.findings import Findings
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.read import read_rows, table_rows
+from sverify_cli.formats.target import Target
+from sverify_cli.formats.typed_rows import TypedRows
+from sverify_cli.locations.locate import locate, require_stdin_once
+from sverify_cli.operations.write.line_matcher import LineMatcher
+from sverify_cli.operations.write.write import Origin, Write
+from sverify_cli.parallel import meanwhile
+from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rows.change import Change
+from sverify_cli.rows.stream import Rows, Stream
+from sverify_cli.store.entry import Contents, Entry
+from sverify_cli.store.layouts import layout_of
+from sverify_cli.store.proposal import Proposal
+from sverify_cli.store.staging import Staged
+from sverify_cli.store.storage import may_be_patched
+from sverify_cli.store.table import Table
+from sverify_cli.words import FilePath, as_list
+
+
+class FromDelivery(Origin):
+    """Pipes are drained when it is made, before the table's lock is taken."""
+
+    operation = "replace"
+
+    def __init__(self, rows: pa.Table | FilePath | Sequence[FilePath], options: ReadOptions | None = None) -> None:
+        self.options, self._findings = options or ReadOptions(), Findings()
+        self._given: pa.Table | Delivery = rows
+        if not isinstance(rows, pa.Table):
+            paths = as_list(rows)
+            if not isinstance(rows, str | os.PathLike | list | tuple) or not all(map(_is_path, paths)):
+                raise TypeError(f"expected a pyarrow.Table, a path or a list of paths, not {type(rows).__name__}")
+            require_stdin_once(paths)
+            self._given = Delivery(list(map(locate, paths)), self._findings)
+
+    def has_made(self, write: Write, entry: Entry) -> bool:
+        with self._findings.reading(self.options):
+            again = self._rows(write, entry).feed(partial(write.commit.write_rows, write.table.name))
+        return again.contents.digest == entry.contents.digest
+
+    def propose(self, write: Write) -> Proposal:
+        head, table, guards = write.head, write.table, write.guards
+        with self._findings.reading(self.options, strict=guards.strict):
+            rows = self._rows(write, head)
+            matcher = LineMatcher.of(table, head, rows, any_order=guards.any_order)
+            if (staged := matcher.stage() if matcher else None) is None:
+                is_change_likely = matcher is not None and matcher.expects_change()
+                staged = rows.feed(partial(write.commit.write_rows, table.name, is_change_likely=is_change_likely))
+        proposal = _against_head(table, head, staged, any_order=guards.any_order)
+        if isinstance(rows, TypedRows) and not self.options_at(head).all_text and proposal.change:
+            before = proposal.before or MemoryBag.empty(staged.rows.schema)
+            with suppress(Damaged):
+                for text in Drift(table.name, before, proposal.change, staged.rows).notices(
+                    rows.text_samples(), is_batch=False
+                ):
+                    self._findings.note(text, text)
+            self._findings.tell(strict=guards.strict)
+        write.details["read_options"] = self.options_at(head).to_remember() | self._findings.learned
+        if matcher is None:
+            return proposal
+        return replace(proposal, around_commit=partial(_leaving_lines, matcher, staged, len(proposal.change)))
+
+    def _rows(self, write: Write, like: Entry | None) -> Rows:
+        """The delivery, read in the types of a version."""
+        guards, target = write.guards, Target()
+        if like:
+            target = Target(layout_of(like.contents), guards.allow_schema_change, guards.allow_new_columns)
+        if isinstance(self._given, Delivery):
+            return read_rows(self._given, target, self.options_at(like))
+        # A table in memory has the types that its caller chose, so only what names columns applies to it.
+        options = ReadOptions(
+            rename=self.options.rename, drop=self.options.drop, fill_missing=self.options.fill_missing
+        )
+        if options.reshapes or (target.may_grow and not target.may_change):
+            return table_rows(self._given, "the new table", target, options, self._findings)
+        return Stream.of_table(self._given)
+
+
+def _is_path(given: object) -> bool:
+    return isinstance(given, str | os.PathLike)
+
+
+def _against_head(table: Table, head: Entry | None, staged: Staged, *, any_order: bool) -> Proposal:
+    """What delivered rows change. They can take the place of damaged ones, wherever that change is known."""
+    schema = staged.rows.schema
+    if head is None:
+        return Proposal.of_rows(staged, None, Change(MemoryBag.empty(schema), staged.rows))
+    if found := staged.recognised:
+        before = table.rows(head) if found.placement else found.rows
+        return Proposal(staged.contents, found.rows, before, found.change, "patched")
+    is_same = staged.contents.digest == head.contents.digest
+    change = Change.none(schema) if is_same else net_change(table.rows(head), staged.rows)
+    keeps_order = (
+        any_order
+        and staged.contents.schema == head.contents.schema
+        and (is_same or may_be_patched(head.contents, len(staged.rows), len(change.inserts)))
+    )
+    try:
+        proposal = Proposal.of_rows(staged, before := table.rows(head), change)
+        if is_same or keeps_order:
+            before.check()
+    except Damaged as error:
+        notice(f"the previous version is damaged, but the new one does not need it: {error}")
+        return Proposal.of_rows(staged, None, change)
+    return proposal.in_stored_order(head) if keeps_order else proposal
+
+
+@contextmanager
+def _leaving_lines(matcher: LineMatcher, staged: Staged, changed: int, stored: Contents) -> Iterator[None]:
+    """A commit mostly waits for the disk, so the delivery's lines are hashed for the next one meanwhile."""
+    if (update := matcher.lesson(staged, stored, changed)) is None:
+        yield
+        return
+    with meanwhile(update.prepare):
+        yield
+    update.store(matcher.table)

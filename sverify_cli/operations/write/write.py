@@ -1,0 +1,207 @@
+"""The path of every write to a source: make a proposal, check the guards, stage it, commit."""
+
+from abc import ABC, abstractmethod
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from typing import Any, Literal, get_args
+
+from sverify_cli.compare.difference import describe_schema_change
+from sverify_cli.errors import NotFound, Refused, UsageError, listed
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.operations.settings import Guards, Settings
+from sverify_cli.operations.write import guards as checks
+from sverify_cli.rows.types import require_columns
+from sverify_cli.store.commit import Commit, commit
+from sverify_cli.store.entry import MAX_VERSION, Entry, Operation
+from sverify_cli.store.moments import now, parse_moment, stored_moment
+from sverify_cli.store.names import require_version
+from sverify_cli.store.proposal import Proposal
+from sverify_cli.store.table import Table
+from sverify_cli.words import Policy
+
+
+@dataclass(frozen=True)
+class WriteResult:
+    """What a write did. `inserted` and `deleted` are net counts."""
+
+    name: str
+    status: Literal["committed", "unchanged", "dry-run"]
+    version: int
+    previous_version: int | None
+    digest: str
+    rows: int
+    inserted: int
+    deleted: int
+    schema_change: str | None = None
+
+    def __str__(self) -> str:
+        if self.status == "unchanged":
+            return f"{self.name}@v{self.version}: unchanged; {self.rows} row(s)"
+        start = "" if self.previous_version is None else f"v{self.previous_version}→"
+        counts = f"{self.inserted} insert(s), {self.deleted} delete(s); {self.rows} row(s)"
+        line = f"{self.name}@{start}v{self.version}: {counts}"
+        return line + (" (dry run: nothing was committed)" if self.status == "dry-run" else "")
+
+
+@dataclass(frozen=True)
+class Write:
+    """One write while it holds the table's lock: what an `Origin` needs to make its proposal."""
+
+    table: Table
+    commit: Commit
+    guards: Guards
+    """Its own, together with the table's standing settings."""
+    settings: Settings
+    details: dict[str, Any] = field(default_factory=dict)
+    """What the origin adds to the log entry."""
+
+    @property
+    def head(self) -> Entry | None:
+        return self.commit.head(self.table.name)
+
+
+class Origin(ABC):
+    """Where a write's rows come from: a delivery, a batch, or an earlier version."""
+
+    operation: Operation
+    options = ReadOptions()
+
+    @abstractmethod
+    def propose(self, write: Write) -> Proposal: ...
+
+    def has_made(self, write: Write, entry: Entry) -> bool:
+        """Whether an entry is what an earlier run of this very write committed."""
+        return False
+
+    def options_at(self, entry: Entry | None) -> ReadOptions:
+        """The read options that were given, over those that a version remembers."""
+        return self.options.over(entry.read_options if entry else {})
+
+
+def write(
+    table: Table,
+    origin: Origin,
+    *,
+    create: Literal["never", "if-missing", "only"] = "never",
+    version: int | None = None,
+    guards: Guards | None = None,
+    message: str | None = None,
+    on_violation: Policy | None = None,
+    time: str | datetime | None = None,
+    first_settings: Settings | None = None,
+) -> WriteResult:
+    """The order of judgement is fixed: `idempotent`, `expect_version`, `if_changed`, the version, the other guards."""
+    name, own = table.name, guards or Guards()
+    as_of = None if time is None else parse_moment(time)
+    version = None if version is None else require_version(version)
+    if own.idempotent and version is None:
+        raise UsageError("--idempotent needs --version N, to know which version a rerun should find.")
+    if on_violation not in (None, *get_args(Policy)):
+        raise UsageError(f"on_violation must be one of {listed(get_args(Policy))}, not {on_violation!r}.")
+
+    with commit(table, dry_run=own.dry_run) as staged:
+        head = _writable_head(name, staged, create)
+        settings = Settings.of(table.log) if head else first_settings or Settings()
+        this = Write(table, staged, own.under(settings), settings)
+        with checks.naming_settings(name, settings) if head else nullcontext():
+            earlier = table.log.find(version, head) if head and version is not None and own.idempotent else None
+            if earlier and origin.has_made(this, earlier):
+                return _unchanged(name, earlier)
+            checks.require_expected_version(name, head, own.expect_version)
+            if not own.if_changed:
+                _next_version(name, head, version, own)  # So that a large file is not read in vain.
+
+            proposal = origin.propose(this)
+            if own.if_changed and head and _is_same(head, proposal, on_violation):
+                checks.tell_of_lost_options(name, head, this.details)
+                return _unchanged(name, head)
+            draft = Entry(
+                origin.operation if head else "init",
+                _next_version(name, head, version, own),
+                proposal.contents,
+                inserted=len(proposal.change.inserts),
+                deleted=len(proposal.change.deletes),
+                message=message,
+                as_of=_next_as_of(name, head, as_of),
+                on_violation=on_violation or (head.on_violation if head else None),
+                read_options=head.read_options if head else {},
+                schema_change=describe_schema_change(head.contents.types, proposal.contents.types) if head else None,
+            )
+            draft = replace(draft, **this.details)
+            checks.check(table, head, draft, proposal, this.guards, settings)
+
+        if head is None and settings.stored():
+            key = require_columns(settings.key, proposal.rows.schema.names, "--key")
+            staged.stage_settings(name, replace(settings, key=key).stored())
+        if not own.dry_run:
+            staged.stage(name, proposal, draft, swaps_table=draft.operation != "apply")
+    return WriteResult(
+        name,
+        "dry-run" if own.dry_run else "committed",
+        draft.version,
+        head.version if head else None,
+        draft.contents.digest,
+        draft.contents.rows,
+        draft.inserted,
+        draft.deleted,
+        draft.schema_change,
+    )
+
+
+def _writable_head(name: str, staged: Commit, create: str) -> Entry | None:
+    head = staged.head(name)
+    if head is None and create == "never":
+        raise NotFound(f"{name} was dropped.", "no-table")
+    if head and head.kind == "view":
+        raise Refused(f"{name} is a view: only `sverify-cli refresh` writes it.", "is-a-view")
+    if head and create == "only":
+        raise Refused(f"the table {name} already exists.", "name-taken", hint="Choose another name.")
+    return head
+
+
+def _is_same(head: Entry, proposal: Proposal, on_violation: Policy | None) -> bool:
+    """Rows that can no longer be read are not the same as a delivery, which heals them."""
+    has_same_policy = on_violation in (None, head.on_violation or "error")
+    return has_same_policy and proposal.contents.digest == head.contents.digest and proposal.before is not None
+
+
+def _unchanged(name: str, entry: Entry) -> WriteResult:
+    return WriteResult(
+        name, "unchanged", entry.version, entry.version, entry.contents.digest, entry.contents.rows, 0, 0
+    )
+
+
+def _next_version(name: str, head: Entry | None, wanted: int | None, guards: Guards) -> int:
+    if head is None:
+        return wanted or 0
+    if head.version == MAX_VERSION:
+        raise Refused(f"{name} is at the highest possible version.", "version-not-above", hint="Start a new source.")
+    if wanted is not None and wanted <= head.version:
+        rerun = " It was not committed with these rows, so this is no rerun." if guards.idempotent else ""
+        raise Refused(
+            f"version {wanted} is not above the current version of {name}, {head.version}.{rerun}",
+            "version-not-above",
+            hint=f"Use --version {head.version + 1} or higher, or leave it out.",
+        )
+    return head.version + 1 if wanted is None else wanted
+
+
+def _next_as_of(name: str, head: Entry | None, wanted: datetime | None) -> str | None:
+    if wanted is None:
+        return None
+    if head is not None and wanted < head.moment:
+        raise Refused(
+            f"--time {stored_moment(wanted)} is before the as-of time of {name}@v{head.version}, "
+            f"{stored_moment(head.moment)}.",
+            "time-not-after",
+            hint="Backfill a new source oldest first, giving every version a --time.",
+        )
+    if wanted > now() + timedelta(days=1):
+        raise Refused(
+            f"--time {stored_moment(wanted)} lies more than a day ahead, and no later version could be as of an "
+            "earlier time.",
+            "time-ahead",
+            hint="Correct it, or leave it out.",
+        )
+    return stored_moment(wanted)

@@ -1,0 +1,570 @@
+"""The front door: a method for each command, which only calls an operation.
+
+Operations are imported where they are used, since `latest` and `log` come through here too and must start quickly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sverify_cli.errors import Refused, UsageError, listed, without_passwords
+from sverify_cli.events import notice
+from sverify_cli.locations.locate import locate, require_stdin_once
+from sverify_cli.operations.descriptions import TableDescription, VersionDescription
+from sverify_cli.operations.settings import Guards, Settings
+from sverify_cli.store.directory import ProjectDirectory
+from sverify_cli.store.entry import MAX_VERSION, Entry
+from sverify_cli.store.moments import parse_age
+from sverify_cli.store.names import optional_version, parse_reference, parse_version, require_name
+from sverify_cli.words import FilePath, Policy, as_list
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from sverify_cli.compare.tolerance import Tolerances
+    from sverify_cli.contracts.diff import ContractDiff
+    from sverify_cli.contracts.found import Found
+    from sverify_cli.contracts.odcs.contract import OdcsContract
+    from sverify_cli.contracts.record import Contract
+    from sverify_cli.contracts.validate import ValidationReport
+    from sverify_cli.formats.options import ReadOptions
+    from sverify_cli.operations.changes import ChangeSet
+    from sverify_cli.operations.diff import TableDiff
+    from sverify_cli.operations.freshness import ContractStatus
+    from sverify_cli.operations.history import History
+    from sverify_cli.operations.publish.database import DatabasePublication
+    from sverify_cli.operations.publish.publish import Publication
+    from sverify_cli.operations.query import QueryResult
+    from sverify_cli.operations.read import TableRows
+    from sverify_cli.operations.refresh.report import RefreshReport
+    from sverify_cli.operations.sides import Comparable
+    from sverify_cli.operations.status import ProjectStatus
+    from sverify_cli.operations.write.write import WriteResult
+    from sverify_cli.static_source import StaticSource
+    from sverify_cli.store.disk import DiskTable
+    from sverify_cli.store.gc import Collection
+    from sverify_cli.store.stamps import VersionStamp
+    from sverify_cli.store.verify import Verification
+
+Version = int | str
+"""3, or as the command line takes it."""
+Files = FilePath | Sequence[FilePath]
+
+
+class Project:
+    """The tables kept in a directory's `.sverify/`. With no directory, it is found as the command line finds it.
+
+    A `reference` is `NAME` or `NAME@V`. `rows` are an Arrow table or the path of a file, directory or archive, or a
+    list of such paths. Wherever a list is taken, a bare string is one item.
+    """
+
+    def __init__(self, directory: FilePath | None = None) -> None:
+        self.store = ProjectDirectory.discover() if directory is None else ProjectDirectory.at(directory)
+
+    def __repr__(self) -> str:
+        return f"Project({str(self.store.root)!r})"
+
+    # Tables and their logs. None of this reads a row.
+
+    @property
+    def directory(self) -> Path:
+        """Where the project is, or where its first write would start it."""
+        return self.store.root
+
+    def tables(self) -> list[str]:
+        """The names of its sources and views."""
+        return self.store.names()
+
+    def require_table(self, name: str) -> str:
+        """The name, if there is such a table. Raises ValueError, with the closest name, if not."""
+        return self.store.log(name).name
+
+    def entry(self, reference: str) -> Entry:
+        """What the log says of a version."""
+        name, version = parse_reference(reference)
+        return self.store.log(name).at(version)
+
+    def log(self, reference: str) -> Iterator[Entry]:
+        """A version and those before it, newest first."""
+        return self.store.log(parse_reference(reference)[0]).newest_first(self.entry(reference))
+
+    def describe(self, reference: str) -> TableDescription:
+        """A version's number, digest, schema and settings, without reading a row."""
+        name, entry = parse_reference(reference)[0], self.entry(reference)
+        description = TableDescription.of(name, entry)
+        if entry.kind != "view":
+            return description
+        from sverify_cli.store.view_notes import text_of
+
+        text = text_of(self.store, name, entry)
+        return replace(description, sql=text.sql if text else None)
+
+    def settings(self, reference: str) -> Settings:
+        """A source's standing settings. They are the present ones, whichever version is named."""
+        return Settings.of(self.store.log(parse_reference(reference)[0]))
+
+    def versions(self, reference: str, count: int | None = None) -> list[VersionDescription]:
+        """The lines of `log`, newest first."""
+        entries = list(islice(self.log(reference), count and min(count, MAX_VERSION)))
+        oldest_kept = self.store.log(parse_reference(reference)[0]).oldest_kept()
+        return [VersionDescription.of(entry, oldest_kept) for entry in entries]
+
+    def stamp(self, reference: str, location: FilePath) -> VersionStamp:
+        """Write the version to a file for make, which is touched only if it is out of date."""
+        from sverify_cli.store.stamps import stamp
+
+        return stamp(self.store, parse_reference(reference)[0], self.entry(reference), locate(location))
+
+    def _names(self, name: str | None) -> list[str]:
+        self.store.require_project()
+        return self.tables() if name is None else [self.require_table(name)]
+
+    def _table(self, name: str, *, exists: bool = True) -> DiskTable:
+        from sverify_cli.store.disk import DiskTable
+
+        return DiskTable(self.store, self.require_table(name) if exists else name)
+
+    # Sources
+
+    def init(
+        self,
+        name: str,
+        rows: pa.Table | Files,
+        *,
+        version: Version = 0,
+        on_violation: Policy | None = None,
+        guards: Guards | None = None,
+        options: ReadOptions | None = None,
+        message: str | None = None,
+        time: str | datetime | None = None,
+        key: Sequence[str] = (),
+    ) -> WriteResult:
+        """Create a source. `key` becomes its standing key."""
+        from sverify_cli.operations.write.delivery import FromDelivery
+        from sverify_cli.operations.write.write import write
+
+        self.store.require_free(require_name(name))
+        return write(
+            self._table(name, exists=False),
+            FromDelivery(rows, options),
+            create="only",
+            version=parse_version(version),
+            guards=guards,
+            message=message,
+            on_violation=on_violation,
+            time=time,
+            first_settings=Settings(key=as_list(key)),
+        )
+
+    def replace(
+        self,
+        name: str,
+        rows: pa.Table | Files,
+        *,
+        version: Version | None = None,
+        create: bool = False,
+        on_violation: Policy | None = None,
+        guards: Guards | None = None,
+        options: ReadOptions | None = None,
+        message: str | None = None,
+        time: str | datetime | None = None,
+    ) -> WriteResult:
+        """Swap a source's rows for a delivery, with the command line's guards against empty and reshaped ones."""
+        from sverify_cli.operations.write.delivery import FromDelivery
+        from sverify_cli.operations.write.write import write
+
+        return write(
+            self._table(name, exists=not create),
+            FromDelivery(rows, options),
+            create="if-missing" if create else "never",
+            version=optional_version(version),
+            guards=guards,
+            message=message,
+            on_violation=on_violation,
+            time=time,
+        )
+
+    def apply(
+        self,
+        name: str,
+        *changes: FilePath,
+        insert: Files = (),
+        delete: Files = (),
+        upsert: Files = (),
+        insert_row: Sequence[str] = (),
+        delete_row: Sequence[str] = (),
+        op_column: str = "_op",
+        version: Version | None = None,
+        guards: Guards | None = None,
+        options: ReadOptions | None = None,
+        message: str | None = None,
+        time: str | datetime | None = None,
+    ) -> WriteResult:
+        """Insert and delete the rows of files, as one version. For Python values, use `source(name).apply`."""
+        from sverify_cli.operations.write.batch import BatchFiles, FromBatch
+        from sverify_cli.operations.write.write import write
+
+        table, files = self._table(name), [changes, as_list(insert), as_list(delete), as_list(upsert)]
+        origin = FromBatch(BatchFiles.opened(files, [as_list(insert_row), as_list(delete_row)], op_column), options)
+        return write(table, origin, version=optional_version(version), guards=guards, message=message, time=time)
+
+    def restore(
+        self,
+        reference: str,
+        *,
+        version: Version | None = None,
+        message: str | None = None,
+        max_delete: int | str | None = None,
+    ) -> WriteResult:
+        """Make the rows of `NAME@V` the next version. `max_delete` takes the place of a standing limit."""
+        name, wanted = parse_reference(reference)
+        if wanted is None:
+            raise UsageError(f"say which version to restore, as in {name}@3. `sverify-cli log {name}` lists them.")
+        return self.source(name).restore(
+            self.entry(reference).version, optional_version(version), message=message, max_delete=max_delete
+        )
+
+    def set(
+        self,
+        name: str,
+        *,
+        key: Sequence[str] = (),
+        require: Sequence[str] = (),
+        max_delete: int | str | None = None,
+        require_contract: FilePath | None = None,
+        strict: bool = False,
+        any_order: bool = False,
+        allow_new_columns: bool = False,
+        unset: Sequence[str] = (),
+        object: str | None = None,
+        skip_unsupported: bool = False,
+    ) -> Settings:
+        """Store settings that hold for every later write, having checked them on the current rows."""
+        from sverify_cli.operations.write.standing import change_settings
+
+        given = Guards(
+            key=key,
+            require=require,
+            max_delete=max_delete,
+            strict=strict,
+            any_order=any_order,
+            allow_new_columns=allow_new_columns,
+        )
+        contract = None
+        if require_contract is not None:
+            promises = self.find_contract(require_contract).noting_staleness().promises(object)
+            contract = without_passwords(str(require_contract)), promises
+        elif object is not None or skip_unsupported:
+            raise UsageError("--object and --skip-unsupported are about an ODCS file. Give it with --require-contract.")
+        return change_settings(self._table(name), given, contract, unset, skip_unsupported=skip_unsupported)
+
+    def drop(self, name: str) -> list[str]:
+        """Remove a table and its history. Gives the views that this leaves without an input."""
+        from sverify_cli.operations.dependents import referrers_of
+
+        readers, referrers = self.readers(name), referrers_of(self.store, name)
+        self.store.drop(name)
+        for source in referrers:
+            notice(
+                f"{source} has a standing `references` to {name}, so it takes no write until there is such a table "
+                f"again, or `sverify-cli source set {source} --unset require` takes its rules away."
+            )
+        if readers:
+            notice(f"{listed(readers)} cannot be refreshed until there is a table {name} again.")
+        return readers
+
+    # Rows
+
+    def source(self, reference: str) -> StaticSource:
+        """A source, or a view to read."""
+        from sverify_cli.static_source import StaticSource
+
+        name, version = parse_reference(reference)
+        source = StaticSource._over(self._table(name))
+        return source if version is None else source.at(self.store.log(name).at(version).version)
+
+    def snapshot(
+        self, reference: str, *, version: Version | None = None, columns: Sequence[str] = (), limit: int | None = None
+    ) -> TableRows:
+        """A version's rows, to stream or to write. `version` only asserts which one is being read."""
+        from sverify_cli.operations.read import TableRows
+
+        source = self.source(reference)
+        return TableRows.cut(source.name, *source.read(optional_version(version)), columns, limit)
+
+    def changes(
+        self,
+        reference: str,
+        since: Version | datetime | None = None,
+        *,
+        until: Version | None = None,
+        since_contract: FilePath | None = None,
+        or_start: bool = False,
+        key: Sequence[str] = (),
+        ignore: Sequence[str] = (),
+        cells: bool = False,
+        tolerance: Tolerances = (),
+        ignore_case: bool = False,
+        ignore_space: bool = False,
+        op_column: str = "_op",
+    ) -> ChangeSet:
+        """The net change since a version, since `"start"`, or since the version that a cursor records."""
+        from sverify_cli.operations.changes import ChangeSet, changes_of, starting_point
+        from sverify_cli.operations.diff import DiffOptions
+
+        showing = DiffOptions.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
+        source = self.source(reference)
+        start = starting_point(source.name, self.store, since, since_contract, or_start=or_start)
+        comparison = changes_of(source, start, optional_version(until), ignore)
+        return ChangeSet(source.name, comparison, showing, list(self.settings(reference).key))
+
+    def diff(
+        self,
+        old: Comparable,
+        new: Comparable,
+        *,
+        key: Sequence[str] | None = None,
+        ignore: Sequence[str] = (),
+        cells: bool = False,
+        tolerance: Tolerances = (),
+        ignore_case: bool = False,
+        ignore_space: bool = False,
+        op_column: str = "_op",
+        options: ReadOptions | tuple[ReadOptions, ReadOptions] | None = None,
+    ) -> TableDiff:
+        """Compare two files, versions or Arrow tables, in any mix. `key` defaults to a table's standing key."""
+        from sverify_cli.formats.options import ReadOptions
+        from sverify_cli.operations.diff import DiffOptions, TableDiff
+        from sverify_cli.operations.sides import read_sides
+
+        showing = DiffOptions.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
+        before, after = read_sides(self.store, old, new, options or ReadOptions(), showing.ignore)
+        return TableDiff(before, after, showing, by_standing_key=key is None)
+
+    def query(
+        self,
+        sql: str | None = None,
+        *,
+        sql_file: FilePath | None = None,
+        files: Mapping[str, FilePath] | None = None,
+        params: Mapping[str, Any] | None = None,
+        options: ReadOptions | None = None,
+    ) -> QueryResult:
+        """Run one read-only query on DuckDB. `files` become tables of their names, and `params` fill `$NAME`."""
+        from sverify_cli.formats.options import ReadOptions
+        from sverify_cli.operations.query import QueryResult, query_text
+
+        text = query_text(sql, sql_file, files or {})
+        return QueryResult(self.store, text, files or {}, params or {}, options or ReadOptions())
+
+    def history(
+        self,
+        reference: str,
+        since: Version | datetime | None = None,
+        *,
+        key: Sequence[str] | None = None,
+        where: str | None = None,
+        ignore: Sequence[str] = (),
+        columns: Sequence[str] = (),
+        scd2: bool = False,
+    ) -> History:
+        """Every change of every version, or with `scd2` each spell of a row. `key` defaults to the standing key."""
+        from sverify_cli.operations.history import History
+
+        table, until = self._table(parse_reference(reference)[0]), self.entry(reference)
+        return History(table, until, since=since, key=key, where=where, ignore=ignore, columns=columns, scd2=scd2)
+
+    # Views and published copies
+
+    def refresh(
+        self, *views: FilePath, audit: bool = False, full: bool = False, force: bool = False
+    ) -> list[RefreshReport]:
+        """Bring views up to date, in dependency order: those in these SQL files or of these names, or else all."""
+        return list(self.refreshing(*views, audit=audit, full=full, force=force))
+
+    def refreshing(
+        self, *views: FilePath, audit: bool = False, full: bool = False, force: bool = False
+    ) -> Iterator[RefreshReport]:
+        """`refresh`, giving each report as soon as its view is done."""
+        from sverify_cli.operations.refresh.graph import refresh_views
+        from sverify_cli.operations.refresh.refresh import RefreshOptions
+
+        return refresh_views(self.store, views, RefreshOptions(audit, full, force))
+
+    def refreshed_rows(self, report: RefreshReport) -> TableRows | None:
+        """What `refresh -o` writes: nothing for a view that is held, which is refused if it has no version yet."""
+        if report.version is None:
+            raise Refused(
+                f"{report.name} is held before its first version, so it has no rows for -o. Mend its input.", "held"
+            )
+        return None if report.status == "held" else self.snapshot(f"{report.name}@{report.version}")
+
+    def quarantine(self, reference: str, source: str | None = None) -> pa.Table:
+        """The rows of an input that a view has set aside, with `_rules` and `_since`."""
+        return self.quarantined(reference, source).table
+
+    def quarantined(self, reference: str, source: str | None = None) -> TableRows:
+        """`quarantine`, to stream or to write."""
+        from sverify_cli.operations.refresh.quarantine import quarantined_rows
+
+        return quarantined_rows(self._table(parse_reference(reference)[0]), self.entry(reference), source)
+
+    def status(self, *names: str, max_age: str | timedelta | None = None) -> ProjectStatus:
+        """How these tables stand, or all: whether a view is current, and a source no older than `max_age`."""
+        from sverify_cli.operations.status import ProjectStatus, Survey
+
+        survey = Survey(self.store, None if max_age is None else parse_age(max_age, "--max-age"))
+        return ProjectStatus([survey.status(name) for name in names or self._names(None)])
+
+    def readers(self, name: str) -> list[str]:
+        """The views that read a table."""
+        from sverify_cli.operations.dependents import readers_of
+
+        return readers_of(self.store, self.require_table(name))
+
+    def publish(
+        self,
+        reference: str,
+        directory: FilePath,
+        *,
+        force: bool = False,
+        change_feed: bool = False,
+        table: str | None = None,
+        key: Sequence[str] = (),
+    ) -> Publication | DatabasePublication:
+        """Write a version exactly once: to a Delta table or, if `directory` is a database's URL, to a `table` there."""
+        from sverify_cli.operations.publish.publish import publish
+
+        name, version = parse_reference(reference)
+        return publish(
+            self._table(name), version, directory, force=force, change_feed=change_feed, table=table, key=key
+        )
+
+    # Contracts
+
+    def contract(self, location: FilePath, at: int | None = None) -> Contract:
+        """The record of a view, a JSON or Parquet file, or a Delta or Iceberg table. Warns if it is stale."""
+        return self.find_contract(location, at).noting_staleness().contract
+
+    def odcs_contract(self, location: FilePath, object: str | None = None) -> OdcsContract:
+        """The contract in an ODCS file, or that of one of its objects."""
+        return self.find_contract(location).odcs(object)
+
+    def export_contract(
+        self, location: FilePath, *, format: str = "odcs", output: FilePath | None = None, at: int | None = None
+    ) -> OdcsContract:
+        """The columns, key and promises of a source, or of anything with a contract. `output` is a file to write."""
+        from sverify_cli.operations.as_odcs import export_contract
+
+        if format != "odcs":
+            raise UsageError(f"--format: a contract cannot be exported as {format!r}. Use odcs.")
+        return export_contract(location, self.store, at, output)
+
+    def find_contract(self, location: FilePath, at: int | None = None) -> Found:
+        """`contract`, with where it was found and whether it is stale."""
+        from sverify_cli.contracts.lookup import find
+
+        return find(location, self.store, at)
+
+    def contract_history(self, location: FilePath, at: int | None = None) -> list[Found]:
+        """Every record of a Delta table or a view, newest first."""
+        from sverify_cli.contracts.lookup import history
+
+        return history(location, self.store, at)
+
+    def contract_schema(self) -> str:
+        """The JSON Schema of a record."""
+        from sverify_cli.contracts.shape import schema_text
+
+        return schema_text()
+
+    def validate_contracts(
+        self,
+        *locations: FilePath,
+        rows: bool = False,
+        data: FilePath | None = None,
+        strict: bool = False,
+        at: int | None = None,
+        options: ReadOptions | None = None,
+        object: str | None = None,
+        skip_unsupported: bool = False,
+        junit: FilePath | None = None,
+        spark: str | None = None,
+    ) -> ValidationReport:
+        """Check records and ODCS files against their schema and, with `rows` or `data`, their promises on rows."""
+        from sverify_cli.contracts.validate import Validator
+        from sverify_cli.formats.options import ReadOptions
+
+        options = options or ReadOptions()
+        validator = Validator(self.store, at, strict, rows, data, options, object, skip_unsupported, spark)
+        return validator.validate(locations, junit)
+
+    def record_contract(
+        self,
+        data: FilePath | None = None,
+        *,
+        view: str,
+        plan: Files,
+        source: Sequence[str],
+        ensure: Sequence[str] = (),
+        output: FilePath | None = None,
+        force: bool = False,
+        options: ReadOptions | None = None,
+    ) -> Contract:
+        """Make the contract of an output that another tool made. Each rule of `ensure` is checked on `data` first."""
+        from sverify_cli.contracts.recording import Recording
+        from sverify_cli.formats.options import ReadOptions
+
+        recording = Recording(view, as_list(plan), as_list(source), as_list(ensure), data, options or ReadOptions())
+        return recording.record(self.store, None if output is None else locate(output), force=force)
+
+    def contract_status(self, location: FilePath, *, plan: Files = (), at: int | None = None) -> ContractStatus:
+        """Whether an output is still current and, with `plan`, whether these files are still what made it."""
+        from sverify_cli.operations.freshness import ContractStatus, source_statuses
+        from sverify_cli.operations.refresh.view_file import is_plan
+
+        plans: list[FilePath] = as_list(plan)
+        require_stdin_once([location, *plans])
+        found = self.find_contract(location, at)
+        contract = found.contract
+        plan_changed = not is_plan(contract.plan, plans) if plans else None
+        return ContractStatus(contract.view, source_statuses(contract, self.store), plan_changed, found.stale)
+
+    def diff_contracts(self, old: FilePath, new: FilePath, *, object: str | None = None) -> ContractDiff:
+        """The promises that `new` drops from `old` and adds to it."""
+        from sverify_cli.operations.contract_diff import diff_contracts
+
+        return diff_contracts(old, new, self.store, object)
+
+    # Upkeep
+
+    def verify(self, name: str | None = None, *, full: bool = False) -> list[Verification]:
+        """Look for damage in one table, or in all."""
+        from sverify_cli.store.verify import verify
+
+        return [verify(self.store, each, full=full) for each in self._names(name)]
+
+    def gc(
+        self,
+        name: str | None = None,
+        *,
+        keep: int | None = None,
+        older_than: str | timedelta | None = None,
+        dry_run: bool = False,
+    ) -> list[Collection]:
+        """Remove leftovers of interrupted writes, and the data of versions that `keep` and `older_than` both let go."""
+        from sverify_cli.store.gc import collect
+
+        if keep is not None and keep < 1:
+            raise UsageError("--keep must be at least 1: the current version always stays.")
+        age = None if older_than is None else parse_age(older_than, "--older-than")
+        names = self._names(name)
+        orphans = set() if name else set(self.store.scratch_names()) - set(map(str.lower, names))
+        return [
+            collect(self.store, each, keep=keep, older_than=age, dry_run=dry_run) for each in [*names, *sorted(orphans)]
+        ]
