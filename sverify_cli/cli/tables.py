@@ -9,7 +9,8 @@ from typer import Option
 from sverify_cli.cli.invocation import Invocation, Reference
 from sverify_cli.cli.text import Line, aligned
 from sverify_cli.locations.locate import STANDARD_STREAM
-from sverify_cli.operations.settings import Settings, TableDescription, VersionDescription
+from sverify_cli.operations.descriptions import TableDescription, VersionDescription
+from sverify_cli.operations.settings import Settings
 
 
 def latest(

@@ -189,7 +189,7 @@ def _starting_point(log: Log, since: int | str | datetime | None, until: Entry) 
 
 def _standing_key(log: Log, compared: Sequence[str]) -> list[str]:
     """It is no key where a column of it is ignored, or came only later."""
-    key = Settings.of(log).key
+    key = list(Settings.of(log).key)
     return key if set(key) <= set(compared) else []
 
 

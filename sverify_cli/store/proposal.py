@@ -25,6 +25,8 @@ class Proposal:
     """`rows` stand by themselves, or are `before` with at most one more patch, or are the files of an older version."""
     checked_key: Sequence[str] = ()
     """A key that the change is known not to repeat."""
+    has_checked_schema: bool = False
+    """Whether a reader has already refused every change of schema that is not allowed."""
     around_commit: Callable[[Contents], AbstractContextManager[object]] = nullcontext
     """Given the contents as they are stored, and entered while the entry is written. For keeping a cache up to date."""
 

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Self, TypeVar
@@ -10,8 +9,7 @@ from typing import Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.compare.drift import Drift, text_samples
-from sverify_cli.errors import Damaged, Refused, UnreadableInput, UsageError
+from sverify_cli.errors import Refused, UnreadableInput, UsageError
 from sverify_cli.formats.change_file import load_change
 from sverify_cli.formats.delivery import Delivery, EmptyInput
 from sverify_cli.formats.findings import Findings
@@ -143,14 +141,6 @@ class FromBatch(Origin):
         # The options describe this batch alone: only a whole delivery tells the source how its files look.
         write.details["batch"] = batch.identity
         proposal = Proposal.of_change(head, before, batch.resolve(name, before))
-        if isinstance(self._given, BatchFiles) and not self.options_at(head).all_text and proposal.change:
-            declared = require_columns(self.options.types, before.schema.names, "--type")
-            with suppress(Damaged):
-                for text in Drift(name, before, proposal.change, proposal.rows).notices(
-                    text_samples(proposal.change.inserts, declared), is_batch=True
-                ):
-                    self._given.findings.note(text, text)
-            self._given.findings.tell(strict=write.guards.strict)
         return replace(proposal, checked_key=batch.key)
 
     def _loaded(self, write: Write, like: Entry) -> Batch:

@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
 
 from sverify_cli.compare.difference import net_change
-from sverify_cli.compare.drift import Drift
 from sverify_cli.errors import Damaged
 from sverify_cli.events import notice
 from sverify_cli.formats.delivery import Delivery
@@ -17,7 +16,6 @@ from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import read_rows, table_rows
 from sverify_cli.formats.target import Target
-from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.operations.write.line_matcher import LineMatcher
 from sverify_cli.operations.write.write import Origin, Write
@@ -63,24 +61,24 @@ class FromDelivery(Origin):
                 is_change_likely = matcher is not None and matcher.expects_change()
                 staged = rows.feed(partial(write.commit.write_rows, table.name, is_change_likely=is_change_likely))
         proposal = _against_head(table, head, staged, any_order=guards.any_order)
-        if isinstance(rows, TypedRows) and not self.options_at(head).all_text and proposal.change:
-            before = proposal.before or MemoryBag.empty(staged.rows.schema)
-            with suppress(Damaged):
-                for text in Drift(table.name, before, proposal.change, staged.rows).notices(
-                    rows.text_samples(), is_batch=False
-                ):
-                    self._findings.note(text, text)
-            self._findings.tell(strict=guards.strict)
         write.details["read_options"] = self.options_at(head).to_remember() | self._findings.learned
+        if isinstance(self._given, Delivery):
+            proposal = replace(proposal, has_checked_schema=True)
         if matcher is None:
             return proposal
         return replace(proposal, around_commit=partial(_leaving_lines, matcher, staged, len(proposal.change)))
 
     def _rows(self, write: Write, like: Entry | None) -> Rows:
         """The delivery, read in the types of a version."""
-        guards, target = write.guards, Target()
+        guards, target = write.guards, Target(key=write.key)
         if like:
-            target = Target(layout_of(like.contents), guards.allow_schema_change, guards.allow_new_columns)
+            target = replace(
+                target,
+                layout=layout_of(like.contents),
+                may_change=guards.allow_schema_change,
+                may_grow=guards.allow_new_columns,
+                rows=partial(write.table.rows, like),
+            )
         if isinstance(self._given, Delivery):
             return read_rows(self._given, target, self.options_at(like))
         # A table in memory has the types that its caller chose, so only what names columns applies to it.

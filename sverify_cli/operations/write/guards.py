@@ -28,7 +28,7 @@ def check(
     """Refuse a proposal that any guard stands against."""
     name, rows = table.name, proposal.rows
     if head and draft.operation == "replace":
-        _require_alike(name, head, draft, guards)
+        _require_alike(name, head, draft, proposal, guards)
     if not proposal.checked_key:
         require_unique_key(rows, guards.key, "the new rows")
     if settings.key and list(settings.key) not in (list(guards.key), proposal.checked_key):
@@ -63,14 +63,16 @@ def require_unique_key(rows: Bag, key: Sequence[str], among: str, cure: str = "a
         )
 
 
-def _require_alike(name: str, head: Entry, draft: Entry, guards: Guards) -> None:
+def _require_alike(name: str, head: Entry, draft: Entry, proposal: Proposal, guards: Guards) -> None:
     if head.contents.rows and not draft.contents.rows and not guards.allow_empty:
         raise Refused(
             f"the delivery has no rows, while {name} has {head.contents.rows:,}: it probably failed.",
             "empty-delivery",
             hint="To empty the table, pass --allow-empty.",
         )
-    if draft.schema_change and not (guards.allow_schema_change or guards.allow_new_columns):
+    if draft.schema_change and not (
+        proposal.has_checked_schema or guards.allow_schema_change or guards.allow_new_columns
+    ):
         raise Refused(
             f"the schema differs: {draft.schema_change}.",
             "schema-change",

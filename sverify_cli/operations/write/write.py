@@ -1,6 +1,7 @@
 """The path of every write to a source: make a proposal, check the guards, stage it, commit."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -59,6 +60,10 @@ class Write:
     @property
     def head(self) -> Entry | None:
         return self.commit.head(self.table.name)
+
+    @property
+    def key(self) -> Sequence[str]:
+        return self.guards.key or self.settings.key
 
 
 class Origin(ABC):
