@@ -34,22 +34,13 @@ def test_attributes(source):
     assert re.fullmatch("[0-9a-f]{64}", source.digest)
 
 
-def test_signature():
-    parameters = inspect.signature(StaticSource).parameters
-    assert list(parameters) == ["table", "args", "name", "version", "on_violation"]
-    assert [parameters[name].default for name in ("name", "version", "on_violation")] == [None, 0, None]
-
-
-def test_no_name_warns_and_is_called_table():
-    with pytest.warns(DeprecationWarning, match="name"):
-        assert StaticSource(ORDERS).name == "table"
-
-
-def test_a_positional_version_warns():
-    with pytest.warns(DeprecationWarning, match="keyword"):
-        assert StaticSource(ORDERS, 7, name="orders").version == 7
-    with pytest.raises(TypeError):
-        StaticSource(ORDERS, 7, "orders")
+def test_the_name_is_needed_and_the_version_is_a_keyword():
+    assert list(inspect.signature(StaticSource).parameters) == ["table", "name", "version", "on_violation"]
+    assert StaticSource(ORDERS, name="orders", version=7).version == 7
+    with pytest.raises(TypeError, match="name"):
+        StaticSource(ORDERS)
+    with pytest.raises(TypeError, match="positional"):
+        StaticSource(ORDERS, 7, name="orders")
 
 
 @pytest.mark.parametrize("policy", ["error", "quarantine", "hold"])

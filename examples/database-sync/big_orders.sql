@@ -1,4 +1,3 @@
--- engine: duckdb
 -- ensures: not_null(id)
 -- ensures: unique(id)
 -- ensures: amount > 10

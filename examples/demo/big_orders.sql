@@ -1,4 +1,3 @@
--- engine: duckdb
 -- requires orders: unique(id)
 -- ensures: not_null(id)
 -- ensures: amount > 10

@@ -1,4 +1,3 @@
--- engine: duckdb
 -- requires orders: amount >= 0
 -- requires orders: unique(id)
 -- requires countries: unique(country)

@@ -132,7 +132,7 @@ def setting_lines(settings: Settings) -> list[Line]:
     values: dict[str, Sequence[str | None]] = {
         "key": [", ".join(settings.key)],
         "require": settings.require,
-        "max-delete": [settings.max_delete],
+        "max-delete": [settings.max_delete and str(settings.max_delete)],
         "require-contract": [contract and f"{contract}: {'; '.join(rules) or 'no rule'}"],
         "strict": ["yes" * settings.strict],
         "any-order": ["yes" * settings.any_order],

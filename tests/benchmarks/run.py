@@ -89,7 +89,7 @@ def aggregates(repeat):
         query = Job([ours(f"query '{sql}' -o ours.csv")], from_state("loaded"))
         compare(f"`query`, {case}", query, "DuckDB SQL", duckdb, repeat)
         require_lines("ours.csv", "peer.csv")
-        Path("sums.sql").write_text(f"-- engine: duckdb\n{sql}")
+        Path("sums.sql").write_text(f"{sql}")
         view = Job([ours("refresh sums.sql")], from_state("loaded"))
         compare(f"DuckDB view, {case}", view, "DuckDB SQL", duckdb, repeat)
 

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 from jsonschema import Draft202012Validator
 
-from sverify_cli.store import policy
+from sverify_cli.store import storage
 from tests.support import PROGRAM, ROOT, store_files, write
 
 TABLE = Path(".sverify/tables/orders")
@@ -27,7 +27,7 @@ READS = [
 @pytest.fixture
 def history(orders):
     orders("apply orders --insert-row 3,50 --delete-row 1,30")
-    with mock.patch.object(policy, "PENDING_ROWS_FLOOR", 0):  # Too large to store, as a real delivery's may be.
+    with mock.patch.object(storage, "_KEPT_CHANGE_ROWS", 0):  # Too large to store, as a real delivery's may be.
         orders("replace orders -", stdin="id,amount\n2,5\n4,-4\n6,6\n")
     orders("apply orders --insert-row 5,5 --delete-row 2,5")
     orders(
@@ -140,7 +140,7 @@ def test_entries_of_a_later_release(history):
         entry_path(3), lambda entry: [part.update(novelty=1) for part in (entry, entry["contents"], entry["change"])]
     )
     history("verify --full")
-    reseal(entry_path(3), lambda entry: entry.update(format=3))
+    reseal(entry_path(3), lambda entry: entry.update(format=4))
     for command in ("snapshot orders", "apply orders --insert-row 1,1", "gc orders"):
         history.refused(command, "upgrade", status=2)
 

@@ -1,4 +1,4 @@
-"""Store format 2: a version that is stored as its change."""
+"""A version that is stored as its change."""
 
 import json
 import random
@@ -21,13 +21,13 @@ TABLE = Path(".sverify/tables/t")
 
 @pytest.fixture
 def mixed(cli):
-    """Versions 0 and 1 have format 1. Then come a fold of the pending change, a patch, and an applied patch."""
+    """A snapshot and four patches, of which the first and the last were applied."""
     cli.init("t", delivery(100))
     cli("apply t --delete-row 99,0")
     cli("replace t -", stdin=delivery(99, changed=1))
     cli("replace t -", stdin=delivery(99, changed=2))
     cli("apply t --delete-row 50,0 --insert-row 50,5")
-    assert [entry["format"] for entry in stored_entries("t")] == [1, 1, 2, 2, 2]
+    assert [len(entry["contents"]["patches"]) for entry in stored_entries("t")] == [0, 1, 2, 3, 4]
     return cli
 
 
@@ -83,7 +83,7 @@ def test_a_negative_zero_goes_with_the_delivery_that_lacks_it(cli, way):
     assert (cli("snapshot t").out, snapshots()) == (held.replace("-0.0", "0.0"), 1)
 
 
-def test_a_negative_zero_that_a_pending_change_hid_does_not_outlive_a_delivery(cli):
+def test_a_negative_zero_that_a_batch_hid_does_not_outlive_a_delivery(cli):
     cli.init("t", delivery(100).replace("\n5,0\n", "\n5,-0.0\n"), "--type amount=float64")
     cli("apply t --delete-row 5,0")
     cli("replace t -", stdin=cli("snapshot t").out)
@@ -97,10 +97,10 @@ def test_a_negative_zero_that_a_pending_change_hid_does_not_outlive_a_delivery(c
     [delivery(100, order=range(99, -1, -1)), delivery(100).replace(",0", ",1"), "id\n1\n"],
     ids=["reordered", "all new", "other columns"],
 )
-def test_what_is_no_small_change_is_stored_whole_in_format_1(mixed, tonight):
+def test_what_is_no_small_change_is_stored_whole(mixed, tonight):
     mixed("replace t -", stdin=delivery(99, changed=3))  # After which the next is expected to be a change too.
     mixed("replace t - --allow-schema-change", stdin=tonight)
-    assert (mixed("snapshot t").out, snapshots(), stored_entries("t")[-1]["format"]) == (tonight, 2, 1)
+    assert (mixed("snapshot t").out, snapshots(), stored_entries("t")[-1]["contents"]["patches"]) == (tonight, 2, [])
     mixed("verify --full")
 
 
@@ -130,10 +130,10 @@ def test_the_files_are_plain_parquet_and_the_entries_follow_their_schema(mixed):
     assert pq.read_table(TABLE / patch["path"]).to_pydict() == {"id": [50, 50], "amount": [0, 5]}
 
 
-def test_a_release_that_knows_only_format_1_refuses(mixed, monkeypatch):
-    monkeypatch.setattr(checksummed, "STORE_FORMAT", 1)
+def test_a_release_that_knows_only_earlier_formats_refuses(mixed, monkeypatch):
+    monkeypatch.setattr(checksummed, "STORE_FORMAT", 2)
     for command in ("snapshot t", "apply t --insert-row 1,1", "gc t --keep 1", "verify"):
-        mixed.refused(command, "upgrade", status=2)
+        mixed.refused(command, code="newer-format", status=2)
 
 
 def test_gc_keeps_what_kept_versions_rest_on_and_nothing_else(mixed):

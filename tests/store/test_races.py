@@ -49,7 +49,7 @@ def test_racing_deliveries_are_each_stored_against_the_one_that_won_before(cli):
         if is_over:
             break
         time.sleep(0.1)
-    assert (statuses(writers), entry.version, entry.format) == ([0] * 5, 5, 2)
+    assert (statuses(writers), entry.version, bool(entry.contents.patches)) == ([0] * 5, 5, True)
     cli("verify --full")
 
 

@@ -49,16 +49,9 @@ def admitted(rows):
     return [row for row in good if keys[row[0]] == 1]
 
 
-@pytest.mark.parametrize(
-    ("engine", "policy"),
-    [
-        *(("datafusion", policy) for policy in (None, "error", "hold", "quarantine")),
-        # Only quarantine changes what an engine is given.
-        *(("duckdb", policy) for policy in (None, "quarantine")),
-    ],
-)
+@pytest.mark.parametrize("policy", [None, "error", "hold", "quarantine"])
 @pytest.mark.parametrize("sql", QUERIES)
-def test_a_view_equals_a_recomputation(cli, engine, sql, policy):
+def test_a_view_equals_a_recomputation(cli, sql, policy):
     chance, project, database = random.Random(f"{sql}{policy}"), Project("."), duckdb.connect()
 
     def some_rows():
@@ -71,7 +64,7 @@ def test_a_view_equals_a_recomputation(cli, engine, sql, policy):
     for name in rows:
         project.init(name, table_of(rows[name], SCHEMA))
     header = f"-- requires a: v >= 0\n-- requires a: unique(k)\n-- on_violation: {policy}\n" if policy else ""
-    (first,) = project.refresh(write("v.sql", "-- engine: duckdb\n" * (engine == "duckdb") + header + sql))
+    (first,) = project.refresh(write("v.sql", header + sql))
     expected, moved, refreshes = Counter(cli.rows("v")), set(), 0
 
     for step in range(8):

@@ -9,7 +9,7 @@ import pytest
 from sverify_cli import Project
 from tests.support import ROOT, store_files, write
 
-CLEAN = "-- engine: duckdb\n-- requires orders: amount > 0\n-- on_violation: {}\nFROM orders\n"
+CLEAN = "-- requires orders: amount > 0\n-- on_violation: {}\nFROM orders\n"
 
 
 def states(cli, options=""):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from sverify_cli import Changes, Guards, Project, Refused, StaticSource
-from sverify_cli.store import policy, table
+from sverify_cli.store import storage, table
 from tests import oracle
 from tests.strategies import table_of
 
@@ -33,10 +33,10 @@ class History(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.directory = tempfile.mkdtemp()
-        # Low limits bring both formats, compactions, folds and both ways of adding up changes into short histories.
+        # Low limits bring compactions, folds and both ways of adding up changes into short histories.
         self.patches = [
-            mock.patch.multiple(policy, MOST_PENDING_FILES=2, PENDING_ROWS_FLOOR=9, PATCHED_SHARE=3),
-            mock.patch.object(policy, "most_patches", lambda rows: 3),
+            mock.patch.multiple(storage, _KEPT_CHANGE_ROWS=9, PATCHED_SHARE=3),
+            mock.patch.object(storage, "_most_patches", lambda rows: 3),
             mock.patch.object(table, "_MOST_CHANGES_ADDED", 3),
         ]
         for patch in self.patches:
