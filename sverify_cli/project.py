@@ -292,10 +292,10 @@ class Project:
         self, reference: str, *, version: Version | None = None, columns: Sequence[str] = (), limit: int | None = None
     ) -> TableRows:
         """A version's rows, to stream or to write. `version` only asserts which one is being read."""
-        from sverify_cli.operations.read import TableRows
+        from sverify_cli.operations.read import snapshot
 
-        source = self.source(reference)
-        return TableRows.cut(source.name, *source.read(optional_version(version)), columns, limit)
+        name, at = parse_reference(reference)
+        return snapshot(self._table(name), at, optional_version(version), columns, limit)
 
     def changes(
         self,
@@ -314,14 +314,21 @@ class Project:
         op_column: str = "_op",
     ) -> ChangeSet:
         """The net change since a version, since `"start"`, or since the version that a cursor records."""
-        from sverify_cli.operations.changes import ChangeSet, changes_of, starting_point
+        from sverify_cli.operations.changes import changes
         from sverify_cli.operations.diff import DiffOptions
 
-        showing = DiffOptions.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
-        source = self.source(reference)
-        start = starting_point(source.name, self.store, since, since_contract, or_start=or_start)
-        comparison = changes_of(source, start, optional_version(until), ignore)
-        return ChangeSet(source.name, comparison, showing, list(self.settings(reference).key))
+        options = DiffOptions.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
+        name, at = parse_reference(reference)
+        return changes(
+            self.store,
+            self._table(name),
+            at,
+            options,
+            since=since,
+            until=until,
+            since_contract=since_contract,
+            or_start=or_start,
+        )
 
     def diff(
         self,
@@ -338,13 +345,10 @@ class Project:
         options: ReadOptions | tuple[ReadOptions, ReadOptions] | None = None,
     ) -> TableDiff:
         """Compare two files, versions or Arrow tables, in any mix. `key` defaults to a table's standing key."""
-        from sverify_cli.formats.options import ReadOptions
-        from sverify_cli.operations.diff import DiffOptions, TableDiff
-        from sverify_cli.operations.sides import read_sides
+        from sverify_cli.operations.diff import DiffOptions, diff
 
-        showing = DiffOptions.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
-        before, after = read_sides(self.store, old, new, options or ReadOptions(), showing.ignore)
-        return TableDiff(before, after, showing, by_standing_key=key is None)
+        flags = DiffOptions.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
+        return diff(self.store, old, new, flags, options)
 
     def query(
         self,

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
 
-from sverify_cli.errors import Collected, Refused, UsageError
-from sverify_cli.operations.read import Comparison, compare
+from sverify_cli.errors import UsageError
+from sverify_cli.operations.read import compare_since, read_version
 from sverify_cli.operations.results import Changes, Snapshot, SourceBatch
 from sverify_cli.operations.settings import Guards
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.layout import all_laid_out
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.layouts import layout_of
-from sverify_cli.store.names import Wanted, parse_wanted, require_version
+from sverify_cli.store.names import parse_wanted, require_version
 from sverify_cli.store.table import Table
 from sverify_cli.words import Policy
 
@@ -99,7 +98,7 @@ class StaticSource:
 
     def changes(self, since: int | str | datetime, until: int | None = None) -> SourceBatch:
         """The net change after version `since`. `until`, if given, must be the current version."""
-        result = self.compare(parse_wanted(since), until)
+        result = compare_since(self._table, parse_wanted(since), self._pinned, until)
         change, layout, current = result.change, result.layout, result.until
         whole = (
             _in_layout(self._table.rows(current), layout_of(current.contents)) if result.mode == "replaced" else None
@@ -166,31 +165,10 @@ class StaticSource:
 
     def read(self, version: int | None = None) -> tuple[Entry, Bag]:
         """`snapshot` without loading the rows."""
-        entry, rows = self._table.read(self._pinned)
-        self._require_current(version, entry)
-        return entry, rows
-
-    def compare(self, since: Wanted | None, until: int | None, ignore: Sequence[str] = ()) -> Comparison:
-        """`changes` without loading the rows. With no `since`, every row is an insert."""
-        while True:
-            entry = self._entry()
-            self._require_current(until, entry)
-            try:
-                return compare(self._table, None if since is None else self._table.log.at(since, entry), entry, ignore)
-            except Collected:
-                if self._entry() == entry:  # Otherwise a write and a gc overtook us.
-                    raise
+        return read_version(self._table, self._pinned, version)
 
     def _entry(self) -> Entry:
         return self._table.log.at(self._pinned)
-
-    def _require_current(self, version: int | None, entry: Entry) -> None:
-        if version is not None and version != entry.version:
-            raise Refused(
-                f"the version of {self.name} being read is {entry.version}, not {version}. "
-                f"To read another, write {self.name}@{version} (in Python, .at({version})).",
-                "not-current",
-            )
 
     def _writable(self) -> Table:
         if self._pinned is not None:

@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from sverify_cli.operations.diff import TableDiff
 
 
+_ABSENT = "."  # The mode that git gives a side which does not exist.
+_REGULAR = "100"  # How the mode of a file starts, and not that of a link or a submodule.
+
+
 @dataclass
 class Comparing:
     key: Annotated[list[str] | None, Option(metavar="COLS", help="Pair rows by these columns, as updates.")] = None
@@ -72,16 +76,20 @@ def diff(
 
     out = ChangesOut(writing, app.output, stat=comparing.stat, prefers_table=git)
     if comparing.stat and writing.format and not out.is_for_people and not out.in_json:
-        raise UsageError(f"--stat gives no rows to write as {writing.format}. For the counts as JSON, pass --json.")
+        raise UsageError(
+            f"--stat gives no rows to write as {writing.format}.", hint="For the counts as JSON, pass --json."
+        )
     keywords = comparing.keywords()
     keywords["options"] = side_options.over(reading)
     if git:
         _for_git(app, sides, comparing.key or [], keywords, out)
         return 0
     if len(sides) != 2:
-        raise UsageError(f"give two things to compare, not {len(sides)}, as in `sverify-cli diff old.csv new.csv`.")
+        raise UsageError(
+            f"give two things to compare, not {len(sides)}.", hint="Write `sverify-cli diff old.csv new.csv`."
+        )
     if any(LocalFile(side, Path(side)).is_same(out.place) for side in sides):
-        raise UsageError(f"-o would overwrite {out.place}, which is being compared. Give it another name.")
+        raise UsageError(f"-o would overwrite {out.place}, which is being compared.", hint="Give it another name.")
     result = app.project.diff(*sides, key=comparing.key or None, **keywords)
     _send(result, out, f"{result.title}: {result.summary}")
     if out.to_terminal and not (result.key or app.output.as_json) and (name := result.suggested_key()):
@@ -100,8 +108,10 @@ def _for_git(
 ) -> None:
     """Any status but 0 would stop `git diff`, so what is wrong with one file is told as its result."""
     if not out.to_stdout:
-        raise UsageError("git runs --git once for each file, and each would overwrite -o. Redirect `git diff` instead.")
-    change = GitChange.parse(arguments)
+        raise UsageError(
+            "git runs --git once for each file, and each would overwrite -o.", hint="Redirect `git diff` instead."
+        )
+    change = _GitChange.parse(arguments)
 
     def tell(text: str) -> None:
         app.output.page(text) if out.is_table else notice(f"{change.path}: {text}")
@@ -125,12 +135,10 @@ def _for_git(
         app.output.page([[]])
 
 
-_ABSENT = "."
-_REGULAR = "100"  # How the mode of a file starts, and not that of a link or a submodule.
-
-
 @dataclass(frozen=True)
-class GitChange:
+class _GitChange:
+    """The arguments that git gives an external diff command."""
+
     path: str
     heading: str
     sides: tuple[LocalFile, LocalFile] | None
@@ -143,26 +151,29 @@ class GitChange:
             return cls(arguments[0], f"diff {arguments[0]}", None)
         if len(arguments) not in (7, 8, 9):
             raise UsageError(
-                "--git is for git to call. Set it up with `git config diff.sverify.command "
-                "'sverify-cli diff --git --'`, or leave it out to compare two files."
+                "--git is for git to call.",
+                hint="Set it up with `git config diff.sverify.command 'sverify-cli diff --git --'`, "
+                "or leave it out to compare two files.",
             )
         path, old_file, _, old_mode, new_file, _, new_mode, *moved = arguments
         new_path = moved[0] if moved else path
-        heading = f"diff {path}" + f" → {new_path}" * (new_path != path)
+        heading = f"diff {path}" if new_path == path else f"diff {path} → {new_path}"
         if old_mode != new_mode:
             heading += " (added)" if old_mode == _ABSENT else " (deleted)" if new_mode == _ABSENT else f" ({new_mode})"
         if not all(mode.startswith((_REGULAR, _ABSENT)) for mode in (old_mode, new_mode)):
             return cls(new_path, heading, None)
-        return cls(new_path, heading, (_side(f"a/{path}", old_file), _side(f"b/{new_path}", new_file)))
+        return cls(new_path, heading, (_git_side(f"a/{path}", old_file), _git_side(f"b/{new_path}", new_file)))
 
 
-def _side(label: str, file: str) -> LocalFile:
+def _git_side(label: str, file: str) -> LocalFile:
     """Messages name the file in the repository, and not git's temporary copy."""
     return LocalFile(file if file == os.devnull else label, Path(file))
 
 
 @dataclass
-class Span:
+class Versions:
+    """Where `changes` starts and ends."""
+
     since: Annotated[
         str | None, Option(metavar="V", help="A version, 'previous', a date, or 'start' for every row as an insert.")
     ] = None
@@ -181,7 +192,7 @@ class Span:
 def changes(
     app: Invocation,
     reference: Reference,
-    span: Span,
+    versions: Versions,
     writing: Writing,
     comparing: Comparing,
     exit_code: Annotated[bool, Option("--exit-code", help="Exit 1 if any row or the schema differs.")] = False,
@@ -197,42 +208,49 @@ def changes(
     """
     from sverify_cli.cli.rows_out import ChangesOut
 
+    if versions.cursor_out and comparing.stat:
+        raise UsageError(
+            "--stat prints no rows, so --cursor-out would move the cursor past rows that nobody got.",
+            hint="Leave out --cursor-out to count them, or --stat to take them.",
+        )
     out = ChangesOut(writing, app.output, stat=comparing.stat)
-    if span.cursor_out:
-        _require_apart(span.cursor_out, out, app)
+    if versions.cursor_out:
+        _require_apart(versions.cursor_out, out, app)
     result = app.project.changes(
         reference,
-        span.since,
-        until=span.until,
-        since_contract=span.since_contract,
-        or_start=span.or_start,
+        versions.since,
+        until=versions.until,
+        since_contract=versions.since_contract,
+        or_start=versions.or_start,
         key=comparing.key or (),
         **comparing.keywords(),
     )
-    if span.cursor_out:
-        result.check_cursor_file(span.cursor_out)
+    if versions.cursor_out:
+        result.check_cursor_file(versions.cursor_out)
     if out.is_for_people:
         result = result.for_people()
     facts = {name: getattr(result, name) for name in ("name", "since", "until", "mode")}
-    # Scripts pick the lines of an unpaired table by their sign.
-    out.send_change(result, facts, _summary(result), pipes_lines=not result.key)
-    if span.cursor_out:
+    out.send_change(result, facts, _summary(result, comparing))
+    if versions.cursor_out:
         sys.stdout.flush()  # The cursor must not move before the rows are out.
-        result.save_cursor(span.cursor_out)
-        if comparing.stat and result.change:
-            notice(f"the cursor has moved past {len(result.change):,} changed row(s) that --stat did not print.")
+        result.save_cursor(versions.cursor_out)
     return int(exit_code and result.differs)
 
 
 def _require_apart(cursor_out: str, out: "RowsOut", app: Invocation) -> None:
     if locate(cursor_out).is_same(out.place) or (cursor_out == STANDARD_STREAM and app.output.as_json):
-        raise UsageError("--cursor-out would write where this command's own output goes. Give it a file of its own.")
+        raise UsageError(
+            "--cursor-out would write where this command's own output goes.", hint="Give it a file of its own."
+        )
     app.output.is_quiet |= cursor_out == STANDARD_STREAM
 
 
-def _summary(result: "ChangeSet") -> str:
-    text = f"{result.title}: {result.inserted} insert(s), {result.deleted} delete(s)"
-    if result.key:
-        paired = result.paired
-        text += f"; by key: {len(paired.inserts)} added, {result.updated} updated, {len(paired.deletes)} removed"
-    return text + f"; {result.hidden} update(s) hidden" * bool(result.showing.leeway)
+def _summary(result: "ChangeSet", comparing: Comparing) -> str:
+    parts = [f"{result.title}: {result.inserted} insert(s), {result.deleted} delete(s)"]
+    if (updated := result.updated) is not None:
+        parts.append(
+            f"by key: {result.inserted - updated} added, {updated} updated, {result.deleted - updated} removed"
+        )
+    if comparing.tolerance or comparing.ignore_case or comparing.ignore_space:
+        parts.append(f"{result.hidden} update(s) hidden")
+    return "; ".join(parts)

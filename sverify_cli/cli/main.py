@@ -54,14 +54,15 @@ def _as_failure(error: Exception, *, has_committed: bool) -> SverifyError:
         context = getattr(error, "ctx", None)
         said = error.format_message()
         stop = "" if said.endswith((".", "?")) else "."
-        return UsageError(f"{said}{stop} See `{context.command_path if context else PROGRAM} --help`.")
+        return UsageError(f"{said}{stop}", hint=f"See `{context.command_path if context else PROGRAM} --help`.")
     if isinstance(error, OSError):
         where = f"{error.filename}: " if error.filename else ""
         advice = "Check the disk's space and permissions" + ("" if has_committed else ", then retry")
-        return SverifyError(f"{where}{error.strerror or error}. {advice}.", "io-error")
+        return SverifyError(f"{where}{error.strerror or error}.", "io-error", hint=f"{advice}.")
     if isinstance(error, MemoryError):
-        return SverifyError("out of memory. Free some, or split the input.", "out-of-memory")
+        return SverifyError("out of memory.", "out-of-memory", hint="Free some, or split the input.")
     return SverifyError(
-        f"unexpected {type(error).__name__}: {error}. This is a bug: report the traceback of SVERIFY_DEBUG=1.",
+        f"unexpected {type(error).__name__}: {error}.",
         "bug",
+        hint="This is a bug: report the traceback of SVERIFY_DEBUG=1.",
     )

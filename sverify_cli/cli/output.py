@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _SIGNALLED = 128
+_SECONDS_BEFORE_A_BAR = 0.4
 
 
 class Output(Listener):
@@ -120,10 +121,9 @@ class Output(Listener):
             self._bars.stop()
 
 
-_PATIENCE_SECONDS = 0.4
-
-
 class Bars:
+    """Progress bars on stderr, for work that turns out to take a while."""
+
     def __init__(self) -> None:
         self._display: Progress | None = None
 
@@ -134,7 +134,7 @@ class Bars:
         def advance(amount: int) -> None:
             nonlocal done, task
             done += amount
-            if time.monotonic() - started > _PATIENCE_SECONDS:
+            if time.monotonic() - started > _SECONDS_BEFORE_A_BAR:
                 display = self._started()
                 task = display.add_task(visible(label), total=total or None) if task is None else task
                 display.update(task, completed=done)

@@ -1,18 +1,12 @@
 """The `query` command."""
 
-from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation
 from sverify_cli.cli.options import ReadFlags, Writing
 from sverify_cli.errors import UsageError
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
-    from sverify_cli.operations.query import QueryResult
 
 
 def query(
@@ -49,11 +43,8 @@ def query(
         options=reading.options(),
     )
     facts = {"sources": result.sources, "schema": result.schema}
-    if out.in_json:
-        out.write_json(facts, {"data": result.stream().batches}, result, lambda: {"rows": result.rows})
-    else:
-        out.write(result, partial(_draw, result))
-        out.summarise(facts | {"rows": result.rows}, f"{result.rows} row(s)")
+    out.send(result, facts, later=lambda: {"rows": result.rows}, for_more_columns="select fewer")
+    out.summarise(facts | {"rows": result.rows}, f"{result.rows} row(s)")
 
 
 def _pairs(items: list[str] | None, option: str, example: str) -> dict[str, str]:
@@ -63,9 +54,3 @@ def _pairs(items: list[str] | None, option: str, example: str) -> dict[str, str]
             raise UsageError(f"{option} takes each name once, and its value after '=', as in {option} {example}.")
         pairs[name] = value
     return pairs
-
-
-def _draw(result: "QueryResult", width: int | None) -> "RenderableType":
-    from sverify_cli.cli.drawing import draw_stream
-
-    return draw_stream(result.stream(), width)

@@ -1,7 +1,6 @@
 """The commands that print a table's rows: `snapshot` and `history`."""
 
 from dataclasses import asdict
-from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -12,9 +11,7 @@ from sverify_cli.cli.text import Line, aligned
 from sverify_cli.errors import UsageError
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-
-    from sverify_cli.operations.history import History, HistoryCounts
+    from sverify_cli.operations.history import HistoryCounts
 
 
 def snapshot(
@@ -67,50 +64,33 @@ def history(
       sverify-cli history orders --key id --where 'id = 7'
       sverify-cli history orders --scd2 -o spells.parquet
     """
-    from sverify_cli.cli.rows_out import RowsOut
+    from sverify_cli.cli.rows_out import RowsOut, column_count_lines
 
     out = RowsOut(writing, app.output)
     if stat and (columns or not out.to_stdout):
-        raise UsageError(f"--stat gives no rows for {'--columns' if columns else '-o'}. Leave out one of them.")
+        raise UsageError(f"--stat gives no rows for {'--columns' if columns else '-o'}.", hint="Leave out one of them.")
     if stat and writing.format not in (None, "table") and not out.in_json:
-        raise UsageError("--stat gives no rows for --format. For counts that a program can read, use --json.")
+        raise UsageError("--stat gives no rows for --format.", hint="For counts that a program can read, use --json.")
     result = app.project.history(
         reference, since, key=key, where=where, ignore=ignore or (), columns=columns or (), scd2=scd2
     )
     facts = {name: getattr(result, name) for name in ("name", "since", "until", "cut_at", "key")}
     if stat:
         counts = result.counts()
-        app.output.result(facts | asdict(counts), _count_lines(counts))
-    elif out.in_json:
-        out.write_json(facts, {"data": result.stream().batches}, result)
+        app.output.result(facts | asdict(counts), [*_version_lines(counts), *column_count_lines(counts.columns)])
     else:
-        out.write(result, partial(_draw, result))
+        out.send(result, facts)
         start = "start" if result.since is None else f"v{result.since}"
         out.summarise(facts, f"the history of {result.name}@{start}→v{result.until}")
 
 
-def _count_lines(counts: "HistoryCounts") -> list[Line]:
-    has_key = counts.columns is not None
-    titles = ("version", "as_of", *(("added", "removed", "updated") if has_key else ("inserted", "deleted")))
-    versions: list[Line] = [
-        [
-            (f"v{each.version}", "cyan"),
-            each.as_of,
-            (f"+{each.inserted - (each.updated or 0)}", "green"),
-            (f"-{each.deleted - (each.updated or 0)}", "red"),
-            *[(f"~{each.updated}", "yellow")] * has_key,
-        ]
-        for each in counts.versions
-    ]
-    lines = aligned([[(title, "bold") for title in titles], *versions])
-    if counts.columns:
-        columns: list[Line] = [[name, str(count)] for name, count in counts.columns.items()]
-        lines += [[], *aligned([[("column", "bold"), ("updates", "bold")], *columns])]
-    return lines
-
-
-def _draw(result: "History", width: int | None) -> "RenderableType":
-    from sverify_cli.cli.drawing import draw_rows
-    from sverify_cli.rows.stream import Replayed
-
-    return draw_rows(Replayed(result.stream), None, width)
+def _version_lines(counts: "HistoryCounts") -> list[Line]:
+    titles = ("inserted", "deleted") if counts.columns is None else ("added", "removed", "updated")
+    lines: list[Line] = [[(title, "bold") for title in ("version", "as_of", *titles)]]
+    for each in counts.versions:
+        added, removed = (count - (each.updated or 0) for count in (each.inserted, each.deleted))
+        updated = [] if each.updated is None else [(f"~{each.updated}", "yellow")]
+        lines.append(
+            [(f"v{each.version}", "cyan"), each.as_of, (f"+{added}", "green"), (f"-{removed}", "red"), *updated]
+        )
+    return aligned(lines)

@@ -1,18 +1,21 @@
-"""Lines of styled text, which a terminal shows and never obeys."""
+"""Lines and tables of styled text, which a terminal shows and never obeys."""
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
+from itertools import zip_longest
 from typing import IO, TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.text import Text
-
 
 Span = tuple[str, str]
 """Text and its Rich style. The text is never markup."""
 Line = Sequence[str | Span]
+Cell = Sequence[Span]
+"""Its text has been made `visible`."""
+
+GAP = ("  ", "")
 
 # Control characters, and those that reorder text or break a line unseen.
 _UNSAFE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
@@ -29,20 +32,39 @@ def spans(line: Line) -> list[Span]:
     return [(visible(part), "") if isinstance(part, str) else (visible(part[0]), part[1]) for part in line]
 
 
-def styled(line: Line) -> "Text":
-    from rich.text import Text
+def width_of(text: str) -> int:
+    """In a terminal, where some characters take two cells and some none."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
 
-    return Text.assemble(*spans(line))
+    return cell_len(text)
+
+
+def length_of(cell: Cell) -> int:
+    return sum(width_of(text) for text, _ in cell)
+
+
+def column_widths(rows: Sequence[Sequence[Cell]]) -> list[int]:
+    return [max(map(length_of, column)) for column in zip_longest(*rows, fillvalue=())]
+
+
+def table_lines(rows: Iterable[Sequence[Cell]], widths: Sequence[int], to_the_right: Container[int] = ()) -> list[Line]:
+    """Cells padded into columns. Rich's tables would take minutes over a large change."""
+    lines: list[Line] = []
+    for row in rows:
+        line: list[Span] = []
+        for number, (cell, width) in enumerate(zip(row, widths, strict=False)):
+            padding = (" " * (width - length_of(cell)), "")
+            line += [GAP, padding, *cell] if number in to_the_right else [GAP, *cell, padding]
+        lines.append(line[1:-1] if line and line[-1] is padding else line[1:])
+    return lines
 
 
 def aligned(rows: Sequence[Line]) -> list[Line]:
-    """Each span is a cell; pads them into columns."""
-    cells = [spans(row) for row in rows]
-    widths = [max(len(row[n][0]) for row in cells if len(row) > n) for n in range(max(map(len, cells), default=0))]
-    return [
-        [(text.ljust(width + 2), style) for (text, style), width in zip(row[:-1], widths, strict=False)] + row[-1:]
-        for row in cells
-    ]
+    """A table in which each span is a cell."""
+    cells = [[[span] for span in spans(row)] for row in rows]
+    return table_lines(cells, column_widths(cells))
 
 
 def console(stream: IO[str], **settings: Any) -> "Console":
@@ -55,12 +77,18 @@ def console(stream: IO[str], **settings: Any) -> "Console":
 
 
 def print_lines(lines: Iterable[Line], stream: IO[str]) -> None:
-    if stream.isatty():
-        terminal = console(stream, soft_wrap=True)
-        for line in lines:
-            terminal.print(styled(line))
-    else:
-        stream.writelines("".join(text for text, _ in spans(line)).rstrip(" ") + "\n" for line in lines)
+    if not stream.isatty():
+        stream.writelines(map(unstyled, lines))
+        return
+    from rich.text import Text
+
+    terminal = console(stream, soft_wrap=True)
+    for line in lines:
+        terminal.print(Text.assemble(*spans(line)))
+
+
+def unstyled(line: Line) -> str:
+    return "".join(text for text, _ in spans(line)).rstrip(" ") + "\n"
 
 
 def lines_of(text: str) -> list[Line]:

@@ -19,8 +19,13 @@ from sverify_cli.rows.stream import Stream, started
 from sverify_cli.rows.types import require_columns
 from sverify_cli.values.render import as_text, row_lines
 
-Labelled = Sequence[tuple[str, Bag]]
+NamedSides = Sequence[tuple[str, Bag]]
 """Bags, each with what a message calls it."""
+
+_UPDATE = "update"
+_CELL_COLUMNS = ("_column", "_old", "_new")
+_CELLS_AT_ONCE = 1 << 20
+_ROWS_SAMPLED_FOR_A_KEY = 20_000
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,10 @@ class PairedChange:
     """Row by column, the cells that did."""
     key: list[str]
     hidden: int = 0
-    """How many updates were within the leeway. They are in no other field."""
+    """How many updates were within the tolerance. They are in no other field."""
 
     @classmethod
-    def of(
-        cls, change: Change, key: Sequence[str], leeway: Tolerance | None = None, unpaired: Bag | None = None
-    ) -> Self:
+    def of(cls, change: Change, key: Sequence[str], tolerance: Tolerance, unpaired: Bag | None) -> Self:
         """`unpaired` has the keys that repeat, whose rows stay deletes and inserts. Without it, none may repeat."""
         schema = change.inserts.schema
         key = require_columns(key, schema.names, "--key")
@@ -59,9 +62,9 @@ class PairedChange:
         before, after = deletes.table().take(old), inserts.table().take(new)
         changed = differing_cells(before, after)
         paired = cls(change, _without(deletes, old), _without(inserts, new), before, after, changed, key)
-        if not leeway:
+        if not tolerance:
             return paired
-        changed = changed & ~leeway.covers(before, after, key)
+        changed = changed & ~tolerance.covers(before, after, key)
         stays = changed.any(axis=1)
         return replace(
             paired,
@@ -90,21 +93,22 @@ class PairedChange:
             yield batch.add_column(0, op_column, pa.repeat(INSERT, batch.num_rows))
 
 
-def sides_of(change: Change) -> Labelled:
+def sides_of(change: Change) -> NamedSides:
     return [("the deleted rows", change.deletes), ("the inserted rows", change.inserts)]
 
 
-def _require_distinct(sides: Labelled, key: list[str]) -> None:
+def _require_distinct(sides: NamedSides, key: list[str]) -> None:
     for label, rows in sides:
         if len(repeated := repeated_rows(rows, key)):
             raise UsageError(
-                f"the key ({', '.join(key)}) repeats among {label}, so they cannot be paired. "
-                f"Add columns to --key, or leave it out:{row_lines(rows.select(repeated))}",
+                f"the key ({', '.join(key)}) repeats among {label}, so they cannot be paired:"
+                f"{row_lines(rows.select(repeated))}",
                 "repeated-key",
+                hint="Add columns to --key, or leave it out.",
             )
 
 
-def repeated_keys(sides: Labelled, key: list[str]) -> Bag:
+def repeated_keys(sides: NamedSides, key: list[str]) -> Bag:
     """The keys that several rows of one side have, with a notice for each such side."""
     found = []
     for label, rows in sides:
@@ -122,18 +126,13 @@ def _without(rows: Bag, positions: Ints) -> Bag:
     return rows.select(np.delete(np.arange(len(rows)), positions))
 
 
-UPDATE = "update"
-_ADDED = ("_column", "_old", "_new")
-_CELLS_AT_ONCE = 1 << 20
-
-
 def cell_rows(paired: PairedChange, op_column: str) -> Stream:
     """A deleted or inserted row gives its cells that are not NULL. If it has none, one row still gives its key."""
-    if taken := [name for name in _ADDED if name in paired.key]:
-        raise UsageError(f"--cells adds a column {listed(taken)}, which the key has too. Leave out --cells.")
-    require_free(op_column, [*paired.key, *_ADDED])
+    if taken := [name for name in _CELL_COLUMNS if name in paired.key]:
+        raise UsageError(f"--cells adds a column {listed(taken)}, which the key has too.", hint="Leave out --cells.")
+    require_free(op_column, [*paired.key, *_CELL_COLUMNS])
     key = projected(paired.after.schema, paired.key)
-    schema = pa.schema([*key, *(pa.field(name, pa.string()) for name in (op_column, *_ADDED))])
+    schema = pa.schema([*key, *(pa.field(name, pa.string()) for name in (op_column, *_CELL_COLUMNS))])
 
     def cells(op: str, rows: pa.RecordBatch, old: pa.RecordBatch | None, changed: Mask) -> pa.RecordBatch:
         """`rows` are the new ones, unless they are deleted."""
@@ -163,7 +162,7 @@ def cell_rows(paired: PairedChange, op_column: str) -> Stream:
         start = 0
         for new in _pieces(MemoryBag(paired.after)):
             (old,) = paired.before.slice(start, len(new)).combine_chunks().to_batches()
-            yield cells(UPDATE, new, old, paired.changed[start : start + len(new)])
+            yield cells(_UPDATE, new, old, paired.changed[start : start + len(new)])
             start += len(new)
         yield from whole(INSERT, paired.inserts)
 
@@ -175,14 +174,11 @@ def _pieces(rows: Bag) -> Iterator[pa.RecordBatch]:
     return (batch.slice(start, step) for batch in rows.batches() for start in range(0, len(batch), step))
 
 
-_SAMPLE = 20_000
-
-
 def likely_key(change: Change, sides: Sequence[Bag]) -> str | None:
     """Of the columns that tell apart the rows of each side, the one that pairs most changed rows, if any does."""
     if not (change.deletes and change.inserts):
         return None
-    deletes, inserts = (rows.head(_SAMPLE).loaded() for rows in (change.deletes, change.inserts))
+    deletes, inserts = (rows.head(_ROWS_SAMPLED_FOR_A_KEY).loaded() for rows in (change.deletes, change.inserts))
     pairs = {
         field.name: len(paired_rows(deletes, inserts, [field.name])[0])
         for field in inserts.schema

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from sverify_cli.compare.advice import SideFindings
 from sverify_cli.compare.difference import Recast, common_schema, recast
-from sverify_cli.compare.repeating import Reader, repeating
+from sverify_cli.compare.matching import Reader, matched_file
 from sverify_cli.errors import Refused, UnreadableInput
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
@@ -45,7 +45,7 @@ class _File:
         """Of the last reading alone. What an earlier one said of a column's type may no longer hold."""
         target = Target(pa.schema(self._wanted), may_change=True) if self._wanted else Target()
         self._reader = Reader(TypedRows(self.grid, target, self._options, self.findings), self._of_parser)
-        rows = (earlier and repeating(self._reader, earlier._reader, earlier.rows)) or self._reader.rows.feed(held)
+        rows = (earlier and matched_file(self._reader, earlier._reader, earlier.rows)) or self._reader.rows.feed(held)
         self.rows: Bag = _in_schema(rows, pa.schema([rows.schema.field(name) for name in self.grid.names]))
 
     def type_of(self, name: str) -> pa.DataType:

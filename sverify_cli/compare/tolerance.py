@@ -27,6 +27,8 @@ _ROUNDING = 1 + 4 * np.finfo(np.float64).eps
 
 @dataclass(frozen=True)
 class _Limit:
+    """One `--tolerance`."""
+
     typed: str
     columns: str | None
     """As typed. None stands for every column of numbers that has no tolerance of its own."""
@@ -36,7 +38,9 @@ class _Limit:
     @classmethod
     def parse(cls, given: str | float) -> "_Limit":
         if not (found := _TOLERANCE.fullmatch(typed := str(given))):
-            raise UsageError(f"--tolerance {typed!r}: give an amount from 0, as in 0.01, 2% or price=0.01.")
+            raise UsageError(
+                f"--tolerance {typed!r} is no amount.", hint="Give one from 0, as in 0.01, 2% or price=0.01."
+            )
         return cls(typed, found[1], float(found[2]), bool(found[3]))
 
     def allows(self, old: pa.Array, new: pa.Array) -> Mask:
@@ -65,41 +69,42 @@ class Tolerance:
     """`--tolerance`, `--ignore-case` and `--ignore-space`. False if none is given."""
 
     def __init__(self, tolerance: Tolerances = (), ignore_case: bool = False, ignore_space: bool = False) -> None:
-        self._tolerances = [_Limit.parse(each) for each in as_list(tolerance)]
+        self._limits = [_Limit.parse(each) for each in as_list(tolerance)]
         self._ignore_case, self._ignore_space = ignore_case, ignore_space
 
     def __bool__(self) -> bool:
-        return bool(self._tolerances or self._ignore_case or self._ignore_space)
+        return bool(self._limits or self._ignore_case or self._ignore_space)
 
     def __str__(self) -> str:
-        flags = [f"--tolerance {shlex.quote(each.typed)}" for each in self._tolerances]
-        return " ".join(flags + ["--ignore-case"] * self._ignore_case + ["--ignore-space"] * self._ignore_space)
+        flags = [f"--tolerance {shlex.quote(each.typed)}" for each in self._limits]
+        switches = {"--ignore-case": self._ignore_case, "--ignore-space": self._ignore_space}
+        return " ".join(flags + [flag for flag, is_given in switches.items() if is_given])
 
     def covers(self, before: pa.Table, after: pa.Table, key: Sequence[str]) -> Mask:
-        """For two tables of one shape, row by column, the cells whose change is none."""
+        """For two tables of one shape, row by column, the cells that count as unchanged."""
         names, covered = before.column_names, np.zeros(before.shape, np.bool_)
-        named = [(each, require_columns(each.columns or (), names, "--tolerance")) for each in self._tolerances]
+        named = [(each, require_columns(each.columns or (), names, "--tolerance")) for each in self._limits]
         general = [each for each, columns in named if not columns]
         for number, name in enumerate(names):
             old, new = before[name].combine_chunks(), after[name].combine_chunks()
             own = [each for each, columns in named if name in columns]
             if own and name in key:
-                raise UsageError(f"--tolerance names {name!r}, but a key is matched exactly. Leave it out.")
+                raise UsageError(f"--tolerance names {name!r}, but a key is matched exactly.", hint="Leave it out.")
             if is_number(old.type):
-                for tolerance in own or general:
-                    covered[:, number] |= tolerance.allows(old, new)
+                for limit in own or general:
+                    covered[:, number] |= limit.allows(old, new)
             # A column with no values has no type to speak of.
             elif own and pc.and_(old.is_valid(), new.is_valid()).true_count:
                 raise UsageError(
-                    f"--tolerance is for numbers, and column {name!r} is {type_name(old.type)}. Leave it out, "
-                    "or read the column as numbers, with --null, --money or --type."
+                    f"--tolerance is for numbers, and column {name!r} is {type_name(old.type)}.",
+                    hint="Leave it out, or read the column as numbers, with --null, --money or --type.",
                 )
             elif old.type == pa.string() and (self._ignore_case or self._ignore_space):
-                covered[:, number] = as_mask(pc.equal(self._evened(old), self._evened(new)))
+                covered[:, number] = as_mask(pc.equal(self._normalised(old), self._normalised(new)))
         return covered
 
-    def _evened(self, text: pa.Array) -> pa.Array:
+    def _normalised(self, text: pa.Array) -> pa.Array:
         if self._ignore_space:
-            # In CSV, a space is all that parts a blank from NULL.
+            # Blank text equals NULL, because in CSV the two differ only by a space.
             text = pc.utf8_trim(pc.replace_substring_regex(text.fill_null(""), r"[\s\v\x85\pZ]+", " "), " ")
         return pc.replace_substring(pc.utf8_lower(pc.utf8_upper(text)), "ß", "ss") if self._ignore_case else text

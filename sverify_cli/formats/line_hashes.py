@@ -8,6 +8,7 @@ The sums are a product of matrices, which is what makes them quick.
 
 import hashlib
 import os
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -23,6 +24,15 @@ _PRIME = np.uint64(2**32 - 5)
 _SUMS = 4
 _BYTES_AT_ONCE = 1 << 18  # So that they stay in the processor's cache, as floats too.
 _MASKS = np.where(np.arange(PIECE) < np.arange(PIECE + 1)[:, None], 255, 0).astype(np.uint8).view(np.uint64)
+
+
+@dataclass(frozen=True)
+class KnownLines:
+    """For each of some rows, in their order, the hash of a line that was read as that row."""
+
+    secret: bytes
+    """What the lines were hashed with."""
+    hashes: Hashes
 
 
 def new_secret() -> bytes:

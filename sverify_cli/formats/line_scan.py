@@ -1,30 +1,35 @@
-"""A file as lines that are hashed and not parsed, of which chosen ones can then be read as rows."""
+"""Line matching: a file's lines are hashed, and only those that an earlier file lacks are parsed.
 
-from collections.abc import Collection, Iterator
+A line whose hash is known stands for the row that it was read as, provided that everything which decides what a line
+means is the same. `replace` knows the hashes from its line cache, and `diff` takes them from the older file. Both try
+it only to a quiet success: at anything else `NotByLines` is raised, and the caller reads the whole file.
+"""
+
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.events import progress
-from sverify_cli.formats.doubts import Doubts
 from sverify_cli.formats.grid import Block, Lines, Telltale
-from sverify_cli.formats.line_hashes import LONGEST_LINE, PIECE, line_hashes
+from sverify_cli.formats.line_hashes import LONGEST_LINE, PIECE, KnownLines, line_hashes, new_secret
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import MemoryBag, within
 from sverify_cli.rows.buffers import Ints, from_offsets, offsets_and_bytes, offsets_of
 from sverify_cli.rows.hashes import HASH, Hashes, joined, row_hashes
-from sverify_cli.rows.index import MOST_HASHES
+from sverify_cli.rows.index import MOST_HASHES, origins
+from sverify_cli.rows.placement import GONE
 from sverify_cli.rows.types import plain_schema
 
+SMALLEST_FILE = 8 << 20
 SPAN = 2 << 20
 _LF, _CR = ord("\n"), ord("\r")
 _LENGTH = np.dtype(np.uint16)
-_GLANCE = 1024
+_USUAL_LINE = 1024
 
 
 class NotByLines(Exception):
@@ -33,74 +38,64 @@ class NotByLines(Exception):
 
 @dataclass(frozen=True)
 class _Span:
+    """Whole lines of about `SPAN` bytes, which one thread reads."""
+
     offset: int
     size: int
     first_line: int
     lengths: Ints
 
 
-@dataclass(frozen=True)
-class LineScan:
-    """The hash of every line, and enough to find each one again."""
+def worth_matching(reader: TypedRows) -> Lines | None:
+    """The lines of a text file that is large enough to repay it."""
+    lines = reader.grid.lines
+    return lines if lines is not None and lines.end - lines.start >= SMALLEST_FILE else None
 
-    lines: Lines
-    hashes: Hashes
-    spans: list[_Span]
 
-    @classmethod
-    def of(cls, lines: Lines, secret: bytes, most: int, telltales: Collection[Telltale] | None = ()) -> Self:
-        """Raises NotByLines beyond the `most` lines, or where they cannot be passed over."""
-        if telltales is None:
+class LineMatch:
+    """A file's lines, paired with known ones. No line is parsed before `fresh_rows`."""
+
+    def __init__(self, reader: TypedRows, lines: Lines, get_known: Callable[[], KnownLines]) -> None:
+        """`get_known` may have to hash a file, so it is not called for a reader that must see every line."""
+        self._reader, self._lines, self._doubts = reader, lines, reader.doubts_so_far()
+        if (telltales := self._doubts.telltales) is None:
             raise NotByLines
+        known = get_known()
+        # With over twice as many lines, most of them are new.
+        most = min(2 * len(known.hashes), MOST_HASHES - len(known.hashes))
+        self.hashes, self._spans = _scan(lines, known.secret, most, telltales)
+        self.origins = origins(known.hashes, self.hashes)
+        """For each line its position among the known ones, or GONE."""
+        self.fresh = np.flatnonzero(self.origins == GONE)
+        """The positions of the lines that are not known."""
 
-        def scan(bounds: tuple[int, int]) -> tuple[int, int, Ints, Hashes]:
-            data, size = _read(lines, *bounds)
-            if any(each.is_in(data) for each in (*lines.telltales, *telltales)):
-                raise NotByLines
-            starts, lengths = _split(data, size)
-            return bounds[0], bounds[1] - bounds[0], lengths.astype(_LENGTH), line_hashes(data, starts, lengths, secret)
-
-        spans, hashes, count = [], np.empty(most, HASH), 0  # What stays empty takes no memory.
-        with progress(f"reading {lines.file.label}", lines.end - lines.start) as advance:
-            for offset, size, lengths, some in ordered_map(scan, pairwise(_cuts(lines))):
-                spans.append(_Span(offset, size, count, lengths))
-                if (count := count + len(some)) > most:
-                    raise NotByLines
-                hashes[count - len(some) : count] = some
-                advance(size)
-        return cls(lines, hashes[:count], spans)
-
-    @classmethod
-    def beside(cls, known: Hashes, lines: Lines, secret: bytes, doubts: Doubts) -> Self:
-        """For pairing with `known`, which can pay only if there are at most twice as many."""
-        return cls.of(lines, secret, min(2 * len(known), MOST_HASHES - len(known)), doubts.telltales)
-
-    def rows_at(self, chosen: Ints, reader: TypedRows, doubts: Doubts) -> MemoryBag:
-        """The lines at these ascending positions. Each must be one row, fit the types and give no cause for doubt."""
+    def fresh_rows(self) -> MemoryBag:
+        """Each of these lines must be one row, fit the types and give no cause for a notice."""
+        reader, doubts = self._reader, self._doubts
 
         def read(text: pa.Array) -> tuple[Block, pa.RecordBatch, Hashes]:
-            block = self._parsed(text, self.lines.start)
+            block = self._parsed(text, self._lines.start)
             if (batch := reader.typed(block)) is None:
                 raise NotByLines
             return block, batch, row_hashes(batch)
 
         batches, hashes = [], []
-        for block, batch, some in ordered_map(read, self._texts(chosen)):
+        for block, batch, some in ordered_map(read, self._texts(self.fresh)):
             doubts.watch(block)
             batches.append(batch)
             hashes.append(some)
-        # What is said of a last line depends on its being the last.
+        # A line of totals, or one that is cut short, gets a notice only as the last line. So that is always parsed.
         ending = pa.concat_arrays(list(self._texts(np.arange(max(len(self.hashes) - 2, 0), len(self.hashes)))))
-        is_open = not self.lines.file.read(self.lines.end - 1, 1).endswith(b"\n")
-        doubts.watch(self._parsed(ending, self.lines.end + is_open - len(offsets_and_bytes(ending)[1])))
+        is_open = not self._lines.file.read(self._lines.end - 1, 1).endswith(b"\n")
+        doubts.watch(self._parsed(ending, self._lines.end + is_open - len(offsets_and_bytes(ending)[1])))
         doubts.finish()
-        if not self.lines.file.is_untouched:
+        if not (self._lines.file.is_untouched and reader.findings.is_silent):
             raise NotByLines
         return MemoryBag(pa.Table.from_batches(batches, plain_schema(reader.layout)), joined(hashes))
 
     def _parsed(self, text: pa.Array, offset: int) -> Block:
         try:
-            block = self.lines.parse(offsets_and_bytes(text)[1].tobytes(), offset)
+            block = self._lines.parse(offsets_and_bytes(text)[1].tobytes(), offset)
         except UnreadableInput:
             raise NotByLines from None
         # No line can hold two rows, so if the counts agree each holds one.
@@ -113,12 +108,12 @@ class LineScan:
 
         def pick(wanted: tuple[_Span, Ints]) -> pa.Array:
             span, here = wanted
-            data, size = _read(self.lines, span.offset, span.offset + span.size)
+            data, size = _read(self._lines, span.offset, span.offset + span.size)
             if size != (offsets := offsets_of(span.lengths))[-1]:
                 raise NotByLines
             return from_offsets(pa.binary(), offsets, data).take(here)
 
-        wanted = ((span, within(chosen, span.first_line, len(span.lengths))) for span in self.spans)
+        wanted = ((span, within(chosen, span.first_line, len(span.lengths))) for span in self._spans)
         group, size = [], 0
         for text in ordered_map(pick, (each for each in wanted if len(each[1]))):
             group.append(text)
@@ -129,13 +124,15 @@ class LineScan:
             yield pa.concat_arrays(group)
 
 
-def hashes_of_rows(lines: Lines, secret: bytes, rows: int, telltales: Collection[Telltale] | None = ()) -> Hashes:
+def hash_lines(lines: Lines, rows: int, telltales: Collection[Telltale] | None = ()) -> KnownLines:
     """For a file that was read as so many rows, the hash of each one's line."""
-    hashes = LineScan.of(lines, secret, rows, telltales).hashes
+    if telltales is None:
+        raise NotByLines
+    hashes, _ = _scan(lines, secret := new_secret(), rows, telltales)
     # No line can hold two rows, so if the counts agree each holds one.
     if len(hashes) != rows or not lines.file.is_untouched:
         raise NotByLines
-    return hashes
+    return KnownLines(secret, hashes)
 
 
 def first_hashes(lines: Lines, secret: bytes) -> Hashes:
@@ -144,11 +141,32 @@ def first_hashes(lines: Lines, secret: bytes) -> Hashes:
     return line_hashes(data, *_split(data, size), secret)
 
 
+def _scan(lines: Lines, secret: bytes, most: int, telltales: Collection[Telltale]) -> tuple[Hashes, list[_Span]]:
+    """The hash of each of at `most` so many lines, and enough to find each line again."""
+
+    def scan(bounds: tuple[int, int]) -> tuple[int, int, Ints, Hashes]:
+        data, size = _read(lines, *bounds)
+        if any(each.is_in(data) for each in (*lines.telltales, *telltales)):
+            raise NotByLines
+        starts, lengths = _split(data, size)
+        return bounds[0], bounds[1] - bounds[0], lengths.astype(_LENGTH), line_hashes(data, starts, lengths, secret)
+
+    spans, hashes, count = [], np.empty(most, HASH), 0  # What stays empty takes no memory.
+    with progress(f"reading {lines.file.label}", lines.end - lines.start) as advance:
+        for offset, size, lengths, some in ordered_map(scan, pairwise(_cuts(lines))):
+            spans.append(_Span(offset, size, count, lengths))
+            if (count := count + len(some)) > most:
+                raise NotByLines
+            hashes[count - len(some) : count] = some
+            advance(size)
+    return hashes[:count], spans
+
+
 def _cuts(lines: Lines) -> Iterator[int]:
     """The start, the end, and between them the start of a line about every `SPAN` bytes."""
     yield (cut := lines.start)
     while (cut := cut + SPAN) < lines.end:
-        found = lines.file.read(cut, _GLANCE).find(b"\n") + 1 or lines.file.read(cut, LONGEST_LINE).find(b"\n") + 1
+        found = lines.file.read(cut, _USUAL_LINE).find(b"\n") + 1 or lines.file.read(cut, LONGEST_LINE).find(b"\n") + 1
         if not found and cut + LONGEST_LINE < lines.end:
             raise NotByLines
         if not found or (cut := cut + found) >= lines.end:

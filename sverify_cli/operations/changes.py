@@ -1,8 +1,6 @@
-"""The result of `changes`, and cursors: contracts that say which version of a table a consumer has loaded."""
+"""`changes`, and cursors: contracts that say which version of a table a consumer has loaded."""
 
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 
 from sverify_cli.compare.pairing import repeated_keys, sides_of
@@ -11,17 +9,17 @@ from sverify_cli.contracts.lookup import find, in_file
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import InvalidContract, NotFound, Refused, UsageError
 from sverify_cli.events import notice
-from sverify_cli.formats.catalog import Format
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import Location
+from sverify_cli.operations.descriptions import Settings
 from sverify_cli.operations.diff import ChangedRows, DiffOptions
-from sverify_cli.operations.read import Comparison
+from sverify_cli.operations.read import Comparison, compare_since
 from sverify_cli.reports.report import Report
-from sverify_cli.static_source import StaticSource
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.names import Wanted, parse_wanted
+from sverify_cli.store.names import Wanted, optional_version, parse_wanted
+from sverify_cli.store.table import Table
 from sverify_cli.words import FilePath
 
 
@@ -32,7 +30,7 @@ class ChangeSet(ChangedRows):
         self,
         name: str,
         comparison: Comparison,
-        showing: DiffOptions,
+        options: DiffOptions,
         standing_key: list[str],
         *,
         for_people: bool = False,
@@ -43,27 +41,24 @@ class ChangeSet(ChangedRows):
         self.until = comparison.until.version
         self.mode = comparison.mode
         self._comparison, self._standing_key = comparison, standing_key
-        difference, layout, unpaired = comparison.difference, comparison.layout, None
-        if not showing.key and (for_people or showing.needs_key):
-            showing = showing.by_standing_key(standing_key, layout.names)
-            if showing.key:  # Nobody asked for it, and it may not yet have held in these versions.
-                difference = replace(difference, change=difference.change.loaded())
-                unpaired = repeated_keys(sides_of(difference.change), showing.key)
-        super().__init__(difference, layout, showing, unpaired)
+        change, layout, unpaired = comparison.change, comparison.layout, None
+        if not options.key and (for_people or options.needs_key):
+            options = options.by_standing_key(standing_key, layout.names)
+            if options.key:  # The key may have been set after these versions, so it is no error if it repeats.
+                change = change.loaded()
+                unpaired = repeated_keys(sides_of(change), options.key)
+        super().__init__(change, comparison.schema_change, layout, options, unpaired)
 
     def for_people(self) -> "ChangeSet":
         """The same, paired by the standing key if by no other. Programs get pairs only if they ask for them."""
         if self.key or not self._standing_key:
             return self
-        return ChangeSet(self.name, self._comparison, self.showing, self._standing_key, for_people=True)
+        return ChangeSet(self.name, self._comparison, self._options, self._standing_key, for_people=True)
 
     @property
     def title(self) -> str:
         """The table and both versions."""
         return f"{self.name}@{'start' if self.since is None else f'v{self.since}'}→v{self.until}"
-
-    def report(self, kind: Format) -> Report:
-        return ChangedRows.report(self.for_people() if kind.is_for_people else self, kind)
 
     @property
     def cursor(self) -> Contract:
@@ -71,57 +66,65 @@ class ChangeSet(ChangedRows):
         self._require_nothing_hidden()
         return copy_contract(self.name, self._comparison.until)
 
-    def _require_nothing_hidden(self) -> None:
-        """Also on a night when nothing is, so that a script fails on its first run and not on some later one."""
-        if self.showing.leeway:
-            raise UsageError(
-                f"a cursor would move past the updates that {self.showing.leeway} hides, and its reader would never "
-                "get them. Leave out that, or --cursor-out."
-            )
-
     def check_cursor_file(self, location: FilePath) -> None:
         """Raise what `save_cursor` would, so that a caller can find out before it takes the rows."""
         self._require_nothing_hidden()
-        require_cursor_fits(locate(location))
+        _require_cursor_fits(locate(location))
 
     def save_cursor(self, location: FilePath) -> None:
         """Write `cursor` to a file, once the rows are safe. A contract that is no cursor is never overwritten."""
         self.check_cursor_file(location)
         write_contract(self.cursor, locate(location))
 
+    def _require_nothing_hidden(self) -> None:
+        """Refuses even if nothing is hidden this time, so that a script fails on its first run and not a later one."""
+        if tolerance := self._options.tolerance:
+            raise UsageError(
+                f"a cursor would move past the updates that {tolerance} hides, and its reader would never get them.",
+                hint="Leave out that, or --cursor-out.",
+            )
+
+    def _report(self, *, for_people: bool) -> Report:
+        return ChangedRows._report(self.for_people() if for_people else self, for_people=for_people)
+
     @property
-    def write_options(self) -> WriteOptions:
+    def _write_options(self) -> WriteOptions:
         return WriteOptions(remembered=self._comparison.until.read_options)
 
 
-def starting_point(
-    name: str, project: ProjectDirectory, since: int | str | datetime | None, cursor: FilePath | None, *, or_start: bool
-) -> Entry | Wanted | None:
-    """A cursor's entry, a version, or None for the start."""
-    if (since is None) == (cursor is None):
+def changes(
+    project: ProjectDirectory,
+    table: Table,
+    at: Wanted | None,
+    options: DiffOptions,
+    *,
+    since: int | str | datetime | None,
+    until: int | str | None,
+    since_contract: FilePath | None,
+    or_start: bool,
+) -> ChangeSet:
+    """The change that leads to version `at`. `until` only asserts which version that is."""
+    if (since is None) == (since_contract is None):
         raise UsageError(
-            "say where to start: give one of --since V, --since start and --since-contract LOCATION. "
-            "The last commit's change is --since previous."
+            "say where to start: give one of --since V, --since start and --since-contract LOCATION.",
+            hint="The last commit's change is --since previous.",
         )
-    if cursor is not None:
-        return read_cursor(cursor, name, project, or_start=or_start)
-    if or_start:
-        raise UsageError("--or-start goes with --since-contract. For every row, use --since start.")
-    return None if since is None or since == "start" else parse_wanted(since)
+    cursor = None
+    if since_contract is not None:
+        cursor = _read_cursor(since_contract, table.name, project, or_start=or_start)
+        since = cursor.version if cursor else None
+    elif or_start:
+        raise UsageError("--or-start goes with --since-contract.", hint="For every row, use --since start.")
+    start = None if since is None or since == "start" else parse_wanted(since)
+    comparison = compare_since(table, start, at, optional_version(until), options.ignore)
+    if cursor and comparison.since != cursor:
+        raise Refused(f"{table.name} was made anew while it was being read.", "history-differs", hint="Run this again.")
+    if comparison.schema_change:
+        notice(f"the schema changed in between: {comparison.schema_change}. The columns of both versions are given.")
+    return ChangeSet(table.name, comparison, options, list(Settings.of(table.log).key))
 
 
-def changes_of(
-    source: StaticSource, since: Entry | Wanted | None, until: int | None, ignore: Sequence[str]
-) -> Comparison:
-    result = source.compare(since.version if isinstance(since, Entry) else since, until, ignore)
-    if isinstance(since, Entry) and result.since != since:
-        raise Refused(f"{source.name} was made anew while it was being read. Run this again.", "history-differs")
-    if result.schema_change:
-        notice(f"the schema changed in between: {result.schema_change}. The columns of both versions are given.")
-    return result
-
-
-def read_cursor(location: FilePath, name: str, project: ProjectDirectory, *, or_start: bool) -> Entry | None:
+def _read_cursor(location: FilePath, name: str, project: ProjectDirectory, *, or_start: bool) -> Entry | None:
     """The version to go on from, or None for the start."""
     try:
         found = find(location, project)
@@ -130,7 +133,8 @@ def read_cursor(location: FilePath, name: str, project: ProjectDirectory, *, or_
         is_absent = error.code in ("no-record", "no-location")
         if is_absent and or_start:
             return None
-        raise UsageError(f"{error}{' For a first load, add --or-start.' * is_absent}", error.code) from None
+        hint = f"{error.hint} For a first load, add --or-start.".lstrip() if is_absent else error.hint
+        raise UsageError(error.problem, error.code, hint=hint) from None
     if found.stale:
         raise Refused(f"the contract of {location} is stale, so it is no cursor: {found.stale}.", "stale-contract")
     return _recorded_entry(contract, name, project)
@@ -140,7 +144,7 @@ def _recorded_entry(contract: Contract, name: str, project: ProjectDirectory) ->
     """The version that a consumer's contract says it has loaded. Refuses a contract about other rows."""
     if name not in contract.sources:
         raise NotFound(
-            f"the contract of {contract.view} records no version of {name}. Check the location.", "no-cursor"
+            f"the contract of {contract.view} records no version of {name}.", "no-cursor", hint="Check the location."
         )
     log, version = project.log(name), contract.sources[name]
     head = log.head()
@@ -151,11 +155,13 @@ def _recorded_entry(contract: Contract, name: str, project: ProjectDirectory) ->
     else:
         return recorded
     raise Refused(
-        f"the contract was made from {trouble}. Empty the consumer and load it with --since start.", "history-differs"
+        f"the contract was made from {trouble}.",
+        "history-differs",
+        hint="Empty the consumer and load it with --since start.",
     )
 
 
-def require_cursor_fits(location: Location) -> None:
+def _require_cursor_fits(location: Location) -> None:
     """A cursor promises nothing, so it must not take the place of a contract that records how an output was made."""
     location.require_writable()
     if not location.held_now(1):
@@ -166,13 +172,13 @@ def require_cursor_fits(location: Location) -> None:
     except (InvalidContract, UsageError):
         return
     if found.kind == "odcs":
-        raise Refused(f"{location} is an ODCS contract. Name another file with --cursor-out.", "not-a-cursor")
+        raise Refused(f"{location} is an ODCS contract.", "not-a-cursor", hint="Name another file with --cursor-out.")
     is_record = isinstance(record, dict) and "plan" in record
     with suppress(InvalidContract):
         is_record = not (found.kind == "json" and is_copy(found.contract))
     if is_record:
         raise Refused(
-            f"{location} holds a recorded contract, whose plan and promises a cursor would drop. "
-            "Name another file with --cursor-out, or write this one anew with `sverify-cli contract record`.",
+            f"{location} holds a recorded contract, whose plan and promises a cursor would drop.",
             "not-a-cursor",
+            hint="Name another file with --cursor-out, or write this one anew with `sverify-cli contract record`.",
         )

@@ -1,39 +1,40 @@
-"""The result of `diff`, and what it shares with that of `changes`: a change as rows, as counts and as a report."""
+"""`diff`, and what its result shares with that of `changes`: a change as rows, as counts and as a report."""
 
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
 
-from sverify_cli.compare.difference import Difference, compared_columns, in_common_schema
+from sverify_cli.compare.difference import Recast, compared_columns, describe_schema_change, in_common_schema, types_of
 from sverify_cli.compare.pairing import PairedChange, cell_rows, likely_key, repeated_keys
-from sverify_cli.compare.repeating import Repeating
 from sverify_cli.compare.tolerance import Tolerance, Tolerances
-from sverify_cli.compare.twins import without_known_twins, without_twins
 from sverify_cli.errors import NotFound, UsageError
 from sverify_cli.events import notice
-from sverify_cli.formats.catalog import Format
-from sverify_cli.formats.options import WriteOptions, require_free
-from sverify_cli.operations.sides import Side
+from sverify_cli.formats.options import ReadOptions, WriteOptions, require_free
 from sverify_cli.reports.report import Report
 from sverify_cli.reports.row_set import RowSet
-from sverify_cli.rows.bag import Bag, MemoryBag, projected
+from sverify_cli.rows.bag import Bag, projected
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
-from sverify_cli.rows.types import find_column, named_types, require_columns
+from sverify_cli.rows.types import find_column, require_columns
+from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.words import as_list, quoted
+
+if TYPE_CHECKING:
+    from sverify_cli.operations.sides import Comparable, Side, SidesOptions
 
 
 @dataclass(frozen=True)
 class DiffOptions:
-    """How a difference is to be shown. The fields are the flags."""
+    """The flags that `diff` and `changes` share."""
 
-    key: list[str]
+    key: list[str] | None
+    """None if it was not given, and the standing key may serve."""
     ignore: list[str]
     cells: bool
-    leeway: Tolerance
+    tolerance: Tolerance
     op_column: str
 
     @classmethod
@@ -48,85 +49,68 @@ class DiffOptions:
         op_column: str,
     ) -> Self:
         if both := [name for name in as_list(key) if name in as_list(ignore)]:
-            raise NotFound(f"--key needs column {both[0]!r}, which --ignore drops. Leave it out of one.", "no-column")
-        return cls(as_list(key), as_list(ignore), cells, Tolerance(tolerance, ignore_case, ignore_space), op_column)
+            raise NotFound(
+                f"--key needs column {both[0]!r}, which --ignore drops.", "no-column", hint="Leave it out of one."
+            )
+        key = None if key is None else as_list(key)
+        return cls(key, as_list(ignore), cells, Tolerance(tolerance, ignore_case, ignore_space), op_column)
 
     @property
     def needs_key(self) -> bool:
-        return self.cells or bool(self.leeway)
+        return self.cells or bool(self.tolerance)
 
     def by_standing_key(self, key: list[str], names: Sequence[str]) -> Self:
         """With that key, unless one of its columns is ignored or not among `names`."""
         return replace(self, key=key) if set(key) <= set(names) else self
 
-    def require_key(self) -> None:
-        if self.needs_key and not self.key:
-            flags = "--cells" if self.cells else str(self.leeway)
-            raise UsageError(f"{flags} needs --key, to know which rows to compare. Name the columns that tell a row.")
-
 
 class ChangedRows(RowSet):
     """Deletes, updates and inserts, labelled in a first column; or with `cells`, the cells that they change."""
 
-    def __init__(self, difference: Difference, layout: pa.Schema, showing: DiffOptions, unpaired: Bag | None) -> None:
+    def __init__(
+        self, change: Change, schema_change: str | None, layout: pa.Schema, options: DiffOptions, unpaired: Bag | None
+    ) -> None:
         """`unpaired` is as `PairedChange.of` takes it."""
-        showing.require_key()
-        self.paired = PairedChange.of(difference.change, showing.key, showing.leeway, unpaired)
-        self.key, self.change = self.paired.key, self.paired.change
-        self.inserted, self.deleted = len(self.change.inserts), len(self.change.deletes)
-        self.schema_change = difference.schema_change
-        self.showing, self._layout, self._key_repeats = showing, layout, bool(unpaired)
-
-    @property
-    def updated(self) -> int | None:
+        if options.needs_key and not options.key:
+            raise UsageError(
+                f"{'--cells' if options.cells else options.tolerance} needs --key, to know which rows to compare.",
+                hint="Name the columns that tell one row from another.",
+            )
+        self._paired = paired = PairedChange.of(change, options.key or [], options.tolerance, unpaired)
+        self._options, self._layout, self._key_repeats = options, layout, bool(unpaired)
+        self.key = paired.key
+        self.inserted, self.deleted = len(paired.change.inserts), len(paired.change.deletes)
+        self.updated = len(paired.before) if self.key else None
         """How many of the deletes and inserts pair up by the key. None without one."""
-        return len(self.paired.before) if self.key else None
-
-    @property
-    def columns(self) -> dict[str, int] | None:
+        self.columns = paired.column_counts() if self.key else None
         """How many updates changed each column that is not of the key, most first. None without a key."""
-        return self.paired.column_counts() if self.key else None
-
-    @property
-    def hidden(self) -> int:
+        self.hidden = paired.hidden
         """How many updates were within the tolerance, or only in case or spaces. No other count has them."""
-        return self.paired.hidden
-
-    @property
-    def differs(self) -> bool:
+        self.schema_change = schema_change
+        self.differs = bool(paired.change or schema_change)
         """Whether any row or the schema differs."""
-        return bool(self.change or self.schema_change)
 
     @property
     def summary(self) -> str:
         """The counts, in words."""
-        if not self.change:
+        if not self._paired.change:
             text = "no row differs" if self.schema_change else "no differences"
         else:
             updates = f"{self.updated:,} updated, " if self.key else ""
-            text = f"{len(self.paired.inserts):,} added, {updates}{len(self.paired.deletes):,} removed"
-        return text + f"; {self.hidden:,} update(s) hidden" * bool(self.showing.leeway)
+            text = f"{len(self._paired.inserts):,} added, {updates}{len(self._paired.deletes):,} removed"
+        return f"{text}; {self.hidden:,} update(s) hidden" if self._options.tolerance else text
 
-    def stream(self) -> Stream:
-        op_column = self.showing.op_column
-        if self.showing.cells:
-            return cell_rows(self.paired, op_column)
+    def _stream(self) -> Stream:
+        op_column = self._options.op_column
+        if self._options.cells:
+            return cell_rows(self._paired, op_column)
         require_free(op_column, self._layout.names)
         labelled = self._layout.insert(0, pa.field(op_column, pa.string())).remove_metadata()
-        return Stream(labelled, self.paired.labelled(op_column))
+        return Stream(labelled, self._paired.labelled(op_column))
 
-    def _details(self) -> dict[str, str | None]:
-        return {
-            "Columns": self.schema_change,
-            "Key": ", ".join(self.key),
-            "Unpaired": "rows whose key repeats are shown as removed and added" if self._key_repeats else None,
-            "Ignored": ", ".join(self.showing.ignore),
-            "Hidden by": str(self.showing.leeway),
-        }
-
-    def report(self, kind: Format) -> Report:
-        # A page shows pairs and no labels, so a column that is called like theirs is no obstacle.
-        rows = Stream(self._layout, ()) if kind.is_for_people and not self.showing.cells else self.stream()
+    def _report(self, *, for_people: bool) -> Report:
+        # A page shows pairs and no labels, so there the table may have a column with the labels' name.
+        rows = Stream(self._layout, ()) if for_people and not self._options.cells else self._stream()
         return Report(
             rows.layout,
             rows.batches,
@@ -134,45 +118,79 @@ class ChangedRows(RowSet):
             summary=self.summary,
             details={label: text for label, text in self._details().items() if text},
             columns={name: count for name, count in (self.columns or {}).items() if count},
-            pairs=None if self.showing.cells else self.paired,
+            pairs=None if self._options.cells else self._paired,
         )
+
+    def _details(self) -> dict[str, str | None]:
+        return {
+            "Columns": self.schema_change,
+            "Key": ", ".join(self.key),
+            "Unpaired": "rows whose key repeats are shown as removed and added" if self._key_repeats else None,
+            "Ignored": ", ".join(self._options.ignore),
+            "Hidden by": str(self._options.tolerance),
+        }
+
+
+def diff(
+    project: ProjectDirectory,
+    old: "Comparable",
+    new: "Comparable",
+    options: DiffOptions,
+    read_options: "SidesOptions | None",
+) -> "TableDiff":
+    from sverify_cli.operations.sides import read_sides  # It loads the readers, which `changes` has no use for.
+
+    before, after = read_sides(project, old, new, read_options or ReadOptions(), options.ignore)
+    return TableDiff(before, after, options)
 
 
 class TableDiff(ChangedRows):
     """What makes one file or version of another. Its rows are those of a `ChangeSet`."""
 
-    def __init__(self, old: Side, new: Side, showing: DiffOptions, *, by_standing_key: bool) -> None:
+    def __init__(self, old: "Side", new: "Side", options: DiffOptions) -> None:
+        from sverify_cli.compare.matching import without_matched_rows
+
         self.old, self.new = old.label, new.label
         """Each side's path, or its name and version."""
         self._sides = old, new
-        rows = in_common_schema(old.rows, new.rows)
-        schema = projected(rows[0].schema, compared_columns(rows[0].schema, showing.ignore))
-        old_types, new_types = named_types(old.rows.schema), named_types(new.rows.schema)
+        before, after = in_common_schema(old.rows, new.rows)
+        schema = projected(before.schema, compared_columns(before.schema, options.ignore))
+        old_types, new_types = (types_of(side.rows.schema, schema.names) for side in self._sides)
         self.added_columns = [name for name in schema.names if name not in old_types]
         self.removed_columns = [name for name in schema.names if name not in new_types]
-        if by_standing_key:
-            shared = [name for name in schema.names if name in old_types and name in new_types]
-            showing = showing.by_standing_key(new.key or old.key, shared)
-        key = require_columns(showing.key, schema.names, "--key")
+        shared = [name for name in new_types if name in old_types]
+        if options.key is None:
+            options = options.by_standing_key(new.key or old.key, shared)
+        key = require_columns(options.key or [], schema.names, "--key")
         for side in self._sides:
             _require_key(side, key)
-        if isinstance(new.rows, Repeating) and new.rows.earlier is old.rows:
-            rows = without_known_twins(new.rows, key or schema.names)
-        elif isinstance(old.rows, MemoryBag) and isinstance(new.rows, MemoryBag):
-            rows = without_twins(*rows, key or schema.names, schema.names)
-        difference = Difference(Change.between(*rows), old_types, new_types).ignoring(showing.ignore).in_any_order()
+
+        rest = without_matched_rows(before, after, key or schema.names)
+        before, after = (rows if rows.schema == schema else Recast(rows, schema) for rows in rest)
         # A key that an unchanged row has too is no less in doubt, so more than the change is searched.
-        labelled = [(f"the rows of {side.label}", bag) for side, bag in zip(self._sides, rows, strict=True)]
-        super().__init__(difference, schema, showing, repeated_keys(labelled, key) if key else None)
-        if self.schema_change:
-            notice(f"the columns differ: {self.schema_change}.{self._column_advice()}")
+        named = [(f"the rows of {old.label}", before), (f"the rows of {new.label}", after)]
+        unpaired = repeated_keys(named, key) if key else None
+        # The order of the columns is no difference, so the old ones are put in the new ones' order.
+        schema_change = describe_schema_change({name: old_types[name] for name in shared} | old_types, new_types)
+        super().__init__(Change.between(before, after), schema_change, schema, options, unpaired)
+        if schema_change:
+            notice(f"the columns differ: {schema_change}.{self._column_advice()}")
+
+    @property
+    def title(self) -> str:
+        """Both sides."""
+        return f"{self.old} → {self.new}"
+
+    def suggested_key(self) -> str | None:
+        """A column that is unique on both sides, and would pair some of the deletes and inserts as updates."""
+        return likely_key(self._paired.change, [side.rows for side in self._sides])
 
     def _column_advice(self) -> str:
         if alike := {old: new for old in self.removed_columns if (new := find_column(old, self.added_columns))}:
             flags = " ".join(f"--rename {shlex.quote(f'{old}={new}')}" for old, new in alike.items())
             return f" To match the names that differ only in case or spaces, pass {flags}."
         lone = [quoted(name) if "," in name else name for name in self.added_columns + self.removed_columns]
-        if 0 < len(lone) < len(self._layout) and self.change:
+        if 0 < len(lone) < len(self._layout) and self._paired.change:
             return f" To compare only the others, pass --ignore {shlex.quote(','.join(lone))}."
         return ""
 
@@ -181,26 +199,17 @@ class TableDiff(ChangedRows):
         return super()._details() | {"Dropped": ", ".join(dropped)}
 
     @property
-    def title(self) -> str:
-        """Both sides."""
-        return f"{self.old} → {self.new}"
-
-    @property
-    def write_options(self) -> WriteOptions:
+    def _write_options(self) -> WriteOptions:
         entry = self._sides[0].entry or self._sides[1].entry
         return WriteOptions(remembered=entry.read_options if entry else {})
 
-    def suggested_key(self) -> str | None:
-        """A column that is unique on both sides, and would pair some of the deletes and inserts as updates."""
-        return likely_key(self.change, [side.rows for side in self._sides])
 
-
-def _require_key(side: Side, key: list[str]) -> None:
+def _require_key(side: "Side", key: list[str]) -> None:
     names = side.rows.schema.names
     if lacking := [name for name in key if name not in names]:
         theirs = find_column(lacking[0], names) or "NAME"
         raise NotFound(
-            f"--key: {side.label} has no column {lacking[0]!r}. If it has another name there, "
-            f"pass --rename {shlex.quote(f'{theirs}={lacking[0]}')}.",
+            f"--key: {side.label} has no column {lacking[0]!r}.",
             "no-column",
+            hint=f"If it has another name there, pass --rename {shlex.quote(f'{theirs}={lacking[0]}')}.",
         )

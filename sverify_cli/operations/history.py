@@ -1,4 +1,4 @@
-"""The result of `history`: a stretch of a table's log as rows, in one schema that holds all its versions."""
+"""`history`: a stretch of a table's log as rows, in one schema that holds all its versions."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from itertools import groupby, pairwise, takewhile
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.compare.difference import Recast, common_schema
+from sverify_cli.compare.difference import Recast, common_schema, compared_columns
 from sverify_cli.compare.history import MOMENT, Events, Timeline
 from sverify_cli.errors import NotFound, UsageError, listed, suggestion
 from sverify_cli.events import notice
@@ -86,7 +86,7 @@ class History(RowSet):
         self.until = until.version
         self.cut_at = entries[0].version if from_nothing and entries[0].sequence else None
         """The oldest version that gc has kept, if the history would have begun before it."""
-        self._timeline = timeline_of(table, entries, ignore, from_nothing=from_nothing)
+        self._timeline = _timeline_of(table, entries, ignore, from_nothing=from_nothing)
         compared = self._timeline.columns
         self.key = _standing_key(table.log, compared) if key is None else require_columns(key, compared, "--key")
         self._where, self._scd2, self._remembered = where, scd2, until.read_options
@@ -119,10 +119,10 @@ class History(RowSet):
             notice(f"the schema changed at {', '.join(reshaped)}. The columns of all versions are given.")
 
     @property
-    def write_options(self) -> WriteOptions:
+    def _write_options(self) -> WriteOptions:
         return WriteOptions(remembered=self._remembered)
 
-    def stream(self) -> Stream:
+    def _stream(self) -> Stream:
         tables = self._spells() if self._scd2 else map(self._labelled, self._events())
         batches = (batch for table in tables for batch in table.select(self._shown).combine_chunks().to_batches())
         return Stream(projected(self._layout, self._shown), (batch for batch in batches if batch.num_rows))
@@ -130,7 +130,7 @@ class History(RowSet):
     def counts(self) -> HistoryCounts:
         """The changes counted by version and, with a key, by column."""
         if self._scd2:
-            raise UsageError("--stat counts changes, and --scd2 gives spells. Leave out one of them.")
+            raise UsageError("--stat counts changes, and --scd2 gives spells.", hint="Leave out one of them.")
         timeline = self._timeline
         rows, cells = np.zeros((len(timeline.versions), 3), np.int64), np.zeros(len(timeline.columns), np.int64)
         for events in self._events():
@@ -168,12 +168,13 @@ class History(RowSet):
         try:
             (outcome,) = check(MemoryBag(rows), [Condition(where, noun="condition")])
         except SqlError as error:
-            raise SqlError(f"--where: {error}", error.code) from None
+            raise SqlError(f"--where: {error.problem}", error.code, hint=error.hint) from None
         if (missing := outcome.missing_column) is not None:
             names = rows.column_names
             is_ignored = find_column(missing, self._timeline.schema.names) is not None
-            hint = " --ignore has taken it away." if is_ignored else suggestion(missing, names)
-            raise NotFound(f"--where: no column {missing!r}.{hint} The columns are {listed(names)}.", "no-column")
+            guess = " --ignore has taken it away." if is_ignored else suggestion(missing, names)
+            hint = f"{guess} The columns are {listed(names)}.".lstrip()
+            raise NotFound(f"--where: no column {missing!r}.", "no-column", hint=hint)
         return all_but(outcome.offenders, rows.num_rows)
 
 
@@ -183,7 +184,7 @@ def _starting_point(log: Log, since: int | str | datetime | None, until: Entry) 
         return None
     wanted = parse_wanted(since)
     if isinstance(wanted, int) and until.version < wanted <= log.head().version:
-        raise NotFound(f"--since {wanted} is after {log.name}@v{until.version}. Swap the two.", "no-version")
+        raise NotFound(f"--since {wanted} is after {log.name}@v{until.version}.", "no-version", hint="Swap the two.")
     return log.as_of(wanted, until) if isinstance(wanted, datetime) else log.at(wanted, until)
 
 
@@ -193,12 +194,10 @@ def _standing_key(log: Log, compared: Sequence[str]) -> list[str]:
     return key if set(key) <= set(compared) else []
 
 
-def timeline_of(table: Table, entries: Sequence[Entry], ignore: Sequence[str], *, from_nothing: bool) -> Timeline:
+def _timeline_of(table: Table, entries: Sequence[Entry], ignore: Sequence[str], *, from_nothing: bool) -> Timeline:
     """`entries` are oldest first. The first is where it starts, or `from_nothing` a step that inserts every row."""
     schema = _schema_of_all(table, entries)
-    ignored = require_columns(ignore, schema.names, "--ignore")
-    if not (columns := [name for name in schema.names if name not in ignored]):
-        raise UsageError("--ignore leaves no column to compare. Ignore fewer.")
+    columns = compared_columns(schema, ignore)
 
     def recast(rows: Bag) -> Bag:
         return rows if rows.schema == schema else Recast(rows, schema)
@@ -218,7 +217,7 @@ def timeline_of(table: Table, entries: Sequence[Entry], ignore: Sequence[str], *
 
 
 def _keeps_equality(own: pa.Schema, common: pa.Schema) -> bool:
-    """As text, 0.0 and -0.0 differ, though no stored change tells of that."""
+    """Not where a float becomes text: then 0.0 and -0.0 differ, which no stored change records."""
     return not any(has_variants(field.type) and common.field(field.name).type == pa.string() for field in own)
 
 

@@ -77,7 +77,7 @@ class QueryResult(RowSet):
         """Each column's `name` and `type`."""
         return [{"name": name, "type": kind} for name, kind in named_types(self._layout).items()]
 
-    def stream(self) -> Stream:
+    def _stream(self) -> Stream:
         rows, self._first_pass = self._first_pass or self._run(Session(_LABEL)), None
         return rows
 

@@ -1,91 +1,98 @@
-"""Reading a stored table: the rows of one version, and the change between two."""
+"""Reading a stored table: the rows of one version, and the change between two.
+
+`at` is the version to read, or None for the current one. `expected` only asserts which version that is.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal, Self
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import pyarrow as pa
 
-from sverify_cli.compare.difference import Difference
+from sverify_cli.compare.difference import compared_columns, describe_schema_change, in_columns, net_change, types_of
 from sverify_cli.contracts.record import FOOTER_KEY, Contract
-from sverify_cli.errors import UsageError
+from sverify_cli.errors import Collected, Refused, UsageError
 from sverify_cli.formats.options import WriteOptions
+from sverify_cli.reports.report import Report
 from sverify_cli.reports.row_set import RowSet
 from sverify_cli.rows.bag import Bag, MemoryBag, projected
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import require_columns
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.layouts import layout_of
+from sverify_cli.store.layouts import layout_of, schema_of
+from sverify_cli.store.names import Wanted
 from sverify_cli.store.table import Table
 
+Mode = Literal["unchanged", "applied", "replaced"]
 
-@dataclass(frozen=True)
+
 class TableRows(RowSet):
     """Rows that belong to one version of a table."""
 
-    name: str
-    entry: Entry = field(repr=False)
-    rows: Bag = field(repr=False)
-    layout: pa.Schema = field(repr=False)
-    """The columns that are given, as declared."""
-    is_whole: bool = False
-
-    @classmethod
-    def cut(cls, name: str, entry: Entry, rows: Bag, columns: Sequence[str], limit: int | None) -> Self:
-        """A version's rows, or only some columns or the first few."""
-        if limit is not None and limit < 0:
-            raise UsageError("--limit takes a count of rows, from 0.")
-        chosen = require_columns(columns, rows.schema.names, "--columns") or None
-        rows = rows if limit is None else rows.head(limit)
-        is_whole = len(rows) == entry.contents.rows and chosen in (None, rows.schema.names)
-        return cls(name, entry, rows, projected(layout_of(entry.contents), chosen), is_whole)
+    def __init__(self, name: str, entry: Entry, rows: Bag, layout: pa.Schema, *, is_whole: bool = False) -> None:
+        """`layout` has the columns to give, as declared. Only a whole version carries its contract into a file."""
+        self.name = name
+        self.version = entry.version
+        """The version that was read."""
+        self.digest = entry.contents.digest
+        """The digest of that whole version."""
+        self._entry, self._rows, self._layout, self._is_whole = entry, rows, layout, is_whole
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self._rows)
 
-    @property
-    def version(self) -> int:
-        """The version that was read."""
-        return self.entry.version
-
-    @property
-    def digest(self) -> str:
-        """The digest of that whole version."""
-        return self.entry.contents.digest
+    def __repr__(self) -> str:
+        return f"<TableRows {self.title}>"
 
     @property
     def title(self) -> str:
         """The table and its version."""
         return f"{self.name}@v{self.version}"
 
+    def _stream(self) -> Stream:
+        return Stream(self._layout, self._rows.batches(self._layout.names))
+
+    def _report(self, *, for_people: bool) -> Report:
+        return replace(super()._report(for_people=for_people), total=len(self))
+
     @property
-    def write_options(self) -> WriteOptions:
-        record = self.entry.contract if self.is_whole else None
+    def _write_options(self) -> WriteOptions:
+        record = self._entry.contract if self._is_whole else None
         footer = {FOOTER_KEY: Contract.from_record(record).to_json()} if record else {}
-        return WriteOptions(remembered=self.entry.read_options, footer=footer)
-
-    def stream(self) -> Stream:
-        return Stream(self.layout, self.rows.batches(self.layout.names))
+        return WriteOptions(remembered=self._entry.read_options, footer=footer)
 
 
-Mode = Literal["unchanged", "applied", "replaced"]
+def read_version(table: Table, at: Wanted | None = None, expected: int | None = None) -> tuple[Entry, Bag]:
+    """A version with its files open. No row is loaded."""
+    entry, rows = table.read(at)
+    _require_expected(table, entry, expected)
+    return entry, rows
+
+
+def snapshot(
+    table: Table, at: Wanted | None, expected: int | None, columns: Sequence[str], limit: int | None
+) -> TableRows:
+    """A version's rows, or only some columns or the first few."""
+    entry, rows = read_version(table, at, expected)
+    if limit is not None and limit < 0:
+        raise UsageError(f"--limit cannot be {limit}.", hint="Give a count of rows, from 0.")
+    chosen = require_columns(columns, rows.schema.names, "--columns") or None
+    rows = rows if limit is None else rows.head(limit)
+    is_whole = len(rows) == entry.contents.rows and chosen in (None, rows.schema.names)
+    return TableRows(table.name, entry, rows, projected(layout_of(entry.contents), chosen), is_whole=is_whole)
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The net change between two versions of a table."""
+
     since: Entry | None
     """None stands for the start: no rows at all."""
     until: Entry
-    difference: Difference
-
-    @property
-    def change(self) -> Change:
-        return self.difference.change
-
-    @property
-    def schema_change(self) -> str | None:
-        return self.difference.schema_change
+    change: Change
+    """Both sides have the columns of both versions."""
+    schema_change: str | None
 
     @property
     def mode(self) -> Mode:
@@ -102,11 +109,41 @@ class Comparison:
 
 
 def compare(table: Table, since: Entry | None, until: Entry, ignore: Sequence[str] = ()) -> Comparison:
+    """From the table's stored changes, where it has them."""
     if since is None:
         rows = table.rows(until)
-        difference = Difference.of(Change(MemoryBag.empty(rows.schema), rows))
+        change = Change(MemoryBag.empty(rows.schema), rows)
     elif since.contents.schema == until.contents.schema:
-        difference = Difference.of(table.change(since, until))
+        change = table.change(since, until)
     else:
-        difference = Difference.between(table.rows(since), table.rows(until))
-    return Comparison(since, until, difference.ignoring(ignore))
+        change = net_change(table.rows(since), table.rows(until))
+    columns = compared_columns(change.inserts.schema, ignore)
+    old, new = (types_of(schema_of(entry.contents), columns) for entry in (since or until, until))
+    return Comparison(since, until, in_columns(change, columns), describe_schema_change(old, new))
+
+
+def compare_since(
+    table: Table,
+    since: Wanted | None,
+    at: Wanted | None = None,
+    expected: int | None = None,
+    ignore: Sequence[str] = (),
+) -> Comparison:
+    """`compare`, for versions as users name them. `since` counts back from the version that is read."""
+    while True:
+        until = table.log.at(at)
+        _require_expected(table, until, expected)
+        try:
+            return compare(table, None if since is None else table.log.at(since, until), until, ignore)
+        except Collected:
+            if table.log.at(at) == until:  # Otherwise a write and a gc overtook us.
+                raise
+
+
+def _require_expected(table: Table, entry: Entry, expected: int | None) -> None:
+    if expected is not None and expected != entry.version:
+        raise Refused(
+            f"the version of {table.name} being read is {entry.version}, not {expected}.",
+            "not-current",
+            hint=f"To read another, write {table.name}@{expected} (in Python, .at({expected})).",
+        )

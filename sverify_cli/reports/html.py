@@ -5,8 +5,7 @@ from html import escape
 from typing import IO
 
 from sverify_cli.formats.options import WriteOptions
-from sverify_cli.reports.legible import contrasted, legible
-from sverify_cli.reports.report import ADDED, REMOVED, UPDATED, Report, Row, Section
+from sverify_cli.reports.report import ADDED, REMOVED, UPDATED, Report, Row, Section, contrasted, legible
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import is_number
 
@@ -88,12 +87,14 @@ def _section(section: Section) -> Iterator[str]:
     schema, telling = section.schema, section.telling_columns()
     same = set(range(len(schema))) - set(telling)
     order = dict.fromkeys([*telling[: len(section.key)], *range(len(schema))])
-    classes = {n: ["number"] * is_number(schema.field(n).type) + ["same"] * (n in same) for n in order}
+    classes = {number: ["number"] if is_number(schema.field(number).type) else [] for number in order}
+    for number in same:
+        classes[number].append("same")
     yield f'<section class="{_KINDS[section.sign]}">\n<h2>{section.heading}</h2>\n'
     if left_out := section.total - len(section.rows):
         yield f'<p class="note">{left_out:,} more row(s) left out. A table here has at most {_MOST_ROWS:,}.</p>\n'
     if same:
-        yield f'<input type="checkbox" id="same"{" checked" * (len(schema) <= _FEW_COLUMNS)}> '
+        yield f'<input type="checkbox" id="same"{" checked" if len(schema) <= _FEW_COLUMNS else ""}> '
         yield f'<label for="same">Show the {len(same):,} unchanged column(s)</label>\n'
     titles = "".join(_element("th", names, _text(schema.field(number).name)) for number, names in classes.items())
     yield f'<div class="scroll"><table>\n<thead><tr>{titles}</tr></thead>\n<tbody>\n'

@@ -11,8 +11,7 @@ from typing import IO
 import pyarrow as pa
 
 from sverify_cli.formats.options import WriteOptions
-from sverify_cli.reports.legible import contrasted, legible
-from sverify_cli.reports.report import Report, Row, Section
+from sverify_cli.reports.report import Report, Row, Section, contrasted, legible
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import is_number
 
@@ -26,7 +25,7 @@ _ROOM_FOR_NOTES = 300
 
 def write_markdown(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:
     report = Report.of(rows)
-    blocks = [f"### {_code(report.title, _WIDEST_DETAIL)}"] * bool(report.title) + [report.summary]
+    blocks = [f"### {_code(report.title, _WIDEST_DETAIL)}" if report.title else "", report.summary]
     blocks.append("\n".join(f"- {label}: {_code(text, _WIDEST_DETAIL)}" for label, text in report.details.items()))
     blocks += _counts(report.columns)
     sections = report.sections(_MOST_ROWS)
@@ -97,5 +96,5 @@ def _code(text: str, width: int) -> str:
     text = legible(text[: width + 1])
     text = text if len(text) <= width else f"{text[: width - 1]}…"
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    padding = " " * (len(fence) > 1)
+    padding = " " if len(fence) > 1 else ""
     return f"{fence}{padding}{text}{padding}{fence}"

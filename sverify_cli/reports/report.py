@@ -1,35 +1,25 @@
-"""What a report says, whatever its format."""
+"""What a report says, whatever its format, and text shown so that two values which differ also look different."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
-from typing import Protocol, Self
+from itertools import compress, takewhile
+from operator import eq
+from typing import TYPE_CHECKING, Self
+from unicodedata import east_asian_width, normalize
 
 import pyarrow as pa
 
 from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.buffers import Mask
 from sverify_cli.rows.stream import Stream
 from sverify_cli.values.render import as_text, for_people
 
+if TYPE_CHECKING:
+    from sverify_cli.compare.pairing import PairedChange
+
 REMOVED, UPDATED, ADDED = "-", "~", "+"
-
-
-class Pairs(Protocol):
-    """A change in which rows may be paired by key, as `diff.pairing` makes it."""
-
-    @property
-    def deletes(self) -> Bag: ...
-    @property
-    def inserts(self) -> Bag: ...
-    @property
-    def before(self) -> pa.Table: ...
-    @property
-    def after(self) -> pa.Table: ...
-    @property
-    def changed(self) -> Mask: ...
-    @property
-    def key(self) -> list[str]: ...
+_JOINERS = "\u200c\u200d"  # Unseen, but part of ordinary words and emoji.
+_UNSEEN = dict.fromkeys(map(ord, _JOINERS + "\ufe0e\ufe0f"))
+_CONTEXT = 10
 
 
 @dataclass(frozen=True)
@@ -43,9 +33,11 @@ class Report(Stream):
     """By label."""
     columns: Mapping[str, int] = field(default_factory=dict)
     """How many updates changed each column."""
-    pairs: Pairs | None = None
+    pairs: "PairedChange | None" = None
     """The change, if the rows are its labelled ones."""
     shows_rows: bool = True
+    total: int | None = None
+    """How many rows there are, where that is known without reading them."""
 
     @classmethod
     def of(cls, rows: Stream) -> Self:
@@ -56,7 +48,7 @@ class Report(Stream):
         if not self.shows_rows:
             return []
         if self.pairs is None:
-            return [Section.of_stream(self, limit)]
+            return [Section.of_stream(self, limit, self.total)]
         # Updates lead, since they are what a reader cannot get from a count.
         return sorted(sections_of(self.pairs, limit), key=lambda section: section.sign != UPDATED)
 
@@ -80,18 +72,21 @@ class Section:
     key: Sequence[str] = ()
 
     @classmethod
-    def of_stream(cls, rows: Stream, limit: int | None) -> Self:
-        """Only the rows that will be shown are kept. The rest are counted."""
+    def of_stream(cls, rows: Stream, limit: int | None, known_total: int | None) -> Self:
+        """Only the rows that will be shown are kept. The rest are counted, unless their number is known."""
         kept, total = [], 0
         for batch in rows.batches:
             kept += [batch] if limit is None or total < limit else []
             total += batch.num_rows
-        return cls("", rows.schema, first_rows(MemoryBag(pa.Table.from_batches(kept, rows.schema)), limit), total)
+            if known_total is not None and limit is not None and total >= limit:
+                total = known_total
+                break
+        return cls("", rows.schema, _first_rows(MemoryBag(pa.Table.from_batches(kept, rows.schema)), limit), total)
 
     @property
     def heading(self) -> str:
         kind = {REMOVED: " removed", UPDATED: " updated", ADDED: " added"}.get(self.sign, "")
-        return f"{self.total:,} row{'s' * (self.total != 1)}{kind}"
+        return f"{self.total:,} {'row' if self.total == 1 else 'rows'}{kind}"
 
     def telling_columns(self) -> list[int]:
         """The key's columns, then the others; of updates, only those that changed in a row at hand."""
@@ -100,24 +95,58 @@ class Section:
         return [*key, *sorted(set(others) - set(key))]
 
 
-def sections_of(pairs: Pairs, limit: int | None) -> Iterator[Section]:
+def sections_of(pairs: "PairedChange", limit: int | None) -> Iterator[Section]:
     """Removed, updated and added rows, where there are any."""
-    before, after = (first_rows(MemoryBag(table), limit) for table in (pairs.before, pairs.after))
+    before, after = (_first_rows(MemoryBag(table), limit) for table in (pairs.before, pairs.after))
     changed = pairs.changed[:limit].tolist()
     updates = [
         Row(new.values, dict(compress(enumerate(old.values), cells)))
         for old, new, cells in zip(before, after, changed, strict=True)
     ]
     for sign, rows, total in (
-        (REMOVED, first_rows(pairs.deletes, limit), len(pairs.deletes)),
+        (REMOVED, _first_rows(pairs.deletes, limit), len(pairs.deletes)),
         (UPDATED, updates, len(pairs.after)),
-        (ADDED, first_rows(pairs.inserts, limit), len(pairs.inserts)),
+        (ADDED, _first_rows(pairs.inserts, limit), len(pairs.inserts)),
     ):
         if total:
             yield Section(sign, pairs.inserts.schema, rows, total, pairs.key)
 
 
-def first_rows(rows: Bag, limit: int | None, columns: Sequence[str] | None = None) -> list[Row]:
-    batches = (rows if limit is None else rows.head(limit)).batches(columns)
+def _first_rows(rows: Bag, limit: int | None) -> list[Row]:
+    batches = (rows if limit is None else rows.head(limit)).batches()
     texts = ([for_people(column, as_text) for column in batch.columns] for batch in batches)
     return [Row(values) for columns in texts for values in zip(*columns, strict=True)]
+
+
+def delimited(value: str) -> str:
+    """Quotes show what would otherwise be invisible, or pass for a NULL."""
+    return f'"{value}"' if value in ("", "NULL") or value != value.strip() else value
+
+
+def legible(value: str) -> str:
+    """`delimited`, with what has no look of its own, such as a line end or a no-break space, as its escape."""
+    text = delimited(value)
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() or each in _JOINERS else ascii(each)[1:-1] for each in text)
+
+
+def contrasted(old: str | None, new: str | None, width: int | None = None) -> tuple[str | None, str | None]:
+    """Both values of a changed cell: as escapes if they look alike, and less a common start that would fill `width`."""
+    if not (old and new):
+        return old, new
+    if _look(old) == _look(new):
+        old, new = (each.encode("unicode_escape").decode() for each in (old, new))
+    same = sum(takewhile(bool, map(eq, old, new))) if width else 0
+    if width and same > _CONTEXT and _width(legible(old[: min(same, width)])) > width - _CONTEXT:
+        return f"…{old[same - _CONTEXT :]}", f"…{new[same - _CONTEXT :]}"
+    return old, new
+
+
+def _look(value: str) -> str:
+    """The same for an accent that is part of its letter and one that follows it."""
+    return normalize("NFC", legible(value).translate(_UNSEEN))
+
+
+def _width(text: str) -> int:
+    return len(text) + sum(east_asian_width(each) in "WF" for each in text)

@@ -18,30 +18,33 @@ from sverify_cli.words import FilePath
 
 
 class RowSet(ABC):
-    """The rows that a command gives. They are read only when they are asked for."""
+    """The rows that a command gives. They are read only when they are asked for.
+
+    Members with an underscore are for this package, which prints them, and give its internal types.
+    """
 
     @abstractmethod
-    def stream(self) -> Stream:
+    def _stream(self) -> Stream:
         """One pass over the rows, in plain types."""
 
     @property
-    def write_options(self) -> WriteOptions:
+    def _write_options(self) -> WriteOptions:
         """What a file of these rows must carry or allow for, beyond what the caller asks."""
         return WriteOptions()
+
+    def _report(self, *, for_people: bool) -> Report:
+        """One pass over the rows, with what a report says of them. No program reads back one that is `for_people`."""
+        rows = self._stream()
+        return Report(rows.layout, rows.batches, title=self.title)
 
     @property
     def title(self) -> str:
         """What a report of these rows is headed with."""
         return ""
 
-    def report(self, kind: Format) -> Report:
-        """One pass over the rows, with what a report in this format says of them."""
-        rows = self.stream()
-        return Report(rows.layout, rows.batches, title=self.title)
-
     def batches(self) -> pa.RecordBatchReader:
         """The rows, a batch at a time."""
-        rows = self.stream()
+        rows = self._stream()
         return pa.RecordBatchReader.from_batches(rows.layout, all_laid_out(rows.batches, rows.layout))
 
     @property
@@ -54,12 +57,12 @@ class RowSet(ABC):
         place = locate(location)
         kind = output_format(place, format, excel=excel)
         with place.replacing() as file:
-            self.write_to(file, kind, null_as=null_as, excel=excel)
+            self._write_to(file, kind, null_as=null_as, excel=excel)
 
-    def write_to(self, sink: IO[bytes], kind: Format, *, null_as: str = "", excel: bool = False) -> None:
+    def _write_to(self, sink: IO[bytes], kind: Format, *, null_as: str = "", excel: bool = False) -> None:
         """`write`, to a file that is open."""
-        rows = self.report(kind) if kind.is_report else self.stream()
-        options = replace(self.write_options, null_as=null_as, excel=excel)
+        rows = self._report(for_people=kind.is_for_people) if kind.is_report else self._stream()
+        options = replace(self._write_options, null_as=null_as, excel=excel)
         kind.write(replace(rows, batches=started(bounded(rows.batches))), sink, options)
 
 
@@ -67,9 +70,13 @@ def output_format(place: Location, name: str | None, *, excel: bool) -> Format:
     kind = by_name(name, WRITABLE, "--format") if name else by_extension(place.label, WRITABLE)
     if kind is None and not place.is_stream:
         known = listed(extension for each in WRITABLE for extension in FORMATS[each].extensions)
-        raise UsageError(f"the name {place} does not tell the format. End it in one of {known}, or pass --format.")
+        raise UsageError(
+            f"the name {place} does not tell the format.", hint=f"End it in one of {known}, or pass --format."
+        )
     if place.label.lower().endswith(".xlsm") and not name:
-        raise UsageError(f"Excel would not open {place}, since .xlsm is for workbooks with macros. End it in .xlsx.")
+        raise UsageError(
+            f"Excel would not open {place}, since .xlsm is for workbooks with macros.", hint="End it in .xlsx."
+        )
     kind = kind or FORMATS["csv"]
     require_excel_fits(kind.name, excel=excel)
     return kind
@@ -77,4 +84,4 @@ def output_format(place: Location, name: str | None, *, excel: bool) -> Format:
 
 def require_excel_fits(name: str, *, excel: bool) -> None:
     if excel and name not in ("csv", "tsv"):
-        raise UsageError("--excel writes CSV. Leave out --format, and give -o a name that ends in .csv.")
+        raise UsageError("--excel writes CSV.", hint="Leave out --format, and give -o a name that ends in .csv.")

@@ -1,4 +1,4 @@
-"""The difference between two bags."""
+"""The difference between two bags: found from their hashes, or from which rows are known to repeat which."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

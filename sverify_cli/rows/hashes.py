@@ -32,6 +32,9 @@ HASH = np.dtype("S16")
 Hashes = NDArray[np.bytes_]
 
 _DIGEST_TAG = b"sverify-cli digest 1\n"
+_NAN_BITS = {2: 0x7E00, 4: 0x7FC00000, 8: 0x7FF8000000000000}
+_SPARSE = 0.9
+_NOTHING = pa.scalar(b"")
 
 
 def row_hashes(batch: pa.RecordBatch) -> Hashes:
@@ -72,11 +75,6 @@ def digest(schema: pa.Schema, row_count: int, sorted_hashes: Iterable[Hashes]) -
     for hashes in sorted_hashes:
         hashed.update(hashes.data)
     return hashed.hexdigest()
-
-
-_NAN_BITS = {2: 0x7E00, 4: 0x7FC00000, 8: 0x7FF8000000000000}
-_SPARSE = 0.9
-_NOTHING = pa.scalar(b"")
 
 
 def encode_rows(columns: Sequence[pa.Array]) -> pa.Array:

@@ -16,6 +16,7 @@ from sverify_cli.rows.placement import GONE, all_but, spans
 
 POSITION = np.dtype(np.uint32)
 MAX_ROWS = 2**32 - 1
+MOST_HASHES = 2**31 - 1
 CHUNK = 1 << 16  # Hashes that are worked on together, few enough to stay in the processor's cache.
 
 Numbers = NDArray[np.uint64]
@@ -33,7 +34,7 @@ class HashIndex:
         """Index hashes that are given in row order."""
         count = len(hashes)
         if count > MAX_ROWS:
-            raise Refused(f"a table holds at most {MAX_ROWS:,} rows. Split it into several.", "too-large")
+            raise Refused(f"a table holds at most {MAX_ROWS:,} rows.", "too-large", hint="Split it into several.")
         packed, position_bits = sorted_with_positions([hashes.view(">u8")[::2]])
         positions = packed.astype(POSITION)
         positions &= POSITION.type(position_bits)
@@ -190,9 +191,6 @@ def spliced(items: NDArray[Any], removed: Ints, added: NDArray[Any], before: Int
         return chunk
 
     return ordered_map(splice, range(0, len(items) + 1, CHUNK))
-
-
-MOST_HASHES = 2**31 - 1
 
 
 def origins(old: Hashes, new: Hashes) -> Ints:

@@ -11,12 +11,12 @@ from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import Bag, Columns
 from sverify_cli.rows.buffers import Ints, Mask, as_mask
 from sverify_cli.rows.hashes import encode_rows, fixed_payload, joined, prefixes, row_hashes
-from sverify_cli.rows.index import HashIndex
+from sverify_cli.rows.index import HashIndex, in_runs, sorted_with_positions
 from sverify_cli.rows.layout import bounded
 
 FINGERPRINT = np.dtype(np.uint64)
 Fingerprints = NDArray[np.uint64]
-_NULL_FINGERPRINT = np.uint64(0x9E3779B97F4A7C15)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def fingerprints(batch: pa.RecordBatch) -> Fingerprints:
@@ -25,9 +25,9 @@ def fingerprints(batch: pa.RecordBatch) -> Fingerprints:
         return prefixes(row_hashes(batch))
     mixed = np.zeros(batch.num_rows, FINGERPRINT)
     for column in batch.columns:
-        mixed = mixed * _NULL_FINGERPRINT + fixed_payload(column)
+        mixed = mixed * _MIXER + fixed_payload(column)
         if column.null_count:
-            mixed += as_mask(column.is_null()) * _NULL_FINGERPRINT
+            mixed += as_mask(column.is_null()) * _MIXER
     return mixed
 
 
@@ -61,6 +61,20 @@ def repeated_rows(bag: Bag, columns: Sequence[str], prints: Fingerprints | None 
     suspects = _suspects(bag, columns, shared)
     index = HashIndex.of(bag.select(suspects).hashes(columns))
     return suspects[index.rows(index.repeats())]
+
+
+def possibly_repeated_rows(bag: Bag, columns: Sequence[str]) -> Ints:
+    """`repeated_rows`, and perhaps a few more. That saves hashing the rows that narrow columns already tell apart."""
+    narrow = [name for name in columns if _is_narrow(bag.schema.field(name).type)]
+    suspects = _sharing_fingerprints(bag, narrow) if narrow else np.arange(len(bag))
+    return suspects if len(narrow) == len(columns) else suspects[_sharing_fingerprints(bag.select(suspects), columns)]
+
+
+def _sharing_fingerprints(bag: Bag, columns: Sequence[str]) -> Ints:
+    # Only the high bits are compared, and multiplying makes those depend on all the others.
+    packed, position_bits = sorted_with_positions([scan_fingerprints(bag, columns) * _MIXER])
+    is_like_next = packed[1:] ^ packed[:-1] <= position_bits
+    return np.sort(packed[in_runs(is_like_next, len(packed))] & position_bits).astype(np.int64)
 
 
 def rows_with_keys(bag: Bag, wanted: Bag) -> Ints:

@@ -66,7 +66,7 @@ def plain_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
             columns.append(plain_array(column, field.type))
         except ConversionError as error:
             raise Refused(
-                f"column {field.name!r}: {error}. Make it a timestamp column.", "value-does-not-fit"
+                f"column {field.name!r}: {error}.", "value-does-not-fit", hint="Make it a timestamp column."
             ) from None
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 

@@ -17,6 +17,7 @@ _SAMPLE = 2048
 # In a shuffle, half of all rows come before the one that they used to follow.
 _SHUFFLED_SHARE = 1 / 3
 _MOST_ROUNDS = 32
+_BITS = {16: pa.uint16(), 32: pa.uint32(), 64: pa.uint64()}
 
 
 def placement_between(old: Bag, new: Bag, *, are_canonical: bool = False) -> Placement | None:
@@ -74,9 +75,6 @@ def _strays(firsts: Ints, lengths: Ints) -> Mask | None:
     # The shortest go first, which joins the stretches that they had cut, so that those weigh what they should.
     chosen = shorter[weights[shorter] <= np.median(weights[shorter])]
     return np.repeat(~all_but(chosen, len(starts)), np.diff(starts, append=len(firsts)))
-
-
-_BITS = {16: pa.uint16(), 32: pa.uint32(), 64: pa.uint64()}
 
 
 def differing_variants(old: Bag, was: Ints, new: Bag, now: Ints) -> Ints:

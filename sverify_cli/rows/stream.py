@@ -8,7 +8,7 @@ from typing import Protocol, Self, TypeVar
 import pyarrow as pa
 
 from sverify_cli.parallel import ordered_map
-from sverify_cli.rows.bag import Bag, Columns, MemoryBag
+from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.hashes import Hashes, joined, row_hashes
 from sverify_cli.rows.layout import bounded, plain_batch, with_categories
 from sverify_cli.rows.types import plain_schema
@@ -63,15 +63,3 @@ class Stream:
 
     def loaded(self) -> MemoryBag:
         return MemoryBag(pa.Table.from_batches(self.batches, self.schema))
-
-
-class Replayed(Bag):
-    """Rows that can be streamed again and again. Counting them takes the first pass."""
-
-    def __init__(self, stream: Callable[[], Stream]) -> None:
-        first = stream()
-        super().__init__(first.schema, sum(batch.num_rows for batch in first.batches))
-        self._stream = stream
-
-    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
-        return (batch if columns is None else batch.select(columns) for batch in self._stream().batches)

@@ -73,7 +73,9 @@ def plain_schema(schema: pa.Schema) -> pa.Schema:
         try:
             fields.append((field.name, plain_type(field.type)))
         except UnreadableInput as error:
-            raise UnreadableInput(f"column {field.name!r}: {error}. Convert or drop the column first.") from None
+            raise UnreadableInput(
+                f"column {field.name!r}: {error}.", hint="Convert or drop the column first."
+            ) from None
     return pa.schema(fields)
 
 
@@ -101,9 +103,11 @@ def require_distinct_names(names: Sequence[str], where: str = "the table") -> No
     if not names:
         raise UnreadableInput(f"{where} has no columns; a table needs at least one.")
     if "" in names:
-        raise UnreadableInput(f"{where}: column {names.index('') + 1} has no name. Name it or remove it.")
+        raise UnreadableInput(f"{where}: column {names.index('') + 1} has no name.", hint="Name it or remove it.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise UnreadableInput(f"{where}: the column name {listed(repeated)} is repeated. Give each its own name.")
+        raise UnreadableInput(
+            f"{where}: the column name {listed(repeated)} is repeated.", hint="Give each its own name."
+        )
 
 
 def find_column(typed: str, names: Sequence[str]) -> str | None:
@@ -121,7 +125,7 @@ def require_columns(typed: str | Iterable[str], names: Sequence[str], option: st
         for part in [item] if item in names else split_names(item):
             column = find_column(part, names) or find_column(part := unquoted_name(part), names)
             if column is None:
-                hint = suggestion(part, names)
-                raise NotFound(f"{option}: no column {part!r}.{hint} The columns are {listed(names)}.", "no-column")
+                hint = f"{suggestion(part, names)} The columns are {listed(names)}.".lstrip()
+                raise NotFound(f"{option}: no column {part!r}.", "no-column", hint=hint)
             found.append(column)
     return list(dict.fromkeys(found))

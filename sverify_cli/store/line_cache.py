@@ -5,26 +5,17 @@ Whatever is wrong with this cache costs time, never an answer.
 
 import hashlib
 import struct
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from sverify_cli.rows.hashes import HASH, Hashes
+from sverify_cli.formats.line_hashes import KnownLines
+from sverify_cli.rows.hashes import HASH
 from sverify_cli.store.cache_files import checksum_of, mapped_file, write_quietly
 from sverify_cli.store.entry import Contents
 from sverify_cli.store.hash_cache import LINES_FILE
 
 _HEADER = struct.Struct("32s32s32s")
-
-
-@dataclass(frozen=True)
-class KnownLines:
-    """A hash for each row, in their order."""
-
-    secret: bytes
-    """What the lines were hashed with."""
-    hashes: Hashes
 
 
 class LineCache:
@@ -49,7 +40,7 @@ class LineCache:
 
 
 def _subject(contents: Contents, meaning: str) -> bytes:
-    """Of all that an entry says, since the same files can make other rows: one may delete what another inserts."""
+    """It covers all of `contents`, since one data file can be the deletes of one version and the inserts of another."""
     return hashlib.sha256(ascii((contents, meaning)).encode()).digest()
 
 

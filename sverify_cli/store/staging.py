@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from sverify_cli.formats.line_hashes import KnownLines
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import MatchedRows
 from sverify_cli.rows.hashes import HASH
@@ -16,7 +17,6 @@ from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types
 from sverify_cli.store.entry import DRAFT, Contents, DataFile
 from sverify_cli.store.layouts import stored_layout
-from sverify_cli.store.line_cache import KnownLines
 
 _Writer = Callable[[pa.Schema, Iterable[pa.RecordBatch]], tuple[DataFile, Bag]]
 

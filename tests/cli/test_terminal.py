@@ -2,7 +2,6 @@ import re
 
 import pytest
 
-from sverify_cli.cli import output as progress
 from sverify_cli.cli.output import Output
 
 
@@ -60,7 +59,7 @@ def test_binary_formats_are_not_for_a_terminal(orders):
 
 
 def test_slow_work_gets_a_progress_bar(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_PATIENCE_SECONDS", -1)
+    monkeypatch.setattr("sverify_cli.cli.output._SECONDS_BEFORE_A_BAR", -1)
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     output = Output(as_json=False)

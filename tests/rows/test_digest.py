@@ -1,7 +1,9 @@
 import datetime
+import hashlib
 import struct
 import uuid
 from decimal import Decimal
+from itertools import combinations_with_replacement
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,8 @@ import pytest
 from hypothesis import given
 
 from sverify_cli import Changes, Project, StaticSource
+from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rows.hashes import row_hashes
 from tests import oracle
 from tests.strategies import tables
 
@@ -162,3 +166,38 @@ def test_what_parquet_would_alter_is_refused(cli, column, message):
     with pytest.raises(ValueError, match=message):
         Project(".").init("t", pa.table({"a": column}))
     assert Project(".").tables() == []
+
+
+def oracle_hashes(table):
+    return b"".join(hashlib.sha256(row).digest()[:16] for row in oracle.encodings(table))
+
+
+def assert_every_cut_is_hashed_by_the_recipe(table):
+    """StringZilla's `Strs` ignores the offset of a sliced array, so each row is compared, and not only the digest."""
+    whole = pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
+    for start, end in combinations_with_replacement(range(min(len(table), 11) + 1), 2):
+        assert row_hashes(whole[start:end]).tobytes() == oracle_hashes(table[start:end])
+    chunked = pa.Table.from_batches([whole[2:], whole[:0], whole[1:2], whole[:3]], table.schema)
+    for rows in (chunked, chunked[1:-1], pa.Table.from_batches([], table.schema)):
+        assert MemoryBag(rows).hashes().tobytes() == oracle_hashes(rows)
+
+
+@given(tables())
+def test_row_hashes_of_sliced_chunked_and_empty_tables(table):
+    assert_every_cut_is_hashed_by_the_recipe(table)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [1, None, 3],
+        [True, False, None],
+        ["a", "", "long" * 40],
+        ["a", None, "é"],
+        [[1], None, [2, 3]],
+        [{"a": "x"}, None, {"a": None}],
+    ],
+)
+def test_row_hashes_of_one_column_cut_anywhere(values):
+    """Twelve rows, so that a slice also starts in the second byte of the bits that mark NULLs."""
+    assert_every_cut_is_hashed_by_the_recipe(pa.table({"only": values * 4}))

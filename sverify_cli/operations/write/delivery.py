@@ -122,7 +122,7 @@ def _against_head(table: Table, head: Entry | None, staged: Staged, *, any_order
 @contextmanager
 def _leaving_lines(matcher: LineMatcher, staged: Staged, changed: int, stored: Contents) -> Iterator[None]:
     """A commit mostly waits for the disk, so the delivery's lines are hashed for the next one meanwhile."""
-    if (update := matcher.lesson(staged, stored, changed)) is None:
+    if (update := matcher.cache_update(staged, stored, changed)) is None:
         yield
         return
     with meanwhile(update.prepare):

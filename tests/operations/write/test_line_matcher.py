@@ -10,8 +10,7 @@ import pytest
 from sverify_cli import Project
 from sverify_cli.formats import line_scan
 from sverify_cli.formats.csv import read as csv_reader
-from sverify_cli.operations.write import line_matcher as shortcut
-from sverify_cli.operations.write.line_matcher import LineCacheUpdate
+from sverify_cli.operations.write.line_matcher import LineCacheUpdate, LineMatcher
 from tests.store.test_damage import harms
 from tests.support import write
 
@@ -37,14 +36,14 @@ class Twins:
 
     def __init__(self, cli, monkeypatch):
         self.cli, self.taken = cli, []
-        stage = shortcut.LineMatcher.stage
+        stage = LineMatcher.stage
 
         def watched(own):
             staged = stage(own)
             self.taken.append(staged is not None)
             return staged
 
-        monkeypatch.setattr(shortcut.LineMatcher, "stage", watched)
+        monkeypatch.setattr(LineMatcher, "stage", watched)
         monkeypatch.setattr(csv_reader, "BLOCK_SIZE", 1500)
         monkeypatch.setattr(line_scan, "SPAN", 700)
         self._monkeypatch = monkeypatch
@@ -52,7 +51,7 @@ class Twins:
     def run(self, command):
         results = []
         for project, smallest in (("plain", 1 << 40), ("quick", 1)):
-            self._monkeypatch.setattr(shortcut, "SMALLEST_FILE", smallest)
+            self._monkeypatch.setattr(line_scan, "SMALLEST_FILE", smallest)
             Path(project).mkdir(exist_ok=True)
             result = self.cli(f"{command} --project {project}", status=None)
             results.append((result.status, result.data, result.err.replace(f"/{project}/", "/")))
@@ -65,7 +64,7 @@ class Twins:
             self.deliver(rows, flags, **shape)
 
     def deliver(self, rows, flags="", *, header=HEADER, ending="\n", last="\n"):
-        """Whether the shortcut was taken."""
+        """Whether lines were matched."""
         self.taken.clear()
         write("tonight.csv", (ending.join([header, *rows]) + last).encode(errors="surrogateescape"))
         if self.run(f"replace t tonight.csv --create {flags} --json").status == 0:
@@ -229,7 +228,7 @@ def test_a_local_spelling_holds_only_while_the_first_lines_show_it(twins):
     assert not twins.deliver(days[2:], header="id,day")
 
 
-def test_a_file_that_is_written_to_meanwhile_teaches_nothing(twins, monkeypatch):
+def test_a_file_that_is_written_to_meanwhile_is_not_cached(twins, monkeypatch):
     prepare = LineCacheUpdate.prepare
 
     def after_an_edit(*arguments):

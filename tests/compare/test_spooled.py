@@ -1,19 +1,11 @@
-"""Files that fit in memory are compared without hashing most rows. The answer is that of files that do not fit."""
+"""Files that are too large for memory give the same answer as those that fit."""
 
 import random
 
-import numpy as np
-import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from sverify_cli.compare import twins
 from sverify_cli.formats import spool
 from sverify_cli.formats.csv import read as csv_grid
-from sverify_cli.rows.bag import MemoryBag
-from tests import oracle
-from tests.strategies import schemas, table_of, values
 from tests.support import write
 
 CELLS = {
@@ -49,27 +41,3 @@ def test_held_and_spooled_files_give_one_answer(cli, monkeypatch, seed):
     monkeypatch.setattr(spool, "MOST_BYTES_HELD", seed % 2 * 300)
     assert in_memory.status in (0, 1)
     assert cli(command + FLAGS[seed % len(FLAGS)], status=None) == in_memory
-
-
-@given(st.data(), schemas)
-def test_only_equal_rows_are_set_aside(data, schema):
-    rows = data.draw(st.lists(st.tuples(*map(values, schema.types)), min_size=2, max_size=6))
-    others = data.draw(st.permutations(rows[1:] + data.draw(st.lists(st.sampled_from(rows), max_size=1))))
-    old = table_of(rows, schema).add_column(0, "id", [range(len(rows))])
-    new = table_of(others, schema).add_column(0, "id", [[len(rows) - 1, *range(len(others) - 1)]])
-    for key in (["id"], schema.names):
-        compared = list(dict.fromkeys(key + schema.names))
-        rest = twins.without_twins(MemoryBag(old), MemoryBag(new), key, compared)
-        before, after, old_rest, new_rest = (
-            oracle.bag(table.select(compared)) for table in (old, new, *(bag.table() for bag in rest))
-        )
-        assert before - old_rest == after - new_rest
-
-
-def test_all_unchanged_rows_are_set_aside():
-    ids = np.arange(5000)
-    old = pa.table({"id": [f"customer {n:012}" for n in ids], "half": ids / 2, "pair": [[n, None] for n in ids]})
-    new = pa.Table.from_batches(old.take(np.random.default_rng(1).permutation(ids[3:])).to_batches(999))
-    for key in (["id"], ["half"], ["pair"], old.column_names):
-        rest = twins.without_twins(MemoryBag(old), MemoryBag(new), key, old.column_names)
-        assert [bag.table() for bag in rest] == [old[:3], old[:0]]

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from sverify_cli import Project
-from sverify_cli.compare import repeating, together
+from sverify_cli.compare import matching, together
 from sverify_cli.formats import line_scan, spool
 from sverify_cli.formats.csv import read as csv_reader
 from tests.operations.write.test_line_matcher import HEADER, ODD_LINES, SEEDS, edit, lines
@@ -20,11 +20,11 @@ FLAGS = [
 
 @pytest.fixture
 def is_taken(cli, monkeypatch):
-    """Compares two lists of lines in both ways, and says whether the shortcut was taken."""
+    """Compares two lists of lines in both ways, and says whether lines were matched."""
     taken = []
 
     def watched(*arguments):
-        taken.append(repeating.repeating(*arguments))
+        taken.append(matching.matched_file(*arguments))
         return taken[-1]
 
     def compare(old, new, flags="", last="\n"):
@@ -33,12 +33,12 @@ def is_taken(cli, monkeypatch):
         results = []
         for smallest in (1 << 40, 1):
             taken.clear()
-            monkeypatch.setattr(repeating, "SMALLEST_FILE", smallest)
+            monkeypatch.setattr(line_scan, "SMALLEST_FILE", smallest)
             results.append(cli(f"diff a.csv b.csv {flags}", status=None))
         assert results[0] == results[1], (old, new, flags)
         return any(taken)
 
-    monkeypatch.setattr(together, "repeating", watched)
+    monkeypatch.setattr(together, "matched_file", watched)
     monkeypatch.setattr(csv_reader, "BLOCK_SIZE", 1500)
     monkeypatch.setattr(line_scan, "SPAN", 1100)
     return compare
