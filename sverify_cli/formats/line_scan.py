@@ -15,13 +15,13 @@ import pyarrow as pa
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.events import progress
 from sverify_cli.formats.grid import Block, Lines, Telltale
-from sverify_cli.formats.line_hashes import LONGEST_LINE, PIECE, KnownLines, line_hashes, new_secret
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import MemoryBag, within
 from sverify_cli.rows.buffers import Ints, from_offsets, offsets_and_bytes, offsets_of
 from sverify_cli.rows.hashes import HASH, Hashes, joined, row_hashes
 from sverify_cli.rows.index import MOST_HASHES, origins
+from sverify_cli.rows.line_hashes import LONGEST_LINE, PIECE, KnownLines, line_hashes, new_secret
 from sverify_cli.rows.placement import GONE
 from sverify_cli.rows.types import plain_schema
 

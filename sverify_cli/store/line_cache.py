@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sverify_cli.formats.line_hashes import KnownLines
 from sverify_cli.rows.hashes import HASH
+from sverify_cli.rows.line_hashes import KnownLines
 from sverify_cli.store.cache_files import checksum_of, mapped_file, write_quietly
 from sverify_cli.store.entry import Contents
 from sverify_cli.store.hash_cache import LINES_FILE

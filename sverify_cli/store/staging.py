@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.formats.line_hashes import KnownLines
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import MatchedRows
 from sverify_cli.rows.hashes import HASH
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import bounded, relaxed
+from sverify_cli.rows.line_hashes import KnownLines
 from sverify_cli.rows.ordering import is_canonical
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types

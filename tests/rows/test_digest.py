@@ -182,7 +182,7 @@ def assert_every_cut_is_hashed_by_the_recipe(table):
         assert MemoryBag(rows).hashes().tobytes() == oracle_hashes(rows)
 
 
-@given(tables())
+@given(tables)
 def test_row_hashes_of_sliced_chunked_and_empty_tables(table):
     assert_every_cut_is_hashed_by_the_recipe(table)
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from sverify_cli.errors import Damaged
 from sverify_cli.formats.grid import Lines
-from sverify_cli.formats.line_hashes import KnownLines
 from sverify_cli.formats.line_scan import LineMatch, NotByLines, first_hashes, hash_lines, worth_matching
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.parallel import meanwhile
@@ -21,6 +20,7 @@ from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.change import Change, MatchedRows, RowMoves, fits_in_memory
 from sverify_cli.rows.hashes import Hashes
 from sverify_cli.rows.index import origins, spliced
+from sverify_cli.rows.line_hashes import KnownLines
 from sverify_cli.rows.ordering import is_shuffled
 from sverify_cli.rows.placement import GONE
 from sverify_cli.rows.stream import Rows

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 
-from sverify_cli.formats.line_hashes import LONGEST_LINE, PIECE, line_hashes
+from sverify_cli.rows.line_hashes import LONGEST_LINE, PIECE, line_hashes
 
 
 def by_the_definition(line, secret):
