@@ -33,11 +33,14 @@ def test_key_pairs_updates(people):
     people.refused("changes p --since 0 --key seen", "repeats", "Bob", status=2)
 
 
-def test_an_unpaired_table_in_a_pipe_has_one_line_for_each_row(cli):
-    text = "a\xa0b" * 100
+def test_a_pipe_gets_the_table_at_the_width_in_columns(cli, monkeypatch):
+    text = "ab" * 100
     cli.init("t", f"id,v\n1,{text}\n")
-    lines = cli("changes t --since start --format table").out.splitlines()
-    assert lines[2:] == [f"+   1  {text}", "t@start→v0: 1 insert(s), 0 delete(s)"]
+    command = "changes t --since start --format table"
+    folded = cli(command).out
+    assert max(map(len, folded.splitlines())) == 120 and text in "".join(folded.split())
+    monkeypatch.setenv("COLUMNS", "100000")
+    assert cli(command).out.splitlines()[2:] == [f"+   1  {text}", "t@start→v0: 1 insert(s), 0 delete(s)"]
 
 
 def test_exit_code(people):
@@ -113,7 +116,10 @@ def test_a_cursor_never_takes_the_place_of_a_recorded_contract(orders):
     orders.refused("changes orders --since 0 -o x.json --cursor-out x.json", "file of its own", status=2)
 
 
-def test_a_cursor_that_moves_past_unseen_rows_says_so(orders):
-    step = "changes orders --since-contract cursor.json --or-start --cursor-out cursor.json --stat"
-    assert "past 2 changed row(s)" in orders(step).err
-    assert orders(step).err == ""
+@pytest.mark.parametrize("form", ["", "--json", "-o report.md"])
+def test_a_cursor_never_moves_past_rows_that_were_only_counted(orders, form):
+    step = "changes orders --since-contract cursor.json --or-start"
+    assert orders.refused(f"{step} --stat --cursor-out cursor.json {form}", code="usage", status=2).out == ""
+    assert not Path("cursor.json").exists() and not Path("report.md").exists()
+    assert orders(f"{step} --stat --json").json["inserted"] == 2
+    assert len(orders(f"{step} --cursor-out cursor.json --json").json["inserts"]) == 2

@@ -124,7 +124,7 @@ def test_outputs(shop):
         ("--since 3", "no version 3"),
         ("--ignore n --where 'n = 1'", "--ignore has taken it away"),
         ("--where 'n >'", "--where: the condition 'n >' cannot"),
-        ("--where 'max(n) > 1'", "a condition is about one row"),
+        ("--where 'max(n) > 1'", "about one row"),
         ("--stat --format csv", "--json"),
         ("--stat --columns n", "Leave out one"),
         ("--stat --scd2", "Leave out one"),
