@@ -12,9 +12,9 @@ from sverify_cli.events import notice
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import Location
-from sverify_cli.operations.descriptions import Settings
 from sverify_cli.operations.diff import ChangedRows, DiffOptions
 from sverify_cli.operations.read import Comparison, compare_since
+from sverify_cli.operations.settings import Settings
 from sverify_cli.reports.report import Report
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
