@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Self
@@ -84,7 +84,7 @@ class LocalFile(TreeLocation):
                 yield stream
             return
         target = self._path.resolve()
-        with _written_aside(target, os.replace) as file:
+        with atomic_write(target) as file:
             if target.exists():
                 os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
             yield file
@@ -93,19 +93,24 @@ class LocalFile(TreeLocation):
         from shutil import copyfileobj
 
         self._path.parent.mkdir(exist_ok=True)
-        with _written_aside(self._path, os.link) as file:
+        with atomic_write(self._path, exclusive=True) as file:
             copyfileobj(content, file)
 
 
 @contextmanager
-def _written_aside(target: Path, put_in_place: Callable[[Path, Path], None]) -> Iterator[IO[bytes]]:
+def atomic_write(target: Path, *, durable: bool = True, exclusive: bool = False) -> Iterator[IO[bytes]]:
+    """A file that takes the name `target` when the block ends well. Readers see the old one or the new, whole.
+
+    Unless it is `durable`, a power cut may leave it empty. If `exclusive`, an old one is a `FileExistsError`.
+    """
     temporary = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
     try:
         with temporary.open("xb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        put_in_place(temporary, target)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        (os.link if exclusive else os.replace)(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
 
