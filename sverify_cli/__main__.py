@@ -27,7 +27,7 @@ def run() -> None:
         status = main(sys.argv[1:])
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
-    # Everything is flushed. Tearing down Arrow's and DataFusion's threads would only take time.
+    # Everything is flushed. Tearing down Arrow's and DuckDB's threads would only take time.
     os._exit(status)
 
 

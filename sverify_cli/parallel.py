@@ -1,4 +1,4 @@
-"""Threads for bulk work. Arrow, NumPy, DataFusion and hashlib all release the interpreter lock."""
+"""Threads for bulk work. Arrow, NumPy, StringZilla and hashlib all release the interpreter lock."""
 
 import os
 from collections import deque

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cache
 
-from sverify_cli.sql.session import planner
+from sverify_cli.sql.session import shared_database
 from sverify_cli.sql.tree import Node, column_name, expression, function_name, nodes
 
 # They need no brackets, so they look like columns.
@@ -37,7 +37,7 @@ def _catalog() -> dict[str, Function]:
     listing = """SELECT lower(function_name), function_type, stability, parameters, macro_definition
         FROM duckdb_functions() WHERE function_type IN ('scalar', 'aggregate', 'macro')"""
     functions: dict[str, Function] = {}
-    with planner().cursor() as cursor:
+    with shared_database().cursor() as cursor:
         for name, kind, stability, parameters, body in cursor.execute(listing).fetchall():
             function = functions.setdefault(name, Function())
             function.kinds.add(kind)

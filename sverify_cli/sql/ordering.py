@@ -1,6 +1,7 @@
 """Making a view's rows independent of the order in which its input arrives, and so of the number of threads.
 
-Each rewrite picks one of the answers that the query allows anyway. Where none can, the query runs on one thread.
+Each rewrite picks one of the answers that the query allows anyway. Where none can, the query `follows_arrival`:
+it must run on one thread, over sorted copies of its tables.
 """
 
 import re
@@ -21,6 +22,7 @@ from sverify_cli.sql.tree import (
     expression_text,
     function_name,
     nodes,
+    parse,
     reachable,
 )
 from sverify_cli.words import quoted
@@ -35,17 +37,19 @@ _IGNORE_ORDER = {
 _SUMMARIES = re.compile(
     r"sum|avg|mean|f(sum|avg)|kahan_sum|product|(std|var|covar|regr_|kurt|skew)\w*|corr|sem|entropy|mode"
 )
+# DuckDB plans an exact sum in some 20 ms, so a query with more of them adds each one's terms in sorted order instead.
+_MOST_EXACT_SUMS = 50
 _PICK_FROM_FRAME = {"first_value", "last_value", "nth_value"}
 
 
 @dataclass(frozen=True)
 class Ordered:
     query: Node
-    needs_one_thread: bool
+    follows_arrival: bool
 
 
 def ordered(original: Node, columns: Set[str], *, break_ties: bool) -> Ordered:
-    """Ties are broken by all columns, which may not be to hand. Without that, they too need one thread."""
+    """Ties are broken by all columns, which may not be to hand. Without that, they too follow arrival."""
     query = deepcopy(original)
     _keep_names(query)
     for call in reversed([node for node in nodes(query) if aggregates(node) and macro_of(function_name(node))]):
@@ -55,7 +59,7 @@ def ordered(original: Node, columns: Set[str], *, break_ties: bool) -> Ordered:
     rewrite = _Rewrite(query, columns, break_ties)
     for node in reversed([node for node in nodes(query) if "modifiers" in node]):
         rewrite.query(node)
-    return Ordered(query, rewrite.needs_one_thread)
+    return Ordered(query, rewrite.follows_arrival)
 
 
 class _Rewrite:
@@ -69,7 +73,7 @@ class _Rewrite:
             for node in nodes(query)
             if "modifiers" in node
         }
-        self.needs_one_thread = any(map(_follows_arrival, nodes(query)))
+        self.follows_arrival = any(map(_follows_arrival, nodes(query)))
 
     def query(self, node: Node) -> None:
         own = [part for key, part in node.items() if key not in ("cte_map", "children", "left", "right")]
@@ -90,8 +94,9 @@ class _Rewrite:
         in_pivots = set(map(id, nodes(list(pivots))))
         # Calls that show values take one order, or `first(a), first(b)` would make up a row.
         shown = [deepcopy(each) for call in totals if _shows_values(call) for each in arguments(call)]
+        has_few_sums = sum(function_name(call) in SUMS for call in totals) <= _MOST_EXACT_SUMS
         for call in reversed(totals):
-            self._sort_input(call, shown if may_reorder else [], may_wrap=id(call) not in in_pivots)
+            self._sort_input(call, shown if may_reorder else [], may_wrap=has_few_sums and id(call) not in in_pivots)
         for call in reversed(windows):
             self._window(call, ties)
         if not _keeps_first_rows(node):
@@ -123,7 +128,7 @@ class _Rewrite:
         if name in SUMS and may_wrap and len(arguments(call)) == 1 and not (own_order or call["distinct"]):
             become(call, exact_sum(call))
         elif macro_of(name) or call["schema"] or (_shows_values(call) and not shared):
-            self.needs_one_thread = True
+            self.follows_arrival = True
         else:
             terms = shared if _shows_values(call) else arguments(call)
             own_order += [ascending(each) for each in terms if each["class"] != "CONSTANT"]
@@ -132,8 +137,9 @@ class _Rewrite:
         orders: list[Node] = next(
             (each["orders"] for each in node["modifiers"] if each["type"] == "ORDER_MODIFIER"), []
         )
-        if not any(order["expression"]["class"] == "STAR" for order in orders):
-            self._break(orders, ties)
+        stars = [order["expression"] for order in orders if order["expression"]["class"] == "STAR"]
+        if stars != [_order_by_all()]:
+            self._break(orders, [] if stars else ties)
 
     def _whole_rows(self, source: Node) -> list[Node]:
         """A table's name stands for its whole row, unless a column has that name too."""
@@ -152,7 +158,14 @@ class _Rewrite:
         if orders and ties:
             orders += map(ascending, ties)
         else:
-            self.needs_one_thread = True
+            self.follows_arrival = True
+
+
+def _order_by_all() -> Node:
+    """It leaves no ties, which a star that picks only some columns may."""
+    query = parse("SELECT 1 ORDER BY ALL")
+    assert query is not None
+    return dict(query["modifiers"][0]["orders"][0]["expression"])
 
 
 def _keeps_first_rows(node: Node) -> bool:

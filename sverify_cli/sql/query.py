@@ -7,6 +7,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from sverify_cli.errors import UsageError
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.sql import types
 from sverify_cli.sql.errors import SqlError, deep_trees, volatile
@@ -16,13 +17,13 @@ from sverify_cli.sql.names import FindTable
 from sverify_cli.sql.ordering import Ordered, ordered
 from sverify_cli.sql.session import Session
 from sverify_cli.sql.statement import Statement
+from sverify_cli.sql.text_order import ordered_columns
 from sverify_cli.sql.tree import (
     Node,
     as_sql,
     column_name,
     function_name,
     nodes,
-    ordered_columns,
     parse,
     stored_tables,
     table_name,
@@ -45,11 +46,18 @@ class Query:
         self.sql, self.label, self.tree = sql, label, statement.tree
         self.occurrences = [name for _, name in statement.tables(find_table)]
         """The table of each place where the query reads one."""
+        stored = set(map(id, stored_tables(self.tree)))
         for node in nodes(self.tree):
             if function_name(node) and not is_repeatable(node):
                 raise volatile(label, function_name(node))
             if node.get("sample") and node["sample"]["seed"] < 0:
                 raise volatile(label, "a sample without a seed")
+            if node.get("ref_type") == "POSITIONAL" and any(id(node[side]) in stored for side in ("left", "right")):
+                raise UsageError(
+                    f"{label}: POSITIONAL JOIN pairs rows by their order, and a table's rows have none.",
+                    "volatile-query",
+                    hint="Join on a key, or join subqueries that each have an ORDER BY.",
+                )
 
     def plan(self, schemas: Mapping[str, pa.Schema]) -> "Plan":
         columns = _column_names(schemas)
@@ -115,11 +123,11 @@ class Plan(ExitStack):
         return as_sql(query)
 
     def _results(self, sql: str, tables: Mapping[str, Bag]) -> Iterator[pa.RecordBatch]:
+        follows_arrival = self._ordered is None or self._ordered.follows_arrival
         if self._session is None:
-            needs_one_thread = self._ordered is None or self._ordered.needs_one_thread
-            self._session = self.enter_context(Session(self._label, threads=1 if needs_one_thread else _THREADS))
+            self._session = self.enter_context(Session(self._label, threads=1 if follows_arrival else _THREADS))
             self.callback(setattr, self, "_session", None)
-        self._session.show(tables)
+        (self._session.show_sorted if follows_arrival else self._session.show)(tables)
         for batch in self._session.run(sql).batches:
             yield pa.RecordBatch.from_arrays(batch.columns, schema=self.schema)
 

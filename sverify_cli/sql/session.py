@@ -1,5 +1,7 @@
 """A DuckDB connection that reaches nothing but the bags that it is given."""
 
+import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -10,19 +12,22 @@ import duckdb
 import pyarrow as pa
 from duckdb._sources import ArrowScanSource
 
-from sverify_cli.errors import SverifyError
+from sverify_cli.errors import SverifyError, UsageError
 from sverify_cli.rows.bag import Bag, projected
 from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.layout import BATCH_ROWS, bounded
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import type_name
 from sverify_cli.sql import types
-from sverify_cli.sql.canonical import canonical_batch
 from sverify_cli.sql.errors import SqlError
+from sverify_cli.words import quoted
 
 FEW_ROWS = 10_000
 """They take less time to check than a database of their own takes to start."""
 
+_MEMORY_LIMIT = "SVERIFY_MEMORY_LIMIT"
+_MEGABYTES = {"M": 1, "G": 10**3, "T": 10**6}
+_LEAST_MEGABYTES = 16
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -52,10 +57,27 @@ def _connect(**config: Any) -> duckdb.DuckDBPyConnection:
     return connection
 
 
+def _memory_limit() -> dict[str, str]:
+    """Without one, DuckDB takes up to 80% of the machine's memory before it spills."""
+    if not (limit := os.environ.get(_MEMORY_LIMIT, "").strip()):
+        return {}
+    size = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([MGT])i?B", limit, re.IGNORECASE)
+    if not size or float(size[1]) * _MEGABYTES[size[2].upper()] < _LEAST_MEGABYTES:
+        raise UsageError(
+            f"{_MEMORY_LIMIT} is {limit!r}, which is not a size of at least {_LEAST_MEGABYTES}MB.",
+            hint="Write it as 2GB or 512MiB.",
+        )
+    return {"memory_limit": limit}
+
+
+def shared_database() -> duckdb.DuckDBPyConnection:
+    """For all work on few rows or none, since each database is slow to start. Use it through a `cursor`."""
+    return _small_database(**_memory_limit())
+
+
 @cache
-def planner() -> duckdb.DuckDBPyConnection:
-    """A database for all work that reads no rows, since each one is slow to start. Use it through a `cursor`."""
-    return _connect(threads=1, temp_directory="")
+def _small_database(**config: str) -> duckdb.DuckDBPyConnection:
+    return _connect(threads=1, temp_directory="", **config)
 
 
 class Session(ExitStack):
@@ -67,10 +89,11 @@ class Session(ExitStack):
         self.scan_failure: Exception | None = None
         """What went wrong in reading our own rows, which reaches DuckDB only as text."""
         if is_small:
-            self.connection = planner().cursor()
+            self.connection = shared_database().cursor()
         else:
+            config = _memory_limit() | ({"threads": threads} if threads else {})
             spill = self.enter_context(TemporaryDirectory(prefix="sverify-"))
-            self.connection = _connect(temp_directory=spill, **({"threads": threads} if threads else {}))
+            self.connection = _connect(temp_directory=spill, **config)
         self.callback(self.connection.close)
 
     def show(self, tables: Mapping[str, Bag]) -> None:
@@ -78,6 +101,26 @@ class Session(ExitStack):
         with self.errors():
             for name, rows in tables.items():
                 self.connection.register(name, _Scan(rows, name, self))
+
+    def show_sorted(self, tables: Mapping[str, Bag]) -> None:
+        """As `show`, but the rows come sorted by all their columns, so the order that they were stored in is lost."""
+        for name, rows in tables.items():
+            raw, copy = f"{name}$raw", quoted(f"{name}$sorted")
+            self.show({raw: rows})
+            unreadable = types.obstacles(rows.schema)
+            with self.errors():
+                kinds = self.connection.sql(f"FROM {quoted(raw)}").types
+                kept, shown = ["NULL"], []  # A table needs a column, even if none can be read.
+                for number, (column, kind) in enumerate(zip(rows.schema.names, kinds, strict=True), 1):
+                    if column in unreadable:
+                        refusal = f"DuckDB cannot read {name}: {unreadable[column]}.".replace("'", "''")
+                        shown.append(f"error('{refusal}')::{kind} AS {quoted(column)}")
+                    else:
+                        kept.append(f"#{number} AS c{number}")
+                        shown.append(f"c{number} AS {quoted(column)}")
+                self.connection.execute(f"""
+                    CREATE OR REPLACE TEMP TABLE {copy} AS SELECT {", ".join(kept)} FROM {quoted(raw)} ORDER BY ALL;
+                    CREATE OR REPLACE TEMP VIEW {quoted(name)} AS SELECT {", ".join(shown)} FROM {copy}""")
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -115,8 +158,9 @@ class Session(ExitStack):
             return types.result_array(array, column.type)
         except ConversionError as misfit:
             raise SqlError(
-                f"{self.label}: column {column.name!r} has a value that {type_name(column.type)} cannot hold "
-                f"({misfit}). CAST it to VARCHAR."
+                f"column {column.name!r} has a value that {type_name(column.type)} cannot hold ({misfit}).",
+                hint="CAST it to VARCHAR.",
+                label=self.label,
             ) from None
 
 
@@ -130,9 +174,13 @@ def _as_ours(error: Exception, label: str) -> BaseException:
     if kind.upper() == "INTERRUPT":
         return KeyboardInterrupt()
     if kind == "Out of Memory":
-        return SverifyError(f"{label}: out of memory or of space in TMPDIR. {text.splitlines()[0]}", "out-of-memory")
+        return SverifyError(
+            f"{label or 'SQL'}: DuckDB ran out of memory, or of space to spill to: {text.splitlines()[0]}",
+            "out-of-memory",
+            hint=f"Raise {_MEMORY_LIMIT} if it is set, or give TMPDIR more space.",
+        )
     if kind == "IO":
-        return SverifyError(f"{label}: {text} Check the space in TMPDIR.", "io-error")
+        return SverifyError(f"{label or 'SQL'}: {text}", "io-error", hint="Check the space in TMPDIR.")
     return SqlError((text or kind).strip(), label=label)
 
 
@@ -168,7 +216,7 @@ class _Scan(ArrowScanSource):
                 if name in schema.names:
                     raise SqlError(f"DuckDB cannot read {self._name}: {obstacle}.", label=self._session.label)
             for batch in rows.batches(schema.names):
-                yield canonical_batch(batch, schema)
+                yield types.canonical_batch(batch, schema)
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:

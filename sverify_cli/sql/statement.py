@@ -39,7 +39,9 @@ class Statement:
                 require_inside(function_name(node["function"]), label, makes_table=True)
             elif node.get("type") == "SHOW_REF" and not node.get("query"):
                 raise SqlError(
-                    f"{label}: `sverify-cli source list` shows the tables, and `DESCRIBE orders` one of them."
+                    "SHOW is not available.",
+                    hint="`sverify-cli source list` shows the tables, and `DESCRIBE orders` one of them.",
+                    label=label,
                 )
             require_inside(function_name(node), label)
 
@@ -53,9 +55,11 @@ class Statement:
         wanted = {node["identifier"].lower() for node in nodes(self.tree) if node.get("class") == "PARAMETER"}
         names = {name.lower() for name in given}
         if missing := sorted(wanted - names):
-            raise SqlError(f"{self.label} has ${missing[0]}. Give its value with --param {missing[0]}=VALUE.")
+            raise SqlError(f"{self.label} has ${missing[0]}.", hint=f"Give its value with --param {missing[0]}=VALUE.")
         if self.tree is not None and (unused := sorted(names - wanted)):
-            raise SqlError(f"{self.label} has no ${unused[0]}. Use it there, outside quotes, or leave out its --param.")
+            raise SqlError(
+                f"{self.label} has no ${unused[0]}.", hint="Use it there, outside quotes, or leave out its --param."
+            )
         cast = {id(node["child"]) for node in nodes(self.tree) if node.get("class") == "CAST"}
         bare = {
             n["identifier"].lower() for n in nodes(self.tree) if n.get("class") == "PARAMETER" and id(n) not in cast
@@ -63,8 +67,8 @@ class Statement:
         for name, value in given.items():
             if name.lower() in bare and isinstance(value, str) and (kind := _roundable_as(value.strip())):
                 raise SqlError(
-                    f"{self.label}: DuckDB would round ${name} to fit the column beside it. "
-                    f"Write ${name}::{kind}, or ${name}::VARCHAR if it is text."
+                    f"{self.label}: DuckDB would round ${name} to fit the column beside it.",
+                    hint=f"Write ${name}::{kind}, or ${name}::VARCHAR if it is text.",
                 )
 
     def _require_pivot(self) -> None:
@@ -72,7 +76,7 @@ class Statement:
             kinds = [statement.type.name for statement in session.connection.extract_statements(self.sql)]
             words = [word.lower() for word in self._words()]
             if kinds != ["MULTI"] or words[0] not in ("pivot", "pivot_wider", "select", "from", "with", "("):
-                raise SqlError(f"{self.label}: give exactly one SELECT query. SQL here only reads.")
+                raise SqlError("SQL here only reads.", hint="Give exactly one SELECT query.", label=self.label)
             listing = (
                 "SELECT function_name FROM duckdb_functions() GROUP BY 1 HAVING bool_and(function_type ^@ 'table')"
             )

@@ -3,18 +3,18 @@
 import json
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
+from functools import lru_cache
 from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from sverify_cli.sql.session import planner
+from sverify_cli.sql.session import shared_database
 
 Node = dict[str, Any]
-_BY_SIZE = ("COMPARE_LESSTHAN", "COMPARE_GREATERTHAN", "COMPARE_BETWEEN", "COMPARE_NOT_BETWEEN")
 
 
 def _call(function: str, text: str, database: DuckDBPyConnection | None = None) -> str:
-    with (database or planner()).cursor() as cursor:
+    with (database or shared_database()).cursor() as cursor:
         return str(cursor.execute(f"SELECT {function}(?)", [text]).fetchall()[0][0])
 
 
@@ -32,19 +32,23 @@ def as_sql(query: Node) -> str:
     return _call("json_deserialize_sql", json.dumps({"error": False, "statements": [{"node": query}]}))
 
 
-def expression(sql: str, **parts: Node) -> Node:
-    """The tree of our own SQL, with each of `parts` in place of the column of its name."""
+@lru_cache(maxsize=256)
+def _select(sql: str) -> Node:
     query = parse(f"SELECT {sql}")
     assert query is not None
+    return query
+
+
+def expression(sql: str, **parts: Node) -> Node:
+    """The tree of our own SQL, with each of `parts` in place of the column of its name."""
+    query = deepcopy(_select(sql))
     for node in [node for node in nodes(query) if (column_name(node) or "") in parts]:
         become(node, deepcopy(parts[column_name(node) or ""]))
     return dict(query["select_list"][0])
 
 
 def expression_text(node: Node) -> str:
-    query = parse("SELECT 1")
-    assert query is not None
-    return as_sql(query | {"select_list": [node]}).removeprefix("SELECT ")
+    return as_sql(_select("1") | {"select_list": [node]}).removeprefix("SELECT ")
 
 
 def become(node: Node, other: Node) -> None:
@@ -119,14 +123,3 @@ def definitions(query: Node) -> dict[int, Node]:
 
 def ascending(value: Node) -> Node:
     return {"type": "ASCENDING", "null_order": "NULLS LAST", "expression": deepcopy(value) | {"alias": ""}}
-
-
-def ordered_columns(query: Node) -> set[str]:
-    """The names, in lower case, of the columns that are sorted or compared by size."""
-    operands: list[Any] = []
-    for node in nodes(query):
-        if "null_order" in node or str(node.get("type")).startswith(_BY_SIZE):
-            operands += node.values()
-        elif function_name(node) in ("min", "max", "greatest", "least"):
-            operands += arguments(node)
-    return {each["column_names"][-1].lower() for each in operands if isinstance(each, dict) and "column_names" in each}

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.rows.buffers import as_mask, fixed_values, is_nested, with_children, with_leaves
+from sverify_cli.rows.buffers import as_mask, fixed_values, is_nested, leaf_types, with_children, with_leaves
 from sverify_cli.rows.conversion import ConversionError, converting
+from sverify_cli.rows.hashes import fixed_payload
 from sverify_cli.rows.layout import plain_array
 from sverify_cli.rows.types import plain_schema, plain_type, require_distinct_names, type_name
 from sverify_cli.sql.errors import SqlError
@@ -69,6 +70,30 @@ def declared(schema: pa.Schema) -> pa.Schema:
         return kind if _is_carried(kind) else pa.duration("us") if pa.types.is_duration(kind) else pa.float64()
 
     return pa.schema([(column.name, with_leaves(column.type, leaf)) for column in schema])
+
+
+def canonical_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """With one zero and one NaN: values that are equal to us must not be told apart by DuckDB."""
+    return pa.RecordBatch.from_arrays(list(map(_canonical_array, batch.columns, schema.types)), schema=schema)
+
+
+def _canonical_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if array.type == kind and not any(map(pa.types.is_floating, leaf_types(kind))):
+        return array
+    if is_nested(kind):
+        return with_children(array, kind, _canonical_array)
+    array = array if array.type == kind else array.cast(kind)
+    if not pa.types.is_floating(kind) or not _may_have_twins(array):
+        return array
+    validity = array.is_valid().buffers()[1] if array.null_count else None
+    return pa.Array.from_buffers(kind, len(array), [validity, pa.py_buffer(fixed_payload(array))])
+
+
+def _may_have_twins(floats: pa.Array) -> bool:
+    """The least of any floats with a NaN is NaN, and the bits of -0.0 are those of the least integer."""
+    bits = fixed_values(floats, f"i{floats.type.byte_width}")
+    least = bits.view(f"f{bits.itemsize}").min(initial=0)
+    return bool(np.isnan(least) or bits.min(initial=0) == np.iinfo(bits.dtype).min)
 
 
 def _require_carried(name: str, kind: "DuckDBPyType", label: str) -> None:

@@ -21,7 +21,7 @@ def shop(cli):
 
 
 def view(policy, sql=JOIN):
-    return write("v.sql", f"-- engine: duckdb\n-- requires orders: {RULE}\n-- on_violation: {policy}\n{sql}")
+    return write("v.sql", f"-- requires orders: {RULE}\n-- on_violation: {policy}\n{sql}")
 
 
 def test_it_guards_a_write(shop):
@@ -101,11 +101,10 @@ def test_each_policy_sees_the_other_table_move(shop, policy, status, ids):
     assert sorted(shop.table("v")["id"].to_pylist()) == [10, 11]
 
 
-@pytest.mark.parametrize("engine", ["duckdb", "datafusion"])
-def test_random_histories_agree_with_plain_python(cli, engine):
+def test_random_histories_agree_with_plain_python(cli):
     chance, project = random.Random(3), Project(".")
     header = ["customers: id <> 3", "customers: references(boss, customers.id)", f"orders: {RULE}"]
-    lines = [f"-- engine: {engine}", "-- on_violation: quarantine", *(f"-- requires {line}" for line in header)]
+    lines = ["-- on_violation: quarantine", *(f"-- requires {line}" for line in header)]
     write("v.sql", "\n".join([*lines, "SELECT o.id, c.id AS c FROM orders o JOIN customers c ON c.id = o.customer"]))
     tables, modes = {}, set()
     for step in range(14):

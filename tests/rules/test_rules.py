@@ -1,4 +1,7 @@
 import datetime
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import duckdb
@@ -8,6 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rules.check import check_each
+from sverify_cli.rules.model import parse_rules
 from tests.contracts.records import promising
 from tests.support import write
 
@@ -39,6 +45,7 @@ def outcomes(cli, contract, data, status):
         "x IN (0.0) AND x >= 0",
         "status <> 'a;b' -- a comment",
         "1 = 1",
+        '"AMOUNT" > 0',
     ],
 )
 def test_holds_and_its_negation_does_not(cli, check):
@@ -91,7 +98,24 @@ def test_narrow_integers_do_not_wrap(cli):
         "COPY (SELECT 1) TO 'touched.csv'",
         "TRUE; COPY (SELECT 1) TO 'touched.csv'",
         "TRUE) AS a FROM checked_rows; CREATE EXTERNAL TABLE t STORED AS CSV LOCATION 'touched.csv' --",
-        "SET datafusion.execution.batch_size = 1",
+        "SET threads = 1",
+        "TRUE;",
+        "TRUE AS holds",
+        "TRUE FROM range(1)",
+        "TRUE UNION SELECT FALSE",
+        "TRUE) --",
+        "TRUE /*",
+        "TRUE\0) OR (FALSE",
+        "DISTINCT TRUE",
+        "geomean(amount) > 0",
+        "unnest([TRUE])",
+        "(SELECT TRUE)",
+        "#1 > 0",
+        "COLUMNS(*) IS NULL",
+        "amount > $1",
+        "current_setting('temp_directory') <> ''",
+        "get_block_size('memory') = 0",
+        "sleep_ms(1) IS NULL",
         "EXISTS (SELECT * FROM 'rows.csv')",
         'amount IN (SELECT "Amount" FROM "rows.csv")',
     ],
@@ -99,8 +123,63 @@ def test_narrow_integers_do_not_wrap(cli):
 )
 def test_what_cannot_be_evaluated_is_exit_2_and_touches_nothing(cli, check):
     result = cli(f"contract validate {promising('TRUE', check)} --data {write('rows.csv', ROWS)}", status=2)
-    assert f"the rule {check!r:.200} cannot be evaluated" in result.err
+    assert (result.error.code, result.error.rule.sql) == ("bad-sql", check)
+    assert f"{check!r:.200}" in result.err
     assert sorted(path.name for path in Path().iterdir()) == ["c.json", "rows.csv"]
+
+
+def test_each_failure_stays_with_its_rule():
+    rows = MemoryBag(pa.table({"n": [1, 0, 2], "s": ["1", "x", "2"]}))
+    rules = parse_rules(["n > 0", "s::INT > 0", "nope(n)", "n < 2", "1 // n = 1", "not_null(s)"])
+    found = [getattr(each, "is_about_rows", None) for each in check_each(rows, rules)]
+    assert found == [None, True, False, None, True, None]
+    assert [check_each(rows, rules)[number].offenders.tolist() for number in (0, 3, 5)] == [[1], [2], []]
+
+
+def test_offenders_are_found_across_batches():
+    size = 300_000
+    rows = MemoryBag(pa.table({"position": range(size), "Änderung": range(size)}))
+    found = check_each(rows, parse_rules(["position % 131072 <> 5", f"änderung < {size - 1}"]))
+    assert [each.offenders.tolist() for each in found] == [[5, 131_077, 262_149], [size - 1]]
+
+
+@pytest.mark.parametrize(("rule", "name"), [("wide > 0", "'wide'"), ("span IS NULL", "'span'"), ('"A" > 0', "'A'")])
+def test_a_column_that_duckdb_cannot_hold_is_refused_by_name(cli, rule, name):
+    columns = {
+        "wide": pa.array([1], pa.decimal256(50, 0)),
+        "span": pa.array([1], pa.duration("ns")),
+        "a": [1],
+        "A": [1],
+    }
+    pq.write_table(pa.table({"id": [1], **columns}), "rows.parquet")
+    cli(f"contract validate {promising('id > 0', not_null=['wide'], unique=[['span']])} --data rows.parquet")
+    cli.refused(f"contract validate {promising(rule)} --data rows.parquet", name, code="bad-sql", status=2)
+
+
+def test_rules_without_a_condition_load_no_engine(cli):
+    contract, data = promising(not_null=["line"], unique=[["line"]]), write("rows.csv", ROWS)
+    script = f"""import sys, sverify_cli
+assert sverify_cli.Project(".").validate_contracts({str(contract)!r}, data={str(data)!r}).results[0].outcomes
+assert "duckdb" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("row", ["0.1,0.2,0.3", "1000.0001,0.0002,1000.0003"])
+def test_an_equation_on_floats_is_told_of_decimals(cli, row):
+    cli.init("t", "net,tax,gross\n0.5,0.5,1.0\n")
+    replace = f"replace t {write('new.csv', f'net,tax,gross{chr(10)}{row}{chr(10)}')} --require 'net + tax = gross'"
+    said = cli.refused(replace, "floats", "--allow-schema-change", code="rule-broken").err
+    cli(f"{replace} --allow-schema-change {' '.join(re.findall('--type [^ ]+', said))}")
+    assert ",".join(str(value.normalize()) for value in cli.rows("t")[0]) == row
+
+
+@pytest.mark.parametrize(
+    ("rule", "words"), [("a / 3 = b", "abs(a - b)"), ("a + c = b", "abs(a - b)"), ("a = b", ""), ("a + 1 < b", "")]
+)
+def test_decimals_are_offered_only_where_they_would_help(cli, rule, words):
+    data = write("rows.csv", "a,b,c\n0.3,0.1,0.3333333333333333\n0.3,0.2,0\n")
+    said = cli(f"contract validate {promising(rule)} --data {data}", status=1).out
+    assert (words in said, "floats" in said, "--type" in said) == (True, bool(words), False)
 
 
 def test_names_are_quoted(cli):

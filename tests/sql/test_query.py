@@ -1,4 +1,4 @@
-"""Views on DuckDB: its own answers, the same on every run, from nothing but the project's tables."""
+"""Views: DuckDB's own answers, the same on every run, from nothing but the project's tables."""
 
 import math
 import os
@@ -17,8 +17,7 @@ from hypothesis import given
 from sverify_cli import Project
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import is_nested, leaf_types
-from sverify_cli.sql import functions, types
-from sverify_cli.sql import query as duckdb_query
+from sverify_cli.sql import functions, query, types
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.session import Session
 from sverify_cli.values.cast import exact_cast
@@ -28,7 +27,7 @@ from tests.support import write
 
 
 def view(sql, name="v"):
-    return write(f"{name}.sql", f"-- engine: duckdb\n{sql}")
+    return write(f"{name}.sql", sql)
 
 
 @pytest.mark.parametrize(
@@ -62,23 +61,6 @@ def test_it_gives_what_duckdb_gives(tables, sql):
         assert sorted(map(str, table.to_pylist())) == sorted(map(str, expected.to_pylist()))
 
 
-def test_the_engine_is_part_of_the_plan(tables):
-    plans = []
-    for header in ("", "-- engine: datafusion\n", "-- engine: DuckDB\n", "-- engine: diesel\n"):
-        tables("refresh", write("v.sql", f"{header}SELECT 7 / 2 AS x FROM u WHERE id = 1"))
-        plans.append((Project(".").contract("v").plan, tables.rows("v")))
-    assert plans[0] == plans[1] == plans[3] != plans[2]
-    assert (plans[0][1], plans[2][1]) == ([(3,)], [(3.5,)])
-
-
-@pytest.mark.parametrize(
-    "header",
-    ["-- engine: duckbd", "-- Engine: duckdb", "-- engine duckdb", "/* engine: duckdb */", "-- engine: duckdb;"],
-)
-def test_a_slip_in_the_engine_line_is_an_error(tables, header):
-    tables.refused(f"refresh {write('v.sql', f'{header}{chr(10)}SELECT 1 AS x')}", "nearly", status=2)
-
-
 ORDER_SENSITIVE = [
     "SELECT g, sum(f), avg(f), var_pop(f), geomean(abs(f)), first(f) FROM t GROUP BY g",
     "SELECT g, list(k)[:3], mode(k), arg_max(f, k), string_agg(DISTINCT k) FROM t GROUP BY g",
@@ -104,9 +86,68 @@ def test_a_group_follows_its_own_rows_and_not_their_order_or_the_threads(cli, mo
     project.refresh(view(sql))
     chance.shuffle(rows)
     project.source("t").replace(pa.Table.from_pylist([{"g": -1, "k": 0, "f": 0.5}, *rows]), 1)
-    monkeypatch.setattr(duckdb_query, "_THREADS", 5)
+    monkeypatch.setattr(query, "_THREADS", 5)
     (report,) = project.refresh("v.sql")
     assert (report.inserted, report.deleted) == (1, 0)
+
+
+FOLLOWING_ARRIVAL = [
+    "SELECT * FROM t LIMIT 2",
+    "SELECT f FROM t WHERE k = 1 OFFSET 95",
+    "SELECT f, row_number() OVER () AS n, lag(k) OVER () AS before FROM t",
+    "SELECT DISTINCT ON (g) g, f FROM t",
+    "SELECT * FROM t QUALIFY row_number() OVER (PARTITION BY g) = 1",
+    "SELECT g, list(f) AS fs FROM (FROM t ORDER BY k) GROUP BY g",
+    "SELECT * FROM t ORDER BY COLUMNS('g|k') LIMIT 3",
+    "SELECT * FROM t ORDER BY ALL LIMIT 3",
+    "SELECT ARRAY(SELECT f FROM t) AS fs",
+    "SELECT g, count(*) AS n FROM t GROUP BY g LIMIT 2",
+    "FROM (SELECT f FROM t UNION SELECT -f FROM t) LIMIT 4",
+    "FROM t USING SAMPLE 5 ROWS (reservoir, 7)",
+    "SELECT a.f, b.f AS other FROM t a ASOF JOIN t b ON a.g = b.g AND a.k > b.k",
+    "SELECT s COLLATE nocase AS s, count(*) AS n FROM t GROUP BY 1",
+    "SELECT x.f, y.k FROM (FROM t ORDER BY g) x POSITIONAL JOIN (FROM t ORDER BY s) y",
+    "SELECT t.f, first(part) AS part FROM t, unnest([s, 'z']) u(part) GROUP BY t.f",
+    "SELECT approx_quantile(f, 0.3) AS q, any_value(s) AS s, sum(DISTINCT f) AS total FROM t",
+    "SELECT " + ", ".join(f"sum(f * {n}) AS s{n}" for n in range(60)) + " FROM t",
+]
+
+
+@pytest.mark.parametrize("sql", FOLLOWING_ARRIVAL, ids=lambda sql: sql[:70])
+def test_the_same_rows_give_the_same_view_in_any_order(cli, sql):
+    chance, digests = random.Random(0), set()
+    rows = [
+        {"g": n % 7, "k": n % 3, "s": chance.choice("aAbB"), "f": chance.uniform(-1, 1) * 10 ** chance.randrange(9)}
+        for n in range(300)
+    ]
+    for name in ("one", "two", "three"):
+        chance.shuffle(rows)
+        Path(name).mkdir()
+        project = Project(name)
+        project.init("t", pa.Table.from_pylist(rows))
+        project.refresh(view(sql))
+        result = project.query("FROM v").table
+        assert result.num_rows
+        digests.add(MemoryBag(result).digest)
+    assert len(digests) == 1
+
+
+def test_rows_that_are_given_no_order_come_sorted_by_all_columns(cli):
+    cli.init("t", "id,s\n3,c\n1,b\n2,z\n1,a\n")
+    cli("refresh", view("SELECT s, row_number() OVER () AS n FROM t LIMIT 3"))
+    assert sorted(cli.rows("v")) == [("a", 1), ("b", 2), ("z", 3)]
+
+
+def test_tables_cannot_be_joined_by_position(tables):
+    tables.refused(f"refresh {view('SELECT n, v FROM t POSITIONAL JOIN u')}", code="volatile-query", status=2)
+
+
+def test_very_many_sums_keep_their_values_and_types(cli):
+    floats = {f"c{n}": [n + 0.5, 0.25, None] for n in range(500)}
+    Project(".").init("t", pa.table({"n": [1, 2, 3], **floats}))
+    cli("refresh", view(f"SELECT {', '.join(f'sum({name})' for name in ['n', *floats])} FROM t"))
+    assert cli.rows("v") == [(6, *(n + 0.75 for n in range(500)))]
+    assert list(cli.types("v").values())[:2] == ["decimal(38,0)", "float64"]
 
 
 def test_an_exact_sum_takes_any_float(cli):
@@ -171,7 +212,7 @@ def test_nothing_is_left_in_the_temporary_directory(tables, tmp_path):
     ["random()", "now()", "current_date", "CURRENT_TIMESTAMP", "age(ts)", "ago(INTERVAL 1 DAY)", "uuid()", "version()"],
 )
 def test_what_is_volatile_is_refused(tables, expression):
-    tables.refused(f"refresh {view(f'SELECT (SELECT {expression}) AS x FROM t')}", "changes from run to run", status=2)
+    tables.refused(f"refresh {view(f'SELECT (SELECT {expression}) AS x FROM t')}", code="volatile-query", status=2)
 
 
 OUTSIDE = [
@@ -245,6 +286,10 @@ def test_only_a_column_that_is_read_is_refused(cli):
     Project(".").init("t", pa.table(columns))
     assert cli("query 'SELECT id FROM t'").out == "id\n1\n"
     cli.refused(f"refresh {view('SELECT span FROM t')}", "'span' (duration[ns])", status=2)
+    cli.refused(f"refresh {view('SELECT span FROM t LIMIT 1')}", "'span' (duration[ns])", status=2)
+    cli.refused(f"refresh {view('SELECT a FROM t LIMIT 1')}", "differs only in case", status=2)
+    cli("refresh", view("SELECT id FROM t LIMIT 1"))
+    assert cli.rows("v") == [(1,)]
     cli.refused("query 'SELECT \"A\" FROM t'", "differs only in case", status=2)
     cli.refused("query 'SELECT long FROM t'", "'long'", status=2)
 
@@ -265,3 +310,17 @@ def test_an_interval_is_a_duration(tables):
 def test_a_view_cannot_take_its_columns_from_its_rows(tables):
     tables.refused(f"refresh {view('PIVOT u ON g USING sum(v)')}", "IN ('a', 'b')", status=2)
     assert tables("query 'PIVOT (SELECT g, v FROM u) ON g USING sum(v)'").out == "a,c\n105,7\n"
+
+
+@pytest.mark.parametrize("sql", ["SELECT k.* FROM k", 'SELECT id, "values" FROM k WHERE "values" > 0'])
+def test_a_column_named_like_a_keyword_hides_no_table(cli, sql):
+    cli.init("k", "id,values\n1,5\n")
+    cli("refresh", view(sql))
+    cli("apply k --insert-row 2,6")
+    assert Project(".").refresh("v.sql")[0].mode == "incremental"
+    assert cli.rows("v") == [(1, 5), (2, 6)]
+
+
+@pytest.mark.parametrize("value", ["10::INT * 1000000000::INT", "9223372036854775807 + id", "n // 0"])
+def test_arithmetic_that_has_no_answer_is_an_error(tables, value):
+    tables.refused(f"refresh {view(f'SELECT {value} AS x FROM t')}", code="bad-sql", status=2)

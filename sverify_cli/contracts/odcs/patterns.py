@@ -77,20 +77,22 @@ _FIELDS = {
     **{letter: (f"%{code}", r"\d\d?") for letter, code in zip("MdHhms", "mdHIMS", strict=True)},
     **{"S" * digits: ("%f", rf"\d{{{digits}}}") for digits in range(1, 7)},
     "a": ("%p", "[AP]M"),
-    **dict.fromkeys(("Z", "ZZ", "ZZZ"), ("%z", r"[+-]\d\d:?\d\d")),
+    **dict.fromkeys(("Z", "ZZ", "ZZZ"), ("%z", r"(?:Z|[+-]\d\d:?\d\d)")),
     "X": ("%z", r"(?:Z|[+-]\d\d(?:\d\d)?)"),
     "XX": ("%z", r"(?:Z|[+-]\d{4})"),
     "XXX": ("%z", r"(?:Z|[+-]\d\d:\d\d)"),
     "T": ("T", "T"),  # Java wants it in quotes, which many leave out.
 }
+# To Java these are a week's year and a day of the year. Beside a month they are meant as ISO 8601 writes them.
+_BESIDE_A_MONTH = {"YYYY": _FIELDS["yyyy"], "DD": _FIELDS["dd"]}
 
 
 def time_format(java: str) -> TimeFormat:
     """From the letters of Java's DateTimeFormatter."""
-    parts = []
+    parts, fields = [], _FIELDS | (_BESIDE_A_MONTH if "MM" in java else {})
     for token in re.finditer(r"'([^']*)'|([A-Za-z])\2*|.", java, re.DOTALL):
-        if token[0] in _FIELDS:
-            parts.append(_FIELDS[token[0]])
+        if token[0] in fields:
+            parts.append(fields[token[0]])
         elif token[2] or token[0] in "[]{}#'%":
             raise Unsupported(f"{token[0]!r} in the format {java!r} is not understood")
         else:

@@ -13,7 +13,9 @@ OWN_ENGINE = "sverify"
 ITEMS, KEYS, VALUES = "[]", "{key}", "{value}"
 TEMPORAL = ("date", "timestamp", "time")
 
+_DEFAULT_FORMAT = "YYYY-MM-DDTHH:mm:ss.SSSZ"  # How the standard spells ISO 8601, for dates and times too.
 _DESCRIPTIVE_OPTIONS = ("defaultTimezone", "distanceMetric", "embeddingModel", "embeddingModelVersion")
+_WITHOUT_OPTIONS = ("boolean", "map")
 _SERVICE_LEVELS_OF_ROWS = ("latency", "ly", "freshness", "retention", "re")
 _SIZED_TYPE = re.compile(
     r"(?:n?(?:var)?char2?|character(?: varying)?|string)\s*\(\s*(?P<length>\d+)\s*\)"
@@ -122,7 +124,8 @@ def sized_type(physical_type: str) -> re.Match[str] | None:
 
 def options_of(element: Element) -> Element:
     """Those that the standard defines. Its schema lets a boolean or a map have any, with values of any shape."""
-    return {} if element.get("logicalType") in ("boolean", "map") else element.get("logicalTypeOptions", {})
+    options = {} if element.get("logicalType") in _WITHOUT_OPTIONS else element.get("logicalTypeOptions", {})
+    return {key: value for key, value in options.items() if (key, value) != ("format", _DEFAULT_FORMAT)}
 
 
 def rules_of(table: Element, document: Element) -> list[OdcsRule]:
@@ -162,7 +165,7 @@ def _property_rules(element: Element, path: tuple[Step, ...]) -> Iterator[OdcsRu
     if "enum" in element:
         stated["enum"] = [each["value"] for each in element["enum"]]
     yield from (OdcsRule(path, keyword, value, element) for keyword, value in stated.items())
-    if element.get("logicalTypeOptions") and not options_of(element):
+    if element.get("logicalTypeOptions") and element.get("logicalType") in _WITHOUT_OPTIONS:
         yield OdcsRule(path, "logicalTypeOptions", element["logicalTypeOptions"], element)
     for option, value in options_of(element).items():
         if option not in _DESCRIPTIVE_OPTIONS and (value is not False or option == "timezone"):
