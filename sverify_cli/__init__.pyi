@@ -4,8 +4,8 @@ from .contracts.odcs.contract import OdcsContract as OdcsContract
 from .contracts.odcs.rules import OdcsRule as OdcsRule
 from .contracts.record import CONTRACT_FORMAT as CONTRACT_FORMAT
 from .contracts.record import Contract as Contract
-from .contracts.validate import ValidationReport as ValidationReport
-from .contracts.validation import Validation as Validation
+from .contracts.report import Validation as Validation
+from .contracts.report import ValidationReport as ValidationReport
 from .errors import Damaged as Damaged
 from .errors import Refused as Refused
 from .errors import SverifyError as SverifyError

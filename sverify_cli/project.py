@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from sverify_cli.contracts.found import Found
     from sverify_cli.contracts.odcs.contract import OdcsContract
     from sverify_cli.contracts.record import Contract
-    from sverify_cli.contracts.validate import ValidationReport
+    from sverify_cli.contracts.report import ValidationReport
     from sverify_cli.formats.options import ReadOptions
     from sverify_cli.operations.changes import ChangeSet
     from sverify_cli.operations.diff import TableDiff
@@ -483,7 +483,7 @@ class Project:
 
     def contract_schema(self) -> str:
         """The JSON Schema of a record."""
-        from sverify_cli.contracts.shape import schema_text
+        from sverify_cli.contracts.record import schema_text
 
         return schema_text()
 
@@ -521,8 +521,8 @@ class Project:
         options: ReadOptions | None = None,
     ) -> Contract:
         """Make the contract of an output that another tool made. Each rule of `ensure` is checked on `data` first."""
-        from sverify_cli.contracts.recording import Recording
         from sverify_cli.formats.options import ReadOptions
+        from sverify_cli.operations.contracts import Recording
 
         recording = Recording(view, as_list(plan), as_list(source), as_list(ensure), data, options or ReadOptions())
         return recording.record(self.store, None if output is None else locate(output), force=force)
@@ -541,7 +541,7 @@ class Project:
 
     def diff_contracts(self, old: FilePath, new: FilePath, *, object: str | None = None) -> ContractDiff:
         """The promises that `new` drops from `old` and adds to it."""
-        from sverify_cli.operations.contract_diff import diff_contracts
+        from sverify_cli.operations.contracts import diff_contracts
 
         return diff_contracts(old, new, self.store, object)
 

@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sverify_cli.cli import contract_pages as pages
-from sverify_cli.cli.contract_facts import diff_facts, status_facts, validation_facts
 from sverify_cli.cli.invocation import DatabaseTable, Invocation, complete_table
 from sverify_cli.cli.options import ReadFlags
 from sverify_cli.events import notice
@@ -96,7 +95,7 @@ def validate(
     )
     checked = [each for each in report.results if each.error is None or each.not_checked]
     shown = [each for each in checked if not (each.valid and app.output.is_quiet)]
-    facts = {"valid": report.valid, "results": list(map(validation_facts, report.results))}
+    facts = {"valid": report.valid, "results": list(map(pages.validation_facts, report.results))}
     app.output.result(facts, (line for result in shown for line in pages.validation_page(result)))
     if report.errors:
         for other in report.errors[1:]:
@@ -159,7 +158,7 @@ def status(
       sverify-cli contract status report.contract.json --plan report.sql
     """
     result = app.project.contract_status(_with_table(location, table), plan=plan or (), at=at)
-    app.output.summary(status_facts(result), pages.status_page(result))
+    app.output.summary(pages.status_facts(result), pages.status_page(result))
     return int(not result.current)
 
 
@@ -177,7 +176,7 @@ def diff(
       git show main:report.contract.json | sverify-cli contract diff - report.contract.json
     """
     result = app.project.diff_contracts(old, new, object=object)
-    app.output.summary(diff_facts(result), pages.diff_page(result))
+    app.output.summary(pages.diff_facts(result), pages.diff_page(result))
     return int(result.weakened)
 
 

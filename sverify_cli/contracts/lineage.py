@@ -114,9 +114,9 @@ def require_no_rewind(recorded: Contract, sources: Mapping[str, Entry], project:
         else:
             continue
         raise Refused(
-            f"{output} was made from {name}@v{version}, which {trouble}. "
-            "If the source was rolled back on purpose, pass --force.",
+            f"{output} was made from {name}@v{version}, which {trouble}.",
             "history-differs",
+            hint="If the source was rolled back on purpose, pass --force.",
         )
 
 

@@ -1,12 +1,14 @@
-"""The contract record and its JSON."""
+"""The contract record and its JSON, whose shape schemas/sink-contract.schema.json states."""
 
 import json
 from collections import Counter
-from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, NoReturn, Self
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn, Self
 
-from sverify_cli.contracts import shape
-from sverify_cli.errors import InvalidContract, TooNew, UsageError, listed
+from sverify_cli.errors import InvalidContract, TooNew, UsageError, listed, suggestion
 from sverify_cli.words import as_list, keep_as_list
 
 CONTRACT_FORMAT = 1
@@ -14,6 +16,23 @@ CONTRACT_FORMAT = 1
 NEWEST_FORMAT = 3
 MAX_CONTRACT_SIZE = 4 << 20
 FOOTER_KEY = "sverify.contract"
+
+_COMMON_KEYS = ("format", "plan", "sources", "epoch", "not_null", "checks", "unique", "digests", "table_ids", "cursors")
+_WRITER_KEYS = ("engine", "engine_version", "sverify", "package")
+_KEYS = {
+    1: (*_COMMON_KEYS, "view"),
+    2: (*_COMMON_KEYS, "node", *_WRITER_KEYS, "profile"),
+    3: (*_COMMON_KEYS, "node", *_WRITER_KEYS, "semantics", "fingerprints"),
+}
+_ATTRIBUTES = {"node": "view", "profile": "semantics"}  # The keys that `Contract` calls otherwise.
+
+
+class Finding(NamedTuple):
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}"
 
 
 @dataclass(frozen=True)
@@ -48,55 +67,52 @@ class Contract:
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         """Read a record of format 1 to 3, leaving out unknown keys. Raises ValueError for a newer or malformed one."""
-        return cls.from_record(parse_record(text))
+        record = parse_record(text)
+        require_readable(record)
+        if found := faults(record):
+            raise InvalidContract("the record is not a valid contract:" + "".join(f"\n  {fault}" for fault in found))
+        return cls.from_record(record)
 
     @classmethod
-    def from_record(cls, record: Any) -> Self:
-        """`from_json` for a record that is already parsed."""
-        require_readable(record)
-        if faults := shape.faults(record):
-            raise InvalidContract("the record is not a valid contract:" + "".join(f"\n  {fault}" for fault in faults))
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        """From a parsed record that is known to be valid, as those in our own logs are. `from_json` takes any."""
         number = int(record.get("format", 1))
-        attributes = {key: attribute for attribute, key in _renamed(number).items()}
-        values = {attributes.get(key, key): record[key] for key in shape.known_keys(record) if key in record}
+        values = {_ATTRIBUTES.get(key, key): record[key] for key in _KEYS[number] if key in record}
         versions = {name: int(version) for name, version in record["sources"].items()}
         values.update(format=number, epoch=int(record["epoch"]), sources=versions)
         return cls(**values)
 
     def to_record(self) -> dict[str, Any]:
         """The record as a dictionary, with the keys of the format that it was read in."""
-        keys, known = _renamed(self.format), shape.known_keys({"format": self.format})
-        values = {keys.get(each.name, each.name): getattr(self, each.name) for each in fields(self)}
-        return {key: value for key, value in values.items() if key in known and value is not None}
+        values = {key: getattr(self, _ATTRIBUTES.get(key, key)) for key in _KEYS[self.format]}
+        return {key: value for key, value in values.items() if value is not None}
 
     def to_json(self) -> str:
         """The record as sinks store it: sorted keys, in the format that it was read in."""
         return json.dumps(self.to_record(), sort_keys=True)
 
 
-def _renamed(number: int) -> dict[str, str]:
-    """The JSON keys that differ from our attributes."""
-    return {1: {}, 2: {"view": "node", "semantics": "profile"}}.get(number, {"view": "node"})
-
-
 def require_readable(record: object) -> None:
     number = record.get("format") if isinstance(record, dict) else None
     if isinstance(number, int) and number > NEWEST_FORMAT:
         raise TooNew(
-            f"the contract has format {number} and this release reads up to {NEWEST_FORMAT}: upgrade sverify-cli."
+            f"the contract has format {number} and this release reads up to {NEWEST_FORMAT}.",
+            hint="Please upgrade sverify-cli.",
         )
 
 
 def parse_record(text: str | bytes) -> Any:
     """Strict JSON, of any shape."""
     if len(text) > MAX_CONTRACT_SIZE:
-        raise UsageError(f"a contract is at most {MAX_CONTRACT_SIZE >> 20} MiB. Check that this is one.", "too-large")
+        raise UsageError(
+            f"a contract is at most {MAX_CONTRACT_SIZE >> 20} MiB.", "too-large", hint="Check that this is one."
+        )
     try:
         return json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_no_constant)
     except (ValueError, RecursionError) as error:
-        cure = ". If these are rows, check them with `contract validate CONTRACT --data FILE`."
+        cure = "If these are rows, check them with `contract validate CONTRACT --data FILE`."
         hint = "" if text.lstrip()[:1] in ("{", b"{") else cure
-        raise InvalidContract(f"the record is not valid JSON: {error}{hint}") from None
+        raise InvalidContract(f"the record is not valid JSON: {error}.", hint=hint) from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -108,3 +124,40 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _no_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON value")
+
+
+@cache
+def schema_text() -> str:
+    package = Path(__file__).parents[1]
+    # A wheel carries the schemas inside the package; a checkout has them beside it.
+    directory = package / "schemas" if (package / "schemas").is_dir() else package.parent / "schemas"
+    return (directory / "sink-contract.schema.json").read_text("utf-8")
+
+
+def faults(record: object) -> list[Finding]:
+    """Where a parsed record departs from the schema."""
+    from jsonschema import Draft202012Validator
+
+    errors = Draft202012Validator(json.loads(schema_text())).iter_errors(record)
+    return sorted({Finding(error.json_path, error.message[-200:]) for error in errors})
+
+
+def warnings(record: object) -> Iterator[Finding]:
+    """What the schema allows, but is probably a mistake."""
+    if not isinstance(record, dict):
+        return
+    known = next((keys for number, keys in _KEYS.items() if number == record.get("format")), _KEYS[1])
+    for key in record:
+        if key not in known:
+            yield Finding(f"$.{key}", f"unknown key, ignored.{suggestion(key, known)}")
+    versions, epoch = record.get("sources"), record.get("epoch")
+    if (
+        isinstance(versions, dict)
+        and all(map(_is_integer, [epoch, *versions.values()]))
+        and epoch != sum(versions.values())
+    ):
+        yield Finding("$.epoch", f"{epoch} is not the sum of the source versions, {sum(versions.values())}.")
+
+
+def _is_integer(value: Any) -> bool:
+    return type(value) is int or (type(value) is float and value.is_integer())

@@ -9,12 +9,11 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from sverify_cli.connectors.iceberg import metadata as iceberg
-from sverify_cli.contracts import shape
 from sverify_cli.contracts.found import Found, not_odcs
 from sverify_cli.contracts.lookup import find
-from sverify_cli.contracts.record import Contract, require_readable
+from sverify_cli.contracts.record import Contract, Finding, faults, require_readable, warnings
+from sverify_cli.contracts.report import NotChecked, Validation, ValidationReport
 from sverify_cli.contracts.rows_at import rows_at
-from sverify_cli.contracts.validation import NotChecked, Validation
 from sverify_cli.errors import InvalidContract, SverifyError, UsageError, listed, without_passwords
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.database import database_at
@@ -27,38 +26,6 @@ from sverify_cli.words import FilePath
 if TYPE_CHECKING:
     from sverify_cli.contracts.odcs.contract import OdcsContract
     from sverify_cli.rows.bag import Bag
-
-
-@dataclass(frozen=True)
-class ValidationReport:
-    """What `contract validate` found. It is true only if every contract is valid."""
-
-    results: list[Validation]
-
-    def __bool__(self) -> bool:
-        return self.valid
-
-    @property
-    def valid(self) -> bool:
-        """Whether every contract is valid."""
-        return not self.exit_status
-
-    @property
-    def exit_status(self) -> int:
-        """The highest of the results'."""
-        return max(result.exit_status for result in self.results)
-
-    @property
-    def errors(self) -> list[SverifyError]:
-        """Why some could not be checked: each reason once, the gravest first."""
-        distinct = {str(result.error): result.error for result in self.results if result.error}
-        return sorted(distinct.values(), key=lambda error: -error.exit_status)
-
-    def junit(self) -> bytes:
-        """The report as JUnit XML, with a case for each rule."""
-        from sverify_cli.contracts.junit import junit
-
-        return junit(self.results)
 
 
 @dataclass
@@ -81,11 +48,13 @@ class Validator:
             raise UsageError("name at least one contract to validate.")
         if self.spark is not None:
             if not self.on_stored_rows and self.data is None:
-                raise UsageError("--spark says where to check rows. Say which, with --rows or --data.")
+                raise UsageError("--spark says where to check rows.", hint="Say which, with --rows or --data.")
             if replace(self.options, table=None) != ReadOptions():
-                raise UsageError("Spark reads the rows itself. Leave out the options that say how to read a file.")
+                raise UsageError(
+                    "Spark reads the rows itself.", hint="Leave out the options that say how to read a file."
+                )
         elif self.on_stored_rows and self.data is not None:
-            raise UsageError("--rows and --data each say which rows to check. Give one of them.")
+            raise UsageError("--rows and --data each say which rows to check.", hint="Give one of them.")
         require_stdin_once([*locations, self.data])
         target = None if junit is None else self._report_file(junit, [*locations, *filter(None, [self.data])])
         report = ValidationReport([self._validate(os.fspath(location)) for location in locations])
@@ -95,7 +64,7 @@ class Validator:
 
     def _report_file(self, junit: FilePath, inputs: Sequence[FilePath]) -> Location:
         if os.fspath(junit) == STANDARD_STREAM:
-            raise UsageError("--junit needs a file, since stdout has the report. Name one.")
+            raise UsageError("--junit needs a file, since stdout has the report.", hint="Name one.")
         target = locate(junit)
         target.require_writable()
         for word in inputs:
@@ -104,7 +73,7 @@ class Validator:
                     break
         else:
             return target
-        raise UsageError(f"--junit would overwrite {target}, which is to be read. Name another file.")
+        raise UsageError(f"--junit would overwrite {target}, which is to be read.", hint="Name another file.")
 
     def _validate(self, location: str) -> Validation:
         result = Validation(without_passwords(location), self.strict)
@@ -112,7 +81,7 @@ class Validator:
             found = find(location, self.project, self.at, self.options.table)
             (self._validate_odcs if found.kind == "odcs" else self._validate_record)(location, found, result)
         except InvalidContract as error:
-            result.faults = [shape.Finding("$", str(error))]
+            result.faults = [Finding("$", str(error))]
         except SverifyError as error:
             result.error = error
         return result
@@ -122,7 +91,7 @@ class Validator:
             raise not_odcs(found.location)
         result.stale, record = found.stale, found.record
         require_readable(record)
-        result.faults, result.warnings = shape.faults(record), list(shape.warnings(record))
+        result.faults, result.warnings = faults(record), list(warnings(record))
         if result.faults:
             return
         rules = promised(Contract.from_record(record))
@@ -148,7 +117,9 @@ class Validator:
         from sverify_cli.contracts.odcs.contract import OdcsContract
 
         if self.spark is not None:
-            raise UsageError(f"{found.location} is an ODCS contract, whose rules run only here. Leave out --spark.")
+            raise UsageError(
+                f"{found.location} is an ODCS contract, whose rules run only here.", hint="Leave out --spark."
+            )
         contract = OdcsContract.parse(found.text)
         result.is_odcs, result.faults = True, contract.faults()
         if result.faults:
@@ -171,15 +142,15 @@ class Validator:
         result.outcomes, result.rows = [each for each in outcomes if not each.unchecked], rows
         result.not_checked = [NotChecked(str(each.rule), each.unchecked) for each in outcomes if each.unchecked]
         if extra := undescribed(contract, rows):
-            result.warnings.append(shape.Finding("$.schema", f"it does not mention the column(s) {listed(extra)}."))
+            result.warnings.append(Finding("$.schema", f"it does not mention the column(s) {listed(extra)}."))
         self._require_all_checked(result)
 
     def _require_all_checked(self, result: Validation) -> None:
         if result.not_checked and not self.skip_unsupported:
             raise UsageError(
-                f"{result.location}: {len(result.not_checked)} rule(s) could not be checked. "
-                "Pass --skip-unsupported to go by the others.",
+                f"{result.location}: {len(result.not_checked)} rule(s) could not be checked.",
                 "not-checked",
+                hint="Pass --skip-unsupported to go by the others.",
             )
 
     def _rows(self, word: str, found: Found, text_columns: tuple[str, ...] = ()) -> "Bag | None":
@@ -189,7 +160,9 @@ class Validator:
             return None
         if text_columns not in self._read:
             if self._read and not names_table(self.data, self.project.names()) and locate(self.data).is_stream:
-                raise UsageError(f"{word} types the columns otherwise, and a pipe is read once. Give --data a file.")
+                raise UsageError(
+                    f"{word} types the columns otherwise, and a pipe is read once.", hint="Give --data a file."
+                )
             self._read[text_columns] = rows_at(self.data, self.project, self.options, text_columns)
         return self._read[text_columns]
 
@@ -208,5 +181,7 @@ def stored_rows(word: str, found: Found, project: ProjectDirectory, at: int | No
     if found.kind == "view" or (found.kind == "parquet" and not locate(word).is_stream):
         return rows_at(found.location, project, ReadOptions())
     raise UsageError(
-        f"--rows on {found.location}: no rows can be read there. Give the rows as a file, with --data.", "no-rows"
+        f"--rows on {found.location}: no rows can be read there.",
+        "no-rows",
+        hint="Give the rows as a file, with --data.",
     )

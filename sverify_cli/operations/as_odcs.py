@@ -32,9 +32,9 @@ def export_contract(
 ) -> OdcsContract:
     word, target = os.fspath(location), None if output is None else locate(output)
     if target and not names_table(word, project.names()) and target.is_same(locate(word)):
-        raise UsageError(f"-o would overwrite {target}, which is to be read. Name another file.")
+        raise UsageError(f"-o would overwrite {target}, which is to be read.", hint="Name another file.")
     if isinstance(found := _look_up(word, project, at), Found) and found.kind == "odcs":
-        raise UsageError(f"{word} is an ODCS file already. Copy it.")
+        raise UsageError(f"{word} is an ODCS file already.", hint="Copy it.")
     if target:
         _require_replaceable(target, found)
     contract = _as_odcs(word, found, project, at)
@@ -56,13 +56,15 @@ def _require_replaceable(target: Location, found: Found | DiskTable) -> None:
     held = None
     with suppress(InvalidContract):
         held = OdcsContract.parse(content)
-    cure = "so it is left alone. Name another file with -o."
+    cure = "Name another file with -o."
     if held is None or not isinstance(held.document, dict) or held.document.get("kind") != "DataContract":
-        raise Refused(f"{target} is not an ODCS contract, {cure}", "not-a-contract")
+        raise Refused(f"{target} is not an ODCS contract, so it is left alone.", "not-a-contract", hint=cure)
     if not isinstance(found, DiskTable) or not (guard := (settings := Settings.of(found.log)).odcs):
         return
     if held.text == guard["text"] or target.is_same(locate(str(settings.require_contract))):
-        raise Refused(f"{target} has the rules that {found.name} requires, {cure}", "required-contract")
+        raise Refused(
+            f"{target} has the rules that {found.name} requires, so it is left alone.", "required-contract", hint=cure
+        )
 
 
 def diff_with_odcs(

@@ -56,7 +56,9 @@ class QueryResult(RowSet):
 
     def _open_tables(self, project: ProjectDirectory, files: Mapping[str, FilePath], options: ReadOptions) -> None:
         if len({name.lower() for name in files}) < len(files):
-            raise UsageError("two files have names that differ only in case, which SQL cannot tell apart. Rename one.")
+            raise UsageError(
+                "two files have names that differ only in case, which SQL cannot tell apart.", hint="Rename one."
+            )
         heads: dict[str, Entry] = {}
         with suggesting_tables([*files, *project.names()], "Give a file a name with --file NAME=PATH."):
             found = self._statement.tables(partial(_find, by_lower_case([*project.names(), *files])))

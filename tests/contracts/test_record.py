@@ -4,12 +4,10 @@ import inspect
 import json
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from sverify_cli import CONTRACT_FORMAT, Contract
-from sverify_cli.contracts import shape
+from sverify_cli.contracts.record import _KEYS
 from tests.contracts.records import PLAN, RECORD, contract_file
 from tests.support import ROOT, public_data, write
 
@@ -107,17 +105,13 @@ def test_the_schema_is_printed(cli):
     assert cli("contract schema").json == SCHEMA
 
 
-junk = st.sampled_from(
-    [None, True, 0, 1, 2, 3, 2.0, 2.5, 9, "x", PLAN, [], ["a"], [["a"]], [[1]], {}, {"a": 1}, {"a": "b"}]
-)
-keys = st.sampled_from(sorted({key for record in FORMATS for key in record}))
-
-
-@settings(max_examples=400)
-@given(st.sampled_from(FORMATS), st.dictionaries(keys, junk, max_size=2), st.sets(keys, max_size=1))
-def test_the_quick_check_agrees_with_jsonschema(record, changed, removed):
-    record = {key: value for key, value in (record | changed).items() if key not in removed}
-    assert shape.surely_valid(record, SCHEMA) == Draft202012Validator(SCHEMA).is_valid(record)
+@pytest.mark.parametrize("number", [1, 2, 3])
+def test_the_keys_that_are_kept_are_those_of_the_schema(number):
+    parts = [SCHEMA]
+    for branch in SCHEMA["allOf"]:
+        applies = Draft202012Validator(branch["if"]).is_valid({"format": number})
+        parts.append(branch.get("then" if applies else "else", {}))
+    assert set(_KEYS[number]) == {key for part in parts for key in part.get("properties", ())}
 
 
 @pytest.mark.parametrize("sample", ["no-format", "format-1", "format-2", "format-3"])

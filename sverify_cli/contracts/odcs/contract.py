@@ -8,8 +8,7 @@ from sverify_cli.contracts.odcs import shape
 from sverify_cli.contracts.odcs.rules import TEMPORAL, OdcsRule, Step, options_of, rules_of
 from sverify_cli.contracts.odcs.shape import Element
 from sverify_cli.contracts.odcs.yaml_text import parse_yaml
-from sverify_cli.contracts.record import MAX_CONTRACT_SIZE
-from sverify_cli.contracts.shape import Finding
+from sverify_cli.contracts.record import MAX_CONTRACT_SIZE, Finding
 from sverify_cli.errors import InvalidContract, NotFound, UsageError, listed, suggestion
 
 
@@ -27,13 +26,17 @@ class OdcsContract:
     def parse(cls, content: str | bytes) -> Self:
         """Read YAML 1.2 or JSON, of any shape: `faults` says whether it is a contract."""
         if len(content) > MAX_CONTRACT_SIZE:
-            raise UsageError(f"an ODCS file is at most {MAX_CONTRACT_SIZE >> 20} MiB. Split its objects.", "too-large")
+            raise UsageError(
+                f"an ODCS file is at most {MAX_CONTRACT_SIZE >> 20} MiB.", "too-large", hint="Split its objects."
+            )
         if isinstance(content, bytes):
             is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             try:
                 content = content.decode("utf-16" if is_wide else "utf-8-sig")
             except UnicodeDecodeError as error:
-                raise InvalidContract(f"the file is not UTF-8, at byte {error.start:,}. Save it as that.") from None
+                raise InvalidContract(
+                    f"the file is not UTF-8, at byte {error.start:,}.", hint="Save it as that."
+                ) from None
         document = parse_yaml(content)
         shape.require_readable(document)
         shape.modernise(document)
@@ -68,19 +71,21 @@ class OdcsContract:
         if (found := self.named(name)) is None:
             names = [each["name"] for each in self.objects]
             raise NotFound(
-                f"--object: the contract has no object {name!r}.{suggestion(name, names)} "
-                f"It has {listed(names) or 'none'}.",
+                f"--object: the contract has no object {name!r}.",
                 "no-object",
+                hint=f"{suggestion(name, names)} It has {listed(names) or 'none'}.".lstrip(),
             )
         return replace(self, chosen=found["name"])
 
     def about(self, table: str) -> Self:
         """The contract of the one object to check a table against: the chosen one, the only one, or its namesake."""
         if not self.objects:
-            raise UsageError("the contract describes no table, so no row can be checked. Add a `schema`.", "no-object")
+            raise UsageError(
+                "the contract describes no table, so no row can be checked.", "no-object", hint="Add a `schema`."
+            )
         if (found := self.objects[0] if len(self.objects) == 1 else self.named(table)) is None:
             names = listed(each["name"] for each in self.objects)
-            raise UsageError(f"the contract describes {names}. Say which with --object NAME.", "no-object")
+            raise UsageError(f"the contract describes {names}.", "no-object", hint="Say which with --object NAME.")
         return self.choose(found["name"])
 
     @property

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from sverify_cli.contracts.shape import Finding
+from sverify_cli.contracts.record import Finding
 from sverify_cli.errors import TooNew, UsageError
 
 Element = dict[str, Any]
@@ -33,9 +33,13 @@ def require_readable(document: Any) -> None:
     if not (numbers := re.fullmatch(r"v(\d{1,9})\.(\d{1,9})\.\d+", str(version))):
         return
     if int(numbers[1]) < 3:
-        raise UsageError(f"the contract is in ODCS {version}, and only v3 can be read. Convert it.", "older-format")
+        raise UsageError(
+            f"the contract is in ODCS {version}, and only v3 can be read.", "older-format", hint="Convert it."
+        )
     if (int(numbers[1]), int(numbers[2])) > (3, 2):
-        raise TooNew(f"the contract is in ODCS {version} and this release reads up to v3.2: upgrade sverify-cli.")
+        raise TooNew(
+            f"the contract is in ODCS {version} and this release reads up to v3.2.", hint="Please upgrade sverify-cli."
+        )
 
 
 def faults(document: Any) -> list[Finding]:

@@ -1,14 +1,18 @@
-"""Writing the contract of an output that another tool made."""
+"""`contract record`, for an output that another tool made, and `contract diff`."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sverify_cli.contracts.diff import ContractDiff, diff
+from sverify_cli.contracts.found import not_odcs
 from sverify_cli.contracts.lineage import make_contract, plan_of, read_plans, require_no_rewind, write_contract
+from sverify_cli.contracts.lookup import find
 from sverify_cli.contracts.record import MAX_CONTRACT_SIZE, Contract
 from sverify_cli.contracts.rows_at import rows_at
 from sverify_cli.errors import InvalidContract, Refused, UsageError
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.locations.locate import require_stdin_once
+from sverify_cli.locations.locate import names_table, require_stdin_once
 from sverify_cli.locations.location import Location
 from sverify_cli.rules.model import Rule, parse_promises
 from sverify_cli.store.directory import ProjectDirectory
@@ -40,7 +44,7 @@ class Recording:
     def record(self, project: ProjectDirectory, output: Location | None, *, force: bool) -> Contract:
         """A contract whose promises have been checked on `data`."""
         if not self.plans or not self.sources:
-            raise UsageError("a contract records a plan and its sources. Give at least one of each.")
+            raise UsageError("a contract records a plan and its sources.", hint="Give at least one of each.")
         require_stdin_once([*self.plans, self.data])
         sources = _source_entries(project, self.sources)
         if output is not None:
@@ -58,7 +62,7 @@ class Recording:
             subject = f"{self.data} breaks a rule, so no contract was written:"
             return require(rows_at(self.data, project, self.options), rules, subject)
         if rules:
-            raise UsageError("--ensure needs the rows to check it on. Give the output file as DATA.")
+            raise UsageError("--ensure needs the rows to check it on.", hint="Give the output file as DATA.")
         return rules
 
 
@@ -72,7 +76,21 @@ def _require_replaceable(
         recorded = Contract.from_json(content)
     except InvalidContract:
         raise Refused(
-            f"{output} is not a contract, so it is left alone. Name another file with -o.", "not-a-contract"
+            f"{output} is not a contract, so it is left alone.", "not-a-contract", hint="Name another file with -o."
         ) from None
     if not force:
         require_no_rewind(recorded, sources, project, output.label)
+
+
+def diff_contracts(old: FilePath, new: FilePath, project: ProjectDirectory, object: str | None) -> ContractDiff:
+    """Compare the contracts at two locations, in whichever formats they are."""
+    require_stdin_once([old, new])
+    words = os.fspath(old), os.fspath(new)
+    files = {word: find(word, project) for word in words if not names_table(word, project.names())}
+    if any(found.kind == "odcs" for found in files.values()):
+        from sverify_cli.operations.as_odcs import diff_with_odcs
+
+        return diff_with_odcs(words, files, project, object)
+    if object is not None:
+        raise not_odcs(words[0])
+    return diff(*((files.get(word) or find(word, project)).noting_staleness().contract for word in words))
