@@ -15,10 +15,12 @@ import pytest
 from hypothesis import given
 
 from sverify_cli import Project
+from sverify_cli.errors import UsageError
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import is_nested, leaf_types
 from sverify_cli.sql import functions, query, types
 from sverify_cli.sql.errors import SqlError
+from sverify_cli.sql.names import by_lower_case
 from sverify_cli.sql.session import Session
 from sverify_cli.values.cast import exact_cast
 from tests import oracle
@@ -138,6 +140,13 @@ def test_rows_that_are_given_no_order_come_sorted_by_all_columns(cli):
     assert sorted(cli.rows("v")) == [("a", 1), ("b", 2), ("z", 3)]
 
 
+def test_a_join_with_some_first_rows_is_kept_up_incrementally(tables):
+    tables("refresh", view("SELECT t.id, v FROM t JOIN (FROM u LIMIT 2) firsts USING (g)"))
+    tables("apply t --insert-row 4,a,,,,,,, --delete-row 3,b,0,0.0,,,,,")
+    assert Project(".").refresh("v.sql")[0].mode == "incremental"
+    assert sorted(tables.rows("v")) == [(id, v) for id in (1, 2, 4) for v in (5, 100)]
+
+
 def test_tables_cannot_be_joined_by_position(tables):
     tables.refused(f"refresh {view('SELECT n, v FROM t POSITIONAL JOIN u')}", code="volatile-query", status=2)
 
@@ -213,6 +222,14 @@ def test_nothing_is_left_in_the_temporary_directory(tables, tmp_path):
 )
 def test_what_is_volatile_is_refused(tables, expression):
     tables.refused(f"refresh {view(f'SELECT (SELECT {expression}) AS x FROM t')}", code="volatile-query", status=2)
+
+
+def test_every_function_that_the_catalog_calls_unstable_is_refused():
+    unstable = {name for name, each in functions._catalog().items() if not each.stabilities & {"CONSISTENT", None}}
+    assert {"random", "now", "nextval"} < unstable
+    for name in unstable - {"error"}:
+        with pytest.raises(UsageError):
+            query.Query(f'SELECT "{name}"() AS x', "v", by_lower_case([]))
 
 
 OUTSIDE = [

@@ -6,9 +6,7 @@ import pytest
 
 from sverify_cli import Project
 from sverify_cli.operations.refresh import refresh
-from sverify_cli.rows import layout
 from sverify_cli.rows.change import Change
-from sverify_cli.sql.datafusion import feed
 from tests.support import store_files, write
 
 BIG = "SELECT * FROM orders WHERE amount > 10"
@@ -217,14 +215,6 @@ def test_an_audit_catches_a_wrong_update(orders, monkeypatch):
     assert (refreshed(orders, "--full")["inserted"], orders.rows("v")) == (1, [(1, 30), (3, 50)])
 
 
-def test_a_large_input_streams_in_order(cli, monkeypatch):
-    monkeypatch.setattr(feed, "_MOST_CELLS_IN_MEMORY", 0)
-    monkeypatch.setattr(layout, "BATCH_ROWS", 4)
-    Project(".").init("t", pa.table({"n": range(200, 0, -1)}))
-    cli(f"refresh {write('v.sql', 'SELECT * FROM t')}")
-    assert cli.rows("v") == cli.rows("t")
-
-
 def test_names_and_types(cli):
     at = pa.array([0], pa.timestamp("s", "Asia/Tokyo"))
     Project(".").init("My-Table", pa.table({"Size": pa.array([65536], pa.int32()), "Name": ["x"], "at": at}))
@@ -247,17 +237,6 @@ def test_a_name_alone_decides_neither_case_nor_type(cli, sql, shown):
     Project(".").init("name", pa.table({"Name": ["x"], "n": narrow, "l": pa.ListArray.from_arrays([0, 1], narrow)}))
     cli(f"refresh {write('v.sql', sql)}")
     assert cli("snapshot v").out == shown
-
-
-def test_every_volatile_function_of_the_engine_is_refused(orders):
-    from datafusion import SessionConfig, SessionContext
-
-    engine = SessionContext(SessionConfig().with_information_schema(True))
-    listing = "SELECT DISTINCT routine_name FROM information_schema.routines WHERE NOT is_deterministic"
-    names = set(engine.sql(listing).to_pydict()["routine_name"]) - {"range", "generate_series"}
-    assert "random" in names
-    for name in names:
-        orders.refused(f"refresh {write('v.sql', f'SELECT {name}() AS x')}", "changes from run to run", status=2)
 
 
 def test_quarantine_has_the_columns_of_its_own_time(orders):
