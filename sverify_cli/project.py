@@ -501,8 +501,8 @@ class Project:
         spark: str | None = None,
     ) -> ValidationReport:
         """Check records and ODCS files against their schema and, with `rows` or `data`, their promises on rows."""
-        from sverify_cli.contracts.validate import Validator
         from sverify_cli.formats.options import ReadOptions
+        from sverify_cli.operations.validate import Validator
 
         options = options or ReadOptions()
         validator = Validator(self.store, at, strict, rows, data, options, object, skip_unsupported, spark)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sverify_cli.contracts.record import Contract
-from sverify_cli.rules.model import Rule, Unique, promised
+from sverify_cli.contracts.record import Contract, promised
+from sverify_cli.rules.model import Rule, Unique
 
 if TYPE_CHECKING:
     from sverify_cli.contracts.odcs.rules import OdcsRule

@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from sverify_cli.contracts.record import Contract
+from sverify_cli.contracts.record import Contract, as_promises, promised
 from sverify_cli.errors import Collected, Refused
 from sverify_cli.events import committed
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import Location
-from sverify_cli.rules.model import Rule, as_promises, promised
+from sverify_cli.rules.model import Rule
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.words import FilePath

@@ -13,14 +13,14 @@ from sverify_cli.contracts.odcs.contract import OdcsContract
 from sverify_cli.contracts.odcs.diff import diff
 from sverify_cli.contracts.odcs.export import export
 from sverify_cli.contracts.odcs.rules import OWN_ENGINE
-from sverify_cli.contracts.record import MAX_CONTRACT_SIZE
-from sverify_cli.contracts.validate import stored_rows
+from sverify_cli.contracts.record import MAX_CONTRACT_SIZE, promised
 from sverify_cli.errors import InvalidContract, Refused, UsageError, listed
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import locate, names_table
 from sverify_cli.locations.location import Location
 from sverify_cli.operations.settings import Settings
-from sverify_cli.rules.model import NotNull, Rule, Unique, parse_rules, promised
+from sverify_cli.operations.validate import stored_rows
+from sverify_cli.rules.model import NotNull, Rule, Unique, parse_rules
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.names import parse_reference

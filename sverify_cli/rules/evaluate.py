@@ -68,7 +68,7 @@ class Check:
         return self.aggregate or f"count(CASE WHEN {self.where} THEN 1 END)"
 
 
-class Found(NamedTuple):
+class Tally(NamedTuple):
     offending: int
     """What the check counted."""
     examined: int
@@ -77,18 +77,18 @@ class Found(NamedTuple):
     """The ascending positions of the table's rows."""
 
 
-def evaluate(checks: Sequence[Check], session: "Session") -> list[Found | SqlError]:
+def evaluate(checks: Sequence[Check], session: "Session") -> list[Tally | SqlError]:
     """For each check, what it found or why it failed. The session has been shown the tables that they read."""
     by_source: dict[str, list[Check]] = defaultdict(list)
     for check in dict.fromkeys(checks):
         by_source[check.source].append(check)
-    results: dict[Check, Found | SqlError] = {}
+    results: dict[Check, Tally | SqlError] = {}
     for together in by_source.values():
         results.update(zip(together, _apart_on_failure(together, session), strict=True))
     return [results[check] for check in checks]
 
 
-def _apart_on_failure(checks: Sequence[Check], session: "Session") -> Sequence[Found | SqlError]:
+def _apart_on_failure(checks: Sequence[Check], session: "Session") -> Sequence[Tally | SqlError]:
     """If they fail together they are halved, until each failure stays with its own check."""
     try:
         return _together(checks, session)
@@ -99,7 +99,7 @@ def _apart_on_failure(checks: Sequence[Check], session: "Session") -> Sequence[F
     return [*_apart_on_failure(checks[:middle], session), *_apart_on_failure(checks[middle:], session)]
 
 
-def _together(checks: Sequence[Check], session: "Session") -> list[Found]:
+def _together(checks: Sequence[Check], session: "Session") -> list[Tally]:
     """One pass counts for all. Only if some have offenders does another look for them."""
     source, totals = checks[0].source, ", ".join(check.total for check in checks)
     with session.errors():
@@ -112,7 +112,7 @@ def _together(checks: Sequence[Check], session: "Session") -> list[Found]:
             numbers, *flagged = batch.columns
             for check, flag in zip(offended, flagged, strict=True):
                 positions[check].append(numbers.to_numpy()[as_mask(flag)])
-    return [Found(count, examined, _ascending(positions[check])) for check, count in zip(checks, counts, strict=True)]
+    return [Tally(count, examined, _ascending(positions[check])) for check, count in zip(checks, counts, strict=True)]
 
 
 def _ascending(parts: list[Ints]) -> Ints:

@@ -1,11 +1,9 @@
-"""Rules as people type them, and as contracts hold them."""
+"""Rules as people type them."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
-from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import UsageError
 from sverify_cli.words import as_list, quoted, split_names, unquoted_name
 
@@ -98,19 +96,3 @@ def _parse(text: str) -> list[Rule]:
         )
     columns = [unquoted_name(column.strip()) for column in split_names(call[2])]
     return [Unique(tuple(columns))] if call[1].lower() == "unique" else list(map(NotNull, columns))
-
-
-def promised(contract: Contract) -> list[Rule]:
-    uniques = (Unique(tuple(columns)) for columns in contract.unique)
-    return [*map(NotNull, contract.not_null), *uniques, *map(Condition, contract.checks.values())]
-
-
-def as_promises(rules: Iterable[Rule]) -> dict[str, Any]:
-    """The inverse of `promised`: arguments for `Contract`."""
-    rules = list(dict.fromkeys(rules))
-    conditions = [rule.sql for rule in rules if isinstance(rule, Condition)]
-    return {
-        "not_null": [rule.column for rule in rules if isinstance(rule, NotNull)],
-        "unique": [list(rule.columns) for rule in rules if isinstance(rule, Unique)],
-        "checks": {f"sverify_{number}": sql for number, sql in enumerate(conditions, 1)},
-    }

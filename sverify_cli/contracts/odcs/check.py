@@ -11,15 +11,15 @@ import pyarrow as pa
 
 from sverify_cli.contracts.odcs import constraints, metrics
 from sverify_cli.contracts.odcs.contract import OdcsContract
-from sverify_cli.contracts.odcs.places import Missing, Place, Unsupported
 from sverify_cli.contracts.odcs.queries import Queries
 from sverify_cli.contracts.odcs.rules import OWN_ENGINE, OdcsRule, Step
+from sverify_cli.contracts.odcs.subjects import Missing, Subject, Unsupported
 from sverify_cli.contracts.odcs.tables import Origin, Tables
 from sverify_cli.errors import UsageError, suggestion
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.types import find_column
 from sverify_cli.rules.check import check_each
-from sverify_cli.rules.evaluate import Check, Found, evaluate
+from sverify_cli.rules.evaluate import Check, Tally, evaluate
 from sverify_cli.rules.model import References, Rule, parse_rules
 from sverify_cli.rules.outcome import Outcome, RuleError
 from sverify_cli.sql.conditions import Binder
@@ -39,11 +39,11 @@ def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: 
         binder = Binder(rows.schema, session)
         for outcome in outcomes:
             with _recording(outcome):
-                rule, place = outcome.rule, _place_of(outcome.rule, tables)
+                rule, subject = outcome.rule, _subject_of(outcome.rule, tables)
                 if rule.kind == "custom":
                     custom.append((outcome, _own_rules(rule)))
                 elif rule.kind != "sql":
-                    checks.append((outcome, _check_of(rule, place, contract, tables)))
+                    checks.append((outcome, _check_of(rule, subject, contract, tables)))
                 elif counting := queries.as_check(rule, binder):
                     checks.append((outcome, counting))
                 else:
@@ -52,7 +52,7 @@ def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: 
         results = evaluate([each for _, each in checks], session)
     for (outcome, each), found in zip(checks, results, strict=True):
         with _recording(outcome):
-            if isinstance(found, Found):
+            if isinstance(found, Tally):
                 _judge_count(outcome, found, each.remark)
             elif outcome.rule.kind == "sql":
                 _run_query(outcome, tables)
@@ -86,41 +86,41 @@ def _reason(error: Exception) -> str:
     return str(error).partition("\n")[0].rstrip(".")
 
 
-def _place_of(rule: OdcsRule, tables: Tables) -> Place:
-    place = replace(reduce(Place.enter, rule.path, tables.root), element=rule.element)
+def _subject_of(rule: OdcsRule, tables: Tables) -> Subject:
+    subject = replace(reduce(Subject.enter, rule.path, tables.root), element=rule.element)
     if rule.kind not in ("present", "logicalType"):
-        place.require_readable()
+        subject.require_readable()
     if rule.keyword == "quality" and rule.kind != "library" and "metric" in rule.value:
         raise Unsupported(f"it has both a metric and `type: {rule.kind}`. Take one away")
-    return place
+    return subject
 
 
-def _check_of(rule: OdcsRule, place: Place, contract: OdcsContract, tables: Tables) -> Check:
+def _check_of(rule: OdcsRule, subject: Subject, contract: OdcsContract, tables: Tables) -> Check:
     match rule.kind:
         case "present":
-            return Check(place.source, "false")
+            return Check(subject.source, "false")
         case "slaProperties":
             raise Unsupported("a service level depends on the clock. A `sql` rule can state it")
         case "logicalTypeOptions":
             raise Unsupported(f"the standard has no options for a {rule.element['logicalType']}")
         case "library":
-            return metrics.counted(place, rule.value)
+            return metrics.counted(subject, rule.value)
         case "required":
-            return metrics.nulls(place)
+            return metrics.nulls(subject)
         case "unique":
-            return metrics.duplicates([place])
+            return metrics.duplicates([subject])
         case "primaryKey":
-            return metrics.key_offenders(list(map(place.child, rule.value)))
+            return metrics.key_offenders(list(map(subject.child, rule.value)))
         case "relationship":
-            return tables.orphans(place, rule.value)
+            return tables.orphans(subject, rule.value)
         case "logicalType" if rule.value == "date" and contract.document["apiVersion"].startswith("v3.0."):
-            if pa.types.is_timestamp(place.kind) or pa.types.is_time(place.kind):
-                return Check(place.source, "false")  # Version 3.0 had no other type for them.
-    return constraints.offenders(place, rule.keyword, rule.value)
+            if pa.types.is_timestamp(subject.kind) or pa.types.is_time(subject.kind):
+                return Check(subject.source, "false")  # Version 3.0 had no other type for them.
+    return constraints.offenders(subject, rule.keyword, rule.value)
 
 
-def _judge_count(outcome: Outcome[OdcsRule], found: Found, remark: str) -> None:
-    offending, examined, offenders = found
+def _judge_count(outcome: Outcome[OdcsRule], tally: Tally, remark: str) -> None:
+    offending, examined, offenders = tally
     if outcome.rule.keyword != "quality":
         outcome.has_failed, outcome.remark = offending > 0, remark
     elif outcome.rule.kind == "library" and outcome.rule.value.get("unit") == "percent":

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from sverify_cli.contracts.odcs import scalars
 from sverify_cli.contracts.odcs.patterns import STRING_FORMATS, as_re2, time_format
-from sverify_cli.contracts.odcs.places import Mistyped, Place, Unsupported, failing_if, literal
 from sverify_cli.contracts.odcs.rules import TEMPORAL, sized_type
+from sverify_cli.contracts.odcs.subjects import Mistyped, Subject, Unsupported, failing_if, literal
 from sverify_cli.rows.types import find_column, is_number, type_name
 from sverify_cli.rules.evaluate import Check
 from sverify_cli.words import quoted
@@ -38,152 +38,152 @@ def logical_type(kind: pa.DataType) -> str | None:
     return next((name for name, holds in _STORED_AS.items() if holds(kind)), None)
 
 
-def offenders(place: Place, keyword: str, value: Any) -> Check:
+def offenders(subject: Subject, keyword: str, value: Any) -> Check:
     """The values that break a constraint."""
     if keyword not in _CONDITIONS:
         raise Unsupported(f"{keyword} is not an option that can be checked")
     try:
-        condition = _CONDITIONS[keyword](place, value)
+        condition = _CONDITIONS[keyword](subject, value)
     except Mistyped:
-        return place.mistyped()
-    return condition if isinstance(condition, Check) else place.unless(condition)
+        return subject.mistyped()
+    return condition if isinstance(condition, Check) else subject.unless(condition)
 
 
-def _has_type(place: Place, logical: str) -> str | Check:
-    if _STORED_AS[logical](place.kind) or (logical == "map" and pa.types.is_struct(place.kind)):
+def _has_type(subject: Subject, logical: str) -> str | Check:
+    if _STORED_AS[logical](subject.kind) or (logical == "map" and pa.types.is_struct(subject.kind)):
         return "true"
-    if logical == "integer" and is_number(place.kind):
-        return f"isfinite({place.sql}) AND {place.sql} = trunc({place.sql})"
-    if not place.is_text:
+    if logical == "integer" and is_number(subject.kind):
+        return f"isfinite({subject.sql}) AND {subject.sql} = trunc({subject.sql})"
+    if not subject.is_text:
         raise Mistyped
     if logical in TEMPORAL:
-        return f"{scalars.as_temporal(place).sql} IS NOT NULL"
+        return f"{scalars.as_temporal(subject).sql} IS NOT NULL"
     if logical in ("array", "object", "map"):
-        return f"{_json(place, 'ARRAY' if logical == 'array' else 'OBJECT')} IS NOT NULL"
+        return f"{_json(subject, 'ARRAY' if logical == 'array' else 'OBJECT')} IS NOT NULL"
     # One stray word makes a reader keep a whole column as text. Then that word is what to show, and not every row.
-    number = scalars.as_number(place).sql
+    number = scalars.as_number(subject).sql
     fits = {"integer": f"{number} % 1 = 0", "number": f"{number} IS NOT NULL"}
-    strays = place.unless(fits.get(logical, f"lower({place.sql}) IN ('true', 'false')")).where
-    none_stray = f"NOT EXISTS (FROM {place.source} WHERE {strays})"
-    every = place.mistyped()
+    strays = subject.unless(fits.get(logical, f"lower({subject.sql}) IN ('true', 'false')")).where
+    none_stray = f"NOT EXISTS (FROM {subject.source} WHERE {strays})"
+    every = subject.mistyped()
     remark = f"{every.remark}, which --type changes when a file is read"
-    return Check(place.source, f"({strays}) OR ({every.where} AND {none_stray})", remark)
+    return Check(subject.source, f"({strays}) OR ({every.where} AND {none_stray})", remark)
 
 
-def _text(place: Place) -> str:
-    if not place.is_text:
+def _text(subject: Subject) -> str:
+    if not subject.is_text:
         raise Mistyped
-    return place.sql
+    return subject.sql
 
 
-def _json(place: Place, shape: str) -> str:
+def _json(subject: Subject, shape: str) -> str:
     """Text that holds a JSON value of this shape, or else NULL."""
-    value = f"TRY_CAST({_text(place)} AS JSON)"
+    value = f"TRY_CAST({_text(subject)} AS JSON)"
     # DuckDB also takes NaN, Infinity and a comma with nothing after it.
-    is_lax = rf"regexp_matches(regexp_replace({place.sql}, '{_JSON_STRING}', '0', 'g'), '(?i),\s*[]}}]|nan|inf')"
+    is_lax = rf"regexp_matches(regexp_replace({subject.sql}, '{_JSON_STRING}', '0', 'g'), '(?i),\s*[]}}]|nan|inf')"
     return f"CASE WHEN json_type({value}) = '{shape}' AND NOT {is_lax} THEN {value} END"
 
 
-def _items(place: Place) -> str:
-    return place.sql if pa.types.is_list(place.kind) else f"json_extract({_json(place, 'ARRAY')}, '$[*]')"
+def _items(subject: Subject) -> str:
+    return subject.sql if pa.types.is_list(subject.kind) else f"json_extract({_json(subject, 'ARRAY')}, '$[*]')"
 
 
-def _keys(place: Place) -> str:
+def _keys(subject: Subject) -> str:
     """A struct has every field in every row, so there a NULL stands for an absent one."""
-    if pa.types.is_struct(place.kind):
-        names = [each.name for each in place.kind]
-        present = (f"CASE WHEN ({place.sql}).{quoted(name)} IS NOT NULL THEN {literal(name)} END" for name in names)
+    if pa.types.is_struct(subject.kind):
+        names = [each.name for each in subject.kind]
+        present = (f"CASE WHEN ({subject.sql}).{quoted(name)} IS NOT NULL THEN {literal(name)} END" for name in names)
         return f"list_distinct([{', '.join(present)}])"
-    if pa.types.is_map(place.kind):
-        return f"CAST(map_keys({place.sql}) AS VARCHAR[])"
-    return f"json_keys({_json(place, 'OBJECT')})"
+    if pa.types.is_map(subject.kind):
+        return f"CAST(map_keys({subject.sql}) AS VARCHAR[])"
+    return f"json_keys({_json(subject, 'OBJECT')})"
 
 
-def _has_keys(place: Place, names: list[str]) -> str:
-    if pa.types.is_struct(place.kind):
-        names = [find_column(name, [each.name for each in place.kind]) or name for name in names]
-    return f"list_has_all({_keys(place)}, [{', '.join(map(literal, names))}])"
+def _has_keys(subject: Subject, names: list[str]) -> str:
+    if pa.types.is_struct(subject.kind):
+        names = [find_column(name, [each.name for each in subject.kind]) or name for name in names]
+    return f"list_has_all({_keys(subject)}, [{', '.join(map(literal, names))}])"
 
 
-def _has_unique_items(place: Place, _: bool) -> str:
-    items = _items(place)
-    if place.is_text:  # In JSON, neither the order of keys nor a number's .0 makes a difference.
+def _has_unique_items(subject: Subject, _: bool) -> str:
+    items = _items(subject)
+    if subject.is_text:  # In JSON, neither the order of keys nor a number's .0 makes a difference.
         plain = rf"regexp_replace(json_normalize(element), '({_JSON_STRING})|\.0\b', '\1', 'g')"
         items = f"list_transform({items}, lambda element: {plain})"
     return f"list_unique({items}) + least(len({items}) - list_count({items}), 1) = len({items})"
 
 
-def _size(measure: Callable[[Place], str], operator: str, place: Place, limit: int) -> str:
-    return f"len({measure(place)}) {operator} {limit}"
+def _size(measure: Callable[[Subject], str], operator: str, subject: Subject, limit: int) -> str:
+    return f"len({measure(subject)}) {operator} {limit}"
 
 
-def _bound(operator: str, place: Place, bound: Any) -> str:
-    is_temporal = place.element.get("logicalType") in TEMPORAL
-    return (scalars.temporal_comparison if is_temporal else scalars.number_comparison)(place, operator, bound)
+def _bound(operator: str, subject: Subject, bound: Any) -> str:
+    is_temporal = subject.element.get("logicalType") in TEMPORAL
+    return (scalars.temporal_comparison if is_temporal else scalars.number_comparison)(subject, operator, bound)
 
 
-def _is_multiple(place: Place, step: Any) -> str:
+def _is_multiple(subject: Subject, step: Any) -> str:
     """In decimals, where 0.3 is a multiple of 0.1. A float counts as the shortest digits that stand for it."""
-    place, digits = scalars.as_number(place), Decimal(str(step))
-    scale = max(-int(digits.as_tuple().exponent), getattr(place.kind, "scale", 0))
+    subject, digits = scalars.as_number(subject), Decimal(str(step))
+    scale = max(-int(digits.as_tuple().exponent), getattr(subject.kind, "scale", 0))
     if scale > _FINEST_SCALE:
         raise Unsupported(f"{step} has too many digits")
     kind = f"DECIMAL(38, {scale})"
-    if not pa.types.is_floating(place.kind):
-        return f"TRY_CAST({place.sql} AS {kind}) % CAST('{digits:f}' AS {kind}) = 0"
-    rounded = f"TRY_CAST(CAST({place.sql} AS VARCHAR) AS {kind})"
-    is_unrounded = f"cast_to_type(CAST({rounded} AS VARCHAR), {place.sql}) = {place.sql}"
-    return f"CASE WHEN isfinite({place.sql}) THEN {is_unrounded} AND {rounded} % CAST('{digits:f}' AS {kind}) = 0 END"
+    if not pa.types.is_floating(subject.kind):
+        return f"TRY_CAST({subject.sql} AS {kind}) % CAST('{digits:f}' AS {kind}) = 0"
+    rounded = f"TRY_CAST(CAST({subject.sql} AS VARCHAR) AS {kind})"
+    is_unrounded = f"cast_to_type(CAST({rounded} AS VARCHAR), {subject.sql}) = {subject.sql}"
+    return f"CASE WHEN isfinite({subject.sql}) THEN {is_unrounded} AND {rounded} % CAST('{digits:f}' AS {kind}) = 0 END"
 
 
-def _has_format(place: Place, name: str) -> str | Check:
-    logical = place.element.get("logicalType")
+def _has_format(subject: Subject, name: str) -> str | Check:
+    logical = subject.element.get("logicalType")
     if logical in TEMPORAL:
-        return f"{scalars.as_temporal(place).sql} IS NOT NULL"
+        return f"{scalars.as_temporal(subject).sql} IS NOT NULL"
     if logical == "integer":
         values = 2 ** int(name[1:])
         least = 0 if name[0] == "u" else -values // 2
-        return f"{_bound('>=', place, least)} AND {_bound('<', place, least + values)}"
+        return f"{_bound('>=', subject, least)} AND {_bound('<', subject, least + values)}"
     if logical == "number":
-        number = scalars.as_number(place).sql
+        number = scalars.as_number(subject).sql
         return f"NOT isfinite({number}) OR isfinite(TRY_CAST({number} AS {'FLOAT' if name == 'f32' else 'DOUBLE'}))"
     if name not in STRING_FORMATS:
         raise Unsupported(f"the format {name!r} is not known. Give a pattern in its place")
-    return f"regexp_full_match({_text(place)}, {literal(STRING_FORMATS[name])}, 'i')"
+    return f"regexp_full_match({_text(subject)}, {literal(STRING_FORMATS[name])}, 'i')"
 
 
-def _has_zone(place: Place, wanted: bool) -> str:
-    if not place.is_text:
-        if bool(getattr(scalars.as_temporal(place).kind, "tz", None)) != wanted:
+def _has_zone(subject: Subject, wanted: bool) -> str:
+    if not subject.is_text:
+        if bool(getattr(scalars.as_temporal(subject).kind, "tz", None)) != wanted:
             raise Mistyped
         return "true"
-    if "format" in place.options:
-        return str(("%z" in time_format(place.options["format"]).strptime) == wanted)
-    return f"regexp_matches({place.sql}, '{scalars.OFFSET}') = {wanted}"
+    if "format" in subject.options:
+        return str(("%z" in time_format(subject.options["format"]).strptime) == wanted)
+    return f"regexp_matches({subject.sql}, '{scalars.OFFSET}') = {wanted}"
 
 
-def _fits(place: Place, physical_type: str) -> str:
+def _fits(subject: Subject, physical_type: str) -> str:
     size = sized_type(physical_type)
     assert size is not None
     if size["length"]:
-        return f"len(CAST({place.sql} AS VARCHAR)) <= {size['length']}"
+        return f"len(CAST({subject.sql} AS VARCHAR)) <= {size['length']}"
     scale = int(size["scale"] or 0)
     limit = f"1e{int(size['precision']) - scale}"
-    within = [scalars.number_comparison(place, *bound) for bound in ((">", f"-{limit}"), ("<", limit))]
-    return f"CASE WHEN {' AND '.join(within)} THEN {_is_multiple(place, f'1e-{scale}')} END"
+    within = [scalars.number_comparison(subject, *bound) for bound in ((">", f"-{limit}"), ("<", limit))]
+    return f"CASE WHEN {' AND '.join(within)} THEN {_is_multiple(subject, f'1e-{scale}')} END"
 
 
-def matches(place: Place, pattern: Any) -> str:
+def matches(subject: Subject, pattern: Any) -> str:
     """Anywhere in the value, as in JSON Schema."""
     if not isinstance(pattern, str):
         raise Unsupported("its pattern is not text. Put it in quotes")
-    if not any(has_one_spelling(place.kind) for has_one_spelling in _SPELLED_ONE_WAY):
-        refusal = f"a pattern is about text, and the column is stored as {type_name(place.kind)}"
-        return failing_if(f"{place.sql} IS NOT NULL", refusal)
-    return f"regexp_matches(CAST({place.sql} AS VARCHAR), {literal(as_re2(pattern))})"
+    if not any(has_one_spelling(subject.kind) for has_one_spelling in _SPELLED_ONE_WAY):
+        refusal = f"a pattern is about text, and the column is stored as {type_name(subject.kind)}"
+        return failing_if(f"{subject.sql} IS NOT NULL", refusal)
+    return f"regexp_matches(CAST({subject.sql} AS VARCHAR), {literal(as_re2(pattern))})"
 
 
-_CONDITIONS: dict[str, Callable[[Place, Any], str | Check]] = {
+_CONDITIONS: dict[str, Callable[[Subject, Any], str | Check]] = {
     "logicalType": _has_type,
     "physicalType": _fits,
     "enum": scalars.is_among,

@@ -9,10 +9,10 @@ from typing import Any
 
 from sverify_cli.contracts.diff import ContractDiff, moved
 from sverify_cli.contracts.odcs.contract import OdcsContract
-from sverify_cli.contracts.odcs.places import Unsupported
 from sverify_cli.contracts.odcs.rules import TEMPORAL, OdcsRule, Step, operators, rules_of
 from sverify_cli.contracts.odcs.scalars import exact
 from sverify_cli.contracts.odcs.shape import Element
+from sverify_cli.contracts.odcs.subjects import Unsupported
 
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")

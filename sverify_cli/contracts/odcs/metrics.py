@@ -6,10 +6,10 @@ from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
 from sverify_cli.contracts.odcs.constraints import matches
-from sverify_cli.contracts.odcs.places import Place, Unsupported
 from sverify_cli.contracts.odcs.rules import operators
 from sverify_cli.contracts.odcs.scalars import exact, identity, is_among
 from sverify_cli.contracts.odcs.shape import Element
+from sverify_cli.contracts.odcs.subjects import Subject, Unsupported
 from sverify_cli.errors import listed
 from sverify_cli.rules.evaluate import Check
 
@@ -41,7 +41,7 @@ def is_met(quality: Element, measured: Fraction | float) -> bool:
     return _COMPARISONS[operator](measured, bounds)
 
 
-def counted(place: Place, quality: Element) -> Check:
+def counted(subject: Subject, quality: Element) -> Check:
     """What a metric counts."""
     metric, arguments = quality.get("metric"), quality.get("arguments", {})
     if metric is None:
@@ -51,46 +51,46 @@ def counted(place: Place, quality: Element) -> Check:
     if quality.get("unit", "rows") not in (("rows",) if metric == "rowCount" else ("rows", "percent")):
         raise Unsupported(f"{metric} is not measured in {quality['unit']!r}")
     if metric == "rowCount":
-        return Check(place.source, "false", aggregate="count(*)")
-    if metric == "duplicateValues" and (arguments or not place.sql):
+        return Check(subject.source, "false", aggregate="count(*)")
+    if metric == "duplicateValues" and (arguments or not subject.sql):
         if not (isinstance(names := arguments.get("properties"), list) and names):
             raise Unsupported("duplicateValues on an object needs a list in `arguments.properties`")
-        return duplicates([place.child(str(name)) for name in names])
-    if not place.sql:
+        return duplicates([subject.child(str(name)) for name in names])
+    if not subject.sql:
         raise Unsupported(f"{metric} belongs under a property")
     if metric == "duplicateValues":
-        return duplicates([place])
+        return duplicates([subject])
     if metric == "nullValues":
-        return nulls(place)
+        return nulls(subject)
     if metric == "missingValues":
-        return _missing(place, arguments.get("missingValues", [None, ""] if place.is_text else [None]))
-    tests = [(matches if name == "pattern" else is_among)(place, value) for name, value in arguments.items()]
+        return _missing(subject, arguments.get("missingValues", [None, ""] if subject.is_text else [None]))
+    tests = [(matches if name == "pattern" else is_among)(subject, value) for name, value in arguments.items()]
     if not tests:
         raise Unsupported("invalidValues needs `arguments.validValues` or `arguments.pattern`")
-    return place.unless(" AND ".join(tests))
+    return subject.unless(" AND ".join(tests))
 
 
-def _missing(place: Place, values: Any) -> Check:
+def _missing(subject: Subject, values: Any) -> Check:
     """The empty string also stands for NULL, which is what an empty field of a CSV file is read as."""
-    condition = is_among(place, values)
-    return Check(place.source, f"{place.sql} IS NULL OR {condition}" if "" in values else condition)
+    condition = is_among(subject, values)
+    return Check(subject.source, f"{subject.sql} IS NULL OR {condition}" if "" in values else condition)
 
 
-def nulls(place: Place) -> Check:
-    return Check(place.source, f"{place.sql} IS NULL")
+def nulls(subject: Subject) -> Check:
+    return Check(subject.source, f"{subject.sql} IS NULL")
 
 
-def duplicates(places: Sequence[Place]) -> Check:
+def duplicates(subjects: Sequence[Subject]) -> Check:
     """Counts each copy after the first. A NULL alone repeats nothing, but one in a combination is like any value."""
-    source = places[0].source
-    value = identity(places[0]) if len(places) == 1 else f"row({', '.join(map(identity, places))})"
+    source = subjects[0].source
+    value = identity(subjects[0]) if len(subjects) == 1 else f"row({', '.join(map(identity, subjects))})"
     repeated = f"SELECT {value} AS copy FROM {source} GROUP BY ALL HAVING count(*) > 1"
     where = f"{value} IS NOT NULL AND EXISTS (FROM ({repeated}) WHERE copy IS NOT DISTINCT FROM {value})"
     return Check(source, where, aggregate=f"count({value}) - count(DISTINCT {value})")
 
 
-def key_offenders(places: Sequence[Place]) -> Check:
+def key_offenders(subjects: Sequence[Subject]) -> Check:
     """A primary key neither repeats nor has a NULL."""
-    repeats, has_null = duplicates(places), " OR ".join(nulls(place).where for place in places)
+    repeats, has_null = duplicates(subjects), " OR ".join(nulls(subject).where for subject in subjects)
     total = f"{repeats.total} + count(CASE WHEN {has_null} THEN 1 END)"
     return Check(repeats.source, f"({repeats.where}) OR {has_null}", aggregate=total)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from sverify_cli.contracts.odcs.places import Unsupported
+from sverify_cli.contracts.odcs.subjects import Unsupported
 
 _SPACES = r"\t-\r \x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}\x{feff}"
 _TOKEN = re.compile(r"\\u[0-9a-fA-F]{4}|\\.|\[\^?\]|.", re.DOTALL)

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from sverify_cli.contracts.odcs.places import Missing, Place, Unsupported
 from sverify_cli.contracts.odcs.rules import OdcsRule, Step
 from sverify_cli.contracts.odcs.scalars import exact
+from sverify_cli.contracts.odcs.subjects import Missing, Subject, Unsupported
 from sverify_cli.contracts.odcs.tables import Tables, parsed
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.stream import Stream
@@ -84,12 +84,12 @@ class Queries:
 
     def _typed_columns(self, rows: Bag) -> str:
         """A select list over `Numbered` rows, which gives each column its own name and its logical type."""
-        root, elements = Place.of(rows.schema, self._own), {}
+        root, elements = Subject.of(rows.schema, self._own), {}
         for element in self._own.get("properties", ()):
             with suppress(Missing):
                 elements[root.field_name(Step.to(element))] = element
-        places = {name: replace(root.enter(Step(name)), element=elements.get(name, {})) for name in rows.schema.names}
-        return ", ".join(f"{parsed(place).sql} AS {quoted(name)}" for name, place in places.items())
+        subjects = {name: replace(root.enter(Step(name)), element=elements.get(name, {})) for name in rows.schema.names}
+        return ", ".join(f"{parsed(subject).sql} AS {quoted(name)}" for name, subject in subjects.items())
 
 
 def _parsed_query(sql: str) -> Statement:

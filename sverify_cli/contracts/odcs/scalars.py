@@ -13,8 +13,8 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from sverify_cli.contracts.odcs.patterns import time_format
-from sverify_cli.contracts.odcs.places import Mistyped, Place, Unsupported, literal
 from sverify_cli.contracts.odcs.rules import TEMPORAL
+from sverify_cli.contracts.odcs.subjects import Mistyped, Subject, Unsupported, literal
 from sverify_cli.rows.types import is_number, type_name
 
 OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
@@ -37,67 +37,70 @@ def exact(number: Any) -> Fraction:
     raise _NoSuchValue(f"{number!r:.80} is not a number that can be compared")
 
 
-def as_number(place: Place) -> Place:
+def as_number(subject: Subject) -> Subject:
     """Text that is no number becomes NULL."""
-    if place.is_text:
-        parsed = f"CASE WHEN regexp_full_match({place.sql}, '{_NUMBER}') THEN TRY_CAST({place.sql} AS DOUBLE) END"
-        return replace(place, sql=parsed, kind=pa.float64())
-    if not is_number(place.kind):
+    if subject.is_text:
+        parsed = f"CASE WHEN regexp_full_match({subject.sql}, '{_NUMBER}') THEN TRY_CAST({subject.sql} AS DOUBLE) END"
+        return replace(subject, sql=parsed, kind=pa.float64())
+    if not is_number(subject.kind):
         raise Mistyped
-    return place
+    return subject
 
 
-def number_comparison(place: Place, operator: str, bound: Any) -> str:
+def number_comparison(subject: Subject, operator: str, bound: Any) -> str:
     """Exact for integers and decimals. A float is compared with the nearest of its kind, and NaN with nothing."""
-    place = as_number(place)
-    if pa.types.is_floating(place.kind):
-        return f"NOT isnan({place.sql}) AND {place.sql} {operator} {_number(place, bound)}"
-    unit = Fraction(1, 10 ** getattr(place.kind, "scale", 0))
+    subject = as_number(subject)
+    if pa.types.is_floating(subject.kind):
+        return f"NOT isnan({subject.sql}) AND {subject.sql} {operator} {_number(subject, bound)}"
+    unit = Fraction(1, 10 ** getattr(subject.kind, "scale", 0))
     units = (math.ceil if operator in (">=", "<") else math.floor)(exact(bound) / unit)
     if abs(units) >= 10**38:
         return str((units > 0) == operator.startswith("<"))
-    return f"{place.sql} {operator} {_decimal(units, place)}"
+    return f"{subject.sql} {operator} {_decimal(units, subject)}"
 
 
-def _number(place: Place, number: Any) -> str:
-    """A number as a value of the place."""
-    if pa.types.is_floating(place.kind):
-        kind = "FLOAT" if place.kind == pa.float32() else "DOUBLE"
+def _number(subject: Subject, number: Any) -> str:
+    """A number as a value of the subject."""
+    if pa.types.is_floating(subject.kind):
+        kind = "FLOAT" if subject.kind == pa.float32() else "DOUBLE"
         if found := _NOT_FINITE.fullmatch(str(number)):
             return f"CAST('{found[1]}{found[2]}' AS {kind})"
         infinity = "-inf" if exact(number) < 0 else "inf"
         return f"coalesce(TRY_CAST('{number}' AS {kind}), '{infinity}')"
-    units = exact(number) * 10 ** getattr(place.kind, "scale", 0)
+    units = exact(number) * 10 ** getattr(subject.kind, "scale", 0)
     if units.denominator > 1 or abs(units) >= 10**38:
-        raise _NoSuchValue(f"{type_name(place.kind)} cannot hold {number}")
-    return _decimal(int(units), place)
+        raise _NoSuchValue(f"{type_name(subject.kind)} cannot hold {number}")
+    return _decimal(int(units), subject)
 
 
-def _decimal(units: int, place: Place) -> str:
-    scale = getattr(place.kind, "scale", 0)
+def _decimal(units: int, subject: Subject) -> str:
+    scale = getattr(subject.kind, "scale", 0)
     return f"CAST('{Decimal(f'{units}e-{scale}'):f}' AS {f'DECIMAL(38, {scale})' if scale else 'HUGEINT'})"
 
 
-def _zone(place: Place) -> ZoneInfo:
-    name = place.options.get("defaultTimezone", "UTC")
+def _zone(subject: Subject) -> ZoneInfo:
+    name = subject.options.get("defaultTimezone", "UTC")
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         raise Unsupported(f"the defaultTimezone {name!r} is not known") from None
 
 
-def as_temporal(place: Place) -> Place:
+def as_temporal(subject: Subject) -> Subject:
     """Text is parsed by the property's `format`, or else as ISO 8601. What does not fit becomes NULL."""
-    logical = place.element.get("logicalType")
-    if not place.is_text:
+    logical = subject.element.get("logicalType")
+    if not subject.is_text:
         is_kind = pa.types.is_time if logical == "time" else _is_on_calendar
-        if not is_kind(place.kind):
+        if not is_kind(subject.kind):
             raise Mistyped
-        return place
-    text, kind = place.sql, {"date": pa.date32(), "time": pa.time64("us")}.get(logical or "", pa.timestamp("us", "UTC"))
-    zone = literal(_zone(place).key)
-    if "format" in place.options:
-        codes, shape = time_format(place.options["format"])
+        return subject
+    text, kind = (
+        subject.sql,
+        {"date": pa.date32(), "time": pa.time64("us")}.get(logical or "", pa.timestamp("us", "UTC")),
+    )
+    zone = literal(_zone(subject).key)
+    if "format" in subject.options:
+        codes, shape = time_format(subject.options["format"])
         if "%z" in codes:
             if logical != "timestamp":
                 raise Unsupported(f"a {logical} with an offset cannot be compared")
@@ -115,7 +118,7 @@ def as_temporal(place: Place) -> Place:
     else:
         shape, parsed = _ISO[str(logical)], f"TRY_CAST({text} AS {logical})"
     return replace(
-        place, sql=f"CASE WHEN regexp_full_match({place.sql}, {literal(shape)}) THEN {parsed} END", kind=kind
+        subject, sql=f"CASE WHEN regexp_full_match({subject.sql}, {literal(shape)}) THEN {parsed} END", kind=kind
     )
 
 
@@ -123,22 +126,22 @@ def _is_on_calendar(kind: pa.DataType) -> bool:
     return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind))
 
 
-def temporal_comparison(place: Place, operator: str, bound: str) -> str:
-    parsed = as_temporal(place)
+def temporal_comparison(subject: Subject, operator: str, bound: str) -> str:
+    parsed = as_temporal(subject)
     value, limit = parsed.sql, _temporal(parsed, bound)
-    if not place.is_text or "format" in place.options:
+    if not subject.is_text or "format" in subject.options:
         return f"{value} {operator} {limit}"
-    by_finest = f"{_finest_digits(place.sql)} {operator} {_finest_digits(literal(bound))}"
+    by_finest = f"{_finest_digits(subject.sql)} {operator} {_finest_digits(literal(bound))}"
     return f"CASE WHEN {value} = {limit} THEN {by_finest} ELSE {value} {operator} {limit} END"
 
 
-def identity(place: Place) -> str:
+def identity(subject: Subject) -> str:
     """What is equal where two values are the same, as one instant is in two zones. It is NULL only for NULL."""
-    if place.is_text and place.element.get("logicalType") in TEMPORAL:
+    if subject.is_text and subject.element.get("logicalType") in TEMPORAL:
         with suppress(Unsupported):
-            finest = "''" if "format" in place.options else _finest_digits(place.sql)
-            return f"coalesce(CAST({as_temporal(place).sql} AS VARCHAR) || ' ' || {finest}, {place.sql})"
-    return place.sql
+            finest = "''" if "format" in subject.options else _finest_digits(subject.sql)
+            return f"coalesce(CAST({as_temporal(subject).sql} AS VARCHAR) || ' ' || {finest}, {subject.sql})"
+    return subject.sql
 
 
 def _finest_digits(text: str) -> str:
@@ -146,48 +149,48 @@ def _finest_digits(text: str) -> str:
     return rf"regexp_extract({text}, '\.\d{{6}}(\d*[1-9])', 1)"
 
 
-def _temporal(place: Place, text: str) -> str:
-    """Text as a value of the place. Whichever of the two has no offset is in the property's `defaultTimezone`."""
-    moment, zone = _moment(place, text), _zone(place)
-    if pa.types.is_time(place.kind):
+def _temporal(subject: Subject, text: str) -> str:
+    """Text as a value of the subject. Whichever of the two has no offset is in the property's `defaultTimezone`."""
+    moment, zone = _moment(subject, text), _zone(subject)
+    if pa.types.is_time(subject.kind):
         if moment.tzinfo:
             raise Unsupported("a time with an offset cannot be compared")
         kind, text = "TIME", moment.time().isoformat()
-    elif getattr(place.kind, "tz", None):
+    elif getattr(subject.kind, "tz", None):
         kind, text = "TIMESTAMPTZ", (moment if moment.tzinfo else moment.replace(tzinfo=zone)).isoformat()
     elif moment.tzinfo:
         return f"timezone({literal(zone.key)}, TIMESTAMPTZ '{moment.isoformat()}')"
     else:
         kind, text = "TIMESTAMP", moment.isoformat()
     # Bare text takes the column's own type, which for nanoseconds is the finer one.
-    return f"{'' if getattr(place.kind, 'unit', '') == 'ns' else kind} '{text}'"
+    return f"{'' if getattr(subject.kind, 'unit', '') == 'ns' else kind} '{text}'"
 
 
-def _moment(place: Place, text: str) -> datetime:
-    if "format" in place.options:
+def _moment(subject: Subject, text: str) -> datetime:
+    if "format" in subject.options:
         with suppress(ValueError, Unsupported):
-            return datetime.strptime(text, time_format(place.options["format"]).strptime)
+            return datetime.strptime(text, time_format(subject.options["format"]).strptime)
     with suppress(ValueError):
-        if pa.types.is_time(place.kind):
+        if pa.types.is_time(subject.kind):
             return datetime.combine(datetime.min, time.fromisoformat(text))
         return datetime.fromisoformat(text)
     raise _NoSuchValue(f"{text!r} is neither in ISO 8601 nor in the property's format")
 
 
-def is_among(place: Place, values: Any) -> str:
+def is_among(subject: Subject, values: Any) -> str:
     """A condition that is never NULL. A listed number or truth value also stands for its text, and the reverse."""
     if not isinstance(values, list) or any(isinstance(each, list | dict) for each in values):
         raise Unsupported("its values are not a list of single values")
     texts = [str(each).lower() if isinstance(each, bool) else str(each) for each in values if each is not None]
-    value, members = place.sql, []
-    if place.is_text or place.kind in (pa.bool_(), pa.null()):
-        value = f"CAST({place.sql} AS VARCHAR)"
-        members = [literal(text if place.is_text else text.lower()) for text in texts]
-    elif is_number(place.kind) or _is_on_calendar(place.kind) or pa.types.is_time(place.kind):
+    value, members = subject.sql, []
+    if subject.is_text or subject.kind in (pa.bool_(), pa.null()):
+        value = f"CAST({subject.sql} AS VARCHAR)"
+        members = [literal(text if subject.is_text else text.lower()) for text in texts]
+    elif is_number(subject.kind) or _is_on_calendar(subject.kind) or pa.types.is_time(subject.kind):
         for text in texts:
             with suppress(_NoSuchValue):  # A word such as N/A equals no number and no date.
-                members.append((_number if is_number(place.kind) else _temporal)(place, text))
+                members.append((_number if is_number(subject.kind) else _temporal)(subject, text))
     elif texts:
-        raise Unsupported(f"values of the type {type_name(place.kind)} cannot be compared with a list")
+        raise Unsupported(f"values of the type {type_name(subject.kind)} cannot be compared with a list")
     found = f"{value} IN ({', '.join(members)})" if members else "false"
-    return f"CASE WHEN {place.sql} IS NULL THEN {None in values} ELSE {found} END"
+    return f"CASE WHEN {subject.sql} IS NULL THEN {None in values} ELSE {found} END"

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from sverify_cli.contracts.odcs.constraints import logical_type
 from sverify_cli.contracts.odcs.contract import OdcsContract
-from sverify_cli.contracts.odcs.places import Missing, Place, Unsupported, failing_if
 from sverify_cli.contracts.odcs.rules import TEMPORAL, Step
 from sverify_cli.contracts.odcs.scalars import as_number, as_temporal
 from sverify_cli.contracts.odcs.shape import Element
+from sverify_cli.contracts.odcs.subjects import Missing, Subject, Unsupported, failing_if
 from sverify_cli.errors import NotFound
 from sverify_cli.formats.file_bag import file_bag
 from sverify_cli.formats.options import ReadOptions
@@ -35,7 +35,7 @@ class Tables:
     def __init__(self, contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: Origin) -> None:
         self._contract, self.rows, self._project, self._origin = contract, rows, project, origin
         (self._own,) = contract.objects
-        self.root = Place.of(rows.schema, self._own)
+        self.root = Subject.of(rows.schema, self._own)
         self._read: dict[str, Bag] = {}
         self._read_beside: dict[str, Bag | None] = {}
         self.shown: dict[str, Bag] = {ROWS: Numbered(rows)}
@@ -84,26 +84,26 @@ class Tables:
             self._read_beside[name] = rows
         return self._read_beside.get(name)
 
-    def orphans(self, place: Place, link: Element) -> Check:
+    def orphans(self, subject: Subject, link: Element) -> Check:
         """As with a foreign key in SQL, a combination that has a NULL refers to nothing."""
         table, names = _ends(link["to"])
-        places = [place]
+        subjects = [subject]
         if link["from"]:
             own_table, own_names = _ends(link["from"])
             if self._contract.named(own_table) is not self._own:
                 raise Unsupported(f"it starts at {own_table!r}, which is not this object")
-            places = list(map(self.root.child, own_names))
-        if len(places) != len(names):
+            subjects = list(map(self.root.child, own_names))
+        if len(subjects) != len(names):
             raise Unsupported("its two ends have different numbers of columns")
         rows, alias = self._related(table), f"other_{len(self.shown)}"
         try:
-            targets = list(map(Place.of(rows.schema, self._contract.named(table) or {}).child, names))
+            targets = list(map(Subject.of(rows.schema, self._contract.named(table) or {}).child, names))
         except Missing as missing:
             raise Missing(f"{table}.{missing.name}") from None
         self.shown[alias] = Numbered(rows)
-        pairs = [(parsed(mine), parsed(theirs)) for mine, theirs in zip(places, targets, strict=True)]
+        pairs = [(parsed(mine), parsed(theirs)) for mine, theirs in zip(subjects, targets, strict=True)]
         keys = ", ".join(f"{theirs.sql} AS key_{number}" for number, (_, theirs) in enumerate(pairs))
-        present = " AND ".join(f"{each.sql} IS NOT NULL" for each in places)
+        present = " AND ".join(f"{each.sql} IS NOT NULL" for each in subjects)
         for mine, theirs in pairs:
             # DuckDB would cast one side, and then find 007 in a column that has 7.
             if _family(mine.kind) != _family(theirs.kind):
@@ -114,18 +114,22 @@ class Tables:
         equal = " AND ".join(
             _equal(mine, replace(theirs, sql=f"key_{number}")) for number, (mine, theirs) in enumerate(pairs)
         )
-        return Check(places[0].source, f"{present} AND NOT EXISTS (FROM (SELECT {keys} FROM {alias}) WHERE {equal})")
+        return Check(subjects[0].source, f"{present} AND NOT EXISTS (FROM (SELECT {keys} FROM {alias}) WHERE {equal})")
 
 
-def parsed(place: Place) -> Place:
+def parsed(subject: Subject) -> Subject:
     """With dates and numbers as such, even where they were read as text."""
-    logical = place.element.get("logicalType") if place.is_text else None
+    logical = subject.element.get("logicalType") if subject.is_text else None
     return (
-        as_temporal(place) if logical in TEMPORAL else as_number(place) if logical in ("integer", "number") else place
+        as_temporal(subject)
+        if logical in TEMPORAL
+        else as_number(subject)
+        if logical in ("integer", "number")
+        else subject
     )
 
 
-def _equal(one: Place, other: Place) -> str:
+def _equal(one: Subject, other: Subject) -> str:
     """DuckDB compares an integer with a float as a float, in which large neighbours are one number."""
     equal = f"{one.sql} = {other.sql}"
     if is_number(one.kind) and pa.types.is_integer(one.kind) != pa.types.is_integer(other.kind):

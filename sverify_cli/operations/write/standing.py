@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from sverify_cli.contracts.record import Contract
+from sverify_cli.contracts.record import Contract, promised
 from sverify_cli.errors import NotFound, Refused, UsageError, listed, suggestion
 from sverify_cli.events import notice
 from sverify_cli.operations.settings import Guards, Settings
@@ -12,7 +12,7 @@ from sverify_cli.operations.write.guards import require_unique_key
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.types import require_columns
 from sverify_cli.rules.check import require, tables_beside
-from sverify_cli.rules.model import parse_rules, promised
+from sverify_cli.rules.model import parse_rules
 from sverify_cli.store.commit import commit
 from sverify_cli.store.table import Table
 from sverify_cli.words import as_list

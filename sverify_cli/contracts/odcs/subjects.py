@@ -28,7 +28,7 @@ class Missing(Exception):
 
 
 class Mistyped(Exception):
-    """No value of a place's type can meet a rule."""
+    """No value of a subject's type can meet a rule."""
 
 
 def literal(text: str) -> str:
@@ -41,7 +41,7 @@ def failing_if(condition: str, refusal: str) -> str:
 
 
 @dataclass(frozen=True)
-class Place:
+class Subject:
     """A column, or something inside one. The table itself is a struct with no `sql`."""
 
     source: str

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from sverify_cli.connectors.iceberg import metadata as iceberg
 from sverify_cli.contracts.found import Found, not_odcs
 from sverify_cli.contracts.lookup import find
-from sverify_cli.contracts.record import Contract, Finding, faults, require_readable, warnings
+from sverify_cli.contracts.record import Contract, Finding, faults, promised, require_readable, warnings
 from sverify_cli.contracts.report import NotChecked, Validation, ValidationReport
 from sverify_cli.contracts.rows_at import rows_at
 from sverify_cli.errors import InvalidContract, SverifyError, UsageError, listed, without_passwords
@@ -19,7 +19,7 @@ from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.database import database_at
 from sverify_cli.locations.locate import STANDARD_STREAM, locate, locate_directory, names_table, require_stdin_once
 from sverify_cli.locations.location import Location
-from sverify_cli.rules.model import Rule, promised
+from sverify_cli.rules.model import Rule
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.words import FilePath
 
