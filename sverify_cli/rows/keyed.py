@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import Bag, Columns
-from sverify_cli.rows.buffers import Ints, Mask, as_mask
+from sverify_cli.rows.buffers import Ints, Mask, as_mask, offsets_and_bytes
 from sverify_cli.rows.hashes import encode_rows, fixed_payload, joined, prefixes, row_hashes
 from sverify_cli.rows.index import HashIndex, in_runs, sorted_with_positions
 from sverify_cli.rows.layout import bounded
@@ -17,6 +17,7 @@ from sverify_cli.rows.layout import bounded
 FINGERPRINT = np.dtype(np.uint64)
 Fingerprints = NDArray[np.uint64]
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)  # Masks for a word of eight.
 
 
 def fingerprints(batch: pa.RecordBatch) -> Fingerprints:
@@ -64,17 +65,31 @@ def repeated_rows(bag: Bag, columns: Sequence[str], prints: Fingerprints | None 
 
 
 def possibly_repeated_rows(bag: Bag, columns: Sequence[str]) -> Ints:
-    """`repeated_rows`, and perhaps a few more. That saves hashing the rows that narrow columns already tell apart."""
-    narrow = [name for name in columns if _is_narrow(bag.schema.field(name).type)]
-    suspects = _sharing_fingerprints(bag, narrow) if narrow else np.arange(len(bag))
-    return suspects if len(narrow) == len(columns) else suspects[_sharing_fingerprints(bag.select(suspects), columns)]
+    """`repeated_rows`, and perhaps a few more. Only rows that look alike at a glance are hashed."""
+    suspects = _alike(joined(ordered_map(_rough_fingerprints, bounded(bag.batches(columns))), FINGERPRINT))
+    return suspects[_alike(scan_fingerprints(bag.select(suspects), columns))]
 
 
-def _sharing_fingerprints(bag: Bag, columns: Sequence[str]) -> Ints:
+def _alike(prints: Fingerprints) -> Ints:
     # Only the high bits are compared, and multiplying makes those depend on all the others.
-    packed, position_bits = sorted_with_positions([scan_fingerprints(bag, columns) * _MIXER])
+    packed, position_bits = sorted_with_positions([prints * _MIXER])
     is_like_next = packed[1:] ^ packed[:-1] <= position_bits
     return np.sort(packed[in_runs(is_like_next, len(packed))] & position_bits).astype(np.int64)
+
+
+def _rough_fingerprints(batch: pa.RecordBatch) -> Fingerprints:
+    """Equal for equal rows. They cover narrow values and the two ends of text, which need no hashing."""
+    mixed = np.zeros(batch.num_rows, FINGERPRINT)
+    for column in batch.columns:
+        if _is_narrow(column.type):
+            mixed = mixed * _MIXER + fixed_payload(column)
+        elif column.type == pa.string():
+            offsets, content = offsets_and_bytes(column.fill_null(""))
+            word_at = np.ndarray(len(content) + 1, "<u8", np.append(content, np.zeros(8, np.uint8)), strides=(1,))
+            own_bytes = _FIRST_BYTES.take(np.diff(offsets), mode="clip")
+            for starts in (offsets[:-1], np.maximum(offsets[1:] - 8, offsets[:-1])):
+                mixed = mixed * _MIXER + (word_at[starts] & own_bytes)
+    return mixed
 
 
 def rows_with_keys(bag: Bag, wanted: Bag) -> Ints:
