@@ -8,7 +8,7 @@ import shlex
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
@@ -52,7 +52,7 @@ class Result:
     status: int
     data: bytes
     err: str
-    error: SverifyError | None = None
+    error: SverifyError | None = field(default=None, compare=False)
 
     @property
     def out(self):

@@ -33,7 +33,7 @@ def test_the_project_is_found_in_order(orders, monkeypatch, tmp_path):
 
 
 def test_reading_creates_no_project(cli):
-    cli.refused("latest orders", "not a project", "--project", status=2)
+    cli.refused("latest orders", "not a project", "--project", code="no-project", status=2)
     cli("contract schema")
     assert not Path(".sverify").exists()
 
@@ -101,24 +101,24 @@ def test_failures_speak_json(orders, command, code):
 
 
 @pytest.mark.parametrize(
-    ("command", "meant"),
+    ("command", "meant", "code"),
     [
-        ("snapshto orders", "snapshot"),
-        ("contract valdate x", "validate"),
-        ("init t orders.csv", "sverify-cli source init"),
-        ("show orders", "sverify-cli source show' or 'sverify-cli contract show"),
-        ("source validate x", "sverify-cli contract validate"),
-        ("log ordres", "orders"),
-        ("snapshot orders --columns amont", "amount"),
+        ("snapshto orders", "snapshot", "usage"),
+        ("contract valdate x", "validate", "usage"),
+        ("init t orders.csv", "sverify-cli source init", "usage"),
+        ("show orders", "sverify-cli source show' or 'sverify-cli contract show", "usage"),
+        ("source validate x", "sverify-cli contract validate", "usage"),
+        ("log ordres", "orders", "no-table"),
+        ("snapshot orders --columns amont", "amount", "no-column"),
     ],
 )
-def test_suggestions(orders, command, meant):
-    orders.refused(command, f"Did you mean '{meant}'", status=2)
+def test_suggestions(orders, command, meant, code):
+    orders.refused(command, f"Did you mean '{meant}'", code=code, status=2)
 
 
 def test_mistakes_of_a_first_day(orders):
-    orders.refused("snapshot orders.csv", "source init NAME FILE", status=2)
-    orders.refused("log orders -k", "-k. See `sverify-cli log --help`.", status=2)
+    orders.refused("snapshot orders.csv", "source init NAME FILE", code="bad-name", status=2)
+    orders.refused("log orders -k", "-k. See `sverify-cli log --help`.", code="usage", status=2)
 
 
 def test_completion_offers_tables(orders):
@@ -193,8 +193,8 @@ def test_ctrl_c_is_130_and_silent(orders):
 
 
 def test_output_files(orders):
-    orders.refused("snapshot orders -o rows.txt", "--format", status=2)
-    orders.refused("snapshot orders -o no/rows.csv", "no directory", status=2)
+    orders.refused("snapshot orders -o rows.txt", "--format", code="usage", status=2)
+    orders.refused("snapshot orders -o no/rows.csv", "no directory", code="usage", status=2)
     orders.process("snapshot orders --columns amount --limit 1 -o rows.parquet", umask=0o027)
     assert stat.S_IMODE(Path("rows.parquet").stat().st_mode) == 0o640
     assert pq.read_table("rows.parquet").to_pylist() == [{"amount": 30}]
@@ -203,7 +203,7 @@ def test_output_files(orders):
 
 def test_a_failed_output_keeps_the_old_file(orders):
     write("rows.csv", "old")
-    orders.refused("snapshot orders --null-as 30 -o rows.csv", "also a value", status=2)
+    orders.refused("snapshot orders --null-as 30 -o rows.csv", "also a value", code="usage", status=2)
     assert [path.read_text() for path in Path().glob("*rows.csv*")] == ["old"]
 
 

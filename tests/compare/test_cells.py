@@ -68,14 +68,16 @@ def test_counts_by_column(compare):
     ],
 )
 def test_refusals(compare, flags, word):
-    assert word in compare(flags, status=2).err
+    result = compare(flags, status=2)
+    assert word in result.err
+    assert result.error.code == ("no-column" if "prize" in flags or "--ignore id" in flags else "usage")
 
 
 def test_a_cursor_never_passes_what_is_hidden(orders):
     orders("replace orders -", stdin="id,amount\n1,31\n2,5\n")
     command = "changes orders --since 0 --key id --tolerance 1"
     orders(f"{command} --exit-code")
-    assert orders.refused(f"{command} --cursor-out c.json", "--cursor-out", status=2).out == ""
+    assert orders.refused(f"{command} --cursor-out c.json", "--cursor-out", code="usage", status=2).out == ""
     with pytest.raises(UsageError, match="would never get them"):
         Project().changes("orders", 0, key="id", tolerance=1).save_cursor("c.json")
     assert not Path("c.json").exists()

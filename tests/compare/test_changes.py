@@ -30,7 +30,7 @@ def test_key_pairs_updates(people):
     lines = people("changes p --since 0 --key id --ignore seen").out.splitlines()
     assert lines == ["_op,id,name", "delete,3,Cy", "update_before,2,Bob", "update_after,2,Rob", "insert,4,Di"]
     assert "1 added, 2 updated, 1 removed" in people("changes p --since 0 --key id --stat").out
-    people.refused("changes p --since 0 --key seen", "repeats", "Bob", status=2)
+    people.refused("changes p --since 0 --key seen", "Bob", code="repeated-key", status=2)
 
 
 def test_a_pipe_gets_the_table_at_the_width_in_columns(cli, monkeypatch):
@@ -56,20 +56,20 @@ def test_since_start(people):
 
 
 @pytest.mark.parametrize(
-    ("command", "status", "word"),
+    ("command", "status", "word", "code"),
     [
-        ("changes p", 2, "--since"),
-        ("changes p --since 2", 2, "no version 2"),
-        ("changes p@0 --since 4", 2, "no version 4"),
-        ("changes p --since 0 --until 0", 3, "p@0"),
-        ("snapshot p --version 0", 3, "p@0"),
-        ("changes p --since 0 --op-column id", 2, "--op-column"),
-        ("changes p --since 0 --ignore sen", 2, "Did you mean 'seen'"),
-        ("changes p --since 0 --ignore id,name --ignore seen", 2, "no column to compare"),
+        ("changes p", 2, "--since", "usage"),
+        ("changes p --since 2", 2, "no version 2", "no-version"),
+        ("changes p@0 --since 4", 2, "no version 4", "no-version"),
+        ("changes p --since 0 --until 0", 3, "p@0", "not-current"),
+        ("snapshot p --version 0", 3, "p@0", "not-current"),
+        ("changes p --since 0 --op-column id", 2, "--op-column", "usage"),
+        ("changes p --since 0 --ignore sen", 2, "Did you mean 'seen'", "no-column"),
+        ("changes p --since 0 --ignore id,name --ignore seen", 2, "no column to compare", "usage"),
     ],
 )
-def test_refusals(people, command, status, word):
-    people.refused(command, word, status=status)
+def test_refusals(people, command, status, word, code):
+    people.refused(command, word, code=code, status=status)
 
 
 def test_across_a_schema_change(cli):
@@ -89,8 +89,8 @@ def test_a_schema_change_alone_is_a_difference(orders):
 
 def test_a_contract_is_a_cursor(orders):
     step = "changes orders --since-contract cursor.json --or-start --cursor-out cursor.json"
-    orders.refused("changes orders --since-contract cursor.json", "--or-start", status=2)
-    orders.refused("changes orders --since-contract -", "--or-start", status=2)
+    orders.refused("changes orders --since-contract cursor.json", "--or-start", code="no-location", status=2)
+    orders.refused("changes orders --since-contract -", "--or-start", code="no-record", status=2)
     assert orders(step).out == "_op,id,amount\ninsert,1,30\ninsert,2,5\n"
     orders("apply orders --insert-row 3,50")
     assert orders(step).out == "_op,id,amount\ninsert,3,50\n"
@@ -98,11 +98,13 @@ def test_a_contract_is_a_cursor(orders):
 
     cursor = json.loads(Path("cursor.json").read_text())
     forged = json.dumps(cursor | {"digests": {"orders": "0" * 64}})
-    orders.refused("changes orders --since-contract -", "digest", stdin=forged)
-    orders.refused("changes orders --since-contract - --or-start", "JSON", stdin="{broken", status=2)
+    orders.refused("changes orders --since-contract -", "digest", code="history-differs", stdin=forged)
+    orders.refused(
+        "changes orders --since-contract - --or-start", "JSON", code="invalid-contract", stdin="{broken", status=2
+    )
     orders("source drop orders --yes")
     orders("source init orders orders.csv --version 1")
-    orders.refused(step, "another table")
+    orders.refused(step, "another table", code="history-differs")
 
 
 def test_a_cursor_never_takes_the_place_of_a_recorded_contract(orders):
@@ -111,9 +113,11 @@ def test_a_cursor_never_takes_the_place_of_a_recorded_contract(orders):
     orders("refresh v.sql -o v.parquet")
     for name in ("c.json", "v.parquet"):
         before = Path(name).read_bytes()
-        result = orders.refused(f"changes orders --since-contract {name} --cursor-out {name}", "contract record")
+        result = orders.refused(
+            f"changes orders --since-contract {name} --cursor-out {name}", "contract record", code="not-a-cursor"
+        )
         assert (result.out, Path(name).read_bytes()) == ("", before)
-    orders.refused("changes orders --since 0 -o x.json --cursor-out x.json", "file of its own", status=2)
+    orders.refused("changes orders --since 0 -o x.json --cursor-out x.json", "file of its own", code="usage", status=2)
 
 
 @pytest.mark.parametrize("form", ["", "--json", "-o report.md"])

@@ -86,7 +86,7 @@ def test_only_values_differ(cli, old, new, deleted, inserted):
 
 def test_a_date_in_doubt_is_not_guessed(cli):
     sides = " ".join([write("a.csv", "day\n2030-04-03\n"), write("b.csv", "day\n03/04/2030\n")])
-    cli.refused(f"diff {sides}", "--date-format %d/%m/%Y", status=2)
+    cli.refused(f"diff {sides}", "--date-format %d/%m/%Y", code="ambiguous-value", status=2)
     cli(f"diff {sides} --date-format %d/%m/%Y")
 
 
@@ -154,7 +154,7 @@ def test_columns_that_came_and_went(files):
     result = files("diff a.csv c.csv --json", status=1)
     assert (result.json["added_columns"], result.json["removed_columns"]) == (["city"], ["amount"])
     files(f"diff a.csv c.csv {re.search('--ignore [a-z,]+', result.err)[0]}")
-    files.refused("diff a.csv c.csv --key city", "a.csv has no column 'city'", "--rename", status=2)
+    files.refused("diff a.csv c.csv --key city", "a.csv has no column 'city'", "--rename", code="no-column", status=2)
 
 
 def test_pipes_and_nothing(files):
@@ -178,8 +178,8 @@ def test_tables(files):
     remembered = files("diff t - --cells", stdin=NEW.replace("Rob", "NA"), status=1)
     assert remembered.out.splitlines()[1:] == ["2,update,name,Rob,"]
     assert store_files() == before
-    files.refused("diff tt@0 t", "Did you mean 't'", status=2)
-    files.refused(f"diff {write('t', OLD)} a.csv", "./t", status=2)
+    files.refused("diff tt@0 t", "Did you mean 't'", code="no-table", status=2)
+    files.refused(f"diff {write('t', OLD)} a.csv", "./t", code="ambiguous-location", status=2)
 
 
 def test_its_rows_can_be_applied(files):
@@ -230,27 +230,27 @@ def test_python_takes_arrow_tables(files):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "word"),
+    ("arguments", "word", "code"),
     [
-        ("a.csv", "two things"),
-        ("a.csv nope.csv", "cannot read nope.csv"),
-        ("a.csv -", "zero bytes"),
-        ("- -", "only once"),
-        ("/dev/null /dev/null", "has columns"),
-        ("a.csv b.csv --key di", "no column 'di'"),
-        ("a.csv b.csv --rejects r.csv", "--rejects"),
-        ("a.csv b.csv --max-rejects 1", "not take --max-rejects"),
-        ("a.csv b.csv --stat -o x.csv", "--stat"),
-        ("a.csv b.csv --stat --format json", "--json"),
-        ("a.csv b.csv -o ./b.csv", "being compared"),
-        ("a.csv b.csv --new-options '--rejects r.csv'", "--rejects"),
-        ("a.csv b.csv --old-options '--key id'", "takes read options"),
-        ('a.csv b.csv --old-options "\'"', "takes read options"),
-        ("a.csv b.csv --git", "git config"),
+        ("a.csv", "two things", "usage"),
+        ("a.csv nope.csv", "cannot read nope.csv", "unreadable-input"),
+        ("a.csv -", "zero bytes", "unreadable-input"),
+        ("- -", "only once", "usage"),
+        ("/dev/null /dev/null", "has columns", "unreadable-input"),
+        ("a.csv b.csv --key di", "no column 'di'", "no-column"),
+        ("a.csv b.csv --rejects r.csv", "--rejects", "usage"),
+        ("a.csv b.csv --max-rejects 1", "not take --max-rejects", "usage"),
+        ("a.csv b.csv --stat -o x.csv", "--stat", "usage"),
+        ("a.csv b.csv --stat --format json", "--json", "usage"),
+        ("a.csv b.csv -o ./b.csv", "being compared", "usage"),
+        ("a.csv b.csv --new-options '--rejects r.csv'", "--rejects", "usage"),
+        ("a.csv b.csv --old-options '--key id'", "takes read options", "usage"),
+        ('a.csv b.csv --old-options "\'"', "takes read options", "usage"),
+        ("a.csv b.csv --git", "git config", "usage"),
     ],
 )
-def test_trouble_is_exit_2(files, arguments, word):
-    assert files.refused(f"diff {arguments}", word, status=2).out == ""
+def test_trouble_is_exit_2(files, arguments, word, code):
+    assert files.refused(f"diff {arguments}", word, code=code, status=2).out == ""
 
 
 def records(text):
@@ -349,7 +349,12 @@ def test_only_a_table_has_options_to_forget(cli):
     cli.init("t", "id;v\n1;1234\n2;0,5\n")
     write("a.csv", "id;v\n1;1234\n")
     write("b.csv", "id;v\n1;1,234\n")
-    cli.refused("diff a.csv b.csv", "1.5, pass --money v", status=2)
+    cli.refused("diff a.csv b.csv", "1.5, pass --money v", code="ambiguous-value", status=2)
     cli("diff a.csv b.csv --money v")
-    cli.refused(f"diff t {write('c.csv', 'id;v' + chr(10) + '1;1.234')}", "pass --forget-options, and", status=2)
+    cli.refused(
+        f"diff t {write('c.csv', 'id;v' + chr(10) + '1;1.234')}",
+        "pass --forget-options, and",
+        code="ambiguous-value",
+        status=2,
+    )
     cli("diff t c.csv --forget-options --money v", status=1)

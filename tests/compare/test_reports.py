@@ -221,8 +221,8 @@ def test_any_workbook_reads_back_or_says_why_not(cli, tmp_path_factory, table):
 
 def test_what_a_sheet_cannot_hold_is_refused(cli):
     write("r.xlsx", "old")
-    cli.refused(f"query 'FROM range({xlsx.MOST_ROWS + 1})' -o r.xlsx", "1,048,575 rows", "Parquet")
+    cli.refused(f"query 'FROM range({xlsx.MOST_ROWS + 1})' -o r.xlsx", "1,048,575 rows", "Parquet", code="too-large")
     with pytest.raises(Refused, match="Excel would cut"):
         Project().query("SELECT repeat('😀', 16384) AS v").write("r.xlsx")
-    cli.refused("query 'SELECT 1' -o r.xlsm", ".xlsx", status=2)
+    cli.refused("query 'SELECT 1' -o r.xlsm", ".xlsx", code="usage", status=2)
     assert Path("r.xlsx").read_text() == "old"

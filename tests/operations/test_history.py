@@ -115,28 +115,28 @@ def test_outputs(shop):
 
 
 @pytest.mark.parametrize(
-    ("options", "words"),
+    ("options", "words", "code"),
     [
-        ("--where 'cty = 1'", "Did you mean 'city'"),
-        ("--where n", "not true or false"),
-        ("--key nope", "no column"),
-        ("--ignore id,city,n", "no column to compare"),
-        ("--since 3", "no version 3"),
-        ("--ignore n --where 'n = 1'", "--ignore has taken it away"),
-        ("--where 'n >'", "--where: the condition 'n >' cannot"),
-        ("--where 'max(n) > 1'", "about one row"),
-        ("--stat --format csv", "--json"),
-        ("--stat --columns n", "Leave out one"),
-        ("--stat --scd2", "Leave out one"),
-        ("--stat -o x.csv", "Leave out one"),
+        ("--where 'cty = 1'", "Did you mean 'city'", "no-column"),
+        ("--where n", "not true or false", "bad-sql"),
+        ("--key nope", "no column", "no-column"),
+        ("--ignore id,city,n", "no column to compare", "usage"),
+        ("--since 3", "no version 3", "no-version"),
+        ("--ignore n --where 'n = 1'", "--ignore has taken it away", "no-column"),
+        ("--where 'n >'", "--where: the condition 'n >' cannot", "bad-sql"),
+        ("--where 'max(n) > 1'", "about one row", "bad-sql"),
+        ("--stat --format csv", "--json", "usage"),
+        ("--stat --columns n", "Leave out one", "usage"),
+        ("--stat --scd2", "Leave out one", "usage"),
+        ("--stat -o x.csv", "Leave out one", "usage"),
     ],
 )
-def test_bad_options_print_no_row(shop, options, words):
-    assert shop.refused(f"history t {options}", words, status=2).out == ""
+def test_bad_options_print_no_row(shop, options, words, code):
+    assert shop.refused(f"history t {options}", words, code=code, status=2).out == ""
 
 
 def test_since_cannot_be_after_the_end(shop):
-    shop.refused("history t@1 --since 5", "--since 5 is after t@v1", status=2)
+    shop.refused("history t@1 --since 5", "--since 5 is after t@v1", code="no-version", status=2)
 
 
 def test_rows_that_share_a_key_are_not_paired(cli):
@@ -197,7 +197,7 @@ def test_it_says_where_gc_has_cut_it(shop):
     assert shop("history t --json").json["cut_at"] == 5
     assert shop("history t --since 5").err == ""
     for command in ("history t --since 1", "history t@1"):
-        shop.refused(command, "oldest version kept is v5", status=2)
+        shop.refused(command, "oldest version kept is v5", code="collected", status=2)
 
 
 @pytest.mark.parametrize(
@@ -220,4 +220,4 @@ def test_gc_keeps_every_version_that_was_current_since(cli, options, oldest):
 
 
 def test_gc_refuses_an_age_without_a_unit(shop):
-    shop.refused("gc --older-than 90", "as in 90d", status=2)
+    shop.refused("gc --older-than 90", "as in 90d", code="bad-time", status=2)

@@ -47,20 +47,20 @@ def test_previous_counts_from_the_version_being_read(backfilled):
 
 
 @pytest.mark.parametrize(
-    ("command", "status", "words"),
+    ("command", "status", "words", "code"),
     [
-        ("snapshot t@latest~4", 2, "3 version(s) before"),
-        ("snapshot t@2013-02-09", 2, "first is as of 2013-02-10T12:00:00Z"),
-        ("snapshot t@2013-02-30", 2, "not a time"),
-        ("snapshot t@yesterday", 2, "latest~N"),
-        ("apply t --insert-row 1 --time 20130301", 2, "not a time"),
-        ("apply t --insert-row 1 --version previous", 2, "not a version"),
-        ("apply t --insert-row 1 --time 2014-01-01", 3, "before the as-of time of t@v7"),
-        ("replace t t.csv --time 2014-01-01 --dry-run", 3, "oldest first"),
+        ("snapshot t@latest~4", 2, "3 version(s) before", "no-version"),
+        ("snapshot t@2013-02-09", 2, "first is as of 2013-02-10T12:00:00Z", "no-version"),
+        ("snapshot t@2013-02-30", 2, "not a time", "bad-time"),
+        ("snapshot t@yesterday", 2, "latest~N", "bad-version"),
+        ("apply t --insert-row 1 --time 20130301", 2, "not a time", "bad-time"),
+        ("apply t --insert-row 1 --version previous", 2, "not a version", "bad-version"),
+        ("apply t --insert-row 1 --time 2014-01-01", 3, "before the as-of time of t@v7", "time-not-after"),
+        ("replace t t.csv --time 2014-01-01 --dry-run", 3, "oldest first", "time-not-after"),
     ],
 )
-def test_refusals(backfilled, command, status, words):
-    backfilled.refused(command, words, status=status)
+def test_refusals(backfilled, command, status, words, code):
+    backfilled.refused(command, words, code=code, status=status)
 
 
 def test_the_log_has_both_times(backfilled):
@@ -78,6 +78,6 @@ def test_a_time_may_lie_only_a_little_ahead_and_then_blocks_no_later_write(cli):
     soon = (datetime.now(UTC) + timedelta(hours=12)).isoformat()
     cli.init("t", "n\n0\n", f"--time {soon}")
     write("next.csv", "n\n1\n")
-    cli.refused("replace t next.csv --time 2999-01-01", "more than a day ahead")
+    cli.refused("replace t next.csv --time 2999-01-01", "more than a day ahead", code="time-ahead")
     cli("replace t next.csv")
     assert cli(f"snapshot t@{soon}").out == "n\n1\n"

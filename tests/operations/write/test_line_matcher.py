@@ -31,7 +31,7 @@ def lines(count=60):
     return [line(number, chance) for number in range(count)]
 
 
-class Twins:
+class TwoProjects:
     """Two projects that are given the same commands. One never has known lines."""
 
     def __init__(self, cli, monkeypatch):
@@ -79,8 +79,8 @@ class Twins:
 
 
 @pytest.fixture
-def twins(cli, monkeypatch):
-    return Twins(cli, monkeypatch)
+def projects(cli, monkeypatch):
+    return TwoProjects(cli, monkeypatch)
 
 
 ODD_LINES = [
@@ -157,9 +157,9 @@ def edit(rows, chance, fresh):
 @pytest.mark.parametrize(
     "first", ["", *(pytest.param(each, marks=pytest.mark.slow) for each in ("--any-order", "--all-text"))]
 )
-def test_no_row_type_notice_or_refusal_changes(twins, first, seed):
-    chance, order, rows, taken = random.Random(f"{first}{seed}"), "--any-order" * ("order" in first), lines(), 0
-    twins.start(rows, first)
+def test_no_row_type_notice_or_refusal_changes(projects, first, seed):
+    chance, order, rows, taken = random.Random(f"{first}{seed}"), first if "order" in first else "", lines(), 0
+    projects.start(rows, first)
     for night in range(25):
         for _ in range(chance.randrange(4)):
             edit(rows, chance, 100 + night)
@@ -170,35 +170,35 @@ def test_no_row_type_notice_or_refusal_changes(twins, first, seed):
             tonight.insert(chance.choice([len(rows), chance.randrange(len(rows))]), chance.choice(ODD_LINES))
         flags = f"{order} {chance.choice(FLAGS) if chance.random() < 0.15 else ''}"
         shape = {"ending": chance.choice(["\n"] * 20 + ["\r\n"]), "last": chance.choice(["\n", "\n", "", "\n\n"])}
-        taken += twins.deliver(tonight, flags, **shape)
+        taken += projects.deliver(tonight, flags, **shape)
         # The odd line is then a known one, and may be the last.
         if chance.random() < 0.3:
-            taken += twins.deliver(chance.choice([tonight, tonight[:-1], tonight[1:]]), order)
+            taken += projects.deliver(chance.choice([tonight, tonight[:-1], tonight[1:]]), order)
         if chance.random() < 0.05:
-            twins.run(chance.choice(["apply t --insert-row 0,0,a,b,2030-01-01,true", "restore t@previous"]))
-    twins.cli("verify --full --project quick")
+            projects.run(chance.choice(["apply t --insert-row 0,0,a,b,2030-01-01,true", "restore t@previous"]))
+    projects.cli("verify --full --project quick")
     assert taken or SEEDS > 1  # A remembered option can rule it out for good.
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("odd", ODD_LINES)
-def test_an_odd_line_that_comes_stays_and_becomes_the_last(twins, odd):
+def test_an_odd_line_that_comes_stays_and_becomes_the_last(projects, odd):
     rows = lines(40)
-    twins.start(rows, "--all-text" * (odd.startswith(("#", "Total")) or odd == HEADER))
-    assert twins.deliver(rows[1:])
+    projects.start(rows, "--all-text" if odd.startswith(("#", "Total")) or odd == HEADER else "")
+    assert projects.deliver(rows[1:])
     for tonight in ([*rows[1:], odd, rows[0]], [*rows[2:], odd, rows[0]], [*rows[2:], odd]):
-        twins.deliver(tonight)
+        projects.deliver(tonight)
 
 
 @pytest.mark.parametrize("order", ["", "--any-order"])
-def test_it_is_taken_night_after_night_through_pending_changes_folds_and_snapshots(twins, order):
+def test_it_is_taken_night_after_night_through_pending_changes_folds_and_snapshots(projects, order):
     chance, rows = random.Random(2), lines()
-    twins.start(rows)
+    projects.start(rows)
     taken = []
     for night in range(20):
         edit(rows, chance, 100 + night)
         rows[chance.randrange(len(rows))] = line(200 + night, chance)
-        taken.append(twins.deliver(chance.sample(rows, len(rows)) if order else rows, order))
+        taken.append(projects.deliver(chance.sample(rows, len(rows)) if order else rows, order))
     # Under --any-order a new snapshot needs the whole file.
     assert sum(taken) >= 20 - bool(order)
     assert len(list(Path("quick").glob(".sverify/cache/t/*.keys"))) > 1
@@ -212,23 +212,23 @@ def test_it_is_taken_night_after_night_through_pending_changes_folds_and_snapsho
         {"header": "id,amount,note,word,day,flag"},
     ],
 )
-def test_known_lines_are_read_again_when_they_mean_something_else(twins, changed):
-    twins.start(lines())
-    assert not twins.deliver(lines(), **changed)
-    assert twins.run("changes t --since 1 --exit-code").status == 1
+def test_known_lines_are_read_again_when_they_mean_something_else(projects, changed):
+    projects.start(lines())
+    assert not projects.deliver(lines(), **changed)
+    assert projects.run("changes t --since 1 --exit-code").status == 1
 
 
-def test_a_local_spelling_holds_only_while_the_first_lines_show_it(twins):
+def test_a_local_spelling_holds_only_while_the_first_lines_show_it(projects):
     days = [f"{number},{number % 12 + 1:02}/03/2030" for number in range(300)]
-    twins.deliver(["0,2030-01-01"], header="id,day")
-    twins.deliver(["0,25/03/2030", *days], header="id,day")
-    twins.deliver(["0,25/03/2030", *days[1:]], header="id,day")
-    assert twins.deliver(["0,25/03/2030", *days[2:]], header="id,day")
-    assert not twins.deliver(["0,03/25/2030", *days[2:]], header="id,day")
-    assert not twins.deliver(days[2:], header="id,day")
+    projects.deliver(["0,2030-01-01"], header="id,day")
+    projects.deliver(["0,25/03/2030", *days], header="id,day")
+    projects.deliver(["0,25/03/2030", *days[1:]], header="id,day")
+    assert projects.deliver(["0,25/03/2030", *days[2:]], header="id,day")
+    assert not projects.deliver(["0,03/25/2030", *days[2:]], header="id,day")
+    assert not projects.deliver(days[2:], header="id,day")
 
 
-def test_a_file_that_is_written_to_meanwhile_is_not_cached(twins, monkeypatch):
+def test_a_file_that_is_written_to_meanwhile_is_not_cached(projects, monkeypatch):
     prepare = LineCacheUpdate.prepare
 
     def after_an_edit(*arguments):
@@ -239,78 +239,78 @@ def test_a_file_that_is_written_to_meanwhile_is_not_cached(twins, monkeypatch):
         prepare(*arguments)
 
     monkeypatch.setattr(LineCacheUpdate, "prepare", after_an_edit)
-    twins.start(lines())
+    projects.start(lines())
     assert not LINES_FILE.exists()
 
 
-def test_a_damaged_cache_costs_only_time(twins):
-    twins.start(lines())
+def test_a_damaged_cache_costs_only_time(projects):
+    projects.start(lines())
     content = LINES_FILE.read_bytes()
     exchanged = content[:-32] + content[-16:] + content[-32:-16]
     for harmed in [exchanged, *list(harms(content))[1:]]:
         write(LINES_FILE, harmed)
-        assert not twins.deliver(lines()[:-1], "--dry-run")
+        assert not projects.deliver(lines()[:-1], "--dry-run")
     write(LINES_FILE, content)
-    assert twins.deliver(lines()[:-1], "--dry-run")
+    assert projects.deliver(lines()[:-1], "--dry-run")
 
 
-def test_a_delivery_still_mends_a_damaged_table(twins):
-    twins.start(lines())
+def test_a_delivery_still_mends_a_damaged_table(projects):
+    projects.start(lines())
     (file,) = Path("quick").glob(".sverify/tables/t/data/*")
     file.write_bytes(file.read_bytes()[::-1])
     write("tonight.csv", "\n".join([HEADER, *lines()[1:], ""]))
-    assert "damaged" in twins.cli("replace t tonight.csv --project quick").err
-    twins.cli("replace t tonight.csv --project plain")
-    twins.run("snapshot t")
+    assert "damaged" in projects.cli("replace t tonight.csv --project quick").err
+    projects.cli("replace t tonight.csv --project plain")
+    projects.run("snapshot t")
 
 
-def test_a_refusal_shows_rows_in_the_order_of_the_delivery(twins):
-    twins.start(lines())
-    assert twins.deliver(lines()[::-1], "--any-order --require 'id < 50'")
-    assert "id=59" in twins.run("replace t tonight.csv --any-order --require 'id < 50'").err
+def test_a_refusal_shows_rows_in_the_order_of_the_delivery(projects):
+    projects.start(lines())
+    assert projects.deliver(lines()[::-1], "--any-order --require 'id < 50'")
+    assert "id=59" in projects.run("replace t tonight.csv --any-order --require 'id < 50'").err
 
 
 NOTES = [f"{number},a b{number}" for number in range(200)]
 
 
-def test_strict_refuses_a_drift_under_any_order(twins):
-    twins.start(["7,", *NOTES], header="id,note")
-    assert twins.deliver(['7,""', *NOTES], "--strict --any-order", header="id,note")
-    assert twins.run("latest t").out == "1\n"
+def test_strict_refuses_a_drift_under_any_order(projects):
+    projects.start(["7,", *NOTES], header="id,note")
+    assert projects.deliver(['7,""', *NOTES], "--strict --any-order", header="id,note")
+    assert projects.run("latest t").out == "1\n"
 
 
-def test_a_file_that_deletes_is_not_taken_for_the_same_one_that_inserts(twins):
+def test_a_file_that_deletes_is_not_taken_for_the_same_one_that_inserts(projects):
     last = [*NOTES[:2], *NOTES[3:], NOTES[1]]
     for rows in (NOTES, [*NOTES, NOTES[1]], last):
-        twins.deliver(rows, "--any-order", header="id,note")
+        projects.deliver(rows, "--any-order", header="id,note")
     for command in ("restore t@v0", f"apply t --delete-row '{NOTES[1]}'", f"apply t --insert-row '{NOTES[2]}'"):
-        twins.run(command)
-    assert not twins.deliver(last, header="id,note")
+        projects.run(command)
+    assert not projects.deliver(last, header="id,note")
 
 
-def test_a_restored_zero_is_not_taken_for_a_negative_one(twins):
-    twins.start([*lines(), "901,0.0,paid,x,2030-01-01,true"])
-    twins.deliver(tonight := [*lines(), "901,-0.0,paid,x,2030-01-01,true"], "--any-order")
-    twins.run("restore t@v1")
-    twins.deliver(tonight)
-    assert "-0.0" in twins.run("snapshot t").out
+def test_a_restored_zero_is_not_taken_for_a_negative_one(projects):
+    projects.start([*lines(), "901,0.0,paid,x,2030-01-01,true"])
+    projects.deliver(tonight := [*lines(), "901,-0.0,paid,x,2030-01-01,true"], "--any-order")
+    projects.run("restore t@v1")
+    projects.deliver(tonight)
+    assert "-0.0" in projects.run("snapshot t").out
 
 
-def test_a_warning_shows_rows_in_the_order_of_the_delivery(twins):
+def test_a_warning_shows_rows_in_the_order_of_the_delivery(projects):
     rule = {"type": "library", "metric": "nullValues", "mustBe": 0, "severity": "warning"}
     contract = {"apiVersion": "v3.0.0", "kind": "DataContract", "id": "t", "version": "1", "status": "active"}
     contract["schema"] = [{"name": "t", "properties": [{"name": "id", "quality": [rule]}]}]
-    twins.start(NOTES, header="id,note")
-    twins.run(f"source set t --require-contract {write('t.odcs.yaml', json.dumps(contract))}")
-    twins.deliver(rows := [*NOTES, *(f",x {number}" for number in range(9))], header="id,note")
-    twins.deliver(rows[::-1], "--any-order", header="id,note")
-    assert "x 8" in twins.run("replace t tonight.csv --any-order").err
+    projects.start(NOTES, header="id,note")
+    projects.run(f"source set t --require-contract {write('t.odcs.yaml', json.dumps(contract))}")
+    projects.deliver(rows := [*NOTES, *(f",x {number}" for number in range(9))], header="id,note")
+    projects.deliver(rows[::-1], "--any-order", header="id,note")
+    assert "x 8" in projects.run("replace t tonight.csv --any-order").err
 
 
 @pytest.mark.parametrize(
     ("text", "flags"), [("jane+x@a.org", ""), ("C:\\Notes", ""), ("Apt # 5", ""), ("\\N", "--null '\\N'")]
 )
-def test_ordinary_text_does_not_rule_it_out(twins, text, flags):
+def test_ordinary_text_does_not_rule_it_out(projects, text, flags):
     rows = [*lines(), f"900,1,paid,{text},2030-01-01,true"]
-    twins.start(rows, flags)
-    assert twins.deliver(rows[1:])
+    projects.start(rows, flags)
+    assert projects.deliver(rows[1:])
