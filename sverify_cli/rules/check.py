@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sverify_cli.errors import Refused, UsageError
-from sverify_cli.parallel import ordered_map
+from sverify_cli.parallel import meanwhile, ordered_map
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.buffers import Ints, as_mask
 from sverify_cli.rows.keyed import FINGERPRINT, Fingerprints, fingerprints, repeated_rows
@@ -42,23 +42,21 @@ def check(rows: Bag, rules: Sequence[Rule], tables: Tables = no_tables) -> list[
 
 def check_each(rows: Bag, rules: Sequence[Rule], tables: Tables = no_tables) -> list[Outcome | RuleError]:
     """For each rule, its outcome or why it has none."""
-    results: dict[Rule, Outcome | RuleError] = {}
+    on_columns = {rule: _spelled(rule, rows.schema.names) for rule in rules if not isinstance(rule, Condition)}
+    results: dict[Rule, Outcome | RuleError] = dict(on_columns.items())
+    present = [outcome for outcome in on_columns.values() if outcome.missing_column is None]
     if conditions := [rule for rule in rules if isinstance(rule, Condition)]:
-        from sverify_cli.rules.conditions import check_conditions
+        with meanwhile(lambda: _find_nulls_and_repeats(rows, present)):  # DuckDB starts on one core.
+            from sverify_cli.rules.conditions import check_conditions
 
-        results.update(zip(conditions, check_conditions(rows, conditions), strict=True))
-    others = {rule: _spelled(rule, rows.schema.names) for rule in rules if not isinstance(rule, Condition)}
-    results.update(others.items())
-    present = [outcome for outcome in others.values() if outcome.missing_column is None]
+            results.update(zip(conditions, check_conditions(rows, conditions), strict=True))
+    else:
+        _find_nulls_and_repeats(rows, present)
     for outcome in present:
         if isinstance(outcome.rule, References):
             from sverify_cli.rules.references import orphans
 
             outcome.offenders = orphans(rows, outcome.rule, tables(outcome.rule.table))
-    not_nulls = [outcome for outcome in present if isinstance(outcome.rule, NotNull)]
-    uniques = [outcome for outcome in present if isinstance(outcome.rule, Unique)]
-    if rows and (not_nulls or uniques):
-        _find_nulls_and_repeats(rows, not_nulls, uniques)
     return [results[rule] for rule in rules]
 
 
@@ -88,8 +86,12 @@ def _columns(rule: NotNull | Unique | References) -> list[str]:
     return list(dict.fromkeys(rule.columns)) if isinstance(rule, Unique) else [rule.column]
 
 
-def _find_nulls_and_repeats(rows: Bag, not_nulls: list[Outcome[NotNull]], uniques: list[Outcome[Unique]]) -> None:
-    """Fill in their offenders, in one streaming pass."""
+def _find_nulls_and_repeats(rows: Bag, outcomes: Sequence[Outcome]) -> None:
+    """Fill in the offenders of each `not_null` and `unique`, in one streaming pass."""
+    not_nulls = [outcome for outcome in outcomes if isinstance(outcome.rule, NotNull)]
+    uniques = [outcome for outcome in outcomes if isinstance(outcome.rule, Unique)]
+    if not rows or not (not_nulls or uniques):
+        return
     required = [outcome.rule.column for outcome in not_nulls]
     keys = [_columns(outcome.rule) for outcome in uniques]
 
