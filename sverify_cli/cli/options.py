@@ -42,7 +42,9 @@ class ReadFlags:
     encoding: Annotated[
         str | None, Option(metavar="NAME", help="For text that is not UTF-8, such as windows-1252.")
     ] = None
-    null: Annotated[list[str] | None, Option(metavar="TEXT", help="Read this text as NULL. Repeats.")] = None
+    null: Annotated[
+        list[str] | None, Option(metavar="[COL=]TEXT", help="Read this text as NULL, in one column or all. Repeats.")
+    ] = None
     types: Annotated[list[str] | None, Option("--type", metavar="COL=TYPE", help="Set a column's type. Repeats.")] = (
         None
     )
@@ -50,10 +52,9 @@ class ReadFlags:
     date_format: Annotated[
         list[str] | None, Option(metavar="FORMAT", help="How dates are written: %d/%m/%Y, or 'excel'. Repeats.")
     ] = None
-    latest_year: Annotated[
-        int | None, Option(metavar="YYYY", help="The last year that two digits can mean. Default: 2068.")
-    ] = None
+    latest_year: Annotated[int | None, Option(metavar="YYYY", help="The last year that two digits can mean.")] = None
     decimal_comma: Annotated[bool, Option("--decimal-comma", help="Numbers are written like 1.234,5.")] = False
+    decimal_point: Annotated[bool, Option("--decimal-point", help="Numbers are written like 1,234.5.")] = False
     money: Annotated[
         list[str] | None, Option(metavar="COL", help="Read $1,200.50, (45.00) and 45.00- as decimals. Repeats.")
     ] = None

@@ -8,10 +8,12 @@ import pyarrow as pa
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.conversion import ConversionError
+from sverify_cli.rows.conversion import ConversionError, checked_cast
 from sverify_cli.rows.types import named_types, require_columns
 from sverify_cli.values.cast import padded_cast, same_kind, with_fields_of
 from sverify_cli.values.render import as_text
+
+Spellings = Mapping[str, Callable[[pa.Array], pa.Array]]
 
 
 def net_change(old: Bag, new: Bag) -> Change:
@@ -54,8 +56,21 @@ def in_common_schema(old: Bag, new: Bag) -> tuple[Bag, Bag]:
     if old.schema == new.schema:
         return old, new
     schema = common_schema(old, new)
-    before, after = (bag if bag.schema == schema else Recast(bag, schema) for bag in (old, new))
+    before, after = (
+        bag if bag.schema == schema else Recast(bag, schema, spellings=spellings_in(other, bag.schema))
+        for bag, other in ((old, new), (new, old))
+    )
     return before, after
+
+
+def spellings_in(rows: Bag, typed: pa.Schema) -> Spellings:
+    """For each column that is text in `rows` and not in `typed`, what writes its values as they are spelled there."""
+    texts = {field.name for field in rows.schema if field.type == pa.string()}
+    if not (fields := [field for field in typed if field.name in texts and field.type != pa.string()]):
+        return {}
+    from sverify_cli.compare.respelling import as_spelled_in  # It loads the readers of values.
+
+    return {field.name: as_spelled_in(rows, field) for field in fields}
 
 
 def common_schema(old: Bag, new: Bag) -> pa.Schema:
@@ -73,26 +88,42 @@ def _common_type(name: str, bags: list[Bag]) -> pa.DataType:
         with suppress(ConversionError):
             for bag, own in zip(bags, kinds, strict=True):
                 for batch in bag.batches([name]) if own != kind else ():
-                    padded_cast(batch.column(0), kind)
+                    _widened(batch.column(0), kind)
             return kind
     return pa.string()
 
 
 def recast(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    return as_text(array) if kind == pa.string() and not same_kind(array.type, kind) else padded_cast(array, kind)
+    return as_text(array) if kind == pa.string() and not same_kind(array.type, kind) else _widened(array, kind)
+
+
+def _widened(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A date is its midnight, as it would be when read into a column of timestamps."""
+    if pa.types.is_date(array.type) and pa.types.is_timestamp(kind) and not kind.tz:
+        return checked_cast(array, kind)
+    return padded_cast(array, kind)
 
 
 class Recast(Bag):
     """A bag in another schema, which must hold its values. Columns and fields that it lacks are NULL."""
 
-    def __init__(self, bag: Bag, schema: pa.Schema, cast: Callable[[pa.Array, pa.DataType], pa.Array] = recast) -> None:
+    def __init__(
+        self,
+        bag: Bag,
+        schema: pa.Schema,
+        cast: Callable[[pa.Array, pa.DataType], pa.Array] = recast,
+        spellings: Spellings | None = None,
+    ) -> None:
         super().__init__(schema, len(bag))
-        self._bag, self._cast = bag, cast
+        self._bag, self._cast, self._spellings = bag, cast, spellings or {}
 
     def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
         schema, own = projected(self.schema, columns), set(self._bag.schema.names)
         for batch in self._bag.batches([name for name in schema.names if name in own] or self._bag.schema.names[:1]):
-            arrays = [
-                self._cast(batch[f.name], f.type) if f.name in own else pa.nulls(len(batch), f.type) for f in schema
-            ]
+            arrays = [self._column(batch[f.name], f) if f.name in own else pa.nulls(len(batch), f.type) for f in schema]
             yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+    def _column(self, array: pa.Array, field: pa.Field) -> pa.Array:
+        if field.name in self._spellings and array.type != field.type == pa.string():
+            return self._spellings[field.name](array)
+        return self._cast(array, field.type)

@@ -1,6 +1,6 @@
-"""A column that one cell keeps text, beside a column of numbers or dates: only that cell should differ."""
+"""A column of numbers or dates, beside the same column that one stray word keeps text: only that cell should differ."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -8,55 +8,50 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.formats.misfits import misfit_rows
-from sverify_cli.formats.spool import held
 from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.buffers import as_mask
 from sverify_cli.rows.conversion import ConversionError
-from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.types import is_number
 from sverify_cli.values import numbers, times
-from sverify_cli.values.cells import Cells, matches, replaced_where
-from sverify_cli.values.parse import parse
-from sverify_cli.values.readings import Reading
+from sverify_cli.values.cells import Cells, matches
+from sverify_cli.values.locale import Locale, stored_candidates
+from sverify_cli.values.readings import unfit_rows
 from sverify_cli.values.render import as_text
 
-
-def respelled(rows: Bag, types: Mapping[str, pa.DataType], *, points_may_group: bool) -> Bag:
-    """In the text columns that have one of `types`, each value of that type is spelled as the type renders it."""
-    types = {f.name: types[f.name] for f in rows.schema if f.type == pa.string() and _spelling(types.get(f.name))}
-    if not types:
-        return rows
-
-    def respell(batch: pa.RecordBatch) -> pa.RecordBatch:
-        columns = (
-            _respelled(text, types[name], points_may_group) if name in types else text
-            for name, text in zip(rows.schema.names, batch.columns, strict=True)
-        )
-        return pa.record_batch(list(columns), rows.schema)
-
-    return held(Stream(rows.schema, map(respell, rows.batches())))
+_SAMPLE = 50
+_MOST_STRAYS = 1000  # Finding each takes a search.
 
 
-def _spelling(kind: pa.DataType | None) -> str | None:
-    """A pattern that few misfits match, since each of those takes a search."""
-    if kind is None:
-        return None
-    if pa.types.is_floating(kind):
-        return f"{numbers.FINITE}|{numbers.NOT_FINITE}"
-    if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
-        return rf"{numbers.WHOLE}(?:\.\d{{0,{getattr(kind, 'scale', 0)}}}0*)?"
+def _pattern(kind: pa.DataType) -> str | None:
+    """It leaves out the words among the values."""
+    if is_number(kind):
+        return rf"[^\pL\d]*(?:{numbers.WITH_POINT}|{numbers.WITH_COMMA})[^\pL\d]*"
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
-        return times.ISO_TIMESTAMP
+        return f"{times.ISO_TIMESTAMP}|{times.YEAR_FIRST_OR_NAMED}|{times.YEAR_LAST}"
     return "(?i:true|false|t|f|yes|no|y|n|1|0)" if kind == pa.bool_() else None
 
 
-def _respelled(text: pa.Array, kind: pa.DataType, points_may_group: bool) -> pa.Array:
-    bare = Cells(text).bare
-    in_doubt = numbers.CODE_LIKE + f"|{numbers.MAYBE_GROUPED}" * (points_may_group or pa.types.is_integer(kind))
-    fits = as_mask(pc.and_not(matches(bare, _spelling(kind) or ""), matches(bare, in_doubt))).copy()
-    reading = Reading(kind, partial(parse, kind=kind))
-    fits[np.flatnonzero(fits)[misfit_rows((reading,), Cells(bare.filter(fits)))]] = False
-    with suppress(ConversionError):  # It is the column that does not fit.
-        chosen = pa.array(fits | as_mask(bare.is_null()))
-        return replaced_where(text, chosen, lambda some: as_text(reading.parse(Cells(some))))
-    return text
+def as_spelled_in(rows: Bag, field: pa.Field) -> Callable[[pa.Array], pa.Array]:
+    """What writes values of the field's type as the text column of that name spells them: 7.5 as `7.50`."""
+    if (pattern := _pattern(kind := field.type)) is None:
+        return as_text
+    column = (batch.column(0) for batch in rows.batches([field.name]))
+    found = (text.filter(matches(Cells(text).bare, pattern)) for text in column)
+    texts = pc.unique(pa.chunked_array(list(map(pc.unique, found)), pa.string()))
+    texts = texts.filter(pc.invert(matches(texts, numbers.CODE_LIKE)))
+    sample = Cells(texts[:_SAMPLE])
+    reading = min(stored_candidates(kind, Locale()), key=lambda each: len(unfit_rows((each,), sample)))
+    texts = texts.take(np.delete(np.arange(len(texts)), unfit_rows((reading,), Cells(texts), _MOST_STRAYS)))
+    with suppress(ConversionError):
+        if reading.spelling and (is_ambiguous := reading.spelling.ambiguous(Cells(texts))) is not None:
+            texts = texts.filter(pc.invert(is_ambiguous))  # 1.500 may not be the 1.5 that it is compared with.
+        standard = as_text(reading.parse(Cells(texts)))
+        # Sorted for a search, since a hash table would be built anew for every batch.
+        order = pc.sort_indices(standard)
+        return partial(_respelled, standard=standard.take(order), spelled=texts.take(order)) if len(order) else as_text
+    return as_text
+
+
+def _respelled(values: pa.Array, standard: pa.Array, spelled: pa.Array) -> pa.Array:
+    text = as_text(values)
+    places = pc.min_element_wise(pc.search_sorted(standard, text.fill_null("")), len(standard) - 1)
+    return pc.if_else(pc.equal(standard.take(places), text), spelled.take(places), text)

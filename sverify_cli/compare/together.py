@@ -2,19 +2,17 @@
 
 Each file is first read by itself, in its own dialect. Where they then disagree on a column's type, a file is read
 again as a delivery to a table of the other's type would be. That is why 1.50 stays 1.50 in a column that turns out to
-be text.
+be text. What one file shows of its spelling settles the other, as an earlier delivery would.
 """
 
+import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import pyarrow as pa
 
-from sverify_cli.compare.advice import SideFindings
 from sverify_cli.compare.difference import Recast, common_schema, recast
 from sverify_cli.compare.matching import Reader, matched_file
-from sverify_cli.errors import Refused, UnreadableInput
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.options import ReadOptions
@@ -23,7 +21,7 @@ from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.conversion import ConversionError
-from sverify_cli.rows.types import is_number, require_columns
+from sverify_cli.rows.types import find_column, is_number, require_columns
 from sverify_cli.values.cast import through_text
 from sverify_cli.values.numbers import decimal_places
 from sverify_cli.values.readings import DECIMAL_DIGITS
@@ -35,18 +33,25 @@ Parsed = tuple[Grid, ReadOptions, Findings]
 
 
 class _File:
-    def __init__(self, given: Parsed, earlier: "_File | None" = None) -> None:
-        self.grid, self._options, self._of_parser = given
+    def __init__(
+        self, given: Parsed, key: Sequence[str], ignored: Sequence[str], earlier: "_File | None" = None
+    ) -> None:
+        self.grid, options, self._of_parser = given
+        self._given = ignoring(options, self.grid, ignored)
+        self._key = key
         self._wanted: dict[str, pa.DataType] = {}
-        self._read(earlier if earlier and earlier._options == self._options else None)
+        self._options = self._given.over(earlier.findings.learned) if earlier else self._given
+        self._read(earlier if earlier and earlier._given == self._given else None)
 
     def _read(self, earlier: "_File | None" = None) -> None:
-        self.findings = SideFindings()
+        self.findings = Findings(self._of_parser.bad_row_advice)
         """Of the last reading alone. What an earlier one said of a column's type may no longer hold."""
-        target = Target(pa.schema(self._wanted), may_change=True) if self._wanted else Target()
-        self._reader = Reader(TypedRows(self.grid, target, self._options, self.findings), self._of_parser)
-        rows = (earlier and matched_file(self._reader, earlier._reader, earlier.rows)) or self._reader.rows.feed(held)
-        self.rows: Bag = _in_schema(rows, pa.schema([rows.schema.field(name) for name in self.grid.names]))
+        target = Target(pa.schema(self._wanted) if self._wanted else None, may_change=True, key=self._key)
+        rows = TypedRows(self.grid, target, self._options, self.findings, may_defer=True)
+        self._reader = Reader(rows, self._of_parser)
+        bag = (earlier and matched_file(self._reader, earlier._reader, earlier.rows)) or rows.feed(held)
+        self.rows: Bag = _in_schema(bag, pa.schema([bag.schema.field(name) for name in self.grid.names]))
+        self.undecided = rows.undecided
 
     def type_of(self, name: str) -> pa.DataType:
         return self.rows.schema.field(name).type
@@ -54,20 +59,10 @@ class _File:
     def infers(self, name: str) -> bool:
         return name in self.grid.names and self.grid.field(name) is None
 
-    def follow_decimal_commas(self, other: "_File") -> None:
-        """1.500 means here what it does in a file of the same dialect, unless that would turn numbers into text."""
-        theirs, ours = (file.findings.learned.get("had_decimal_commas") for file in (other, self))
-        is_alike = self.grid.delimiter is not None and self.grid.delimiter == other.grid.delimiter
-        if not (theirs and is_alike) or ours or self._options.decimal_comma:
-            return
-        before = self._options, self.rows, self.findings
-        numbers = [each.name for each in self.rows.schema if is_number(each.type)]
-        self._options = replace(self._options, decimal_comma=True)
-        with suppress(UnreadableInput, Refused):
+    def learn_from(self, later: "_File") -> None:
+        if self.undecided and later.findings.learned:
+            self._options = self._given.over(later.findings.learned)
             self._read()
-            if all(is_number(self.type_of(name)) for name in numbers):
-                return
-        self._options, self.rows, self.findings = before
 
     def try_types(self, types: Mapping[str, pa.DataType]) -> None:
         """A column whose cells do not fit keeps its own type."""
@@ -76,21 +71,29 @@ class _File:
             self._read()
 
 
-def typed_together(old_file: Parsed, new_file: Parsed, ignore: Sequence[str]) -> tuple[Bag, Bag]:
+def ignoring(options: ReadOptions, grid: Grid, ignored: Sequence[str]) -> ReadOptions:
+    """Columns that are not compared stay text, so that nothing in them can be refused."""
+    texts = (name for name in ignored if find_column(name, grid.names) and grid.field(name) is None)
+    return replace(options, types={**dict.fromkeys(texts, "string"), **options.types})
+
+
+def typed_together(old_file: Parsed, new_file: Parsed, key: Sequence[str], ignore: Sequence[str]) -> tuple[Bag, Bag]:
     """Types still differ only where a file brings its own, and in the columns to `ignore`."""
-    files = old, new = (first := _File(old_file)), _File(new_file, first)
-    ignored = require_columns(ignore, list(dict.fromkeys([*new.grid.names, *old.grid.names])), "--ignore")
+    ignored = require_columns(ignore, list(dict.fromkeys([*new_file[0].names, *old_file[0].names])), "--ignore")
+    old = _File(old_file, key, ignored)
+    files = old, (new := _File(new_file, key, ignored, old))
     shared = [name for name in new.grid.names if name in old.grid.names and name not in ignored]
 
     def disputed() -> list[str]:
         return [name for name in shared if old.type_of(name) != new.type_of(name)]
 
     both_ways = files, (new, old)
-    for one, other in both_ways:
-        one.follow_decimal_commas(other)
+    old.learn_from(new)
     for one, other in both_ways:
         types = {name: other.type_of(name) for name in disputed()}
         one.try_types({name: kind for name, kind in types.items() if _is_worth_trying(one.type_of(name), kind)})
+    for name in shared:
+        _require_spelled_alike(name, files)
     common = common_schema(old.rows, new.rows)
     wider = {name: _holding_both(name, files) for name in disputed() if common.field(name).type == pa.string()}
     # A cast would take 0.10000000000000001 for the float 0.1, though it was read as a decimal to keep its digits.
@@ -110,6 +113,14 @@ def typed_together(old_file: Parsed, new_file: Parsed, ignore: Sequence[str]) ->
         fields = [common.field(each.name) if each.name in cast else each for each in one.rows.schema]
         one.rows = _in_schema(one.rows, pa.schema(fields))
     return old.rows, new.rows
+
+
+def _require_spelled_alike(name: str, files: tuple[_File, _File]) -> None:
+    """A column that has several readings is compared as text, which is fair only beside text of the same form."""
+    if refusals := [file.undecided[name] for file in files if name in file.undecided]:
+        forms = {frozenset(re.findall(r"[^\w\s]", refusal.example)) for refusal in refusals}
+        if len(forms) > 1 or any(file.type_of(name) != pa.string() for file in files):
+            raise refusals[0]
 
 
 def _is_worth_trying(own: pa.DataType, other: pa.DataType) -> bool:

@@ -5,7 +5,7 @@ means is the same. `replace` knows the hashes from its line cache, and `diff` ta
 it only to a quiet success: at anything else `NotByLines` is raised, and the caller reads the whole file.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.events import progress
-from sverify_cli.formats.grid import Block, Lines, Telltale
+from sverify_cli.formats.grid import Block, Lines
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import MemoryBag, within
@@ -58,12 +58,10 @@ class LineMatch:
     def __init__(self, reader: TypedRows, lines: Lines, get_known: Callable[[], KnownLines]) -> None:
         """`get_known` may have to hash a file, so it is not called for a reader that must see every line."""
         self._reader, self._lines, self._doubts = reader, lines, reader.doubts_so_far()
-        if (telltales := self._doubts.telltales) is None:
-            raise NotByLines
         known = get_known()
         # With over twice as many lines, most of them are new.
         most = min(2 * len(known.hashes), MOST_HASHES - len(known.hashes))
-        self.hashes, self._spans = _scan(lines, known.secret, most, telltales)
+        self.hashes, self._spans = _scan(lines, known.secret, most)
         self.origins = origins(known.hashes, self.hashes)
         """For each line its position among the known ones, or GONE."""
         self.fresh = np.flatnonzero(self.origins == GONE)
@@ -124,11 +122,9 @@ class LineMatch:
             yield pa.concat_arrays(group)
 
 
-def hash_lines(lines: Lines, rows: int, telltales: Collection[Telltale] | None = ()) -> KnownLines:
+def hash_lines(lines: Lines, rows: int) -> KnownLines:
     """For a file that was read as so many rows, the hash of each one's line."""
-    if telltales is None:
-        raise NotByLines
-    hashes, _ = _scan(lines, secret := new_secret(), rows, telltales)
+    hashes, _ = _scan(lines, secret := new_secret(), rows)
     # No line can hold two rows, so if the counts agree each holds one.
     if len(hashes) != rows or not lines.file.is_untouched:
         raise NotByLines
@@ -141,12 +137,12 @@ def first_hashes(lines: Lines, secret: bytes) -> Hashes:
     return line_hashes(data, *_split(data, size), secret)
 
 
-def _scan(lines: Lines, secret: bytes, most: int, telltales: Collection[Telltale]) -> tuple[Hashes, list[_Span]]:
+def _scan(lines: Lines, secret: bytes, most: int) -> tuple[Hashes, list[_Span]]:
     """The hash of each of at `most` so many lines, and enough to find each line again."""
 
     def scan(bounds: tuple[int, int]) -> tuple[int, int, Ints, Hashes]:
         data, size = _read(lines, *bounds)
-        if any(each.is_in(data) for each in (*lines.telltales, *telltales)):
+        if any(each.is_in(data) for each in lines.telltales):
             raise NotByLines
         starts, lengths = _split(data, size)
         return bounds[0], bounds[1] - bounds[0], lengths.astype(_LENGTH), line_hashes(data, starts, lengths, secret)

@@ -11,74 +11,65 @@ import pyarrow as pa
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput
 from sverify_cli.formats.columns import Column
 from sverify_cli.formats.footer import is_total
-from sverify_cli.formats.grid import REPEATED_HEADER, SET_ASIDE, Block, Reject
+from sverify_cli.formats.grid import REPEATED_HEADER, Block, Reject
 from sverify_cli.formats.target import Target
-from sverify_cli.rows.buffers import Ints, is_nested
+from sverify_cli.rows.buffers import is_nested
 from sverify_cli.rows.types import is_number, type_name
 from sverify_cli.values import numbers
-from sverify_cli.values.cells import Cells, matches
-from sverify_cli.values.infer import growing_ladder
+from sverify_cli.values.amounts import CURRENCY, PERCENT
+from sverify_cli.values.cells import matches
+from sverify_cli.values.date_formats import SERIAL, format_flags
+from sverify_cli.values.infer import OR_TEXT, growing_candidates
 from sverify_cli.values.locale import Locale
-from sverify_cli.values.near_misses import MONEY, PERCENT, SERIAL
-from sverify_cli.values.readings import Candidates, first_failure, narrowed
-from sverify_cli.values.render import as_json, for_people, shown
-
-# Finding them costs a few calls each, and a column with this many, unbroken by any that fit, has simply changed.
-_MOST_IN_A_ROW = 1000
+from sverify_cli.values.readings import COMMA, first_failure, narrowed, unfit_rows
+from sverify_cli.values.render import as_json, for_people
+from sverify_cli.values.times import SHORT_YEAR
 
 
-def cells_of(block: Block, column: Column) -> Cells:
-    cells = block.columns.get(column.name_in_file or "")
-    return Cells(pa.nulls(len(block), pa.string())) if cells is None else cells
-
-
-def cell_at(block: Block, column: Column, row: int) -> str:
-    return f"{block.place(row)}, {_named_value(block, column, row)}"
-
-
-def _named_value(block: Block, column: Column, row: int) -> str:
-    return f"column {column.name!r}: {shown(cells_of(block, column).values.slice(row, 1))[0]}"
-
-
-def misfit_error(column: Column, block: Block, target: Target, locale: Locale) -> SverifyError:
-    """The reading that gets furthest is the one that the file meant, so its first misfit is the real one."""
-    cells, kind = cells_of(block, column), column.type
-    row = max(first_failure(reading.parse, cells) or 0 for reading in column.ladder)
+def conversion_error(column: Column, block: Block, target: Target, locale: Locale, or_aside: str) -> SverifyError:
+    """The reading that gets furthest is the one that the file meant, so its first failure is the real one."""
+    cells = column.tolerant(column.cells(block))
+    row = max(first_failure(reading.parse, cells) or 0 for reading in column.candidates)
     own = f" is {type_name(cells.values.type)} and" if column.is_typed else ""
-    fault = f"{cell_at(block, column, row)}{own} does not fit {type_name(kind)}"
-    failure = UnreadableInput if column.is_declared or target.field(column.name) is None else Refused
-    if cure := None if column.is_typed else _sure_cure(column, block, row, target, locale):
-        return failure(f"{fault}. {cure}.", "value-does-not-fit")
-    fault += ". Correct the value"
+    problem = f"{column.cell_at(block, row)}{own} does not fit {type_name(column.type)}."
+    failure = UnreadableInput if column.is_declared or column.stored is None else Refused
+    if cure := None if column.is_typed else _sure_cure(column, block, row, target, locale, or_aside):
+        return failure(problem, "value-does-not-fit", hint=f"{cure}.")
+    cure = "Correct the value"
     if not column.is_typed:
-        cell = cells.bare.slice(row, 1)
-        if pa.types.is_temporal(kind):
-            is_serial = matches(cell, SERIAL).true_count
-            fault += ", or describe it with --date-format" + " excel" * is_serial
-            if is_serial and pa.types.is_date(kind) and matches(cell, r".*\.0*[1-9]\d*").true_count:
-                fault += column.advice(" and, since it has a time of day, --type COLUMN=timestamp")
-        elif column.amount == "percent":
-            fault += ": all of a column, or none, must have the percent sign"
-        elif is_number(kind) and locale.decimal_comma:
-            fault += " (commas mark decimals here)"
-        elif is_number(kind) and locale.commas_usual and matches(cell, r"-?\d[\d,]*,\d{3}\.\d+").true_count:
-            fault += " (earlier files had decimal commas), or pass --forget-options"
-        elif is_number(kind) and not column.amount and matches(cell, f"{PERCENT}|{MONEY}").true_count:
-            fault += column.advice(f", or pass --{'percent' if matches(cell, PERCENT).true_count else 'money'} COLUMN")
-        fault += ". If it means a missing value, pass it as --null"
-    fault += f"; {SET_ASIDE}"
+        cure += _spelling_cure(column, cells.bare.slice(row, 1), locale)
+        cure += ". If it means a missing value, pass it as --null"
     if column.is_declared:
-        cure = "Or choose another --type"
+        otherwise = "Or choose another --type"
     elif failure is UnreadableInput:
-        cure = column.advice("Or keep the column as text with --type COLUMN=string")
+        otherwise = column.advice(f"Or pass {OR_TEXT}")
     else:
-        cure = f"If the column has changed, {target.schema_cure}"
-    return failure(f"{fault}. {cure}.", "value-does-not-fit")
+        otherwise = f"If the column has changed, {target.schema_cure}"
+    return failure(problem, "value-does-not-fit", hint=f"{cure}; {or_aside}. {otherwise}.")
 
 
-def _sure_cure(column: Column, block: Block, row: int, target: Target, locale: Locale) -> str | None:
+def _spelling_cure(column: Column, cell: pa.Array, locale: Locale) -> str:
+    def is_like(pattern: str) -> bool:
+        return bool(matches(cell, pattern).true_count)
+
+    if pa.types.is_temporal(column.type):
+        if not is_like(SERIAL):
+            return ", or describe it with --date-format"
+        if pa.types.is_date(column.type) and is_like(r".*\.0*[1-9]\d*"):
+            return column.advice(", or pass --date-format excel and, for its time of day, --type COLUMN=timestamp")
+        return ", or pass --date-format excel"
+    if column.amount == PERCENT:
+        return ": all of a column, or none, must have the percent sign"
+    if not is_number(column.type):
+        return ""
+    if not column.amount and is_like(rf".*\d ?%|.*{CURRENCY}.*"):
+        return column.advice(", or pass --percent COLUMN" if is_like(".*%") else ", or pass --money COLUMN")
+    return " (commas mark decimals here)" if locale.given_mark == COMMA else ""
+
+
+def _sure_cure(column: Column, block: Block, row: int, target: Target, locale: Locale, or_aside: str) -> str | None:
     """Where the cause is plain, a change of schema would only store the fault."""
-    cells = cells_of(block, column)
+    cells = column.cells(block)
     if row in block.strays:
         return f"The line {block.strays[row]}"
     if cells.values[row].as_py() == column.name_in_file:
@@ -89,10 +80,12 @@ def _sure_cure(column: Column, block: Block, row: int, target: Target, locale: L
     is_sum = is_total([label, *others])
     if (is_sum or is_worded) and row > 0 and (count := block.footer_from(row)):
         later = (cells.slice(each, each + 1) for each in range(row + 1, len(block)))
-        if not any(cell.bare.null_count == 0 and narrowed(column.ladder, cell) for cell in later):
-            return f"The line looks like a footer. If it is one, pass --skip-footer {count}; if not, {SET_ASIDE}"
+        if not any(cell.bare.null_count == 0 and narrowed(column.candidates, cell) for cell in later):
+            return f"The line looks like a footer. If it is one, pass --skip-footer {count}; if not, {or_aside}"
     if is_sum or (is_worded and not any(others)):
-        return f"The line looks like a subtotal or a heading: {SET_ASIDE}"
+        return f"The line looks like a subtotal or a heading: {or_aside}"
+    if pa.types.is_temporal(column.type) and matches(cell := cells.bare.slice(row, 1), SHORT_YEAR).true_count:
+        return f"It does not show its century. Pass {format_flags(cell[0].as_py())}"
     if is_number(column.type) and matches(cells.bare.slice(row, 1), numbers.ROUNDED).true_count:
         return "A spreadsheet has rounded it, and its last digits are lost. Ask for a file that was not saved from one"
     if cells.has_fractions and _is_about_separators(cells.bare.slice(row, 1), column.type, locale):
@@ -100,24 +93,25 @@ def _sure_cure(column: Column, block: Block, row: int, target: Target, locale: L
             "Where commas mark decimals, a database's number such as 1.234 may be a fraction or a thousand. "
             "Correct the column there, or select it as it is meant with --query"
         )
-    if is_nested(column.type) and not target.is_batch and narrowed(growing_ladder(column.type, locale), cells):
+    if is_nested(column.type) and not target.is_batch and narrowed(growing_candidates(column.type, locale), cells):
         return "It has a new key: pass --allow-new-columns to add it"
     return None
 
 
 def _is_about_separators(cell: pa.Array, kind: pa.DataType, locale: Locale) -> bool:
-    """Either kind of cell can be the first misfit, though 1.234 may also have too many places for its type."""
-    has_room = locale.decimal_comma or pa.types.is_floating(kind)
-    spellings = r"-?[\d.]*\d,\d+" + f"|{numbers.MAYBE_GROUPED}" * has_room
+    """Either kind of cell can be the first that fails, though 1.234 may also have too many places for its type."""
+    spellings = r"-?[\d.]*\d,\d+"
+    if locale.given_mark == COMMA or pa.types.is_floating(kind):
+        spellings += f"|{numbers.MAYBE_GROUPED}"
     return is_number(kind) and bool(matches(cell, spellings).true_count)
 
 
-def sifted(block: Block, columns: Sequence[Column], ladders: dict[str, Candidates]) -> Block:
-    """The block without its stray rows, and the rows with a cell that fits no rung of its column's ladder."""
+def sifted(block: Block, columns: Sequence[Column]) -> Block:
+    """The block without its stray rows, and the rows with a cell that fits none of its column's readings."""
     reasons = {row: f"it {stray.what}" for row, stray in block.strays.items() if stray.is_rejected}
     for column in columns:
-        for row in misfit_rows(ladders[column.name], cells_of(block, column)):
-            reasons.setdefault(row, f"{_named_value(block, column, row)} does not fit {type_name(column.type)}")
+        for row in unfit_rows(column.all_candidates, column.tolerant(column.cells(block))):
+            reasons.setdefault(row, f"{column.named_value(block, row)} does not fit {type_name(column.type)}")
     if not reasons:
         return block
     text = block.text or (lambda row: _as_object(block, row))
@@ -130,30 +124,6 @@ def sifted(block: Block, columns: Sequence[Column], ladders: dict[str, Candidate
         rejects=[*block.rejects, *(Reject(block.place(row), reason, text(row)) for row, reason in reasons.items())],
         strays={int(kept.searchsorted(row)): what for row, what in block.strays.items() if row not in reasons},
     )
-
-
-def misfit_rows(ladder: Candidates, cells: Cells) -> list[int]:
-    """Found by halving, among the distinct values. None, if it is the column that does not fit."""
-    if narrowed(ladder, cells):
-        return []
-    kind = cells.values.type
-    codes: Ints = np.arange(len(cells))
-    if kind == pa.string() and cells.literal is None:
-        codes = cells.values.dictionary_encode("encode").indices.to_numpy()
-    distinct = cells.take(np.unique(codes, return_index=True)[1])
-    bad: list[int] = []
-    spans = [(0, len(distinct))]
-    while spans:
-        start, stop = spans.pop()
-        if narrowed(ladder, distinct.slice(start, stop)):
-            continue
-        if stop - start > 1:
-            spans += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
-            continue
-        bad.append(start)
-        if len(bad) >= _MOST_IN_A_ROW and bad[-_MOST_IN_A_ROW] == start + 1 - _MOST_IN_A_ROW:
-            return []
-    return list(map(int, np.flatnonzero(np.isin(codes, bad))))
 
 
 def _as_object(block: Block, row: int) -> str:

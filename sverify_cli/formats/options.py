@@ -21,19 +21,19 @@ _CHOICES = {"quote": ("double", "none"), "escape": ("backslash", "none")}
 # What values mean holds for every later file.
 _MEANINGS = ("null", "all_text", "date_format", "latest_year", "fill_missing", "fill_merged")
 # How a file was saved may change, so these are tried first and give way when a file shows otherwise.
-_HABITS = (
+_LAYOUT = (
     *("delimiter", "encoding", "decimal_comma", "skip_rows", "sheet", "pad_short_rows"),
     *("header", "no_header", "columns", "skip_footer", "comment", "quote", "escape", "trim"),
-    *("records", "table", "query"),
+    *("records", "table", "query", "decimal_point"),
 )
 # Giving one of a pair drops the other from what is remembered.
-_ALTERNATIVES = (("table", "query"), ("header", "no_header"))
+_ALTERNATIVES = (("table", "query"), ("header", "no_header"), ("decimal_comma", "decimal_point"))
 # These name columns, which a later file need not have. Each use adds to the earlier ones.
 _BY_COLUMN = ("rename", "drop", "money", "percent")
 # What a file has shown of itself.
-_LEARNED = ("had_decimal_commas", "replaced_header", "footer_label", "currencies")
-# Release 0.1 reads `date_format` and `encoding`, so a value that it would choke on is kept under another key.
-_LATER_KEYS = {"date_format": "date_formats", "encoding": "encodings"}
+_LEARNED = ("decimal_marks", "date_orders", "currencies", "text_columns", "replaced_header", "footer_label")
+MIXED = "mixed"
+"""In `decimal_marks` and `date_orders`, which go by the separator: the columns of one file differed."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,7 @@ class ReadOptions:
     table: str | None = None
     query: str | None = None
     header: bool = False
+    decimal_point: bool = False
 
     def __post_init__(self) -> None:
         for name in ("null", "drop", "money", "percent"):
@@ -104,8 +105,10 @@ class ReadOptions:
             raise UsageError("--latest-year takes a year of four digits.")
         if self.table is not None and self.query is not None:
             raise UsageError("--table and --query each say which rows of a database to read. Give one of them.")
-        if self.header and self.no_header:
-            raise UsageError("--header and --no-header contradict each other.", hint="Give one of them.")
+        for pair in (("header", "no_header"), ("decimal_comma", "decimal_point")):
+            if all(getattr(self, name) for name in pair):
+                flags = " and ".join(f"--{name.replace('_', '-')}" for name in pair)
+                raise UsageError(f"{flags} contradict each other.", hint="Give one of them.")
         if self.max_rejects is not None:
             require_share(self.max_rejects, "--max-rejects")
             if self.rejects is None:
@@ -116,6 +119,10 @@ class ReadOptions:
         """Whether they can change rows that bring their own names and types."""
         names = ("types", "all_text", "columns", "fill_missing", "rejects", *_BY_COLUMN)
         return any(getattr(self, name) for name in names)
+
+    @property
+    def remembered(self) -> Mapping[str, Any]:
+        return self.habits
 
     def usual(self, name: str) -> Any:
         """An option as it is given now, else as the source remembers it."""
@@ -133,10 +140,9 @@ class ReadOptions:
         """These options, completed by those that a source remembers."""
         if self.forget:
             return self
-        stored = {**remembered, **{name: remembered[key] for name, key in _LATER_KEYS.items() if key in remembered}}
-        meanings = {name: stored[name] for name in _MEANINGS if name in stored and not getattr(self, name)}
-        meanings["null"] = list(dict.fromkeys([*stored.get("null", ()), *self.null]))
-        habits = {name: stored[name] for name in (*_HABITS, *_BY_COLUMN, *_LEARNED) if name in stored}
+        meanings = {name: remembered[name] for name in _MEANINGS if name in remembered and not getattr(self, name)}
+        meanings["null"] = list(dict.fromkeys([*remembered.get("null", ()), *self.null]))
+        habits = {name: remembered[name] for name in (*_LAYOUT, *_BY_COLUMN, *_LEARNED) if name in remembered}
         for pair in _ALTERNATIVES:
             if any(getattr(self, name) for name in pair):
                 habits = {name: habit for name, habit in habits.items() if name not in pair}
@@ -144,20 +150,23 @@ class ReadOptions:
 
     def to_remember(self) -> dict[str, Any]:
         """Column types are left out: the schema keeps them."""
-        values = {**self.habits, **{name: self.usual(name) for name in (*_MEANINGS, *_HABITS, *_BY_COLUMN)}}
+        values = {**self.habits, **{name: self.usual(name) for name in (*_MEANINGS, *_LAYOUT, *_BY_COLUMN)}}
         kept = {name: list(value) if isinstance(value, tuple) else value for name, value in values.items() if value}
         if values["skip_footer"] == 0:  # It says that the last line is a row, which no value at all leaves open.
             kept["skip_footer"] = 0
-        if patterns := as_list(kept.pop("date_format", None)):
-            is_released_form = len(patterns) == 1 and "%" in patterns[0]
-            kept |= {"date_format": patterns[0]} if is_released_form else {"date_formats": patterns}
-        if "," in kept.get("encoding", ""):
-            kept["encodings"] = kept.pop("encoding")
+        if len(patterns := as_list(kept.get("date_format"))) == 1:
+            kept["date_format"] = patterns[0]
         return kept
 
 
 def expects_decimal_commas(remembered: Mapping[str, Any]) -> bool:
-    return "decimal_comma" in remembered or "had_decimal_commas" in remembered
+    return not {",", MIXED}.isdisjoint(remembered.get("decimal_marks", {}).values())
+
+
+def markers_of(column: str, null: Sequence[str]) -> list[str]:
+    """Those that `--null COL=TEXT` names for this column alone."""
+    prefix = f"{column}=".casefold()
+    return [item[len(column) + 1 :] for item in null if item.casefold().startswith(prefix)]
 
 
 def require_free(op_column: str, names: list[str]) -> None:

@@ -55,9 +55,11 @@ def load(grid: Grid, target: Target, options: ReadOptions, findings: Findings) -
 
 def load_line(line: str, label: str, target: Target, options: ReadOptions, findings: Findings) -> MemoryBag:
     """One row, typed as a line of CSV in the table's column order."""
-    amounts = {name: options.habits[name] for name in ("money", "percent") if name in options.habits}
+    usual = {name: options.habits[name] for name in ("money", "percent", "currencies") if name in options.habits}
+    if len(orders := set(options.habits.get("date_orders", {}).values())) == 1:
+        usual["date_orders"] = {options.delimiter or ",": orders.pop()}
     options = replace(
-        options, habits=amounts, rejects=None, max_rejects=None, escape=options.escape or "none", comment=""
+        options, habits=usual, rejects=None, max_rejects=None, escape=options.escape or "none", comment=""
     )
     file = TextFile(f"{label} {line!r:.80}", spooled([os.fsencode(line) + b"\n"]), findings)
     syntax = replace(asked_syntax(file, options), delimiter=options.delimiter or ",")

@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from sverify_cli.formats.columns import Column
 from sverify_cli.formats.grid import Block
-from sverify_cli.formats.misfits import cells_of
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import Ints, as_mask, spread
 from sverify_cli.rows.conversion import ConversionError
@@ -52,6 +51,9 @@ class SparseCells(Cells):
     def absent(self) -> pa.Array | None:
         return spread(pa.array(self.rows), self.rows, self._count).is_null() if self._tells_absent else None
 
+    def with_present(self, present: Cells) -> Cells:
+        return SparseCells(present, self.rows, self._count, tells_absent=self._tells_absent)
+
     def slice(self, start: int, stop: int) -> Cells:
         first, last = self.rows.searchsorted([start, stop]).tolist()
         present, count = self._present.slice(first, last), len(range(self._count)[start:stop])
@@ -72,9 +74,9 @@ def sparse_batches(
     block: Block, columns: Sequence[Column], finish: Callable[[pa.RecordBatch], Result]
 ) -> Iterator[Result] | None:
     """Types the cells now, and makes and finishes each batch when it is wanted. None if a cell does not fit."""
-    cells = [cells_of(block, column) for column in columns]
+    cells = [column.cells(block) for column in columns]
     try:
-        values = [column.ladder[0].parse(each.present) for column, each in zip(columns, cells, strict=True)]
+        values = [column.reading.parse(each.present) for column, each in zip(columns, cells, strict=True)]
     except ConversionError:
         return None
     count, step = len(block), max(BATCH_CELLS // len(columns), 1)

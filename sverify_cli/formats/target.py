@@ -1,11 +1,12 @@
 """What a file's rows must become, and which of its columns is which of the table's."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sverify_cli.errors import Refused, UnreadableInput, listed, suggestion
 from sverify_cli.formats.findings import Findings
@@ -39,6 +40,8 @@ class Target:
     """As `--key` gives it. No two of its values may be read as one."""
     rows: Callable[[], Bag] | None = None
     """The table as it is now. What it holds settles some cells, so that its own snapshot reads back."""
+    may_type_empty: bool = True
+    """A text column that never had a value may take the type of its first ones."""
 
     @cached_property
     def _fields(self) -> dict[str, pa.Field]:
@@ -50,6 +53,29 @@ class Target:
 
     def field(self, name: str) -> pa.Field | None:
         return self._fields.get(name)
+
+    def values(self, name: str) -> Iterator[pa.Array]:
+        """Those that the table has in a column."""
+        rows = self._rows
+        if rows is not None and name in rows.schema.names:
+            yield from (batch.column(0) for batch in rows.batches([name]))
+
+    @cached_property
+    def _rows(self) -> Bag | None:
+        return self.rows() if self.rows else None
+
+    def never_had_value(self, name: str) -> bool:
+        is_known = self.may_type_empty and self._rows is not None and name in self._rows.schema.names
+        return is_known and all(each.null_count == len(each) for each in self.values(name))
+
+    def count_held(self, name: str, values: pa.Array) -> int:
+        """How many of these values the table has in a column."""
+        missing = values = values.drop_null()
+        for stored in self.values(name):
+            if not len(missing) or stored.type != values.type:
+                break
+            missing = missing.filter(pc.invert(pc.is_in(missing, stored)))
+        return len(values) - len(missing)
 
     @property
     def schema_cure(self) -> str:
@@ -67,7 +93,9 @@ def matched(grid: Grid, target: Target, options: ReadOptions, findings: Findings
         name = name_in_file if name_in_file in known else find_column(name_in_file, unclaimed) or name_in_file
         if name in in_file:
             both = listed([in_file[name] or "", name_in_file])
-            raise UnreadableInput(f"{grid.label}: the columns {both} both match {name!r}. Leave one out with --drop.")
+            raise UnreadableInput(
+                f"{grid.label}: the columns {both} both match {name!r}.", hint="Leave one out with --drop."
+            )
         in_file[name] = name_in_file
     if target.layout is None:
         return in_file
@@ -89,10 +117,10 @@ def matched(grid: Grid, target: Target, options: ReadOptions, findings: Findings
         if filled and extra and not may_add:
             raise _other_columns(grid, target, missing, extra, filled)
         if filled and (new := [name for name in extra if name not in options.rename.values()]):
-            findings.note(
-                "filled",
-                f"{grid.label} lacks {listed(filled)}, now all NULL, and has the new {listed(new)}. "
-                f"If a column was renamed, pass {_rename_flag(new[0], filled)}; "
+            raise Refused(
+                f"{grid.label} lacks {listed(filled)}, which would be all NULL, and has the new {listed(new)}.",
+                "schema-change",
+                hint=f"If a column was renamed, pass {_rename_flag(new[0], filled)}; "
                 f"if not, {' '.join(_rename_flag(name, [name]) for name in new)} confirms what is new.",
             )
         in_file |= dict.fromkeys(() if target.is_patch else filled)
@@ -126,7 +154,8 @@ def _other_columns(
         cure = "Pass --fill-missing to update only the columns that it has"
     elif missing:
         cure = "Pass --fill-missing to read an absent column, or JSON key, as NULL"
-        cure += f". If it is gone for good, {target.schema_cure}" * (not target.is_batch)
+        if not target.is_batch:
+            cure += f". If it is gone for good, {target.schema_cure}"
     elif target.is_batch:
         cure = f"Pass {drop} to go without, or first add to the table with a whole delivery and --allow-new-columns"
     else:
@@ -135,7 +164,9 @@ def _other_columns(
     if filled:
         hint = f" It lacks {listed(filled)} too: if a column was renamed, pass {_rename_flag(extra[0], filled)}."
     return Refused(
-        f"{grid.label} has other columns than the table: it {' and '.join(faults)}.{hint} {cure}.", "schema-change"
+        f"{grid.label} has other columns than the table: it {' and '.join(faults)}.",
+        "schema-change",
+        hint=f"{hint} {cure}.".lstrip(),
     )
 
 

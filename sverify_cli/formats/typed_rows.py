@@ -7,7 +7,7 @@ later one. If a block does not fit, the rest of the file is looked through and t
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +15,13 @@ import pyarrow as pa
 from sverify_cli import __version__
 from sverify_cli.errors import Refused
 from sverify_cli.events import progress
-from sverify_cli.formats.columns import Column, plan_columns
+from sverify_cli.formats.ambiguity import Review, Undecided
+from sverify_cli.formats.columns import Column, Planner
 from sverify_cli.formats.doubts import Doubts
 from sverify_cli.formats.findings import Findings, rejects_batch
 from sverify_cli.formats.grid import Block, Grid
-from sverify_cli.formats.misfits import cell_at, cells_of, misfit_error, misfit_rows, sifted
-from sverify_cli.formats.options import ReadOptions, expects_decimal_commas
+from sverify_cli.formats.misfits import conversion_error, sifted
+from sverify_cli.formats.options import MIXED, ReadOptions
 from sverify_cli.formats.sparse import is_sparse, sparse_batches
 from sverify_cli.formats.target import Target
 from sverify_cli.parallel import ordered_map
@@ -28,14 +29,14 @@ from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import Mask, as_mask
 from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.stream import Stream, with_hashes
+from sverify_cli.values.amounts import MONEY
 from sverify_cli.values.cells import Cells
-from sverify_cli.values.date_formats import DateFormat
+from sverify_cli.values.date_formats import EXCEL, DateFormat
 from sverify_cli.values.locale import Locale
-from sverify_cli.values.readings import first_failure, narrowed
+from sverify_cli.values.readings import COMMA, POINT, Reading, narrowed, unfit_rows
 from sverify_cli.words import as_list
 
 Result = TypeVar("Result")
-_SAMPLE = 2000
 
 
 class _StartAgain(Exception):
@@ -43,16 +44,20 @@ class _StartAgain(Exception):
 
 
 class TypedRows:
-    def __init__(self, grid: Grid, target: Target, options: ReadOptions, findings: Findings) -> None:
-        self.grid = grid
-        self._target = target
-        self._options = options
-        self.findings = findings
+    def __init__(
+        self, grid: Grid, target: Target, options: ReadOptions, findings: Findings, *, may_defer: bool = False
+    ) -> None:
+        """With `may_defer`, a column that has several readings stays text, and is listed in `undecided`."""
+        self.grid, self.findings = grid, findings
+        self._target, self._options, self._may_defer = target, options, may_defer
+        self.undecided: dict[str, Undecided] = {}
         self._locale = _locale_of(options, grid.delimiter)
         self._absences: list[Mask] = []
-        self._plan()
+        self._learned: dict[str, Any] = {}
         # Looking for a second block checks a short file to its end before anything is written.
-        self._first = [parse() for parse in list(islice(grid.blocks(), 2))[:1]]
+        first = [parse() for parse in list(islice(grid.blocks(), 2))[:1]]
+        self._columns = Planner(grid, target, options, self._locale).columns(first[0] if first else None, findings)
+        self._first = list(map(self._cleaned, first))
         for block in self._first:
             self._adapt(block)
 
@@ -75,52 +80,44 @@ class TypedRows:
             for number, shape in enumerate(shapes)
         ]
 
-    def text_samples(self) -> dict[str, Cells]:
-        """The first cells of each column that is text only because the table's is."""
-        return {
-            column.name: cells_of(block, column).slice(0, _SAMPLE)
-            for block in self._first
-            for column in self._columns
-            if column.type == pa.string() and self._target.field(column.name) is not None
-            if not (column.is_declared or column.is_typed)
-        }
-
     @property
     def meaning(self) -> str | None:
-        """Everything that decides which row a line of the file is, as the types stand. None if it is not that simple.
-
-        A type that was inferred in the standard spelling reads a cell as the first rung of that type's own ladder does.
-        """
+        """Everything that decides which row a line of the file is. None if other lines have a say in that."""
         # A column is often dropped because it changes every time, and then so does every line.
         if self.grid.lines is None or self._options.rejects is not None or self._options.usual("drop"):
             return None
-        is_standard = self._locale == Locale([], semicolons=self._locale.semicolons)
-        readings = []
-        for column in self._columns:
-            rungs = len(self._whole_ladders[column.name])
-            is_inferred = self._target.field(column.name) is None and not column.is_declared
-            if column.amount or (not is_standard if is_inferred else column.ladder[0].remark):
-                return None
-            rung = 0 if is_inferred else rungs - len(column.ladder)
-            # Flags add rungs at the end of a ladder, so a later one is known only together with their number.
-            readings.append((column.name, column.name_in_file, column.type, rung, rungs if rung else None))
-        return repr((__version__, pa.__version__, self.grid.lines.spelling, self._locale, readings))
+        readings = [
+            (each.name, each.name_in_file, each.type, each.reading.style, each.reading.choice) for each in self._columns
+        ]
+        is_simple = self._is_settled_by_first_block and not self.undecided
+        return repr((__version__, pa.__version__, self.grid.lines.spelling, readings)) if is_simple else None
+
+    @property
+    def _is_settled_by_first_block(self) -> bool:
+        review = self._review()
+        for block, batch in map(self._converted, self._first):
+            if batch is None:
+                return False
+            review.watch(block)
+        if review.is_complete:  # Other lines may now be passed over, and would teach nothing more.
+            self._learn(review)
+        return review.is_complete
 
     def reads_as(self, other: "TypedRows") -> bool:
-        """Whether a line of the other's is the same row here, moves no column down its ladder and needs no remark."""
-        if self.meaning is None or self.meaning != other.meaning:
+        """Whether a line of the other's is the same row here, and rules out no reading."""
+        if (meaning := self.meaning) is None or meaning != other.meaning:
             return False
         pairs = zip(self._columns, other._columns, strict=True)
-        return all(len(own.ladder) == len(theirs.ladder) and not own.ladder[0].remark for own, theirs in pairs)
+        return all(len(own.candidates) == len(theirs.candidates) for own, theirs in pairs)
 
     @property
     def layout(self) -> pa.Schema:
         metadata = None if self.grid.layout is None else self.grid.layout.metadata
-        return pa.schema([column.field for column in self._columns], metadata)
+        return pa.schema([column.layout for column in self._columns], metadata)
 
     def first_rows(self) -> MemoryBag:
         """Those of the first block."""
-        return Stream(self.layout, filter(None, map(self.typed, self._first))).loaded()
+        return Stream(self.layout, filter(None, (self._converted(block)[1] for block in self._first))).loaded()
 
     def doubts_so_far(self) -> Doubts:
         """Those that the first block leaves."""
@@ -130,117 +127,160 @@ class TypedRows:
         return doubts
 
     def _doubts(self) -> Doubts:
-        return Doubts(self._columns, self._target, self._options, self._locale, self.findings)
+        return Doubts(self._options, self.findings)
 
-    def _plan(self) -> None:
-        self._columns = plan_columns(self.grid, self._target, self._options, self._locale, self.findings)
-        self._whole_ladders = {column.name: column.ladder for column in self._columns}
+    def _review(self) -> Review:
+        return Review(self._columns, self._target, self._options, self._locale)
+
+    def _cleaned(self, block: Block) -> Block:
+        return self._with_cells(block, Column.cleaned)
+
+    def _with_cells(self, block: Block, change: Callable[[Column, Cells], Cells]) -> Block:
+        present = ((each, each.name_in_file) for each in self._columns if each.name_in_file in block.columns)
+        changed = {name: change(column, block.columns[name]) for column, name in present if name}
+        return replace(block, columns={**block.columns, **changed})
 
     def _sifted(self, block: Block) -> Block:
-        return block if self._options.rejects is None else sifted(block, self._columns, self._whole_ladders)
+        return block if self._options.rejects is None else sifted(block, self._columns)
 
     def _batches(self, finish: Callable[[pa.RecordBatch], Result]) -> Iterator[Result]:
         """One pass. `finish` gets each batch on the thread that parsed it."""
 
-        def work(parse: Callable[[], Block]) -> tuple[Block, bool, Iterable[Result]]:
-            if is_sparse(block := self._sifted(parse())):
+        def work(parse: Callable[[], Block] | Block) -> tuple[Block, bool, Iterable[Result]]:
+            block = self._sifted(parse if isinstance(parse, Block) else self._cleaned(parse()))
+            if is_sparse(block):
+                block = self._with_cells(block, Column.tolerant)
                 batches = sparse_batches(block, self._columns, finish)
                 return block, batches is not None, batches or []
-            batch = self.typed(block)
+            block, batch = self._converted(block)
             return block, batch is not None, [finish(batch)] if fits and batch else []
 
-        parsers = chain([lambda: self._first[0]] * len(self._first), islice(self.grid.blocks(), 1, None))
+        parsers = chain[Callable[[], Block] | Block](self._first, islice(self.grid.blocks(), 1, None))
         fits, rows, rejects, self._absences = True, 0, [], []
-        doubts = self._doubts()
+        doubts, review = self._doubts(), self._review()
         with progress(f"reading {self.grid.label}", self.grid.extent) as advance:
             for block, is_typed, finished in ordered_map(work, parsers):
                 if not is_typed:
                     fits = False
                     self._adapt(block)
                 elif fits:
-                    self._find_examples(block)
                     doubts.watch(block)
+                    review.watch(block)
                     self._watch_absences(block)
                     rows += len(block)
                     rejects += [rejects_batch(block.rejects)] if block.rejects else []
                     yield from finished
                 advance(block.share)
-        if not fits:
+        if not fits or review.revise() or self._defer(review):
+            for block in self._first:
+                self._adapt(block)
             raise _StartAgain
+        self._require_serials_used()
         self.findings.count(rows, rejects)
         doubts.finish()
-        self._remark()
+        review.note(self.findings)
+        self._learn(review)
+
+    def _defer(self, review: Review) -> bool:
+        """Refuses a column that has several readings, unless it may stay text. True if one now does."""
+        refusals = list(review.refusals())
+        for refusal in refusals:
+            if not (self._may_defer and isinstance(refusal, Undecided)):
+                raise refusal
+            self.undecided[refusal.column] = refusal
+        for column in self._columns:
+            if column.name in self.undecided:
+                column.keep_as_text()
+        return bool(refusals)
+
+    def _require_serials_used(self) -> None:
+        if self._may_defer or self._target.layout is not None or EXCEL not in as_list(self._options.date_format):
+            return
+        if not any(pa.types.is_temporal(column.type) for column in self._columns):
+            raise Refused(
+                f"--date-format excel does not say which numbers of {self.grid.label} are dates.",
+                "ambiguous-value",
+                hint="Name their columns with --type COLUMN=date.",
+            )
+
+    def _learn(self, review: Review) -> None:
+        for name in self._learned:
+            self.findings.learned.pop(name, None)
+        self._learned = review.learned()
+        if texts := [column.name for column in self._columns if self._stays_text(column)]:
+            usual = self._options.remembered.get("text_columns", ())
+            self._learned["text_columns"] = list(dict.fromkeys([*usual, *texts]))
+        self.findings.learned |= self._learned
+
+    def _stays_text(self, column: Column) -> bool:
+        """Whether it is text for a reason that the stored rows may not show: a flag, or values that it once had."""
+        if column.type != pa.string() or self._options.all_text:
+            return False
+        is_empty = all(len(cells := column.cells(block).values) == cells.null_count for block in self._first)
+        had_values = column.stored is not None and not column.is_open and self._target.may_type_empty
+        return column.is_declared or (is_empty and (column.is_typed or had_values))
 
     def _watch_absences(self, block: Block) -> None:
         if not (self._target.is_patch and self._options.fill_missing):
             return
         self._absences.append(flags := np.zeros((len(block), len(self._columns)), np.bool_))
         for number, column in enumerate(self._columns):
-            if (absent := cells_of(block, column).absent) is not None and column.name not in self._target.required:
+            if (absent := column.cells(block).absent) is not None and column.name not in self._target.required:
                 flags[:, number] = as_mask(absent)
 
     def typed(self, block: Block) -> pa.RecordBatch | None:
-        """None if a cell does not fit its column as the types stand."""
-        columns = self._columns
+        """None if a cell does not fit its column as the types stand, or if there is anything to say of it."""
+        block, batch = self._converted(self._cleaned(block))
+        for column in self._columns if batch else ():
+            cells, doubt = column.cells(block), column.reading.doubt
+            if cells.has_common_markers or (doubt and doubt.cells(cells).true_count):
+                return None
+        return batch
+
+    def _converted(self, block: Block) -> tuple[Block, pa.RecordBatch | None]:
+        """The block as it was read, and its rows if all cells fit."""
         if not len(block):
-            return pa.record_batch([], names=[])
-        try:
-            arrays = [column.ladder[0].parse(cells_of(block, column)) for column in columns]
-        except ConversionError:
-            return None
-        return pa.RecordBatch.from_arrays(arrays, [column.name for column in columns])
+            return block, pa.record_batch([], names=[])
+        arrays, tolerant = [], {}
+        for column in self._columns:
+            try:
+                try:
+                    arrays.append(column.reading.parse(cells := column.cells(block)))
+                except ConversionError:  # Only now are markers looked for, which costs a clean file nothing.
+                    tolerant[column.name_in_file or ""] = cells = column.tolerant(cells)
+                    arrays.append(column.reading.parse(cells))
+            except ConversionError:
+                return block, None
+        batch = pa.RecordBatch.from_arrays(arrays, [column.name for column in self._columns])
+        return replace(block, columns={**block.columns, **tolerant}), batch
 
     def _adapt(self, block: Block) -> None:
         block = self._sifted(block)
         for column in self._columns if len(block) else ():
-            ladder = narrowed(column.ladder, cells_of(block, column))
-            if not ladder:
+            if not (candidates := narrowed(column.candidates, column.tolerant(column.cells(block)))):
                 self._pin(column, block)
                 return self._adapt(block)
-            if len(ladder) < len(column.ladder):
-                column.example = None
-            column.ladder = ladder
-        if not self._locale.commas_seen and any(column.ladder[0].reads_decimal_commas for column in self._columns):
-            self._locale = replace(self._locale, commas_seen=True)
-            self.findings.learned["had_decimal_commas"] = True
-            self._plan()
-            self._adapt(block)
+            column.candidates = candidates
         return None
 
     def _pin(self, column: Column, block: Block) -> None:
         """Where cells fit different spellings, `--rejects` keeps the one that most of them have."""
-        rungs = [
-            (reading,)
-            for reading in self._whole_ladders[column.name]
-            if not (reading.remark and reading.remark.refuses)
-        ]
-        if self._options.rejects is None or len(self._whole_ladders[column.name]) == 1:
-            raise misfit_error(column, block, self._target, self._locale)
-        cells = cells_of(block, column)
-        best = min(rungs, key=lambda rung: 0 if narrowed(rung, cells) else len(misfit_rows(rung, cells)) or len(cells))
-        column.ladder = self._whole_ladders[column.name] = best
+        if self._options.rejects is None or len(column.all_candidates) == 1:
+            raise conversion_error(column, block, self._target, self._locale, self.findings.bad_row_advice)
+        cells = column.tolerant(column.cells(block))
 
-    def _find_examples(self, block: Block) -> None:
-        for column in self._columns:
-            if (remark := column.ladder[0].remark) and column.example is None:
-                row = first_failure(remark.example, cells_of(block, column))
-                column.example = None if row is None else cell_at(block, column, row)
+        def failures(reading: Reading) -> int:
+            return 0 if narrowed((reading,), cells) else len(unfit_rows((reading,), cells)) or len(cells)
 
-    def _remark(self) -> None:
-        for column in self._columns:
-            if (remark := column.ladder[0].remark) and (remark.refuses or column.example):
-                text = f"{column.example}: {column.advice(remark.text)}."
-                if remark.refuses:
-                    raise Refused(text, "ambiguous-value")
-                self.findings.note(text, text)
+        # A currency that only some cells have is one of the faults to set aside.
+        plain = [each for each in column.all_candidates if column.amount or each.style != MONEY.name]
+        column.candidates = column.all_candidates = (min(plain, key=failures),)
 
 
-def _locale_of(options: ReadOptions, delimiter: str | None) -> Locale:
-    semicolons = delimiter == ";"
-    return Locale(
-        [DateFormat(pattern, options.latest_year) for pattern in dict.fromkeys(as_list(options.date_format))],
-        options.decimal_comma,
-        commas_usual=expects_decimal_commas(options.habits),
-        semicolons=semicolons,
-        commas_preferred=semicolons and "decimal_comma" in options.habits,
-    )
+def _locale_of(options: ReadOptions, separator: str | None) -> Locale:
+    formats = [DateFormat(pattern, options.latest_year) for pattern in dict.fromkeys(as_list(options.date_format))]
+    mark, order = (options.remembered.get(name, {}).get(separator or "") for name in ("decimal_marks", "date_orders"))
+    if orders := {each.order for each in formats} - {None}:
+        order = orders.pop() if len(orders) == 1 else MIXED
+    given_mark = COMMA if options.decimal_comma else POINT if options.decimal_point else None
+    return Locale(separator, formats, given_mark, mark, order)

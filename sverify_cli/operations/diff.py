@@ -140,7 +140,7 @@ def diff(
 ) -> "TableDiff":
     from sverify_cli.operations.sides import read_sides  # It loads the readers, which `changes` has no use for.
 
-    before, after = read_sides(project, old, new, read_options or ReadOptions(), options.ignore)
+    before, after = read_sides(project, old, new, read_options or ReadOptions(), options.ignore, options.key)
     return TableDiff(before, after, options)
 
 

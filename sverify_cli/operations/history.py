@@ -9,7 +9,7 @@ from itertools import groupby, pairwise, takewhile
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.compare.difference import Recast, common_schema, compared_columns
+from sverify_cli.compare.difference import Recast, Spellings, common_schema, compared_columns, spellings_in
 from sverify_cli.compare.history import MOMENT, Events, Timeline
 from sverify_cli.errors import NotFound, UsageError, listed, suggestion
 from sverify_cli.events import notice
@@ -199,8 +199,14 @@ def _timeline_of(table: Table, entries: Sequence[Entry], ignore: Sequence[str], 
     schema = _schema_of_all(table, entries)
     columns = compared_columns(schema, ignore)
 
+    spellings: Spellings = {}
+    for old, new in pairwise(entries):
+        if old.contents.schema != new.contents.schema:
+            for typed, text in ((old, new), (new, old)):
+                spellings = {**spellings_in(table.rows(text), schema_of(typed.contents)), **spellings}
+
     def recast(rows: Bag) -> Bag:
-        return rows if rows.schema == schema else Recast(rows, schema)
+        return rows if rows.schema == schema else Recast(rows, schema, spellings=spellings)
 
     def changes() -> Iterator[Change]:
         if from_nothing:

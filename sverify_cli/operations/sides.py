@@ -1,25 +1,24 @@
 """The two sides of `diff`: what each word stands for, and its rows."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import pyarrow as pa
 
-from sverify_cli.compare.advice import ONE_SIDE, SideFindings, advised
-from sverify_cli.compare.respelling import respelled
-from sverify_cli.compare.together import typed_together
+from sverify_cli.compare.together import ignoring, typed_together
 from sverify_cli.contracts.rows_at import lake_rows
 from sverify_cli.errors import Refused, UnreadableInput, UsageError
 from sverify_cli.events import notice
 from sverify_cli.formats.arrow import typed_grid
 from sverify_cli.formats.combined import combined_grid
 from sverify_cli.formats.delivery import Delivery
+from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.names import Naming
-from sverify_cli.formats.options import ReadOptions, expects_decimal_commas
+from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.reshaping import renamed
 from sverify_cli.formats.spool import held
 from sverify_cli.formats.target import Target
@@ -40,7 +39,7 @@ Comparable: TypeAlias = FilePath | Location | pa.Table
 SidesOptions: TypeAlias = ReadOptions | tuple[ReadOptions, ReadOptions]
 """For both sides, or for the old and the new."""
 
-_NO_REJECTS = "`diff` does not take --rejects, which would leave rows out of the comparison. Mend the file."
+_ONE_SIDE = "A read option applies to both files, unless it is given inside --old-options '...' or --new-options '...'."
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class _Given:
     """Rows from outside the project. Pipes are drained when it is made."""
 
     def __init__(self, given: Comparable, which: str, options: ReadOptions) -> None:
-        self.options, self.findings = options, SideFindings()
+        self.options, self.findings = options, Findings("mend or remove such rows in the file")
         self._source: pa.Table | Bag | Delivery | None = given
         self.label = f"the {which} table"
         if not isinstance(given, pa.Table):
@@ -84,16 +83,7 @@ class _Given:
     def side(self, rows: Bag) -> Side:
         return Side(self.label, rows, dropped=self.options.drop)
 
-    def beside(self, typed: Iterable[pa.Field], rows: Bag, grid: Grid, options: ReadOptions) -> Side:
-        """`typed` are the other side's columns that bring their types, and so have no spelling to compare with."""
-        if grid.layout is not None or options.all_text:
-            return self.side(rows)
-        declared = require_columns(options.types, rows.schema.names, "--type")
-        has_commas = options.decimal_comma or expects_decimal_commas({**options.habits, **self.findings.learned})
-        types = {each.name: each.type for each in typed if each.name not in declared}
-        return self.side(respelled(rows, types, points_may_group=has_commas or grid.delimiter == ";"))
-
-    def like(self, version: Side, entry: Entry, ignore: Sequence[str]) -> Side:
+    def like(self, version: Side, entry: Entry, key: Sequence[str], ignore: Sequence[str]) -> Side:
         """As `replace --allow-schema-change` would read it, but nothing is in doubt in the columns to `ignore`."""
         options, layout = self.options.over(entry.read_options), layout_of(entry.contents)
         with self.findings.reading(options):
@@ -104,16 +94,23 @@ class _Given:
             layout = pa.schema(
                 [each.with_type(pa.string()) if each.name in ignored else each for each in layout], layout.metadata
             )
-            rows = TypedRows(grid, Target(layout, may_change=True), options, self.findings).feed(held)
-        return self.beside((each for each in version.rows.schema if each.name not in ignored), rows, grid, options)
+            target = Target(layout, may_change=True, key=key, rows=lambda: version.rows)
+            return self.side(TypedRows(grid, target, ignoring(options, grid, ignored), self.findings).feed(held))
 
 
 def read_sides(
-    project: ProjectDirectory, old: Comparable, new: Comparable, options: SidesOptions, ignore: Sequence[str]
+    project: ProjectDirectory,
+    old: Comparable,
+    new: Comparable,
+    options: SidesOptions,
+    ignore: Sequence[str],
+    key: Sequence[str] | None,
 ) -> Sequence[Side]:
     old_options, new_options = options if isinstance(options, tuple) else (options, options)
     if old_options.rejects is not None or new_options.rejects is not None:
-        raise UsageError(_NO_REJECTS)
+        raise UsageError(
+            "`diff` does not take --rejects, which would leave rows out of the comparison.", hint="Mend the file."
+        )
     require_stdin_once(each for each in (old, new) if isinstance(each, str))
     heads: dict[str, Entry] = {}
     sides = [
@@ -124,10 +121,14 @@ def read_sides(
     try:
         for version in sides:
             if isinstance(version, Side) and (entry := version.entry):
-                return [each if isinstance(each, Side) else each.like(version, entry, ignore) for each in sides]
-        return _files(files, ignore)
+                return [
+                    each if isinstance(each, Side) else each.like(version, entry, key or version.key, ignore)
+                    for each in sides
+                ]
+        return _files(files, key or (), ignore)
     except (Refused, UnreadableInput) as error:  # No write was turned down: a check could not be made.
-        raise UnreadableInput(advised(str(error), of_two_files=len(files) > 1), error.code) from None
+        hint = f"{error.hint}\n  {_ONE_SIDE}" if error.hint and len(files) > 1 else error.hint
+        raise UnreadableInput(error.problem, error.code, hint=hint) from None
 
 
 def _version(project: ProjectDirectory, word: Comparable, heads: dict[str, Entry]) -> Side | None:
@@ -146,34 +147,30 @@ def _version(project: ProjectDirectory, word: Comparable, heads: dict[str, Entry
     return Side(f"{name}@v{entry.version}", table.rows(entry), entry, list(Settings.of(table.log).key))
 
 
-def _files(files: Sequence[_Given], ignore: Sequence[str]) -> Sequence[Side]:
+def _files(files: Sequence[_Given], key: Sequence[str], ignore: Sequence[str]) -> Sequence[Side]:
     with ExitStack() as stack:
         for file in reversed(files):
             stack.enter_context(file.findings.reading(file.options))
         grids = [file.grid(file.options) for file in files]
         if not (present := list(filter(None, grids))):
-            raise UnreadableInput(f"neither {files[0].label} nor {files[1].label} has columns. Check both.")
+            raise UnreadableInput(f"neither {files[0].label} nor {files[1].label} has columns.", hint="Check both.")
         # A side that has no columns takes the other's.
         old, new = (grid or replace(present[0], blocks=lambda: iter(()), lines=None) for grid in grids)
         bags = typed_together(
-            (old, files[0].options, files[0].findings), (new, files[1].options, files[1].findings), ignore
+            (old, files[0].options, files[0].findings), (new, files[1].options, files[1].findings), key, ignore
         )
     if len(present) == len(files):
-        _doubt_shared_options(files, present)
-    typed = ([each for each in rows.schema if grid.field(each.name)] for rows, grid in ((bags[1], new), (bags[0], old)))
-    return [
-        file.beside(others, rows, grid, file.options)
-        for file, others, rows, grid in zip(files, typed, bags, (old, new), strict=True)
-    ]
+        _note_shared_options(files, present)
+    return [file.side(rows) for file, rows in zip(files, bags, strict=True)]
 
 
-def _doubt_shared_options(files: Sequence[_Given], grids: Sequence[Grid]) -> None:
+def _note_shared_options(files: Sequence[_Given], grids: Sequence[Grid]) -> None:
     """An option that was meant for one file can change the other's rows without any error."""
     old, new = (file.options for file in files)
     both = " and ".join(file.label for file in files)
     if old.skip_footer and old.skip_footer == new.skip_footer:
         footers = {file.findings.learned.get("footer_label") for file in files} - {None}
         if len(footers) > 1:
-            notice(f"--skip-footer left out the last line(s) of both {both}, though they are not alike. {ONE_SIDE}")
+            notice(f"--skip-footer left out the last line(s) of both {both}, though they are not alike. {_ONE_SIDE}")
     if old.decimal_comma and new.decimal_comma and len({grid.delimiter for grid in grids} - {None}) > 1:
-        notice(f"--decimal-comma reads 1.234 as 1234 in both {both}, though their separators differ. {ONE_SIDE}")
+        notice(f"--decimal-comma reads 1.234 as 1234 in both {both}, though their separators differ. {_ONE_SIDE}")

@@ -1,16 +1,17 @@
-"""Columns of `--money` and `--percent`: numbers with a symbol, brackets or a sign behind them."""
+"""What may stand around a number's digits: separators, signs and brackets, a currency, a percent sign."""
 
+import re
+import unicodedata
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.conversion import ConversionError
+from sverify_cli.rows.buffers import offsets_and_bytes
 from sverify_cli.values import numbers
 from sverify_cli.values.cells import matches, replaced_where, require
-from sverify_cli.values.locale import Locale, Standardise, agreed_text, standardised, undecided
-from sverify_cli.values.readings import Candidates, Parse, Reading, decimal_reading
+from sverify_cli.values.readings import Standardise
 
 # Letters are on a list, since others change the value: 5 CR, 5 MIO. So does the sign for cents.
 _CODES = (
@@ -18,73 +19,81 @@ _CODES = (
     r"|kr\.?|zł|Kč|Ft|Fr\.|Rs\.?"
 )
 CURRENCY = rf"(?:(?:US|CA|AU|NZ|HK|MX|[ACRS])\$|[^\P{{Sc}}¢]|{_CODES})"
+SYMBOLS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£"}
 _SPACE = r"[ \x{a0}\x{202f}]*"
 _ACCOUNTANTS_ZERO = rf"^(?:{CURRENCY}{_SPACE}-|-{_SPACE}{CURRENCY})$"
 _NEGATIVE = r"^\((.*)\)$|^(.*)-$"
+_FULL_WIDTH = r"[\x{ff0c}-\x{ff0e}\x{ff10}-\x{ff19}]"
+_MAY_BE_NUMBER = re.compile(
+    rf"[-+(\u2212]?\s?[\d.,'\u2019\uff0c\uff0e\s]+(?:[eE][-+]?\d+)?[-)]?|{numbers.NOT_FINITE}"
+).fullmatch
+_CURRENCY_LETTERS = re.compile(rf"{_CODES}|US|CA|AU|NZ|HK|MX|[ACRS](?=\$)")
 
 
-def money_ladder(kind: pa.DataType | None, locale: Locale) -> Candidates:
-    """With no type given, amounts are decimals."""
-    return _ladder(kind, locale, _without_currency, locale.commas_usual or locale.commas_seen, floats=False)
+@dataclass(frozen=True)
+class Style:
+    """One way to write numbers, whatever their decimal mark."""
+
+    name: str
+    standardise: Callable[[pa.Array, Standardise], pa.Array]
+    """Takes the text, and what standardises its digits."""
+    may_fit: Callable[[str], object]
+
+    def around(self, digits: Standardise) -> Standardise:
+        return lambda text: self.standardise(text, digits)
 
 
-def percent_ladder(kind: pa.DataType | None, locale: Locale) -> Candidates:
-    """A column with no percent sign holds the fractions themselves. One with only some signs is not guessed at."""
-    commas_likely = locale.commas_usual or locale.commas_seen or locale.semicolons
-    return (
-        *_ladder(kind, locale, _hundredths, commas_likely, floats=True),
-        *_ladder(kind, locale, lambda spelling: spelling, commas_likely, floats=True),
-    )
+def currencies(text: pa.Array) -> pa.Array:
+    """Each cell's currency, or NULL."""
+    found = pc.struct_field(pc.extract_regex(text, f"(?P<symbol>{CURRENCY})"), 0)
+    symbols = pa.array(SYMBOLS.values()).take(pc.index_in(found, pa.array(SYMBOLS.keys())))
+    return pc.coalesce(symbols, found)
 
 
-def _ladder(
-    kind: pa.DataType | None,
-    locale: Locale,
-    undress: Callable[[Standardise], Standardise],
-    commas_likely: bool,
-    *,
-    floats: bool,
-) -> Candidates:
-    def rungs(text_of: Parse) -> Candidates:
-        if kind is None and not floats:
-            return (decimal_reading(text_of, 2),)
-        wanted = kind or pa.float64()
-        return (Reading(wanted, lambda cells: numbers.parse_number(text_of(cells), wanted, printed=True)),)
-
-    comma, point = undress(numbers.from_decimal_comma), undress(numbers.from_grouped)
-    commas, points = rungs(lambda cells: standardised(cells, comma)), rungs(lambda cells: standardised(cells, point))
-    if locale.decimal_comma or locale.commas_preferred:
-        return commas if locale.decimal_comma else (*commas, *points)
-    commas = tuple(replace(reading, reads_decimal_commas=True) for reading in commas)
-    if not commas_likely:
-        return (*points, *commas)
-    doubt = undecided(kind or pa.float64(), comma, point, locale.number_doubt)
-    return (*rungs(lambda cells: agreed_text(cells, comma, point)), doubt, *commas, *points)
-
-
-def _without_currency(spelling: Standardise) -> Standardise:
-    def undress(text: pa.Array) -> pa.Array:
-        text = pc.replace_substring_regex(text, _ACCOUNTANTS_ZERO, "0")
-        text = pc.replace_substring_regex(text, rf"^([-+(\x{{2212}}]?){CURRENCY}{_SPACE}", r"\1")
-        return spelling(_signed(pc.replace_substring_regex(text, rf"{_SPACE}{CURRENCY}([-)]?)$", r"\1")))
-
-    return undress
-
-
-def _hundredths(spelling: Standardise) -> Standardise:
-    def undress(text: pa.Array) -> pa.Array:
-        if text.null_count == len(text):
-            return text
-        require(matches(text, r"[^eE]*%[-)]?|0"))
-        plain = spelling(_signed(pc.replace_substring_regex(text, rf"{_SPACE}%([-)]?)$", r"\1")))
-        if matches(plain, numbers.FINITE).false_count:
-            raise ConversionError
-        return pc.binary_join_element_wise(plain, "e-2", "")
-
-    return undress
-
-
-def _signed(text: pa.Array) -> pa.Array:
-    text = pc.replace_substring(pc.replace_substring_regex(text, r"^\+(\d)", r"\1"), "\u2212", "-")
+def _signed(text: pa.Array, digits: Standardise) -> pa.Array:
+    if offsets_and_bytes(text)[1].max(initial=0) > 0x7F:
+        is_wide = pc.match_substring_regex(text, _FULL_WIDTH)
+        text = replaced_where(text, is_wide, lambda wide: pc.utf8_normalize(wide, "NFKC"))
+        text = pc.replace_substring(text, "\u2212", "-")
+    text = pc.replace_substring_regex(text, r"^\+(\d)", r"\1")
     is_negative = pc.or_(pc.ends_with(text, ")"), pc.ends_with(text, "-"))
-    return replaced_where(text, is_negative, lambda some: pc.replace_substring_regex(some, _NEGATIVE, r"-\1\2"))
+    return digits(replaced_where(text, is_negative, lambda some: pc.replace_substring_regex(some, _NEGATIVE, r"-\1\2")))
+
+
+def _signed_unless_code(text: pa.Array, digits: Standardise) -> pa.Array:
+    """+4930123 is a telephone number."""
+    require(pc.invert(matches(text, r"\+[\d ]+")))
+    return _signed(text, digits)
+
+
+def _money(text: pa.Array, digits: Standardise) -> pa.Array:
+    text = pc.replace_substring_regex(text, _ACCOUNTANTS_ZERO, "0")
+    text = pc.replace_substring_regex(text, rf"^([-+(\x{{2212}}]?){_SPACE}{CURRENCY}{_SPACE}", r"\1")
+    return _signed(pc.replace_substring_regex(text, rf"{_SPACE}{CURRENCY}([-)]?)$", r"\1"), digits)
+
+
+def _money_throughout(text: pa.Array, digits: Standardise) -> pa.Array:
+    require(matches(text, f".*{CURRENCY}.*|0"))
+    return _money(text, digits)
+
+
+def _hundredths(text: pa.Array, digits: Standardise) -> pa.Array:
+    require(matches(text, r"[^eE]*%[-)]?|0"))
+    plain = _signed(pc.replace_substring_regex(text, rf"{_SPACE}%([-)]?)$", r"\1"), digits)
+    require(matches(plain, numbers.FINITE))
+    return pc.binary_join_element_wise(plain, "e-2", "")
+
+
+def _may_be_money(text: str) -> bool:
+    bare = "".join(each for each in _CURRENCY_LETTERS.sub("", text) if unicodedata.category(each) != "Sc")
+    return bool(re.fullmatch(r"[-+()\u2212\d.,'\u2019\s]*", bare) or _MAY_BE_NUMBER(bare))
+
+
+PLAIN = Style("", lambda text, digits: text, _MAY_BE_NUMBER)
+GROUPED = Style("grouped", lambda text, digits: digits(text), _MAY_BE_NUMBER)
+SIGNED = Style("signed", _signed_unless_code, _MAY_BE_NUMBER)
+MONEY = Style("money", _money, _may_be_money)
+ONE_CURRENCY = Style(
+    "money", _money_throughout, lambda text: text == "0" or (_may_be_money(text) and not _MAY_BE_NUMBER(text))
+)
+PERCENT = Style("percent", _hundredths, lambda text: text == "0" or "%" in text)

@@ -9,6 +9,17 @@ import pyarrow.compute as pc
 from sverify_cli.rows.buffers import Ints, offsets_and_bytes
 from sverify_cli.rows.conversion import ConversionError
 
+_MISSING_WORDS = ("NA", "N/A", "N.A.", "NULL", "(NULL)", "<NA>", "NONE", "NIL", "NaT")
+_SPREADSHEET_ERRORS = ("#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
+_ZERO_DATES = ("0000-00-00", "0000-00-00 00:00:00", "1900-01-00")
+# Among numbers, dates or booleans, each of these can only mean that there is no value.
+COMMON_MARKERS = (
+    *(spelling for word in _MISSING_WORDS for spelling in (word, word.lower(), word.title())),
+    *_SPREADSHEET_ERRORS,
+    *_ZERO_DATES,
+    *("-", "--", "\u2013", "\u2014", "?", ".", "\\N"),
+)
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -24,8 +35,6 @@ class Cells:
     """Which cells are NULL because their JSON object lacks the key. Kept only under `--fill-missing`."""
     has_fractions: bool = False
     """A database's numbers are among the text, so 1.234 may be one of them, and is never read as a thousand."""
-    all_quoted: bool = False
-    """The file's writer quotes every cell, so `""` is its only way to write NULL."""
     counts_from_1904: bool = False
     """The workbook numbers its days as Excel for the Mac once did."""
 
@@ -36,6 +45,29 @@ class Cells:
     def present(self) -> "Cells":
         """The cells that decide the column's type: all of them, but for those that a sparse column lacks."""
         return self
+
+    def with_present(self, present: "Cells") -> "Cells":
+        """The column with these cells in place of `present`."""
+        return present
+
+    def with_common_markers(self) -> "Cells":
+        return self.with_present(replace(self.present, null_markers=[*self.null_markers, *COMMON_MARKERS]))
+
+    @property
+    def has_common_markers(self) -> bool:
+        """Whether they are read as NULL."""
+        return tuple(self.null_markers[-len(COMMON_MARKERS) :]) == COMMON_MARKERS
+
+    @property
+    def common_markers(self) -> pa.Array:
+        """Which cells are NULL only because they have one."""
+        unnamed = sorted(set(COMMON_MARKERS) - set(self.null_markers[: -len(COMMON_MARKERS)]))
+        return pc.is_in(pc.ascii_trim_whitespace(self.values), pa.array(unnamed, pa.string()))
+
+    def spelled(self, pattern: str) -> pa.Array:
+        """Which cells match. A number in JSON or a spreadsheet has no spelling of its own, and never does."""
+        found = matches(self.bare, pattern)
+        return found if self.literal is None else pc.and_not(found, self.literal)
 
     def slice(self, start: int, stop: int) -> "Cells":
         return self._picked(lambda array: array[start:stop])
@@ -71,6 +103,12 @@ def nulled(text: pa.Array, markers: Sequence[str]) -> pa.Array:
 
 def matches(text: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(text, f"^(?:{pattern})$")
+
+
+def has_near_end(text: pa.Array, character: str, distance: int) -> bool:
+    """False only if no cell has this character so many bytes before its end. Far quicker than a pattern."""
+    offsets, content = offsets_and_bytes(text)
+    return len(content) > 0 and bool((content.take(offsets[1:] - distance, mode="clip") == ord(character)).any())
 
 
 def require(flags: pa.Array) -> None:

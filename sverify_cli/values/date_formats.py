@@ -1,23 +1,28 @@
 """Dates as `--date-format` describes them."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
+from functools import reduce
+from itertools import combinations
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.conversion import ConversionError, converting
-from sverify_cli.values.cells import Cells, matches, replaced_where, require
-from sverify_cli.values.readings import Remark
-from sverify_cli.values.times import ISO_TIMESTAMP
+from sverify_cli.values.cells import Cells, matches, require
+from sverify_cli.values.readings import DAY_FIRST, MONTH_FIRST, Candidates, Doubt, Reading
+from sverify_cli.values.times import ISO_TIMESTAMP, parse_temporal
 
 EXCEL = "excel"
+SERIAL = r"[1-9]\d{4}(?:\.\d+)?"
 _NO_TEXT = pa.scalar(None, pa.string())
 # Before March 1900, Excel counts a leap day that never was.
 _SERIALS = (61, 2_958_466)
 _SERIAL_OF_1970 = 25_569
+_DAYS_FROM_1900_TO_1904 = 1462
 
 
 @dataclass(frozen=True)
@@ -40,11 +45,17 @@ class DateFormat:
     def has_short_year(self) -> bool:
         return bool(re.search("%[yD]", self.pattern))
 
-    def attempt(self, text: pa.Array) -> pa.Array:
+    @property
+    def order(self) -> str | None:
+        """That of day and month, where both are numbers and come before the year."""
+        found = re.match(r"%[de]\W*(%m)|%m\W*%[de]|%D", self.pattern)
+        return None if found is None else DAY_FIRST if found[1] else MONTH_FIRST
+
+    def attempt(self, cells: Cells) -> pa.Array:
         """The values as ISO text, and NULL where they are not in this format."""
-        pattern = self.pattern
+        pattern, text = self.pattern, cells.bare
         if pattern == EXCEL:
-            return _from_serials(text).cast(pa.string())
+            return _from_serials(text, counts_from_1904=cells.counts_from_1904).cast(pa.string())
         if re.fullmatch("(%[YymdHMS])+", pattern):
             # With nothing between the parts, strptime would find a date in almost any number.
             is_whole = pc.equal(pc.binary_length(text), len(datetime(2000, 1, 1).strftime(pattern)))
@@ -62,41 +73,91 @@ class DateFormat:
         return pc.binary_join_element_wise(iso, "Z", "") if "%z" in pattern else iso
 
 
-def from_formats(text: pa.Array, formats: Sequence[DateFormat]) -> pa.Array:
-    """Values as ISO text. Each must be in one of the formats, and mean the same in all that it is in."""
-    iso, *others = (each.attempt(text) for each in formats)
+def formatted_dates(kind: pa.DataType, groups: Sequence[Sequence[DateFormat]], *, or_iso: bool) -> Candidates:
+    """Each group is one `--date-format`. Where several disagree, a column must fit just one of them."""
+
+    def reading(formats: Sequence[DateFormat]) -> Reading:
+        return Reading(
+            kind,
+            lambda cells: parse_temporal(_as_iso(cells, formats, or_iso), kind),
+            style=repr(formats),
+            doubt=_century_doubt(formats),
+        )
+
+    def undecided(one: Sequence[DateFormat], other: Sequence[DateFormat]) -> Reading:
+        def differing(cells: Cells) -> pa.Array:
+            return pc.not_equal(_as_iso(cells, one, or_iso), _as_iso(cells, other, or_iso))
+
+        doubt = Doubt(
+            differing, "fits two of the formats, as different dates", "Pass only the --date-format that is meant"
+        )
+        return Reading(kind, lambda cells: pa.nulls(len(differing(cells)), kind), style="undecided", doubt=doubt)
+
+    together = reading([each for group in groups for each in group])
+    if len(groups) == 1:
+        return (together,)
+    return (together, *(undecided(*pair) for pair in combinations(groups, 2)), *map(reading, groups))
+
+
+def _as_iso(cells: Cells, formats: Sequence[DateFormat], or_iso: bool) -> pa.Array:
+    """Each cell must be in one of the formats, and mean the same in all that it is in."""
+    iso, *others = (each.attempt(cells) for each in formats)
     for other in others:
         require(pc.equal(iso, other))
         iso = pc.coalesce(iso, other)
-    if iso.null_count > text.null_count:
+    if or_iso:
+        iso = pc.if_else(matches(cells.bare, ISO_TIMESTAMP), cells.bare, iso)
+    if iso.null_count > cells.bare.null_count:
         raise ConversionError
     return iso
 
 
-def from_formats_or_iso(text: pa.Array, formats: Sequence[DateFormat]) -> pa.Array:
-    return replaced_where(text, pc.invert(matches(text, ISO_TIMESTAMP)), lambda local: from_formats(local, formats))
-
-
-def century_remark(formats: Sequence[DateFormat]) -> Remark | None:
+def _century_doubt(formats: Sequence[DateFormat]) -> Doubt | None:
     """strptime puts 00 to 68 in this century, which is wrong for a date of birth."""
     if not (short := [each for each in formats if each.has_short_year and not each.latest_year]):
         return None
-    year = date.today().year
+    far_ahead = str(date.today().year + 2)
 
-    def not_far_ahead(cells: Cells) -> pa.Array:
-        for each in short:
-            require(pc.less(each.attempt(cells.bare), str(year + 2)))
-        return cells.values
+    def in_future(cells: Cells) -> pa.Array:
+        return reduce(pc.or_kleene, (pc.greater_equal(each.attempt(cells), far_ahead) for each in short))
 
-    return Remark(
-        f"its two-digit year is read as one in the future. If these dates are past, pass --latest-year {year}; "
-        "if not, --latest-year 2068",
-        not_far_ahead,
-    )
+    return Doubt(in_future, "could be of this century or the last", f"Pass {_century_flags()}")
 
 
-def _from_serials(text: pa.Array) -> pa.Array:
+def _century_flags() -> str:
+    return f"--latest-year {date.today().year} if these dates are past, or --latest-year 2068 if not"
+
+
+def format_flags(cell: str) -> str:
+    """A `--date-format` for each way to read a date such as 03/04/2030 or 25-Mar-57."""
+    template = re.sub(r"\d\d?:\d\d(:\d\d)?( ?[AaPp][Mm])?", _time_pattern, cell)
+    template = re.sub(r"(?<![%a-zA-Z])[a-zA-Z]{3,}", lambda name: "%b" if len(name[0]) == 3 else "%B", template)
+    is_named = "%b" in template.lower()
+    year = "%Y" if re.search(r"\d{4}", template) else "%y"
+    orders = [("%d", year)] if is_named else [("%d", "%m", year), ("%m", "%d", year), (year, "%m", "%d")]
+    patterns = [reduce(_with_first_number, order, template) for order in orders]
+    fitting = [each for each in patterns if _is_in_format(cell, each)] or patterns[:2]
+    flags = " or ".join(f"--date-format {shlex.quote(each)}" for each in fitting)
+    return f"{flags}, with {_century_flags()}" if year == "%y" else flags
+
+
+def _time_pattern(time: re.Match[str]) -> str:
+    seconds = ":%S" if time[1] else ""
+    return f"%I:%M{seconds}{time[2][:-2]}%p" if time[2] else f"%H:%M{seconds}"
+
+
+def _with_first_number(template: str, code: str) -> str:
+    return re.sub(r"\d+", code, template, count=1)
+
+
+def _is_in_format(cell: str, pattern: str) -> bool:
+    return not _python_strptime(pa.array([cell]), pattern).null_count
+
+
+def _from_serials(text: pa.Array, *, counts_from_1904: bool) -> pa.Array:
     days = pc.if_else(matches(text, r"[1-9]\d{1,6}(?:\.\d+)?"), text, _NO_TEXT).cast(pa.float64())
+    if counts_from_1904:
+        days = pc.add(days, _DAYS_FROM_1900_TO_1904)
     is_date = pc.and_(pc.greater_equal(days, _SERIALS[0]), pc.less(days, _SERIALS[1]))
     milliseconds = pc.round(pc.multiply(pc.subtract(days, _SERIAL_OF_1970), 86_400_000))
     return pc.if_else(is_date, milliseconds, None).cast(pa.int64()).view(pa.timestamp("ms"))

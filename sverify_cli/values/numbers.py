@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import offsets_and_bytes
 from sverify_cli.rows.conversion import ConversionError, checked_cast
-from sverify_cli.values.cells import matches, replaced_where, require
+from sverify_cli.values.cells import matches, require
 
 # No plus sign and no leading zero: +4930123 and 00742 are codes, and reading them as numbers would lose that.
 WHOLE = r"-?(?:0|[1-9]\d*)"
@@ -17,8 +17,13 @@ MAYBE_GROUPED = r"-?[1-9]\d{0,2}\.\d{3}"
 CODE_LIKE = r"\d+[eE]\d+"
 # How a spreadsheet shows, and then saves, a number of twelve digits or more. awk's %.6g does much the same.
 ROUNDED = r"-?[1-9](?:(?:[.,]\d{1,9})?E\+(?:1[1-9]|[2-9]\d)|\.\d{4,5}e\+1[1-5])"
+# Ids have at most twenty digits. What is longer is a measurement.
+ROUNDED_ID = r"[1-9](?:(?:[.,]\d{1,9})?E\+1[1-9]|\.\d{4,5}e\+1[1-5])"
 
 _GROUP_SPACE = r" '\x{a0}\x{202f}\x{2019}"
+_GROUPED = rf"-?[1-9](?:\d{{0,2}}(?:[,{_GROUP_SPACE}]\d{{3}})+|\d?(?:,\d\d)+,\d{{3}})(?:\.\d+)?"
+WITH_POINT = f"{_GROUPED}|{FINITE}|{NOT_FINITE}"
+WITH_COMMA = rf"(?:{WHOLE}|-?[1-9]\d{{0,2}}(?:[.{_GROUP_SPACE}]\d{{3}})+)(?:,\d+)?(?:[eE][-+]?\d+)?|{NOT_FINITE}"
 _DIGITS_KEPT = {pa.float64(): 15, pa.float32(): 6, pa.float16(): 0}
 _DIGITS_PRINTED = {pa.float64(): 17, pa.float32(): 9}
 _WIDEST = pa.decimal256(76, 0)
@@ -118,18 +123,13 @@ def decimal_places(text: pa.Array) -> int:
 
 def from_decimal_comma(text: pa.Array) -> pa.Array:
     """`1.234,5` as `1234.5`."""
-    grouped = rf"-?[1-9]\d{{0,2}}(?:[.{_GROUP_SPACE}]\d{{3}})+"
-    require(matches(text, rf"(?:{WHOLE}|{grouped})(?:,\d+)?(?:[eE][-+]?\d+)?|{NOT_FINITE}"))
+    if is_plain(text, whole=True) and not pc.ascii_is_decimal(text).false_count:
+        return text
+    require(matches(text, WITH_COMMA))
     return pc.replace_substring(pc.replace_substring_regex(text, f"[.{_GROUP_SPACE}]", ""), ",", ".")
 
 
-def from_grouped(text: pa.Array) -> pa.Array:
-    """`1,234.5` as `1234.5`, and India's `1,20,000` as `120000`."""
-    is_grouped = matches(text, rf"-?[1-9](?:\d{{0,2}}(?:[,{_GROUP_SPACE}]\d{{3}})+|\d?(?:,\d\d)+,\d{{3}})(?:\.\d+)?")
-    require(pc.or_(is_grouped, matches(text, f"{FINITE}|{NOT_FINITE}")))
-    return replaced_where(text, is_grouped, lambda some: pc.replace_substring_regex(some, f"[,{_GROUP_SPACE}]", ""))
-
-
 def from_decimal_point(text: pa.Array) -> pa.Array:
-    require(matches(text, f"{FINITE}|{NOT_FINITE}"))
-    return text
+    """`1,234.5` as `1234.5`, and India's `1,20,000` as `120000`."""
+    require(matches(text, WITH_POINT))
+    return pc.replace_substring_regex(text, f"[,{_GROUP_SPACE}]", "")

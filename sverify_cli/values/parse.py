@@ -1,14 +1,16 @@
-"""Cells to values of a given type. The inverse of `render`."""
+"""Cells to values of a given type, which is the inverse of `render`, and the names of the types."""
 
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sverify_cli.errors import UsageError, suggestion
 from sverify_cli.rows.buffers import Ints, assemble, entry_type, from_offsets, is_nested, offsets_and_bytes
 from sverify_cli.rows.conversion import ConversionError
-from sverify_cli.rows.types import is_number
+from sverify_cli.rows.types import SIMPLE_TYPES, is_number
 from sverify_cli.values.cells import Cells, matches, replaced_where, require
 from sverify_cli.values.json_members import Members
 from sverify_cli.values.json_syntax import check_syntax, is_surely_valid
@@ -20,6 +22,38 @@ from sverify_cli.values.times import parse_duration, parse_temporal
 _TRUE = ("true", "t", "yes", "y", "1")
 _FALSE = ("false", "f", "no", "n", "0")
 _UUID = r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
+_SYNONYMS = {
+    "string": ("text", "varchar", "char", "str", "utf8"),
+    "int64": ("bigint", "long", "int", "integer"),
+    "int16": ("smallint",),
+    "int8": ("tinyint",),
+    "float64": ("double", "doubleprecision", "float"),
+    "float32": ("real",),
+    "bool": ("boolean",),
+    "date32": ("date", "date32[day]"),
+    "time64[us]": ("time",),
+    "binary": ("blob", "bytea", "varbinary"),
+    "timestamp[us]": ("timestamp", "datetime"),
+    "timestamp[us,tz=UTC]": ("timestamptz", "timestampwithtimezone"),
+}
+_MEANING = {synonym: name for name, synonyms in _SYNONYMS.items() for synonym in synonyms}
+
+
+def parse_type(typed: str) -> pa.DataType:
+    name = re.sub(r"(?i)^((?:var)?char)\(\d+\)$", r"\1", typed.replace(" ", ""))
+    name = _MEANING.get(name.lower(), name)
+    if name.lower() in SIMPLE_TYPES:
+        return SIMPLE_TYPES[name.lower()]
+    if timestamp := re.fullmatch(r"timestamp\[(s|ms|us|ns)(?:,(?:tz=)?([\w/+:-]+))?\]", name, re.IGNORECASE):
+        return pa.timestamp(timestamp[1].lower(), timestamp[2])
+    if decimal := re.fullmatch(r"(?:decimal(?:128)?|numeric)\((\d\d?)(?:,(\d\d?))?\)", name.lower()):
+        precision, scale = int(decimal[1]), int(decimal[2] or 0)
+        if 1 <= precision <= 38 and scale <= precision:
+            return pa.decimal128(precision, scale)
+    raise UsageError(
+        f"--type: {typed!r} is not a type.{suggestion(typed, [*SIMPLE_TYPES, *_MEANING])}",
+        hint="Use string, int64, float64, bool, date32, timestamp[us] or decimal(18,2), with up to 38 digits.",
+    )
 
 
 def parse(cells: Cells, kind: pa.DataType) -> pa.Array:
@@ -78,12 +112,15 @@ def list_items(cells: Cells) -> tuple[Ints, Cells]:
     return offsets, as_cells(tokens.texts())
 
 
-def struct_fields(cells: Cells) -> dict[str, Cells]:
-    return {key: as_cells(texts) for key, texts in Members(_containers(cells, "{")).items()}
+def struct_fields(cells: Cells, most: int) -> dict[str, Cells]:
+    """The keys are counted first, since each field takes as much memory as the column is long."""
+    if len(members := Members(_containers(cells, "{"))) > most:
+        raise ConversionError
+    return {key: as_cells(texts) for key, texts in members.items()}
 
 
 def _parse_struct(cells: Cells, kind: pa.DataType) -> pa.Array:
-    found = struct_fields(cells)
+    found = struct_fields(cells, kind.num_fields)
     if found.keys() - {field.name for field in kind}:
         raise ConversionError
     fields = [parse(found[f.name], f.type) if f.name in found else pa.nulls(len(cells), f.type) for f in kind]

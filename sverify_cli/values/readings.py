@@ -1,34 +1,68 @@
-"""The ways to read a column, as a ladder from the narrowest to the widest.
+"""The ways to read a column: its candidate readings, from the narrowest to the widest.
 
-A column stands on the first rung that every cell seen so far fits. A cell that does not fit moves it down for good,
-so the outcome does not depend on the order of the rows.
+A column takes the first candidate that every cell seen so far fits. A cell that does not fit rules that one out for
+good, so the outcome does not depend on the order of the rows.
 """
 
 import string
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.values import numbers
-from sverify_cli.values.cells import Cells
+from sverify_cli.values.cells import Cells, matches, replaced_where, require
 
 Parse = Callable[[Cells], pa.Array]
+Standardise = Callable[[pa.Array], pa.Array]
+"""Text in a local spelling to the standard one. Raises ConversionError unless every cell is spelled so."""
 DECIMAL_DIGITS = 38
+POINT, COMMA = ".", ","
+DAY_FIRST, MONTH_FIRST = "dmy", "mdy"
 _QUICK_LOOK = 16
 _FIRST_TEXTS = 4
+# Finding cells that do not fit costs a few calls each. With this many in a row, the column has changed.
+_MOST_IN_A_ROW = 1000
 
 
 @dataclass(frozen=True)
-class Remark:
-    """Something to say about a column that ends on a rung."""
+class Doubt:
+    """Cells that have several readings, or have lost something. A file that has one is refused."""
 
-    text: str
-    """COLUMN in it stands for the column's name."""
-    example: Parse
-    """The cell to show is the first that this rejects."""
-    refuses: bool = False
+    cells: Callable[[Cells], pa.Array]
+    """Which they are."""
+    problem: str
+    hint: str | Callable[[str], str]
+    """COLUMN stands for the column's name. A function is given the cell."""
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """A decimal mark, or an order of day and month. Under its rival, 1.250 and 03/04/2030 are other values."""
+
+    choice: str
+    standardise: Standardise
+    rival: Standardise
+
+    @property
+    def is_of_dates(self) -> bool:
+        return self.choice in (DAY_FIRST, MONTH_FIRST)
+
+    def text(self, cells: Cells) -> pa.Array:
+        return standardised(cells, self.standardise)
+
+    def ambiguous(self, cells: Cells) -> pa.Array | None:
+        """Which cells the rival reads otherwise. None if there is one that it cannot read, which settles the matter."""
+        try:
+            standardised(cells.slice(0, _QUICK_LOOK), self.rival)
+            theirs = standardised(cells, self.rival)
+        except ConversionError:
+            return None
+        return pc.not_equal(self.text(cells), theirs)
 
 
 @dataclass(frozen=True)
@@ -38,17 +72,28 @@ class Reading:
     """Raises ConversionError unless every cell fits."""
     widen: Callable[[Cells], "Reading"] | None = None
     """Adapts a reading that has parameters, such as a decimal's scale or a struct's fields, to more cells."""
-    remark: Remark | None = None
-    reads_decimal_commas: bool = False
     may_fit: Callable[[str], object] | None = None
     """False for the bare text of a cell that cannot fit. Arrow compiles a pattern anew on every call, so trying each
-    rung on it would take longer than reading a short column."""
+    candidate on it would take longer than reading a short column."""
+    style: str = ""
+    """How the cells are written, unless that is the standard way: `grouped`, `money`, `percent`, a date format..."""
+    spelling: Spelling | None = None
+    doubt: Doubt | None = None
 
-    def remarking(self, remark: Remark | None) -> "Reading":
-        return replace(self, remark=remark)
+    @property
+    def choice(self) -> str | None:
+        return self.spelling.choice if self.spelling else None
 
 
 Candidates = tuple[Reading, ...]
+
+
+def standardised(cells: Cells, standardise: Standardise) -> pa.Array:
+    if cells.has_fractions and len(fractions := cells.bare.filter(matches(cells.bare, numbers.MAYBE_GROUPED))):
+        require(pc.equal(standardise(fractions), fractions))
+    if cells.literal is None:
+        return standardise(cells.bare)
+    return replaced_where(cells.bare, pc.invert(cells.literal), standardise)
 
 
 def decimal_reading(text_of: Parse, scale: int) -> Reading:
@@ -63,26 +108,28 @@ def decimal_reading(text_of: Parse, scale: int) -> Reading:
     )
 
 
-def narrowed(ladder: Candidates, cells: Cells) -> Candidates:
-    """The ladder from the first rung that these cells fit. Empty if there is none."""
-    # Most wrong rungs fail on the first few cells, which spares a look at all of them.
+def narrowed(candidates: Candidates, cells: Cells) -> Candidates:
+    """The candidates from the first that these cells fit. Empty if there is none."""
+    # Most wrong ones fail on the first few cells, which spares a look at all of them.
     parts = (cells.slice(0, _QUICK_LOOK), cells) if len(cells) > 8 * _QUICK_LOOK else (cells,)
-    is_screened = any(reading.may_fit for reading in ladder)
-    texts = bare_texts(cells.present.values.drop_null()[:_FIRST_TEXTS], cells.null_markers) if is_screened else []
-    for number, reading in enumerate(ladder):
+    is_screened = any(reading.may_fit for reading in candidates)
+    texts = _bare_texts(cells.present.values.drop_null()[:_FIRST_TEXTS], cells.null_markers) if is_screened else []
+    for number, reading in enumerate(candidates):
         if reading.may_fit and not all(map(reading.may_fit, texts)):
             continue
         try:
             for part in parts:
-                reading = reading.widen(part) if reading.widen else reading
+                if reading.widen:
+                    wider = reading.widen(part)
+                    reading = replace(reading, type=wider.type, parse=wider.parse, widen=wider.widen)
                 reading.parse(part.present)
         except ConversionError:
             continue
-        return (reading, *ladder[number + 1 :])
+        return (reading, *candidates[number + 1 :])
     return ()
 
 
-def bare_texts(few: pa.Array, null_markers: Sequence[str]) -> list[str]:
+def _bare_texts(few: pa.Array, null_markers: Sequence[str]) -> list[str]:
     """What `Cells.bare` leaves of a few values, for a tenth of what Arrow's calls cost."""
     trimmed = (text.strip(string.whitespace) for text in filter(None, few.to_pylist()))
     return [text for text in trimmed if text and text not in null_markers]
@@ -107,3 +154,28 @@ def first_failure(parse: Parse, cells: Cells) -> int | None:
         middle = (low + high) // 2
         low, high = (middle, high) if fits(low, middle) else (low, middle)
     return low
+
+
+def unfit_rows(candidates: Candidates, cells: Cells, most: int | None = None) -> list[int]:
+    """Found by halving, among the distinct values. Empty past `most`, or if the column itself does not fit."""
+    if narrowed(candidates, cells):
+        return []
+    kind = cells.values.type
+    codes: Ints = np.arange(len(cells))
+    if kind == pa.string() and cells.literal is None:
+        codes = cells.values.dictionary_encode("encode").indices.to_numpy()
+    distinct = cells.take(np.unique(codes, return_index=True)[1])
+    bad: list[int] = []
+    spans = [(0, len(distinct))]
+    while spans:
+        start, stop = spans.pop()
+        if narrowed(candidates, distinct.slice(start, stop)):
+            continue
+        if stop - start > 1:
+            spans += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
+            continue
+        bad.append(start)
+        is_run = len(bad) >= _MOST_IN_A_ROW and bad[-_MOST_IN_A_ROW] == start + 1 - _MOST_IN_A_ROW
+        if is_run or len(bad) == most:
+            return []
+    return list(map(int, np.flatnonzero(np.isin(codes, bad))))

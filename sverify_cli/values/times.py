@@ -5,13 +5,14 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sverify_cli.rows.buffers import as_mask
 from sverify_cli.rows.conversion import ConversionError, checked_cast, converting
 from sverify_cli.values.cells import matches, replaced_where, require
 from sverify_cli.values.numbers import parse_number
 
 _DAY = r"\d{4}-\d\d-\d\d"
 ISO_TIMESTAMP = rf"{_DAY}(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d(?::?\d\d)?)?)?"
-_LOCAL_DAY = r"^(?P<first>\d\d?)[/.-](?P<second>\d\d?)[/.-](?P<year>\d{4})(?P<time>(?:[T ].*)?)$"
+_LOCAL_DAY = r"^(?P<first>\d\d?)[/.-](?P<second>\d\d?)[/.-](?P<year>\d{4}),?(?P<time>(?:[T ].*)?)$"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
     r"(?P<month>(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
@@ -23,6 +24,15 @@ _NAMED_DAYS = (
     rf"^{_DAY_OF_MONTH}[ /-]?{_MONTH},?[ /-]?{_YEAR_AND_TIME}",
     rf"^{_MONTH}[ /-]{_DAY_OF_MONTH},?[ /-]{_YEAR_AND_TIME}",
 )
+_TIME = r"(?:,?[T ]\d\d?:\d\d.*)?"
+_DAY_NUMBER = r"(?:0?[1-9]|[12]\d|3[01])"
+_MONTH_NAME = rf"(?i:{'|'.join(_MONTHS)})[a-zA-Z]{{0,6}}\.?"
+_NAMED = rf"(?:\d\d?(?:st|nd|rd|th|\.)?[ /-]?{_MONTH_NAME}|{_MONTH_NAME}[ /-]\d\d?(?:st|nd|rd|th)?),?[ /-]?"
+# What may be taken for a date where no type says so. 2030.1.2 is as likely a version.
+YEAR_FIRST_OR_NAMED = rf"(?:\d{{4}}(?:[/-]\d\d?[/-]\d\d?|\.\d\d\.\d\d)|{_NAMED}\d{{4}}){_TIME}"
+YEAR_LAST = rf"{_DAY_NUMBER}[/.-]{_DAY_NUMBER}[/.-][12]\d{{3}}{_TIME}"
+SHORT_YEAR = rf"(?:{_DAY_NUMBER}/{_DAY_NUMBER}/|[0-3]\d[.-](?:0[1-9]|[12]\d|3[01])[.-]|{_NAMED})\d\d{_TIME}"
+_TWELVE_HOURS = r"^(?P<day>.*[T ])(?P<hour>0?[1-9]|1[0-2])(?P<rest>:[\d:.]+)[ \x{202f}]?(?P<half>[AaPp])[Mm]$"
 _ELAPSED = r"^(?P<sign>-?)(?P<hours>\d{1,9}):(?P<rest>\d\d:\d\d(?:\.\d+)?)$"
 
 # Other ways to write the same ISO value, each with its repair.
@@ -46,7 +56,7 @@ def parse_temporal(text: pa.Array, kind: pa.DataType) -> pa.Array:
     try:
         return parse_iso(text, kind)
     except ConversionError:
-        text = _from_month_names(text)
+        text = _from_twelve_hours(_from_month_names(text))
         for pattern, repair in _VARIANTS:
             text = pc.replace_substring_regex(text, pattern, repair)
         if pa.types.is_date(kind):
@@ -95,6 +105,17 @@ def _from_month_names(text: pa.Array) -> pa.Array:
     for pattern in _NAMED_DAYS:
         text = replaced_where(text, pc.match_substring_regex(text, pattern), partial(reorder, pattern=pattern))
     return text
+
+
+def _from_twelve_hours(text: pa.Array) -> pa.Array:
+    """`3:04 PM` as `15:04`."""
+
+    def convert(times: pa.Array) -> pa.Array:
+        day, hour, rest, half = pc.extract_regex(times, _TWELVE_HOURS).flatten()
+        hours = hour.cast(pa.int64()).to_numpy() % 12 + 12 * as_mask(matches(half, "[Pp]"))
+        return pc.binary_join_element_wise(day, pa.array(hours).cast(pa.string()), rest, "")
+
+    return replaced_where(text, pc.match_substring_regex(text, _TWELVE_HOURS), convert)
 
 
 def parse_duration(text: pa.Array, kind: pa.DataType) -> pa.Array:

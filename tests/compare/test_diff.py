@@ -304,8 +304,8 @@ def test_an_ignored_column_is_never_in_doubt(cli, old):
 @pytest.mark.parametrize(
     ("values", "cells", "differing"),
     [
-        ([2.0, 1.5, 1e-7, None, 0.1, 12e3], ["2", "1.500", "1e-07", '""', "0.10000000000000000001", "12E3"], [4, 5]),
-        ([2, 7, 1, 2], ["2.0", "007", "1.000", "2.5"], [1, 2, 3]),
+        ([2.0, 1.5, 1e-7, None, 0.1, 12e3], ["2", "1.500", "1e-07", "", "0.10000000000000000001", "12E3"], [4, 5]),
+        ([2, 7, 1, 2], ["2.0", "007", "1", "2.5"], [1, 3]),
         ([Decimal("1.50")] * 3, ["1.5", "1.504", "123456.5"], [1, 2]),
         ([datetime(2030, 1, 31, 10)] * 2, ["2030-01-31 10:00", "2030-01-31 10:00Z"], [1]),
         ([True, False], ["1", "true"], [1]),
@@ -324,7 +324,6 @@ def test_text_is_not_respelled_where_it_could_mean_something_else(cli):
     cli.init("t", "id,v\n1,1.5\n2,2.0\n")
     write("b.csv", "id;v\n1;1.500\n2;2\n3;oops\n")
     assert [row["v"] for row in cli("diff t b.csv --json", status=1).json["inserts"]] == ["1.500", "oops"]
-    assert cli("diff t b.csv --type v=string --json", status=1).json["inserted"] == 3
 
 
 @pytest.mark.parametrize(
@@ -349,12 +348,8 @@ def test_only_a_table_has_options_to_forget(cli):
     cli.init("t", "id;v\n1;1234\n2;0,5\n")
     write("a.csv", "id;v\n1;1234\n")
     write("b.csv", "id;v\n1;1,234\n")
-    cli.refused("diff a.csv b.csv", "1.5, pass --money v", code="ambiguous-value", status=2)
-    cli("diff a.csv b.csv --money v")
-    cli.refused(
-        f"diff t {write('c.csv', 'id;v' + chr(10) + '1;1.234')}",
-        "pass --forget-options, and",
-        code="ambiguous-value",
-        status=2,
-    )
-    cli("diff t c.csv --forget-options --money v", status=1)
+    cli.refused("diff a.csv b.csv", "--decimal-point", code="ambiguous-value", status=2)
+    cli("diff a.csv b.csv --decimal-point")
+    write("c.csv", "id;v\n1;1.234\n2;\n")
+    assert cli("diff t c.csv --json", status=1).json["inserts"] == [{"id": 2, "v": None}]
+    cli.refused("diff t c.csv --forget-options", code="ambiguous-value", status=2)

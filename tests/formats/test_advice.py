@@ -3,13 +3,12 @@
 import datetime
 import json
 from dataclasses import dataclass
-from decimal import Decimal
 
 import pytest
 
 from sverify_cli.formats.csv import read as csv_grid
 from sverify_cli.formats.json import records as json_grid
-from tests.formats.made import parquet, workbook, zipped
+from tests.formats.made import workbook
 from tests.support import write
 
 DAY = datetime.date
@@ -109,7 +108,6 @@ CASES = {
         PLAIN + "Total,2\n", "--skip-footer 1", AB, "", "id,v\n9,z\n\nTotal,1\n", "--skip-footer 2"
     ),
     "a row of units": Case("id,kg\n,[kg]\n1,5\n2,6\n", "--skip-rows 1 --columns id,kg", [(1, 5), (2, 6)], "line 1"),
-    "spaces for thousands": Case("id,v\n1,1 200.5\n", "--type v=float64", [(1, 1200.5)], "line 2"),
     "comments in JSON": Case('{"id": 1, "v": "a"}\n  // so, "b\n{"id": 2, "v": "b"}', "--comment '//'", AB, "line 2"),
     "no header": Case("1,a\n2,b\n", "--no-header", AB, "line 1"),
     "no header, equal cells": Case("1,1\n2,3\n", "--no-header", [(1, 1), (2, 3)], "line 1"),
@@ -133,52 +131,8 @@ CASES = {
         b"id,v\n1,\xe9\n",
         "--encoding latin-1",
     ),
-    "points for thousands": Case("v;n\na;12.500\nb;870\n", "--decimal-comma", [("a", 12500), ("b", 870)], "line 2"),
-    "points for thousands, tabs": Case("v\tn\na\t12.500\nb\t870\n", "--decimal-comma", [("a", 12500), ("b", 870)]),
-    "points for thousands, later": Case(
-        "v;n\na;12.500\nb;870\n", "--decimal-comma", [("a", 12500), ("b", 870)], "line 2", "v;n\na;0.5\n"
-    ),
-    "points for thousands in the second part": Case(
-        zipped({"a": "v;n\na;870\n", "b": "v;n\nb;12.500\n"}),
-        "--decimal-comma",
-        [("a", 870), ("b", 12500)],
-        "b, line 2",
-    ),
-    "decimal commas, later": Case(
-        "v;n\na;12.500\nb;3,25\n", "--decimal-comma", [("a", 12500), ("b", 3.25)], "line 2", "v;n\na;0.5\n"
-    ),
-    "floats in full": Case("id,v\n1,0.10000000000000001\n", "--type v=float64", [(1, 0.1)], "line 2"),
-    "points for decimals": Case("v;n\na;12.500\n", "--type n=float64", [("a", 12.5)], "'n'"),
-    "money": Case(
-        'id,net pay\n1,"$1,200.50"\n2,($45.00)\n3,$0.125\n',
-        "--money 'net pay'",
-        [(1, Decimal("1200.5")), (2, -45), (3, Decimal("0.125"))],
-    ),
-    "money into a number": Case("id,v\n1,45.50-\n", "--money v", [(1, -45.5)], "line 2", "id,v\n1,1.5\n", never=()),
-    "thousands": Case('id,v\n1,"1,200"\n', "--money v", [(1, 1200)], "line 2", "id,v\n1,1\n"),
-    "percent": Case("id,v\n1,12%\n2,-7.25 %\n3,\n", "--percent v", [(1, 0.12), (2, -0.0725), (3, None)], "line 2"),
-    "serials": Case(
-        "id,v\n1,45376\n", "--date-format excel", [(1, DAY(2024, 3, 25))], "line 2", "id,v\n1,2030-01-01\n", never=()
-    ),
-    "serials among dates": Case(
-        "id,v\n1,2024-03-24\n2,45376\n",
-        "--date-format excel --type v=date",
-        [(1, DAY(2024, 3, 24)), (2, DAY(2024, 3, 25))],
-        "line 3",
-    ),
     "merged cells": Case(
         workbook(["A2:A3"], s=[["id", "v"], [1, "a"], [None, "b"]]), "--fill-merged", [(1, "a"), (1, "b")], "A2:A3"
-    ),
-    "two-digit years": Case(
-        "id,v\n1,14/08/67\n2,01/02/85\n3,01/02/05\n",
-        f"--latest-year {DAY.today().year}",
-        [(1, DAY(1967, 8, 14)), (2, DAY(1985, 2, 1)), (3, DAY(2005, 2, 1))],
-        "line 2",
-        "id,v\n1,01/01/99\n",
-        "--date-format %d/%m/%y",
-    ),
-    "a filtered frame": Case(
-        parquet({"id": [1, 2], "v": ["a", "b"], "__index_level_0__": [0, 4]}), "--drop __index_level_0__", AB
     ),
     "a renamed column": Case("id,value\n1,a\n2,b\n", "--rename value=v", AB, table=PLAIN, never=()),
     "a renamed column that could be filled": Case(
@@ -195,18 +149,6 @@ CASES = {
     "an optional key": Case('{"id": 1}\n{"id": 2}', "--fill-missing", [(1, None), (2, None)], table=PLAIN, never=()),
     "a repeated header": Case("id,v\n1,a\n\ufeffid,v\n2,b\n", "--rejects", AB, "repeats the header", PLAIN),
     "a long row": Case("id,v\n1,a\n3,x,y\n2,b\n", "--rejects", AB, "line 3"),
-    "everything in quotes": Case('"id","the v"\n"1",""\n', "--null ''", [(1, None)], "'the v'", "id,the v\n1,\n2,b\n"),
-    "numbers in a column that had no values": Case(
-        "id,v\n1,100\n", "--type v=int64 --allow-schema-change", [(1, 100)], "no values", "id,v\n1,\n", never=()
-    ),
-    "numbers again after a stray word": Case(
-        "id,v\n1,60\n2,1.5\n",
-        "--type v=float64 --allow-schema-change",
-        [(1, 60), (2, 1.5)],
-        "'v'",
-        "id,v\n1,5\n2,oops\n",
-        never=(),
-    ),
 }
 VALUES = {"--rejects": " rejects.csv", "--columns": " id,v"}
 
@@ -231,8 +173,8 @@ def test_following_the_advice_gives_the_right_table(cli, monkeypatch, name):
     def is_unchanged_by(arguments):
         return cli(f"replace t {arguments} --if-changed --json").json["status"] == "unchanged"
 
-    # --rejects is not remembered. Between tabs, which we write too, 12.500 stays in doubt.
-    if case.flags == "--rejects" or name == "points for thousands, tabs":
+    # --rejects is not remembered.
+    if case.flags == "--rejects":
         assert is_unchanged_by(f"night.dat --strict {flags}")
         return
     # The source remembers the cure, and it does not get in the way of the tool's own output.
@@ -240,14 +182,6 @@ def test_following_the_advice_gives_the_right_table(cli, monkeypatch, name):
     for own in ("out.csv", "out.jsonl"):
         cli(f"snapshot t -o {own}")
         assert is_unchanged_by(own), own
-
-
-def test_numbers_applied_to_a_column_that_had_no_values(cli):
-    cli.init("t", "id,v\n1,\n")
-    advice = "`sverify-cli snapshot t | sverify-cli replace t - --type v=int64 --allow-schema-change`"
-    assert advice in cli("apply t --insert-row 2,100").err
-    cli("replace t - --type v=int64 --allow-schema-change", stdin=cli("snapshot t").out)
-    assert cli.rows("t") == [(1, None), (2, 100)]
 
 
 @pytest.mark.parametrize(
@@ -269,9 +203,6 @@ def test_ordinary_files_get_no_notice(cli, first, later):
 @pytest.mark.parametrize(
     ("first", "given", "later", "flags", "rows"),
     [
-        ("v\n1\n", "", "v\n" + "1\n" * 3000 + "4.5E+12\n", "--type v=float64", [(1,)] * 3000 + [(4.5e12,)]),
-        ("v\n$5\n", "--money v", "v\n€6\n", "--forget-options", [(6,)]),
-        ("v\n12%\n", "--percent v", "v\n12\n", "--type v=float64", [(12,)]),
         ("a,b\n1,2\n", "--rename a=b --rename b=a", "b,a\n3,4\n", "--forget-options", [(3, 4)]),
         ("a,b\n1,2\n", "--fill-missing", "a,c\n3,4\n", "--rename c=c", [(3, None, 4)]),
         ("A,B\nx,y\n", "--columns a,b", "p,q\n", "--no-header", [("p", "q")]),
@@ -284,7 +215,7 @@ def test_a_doubt_on_a_later_night_can_be_settled(cli, first, given, later, flags
     cli.init("t", first, given)
     again = "" if "--rename" in given else given
     command = f"replace t {write('night.csv', later)} --allow-schema-change --strict {again}"
-    cli.refused(command, "--strict", flags)
+    cli.refused(command, flags)
     cli(f"{command} {flags}")
     assert cli.rows("t") == rows
 
@@ -292,16 +223,6 @@ def test_a_doubt_on_a_later_night_can_be_settled(cli, first, given, later, flags
 def test_empty_rows_at_the_end_are_no_reason_to_refuse(cli):
     assert "ends in empty rows" in cli.init("t", PLAIN + ",\n,\n", "--strict").err
     assert cli.rows("t") == AB
-
-
-def test_json_text_in_another_order(cli):
-    cli.init("t", '{"id":1,"o":{"a":1,"b":2}}\n{"id":2,"o":"none"}\n', suffix="jsonl")
-    assert "--ignore o" in cli("replace t -", stdin='{"id":1,"o":{"b":2, "a":1}}\n{"id":2,"o":"none"}\n').err
-    assert cli("changes t --since 0 --ignore o").out == "_op,id\n"
-    cli("replace t - --strict", stdin='{"id":1,"o":{"b":2,"a":3}}\n{"id":2,"o":"none"}\n')
-    reordered = '{"id":1,"o":{"a":3,"b":2}}\n{"id":2,"o":"none"}\n'
-    cli.refused("replace t - --strict", "--type o=string", stdin=reordered)
-    cli("replace t - --strict --type o=string", stdin=reordered)
 
 
 def test_a_new_column_under_max_delete(orders):

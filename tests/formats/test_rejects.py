@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from sverify_cli.formats import misfits
 from sverify_cli.formats.csv import read as csv_grid
 from sverify_cli.formats.json import records as json_grid
+from sverify_cli.values import readings
 from tests.formats.made import parquet, workbook
 from tests.support import write
 
@@ -75,7 +75,7 @@ def test_a_cut_off_file_is_still_refused(orders, content):
 
 
 def test_a_column_that_has_changed_is_refused(orders, monkeypatch):
-    monkeypatch.setattr(misfits, "_MOST_IN_A_ROW", 20)
+    monkeypatch.setattr(readings, "_MOST_IN_A_ROW", 20)
     content = "id,amount\n" + "".join(f"{n},x{n}\n" for n in range(20))
     orders.refused("replace orders - --rejects r.csv", "line 2", "does not fit", stdin=content)
 

@@ -15,7 +15,7 @@ VALUES = {
     "float": [1.5, 12.125, None],
     "day": ["2030-01-02"],
     "text": ["é", "", "NA"],
-    "near": ["1,5", "2,5"],
+    "local": ["0,5", "N/A"],
     "flag": [True, False],
     "nested": [{"b": [1]}, {"a": "x", "b": []}, None],
 }

@@ -68,8 +68,11 @@ def test_a_named_range_index(cli):
 def test_periods(cli, frequency, count, value):
     notes = {"ARROW:extension:name": "pandas.period", "ARROW:extension:metadata": json.dumps({"freq": frequency})}
     table = pa.table([[count, None]], schema=pa.schema([pa.field("p", pa.int64(), metadata=notes)]))
-    assert ("pandas periods" in cli.init("t", parquet(table)).err) == (value == count)
-    assert cli.rows("t") == [(value,), (None,)]
+    if value == count:
+        cli.refused(f"source init t {write('t.csv', parquet(table))}", "--type p=int64", code="ambiguous-value")
+    else:
+        cli.init("t", parquet(table))
+        assert cli.rows("t") == [(value,), (None,)]
     cli("source init counts t.csv --type p=int64 --strict")
     cli("replace counts t.csv --strict")
     assert cli.rows("counts") == [(count,), (None,)]

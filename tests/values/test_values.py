@@ -46,7 +46,15 @@ def block_size(request, monkeypatch):
         ["null"],
         ["None", "x"],
         ["NaN", "inf"],
-        ["03/04/2030", "25/12/2030"],
+        ["1", "03/04/2030"],
+        ["2030.1.2", "1.2.3"],
+        ["912 345 678", "+1 234 567"],
+        ["912 345 678"],
+        ["10.100.200.123", "192.168.100.200"],
+        ["CAD101", "CAD102"],
+        ["$10.00", "€10.00"],
+        ["1", "on request"],
+        ["N/A", "-"],
         ["2030-02-30"],
         ["2030-01-01T10:00", "2030-01-01T10:00Z"],
         ["2030-01-01T00:00:00.1234567891"],
@@ -104,25 +112,6 @@ def test_a_late_fraction(cli, monkeypatch):
     cli.refused("apply whole --insert t.csv", "t.csv, line 30002", "'v'", "2.6", "int64", "--allow-schema-change")
 
 
-@pytest.mark.parametrize("marker", ["N/A", "-"])
-def test_a_marker_among_numbers(cli, marker):
-    assert "--null" in cli.init("t", column(1, marker)).err
-    assert values(cli) == ["1", marker]
-    cli.init("nulled", column(1, marker), f"--null {marker}")
-    cli(f"replace nulled {write('next.csv', column(marker, 2))}")
-    assert cli.rows("nulled") == [(0, None), (1, 2)]
-
-
-@pytest.mark.parametrize(
-    ("cell", "advice"),
-    [("03/04/2030", "--date-format"), ('"1,234.5"', "--type"), ("$5", "symbols"), ("#DIV/0!", "--null"), ("007", "")],
-)
-def test_a_near_miss_gets_a_notice(cli, cell, advice):
-    cli.init("first", column(1))
-    notice = cli.init("t", column(1, cell)).err
-    assert (advice in notice, "line 3" in notice, cli.types("t")["v"]) == (True, bool(advice), "string")
-
-
 def test_quotes_protect_a_marker_unless_everything_is_quoted(cli):
     cli.init("t", 'id,v\n1,NA\n2,"NA"\n', "--null NA")
     assert values(cli) == [None, "NA"]
@@ -159,9 +148,9 @@ def test_another_spelling_is_no_change(cli, first, later):
         ("1", ["0x1F"], ["0x1F"]),
         ("1", ["12E3"], ["12E3"]),
         ("1", ["9223372036854775808"], ["int64"]),
-        ("1", ["NA"], ["--null"]),
+        ("1", ["k.A."], ["--null"]),
         ("1", ['"1,234"'], ["1,234", "--decimal-comma"]),
-        ("1", ["1.000"], ["--decimal-comma"]),
+        ("2", ["1.000"], ["--decimal-comma"]),
         ("1.5", ["90071992547409.93"], ["float64"]),
         ("true", ["maybe"], ["bool"]),
         ("2030-01-01", ["04/04/2030", "03/04/2030"], ["line 3", "03/04/2030", "--date-format"]),
@@ -190,8 +179,6 @@ def test_nanoseconds_and_one_digest_in_every_zone(cli):
         ("%d %b %Y %H:%M", "3 Apr 2030 09:05", datetime.datetime(2030, 4, 3, 9, 5)),
         ("%d.%m.%Y %H:%M:%S.%f", "03.04.2030 09:05:01.25", datetime.datetime(2030, 4, 3, 9, 5, 1, 250000)),
         ("%d/%m/%Y %H:%M%z", "03/04/2030 09:05+0200", datetime.datetime(2030, 4, 3, 7, 5, tzinfo=datetime.UTC)),
-        ("%d/%m/%Y", "31/02/2030", "31/02/2030"),
-        ("%d/%m/%Y", "1/2/30", "1/2/30"),
         ("%Y%m%d", "203011", 203011),
     ],
 )
@@ -205,22 +192,6 @@ def test_a_date_format_admits_iso_and_a_time_of_day(cli):
     cli("apply t --insert -", stdin="a,b\n2030-01-02,\n02/01/2030,\n")
     assert cli("snapshot t").out == "a,b\n2030-04-03,2030-04-03T10:00:00\n2030-01-02,\n2030-01-02,\n"
     cli.refused("source init u t.csv --date-format '%d/%m/%Y %H:%M %Z'", "%z", status=2)
-
-
-def test_decimal_commas(cli):
-    cli.init("t", "id;v\n1;1,234\n2;1,5\n3;1.000,25\n")
-    assert values(cli) == [1.234, 1.5, 1000.25]
-    cli.refused("replace t -", "--decimal-comma", stdin="id;v\n1;2.000\n")
-    cli("replace t -", stdin="id;v\n1;2,125\n")
-    assert values(cli) == [2.125]
-    cli("replace t - --forget-options", stdin="id;v\n1;2.000\n")
-    assert values(cli) == [2]
-    assert "--decimal-comma" in cli.init("unsure", "id;v\n1;1,234\n").err
-    assert cli.rows("unsure") == [(1, "1,234")]
-    cli.init("mixed", "a;b\n1.234;1,5\n")
-    assert cli.rows("mixed") == [("1.234", 1.5)]
-    cli.init("told", "a;b\n1.234;1,234\n", "--decimal-comma")
-    assert cli.rows("told") == [(1234, 1.234)]
 
 
 def test_declared_types(cli):

@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from sverify_cli.rows.buffers import Ints, from_offsets
-from sverify_cli.values.json_marks import find_marks
 from sverify_cli.values.json_syntax import check_text, is_surely_valid
-from sverify_cli.values.json_tokens import Tokens
+from sverify_cli.values.json_tokens import Tokens, find_marks
 
 
 def array_values(data: bytes, *, is_first: bool, is_valid: bool) -> tuple[Tokens, Ints]:

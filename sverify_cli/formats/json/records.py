@@ -22,9 +22,8 @@ from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile
 from sverify_cli.locations.seekable import BLOCK_SIZE
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.types import MAX_NESTING
-from sverify_cli.values.json_marks import find_marks, is_bracket
 from sverify_cli.values.json_members import BadRecord, Members
-from sverify_cli.values.json_tokens import Tokens
+from sverify_cli.values.json_tokens import Tokens, find_marks, is_bracket
 
 _FIRST_LOOK = 1 << 16
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from sverify_cli.rows.buffers import from_offsets, offsets_and_bytes
 from sverify_cli.values.cells import matches
-from sverify_cli.values.json_marks import find_marks, is_bracket
 from sverify_cli.values.json_members import Members
 from sverify_cli.values.json_syntax import KEY, SCALAR, SPACE
+from sverify_cli.values.json_tokens import find_marks, is_bracket
 
 # RE2 has room for a few thousand states, and is fifty times slower without. These limits keep well within that.
 _MOST_KEYS = 50

@@ -57,7 +57,7 @@ class LineCacheUpdate:
         """Hash the lines, unless matching them already has. For any thread."""
         if self.known is None:
             with suppress(NotByLines, OSError, MemoryError):
-                self.known = hash_lines(self.lines, self.rows, self.reader.doubts_so_far().telltales)
+                self.known = hash_lines(self.lines, self.rows)
 
     def store(self, table: Table) -> None:
         """After the commit, and under its lock."""

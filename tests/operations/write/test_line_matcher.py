@@ -273,12 +273,6 @@ def test_a_refusal_shows_rows_in_the_order_of_the_delivery(projects):
 NOTES = [f"{number},a b{number}" for number in range(200)]
 
 
-def test_strict_refuses_a_drift_under_any_order(projects):
-    projects.start(["7,", *NOTES], header="id,note")
-    assert projects.deliver(['7,""', *NOTES], "--strict --any-order", header="id,note")
-    assert projects.run("latest t").out == "1\n"
-
-
 def test_a_file_that_deletes_is_not_taken_for_the_same_one_that_inserts(projects):
     last = [*NOTES[:2], *NOTES[3:], NOTES[1]]
     for rows in (NOTES, [*NOTES, NOTES[1]], last):

@@ -1,4 +1,4 @@
-"""The short cuts down a ladder end on the rung that trying each one would."""
+"""The quick screening of candidate readings ends on the one that trying each would."""
 
 import random
 from dataclasses import replace
@@ -6,9 +6,8 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from sverify_cli.values import near_misses
 from sverify_cli.values.cells import Cells
-from sverify_cli.values.infer import inferred_ladder
+from sverify_cli.values.infer import inferred_candidates
 from sverify_cli.values.locale import Locale
 from sverify_cli.values.readings import narrowed
 
@@ -17,7 +16,27 @@ SPELLINGS = [
     *("1,5", "1.234", "1.234,5", "1,234.5", "1.234.567", "1 234,5", "1'234", "1\u2019234,5", "1\xa0234", "1,5e3"),
     *("NaN", "-inf", "Infinity", "TRUE", "fal\u017fe", "n/a", "#DIV/0!", "#\u212a!", "-", ".", "\\N", "None", "paid"),
     *("2030-01-31", "2030-01-31 10:00", "2030-01-31T10:00:00.123456789Z", "31/01/2030", "2030/1/31 at noon"),
-    *("3 March 2030", "3 März 2030", "$5", "5 €", "€(5)", "5-", "\u22125", "12%", "555-1234", "text 1F", "é1", ""),
+    *(
+        "3 March 2030",
+        "3 März 2030",
+        "$5",
+        "USD 5",
+        "5 kr",
+        "R$ 5",
+        "$ -",
+        "\uff15",
+        "1.2.3.4",
+        "25-Mar-57",
+        "5 €",
+        "€(5)",
+        "5-",
+        "\u22125",
+        "12%",
+        "555-1234",
+        "text 1F",
+        "é1",
+        "",
+    ),
 ]
 
 
@@ -27,19 +46,11 @@ def random_cell(rng):
     return cell if rng.random() < 0.7 else cell[:place] + rng.choice(" \n-.,/0e$é\u0663") + cell[place + 1 :]
 
 
-@pytest.mark.parametrize("locale", [Locale(), Locale(semicolons=True, commas_seen=True), Locale(decimal_comma=True)])
-def test_no_rung_that_fits_is_passed_over(locale):
-    rng, ladder = random.Random(1), inferred_ladder(locale, nested=False)
+@pytest.mark.parametrize("locale", [Locale(), Locale(";", usual_mark=","), Locale(",", given_mark=",")])
+def test_no_reading_that_fits_is_passed_over(locale):
+    rng, candidates = random.Random(1), inferred_candidates(locale)
     columns = [[cell] for cell in SPELLINGS] + [[None, random_cell(rng)] for _ in range(60)]
     for column in columns:
         cells = Cells(pa.array(column, pa.string()), null_markers=["paid"] * rng.randint(0, 1))
-        passed_over = [each for each in ladder if each.may_fit and not narrowed((each,), cells)]
+        passed_over = [each for each in candidates if each.may_fit and not narrowed((each,), cells)]
         assert narrowed(tuple(replace(each, may_fit=None) for each in passed_over), cells) == (), column
-
-
-def test_patterns_for_ascii_match_the_same(monkeypatch):
-    columns = [Cells(pa.array([cell])) for cell in SPELLINGS]
-    ladder = tuple(replace(each, may_fit=None) for each in near_misses.NEAR_MISSES)
-    quick = [narrowed(ladder, cells) for cells in columns]
-    monkeypatch.setattr(near_misses, "_for_ascii", str)
-    assert [narrowed(ladder, cells) for cells in columns] == quick
