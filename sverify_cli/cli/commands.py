@@ -15,6 +15,8 @@ from sverify_cli import __version__
 from sverify_cli.cli.invocation import CommonOptions, Invocation
 
 PROGRAM = "sverify-cli"
+_HelpLine = tuple[str, str]
+"""What is typed, and what it does."""
 
 JOBS: dict[str, dict[str, dict[str, str | None]]] = {
     PROGRAM: {
@@ -134,7 +136,7 @@ def _group(name: str) -> Any:
 def _command(name: str, home: str) -> Any:
     function = _function(home)
     app = typer.Typer(add_completion=False, **_SETTINGS)
-    app.command(name, cls=Command, **_help(function.__doc__))(_flattened(function))
+    app.command(name, cls=_Command, **_help(function.__doc__))(_flattened(function))
     command: Any = typer.main.get_command(app)
     command.headings = {"help": CommonOptions.heading} | {
         field.name: bundle.heading
@@ -162,7 +164,7 @@ class _Group(TyperGroup):
             job: [(name, _summary(name, home)) for name, home in commands.items()]
             for job, commands in JOBS[str(self.name)].items()
         }
-        write_group(self, jobs, ctx, formatter)
+        _write_group(self, jobs, ctx, formatter)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         word = args[0]
@@ -230,11 +232,9 @@ def _flattened(function: Callable[..., int | None]) -> Callable[..., None]:
     return call
 
 
-Entry = tuple[str, str]
-"""What is typed, and what it does."""
+class _Command(TyperCommand):
+    """Its help has the options in sections, by what they are about."""
 
-
-class Command(TyperCommand):
     headings: Mapping[str, str]
     """The section of each option that is not under plain "Options"."""
 
@@ -243,23 +243,23 @@ class Command(TyperCommand):
         return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[Entry]] = {"Arguments": [], "Options": []}
+        sections: dict[str, list[_HelpLine]] = {"Arguments": [], "Options": []}
         for parameter in self.get_params(ctx):
             usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
             if entry := parameter.get_help_record(ctx):
                 sections.setdefault(self.headings.get(parameter.name or "", usual), []).append(entry)
-        _write(formatter, sections)
+        _write_sections(formatter, sections)
 
 
-def write_group(group: TyperGroup, jobs: Mapping[str, Sequence[Entry]], ctx: Any, formatter: Any) -> None:
+def _write_group(group: TyperGroup, jobs: Mapping[str, Sequence[_HelpLine]], ctx: Any, formatter: Any) -> None:
     """The commands come before the options, and line up across their jobs."""
     width = max(len(name) for commands in jobs.values() for name, _ in commands)
     sections = {job: [(name.ljust(width), text) for name, text in commands] for job, commands in jobs.items()}
     options = [entry for each in group.get_params(ctx) if (entry := each.get_help_record(ctx))]
-    _write(formatter, sections | {"Options": options})
+    _write_sections(formatter, sections | {"Options": options})
 
 
-def _write(formatter: Any, sections: Mapping[str, Sequence[Entry]]) -> None:
+def _write_sections(formatter: Any, sections: Mapping[str, Sequence[_HelpLine]]) -> None:
     for heading, entries in sections.items():
         if entries:
             with formatter.section(heading):

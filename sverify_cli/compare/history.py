@@ -28,7 +28,10 @@ _STEP = ""  # No column of a table has this name.
 
 @dataclass(frozen=True)
 class Events:
-    """Changed rows in order, the two rows of an update side by side."""
+    """The changed rows of many versions in order, the two rows of an update side by side.
+
+    Versions are paired and labelled together, so that a long history of small changes takes few calls.
+    """
 
     rows: pa.Table
     steps: Ints

@@ -89,6 +89,7 @@ class RowMoves:
     moved_from: Ints
     """Ascending positions among the old rows, of those that are repeated out of order."""
     moved_to: Ints
+    """Where each of those is in the delivery."""
     any_order: bool
 
     @classmethod

@@ -15,6 +15,9 @@ from sverify_cli.rows.index import POSITION, HashIndex, first_slots, spliced
 from sverify_cli.rows.layout import bounded
 from sverify_cli.rows.placement import GONE, Placement, all_but, combined, looked_up
 
+_Placed = tuple[Iterable[pa.RecordBatch], Callable[[Ints], Ints]]
+"""Rows, and where the nth of them goes. That ascends, and for the row after the last it is beyond every row."""
+
 
 @dataclass(frozen=True)
 class Patch:
@@ -78,11 +81,11 @@ class PatchedBag(Bag):
         self, stayers: Iterable[pa.RecordBatch], placement: Placement, places: list[Ints], columns: Columns
     ) -> Iterator[pa.RecordBatch]:
         self.check()  # Damage in any file must stop a command before its first row goes out.
-        streams: list[Placed] = [(stayers, placement.of_stayers)]
+        streams: list[_Placed] = [(stayers, placement.of_stayers)]
         for patch, own in zip(self.patches, places, strict=True):
             if len(wanted := np.flatnonzero(own != GONE)):
                 streams.append((patch.rows.batches_at(wanted, columns), np.append(own[wanted], len(self)).take))
-        return interleaved(streams)
+        return _interleaved(streams)
 
     def copies_of(self, rows: HashIndex) -> HashIndex:
         placement, places = self._combined
@@ -127,12 +130,10 @@ def _without(batches: Iterable[pa.RecordBatch], removed: Ints) -> Iterator[pa.Re
             yield batch.filter(all_but(here, batch.num_rows)) if len(here) else batch
 
 
-Placed = tuple[Iterable[pa.RecordBatch], Callable[[Ints], Ints]]
-"""Rows, and where the nth of them goes. That ascends, and for the row after the last it is beyond every row."""
-
-
 class _Cursor:
-    def __init__(self, stream: Placed) -> None:
+    """The batch at hand of one of the streams that are being merged."""
+
+    def __init__(self, stream: _Placed) -> None:
         self._batches, self._place = bounded(stream[0]), stream[1]
         self._seen = 0
 
@@ -157,8 +158,8 @@ class _Cursor:
         return len(self._places) > 0
 
 
-def interleaved(streams: Sequence[Placed]) -> Iterator[pa.RecordBatch]:
-    """The streams must fill every position from 0, each once."""
+def _interleaved(streams: Sequence[_Placed]) -> Iterator[pa.RecordBatch]:
+    """Several streams as one, holding a batch of each. They must fill every position from 0, each once."""
     cursors, start = [cursor for cursor in map(_Cursor, streams) if cursor.advance()], 0
     while cursors:
         end = min(cursor.reach for cursor in cursors)
