@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from sverify_cli.compare.tolerance import Tolerances
+    from sverify_cli.connectors.base import DatabasePublication, Publication
     from sverify_cli.contracts.diff import ContractDiff
     from sverify_cli.contracts.found import Found
     from sverify_cli.contracts.odcs.contract import OdcsContract
@@ -37,8 +38,6 @@ if TYPE_CHECKING:
     from sverify_cli.operations.diff import TableDiff
     from sverify_cli.operations.freshness import ContractStatus
     from sverify_cli.operations.history import History
-    from sverify_cli.operations.publish.database import DatabasePublication
-    from sverify_cli.operations.publish.publish import Publication
     from sverify_cli.operations.query import QueryResult
     from sverify_cli.operations.read import TableRows
     from sverify_cli.operations.refresh.report import RefreshReport
@@ -437,16 +436,24 @@ class Project:
         directory: FilePath,
         *,
         force: bool = False,
+        allow_empty: bool = False,
         change_feed: bool = False,
         table: str | None = None,
         key: Sequence[str] = (),
     ) -> Publication | DatabasePublication:
         """Write a version exactly once: to a Delta table or, if `directory` is a database's URL, to a `table` there."""
-        from sverify_cli.operations.publish.publish import publish
+        from sverify_cli.operations.publish import publish
 
         name, version = parse_reference(reference)
         return publish(
-            self._table(name), version, directory, force=force, change_feed=change_feed, table=table, key=key
+            self._table(name),
+            version,
+            directory,
+            force=force,
+            allow_empty=allow_empty,
+            change_feed=change_feed,
+            table=table,
+            key=key,
         )
 
     # Contracts
@@ -471,13 +478,13 @@ class Project:
 
     def find_contract(self, location: FilePath, at: int | None = None) -> Found:
         """`contract`, with where it was found and whether it is stale."""
-        from sverify_cli.contracts.lookup import find
+        from sverify_cli.connectors.lookup import find
 
         return find(location, self.store, at)
 
     def contract_history(self, location: FilePath, at: int | None = None) -> list[Found]:
         """Every record of a Delta table or a view, newest first."""
-        from sverify_cli.contracts.lookup import history
+        from sverify_cli.connectors.lookup import history
 
         return history(location, self.store, at)
 

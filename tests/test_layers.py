@@ -15,13 +15,15 @@ LAYERS = [
     {"project"},
     {"static_source"},
     {"operations"},
+    {"connectors", *(f"connectors.database.{name}" for name in ("connector", "publish", "writing"))},
     {"contracts"},
-    {"connectors"},
     {"rules"},
     {"reports"},
     {"compare"},
     {"store", "sql"},
     {"formats"},
+    # A database is read as a file is, so its sessions are below the formats.
+    {"connectors.database", "connectors.sqlite", "connectors.postgresql"},
     {"values"},
     {"locations"},
     {"rows"},
@@ -51,13 +53,18 @@ def package(module):
     return module.partition(".")[0]
 
 
+def rank(module):
+    """That of the most particular name which covers it."""
+    ranks = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+    return ranks[max((name for name in ranks if f"{module}.".startswith(f"{name}.")), key=len)]
+
+
 def test_imports_run_downwards():
-    rank = {name: number for number, layer in enumerate(LAYERS) for name in layer}
     upward = [
         (module, other)
         for module in TREES
         for other in imports(module)
-        if package(other) != package(module) and rank[package(other)] <= rank[package(module)]
+        if rank(other) < rank(module) or (rank(other) == rank(module) and package(other) != package(module))
     ]
     assert upward == []
 

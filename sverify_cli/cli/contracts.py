@@ -24,7 +24,7 @@ SkipUnsupported = Annotated[
 def _with_table(location: str, table: str | None) -> str:
     if table is None:
         return location
-    from sverify_cli.contracts.database import table_url
+    from sverify_cli.connectors.lookup import table_url
 
     return table_url(location, table)
 

@@ -17,8 +17,9 @@ def publish(
     table: DatabaseTable = None,
     key: Annotated[list[str] | None, Option(metavar="COLS", help="Update a database's rows by these columns.")] = None,
     force: Annotated[
-        bool, Option("--force", help="Overwrite a table that something else wrote, or a later state.")
+        bool, Option("--force", help="Overwrite a table that another writer or project wrote, or a later state.")
     ] = False,
+    allow_empty: Annotated[bool, Option("--allow-empty", help="Publish a version with no rows over some.")] = False,
     change_feed: Annotated[
         bool, Option("--change-feed", help="Turn on Delta's change data feed. It then stays on.")
     ] = False,
@@ -31,9 +32,11 @@ def publish(
     Example:
       sverify-cli publish big_orders warehouse/big_orders
     """
-    from sverify_cli.operations.publish.publish import Publication
+    from sverify_cli.connectors.base import Publication
 
-    result = app.project.publish(reference, directory, force=force, change_feed=change_feed, table=table, key=key or ())
+    result = app.project.publish(
+        reference, directory, force=force, allow_empty=allow_empty, change_feed=change_feed, table=table, key=key or ()
+    )
     if not isinstance(result, Publication):
         app.output.summary(asdict(result), str(result))
         return

@@ -39,9 +39,9 @@ class Found:
         """The record as a `Contract`. Raises ValueError if it is not valid."""
         if self.kind == "odcs":
             raise UsageError(
-                f"{self.location} is an ODCS file, which records no plan and no source versions. "
-                "Name a contract that `contract record` or a view made.",
+                f"{self.location} is an ODCS file, which records no plan and no source versions.",
                 "no-lineage",
+                hint="Name a contract that `contract record` or a view made.",
             )
         with self._naming_it():
             return Contract.from_json(self.text)
@@ -67,7 +67,7 @@ class Found:
         try:
             yield
         except (InvalidContract, UsageError) as error:
-            raise type(error)(f"{self.location}: {error}", error.code) from None
+            raise type(error)(f"{self.location}: {error.problem}", error.code, hint=error.hint) from None
 
     def noting_staleness(self) -> Self:
         """Give a notice if it is stale."""
@@ -77,7 +77,9 @@ class Found:
 
 
 def not_odcs(location: str) -> UsageError:
-    return UsageError(f"{location} is not an ODCS file, so it has no object to pick. Leave out --object.", "no-object")
+    return UsageError(
+        f"{location} is not an ODCS file, so it has no object to pick.", "no-object", hint="Leave out --object."
+    )
 
 
 def no_record(location: str, why: str) -> InvalidContract:

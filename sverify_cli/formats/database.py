@@ -13,13 +13,12 @@ from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 
-from sverify_cli.connectors.database.extract import Extract
+from sverify_cli.connectors.database.connect import Extract
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Block, Grid, Place
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.text import TextFile
-from sverify_cli.locations.database import Database
-from sverify_cli.locations.sqlite_logs import is_wal_database
+from sverify_cli.locations.database import Database, is_wal_database
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.types import find_column, require_distinct_names
 from sverify_cli.values.cells import Cells, nulled
@@ -51,38 +50,35 @@ class DatabaseInput:
 
 def read_sqlite(source: TextFile, naming: Naming) -> Grid:
     """A SQLite file that came by a pipe, in an archive or from a bucket. SQLite opens only what has a path."""
-    if is_wal_database(source.read(0, 20)):
-        source.findings.note(
-            "write-ahead log",
-            f"{source.label} is in WAL mode, so it lacks any commits that are still in its -wal file. To be sure of "
-            "those, name the database by its path, or send a copy made by VACUUM INTO.",
-            is_harmless=True,
-        )
     with TemporaryDirectory(prefix="sverify-") as directory:
         with (path := Path(directory, "copy.db")).open("wb") as copy:
             copy.writelines(source.blocks())
-        return DatabaseInput(Database(source.label, path), source.findings).grid(naming)
+        grid = DatabaseInput(Database(source.label, path), source.findings).grid(naming)
+    if not is_wal_database(source.read(0, 20)):
+        return grid
+    doubt = (
+        f"{source.label} is in WAL mode, so it lacks any commits that are still in its -wal file. Name the database "
+        "by its path, or send a copy made by VACUUM INTO."
+    )
+    return replace(grid, partial=[doubt])
 
 
 def _grid(extract: Extract, naming: Naming, findings: Findings) -> Grid:
     markers, label = naming.options.null, extract.label
-    if extract.may_lack_rows:
-        findings.note(
-            f"policies {label}",
-            f"{label} has row-level security, so only the rows that this role may see are read. For all of them, "
-            "connect as a role with BYPASSRLS. If these are the ones you want, select them with --query.",
-            is_harmless=True,
-        )
-    ladders = {column.name: _with_markers(column.ladder, markers) for column in extract.columns}
-    readings = _readings(extract, ladders)
-    given = naming.in_place_of(list(ladders), label, findings) or list(ladders)
-    names = {own: name for own, name in zip(ladders, given, strict=False) if name}
+    policies = (
+        f"{label} has row-level security, so this role may not see all of its rows. Connect as a role with "
+        "BYPASSRLS or, if these are the rows that you want, select them with --query."
+    )
+    choices = {column.name: _with_markers(column.candidates, markers) for column in extract.columns}
+    readings = _readings(extract, choices)
+    given = naming.in_place_of(list(choices), label, findings) or list(choices)
+    names = {own: name for own, name in zip(choices, given, strict=False) if name}
     require_distinct_names(list(names.values()), label)
     kept, settled = naming.changed(list(names.values())), [*naming.expected, *naming.options.types]
     for column in extract.columns:
         name = kept.get(names.get(column.name, ""))
         if name and column.name not in readings and not (find_column(name, settled) or naming.options.all_text):
-            fault = _misfit(extract, column.name, column.declared, ladders[column.name])
+            fault = _first_fault(extract, column.name, column.declared, choices[column.name])
             findings.note(
                 f"database {column.name}",
                 f"{fault}, so the column is read as if from CSV. If such a value means a missing one, pass it as "
@@ -107,36 +103,38 @@ def _grid(extract: Extract, naming: Naming, findings: Findings) -> Grid:
             start += batch.num_rows
 
     layout = pa.schema([(name, readings[own].type) for own, name in names.items() if own in readings])
-    return Grid(label, list(names.values()), blocks, extract.count, layout)
+    return Grid(
+        label, list(names.values()), blocks, extract.count, layout, partial=[policies] if extract.may_lack_rows else []
+    )
 
 
-def _with_markers(ladder: Candidates, markers: Sequence[str]) -> Candidates:
+def _with_markers(candidates: Candidates, markers: Sequence[str]) -> Candidates:
     """A database has NULLs of its own, so `--null` is only for values that would not fit otherwise."""
 
     def marked(reading: Reading) -> Reading:
         return replace(reading, parse=lambda cells: reading.parse(Cells(nulled(cells.values, markers))))
 
-    return (*ladder, *map(marked, ladder)) if markers else ladder
+    return (*candidates, *map(marked, candidates)) if markers else candidates
 
 
-def _readings(extract: Extract, ladders: dict[str, Candidates]) -> dict[str, Reading]:
+def _readings(extract: Extract, choices: dict[str, Candidates]) -> dict[str, Reading]:
     """For each column that has one, the first reading that all of its values fit."""
 
-    def misfits(batch: pa.RecordBatch) -> set[str]:
-        return {name for name, ladder in open_ones.items() if not narrowed(ladder[:1], Cells(batch[name]))}
+    def failing(batch: pa.RecordBatch) -> set[str]:
+        return {name for name, candidates in open_ones.items() if not narrowed(candidates[:1], Cells(batch[name]))}
 
     readings: dict[str, Reading] = {}
-    while open_ones := {name: ladder for name, ladder in ladders.items() if ladder}:
-        failed = set().union(*ordered_map(misfits, extract.batches()))
-        readings |= {name: ladder[0] for name, ladder in open_ones.items() if name not in failed}
-        ladders = {name: open_ones[name][1:] for name in failed}
+    while open_ones := {name: candidates for name, candidates in choices.items() if candidates}:
+        failed = set().union(*ordered_map(failing, extract.batches()))
+        readings |= {name: candidates[0] for name, candidates in open_ones.items() if name not in failed}
+        choices = {name: open_ones[name][1:] for name in failed}
     return readings
 
 
-def _misfit(extract: Extract, name: str, declared: str, ladder: Candidates) -> str:
+def _first_fault(extract: Extract, name: str, declared: str, candidates: Candidates) -> str:
     start = 0
-    for batch in extract.batches() if ladder else ():
-        rows = [first_failure(reading.parse, Cells(batch[name])) for reading in ladder]
+    for batch in extract.batches() if candidates else ():
+        rows = [first_failure(reading.parse, Cells(batch[name])) for reading in candidates]
         if None not in rows:
             row = max(row or 0 for row in rows)
             place = Place(extract.label, start + row + 1, "row {}")

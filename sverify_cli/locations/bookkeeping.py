@@ -1,12 +1,10 @@
 """Directories whose writers keep books on which files count. Reading every file would bring back rows that are gone."""
 
-import json
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from itertools import chain, takewhile
+from itertools import takewhile
 from typing import IO
 
 from sverify_cli.errors import UnreadableInput
@@ -23,10 +21,8 @@ _LAKE_TABLES = {
     r"\.hoodie/": "a Hudi table",
 }
 _STREAM_LOGS = "_spark_metadata"
-_STREAM_LOG = re.compile(rf"(?P<root>(?:.*/)?){_STREAM_LOGS}/(?P<batch>[0-9]+)(?P<is_whole>\.compact)?")
-_STREAM_OUTPUT = re.compile(r"(?P<root>(?:.*?/)??)(?:[^/]*=[^/]*/)*(?P<name>part-[^/]*)")
-_JOB_MARKER = re.compile(r"(?P<folder>(?:.*/)?)_(?P<stage>started|committed)_(?P<job>\w+)")
-_JOB_OUTPUT = re.compile(r"(?P<folder>(?:.*/)?)part-\d+-tid-(?P<job>\d+)-[^/]*")
+_SPARK_LOG = re.compile(rf"(?P<root>(?:.*/)?)(?:{_STREAM_LOGS}/[^/.][^/]*|_(?:started|committed)_(?P<job>\w+))")
+_SPARK_PART = re.compile(r"(?:.*/)?(?P<name>part-(?:\d+-tid-(?P<job>\d+)-)?[^/]*)")
 
 
 def up_to_its_table(directory: Location) -> list[TreeLocation]:
@@ -41,16 +37,16 @@ def require_plain_files(location: Location, files: Files, folders: list[TreeLoca
     """Refuses a directory or an archive whose data files are not its table."""
     for pattern, kind in _LAKE_TABLES.items():
         if _has(files, pattern):
-            raise UnreadableInput(f"{location} is {kind}, whose files include deleted rows. Export its rows.")
+            raise UnreadableInput(f"{location} is {kind}, whose files include deleted rows.", hint="Export its rows.")
     if _has(files, "_temporary/"):
         raise UnreadableInput(
-            f"{location} has files in _temporary, so the job that writes it has not finished. Wait, or run that again."
+            f"{location} has files in _temporary, so the job that writes it has not finished.",
+            hint="Wait, or run that again.",
         )
-    strays = chain(_outside_stream_logs({**files, **_logs_above(folders)}), _outside_jobs(files))
-    if stray := min(strays, default=None):
+    if stray := min(_uncommitted({**files, **_logs_above(folders)}), default=None):
         raise UnreadableInput(
-            f"{location} has the file {stray}, which by Spark's log is not committed or has been replaced. "
-            "Wait until the job has ended, and then move such files aside, or name the others."
+            f"{location} has the file {stray}, which by Spark's log is not committed or has been replaced.",
+            hint="Wait until the job has ended, and then move such files aside, or name the others.",
         )
 
 
@@ -82,31 +78,20 @@ def _logs_above(folders: list[TreeLocation]) -> Files:
     return {}
 
 
-def _outside_stream_logs(files: Files) -> Iterator[str]:
-    """A streaming job lists each batch's files in a log, and now and then all files so far in a `.compact` one."""
-    committed, whole = defaultdict[str, set[str]](set), set()
-    for log in sorted(filter(None, map(_STREAM_LOG.fullmatch, files)), key=lambda log: -int(log["batch"])):
-        if log["root"] not in whole:
-            with files[log[0]]() as content:
-                names = re.findall(r'/(part-[^/"]*)"', content.read().decode(errors="replace"))
-            committed[log["root"]].update(map(unpacked_name, names))
-            whole |= {log["root"]} if log["is_whole"] else set()
-    for part in filter(None, map(_STREAM_OUTPUT.fullmatch, files)) if committed else ():
-        if part["root"] in committed and unpacked_name(part["name"]) not in committed[part["root"]]:
+def _uncommitted(files: Files) -> Iterator[str]:
+    """A streaming job and Databricks both list the files that count. The latter then lists those that it `removed`.
+
+    Only the names are looked for, so a log of any other layout leads to a refusal.
+    """
+    streams, jobs, added, removed = set(), set(), set[str](), set[str]()
+    for log in filter(None, map(_SPARK_LOG.fullmatch, files)):
+        (jobs if log["job"] else streams).add(log["job"] or log["root"])
+        with files[log[0]]() as content:
+            before, _, after = content.read().decode(errors="replace").partition('"removed"')
+        for names, text in ((added, before), (removed, after)):
+            names.update(map(unpacked_name, re.findall(r'[/"](part-[^/"]*)"', text)))
+    roots = tuple(streams)
+    for part in filter(None, map(_SPARK_PART.fullmatch, files)):
+        name, must_be_listed = unpacked_name(part["name"]), part["job"] in jobs or part[0].startswith(roots)
+        if name in removed or (must_be_listed and name not in added):
             yield part[0]
-
-
-def _outside_jobs(files: Files) -> Iterator[str]:
-    """Databricks marks each job as started, and then lists the files that it added and those that it replaced."""
-    jobs, added, removed = set(), set[str](), set[str]()
-    for marker in filter(None, map(_JOB_MARKER.fullmatch, files)):
-        jobs.add((marker["folder"], marker["job"]))
-        if marker["stage"] == "committed":
-            with files[marker[0]]() as content, suppress(ValueError, LookupError, TypeError):
-                commit = json.load(content)
-                added.update(unpacked_name(marker["folder"] + name) for name in commit["added"])
-                removed.update(unpacked_name(marker["folder"] + name) for name in commit["removed"])
-    for name in files if jobs else ():
-        is_of_a_job = (part := _JOB_OUTPUT.fullmatch(name)) and (part["folder"], part["job"]) in jobs
-        if unpacked_name(name) in removed or (is_of_a_job and unpacked_name(name) not in added):
-            yield name

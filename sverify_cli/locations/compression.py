@@ -42,14 +42,14 @@ def decompressing(packed: pa.NativeFile, codec: str, label: str) -> Iterator[IO[
 
 
 def damaged(label: str, reason: object) -> UnreadableInput:
-    return UnreadableInput(f"{label} is cut off or damaged ({reason}). Fetch it again.")
+    return UnreadableInput(f"{label} is cut off or damaged ({reason}).", hint="Fetch it again.")
 
 
 def require_modest(label: str, packed: int, expanded: int, ratio: int) -> None:
     if expanded > max(FREE_EXPANSION, packed * ratio):
         raise UnreadableInput(
-            f"{label} expands to more than the limit, which is {FREE_EXPANSION >> 30} GiB or {ratio:,} times its size. "
-            "If you trust it, unpack it yourself."
+            f"{label} expands to more than the limit, which is {FREE_EXPANSION >> 30} GiB or {ratio:,} times its size.",
+            hint="If you trust it, unpack it yourself.",
         )
 
 

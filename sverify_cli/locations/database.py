@@ -1,15 +1,20 @@
 """A database as a location. It holds tables and not bytes, and its label never holds a password."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import IO, NoReturn
 from urllib.parse import quote, unquote
 
 from sverify_cli.errors import UnreadableInput, UsageError
-from sverify_cli.locations.location import Location
+from sverify_cli.locations.location import Location, TreeLocation
 
 SCHEMES = ("sqlite", "postgresql", "postgres")
 SQLITE_SIGNATURE = b"SQLite format 3\0"
+# Without its log, a copy of a SQLite file may lack commits or hold half a transaction. One that is not in use is empty,
+# or starts with zeros.
+_LOG_SIGNATURES = {"-wal": b"\x37\x7f\x06", "-journal": b"\xd9\xd5\x05\xf9"}
 
 
 class Database(Location):
@@ -38,10 +43,12 @@ class Database(Location):
         return False
 
     def reading(self) -> NoReturn:
-        raise UnreadableInput(f"{self.name} is a database, and a file is needed here. Name a file.")
+        raise UnreadableInput(f"{self.name} is a database, and a file is needed here.", hint="Name a file.")
 
     def require_writable(self) -> NoReturn:
-        raise UsageError(f"{self.name} is a database, which only `sverify-cli publish` writes. Name a file here.")
+        raise UsageError(
+            f"{self.name} is a database, which only `sverify-cli publish` writes.", hint="Name a file here."
+        )
 
     def replacing(self) -> NoReturn:
         self.require_writable()
@@ -67,10 +74,11 @@ def parse_database_url(url: str) -> Database:
     # libpq would take a piece of such a password for the host, call that, and quote it in its error.
     if "@" in re.sub(r"^[^/?@]*@", "", rest):
         raise UsageError(
-            "the PostgreSQL URL is ambiguous. In a password or parameter, write '@' as %40, '/' as %2F and '?' as %3F."
+            "the PostgreSQL URL is ambiguous.",
+            hint="In a password or parameter, write '@' as %40, '/' as %2F and '?' as %3F.",
         )
     name = re.sub(r"^([^:@]*):[^@]*@", r"\1@", place)
-    return Database(f"{scheme}://{name}", f"postgresql://{place}{'?' * bool(others)}{others}", table)
+    return Database(f"{scheme}://{name}", f"postgresql://{place}?{others}".removesuffix("?"), table)
 
 
 def database_at(location: Location, table: str | None = None) -> Database | None:
@@ -83,3 +91,34 @@ def database_at(location: Location, table: str | None = None) -> Database | None
     except (UnreadableInput, OSError):  # A directory, or a fault that whoever reads the file will report.
         pass
     return None
+
+
+def is_wal_database(head: bytes) -> bool:
+    return head.startswith(SQLITE_SIGNATURE) and head[18:20] == b"\2\2"
+
+
+def require_no_log(label: str, open_file: Callable[[], IO[bytes]]) -> None:
+    """Refuses a file of a delivery if it is a log that is in use."""
+    for suffix, signature in _LOG_SIGNATURES.items():
+        if label.endswith(suffix):
+            with open_file() as file:
+                if file.read(len(signature)) == signature:
+                    raise _apart(label)
+
+
+def require_none_beside(location: Location, head: bytes) -> None:
+    """For a lone object, which is read from a copy."""
+    if head.startswith(SQLITE_SIGNATURE) and isinstance(location, TreeLocation) and location.path is None:
+        suffix, start = "-wal" if is_wal_database(head) else "-journal", b""
+        log = location.parents()[0] / (location.name + suffix)
+        with suppress(UnreadableInput):  # A reader may have the right to one object alone.
+            start = log.held_now(len(_LOG_SIGNATURES[suffix]))
+        if start == _LOG_SIGNATURES[suffix]:
+            raise _apart(log.label)
+
+
+def _apart(log: str) -> UnreadableInput:
+    return UnreadableInput(
+        f"{log} is the log of a SQLite database that was in use, and the two cannot be read together from here.",
+        hint="Name the database by a path on this machine, or send a copy made by VACUUM INTO in place of both.",
+    )

@@ -46,20 +46,20 @@ class LocalFile(TreeLocation):
         except OSError as error:
             failure = Absent if isinstance(error, FileNotFoundError) else UnreadableInput
             cure = f"Write sqlite:///{self} to choose a table" if "?table=" in self.label else "Check the path"
-            raise failure(f"cannot read {self}: {error.strerror}. {cure}.") from None
+            raise failure(f"cannot read {self}: {error.strerror}.", hint=f"{cure}.") from None
 
     def files_inside(self) -> list[tuple[str, Location]] | None:
         if not self.is_directory:
             return None
 
         def fail(error: OSError) -> None:
-            raise UnreadableInput(f"cannot read {error.filename}: {error.strerror}. Check its permissions.")
+            raise UnreadableInput(f"cannot read {error.filename}: {error.strerror}.", hint="Check its permissions.")
 
         found: list[tuple[str, Location]] = []
         visited = set()
         for directory, _, names in os.walk(self._path, onerror=fail, followlinks=True):
             if (real := Path(directory).resolve()) in visited:
-                raise UnreadableInput(f"a link in {self} leads to {real} a second time. Remove the link.")
+                raise UnreadableInput(f"a link in {self} leads to {real} a second time.", hint="Remove the link.")
             visited.add(real)
             paths = (Path(directory, name) for name in names)
             found += [(path.relative_to(self._path).as_posix(), LocalFile(str(path), path)) for path in paths]
@@ -70,11 +70,11 @@ class LocalFile(TreeLocation):
             return
         target = self._path.resolve()
         if target.is_dir():
-            raise UsageError(f"cannot write {self}: it is a directory. Name a file.")
+            raise UsageError(f"cannot write {self}: it is a directory.", hint="Name a file.")
         if not target.parent.is_dir():
-            raise UsageError(f"cannot write {self}: there is no directory {target.parent}. Create it first.")
+            raise UsageError(f"cannot write {self}: there is no directory {target.parent}.", hint="Create it first.")
         if ".sverify" in target.parent.parts:
-            raise UsageError(f"cannot write {self}: it is inside a project's store. Name a file elsewhere.")
+            raise UsageError(f"cannot write {self}: it is inside a project's store.", hint="Name a file elsewhere.")
 
     @contextmanager
     def replacing(self) -> Iterator[IO[bytes]]:
@@ -127,7 +127,7 @@ class StandardStream(Location):
 
     def reading(self) -> AbstractContextManager[IO[bytes]]:
         if sys.stdin is None or sys.stdin.isatty():
-            raise UnreadableInput("'-' means standard input, but nothing is piped in. Pipe a file or name one.")
+            raise UnreadableInput("'-' means standard input, but nothing is piped in.", hint="Pipe a file or name one.")
         return nullcontext(sys.stdin.buffer)
 
     def require_writable(self) -> None:

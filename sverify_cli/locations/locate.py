@@ -14,12 +14,23 @@ from sverify_cli.words import FilePath
 STANDARD_STREAM = "-"
 # `pathlib` makes `file:/x` of `file:///x`, and `s3:/x` of `s3://x`.
 _URL = re.compile(r"[a-z][a-z0-9+.-]+(?=://)|(?:file|s3|https?)(?=:/)", re.IGNORECASE)
+# Not `host=web1/day=2`, which is a path through partitions.
+_CONNECTION_STRING = re.compile(
+    r"\s*(?:jdbc:|(?:\w[\w ]*=.*[\s;])?(?:password|pwd|dbname)\s*="
+    r"|(?:host|hostaddr|port|user|service)\s*=[^=]*[\s;]\w+\s*=)",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 def locate(given: FilePath) -> Location:
     word = os.fspath(given)
     if word == STANDARD_STREAM:
         return StandardStream()
+    if _CONNECTION_STRING.match(word):  # Not repeated, as it may hold a password.
+        raise UnreadableInput(
+            "a database is named by a URL, not by a jdbc: or key=value connection string.",
+            hint="Write postgresql://USER@HOST:PORT/DATABASE or sqlite:///FILE. Start a file of such a name with ./.",
+        )
     if not (scheme := _URL.match(word)):
         return LocalFile(word, Path(word))
     if scheme[0].lower() == "file":
@@ -32,13 +43,15 @@ def locate(given: FilePath) -> Location:
         return parse_database_url(word)
     cure = "Write s3://" if scheme[0].lower() in ("s3a", "s3n") else "Copy the file here, or use a pipe and '-'"
     # The rest of a URL may hold a password.
-    raise UnreadableInput(f"{scheme[0]}://... is a kind of URL that cannot be used. {cure}.")
+    raise UnreadableInput(f"{scheme[0]}://... is a kind of URL that cannot be used.", hint=f"{cure}.")
 
 
 def locate_directory(given: FilePath, what: str) -> TreeLocation:
     """A directory or a prefix in a bucket, which need not exist yet."""
     if not isinstance(location := locate(given), TreeLocation):
-        raise UsageError(f"{what} is a directory, on this machine or in a bucket. Give its path or its s3:// URL.")
+        raise UsageError(
+            f"{what} is a directory, on this machine or in a bucket.", hint="Give its path or its s3:// URL."
+        )
     return location
 
 
@@ -49,7 +62,7 @@ def local_directory(given: FilePath, what: str) -> Path:
     except UnreadableInput:
         path = None
     if path is None:
-        raise UsageError(f"{what} is a directory on this machine, not a URL or a stream. Give its path.")
+        raise UsageError(f"{what} is a directory on this machine, not a URL or a stream.", hint="Give its path.")
     return path
 
 
@@ -60,13 +73,15 @@ def names_table(given: FilePath, tables: Collection[str]) -> bool:
         return False
     if Path(word).exists():
         table = word if "@" in word else f"{word}@latest"
-        raise UsageError(f"{word!r} is both a path and a table. Write ./{word} or {table}.", "ambiguous-location")
+        raise UsageError(
+            f"{word!r} is both a path and a table.", "ambiguous-location", hint=f"Write ./{word} or {table}."
+        )
     return True
 
 
 def require_stdin_once(words: Iterable[FilePath | None]) -> None:
     if sum(word is not None and os.fspath(word) == STANDARD_STREAM for word in words) > 1:
-        raise UsageError("standard input can be read only once. Give '-' for one file at most.")
+        raise UsageError("standard input can be read only once.", hint="Give '-' for one file at most.")
 
 
 def _path_in(url: str) -> Path:

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import pyarrow as pa
 
+from sverify_cli.connectors.lookup import find
 from sverify_cli.contracts.diff import ContractDiff
 from sverify_cli.contracts.found import Found
-from sverify_cli.contracts.lookup import find
 from sverify_cli.contracts.odcs.contract import OdcsContract
 from sverify_cli.contracts.odcs.diff import diff
 from sverify_cli.contracts.odcs.export import export

@@ -4,8 +4,8 @@ from contextlib import suppress
 from datetime import datetime
 
 from sverify_cli.compare.pairing import repeated_keys, sides_of
+from sverify_cli.connectors.lookup import find, in_file
 from sverify_cli.contracts.lineage import copy_contract, digest_agrees, is_copy, is_other_table, write_contract
-from sverify_cli.contracts.lookup import find, in_file
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import InvalidContract, NotFound, Refused, UsageError
 from sverify_cli.events import notice

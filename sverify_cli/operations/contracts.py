@@ -4,12 +4,11 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sverify_cli.connectors.lookup import find, rows_at
 from sverify_cli.contracts.diff import ContractDiff, diff
 from sverify_cli.contracts.found import not_odcs
 from sverify_cli.contracts.lineage import make_contract, plan_of, read_plans, require_no_rewind, write_contract
-from sverify_cli.contracts.lookup import find
 from sverify_cli.contracts.record import MAX_CONTRACT_SIZE, Contract
-from sverify_cli.contracts.rows_at import rows_at
 from sverify_cli.errors import InvalidContract, Refused, UsageError
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.locate import names_table, require_stdin_once

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from sverify_cli.compare.together import ignoring, typed_together
-from sverify_cli.contracts.rows_at import lake_rows
+from sverify_cli.connectors.lookup import lake_rows
 from sverify_cli.errors import Refused, UnreadableInput, UsageError
 from sverify_cli.events import notice
 from sverify_cli.formats.arrow import typed_grid

@@ -9,11 +9,10 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from sverify_cli.connectors.iceberg import metadata as iceberg
+from sverify_cli.connectors.lookup import find, rows_at
 from sverify_cli.contracts.found import Found, not_odcs
-from sverify_cli.contracts.lookup import find
 from sverify_cli.contracts.record import Contract, Finding, faults, promised, require_readable, warnings
 from sverify_cli.contracts.report import NotChecked, Validation, ValidationReport
-from sverify_cli.contracts.rows_at import rows_at
 from sverify_cli.errors import InvalidContract, SverifyError, UsageError, listed, without_passwords
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.database import database_at

@@ -1,4 +1,4 @@
-"""One transaction in a database: what SQLite and PostgreSQL each have to provide."""
+"""One transaction in a database: what SQLite and PostgreSQL each have to provide, and how they refuse a write."""
 
 import itertools
 import re
@@ -10,8 +10,7 @@ from typing import Any, ClassVar, Protocol
 
 import pyarrow as pa
 
-from sverify_cli.connectors.database.refusals import would_cascade
-from sverify_cli.connectors.database.shape import OWN_INDEX, Cascade, Constraint, Shape, TableName
+from sverify_cli.connectors.database.shape import OWN_INDEX, Cascade, Constraint, TableName, TableShape
 from sverify_cli.errors import Refused
 from sverify_cli.locations.database import Database
 from sverify_cli.rows.conversion import ConversionError
@@ -20,6 +19,9 @@ from sverify_cli.rules.dialects import DialectName
 from sverify_cli.values.readings import Candidates
 from sverify_cli.values.render import Unrenderable
 from sverify_cli.words import quoted
+
+IN_THE_WAY = "Remove what stands in the way there, or publish to another --table."
+ONLY_TABLES = "Only an ordinary table can be published to: choose another --table."
 
 
 class Cursor(Protocol):
@@ -37,12 +39,12 @@ class ReadColumn:
 
     name: str
     declared: str
-    ladder: Candidates
+    candidates: Candidates
     has_fractions: bool = True
     """Whether a value such as 1.234 may be a number of the database's, and not text."""
 
 
-class Session(ABC):
+class DatabaseSession(ABC):
     """Statements are plain text: every name in them is `quoted`, and every value a `literal`."""
 
     product: ClassVar[str]
@@ -107,14 +109,14 @@ class Session(ABC):
         """Keep other writers from a table until the transaction ends, whether or not it exists."""
 
     @abstractmethod
-    def loosen(self, shape: Shape, was_not_null: Collection[str]) -> int:
+    def loosen(self, shape: TableShape, was_not_null: Collection[str]) -> int:
         """Give a table its columns, and take away our constraints that it should not have.
 
         Where that takes an empty table, it deletes every row. Returns how many it deleted.
         """
 
     @abstractmethod
-    def tighten(self, shape: Shape) -> set[str]:
+    def tighten(self, shape: TableShape) -> set[str]:
         """Add the constraints that are missing. Returns all new ones: their names, or for NOT NULL the column's."""
 
     @abstractmethod
@@ -128,6 +130,18 @@ class Session(ABC):
     @abstractmethod
     def has_triggers(self, table: TableName) -> bool:
         """Whether a user's code runs when rows are written."""
+
+    @abstractmethod
+    def watch(self, table: TableName, ledger: TableName, assignment: str) -> None:
+        """Have a trigger make an assignment in the table's row of the ledger, whenever a row is inserted or updated."""
+
+    @abstractmethod
+    def is_watched(self, table: TableName) -> bool:
+        """Whether that trigger is in place and enabled."""
+
+    @abstractmethod
+    def pause_watching(self, table: TableName) -> None:
+        """Spare this transaction's own writes the cost of that trigger. It may have to be made again afterwards."""
 
     @abstractmethod
     def insert(self, table: TableName, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None:
@@ -185,7 +199,7 @@ class Session(ABC):
         for statement in self.index_drops(table, names):
             self.run(statement)
 
-    def drop_other_indexes(self, shape: Shape) -> None:
+    def drop_other_indexes(self, shape: TableShape) -> None:
         """Drop those of our indexes that a table should not have."""
         self.drop_indexes(shape.table, self.own_indexes(shape.table).keys() - {index.name for index in shape.indexes})
 
@@ -201,7 +215,47 @@ class Session(ABC):
             except (ConversionError, Unrenderable):
                 raise Refused(
                     f"{self.product} cannot hold column {field.name!r} ({type_name(field.type)}) exactly: it takes "
-                    f"{self.limits}. Publish a view that casts or drops the column.",
+                    f"{self.limits}.",
                     "database-cannot-hold",
+                    hint="Publish a view that casts or drops the column.",
                 ) from None
         return columns
+
+
+def lock_timed_out(database: Database) -> Refused:
+    """The failure to get a lock in time."""
+    return Refused(f"{database.name} is still locked by another process.", "lock-timeout", hint="Try again later.")
+
+
+def turned_down(database: Database, reason: object, cure: str = IN_THE_WAY) -> Refused:
+    """The refusal of a write because of something in the database."""
+    return Refused(
+        f"{database.name} refused the change, and nothing was written: {str(reason).rstrip('.')}.",
+        "database-refused",
+        hint=cure,
+    )
+
+
+def not_unique(database: Database, reason: object) -> Refused:
+    """The refusal by a unique index. Our rows satisfy ours, so there it is a foreign edit that stands in the way."""
+    return turned_down(
+        database,
+        reason,
+        "If another writer edited the rows, pass --force. If the index or its constraint is your own, "
+        "drop it for this publish: it also refuses two rows that swap their values.",
+    )
+
+
+def would_cascade(database: Database, table: TableName, cascade: Cascade) -> Refused:
+    """The refusal to delete a row and insert it again, when the rows that refer to it would not come back."""
+    return turned_down(
+        database,
+        f"rows of {table} would be deleted and inserted again, which sets off the ON DELETE action of {cascade.child}.",
+        f"With ({', '.join(cascade.columns)}) as --key, rows are updated in place. If that is the key already, drop "
+        "the foreign key for this publish.",
+    )
+
+
+def thwarted(database: Database, what: str) -> Refused:
+    """The refusal when a user's code in the database undoes what we write."""
+    return turned_down(database, f"a trigger or a rule {what}.")

@@ -41,9 +41,7 @@ class Constraint:
 
     @classmethod
     def on(cls, table: TableName, definition: str, rule: str, columns: Iterable[str] = ()) -> "Constraint":
-        """The table enters the name because all indexes of a schema share one set of names."""
-        name = hashlib.sha256(f"{table.name}\0{definition}".encode()).hexdigest()[:16]
-        return cls(f"sverify_{name}", definition, rule, tuple(columns))
+        return cls(own_name(table, definition), definition, rule, tuple(columns))
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ class Cascade:
 
 
 @dataclass(frozen=True)
-class Shape:
+class TableShape:
     """A table as it should be."""
 
     table: TableName
@@ -66,6 +64,12 @@ class Shape:
     checks: Collection[Constraint]
     indexes: Sequence[Constraint]
     """With a key, the first is the key's."""
+
+
+def own_name(table: TableName, purpose: str) -> str:
+    """For something of ours on a table. The table enters it, because all indexes of a schema share one set of names."""
+    digest = hashlib.sha256(f"{table.name}\0{purpose}".encode()).hexdigest()
+    return f"sverify_{digest[:16]}"
 
 
 def column_list(names: Iterable[str]) -> str:

@@ -4,18 +4,16 @@ They are stored as table properties, word for word. deltalake's `add_constraint`
 rounds constants, drops brackets and is in a dialect that Spark does not read.
 """
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pyarrow as pa
-from deltalake import DeltaTable, QueryBuilder, write_deltalake
+from deltalake import DeltaTable, QueryBuilder
 
 from sverify_cli.connectors.delta.rows import delta_errors
 from sverify_cli.connectors.delta.table import ALTERATION
-from sverify_cli.errors import Refused
+from sverify_cli.errors import Refused, SverifyError
 from sverify_cli.events import notice
 from sverify_cli.rules.dialects import Unexportable
 from sverify_cli.rules.export import export
@@ -31,34 +29,45 @@ def constraints_of(table: DeltaTable) -> dict[str, str]:
     return {key.removeprefix(_PREFIX): sql for key, sql in settings.items() if key.startswith(_PREFIX)}
 
 
-def try_out(
-    checks: dict[str, str], schema: pa.Schema, sample: list[pa.RecordBatch], own_schema: pa.Schema
-) -> dict[str, str]:
-    """The constraints for those checks that can have one. Refuses a table that Delta cannot take, touching nothing.
+def enforceable(checks: dict[str, str], schema: pa.Schema, own_schema: pa.Schema) -> dict[str, str]:
+    """The constraints for those checks that can have one. The others get a notice.
 
-    `schema` and `sample` are in Delta's types. What a check means follows from `own_schema`, the table's own.
+    `schema` is in Delta's types. What a check means follows from `own_schema`, the table's own.
     """
-    rows, wanted = pa.Table.from_batches(sample, schema), {}
-    with TemporaryDirectory(prefix="sverify-") as scratch, _without_panic_reports():
-        with delta_errors(Refused, "Delta cannot hold this table"):
-            write_deltalake(scratch, rows)
-        table, reasons = DeltaTable(scratch), {}
-        for name, sql in checks.items():
-            try:
-                translated = export(sql, "delta", own_schema)
-                with delta_errors(Refused, "something that deltalake cannot run"):
-                    store(table, {name: translated})
-                    write_deltalake(table, rows, mode="append")
-                wanted[name] = translated
-            except (Unexportable, Refused) as reason:
-                reasons[sql] = reason
-                table.alter.drop_constraint(name, raise_if_not_exists=False)
-    for sql, why in reasons.items():
+    wanted, reasons = {}, {}
+    for name, sql in checks.items():
+        try:
+            wanted[name] = export(sql, "delta", own_schema)
+        except Unexportable as error:
+            reasons[name] = str(error)
+    reasons |= _unrunnable(wanted, schema) if wanted else {}
+    for name, reason in reasons.items():
         notice(
-            f"the rule {sql!r:.200} stays in the contract, but Delta will not enforce it: it uses {why}. "
+            f"the rule {checks[name]!r:.200} stays in the contract, but Delta will not enforce it: it uses {reason}. "
             "`contract validate --rows` checks it."
         )
-    return wanted
+    return {name: sql for name, sql in wanted.items() if name not in reasons}
+
+
+def _unrunnable(constraints: dict[str, str], schema: pa.Schema) -> dict[str, str]:
+    """Why deltalake cannot run each one that it cannot, such as one that is nested too deeply for its parser.
+
+    They are tried on an empty table. That writes nothing, so no failure of the disk can cost a constraint.
+    """
+
+    def fault(*conditions: str) -> str | None:
+        try:
+            with delta_errors(Refused, "something that deltalake cannot run"):
+                _count_breaches(empty, conditions)
+        except Refused as refusal:
+            return refusal.problem.removesuffix(".")
+        return None
+
+    with TemporaryDirectory(prefix="sverify-") as scratch:
+        with delta_errors(SverifyError, f"cannot write in {scratch}"):
+            empty = DeltaTable.create(scratch, schema)
+        suspects = constraints if fault(*constraints.values()) else {}
+        return {name: reason for name, sql in suspects.items() if (reason := fault(sql))}
 
 
 @contextmanager
@@ -102,27 +111,16 @@ def store(table: DeltaTable, constraints: dict[str, str]) -> None:
 
 def _require_holding(table: DeltaTable, constraints: dict[str, str]) -> None:
     """Delta's readers may take for granted that all rows meet a constraint."""
-    counts = ", ".join(
-        f"count(CASE WHEN {sql} IS NOT TRUE THEN 1 END) AS c{number}" for number, sql in enumerate(constraints.values())
-    )
-    answer = pa.table(QueryBuilder().register("t", table).execute(f"SELECT {counts} FROM t").read_all())
-    for name, count in zip(constraints, answer.columns, strict=True):
-        if broken := count[0].as_py():
+    for name, broken in zip(constraints, _count_breaches(table, constraints.values()), strict=True):
+        if broken:
             raise Refused(
-                f"{broken:,} row(s) of the Delta table break the check {name}, so another writer has changed it. "
-                "Publish with --force to overwrite them.",
+                f"{broken:,} row(s) of the Delta table break the check {name}, so another writer has changed it.",
                 "conflict",
+                hint="Publish with --force to overwrite them.",
             )
 
 
-@contextmanager
-def _without_panic_reports() -> Iterator[None]:
-    """Some checks make deltalake panic, which it prints straight to the descriptor besides raising."""
-    original = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(original, 2)
-        os.close(original)
+def _count_breaches(table: DeltaTable, conditions: Iterable[str]) -> list[int]:
+    counts = ", ".join(f"count(CASE WHEN {sql} IS NOT TRUE THEN 1 END) AS c{n}" for n, sql in enumerate(conditions))
+    answer = pa.table(QueryBuilder().register("t", table).execute(f"SELECT {counts} FROM t").read_all())
+    return [column[0].as_py() for column in answer.columns]

@@ -88,7 +88,7 @@ def _read(file: Location) -> _Commit:
     except UnreadableInput:
         raise
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise UnreadableInput(f"{file} is not a Delta commit ({error}). Restore the table's log.") from None
+        raise UnreadableInput(f"{file} is not a Delta commit ({error}).", hint="Restore the table's log.") from None
     return commit
 
 

@@ -1,24 +1,37 @@
-"""The rows of a Delta table, through the optional `deltalake` package."""
+"""The rows of a Delta table, through the optional `deltalake` package, and ours in the types that Delta has.
+
+deltalake would cut nanoseconds and wrap unsigned integers, so we convert first.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
 import pyarrow as pa
 
-from sverify_cli.errors import SverifyError, UnreadableInput, UsageError
+from sverify_cli.errors import Refused, SverifyError, UnreadableInput, UsageError, listed
 from sverify_cli.formats.spool import spooled
 from sverify_cli.locations.extras import require_extra
 from sverify_cli.locations.location import TreeLocation
 from sverify_cli.locations.s3.objects import StoredObject
-from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.bag import Bag, Columns, projected
+from sverify_cli.rows.buffers import leaf_types, with_leaves
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.types import plain_schema, type_name
+from sverify_cli.values.cast import exact_cast
+from sverify_cli.values.render import Unrenderable, as_text
 
-
-def require_deltalake() -> None:
-    require_extra("delta", "deltalake")
+_WIDER = {
+    pa.uint8(): pa.int16(),
+    pa.uint16(): pa.int32(),
+    pa.uint32(): pa.int64(),
+    pa.uint64(): pa.decimal128(20, 0),
+    pa.float16(): pa.float32(),
+    pa.date64(): pa.date32(),
+}
 
 
 @contextmanager
@@ -28,10 +41,13 @@ def delta_errors(failure: type[SverifyError], what: str) -> Iterator[None]:
     except (SverifyError, KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # deltalake raises bare exceptions, and its panics are not even Exceptions.
-        # Of an object store's answer only the code is kept, as the rest can repeat the request with its token.
-        reason = re.sub(r"(<\?xml.*)?<Error>.*?<Code>(\w*).*", r"\2", " ".join(str(error).split()))
-        reason = re.sub(r"\b(External|Parquet) error: ", "", reason)
-        raise failure(f"{what}: {reason[:500]}") from None
+        raise failure(f"{what}: {reason_of(error)}") from None
+
+
+def reason_of(error: BaseException) -> str:
+    """Of an object store's answer only the code is kept, as the rest can repeat the request with its token."""
+    reason = re.sub(r"(<\?xml.*)?<Error>.*?<Code>(\w*).*", r"\2", " ".join(str(error).split()))
+    return re.sub(r"\b(External|Parquet) error: |\x1b\[\d+m", "", reason)[:500].rstrip(".") + "."
 
 
 def delta_address(table: TreeLocation) -> tuple[str, dict[str, str] | None]:
@@ -40,7 +56,7 @@ def delta_address(table: TreeLocation) -> tuple[str, dict[str, str] | None]:
         return str(cast(Path, table.path).absolute()), None
     if not re.fullmatch(r"[\w ./=@+,:()-]*", table.key) or {"", ".", ".."} & set(table.label.split("/")[2:]):
         raise UsageError(
-            f"deltalake would take {table} for another place. Use letters, digits and . _ - = in its parts."
+            f"deltalake would take {table} for another place.", hint="Use letters, digits and . _ - = in its parts."
         )
     access = table.bucket.access()
     options = {
@@ -58,7 +74,7 @@ def delta_address(table: TreeLocation) -> tuple[str, dict[str, str] | None]:
 
 
 def delta_rows(place: TreeLocation, version: int | None) -> Bag:
-    require_deltalake()
+    require_extra("delta", "deltalake")
     from deltalake import DeltaTable, QueryBuilder
 
     uri, options = delta_address(place)
@@ -67,3 +83,59 @@ def delta_rows(place: TreeLocation, version: int | None) -> Bag:
         # Unlike the pyarrow dataset, a query honours deletion vectors and column mapping.
         reader = pa.RecordBatchReader.from_stream(QueryBuilder().register("t", table).execute("SELECT * FROM t"))
         return spooled(Stream.of_arrow(reader.schema, reader))
+
+
+def _delta_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", "UTC" if kind.tz else None)
+    if pa.types.is_decimal(kind):
+        return pa.decimal128(min(kind.precision, 38), min(kind.scale, 38))
+    if pa.types.is_time(kind) or pa.types.is_duration(kind) or kind == pa.null():
+        raise ConversionError
+    return _WIDER.get(kind, kind)
+
+
+def delta_schema(rows: Bag, not_null: Sequence[str]) -> pa.Schema:
+    """Refuses, by name, a column that Delta cannot hold exactly."""
+    folded = [name.lower() for name in rows.schema.names]
+    if alike := [name for name in rows.schema.names if folded.count(name.lower()) > 1]:
+        raise Refused(
+            f"Delta does not tell {listed(alike)} apart, as it ignores case.",
+            "delta-cannot-hold",
+            hint="Publish a view that renames one.",
+        )
+    fields = []
+    for field in rows.schema:
+        try:
+            kind = with_leaves(field.type, _delta_type)
+            has_dates = any(map(pa.types.is_temporal, leaf_types(kind)))
+            for batch in rows.batches([field.name]) if has_dates or kind != field.type else ():
+                as_text(exact_cast(batch.column(0), kind))  # Delta's statistics hold dates as text.
+        except (ConversionError, Unrenderable):
+            raise Refused(
+                f"Delta cannot hold column {field.name!r} ({type_name(field.type)}) exactly: it has no such type, no "
+                "nanoseconds and no years past 9999.",
+                "delta-cannot-hold",
+                hint="Publish a view that casts or drops the column.",
+            ) from None
+        fields.append(pa.field(field.name, kind, nullable=field.name not in not_null))
+    return pa.schema(fields)
+
+
+def delta_batches(rows: Bag, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    return (_cast(batch, schema) for batch in rows.batches())
+
+
+class InDeltaTypes(Bag):
+    """The same rows as Delta holds them, and so with the hashes that they have there."""
+
+    def __init__(self, rows: Bag, schema: pa.Schema) -> None:
+        super().__init__(plain_schema(schema), len(rows))
+        self._rows = rows
+
+    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        return (_cast(batch, projected(self.schema, columns)) for batch in self._rows.batches(columns))
+
+
+def _cast(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays(list(map(exact_cast, batch.columns, schema.types)), schema=schema)

@@ -44,7 +44,9 @@ def current_metadata(table: Location) -> TreeLocation | None:
     else:
         newest = _numbered(max(numbers.values(), default=0), numbers)
     if len(newest) > 1:
-        raise UnreadableInput(f"{directory} has rival metadata files, {' and '.join(newest)}. Give the one to read.")
+        raise UnreadableInput(
+            f"{directory} has rival metadata files, {' and '.join(newest)}.", hint="Give the one to read."
+        )
     return directory / newest[0] if newest else None
 
 
@@ -57,7 +59,7 @@ def _from_hint(file: Location, numbers: dict[str, int]) -> list[str]:
     hint = file.held_now(4096).decode("utf-8", "replace").strip()
     hinted = sorted(name for name, number in numbers.items() if hint in (name, str(number), name.partition(".")[0]))
     if not hinted:
-        raise UnreadableInput(f"{file} names {hint!r:.80}, which is not there. Give a metadata file instead.")
+        raise UnreadableInput(f"{file} names {hint!r:.80}, which is not there.", hint="Give a metadata file instead.")
     while numbers[hinted[0]] >= 0 and (following := _numbered(numbers[hinted[0]] + 1, numbers)):
         hinted = following
     return hinted
@@ -70,7 +72,8 @@ def _require_one_table(directory: TreeLocation, oldest_first: list[str]) -> None
     if len(newest) > 1:
         raise UnreadableInput(
             f"{directory} holds the metadata of {len(newest)} tables, as after a drop and a create: "
-            f"{' and '.join(sorted(newest.values()))} differ in table-uuid. Give the file that your catalog names."
+            f"{' and '.join(sorted(newest.values()))} differ in table-uuid.",
+            hint="Give the file that your catalog names.",
         )
 
 
@@ -95,7 +98,7 @@ def gunzipped(content: bytes, file: str, limit: int) -> bytes:
     try:
         return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(content, limit + 1)
     except zlib.error as error:
-        raise UnreadableInput(f"{file} is cut off or damaged ({error}). Fetch it again.") from None
+        raise UnreadableInput(f"{file} is cut off or damaged ({error}).", hint="Fetch it again.") from None
 
 
 def is_metadata(document: object) -> bool:
@@ -109,7 +112,11 @@ def record_in(metadata: dict[str, Any], location: str, file: str) -> Found:
             raise no_record(location, f"this Iceberg table has no property {FOOTER_KEY}")
         return Found(location, "iceberg", text, f"Iceberg metadata {file}", stale=_staleness(metadata, text))
     except (KeyError, TypeError, AttributeError) as error:
-        raise UnreadableInput(f"{file} is not valid Iceberg metadata ({error!r}). Restore it.") from None
+        raise not_metadata(file, error) from None
+
+
+def not_metadata(file: str, error: Exception) -> UnreadableInput:
+    return UnreadableInput(f"{file} is not valid Iceberg metadata ({error!r:.200}).", hint="Restore it.")
 
 
 def _staleness(metadata: dict[str, Any], text: str) -> str | None:
@@ -123,8 +130,25 @@ def _staleness(metadata: dict[str, Any], text: str) -> str | None:
     while snapshot is not None:
         summary = snapshot.get("summary") or {}
         if (summary.get("sverify.plan"), summary.get("sverify.epoch")) == written_with:
-            return None
+            return _column_change(metadata, snapshot)
         if summary.get("operation") != "replace":
             return f"snapshot {snapshot['snapshot-id']} ({summary.get('operation')}) is not the one it was written with"
         snapshot = snapshots.pop(snapshot.get("parent-snapshot-id"), None)
     return "the snapshot it was written with is not in the table's current history"
+
+
+def _column_change(metadata: dict[str, Any], snapshot: dict[str, Any]) -> str | None:
+    """A change of schema makes no snapshot. A column that was dropped and added again has a new id, and no values."""
+    schemas = {schema["schema-id"]: _without_remarks(schema["fields"]) for schema in metadata.get("schemas") or ()}
+    then, now = snapshot.get("schema-id"), metadata.get("current-schema-id")
+    if then is None or then == now or (then in schemas and schemas[then] == schemas.get(now)):
+        return None
+    return f"its columns were changed after it, from schema {then} to schema {now}"
+
+
+def _without_remarks(part: Any) -> Any:
+    """A column's comment, its default for later writes and whether it may hold NULL change no row."""
+    if isinstance(part, dict):
+        kept = (key for key in part if key not in ("doc", "write-default") and not key.endswith("required"))
+        return {key: _without_remarks(part[key]) for key in kept}
+    return list(map(_without_remarks, part)) if isinstance(part, list) else part

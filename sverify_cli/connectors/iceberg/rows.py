@@ -32,8 +32,8 @@ def iceberg_rows(metadata_file: Location) -> Bag:
         raise
     except Exception as error:  # pyiceberg has no error class of its own.
         raise UnreadableInput(
-            f"cannot read the rows of the Iceberg table {metadata_file}: {' '.join(str(error).split())[:300]}. "
-            "Export them, and give that file to --data."
+            f"cannot read the rows of the Iceberg table {metadata_file}: {' '.join(str(error).split())[:300]}.",
+            hint="Export them, and give that file to --data.",
         ) from None
 
 

@@ -1,13 +1,20 @@
 """PostgreSQL's values in our types. They travel as text, which it writes exactly."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby, repeat
+from operator import itemgetter, le
+from selectors import EVENT_READ, DefaultSelector
+from typing import Any
 
+import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from psycopg.pq import ExecStatus
+from psycopg.pq.abc import PGconn
 
 from sverify_cli.connectors.database.json_text import parse_json
 from sverify_cli.rows.buffers import assemble, is_nested, with_children
@@ -34,6 +41,8 @@ _TYPES = {
     "interval": pa.duration("us"),
 }
 _INTERVAL = r"^(?:(?P<days>-?\d{1,8}) days? ?)?\+?(?P<clock>-?\d+:[\d:.]+)?$"
+_BLOCK_BYTES = 4 << 20
+_IS_ROW = partial(le, (1,))  # libpq gives a size and data. The size is 0 while none has arrived, and -1 at the end.
 
 
 @dataclass
@@ -47,7 +56,8 @@ class Selected:
 
     @property
     def _base(self) -> str:
-        return re.sub(r"\(.*?\)|\[\]", "", self.declared).replace("money", "numeric")
+        """Without what only limits its values, as in `numeric(9,2)[]` or `interval day to second(3)`."""
+        return re.sub(r"\(.*?\)|\[\]|(?<=^interval) [a-z ]+", "", self.declared).replace("money", "numeric")
 
     @property
     def _is_array(self) -> bool:
@@ -72,7 +82,7 @@ class Selected:
                 return
             self.places = places
 
-    def ladder(self, published: pa.DataType | None) -> Candidates:
+    def candidates(self, published: pa.DataType | None) -> Candidates:
         """The types that it may have."""
         own = tuple(self._reading(kind) for kind in self._types())
         if published is None:
@@ -149,3 +159,37 @@ def copied_columns(blocks: Iterable[bytearray], width: int, keep: Callable[[list
             ),
         )
         keep([column.combine_chunks() for column in table.columns])
+
+
+def copied_blocks(connection: psycopg.Connection[Any], statement: str) -> Generator[bytearray, None, None]:
+    """Blocks of whole rows. Raises the driver's error if the statement fails, however many rows it has sent.
+
+    They come straight from libpq: psycopg runs Python code for each row, which takes longer than the server does.
+    """
+    block = bytearray()
+    with connection.cursor().copy(statement):
+        for rows in _arriving(connection.pgconn):
+            block += rows
+            if len(block) >= _BLOCK_BYTES:
+                yield block
+                block = bytearray()
+        for result in list(iter(connection.pgconn.get_result, None)):
+            if result.status != ExecStatus.COMMAND_OK:
+                raise psycopg.errors.error_from_result(result)
+    if block:
+        yield block
+
+
+def _arriving(libpq: PGconn) -> Iterator[bytes]:
+    """It waits in Python, where a signal can interrupt it."""
+    with DefaultSelector() as selector:
+        selector.register(libpq.socket, EVENT_READ)
+        for are_rows, messages in groupby(map(libpq.get_copy_data, repeat(1)), _IS_ROW):
+            if are_rows:
+                yield b"".join(map(itemgetter(1), messages))
+                continue
+            for size, _ in messages:
+                if size < 0:
+                    return
+                selector.select()
+                libpq.consume_input()

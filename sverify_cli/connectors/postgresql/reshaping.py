@@ -9,9 +9,8 @@ from itertools import compress
 
 import psycopg
 
-from sverify_cli.connectors.database.session import Session
-from sverify_cli.connectors.database.shape import OWN_CONSTRAINT, Shape, TableName
-from sverify_cli.connectors.postgresql.statement import oid_of
+from sverify_cli.connectors.database.session import DatabaseSession
+from sverify_cli.connectors.database.shape import OWN_CONSTRAINT, TableName, TableShape, literal
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.words import quoted
 
@@ -20,19 +19,28 @@ _SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 _INDEX_ROLES = {"indisclustered": "CLUSTER ON", "indisreplident": "REPLICA IDENTITY USING INDEX"}
 
 
+def oid_of(table: TableName) -> str:
+    """SQL for a table's number, which is NULL if there is no such table."""
+    return f"to_regclass({literal(table.sql)})"
+
+
 def require_short_names(names: Iterable[str]) -> None:
     """PostgreSQL would cut a longer one without an error."""
     for name in names:
         if len(name.encode()) > _LONGEST_NAME:
-            raise UsageError(f"the name {name!r} is longer than PostgreSQL's {_LONGEST_NAME} bytes. Shorten it.")
+            raise UsageError(
+                f"the name {name!r} is longer than PostgreSQL's {_LONGEST_NAME} bytes.", hint="Shorten it."
+            )
 
 
-def loosen(session: Session, shape: Shape, was_not_null: Collection[str]) -> int:
-    """As `Session.loosen`."""
+def loosen(session: DatabaseSession, shape: TableShape, was_not_null: Collection[str]) -> int:
+    """As `DatabaseSession.loosen`."""
     require_short_names(shape.columns)
     table, wanted = shape.table, shape.columns
     if taken := sorted(_SYSTEM_COLUMNS & wanted.keys()):
-        raise UsageError(f"PostgreSQL keeps {listed(taken)} for its system columns. Publish a view with other names.")
+        raise UsageError(
+            f"PostgreSQL keeps {listed(taken)} for its system columns.", hint="Publish a view with other names."
+        )
     if (present := session.columns(table)) is None:
         session.run(f"CREATE TABLE {table.sql} ({', '.join(f'{quoted(name)} {wanted[name]}' for name in wanted)})")
         return 0
@@ -51,14 +59,14 @@ def loosen(session: Session, shape: Shape, was_not_null: Collection[str]) -> int
     return sum(_retype(session, shape, name) for name in retyped)
 
 
-def _retype(session: Session, shape: Shape, name: str) -> int:
+def _retype(session: DatabaseSession, shape: TableShape, name: str) -> int:
     """Any value will do, since every row is compared with ours next. Returns how many rows had to go."""
     table, column, kind = shape.table, quoted(name), shape.columns[name]
     alter = f"ALTER TABLE {table.sql} ALTER {column}"
     blank = f"{alter} TYPE {kind} USING NULL"
     # What would refuse a column of NULLs. `tighten` brings it back.
     relax = session.index_drops(table, [index.name for index in shape.indexes if name in index.columns])
-    relax += [f"{alter} DROP NOT NULL"] * (name in shape.not_null)
+    relax += [f"{alter} DROP NOT NULL"] if name in shape.not_null else []
     if _succeeds(session, f"{alter} TYPE {kind} USING {column}::{kind}") or _succeeds(session, *relax, blank):
         return 0
     deleted = session.clear(table)
@@ -66,7 +74,7 @@ def _retype(session: Session, shape: Shape, name: str) -> int:
     return deleted
 
 
-def _succeeds(session: Session, *statements: str) -> bool:
+def _succeeds(session: DatabaseSession, *statements: str) -> bool:
     """If not, none of them has any effect."""
     session.run("SAVEPOINT attempt")
     try:
@@ -78,8 +86,8 @@ def _succeeds(session: Session, *statements: str) -> bool:
     return True
 
 
-def tighten(session: Session, shape: Shape) -> set[str]:
-    """As `Session.tighten`."""
+def tighten(session: DatabaseSession, shape: TableShape) -> set[str]:
+    """As `DatabaseSession.tighten`."""
     table = shape.table
     not_null = set(shape.not_null) - _not_null(session, table)
     present = _own_checks(session, table) | session.own_indexes(table).keys()
@@ -96,7 +104,7 @@ def tighten(session: Session, shape: Shape) -> set[str]:
 
 
 @contextmanager
-def keeping_index_roles(session: Session, table: TableName) -> Iterator[None]:
+def keeping_index_roles(session: DatabaseSession, table: TableName) -> Iterator[None]:
     """An index of ours that is made anew gets back what a user has made it."""
 
     def roles() -> set[tuple[str, str]]:
@@ -113,20 +121,20 @@ def keeping_index_roles(session: Session, table: TableName) -> Iterator[None]:
             _alter(session, table, f"{role} {name}")
 
 
-def _own_checks(session: Session, table: TableName) -> set[str]:
+def _own_checks(session: DatabaseSession, table: TableName) -> set[str]:
     """A primary key that a user has made of our index has such a name too."""
     rows = f"pg_constraint WHERE contype = 'c' AND conname ~ '^{OWN_CONSTRAINT}$' AND conrelid"
     return _names(session, f"SELECT conname FROM {rows}", table)
 
 
-def _not_null(session: Session, table: TableName) -> set[str]:
+def _not_null(session: DatabaseSession, table: TableName) -> set[str]:
     return _names(session, "SELECT attname FROM pg_attribute WHERE attnotnull AND attrelid", table)
 
 
-def _names(session: Session, query_up_to_table: str, table: TableName) -> set[str]:
+def _names(session: DatabaseSession, query_up_to_table: str, table: TableName) -> set[str]:
     return {name for (name,) in session.run(f"{query_up_to_table} = {oid_of(table)}").fetchall()}
 
 
-def _alter(session: Session, table: TableName, *actions: str) -> None:
+def _alter(session: DatabaseSession, table: TableName, *actions: str) -> None:
     if actions:
         session.run(f"ALTER TABLE {table.sql} {', '.join(actions)}")

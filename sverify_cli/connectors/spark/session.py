@@ -11,7 +11,7 @@ from sverify_cli.errors import SverifyError, UsageError
 from sverify_cli.locations.extras import missing_extra, require_extra
 
 # pyspark is optional, and so are its types.
-Session = Any
+Cluster = Any
 Frame = Any
 
 _ADDRESS = re.compile(r"sc://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d+)?(?=(?:/(?:;.*)?)?\Z)")
@@ -38,14 +38,14 @@ def server_in(address: str) -> str:
         raise UsageError("--spark takes the address of a Spark Connect server, as in sc://HOST:15002.")
     if not _PARAMETERS.fullmatch(address.removeprefix(server[0]).removeprefix("/")):
         raise UsageError(
-            "write each parameter of --spark as ;NAME=VALUE, as in 'sc://HOST:443/;use_ssl=true;token=TOKEN'. "
-            "In a value, write %3D for =, %3B for ;, %3F for ?, %23 for # and %20 for a space."
+            "write each parameter of --spark as ;NAME=VALUE, as in 'sc://HOST:443/;use_ssl=true;token=TOKEN'.",
+            hint="In a value, write %3D for =, %3B for ;, %3F for ?, %23 for # and %20 for a space.",
         )
     return server[0]
 
 
 @contextmanager
-def spark_session(address: str) -> Iterator[Session]:
+def spark_session(address: str) -> Iterator[Cluster]:
     """Whatever fails inside means that the rows could not be checked."""
     server, session = server_in(address), None
     require_extra("spark", "pyspark")
@@ -86,7 +86,8 @@ def _explained(error: Exception, address: str, server: str) -> UsageError:
     if isinstance(error, ImportError):
         return missing_extra("spark", reason)
     if "RETRIES_EXCEEDED" in reason or "UNAVAILABLE" in reason:
-        return UsageError(f"no Spark Connect server answers at {server}. Check the address.", "spark-failed")
+        return UsageError(f"no Spark Connect server answers at {server}.", "spark-failed", hint="Check the address.")
     if "DATA_SOURCE_NOT_FOUND" in reason:
-        reason = f"{reason:.100} The cluster needs the jars of this table format."
+        hint = "The cluster needs the jars of this table format."
+        return UsageError(f"Spark at {server} could not check the rows: {reason:.100}", "spark-failed", hint=hint)
     return UsageError(f"Spark at {server} could not check the rows: {reason:.500}", "spark-failed")

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from sverify_cli.connectors.delta.log import table_at
 from sverify_cli.connectors.iceberg import metadata as iceberg
-from sverify_cli.connectors.spark.session import Frame, Session
+from sverify_cli.connectors.spark.session import Cluster, Frame
 from sverify_cli.contracts.found import Found
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.locations.locate import locate, names_table
@@ -32,7 +32,7 @@ class SparkTable:
     parts: tuple[str, ...] = ()
     """The URLs of the files that a check here would read, if it is a directory of them."""
 
-    def read(self, session: Session) -> Frame:
+    def read(self, session: Cluster) -> Frame:
         """Its rows, which stay on the cluster."""
         if self.format == "catalog":
             return session.read.table(self.name)
@@ -50,9 +50,10 @@ class SparkTable:
         read = {_without_scheme(unquote(url)) for (url,) in files.select("_metadata.file_path").collect()}
         if missed := [url for url in self.parts if _without_scheme(url) not in read]:
             raise UsageError(
-                f"Spark would skip {len(missed):,} file(s), such as {missed[0]}. No file may be empty, and they "
-                "must be all in the directory itself or all in directories named COLUMN=VALUE. Or leave out --spark.",
+                f"Spark would skip {len(missed):,} file(s), such as {missed[0]}.",
                 "spark-failed",
+                hint="No file may be empty, and they must be all in the directory itself or all in directories named "
+                "COLUMN=VALUE. Or leave out --spark.",
             )
 
 
@@ -61,8 +62,9 @@ def _require_one_spelling(columns: list[str]) -> None:
     spellings = Counter(map(str.lower, columns))
     if twins := [column for column in columns if spellings[column.lower()] > 1]:
         raise UsageError(
-            f"the files have the columns {listed(twins)}, which differ only in letter case. Leave out --spark.",
+            f"the files have the columns {listed(twins)}, which differ only in letter case.",
             "spark-failed",
+            hint="Leave out --spark.",
         )
 
 
@@ -70,8 +72,9 @@ def stored_table(word: str, found: Found, at: int | None) -> SparkTable:
     """The rows that a contract is stored with."""
     if found.kind not in ("parquet", "delta", "iceberg"):
         raise UsageError(
-            f"--rows on {found.location}: Spark can read no rows there. Name them with --data, or leave out --spark.",
+            f"--rows on {found.location}: Spark can read no rows there.",
             "no-rows",
+            hint="Name them with --data, or leave out --spark.",
         )
     location = locate(word)
     if found.kind == "iceberg":
@@ -84,8 +87,8 @@ def given_table(given: FilePath, project: ProjectDirectory) -> SparkTable:
     word = os.fspath(given)
     if names_table(given, project.names()):
         raise UsageError(
-            f"{word} is a table of this project, which Spark cannot read. Leave out --spark or, "
-            f"for the catalog's table of that name, write `{word}` in backticks."
+            f"{word} is a table of this project, which Spark cannot read.",
+            hint=f"Leave out --spark or, for the catalog's table of that name, write `{word}` in backticks.",
         )
     if isinstance(given, str) and _CATALOG_NAME.fullmatch(word) and not os.path.lexists(word):
         return SparkTable("catalog", word)
@@ -113,7 +116,7 @@ def _without_scheme(url: str) -> str:
 
 def _url(location: Location) -> str:
     if not isinstance(location, TreeLocation) or location.is_stream:
-        raise UsageError(f"Spark cannot read {location} for us. Leave out --spark.", "no-rows")
+        raise UsageError(f"Spark cannot read {location} for us.", "no-rows", hint="Leave out --spark.")
     if location.path is None:
         return f"s3a://{location.label.partition('://')[2]}"
     return f"file:{location.path.resolve()}"

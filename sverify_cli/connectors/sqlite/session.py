@@ -1,5 +1,6 @@
 """A transaction in a SQLite file."""
 
+import re
 import sqlite3
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -7,25 +8,31 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from sverify_cli.connectors.database.refusals import ONLY_TABLES, lock_timed_out, not_unique, turned_down
-from sverify_cli.connectors.database.session import ReadColumn, Session
-from sverify_cli.connectors.database.shape import Shape, TableName, column_list, literal
+from sverify_cli.connectors.database.session import (
+    ONLY_TABLES,
+    DatabaseSession,
+    ReadColumn,
+    lock_timed_out,
+    not_unique,
+    turned_down,
+)
+from sverify_cli.connectors.database.shape import OWN_CONSTRAINT, TableName, TableShape, column_list, literal, own_name
 from sverify_cli.connectors.sqlite import values
-from sverify_cli.connectors.sqlite.foreign_keys import keeping_foreign_keys
-from sverify_cli.connectors.sqlite.reshaping import reshape
+from sverify_cli.connectors.sqlite.reshaping import keeping_foreign_keys, reshape
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput
 from sverify_cli.events import notice
 from sverify_cli.locations.database import Database
 from sverify_cli.locations.local import LocalFile
 from sverify_cli.words import quoted
 
+_WATCHED_EVENTS = ("INSERT", "UPDATE")
 _CELLS_FETCHED = 100_000
 _BYTES_FETCHED = 8 << 20
 _MOST_SECONDS = 2_000_000  # SQLite counts milliseconds in 32 bits.
 
 
 @contextmanager
-def sqlite_transaction(database: Database, writes: bool, patience: float) -> Iterator[Session]:
+def sqlite_transaction(database: Database, writes: bool, patience: float) -> Iterator[DatabaseSession]:
     """A writer takes the file's one write lock at once, so what it has looked at cannot change under it."""
     file = LocalFile(database.name, Path(database.address))
     if writes:
@@ -42,7 +49,7 @@ def sqlite_transaction(database: Database, writes: bool, patience: float) -> Ite
             connection.execute("PRAGMA schema_version")  # The first read recovers from a crash.
             # SQLite would take the missing end of its last page for zeros.
             if file.path.stat().st_size % connection.execute("PRAGMA page_size").fetchone()[0]:
-                raise UnreadableInput(f"{database.name} is cut off or damaged. Fetch it again.")
+                raise UnreadableInput(f"{database.name} is cut off or damaged.", hint="Fetch it again.")
             yield SqliteSession(database, connection)
             connection.execute("COMMIT" if writes else "ROLLBACK")
     except sqlite3.Error as error:
@@ -50,23 +57,32 @@ def sqlite_transaction(database: Database, writes: bool, patience: float) -> Ite
 
 
 def _failure(database: Database, error: sqlite3.Error, writes: bool) -> SverifyError:
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    extended = getattr(error, "sqlite_errorcode", 0)
+    code = extended & 0xFF
     if code == sqlite3.SQLITE_BUSY:
         return lock_timed_out(database)
     if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
-        return UnreadableInput(f"{database.name} is damaged or not a SQLite database ({error}). Check the file.")
-    if "decode" in str(error):
-        return UnreadableInput(f"{database}: {error!s:.200}. Read it as bytes, with CAST(... AS BLOB) in --query.")
+        return UnreadableInput(
+            f"{database.name} is damaged or not a SQLite database ({error}).", hint="Check the file."
+        )
+    if isinstance(error, sqlite3.OperationalError) and not code:  # Python's own: a text is not UTF-8.
+        return UnreadableInput(
+            f"{database}: {error!s:.200}.", hint="Read it as bytes, with CAST(... AS BLOB) in --query."
+        )
     if not writes:
-        return UnreadableInput(f"cannot read {database}: {error}. Check --table or --query, which is one SELECT.")
-    if str(error).startswith("UNIQUE constraint"):
+        return UnreadableInput(
+            f"cannot read {database}: {error}.", hint="Check --table or --query, which is one SELECT."
+        )
+    if extended in (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY):
         return not_unique(database, error)
     if code in (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_TOOBIG):
         return turned_down(database, error)
-    return SverifyError(f"cannot write {database.name}: {error}. Check the disk's space and permissions.", "io-error")
+    return SverifyError(
+        f"cannot write {database.name}: {error}.", "io-error", hint="Check the disk's space and permissions."
+    )
 
 
-class SqliteSession(Session):
+class SqliteSession(DatabaseSession):
     """Names of tables and columns are the same in any letter case."""
 
     product = "SQLite"
@@ -114,7 +130,7 @@ class SqliteSession(Session):
             row_size = sum(text.nbytes for text in texts) // len(rows) + 1
             count = max(1, min(count * 64, _CELLS_FETCHED // len(texts), _BYTES_FETCHED // row_size))
         return [
-            ReadColumn(name, kind, values.ladder_of(kind, seen, published.get(name)), float in seen)
+            ReadColumn(name, kind, values.candidates_of(kind, seen, published.get(name)), float in seen)
             for (name, *_), kind, seen in zip(cursor.description, declared.values(), classes, strict=True)
         ]
 
@@ -138,7 +154,7 @@ class SqliteSession(Session):
         for name in ("rowid", "_rowid_", "oid"):
             if name not in map(str.lower, columns):
                 return name
-        raise Refused("SQLite cannot tell rows apart if columns are called rowid, _rowid_ and oid. Rename one.")
+        raise Refused("SQLite cannot tell rows apart if columns are called rowid, _rowid_ and oid.", hint="Rename one.")
 
     def lock(self, table: TableName) -> None:
         if self._names(f"name = {literal(table.name)} AND (type = 'view' OR sql GLOB 'CREATE VIRTUAL *')"):
@@ -149,12 +165,12 @@ class SqliteSession(Session):
     def keeping_attachments(self, table: TableName) -> AbstractContextManager[None]:
         return keeping_foreign_keys(self, table)
 
-    def loosen(self, shape: Shape, was_not_null: Collection[str]) -> int:
+    def loosen(self, shape: TableShape, was_not_null: Collection[str]) -> int:
         self.drop_other_indexes(shape)
         deleted, self._added = reshape(self, shape)
         return deleted
 
-    def tighten(self, shape: Shape) -> set[str]:
+    def tighten(self, shape: TableShape) -> set[str]:
         missing = [index for index in shape.indexes if not self.has_index(shape.table, index)]
         for index in missing:
             self.add_index(shape.table, index)
@@ -167,7 +183,23 @@ class SqliteSession(Session):
         return bool(self._names(f"name = {literal(name.name)} COLLATE NOCASE"))
 
     def has_triggers(self, table: TableName) -> bool:
-        return bool(self._names(f"type = 'trigger' AND tbl_name = {literal(table.name)} COLLATE NOCASE"))
+        return any(not re.fullmatch(OWN_CONSTRAINT, name) for name in self._triggers(table))
+
+    def _triggers(self, table: TableName) -> list[str]:
+        return self._names(f"type = 'trigger' AND tbl_name = {literal(table.name)} COLLATE NOCASE")
+
+    def watch(self, table: TableName, ledger: TableName, assignment: str) -> None:
+        self.pause_watching(table)  # A table that was renamed aside has taken the triggers with it.
+        mark = f"UPDATE {ledger.sql} SET {assignment} WHERE table_name = {literal(table.name)} AND NOT {assignment}"
+        for event in _WATCHED_EVENTS:
+            self.run(f"CREATE TRIGGER {own_name(table, event)} AFTER {event} ON {table.sql} BEGIN {mark}; END")
+
+    def is_watched(self, table: TableName) -> bool:
+        return {own_name(table, event) for event in _WATCHED_EVENTS} <= set(self._triggers(table))
+
+    def pause_watching(self, table: TableName) -> None:
+        for event in _WATCHED_EVENTS:
+            self.run(f"DROP TRIGGER IF EXISTS {own_name(table, event)}")
 
     def insert(self, table: TableName, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None:
         statement = f"INSERT INTO {table.sql} ({column_list(columns)}) VALUES ({', '.join('?' * len(columns))})"

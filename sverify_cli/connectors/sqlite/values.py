@@ -108,7 +108,7 @@ def text_of(values: Sequence[Any], classes: Set[type]) -> pa.Array:
     return text
 
 
-def ladder_of(declared: str, classes: Set[type], published: pa.DataType | None) -> Candidates:
+def candidates_of(declared: str, classes: Set[type], published: pa.DataType | None) -> Candidates:
     """The types that a column may have, from its declaration and the kinds of value in it."""
     kinds = [] if published is None else [published]
     kinds += _types_of(declared.upper(), classes)

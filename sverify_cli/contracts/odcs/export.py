@@ -16,7 +16,7 @@ from sverify_cli.rules.export import export as export_condition
 from sverify_cli.rules.model import Condition, NotNull, References, Rule, Unique
 from sverify_cli.words import quoted
 
-_NAME_IN_REFERENCE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
+_NAME_IN_REFERENCE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def export(name: str, schema: pa.Schema, rules: Sequence[Rule]) -> OdcsContract:
@@ -66,7 +66,7 @@ class _Table:
         if all(map(_NAME_IN_REFERENCE.fullmatch, (rule.table, rule.target))):
             column.setdefault("relationships", []).append({"type": "foreignKey", "to": f"{rule.table}.{rule.target}"})
             return
-        # The standard has no way to refer to a name with, say, a space in it.
+        # Version 3.1 has no way to refer to a name with, say, a space or a hyphen in it.
         value, known = f"own.{quoted(column['name'])}", f"other.{quoted(rule.target)}"
         matching = f"SELECT 1 FROM {quoted(rule.table)} AS other WHERE {known} = {value}"
         self.quality.append(_none_where(f"{value} IS NOT NULL AND NOT EXISTS ({matching})", str(rule), " AS own"))

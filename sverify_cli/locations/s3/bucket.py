@@ -16,12 +16,12 @@ from sverify_cli.errors import SverifyError, UnreadableInput
 from sverify_cli.locations.extras import require_extra
 from sverify_cli.locations.location import Absent
 
-_SET_KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
+_SET_KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
 _BAD_CREDENTIALS = {
-    "InvalidAccessKeyId": "the store does not know the access key. Check AWS_ACCESS_KEY_ID or the profile",
-    "SignatureDoesNotMatch": "the secret key is wrong. Check AWS_SECRET_ACCESS_KEY or the profile",
-    "ExpiredToken": "the credentials have expired. Renew them",
-    "InvalidToken": "the session token is not valid. Check AWS_SESSION_TOKEN",
+    "InvalidAccessKeyId": ("the store does not know the access key.", "Check AWS_ACCESS_KEY_ID or the profile."),
+    "SignatureDoesNotMatch": ("the secret key is wrong.", "Check AWS_SECRET_ACCESS_KEY or the profile."),
+    "ExpiredToken": ("the credentials have expired.", "Renew them."),
+    "InvalidToken": ("the session token is not valid.", "Check AWS_SESSION_TOKEN."),
 }
 
 
@@ -64,7 +64,8 @@ class Bucket:
             return self._session.client("s3", config=Config(connect_timeout=10, retries={"mode": "standard"}))
         except ValueError:  # Its text repeats the endpoint, which may hold a password.
             raise UnreadableInput(
-                "the S3 endpoint or region is not valid. Check AWS_ENDPOINT_URL (https://HOST:PORT) and AWS_REGION."
+                "the S3 endpoint or region is not valid.",
+                hint="Check AWS_ENDPOINT_URL (https://HOST:PORT) and AWS_REGION.",
             ) from None
 
     @property
@@ -93,33 +94,49 @@ class Bucket:
         except exceptions.ClientError as error:
             raise self._answered(failure, error.response.get("Error", {}).get("Code", "no reason given")) from None
         except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
-            raise UnreadableInput(f"{failure}: no credentials were found. {_SET_KEYS}.", "no-credentials") from None
+            raise UnreadableInput(f"{failure}: no credentials were found.", "no-credentials", hint=_SET_KEYS) from None
         except exceptions.ProfileNotFound as error:
-            raise UnreadableInput(f"{failure}: {error}. {_SET_KEYS}.", "no-credentials") from None
+            raise UnreadableInput(f"{failure}: {error}.", "no-credentials", hint=_SET_KEYS) from None
         except exceptions.SSLError:
-            reason = f"no secure connection to {self._endpoint}. If its certificate is your own, set AWS_CA_BUNDLE"
-            raise SverifyError(f"{failure}: {reason}.", "io-error") from None
+            raise SverifyError(
+                f"{failure}: no secure connection to {self._endpoint}.",
+                "io-error",
+                hint="If its certificate is your own, set AWS_CA_BUNDLE.",
+            ) from None
         except exceptions.ConnectionError:
-            reason = f"{self._endpoint} does not answer. Check AWS_ENDPOINT_URL and the network"
-            raise SverifyError(f"{failure}: {reason}.", "io-error") from None
+            raise SverifyError(
+                f"{failure}: {self._endpoint} does not answer.",
+                "io-error",
+                hint="Check AWS_ENDPOINT_URL and the network.",
+            ) from None
         except (exceptions.HTTPClientError, exceptions.IncompleteReadError, exceptions.ChecksumError, EOFError):
-            raise SverifyError(f"{failure}: the transfer was cut off. Try again.", "io-error") from None
+            raise SverifyError(f"{failure}: the transfer was cut off.", "io-error", hint="Try again.") from None
         except exceptions.BotoCoreError as error:
             # Only the kind is told: the text may quote a credentials file, or what a credential program printed.
-            raise SverifyError(f"{failure}: {type(error).__name__}. Check the AWS settings.", "io-error") from None
+            raise SverifyError(
+                f"{failure}: {type(error).__name__}.", "io-error", hint="Check the AWS settings."
+            ) from None
 
     def _answered(self, failure: str, code: str) -> SverifyError:
         """From the code alone, since the rest of an answer can repeat the request with its token."""
         if code == "NoSuchKey":
             cure = "A URL has no wildcards: name the prefix" if "*" in failure else "Check the URL"
-            return Absent(f"{failure}: the bucket has no such key. {cure}.")
+            return Absent(f"{failure}: the bucket has no such key.", hint=f"{cure}.")
         if code == "NoSuchBucket":
-            reason = f"there is no bucket {self.name!r} at {self._endpoint}. Check the name, or create it"
-            return UnreadableInput(f"{failure}: {reason}.", "no-bucket")
+            return UnreadableInput(
+                f"{failure}: there is no bucket {self.name!r} at {self._endpoint}.",
+                "no-bucket",
+                hint="Check the name, or create it.",
+            )
         if code in _BAD_CREDENTIALS:
-            return UnreadableInput(f"{failure}: {_BAD_CREDENTIALS[code]}.", "bad-credentials")
+            reason, hint = _BAD_CREDENTIALS[code]
+            return UnreadableInput(f"{failure}: {reason}", "bad-credentials", hint=hint)
         if code == "AccessDenied":
-            return Denied(f"{failure}: access is denied. Check the credentials, and what they may do in this bucket.")
+            return Denied(
+                f"{failure}: access is denied.", hint="Check the credentials, and what they may do in this bucket."
+            )
         if code == "PreconditionFailed":
-            return SverifyError(f"{failure}: it was replaced while it was being read. Try again.", "io-error")
-        return SverifyError(f"{failure}: the store answered {code!r:.80}. Check the store, then retry.", "io-error")
+            return SverifyError(f"{failure}: it was replaced while it was being read.", "io-error", hint="Try again.")
+        return SverifyError(
+            f"{failure}: the store answered {code!r:.80}.", "io-error", hint="Check the store, then retry."
+        )

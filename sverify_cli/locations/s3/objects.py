@@ -1,19 +1,23 @@
 """What an `s3://` URL names: an object, or a prefix that stands for a directory."""
 
 import io
+import itertools
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from tempfile import TemporaryFile
-from typing import IO, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self
 
 from sverify_cli.errors import UnreadableInput, UsageError
 from sverify_cli.locations.location import Absent, Location, TreeLocation
 from sverify_cli.locations.s3.bucket import Bucket, Denied
-from sverify_cli.locations.s3.download import Download
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 _URL = re.compile(r"s3://?([a-z0-9._-]+)(?:/([^\ud800-\udfff]*))?", re.IGNORECASE)
-_TAKEN = ("PreconditionFailed", "ConditionalRequestConflict")
+_CONFLICT_RETRIES = 4
 
 
 class StoredObject(TreeLocation):
@@ -32,7 +36,8 @@ class StoredObject(TreeLocation):
         parts = _URL.fullmatch(url)
         if not parts or re.search(r"\?.*=", url):  # Not repeated, as it may hold a secret.
             raise UnreadableInput(
-                "an S3 URL is s3://BUCKET/KEY and no more. Give keys, region and endpoint in the AWS_* variables."
+                "an S3 URL is s3://BUCKET/KEY and no more.",
+                hint="Give keys, region and endpoint in the AWS_* variables.",
             )
         return cls(Bucket(parts[1]), parts[2] or "")
 
@@ -49,13 +54,22 @@ class StoredObject(TreeLocation):
         if not self._names_prefix and self._has_content():
             return False
         with self.bucket.asking(f"cannot reach {self}") as client:
-            return bool(client.list_objects_v2(Bucket=self.bucket.name, Prefix=self._prefix, MaxKeys=1).get("Contents"))
+            # A page may be empty and still not the last, as after many deletes in a bucket that keeps versions.
+            pages = client.get_paginator("list_objects_v2").paginate(
+                Bucket=self.bucket.name, Prefix=self._prefix, PaginationConfig={"PageSize": 1}
+            )
+            return any(page.get("Contents") for page in pages)
 
     def _has_content(self) -> bool:
-        """An empty object may only mark a folder. A refusal has no reason here, so the next request finds that."""
-        with self.bucket.asking(f"cannot reach {self}") as client, suppress(client.exceptions.ClientError):
-            return bool(client.head_object(Bucket=self.bucket.name, Key=self.key)["ContentLength"])
-        return False
+        """An empty object may only mark a folder."""
+        with self.bucket.asking(f"cannot reach {self}") as client:
+            try:
+                return bool(client.head_object(Bucket=self.bucket.name, Key=self.key)["ContentLength"])
+            except client.exceptions.ClientError as error:
+                # The answer to HEAD has no body. If it is a refusal, the next request finds the reason.
+                if error.response["ResponseMetadata"]["HTTPStatusCode"] not in (400, 403, 404):
+                    raise
+                return False
 
     def names(self) -> list[str]:
         keys = self._listing("[Contents[].Key, CommonPrefixes[].Prefix][]", Delimiter="/")
@@ -88,13 +102,13 @@ class StoredObject(TreeLocation):
     def reading(self) -> IO[bytes]:
         key = self._prefix if self._names_prefix else self.key
         if not key:
-            raise Absent(f"cannot read {self}: the URL names no object in the bucket. Add a key.")
+            raise Absent(f"cannot read {self}: the URL names no object in the bucket.", hint="Add a key.")
         return io.BufferedReader(Download(self.bucket, key, self._etag))
 
     def require_writable(self) -> None:
         with suppress(Denied):  # A writer need not have the right to look.
             if self._names_prefix or self.is_directory:
-                raise UsageError(f"cannot write {self}: it is a prefix. Name an object.")
+                raise UsageError(f"cannot write {self}: it is a prefix.", hint="Name an object.")
 
     @contextmanager
     def replacing(self) -> Iterator[IO[bytes]]:
@@ -106,10 +120,74 @@ class StoredObject(TreeLocation):
                 client.upload_fileobj(file, self.bucket.name, self.key)
 
     def create(self, content: IO[bytes]) -> None:
+        """A conflict says only that another request for the key was under way, which may yet fail."""
+        start = content.tell()
         with self.bucket.asking(f"cannot write {self}") as client:
-            try:
-                client.put_object(Bucket=self.bucket.name, Key=self.key, Body=content, IfNoneMatch="*")
-            except client.exceptions.ClientError as error:
-                if error.response.get("Error", {}).get("Code") in _TAKEN:
-                    raise FileExistsError(self.label) from None
-                raise
+            for attempt in itertools.count():
+                try:
+                    client.put_object(Bucket=self.bucket.name, Key=self.key, Body=content, IfNoneMatch="*")
+                    return
+                except client.exceptions.ClientError as error:
+                    code = error.response.get("Error", {}).get("Code")
+                    if code == "PreconditionFailed":
+                        raise FileExistsError(self.label) from None
+                    if code != "ConditionalRequestConflict" or attempt == _CONFLICT_RETRIES:
+                        raise
+                time.sleep(0.1 * 2**attempt)
+                content.seek(start)
+
+
+class Download(io.RawIOBase):
+    """One request serves for as long as it is read in order. Every request is for the same state of the object."""
+
+    def __init__(self, bucket: Bucket, key: str, etag: str | None) -> None:
+        self._bucket, self._key, self._etag = bucket, key, etag
+        self._failure = f"cannot read s3://{bucket.name}/{key}"
+        self._position = 0
+        self._body: Any = None
+        self._size: int = self._request()["ContentLength"]
+
+    def _request(self) -> Any:
+        conditions = {"IfMatch": self._etag, "Range": self._position and f"bytes={self._position}-"}
+        with self._bucket.asking(self._failure) as client:
+            given = {name: value for name, value in conditions.items() if value}
+            answer = client.get_object(Bucket=self._bucket.name, Key=self._key, **given)
+        self._body, self._etag = answer["Body"], answer.get("ETag")
+        return answer
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        if self._position >= self._size:
+            return 0
+        if self._body is None:
+            self._request()
+        space = memoryview(buffer)
+        with self._bucket.asking(self._failure):
+            if not (data := self._body.read(len(space))):
+                raise EOFError
+            if self._position + len(data) == self._size:
+                self._body.read()  # boto3 compares the object's checksum when it meets the end.
+        space[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position != self._position:
+            self._hang_up()
+        self._position = position
+        return position
+
+    def close(self) -> None:
+        self._hang_up()
+        super().close()
+
+    def _hang_up(self) -> None:
+        if self._body is not None:
+            self._body.close()
+        self._body = None

@@ -16,7 +16,7 @@ from deltalake import DeltaTable, Field, TableFeatures, write_deltalake
 from sverify_cli import Project, Refused
 from sverify_cli.connectors.delta import constraints
 from sverify_cli.connectors.delta import files as delta_files
-from sverify_cli.operations.publish import delta
+from sverify_cli.connectors.delta import publish as delta
 from tests.support import write
 
 NAN = float("nan")
@@ -331,14 +331,14 @@ def test_of_two_publishers_one_wins(orders, place, monkeypatch, change):
     if change:
         orders(f"publish orders {place}")
         orders(f"apply orders {change}")
-    try_out = constraints.try_out
+    enforceable = constraints.enforceable
 
     def race(*arguments):
-        monkeypatch.setattr(constraints, "try_out", try_out)
+        monkeypatch.setattr(constraints, "enforceable", enforceable)
         Project(".").publish("orders", place)
-        return try_out(*arguments)
+        return enforceable(*arguments)
 
-    monkeypatch.setattr(constraints, "try_out", race)
+    monkeypatch.setattr(constraints, "enforceable", race)
     with pytest.raises(Refused, match="another writer"):
         Project(".").publish("orders", place)
     assert (held(place), DeltaTable(place).version()) == (counted(orders.table("orders")), bool(change))

@@ -90,14 +90,14 @@ def test_a_racing_publisher_doubles_no_row(orders, monkeypatch, first):
     if not first:
         published(orders, "orders")
         orders("apply orders --insert-row 3,50")
-    try_out = constraints.try_out
+    enforceable = constraints.enforceable
 
     def race(*arguments):
-        monkeypatch.setattr(constraints, "try_out", try_out)
+        monkeypatch.setattr(constraints, "enforceable", enforceable)
         Project(".").publish("orders", "delta")
-        return try_out(*arguments)
+        return enforceable(*arguments)
 
-    monkeypatch.setattr(constraints, "try_out", race)
+    monkeypatch.setattr(constraints, "enforceable", race)
     orders.refused("publish orders delta", "another writer")
     assert published(orders, "orders") is None
 

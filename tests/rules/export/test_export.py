@@ -8,7 +8,7 @@ from deltalake import DeltaTable, QueryBuilder, write_deltalake
 from deltalake.exceptions import DeltaError
 
 from sverify_cli.connectors.delta import constraints
-from sverify_cli.connectors.delta.types import delta_batches, delta_schema
+from sverify_cli.connectors.delta.rows import delta_batches, delta_schema
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rules.dialects import Unexportable
 from sverify_cli.rules.export import export

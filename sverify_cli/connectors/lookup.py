@@ -1,15 +1,21 @@
-"""Finding the record at a LOCATION: a JSON or ODCS file, stdin, a Parquet file, a Delta or Iceberg table, or a view."""
+"""Finding the record or the rows at a location: in an outside system, a file, stdin or a table of the project."""
+
+from __future__ import annotations
 
 import io
 import json
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
+from sverify_cli.connectors.base import Connector
 from sverify_cli.connectors.delta import log as delta_log
+from sverify_cli.connectors.delta.connector import DeltaConnector
 from sverify_cli.connectors.iceberg import metadata as iceberg
+from sverify_cli.connectors.iceberg.connector import IcebergConnector
 from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.contracts.record import FOOTER_KEY, MAX_CONTRACT_SIZE
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError, suggestion
@@ -21,33 +27,96 @@ from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_reference
 from sverify_cli.words import FilePath
 
+if TYPE_CHECKING:
+    from sverify_cli.formats.options import ReadOptions
+    from sverify_cli.rows.bag import Bag
+
 _ODCS_NAMES = (".odcs.yaml", ".odcs.yml", ".odcs.json")
 _ODCS_KIND = re.compile(rb"""(?<!\w)kind["']?\s*:\s*["']?DataContract\b""")
 
 
+def connector_at(location: Location, at: int | None = None, table: str | None = None) -> Connector | None:
+    """The outside table that is at a location. `at` picks a Delta table's version, and `table` a database's table."""
+    if delta := delta_log.table_at(location):
+        return DeltaConnector(delta, at)
+    _require_newest(location.label, at)
+    if database := database_at(location, table):
+        from sverify_cli.connectors.database.connector import DatabaseConnector
+
+        return DatabaseConnector(database)
+    metadata = iceberg.metadata_for_rows(location)
+    return IcebergConnector(location, metadata) if metadata else None
+
+
+def _require_newest(word: str, at: int | None) -> None:
+    if at is not None:
+        raise UsageError(
+            f"--at picks a version of a Delta table, which {word} is not.", hint="For a view, write NAME@V."
+        )
+
+
+def table_url(location: str, table: str) -> str:
+    """One word for a location and its `--table`."""
+    if (database := database_at(locate(location), table)) is None:
+        raise UsageError(f"--table picks a table of a database, which {location} is not.", hint="Leave it out.")
+    return database.url
+
+
 def find(given: FilePath, project: ProjectDirectory, at: int | None = None, database_table: str | None = None) -> Found:
     word = os.fspath(given)
-    location = None if names_table(word, project.names()) else locate(word)
-    if location and (table := delta_log.table_at(location)):
-        return delta_log.newest_record(table, at)
-    if at is not None:
-        raise UsageError(f"--at picks a version of a Delta table, which {word} is not. For a view, write NAME@V.")
-    if location is None:
+    if names_table(word, project.names()):
+        _require_newest(word, at)
         name, version = parse_reference(word)
         return _in_entry(name, project.log(name).at(version))
-    if database := database_at(location, database_table):
-        from sverify_cli.contracts.database import record_in
-
-        return record_in(database)
-    file = iceberg.current_metadata(location) or location
-    if isinstance(file, TreeLocation) and file.is_directory:
-        raise UnreadableInput(f"{word} is a directory, but not a Delta or Iceberg table. Check the path.")
+    location = locate(word)
     try:
+        if connector := connector_at(location, at, database_table):
+            return connector.record()
+        file = iceberg.current_metadata(location) or location
+        if isinstance(file, TreeLocation) and file.is_directory:
+            raise UnreadableInput(f"{word} is a directory, but not a Delta or Iceberg table.", hint="Check the path.")
         return in_file(file, location.label)
     except Absent:
-        raise NotFound(
-            f"there is no file or view {word!r}.{suggestion(word, project.names())}", "no-location"
-        ) from None
+        hint = suggestion(word, project.names()).strip()
+        raise NotFound(f"there is no file or view {word!r}.", "no-location", hint=hint) from None
+
+
+def rows_at(given: FilePath, project: ProjectDirectory, options: ReadOptions, text_columns: Sequence[str] = ()) -> Bag:
+    """The rows of a table of the project, a Delta or Iceberg table, a database or a file."""
+    if names_table(given, project.names()):
+        from sverify_cli.store.disk import DiskTable
+
+        name, version = parse_reference(os.fspath(given))
+        return DiskTable(project, name).read(version)[1]
+    if (rows := lake_rows(location := locate(given))) is not None:
+        return rows
+    from sverify_cli.formats.file_bag import file_bag
+
+    return file_bag(location, options, text_columns)
+
+
+def lake_rows(location: Location) -> Bag | None:
+    """The rows of the Delta or Iceberg table at a location. A database is read as a file is, with its options."""
+    connector = None if database_at(location) else connector_at(location)
+    return connector.rows() if connector else None
+
+
+def stored_rows(word: str, found: Found, project: ProjectDirectory, at: int | None, table: str | None = None) -> Bag:
+    """The rows that the record `found` at `word` is stored with."""
+    from sverify_cli.formats.options import ReadOptions
+
+    if found.kind == "view" or (found.kind == "parquet" and not locate(word).is_stream):
+        return rows_at(found.location, project, ReadOptions())
+    location = locate(word)
+    if found.kind == "iceberg" and not location.is_stream:
+        return IcebergConnector(location, iceberg.current_metadata(location) or location).rows()
+    if connector := connector_at(location, at, table):
+        return connector.rows()
+    raise UsageError(
+        f"--rows on {found.location}: no rows can be read there.",
+        "no-rows",
+        hint="Give the rows as a file, with --data.",
+    )
 
 
 def history(location: FilePath, project: ProjectDirectory, at: int | None = None) -> list[Found]:

@@ -10,8 +10,8 @@ import pytest
 from deltalake import DeltaTable, Field
 from pyiceberg.catalog.sql import SqlCatalog
 
+from tests.connectors.test_lookup import append, iceberg, is_stale
 from tests.contracts.records import PLAN, RECORD
-from tests.contracts.test_lookup import append, iceberg, is_stale
 from tests.locations.buckets import Bucket
 from tests.support import write
 

@@ -1,4 +1,7 @@
-"""Changing a table's rows. Those to find are loaded into a temporary table, and one statement joins the two."""
+"""Bringing a database table's rows to those of a version, from the change or whole.
+
+Rows that must be found are loaded into a temporary table, and one statement joins the two.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,24 +9,128 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.connectors.database.refusals import thwarted, turned_down, would_cascade
-from sverify_cli.connectors.database.session import Session
-from sverify_cli.connectors.database.shape import Shape, TableName, column_list
+from sverify_cli.connectors.base import VersionToPublish, not_ours
+from sverify_cli.connectors.database.session import DatabaseSession, thwarted, turned_down, would_cascade
+from sverify_cli.connectors.database.shape import Constraint, TableName, TableShape, column_list
 from sverify_cli.events import progress
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.buffers import is_nested
+from sverify_cli.rows.change import Change
 from sverify_cli.rows.hashes import encode_rows
+from sverify_cli.rows.keyed import paired_rows
 from sverify_cli.rows.layout import regrouped
 from sverify_cli.words import quoted
 
+Counts = tuple[int, int, int]
+"""Inserts, updates and deletes."""
 STAGE = "sverify_stage"
 _ROWS_SENT = 1 << 14  # Few, so that the database is at work while the next are read.
 
 
-class RowWriter:
+class TableWriting:
+    """The rows of one publish, into a table that has its columns already."""
+
+    def __init__(
+        self,
+        session: DatabaseSession,
+        shape: TableShape,
+        key: Sequence[str],
+        version: VersionToPublish,
+        *,
+        has_rows: bool,
+    ) -> None:
+        self._session = session
+        self._shape = shape
+        self._version = version
+        self._has_rows = has_rows
+        self._added: set[str] = set()
+        self._set_aside: set[str] = set()
+        self._key = key if key and has_rows and self._index_key(key) else []
+        self._writer = _RowWriter(session, shape, self._key)
+
+    def _index_key(self, key: Sequence[str]) -> bool:
+        """False if the rows that are there now repeat the key, so that its index has to wait for ours."""
+        session, table = self._session, self._shape.table
+        if not session.has_index(table, index := self._shape.indexes[0]):
+            if session.count(f"(SELECT 1 FROM {table.sql} GROUP BY {column_list(key)} HAVING count(*) > 1) AS twice"):
+                return False
+            session.add_index(table, index)
+            self._added.add(index.name)
+        return True
+
+    def tighten(self) -> set[str]:
+        """As `DatabaseSession.tighten`. An index that was only dropped for the while is not new."""
+        return (self._session.tighten(self._shape) | self._added) - self._set_aside
+
+    def everything(self) -> Counts:
+        """By key where there is one, so that foreign keys and triggers see only the rows that differ."""
+        session, table, rows = self._session, self._shape.table, self._version.rows
+        if self._key:
+            self._drop(self._indexes_beside_key())
+            counts = self._writer.merge(rows)
+            if session.count(table.sql) == len(rows):  # Others can repeat a key that has a NULL.
+                self._finish()
+                return counts
+        deleted = self._writer.clear() if self._has_rows else 0
+        self._writer.insert(rows)
+        self._finish()
+        return len(rows), 0, deleted
+
+    def change(self, change: Change) -> Counts:
+        """Each row that it deletes or updates must be there, just as it was published."""
+        old, new = paired_rows(change.deletes, change.inserts, self._key) if self._key else (np.empty(0, int),) * 2
+        before, deletes = _split(change.deletes, old)
+        after, inserts = _split(change.inserts, new)
+        for cascade in self._session.cascades(self._shape.table):
+            if len(paired_rows(deletes, change.inserts, cascade.columns)[0]):
+                raise would_cascade(self._session.database, self._shape.table, cascade)
+        self._drop([index for index in self._indexes_beside_key() if self._hands_on(before, after, index)])
+        found = self._writer.find(before) + self._writer.delete(deletes)
+        if found != len(change.deletes) or self._writer.update(after) != len(after):
+            otherwise = " Or else one of its triggers keeps them as they are." if self._writer.has_triggers else ""
+            raise not_ours(
+                f"{self._session.database.name}, table {self._shape.table} was edited by another writer: it does not "
+                f"hold all of the {len(change.deletes):,} row(s) that {self._version} deletes or updates.{otherwise}"
+            )
+        self._writer.insert(inserts)
+        if change:
+            self._finish()
+        return len(inserts), len(after), len(deletes)
+
+    def _finish(self) -> None:
+        """A statement's own count does not show what triggers do afterwards."""
+        self._session.finish_triggers()
+        wanted = len(self._version.rows)
+        if self._writer.has_triggers and (count := self._session.count(self._shape.table.sql)) != wanted:
+            raise thwarted(self._session.database, f"left {count:,} of {wanted:,} row(s)")
+
+    def _indexes_beside_key(self) -> list[Constraint]:
+        return [index for index in self._shape.indexes if not set(self._key) <= set(index.columns)]
+
+    def _hands_on(self, before: Bag, after: Bag, index: Constraint) -> bool:
+        """Whether one row takes another's unique value. An index checks row by row, and may see both have it."""
+        with_key = list(dict.fromkeys([*index.columns, *self._key]))
+        return len(paired_rows(before, after, index.columns)[0]) > len(paired_rows(before, after, with_key)[0])
+
+    def _drop(self, indexes: list[Constraint]) -> None:
+        session, table = self._session, self._shape.table
+        names = {
+            each.name for each in indexes if session.has_index(table, each) and not session.is_built_on(table, each)
+        }
+        session.drop_indexes(table, names)
+        self._set_aside |= names
+
+
+def _split(rows: Bag, positions: np.ndarray) -> tuple[Bag, Bag]:
+    is_chosen = np.zeros(len(rows), np.bool_)
+    is_chosen[positions] = True
+    return rows.select(np.flatnonzero(is_chosen)), rows.select(np.flatnonzero(~is_chosen))
+
+
+class _RowWriter:
     """In its statements, `t` is the table and `s` the staged rows. The `key` must have its index, if there is one."""
 
-    def __init__(self, session: Session, shape: Shape, key: Sequence[str]) -> None:
+    def __init__(self, session: DatabaseSession, shape: TableShape, key: Sequence[str]) -> None:
         self._session = session
         self._table = shape.table
         self.has_triggers = session.has_triggers(shape.table)

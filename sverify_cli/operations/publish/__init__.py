@@ -1,1 +1,0 @@
-"""Publishing a table to Delta, on the optional `deltalake` package."""
