@@ -61,12 +61,12 @@ def needs(package, extras=()):
             yield from needs(needed, requirement.extras)
 
 
-def installed(site, *extras, installer=True):
+def installed(site, *extras):
     """The environment of one who has installed the package with these extras."""
-    links = Path(f"packages-{'-'.join(extras)}-{installer}").absolute()
+    links = Path(f"packages-{'-'.join(extras)}").absolute()
     links.mkdir()
     packages = needs(Distribution.at(next(site.glob("*.dist-info"))), extras)
-    for package in {each.name: each for each in [*packages, *[distribution("pip")] * installer]}.values():
+    for package in {each.name: each for each in [*packages, distribution("pip")]}.values():
         for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
             (links / top).symlink_to(package.locate_file(top))
     environment = shell_environment(PYTHONPATH=f"{site}:{links}")
@@ -115,8 +115,8 @@ def test_an_extra_is_named_and_is_enough(orders, sites, closed_port, extra, pack
     assert shown in run(*command, env=installed(sites["wheel"], extra), status=status)
 
 
-def test_without_pip_the_advice_is_for_uv(orders, sites, closed_port):
+def test_the_extra_for_spark_is_named(orders, sites, closed_port):
     record = write("c.json", json.dumps(RECORD))
     command = f"sverify-cli contract validate {record} --data sales.orders --spark sc://127.0.0.1:{closed_port}"
-    refusal = run(*command.split(), env=installed(sites["git"], installer=False), status=2)
-    assert f"extra 'spark': uv pip install --python {sys.executable} 'pyspark-client" in refusal
+    refusal = run(*command.split(), env=installed(sites["git"]), status=2)
+    assert f"extra 'spark': {sys.executable} -m pip install 'sverify-cli[spark]'" in refusal

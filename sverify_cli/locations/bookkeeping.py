@@ -83,7 +83,7 @@ def _uncommitted(files: Files) -> Iterator[str]:
 
     Only the names are looked for, so a log of any other layout leads to a refusal.
     """
-    streams, jobs, added, removed = set(), set(), set[str](), set[str]()
+    streams, jobs, added, removed = (set[str]() for _ in range(4))
     for log in filter(None, map(_SPARK_LOG.fullmatch, files)):
         (jobs if log["job"] else streams).add(log["job"] or log["root"])
         with files[log[0]]() as content:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, Field
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.types import LongType
 
 from tests.connectors.test_lookup import append, iceberg, is_stale
 from tests.contracts.records import PLAN, RECORD
@@ -112,3 +113,12 @@ def test_a_table_that_was_dropped_and_made_again(cli, catalog):
     name = table.metadata_location.rpartition("/")[2]
     cli.refused(f"contract validate {table.location()}", "2 tables", name, status=2)
     cli.refused(f"contract show {table.metadata_location}", "no contract", status=1)
+
+
+def test_a_change_of_an_iceberg_table_s_columns_makes_the_record_stale(cli, catalog):
+    table = created(catalog)
+    table.update_schema().update_column("doubled", doc="Twice the id").commit()
+    assert not is_stale(cli, table.location())
+    table.update_schema().delete_column("doubled").commit()
+    table.update_schema().add_column("doubled", LongType()).commit()
+    assert is_stale(cli, table.location())

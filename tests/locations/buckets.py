@@ -11,7 +11,17 @@ from uuid import uuid4
 import boto3
 import pytest
 
-DENIAL = b'<?xml version="1.0"?><Error><Code>AccessDenied</Code><Token-0>hunter2</Token-0></Error>'
+ERROR = '<?xml version="1.0"?><Error><Code>{}</Code><Token-0>hunter2</Token-0></Error>'
+ANSWERS = {
+    "deny": (403, ERROR.format("AccessDenied")),
+    "conflict": (409, ERROR.format("ConditionalRequestConflict")),
+    "fail": (500, ERROR.format("InternalError")),
+    "empty page": (
+        200,
+        "<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>0</NextContinuationToken>"
+        "</ListBucketResult>",
+    ),
+}
 
 
 class Bucket:
@@ -44,12 +54,13 @@ class _Relay(BaseHTTPRequestHandler):
         self.close_connection = True
         if fault == "drop":
             return
-        if fault == "deny":
-            self.send_response_only(403)
-            self.send_header("Content-Length", len(DENIAL))
+        if fault in ANSWERS:
+            status, content = ANSWERS[fault]
+            self.send_response_only(status)
+            self.send_header("Content-Length", len(content))
             self.send_header("Connection", "close")
             self.end_headers()
-            self.wfile.write(DENIAL)
+            self.wfile.write(content.encode())
             return
         with closing(HTTPConnection(urlsplit(os.environ["SVERIFY_TEST_S3"]).netloc)) as store:
             store.request(self.command, self.path, body, dict(self.headers))
@@ -75,7 +86,8 @@ def bucket():
 
 @pytest.fixture
 def proxy(monkeypatch):
-    """Set its `fault` to a function from `METHOD /path` to "drop", "deny", "cut", "lose the answer" or None."""
+    """Set its `fault` to a function from `METHOD /path` to "drop", "cut", "lose the answer", one of `ANSWERS` or
+    None."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Relay) as server:
         server.requests, server.fault = [], lambda request: None
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

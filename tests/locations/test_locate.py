@@ -48,3 +48,28 @@ def test_a_dash_is_stdout_everywhere(orders):
 
 def test_hadoops_name_for_s3_gets_ours(cli):
     cli.refused("source init t s3a://bucket/t.csv", "Write s3://", status=2)
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        "host=127.0.0.1 user=me password=secret",
+        "sslmode = disable password = 'a secret'",
+        "user=secret host=127.0.0.1",
+        "dbname=secret",
+        "Data Source=127.0.0.1;Uid=me;Pwd=secret;",
+        "jdbc:postgresql://127.0.0.1/shop?user=me&password=secret",
+    ],
+)
+def test_a_connection_string_is_never_taken_for_a_path(orders, word):
+    for command in ("source init t", "snapshot orders -o", "contract show", "publish orders", "diff orders"):
+        result = orders(command, word, status=2)
+        assert ("secret" in result.err + result.out, "postgresql://" in result.error.hint) == (False, True)
+    assert {path.name for path in Path().iterdir()} == {".sverify", "orders.csv"}
+
+
+@pytest.mark.parametrize("path", ["host=web1/user=5/t.csv", "./dbname=shop/t.csv"])
+def test_a_partition_is_no_connection_string(cli, path):
+    write(path, "a\n1\n")
+    cli(f"source init t {path}")
+    assert cli.rows("t") == [(1,)]

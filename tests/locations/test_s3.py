@@ -30,7 +30,7 @@ def test_a_secret_in_a_url_is_not_repeated(orders, url):
 def test_the_extra_is_named(orders, monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
     for command in COMMANDS:
-        orders.refused(f"{command} s3://b/t.csv", "extra 's3'", "pip install 'boto3>=", status=2)
+        orders.refused(f"{command} s3://b/t.csv", "extra 's3'", "pip install 'sverify-cli[s3]'", status=2)
 
 
 def test_no_credentials(orders, monkeypatch):
@@ -174,3 +174,29 @@ def test_an_object_needs_no_right_to_list(orders, bucket, proxy):
     orders(f"source init copy {bucket}/in/t.csv")
     assert orders.digest("copy") == orders.digest("orders")
     assert "hunter2" not in orders.refused(f"replace copy {bucket}/in", "access is denied", status=2).err
+
+
+@services
+def test_a_conflict_is_tried_again_and_only_a_taken_key_is_taken(bucket, proxy):
+    faults = iter(["conflict", "conflict"])
+    proxy.fault = lambda request: next(faults, None)
+    locate(f"{bucket}/commit").create(io.BytesIO(b"ours"))
+    with pytest.raises(FileExistsError):
+        locate(f"{bucket}/commit").create(io.BytesIO(b"theirs"))
+    assert bucket.get("commit") == b"ours"
+
+
+@services
+def test_a_listing_may_begin_with_an_empty_page(bucket, proxy):
+    bucket.put("in/a.csv", "id\n1\n")
+    faults = iter(["empty page"])
+    proxy.fault = lambda request: next(faults, None)
+    assert locate(f"{bucket}/in/").is_directory
+
+
+@services
+def test_an_object_is_not_passed_over_because_the_store_failed(cli, bucket, proxy):
+    bucket.put("in", "id\n1\n")
+    bucket.put("in/a.csv", "id\n2\n")
+    proxy.fault = lambda request: request.startswith("HEAD") and "fail"
+    cli.refused(f"source init t {bucket}/in", code="io-error", status=4)

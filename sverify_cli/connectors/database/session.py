@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import pyarrow as pa
 
@@ -15,7 +15,6 @@ from sverify_cli.errors import Refused
 from sverify_cli.locations.database import Database
 from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.types import type_name
-from sverify_cli.rules.dialects import DialectName
 from sverify_cli.values.readings import Candidates
 from sverify_cli.values.render import Unrenderable
 from sverify_cli.words import quoted
@@ -48,7 +47,7 @@ class DatabaseSession(ABC):
     """Statements are plain text: every name in them is `quoted`, and every value a `literal`."""
 
     product: ClassVar[str]
-    dialect: ClassVar[DialectName]
+    dialect: ClassVar[Literal["sqlite", "postgresql"]]
     true: ClassVar[str]
     limits: ClassVar[str]
     """Which values it cannot hold."""

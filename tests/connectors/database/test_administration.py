@@ -39,11 +39,12 @@ def hide_a_row(postgresql):
 
 
 @services
-def test_a_read_says_when_policies_may_hide_rows(orders, postgresql, app):
+def test_a_read_is_refused_when_policies_may_hide_rows(orders, postgresql, app):
     orders(f"publish orders {app}")
     assert orders(f"source init before {app}").err == ""
     hide_a_row(postgresql)
-    assert "row-level security" in orders(f"source init some {app} --strict").err
+    orders.refused(f"source init some {app}", "row-level security", "--accept partial")
+    orders(f"source init some {app} --accept partial")
     assert orders(f"source init chosen {app} --query 'SELECT * FROM orders'").err == ""
     assert orders.rows("some") == orders.rows("chosen") == [(1, 30)]
     assert "row-level security shows this role 1 row(s)" in orders(f"contract show {app} --json").err
@@ -212,14 +213,6 @@ def test_a_numeric_beside_nan_keeps_its_point(cli, postgresql):
     assert float(cli.rows("t")[0][0]) == 1.234
 
 
-def test_replacing_the_rows_of_a_namesake_gets_a_notice(orders, db):
-    orders(f"publish orders {db}")
-    Path("other").mkdir()
-    orders("source init orders - --project other", stdin="id\n9\n")
-    assert "another table called 'orders'" in orders(f"publish orders {db} --project other").err
-    assert orders(f"publish orders {db} --project other").err == ""
-
-
 @services
 @pytest.mark.parametrize("setting", ["array_nulls=off", "quote_all_identifiers=on"])
 def test_settings_change_no_value_or_type(cli, postgresql, monkeypatch, setting):
@@ -383,7 +376,7 @@ def test_a_table_off_the_search_path_is_offered_with_its_schema(cli, postgresql)
 def test_only_a_url_takes_a_table(orders, sqlite):
     orders(f"publish orders {sqlite}")
     orders.refused("diff orders shop.db?table=orders", "Write sqlite:///shop.db?table=orders ", status=2)
-    assert "sqlite:///shop.db?table=t" in orders("publish orders shop.db?table=t").err
+    orders.refused("publish orders shop.db?table=t", "sqlite:///shop.db?table=t", status=2)
     orders("diff orders sqlite:///shop.db?table=orders")
 
 
@@ -398,9 +391,10 @@ def live_files(cli):
         return {name: Path(name).read_bytes() for name in ("live.db", "live.db-wal", "copy.db")}
 
 
-def test_a_piped_file_in_wal_mode_gets_a_notice(cli, live_files):
-    assert "VACUUM INTO" in cli("source init piped - --strict", stdin=live_files["live.db"]).err
-    assert cli("source init copy -", stdin=live_files["copy.db"]).err == ""
+def test_a_piped_file_in_wal_mode_is_refused(cli, live_files):
+    cli("source init copy -", stdin=live_files["copy.db"])
+    cli.refused("source init piped -", "VACUUM INTO", stdin=live_files["live.db"])
+    cli("source init piped - --accept partial", stdin=live_files["live.db"])
     assert (cli.rows("piped"), cli.rows("copy")) == ([(1,)], [(1,), (2,)])
 
 
@@ -412,7 +406,8 @@ def test_an_archive_with_a_write_ahead_log_is_refused(cli, live_files):
 @services
 def test_so_is_an_object_beside_one(cli, live_files, bucket):
     url = bucket.put("live.db", live_files["live.db"])
-    assert "WAL mode" in cli(f"source init t {url}").err
+    assert "WAL mode" in cli(f"source init t {url}", status=3).err
+    cli(f"source init t {url} --accept partial")
     bucket.put("live.db-wal", live_files["live.db-wal"])
     cli.refused(f"replace t {url}", "live.db-wal", "VACUUM INTO", status=2)
     bucket.put("live.db", live_files["copy.db"])

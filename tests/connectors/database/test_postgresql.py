@@ -2,6 +2,7 @@
 
 import socket
 from collections import Counter
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -50,7 +51,7 @@ def test_a_password_with_a_space_is_hidden_whole(cli, closed_port):
 def test_the_missing_extra_is_named(orders, closed_port, monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
     orders.refused(
-        f"publish orders postgresql://{closed_port}/shop", "extra 'postgresql'", "'psycopg[binary]", status=2
+        f"publish orders postgresql://{closed_port}/shop", "extra 'postgresql'", code="missing-extra", status=2
     )
 
 
@@ -157,3 +158,11 @@ def test_a_key_shares_the_index_of_a_promise_and_keeps_the_one_that_it_has(order
         assert db("SELECT count(*) FROM pg_indexes WHERE tablename = 'v'") == [(count,)]
         assert db.rows("v") == Counter(orders.rows("orders"))
         assert not (promise and db.accepts("INSERT INTO v VALUES (NULL, 1), (NULL, 2)"))
+
+
+@pytest.mark.services
+def test_an_interval_with_fields_is_a_duration(cli, postgresql):
+    postgresql("CREATE TABLE t (a interval day, b interval day to second(3), c interval hour[])")
+    postgresql("INSERT INTO t VALUES ('2 days', '1 day 00:00:01.5', '{1 hour}')")
+    cli(f"source init t {postgresql}")
+    assert cli.rows("t") == [(timedelta(2), timedelta(1, 1.5), [timedelta(hours=1)])]

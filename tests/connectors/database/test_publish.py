@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from sverify_cli import Changes, Guards, Project
+from tests.store.test_released import RELEASED
 from tests.support import write
 
 
@@ -65,7 +66,7 @@ def test_no_change_makes_a_key_repeat(orders, db, change):
     publish(orders, db, "--key id")
     before = db.state()
     orders(f"apply orders {change}")
-    orders.refused(f"publish orders {db}", "(id) repeats")
+    orders.refused(f"publish orders {db}", code="repeated-key")
     assert db.state() == before
 
 
@@ -86,7 +87,7 @@ def test_any_history_leaves_the_same_rows(cli, db, key):
         source.apply(Changes(inserts=wanted, deletes=held))
         held = wanted
         if chance.random() < 0.7:
-            project.publish("t", db.url, key=key, force=chance.random() < 0.15)
+            project.publish("t", db.url, key=key, force=chance.random() < 0.15, allow_empty=True)
             assert spelled(db("SELECT * FROM t")) == spelled(held)
 
 
@@ -144,7 +145,7 @@ def test_a_table_that_is_not_ours_is_refused(orders, db):
         "CREATE TABLE orders (id INTEGER PRIMARY KEY, amount TEXT, more TEXT)",
         "INSERT INTO orders VALUES (7, 'x', 'y')",
     )
-    orders.refused(f"publish orders {db}", "has no contract", "--force")
+    orders.refused(f"publish orders {db}", "--force", code="foreign-table")
     orders.refused(f"contract show {db}", "has no contract", status=1)
     assert db.rows("orders") == Counter([(7, "x", "y")])
     assert ("PRIMARY KEY" in orders(f"publish orders {db} --force").err) == db.is_sqlite
@@ -162,7 +163,7 @@ def test_a_table_that_is_not_ours_is_refused(orders, db):
     [
         ("UPDATE orders SET amount = 31 WHERE id = 1", "edited by another writer"),
         ("DELETE FROM orders", "it has 0 row(s), and 2 were published"),
-        ("INSERT INTO orders VALUES (9, 9)", "it has 3 row(s)"),
+        ("INSERT INTO orders VALUES (9, 9)", "edited by another writer"),
         ("ALTER TABLE orders ADD COLUMN mine TEXT", "That also drops the column(s) 'mine'"),
         ("ALTER TABLE orders DROP COLUMN amount", "columns were altered"),
     ],
@@ -182,7 +183,7 @@ def test_the_advice_on_a_unique_index_works(orders, db):
     publish(orders, db, "--key id")
     db("UPDATE orders SET id = 3 WHERE id = 2")
     orders("apply orders --insert-row 3,50")
-    orders.refused(f"publish orders {db}", "edited the rows, pass --force")
+    orders.refused(f"publish orders {db}", "--force", code="foreign-table")
     publish(orders, db, "--force")
     db("CREATE UNIQUE INDEX mine ON orders (amount)")
     orders("replace orders -", stdin="id,amount\n1,5\n2,30\n")
@@ -209,9 +210,9 @@ def test_the_rules_of_exactly_once(orders, db):
     shutil.copytree(".sverify", "old/.sverify")
     orders("apply orders --insert-row 3,50")
     publish(orders, db)
-    orders.refused(f"publish orders@0 {db}", "later than v0")
+    orders.refused(f"publish orders@0 {db}", code="history-differs")
     orders("apply orders --insert-row 4,4 --project old")
-    orders.refused(f"publish orders {db} --project old", "had other rows")
+    orders.refused(f"publish orders {db} --project old", code="history-differs")
     orders("apply orders --insert-row 5,5")
     orders("replace orders -", stdin="id,amount\n6,6\n")
     orders("gc --keep 1")
@@ -235,7 +236,6 @@ def test_validate_checks_the_rows_there(orders, db):
     view(orders, "amount % 5 = 0")
     publish(orders, db, name="clean")
     db("UPDATE clean SET amount = 6 WHERE id = 2")
-    orders(f"contract validate {db}")
     assert "id=2, amount=6" in orders(f"contract validate {db} --rows", status=1).out
     db("DELETE FROM clean")
     assert orders(f"contract validate {db} --json", status=1).json["results"][0]["stale"]
@@ -271,7 +271,7 @@ def test_a_value_that_cannot_be_held_is_named(orders, db):
     before = db.state()
     far = pa.table({"id": [1], "day": pa.array([10**7], pa.date32())})
     Project(".").replace("orders", far, guards=Guards(allow_schema_change=True))
-    orders.refused(f"publish orders {db}", "column 'day'", "years past 9999")
+    orders.refused(f"publish orders {db}", "column 'day'", code="database-cannot-hold")
     assert db.state() == before
 
 
@@ -290,7 +290,7 @@ def test_where_a_sqlite_file_is(orders, sqlite, tmp_path):
     orders.refused("contract show shop.db", "--table", "'orders', 'second'", status=2)
     orders.refused("contract show orders.csv --table t", "--table picks", status=2)
     orders.refused("publish orders shop.db --change-feed", "for a Delta table", status=2)
-    orders.refused("publish orders new.db --table t", "sqlite:///FILE", status=2)
+    orders.refused("publish orders new --table t", "sqlite:///FILE", status=2)
     orders.refused("publish orders sqlite://shop.db", "sqlite:///relative.db", status=2)
     orders.refused("publish orders sqlite:///no/shop.db", "no directory", status=2)
     orders.refused("publish orders sqlite:///orders.csv", "not a SQLite database", status=2)
@@ -298,9 +298,26 @@ def test_where_a_sqlite_file_is(orders, sqlite, tmp_path):
     assert Path("orders.csv").read_text() == "id,amount\n1,30\n2,5\n"
 
 
-def test_a_new_delta_table_that_is_named_like_a_sqlite_file_gets_a_notice(orders):
-    assert "write sqlite:///new.db" in orders("publish orders new.db").err
-    assert "sqlite" not in orders("publish orders new.db").err
+@pytest.mark.parametrize("name", ["new.db", "new.SQLite", "touched.sqlite3"])
+def test_a_new_file_that_is_named_so_becomes_sqlite(orders, name):
+    Path("touched.sqlite3").touch()
+    assert publish(orders, name, "--table t --key id") == ("overwrite", 2, 0, 0)
+    assert Path(name).read_bytes().startswith(b"SQLite format 3")
+
+
+def test_a_table_that_the_release_published_carries_on(cli, sqlite):
+    shutil.copytree(RELEASED / "format-2-views", ".", dirs_exist_ok=True)
+    before = sqlite.rows("alike")
+    for name in ("orders", "alike@latest"):
+        result = cli(f"publish {name} shop.db --json").json
+        assert (result["status"], result["constraints_added"]) == ("unchanged", [])
+    cli("refresh alike.sql")
+    assert (publish(cli, sqlite, name="alike")[1:], sqlite.rows("alike")) == ((0, 0, 0), before)
+    assert not sqlite.accepts("INSERT INTO alike VALUES (99, 10)")
+    cli("apply orders --insert-row 99,1,50")
+    assert publish(cli, sqlite) == ("append", 1, 0, 0)
+    sqlite("UPDATE alike SET amount = 12 WHERE id = 11")
+    cli.refused("publish alike shop.db", code="foreign-table")
 
 
 def test_diff_shows_a_foreign_edit(cli, db):

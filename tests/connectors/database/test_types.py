@@ -52,7 +52,7 @@ def test_any_table_comes_back_and_any_row_can_be_deleted(cli, db, rows):
         return
     assert project.init(f"{name}_back", db.url, options=ReadOptions(table=name)).digest == digest
     project.source(name).apply(Changes(deletes=rows))
-    assert project.publish(name, db.url).deleted == len(rows)
+    assert project.publish(name, db.url, allow_empty=True).deleted == len(rows)
     assert db(f"SELECT count(*) FROM {name}") == [(0,)]
 
 

@@ -1,6 +1,9 @@
 """A published constraint means what its rule means."""
 
-from datetime import date
+import resource
+from datetime import date, datetime
+from functools import partial
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -8,7 +11,7 @@ from deltalake import DeltaTable, write_deltalake
 from deltalake.exceptions import DeltaError
 
 from sverify_cli import Project
-from sverify_cli.connectors.delta.constraints import add_missing, constraints_of
+from sverify_cli.connectors.delta.constraints import add_missing, constraints_of, store
 from sverify_cli.errors import Refused
 from tests.support import write
 
@@ -46,11 +49,15 @@ def test_other_writers_are_held_to_the_rule(cli, rule, good, bad):
 
 @pytest.mark.parametrize(
     ("rule", "column", "why"),
-    [("n = upper(n)", ["A"], "the function upper"), ("n - n = 0", pa.array([1], pa.uint64()), "- on uint64")],
+    [
+        ("n = upper(n)", ["A"], "the function upper"),
+        ("n - n = 0", pa.array([1], pa.uint64()), "- on uint64"),
+        (f"{'abs(' * 40}n{')' * 40} > 0", [1], "deltalake cannot run"),
+    ],
 )
 def test_a_rule_that_does_not_translate_stays_in_the_contract(cli, rule, column, why):
     result = publish(cli, rule, column)
-    assert (rule in result.err, why in result.err, constraints_of(DeltaTable("delta"))) == (True, True, {})
+    assert (rule[:100] in result.err, why in result.err, constraints_of(DeltaTable("delta"))) == (True, True, {})
     assert "checked 1 rule(s)" in cli("contract validate delta --rows").out
 
 
@@ -77,3 +84,30 @@ def test_a_constraint_is_not_added_over_rows_that_break_it(tmp_path):
     with pytest.raises(Refused, match="2 row"):
         add_missing(DeltaTable(tmp_path), {"sverify_1": "(`n` > 0)"})
     assert constraints_of(DeltaTable(tmp_path)) == {}
+
+
+def test_a_constraint_that_divides_as_the_release_did_is_replaced(cli):
+    publish(cli, "n / 2 < 1.25", [2])
+    store(DeltaTable("delta"), {"sverify_1": "(CAST(CAST((`n` - `n` % 2) / 2 AS BIGINT) AS DOUBLE) < 1.25e0)"})
+    assert cli("publish v delta --json").json["constraints_added"] == ["sverify_1"]
+    with pytest.raises(DeltaError, match="validation"):
+        append(3)
+
+
+def test_not_null_beside_a_local_timestamp_is_declared_as_spark_requires(cli):
+    publish(cli, "not_null(n)", [datetime(2030, 1, 1)])
+    assert "invariants" in DeltaTable("delta").protocol().writer_features
+    Path(f"delta/_delta_log/{1:020}.json").unlink()  # As the release left it.
+    assert "invariants" not in DeltaTable("delta").protocol().writer_features
+    assert cli("publish v delta --json").json["status"] == "unchanged"
+    assert "invariants" in DeltaTable("delta").protocol().writer_features
+    cli("contract validate delta --rows")
+
+
+@pytest.mark.parametrize(("most_bytes", "status"), [(12_000, 0), (200, 4)])
+def test_a_full_disk_costs_no_constraint(cli, most_bytes, status):
+    publish(cli, "\n-- ensures: ".join(f"n <> {number}.5" for number in range(120)), [1])
+    before = constraints_of(DeltaTable("delta"))
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
+    assert cli.process("publish v@0 delta", preexec_fn=limit).status == status
+    assert (constraints_of(DeltaTable("delta")), len(before)) == (before, 120)

@@ -128,7 +128,7 @@ def test_a_table_is_emptied_and_filled_again(three_files):
     before = held()
     three_files("snapshot orders -o all.csv")
     three_files("apply orders --delete all.csv")
-    assert (feed(publish().delta_version), held(), files()) == ([before, Counter()], Counter(), set())
+    assert (feed(publish(allow_empty=True).delta_version), held(), files()) == ([before, Counter()], Counter(), set())
     three_files("apply orders --insert all.csv")
     assert (feed(publish().delta_version), held()) == ([Counter(), before], before)
 
@@ -171,7 +171,7 @@ def test_a_column_that_the_feed_needs(cli):
 
 def test_columns_that_differ_only_in_case(cli):
     Project(".").init("t", pa.table({"v": [1], "V": [2]}))
-    cli.refused("publish t delta", "ignores case")
+    cli.refused("publish t delta", code="delta-cannot-hold")
 
 
 def test_a_file_that_spark_compacted(cli):
@@ -249,7 +249,7 @@ def test_a_rival_between_the_feed_s_commit_and_the_rows(three_files, monkeypatch
         publish()
 
     monkeypatch.setattr(delta, "committed", race)
-    three_files.refused("publish orders delta --change-feed", "another writer")
+    three_files.refused("publish orders delta --change-feed", code="conflict")
     assert (DeltaTable("delta").version(), held()) == (4, counted(three_files.table("orders")))
 
 
@@ -312,9 +312,8 @@ def test_diff_shows_a_foreign_edit(cli):
 def test_a_place_that_is_shared(orders, place):
     orders(f"publish orders {place}/a")
     for shared, why in ((place, "other data, such as 'a'"), (f"{place}/a/b/c", "inside the Delta table")):
-        if place != "delta":
-            orders.refused(f"publish orders {shared}", why, "--force")
-        assert why in orders(f"publish orders {shared}", *["--force"] * (place != "delta")).err
+        orders.refused(f"publish orders {shared}", why, code="foreign-table")
+        assert why in orders(f"publish orders {shared} --force").err
         assert not orders(f"publish orders {shared}").err
     orders.refused(f"publish orders {place}/a/_delta_log", "table's log", status=2)
 
@@ -382,7 +381,7 @@ def test_no_commit_of_ours_cleans_the_contract_out_of_the_log(orders, name):
     DeltaTable("delta").alter.set_table_properties({"delta.checkpointInterval": str(DeltaTable("delta").version() + 3)})
     for file in Path("delta/_delta_log").iterdir():
         os.utime(file, (1, 1))
-    assert "unchanged" in orders(f"publish {name} delta" + " --change-feed" * (name == "orders")).out
+    assert "unchanged" in orders(f"publish {name} delta" + (" --change-feed" if name == "orders" else "")).out
     assert list(Path("delta/_delta_log").glob("*.checkpoint.parquet"))
     orders("contract validate delta --rows")
 
@@ -405,3 +404,23 @@ def test_a_value_that_a_partition_would_alter_is_refused(cli, value):
     Project(".").init("t", pa.table({"id": [1, 2], "kind": [None, value]}))
     cli.refused("publish t delta --force", "partitioned by 'kind'")
     assert DeltaTable("delta").version() == 0
+
+
+def test_a_table_with_column_mapping_takes_any_rows_but_no_other_columns(orders):
+    write_deltalake("delta", orders.table("orders"), configuration={"delta.columnMapping.mode": "name"})
+    publish(force=True)
+    for change in ("--insert-row 3,3", "--delete-row 2,5"):
+        orders(f"apply orders {change}")
+        publish()
+        assert held() == counted(orders.table("orders"))
+    orders("replace orders - --allow-schema-change", stdin="id\n1\n")
+    orders.refused("publish orders delta", "column mapping", code="delta-cannot-hold")
+
+
+def test_row_tracking_is_refused_by_name(orders):
+    publish()
+    features = [TableFeatures.RowTracking, TableFeatures.DomainMetadata]
+    DeltaTable("delta").alter.add_feature(features, allow_protocol_versions_increase=True)
+    assert publish().status == "unchanged"
+    orders("apply orders --insert-row 3,3")
+    orders.refused("publish orders delta", "row tracking", code="delta-cannot-hold")

@@ -106,3 +106,10 @@ def test_an_append_whose_answer_is_lost(orders, bucket, proxy):
     orders(f"publish orders {bucket}/t", status=3)
     assert orders(f"publish orders {bucket}/t --json").json["status"] == "unchanged"
     assert ids(f"{bucket}/t") == [1, 2, 3]
+
+
+@pytest.mark.services
+@pytest.mark.parametrize("key", ["a%20b", "a#b", "shop.db", "out.csv"])
+def test_a_prefix_that_cannot_hold_a_table(orders, bucket, key):
+    orders.refused(f"publish orders {bucket}/{key}", code="usage", status=2)
+    assert bucket.keys() == []

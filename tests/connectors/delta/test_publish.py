@@ -80,7 +80,7 @@ def test_a_foreign_table_needs_force(view, intruder):
     if intruder != "another view":
         foreign_write(99)
     version = DeltaTable("delta").version()
-    view.refused("publish v delta", "--force")
+    view.refused("publish v delta", code="foreign-table")
     assert DeltaTable("delta").version() == version
     assert published(view, "v --force") == "overwrite"
 
@@ -98,7 +98,7 @@ def test_a_racing_publisher_doubles_no_row(orders, monkeypatch, first):
         return enforceable(*arguments)
 
     monkeypatch.setattr(constraints, "enforceable", race)
-    orders.refused("publish orders delta", "another writer")
+    orders.refused("publish orders delta", code="conflict")
     assert published(orders, "orders") is None
 
 
@@ -110,10 +110,10 @@ def test_a_lost_history_is_written_in_full(orders, upheaval):
     header = "id,total" if upheaval == "reshaped" else "id,amount"
     orders("replace orders - --create --allow-schema-change", stdin=f"{header}\n1,30\n2,5\n3,3\n")
     orders("gc --keep", 1 if upheaval == "collected" else 9)
-    assert published(orders, "orders") == "overwrite"
+    assert published(orders, "orders --force" if upheaval == "made anew" else "orders") == "overwrite"
 
 
-@pytest.mark.parametrize("directory", ["orders.csv/delta", "a%20b", "s3://bucket/a%20b", "s3://bucket/a/../b"])
+@pytest.mark.parametrize("directory", ["orders.csv/delta", "a%20b"])
 def test_a_place_that_cannot_hold_a_table(orders, directory):
     orders.refused(f"publish orders {directory}", status=2)
 

@@ -110,3 +110,14 @@ def test_refusals(orders):
     orders.refused("contract export c.yaml", "already", status=2)
     orders("contract record --view v --plan orders.csv --source orders -o own.json")
     orders.refused("contract export own.json -o ./own.json", "overwrite", status=2)
+
+
+def test_a_table_with_a_hyphen_is_referred_to_in_sql(cli):
+    """Version 3.1 has no hyphen in a relationship's `to`."""
+    cli.init("my-cust", "id\n1\n")
+    cli.init("orders", "who\n1\n")
+    cli("source set orders --require 'references(who, my-cust.id)'")
+    text = cli("contract export orders").out
+    assert "relationships" not in text
+    cli(f"contract validate {write('c.yaml', text)} --data orders")
+    cli("contract validate c.yaml --data", write("bad.csv", "who\n2\n"), status=1)
