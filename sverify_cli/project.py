@@ -119,6 +119,13 @@ class Project:
 
         return stamp(self.store, parse_reference(reference)[0], self.entry(reference), locate(location))
 
+    def _tell_if_behind(self, *references: object) -> None:
+        from sverify_cli.operations.status import tell_if_behind
+
+        for reference in references:
+            if isinstance(reference, str):
+                tell_if_behind(self.store, reference)
+
     def _names(self, name: str | None) -> list[str]:
         self.store.require_project()
         return self.tables() if name is None else [self.require_table(name)]
@@ -293,6 +300,7 @@ class Project:
         """A version's rows, to stream or to write. `version` only asserts which one is being read."""
         from sverify_cli.operations.read import snapshot
 
+        self._tell_if_behind(reference)
         name, at = parse_reference(reference)
         return snapshot(self._table(name), at, optional_version(version), columns, limit)
 
@@ -316,6 +324,7 @@ class Project:
         from sverify_cli.operations.changes import changes
         from sverify_cli.operations.diff import DiffOptions
 
+        self._tell_if_behind(reference)
         options = DiffOptions.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
         name, at = parse_reference(reference)
         return changes(
@@ -346,6 +355,7 @@ class Project:
         """Compare two files, versions or Arrow tables, in any mix. `key` defaults to a table's standing key."""
         from sverify_cli.operations.diff import DiffOptions, diff
 
+        self._tell_if_behind(old, new)
         flags = DiffOptions.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
         return diff(self.store, old, new, flags, options)
 
@@ -363,7 +373,9 @@ class Project:
         from sverify_cli.operations.query import QueryResult, query_text
 
         text = query_text(sql, sql_file, files or {})
-        return QueryResult(self.store, text, files or {}, params or {}, options or ReadOptions())
+        result = QueryResult(self.store, text, files or {}, params or {}, options or ReadOptions())
+        self._tell_if_behind(*result.sources)
+        return result
 
     def history(
         self,
@@ -379,25 +391,26 @@ class Project:
         """Every change of every version, or with `scd2` each spell of a row. `key` defaults to the standing key."""
         from sverify_cli.operations.history import History
 
+        self._tell_if_behind(reference)
         table, until = self._table(parse_reference(reference)[0]), self.entry(reference)
         return History(table, until, since=since, key=key, where=where, ignore=ignore, columns=columns, scd2=scd2)
 
     # Views and published copies
 
     def refresh(
-        self, *views: FilePath, audit: bool = False, full: bool = False, force: bool = False
+        self, *views: FilePath, audit: bool = False, full: bool = False, force: bool = False, accept: Sequence[str] = ()
     ) -> list[RefreshReport]:
-        """Bring views up to date, in dependency order: those in these SQL files or of these names, or else all."""
-        return list(self.refreshing(*views, audit=audit, full=full, force=force))
+        """Bring up to date the views that these names, files or directories stand for, or else all."""
+        return list(self.refreshing(*views, audit=audit, full=full, force=force, accept=accept))
 
     def refreshing(
-        self, *views: FilePath, audit: bool = False, full: bool = False, force: bool = False
+        self, *views: FilePath, audit: bool = False, full: bool = False, force: bool = False, accept: Sequence[str] = ()
     ) -> Iterator[RefreshReport]:
         """`refresh`, giving each report as soon as its view is done."""
         from sverify_cli.operations.refresh.graph import refresh_views
         from sverify_cli.operations.refresh.refresh import RefreshOptions
 
-        return refresh_views(self.store, views, RefreshOptions(audit, full, force))
+        return refresh_views(self.store, views, RefreshOptions(audit, full, force, as_list(accept)))
 
     def refreshed_rows(self, report: RefreshReport) -> TableRows | None:
         """What `refresh -o` writes: nothing for a view that is held, which is refused if it has no version yet."""
@@ -443,8 +456,13 @@ class Project:
     ) -> Publication | DatabasePublication:
         """Write a version exactly once: to a Delta table or, if `directory` is a database's URL, to a `table` there."""
         from sverify_cli.operations.publish import publish
+        from sverify_cli.operations.status import lag_of
 
         name, version = parse_reference(reference)
+        if version is None and lag_of(self.store, name):
+            from sverify_cli.operations.refresh.graph import refresh_to_publish
+
+            refresh_to_publish(self.store, name)
         return publish(
             self._table(name),
             version,

@@ -1,6 +1,5 @@
 """What the commands do, from Python."""
 
-import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -22,17 +21,6 @@ def test_a_bare_string_is_one_item(cli):
     assert (contract.sources, contract.not_null) == ({"t": 1}, ["id"])
     bare = Contract("r", contract.plan, {}, 0, "id", {}, ["code"])
     assert (bare.not_null, bare.unique) == (["id"], [["code"]])
-
-
-def test_creating_with_replace_says_how_to_keep_the_key(cli):
-    write("t.csv", "a b,c\n1,1\n")
-    command = "replace t t.csv --create --key 'a b' --key c"
-    assert "standing" not in cli(f"{command} --dry-run").err
-    (advice,) = re.findall("`sverify-cli (.*)`", cli(command).err)
-    assert Project(".").settings("t").key == []
-    assert cli(command).err == ""
-    cli(advice)
-    assert Project(".").settings("t").key == ["a b", "c"]
 
 
 def test_rows_in_place_of_a_contract_are_pointed_to_data(orders):

@@ -23,7 +23,7 @@ def status(
 ) -> int:
     """Say how the tables stand.
 
-    Exits 1 if a view is behind, is held or has rows in quarantine, or if a source is older than --max-age.
+    Exits 1 if a view is edited, behind or held or has rows in quarantine, or if a source is older than --max-age.
 
     Example:
       sverify-cli status --max-age 26h

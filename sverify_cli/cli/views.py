@@ -1,6 +1,7 @@
 """Commands that refresh views and show what they set aside."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -16,20 +17,24 @@ def refresh(
     views: Annotated[
         list[str] | None,
         Argument(
-            metavar="[VIEW.sql]...",
-            help="A file, after which its view is named, or a stored view's name. Default: all those.",
+            metavar="[VIEW]...",
+            help="An SQL file, after which its view is named; a directory of them; or a view's name. Default: all.",
         ),
     ] = None,
     audit: Annotated[bool, Option("--audit", help="Compare with a recomputation before committing.")] = False,
     full: Annotated[bool, Option("--full", help="Recompute instead of updating from the change.")] = False,
     force: Annotated[bool, Option("--force", help="Recompute even if a source was rolled back.")] = False,
+    accept: Annotated[
+        list[str] | None, Option(metavar="engine", help="Take DuckDB's answer where an earlier release gave another.")
+    ] = None,
     exit_code: Annotated[
         bool, Option("--exit-code", help="Exit 1 if a view is held or has rows in quarantine.")
     ] = False,
 ) -> int:
     """Bring views up to their inputs' current versions.
 
-    Views are taken in dependency order. Where a query allows it, the view is updated from its inputs' change.
+    Each view's file is read again, and the views that it reads come first. Where a query allows it, the view is
+    updated from its inputs' change.
 
     Example:
       sverify-cli refresh big_orders.sql -o big_orders.parquet
@@ -37,17 +42,17 @@ def refresh(
     """
     from sverify_cli.cli.rows_out import RowsOut
 
-    if writing.path and len(views or ()) != 1:
+    if writing.path and (not views or len(views) > 1 or Path(views[0]).is_dir()):
         raise UsageError("-o takes the rows of one view. Refresh them together, then use `snapshot -o` for each.")
     if writing.path is None and writing != Writing():
         raise UsageError("--format, --null-as and --excel describe the file of -o. Add -o FILE.")
     out = RowsOut(writing, app.output) if writing.path else None
     is_silent = app.output.as_json or app.output.is_quiet or (out and out.place.is_stream)
-    reports, rows = [], None
-    for report in app.project.refreshing(*views or (), audit=audit, full=full, force=force):
+    reports = []
+    for report in app.project.refreshing(*views or (), audit=audit, full=full, force=force, accept=accept or ()):
         reports.append(report)
         app.output.page([] if is_silent else str(report))
-        rows = app.project.refreshed_rows(report) if out else None
+    rows = app.project.refreshed_rows(reports[-1]) if out else None
     facts = {"views": list(map(asdict, reports))}
     if out and rows is not None:
         out.send(rows, facts)

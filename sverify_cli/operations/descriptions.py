@@ -57,6 +57,8 @@ class VersionDescription:
     digest: str
     collected: bool
     """Whether `gc` has removed its rows."""
+    accepted: list[str]
+    """The guards that `--accept` overrode."""
 
     @classmethod
     def of(cls, entry: Entry, oldest_kept: int) -> Self:
@@ -73,4 +75,5 @@ class VersionDescription:
             entry.contents.rows,
             entry.contents.digest,
             entry.version < oldest_kept,
+            entry.accepted,
         )

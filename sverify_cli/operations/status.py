@@ -1,18 +1,22 @@
 """`status`: how each table stands, from the logs alone."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from typing import Any, Literal
 
+from sverify_cli.errors import SverifyError
+from sverify_cli.events import notice
 from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.moments import now, stored_moment
-from sverify_cli.store.view_notes import is_held
+from sverify_cli.store.names import parse_reference
+from sverify_cli.store.view_notes import is_held, text_of
 
-ViewState = Literal["current", "behind", "held", "quarantine"]
+ViewState = Literal["current", "edited", "behind", "held", "quarantine"]
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,7 @@ class Survey:
     def status(self, name: str) -> TableStatus:
         entry: Entry = self._head(name)
         age = max(now() - entry.moment, timedelta())
-        quarantined = sum(contents.rows for contents in entry.quarantines.values())
-        state, detail = self._of_view(name, entry, quarantined) if entry.kind == "view" else self._of_source(age)
+        state, detail = self.view_state(name) if entry.kind == "view" else self._of_source(age)
         return TableStatus(
             name,
             entry.kind,
@@ -68,7 +71,7 @@ class Survey:
             entry.contents.rows,
             sum(fs.sizes(self._project.tables / name)),
             state,
-            quarantined,
+            entry.quarantined,
             detail,
         )
 
@@ -76,8 +79,12 @@ class Survey:
         is_too_old = self._max_age is not None and age > self._max_age
         return ("too-old", "older than --max-age") if is_too_old else ("current", "")
 
-    def _of_view(self, name: str, entry: Entry, quarantined: int) -> tuple[ViewState, str]:
+    def view_state(self, name: str) -> tuple[ViewState, str]:
+        entry: Entry = self._head(name)
+        quarantined = entry.quarantined
         aside = f"{quarantined:,} row(s) in quarantine" if quarantined else ""
+        if self._is_edited(name):
+            return "edited", "; ".join(filter(None, ["its file differs from the SQL that made it", aside]))
         if is_held(self._project, name, entry):
             return "held", "; ".join(filter(None, ["an input breaks what it requires", aside]))
         if lag := self._lag(name):
@@ -102,4 +109,33 @@ class Survey:
             return f"it has {name}@v{read}, and that is at v{head.version}"
         if record["digests"][name] != head.contents.digest:
             return f"{name}@v{read} has other rows than it read"
+        if self._is_edited(name):
+            return f"its input {name} is edited"
         return self._lag(name) and f"its input {name} is behind"
+
+    def _is_edited(self, name: str) -> bool:
+        """SQL is parsed only if the file's bytes have changed."""
+        text = text_of(self._project, name, self._head(name)) if self._head(name).kind == "view" else None
+        if not text or not text.path or not (path := self._project.root / text.path).is_file():
+            return False
+        if fs.read(path) == text.sql.encode():
+            return False
+        from sverify_cli.operations.refresh.definition import is_edited
+
+        return is_edited(self._project, name)
+
+
+def lag_of(project: ProjectDirectory, name: str) -> str | None:
+    """How a view is out of date. None for one that is not, and for a source."""
+    if project.log(name).head().kind == "source":
+        return None
+    state, detail = Survey(project, None).view_state(name)
+    return None if state in ("current", "quarantine") else f"{state}: {detail}"
+
+
+def tell_if_behind(project: ProjectDirectory, reference: str) -> None:
+    """For whoever reads a view's latest rows, and so takes them for those of its inputs."""
+    with suppress(SverifyError, OSError):  # A read does not depend on other tables.
+        name, version = parse_reference(reference)
+        if version is None and (lag := lag_of(project, name)):
+            notice(f"{name} is {lag}. `sverify-cli refresh {name}` brings it up to date.")

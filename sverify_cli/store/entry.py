@@ -92,6 +92,9 @@ class Entry:
     as_of: str | None = None
     """When these rows came to hold, if that is not the commit's `time`."""
 
+    accepted: list[str] = field(default_factory=list)
+    """The guards that stood against this version, and that `--accept` overrode."""
+
     # Of a view:
     contract: dict[str, Any] | None = None
     policies: dict[str, Policy] = field(default_factory=dict)
@@ -144,6 +147,10 @@ class Entry:
     def inputs(self) -> list[str]:
         """The tables that a view reads."""
         return list(self.contract["sources"]) if self.contract else []
+
+    @property
+    def quarantined(self) -> int:
+        return sum(contents.rows for contents in self.quarantines.values())
 
     def files(self, *, with_change: bool = True) -> list[DataFile]:
         """Every file that the entry names. Its own change is needed only while the version before is kept."""

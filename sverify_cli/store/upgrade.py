@@ -22,10 +22,23 @@ _NAMES_DUCKDB = re.compile(r"--\s*engine\s*:\s*duckdb\s*$", re.IGNORECASE | re.M
 
 def upgraded_entry(stored: dict[str, Any]) -> dict[str, Any]:
     """A log entry of any format, with the keys of the present one."""
-    if stored["format"] >= 3 or not stored.get("contract"):
+    if stored["format"] >= 3:
         return stored
+    if not stored.get("contract"):
+        return stored | {"read_options": _read_options(stored.get("read_options", {}))}
     sql = (stored.get("view_file") or {}).get("sql", "")
     return stored | {"engine": ENGINE if _NAMES_DUCKDB.search(sql) else OLD_ENGINE}
+
+
+def _read_options(stored: dict[str, Any]) -> dict[str, Any]:
+    """An option that had become a list was stored under a second key, and the decimal mark without its separator."""
+    options = dict(stored)
+    for plural, key in (("date_formats", "date_format"), ("encodings", "encoding")):
+        if plural in options:
+            options[key] = options.pop(plural)
+    if options.pop("had_decimal_commas", False) or options.get("decimal_comma"):
+        options["decimal_marks"] = {";": ","}
+    return options
 
 
 def with_pending(snapshot: Bag, pending: Sequence[Change]) -> Bag:

@@ -61,6 +61,9 @@ def reseal(path, change):
 @pytest.mark.parametrize("pattern", ["tables/*/log/*", "tables/*/data/*", "tables/*/HEAD", "cache/orders/*"])
 def test_damage_never_gives_wrong_rows(history, pattern):
     right = [history(command).data for command in READS]
+    if "cache" in pattern:  # Only what these reads need comes back.
+        shutil.rmtree(".sverify/cache")
+        assert [history(command).data for command in READS] == right
     files = list(Path(".sverify").glob(pattern))
     assert len(files) > 1
     is_essential = pattern.endswith(("log/*", "data/*"))
@@ -142,7 +145,7 @@ def test_entries_of_a_later_release(history):
     history("verify --full")
     reseal(entry_path(3), lambda entry: entry.update(format=4))
     for command in ("snapshot orders", "apply orders --insert-row 1,1", "gc orders"):
-        history.refused(command, "upgrade", status=2)
+        history.refused(command, code="newer-format", status=2)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +180,7 @@ def test_gc(history):
     planned = history("gc --keep 2 --dry-run --json").json["tables"]
     assert store_files() == before
     assert history("gc --keep 2 --json").json["tables"] == planned
-    assert [(each["name"], each["files"]) for each in planned] == [("orders", 3), ("v", 0), ("gone", 1)]
+    assert [(each["name"], each["files"]) for each in planned] == [("orders", 4), ("v", 0), ("gone", 1)]
     assert not any(map(Path.exists, leftovers))
     for command in ("snapshot orders@1", "changes orders --since 1", "restore orders@0"):
         history.refused(command, "oldest version kept is v2", status=2)
@@ -196,7 +199,7 @@ def test_gc_keeps_what_a_restore_brought_back(history):
 def test_entries_follow_their_schema(history):
     validator = Draft202012Validator(json.loads((ROOT / "schemas" / "log-entry.schema.json").read_text()))
     entries = [json.loads(file.read_text()) for file in Path(".sverify").glob("tables/*/log/*")]
-    assert [set(entry) - {"view_file"} for entry in entries] == [set(validator.schema["required"])] * 5
+    assert [set(entry) for entry in entries] == [set(validator.schema["properties"])] * 5
     assert [error.message for entry in entries for error in validator.iter_errors(entry)] == []
 
 

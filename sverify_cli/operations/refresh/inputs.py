@@ -18,12 +18,14 @@ from sverify_cli.words import Policy
 
 
 class Input:
-    def __init__(self, table: Table, requires: list[Rule], view_policy: Policy | None) -> None:
+    def __init__(
+        self, table: Table, requires: list[Rule], view_policy: Policy | None, version: int | None = None
+    ) -> None:
         self.name = table.name
         self._table = table
         self._requires = [rule for rule in requires if not isinstance(rule, References)]
         self._references = [rule for rule in requires if isinstance(rule, References)]
-        self.entry, self._rows = table.read(None)
+        self.entry, self._rows = table.read(version)
         self.schema = self._rows.schema
         own_policy = self.entry.on_violation if self.entry.kind == "source" else None
         self.policy: Policy = view_policy or own_policy or "error"

@@ -6,6 +6,8 @@ import pyarrow as pa
 
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.operations.refresh.view_file import ViewFile
+from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rules.check import require
 from sverify_cli.rules.model import Condition, References
 from sverify_cli.sql.conditions import require_repeatable
 from sverify_cli.sql.names import by_lower_case, found_table, suggesting_tables
@@ -16,6 +18,13 @@ from sverify_cli.store.layouts import schema_of
 
 class ViewQuery:
     def __init__(self, view: ViewFile, project: ProjectDirectory, other_views: Iterable[str]) -> None:
+        if view.other_engine:
+            raise UsageError(
+                f"{view.label} has the line `-- engine: {view.other_engine}`, but all SQL runs on DuckDB.",
+                "bad-header",
+                hint=f"Delete the line from {view.name}.sql and refresh that file. If the view's values would change, "
+                "that refresh shows how and stops.",
+            )
         self.view = view
         tables = [*project.names(), *other_views]
         find_table = by_lower_case(tables)
@@ -41,6 +50,15 @@ class ViewQuery:
         if self._planned is None or self._planned[0] != schemas:
             self._planned = schemas, self._query.plan(schemas)
         return self._planned[1]
+
+    def checked_schema(self, schemas: Mapping[str, pa.Schema]) -> pa.Schema:
+        """The view's columns. Raises unless its query and all its rules suit inputs with these."""
+        empty = {name.lower(): MemoryBag.empty(schema) for name, schema in schemas.items()}
+        for name, rows in empty.items():
+            require(rows, self.view.requires_of(name), "it requires", lambda table: empty[table.lower()])
+        schema = self.plan(schemas).schema
+        require(MemoryBag.empty(schema), self.view.ensures, "it ensures")
+        return schema
 
 
 def stored_schema(project: ProjectDirectory, name: str) -> pa.Schema:

@@ -1,29 +1,33 @@
 """Bringing one view up to its inputs' current versions. Its rows, contract and quarantined rows are one commit."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from sverify_cli.compare.difference import describe_schema_change, net_change
 from sverify_cli.contracts.lineage import is_other_table, make_contract, require_no_rewind
 from sverify_cli.contracts.record import Contract
-from sverify_cli.errors import Collected, Refused, SverifyError
+from sverify_cli.errors import Collected, Refused, SverifyError, UsageError
 from sverify_cli.events import notice
+from sverify_cli.operations.refresh.definition import text_to_store
+from sverify_cli.operations.refresh.engine_change import has_old_query, require_same_values
 from sverify_cli.operations.refresh.incremental import obstacle, view_change
 from sverify_cli.operations.refresh.inputs import Input, examine
 from sverify_cli.operations.refresh.planning import ViewQuery
 from sverify_cli.operations.refresh.quarantine import Quarantine
 from sverify_cli.operations.refresh.report import RefreshReport, Status
-from sverify_cli.operations.refresh.stored import text_to_store
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rules.check import require
 from sverify_cli.rules.model import Unique
 from sverify_cli.sql.errors import SqlError
+from sverify_cli.sql.query import Plan
 from sverify_cli.sql.text_order import notice_numbers_ordered_as_text
 from sverify_cli.store.commit import Commit
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import ENGINE, Contents, Entry
 from sverify_cli.store.layouts import schema_of, stored_layout
+from sverify_cli.store.moments import stored_moment
 from sverify_cli.store.proposal import Proposal
 from sverify_cli.store.staging import Staged
 from sverify_cli.store.view_notes import forget_held, keep_text, note_held
@@ -34,6 +38,11 @@ class RefreshOptions:
     audit: bool = False
     full: bool = False
     force: bool = False
+    accept: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.accept) - {"engine"}:
+            raise UsageError(f"--accept {min(unknown)}: a refresh has no such guard.", hint="It takes only `engine`.")
 
 
 class Refresh:
@@ -51,9 +60,14 @@ class Refresh:
             for name in query.inputs
         }
         self._schemas = {name: source.schema for name, source in self._inputs.items()}
-        self._plan = query.plan(self._schemas)
+
+    @property
+    def _plan(self) -> Plan:
+        return self._query.plan(self._schemas)
 
     def run(self, options: RefreshOptions) -> RefreshReport:
+        if self._head and "engine" not in options.accept and has_old_query(self._table.project, self._view, self._head):
+            require_same_values(self._query, self._table, self._head, self._commit)
         with self._plan:
             report = self._run(options)
         project, name = self._table.project, self._view.name
@@ -80,7 +94,7 @@ class Refresh:
         proposal, reason = self._propose(reason or obstacle(self._plan, self._inputs))
         if options.audit and reason is None:
             self._audit(proposal.contents)
-        return self._stage(proposal, reason)
+        return self._stage(proposal, reason, options)
 
     def _propose(self, reason: str | None) -> tuple[Proposal, str | None]:
         """The view's new rows, from its inputs' change unless there is a reason to recompute. Gives that reason too."""
@@ -106,7 +120,7 @@ class Refresh:
             return "--force overrode a source's differing history"
         reasons = [self._link(source, self._head, self._recorded) for source in self._inputs.values()]
         if self._recorded.plan != self._view.plan:
-            return "its query or rules changed"
+            return "its query or rules changed" if self._head.engine == ENGINE else f"{self._head.engine} made it"
         if schema_of(self._head.contents) != self._plan.schema:
             reasons.append("its columns changed")
         return "--full was given" if options.full else next(filter(None, reasons), None)
@@ -156,7 +170,7 @@ class Refresh:
                 "audit-failed",
             )
 
-    def _stage(self, proposal: Proposal, recomputed_because: str | None) -> RefreshReport:
+    def _stage(self, proposal: Proposal, recomputed_because: str | None, options: RefreshOptions) -> RefreshReport:
         view, head, change = self._view, self._head, proposal.change
         # The rows that an update keeps were checked when they came, except against each other.
         only_new = recomputed_because is None and not any(isinstance(rule, Unique) for rule in view.ensures)
@@ -179,6 +193,8 @@ class Refresh:
             },
             view_file=asdict(text_to_store(view, self._table.project)),
             engine=ENGINE,
+            as_of=self._as_of(),
+            accepted=list(options.accept) if head and head.engine != ENGINE else [],
             input_layouts={
                 name: stored_layout(source.schema) for name, source in self._inputs.items() if not source.aside.rows
             },
@@ -193,6 +209,12 @@ class Refresh:
             inserted=entry.inserted,
             deleted=entry.deleted,
         )
+
+    def _as_of(self) -> str | None:
+        """That of the newest input, so that a backfill can be asked by date. None, which is now, after an edit."""
+        if not self._inputs or (self._recorded and self._recorded.plan != self._view.plan):
+            return None
+        return stored_moment(max(entry.moment for entry in (*self._entries().values(), self._head) if entry))
 
     def _report(self, entry: Entry | None, *, status: Status, reason: str | None = None) -> RefreshReport:
         report = RefreshReport.at(self._view.name, entry, status, reason)

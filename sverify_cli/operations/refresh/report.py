@@ -59,8 +59,7 @@ class RefreshReport:
         """The report of a view that stands at `entry`, with no rows moved."""
         if entry is None or entry.contract is None:
             return cls(name, status, None, None, 0, 0, 0, reason, [], {})
-        quarantined = sum(contents.rows for contents in entry.quarantines.values())
-        return cls(name, status, None, entry.version, 0, 0, quarantined, reason, [], entry.contract["sources"])
+        return cls(name, status, None, entry.version, 0, 0, entry.quarantined, reason, [], entry.contract["sources"])
 
     @property
     def has_violations(self) -> bool:

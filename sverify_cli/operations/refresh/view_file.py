@@ -104,6 +104,11 @@ class ViewFile:
         return [rule for name, rules in self.requires.items() if name.lower() == table.lower() for rule in rules]
 
     @property
+    def words(self) -> list[str]:
+        """The query without its layout and comments."""
+        return hashed_words(self.sql, self.label)
+
+    @property
     def plan(self) -> str:
         """A hash of what decides the rows: not of layout, of other comments, or of anything the engine prints."""
         return self.plan_on(ENGINE)
@@ -117,7 +122,7 @@ class ViewFile:
         requires = {table: rule_words(rules) for table, rules in self.requires.items()}
         parts = [
             "sverify-cli view 1",
-            hashed_words(self.sql, self.label),
+            self.words,
             requires,
             rule_words(self.ensures),
             self.on_violation,

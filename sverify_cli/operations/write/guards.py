@@ -1,5 +1,6 @@
 """What a proposal must pass before it is staged. A new guard is a function here, called from `check`."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,7 @@ from sverify_cli.rows.keyed import repeated_rows, rows_with_keys
 from sverify_cli.rows.types import require_columns
 from sverify_cli.rules.check import require, tables_beside
 from sverify_cli.rules.model import parse_rules
+from sverify_cli.rules.outcome import RuleError
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.proposal import Proposal
 from sverify_cli.store.table import Table
@@ -36,7 +38,12 @@ def check(
     if head and guards.max_delete is not None:
         _limit_deletes(name, head, draft, proposal, guards.key or settings.key, guards.max_delete)
     subject = f"{name} would break a rule, so nothing was changed:"
-    require(rows, parse_rules(guards.require), subject, tables_beside(table, rows))
+    try:
+        require(rows, parse_rules(guards.require), subject, tables_beside(table, rows))
+    except RuleError as error:
+        if head and not error.is_about_rows and error.rule in parse_rules(settings.rules):
+            error.hint = _way_to_rewrite(name, str(error.rule), settings)
+        raise
     if settings.odcs:
         from sverify_cli.contracts.odcs.guard import require_guard
 
@@ -61,6 +68,19 @@ def require_unique_key(rows: Bag, key: Sequence[str], among: str, cure: str = "a
             "repeated-key",
             hint=f"Correct the rows, or {cure}.",
         )
+
+
+def _way_to_rewrite(name: str, rule: str, settings: Settings) -> str:
+    if rule in settings.require:
+        others = "".join(f" --require {shlex.quote(each)}" for each in settings.require if each != rule)
+        return (
+            f"It is a standing rule of {name}. Take it away with `sverify-cli source set {name} --unset require"
+            f"{others}`, and then add it again in DuckDB's SQL with --require."
+        )
+    return (
+        f"{name} has it from {settings.require_contract}. Rewrite it there in DuckDB's SQL and set --require-contract "
+        f"anew, or take that away with `sverify-cli source set {name} --unset require-contract`."
+    )
 
 
 def _require_alike(name: str, head: Entry, draft: Entry, proposal: Proposal, guards: Guards) -> None:

@@ -2,7 +2,6 @@
 
 import shutil
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
@@ -72,22 +71,96 @@ def test_a_drop_names_the_views_that_it_leaves_without_an_input(chain):
     assert "made anew" in chain("status", status=1).out
 
 
-def test_a_bare_refresh_uses_the_stored_sql_and_says_if_the_file_differs(chain, monkeypatch):
+def test_a_refresh_reads_the_file_again_or_else_the_stored_sql(chain, monkeypatch):
     assert chain("source show clean --json").json["sql"] == CLEAN.format("hold")
     assert "-- on_violation: hold\n" in chain("source show clean").out
+    write("sql/top.sql", "-- Only a comment is new.\nselect id from clean;")
+    assert states(chain, "top") == {"top": "current"}
     write("sql/top.sql", "SELECT amount FROM clean")
     Path("sql/clean.sql").unlink()
+    assert states(chain) == {"clean": "current", "orders": "current", "top": "edited"}
     chain("apply orders --insert-row 3,3")
     monkeypatch.chdir("sql")
-    said = chain("refresh").err
-    assert ("`sverify-cli refresh top.sql`" in said, "clean" in said) == (True, False)
-    assert chain("snapshot top").out == "id\n1\n2\n3\n"
-    chain("refresh top.sql")
-    assert (chain("refresh").err, chain("snapshot top --limit 1").out) == ("", "amount\n30\n")
+    assert (chain("refresh").err, chain("snapshot top").out) == ("", "amount\n30\n5\n3\n")
+    assert set(states(chain).values()) == {"current"}
+
+
+def test_a_file_that_no_longer_parses_is_edited_and_stops_only_its_own_readers(chain):
+    chain("refresh", write("z.sql", "FROM orders"))
+    write("sql/clean.sql", "SELECT 'unclosed")
+    chain("apply orders --insert-row 3,3")
+    chain("refresh", status=2)
+    assert states(chain, "clean top z") == {"clean": "edited", "top": "behind", "z": "current"}
+
+
+@pytest.mark.parametrize("word", ["top", "sql/top.sql", "sql", "sql/"])
+def test_the_views_that_one_reads_come_first(chain, word):
+    chain("apply orders --insert-row 3,3")
+    assert [view["name"] for view in chain(f"refresh {word} --json").json["views"]] == ["clean", "top"]
+    assert chain.rows("top") == [(1,), (2,), (3,)]
+
+
+def test_o_has_the_rows_of_the_named_view(chain):
+    chain("apply orders --insert-row 3,3")
+    assert chain("refresh top -o -").out == "id\n1\n2\n3\n"
+    assert [view["name"] for view in chain("refresh top --json").json["views"]] == ["top"]
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("claen", "Did you mean 'clean'"), ("orders", "is a source"), ("sql", "such as sql.sql")]
+    "reader", ["SELECT id FROM clean", "-- requires clean: id > 0\nSELECT amount FROM clean", "SELECT id FROM middle"]
+)
+def test_new_sql_that_would_break_a_reader_is_refused(chain, reader):
+    chain("refresh", write("middle.sql", "FROM clean"), write("sql/top.sql", reader))
+    write("sql/clean.sql", "SELECT id AS number, amount FROM orders")
+    chain.refused("refresh sql/clean.sql", "would break top", code="breaks-view")
+    write("sql/top.sql", reader.replace("id", "number").replace("mnumberdle", "middle"))
+    chain("refresh sql/clean.sql")
+    chain("refresh")
+    assert set(states(chain).values()) == {"current"}
+
+
+@pytest.mark.parametrize(
+    "command", ["snapshot top", "changes top --since 0", "history top", "query 'FROM top'", "diff top top@0"]
+)
+def test_reading_a_view_that_is_behind_gives_a_notice(chain, command):
+    assert "behind" not in chain(command).err
+    chain("apply orders --insert-row 3,3")
+    assert "top is behind" in chain(command).err
+    assert chain("snapshot top@0").err == ""
+
+
+def test_publish_refreshes_a_view_but_not_from_an_edited_file(chain):
+    def published(reference):
+        chain(f"publish {reference} sqlite:///shop.db")
+        return chain("snapshot top").out, chain("diff top sqlite:///shop.db?table=top --json").json["differs"]
+
+    chain("apply orders --insert-row 3,3")
+    assert published("top@0") == ("id\n1\n2\n", False)
+    assert published("top") == ("id\n1\n2\n3\n", False)
+    for name in ("top", "clean"):
+        write(f"sql/{name}.sql", "SELECT id FROM orders WHERE id > 1")
+        chain.refused("publish top sqlite:///shop.db", name, code="edited")
+        write("sql/top.sql", "SELECT id FROM clean")
+
+
+def test_a_view_is_as_of_its_newest_input(cli):
+    cli.init("a", "n\n1\n", "--time 2020-01-01")
+    cli.init("b", "n\n2\n", "--time 2020-01-05")
+    cli("refresh", write("v.sql", "FROM a UNION ALL FROM b"))
+    for day in ("03", "09"):
+        cli(f"apply a --insert-row {int(day)} --time 2020-01-{day}")
+        cli("refresh")
+    cli("refresh", write("v.sql", "FROM a"))
+    cli("apply a --insert-row 0 --time 2020-01-10")
+    cli("refresh")
+    later, edited, *backfilled = cli("log v --json").json["versions"]
+    assert [version["as_of"][:10] for version in backfilled] == ["2020-01-09", "2020-01-05", "2020-01-05"]
+    assert later["as_of"] == edited["as_of"] == edited["time"]
+    assert len(cli.rows("v@2020-01-06")) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("claen", "Did you mean 'clean'"), ("orders", "is a source"), ("new", "such as new.sql")]
 )
 def test_a_name_that_is_no_views(chain, name, words):
     chain.refused(f"refresh {name}", words, status=2)
@@ -95,32 +168,9 @@ def test_a_name_that_is_no_views(chain, name, words):
 
 def test_a_view_of_the_first_release_needs_its_file_once(cli):
     shutil.copytree(ROOT / "tests/store/released/format-1", ".", dirs_exist_ok=True)
-    version = cli.version("clean")
     cli.refused("refresh", "sverify-cli refresh clean.sql", status=2)
     cli("refresh clean.sql")
-    assert cli.version("clean") == version
     Path("clean.sql").unlink()
     cli("apply orders --insert-row 7,7")
     cli("refresh")
     assert (7, 7) in cli.rows("clean")
-
-
-@pytest.mark.parametrize(("value", "mode"), [("id IS DISTINCT FROM 1 AND id > 0", "recomputed"), ("id > 1", None)])
-def test_a_view_of_the_first_release_is_recomputed_if_its_sql_needs_repair(orders, value, mode):
-    file = write("v.sql", f"SELECT {value} AS x FROM orders")
-    with mock.patch(
-        "sverify_cli.operations.refresh.refresh.asdict", return_value=None
-    ):  # As that release, store no SQL.
-        orders("refresh", file)
-    assert [Project(".").refresh(file)[0].mode for _ in range(2)] == [mode, None]
-
-
-def test_a_repair_that_changes_only_the_quarantine_is_committed(orders):
-    header = "-- requires orders: id IS DISTINCT FROM 1 AND id > 0\n-- on_violation: quarantine\n"
-    file = write("v.sql", header + "SELECT id FROM orders WHERE id > 1")
-    with (  # As the first release, store no SQL and let a wrong row through.
-        mock.patch("sverify_cli.operations.refresh.refresh.asdict", return_value=None),
-        mock.patch("sverify_cli.operations.refresh.inputs.check", return_value=[]),
-    ):
-        orders("refresh", file)
-    assert [report.quarantined for report in Project(".").refresh(file)] == [1]

@@ -166,14 +166,14 @@ def test_a_release_that_would_not_enforce_them_refuses_the_table(orders, monkeyp
     orders("gc")
     with monkeypatch.context() as earlier:
         earlier.setattr(checksummed, "STORE_FORMAT", 2)
-        orders.refused("apply orders --insert-row 1,1", "upgrade", status=2)
+        orders.refused("apply orders --insert-row 1,1", code="newer-format", status=2)
     orders("source set orders --unset key")
     assert json.loads(FILE.with_name("HEAD").read_text())["has_settings"] is False
 
 
 def test_a_setting_of_a_later_release_is_not_passed_over(orders):
     FILE.write_bytes(checksummed.checksummed_json({"settings": {"min_rows": 5}})[0])
-    orders.refused("apply orders --insert-row 3,3", "min_rows", "upgrade", status=2)
+    orders.refused("apply orders --insert-row 3,3", "min_rows", code="newer-format", status=2)
 
 
 def test_damage_stops_writes_until_they_are_set_anew(orders):
