@@ -150,7 +150,7 @@ class Project:
         time: str | datetime | None = None,
         key: Sequence[str] = (),
     ) -> WriteResult:
-        """Create a source. `key` becomes its standing key."""
+        """Create a source. `key`, and the key, rules and limits of `guards`, become its standing settings."""
         from sverify_cli.operations.write.delivery import FromDelivery
         from sverify_cli.operations.write.write import write
 
@@ -160,11 +160,10 @@ class Project:
             FromDelivery(rows, options),
             create="only",
             version=parse_version(version),
-            guards=guards,
+            guards=replace(guards or Guards(), key=key) if key else guards,
             message=message,
             on_violation=on_violation,
             time=time,
-            first_settings=Settings(key=as_list(key)),
         )
 
     def replace(
@@ -226,13 +225,18 @@ class Project:
         version: Version | None = None,
         message: str | None = None,
         max_delete: int | str | None = None,
+        max_update: int | str | None = None,
     ) -> WriteResult:
-        """Make the rows of `NAME@V` the next version. `max_delete` takes the place of a standing limit."""
+        """Make the rows of `NAME@V` the next version. A limit takes the place of the standing one."""
         name, wanted = parse_reference(reference)
         if wanted is None:
             raise UsageError(f"say which version to restore, as in {name}@3. `sverify-cli log {name}` lists them.")
         return self.source(name).restore(
-            self.entry(reference).version, optional_version(version), message=message, max_delete=max_delete
+            self.entry(reference).version,
+            optional_version(version),
+            message=message,
+            max_delete=max_delete,
+            max_update=max_update,
         )
 
     def set(
@@ -242,6 +246,9 @@ class Project:
         key: Sequence[str] = (),
         require: Sequence[str] = (),
         max_delete: int | str | None = None,
+        max_update: int | str | None = None,
+        accept: Sequence[str] = (),
+        partition: Sequence[str] = (),
         require_contract: FilePath | None = None,
         strict: bool = False,
         any_order: bool = False,
@@ -257,6 +264,9 @@ class Project:
             key=key,
             require=require,
             max_delete=max_delete,
+            max_update=max_update,
+            accept=accept,
+            partition=partition,
             strict=strict,
             any_order=any_order,
             allow_new_columns=allow_new_columns,

@@ -21,7 +21,8 @@ from sverify_cli.store.table import Table
 from sverify_cli.words import Policy
 
 if TYPE_CHECKING:
-    from sverify_cli.operations.write.write import Origin, WriteResult
+    from sverify_cli.operations.write.origin import Origin
+    from sverify_cli.operations.write.write import WriteResult
 
 
 class StaticSource:
@@ -93,7 +94,7 @@ class StaticSource:
 
     def snapshot(self, version: int | None = None) -> Snapshot:
         """The rows. `version`, if given, must be the current one: `at` reads earlier ones."""
-        entry, rows = self.read(version)
+        entry, rows = read_version(self._table, self._pinned, version)
         return Snapshot(entry.version, _in_layout(rows, layout_of(entry.contents)))
 
     def changes(self, since: int | str | datetime, until: int | None = None) -> SourceBatch:
@@ -155,17 +156,15 @@ class StaticSource:
         *,
         message: str | None = None,
         max_delete: int | str | None = None,
+        max_update: int | str | None = None,
     ) -> WriteResult:
         """Make an earlier version's rows the next version."""
         from sverify_cli.operations.write.restore import FromVersion
         from sverify_cli.operations.write.write import write
 
         origin = FromVersion(parse_wanted(old_version), message)
-        return write(self._writable(), origin, version=version, guards=Guards(max_delete=max_delete))
-
-    def read(self, version: int | None = None) -> tuple[Entry, Bag]:
-        """`snapshot` without loading the rows."""
-        return read_version(self._table, self._pinned, version)
+        guards = Guards(max_delete=max_delete, max_update=max_update)
+        return write(self._writable(), origin, version=version, guards=guards)
 
     def _entry(self) -> Entry:
         return self._table.log.at(self._pinned)

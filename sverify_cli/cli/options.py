@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 import shlex
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -13,8 +13,6 @@ from sverify_cli.formats.catalog import READABLE, WRITABLE
 from sverify_cli.formats.options import ReadOptions
 
 if TYPE_CHECKING:
-    from sverify_cli.operations.settings import Guards
-
     InputFormat = str
     OutputFormat = str
 else:
@@ -160,29 +158,6 @@ def _parsed(typed: str, flag: str) -> ReadFlags:
     except (typer.TyperException, ValueError) as error:
         raise UsageError(f"{flag} takes read options in one argument, as in '--skip-rows 1'. {error}") from None
     return reading
-
-
-@dataclass
-class Guarding:
-    dry_run: Annotated[bool, Option("--dry-run", help="Run every check and report, but commit nothing.")] = False
-    require: Require = None
-    max_delete: Annotated[
-        str | None, Option(metavar="N|P%", help="Refuse to lose more rows than this; with --key, more keys.")
-    ] = None
-    expect_version: Annotated[int | None, Option(metavar="N", help="Refuse unless the table is at this version.")] = (
-        None
-    )
-    if_changed: Annotated[bool, Option("--if-changed", help="Make no version if the rows would stay the same.")] = False
-    idempotent: Annotated[
-        bool, Option("--idempotent", help="Do nothing if --version is already committed with this input.")
-    ] = False
-    strict: Strict = False
-
-    def guards(self, key: list[str] | None, **allowances: Any) -> "Guards":
-        from sverify_cli.operations.settings import Guards
-
-        given = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
-        return Guards(**given, key=key or (), **allowances)
 
 
 @dataclass

@@ -10,6 +10,7 @@ from sverify_cli.cli.invocation import Invocation, Name
 from sverify_cli.cli.options import Require, Strict
 from sverify_cli.cli.tables import setting_lines
 from sverify_cli.cli.text import aligned
+from sverify_cli.cli.writing import Accept, AllowNewColumns, MaxDelete, MaxUpdate, Partition
 
 
 def set_(
@@ -19,15 +20,16 @@ def set_(
         list[str] | None, Option(metavar="COLS", help="The columns that identify a row, and so may not repeat.")
     ] = None,
     require: Require = None,
-    max_delete: Annotated[
-        str | None, Option(metavar="N|P%", help="Refuse to lose more rows than this; with a key, more keys.")
-    ] = None,
+    max_delete: MaxDelete = None,
+    max_update: MaxUpdate = None,
+    accept: Accept = None,
+    partition: Partition = None,
     require_contract: Annotated[
         str | None, Option(metavar="FILE", help="Refuse if the table would break what this contract now promises.")
     ] = None,
     strict: Strict = False,
     any_order: Annotated[bool, Option("--any-order", help="A delivery's row order need not be kept.")] = False,
-    allow_new_columns: Annotated[bool, Option("--allow-new-columns", help="Accept added columns.")] = False,
+    allow_new_columns: AllowNewColumns = False,
     unset: Annotated[
         list[str] | None, Option(metavar="SETTING", help="First take this one away, as in max-delete, or all. Repeats.")
     ] = None,
@@ -47,6 +49,9 @@ def set_(
         key=key or (),
         require=require or (),
         max_delete=max_delete,
+        max_update=max_update,
+        accept=accept or (),
+        partition=partition or (),
         require_contract=require_contract,
         strict=strict,
         any_order=any_order,

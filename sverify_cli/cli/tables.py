@@ -132,11 +132,14 @@ def setting_lines(settings: Settings) -> list[Line]:
     values: dict[str, Sequence[str | None]] = {
         "key": [", ".join(settings.key)],
         "require": settings.require,
-        "max-delete": [settings.max_delete and str(settings.max_delete)],
+        "max-delete": [str(settings.max_delete or "")],
+        "max-update": [str(settings.max_update or "")],
+        "accept": [", ".join(settings.accept)],
+        "partition": [", ".join(settings.partition)],
         "require-contract": [contract and f"{contract}: {'; '.join(rules) or 'no rule'}"],
-        "strict": ["yes" * settings.strict],
-        "any-order": ["yes" * settings.any_order],
-        "allow-new-columns": ["yes" * settings.allow_new_columns],
+        "strict": ["yes" if settings.strict else None],
+        "any-order": ["yes" if settings.any_order else None],
+        "allow-new-columns": ["yes" if settings.allow_new_columns else None],
     }
     return [[(name, "dim"), value] for name, each in values.items() for value in each if value]
 

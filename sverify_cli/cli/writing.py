@@ -1,14 +1,15 @@
 """Commands that write a source."""
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, Name, complete_table
-from sverify_cli.cli.options import Guarding, OpColumn, ReadFlags, Require, Strict
+from sverify_cli.cli.options import OpColumn, ReadFlags, Require, Strict
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.events import notice
+from sverify_cli.operations.settings import GUARD_NAMES, Guards
 from sverify_cli.words import Policy
 
 if TYPE_CHECKING:
@@ -29,6 +30,40 @@ Time = Annotated[
 OnViolation = Annotated[
     Policy | None, Option(help="What a view does with rows that break its `requires`, unless it says itself.")
 ]
+MaxDelete = Annotated[
+    str | None, Option(metavar="N|P%", help="Refuse to lose more rows than this; with a key, more keys.")
+]
+MaxUpdate = Annotated[str | None, Option(metavar="N|P%", help="Refuse to change more rows than this under their key.")]
+Accept = Annotated[
+    list[str] | None,
+    Option(metavar="GUARD", help=f"Take a delivery that this guard refuses: {', '.join(GUARD_NAMES)}. Repeats."),
+]
+Partition = Annotated[
+    list[str] | None, Option(metavar="COLS", help="Replace only the rows whose values here occur in the delivery.")
+]
+AllowNewColumns = Annotated[
+    bool, Option("--allow-new-columns", help="Accept added columns and nested keys, and no other change.")
+]
+
+
+@dataclass
+class Guarding:
+    dry_run: Annotated[bool, Option("--dry-run", help="Run every check and report, but commit nothing.")] = False
+    require: Require = None
+    max_delete: MaxDelete = None
+    max_update: MaxUpdate = None
+    expect_version: Annotated[int | None, Option(metavar="N", help="Refuse unless the table is at this version.")] = (
+        None
+    )
+    if_changed: Annotated[bool, Option("--if-changed", help="Make no version if the rows would stay the same.")] = False
+    idempotent: Annotated[
+        bool, Option("--idempotent", help="Do nothing if --version is already committed with this input.")
+    ] = False
+    allow_new_columns: AllowNewColumns = False
+    strict: Strict = False
+
+    def guards(self, **more: Any) -> Guards:
+        return Guards(**{name: value for name, value in (asdict(self) | more).items() if value is not None})
 
 
 def init(
@@ -37,31 +72,32 @@ def init(
     files: Files,
     reading: ReadFlags,
     version: Annotated[str, Option(metavar="N", help="The first version.")] = "0",
-    key: Annotated[
-        list[str] | None, Option(metavar="COLS", help="The columns that identify a row, as a standing setting.")
-    ] = None,
+    key: Annotated[list[str] | None, Option(metavar="COLS", help="The columns that identify a row.")] = None,
     on_violation: OnViolation = None,
     require: Require = None,
+    max_delete: MaxDelete = None,
+    max_update: MaxUpdate = None,
+    accept: Accept = None,
     strict: Strict = False,
     message: Message = None,
     time: Time = None,
 ) -> None:
     """Create a source from a file, or from several as one table.
 
-    Types are inferred once, from every row, and only where nothing is lost. The source remembers them,
-    and the read options.
+    Types are inferred once, from every row, and only where nothing is lost. The source remembers them
+    and the read options, and keeps --key, --require and the limits as standing settings.
 
     Example:
       sverify-cli source init orders orders.csv --type zip=string
     """
-    from sverify_cli.operations.settings import Guards
-
     result = app.project.init(
         name,
         files,
         version=version,
         on_violation=on_violation,
-        guards=Guards(require=require or (), strict=strict),
+        guards=Guards(
+            require=require or (), max_delete=max_delete, max_update=max_update, accept=accept or (), strict=strict
+        ),
         options=reading.options(),
         message=message,
         time=time,
@@ -76,7 +112,7 @@ class BatchOptions:
         list[str] | None, Option(metavar="FILE", help="Rows to insert. Repeats, as do the next four.")
     ] = None
     delete: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Rows to delete; with --key, their keys suffice.")
+        list[str] | None, Option(metavar="FILE", help="Rows to delete; with a key, their keys suffice.")
     ] = None
     upsert: Annotated[
         list[str] | None, Option(metavar="FILE", help="With --key: rows that replace their key's row, or are new.")
@@ -117,7 +153,7 @@ def apply(
         *changes or (),
         **{option: value for option, value in asdict(batch).items() if value is not None},
         version=version,
-        guards=guarding.guards(key, allow_empty=allow_empty),
+        guards=guarding.guards(key=key, allow_empty=allow_empty),
         options=reading.options(),
         message=message,
         time=time,
@@ -135,13 +171,17 @@ def replace(
     key: Annotated[
         list[str] | None, Option(metavar="COLS", help="Refuse rows that share these columns' values.")
     ] = None,
-    create: Annotated[bool, Option("--create", help="Create the source if it is missing.")] = False,
+    create: Annotated[
+        bool, Option("--create", help="Create the source if it is missing, as `source init` does.")
+    ] = False,
     allow_schema_change: Annotated[
         bool, Option("--allow-schema-change", help="Accept other columns or types.")
     ] = False,
-    allow_new_columns: Annotated[
-        bool, Option("--allow-new-columns", help="Accept added columns and nested keys, and no other change.")
-    ] = False,
+    partition: Partition = None,
+    where: Annotated[
+        str | None, Option(metavar="COND", help="Replace only the rows that meet this, as all delivered ones must.")
+    ] = None,
+    accept: Accept = None,
     allow_empty: Annotated[bool, Option("--allow-empty", help="Accept a file with no rows.")] = False,
     any_order: Annotated[
         bool, Option("--any-order", help="The rows' order need not be kept, so a shuffled file costs only its change.")
@@ -154,6 +194,7 @@ def replace(
 
     Example:
       sverify-cli replace orders tonight.csv --if-changed --key id --max-delete 5%
+      sverify-cli replace orders 2026-03-03.csv --partition day
     """
     result = app.project.replace(
         name,
@@ -162,9 +203,11 @@ def replace(
         create=create,
         on_violation=on_violation,
         guards=guarding.guards(
-            key,
+            key=key,
+            accept=accept,
+            partition=partition,
+            where=where,
             allow_schema_change=allow_schema_change,
-            allow_new_columns=allow_new_columns,
             allow_empty=allow_empty,
             any_order=any_order,
         ),
@@ -182,16 +225,18 @@ def restore(
     ],
     version: Version = None,
     message: Message = None,
-    max_delete: Annotated[
-        str | None, Option(metavar="N|P%", help="Refuse to lose more rows than this, in place of a standing limit.")
-    ] = None,
+    max_delete: MaxDelete = None,
+    max_update: MaxUpdate = None,
 ) -> None:
     """Make an earlier version's rows the next version.
 
     Example:
       sverify-cli restore orders@3
     """
-    _report(app, app.project.restore(reference, version=version, message=message, max_delete=max_delete))
+    result = app.project.restore(
+        reference, version=version, message=message, max_delete=max_delete, max_update=max_update
+    )
+    _report(app, result)
 
 
 def drop(

@@ -4,12 +4,18 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from sverify_cli.errors import TooNew, listed
+from sverify_cli.errors import TooNew, UsageError, listed, suggestion
 from sverify_cli.store.log import Log
 from sverify_cli.words import keep_as_list
 
 if TYPE_CHECKING:
     from sverify_cli.contracts.odcs.guard import OdcsGuard
+
+
+GUARD_NAMES = ("shrink", "cut", "emptied", "rescaled", "partial")
+"""The guards that `--accept` takes."""
+_LIMITS = ("max_delete", "max_update")
+_SWITCHES = ("strict", "any_order", "allow_new_columns")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,17 +25,24 @@ class _Conditions:
     key: Sequence[str] = field(default_factory=list)
     require: Sequence[str] = field(default_factory=list)
     max_delete: int | str | None = None
+    max_update: int | str | None = None
+    accept: Sequence[str] = field(default_factory=list)
+    partition: Sequence[str] = field(default_factory=list)
     strict: bool = False
     any_order: bool = False
     allow_new_columns: bool = False
 
     def over(self, standing: "Settings") -> dict[str, Any]:
-        """All but the key. Rules and switches add to the standing ones, and a limit takes the place of theirs."""
-        switches = ("strict", "any_order", "allow_new_columns")
+        """All but the key. Lists and switches add to the standing ones, and the others take their place."""
+        from sverify_cli.rules.model import parse_rules
+
+        limits = {name: getattr(self, name) for name in _LIMITS}
         return {
-            "require": [*standing.require, *self.require],
-            "max_delete": standing.max_delete if self.max_delete is None else str(self.max_delete),
-            **{name: getattr(standing, name) or getattr(self, name) for name in switches},
+            "require": list(map(str, parse_rules([*standing.require, *self.require]))),
+            "accept": list(dict.fromkeys([*standing.accept, *self.accept])),
+            "partition": self.partition or standing.partition,
+            **{name: getattr(standing, name) if limit is None else str(limit) for name, limit in limits.items()},
+            **{name: getattr(standing, name) or getattr(self, name) for name in _SWITCHES},
         }
 
 
@@ -43,20 +56,28 @@ class Guards(_Conditions):
     idempotent: bool = False
     allow_schema_change: bool = False
     allow_empty: bool = False
+    where: str | None = None
 
     def __post_init__(self) -> None:
         from sverify_cli.formats.options import require_share
         from sverify_cli.rules.model import parse_rules
 
-        for name in ("require", "key"):
+        for name in ("require", "key", "accept", "partition"):
             keep_as_list(self, name)
-        if self.max_delete is not None:
-            require_share(self.max_delete, "--max-delete")
+        for name in _LIMITS:
+            if (limit := getattr(self, name)) is not None:
+                require_share(limit, f"--{name.replace('_', '-')}")
+        for guard in set(self.accept) - set(GUARD_NAMES):
+            hint = f"The guards are {listed(GUARD_NAMES)}."
+            raise UsageError(f"--accept {guard!r} is no guard.{suggestion(guard, GUARD_NAMES)}", hint=hint)
+        if self.partition and self.where is not None:
+            raise UsageError("--partition and --where each say which rows to replace.", hint="Give one of them.")
         parse_rules(self.require)
 
     def under(self, standing: "Settings") -> Self:
         """With a source's standing settings added, but for its key."""
-        return replace(self, **self.over(replace(standing, require=standing.rules)))
+        partition = standing.partition if self.where is None else []
+        return replace(self, **self.over(replace(standing, require=standing.rules, partition=partition)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +100,12 @@ class Settings(_Conditions):
                 f"{log.name} has the setting {listed(sorted(unknown))} of a later release.", hint="Upgrade sverify-cli."
             )
         return cls(**stored)
+
+    @classmethod
+    def first(cls, guards: Guards, key: Sequence[str]) -> dict[str, Any]:
+        """What a new source keeps of its first write's guards, as it is stored."""
+        kept = guards.over(cls())
+        return cls(key=key, **{name: kept[name] for name in ("require", *_LIMITS)}).stored()
 
     def stored(self) -> dict[str, Any]:
         """Those that are set."""

@@ -92,6 +92,8 @@ class Entry:
     as_of: str | None = None
     """When these rows came to hold, if that is not the commit's `time`."""
 
+    ends_in_line_end: bool | None = None
+    """Whether the source's deliveries do, if they are lines of text and that is known."""
     accepted: list[str] = field(default_factory=list)
     """The guards that stood against this version, and that `--accept` overrode."""
 

@@ -1,6 +1,6 @@
 """Rows that may become a table's next version. Every write makes one of these, has it checked, and stages it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -23,10 +23,6 @@ class Proposal:
     """The net change between the two."""
     form: Literal["whole", "patched", "stored"] = "whole"
     """`rows` stand by themselves, or are `before` with at most one more patch, or are the files of an older version."""
-    checked_key: Sequence[str] = ()
-    """A key that the change is known not to repeat."""
-    has_checked_schema: bool = False
-    """Whether a reader has already refused every change of schema that is not allowed."""
     around_commit: Callable[[Contents], AbstractContextManager[object]] = nullcontext
     """Given the contents as they are stored, and entered while the entry is written. For keeping a cache up to date."""
 

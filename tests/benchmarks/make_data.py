@@ -69,7 +69,7 @@ def history(versions):
     from sverify_cli import Changes, Project
 
     source = Project(".").source("t")
-    _, held = source.read()  # Keeps the snapshot open, so that its index is checked once.
+    _, held = source._table.read(None)  # Keeps the snapshot open, so that its index is checked once.
     (row,) = held.head(1).table().to_pylist()
     for version in range(1, versions + 1):
         gone = [row | {"id": -version + 1}] if version % 2 == 0 else []

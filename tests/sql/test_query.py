@@ -202,7 +202,7 @@ def test_text_that_is_stored_as_a_dictionary(cli):
     table = pa.table({"n": range(3 * size), "s": words, "r": pa.StructArray.from_arrays([words], ["s"])})
     project = Project(".")
     project.init("t", pa.Table.from_batches(table.to_batches(size)))
-    assert project.source("t").read()[1].with_dictionaries().schema.types[1] == pa.dictionary(pa.int32(), pa.string())
+    assert project.snapshot("t").rows.with_dictionaries().schema.types[1] == pa.dictionary(pa.int32(), pa.string())
     assert project.query("FROM t").table.equals(table)
     sql = "SELECT s, count(*), max(n) FROM t WHERE s IS DISTINCT FROM '' GROUP BY s ORDER BY s"
     assert project.query(sql).table.equals(duckdb.from_arrow(table).query("t", sql).to_arrow_table())

@@ -188,6 +188,6 @@ def test_a_delivery_never_comes_to_rest_on_damage(cli, flag, changed, part):
 
 
 def test_an_open_read_outlives_gc_and_drop(mixed):
-    expected, (_, rows) = mixed.table("t"), Project(".").source("t").read()
+    expected, rows = mixed.table("t"), Project(".").snapshot("t")
     mixed("source drop t --yes")
-    assert rows.table() == expected
+    assert rows.table == expected

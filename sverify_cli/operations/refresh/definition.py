@@ -45,8 +45,8 @@ def is_edited(project: ProjectDirectory, name: str) -> bool:
 
 def named_views(project: ProjectDirectory, given: Sequence[FilePath]) -> list[ViewFile]:
     """Each word is a view's name, an SQL file, or a directory of such files."""
-    views = []
-    for word in map(os.fspath, given):
+    views: list[ViewFile] = []
+    for word in (os.fspath(each) for each in given):
         if Path(word).is_dir() and not is_view(project, word):
             views += map(ViewFile.load, _sql_files(Path(word)))
         elif not NAME.fullmatch(word) or Path(word).is_file():

@@ -64,7 +64,7 @@ def require_same_values(query: ViewQuery, table: DiskTable, head: Entry, commit:
 
 
 def _answer_then(query: ViewQuery, table: DiskTable, head: Entry, commit: Commit) -> Bag:
-    view, recorded = query.view, Contract.from_record(head.contract)
+    view, recorded = query.view, Contract.from_record(head.contract or {})
     entries, inputs = recorded_entries(recorded, table.project), {}
     for name in (name for name in query.inputs if name in recorded.sources):
         if name not in entries:

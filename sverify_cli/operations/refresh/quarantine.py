@@ -97,8 +97,8 @@ def _set_aside(view: DiskTable, entry: Entry, source: str) -> Quarantine:
         return Quarantine.stored(view, entry, source)
     if source in entry.input_layouts:
         return Quarantine.empty(parse_layout(entry.input_layouts[source]))
-    # The first release did not store the input's columns, so they are known only while it exists.
-    read = recorded_entries(Contract.from_record(entry.contract), view.project).get(source)
+    # An entry without the input's columns: they are known only while it exists.
+    read = recorded_entries(Contract.from_record(entry.contract or {}), view.project).get(source)
     return Quarantine.empty(schema_of(read.contents) if read else pa.schema([]))
 
 

@@ -8,6 +8,7 @@ from sverify_cli.contracts.lineage import is_other_table, make_contract, require
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Collected, Refused, SverifyError, UsageError
 from sverify_cli.events import notice
+from sverify_cli.operations.dependents import require_no_new_orphans
 from sverify_cli.operations.refresh.definition import text_to_store
 from sverify_cli.operations.refresh.engine_change import has_old_query, require_same_values
 from sverify_cli.operations.refresh.incremental import obstacle, view_change
@@ -54,7 +55,7 @@ class Refresh:
             raise Refused(
                 f"{view.name} is a source, so a view cannot have that name. Rename {view.label}.", "name-taken"
             )
-        self._recorded = Contract.from_record(self._head.contract) if self._head else None
+        self._recorded = Contract.from_record(self._head.contract) if self._head and self._head.contract else None
         self._inputs = {
             name: Input(DiskTable(table.project, name), view.requires_of(name), view.on_violation)
             for name in query.inputs
@@ -176,6 +177,7 @@ class Refresh:
         only_new = recomputed_because is None and not any(isinstance(rule, Unique) for rule in view.ensures)
         subject = f"{view.name} would break what it ensures, so it was not refreshed:"
         promises = require(change.inserts if only_new else proposal.rows, view.ensures, subject)
+        require_no_new_orphans(self._table, proposal)
         draft = Entry(
             "refresh",
             head.version + 1 if head else 0,

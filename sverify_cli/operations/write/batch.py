@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Self, TypeVar
 
@@ -14,18 +16,17 @@ from sverify_cli.formats.change_file import load_change
 from sverify_cli.formats.delivery import Delivery, EmptyInput
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.options import OP_COLUMN, ReadOptions
-from sverify_cli.formats.read import load_line, read_rows, table_rows
+from sverify_cli.formats.read import load_line, read_grid, read_rows, table_rows
 from sverify_cli.formats.target import Target
 from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.operations.results import Changes
-from sverify_cli.operations.settings import Guards
 from sverify_cli.operations.write.guards import require_unique_key
-from sverify_cli.operations.write.write import Origin, Write
+from sverify_cli.operations.write.origin import Origin, Write
 from sverify_cli.rows.bag import Bag, MemoryBag, projected
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import paired_rows, rows_with_keys
 from sverify_cli.rows.stream import Stream
-from sverify_cli.rows.types import plain_schema, require_columns
+from sverify_cli.rows.types import find_column, plain_schema, require_columns
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.layouts import layout_of
 from sverify_cli.store.proposal import Proposal
@@ -82,9 +83,10 @@ class Batch:
         """The net change that the batch makes to `rows`. Refuses what it cannot do."""
         if missing := rows.lacking(self.deletes):
             raise Refused(
-                f"cannot delete {len(missing):,} row(s) that {name} does not hold, or holds fewer copies of. "
-                f"Compare with `sverify-cli snapshot {name}`:{row_lines(missing)}",
+                f"cannot delete {len(missing):,} row(s) that {name} does not hold, or holds fewer copies of:"
+                + row_lines(missing),
                 "row-not-found",
+                hint=f"Compare with `sverify-cli snapshot {name}`.",
             )
         displaced = [self._displaced(name, rows)] if self.key else []
         completed = [self._completed(upserts, displaced[0]) for upserts in self.partial_upserts]
@@ -112,7 +114,9 @@ class Batch:
         require_unique_key(found, self.key, name)
         if taken := found.select(rows_with_keys(found, inserted)):
             raise Refused(
-                f"{name} already has these keys. Use --upsert to replace their rows:{row_lines(taken)}", "key-taken"
+                f"{name} already has these keys:{row_lines(taken)}",
+                "key-taken",
+                hint="Use --upsert to replace their rows.",
             )
         if missing := MemoryBag(found.table(self.key)).lacking(self.deleted_keys):
             raise Refused(
@@ -132,77 +136,117 @@ class FromBatch(Origin):
         self._given = given
 
     def has_made(self, write: Write, entry: Entry) -> bool:
-        return entry.batch == self._loaded(write, entry).identity
+        return entry.batch == self._loaded(write, entry, layout_of(entry.contents)).identity
 
     def propose(self, write: Write) -> Proposal:
-        head, name = write.head, write.table.name
+        head = write.head
         assert head is not None
-        before, batch = write.table.rows(head), self._loaded(write, head)
+        if write.guards.where is not None:
+            raise UsageError("`where` is for `replace`. A batch names its own rows.")
+        layout = self._layout(write, head)
+        batch = self._loaded(write, head, layout)
         # The options describe this batch alone: only a whole delivery tells the source how its files look.
-        write.details["batch"] = batch.identity
-        proposal = Proposal.of_change(head, before, batch.resolve(name, before))
-        return replace(proposal, checked_key=batch.key)
+        write.details["batch"], write.checked_key = batch.identity, batch.key
+        return write.changing(layout, partial(batch.resolve, write.table.name))
 
-    def _loaded(self, write: Write, like: Entry) -> Batch:
-        guards = write.guards
+    def _layout(self, write: Write, head: Entry) -> pa.Schema:
+        """The table's, with the columns that upserts may add."""
+        layout = layout_of(head.contents)
+        if isinstance(self._given, BatchFiles) and write.guards.allow_new_columns:
+            for delivery in self._given.upserts:
+                target = Target(layout, may_grow=True, is_batch=True, is_patch=True, key=write.key)
+                with suppress(EmptyInput), self._given.findings.on_trial():
+                    for part in read_rows(delivery, target, self.options_at(head)).patches():
+                        layout = _grown(layout, part.schema)
+        return layout
+
+    def _loaded(self, write: Write, like: Entry, layout: pa.Schema) -> Batch:
+        key = require_columns(write.guards.key, layout.names, "--key")
+        target = Target(layout, required=key, is_batch=True, key=write.key, rows=partial(write.table.rows, like))
+        if isinstance(given := self._given, Changes):
+            deletes, inserts = (_python_rows(getattr(given, side), side, target) for side in ("deletes", "inserts"))
+            nothing = MemoryBag.empty(plain_schema(layout))
+            return Batch(deletes, inserts, nothing, MemoryBag(nothing.table(key)), key)
+        reader = _BatchReader(given, self.options_at(like), write.guards.allow_empty)
         # A key changes what a batch's other parts mean, so a standing one applies only where one is needed.
-        if isinstance(self._given, BatchFiles) and self._given.upserts and not guards.key:
-            guards = replace(guards, key=write.settings.key)
-        return _load(self._given, layout_of(like.contents), self.options_at(like), guards)
+        if not key and (given.upserts or reader.deletes_only_name(write.settings.key, target)):
+            key = list(write.settings.key)
+        if given.upserts and not key:
+            raise UsageError("--upsert needs --key or a standing key, to know which row each one replaces.")
+        with given.findings.reading(reader.options, strict=write.guards.strict):
+            return reader.batch(replace(target, required=key), layout, key)
 
 
-def _load(given: Changes | BatchFiles, layout: pa.Schema, options: ReadOptions, guards: Guards) -> Batch:
-    schema = plain_schema(layout)
-    key = require_columns(guards.key, schema.names, "--key")
-    target = Target(layout, required=key, is_batch=True)
-    nothing, no_keys = MemoryBag.empty(schema), MemoryBag.empty(projected(schema, key))
-    if isinstance(given, Changes):
+@dataclass(frozen=True)
+class _BatchReader:
+    files: BatchFiles
+    options: ReadOptions
+    allow_empty: bool
+
+    def batch(self, target: Target, layout: pa.Schema, key: list[str]) -> Batch:
+        files, options, schema = self.files, self.options, plain_schema(layout)
+        changes = list(self._each(files.changes, lambda file: load_change(file, layout, options, files.op_column)))
+        deletes = [
+            *(change.deletes.loaded() for change in changes),
+            *self._lines(files.delete_rows, "--delete-row", target),
+        ]
+        inserts = [
+            *(change.inserts.loaded() for change in changes),
+            *self._rows(files.inserts, target),
+            *self._lines(files.insert_rows, "--insert-row", target),
+        ]
+        patch = replace(target, is_patch=True)
+        upserts = list(chain(*self._each(files.upserts, lambda file: read_rows(file, patch, options).patches())))
+        deleted_keys = []
+        if key:
+            others = [name for name in schema.names if name not in key]
+            deleted_keys = self._rows(files.deletes, replace(target, layout=projected(layout, key), ignored=others))
+        else:
+            deletes += self._rows(files.deletes, replace(target, is_deletion=True))
+        nothing = MemoryBag.empty(schema)
         return Batch(
-            _python_rows(given.deletes, "deletes", target),
-            _python_rows(given.inserts, "inserts", target),
-            nothing,
-            no_keys,
+            MemoryBag.concat([nothing, *deletes]),
+            MemoryBag.concat([nothing, *inserts]),
+            MemoryBag.concat([nothing, *(rows for rows in upserts if rows.schema == schema)]),
+            MemoryBag.concat([MemoryBag.empty(projected(schema, key)), *deleted_keys]),
             key,
+            [rows for rows in upserts if rows and rows.schema != schema],
         )
-    if given.upserts and not key:
-        raise UsageError("--upsert needs --key or a standing key, to know which row each one replaces.")
 
-    def each(deliveries: Sequence[Delivery], load: Callable[[Delivery], Loaded]) -> Iterator[Loaded]:
+    def deletes_only_name(self, key: Sequence[str], target: Target) -> bool:
+        """Whether a file of rows to delete has the columns of a key and no others."""
+        with self.files.findings.on_trial():
+            grids = list(
+                self._each(self.files.deletes if key else (), lambda file: read_grid(file, target, self.options))
+            )
+        return any({find_column(name, target.names) for name in grid.names} == set(key) for grid in grids)
+
+    def _each(self, deliveries: Sequence[Delivery], load: Callable[[Delivery], Loaded]) -> Iterator[Loaded]:
         for delivery in deliveries:
             try:
                 yield load(delivery)
             except EmptyInput as error:
-                if not guards.allow_empty:
-                    raise UnreadableInput(f"{error} If this is a night with no rows, pass --allow-empty.") from None
+                if not self.allow_empty:
+                    raise UnreadableInput(
+                        str(error), hint="If this is a night with no rows, pass --allow-empty."
+                    ) from None
 
-    def files(deliveries: Sequence[Delivery], shape: Target = target) -> list[MemoryBag]:
-        return list(each(deliveries, lambda delivery: read_rows(delivery, shape, options).feed(Stream.loaded)))
+    def _rows(self, deliveries: Sequence[Delivery], target: Target) -> list[MemoryBag]:
+        return list(self._each(deliveries, lambda file: read_rows(file, target, self.options).feed(Stream.loaded)))
 
-    def lines(texts: Sequence[str], option: str) -> list[MemoryBag]:
-        return [load_line(text, option, target, options, given.findings) for text in texts]
+    def _lines(self, texts: Sequence[str], option: str, target: Target) -> list[MemoryBag]:
+        return [load_line(text, option, target, self.options, self.files.findings) for text in texts]
 
-    with given.findings.reading(options, strict=guards.strict):
-        changes = list(each(given.changes, lambda delivery: load_change(delivery, layout, options, given.op_column)))
-        others = [name for name in schema.names if name not in key]
-        key_target = replace(target, layout=projected(layout, key), ignored=others)
-        deletes = [*(change.deletes.loaded() for change in changes), *lines(given.delete_rows, "--delete-row")]
-        inserts = [
-            *(change.inserts.loaded() for change in changes),
-            *files(given.inserts),
-            *lines(given.insert_rows, "--insert-row"),
-        ]
-        patch = replace(target, is_patch=True)
-        upserts = list(chain(*each(given.upserts, lambda delivery: read_rows(delivery, patch, options).patches())))
-        return Batch(
-            MemoryBag.concat(
-                [nothing, *deletes, *files(() if key else given.deletes, replace(target, is_deletion=True))]
-            ),
-            MemoryBag.concat([nothing, *inserts]),
-            MemoryBag.concat([nothing, *(rows for rows in upserts if rows.schema == schema)]),
-            MemoryBag.concat([no_keys, *files(given.deletes if key else (), key_target)]),
-            key,
-            [rows for rows in upserts if rows and rows.schema != schema],
-        )
+
+def _grown(layout: pa.Schema, read: pa.Schema) -> pa.Schema:
+    """With the columns that were read besides, and the types that were read otherwise."""
+    known = plain_schema(layout)
+    for column in read:
+        if column.name not in known.names:
+            layout = layout.append(column)
+        elif column.type != known.field(column.name).type:
+            layout = layout.set(known.names.index(column.name), column)
+    return layout
 
 
 def _python_rows(rows: pa.Table | Iterable[Row] | None, label: str, target: Target) -> MemoryBag:

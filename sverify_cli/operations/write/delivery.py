@@ -8,8 +8,8 @@ from functools import partial
 
 import pyarrow as pa
 
-from sverify_cli.compare.difference import net_change
-from sverify_cli.errors import Damaged
+from sverify_cli.compare.difference import common_schema, describe_schema_change, net_change
+from sverify_cli.errors import Damaged, Refused
 from sverify_cli.events import notice
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.findings import Findings
@@ -17,10 +17,13 @@ from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import read_rows, table_rows
 from sverify_cli.formats.target import Target
 from sverify_cli.locations.locate import locate, require_stdin_once
+from sverify_cli.operations.settings import Guards
+from sverify_cli.operations.write.delivery_guards import Delivered
 from sverify_cli.operations.write.line_matcher import LineMatcher
-from sverify_cli.operations.write.write import Origin, Write
+from sverify_cli.operations.write.origin import Origin, Write
+from sverify_cli.operations.write.slices import Slice
 from sverify_cli.parallel import meanwhile
-from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Rows, Stream
 from sverify_cli.store.entry import Contents, Entry
@@ -50,23 +53,74 @@ class FromDelivery(Origin):
     def has_made(self, write: Write, entry: Entry) -> bool:
         with self._findings.reading(self.options):
             again = self._rows(write, entry).feed(partial(write.commit.write_rows, write.table.name))
-        return again.contents.digest == entry.contents.digest
+        return again.contents.digest in (entry.contents.digest, entry.batch)
 
     def propose(self, write: Write) -> Proposal:
         head, table, guards = write.head, write.table, write.guards
+        part = Slice(guards.partition, guards.where)
         with self._findings.reading(self.options, strict=guards.strict):
             rows = self._rows(write, head)
-            matcher = LineMatcher.of(table, head, rows, any_order=guards.any_order)
+            matcher = (
+                None
+                if part or self._may_be_cut(write)
+                else LineMatcher.of(table, head, rows, any_order=guards.any_order)
+            )
             if (staged := matcher.stage() if matcher else None) is None:
-                is_change_likely = matcher is not None and matcher.expects_change()
+                is_change_likely = bool(head and part) or (matcher is not None and matcher.expects_change())
                 staged = rows.feed(partial(write.commit.write_rows, table.name, is_change_likely=is_change_likely))
-        proposal = _against_head(table, head, staged, any_order=guards.any_order)
         write.details["read_options"] = self.options_at(head).to_remember() | self._findings.learned
-        if isinstance(self._given, Delivery):
-            proposal = replace(proposal, has_checked_schema=True)
+        if head and not isinstance(self._given, Delivery):  # A reader refuses other columns by itself.
+            _require_same_schema(head, staged.contents, guards)
+        part.require_inside(staged.rows)
+        if head and part:
+            return self._of_slice(write, head, part, staged)
+        proposal = _against_head(table, head, staged, any_order=guards.any_order)
+        before = staged.rows if not proposal.change else table.rows(head) if head else proposal.change.deletes
+        self._describe(write, Delivered(before, staged.rows, proposal.change, bool(before), write.key))
         if matcher is None:
             return proposal
         return replace(proposal, around_commit=partial(_leaving_lines, matcher, staged, len(proposal.change)))
+
+    def _of_slice(self, write: Write, head: Entry, part: Slice, staged: Staged) -> Proposal:
+        def find_change(table: Bag) -> Change:
+            replaced = part.rows_of(table, rows).loaded()
+            change = Change.between(replaced, rows).loaded()
+            self._describe(write, Delivered(replaced, rows, change, bool(replaced or part.partition), write.key))
+            return change
+
+        rows, before = staged.rows.loaded(), write.table.rows(head)
+        if common_schema(before, rows) != rows.schema:
+            raise Refused(
+                f"the rows outside the slice do not fit the new schema: "
+                f"{describe_schema_change(head.contents.types, staged.contents.types)}.",
+                "schema-change",
+                hint="Change the schema with a whole delivery, after `source set --unset partition` if that is set.",
+            )
+        write.details["batch"] = staged.contents.digest
+        return write.changing(layout_of(staged.contents), find_change)
+
+    def _may_be_cut(self, write: Write) -> bool:
+        """Under --any-order the line matcher does not keep which row came last."""
+        if not isinstance(self._given, Delivery) or not write.guards.any_order or write.head is None:
+            return False
+        return self._given.ends_in_line_end is False and write.head.ends_in_line_end is not False
+
+    def _describe(self, write: Write, delivered: Delivered) -> None:
+        """Leave what the guards need to know, and what the next delivery's will."""
+        if isinstance(given := self._given, Delivery):
+            earlier = write.head.ends_in_line_end if write.head else None
+            delivered = replace(
+                delivered,
+                is_read=True,
+                partial=given.partial,
+                ends_in_line_end=given.ends_in_line_end,
+                earlier_ended_in_line_end=earlier,
+                fills_unasked=self.options_at(write.head).fill_missing and not self.options.fill_missing,
+            )
+            # One file that lacks only its last line end does not switch the guard off, unless that is accepted.
+            is_kept = earlier and given.ends_in_line_end is False and "cut" not in write.guards.accept
+            write.details["ends_in_line_end"] = is_kept or given.ends_in_line_end
+        write.delivered = delivered
 
     def _rows(self, write: Write, like: Entry | None) -> Rows:
         """The delivery, read in the types of a version."""
@@ -92,6 +146,14 @@ class FromDelivery(Origin):
 
 def _is_path(given: object) -> bool:
     return isinstance(given, str | os.PathLike)
+
+
+def _require_same_schema(head: Entry, contents: Contents, guards: Guards) -> None:
+    difference = describe_schema_change(head.contents.types, contents.types)
+    if difference and not (guards.allow_schema_change or guards.allow_new_columns):
+        raise Refused(
+            f"the schema differs: {difference}.", "schema-change", hint="If this is meant, pass --allow-schema-change."
+        )
 
 
 def _against_head(table: Table, head: Entry | None, staged: Staged, *, any_order: bool) -> Proposal:

@@ -1,53 +1,66 @@
 """What a proposal must pass before it is staged. A new guard is a function here, called from `check`."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+
+import pyarrow as pa
 
 from sverify_cli.compare.difference import Recast
-from sverify_cli.errors import NotFound, Refused, SverifyError, listed
-from sverify_cli.events import notice
+from sverify_cli.errors import NotFound, Refused, UsageError, listed
 from sverify_cli.formats.options import exceeds
+from sverify_cli.operations.dependents import require_no_new_orphans
 from sverify_cli.operations.settings import Guards, Settings
+from sverify_cli.operations.write.delivery_guards import check_delivery
+from sverify_cli.operations.write.origin import Write
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.keyed import repeated_rows, rows_with_keys
 from sverify_cli.rows.types import require_columns
 from sverify_cli.rules.check import require, tables_beside
-from sverify_cli.rules.model import parse_rules
+from sverify_cli.rules.model import References, parse_rules
 from sverify_cli.rules.outcome import RuleError
+from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.proposal import Proposal
 from sverify_cli.store.table import Table
 from sverify_cli.values.render import row_lines
 
-_OF_SETTINGS = ("repeated-key", "rule-broken", "too-many-deletes", "no-column", "no-table", "strict")
+_OF_SETTINGS = (
+    "repeated-key",
+    "rule-broken",
+    "too-many-deletes",
+    "too-many-updates",
+    "no-column",
+    "no-table",
+    "strict",
+)
 
 
-def check(
-    table: Table, head: Entry | None, draft: Entry, proposal: Proposal, guards: Guards, settings: Settings
-) -> None:
+def check(write: Write, proposal: Proposal) -> None:
     """Refuse a proposal that any guard stands against."""
-    name, rows = table.name, proposal.rows
-    if head and draft.operation == "replace":
-        _require_alike(name, head, draft, proposal, guards)
-    if not proposal.checked_key:
-        require_unique_key(rows, guards.key, "the new rows")
-    if settings.key and list(settings.key) not in (list(guards.key), proposal.checked_key):
-        _require_standing_key(name, settings.key, proposal, is_new=head is None)
-    if head and guards.max_delete is not None:
-        _limit_deletes(name, head, draft, proposal, guards.key or settings.key, guards.max_delete)
-    subject = f"{name} would break a rule, so nothing was changed:"
-    try:
-        require(rows, parse_rules(guards.require), subject, tables_beside(table, rows))
-    except RuleError as error:
-        if head and not error.is_about_rows and error.rule in parse_rules(settings.rules):
-            error.hint = _way_to_rewrite(name, str(error.rule), settings)
-        raise
-    if settings.odcs:
+    table, guards = write.table, write.guards
+    if write.delivered:
+        write.details["accepted"] = check_delivery(table.name, write.delivered, guards)
+    _check_keys(write, proposal)
+    require_key_for_updates(table.name, guards.max_update, write.key)
+    if write.head and (guards.max_delete is not None or guards.max_update is not None):
+        _check_limits(write, write.head, proposal)
+    _check_rules(write, proposal.rows)
+    if isinstance(table, DiskTable):
+        require_no_new_orphans(table, proposal)
+    if write.settings.odcs:
         from sverify_cli.contracts.odcs.guard import require_guard
 
-        require_guard(settings.odcs, table, rows)
+        require_guard(write.settings.odcs, table, proposal.rows)
+
+
+def referenced_tables(table: Table, own: Guards) -> list[Table]:
+    """A write locks these too, or another could take away the very row that a new one refers to."""
+    if not isinstance(table, DiskTable):
+        return []
+    standing = Settings.of(table.log).require if table.exists() else []
+    names = {rule.table.lower() for rule in parse_rules([*standing, *own.require]) if isinstance(rule, References)}
+    return [table.neighbour(name) for name in table.project.names() if name.lower() in names and name != table.name]
 
 
 def require_expected_version(name: str, head: Entry | None, expected: int | None) -> None:
@@ -70,6 +83,90 @@ def require_unique_key(rows: Bag, key: Sequence[str], among: str, cure: str = "a
         )
 
 
+def require_key_values(rows: Bag, key: Sequence[str], among: str) -> None:
+    """A key that is all NULL identifies nothing."""
+    key = require_columns(key, rows.schema.names, "--key")
+    if key and any(all(column.null_count for column in batch.columns) for batch in rows.batches(key)):
+        nulls = MemoryBag(pa.table({name: pa.nulls(1, rows.schema.field(name).type) for name in key}))
+        if len(keyless := rows_with_keys(rows, nulls)):
+            raise Refused(
+                f"the key ({', '.join(key)}) is NULL in {among}:{row_lines(rows.select(keyless))}",
+                "null-key",
+                hint="Give each row a key, or leave it out.",
+            )
+
+
+def require_key_for_updates(name: str, limit: int | str | None, key: Sequence[str]) -> None:
+    if limit is not None and not key:
+        raise UsageError(
+            f"--max-update counts the rows that change under a key, and {name} has none.",
+            hint="Give --key COLS, or go without the limit.",
+        )
+
+
+def _check_keys(write: Write, proposal: Proposal) -> None:
+    name, rows, own, standing = write.table.name, proposal.rows, list(write.guards.key), list(write.settings.key)
+    if not write.checked_key:
+        require_unique_key(rows, own, "the new rows")
+    if standing not in (own, write.checked_key):
+        # In words of its own, since no `--key` of the write would help.
+        cure = f"change the key with `sverify-cli source set {name} --key COLS`"
+        if lacking := [column for column in standing if column not in rows.schema.names]:
+            raise Refused(
+                f"the new rows lack {listed(lacking)} of the standing key, so nothing was changed.",
+                "key-missing",
+                hint=f"Keep it, or {cure}. "
+                f"If the new key is not in {name} yet, first take this one away with `--unset key`.",
+            )
+        if proposal.change.inserts:
+            require_unique_key(rows, standing, "the new rows", cure)
+    for key in (own, standing) if own != standing else (own,):
+        require_key_values(proposal.change.inserts, key, "the new rows")
+
+
+def _check_limits(write: Write, head: Entry, proposal: Proposal) -> None:
+    """With a key, a row that comes back changed is an update and no loss. Shares are of the rows being replaced."""
+    name, guards, change = write.table.name, write.guards, proposal.change
+    had = len(write.delivered.before) if write.delivered else head.contents.rows
+    limits = [limit for limit in (guards.max_delete, guards.max_update) if limit is not None]
+    if not any(exceeds(len(change.deletes), limit, had) for limit in limits):
+        return
+    key = require_columns(write.key, proposal.rows.schema.names, "--key")
+    updated = 0
+    if key:
+        gone = MemoryBag(change.deletes.table(key))
+        remaining = Recast(proposal.rows, gone.schema)
+        updated = len(rows_with_keys(gone, remaining.select(rows_with_keys(remaining, gone)).loaded()))
+    if guards.max_delete is not None and exceeds(lost := len(change.deletes) - updated, guards.max_delete, had):
+        cure = "Check that the delivery is whole, or raise the limit."
+        if not key and head.contents.types != proposal.contents.types:
+            cure = "The rows changed because the columns did. Pass --key COLS to count only the keys that are gone."
+        raise Refused(
+            f"{name} would lose {lost:,} {'key' if key else 'row'}(s) of {had:,} ({lost / max(had, 1):.1%}), "
+            f"more than --max-delete {guards.max_delete}.",
+            "too-many-deletes",
+            hint=cure,
+        )
+    if guards.max_update is not None and exceeds(updated, guards.max_update, had):
+        raise Refused(
+            f"{name} would have {updated:,} row(s) of {had:,} ({updated / max(had, 1):.1%}) updated, "
+            f"more than --max-update {guards.max_update}.",
+            "too-many-updates",
+            hint=f"If that is right, pass --max-update {updated}.",
+        )
+
+
+def _check_rules(write: Write, rows: Bag) -> None:
+    table, settings = write.table, write.settings
+    subject = f"{table.name} would break a rule, so nothing was changed:"
+    try:
+        require(rows, parse_rules(write.guards.require), subject, tables_beside(table, rows))
+    except RuleError as error:
+        if not error.is_about_rows and error.rule in parse_rules(settings.rules):
+            error.hint = _way_to_rewrite(table.name, str(error.rule), settings)
+        raise
+
+
 def _way_to_rewrite(name: str, rule: str, settings: Settings) -> str:
     if rule in settings.require:
         others = "".join(f" --require {shlex.quote(each)}" for each in settings.require if each != rule)
@@ -83,71 +180,13 @@ def _way_to_rewrite(name: str, rule: str, settings: Settings) -> str:
     )
 
 
-def _require_alike(name: str, head: Entry, draft: Entry, proposal: Proposal, guards: Guards) -> None:
-    if head.contents.rows and not draft.contents.rows and not guards.allow_empty:
-        raise Refused(
-            f"the delivery has no rows, while {name} has {head.contents.rows:,}: it probably failed.",
-            "empty-delivery",
-            hint="To empty the table, pass --allow-empty.",
-        )
-    if draft.schema_change and not (
-        proposal.has_checked_schema or guards.allow_schema_change or guards.allow_new_columns
-    ):
-        raise Refused(
-            f"the schema differs: {draft.schema_change}.",
-            "schema-change",
-            hint="If this is meant, pass --allow-schema-change.",
-        )
-
-
-def _require_standing_key(name: str, key: Sequence[str], proposal: Proposal, *, is_new: bool) -> None:
-    """In words of its own, since no `--key` of the write would help."""
-    cure = f"change the key with `sverify-cli source set {name} --key COLS`"
-    if not is_new and (lacking := [column for column in key if column not in proposal.rows.schema.names]):
-        raise Refused(
-            f"the new rows lack {listed(lacking)} of the standing key, so nothing was changed.",
-            "key-missing",
-            hint=f"Keep it, or {cure}. "
-            f"If the new key is not in {name} yet, first take this one away with `--unset key`.",
-        )
-    if is_new:
-        require_unique_key(proposal.rows, key, "the new rows")
-    elif proposal.change.inserts:
-        require_unique_key(proposal.rows, key, "the new rows", cure)
-
-
-def _limit_deletes(
-    name: str, head: Entry, draft: Entry, proposal: Proposal, key: Sequence[str], limit: int | str
-) -> None:
-    had, count, what = head.contents.rows, draft.deleted, "row(s)"
-    if exceeds(count, limit, had) and (key := require_columns(key, proposal.rows.schema.names, "--key")):
-        gone = MemoryBag(proposal.change.deletes.table(key))
-        remaining = Recast(proposal.rows, gone.schema)
-        still_there = remaining.select(rows_with_keys(remaining, gone)).loaded()
-        count, what = count - len(rows_with_keys(gone, still_there)), "key(s)"
-    if exceeds(count, limit, had):
-        cure = "Check that the delivery is whole, or raise the limit."
-        if not key and head.contents.types != draft.contents.types:
-            cure = "The rows changed because the columns did. Pass --key COLS to count only the keys that are gone."
-        raise Refused(
-            f"{name} would lose {count:,} {what} of {had:,} ({count / had:.1%}), more than --max-delete {limit}.",
-            "too-many-deletes",
-            hint=cure,
-        )
-
-
-def tell_of_lost_options(name: str, head: Entry, details: Mapping[str, Any]) -> None:
-    if details.get("read_options", head.read_options) != head.read_options:
-        notice(f"no version was made, so {name} does not remember the new read options.")
-
-
 @contextmanager
 def naming_settings(name: str, settings: Settings) -> Iterator[None]:
     """A refusal names a flag, which whoever reads it may never have typed."""
     try:
         yield
-    except SverifyError as error:
-        if isinstance(error, Refused | NotFound) and error.code in _OF_SETTINGS and settings.stored():
+    except (Refused, NotFound) as error:
+        if error.code in _OF_SETTINGS and settings.stored():
             where = f"`sverify-cli source show {name}` lists them, and `source set` changes them"
             error.hint = f"{error.hint}\n{name} has standing settings: {where}.".lstrip()
         raise

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sverify_cli.compare.difference import net_change
-from sverify_cli.operations.write.write import Origin, Write
+from sverify_cli.operations.write.origin import Origin, Write
 from sverify_cli.store.names import Wanted
 from sverify_cli.store.proposal import Proposal
 

@@ -8,7 +8,7 @@ from sverify_cli.contracts.record import Contract, promised
 from sverify_cli.errors import NotFound, Refused, UsageError, listed, suggestion
 from sverify_cli.events import notice
 from sverify_cli.operations.settings import Guards, Settings
-from sverify_cli.operations.write.guards import require_unique_key
+from sverify_cli.operations.write.guards import require_key_for_updates, require_key_values, require_unique_key
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.types import require_columns
 from sverify_cli.rules.check import require, tables_beside
@@ -24,6 +24,9 @@ _FIELDS = {
     "key": ["key"],
     "require": ["require"],
     "max-delete": ["max_delete"],
+    "max-update": ["max_update"],
+    "accept": ["accept"],
+    "partition": ["partition"],
     "require-contract": ["require_contract", "contract_rules", "odcs"],
     "strict": ["strict"],
     "any-order": ["any_order"],
@@ -42,7 +45,7 @@ def change_settings(
 ) -> Settings:
     """Take away `unset`, then add what is given: a contract comes with its location. Rules add to those there are."""
     names = [_setting_name(part) for item in as_list(unset) for part in item.split(",")]
-    if not (names or contract or any(vars(given).values()) or given.max_delete == 0):
+    if not (names or contract or any(vars(given).values()) or 0 in (given.max_delete, given.max_update)):
         raise UsageError(
             f"nothing to set. Give a setting or --unset; `sverify-cli source show {table.name}` lists them."
         )
@@ -60,12 +63,14 @@ def change_settings(
             settings = _with_contract(settings, *contract, table, rows, skip_unsupported=skip_unsupported)
         # Only what is new is checked: a `references` that has ceased to hold must not stand in the way.
         require_unique_key(rows, given.key, table.name)
+        require_key_values(rows, given.key, table.name)
         rules = parse_rules([*given.require, *(settings.contract_rules if contract else ())])
         subject = f"{table.name} breaks a rule as it is now, so nothing was set:"
         require(rows, rules, subject, tables_beside(table, rows))
         key = require_columns(given.key, rows.schema.names, "--key") or settings.key
         settings = replace(settings, key=key, **given.over(settings))
-        settings = replace(settings, require=list(map(str, parse_rules(settings.require))))
+        settings = replace(settings, partition=require_columns(settings.partition, rows.schema.names, "--partition"))
+        require_key_for_updates(table.name, settings.max_update, key)
         staged.stage_settings(table.name, settings.stored())
     return settings
 

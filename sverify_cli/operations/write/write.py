@@ -1,20 +1,18 @@
 """The path of every write to a source: make a proposal, check the guards, stage it, commit."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from sverify_cli.compare.difference import describe_schema_change
 from sverify_cli.errors import NotFound, Refused, UsageError, listed
-from sverify_cli.formats.options import ReadOptions
+from sverify_cli.events import notice
 from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.operations.write import guards as checks
+from sverify_cli.operations.write.origin import Origin, Write
 from sverify_cli.rows.types import require_columns
 from sverify_cli.store.commit import Commit, commit
-from sverify_cli.store.entry import MAX_VERSION, Entry, Operation
+from sverify_cli.store.entry import MAX_VERSION, Entry
 from sverify_cli.store.moments import now, parse_moment, stored_moment
 from sverify_cli.store.names import require_version
 from sverify_cli.store.proposal import Proposal
@@ -45,45 +43,6 @@ class WriteResult:
         return line + (" (dry run: nothing was committed)" if self.status == "dry-run" else "")
 
 
-@dataclass(frozen=True)
-class Write:
-    """One write while it holds the table's lock: what an `Origin` needs to make its proposal."""
-
-    table: Table
-    commit: Commit
-    guards: Guards
-    """Its own, together with the table's standing settings."""
-    settings: Settings
-    details: dict[str, Any] = field(default_factory=dict)
-    """What the origin adds to the log entry."""
-
-    @property
-    def head(self) -> Entry | None:
-        return self.commit.head(self.table.name)
-
-    @property
-    def key(self) -> Sequence[str]:
-        return self.guards.key or self.settings.key
-
-
-class Origin(ABC):
-    """Where a write's rows come from: a delivery, a batch, or an earlier version."""
-
-    operation: Operation
-    options = ReadOptions()
-
-    @abstractmethod
-    def propose(self, write: Write) -> Proposal: ...
-
-    def has_made(self, write: Write, entry: Entry) -> bool:
-        """Whether an entry is what an earlier run of this very write committed."""
-        return False
-
-    def options_at(self, entry: Entry | None) -> ReadOptions:
-        """The read options that were given, over those that a version remembers."""
-        return self.options.over(entry.read_options if entry else {})
-
-
 def write(
     table: Table,
     origin: Origin,
@@ -94,7 +53,6 @@ def write(
     message: str | None = None,
     on_violation: Policy | None = None,
     time: str | datetime | None = None,
-    first_settings: Settings | None = None,
 ) -> WriteResult:
     """The order of judgement is fixed: `idempotent`, `expect_version`, `if_changed`, the version, the other guards."""
     name, own = table.name, guards or Guards()
@@ -105,11 +63,11 @@ def write(
     if on_violation not in (None, *get_args(Policy)):
         raise UsageError(f"on_violation must be one of {listed(get_args(Policy))}, not {on_violation!r}.")
 
-    with commit(table, dry_run=own.dry_run) as staged:
+    with commit(table, *checks.referenced_tables(table, own), dry_run=own.dry_run) as staged:
         head = _writable_head(name, staged, create)
-        settings = Settings.of(table.log) if head else first_settings or Settings()
+        settings = Settings.of(table.log) if head else Settings()
         this = Write(table, staged, own.under(settings), settings)
-        with checks.naming_settings(name, settings) if head else nullcontext():
+        with checks.naming_settings(name, settings):
             earlier = table.log.find(version, head) if head and version is not None and own.idempotent else None
             if earlier and origin.has_made(this, earlier):
                 return _unchanged(name, earlier)
@@ -119,7 +77,8 @@ def write(
 
             proposal = origin.propose(this)
             if own.if_changed and head and _is_same(head, proposal, on_violation):
-                checks.tell_of_lost_options(name, head, this.details)
+                if origin.operation == "replace" and origin.options_at(head).to_remember() != head.read_options:
+                    notice(f"no version was made, so {name} does not remember the new read options.")
                 return _unchanged(name, head)
             draft = Entry(
                 origin.operation if head else "init",
@@ -131,16 +90,17 @@ def write(
                 as_of=_next_as_of(name, head, as_of),
                 on_violation=on_violation or (head.on_violation if head else None),
                 read_options=head.read_options if head else {},
+                ends_in_line_end=head.ends_in_line_end if head else None,
                 schema_change=describe_schema_change(head.contents.types, proposal.contents.types) if head else None,
             )
-            draft = replace(draft, **this.details)
-            checks.check(table, head, draft, proposal, this.guards, settings)
+            checks.check(this, proposal)
 
-        if head is None and settings.stored():
-            key = require_columns(settings.key, proposal.rows.schema.names, "--key")
-            staged.stage_settings(name, replace(settings, key=key).stored())
+        if head is None and (
+            first := Settings.first(own, require_columns(own.key, proposal.rows.schema.names, "--key"))
+        ):
+            staged.stage_settings(name, first)
         if not own.dry_run:
-            staged.stage(name, proposal, draft, swaps_table=draft.operation != "apply")
+            staged.stage(name, proposal, replace(draft, **this.details), swaps_table=draft.operation != "apply")
     return WriteResult(
         name,
         "dry-run" if own.dry_run else "committed",

@@ -6,6 +6,7 @@ import pytest
 
 from sverify_cli import Project
 from sverify_cli.operations.refresh import refresh
+from sverify_cli.rows import layout
 from sverify_cli.rows.change import Change
 from tests.support import store_files, write
 

@@ -1,0 +1,76 @@
+"""Where a write's rows come from. Each kind of origin turns what it was given into a proposal."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from sverify_cli.compare.difference import Recast, net_change
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.operations.settings import Guards, Settings
+from sverify_cli.operations.write.delivery_guards import Delivered
+from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.change import Change
+from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.types import plain_schema
+from sverify_cli.store.commit import Commit
+from sverify_cli.store.entry import Entry, Operation
+from sverify_cli.store.proposal import Proposal
+from sverify_cli.store.table import Table
+
+
+@dataclass
+class Write:
+    """One write, while it holds the table's lock."""
+
+    table: Table
+    commit: Commit
+    guards: Guards
+    """Its own, together with the table's standing settings."""
+    settings: Settings
+
+    # What its origin finds out:
+    details: dict[str, Any] = field(default_factory=dict)
+    """More for the log entry."""
+    checked_key: Sequence[str] = ()
+    """A key that the change is known not to repeat."""
+    delivered: Delivered | None = None
+
+    @property
+    def head(self) -> Entry | None:
+        return self.commit.head(self.table.name)
+
+    @property
+    def key(self) -> Sequence[str]:
+        return self.guards.key or self.settings.key
+
+    def changing(self, layout: pa.Schema, find_change: Callable[[Bag], Change]) -> Proposal:
+        """Propose a change to the current rows, which first get the columns of `layout` if they lack some."""
+        assert self.head is not None
+        before, schema = self.table.rows(self.head), plain_schema(layout)
+        if before.schema == schema:
+            return Proposal.of_change(self.head, before, find_change(before))
+        widened = Recast(before, schema)
+        rows = find_change(widened).applied_to(widened)
+        staged = self.commit.write_rows(self.table.name, Stream(layout, rows.batches()))
+        return Proposal.of_rows(staged, before, net_change(before, staged.rows))
+
+
+class Origin(ABC):
+    """A delivery, a batch, or an earlier version."""
+
+    operation: Operation
+    options = ReadOptions()
+
+    @abstractmethod
+    def propose(self, write: Write) -> Proposal: ...
+
+    def has_made(self, write: Write, entry: Entry) -> bool:
+        """Whether an entry is what an earlier run of this very write committed."""
+        return False
+
+    def options_at(self, entry: Entry | None) -> ReadOptions:
+        """The read options that were given, over those that a version remembers."""
+        return self.options.over(entry.read_options if entry else {})

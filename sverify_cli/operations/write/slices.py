@@ -1,0 +1,49 @@
+"""Replacing only some rows: those of the partitions that a delivery has, or those that meet a condition."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sverify_cli.errors import NotFound, Refused, suggestion
+from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.buffers import Ints
+from sverify_cli.rows.keyed import rows_with_keys
+from sverify_cli.rows.placement import all_but
+from sverify_cli.rows.types import require_columns
+from sverify_cli.rules.check import check
+from sverify_cli.rules.model import Condition
+from sverify_cli.values.render import row_lines
+
+
+@dataclass(frozen=True)
+class Slice:
+    partition: Sequence[str] = ()
+    where: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.partition) or self.where is not None
+
+    def require_inside(self, delivered: Bag) -> None:
+        require_columns(self.partition, delivered.schema.names, "--partition")
+        if self.where is not None and len(outside := self._outside(delivered, self.where)):
+            raise Refused(
+                f"{len(outside):,} row(s) of the delivery do not meet --where {self.where}, so nothing was changed:"
+                + row_lines(delivered.select(outside)),
+                "outside-slice",
+                hint="Check that this is the right file, or widen the condition.",
+            )
+
+    def rows_of(self, table: Bag, delivered: Bag) -> Bag:
+        """The table's rows that the delivered ones replace."""
+        if self.where is not None:
+            return table.select(np.flatnonzero(all_but(self._outside(table, self.where), len(table))))
+        columns = require_columns(self.partition, table.schema.names, "--partition")
+        return table.select(rows_with_keys(table, MemoryBag(delivered.table(columns))))
+
+    @staticmethod
+    def _outside(rows: Bag, where: str) -> Ints:
+        (outcome,) = check(rows, [Condition(where, noun="condition")])
+        if (missing := outcome.missing_column) is not None:
+            raise NotFound(f"--where: no column {missing!r}.{suggestion(missing, rows.schema.names)}", "no-column")
+        return outcome.offenders
