@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from sverify_cli.static_source import StaticSource
     from sverify_cli.store.disk import DiskTable
     from sverify_cli.store.gc import Collection
-    from sverify_cli.store.stamps import VersionStamp
+    from sverify_cli.store.notes import VersionStamp
     from sverify_cli.store.verify import Verification
 
 Version = int | str
@@ -98,7 +98,7 @@ class Project:
         description = TableDescription.of(name, entry)
         if entry.kind != "view":
             return description
-        from sverify_cli.store.view_notes import text_of
+        from sverify_cli.store.notes import text_of
 
         text = text_of(self.store, name, entry)
         return replace(description, sql=text.sql if text else None)
@@ -115,7 +115,7 @@ class Project:
 
     def stamp(self, reference: str, location: FilePath) -> VersionStamp:
         """Write the version to a file for make, which is touched only if it is out of date."""
-        from sverify_cli.store.stamps import stamp
+        from sverify_cli.store.notes import stamp
 
         return stamp(self.store, parse_reference(reference)[0], self.entry(reference), locate(location))
 

@@ -83,6 +83,15 @@ def with_categories(layout: pa.Schema, batch: pa.RecordBatch | None) -> pa.Schem
     return layout
 
 
+def without_listed_values(layout: pa.Schema) -> pa.Schema:
+    """Without the notes on unordered dictionaries, whose values are only cells. An ordered one's are its scale."""
+    for index, field in enumerate(layout):
+        if _CATEGORIES in (field.metadata or {}) and not field.type.ordered:
+            others = {key: note for key, note in field.metadata.items() if key != _CATEGORIES}
+            layout = layout.set(index, field.with_metadata(others) if others else field.remove_metadata())
+    return layout
+
+
 def _laid_out_column(column: pa.Array, field: pa.Field) -> pa.Array:
     if not pa.types.is_dictionary(field.type) or _CATEGORIES not in (field.metadata or {}):
         return laid_out_array(column, field.type)

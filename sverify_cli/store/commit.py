@@ -8,7 +8,7 @@ What is staged is written when the block ends, and nothing is if it raises.
 """
 
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -16,8 +16,7 @@ from typing import Any
 from sverify_cli.rows.stream import Stream
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.moments import now, stored_moment
-from sverify_cli.store.proposal import Proposal
-from sverify_cli.store.staging import Staged, written_and_hashed
+from sverify_cli.store.proposal import Proposal, Staged, written_and_hashed
 from sverify_cli.store.storage import Storage, choose_storage, may_be_patched
 from sverify_cli.store.table import Table
 from sverify_cli.store.writer import TableWriter
@@ -35,6 +34,11 @@ class Commit:
         """A table's current version. None if it is new."""
         return self._writers[name].head
 
+    def restrict(self, name: str, access: Iterable[int]) -> None:
+        """Make a table's rows no more readable than what they come from. Call it before any is written."""
+        for each in access:
+            self._writers[name].restrict(each)
+
     def write_rows(self, name: str, stream: Stream, *, is_change_likely: bool = False) -> Staged:
         """Write and hash rows that may take the place of all the table's."""
         # Compressing is wasted on a snapshot that is not kept, but slower if put off. So guess from the last commit.
@@ -49,7 +53,8 @@ class Commit:
 
     def stage(self, name: str, proposal: Proposal, draft: Entry, *, swaps_table: bool) -> Entry:
         """Store a proposal's rows. `draft` says the rest of what its entry is to say."""
-        head, storage, moment = self.head(name), choose_storage(self._writers[name], proposal), now()
+        head = self.head(name)
+        storage, moment = choose_storage(self._writers[name], head.contents if head else None, proposal), now()
         sequence = head.sequence + 1 if head else 0
         entry = replace(
             draft,

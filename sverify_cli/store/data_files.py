@@ -20,8 +20,8 @@ from sverify_cli.rows.layout import regrouped
 from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.rows.placement import Placement, run_starts, spans
 from sverify_cli.store import fs
+from sverify_cli.store.caches import HashCache
 from sverify_cli.store.entry import DRAFT, DataFile
-from sverify_cli.store.hash_cache import HashCache
 
 _READ_SIZE = 1 << 20
 _DICTIONARY_SAMPLE = 4096

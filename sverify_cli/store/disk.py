@@ -8,19 +8,26 @@ from weakref import WeakValueDictionary
 
 import pyarrow as pa
 
-from sverify_cli.errors import Damaged
+from sverify_cli.errors import Collected, Damaged
+from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.index import HashIndex
+from sverify_cli.store import fs
+from sverify_cli.store.caches import HashCache, LineCache, as_one_file
 from sverify_cli.store.data_files import StoredBag
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk_log import DiskLog
 from sverify_cli.store.entry import Contents, DataFile, Entry
-from sverify_cli.store.hash_cache import HashCache, as_one_file
-from sverify_cli.store.line_cache import LineCache
 from sverify_cli.store.names import require_name
 from sverify_cli.store.table import Table
 
 if TYPE_CHECKING:
     from sverify_cli.store.writer import TableWriter
+
+
+class _Rewritten(Collected):
+    def __init__(self, entry: Entry) -> None:
+        super().__init__(f"gc has moved the rows of v{entry.version} to other files.", hint="Run this again.")
+        self.entry = entry
 
 
 class DiskTable(Table):
@@ -44,6 +51,17 @@ class DiskTable(Table):
     def exists(self) -> bool:
         return self.name in self.project.names()
 
+    @property
+    def access(self) -> int:
+        """The permissions of its data, as a directory's."""
+        return fs.access_to(self.log.data_directory)
+
+    def rows(self, entry: Entry) -> Bag:
+        try:
+            return super().rows(entry)
+        except _Rewritten as moved:
+            return self.rows(moved.entry)
+
     def open(self, file: DataFile, schema: pa.Schema, entry: Entry) -> StoredBag:
         bag = self._open_files.get(file.sha256)
         if bag is None:
@@ -55,6 +73,8 @@ class DiskTable(Table):
                 # A drop or a gc may have run since the entry was read.
                 self.log.require_same_table(entry)
                 self.log.require_kept(entry)
+                if (current := self.log.load(entry.sequence)).contents != entry.contents:
+                    raise _Rewritten(current) from None
                 raise
             bag.reads_ahead = file not in entry.contents.patches
             self._open_files[file.sha256] = bag

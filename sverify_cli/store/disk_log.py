@@ -26,6 +26,7 @@ class DiskLog(Log):
         self._kept_path = directory / "KEPT"
         self._settings_path = directory / "SETTINGS"
         self._noticed = False
+        self._parsed_kept: tuple[bytes | None, dict[str, Any]] = None, {}
 
     def entry_path(self, sequence: int) -> Path:
         return self.entries_directory / f"{sequence:020}.json"
@@ -79,6 +80,8 @@ class DiskLog(Log):
             raise Damaged(path, "is missing")
         stored = parse_checksummed(content, path)
         try:
+            if files := self.rewritten().get(stored["checksum"]):
+                stored["contents"] |= files
             entry = Entry.parse(upgraded_entry(stored))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise Damaged(path, f"is not a valid log entry ({error})") from None
@@ -109,8 +112,18 @@ class DiskLog(Log):
         return NotFound(f"{self.name} was dropped while it was being read.", "no-table")
 
     def oldest_kept(self) -> int:
+        return int(self._kept().get("oldest_version", 0))
+
+    def rewritten(self) -> dict[str, dict[str, Any]]:
+        """By an entry's checksum, the files that gc has put in place of those that its contents name."""
+        files: dict[str, dict[str, Any]] = self._kept().get("files", {})
+        return files
+
+    def _kept(self) -> dict[str, Any]:
         content = fs.read(self._kept_path)
-        return 0 if content is None else int(parse_checksummed(content, self._kept_path)["oldest_version"])
+        if content is not None and content != self._parsed_kept[0]:
+            self._parsed_kept = content, parse_checksummed(content, self._kept_path)
+        return {} if content is None else self._parsed_kept[1]
 
     def settings(self) -> dict[str, Any]:
         # The file comes before the HEAD that tells of it and is never removed, so they are read the other way round.
@@ -140,5 +153,6 @@ class DiskLog(Log):
         fs.write_durably(scratch / self._settings_path.name, checksummed_json({"settings": settings})[0])
         fs.rename(scratch / self._settings_path.name, self._settings_path)
 
-    def write_oldest_kept(self, version: int, scratch: Path) -> None:
-        fs.replace_durably(self._kept_path, checksummed_json({"oldest_version": version})[0], scratch)
+    def write_kept(self, oldest_version: int, rewritten: dict[str, dict[str, Any]], scratch: Path) -> None:
+        content, _ = checksummed_json({"oldest_version": oldest_version, "files": rewritten})
+        fs.replace_durably(self._kept_path, content, scratch)

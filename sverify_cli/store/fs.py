@@ -118,6 +118,26 @@ def status(path: Path) -> os.stat_result | None:
         return None
 
 
+def access_to(path: Path) -> int:
+    """The permissions of a directory that is open to no more readers than this. Its group counts if it is ours."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return 0o777
+    has_group = found.st_mode & stat.S_IRGRP and found.st_gid == os.getegid()
+    return 0o777 if found.st_mode & stat.S_IROTH else 0o770 if has_group else 0o700
+
+
+def permissions(path: Path) -> int:
+    return stat.S_IMODE(found.st_mode) if (found := status(path)) else 0o777
+
+
+def restrict(path: Path, access: int) -> None:
+    """Take away the permissions that `access` lacks."""
+    if (mode := permissions(path)) & ~access & 0o777:
+        os.chmod(path, mode & (access | ~0o777))
+
+
 def exists(path: Path) -> bool:
     return status(path) is not None
 

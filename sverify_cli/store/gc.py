@@ -1,16 +1,29 @@
-"""Removing what no kept version needs."""
+"""Removing what no kept version needs, down to the last row that only collected versions had.
 
-from dataclasses import dataclass
+A kept version may rest on a snapshot or a patch that still holds such rows. Its own rows are then written to new files,
+in the same order, and `KEPT` says which take the place of those that its entry names.
+"""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
 from sverify_cli.errors import Damaged
 from sverify_cli.events import committed
+from sverify_cli.rows.change import Change
+from sverify_cli.rows.stream import Stream
 from sverify_cli.store import fs
+from sverify_cli.store.caches import LineCache, as_one_file
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.entry import Entry
-from sverify_cli.store.hash_cache import HashCache, as_one_file
+from sverify_cli.store.disk import DiskTable
+from sverify_cli.store.disk_log import DiskLog
+from sverify_cli.store.entry import Contents, DataFile, Entry
+from sverify_cli.store.layouts import layout_of
 from sverify_cli.store.moments import now
+from sverify_cli.store.proposal import Proposal, written_and_hashed
+from sverify_cli.store.storage import choose_storage
+from sverify_cli.store.writer import DiskWriter
 
 
 @dataclass(frozen=True)
@@ -33,7 +46,7 @@ class _Retention:
         """A version stays if either limit keeps it, and all do if there is none."""
         if self.age is None:
             return newest_first[: self.count]
-        # A version was current until the next one's as-of time. Those of the first release may go backwards.
+        # A version was current until the next one's as-of time. Those times need not rise.
         recent = [number for number, entry in enumerate(newest_first, 1) if now() - entry.moment < self.age]
         return newest_first[: max(self.count or 1, max(recent, default=0) + 1)]
 
@@ -64,20 +77,105 @@ def _collect(
         raise Damaged(log.entry_path(entries[0].sequence + 1), "is missing")
     already = log.oldest_kept()
     kept = [entry for entry in retention.kept(entries) if entry.version >= already]
-    needed = {file.path for entry in kept for file in entry.files(with_change=entry is not kept[-1])}
-    garbage = [log.data_directory / file for file in fs.names(log.data_directory) if f"data/{file}" not in needed]
-    sizes = sizes + [size for path in garbage for size in fs.sizes(path)]
+    stale = _stale_files(kept[::-1]) if kept[-1].sequence else set()
+    if scratch is None:
+        return _collection(name, sizes + _sizes(_garbage(log, kept, stale)), kept)
 
-    if scratch:
-        # A crashed writer may have left its commit unsynced, and the versions before it are about to go.
-        fs.sync(log.entries_directory)
-        log.write_head(entries[0], scratch)
-        if kept[-1].version > max(already, entries[-1].version):
-            log.write_oldest_kept(kept[-1].version, scratch)
-            committed(f"the removal of {name}'s rows before v{kept[-1].version}")
-        for path in garbage:
-            fs.remove(path)
-        newest = kept[0].contents
-        snapshots = list(dict.fromkeys(entry.contents.snapshot for entry in kept))
-        HashCache(project.cache(name)).keep_only([*snapshots[:2], *newest.patches, as_one_file(newest)])
+    if _garbage(log, kept, stale):
+        _require_present(log, kept)
+    # A crashed writer may have left its commit unsynced, and the versions before it are about to go.
+    fs.sync(log.entries_directory)
+    log.write_head(entries[0], scratch)
+    table = DiskTable(project, name)
+    if stale or kept[-1].version > max(already, entries[-1].version):
+        moved = _stored_anew(table, DiskWriter(project, log, table.cache, scratch), kept[::-1], stale)
+        files = log.rewritten() | {checksum: _files_of(contents) for checksum, contents in moved.items()}
+        log.write_kept(kept[-1].version, {e.checksum: files[e.checksum] for e in kept if e.checksum in files}, scratch)
+        committed(f"the removal of {name}'s rows before v{kept[-1].version}")
+        kept = [log.load(entry.sequence) for entry in kept]
+    garbage = _garbage(log, kept)
+    sizes += _sizes(garbage)
+    for path in garbage:
+        fs.remove(path)
+    newest, snapshots = kept[0].contents, list(dict.fromkeys(entry.contents.snapshot for entry in kept))
+    table.cache.keep_only([*snapshots[:2], *newest.patches, as_one_file(newest)])
+    if newest != entries[0].contents:
+        LineCache(project.cache(name)).move(entries[0].contents, newest)
+    return _collection(name, sizes, kept)
+
+
+def _collection(name: str, sizes: list[int], kept: list[Entry]) -> Collection:
     return Collection(name, len(sizes), sum(sizes), kept[-1].version)
+
+
+def _sizes(paths: list[Path]) -> list[int]:
+    return [size for path in paths for size in fs.sizes(path)]
+
+
+def _needed(kept: list[Entry]) -> set[str]:
+    return {file.path for entry in kept for file in entry.files(with_change=entry is not kept[-1])}
+
+
+def _garbage(log: DiskLog, kept: list[Entry], leaving: Iterable[DataFile] = ()) -> list[Path]:
+    needed = _needed(kept) - {file.path for file in leaving}
+    return [log.data_directory / file for file in fs.names(log.data_directory) if f"data/{file}" not in needed]
+
+
+def _require_present(log: DiskLog, kept: list[Entry]) -> None:
+    """If `KEPT` was lost, the files that it named look like garbage, and are the only ones with those rows."""
+    for path in sorted(_needed(kept)):
+        if not fs.exists(log.directory / path):
+            raise Damaged(log.directory / path, "is missing, so gc removed nothing")
+
+
+def _stale_files(oldest_first: list[Entry]) -> set[DataFile]:
+    """The files of kept versions that may hold rows of none of them."""
+    sound: set[DataFile] = set()
+    stale: set[DataFile] = set()
+    for entry in oldest_first:
+        files = set(entry.contents.files)
+        if sum(file.rows for file in entry.contents.files) == entry.contents.rows:
+            sound |= files
+        elif entry is oldest_first[0] or entry.operation == "restore":
+            stale |= files - sound
+        else:
+            sound |= files - stale  # What a commit wrote has only its own rows, and those of the version before.
+    return stale - sound
+
+
+def _stored_anew(
+    table: DiskTable, writer: DiskWriter, oldest_first: list[Entry], stale: set[DataFile]
+) -> dict[str, Contents]:
+    """New contents for each version that rests on a stale file, by its entry's checksum."""
+    new: dict[str, Contents] = {}
+    for previous, entry in zip([None, *oldest_first], oldest_first, strict=False):
+        contents = entry.contents
+        if stale.isdisjoint(contents.files):
+            continue
+        base = new.get(previous.checksum, previous.contents) if previous else None
+        if previous and base and (added := _added_patches(previous.contents, contents, stale)) is not None:
+            # A patch finds its rows by position, so it fits any files that hold the same rows in the same order.
+            new[entry.checksum] = replace(contents, snapshot=base.snapshot, patches=(*base.patches, *added))
+            continue
+        rows = table.rows(entry)
+        staged = written_and_hashed(Stream(layout_of(contents), rows.batches()), writer.write)
+        if staged.contents.digest != contents.digest:
+            raise Damaged(table.log.entry_path(entry.sequence), "records a digest that its rows do not have")
+        before = table.rows(replace(previous, contents=base)) if previous and base else None
+        change = Change.between(before, staged.rows) if before else Change.none(rows.schema)
+        storage = choose_storage(writer, base, Proposal.of_rows(staged, before, change))
+        writer.install(storage.contents.files, table.log)
+        table.cache.store(as_one_file(storage.contents), staged.rows.index)
+        new[entry.checksum] = storage.contents
+    return new
+
+
+def _added_patches(old: Contents, new: Contents, stale: set[DataFile]) -> tuple[DataFile, ...] | None:
+    """None unless the new version is the old one's files and some more patches, all of them sound."""
+    added = new.files[len(old.files) :]
+    extends = not new.pending and new.files[: len(old.files)] == old.files
+    return added if extends and stale.isdisjoint(added) else None
+
+
+def _files_of(contents: Contents) -> dict[str, object]:
+    return {key: value for key, value in asdict(contents).items() if key in ("snapshot", "pending", "patches")}

@@ -17,8 +17,7 @@ from sverify_cli.rows.stream import Stream
 from sverify_cli.store.data_files import stored_placement
 from sverify_cli.store.entry import DRAFT, Contents, DataFile
 from sverify_cli.store.layouts import layout_of
-from sverify_cli.store.proposal import Proposal
-from sverify_cli.store.staging import written_and_hashed
+from sverify_cli.store.proposal import Proposal, written_and_hashed
 from sverify_cli.store.writer import TableWriter
 
 # Patches are streamed. At this share of the table's rows, a read takes about half as long again as from a snapshot.
@@ -36,14 +35,14 @@ class Storage:
     """That of the rows, if they were all hashed, which makes it worth keeping."""
 
 
-def choose_storage(writer: TableWriter, proposal: Proposal) -> Storage:
-    """Write the files that a proposal needs."""
+def choose_storage(writer: TableWriter, old: Contents | None, proposal: Proposal) -> Storage:
+    """Write the files that a proposal needs. `old` is what its rows come after."""
     contents, change_file = proposal.contents, None
     if proposal.form == "stored":
         return Storage(contents)
-    if writer.head and proposal.before is not None and writer.head.contents.schema == contents.schema:
+    if old and proposal.before is not None and old.schema == contents.schema:
         try:
-            if storage := _as_patch(writer, writer.head.contents, proposal.before, proposal):
+            if storage := _as_patch(writer, old, proposal.before, proposal):
                 return storage
             if _is_worth_keeping(len(proposal.change), contents):
                 change_file = _write_change(writer, proposal.change)

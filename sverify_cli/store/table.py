@@ -12,10 +12,10 @@ from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change, fits_in_memory
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.patched_bag import Patch, PatchedBag
+from sverify_cli.store.caches import LineCache
 from sverify_cli.store.data_files import parse_placement
 from sverify_cli.store.entry import Contents, DataFile, Entry
 from sverify_cli.store.layouts import schema_of
-from sverify_cli.store.line_cache import LineCache
 from sverify_cli.store.log import Log
 from sverify_cli.store.names import Wanted
 from sverify_cli.store.upgrade import with_pending

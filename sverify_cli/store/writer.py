@@ -9,6 +9,7 @@ The order of writes to disk follows from four invariants:
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -20,14 +21,16 @@ from sverify_cli.errors import SverifyError
 from sverify_cli.events import committed, notice
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.index import HashIndex
+from sverify_cli.rows.layout import without_listed_values
 from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.store import fs
+from sverify_cli.store.caches import HashCache, as_one_file
 from sverify_cli.store.checksummed import checksummed_json
 from sverify_cli.store.data_files import write_draft, write_parquet
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk_log import DiskLog
 from sverify_cli.store.entry import Contents, DataFile, Entry
-from sverify_cli.store.hash_cache import HashCache, as_one_file
+from sverify_cli.store.layouts import layout_of, stored_layout
 
 Batches = Iterable[pa.RecordBatch]
 Footer = Mapping[bytes, bytes]
@@ -49,6 +52,9 @@ class TableWriter(ABC):
     def append(self, entry: Entry, index: HashIndex | None) -> None:
         """Make an entry the current version. `index` is that of its rows, if they were all hashed anyway."""
 
+    def restrict(self, access: int) -> None:  # noqa: B027
+        """Keep the table's rows, from now on, from those whom these permissions of a directory leave out."""
+
     def keep_settings(self, settings: dict[str, Any]) -> None:
         """Replace the standing settings: at once, or for a new table with its first entry."""
         raise TypeError("only a source in a project has standing settings")
@@ -64,6 +70,13 @@ class DiskWriter(TableWriter):
         self._written: dict[str, Path] = {}
         """Where each file is now, by the path that an entry would give it."""
         self._first_settings: dict[str, Any] = {}
+        self._access = 0o777
+        if self.head:
+            self.restrict(fs.permissions(log.data_directory))
+
+    def restrict(self, access: int) -> None:
+        self._access &= access
+        fs.restrict(self._scratch, self._access)
 
     def write(self, schema: pa.Schema, batches: Batches, footer: Footer | None = None) -> tuple[DataFile, Bag]:
         file = write_parquet(path := next(self._paths), schema, batches, footer)
@@ -86,6 +99,9 @@ class DiskWriter(TableWriter):
         log.write_head(self.head, self._scratch)
 
     def append(self, entry: Entry, index: HashIndex | None) -> None:
+        # An entry outlives gc, so it may hold no cell's value.
+        layout = stored_layout(without_listed_values(layout_of(entry.contents)))
+        entry = replace(entry, contents=replace(entry.contents, arrow_schema=layout))
         content, checksum = checksummed_json(entry.stored())
         entry = replace(entry, checksum=checksum)
         if self.head is None:
@@ -97,7 +113,7 @@ class DiskWriter(TableWriter):
     def _create(self, entry: Entry, content: bytes) -> None:
         log = DiskLog(self._log.name, self._scratch / "table")
         fs.make_directory(log.entries_directory)
-        self._install_data(entry, log)
+        self.install(entry.files(), log)
         fs.write_durably(log.entry_path(0), content)
         fs.sync(log.entries_directory)
         if self._first_settings:
@@ -112,7 +128,7 @@ class DiskWriter(TableWriter):
 
     def _extend(self, entry: Entry, content: bytes) -> None:
         log = self._log
-        self._install_data(entry, log)
+        self.install(entry.files(), log)
         fs.write_durably(self._scratch / "entry.json", content)
         fs.link_new(self._scratch / "entry.json", log.entry_path(entry.sequence))
         self._make_durable(log.entries_directory, entry)
@@ -123,10 +139,13 @@ class DiskWriter(TableWriter):
                 f"{log.name}@v{entry.version} is committed, but HEAD lags ({error.strerror}). The next write mends it."
             )
 
-    def _install_data(self, entry: Entry, log: DiskLog) -> None:
-        if new_files := sorted({file.path for file in entry.files()} & self._written.keys()):
+    def install(self, files: Iterable[DataFile], log: DiskLog) -> None:
+        """Move those of these files that were written here to their place, durably."""
+        if new_files := sorted({file.path for file in files} & self._written.keys()):
             fs.make_directory(log.data_directory)
+            fs.restrict(log.data_directory, self._access)
             for name in new_files:
+                fs.restrict(self._written[name], self._access)
                 fs.sync(self._written[name])
                 fs.rename(self._written[name], log.directory / name)
             fs.sync(log.data_directory)
@@ -149,6 +168,8 @@ class DiskWriter(TableWriter):
             self._cache.keep_only([*before.files, *contents.files])
         if index is not None:
             self._cache.store(as_one_file(contents), index)
+        with suppress(OSError):  # A row that can be guessed can be found by its hash.
+            fs.restrict(self._project.cache(self._log.name), self._access)
 
 
 def _just_written(path: Path, schema: pa.Schema, file: DataFile) -> Bag:

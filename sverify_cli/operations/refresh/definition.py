@@ -8,7 +8,7 @@ from sverify_cli.errors import SverifyError, UnreadableInput, UsageError, listed
 from sverify_cli.operations.refresh.view_file import ViewFile
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.names import NAME
-from sverify_cli.store.view_notes import ViewText, text_of
+from sverify_cli.store.notes import ViewText, text_of
 from sverify_cli.words import FilePath
 
 

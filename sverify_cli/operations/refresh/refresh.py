@@ -29,9 +29,8 @@ from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import ENGINE, Contents, Entry
 from sverify_cli.store.layouts import schema_of, stored_layout
 from sverify_cli.store.moments import stored_moment
-from sverify_cli.store.proposal import Proposal
-from sverify_cli.store.staging import Staged
-from sverify_cli.store.view_notes import forget_held, keep_text, note_held
+from sverify_cli.store.notes import forget_held, keep_text, note_held
+from sverify_cli.store.proposal import Proposal, Staged
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,7 @@ class Refresh:
             name: Input(DiskTable(table.project, name), view.requires_of(name), view.on_violation)
             for name in query.inputs
         }
+        commit.restrict(view.name, (DiskTable(table.project, name).access for name in query.inputs))
         self._schemas = {name: source.schema for name, source in self._inputs.items()}
 
     @property

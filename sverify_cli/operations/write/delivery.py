@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -17,6 +18,7 @@ from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import read_rows, table_rows
 from sverify_cli.formats.target import Target
 from sverify_cli.locations.locate import locate, require_stdin_once
+from sverify_cli.locations.location import Location
 from sverify_cli.operations.settings import Guards
 from sverify_cli.operations.write.delivery_guards import Delivered
 from sverify_cli.operations.write.line_matcher import LineMatcher
@@ -26,10 +28,10 @@ from sverify_cli.parallel import meanwhile
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Rows, Stream
+from sverify_cli.store import fs
 from sverify_cli.store.entry import Contents, Entry
 from sverify_cli.store.layouts import layout_of
-from sverify_cli.store.proposal import Proposal
-from sverify_cli.store.staging import Staged
+from sverify_cli.store.proposal import Proposal, Staged
 from sverify_cli.store.storage import may_be_patched
 from sverify_cli.store.table import Table
 from sverify_cli.words import FilePath, as_list
@@ -42,13 +44,15 @@ class FromDelivery(Origin):
 
     def __init__(self, rows: pa.Table | FilePath | Sequence[FilePath], options: ReadOptions | None = None) -> None:
         self.options, self._findings = options or ReadOptions(), Findings()
+        self._locations: list[Location] = []
         self._given: pa.Table | Delivery = rows
         if not isinstance(rows, pa.Table):
             paths = as_list(rows)
             if not isinstance(rows, str | os.PathLike | list | tuple) or not all(map(_is_path, paths)):
                 raise TypeError(f"expected a pyarrow.Table, a path or a list of paths, not {type(rows).__name__}")
             require_stdin_once(paths)
-            self._given = Delivery(list(map(locate, paths)), self._findings)
+            self._locations = list(map(locate, paths))
+            self._given = Delivery(self._locations, self._findings)
 
     def has_made(self, write: Write, entry: Entry) -> bool:
         with self._findings.reading(self.options):
@@ -57,6 +61,8 @@ class FromDelivery(Origin):
 
     def propose(self, write: Write) -> Proposal:
         head, table, guards = write.head, write.table, write.guards
+        if head is None and isinstance(self._given, Delivery):
+            write.commit.restrict(table.name, map(fs.access_to, self._local_files()))
         part = Slice(guards.partition, guards.where)
         with self._findings.reading(self.options, strict=guards.strict):
             rows = self._rows(write, head)
@@ -98,6 +104,11 @@ class FromDelivery(Origin):
             )
         write.details["batch"] = staged.contents.digest
         return write.changing(layout_of(staged.contents), find_change)
+
+    def _local_files(self) -> Iterator[Path]:
+        for location in self._locations:
+            if location.path is not None and not location.is_stream:
+                yield from (location.path, *(location.path.rglob("[!._]*") if location.path.is_dir() else ()))
 
     def _may_be_cut(self, write: Write) -> bool:
         """Under --any-order the line matcher does not keep which row came last."""

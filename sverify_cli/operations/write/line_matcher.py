@@ -25,9 +25,9 @@ from sverify_cli.rows.ordering import is_shuffled
 from sverify_cli.rows.placement import GONE
 from sverify_cli.rows.stream import Rows
 from sverify_cli.rows.types import named_types, plain_schema
+from sverify_cli.store.caches import LineCache
 from sverify_cli.store.entry import Contents, Entry
-from sverify_cli.store.line_cache import LineCache
-from sverify_cli.store.staging import Staged, unwritten
+from sverify_cli.store.proposal import Staged, unwritten
 from sverify_cli.store.storage import may_be_patched
 from sverify_cli.store.table import Table
 

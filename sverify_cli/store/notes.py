@@ -1,8 +1,7 @@
-"""What is known of a view beside its log: the SQL of a version that has none, and that a refresh was held.
+"""What is known beside the logs: the SQL and the state of a view, and what a version file for make stands for."""
 
-Both come from a refresh that makes no version. Each note names the entry that it is about, so an old one is ignored.
-"""
-
+import hashlib
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -10,10 +9,47 @@ from pathlib import Path
 from typing import Any
 
 from sverify_cli.errors import Damaged
+from sverify_cli.locations.local import atomic_write
+from sverify_cli.locations.location import Location
 from sverify_cli.store import fs
 from sverify_cli.store.checksummed import checksummed_json, parse_checksummed
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
+
+
+@dataclass(frozen=True)
+class VersionStamp:
+    """What `latest -o` did."""
+
+    name: str
+    version: int
+    table_id: str
+    written: bool
+
+
+def stamp(project: ProjectDirectory, name: str, entry: Entry, location: Location) -> VersionStamp:
+    """The file holds the bare version, so the cache remembers which table it was written for."""
+    content, table_id = f"{entry.version}\n".encode(), entry.table_id.encode()
+    location.require_writable()
+    is_current = location.held_now(len(content) + 1) == content
+    if location.path is not None and is_current:
+        written_for = fs.read(_note(project, location.path))
+        born = fs.status(project.log(name).entry_path(0))
+        is_younger = born is not None and location.path.stat().st_mtime_ns >= born.st_mtime_ns
+        is_current = written_for == table_id if written_for else is_younger
+    if not is_current:
+        location.write(content)
+    if location.path is not None:
+        _write_note(_note(project, location.path), table_id)
+    return VersionStamp(name, entry.version, entry.table_id, not is_current)
+
+
+def _note(project: ProjectDirectory, path: Path) -> Path:
+    relative = os.path.relpath(path.resolve(), project.root.resolve())
+    return project.state / "cache" / ".version-files" / hashlib.sha256(os.fsencode(relative)).hexdigest()
+
+
+# A refresh that makes no version leaves notes. Each names the entry that it is about, so an old one is ignored.
 
 
 @dataclass(frozen=True)
@@ -43,9 +79,7 @@ def note_held(project: ProjectDirectory, name: str, entry: Entry, inputs: Mappin
     content, _ = checksummed_json(
         {"entry": entry.checksum, "inputs": {each: read.checksum for each, read in inputs.items()}}
     )
-    with suppress(OSError):
-        fs.make_directory(path.parent, durable=False)
-        fs.replace_durably(path, content, project.scratch(name))
+    _write_note(path, content)
 
 
 def forget_held(project: ProjectDirectory, name: str) -> None:
@@ -58,6 +92,13 @@ def is_held(project: ProjectDirectory, name: str, entry: Entry) -> bool:
     note, tables = _read(_held_path(project, name), entry), project.names()
     inputs = note["inputs"].items() if note else ()
     return bool(note) and all(each in tables and project.log(each).head().checksum == read for each, read in inputs)
+
+
+def _write_note(path: Path, content: bytes) -> None:
+    with suppress(OSError):  # Readers need no write access.
+        fs.make_directory(path.parent, durable=False)
+        with atomic_write(path, durable=False) as file:
+            file.write(content)
 
 
 def _text_path(project: ProjectDirectory, name: str) -> Path:
