@@ -88,6 +88,8 @@ class Delivery:
             )
         self.label = f"{locations[0]}" + f" and {len(locations) - 1:,} more" * (len(locations) > 1)
         self._locations = locations
+        self.partial: list[str] = []
+        self.ends_in_line_end: bool | None = None
         self.only_file = self.file(self.parts[0]) if len(self.parts) == 1 and not self.parts[0].database else None
         """A lone file stays open, so that it is unpacked once and every pass reads the same bytes."""
         self._databases: dict[str, Callable[[Naming], Grid]] = {}

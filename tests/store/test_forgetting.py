@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from sverify_cli import Project
-from sverify_cli.operations.write import line_matcher
+from sverify_cli.formats import line_scan
 from tests.store.test_released import RELEASED
 from tests.support import write
 
@@ -37,7 +37,7 @@ PEOPLE = [(number, f"person-{number}-") for number in range(101)]
 
 
 def test_a_deleted_row_is_in_no_file(cli, monkeypatch):
-    monkeypatch.setattr(line_matcher, "SMALLEST_FILE", 0)
+    monkeypatch.setattr(line_scan, "SMALLEST_FILE", 0)
     cli.init("t", csv(PEOPLE), "--key id")
     cli("replace t t.csv")
     cli("refresh", write("v.sql", "-- requires t: id <> 7\n-- on_violation: quarantine\nFROM t"))
@@ -111,7 +111,7 @@ def test_a_reader_that_gc_overtakes_finds_the_new_files(cli):
 
 
 def test_the_line_cache_follows_the_rows(cli, monkeypatch):
-    monkeypatch.setattr(line_matcher, "SMALLEST_FILE", 0)
+    monkeypatch.setattr(line_scan, "SMALLEST_FILE", 0)
     cli.init("t", csv(PEOPLE))
     cli("replace t -", stdin=csv(PEOPLE[1:]))
     cli("gc --keep 1")

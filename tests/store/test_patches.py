@@ -99,7 +99,7 @@ def test_a_negative_zero_that_a_batch_hid_does_not_outlive_a_delivery(cli):
 )
 def test_what_is_no_small_change_is_stored_whole(mixed, tonight):
     mixed("replace t -", stdin=delivery(99, changed=3))  # After which the next is expected to be a change too.
-    mixed("replace t - --allow-schema-change", stdin=tonight)
+    mixed("replace t - --allow-schema-change --accept shrink", stdin=tonight)
     assert (mixed("snapshot t").out, snapshots(), stored_entries("t")[-1]["contents"]["patches"]) == (tonight, 2, [])
     mixed("verify --full")
 
@@ -139,10 +139,9 @@ def test_a_release_that_knows_only_earlier_formats_refuses(mixed, monkeypatch):
 def test_gc_keeps_what_kept_versions_rest_on_and_nothing_else(mixed):
     expected = mixed("snapshot t").out
     mixed("gc --keep 1")
-    contents = stored_entries("t")[-1]["contents"]
-    assert set(TABLE.glob("data/*")) == {TABLE / file["path"] for file in (contents["snapshot"], *contents["patches"])}
+    assert [pq.read_metadata(file).num_rows for file in TABLE.glob("data/*")] == [99]
     assert mixed("snapshot t").out == expected
-    mixed("replace t -", stdin="id,amount\n1,1\n")
+    mixed("replace t - --accept shrink", stdin="id,amount\n1,1\n")
     mixed("gc --keep 1")
     assert len(list(TABLE.glob("data/*"))) == 1
     mixed("verify --full")
@@ -150,7 +149,6 @@ def test_gc_keeps_what_kept_versions_rest_on_and_nothing_else(mixed):
 
 def test_a_restored_version_takes_more_patches(mixed):
     mixed("restore t@2")
-    mixed("gc --keep 1")
     mixed("replace t -", stdin=delivery(99, changed=8))
     assert (mixed("snapshot t").out, snapshots()) == (delivery(99, changed=8), 1)
 

@@ -67,6 +67,7 @@ def old(cli):
 def test_its_settings_cursor_and_published_table_carry_on(old):
     old.refused("apply orders --insert-row 61,1,1000", "amount < 1000", code="rule-broken")
     old.refused("apply orders --insert-row 61,9,1", "references", code="rule-broken")
+    old("source set customers --unset key")
     old.refused("apply customers --insert-row ,Flo,2026-06-01", "required", code="rule-broken")
     old("apply customers --insert-row 6,Flo,2026-06-01 --delete-row 5,Eve,2026-05-29")
     assert [row[0] for row in old.rows("customers")] == [1, 2, 3, 6]

@@ -126,6 +126,7 @@ def test_ensures_are_checked_before_each_commit(orders):
         (f"-- requires public.orders: id is null\n{BIG}", "nearly"),
         ("SELECT TIMETZ '10:00' AS t", "CAST"),
         (f"-- engine: datafusion\n{BIG}", "Delete the line"),
+        (f"-- engine: sqlite\n{BIG}", "Delete the line"),
         (f"-- require orders: id > 0\n{BIG}", "line 1"),
         (f"-- requires orders unique(id)\n{BIG}", "nearly"),
         (f"-- Ensures: id > 0\n{BIG}", "nearly"),
@@ -256,9 +257,10 @@ def test_a_views_rules_mean_what_its_query_does(cli):
     assert cli.rows("v") == [(7,)]
 
 
-def test_naming_duckdb_changes_no_plan(orders):
+@pytest.mark.parametrize("line", ["-- engine: duckdb", "--engine:DuckDB"])
+def test_naming_duckdb_changes_no_plan(orders, line):
     orders("refresh", write("v.sql", BIG))
-    write("v.sql", f"-- engine: duckdb\n{BIG}")
+    write("v.sql", f"{line}\n{BIG}")
     assert refreshed(orders)["status"] == "unchanged"
 
 

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pytest
 
 from sverify_cli import Project
-from sverify_cli.operations.write import delivery_guards, line_matcher
+from sverify_cli.formats import line_scan
+from sverify_cli.operations.write import delivery_guards
 from tests.store.test_released import RELEASED
 from tests.support import public_data, write
 
@@ -48,7 +49,7 @@ def test_a_bad_delivery_is_refused_with_the_flag_that_accepts_it(shop, guard, fl
 
 @pytest.mark.parametrize("guard", BAD)
 def test_they_hold_when_the_line_cache_is_used(shop, monkeypatch, guard):
-    monkeypatch.setattr(line_matcher, "SMALLEST_FILE", 0)
+    monkeypatch.setattr(line_scan, "SMALLEST_FILE", 0)
     for flags in ("", "--any-order"):
         shop(f"replace t t.csv {flags}")
         assert Path(".sverify/cache/t/lines").exists()

@@ -77,7 +77,7 @@ def test_a_refusal_gives_a_cure_that_works(orders):
     orders("source set orders --key id --max-delete 0")
     orders.refused("replace orders -", "source set orders --key COLS", stdin=REPEATS)
     orders.refused("replace orders - --allow-schema-change", "lack 'id' of the standing key", stdin="no,amount\n1,1\n")
-    orders.refused("apply orders --delete -", "pass --key id", stdin="id\n2\n")
+    orders.refused("apply orders --delete -", "pass --key amount", stdin="amount\n5\n")
     orders("apply orders --insert-row 3,3")
     orders.refused("restore orders@0", "raise the limit")
     orders("restore orders@0 --max-delete 1")
@@ -99,12 +99,12 @@ def test_nor_does_python(orders):
         source.replace(pa.table({"id": [1, 1], "amount": [1, 2]}), 1)
 
 
-def test_only_init_makes_a_key_stand(cli):
+def test_whatever_creates_a_source_makes_its_key_stand(cli):
     cli.refused(f"source init t {write('repeats.csv', REPEATS)} --key id", "repeats")
     cli.init("t", "id,amount\n1,30\n", "--key ID")
     cli("replace u t.csv --create --key id")
     Project(".").init("w", "t.csv", guards=Guards(key="id"))
-    assert [Project(".").settings(name).key for name in "tuw"] == [["id"], [], []]
+    assert [Project(".").settings(name).key for name in "tuw"] == [["id"]] * 3
     cli("source drop t --yes")
     cli("source init t repeats.csv")
     assert Project(".").settings("t") == Settings()
@@ -133,7 +133,7 @@ def test_a_contracts_promises_are_kept_without_its_file(orders):
 
 def test_the_switches(cli):
     cli.init("t", delivery(100), "--type id=string")
-    cli("source set t --any-order --allow-new-columns --strict")
+    cli("source set t --any-order --allow-new-columns --strict --accept shrink")
     cli("replace t -", stdin=delivery(100, changed=1, order=range(99, -1, -1)))
     assert len({entry["contents"]["snapshot"]["path"] for entry in stored_entries("t")}) == 1
     cli("replace t -", stdin="id,amount,note\n1,1,a\n")

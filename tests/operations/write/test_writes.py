@@ -122,10 +122,10 @@ def test_by_key(orders):
 
 
 def test_keys_compare_like_rows(cli):
-    cli.init("t", "k,v\nNaN,1\n,2\n0.0,3\n")
-    cli("apply t --key k --upsert -", stdin="k,v\nNaN,4\n,5\n-0.0,6\n")
-    assert [value for _, value in cli.rows("t")] == [4, 5, 6]
-    cli.refused("replace t - --key k", "k=null", stdin="k,v\n,1\n,2\n")
+    cli.init("t", "k,j,v\nNaN,0,1\n,0,2\n0.0,0,3\n")
+    cli("apply t --key k,j --upsert -", stdin="k,j,v\nNaN,0,4\n,0,5\n-0.0,0,6\n")
+    assert [value for *_, value in cli.rows("t")] == [4, 5, 6]
+    cli.refused("replace t - --key k,j", "k=null", code="repeated-key", stdin="k,j,v\n,0,1\n,0,2\n")
 
 
 def test_max_delete_counts_vanished_keys(orders):
