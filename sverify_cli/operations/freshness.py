@@ -46,11 +46,13 @@ class ContractStatus:
         return all(source.status == "current" for source in self.sources) and not self.plan_changed and not self.stale
 
 
-def source_statuses(contract: Contract, project: ProjectDirectory, above: tuple[str, ...] = ()) -> list[SourceStatus]:
-    return [_status(contract, name, project, above) for name in contract.sources]
+def source_statuses(contract: Contract, project: ProjectDirectory) -> list[SourceStatus]:
+    lags: dict[str, str] = {}
+    return [_status(contract, name, project, lags) for name in contract.sources]
 
 
-def _status(contract: Contract, name: str, project: ProjectDirectory, above: tuple[str, ...]) -> SourceStatus:
+def _status(contract: Contract, name: str, project: ProjectDirectory, lags: dict[str, str]) -> SourceStatus:
+    """`lags` has what is known of each view's own inputs, so that one which many others read is followed once."""
     version = contract.sources[name]
     if name not in project.names():
         return SourceStatus(name, "missing", version, None, "the project has no such table")
@@ -73,11 +75,13 @@ def _status(contract: Contract, name: str, project: ProjectDirectory, above: tup
                 "behind", f"now v{head.version}: {inserted} insert(s), {deleted} delete(s)", inserted, deleted
             )
         return status("behind", f"now v{head.version}; the recorded version's rows were collected")
-    if head.contract is not None and name not in above:
-        for own in source_statuses(Contract.from_record(head.contract), project, (*above, name)):
-            if own.status != "current":
-                return status("behind", f"its own input {own.name} is {own.status}; refresh {name}")
-    return status("current", "", 0, 0)
+    if head.contract is not None and name not in lags:
+        lags[name] = ""  # Dropping and remaking views can leave a circle of them.
+        own = Contract.from_record(head.contract)
+        inputs = (_status(own, each, project, lags) for each in own.sources)
+        if late := next((each for each in inputs if each.status != "current"), None):
+            lags[name] = f"its own input {late.name} is {late.status}; refresh {name}"
+    return status("behind", lags[name]) if lags.get(name) else status("current", "", 0, 0)
 
 
 def _distance(project: ProjectDirectory, name: str, recorded: Entry, head: Entry) -> tuple[int, int]:

@@ -2,10 +2,12 @@
 
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from sverify_cli import Project
+from sverify_cli.operations import freshness
 from tests.support import ROOT, store_files, write
 
 CLEAN = "-- requires orders: amount > 0\n-- on_violation: {}\nFROM orders\n"
@@ -174,3 +176,16 @@ def test_a_view_of_the_first_release_needs_its_file_once(cli):
     cli("apply orders --insert-row 7,7")
     cli("refresh")
     assert (7, 7) in cli.rows("clean")
+
+
+def test_contract_status_follows_each_view_once(cli):
+    for name in ("v0", "v1"):
+        cli.init(name, "n\n1\n")
+    for n in range(2, 12):
+        write(f"views/v{n}.sql", f"FROM v{n - 1} JOIN v{n - 2} USING (n)")
+    cli("refresh views")
+    with mock.patch.object(freshness, "_status", wraps=freshness._status) as looked_at:
+        cli("contract status v11")
+    assert looked_at.call_count == 20
+    cli("apply v0 --insert-row 2")
+    assert "its own input" in cli("contract status v11", status=1).out
