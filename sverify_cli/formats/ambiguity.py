@@ -26,6 +26,7 @@ from sverify_cli.values.cells import Cells, matches
 from sverify_cli.values.date_formats import format_flags
 from sverify_cli.values.infer import OR_TEXT
 from sverify_cli.values.locale import STANDARD, Locale
+from sverify_cli.values.numbers import MAYBE_GROUPED
 from sverify_cli.values.parse import parse_scalar
 from sverify_cli.values.readings import COMMA, DAY_FIRST, MONTH_FIRST, POINT, Spelling, first_failure, standardised
 
@@ -96,8 +97,11 @@ class _Evidence:
             self.may_be_thousands = cells.present.spelled(r"[^.]*|.*0\D*").true_count > 0
 
     def _watch_zeros(self, cells: Cells) -> None:
-        if self.spelling and cells.literal is not None and cells.literal.false_count:
-            self.has_text_with_last_zero |= cells.spelled(r".*\.\d*0").true_count > 0
+        if cells.literal is not None and cells.literal.false_count:
+            has_zero = cells.spelled(r".*\.\d*0")
+            if self.spelling is None:  # --decimal-point has said that 12.500 is a number.
+                has_zero = pc.and_not(has_zero, matches(cells.bare, MAYBE_GROUPED))
+            self.has_text_with_last_zero |= has_zero.true_count > 0
         if self.column.is_key:
             self.has_last_zero |= matches(cells.bare, r".*\.\d*[1-9]0+").true_count > 0
             fractions = pc.struct_field(pc.extract_regex(cells.bare, r"\.(?P<fraction>\d+)"), 0)
