@@ -15,25 +15,29 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-def pages_with(language):
-    return pytest.mark.parametrize(
-        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
-    )
+def pages_with(language, slow=()):
+    pages = [page for page in PAGES if blocks(page, language)]
+    marked = [pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page in slow)) for page in pages]
+    return pytest.mark.parametrize("page", marked)
 
 
-@pytest.mark.slow
-@pages_with("console")
+@pages_with("console", slow=PAGES[1:])
 def test_transcripts(cli, page):
-    """In what a page expects, `...` stands for the rest of a phrase."""
-    steps = re.findall(r"^\$ (.*\n(?:> .*\n)*)((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console")), re.MULTILINE)
+    """In what a page expects, `...` stands for the rest of a phrase. A command is exit 0 unless `echo $?` follows."""
+    steps = re.findall(
+        r"^\$ (.*\n(?:> .*\n)*)((?:(?!\$ ).*\n)*)(?:\$ echo \$\?\n(\d+)\n)?",
+        "".join(blocks(page, "console")),
+        re.MULTILINE,
+    )
     assert steps
-    for command, expected in steps:
+    for command, expected, status in steps:
         script = re.sub(r"(?m)^> ", "", command)
         done = subprocess.run(
             ["sh", "-c", script], env=shell_environment(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         )
-        pattern = ".*".join(map(re.escape, expected.split("...")))
-        assert re.fullmatch(pattern, done.stdout.decode()), f"$ {command}{done.stdout.decode()}"
+        pattern, shown = ".*".join(map(re.escape, expected.split("..."))), f"$ {command}{done.stdout.decode()}"
+        assert re.fullmatch(pattern, done.stdout.decode()), shown
+        assert done.returncode == int(status or 0), shown
 
 
 @pages_with("python")

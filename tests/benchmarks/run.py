@@ -10,6 +10,7 @@ from pathlib import Path
 
 from files import diffs, json_files, widths
 from measure import Job, compare, copy, from_state, heading, ours, peer, remove, require_lines, run, script
+from releases import against_release
 
 MODEST_ROWS = 1_000_000  # Beyond it, 50 columns or a long history would take most of the benchmark's time.
 CHANGES = "changes t --since previous -o ours.csv"
@@ -89,9 +90,9 @@ def aggregates(repeat):
         query = Job([ours(f"query '{sql}' -o ours.csv")], from_state("loaded"))
         compare(f"`query`, {case}", query, "DuckDB SQL", duckdb, repeat)
         require_lines("ours.csv", "peer.csv")
-        Path("sums.sql").write_text(f"{sql}")
+        Path("sums.sql").write_text(sql)
         view = Job([ours("refresh sums.sql")], from_state("loaded"))
-        compare(f"DuckDB view, {case}", view, "DuckDB SQL", duckdb, repeat)
+        compare(f"view, {case}", view, "DuckDB SQL", duckdb, repeat)
 
 
 def long_history(versions, repeat):
@@ -169,6 +170,7 @@ def main():
     parser.add_argument("--versions", type=int, default=5000, help="the long history's length; 0 to leave it out")
     parser.add_argument("--nights", type=int, default=60, help="how many nightly deliveries")
     parser.add_argument("--file-rows", type=int, default=1_000_000, help="the size of those, and for diff and JSON")
+    parser.add_argument("--release", help="another release's program: compare with only that, at the last of --rows")
     options = parser.parse_args()
     if unknown := set(parts := options.parts.split(",")) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
@@ -181,6 +183,10 @@ def main():
         "widths": partial(widths, options.repeat),
         "nights": partial(many_nights, options.file_rows, options.nights, options.repeat),
     }
+    if options.release:
+        rows = int(options.rows.split(",")[-1])
+        work["release"] = partial(against_release, Path(options.release).absolute().as_posix(), rows, options.repeat)
+        parts = ["release"]
     for part in parts:
         with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
             work[part]()
