@@ -147,7 +147,8 @@ def test_quick_commands_import_nothing_heavy(orders, command):
     orders("contract record --view v --plan orders.csv --source orders -o c.json")
     imports = orders.process(command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).err
     assert " typer\n" in imports
-    assert not re.search(r" (pyarrow|numpy|rich|jsonschema)\n", imports)
+    assert not re.search(r" (pyarrow|numpy|rich|duckdb)\n", imports)
+    assert (" jsonschema\n" in imports) == ("c.json" in command), "only a record from outside is validated"
 
 
 @pytest.mark.parametrize("command", ["latest", "digest", "log"])

@@ -45,11 +45,14 @@ def test_the_record(recorded):
 
 def test_nothing_is_written_unless_it_should_be(recorded):
     before = Path("c.json").read_text()
-    recorded.refused(f"{RECORD} --ensure 'amount > 10'", "id=2, amount=5")
+    recorded.refused(f"{RECORD} --ensure 'amount > 10'", "id=2, amount=5", code="rule-broken")
     recorded.refused(
-        "contract record --view r --plan plan.sql --source orders --ensure 'id > 0' -o c.json", "DATA", status=2
+        "contract record --view r --plan plan.sql --source orders --ensure 'id > 0' -o c.json",
+        "DATA",
+        code="usage",
+        status=2,
     )
-    recorded.refused(f"{RECORD} -o orders.csv --force", "not a contract")
+    recorded.refused(f"{RECORD} -o orders.csv --force", code="not-a-contract")
     assert Path("c.json").read_text() == before
 
 
@@ -57,9 +60,9 @@ def test_a_rolled_back_source_needs_force(recorded):
     shutil.copytree(".sverify", "backup/.sverify")
     recorded("apply orders --insert-row 3,3")
     recorded(RECORD)
-    recorded.refused(f"{RECORD} --project backup", "later", "--force")
+    recorded.refused(f"{RECORD} --project backup", "later", "--force", code="history-differs")
     recorded("apply orders --insert-row 4,4 --project backup")
-    recorded.refused(f"{RECORD} --project backup", "other rows")
+    recorded.refused(f"{RECORD} --project backup", "other rows", code="history-differs")
     recorded(f"{RECORD} --project backup --force")
 
 

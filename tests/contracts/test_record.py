@@ -47,7 +47,7 @@ def test_a_newer_format_is_refused(cli):
     with pytest.raises(ValueError, match="upgrade"):
         Contract.from_json('{"format": 4}')
     for command in ("show", "validate"):
-        cli.refused(f"contract {command} {contract_file(format=4)}", "upgrade", status=2)
+        cli.refused(f"contract {command} {contract_file(format=4)}", "upgrade", code="newer-format", status=2)
 
 
 def test_every_fault_is_listed_with_its_path(cli):
@@ -61,7 +61,7 @@ def test_every_fault_is_listed_with_its_path(cli):
         "$.sources.a",
         "$.unique[0]",
     ]
-    cli.refused("contract show c.json", "$.sources.a", status=1)
+    cli.refused("contract show c.json", "$.sources.a", code="invalid-contract", status=1)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_malformed_is_invalid(cli, text):
 
 
 def test_an_oversized_file_is_not_read(cli):
-    cli.refused(f"contract validate {write('big.json', '[' + ' ' * (5 << 20))}", "4 MiB", status=2)
+    cli.refused(f"contract validate {write('big.json', '[' + ' ' * (5 << 20))}", "4 MiB", code="too-large", status=2)
 
 
 @pytest.mark.parametrize(

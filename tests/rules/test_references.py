@@ -25,9 +25,9 @@ def view(policy, sql=JOIN):
 
 
 def test_it_guards_a_write(shop):
-    shop.refused(f"apply orders --insert-row 13,7 --require '{RULE}'", f"{RULE}: broken by 1 row")
+    shop.refused(f"apply orders --insert-row 13,7 --require '{RULE}'", f"{RULE}: broken by 1 row", code="rule-broken")
     shop(f"source set orders --require '{RULE}'")
-    shop.refused("apply orders --insert-row 13,7", RULE)
+    shop.refused("apply orders --insert-row 13,7", RULE, code="rule-broken")
     shop("apply customers --insert-row 7,Cy")
     shop("apply orders --insert-row 13,7")
 
@@ -35,7 +35,9 @@ def test_it_guards_a_write(shop):
 def test_a_standing_one_whose_table_is_gone_can_be_found_and_unset(shop):
     shop(f"source set orders --key id --require '{RULE}'")
     assert "source set orders --unset require" in shop("source drop customers --yes").err
-    shop.refused("apply orders --insert-row 13,1", "no table 'customers'", "source show orders", status=2)
+    shop.refused(
+        "apply orders --insert-row 13,1", "no table 'customers'", "source show orders", code="no-table", status=2
+    )
     shop("source set orders --unset key")
     shop("source set orders --unset require")
     shop("apply orders --insert-row 13,1")
@@ -44,7 +46,7 @@ def test_a_standing_one_whose_table_is_gone_can_be_found_and_unset(shop):
 def test_a_table_may_refer_to_its_own_new_rows(cli):
     rule = """--require 'references("Boss Id", Staff.ID)'"""
     cli(f"source init staff {write('a.csv', 'id,Boss Id' + chr(10) + '1,' + chr(10) + '2,1')} {rule}")
-    cli.refused(f"apply staff --delete-row 1, {rule}", "broken by 1 row")
+    cli.refused(f"apply staff --delete-row 1, {rule}", "broken by 1 row", code="rule-broken")
 
 
 @pytest.mark.parametrize(
@@ -67,7 +69,7 @@ def test_values_are_compared_exactly(cli, values, known, orphans):
     project = Project(".")
     project.init("a", pa.table({"x": values}))
     project.init("b", pa.table({"y": known}))
-    cli.refused("source set a --require 'references(x, b.y)'", f"broken by {orphans} row")
+    cli.refused("source set a --require 'references(x, b.y)'", f"broken by {orphans} row", code="rule-broken")
 
 
 @pytest.mark.parametrize(
@@ -85,7 +87,7 @@ def test_a_rule_that_cannot_be_checked(shop, rule, words):
 
 def test_it_cannot_be_promised(shop):
     sql = write("v.sql", f"-- ensures: {RULE}\nSELECT * FROM orders")
-    shop.refused(f"refresh {sql}", "-- requires TABLE:", status=2)
+    shop.refused(f"refresh {sql}", "-- requires TABLE:", code="bad-sql", status=2)
 
 
 @pytest.mark.parametrize(

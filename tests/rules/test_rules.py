@@ -185,7 +185,9 @@ def test_decimals_are_offered_only_where_they_would_help(cli, rule, words):
 def test_names_are_quoted(cli):
     cli.init("t", '"a""b, c",select\n1,2\n')
     cli("apply t --insert-row 2,3", "--require", 'unique("a""b, c")', "--require", '"a""b, c" < "select"')
-    cli.refused("apply t --insert-row 3,3 --require 'unique(select) AND f(x)'", "list of columns", status=2)
+    cli.refused(
+        "apply t --insert-row 3,3 --require 'unique(select) AND f(x)'", "list of columns", code="bad-sql", status=2
+    )
 
 
 CHECKS = ["a > 0", "a + b < 3 OR s = 'x'", "s LIKE 'x%'", "x >= 0", "d < DATE '2030-01-02'", "a IS NOT DISTINCT FROM b"]

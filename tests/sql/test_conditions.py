@@ -77,5 +77,9 @@ def test_numbers_that_are_ordered_as_text(cli):
     cli.init("t", "paid,due,zip\n100,20,10115\n9,95,20095\n", "--all-text")
     said = cli("apply t --insert-row 1,2,30159 --dry-run --require 'paid <= due' --require \"zip > '1'\"").err
     assert ("'paid', 'due' as text" in said, 'CAST("paid" AS DOUBLE)' in said, "zip" in said) == (True, True, False)
-    cli.refused("apply t --insert-row 1,2,3 --require 'CAST(paid AS DOUBLE) <= CAST(due AS DOUBLE)'", 'paid="100"')
+    cli.refused(
+        "apply t --insert-row 1,2,3 --require 'CAST(paid AS DOUBLE) <= CAST(due AS DOUBLE)'",
+        'paid="100"',
+        code="rule-broken",
+    )
     assert "as text" in cli("refresh", write("v.sql", "SELECT max(paid) AS most FROM t")).err

@@ -302,13 +302,13 @@ def test_only_a_column_that_is_read_is_refused(cli):
     }
     Project(".").init("t", pa.table(columns))
     assert cli("query 'SELECT id FROM t'").out == "id\n1\n"
-    cli.refused(f"refresh {view('SELECT span FROM t')}", "'span' (duration[ns])", status=2)
-    cli.refused(f"refresh {view('SELECT span FROM t LIMIT 1')}", "'span' (duration[ns])", status=2)
-    cli.refused(f"refresh {view('SELECT a FROM t LIMIT 1')}", "differs only in case", status=2)
+    cli.refused(f"refresh {view('SELECT span FROM t')}", "'span' (duration[ns])", code="bad-sql", status=2)
+    cli.refused(f"refresh {view('SELECT span FROM t LIMIT 1')}", "'span' (duration[ns])", code="bad-sql", status=2)
+    cli.refused(f"refresh {view('SELECT a FROM t LIMIT 1')}", "differs only in case", code="bad-sql", status=2)
     cli("refresh", view("SELECT id FROM t LIMIT 1"))
     assert cli.rows("v") == [(1,)]
-    cli.refused("query 'SELECT \"A\" FROM t'", "differs only in case", status=2)
-    cli.refused("query 'SELECT long FROM t'", "'long'", status=2)
+    cli.refused("query 'SELECT \"A\" FROM t'", "differs only in case", code="bad-sql", status=2)
+    cli.refused("query 'SELECT long FROM t'", "'long'", code="bad-sql", status=2)
 
 
 @pytest.mark.parametrize(
@@ -325,7 +325,7 @@ def test_an_interval_is_a_duration(tables):
 
 
 def test_a_view_cannot_take_its_columns_from_its_rows(tables):
-    tables.refused(f"refresh {view('PIVOT u ON g USING sum(v)')}", "IN ('a', 'b')", status=2)
+    tables.refused(f"refresh {view('PIVOT u ON g USING sum(v)')}", "IN ('a', 'b')", code="bad-sql", status=2)
     assert tables("query 'PIVOT (SELECT g, v FROM u) ON g USING sum(v)'").out == "a,c\n105,7\n"
 
 

@@ -48,8 +48,15 @@ def test_norway_is_not_false_and_prose_is_listed(shop):
 
 def test_a_file_is_checked_against_the_projects_other_tables(shop):
     write("new.csv", "id,country\n1,DK\n1,FI\n")
-    shop.refused("contract validate c.odcs.yaml --data new.csv", "'orders', 'countries'", "--object", status=2)
-    shop.refused("contract validate c.odcs.yaml --data new.csv --object ordrs", "Did you mean 'orders'", status=2)
+    shop.refused(
+        "contract validate c.odcs.yaml --data new.csv", "'orders', 'countries'", "--object", code="no-object", status=2
+    )
+    shop.refused(
+        "contract validate c.odcs.yaml --data new.csv --object ordrs",
+        "Did you mean 'orders'",
+        code="no-object",
+        status=2,
+    )
     assert failing(shop("contract validate c.odcs.yaml --data new.csv --object orders --json", status=1)) == {
         "country: references countries.code": 2,
         "country: invalidValues (validValues ['NO', 'SE', 'DK']) mustBe 0": 1,
@@ -193,15 +200,15 @@ def test_it_is_known_by_content_and_shown(shop):
 
 
 def test_what_an_odcs_file_cannot_do_is_refused(shop):
-    shop.refused("contract status c.odcs.yaml", "no source versions", status=2)
-    shop.refused("contract validate c.odcs.yaml --rows", "--data", status=2)
-    shop.refused("changes orders --since 0 --cursor-out c.odcs.yaml", "--cursor-out")
-    shop.refused(f"contract show {odcs('- {name: t}', apiVersion='v3.9.0')}", "upgrade", status=2)
-    shop.refused(f"contract show {odcs('- {name: t}', apiVersion='v2.2.2')}", "only v3", status=2)
-    shop.refused(f"contract validate {odcs([])} --data orders", "describes no table", status=2)
+    shop.refused("contract status c.odcs.yaml", code="no-lineage", status=2)
+    shop.refused("contract validate c.odcs.yaml --rows", "--data", code="no-rows", status=2)
+    shop.refused("changes orders --since 0 --cursor-out c.odcs.yaml", "--cursor-out", code="not-a-cursor")
+    shop.refused(f"contract show {odcs('- {name: t}', apiVersion='v3.9.0')}", "upgrade", code="newer-format", status=2)
+    shop.refused(f"contract show {odcs('- {name: t}', apiVersion='v2.2.2')}", code="older-format", status=2)
+    shop.refused(f"contract validate {odcs([])} --data orders", code="no-object", status=2)
     shop("contract record --view v --plan orders.csv --source orders -o own.json")
     for command in ("show own.json", "validate own.json", "diff own.json own.json"):
-        shop.refused(f"contract {command} --object t", "not an ODCS file", status=2)
+        shop.refused(f"contract {command} --object t", code="no-object", status=2)
 
 
 def test_the_standards_examples_are_valid(cli):
@@ -248,26 +255,28 @@ def test_it_guards_every_write_as_it_was_when_set(shop):
     assert "object orders" in shop("source set orders --require-contract c.odcs.yaml").out
     Path("c.odcs.yaml").unlink()
     write("tonight.csv", "id,country\n1,DK\n")
-    shop.refused("replace orders tonight.csv", "references countries.code", 'country="DK"', "source set")
-    shop.refused("apply orders --insert-row 1,SE", "primaryKey")
+    shop.refused(
+        "replace orders tonight.csv", "references countries.code", 'country="DK"', "source set", code="rule-broken"
+    )
+    shop.refused("apply orders --insert-row 1,SE", "primaryKey", code="rule-broken")
     shop("apply country_list --insert-row DK")
     shop("replace orders tonight.csv")
-    shop.refused("source set orders --object orders", "--require-contract", status=2)
+    shop.refused("source set orders --object orders", "--require-contract", code="usage", status=2)
     shop("source drop country_list --yes")
-    shop.refused("apply orders --insert-row 5,SE", "no table 'country_list'", status=2)
+    shop.refused("apply orders --insert-row 5,SE", "no table 'country_list'", code="not-checked", status=2)
     shop("source set orders --unset require-contract")
     shop("apply orders --insert-row 1,FI")
 
 
 def test_a_guard_skips_only_what_it_was_told_to(orders):
     command = f"source set orders --require-contract {odcs(CUSTOM)}"
-    orders.refused(command, "soda", "--skip-unsupported", status=2)
+    orders.refused(command, "soda", "--skip-unsupported", code="not-checked", status=2)
     assert "skipping soda (x)" in orders(command, "--skip-unsupported").out
     orders("apply orders --insert-row 3,3")
     error = json.loads(orders("apply orders --insert-row 3,4 --json", status=3).err)["error"]
     assert error["code"] == "rule-broken"
     odcs("- {name: t, properties: [{name: absent}]}")
-    orders.refused(command, "as it is now", "no column 'absent'")
+    orders.refused(command, "as it is now", "no column 'absent'", code="rule-broken")
 
 
 def test_diff_says_whether_a_sources_copy_is_current(shop):
@@ -280,8 +289,8 @@ def test_diff_says_whether_a_sources_copy_is_current(shop):
 def test_export_replaces_neither_rows_nor_the_required_contract(shop):
     shop("source set orders --require-contract c.odcs.yaml")
     edited = Path(odcs(SHOP + "# edited")).read_text()
-    shop.refused("contract export orders -o ./c.odcs.yaml", "the rules that orders requires")
-    shop.refused(f"contract export orders -o {write('rows.csv', 'id')}", "not an ODCS contract")
+    shop.refused("contract export orders -o ./c.odcs.yaml", code="required-contract")
+    shop.refused(f"contract export orders -o {write('rows.csv', 'id')}", code="not-a-contract")
     assert (Path("c.odcs.yaml").read_text(), Path("rows.csv").read_text()) == (edited, "id")
     for _ in range(2):
         shop("contract export orders -o other.yaml")
