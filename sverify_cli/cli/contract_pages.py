@@ -166,7 +166,7 @@ def validation_facts(result: Validation) -> dict[str, Any]:
     }
 
 
-def _outcome_facts(outcome: Outcome, result: Validation, rows: Bag) -> dict[str, Any]:
+def _outcome_facts(outcome: Outcome[Any], result: Validation, rows: Bag) -> dict[str, Any]:
     from sverify_cli.values.render import as_json, for_people
 
     examples = [

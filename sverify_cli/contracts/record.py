@@ -75,7 +75,7 @@ class Contract:
         return cls.from_record(record)
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Self:
+    def from_record(cls, record: Any) -> Self:
         """From a parsed record that is known to be valid, as those in our own logs are. `from_json` takes any."""
         number = int(record.get("format", 1))
         values = {_ATTRIBUTES.get(key, key): record[key] for key in _KEYS[number] if key in record}

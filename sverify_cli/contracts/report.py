@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from sverify_cli.contracts.record import Finding
 from sverify_cli.errors import SverifyError
@@ -35,7 +35,7 @@ class Validation:
     stale: str | None = None
     promises: int = 0
     rows: Bag | None = None
-    outcomes: list[Outcome] = field(default_factory=list)
+    outcomes: list[Outcome[Any]] = field(default_factory=list)
     error: SverifyError | None = None
     """Why the record, or its rows, could not be checked."""
     _: KW_ONLY
@@ -48,16 +48,16 @@ class Validation:
     """What an ODCS contract says only to people."""
 
     @property
-    def broken(self) -> list[Outcome]:
+    def broken(self) -> list[Outcome[Any]]:
         """The outcomes of the rules that do not hold."""
         return [outcome for outcome in self.outcomes if outcome.is_broken]
 
     @staticmethod
-    def is_warning(outcome: Outcome) -> bool:
+    def is_warning(outcome: Outcome[Any]) -> bool:
         """Whether the contract gives a rule so low a severity that it fails only under `strict`."""
         return bool(getattr(outcome.rule, "is_warning", False))
 
-    def explain(self, outcome: Outcome) -> str:
+    def explain(self, outcome: Outcome[Any]) -> str:
         """Why a rule is broken, with its first rows."""
         assert self.rows is not None
         return outcome.explain(self.rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +31,7 @@ def tables_beside(table: Table, rows: Bag) -> Tables:
     return lambda name: rows if name.lower() == table.name.lower() else table.neighbour(name).read(None)[1]
 
 
-def check(rows: Bag, rules: Sequence[Rule], tables: Tables = no_tables) -> list[Outcome]:
+def check(rows: Bag, rules: Sequence[Rule], tables: Tables = no_tables) -> list[Outcome[Rule]]:
     """One outcome for each rule. A rule that cannot be evaluated raises `RuleError`: it never passes."""
     outcomes = []
     for result in check_each(rows, rules, tables):
@@ -40,10 +41,10 @@ def check(rows: Bag, rules: Sequence[Rule], tables: Tables = no_tables) -> list[
     return outcomes
 
 
-def check_each(rows: Bag, rules: Sequence[Rule], tables: Tables = no_tables) -> list[Outcome | RuleError]:
+def check_each(rows: Bag, rules: Sequence[Rule], tables: Tables = no_tables) -> list[Outcome[Rule] | RuleError]:
     """For each rule, its outcome or why it has none."""
     on_columns = {rule: _spelled(rule, rows.schema.names) for rule in rules if not isinstance(rule, Condition)}
-    results: dict[Rule, Outcome | RuleError] = dict(on_columns.items())
+    results: dict[Rule, Outcome[Any] | RuleError] = dict(on_columns.items())
     present = [outcome for outcome in on_columns.values() if outcome.missing_column is None]
     if conditions := [rule for rule in rules if isinstance(rule, Condition)]:
         with meanwhile(lambda: _find_nulls_and_repeats(rows, present)):  # DuckDB starts on one core.
@@ -68,11 +69,11 @@ def require(rows: Bag, rules: Sequence[Rule], subject: str, tables: Tables = no_
     return [outcome.rule for outcome in outcomes]
 
 
-def explain_broken(outcomes: Sequence[Outcome], rows: Bag) -> str:
+def explain_broken(outcomes: Sequence[Outcome[Any]], rows: Bag) -> str:
     return "".join(f"\n{outcome.explain(rows)}" for outcome in outcomes if outcome.is_broken).replace("\n", "\n  ")
 
 
-def _spelled(rule: NotNull | Unique | References, names: Sequence[str]) -> Outcome:
+def _spelled(rule: NotNull | Unique | References, names: Sequence[str]) -> Outcome[Any]:
     """An outcome with no offenders yet, whose rule spells its columns as the table does."""
     columns = []
     for typed in _columns(rule):
@@ -86,7 +87,7 @@ def _columns(rule: NotNull | Unique | References) -> list[str]:
     return list(dict.fromkeys(rule.columns)) if isinstance(rule, Unique) else [rule.column]
 
 
-def _find_nulls_and_repeats(rows: Bag, outcomes: Sequence[Outcome]) -> None:
+def _find_nulls_and_repeats(rows: Bag, outcomes: Sequence[Outcome[Any]]) -> None:
     """Fill in the offenders of each `not_null` and `unique`, in one streaming pass."""
     not_nulls = [outcome for outcome in outcomes if isinstance(outcome.rule, NotNull)]
     uniques = [outcome for outcome in outcomes if isinstance(outcome.rule, Unique)]

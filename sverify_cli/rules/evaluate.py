@@ -115,7 +115,7 @@ def _together(checks: Sequence[Check], session: "Session") -> list[Tally]:
     return [Tally(count, examined, _ascending(positions[check])) for check, count in zip(checks, counts, strict=True)]
 
 
-def _ascending(parts: list[Ints]) -> Ints:
+def _ascending(parts: Sequence[Ints]) -> Ints:
     """Without repeats. They mostly come so, and `np.unique` would take longer than the check did."""
     positions = np.concatenate(parts)
     return positions if (positions[1:] > positions[:-1]).all() else np.unique(positions)

@@ -60,7 +60,8 @@ class RuleError(SqlError):
     """A rule cannot be evaluated, so it neither holds nor is broken."""
 
     def __init__(self, rule: Condition, cause: SqlError, *, is_about_rows: bool = False) -> None:
-        super().__init__(f"{rule.title} cannot be evaluated: {cause.reason}", hint=cause.hint)
-        self.rule, self.reason = rule, cause.reason
+        reason = cause.reason.partition("\n\n")[0]  # DuckDB goes on to quote the query that we made of the rule.
+        super().__init__(f"{rule.title} cannot be evaluated: {reason}", hint=cause.hint)
+        self.rule, self.reason = rule, reason
         self.is_about_rows = is_about_rows
         """Whether the rule suits the columns, and failed only as it ran."""

@@ -1,6 +1,7 @@
 """DuckDB's own syntax tree, which it reads from SQL and writes back as JSON."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from functools import lru_cache
@@ -8,6 +9,7 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
+from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.session import shared_database
 
 Node = dict[str, Any]
@@ -20,6 +22,8 @@ def _call(function: str, text: str, database: DuckDBPyConnection | None = None) 
 
 def parse(sql: str, database: DuckDBPyConnection | None = None) -> Node | None:
     """The tree of one query. None for any other text, and for a PIVOT that finds its columns in the rows."""
+    if re.search(r"[\ud800-\udfff]", sql):  # What Python makes of an argument's bytes that it cannot decode.
+        raise SqlError("the SQL is not valid UTF-8.", hint="Convert it, or check the terminal's encoding.")
     parsed = json.loads(_call("json_serialize_sql", sql, database), object_hook=_without_positions)
     return None if parsed["error"] or len(parsed["statements"]) != 1 else dict(parsed["statements"][0]["node"])
 

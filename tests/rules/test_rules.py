@@ -107,6 +107,7 @@ def test_narrow_integers_do_not_wrap(cli):
         "TRUE /*",
         "TRUE\0) OR (FALSE",
         "DISTINCT TRUE",
+        "status::INT > 0",
         "geomean(amount) > 0",
         "unnest([TRUE])",
         "(SELECT TRUE)",
@@ -124,7 +125,7 @@ def test_narrow_integers_do_not_wrap(cli):
 def test_what_cannot_be_evaluated_is_exit_2_and_touches_nothing(cli, check):
     result = cli(f"contract validate {promising('TRUE', check)} --data {write('rows.csv', ROWS)}", status=2)
     assert (result.error.code, result.error.rule.sql) == ("bad-sql", check)
-    assert f"{check!r:.200}" in result.err
+    assert f"{check!r:.200}" in result.err and "LINE 1" not in result.err
     assert sorted(path.name for path in Path().iterdir()) == ["c.json", "rows.csv"]
 
 

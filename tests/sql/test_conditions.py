@@ -1,5 +1,6 @@
 """An expression means the same in a query, a view and a rule."""
 
+import shlex
 from datetime import date, datetime
 
 import pytest
@@ -83,3 +84,11 @@ def test_numbers_that_are_ordered_as_text(cli):
         code="rule-broken",
     )
     assert "as text" in cli("refresh", write("v.sql", "SELECT max(paid) AS most FROM t")).err
+
+
+@pytest.mark.parametrize(
+    "command", [["query", "SELECT 'K\udcf6ln'"], ["source", "set", "u", "--require", "g <> '\udcf6'"]]
+)
+def test_sql_from_a_latin_1_terminal_is_refused(tables, command):
+    done = tables.process(shlex.join(command))
+    assert (done.status, "not valid UTF-8" in done.err) == (2, True)

@@ -35,7 +35,7 @@ class Input:
         self.admitted: Bag = self._rows
         """What the query sees: the input without the rows that are set aside."""
         self._examined: Bag = self._rows
-        self._outcomes: list[Outcome] = []
+        self._outcomes: list[Outcome[Rule]] = []
 
     @property
     def has_moved(self) -> bool:
@@ -77,7 +77,7 @@ class Input:
             self._judge([*self._outcomes[: len(self._requires)], *check(self._rows, self._references, tables)])
         return len(self.aside.rows) > count
 
-    def _judge(self, outcomes: list[Outcome]) -> None:
+    def _judge(self, outcomes: list[Outcome[Rule]]) -> None:
         self._outcomes = outcomes
         if self.policy == "quarantine" and self.is_broken and not self.lacks_column:
             self.set_aside(Quarantine.of(self._examined, outcomes, self.entry.version, self.was_aside))

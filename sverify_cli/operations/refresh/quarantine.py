@@ -16,7 +16,7 @@ from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.keyed import paired_rows, repeated_rows
 from sverify_cli.rules.check import Outcome
-from sverify_cli.rules.model import References, Unique
+from sverify_cli.rules.model import References, Rule, Unique
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.layouts import parse_layout, schema_of
@@ -38,7 +38,7 @@ class Quarantine:
         return cls(MemoryBag.empty(schema), pa.array([], pa.string()), np.empty(0, np.int64))
 
     @classmethod
-    def of(cls, rows: Bag, outcomes: Sequence[Outcome], version: int, earlier: "Quarantine") -> Self:
+    def of(cls, rows: Bag, outcomes: Sequence[Outcome[Rule]], version: int, earlier: "Quarantine") -> Self:
         """The rows that break a row rule; for each `unique` in turn, the clashes among those left; then the orphans."""
         later = Unique | References
         broken = [(str(each.rule), each.offenders) for each in outcomes if not isinstance(each.rule, later)]
