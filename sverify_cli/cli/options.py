@@ -101,13 +101,18 @@ class ReadFlags:
             # A time zone brings a second '=', as in seen=timestamp[us, tz=UTC].
             column = item[: item.rfind("=", 0, item.rfind("[") if item.endswith("]") else None) + 1]
             if not column:
-                raise UsageError(f"--type {item!r}: write the column and its type, as in --type zip=string.")
+                raise UsageError(
+                    f"--type {item!r} names no column.", hint="Write the column and its type, as in --type zip=string."
+                )
             types[column[:-1]] = item[len(column) :]
         rename = {}
         for item in self.rename or ():
             old, equals, rename[old] = item.rpartition("=")
             if not equals:
-                raise UsageError(f"--rename {item!r}: write the file's name and ours, as in --rename Company=name.")
+                raise UsageError(
+                    f"--rename {item!r} has no new name.",
+                    hint="Write the file's name and ours, as in --rename Company=name.",
+                )
         given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
         given.update(types=types, rename=rename)
         return ReadOptions(**given)
@@ -125,7 +130,7 @@ class SideReadFlags(ReadFlags):
 
     def options(self) -> ReadOptions:
         if self.max_rejects is not None and self.rejects is None:
-            raise UsageError("`diff` does not take --max-rejects, since it sets no row aside. Leave it out.")
+            raise UsageError("`diff` does not take --max-rejects, since it sets no row aside.", hint="Leave it out.")
         return super().options()
 
 

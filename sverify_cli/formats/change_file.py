@@ -1,6 +1,7 @@
 """A file of changes: rows with an operation column, or the JSON object `{"inserts": [...], "deletes": [...]}`."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,34 +26,34 @@ _SUMMARY_KEYS = {"name", "since", "until", "mode", "inserted", "deleted", "updat
 _SUMMARY_KEYS |= {"old", "new", "differs", "key", "added_columns", "removed_columns"}
 
 
-def load_change(delivery: Delivery, layout: pa.Schema, options: ReadOptions, op_column: str) -> Change:
+def load_change(delivery: Delivery, table: Target, options: ReadOptions, op_column: str) -> Change:
     """The deletes and inserts as given: not netted."""
     only = _only_object(delivery, options)
     if only is not None and op_column not in only.members and only.members.keys() & {"inserts", "deletes"}:
         if unknown := only.members.keys() - {"inserts", "deletes"} - _SUMMARY_KEYS:
             raise UnreadableInput(
-                f"{delivery.label}: unknown key {listed(sorted(unknown))}. Use 'inserts' and 'deletes'."
+                f"{delivery.label}: unknown key {listed(sorted(unknown))}.", hint="Use 'inserts' and 'deletes'."
             )
-        return Change(*(_load_side(delivery, only, side, layout, options) for side in ("deletes", "inserts")))
+        return Change(*(_load_side(delivery, only, side, table, options) for side in ("deletes", "inserts")))
 
-    require_free(op_column, layout.names)
-    target = Target(layout.insert(0, pa.field(op_column, pa.string())), is_batch=True)
+    require_free(op_column, table.names)
+    target = replace(table, layout=pa.schema([(op_column, pa.string()), *table.layout]))
     grid = read_grid(delivery, target, options)
     if (op_in_file := find_column(op_column, grid.names)) is None:
         raise UnreadableInput(
-            f"{delivery.label} has no column {op_column!r} to say what each row is. For plain rows use --insert, "
-            "--delete or --upsert; for another name, --op-column."
+            f"{delivery.label} has no column {op_column!r} to say what each row is.",
+            hint="For plain rows use --insert, --delete or --upsert; for another name, --op-column.",
         )
-    table = load(grid, target, options, delivery.findings).table()
-    operations, rows = pc.utf8_lower(pc.utf8_trim_whitespace(table[op_column])), table.drop_columns(op_column)
+    read = load(grid, target, options, delivery.findings).table()
+    operations, rows = pc.utf8_lower(pc.utf8_trim_whitespace(read[op_column])), read.drop_columns(op_column)
     deletes, inserts = (
         pc.is_in(operations, pa.array(ops)) for ops in ([DELETE, UPDATE_BEFORE], [INSERT, UPDATE_AFTER])
     )
     if (row := pc.index(pc.or_(deletes, inserts), False).as_py()) >= 0:
-        word = table[op_column][row].as_py()
+        word = read[op_column][row].as_py()
         raise UnreadableInput(
-            f"{_place(grid, op_in_file, word)}, column {op_column!r}: {word!r:.80} is not an operation. "
-            f"Use {listed([INSERT, DELETE, UPDATE_BEFORE, UPDATE_AFTER])}."
+            f"{_place(grid, op_in_file, word)}, column {op_column!r}: {word!r:.80} is not an operation.",
+            hint=f"Use {listed([INSERT, DELETE, UPDATE_BEFORE, UPDATE_AFTER])}.",
         )
     return Change(MemoryBag(rows.filter(deletes)), MemoryBag(rows.filter(inserts)))
 
@@ -75,11 +76,11 @@ def _place(grid: Grid, column: str, word: str | None) -> object:
     return grid.label
 
 
-def _load_side(delivery: Delivery, batch: Records, side: str, layout: pa.Schema, options: ReadOptions) -> MemoryBag:
-    label, target = delivery.label, Target(layout, is_batch=True)
+def _load_side(delivery: Delivery, batch: Records, side: str, target: Target, options: ReadOptions) -> MemoryBag:
+    label = delivery.label
     value = batch.members.get(side, pa.array(["[]"]))
     if not value[0].as_py().startswith("["):
         raise UnreadableInput(f"{label}: {side!r} must be an array of rows.")
-    rows = Records(Tokens.of(value).children()[1], lambda row: Place(label, row, side + "[{}]"), 1, layout.names)
+    rows = Records(Tokens.of(value).children()[1], lambda row: Place(label, row, side + "[{}]"), 1, target.names)
     grid = named(json_grid(label, lambda: iter([lambda: rows]), 1, options), target)
-    return load(renamed(grid, Naming(options, layout.names).changed(grid.names)), target, options, delivery.findings)
+    return load(renamed(grid, Naming(options, target.names).changed(grid.names)), target, options, delivery.findings)

@@ -12,6 +12,7 @@ from sverify_cli.formats.catalog import FORMATS, WRITABLE, by_extension
 from sverify_cli.formats.grid import Reject
 from sverify_cli.formats.options import ReadOptions, WriteOptions, exceeds
 from sverify_cli.locations.locate import locate
+from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.stream import Stream
 
 _REJECTS = pa.schema({"file": pa.string(), "line": pa.int64(), "reason": pa.string(), "row": pa.string()})
@@ -26,6 +27,7 @@ class Findings:
         self._told: set[str] = set()
         self._harmless: set[str] = set()
         self._rejects: list[pa.RecordBatch] = []
+        self._rejected_keys: list[pa.Table] = []
         self._rows_read = 0
 
     def note(self, topic: str, text: str, *, is_harmless: bool = False) -> None:
@@ -51,15 +53,20 @@ class Findings:
         finally:
             self._notices, self._harmless, self.learned = kept
 
-    def count(self, rows: int, rejects: list[pa.RecordBatch]) -> None:
+    def count(self, rows: int, rejects: list[pa.RecordBatch], keys: list[pa.Table]) -> None:
         """A file has been read to its end."""
         self._rows_read += rows
         self._rejects += rejects
+        self._rejected_keys += keys
+
+    def rejected_keys(self) -> MemoryBag | None:
+        """Those of the rows that were set aside, where they can be read. None without a key, or such rows."""
+        return MemoryBag(pa.concat_tables(self._rejected_keys)) if self._rejected_keys else None
 
     @contextmanager
     def reading(self, options: ReadOptions, *, strict: bool = False) -> Iterator[None]:
         """Around the reading of all that a command was given."""
-        self._rejects, self._rows_read = [], 0
+        self._rejects, self._rejected_keys, self._rows_read = [], [], 0
         try:
             yield
         except Exception:
@@ -90,8 +97,9 @@ class Findings:
         summary = f"{count:,} row(s) of {whole:,} could not be read, and are listed in {options.rejects}"
         if options.max_rejects is not None and exceeds(count, options.max_rejects, whole):
             raise Refused(
-                f"{summary}: more than --max-rejects {options.max_rejects}. See the reasons there, or raise the limit.",
+                f"{summary}: more than --max-rejects {options.max_rejects}.",
                 "too-many-rejects",
+                hint="See the reasons there, or raise the limit.",
             )
         notice(f"{summary}.")
 

@@ -51,6 +51,8 @@ class Reject:
     place: Place
     reason: str
     text: str
+    cells: Mapping[str, str | None] = field(default_factory=dict)
+    """By the names of its block's columns, as far as it can be split."""
 
 
 @dataclass(frozen=True)

@@ -4,25 +4,29 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput
 from sverify_cli.formats.columns import Column
 from sverify_cli.formats.footer import is_total
 from sverify_cli.formats.grid import REPEATED_HEADER, Block, Reject
 from sverify_cli.formats.target import Target
-from sverify_cli.rows.buffers import is_nested
+from sverify_cli.rows.buffers import as_mask, is_nested
+from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.types import is_number, type_name
 from sverify_cli.values import numbers
 from sverify_cli.values.amounts import CURRENCY, PERCENT
-from sverify_cli.values.cells import matches
+from sverify_cli.values.cells import Cells, matches, nulled
 from sverify_cli.values.date_formats import SERIAL, format_flags
 from sverify_cli.values.infer import OR_TEXT, growing_candidates
 from sverify_cli.values.locale import Locale
-from sverify_cli.values.readings import COMMA, first_failure, narrowed, unfit_rows
-from sverify_cli.values.render import as_json, for_people
+from sverify_cli.values.parse import parse
+from sverify_cli.values.readings import COMMA, Reading, first_failure, narrowed, unfit_rows
+from sverify_cli.values.render import as_json, as_text, for_people
 from sverify_cli.values.times import SHORT_YEAR
 
 
@@ -115,15 +119,39 @@ def sifted(block: Block, columns: Sequence[Column]) -> Block:
     if not reasons:
         return block
     text = block.text or (lambda row: _as_object(block, row))
+    keys = {each.name_in_file or "": each.cells(block) for each in columns if each.is_key}
+
+    def key(row: int) -> dict[str, str | None]:
+        return {name: for_people(cells.slice(row, row + 1).values, as_text)[0] for name, cells in keys.items()}
+
     kept = np.delete(np.arange(len(block)), list(reasons))
     return replace(
         block,
         columns={name: cells.take(kept) for name, cells in block.columns.items()},
         place=lambda row: block.place(kept[row]),
         text=lambda row: text(kept[row]),
-        rejects=[*block.rejects, *(Reject(block.place(row), reason, text(row)) for row, reason in reasons.items())],
+        rejects=[
+            *block.rejects,
+            *(Reject(block.place(row), reason, text(row), key(row)) for row, reason in reasons.items()),
+        ],
         strays={int(kept.searchsorted(row)): what for row, what in block.strays.items() if row not in reasons},
     )
+
+
+def keys_of(rejects: Sequence[Reject], columns: Sequence[Column]) -> pa.Table:
+    """The key of each row that was set aside, where all of it can be read."""
+    found, is_whole = {}, np.ones(len(rejects), np.bool_)
+    for column in (column for column in columns if column.is_key):
+        reading = Reading(column.type, partial(parse, kind=column.type)) if column.is_typed else column.reading
+        text = pa.array([each.cells.get(column.name_in_file or "") for each in rejects], pa.string())
+        cells = Cells(nulled(text, [""]))
+        fits = np.isin(np.arange(len(cells)), unfit_rows((reading,), cells), invert=True)
+        try:
+            found[column.name] = reading.parse(Cells(pc.if_else(fits, cells.values, None)))
+        except ConversionError:  # Not one of them fits.
+            found[column.name] = pa.nulls(len(cells), column.type)
+        is_whole &= as_mask(found[column.name].is_valid())
+    return pa.table(found).filter(is_whole)
 
 
 def _as_object(block: Block, row: int) -> str:

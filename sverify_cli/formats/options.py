@@ -98,13 +98,16 @@ class ReadOptions:
             if getattr(self, name) not in (None, *choices):
                 raise UsageError(f"--{name} must be one of {listed(choices)}.")
         if self.comment and (re.search(r'["\r\n\0]', self.comment) or not _is_text(self.comment)):
-            raise UsageError(f"--comment {self.comment!r}: give the text that starts a comment line, such as '#'.")
+            raise UsageError(
+                f"--comment {self.comment!r} cannot start a line.",
+                hint="Give the text that starts a comment line, such as '#'.",
+            )
         if not all(map(_is_text, [*self.columns, *self.rename.values()])) or not all(self.rename.values()):
             raise UsageError("--columns and --rename take names that are text, as in --rename Company=name.")
         if self.latest_year is not None and not 1099 <= self.latest_year <= 9999:
             raise UsageError("--latest-year takes a year of four digits.")
         if self.table is not None and self.query is not None:
-            raise UsageError("--table and --query each say which rows of a database to read. Give one of them.")
+            raise UsageError("--table and --query each say which rows of a database to read.", hint="Give one of them.")
         for pair in (("header", "no_header"), ("decimal_comma", "decimal_point")):
             if all(getattr(self, name) for name in pair):
                 flags = " and ".join(f"--{name.replace('_', '-')}" for name in pair)
@@ -179,7 +182,7 @@ def require_free(op_column: str, names: list[str]) -> None:
 
 def require_share(limit: int | str, option: str) -> None:
     if not re.fullmatch(r"[0-9]+|(100|[0-9]?[0-9](\.[0-9]+)?)%", str(limit)):
-        raise UsageError(f"{option} {limit!r}: give a number of rows, or a share such as 5%.")
+        raise UsageError(f"{option} {limit!r} is no limit.", hint="Give a number of rows, or a share such as 5%.")
 
 
 def exceeds(count: int, limit: int | str, whole: int) -> bool:
@@ -200,7 +203,8 @@ def _delimiter(typed: str) -> str:
     is_word = len(text) > 1 and (text.isalpha() or "\\" in text)
     if not text or is_word or re.search(r'["\r\n\0]', text) or not _is_text(text):
         raise UsageError(
-            f"--delimiter {typed!r}: give the separator itself, with no quote in it, or 'tab', or a code as \\x1f."
+            f"--delimiter {typed!r} cannot part fields.",
+            hint="Give the separator itself, with no quote in it, or 'tab', or a code as \\x1f.",
         )
     return text
 
@@ -210,7 +214,7 @@ def _check_encoding(typed: str) -> None:
         "".encode(name := typed.removeprefix(UTF8_FIRST))
         codecs.lookup(name)
     except (LookupError, UnicodeError):
-        raise UsageError(f"--encoding {typed!r} is unknown. Try windows-1252, latin-1 or utf-16.") from None
+        raise UsageError(f"--encoding {typed!r} is unknown.", hint="Try windows-1252, latin-1 or utf-16.") from None
 
 
 def _check_date_format(pattern: str) -> None:
@@ -220,8 +224,8 @@ def _check_date_format(pattern: str) -> None:
         raise UsageError(f"--date-format {pattern!r} must give a year, a month and a day, as %d/%m/%Y does.")
     if re.search(r"%Z|^%Y-%d-%m|%H.*%p|%p.*%H", pattern):
         raise UsageError(
-            f"--date-format {pattern!r} would lose or confuse values: use %z for a zone and %I with %p; "
-            "year-day-month cannot be told from ISO dates."
+            f"--date-format {pattern!r} would lose or confuse values.",
+            hint="Use %z for a zone and %I with %p; year-day-month cannot be told from ISO dates.",
         )
 
 

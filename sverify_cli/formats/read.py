@@ -36,7 +36,9 @@ def read_grid(delivery: Delivery, target: Target, options: ReadOptions) -> Grid:
 def named(grid: Grid, target: Target) -> Grid:
     """JSON with no rows has no names either, and takes the table's."""
     if not grid.names and not target.names:
-        raise UnreadableInput(f"{grid.label} has no rows, so it names no columns. Start from a file that has some.")
+        raise UnreadableInput(
+            f"{grid.label} has no rows, so it names no columns.", hint="Start from a file that has some."
+        )
     return grid if grid.names else replace(grid, names=target.names)
 
 
@@ -66,6 +68,6 @@ def load_line(line: str, label: str, target: Target, options: ReadOptions, findi
     grid = CsvBody(file, Dialect(syntax, Heading(target.names, None), 0), options, file.size).grid()
     if len(rows := load(grid, target, options, findings)) != 1:
         raise UnreadableInput(
-            f"{label} {line!r:.80} is not one row. Give one line of CSV, and repeat the option for more."
+            f"{label} {line!r:.80} is not one row.", hint="Give one line of CSV, and repeat the option for more."
         )
     return rows

@@ -16,12 +16,12 @@ def renamed(grid: Grid, names: Mapping[str, str]) -> Grid:
     if list(names.values()) == list(names) == grid.names:
         return grid
     if not names:
-        raise UnreadableInput(f"--drop leaves no column of {grid.label}. Drop fewer.")
+        raise UnreadableInput(f"--drop leaves no column of {grid.label}.", hint="Drop fewer.")
     if repeated := [name for name, count in Counter(names.values()).items() if count > 1]:
         both = listed(old for old, new in names.items() if new == repeated[0])
         raise UnreadableInput(
-            f"{grid.label}: both {both} would be called {repeated[0]!r}. "
-            "Give one another name with --rename, or go without its values with --drop."
+            f"{grid.label}: both {both} would be called {repeated[0]!r}.",
+            hint="Give one another name with --rename, or go without its values with --drop.",
         )
     layout = grid.layout
     if layout is not None:
@@ -30,7 +30,10 @@ def renamed(grid: Grid, names: Mapping[str, str]) -> Grid:
     grid = replace(grid, names=list(names.values()), layout=layout, optional=optional)
 
     def rename(block: Block) -> Block:
-        return replace(block, columns={new: block.columns[old] for old, new in names.items()})
+        rejects = [
+            replace(each, cells={new: each.cells.get(old) for old, new in names.items()}) for each in block.rejects
+        ]
+        return replace(block, columns={new: block.columns[old] for old, new in names.items()}, rejects=rejects)
 
     return mapped(grid, rename, repr(names))
 

@@ -20,7 +20,7 @@ from sverify_cli.formats.columns import Column, Planner
 from sverify_cli.formats.doubts import Doubts
 from sverify_cli.formats.findings import Findings, rejects_batch
 from sverify_cli.formats.grid import Block, Grid
-from sverify_cli.formats.misfits import conversion_error, sifted
+from sverify_cli.formats.misfits import conversion_error, keys_of, sifted
 from sverify_cli.formats.options import MIXED, ReadOptions
 from sverify_cli.formats.sparse import is_sparse, sparse_batches
 from sverify_cli.formats.target import Target
@@ -57,6 +57,7 @@ class TypedRows:
         # Looking for a second block checks a short file to its end before anything is written.
         first = [parse() for parse in list(islice(grid.blocks(), 2))[:1]]
         self._columns = Planner(grid, target, options, self._locale).columns(first[0] if first else None, findings)
+        self._has_key = any(column.is_key for column in self._columns)
         self._first = list(map(self._cleaned, first))
         for block in self._first:
             self._adapt(block)
@@ -156,7 +157,7 @@ class TypedRows:
             return block, batch is not None, [finish(batch)] if fits and batch else []
 
         parsers = chain[Callable[[], Block] | Block](self._first, islice(self.grid.blocks(), 1, None))
-        fits, rows, rejects, self._absences = True, 0, [], []
+        fits, rows, rejects, keys, self._absences = True, 0, [], [], []
         doubts, review = self._doubts(), self._review()
         with progress(f"reading {self.grid.label}", self.grid.extent) as advance:
             for block, is_typed, finished in ordered_map(work, parsers):
@@ -168,7 +169,9 @@ class TypedRows:
                     review.watch(block)
                     self._watch_absences(block)
                     rows += len(block)
-                    rejects += [rejects_batch(block.rejects)] if block.rejects else []
+                    if block.rejects:
+                        rejects.append(rejects_batch(block.rejects))
+                        keys += [keys_of(block.rejects, self._columns)] if self._has_key else []
                     yield from finished
                 advance(block.share)
         if not fits or review.revise() or self._defer(review):
@@ -176,7 +179,7 @@ class TypedRows:
                 self._adapt(block)
             raise _StartAgain
         self._require_serials_used()
-        self.findings.count(rows, rejects)
+        self.findings.count(rows, rejects, keys)
         doubts.finish()
         review.note(self.findings)
         self._learn(review)

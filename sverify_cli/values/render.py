@@ -80,7 +80,9 @@ def _calendar_text(array: pa.Array) -> pa.Array:
     per_day = 1 if kind == pa.date32() else _TICKS_PER_DAY[getattr(kind, "unit", "ms")]
     days = fixed_values(array, f"i{kind.byte_width}")[as_mask(array.is_valid())] // per_day
     if ((days < _FOUR_DIGIT_YEARS[0]) | (days >= _FOUR_DIGIT_YEARS[1])).any():
-        raise Unrenderable("a date outside the years 0 to 9999 has no text that reads back. Write Parquet or Arrow.")
+        raise Unrenderable(
+            "a date outside the years 0 to 9999 has no text that reads back.", hint="Write Parquet or Arrow."
+        )
     if pa.types.is_date(kind):
         return array.cast(pa.string())
     text = pc.binary_replace_slice(array.view(pa.timestamp(kind.unit)).cast(pa.string()), 10, 11, "T")

@@ -238,6 +238,12 @@ def test_a_column_takes_its_type_from_its_first_values(cli, kind):
     assert values(cli) == [100, 20]
 
 
+def test_a_batch_can_bring_the_first_values(cli):
+    cli(f"source init t {file([None], day=[None])}")
+    cli(f"apply t --insert {file([100], day=[None])} --insert-row 1,20,25/12/2029")
+    assert cli.rows("t") == [(0, None, None), (0, 100, None), (1, 20, DATES[0])]
+
+
 @pytest.mark.parametrize(("first", "flags"), [([None], "--type v=string"), ([None], "--all-text"), (["00742"], "")])
 def test_an_empty_column_that_is_text_for_a_reason_stays_text(cli, first, flags):
     cli(f"source init t {file(first)} {flags}")

@@ -147,7 +147,7 @@ class FromBatch(Origin):
         batch = self._loaded(write, head, layout)
         # The options describe this batch alone: only a whole delivery tells the source how its files look.
         write.details["batch"], write.checked_key = batch.identity, batch.key
-        return write.changing(layout, partial(batch.resolve, write.table.name))
+        return write.changing(_grown(layout, batch.inserts.schema), partial(batch.resolve, write.table.name))
 
     def _layout(self, write: Write, head: Entry) -> pa.Schema:
         """The table's, with the columns that upserts may add."""
@@ -164,6 +164,7 @@ class FromBatch(Origin):
         key = require_columns(write.guards.key, layout.names, "--key")
         target = Target(layout, required=key, is_batch=True, key=write.key, rows=partial(write.table.rows, like))
         if isinstance(given := self._given, Changes):
+            target = replace(target, may_type_empty=False)
             deletes, inserts = (_python_rows(getattr(given, side), side, target) for side in ("deletes", "inserts"))
             nothing = MemoryBag.empty(plain_schema(layout))
             return Batch(deletes, inserts, nothing, MemoryBag(nothing.table(key)), key)
@@ -185,7 +186,7 @@ class _BatchReader:
 
     def batch(self, target: Target, layout: pa.Schema, key: list[str]) -> Batch:
         files, options, schema = self.files, self.options, plain_schema(layout)
-        changes = list(self._each(files.changes, lambda file: load_change(file, layout, options, files.op_column)))
+        changes = list(self._each(files.changes, lambda file: load_change(file, target, options, files.op_column)))
         deletes = [
             *(change.deletes.loaded() for change in changes),
             *self._lines(files.delete_rows, "--delete-row", target),
@@ -200,9 +201,16 @@ class _BatchReader:
         deleted_keys = []
         if key:
             others = [name for name in schema.names if name not in key]
-            deleted_keys = self._rows(files.deletes, replace(target, layout=projected(layout, key), ignored=others))
+            deleted_keys = self._rows(
+                files.deletes, replace(target, layout=projected(layout, key), ignored=others, may_type_empty=False)
+            )
         else:
             deletes += self._rows(files.deletes, replace(target, is_deletion=True))
+        # A column that never had a value takes the type of its first ones, and then has it in every part.
+        fields = (field for rows in (*deletes, *inserts, *upserts) for field in rows.schema)
+        if typed := [field for field in fields if field.type not in (pa.string(), schema.field(field.name).type)]:
+            layout = _grown(layout, pa.schema(typed[:1]))
+            return self.batch(replace(target, layout=layout), layout, key)
         nothing = MemoryBag.empty(schema)
         return Batch(
             MemoryBag.concat([nothing, *deletes]),
