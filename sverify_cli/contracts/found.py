@@ -43,6 +43,8 @@ class Found:
                 "no-lineage",
                 hint="Name a contract that `contract record` or a view made.",
             )
+        if self.kind == "view":  # Our own log needs no validation, whose library is slow to load.
+            return Contract.from_record(self.record)
         with self._naming_it():
             return Contract.from_json(self.text)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from sverify_cli.connectors.lookup import find
+from sverify_cli.connectors.lookup import find, stored_rows
 from sverify_cli.contracts.diff import ContractDiff
 from sverify_cli.contracts.found import Found
 from sverify_cli.contracts.odcs.contract import OdcsContract
@@ -19,7 +19,6 @@ from sverify_cli.events import notice
 from sverify_cli.locations.locate import locate, names_table
 from sverify_cli.locations.location import Location
 from sverify_cli.operations.settings import Settings
-from sverify_cli.operations.validate import stored_rows
 from sverify_cli.rules.model import NotNull, Rule, Unique, parse_rules
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable

@@ -8,15 +8,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from sverify_cli.connectors.iceberg import metadata as iceberg
-from sverify_cli.connectors.lookup import find, rows_at
+from sverify_cli.connectors.lookup import find, rows_at, stored_rows
 from sverify_cli.contracts.found import Found, not_odcs
 from sverify_cli.contracts.record import Contract, Finding, faults, promised, require_readable, warnings
 from sverify_cli.contracts.report import NotChecked, Validation, ValidationReport
 from sverify_cli.errors import InvalidContract, SverifyError, UsageError, listed, without_passwords
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.database import database_at
-from sverify_cli.locations.locate import STANDARD_STREAM, locate, locate_directory, names_table, require_stdin_once
+from sverify_cli.locations.locate import STANDARD_STREAM, locate, names_table, require_stdin_once
 from sverify_cli.locations.location import Location
 from sverify_cli.rules.model import Rule
 from sverify_cli.store.directory import ProjectDirectory
@@ -164,23 +163,3 @@ class Validator:
                 )
             self._read[text_columns] = rows_at(self.data, self.project, self.options, text_columns)
         return self._read[text_columns]
-
-
-def stored_rows(word: str, found: Found, project: ProjectDirectory, at: int | None, table: str | None = None) -> "Bag":
-    if found.kind == "delta":
-        from sverify_cli.connectors.delta.rows import delta_rows
-
-        return delta_rows(locate_directory(word, "a Delta table"), at)
-    if found.kind == "iceberg" and not (location := locate(word)).is_stream:
-        from sverify_cli.connectors.iceberg.rows import iceberg_rows
-
-        return iceberg_rows(iceberg.current_metadata(location) or location)
-    if found.kind == "database":
-        return rows_at(word, project, ReadOptions(table=table))
-    if found.kind == "view" or (found.kind == "parquet" and not locate(word).is_stream):
-        return rows_at(found.location, project, ReadOptions())
-    raise UsageError(
-        f"--rows on {found.location}: no rows can be read there.",
-        "no-rows",
-        hint="Give the rows as a file, with --data.",
-    )
