@@ -9,7 +9,7 @@ from typing import IO
 import pyarrow as pa
 
 from sverify_cli.errors import SverifyError, UnreadableInput
-from sverify_cli.formats.grid import Block, Grid, Place
+from sverify_cli.formats.grid import Block, Grid, Place, require_few_columns
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.formats.parquet_quirks import RangeIndex, open_parquet
@@ -77,6 +77,7 @@ def _by_position(grid: Grid, source: TextFile, naming: Naming) -> Grid:
 
 def typed_grid(label: str, layout: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]], extent: int) -> Grid:
     with unless_broken(label, "Parquet or Arrow"):
+        require_few_columns(len(layout), label)
         require_distinct_names(layout.names, label)
         schema = plain_schema(layout)
         if any(map(pa.types.is_dictionary, layout.types)):
@@ -99,11 +100,13 @@ def typed_grid(label: str, layout: pa.Schema, batches: Callable[[], Iterable[pa.
 def unless_broken(label: str, kind: str) -> Iterator[None]:
     try:
         yield
-    except SverifyError:
+    except (SverifyError, MemoryError):
         raise
     except (pa.ArrowException, OSError, ValueError, ConversionError) as error:
         reason = " ".join(str(error).split())[:200]
-        raise UnreadableInput(f"{label} is cut off, damaged or not {kind} ({reason}). Fetch it again.") from None
+        raise UnreadableInput(
+            f"{label} is cut off, damaged or not {kind} ({reason}).", hint="Fetch it again."
+        ) from None
 
 
 def write_parquet(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:

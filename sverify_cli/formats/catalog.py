@@ -1,4 +1,8 @@
-"""The one table of formats. Readers and writers are named, and imported only when they are used."""
+"""The one table of formats. Readers and writers are named, and imported only when they are used.
+
+A new format is a reader that gives a `Grid`, perhaps a writer, and a line in `FORMATS`. Names, types, totals, parts
+and rejects then work for it as for the others.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,7 +43,7 @@ class Format:
 
     def _function(self, home: str | None, verb: str) -> Any:
         if home is None:
-            raise UsageError(f"the format {self.name} cannot be {verb}. Choose another.")
+            raise UsageError(f"the format {self.name} cannot be {verb}.", hint="Choose another.")
         module, _, function = home.rpartition(".")
         return getattr(import_module(module, __package__), function)
 

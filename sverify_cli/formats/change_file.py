@@ -82,5 +82,5 @@ def _load_side(delivery: Delivery, batch: Records, side: str, target: Target, op
     if not value[0].as_py().startswith("["):
         raise UnreadableInput(f"{label}: {side!r} must be an array of rows.")
     rows = Records(Tokens.of(value).children()[1], lambda row: Place(label, row, side + "[{}]"), 1, target.names)
-    grid = named(json_grid(label, lambda: iter([lambda: rows]), 1, options), target)
+    grid = named(json_grid(label, lambda: iter([lambda: rows]), 1, Naming(options, target.names)), target)
     return load(renamed(grid, Naming(options, target.names).changed(grid.names)), target, options, delivery.findings)

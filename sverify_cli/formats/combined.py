@@ -1,18 +1,23 @@
 """The parts of a delivery as one grid, under the names that `--rename` and `--drop` leave."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import PurePosixPath
 
 import pyarrow as pa
 
 from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.delivery import Delivery, EmptyInput
-from sverify_cli.formats.grid import Block, Grid
-from sverify_cli.formats.names import Naming
+from sverify_cli.formats.grid import AmbiguousLine, Block, Grid
+from sverify_cli.formats.names import Naming, names_in
+from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.reshaping import mapped, renamed
+from sverify_cli.formats.strays import StoredRows, closest_to_table, without_strays
+from sverify_cli.formats.target import Target
 from sverify_cli.locations.parts import Part, partition_of
 from sverify_cli.rows.types import find_column, is_number, plain_type
 from sverify_cli.values.cells import Cells, matches, nulled
@@ -25,39 +30,61 @@ _NO_PART = "If it is no part of the table, name the other files: one by one or, 
 _STEPS = 1000  # Of progress, in each part.
 
 
-def combined_grid(delivery: Delivery, naming: Naming, *, may_differ: bool) -> Grid:
-    """`may_differ` lets a part lack columns that others have. A grid with no names has no rows."""
+def combined_grid(delivery: Delivery, target: Target, options: ReadOptions) -> Grid:
+    """A grid with no names has no rows."""
     if not delivery.parts:
-        raise EmptyInput(f"{delivery.label} holds no files to read. Check the delivery.")
+        why = "".join(f" {reason}" for reason in delivery.partial)
+        failure = UnreadableInput if why else EmptyInput
+        raise failure(f"{delivery.label} holds no files to read.{why}", hint="Check the delivery.")
+    naming = Naming(options, target.names)
     if len(delivery.parts) == 1:
-        return _part_grid(delivery, delivery.parts[0], naming)
-    return _Parts(delivery, naming, may_differ).grid()
+        return _part_grid(delivery, delivery.parts[0], naming, target)
+    return _Parts(delivery, naming, target).grid()
 
 
-def _part_grid(delivery: Delivery, part: Part, naming: Naming) -> Grid:
+def _part_grid(delivery: Delivery, part: Part, naming: Naming, target: Target) -> Grid:
     options = naming.options
     in_path = Naming(options, ()).changed(list(part.partition)).values()
     in_file = [name for name in naming.expected if find_column(name, list(in_path)) is None]
     grid = delivery.grid(part, Naming(options, in_file))
-    constants = {name: value for name, value in part.partition.items() if find_column(name, grid.names) is None}
     if not grid.names:
         return grid
+    stored = StoredRows(target, options, partial(_reshaped, part=part, naming=naming))
+    _require_clear_swap(grid, naming, stored)
+    if grid.layout is None:
+        own = {new: old for old, new in naming.changed(grid.names).items()}
+        key = (find_column(name, list(own)) for item in target.key for name in names_in(item))
+        grid = without_strays(
+            closest_to_table(grid, stored), [own[name] for name in key if name], stored, delivery.findings
+        )
+    return stored.reshape(grid)
+
+
+def _reshaped(grid: Grid, part: Part, naming: Naming) -> Grid:
+    """With the columns that the part's directories name, and under the table's names."""
+    constants = {name: value for name, value in part.partition.items() if find_column(name, grid.names) is None}
 
     def with_constants(block: Block) -> Block:
         values = {name: pa.repeat(pa.scalar(value, pa.string()), len(block)) for name, value in constants.items()}
-        cells = {name: Cells(nulled(text, ["", *options.null])) for name, text in values.items()}
+        cells = {name: Cells(nulled(text, ["", *naming.options.null])) for name, text in values.items()}
         cells |= {name: _with_decimal_points(cells[name]) for name, value in constants.items() if "." in (value or "")}
         return replace(block, columns={**block.columns, **cells})
 
-    if swapped := naming.unswapped(grid.names):
-        delivery.findings.note(
-            "swap",
-            f"{grid.label} has the table's own header, so {listed(swapped)} are not exchanged as before. "
-            "Pass the --rename options again if they should be, or --forget-options if not.",
-        )
     if constants:
         grid = mapped(replace(grid, names=[*grid.names, *constants]), with_constants, repr(constants))
     return renamed(grid, naming.changed(grid.names))
+
+
+def _require_clear_swap(grid: Grid, naming: Naming, stored: StoredRows) -> None:
+    """Where a remembered `--rename` exchanges names, only its rows tell a snapshot from a file in another order."""
+    if swapped := naming.unswapped(grid.names):
+        for parse in islice(grid.blocks(), 1):
+            if not all(stored.have(grid, parse())):
+                raise UnreadableInput(
+                    f"{grid.label} has the table's own header, so {listed(swapped)} may not need exchanging.",
+                    AmbiguousLine.code,
+                    hint="Pass the --rename options again if they do, or --forget-options if not.",
+                )
 
 
 @dataclass
@@ -66,7 +93,7 @@ class _Parts:
 
     delivery: Delivery
     naming: Naming
-    may_differ: bool
+    target: Target
 
     def grid(self) -> Grid:
         names: list[str] = []
@@ -88,7 +115,8 @@ class _Parts:
                     as_text.add(name)
                 elif all(field.type != each.type for each in fields.setdefault(name, [])):
                     fields[name].append(field)
-        self._note_lost_partitions(names)
+        if self.target.layout is None:
+            self._require_partitions(names)
         typed = {name: sorted(found, key=_width, reverse=True) for name, found in fields.items() if name not in as_text}
         metadata = first.layout.metadata if first and first.layout is not None else None
         return Grid(
@@ -106,18 +134,18 @@ class _Parts:
         empty = 0
         for part in self.delivery.parts:
             try:
-                yield _part_grid(self.delivery, part, self.naming)
+                yield _part_grid(self.delivery, part, self.naming, self.target)
             except EmptyInput as error:
                 if not _TASK_OUTPUT.fullmatch(part.label):
-                    raise UnreadableInput(str(error)) from None
+                    raise UnreadableInput(error.problem, hint=error.hint) from None
                 empty += 1
             except UnreadableInput as error:
                 suffix = PurePosixPath(part.label).suffix
                 if sum(PurePosixPath(each.label).suffix == suffix for each in self.delivery.parts) > 1:
                     raise
-                raise UnreadableInput(f"{error} {_NO_PART}", error.code) from None
+                raise UnreadableInput(error.problem, error.code, hint=f"{error.hint} {_NO_PART}".strip()) from None
         if empty == len(self.delivery.parts):
-            raise EmptyInput(f"all files of {self.delivery.label} are empty (zero bytes). Check the delivery.")
+            raise EmptyInput(f"all files of {self.delivery.label} are empty (zero bytes).", hint="Check the delivery.")
 
     def _matched(self, grid: Grid, names: list[str]) -> Grid:
         unclaimed = [name for name in names if name not in grid.names]
@@ -128,29 +156,33 @@ class _Parts:
         lacks, more = ([name for name in a.names if name not in b.names] for a, b in ((first, grid), (grid, first)))
         if len(lacks) == len(first.names) > 0:
             raise UnreadableInput(
-                f"{grid.label} has no column in common with {first.label}: its header is {listed(grid.names):.200}. "
-                f"{_NO_PART} If it has no header, join the files with `cat`. "
-                "Otherwise --rename OLD=NEW matches two names."
+                f"{grid.label} has no column in common with {first.label}: its header is {listed(grid.names):.200}.",
+                hint=f"{_NO_PART} If it has no header, join the files with `cat`. "
+                "Otherwise --rename OLD=NEW matches two names.",
             )
-        if (lacks or more) and not self.may_differ:
+        # A patch keeps the values of a column that it lacks, so one part cannot stand for it with NULLs.
+        if (lacks or more) and (self.target.is_patch or not self.naming.options.fill_missing):
             faults = [f"{verb} {listed(names)}" for verb, names in (("lacks", lacks), ("has", more)) if names]
             cure = "--rename OLD=NEW matches two names" if lacks and more else "--drop COL leaves a column out"
             if not self.naming.options.fill_missing:
                 cure += ", and --fill-missing reads an absent one as NULL"
             raise UnreadableInput(
-                f"{grid.label} has other columns than {first.label}: it {' and '.join(faults)}. If it belongs, {cure}."
+                f"{grid.label} has other columns than {first.label}: it {' and '.join(faults)}.",
+                hint=f"If it belongs, {cure}.",
             )
 
-    def _note_lost_partitions(self, names: list[str]) -> None:
-        for part in self.delivery.parts:
-            if not part.partition and (lost := [name for name in partition_of(part.label) if name not in names]):
-                if any(partition_of(each.label) != partition_of(part.label) for each in self.delivery.parts):
-                    self.delivery.findings.note(
-                        "partitions",
-                        f"the path of {part.label} names {listed(lost)}, which is not read. "
-                        "Give the directory above the partitions to have them as columns.",
-                    )
-                return
+    def _require_partitions(self, names: list[str]) -> None:
+        """Files that are named one by one lack the columns of their directories, which may be all that parts them."""
+        parts = self.delivery.parts
+        values = [partition_of(part.label) for part in parts if not part.partition]
+        differing = [name for name in next(iter(values), ()) if len({each.get(name) for each in values}) > 1]
+        if lost := [name for name in self.naming.changed(differing).values() if name not in names]:
+            raise UnreadableInput(
+                f"the path of {parts[0].label} names {listed(lost)}, which would not be read.",
+                "ambiguous-part",
+                hint="Give the directory above the partitions to have them as columns, "
+                f"or pass --drop {shlex.quote(','.join(lost))}.",
+            )
 
     def _blocks(self, names: list[str], as_text: set[str], *, has_semicolons: bool) -> Iterator[Callable[[], Block]]:
         may_infer_commas = has_semicolons and not self.naming.options.decimal_comma
@@ -167,7 +199,7 @@ class _Parts:
         for grid in self._grids():
             grid = self._matched(grid, names)
             if unknown := [name for name in grid.names if name not in names]:
-                raise UnreadableInput(f"{grid.label} gained {listed(unknown)} while it was read. Try again.")
+                raise UnreadableInput(f"{grid.label} gained {listed(unknown)} while it was read.", hint="Try again.")
             for parse in grid.blocks():
                 yield partial(whole, parse, grid)
 

@@ -8,23 +8,23 @@ from typing import IO
 from sverify_cli.errors import UnreadableInput, UsageError
 from sverify_cli.formats.catalog import FORMATS, READABLE, Format, by_extension, by_signature
 from sverify_cli.formats.findings import Findings
-from sverify_cli.formats.grid import Grid
+from sverify_cli.formats.grid import Grid, Page
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.compression import SUFFIX
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import Location
-from sverify_cli.locations.parts import Part, is_tar, parts_at
+from sverify_cli.locations.parts import Part, is_tar, parts_at, signs_of_more
 
-_STRANGERS = {
-    rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel file. Save it as .xlsx or CSV",
-    rb"(?s).{8}DUCK[^ -~]": "a DuckDB database. Export a table as Parquet",
-    rb"Obj\x01": "an Avro file. Convert it to Parquet or JSON Lines",
-    rb"ORC[\x00-\x08]": "an ORC file. Convert it to Parquet",
-    rb"%PDF-\d": "a PDF document, not a table. Check the download",
-    rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18": "packed with 7-Zip, RAR or LZ4. Unpack it first",
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml)": "an HTML or XML page, not a table. Check the download",
+_OTHER_FORMATS = {
+    rb"\xd0\xcf\x11\xe0": ("an old or encrypted Excel file", "Save it as .xlsx or CSV."),
+    rb"(?s).{8}DUCK[^ -~]": ("a DuckDB database", "Export a table as Parquet."),
+    rb"Obj\x01": ("an Avro file", "Convert it to Parquet or JSON Lines."),
+    rb"ORC[\x00-\x08]": ("an ORC file", "Convert it to Parquet."),
+    rb"%PDF-\d": ("a PDF document, not a table", "Check the download."),
+    rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18": ("packed with 7-Zip, RAR or LZ4", "Unpack it first."),
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml)": ("an HTML or XML page, not a table", "Check the download."),
 }
 _JSON_START = re.compile(rb'\s*(\[\s*(\{|\[|\]\s*$)|\{\s*["}])')
 
@@ -48,18 +48,20 @@ class InputFile(TextFile):
     def _recognise(self, options: ReadOptions) -> Format:
         self.decompress()
         head = self.read(0, 512)
-        for pattern, what in _STRANGERS.items():
+        for pattern, (what, hint) in _OTHER_FORMATS.items():
             if re.match(pattern, head) and not options.input_format:
-                raise UnreadableInput(f"{self.label} is {what}.")
+                raise UnreadableInput(f"{self.label} is {what}.", hint=hint)
         if is_tar(head):
-            raise UnreadableInput(f"{self.label} is an archive inside a delivery. Give it as a file of its own.")
+            raise UnreadableInput(
+                f"{self.label} is an archive inside a delivery.", hint="Give it as a file of its own."
+            )
         declared = FORMATS[options.input_format] if options.input_format else None
         named = by_extension(re.sub(rf"(?i){SUFFIX}$", "", self.label), READABLE)
         # Text that says nothing of itself is CSV, of any separator.
         kind = declared or by_signature(head) or named or FORMATS["csv"]
         # JSON Lines has no other way to say "no rows".
         if not head and kind.name != "jsonl":
-            raise EmptyInput(f"{self.label} is empty (zero bytes). Check the delivery; a table has a header.")
+            raise EmptyInput(f"{self.label} is empty (zero bytes).", hint="Check the delivery; a table has a header.")
         if not kind.is_text:
             return kind
         self.to_utf8(options)
@@ -75,18 +77,16 @@ class Delivery:
 
     def __init__(self, locations: Sequence[Location], findings: Findings | None = None) -> None:
         if not locations:
-            raise UsageError("nothing to read. Give a file, a directory or an archive.")
+            raise UsageError("nothing to read.", hint="Give a file, a directory or an archive.")
         self.findings = findings or Findings()
         found = parts_at(locations)
-        self.parts = [part for part in found if not part.is_passed_over]
-        self._note_passed_over(found)
-        if part := next((part for part in self.parts if part.lake_table), None):
-            self.findings.note(
-                "lake table",
-                f"{part.label} belongs to {part.lake_table}, whose files may include deleted rows. Export its rows, "
-                "or name the files one by one if all of them count.",
-            )
-        self.label = f"{locations[0]}" + f" and {len(locations) - 1:,} more" * (len(locations) > 1)
+        self.parts = [part for part in found if not (part.is_passed_over or part.is_under_way)]
+        _require_plain_parts(found, self.parts)
+        self.label = f"{locations[0]} and {len(locations) - 1:,} more" if len(locations) > 1 else f"{locations[0]}"
+        self.ends_in_line_end: bool | None = None
+        """Of the last part, once its grid is made. None in a format that cannot be cut short unnoticed."""
+        self._reasons = dict.fromkeys(signs_of_more([part for part in found if not part.is_passed_over]))
+        self._pages: dict[str, Page] = {}
         self._locations = locations
         self.partial: list[str] = []
         self.ends_in_line_end: bool | None = None
@@ -94,8 +94,34 @@ class Delivery:
         """A lone file stays open, so that it is unpacked once and every pass reads the same bytes."""
         self._databases: dict[str, Callable[[Naming], Grid]] = {}
 
+    @property
+    def partial(self) -> list[str]:
+        """Why the delivery says of itself that it is not whole. Complete once its grid is made."""
+        reasons, pages = list(self._reasons), self._pages
+        if pages and all(page.more for page in pages.values()):
+            label = next(reversed(pages))
+            reasons.append(f"{label} is a page with more to come: {pages[label].more}.")
+        elif (rows := sum(page.rows for page in pages.values())) < max(
+            (page.total for page in pages.values()), default=0
+        ):
+            reasons.append(f"{self.label} has {rows:,} row(s), and says that there are more in all.")
+        return reasons
+
+    def tell_partial(self) -> None:
+        """For a command that only reads, and so has no guard."""
+        for reason in self.partial:
+            self.findings.note(reason, f"not all rows are there: {reason}")
+
     def grid(self, part: Part, naming: Naming) -> Grid:
         """The cells of one part."""
+        grid = self._grid(part, naming)
+        self._reasons |= dict.fromkeys(grid.partial)
+        self.ends_in_line_end = grid.ends_in_line_end
+        if grid.page:
+            self._pages[part.label] = grid.page
+        return grid
+
+    def _grid(self, part: Part, naming: Naming) -> Grid:
         if part.database is not None:
             from sverify_cli.formats.database import DatabaseInput
 
@@ -107,16 +133,6 @@ class Delivery:
         grid: Grid = kind.read(file, naming)
         return grid
 
-    def _note_passed_over(self, found: Sequence[Part]) -> None:
-        suffixes = {PurePosixPath(part.label).suffix for part in self.parts} - {""}
-        for part in found:
-            if part.is_passed_over and PurePosixPath(part.label).suffix in suffixes:
-                self.findings.note(
-                    "passed over",
-                    f"{part.label} is skipped for an underscore or another mark in its path, but looks like a part. "
-                    "To say which files are parts, name them one by one.",
-                )
-
     def file(self, part: Part) -> InputFile:
         return InputFile(part.label, part.open(), self.findings)
 
@@ -127,4 +143,23 @@ class Delivery:
         (place := locate(options.rejects)).require_writable()
         for location in self._locations:
             if location.holds(place) or (not place.is_stream and place.is_same(location)):
-                raise UsageError(f"--rejects {place} would be written over or into {location}. Name a file elsewhere.")
+                raise UsageError(
+                    f"--rejects {place} would be written over or into {location}.", hint="Name a file elsewhere."
+                )
+
+
+def _require_plain_parts(found: Sequence[Part], parts: Sequence[Part]) -> None:
+    suffixes = {PurePosixPath(part.label).suffix for part in parts} - {""}
+    for part in found:
+        if part.is_passed_over and PurePosixPath(part.label).suffix in suffixes:
+            raise UnreadableInput(
+                f"{part.label} looks like a part, but an underscore or another mark in its path says that it is none.",
+                "ambiguous-part",
+                hint="Name it beside the directory if it is one. If not, name the other files, or move it away.",
+            )
+        if part.lake_table:
+            raise UnreadableInput(
+                f"{part.label} belongs to {part.lake_table}, whose files may include deleted rows.",
+                "ambiguous-part",
+                hint="Give the whole table, or name the files one by one if all of them count.",
+            )

@@ -29,8 +29,11 @@ def file_bag(location: Location, options: ReadOptions, text_columns: Sequence[st
     with delivery.findings.reading(options):
         file = None if any(part.partition for part in delivery.parts) else delivery.only_file
         if file and file.recognise(options).name == "parquet" and not options.reshapes and _is_plain(file):
+            delivery.tell_partial()
             return _ForeignParquet(file)
-        return _read(read_grid(delivery, Target(), options), options, delivery.findings, text_columns)
+        grid = read_grid(delivery, Target(), options)
+        delivery.tell_partial()
+        return _read(grid, options, delivery.findings, text_columns)
 
 
 def _read(grid: Grid, options: ReadOptions, findings: Findings, text_columns: Sequence[str]) -> Bag:

@@ -1,35 +1,49 @@
 """What every format is parsed into: blocks of named columns, whose cells have no type yet."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
+from sverify_cli.errors import UnreadableInput
 from sverify_cli.locations.seekable import SeekableFile
+from sverify_cli.rows.buffers import Ints
 from sverify_cli.values.cells import Cells
 
-SET_ASIDE = "--rejects FILE sets such rows aside"
 MOST_FOOTER_LINES = 10
+MOST_COLUMNS = 10_000
+
+
+class AmbiguousLine(UnreadableInput):
+    """A line can be read in several ways, which give different tables. The hint has a flag for each."""
+
+    code = "ambiguous-line"
+
+    def __init__(self, problem: str, cells: Sequence[str], hint: str) -> None:
+        super().__init__(f"{problem.removesuffix('.')}: {','.join(cells)!r:.200}.", hint=hint)
+
+
+def require_few_columns(count: int, where: object) -> None:
+    if count > MOST_COLUMNS:
+        raise UnreadableInput(
+            f"{where} has more than the limit of {MOST_COLUMNS:,} columns.",
+            hint="Check its separator and line ends, or turn some of its columns into rows.",
+        )
 
 
 @dataclass(frozen=True)
 class Stray:
-    """A row that is probably none."""
+    """Why a line that parses as a row may be none. It is a row all the same if the table has it."""
 
     what: str
-    cure: str
-    is_rejected: bool = False
-    """Whether `--rejects` sets it aside."""
-
-    def __str__(self) -> str:
-        return f"{self.what}. {self.cure}"
+    hint: str = ""
+    """With a hint the line is refused, and without one it is left out."""
+    can_be_rejected: bool = False
+    """Whether `--rejects` sets it aside instead."""
 
 
-REPEATED_HEADER = Stray(
-    "repeats the header", f"If files were joined, give them separately, or {SET_ASIDE}", is_rejected=True
-)
+EMPTY_ROW = Stray("is empty", can_be_rejected=True)
+REPEATED_HEADER = Stray("repeats the header", can_be_rejected=True)
 
 
 @dataclass(frozen=True)
@@ -68,11 +82,22 @@ class Block:
     rejects: Sequence[Reject] = ()
     """The rows that were left out of it, under `--rejects`."""
     strays: Mapping[int, Stray] = field(default_factory=dict)
+    """What a reader has noticed, for `strays.py` to settle."""
     last_line: Callable[[], int] | None = None
     """Where its file ends, in a format that can have a footer."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
+
+    def take(self, rows: Ints) -> "Block":
+        text = self.text
+        return replace(
+            self,
+            columns={name: cells.take(rows) for name, cells in self.columns.items()},
+            place=lambda row: self.place(rows[row]),
+            text=text and (lambda row: text(rows[row])),
+            strays={},
+        )
 
     def texts(self, row: int) -> list[str]:
         """A row's cells, but for those that bring their own types."""
@@ -85,17 +110,6 @@ class Block:
         return count if 0 < count <= MOST_FOOTER_LINES else None
 
 
-class Telltale(NamedTuple):
-    """What lines must hold for a notice to be given. Others can be passed over."""
-
-    byte: bytes
-    """One that the pattern needs, and that is many times quicker to look for."""
-    pattern: bytes
-
-    def is_in(self, data: bytes) -> bool:
-        return self.byte in data and re.search(self.pattern, data) is not None
-
-
 @dataclass(frozen=True)
 class Lines:
     """The bytes of a file's rows, in a format where a row is usually one line that means the same wherever it is."""
@@ -106,9 +120,20 @@ class Lines:
     spelling: str
     """Everything that decides which cells a line has."""
     parse: Callable[[bytes, int], Block | None]
-    """Takes whole lines and their offset. None if they are not well-formed."""
-    telltales: Sequence[Telltale]
-    """Of the parser's notices that depend on the lines around."""
+    """Takes whole lines and their offset. None if they are not well-formed, or one may be no row."""
+    stand_alone: Callable[[], bool] = lambda: True
+    """After a whole pass, whether each line would have been a row among any other lines too."""
+
+
+@dataclass(frozen=True)
+class Page:
+    """What a JSON document says beside its rows of how many there are."""
+
+    rows: int
+    total: int
+    """Of all pages, or 0 if it does not say."""
+    more: str | None
+    """The member that announces another page."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +155,13 @@ class Grid:
     lines: Lines | None = None
     partial: Sequence[str] = ()
     """Why the input says of itself that it is not whole."""
+    page: Page | None = None
+    ends_in_line_end: bool | None = None
+    """None in a format that cannot be cut short unnoticed."""
+    padding: int = 0
+    """How many empty rows follow the last block."""
+    as_written: "Callable[[], Grid] | None" = None
+    """The same file with every cell as it is stored, where the reader has trimmed, filled or formatted some."""
 
     def field(self, name: str) -> pa.Field | None:
         return self.layout.field(name) if self.layout is not None and self.layout.get_all_field_indices(name) else None

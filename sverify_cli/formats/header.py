@@ -1,26 +1,125 @@
-"""Telling a header from the title lines above it, in CSV and in spreadsheets."""
+"""Which of the first rows of a CSV file or a sheet is the header, and what the columns are called."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from typing import TypeVar
 
-from sverify_cli.errors import UnreadableInput
+import numpy as np
+import pyarrow.compute as pc
+
+from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.findings import Findings
+from sverify_cli.formats.grid import REPEATED_HEADER, AmbiguousLine, Place, Stray, require_few_columns
 from sverify_cli.formats.names import Naming
+from sverify_cli.rows.buffers import as_mask
+from sverify_cli.values.cells import Cells
+from sverify_cli.words import quoted
 
 SAMPLE_ROWS = 50
 _MOST_TITLE_ROWS = 10
+_ENOUGH_ROWS = 10  # Above this many numbers, a single word is more likely their name than one of them.
 Row = Sequence[str]
 
-_VALUE = re.compile(r"[-+]?[\d.,]*\d|\d{4}-\d\d-\d\d.*")
-_NO_VALUE = re.compile(r"(?i)#?n/?a|n\.a\.|nan|-?inf|null|none|unknown|missing|--?|[?.]|\\N")
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_KINDS = re.compile(
+    rf"(?P<date>(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]{_MONTH}[- ]\d\d+|{_MONTH} \d\d?, \d{{4}})(?:[ T]\d.*)?)"
+    r"|(?P<number>[-+(]?[$€£¥]?[\d.,]*\d(?:[eE][-+]?\d+| ?[%€])?\)?)"
+    r"|(?P<address>[\w.+-]+@[\w-]+\.[\w.-]+|https?://\S+)"
+)
+_YEAR = re.compile(r"(?:19|20)\d\d")
+_NO_VALUE = re.compile(r"(?i)#?n/?a|n\.a\.|nan|-?inf|null|none|unknown|missing|--?|[?.]|\\N|#[a-z/0]+[!?]")
+_COMMENT = re.compile(r"(#+|//|--|%) (?!of\b)|##|#\w+:")
+_ROW_OR_HEADER = "Pass --no-header if it is a row, or --header if it names the columns."
 
 
-def filled(row: Row) -> list[str]:
-    return list(filter(str.strip, row))
+@dataclass(frozen=True)
+class Top:
+    """The first rows of a file, after those that are skipped."""
+
+    rows: list[list[str]]
+    place: Callable[[int], Place]
+    skip_to: Callable[[int], int]
+    """The `--skip-rows` that leads to a row."""
+
+    @property
+    def first(self) -> int:
+        return next((number for number, row in enumerate(self.rows) if filled(row)), 0)
+
+    def below(self, number: int) -> list[list[str]]:
+        return [row for row in self.rows[number + 1 :] if filled(row)]
 
 
-def first_filled(rows: Sequence[Row]) -> int | None:
-    return next((number for number, row in enumerate(rows) if filled(row)), None)
+AnyTop = TypeVar("AnyTop", bound=Top)
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    """A column that has neither a name nor values stays for now, as ''."""
+    written: Sequence[str] | None
+    """The header as the file has it, if it has one."""
+
+    def named(self, columns: Sequence[Cells], place: Callable[[int], Place]) -> dict[str, Cells]:
+        """Drops the nameless columns, which must be empty."""
+        for number, (name, cells) in enumerate(zip(self.names, columns, strict=True), 1):
+            if not name and (row := pc.index(cells.bare.is_valid(), True).as_py()) >= 0:
+                raise UnreadableInput(
+                    f"{place(row)}: column {number} has no name but holds {cells.values[row].as_py()!r:.80}.",
+                    hint=f"Name the columns, as with {columns_flag(self.names)}.",
+                )
+        return {name: cells for name, cells in zip(self.names, columns, strict=True) if name}
+
+    def repeats(self, columns: Sequence[Cells]) -> dict[int, Stray]:
+        """The rows that are this header again, as where files were joined."""
+        pairs = [pair for pair in zip(columns, self.written or self.names, strict=False) if pair[1].strip()]
+        if len(pairs) < 2:
+            return {}
+        # First by the second name, since a byte-order mark may stand before the first.
+        rows = np.flatnonzero(as_mask(pc.equal(pairs[1][0].values, pairs[1][1])))
+        for cells, name in pairs if len(rows) else ():
+            rows = rows[as_mask(pc.equal(pc.utf8_trim(cells.values.take(rows), '\ufeff"'), name))]
+        return dict.fromkeys(rows.tolist(), REPEATED_HEADER)
+
+
+def skips_to_try(naming: Naming) -> list[int]:
+    """A remembered `--skip-rows` gives way to a file that has no title."""
+    given = naming.options.skip_rows
+    return [naming.options.habits.get("skip_rows", 0), 0] if given is None else [given]
+
+
+def find_header(
+    by_skip: Mapping[int, Sequence[AnyTop]],
+    best_first: Callable[[Sequence[AnyTop]], Sequence[AnyTop]],
+    naming: Naming,
+    findings: Findings,
+) -> tuple[AnyTop, int]:
+    """Each of `skips_to_try` comes with the ways to split the rows after it. Returns the right way, and the row."""
+    top, row = _header_row(by_skip, best_first, naming)
+    if row > top.first:
+        findings.note(
+            "titles",
+            f"{top.place(row)} is the header; what is above it was left out, as by --skip-rows {top.skip_to(row)}.",
+        )
+    return top, row
+
+
+def _header_row(
+    by_skip: Mapping[int, Sequence[AnyTop]], best_first: Callable[[Sequence[AnyTop]], Sequence[AnyTop]], naming: Naming
+) -> tuple[AnyTop, int]:
+    for top in chain(*by_skip.values()):
+        if (row := known_header(top.rows, naming)) is not None:
+            return top, row
+    options, skip = naming.options, _likeliest_skip(by_skip, naming)
+    tops = best_first(by_skip[skip])
+    if not (skip or options.skip_rows == 0 or options.header or options.usual("no_header")):
+        for top in tops:
+            if (row := _header_below_title(top, naming)) is not None:
+                return top, row
+    return tops[0], tops[0].first
 
 
 def known_header(rows: Sequence[Row], naming: Naming) -> int | None:
@@ -30,85 +129,240 @@ def known_header(rows: Sequence[Row], naming: Naming) -> int | None:
             # Rows of data above it would be lost, so what is above must look like titles.
             after_gap = 0 < number <= _MOST_TITLE_ROWS and not filled(rows[number - 1])
             are_titles = all(len(above) < len(row) or len(filled(above)) <= (len(row) > 2) for above in rows[:number])
-            return number if after_gap or are_titles else None
+            is_first = not any(map(filled, rows[:number]))
+            return number if is_first or ((after_gap or are_titles) and not naming.options.header) else None
     return None
 
 
-def likeliest_skip(first_rows: Mapping[int, Sequence[Row]], naming: Naming, label: str, findings: Findings) -> int:
-    """Whether to skip as remembered, when the columns have changed. Each count comes with the header it would give."""
-    if naming.goes_by_position:
-        named = (skip for skip, rows in first_rows.items() if any(map(naming.is_header, rows)))
-        if (skip := next(named, None)) is not None:
-            return skip
-        usual = next(iter(first_rows))
-        pairs = zip(first_rows.get(0, ()), first_rows[usual], strict=False) if usual else ()
-        if any(_are_alike(skipped, row) for skipped, row in pairs):
-            findings.note(
-                "titles",
-                f"{label} starts with what looks like a row, which the remembered --skip-rows leaves out. "
+def _likeliest_skip(by_skip: Mapping[int, Sequence[Top]], naming: Naming) -> int:
+    """Whether to skip as remembered, when no row has just the table's columns."""
+    usual = next(iter(by_skip))
+    if len(by_skip) == 1:
+        return usual
+    first_rows = {skip: [top.rows[top.first] for top in tops if top.rows] for skip, tops in by_skip.items()}
+    start = by_skip[0][0].place(0)
+    if not naming.goes_by_position:
+        shared = {skip: max((len(naming.known(row)) for row in rows), default=0) for skip, rows in first_rows.items()}
+        if not any(shared.values()):
+            raise UnreadableInput(
+                f"{start.label}: no line has the table's columns.", hint="Say where the header is with --skip-rows N."
+            )
+        return max(shared, key=shared.__getitem__)
+    if named := [skip for skip, rows in first_rows.items() if any(map(naming.is_header, rows))]:
+        return named[0]
+    for skipped, row in zip(first_rows[0], first_rows[usual], strict=False):
+        if has_values(skipped) and list(map(_kind, skipped)) == list(map(_kind, row)):
+            raise AmbiguousLine(
+                f"{start} looks like a row, which the remembered --skip-rows would leave out.",
+                skipped,
                 f"Pass --skip-rows 0 if it is one, or --skip-rows {usual} if not.",
             )
-        return usual
-    shared = {skip: max((len(naming.known(row)) for row in rows), default=0) for skip, rows in first_rows.items()}
-    if len(shared) > 1 and not any(shared.values()):
-        raise UnreadableInput(f"{label}: no line has the table's columns. Say where the header is with --skip-rows N.")
-    return max(shared, key=shared.__getitem__)
+    return usual
 
 
-def _are_alike(one: Row, other: Row) -> bool:
-    """Whether two rows have numbers or dates, and in the same places."""
-    return has_values(one) and list(map(is_value, one)) == list(map(is_value, other))
-
-
-def header_below_title(rows: Sequence[Row], first: int) -> int | None:
-    """The likelier header, if `rows[first]` looks like a title."""
-    counts = [len(filled(row)) for row in rows]
-    later = [number for number in range(first + 1, len(rows)) if counts[number]]
-    if not later:
+def _header_below_title(top: Top, naming: Naming) -> int | None:
+    """Refuses a file in which the lines above the likeliest header could as well be part of the table."""
+    if (number := _likeliest_header(top)) is None:
         return None
-    width = len(rows[later[-1]])
-    full = max(counts[number] for number in later)
-    candidate = counts.index(full, first + 1)
-    body = [number for number in later if number >= candidate]
-    if full < 2 or len(body) < 2 or any(len(rows[number]) != width for number in body) or has_values(rows[candidate]):
+    row, below, above = top.rows[number], top.below(number), list(filter(filled, top.rows[:number]))
+    first, width = above[0], len(row)
+    has_gap = _follows_gap(top, number)
+    are_comments = all(comment_prefix(each[0]) for each in above)
+    are_lone = all(len(filled(each)) == 1 for each in above)
+    is_narrower = len(filled(first)) < len(filled(row)) and not (len(first) == width and all(map(str.strip, first[1:])))
+    if is_narrower:
+        is_caption = width > 2 and (len(first) == width or " " in first[0]) and not row[1].startswith(" ")
+        is_sure = has_gap or are_comments or _heads(row, below, surely=not are_lone) or (are_lone and is_caption)
+        if not is_sure and len(first) == width and _are_few_nameless(first):
+            return None
+    elif not (is_sure := (has_gap or are_comments) and _heads(row, below)):
         return None
-    after_lone_gap = not counts[candidate - 1] and body[1] == candidate + 1
-    lacks_one_name = len(rows[first]) == width and not rows[first][0].strip() and counts[first] == width - 1
-    narrower = counts[first] < full and not lacks_one_name
-    stands_apart = after_lone_gap and candidate == later[0] and any(has_values(rows[number]) for number in body)
-    return candidate if narrower or stands_apart else None
+    is_table = len(above) > 1 and not are_comments and (_heads(first, above[1:]) or len(filled(above[1])) >= width)
+    is_short = any(len(each) < width for each in below[:-1]) and not naming.options.usual("pad_short_rows")
+    if is_sure and not is_table:
+        return number
+    if naming.options.usual("header"):
+        return None
+    hint = f"Pass --skip-rows {top.skip_to(number)}{' --pad-short-rows' if is_short else ''} if it is."
+    if len(first) == width:
+        hint += " If the first line is, pass --header."
+    elif len(first) == 1:
+        hint += " If the file has one column, --delimiter tab keeps its lines whole."
+    elif len(above) == 1:
+        hint += f" If the first line is, and lacks a name, pass --header {columns_flag(padded(first, width))}."
+    raise AmbiguousLine(f"{top.place(number)} may be the header, below a title.", row, hint)
 
 
-def names_what_follows(row: Row, below: Sequence[Row]) -> bool:
-    """Whether a row has only words over the columns of numbers or dates, as a header does."""
-    cells = filter(None, _over_values(row, below))
-    are_words = (bool(re.search(r"[^\W\d]", cell)) and not _NO_VALUE.fullmatch(cell) for cell in cells)
-    return next(are_words, False) and all(are_words)
+def _likeliest_header(top: Top) -> int | None:
+    """Among the rows after the first: one that is full of distinct names, and as wide as most rows after it."""
+    rows = top.rows
+    full = max((len(filled(row)) for row in top.below(top.first)), default=0)
+    later = [n for n in range(top.first + 1, len(rows)) if len(filled(rows[n])) >= max(full - (not rows[n][0]), 2)]
+    set_off = (n for n in later if n <= _MOST_TITLE_ROWS and _follows_gap(top, n) and _heads(rows[n], top.below(n)))
+    if (number := next(chain(set_off, later), None)) is None or not (below := top.below(number)):
+        return None
+    row = rows[number]
+    is_even = 2 * sum(len(each) >= len(row) for each in below) >= len(below) - 1
+    are_names = len(set(filled(row))) == len(filled(row)) and not _looks_like_row(row, below)
+    is_near = number <= _MOST_TITLE_ROWS or all(len(filled(each)) < 3 for each in rows[:number])
+    completes_first = not row[0] and len(filled(rows[top.first])) > 1
+    return number if is_even and are_names and is_near and row != rows[top.first] and not completes_first else None
 
 
-def gives_units(row: Row, below: Sequence[Row]) -> bool:
-    """Whether a row has something over columns of numbers or dates, but never one of those."""
-    cells = []
-    for cell in _over_values(row, below):
-        if re.search(r"\d\d|^\W*\d", cell):
-            return False
-        cells.append(cell)
-    return len(cells) > 1 and any(cell and not _NO_VALUE.fullmatch(cell) for cell in cells)
+def _follows_gap(top: Top, number: int) -> bool:
+    """Some files have an empty line after every row."""
+    return not filled(top.rows[number - 1]) and any(map(filled, top.rows[number + 1 : number + 2]))
 
 
-def _over_values(row: Row, below: Sequence[Row]) -> Iterator[str]:
-    below = [each for each in below if len(each) == len(row) and filled(each)]
-    return (cell.strip() for cell, *column in zip(row, *below, strict=True) if below and all(map(is_value, column)))
+def read_header(top: Top, number: int, naming: Naming, findings: Findings) -> Header:
+    """The columns of a table that starts at this row."""
+    first, below, place, options = top.rows[number], top.below(number), top.place(number), naming.options
+    require_few_columns(len(first), place)
+    if not naming.has_header(first):
+        return _distinct(Header(naming.without_header(len(first)), None), place)
+    is_vouched_for = options.header or options.skip_rows == 0 or bool(naming.known(first))
+    if (columns := options.usual("columns")) and any(len(row) == len(columns) for row in below):
+        first = padded(first, len(columns))
+    before = naming.replaced_header(findings)
+    if (given := naming.in_place_of(first, place, findings)) is not None:
+        is_new = not set(before) & set(first) if before else _looks_like_row(first, below)
+        if is_new and not (is_vouched_for or options.skip_rows):
+            raise AmbiguousLine(
+                f"{place} may be a row, and not a header for --columns to replace.", first, _ROW_OR_HEADER
+            )
+        return _distinct(Header(given, first), place)
+    if not (is_vouched_for or options.usual("header")):
+        _require_header(top, number)
+    expected = set(naming.expected)
+    names = [name if name in expected else name.strip() for name in first]
+    for column, name in enumerate(names):
+        numbered = f"column{column + 1}"
+        if not name and (numbered in expected or any(filled(row[column : column + 1]) for row in below)):
+            names[column] = numbered
+    return _distinct(Header(names, first), place)
+
+
+def _require_header(top: Top, number: int) -> None:
+    """Refuses a row that may be data, or a title, or only the upper half of the header."""
+    first, below, place = top.rows[number], top.below(number), top.place(number)
+    if _looks_like_row(first, below):
+        raise AmbiguousLine(f"{place} looks like a row, where the header should be.", first, _ROW_OR_HEADER)
+    if not below or len(below[0]) != len(first):
+        return
+    second, rest, next_number = below[0], below[1:], top.rows.index(below[0], number + 1)
+    skip, names = f"--skip-rows {top.skip_to(next_number)}", [name.strip() for name in first]
+    is_header_too = _heads(second, rest, surely=all(names)) and second != first
+    if is_header_too and len(set(filled(second))) == len(second):
+        cure = f"Pass {skip} if it is the header"
+    elif is_header_too and not all(names):
+        groups: Iterable[str] = accumulate(names, lambda group, name: name or group)
+        joined = [f"{group} {name.strip()}".strip() for group, name in zip(groups, second, strict=True)]
+        cure = f"Pass {skip} {columns_flag(joined)} if the header takes two rows"
+    elif second != first and (is_header_too or _gives_units(second, rest)):
+        cure = f"Pass {skip} {columns_flag(names)} if it gives units"
+    elif (comment := comment_prefix(first[0])) and not has_values(second):
+        cure = f"Pass --comment {shlex.quote(comment)} if it is the header, below a comment"
+    elif not _are_few_nameless([name for name, *cells in zip(first, second, strict=True) if name or filled(cells)]):
+        raise AmbiguousLine(
+            f"{place} has few names for a header.",
+            first,
+            f"Pass {skip} if it is a title, or --header to have the other columns numbered.",
+        )
+    else:
+        return
+    raise AmbiguousLine(
+        f"{top.place(next_number)} does not look like a row.", second, f"{cure}, or --header if it is a row."
+    )
+
+
+def _are_few_nameless(row: Row) -> bool:
+    """pandas leaves the first name out."""
+    return all(map(str.strip, row[1:])) or 2 * len(filled(row)) > len(row)
+
+
+def _distinct(header: Header, place: Place) -> Header:
+    if not any(header.names):
+        raise UnreadableInput(f"{place} has no columns; a table needs at least one.")
+    if repeated := [name for name, count in Counter(header.names).items() if name and count > 1]:
+        raise UnreadableInput(
+            f"{place}: the column name {listed(repeated):.200} is repeated.",
+            hint=f"Name the columns, as with {columns_flag(header.names)}.",
+        )
+    return header
+
+
+def _looks_like_row(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row has a number over numbers, or a date over dates. Years are names, unless they head years."""
+    has_years = sum(bool(_YEAR.fullmatch(cell.strip())) for cell in row) > 1
+    for number, cell in enumerate(map(str.strip, row)):
+        if not (kind := _kind(cell)):
+            continue
+        column = [each[number].strip() for each in below if number < len(each) and each[number].strip()]
+        if _YEAR.fullmatch(cell):
+            if column and not has_years and all(map(_YEAR.fullmatch, column)):
+                return True
+        elif not below or kind in map(_kind, column):
+            return True
+    return False
+
+
+def _heads(row: Row, below: Sequence[Row], *, surely: bool = False) -> bool:
+    """Whether a row has only names over the columns of numbers or dates.
+
+    One word over a few numbers may be a value, such as "free" among prices, so it does not `surely` head them.
+    """
+    cells = {number: cell for number, cell in _over_values(row, below).items() if cell}
+    are_words = [bool(re.search(r"[^\W\d]", cell)) and not _NO_VALUE.fullmatch(cell) for cell in cells.values()]
+    if not cells or any(map(is_value, cells.values())) or not all(are_words):
+        return not surely and len(cells) > 1 and all(_YEAR.fullmatch(cell) for cell in cells.values())
+    return not surely or len(cells) > 1 or 0 in cells or len(below) >= _ENOUGH_ROWS
+
+
+def _gives_units(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row has something over several columns of numbers or dates, but never one of those."""
+    cells = list(_over_values(row, below).values())
+    if len(cells) < 2 or any(re.search(r"\d\d|^\W*\d", cell) for cell in cells):
+        return False
+    return any(cell and not (_NO_VALUE.fullmatch(cell) and row[0]) for cell in cells)
+
+
+def _over_values(row: Row, below: Sequence[Row]) -> dict[int, str]:
+    """The row's cells in the columns that otherwise hold only numbers or dates."""
+    columns = map(filled, zip(*(each for each in below if len(each) == len(row)), strict=True))
+    return {number: row[number].strip() for number, cells in enumerate(columns) if cells and all(map(is_value, cells))}
+
+
+def _kind(cell: str) -> str | None:
+    return found.lastgroup if (found := _KINDS.fullmatch(cell.strip())) else None
 
 
 def is_value(cell: str) -> bool:
-    return bool(_VALUE.fullmatch(cell.strip()))
+    """Numbers, dates and addresses are seldom the names of columns."""
+    return _kind(cell) is not None
 
 
 def has_values(row: Row) -> bool:
-    """Numbers and dates are seldom the names of columns."""
     return any(map(is_value, row))
 
 
-def title_advice(header: int) -> str:
-    return f"this looks like a title above the header. Pass --skip-rows {header}, or --skip-rows 0 if it is the header"
+def filled(row: Row) -> list[str]:
+    return list(filter(str.strip, row))
+
+
+def padded(row: Row, width: int) -> list[str]:
+    return [*row, *[""] * (width - len(row))]
+
+
+def comment_prefix(line: str) -> str | None:
+    return (found[1] or "#") if (found := _COMMENT.match(line)) else None
+
+
+def columns_flag(names: Sequence[str]) -> str:
+    """`--columns` with these names, made distinct and ready for a shell."""
+    seen: Counter[str] = Counter()
+    spelled = []
+    for number, name in enumerate(names, 1):
+        seen[name] += 1
+        distinct = f"column{number}" if not name else name if seen[name] == 1 else f"{name}_{seen[name]}"
+        spelled.append(quoted(distinct) if re.search('[,"]', distinct) else distinct)
+    return f"--columns {shlex.quote(','.join(spelled))}"

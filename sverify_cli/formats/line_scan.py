@@ -57,7 +57,7 @@ class LineMatch:
 
     def __init__(self, reader: TypedRows, lines: Lines, get_known: Callable[[], KnownLines]) -> None:
         """`get_known` may have to hash a file, so it is not called for a reader that must see every line."""
-        self._reader, self._lines, self._doubts = reader, lines, reader.doubts_so_far()
+        self._reader, self._lines = reader, lines
         known = get_known()
         # With over twice as many lines, most of them are new.
         most = min(2 * len(known.hashes), MOST_HASHES - len(known.hashes))
@@ -69,24 +69,22 @@ class LineMatch:
 
     def fresh_rows(self) -> MemoryBag:
         """Each of these lines must be one row, fit the types and give no cause for a notice."""
-        reader, doubts = self._reader, self._doubts
+        reader = self._reader
 
-        def read(text: pa.Array) -> tuple[Block, pa.RecordBatch, Hashes]:
+        def read(text: pa.Array) -> tuple[pa.RecordBatch, Hashes]:
             block = self._parsed(text, self._lines.start)
             if (batch := reader.typed(block)) is None:
                 raise NotByLines
-            return block, batch, row_hashes(batch)
+            return batch, row_hashes(batch)
 
         batches, hashes = [], []
-        for block, batch, some in ordered_map(read, self._texts(self.fresh)):
-            doubts.watch(block)
+        for batch, some in ordered_map(read, self._texts(self.fresh)):
             batches.append(batch)
             hashes.append(some)
-        # A line of totals, or one that is cut short, gets a notice only as the last line. So that is always parsed.
+        # A line may be a total or a count of rows only as the last. So that is always parsed.
         ending = pa.concat_arrays(list(self._texts(np.arange(max(len(self.hashes) - 2, 0), len(self.hashes)))))
         is_open = not self._lines.file.read(self._lines.end - 1, 1).endswith(b"\n")
-        doubts.watch(self._parsed(ending, self._lines.end + is_open - len(offsets_and_bytes(ending)[1])))
-        doubts.finish()
+        self._parsed(ending, self._lines.end + is_open - len(offsets_and_bytes(ending)[1]))
         if not (self._lines.file.is_untouched and reader.findings.is_silent):
             raise NotByLines
         return MemoryBag(pa.Table.from_batches(batches, plain_schema(reader.layout)), joined(hashes))
@@ -142,8 +140,6 @@ def _scan(lines: Lines, secret: bytes, most: int) -> tuple[Hashes, list[_Span]]:
 
     def scan(bounds: tuple[int, int]) -> tuple[int, int, Ints, Hashes]:
         data, size = _read(lines, *bounds)
-        if any(each.is_in(data) for each in lines.telltales):
-            raise NotByLines
         starts, lengths = _split(data, size)
         return bounds[0], bounds[1] - bounds[0], lengths.astype(_LENGTH), line_hashes(data, starts, lengths, secret)
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput
 from sverify_cli.formats.columns import Column
 from sverify_cli.formats.footer import is_total
-from sverify_cli.formats.grid import REPEATED_HEADER, Block, Reject
+from sverify_cli.formats.grid import Block, Reject
 from sverify_cli.formats.target import Target
 from sverify_cli.rows.buffers import as_mask, is_nested
 from sverify_cli.rows.conversion import ConversionError
@@ -74,10 +74,6 @@ def _spelling_cure(column: Column, cell: pa.Array, locale: Locale) -> str:
 def _sure_cure(column: Column, block: Block, row: int, target: Target, locale: Locale, or_aside: str) -> str | None:
     """Where the cause is plain, a change of schema would only store the fault."""
     cells = column.cells(block)
-    if row in block.strays:
-        return f"The line {block.strays[row]}"
-    if cells.values[row].as_py() == column.name_in_file:
-        return f"The row {REPEATED_HEADER}"
     label, *others = block.texts(row)
     is_first = cells is next(iter(block.columns.values()))
     is_worded = bool(others) and is_first and re.match(r"[^\W\d]{3,}(?:[ :]|$)", label)
@@ -111,8 +107,8 @@ def _is_about_separators(cell: pa.Array, kind: pa.DataType, locale: Locale) -> b
 
 
 def sifted(block: Block, columns: Sequence[Column]) -> Block:
-    """The block without its stray rows, and the rows with a cell that fits none of its column's readings."""
-    reasons = {row: f"it {stray.what}" for row, stray in block.strays.items() if stray.is_rejected}
+    """The block without the rows with a cell that fits none of its column's readings."""
+    reasons: dict[int, str] = {}
     for column in columns:
         for row in unfit_rows(column.all_candidates, column.tolerant(column.cells(block))):
             reasons.setdefault(row, f"{column.named_value(block, row)} does not fit {type_name(column.type)}")
@@ -134,7 +130,6 @@ def sifted(block: Block, columns: Sequence[Column]) -> Block:
             *block.rejects,
             *(Reject(block.place(row), reason, text(row), key(row)) for row, reason in reasons.items()),
         ],
-        strays={int(kept.searchsorted(row)): what for row, what in block.strays.items() if row not in reasons},
     )
 
 

@@ -87,18 +87,18 @@ class Naming:
             surplus = len(names) - len(header)
             if (surplus > 0 and not options.pad_short_rows) or (surplus < 0 and any(header[surplus:])):
                 raise UnreadableInput(
-                    f"{place} has {len(header)} column(s), but --columns names {len(names)}: "
-                    f"{listed(header):.200}. Give each a name, and leave any out with --drop."
+                    f"{place} has {len(header)} column(s), but --columns names {len(names)}: {listed(header):.200}.",
+                    hint="Give each a name, and leave any out with --drop.",
                 )
         elif header != before and (len(before) != len(header) or self.is_header(header)):
             return None
         if any(new != old and new and new in before for old, new in zip(before, header, strict=False)):
             raise UnreadableInput(
-                f"{change}, so the columns have moved. Pass --columns in their new order, "
-                "or --forget-options and --rename OLD=NEW, which goes by name."
+                f"{change}, so the columns have moved.",
+                hint="Pass --columns in their new order, or --forget-options and --rename OLD=NEW, which goes by name.",
             )
         if not options.columns and header != before:
-            findings.note("header", f"{change}. Its columns are still named in order; --columns names them anew.")
+            findings.note("header", f"{change}. Its columns were named in order, as by --columns.")
         findings.learned["replaced_header"] = header
         return [*names, *[""] * (len(header) - len(names))]
 

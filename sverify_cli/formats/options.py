@@ -10,7 +10,6 @@ from sverify_cli.errors import UsageError, listed
 from sverify_cli.formats.catalog import READABLE, by_name
 from sverify_cli.words import FilePath, as_list, keep_as_list, split_names, unquoted_name
 
-UTF8_FIRST = "utf-8,"
 # The column that says what a change does with each row, and its words.
 OP_COLUMN = "_op"
 DELETE, INSERT, UPDATE_BEFORE, UPDATE_AFTER = "delete", "insert", "update_before", "update_after"
@@ -211,8 +210,8 @@ def _delimiter(typed: str) -> str:
 
 def _check_encoding(typed: str) -> None:
     try:
-        "".encode(name := typed.removeprefix(UTF8_FIRST))
-        codecs.lookup(name)
+        "".encode(typed)
+        codecs.lookup(typed)
     except (LookupError, UnicodeError):
         raise UsageError(f"--encoding {typed!r} is unknown.", hint="Try windows-1252, latin-1 or utf-16.") from None
 

@@ -43,7 +43,8 @@ def open_parquet(file: SeekableFile) -> "pq.ParquetFile":
             return fine
         raise UnreadableInput(
             f"{file.label} has timestamps with nanoseconds, and others outside the years 1678 to 2261: no type holds "
-            "both. Write it with microseconds."
+            "both.",
+            hint="Write it with microseconds.",
         )
     return coarse if overflows else fine
 

@@ -14,7 +14,7 @@ from sverify_cli.formats.csv.read import CsvBody
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
-from sverify_cli.formats.heading import Heading
+from sverify_cli.formats.header import Header
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.reshaping import renamed
@@ -28,9 +28,7 @@ from sverify_cli.rows.stream import Stream
 
 def read_grid(delivery: Delivery, target: Target, options: ReadOptions) -> Grid:
     delivery.check_rejects(options)
-    # A patch keeps the values of a column that it lacks, so one part cannot stand for it with NULLs.
-    may_differ = options.fill_missing and not target.is_patch
-    return named(combined_grid(delivery, Naming(options, target.names), may_differ=may_differ), target)
+    return named(combined_grid(delivery, target, options), target)
 
 
 def named(grid: Grid, target: Target) -> Grid:
@@ -65,7 +63,7 @@ def load_line(line: str, label: str, target: Target, options: ReadOptions, findi
     )
     file = TextFile(f"{label} {line!r:.80}", spooled([os.fsencode(line) + b"\n"]), findings)
     syntax = replace(asked_syntax(file, options), delimiter=options.delimiter or ",")
-    grid = CsvBody(file, Dialect(syntax, Heading(target.names, None), 0), options, file.size).grid()
+    grid = CsvBody(file, Dialect(syntax, Header(target.names, None), 0), options, file.size).grid()
     if len(rows := load(grid, target, options, findings)) != 1:
         raise UnreadableInput(
             f"{label} {line!r:.80} is not one row.", hint="Give one line of CSV, and repeat the option for more."

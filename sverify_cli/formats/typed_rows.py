@@ -17,7 +17,6 @@ from sverify_cli.errors import Refused
 from sverify_cli.events import progress
 from sverify_cli.formats.ambiguity import Review, Undecided
 from sverify_cli.formats.columns import Column, Planner
-from sverify_cli.formats.doubts import Doubts
 from sverify_cli.formats.findings import Findings, rejects_batch
 from sverify_cli.formats.grid import Block, Grid
 from sverify_cli.formats.misfits import conversion_error, keys_of, sifted
@@ -120,16 +119,6 @@ class TypedRows:
         """Those of the first block."""
         return Stream(self.layout, filter(None, (self._converted(block)[1] for block in self._first))).loaded()
 
-    def doubts_so_far(self) -> Doubts:
-        """Those that the first block leaves."""
-        doubts = self._doubts()
-        for block in self._first:
-            doubts.watch(block)
-        return doubts
-
-    def _doubts(self) -> Doubts:
-        return Doubts(self._options, self.findings)
-
     def _review(self) -> Review:
         return Review(self._columns, self._target, self._options, self._locale)
 
@@ -158,14 +147,13 @@ class TypedRows:
 
         parsers = chain[Callable[[], Block] | Block](self._first, islice(self.grid.blocks(), 1, None))
         fits, rows, rejects, keys, self._absences = True, 0, [], [], []
-        doubts, review = self._doubts(), self._review()
+        review = self._review()
         with progress(f"reading {self.grid.label}", self.grid.extent) as advance:
             for block, is_typed, finished in ordered_map(work, parsers):
                 if not is_typed:
                     fits = False
                     self._adapt(block)
                 elif fits:
-                    doubts.watch(block)
                     review.watch(block)
                     self._watch_absences(block)
                     rows += len(block)
@@ -180,7 +168,6 @@ class TypedRows:
             raise _StartAgain
         self._require_serials_used()
         self.findings.count(rows, rejects, keys)
-        doubts.finish()
         review.note(self.findings)
         self._learn(review)
 

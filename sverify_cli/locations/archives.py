@@ -38,12 +38,12 @@ def zip_members(file: SeekableFile) -> list[Member] | None:
     def unpacked(entry: zipfile.ZipInfo) -> Iterator[bytes]:
         label = f"{file.label}/{entry.filename}"
         if entry.flag_bits & 1:
-            raise UnreadableInput(f"{label} is encrypted. Unpack the archive with its password.")
+            raise UnreadableInput(f"{label} is encrypted.", hint="Unpack the archive with its password.")
         try:
             with archive.open(entry) as stream:
                 yield from chunks(stream)
         except NotImplementedError as error:
-            raise UnreadableInput(f"{label} cannot be unpacked here ({error}). Unpack it yourself.") from None
+            raise UnreadableInput(f"{label} cannot be unpacked here ({error}).", hint="Unpack it yourself.") from None
         except (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, OSError, ValueError) as error:
             raise damaged(label, f"zip: {error}") from None
 
@@ -65,7 +65,7 @@ def tar_members(file: SeekableFile) -> list[Member]:
                 spans.append((entry.name, end, end := end + entry.size))
                 yield from chunks(cast(IO[bytes], archive.extractfile(entry)))
             elif not entry.isdir():
-                raise UnreadableInput(f"{file.label}/{entry.name} is a link or a device. Pack the file itself.")
+                raise UnreadableInput(f"{file.label}/{entry.name} is a link or a device.", hint="Pack the file itself.")
 
     codec, packed = codec_of(file.read(0, 16)), file.as_arrow_file()
     with decompressing(packed, codec, file.label) if codec else nullcontext(packed) as stream:
@@ -107,6 +107,7 @@ class _Watched:
 def _require_within_limits(archive: SeekableFile, files: int, expanded: int) -> None:
     if files > MOST_FILES:
         raise UnreadableInput(
-            f"{archive.label} holds more than the limit of {MOST_FILES:,} files. Unpack it, and give the directory."
+            f"{archive.label} holds more than the limit of {MOST_FILES:,} files.",
+            hint="Unpack it, and give the directory.",
         )
     require_modest(archive.label, archive.size, expanded, _MOST_EXPANSION)

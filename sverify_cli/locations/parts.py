@@ -24,6 +24,18 @@ _NOT_DATA = re.compile(
     r"|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?:-manifest\.csv|\.metadata)",  # Athena's, beside a query's files.
     re.DOTALL,
 )
+# What WinSCP, browsers, Hadoop, Flink and rsync call a file until it is whole.
+_UNDER_WAY = re.compile(
+    r"(?i).*\.(?:filepart|crdownload|partial|download|uploading|_copying_|inprogress(?:\.[\w-]+)?)"
+    r"|(?!\d+\.part$).+\.part|(?P<is_weak>.*\.te?mp)|\..+\.(?:csv|tsv|jsonl?|parquet|xlsx|gz)\.[a-z0-9]{6}",
+    re.DOTALL,
+)
+_ONE_OF_SO_MANY = re.compile(
+    r"(?i)(?P<before>.*?)(?P<number>\d{1,9})(?P<after>[-_ ]?of[-_ ]?(?P<count>\d{1,9})(?:\.\w+)*)"
+)
+_NUMBERED = re.compile(
+    r"(?i)(?P<before>[^=]*(?:part|chunk|shard|page)[-_.]?)(?P<number>\d{1,9})(?P<after>(?:\.[a-z]\w*)*)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +51,8 @@ class Part:
     """Given if it is one that is read where it is, and not through `open`."""
     is_passed_over: bool = False
     """Its path has a name such as `_logs` or `monday.done`, which suggests that it is no data."""
+    is_under_way: bool = False
+    """Its name says that it is still being written."""
     lake_table: str | None = None
     """The kind of table whose partition it was found in."""
 
@@ -55,12 +69,30 @@ def parts_at(locations: Sequence[Location]) -> list[Part]:
             if (first := parts.get(identity)) is None or first.is_passed_over:
                 parts[identity] = part
             elif not part.is_passed_over:
-                other = f", also as {first.label}" * (first.label != part.label)
+                other = "" if first.label == part.label else f", also as {first.label}"
                 raise UsageError(
-                    f"{part.label} is given twice{other}, which would double its rows. "
-                    "Give each part once, if need be by unpacking the delivery and naming its files."
+                    f"{part.label} is given twice{other}, which would double its rows.",
+                    hint="Give each part once, if need be by unpacking the delivery and naming its files.",
                 )
     return list(parts.values())
+
+
+def signs_of_more(parts: Sequence[Part]) -> Iterator[str]:
+    """Why their names say that these parts are not all."""
+    series: dict[tuple[str, str, int], dict[int, str]] = {}
+    for part in parts:
+        if part.is_under_way:
+            yield f"{part.label} is still being uploaded."
+        elif found := _ONE_OF_SO_MANY.fullmatch(part.label) or _NUMBERED.fullmatch(part.label):
+            count = int(found.groupdict().get("count", 0))
+            series.setdefault((found["before"], found["after"], count), {})[int(found["number"])] = found["number"]
+    for (before, after, count), numbers in series.items():
+        # A series starts at 0 or 1. Without a count, only a gap shows.
+        first = min(*numbers, 1) if count else min(numbers)
+        last = first + count - 1 if count else max(numbers)
+        missing = next((number for number in range(first, last + 1) if number not in numbers), None)
+        if missing is not None and max(numbers) <= last and (count or first <= 1):
+            yield f"{before}{missing:0{len(numbers[min(numbers)])}}{after} is missing."
 
 
 def partition_of(path: str) -> dict[str, str | None]:
@@ -94,18 +126,23 @@ def _parts_at(location: Location) -> Iterator[Part]:
     elif (members := _archived(file := SeekableFile(location.label, seekable(location)))) is None:
         require_none_beside(location, file.read(0, 512))
         is_copy = location.is_stream or location.path is None
-        yield Part(location.label, partial(_reopened, file) if is_copy else partial(seekable, location))
+        # Whoever names a .tmp file has probably finished it.
+        mark = _UNDER_WAY.fullmatch(PurePosixPath(location.label).name)
+        reopen = partial(_reopened, file) if is_copy else partial(seekable, location)
+        yield Part(location.label, reopen, is_under_way=mark is not None and not mark["is_weak"])
         return
     files, folders = dict(members), [] if inside is None else up_to_its_table(location)
     require_plain_files(location, files, folders)
     lake_table = lake_table_around(files, folders)
     for name, opener in sorted(members, key=lambda member: member[0]):
         path = PurePosixPath(name)
-        if not (any(map(_HIDDEN.fullmatch, path.parts)) or _NOT_DATA.fullmatch(path.name)):
+        label = f"{location.label.rstrip('/')}/{path}"
+        if _UNDER_WAY.fullmatch(path.name) and not any(map(_HIDDEN.fullmatch, path.parts[:-1])):
+            yield Part(label, opener, is_under_way=True)
+        elif not (any(map(_HIDDEN.fullmatch, path.parts)) or _NOT_DATA.fullmatch(path.name)):
             # A partition's value may be anything, as in region=US.OK.
             others = (each for each in path.parts if "=" not in each)
             is_passed_over = any(each.startswith("_") or _NOT_DATA.fullmatch(each) for each in others)
-            label = f"{location.label.rstrip('/')}/{path}"
             if not is_passed_over:
                 require_no_log(label, opener)
             yield Part(label, opener, partition_of(name), is_passed_over=is_passed_over, lake_table=lake_table)

@@ -68,13 +68,14 @@ class _Given:
                 self._source = Delivery([location], self.findings)
             self.label = os.fsencode(location.label).decode(errors="replace")
 
-    def grid(self, options: ReadOptions, expected: Sequence[str] = ()) -> Grid | None:
+    def grid(self, options: ReadOptions, target: Target) -> Grid | None:
         """None if it has no columns: /dev/null, or JSON with no rows."""
-        source, naming = self._source, Naming(options, expected)
+        source, naming = self._source, Naming(options, target.names)
         if source is None:
             return None
         if isinstance(source, Delivery):
-            grid = combined_grid(source, naming, may_differ=options.fill_missing)
+            grid = combined_grid(source, target, options)
+            source.tell_partial()
             return grid if grid.names else None
         batches = source.batches if isinstance(source, Bag) else source.to_batches
         grid = typed_grid(self.label, source.schema, batches, len(source))
@@ -87,7 +88,7 @@ class _Given:
         """As `replace --allow-schema-change` would read it, but nothing is in doubt in the columns to `ignore`."""
         options, layout = self.options.over(entry.read_options), layout_of(entry.contents)
         with self.findings.reading(options):
-            if (grid := self.grid(options, layout.names)) is None:
+            if (grid := self.grid(options, Target(layout, key=version.key, rows=lambda: version.rows))) is None:
                 return self.side(MemoryBag.empty(version.rows.schema))
             unmatched = [name for name in grid.names if not find_column(name, layout.names)]
             ignored = require_columns(ignore, layout.names + unmatched, "--ignore")
@@ -151,7 +152,7 @@ def _files(files: Sequence[_Given], key: Sequence[str], ignore: Sequence[str]) -
     with ExitStack() as stack:
         for file in reversed(files):
             stack.enter_context(file.findings.reading(file.options))
-        grids = [file.grid(file.options) for file in files]
+        grids = [file.grid(file.options, Target()) for file in files]
         if not (present := list(filter(None, grids))):
             raise UnreadableInput(f"neither {files[0].label} nor {files[1].label} has columns.", hint="Check both.")
         # A side that has no columns takes the other's.

@@ -56,6 +56,8 @@ SAME_TABLE = {
     "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "nameless empty column": CLEAN.replace("\n", ",\n"),
     "spaces in the header": CLEAN.replace(",name,", ", name ,"),
+    "title": "Sales, December\n\n" + CLEAN,
+    "title over semicolons": "Sales, December\n\n" + CLEAN.replace(",", ";"),
     "row order": "".join(CLEAN.splitlines(keepends=True)[n] for n in (0, 2, 1)),
     "gzip": gzip.compress(CLEAN.encode()),
     "two gzip members": gzip.compress(CLEAN[:30].encode()) + gzip.compress(CLEAN[30:].encode()),
@@ -77,7 +79,6 @@ SAME_TABLE = {
 SAME_ONCE_KNOWN = {
     "column order": "day,price,name,id\n2030-04-03,1.5,Zoë,1\n2030-12-25,20,Bob,2\n",
     "header case": CLEAN.replace("id,name", "ID,Name"),
-    "title": "Sales, December\n\n" + CLEAN,
     "xlsx title and notes": workbook(notes=[["hello"]], data=[["Sales"], [], *ROWS]),
 }
 
@@ -107,15 +108,11 @@ BROKEN = {
     "latin-1": (CLEAN.encode("latin-1"), ["line 2", "--encoding"]),
     "utf-16 without a mark": (CLEAN.encode("utf-16-le"), ["line 1", "--encoding"]),
     "repeated name": ("a,b,a\n1,2,3\n", ["'a'", "repeated"]),
-    "nameless column": ("a,,c\n1,2,3\n", ["line 2", "column 2", "no name"]),
     "unclosed quote": ('a,b\n1,x\n2,"cut\noff', ["line 3", "never closed"]),
     "text after a quote": ('a,b\n1,"x"y\n', ["line 2", "closing quote"]),
     "long row": ('a,b\n1,"x\ny"\n2,y,z\n', ["line 4", "3 field(s)"]),
     "short row": ("a,b\n1,x\n\n2\n3,z\n", ["line 4", "--pad-short-rows"]),
     "zero-filled end": ("a,b\n1,x\n2,y\0\0\0", ["line 3", "NUL"]),
-    "title": ("Sales\n\n" + CLEAN, ["--skip-rows 2"]),
-    "title over semicolons": ("Sales\n\n" + CLEAN.replace(",", ";"), ["--skip-rows 2"]),
-    "title of the same width": ("Sales, December\n\na,b\n1,2\n", ["--skip-rows 2"]),
     "two separators": ("a;b,c\n1;2,5\n", ["--delimiter"]),
     "zero bytes": ("", ["empty"]),
     "only blank lines": ("\n\n", ["no header"]),
@@ -131,14 +128,10 @@ BROKEN = {
     "two arrays": ('[{"a": 1}]\n[{"a": 2}]', ["line 2", "follows"]),
     "repeated key": ('{"a": 1}\n{"a": 1, "a": 2}', ["line 2", "repeated"]),
     "not an object": ('[{"a": 1},\n 5]', ["line 2", "not an object"]),
-    "wrapped rows": ('{"data": [{"a": 1}]}', ["'data'", "--records data"]),
     "half a surrogate pair": ('{"a": "\\ud800"}', ["surrogate"]),
     "deep nesting": ('{"a":' + "[" * 100_000, ["32 levels"]),
     "two sheets": (workbook(one=ROWS, two=ROWS), ["'one', 'two'", "--sheet"]),
-    "xlsx title": (workbook(one=[["Sales"], [], *ROWS]), ["--skip-rows 2"]),
     "date before 1900": (workbook(one=[["a"], [datetime.date(1850, 1, 1)]]), ["A2", "1900"]),
-    "a fenced table": ("```csv\na,b\nx,y\n```\n", ["line 2", "--skip-rows", "--skip-footer"]),
-    "unnamed index": (",a,b\n0,x,y\n1,z,w\n", ["column 1 has no name"]),
     "commas in a lone column": ("name\nSmith, John\nDoe, Jane\n", ["--delimiter tab"]),
     "uncalculated formula": (workbook(one=[["a"], ["=1+1"]]), ["A2", "formula"]),
 }
@@ -147,7 +140,8 @@ BROKEN = {
 @pytest.mark.parametrize("form", BROKEN)
 def test_a_broken_file_is_refused_with_its_cause(cli, form, tmp_path):
     content, words = BROKEN[form]
-    cli.refused(f"source init t {write('delivery', content)}", "delivery", *words, status=2)
+    refusal = cli.refused(f"source init t {write('delivery', content)}", "delivery", *words, status=2)
+    assert refusal.error.code in ("unreadable-input", "ambiguous-line")
     assert not (tmp_path / ".sverify").exists()
 
 
@@ -156,7 +150,7 @@ def test_a_broken_file_is_refused_with_its_cause(cli, form, tmp_path):
     [
         ("tag\nred\nblue;green\n", "", [("red",), ("blue;green",)]),
         ("tag\nred\n\nblue\n", "", [("red",), (None,), ("blue",)]),
-        ("a,b\n1,x\n,\n2,y\n", "", [(1, "x"), (None, None), (2, "y")]),
+        ("a,b\n1,x\n-,-\n2,y\n", "--null -", [(1, "x"), (None, None), (2, "y")]),
         ('a,b\n1,5" pipe\n2,"x\ny"\n', "", [(1, '5" pipe'), (2, "x\ny")]),
         ('a,b,c\n1\n2,"x,\ny"\n3,z,4\n', "--pad-short-rows", [(1, None, None), (2, "x,\ny", None), (3, "z", 4)]),
         ("a\nZoë €\n".encode("cp1252"), "--encoding windows-1252", [("Zoë €",)]),
@@ -171,19 +165,6 @@ def test_a_broken_file_is_refused_with_its_cause(cli, form, tmp_path):
 def test_rows(cli, content, options, rows):
     cli.init("t", content, options, suffix="dat")
     assert cli.rows("t") == rows
-
-
-@pytest.mark.parametrize(
-    ("content", "words"),
-    [
-        ("a,b\nx,1\nTotal,1\n", "line 3 looks like a line of totals"),
-        ("a,b\nx,y\na,b\n", "line 3 repeats the header"),
-        ("a, b\nx, y\n", "space after each separator"),
-        ("1,2\n3,4\n", "taken as the header"),
-    ],
-)
-def test_a_suspicious_file_gets_a_notice(cli, content, words):
-    assert words in cli.init("t", content).err
 
 
 def test_rows_above_a_header_are_not_taken_for_titles(cli):
@@ -239,7 +220,7 @@ OPTIONS = [
     *("--no-header", "--columns id,name,price,day", "--skip-footer 1", "--comment 1", "--quote none", "--trim"),
     *("--escape backslash", "--delimiter ',2'", "--records name", "--rename name=n", "--drop price", "--fill-missing"),
     *("--money price", "--percent price", "--date-format excel --date-format %d.%m.%y", "--latest-year 2000"),
-    *("--rejects r.csv", "--rejects r.csv --max-rejects 1", "--strict", "--encoding utf-8,latin-1", "--fill-merged"),
+    *("--rejects r.csv", "--rejects r.csv --max-rejects 1", "--strict", "--encoding latin-1", "--fill-merged"),
 ]
 
 

@@ -97,7 +97,7 @@ def test_refusals(cli, content, options, words):
 
 
 def test_doubtful_values_are_not_guessed(cli):
-    cli.refused("source init t - --columns a,b --strict", "--no-header", stdin="1,x\n2,y\n")
+    cli.refused("source init t - --columns a,b", "--no-header", stdin="1,x\n2,y\n", status=2)
     formats = "--date-format %m/%d/%Y --date-format %d/%m/%Y"
     cli.refused(f"source init t - {formats} --type a=date", "two of the formats", stdin="a\n01/02/2030\n")
     cli.init("fuel", "a\n1.200 €\n", "--money a --strict --type 'a=decimal(38,3)'")
@@ -137,15 +137,17 @@ def test_a_remembered_footer_never_takes_a_row(cli):
     cli.init("t", "v,n\na,1\nSent 2030,1\n", "--skip-footer 1")
     cli("replace t - --strict", stdin="v,n\na,1\nb,2\nSent 2031,3\n")
     assert cli.rows("t") == [("a", 1), ("b", 2)]
-    assert "may be cut off" in cli("replace t -", stdin="v,n\na,1\nc,3\n").err
-    assert cli.rows("t") == [("a", 1), ("c", 3)]
+    for again in ("", "--skip-footer 1"):
+        cli.refused(f"replace t - {again}", "--skip-footer 0", stdin="v,n\na,1\nc,3\n", code="ambiguous-line", status=2)
+    cli("replace t -", stdin=cli("snapshot t").out)
+    assert cli.rows("t") == [("a", 1), ("b", 2)]
     cli("replace t t.csv --skip-footer 0")
     assert cli("source show t --json").json["read_options"]["skip_footer"] == 0
 
 
 def test_a_remembered_footer_hides_no_loss(cli):
     cli.init("t", "v,n\na,1\nRows,1\nEnd\n", "--skip-footer 2")
-    assert "shorter footer" in cli("replace t -", stdin="v,n\na,1\nb,2\nEnd").err
+    assert "footer of 1 line(s)" in cli("replace t -", stdin="v,n\na,1\nb,2\nEnd").err
     assert cli.rows("t") == [("a", 1), ("b", 2)]
     cli.refused("replace t -", "may be cut off", stdin="v,n\na,1\nb,2\nc", status=2)
 
@@ -215,4 +217,4 @@ def test_in_python(cli):
     with pytest.raises(Refused, match="lacks 'o'"):
         project.replace("t", pa.table({"id": [1], "v": ["a"]}), guards=grow)
     with pytest.raises(Refused, match="--strict"):
-        project.init("u", write("u.csv", "1,2\n3,4\n"), guards=Guards(strict=True))
+        project.init("u", write("u.csv", "Title\n\na,b\n3,4\n"), guards=Guards(strict=True))

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import json
 import lzma
 import resource
 import tarfile
@@ -10,7 +11,12 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+from sverify_cli import ReadOptions
+from sverify_cli.formats.delivery import Delivery
+from sverify_cli.formats.read import read_grid
+from sverify_cli.formats.target import Target
 from sverify_cli.locations import archives, compression
+from sverify_cli.locations.locate import locate
 from tests.formats.made import parquet, tarred, workbook, zipped
 from tests.support import write
 
@@ -75,7 +81,9 @@ def test_hive_partitions(cli):
     assert cli.rows("t") == [(1, None, 2030, "New York"), (2**40, "a", 2031, None)]
     assert cli("replace t - --if-changed --json", stdin=zipped(files)).json["status"] == "unchanged"
     paths = " ".join(f"parts/{name}" for name in files)
-    cli.refused(f"source init u {paths} --strict", "'year', 'city'", "Give the directory")
+    cli.refused(f"source init u {paths}", "--drop year,city", code="ambiguous-part", status=2)
+    cli(f"source init u {paths} --drop year,city")
+    assert cli.rows("u") == [row[:2] for row in cli.rows("t")]
     cli(f"source init v {directory({'k=1/a.csv': '5,x'}, 'plain')} --no-header --rename k=key")
     cli("replace v plain")
     assert (cli.rows("v"), list(cli.types("v"))) == ([(5, "x", 1)], ["column1", "column2", "key"])
@@ -100,10 +108,10 @@ def test_a_partition_does_not_follow_the_files_decimal_commas(cli):
 
 def test_files_that_may_or_may_not_be_parts(cli):
     given = directory({"a.csv": "id\n1\n", "_b.csv": "id\n2\n"})
-    cli.refused(f"source init t {given} --strict", "_b.csv", "name them")
+    cli.refused(f"source init t {given}", "_b.csv", code="ambiguous-part", status=2)
     cli("source init both parts parts/_b.csv --strict")
     write("parts/manifest.json", '{"files": [{"name": "a.csv"}]}')
-    cli.refused("source init t parts", "manifest.json", "DIR/*.csv", status=2)
+    cli.refused("source init t parts parts/_b.csv", "manifest.json", "DIR/*.csv", status=2)
     cli("source init t parts/a.csv parts/_b.csv --strict")
     assert cli.rows("t") == sorted(cli.rows("both")) == [(1,), (2,)]
 
@@ -208,11 +216,11 @@ def test_a_partition_is_read_whatever_its_value(cli):
 
 
 @pytest.mark.parametrize("folder", ["monday.done", "license"])
-def test_parts_in_a_folder_that_is_skipped_get_a_notice(cli, folder):
+def test_parts_in_a_folder_that_is_skipped_are_refused(cli, folder):
     directory({"q.csv": "id\n1\n", "q.csv.metadata": b"\0", f"{folder}/terms.txt": "x"})
     cli("source init t parts --strict")
     write(f"parts/{folder}/b.csv", "id\n2\n")
-    cli.refused("replace t parts --strict", f"{folder}/b.csv is skipped")
+    cli.refused("replace t parts", f"{folder}/b.csv", code="ambiguous-part", status=2)
 
 
 @pytest.mark.parametrize(
@@ -224,12 +232,12 @@ def test_parts_in_a_folder_that_is_skipped_get_a_notice(cli, folder):
         ("metadata/v1.metadata.json", "data", "Iceberg"),
     ],
 )
-def test_a_partition_of_a_lake_table_gets_a_notice(cli, books, inside, kind):
+def test_a_partition_of_a_lake_table_is_refused(cli, books, inside, kind):
     directory({f"{inside}/part-0.csv": "id\n1\n", "inbox/a=1/b.csv": "id\n2\n", "metadata/notes.txt": "x"})
     cli(f"source init t parts/{inside}")
     write(f"parts/{books}", "{}")
-    assert f"{kind} table" in cli(f"replace t parts/{inside}/").err
-    cli.refused(f"replace t parts/{inside} --strict", "deleted rows")
+    for given in (inside, f"{inside}/"):
+        cli.refused(f"replace t parts/{given}", f"{kind} table", code="ambiguous-part", status=2)
     cli(f"replace t parts/{inside}/part-0.csv --strict")
     cli("replace t parts/inbox/a=1 --strict")
 
@@ -269,3 +277,79 @@ def test_a_file_that_spark_would_not_read_is_refused(cli, case):
     Path("parts/k=a b/part-0-tid-3-a.csv").unlink()
     cli("source init t parts --strict")
     assert cli.rows("t") == [(1, "a b"), (2, "a b")]
+
+
+def partial_reasons(*paths):
+    delivery = Delivery(list(map(locate, paths)))
+    grid = read_grid(delivery, Target(), ReadOptions())
+    return delivery.partial, sum(len(parse()) for parse in grid.blocks())
+
+
+@pytest.mark.parametrize(
+    "name", ["b.csv.filepart", "b.csv.part", "b.csv.crdownload", "b.csv._COPYING_", "b.tmp", ".b.csv.Xy12Ab"]
+)
+def test_an_upload_under_way_is_never_read(cli, name):
+    directory({"a.csv": "id\n1\n", name: "id\n2\n3"})
+    assert partial_reasons("parts") == ([f"parts/{name} is still being uploaded."], 1)
+    result = cli("query 'FROM f' --file f=parts")
+    assert (result.out, "still being uploaded" in result.err) == ("id\n1\n", True)
+    assert "still being uploaded" in cli("diff parts parts/a.csv").err
+
+
+@pytest.mark.parametrize(
+    ("names", "missing"),
+    [
+        ("p-00000-of-00003.csv p-00002-of-00003.csv", "p-00001-of-00003.csv"),
+        ("p_1_of_2.csv", "p_2_of_2.csv"),
+        ("p_1_of_2.csv p_2_of_2.csv", None),
+        ("p-0-of-2.csv p-1-of-2.csv", None),
+        ("part1.csv part3.csv", "part2.csv"),
+        ("0.part 1.part", None),
+        ("part-00000-c000.csv part-00002-c000.csv", None),
+        ("k=a/part-0.csv k=a/part-2.csv", None),
+        ("part-20300101.csv part-20300105.csv", None),
+    ],
+)
+def test_a_missing_part(cli, names, missing):
+    directory(dict.fromkeys(names.split(), "id\n1\n"))
+    assert partial_reasons("parts") == ([f"parts/{missing} is missing."] if missing else [], len(names.split()))
+
+
+@pytest.mark.parametrize(
+    ("pages", "is_partial"),
+    [
+        ([{"has_more": True}], True),
+        ([{"has_more": False, "next_cursor": "abc"}], False),
+        ([{"links": {"next": "/2"}}], True),
+        ([{"@odata.nextLink": "/2"}], True),
+        ([{"done": False}], True),
+        ([{"next": None, "count": 1}], False),
+        ([{"next": None, "count": 2}], True),
+        ([{"meta": {"totalCount": 2}}], True),
+        ([{"total": 120}], False),
+        ([{"next": "/2", "count": 2}, {"next": None, "count": 2}], False),
+        ([{"has_more": True}, {"has_more": True}], True),
+    ],
+)
+def test_a_page_with_more_to_come(cli, pages, is_partial):
+    documents = [json.dumps({"data": [{"id": 1}], **page}) for page in pages]
+    reasons, rows = partial_reasons(directory({f"{number}.json": text for number, text in enumerate(documents)}))
+    assert (bool(reasons), rows) == (is_partial, len(pages))
+    result = cli("query 'FROM f' --file f=- --records data", stdin="\n".join(documents))
+    assert ("not all rows" in result.err) == is_partial
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "ends"),
+    [
+        ("a\n1\n", {}, True),
+        ("a\r1\r", {}, True),
+        ("a\n1", {}, False),
+        ("a\n1\nEnd", {"skip_footer": 1}, True),
+        ('{"a": 1}', {}, None),
+    ],
+)
+def test_whether_the_last_row_has_its_line_end(cli, content, options, ends):
+    delivery = Delivery([locate(write("night", content))])
+    read_grid(delivery, Target(), ReadOptions(**options))
+    assert delivery.ends_in_line_end is ends

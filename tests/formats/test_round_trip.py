@@ -22,11 +22,8 @@ def test_snapshot_then_replace_keeps_the_digest(kind, table):
     with tempfile.TemporaryDirectory() as directory, chdir(directory):
         cli = Cli()
         Project(".").init("t", table)
-        if "all NULL" in cli(f"snapshot t -o t.{kind}").err:
-            cli(f"snapshot t -o t.{kind} --null-as NA")
-            cli(f"replace t t.{kind} --null NA")
-        else:
-            cli(f"replace t t.{kind}")
+        cli(f"snapshot t -o t.{kind}")
+        cli(f"replace t t.{kind}")
         assert oracle.encodings(cli.table("t")) == oracle.encodings(table)
         assert cli.digest("t") == oracle.digest(table)
 
@@ -63,10 +60,11 @@ def test_an_instant_before_nanosecond_time_is_refused(cli):
     cli.refused("apply t --insert-row 1677-09-21T00:12:43.145224191", "does not fit timestamp[ns]")
 
 
-def test_a_last_row_of_nulls_gets_a_notice_both_ways(cli):
+def test_a_last_row_of_nulls_needs_a_marker_for_a_new_table(cli):
     Project(".").init("t", pa.table({"a": [1, None], "b": ["x", None]}))
     assert "--null-as" in cli("snapshot t -o t.csv").err
-    assert "ends in empty rows" in cli("replace t t.csv").err
+    cli("source init u - --null NA", stdin=cli("snapshot t --null-as NA").out)
+    assert cli.digest("u") == cli.digest("t")
 
 
 @pytest.mark.parametrize("kind", FORMATS)

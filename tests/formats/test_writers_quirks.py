@@ -97,7 +97,8 @@ def test_a_formulas_placeholder(cli):
     book = with_sheet_xml(workbook(s=[["a", "b"], [2, "=A2*2"], [3, "=A3*2"]]), rb"<v ?/>|<v></v>", b"<v>0</v>")
     cli.refused("source init t -", "B2", "no result", stdin=book, status=2)
     partly = with_sheet_xml(book, rb"(A2\*2</f><v>)0", rb"\g<1>4")
-    assert "B3" in cli("source init t -", stdin=partly).err
+    cli("source init t -", stdin=partly)
+    assert cli.rows("t") == [(2, 4), (3, 0)]
 
 
 @pytest.mark.parametrize("cell", ["Z1048576", "XFD1048576", "A1048576"])

@@ -1,49 +1,61 @@
-"""Finding a CSV file's separator and header from its first lines."""
+"""How a CSV file is written, from its first lines: the separator, the header, padding and quoting."""
 
 import re
 import shlex
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import islice, pairwise
+from os.path import commonprefix
 
 from sverify_cli.errors import UnreadableInput, listed
-from sverify_cli.formats import header
-from sverify_cli.formats.csv.doubts import note_odd_separators
 from sverify_cli.formats.csv.habits import asked_syntax
-from sverify_cli.formats.csv.syntax import CsvSyntax
-from sverify_cli.formats.heading import Heading, columns_flag, comment_prefix, read_heading
+from sverify_cli.formats.csv.syntax import LINE_END, CsvSyntax, literal
+from sverify_cli.formats.grid import AmbiguousLine, require_few_columns
+from sverify_cli.formats.header import (
+    SAMPLE_ROWS,
+    Header,
+    Row,
+    Top,
+    columns_flag,
+    filled,
+    find_header,
+    is_value,
+    padded,
+    read_header,
+    skips_to_try,
+)
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.text import TextFile
-from sverify_cli.words import quoted
 
 DELIMITERS = ",\t;|"
 _SAMPLE_SIZE = 1 << 20
 _EXCEL_HINT = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*(?:\r\n|\n|\r)', re.IGNORECASE)
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)")
+_RARE_SEPARATOR = re.compile(r"[\^~:\x01\x1e\x1f§¦þ@*!]+")
 
 
 @dataclass(frozen=True)
 class Dialect:
     syntax: CsvSyntax
-    heading: Heading
+    header: Header
     body: int
     """The offset of the first row."""
-    quotes_everything: bool = False
-    """Judged by the header, so that it does not vary with one night's rows."""
+    quotes_names: bool = False
+    """Then quotes do not tell the text "NA" from the marker. The header does not vary with one night's rows."""
+    quotes_nulls: bool = False
+    """The writer quotes every cell, so it has no other way to write NULL than `""`."""
+    has_plain_backslashes: bool = False
+    """Some backslash is no escape, as in a Windows path, so none is taken for one."""
 
 
 @dataclass(frozen=True)
-class _Sample:
+class _Sample(Top):
     """The first records, as one delimiter divides them."""
 
     syntax: CsvSyntax
-    rows: list[list[str]]
     starts: list[int]
+    """Of each row, and then of what follows the last."""
     ends: list[int]
-    """Of the skipped lines, and then of each row."""
-
-    @property
-    def first(self) -> int:
-        return header.first_filled(self.rows) or 0
 
     @property
     def width(self) -> int:
@@ -51,7 +63,7 @@ class _Sample:
 
     @property
     def is_even(self) -> bool:
-        return all(len(row) == self.width for row in self.rows if header.filled(row))
+        return all(len(row) == self.width for row in self.rows if filled(row))
 
 
 def find_dialect(file: TextFile, naming: Naming, default: str) -> Dialect:
@@ -64,48 +76,36 @@ def find_dialect(file: TextFile, naming: Naming, default: str) -> Dialect:
     usual = options.habits.get("delimiter")
     candidates = [delimiter] if delimiter else dict.fromkeys([usual or default, default, *DELIMITERS])
     asked = asked_syntax(file, options)
-    syntaxes = [replace(asked, delimiter=each) for each in candidates]
-
-    usual_skip = options.habits.get("skip_rows", 0)
-    skips = [usual_skip, 0] if options.skip_rows is None else [options.skip_rows]
-    by_skip = {skip: _samples(file, start, skip, syntaxes, options.usual("skip_footer") or 0) for skip in skips}
-    for sample in chain(*by_skip.values()):
-        if (row := header.known_header(sample.rows, naming)) is not None:
-            if row > sample.first:
-                file.findings.note(
-                    "titles",
-                    f"{file.place(sample.starts[row])} is the header; the lines above it were skipped, "
-                    f"as --skip-rows {file.line_at(sample.starts[row]) - file.line_at(start)} would.",
-                )
-            return _dialect(file, start, sample, row, naming)
-
-    first_rows = {skip: [each.rows[each.first] for each in samples if each.rows] for skip, samples in by_skip.items()}
-    samples = by_skip[header.likeliest_skip(first_rows, naming, file.label, file.findings)]
-    chosen = _choose(file, samples, usual)
-    if options.skip_rows is None and not usual_skip and not options.usual("no_header"):
-        for sample in [chosen] if chosen.width > 1 else samples:
-            if (row := header.header_below_title(sample.rows, sample.first)) is not None:
-                advice = header.title_advice(file.line_at(sample.starts[row]) - file.line_at(start))
-                if prefix := comment_prefix(sample.rows[sample.first][0]):
-                    advice += f"; --comment {shlex.quote(prefix)} skips any number of such lines"
-                alone = "; if the file has one column, --delimiter tab keeps its lines whole" * (chosen.width == 1)
-                raise file.fault(sample.starts[sample.first], advice + alone)
-    return _dialect(file, start, chosen, chosen.first, naming)
+    by_skip = {
+        skip: [_sample(file, start, skip, replace(asked, delimiter=each), naming) for each in candidates]
+        for skip in skips_to_try(naming)
+    }
+    sample, row = find_header(by_skip, lambda samples: _best_first(file, samples, usual), naming, file.findings)
+    if not any(map(filled, sample.rows)):
+        raise _no_header(file, sample)
+    return _dialect(file, sample, row, naming)
 
 
-def _samples(file: TextFile, start: int, skip: int, syntaxes: list[CsvSyntax], footer: int) -> list[_Sample]:
-    data = _sample_bytes(file, start)
+def _sample(file: TextFile, start: int, skip: int, syntax: CsvSyntax, naming: Naming) -> _Sample:
+    data, footer = _sample_bytes(file, start), naming.options.usual("skip_footer")
     skipped = sum(len(line[0]) for line in islice(_LINE.finditer(data), skip))
     if footer and len(data) < _SAMPLE_SIZE:
         # A footer would make the right delimiter look uneven. The header stays, should there be no footer after all.
         lines = data[skipped:].rstrip().splitlines(keepends=True)
         data = data[: skipped + sum(map(len, lines[:-footer]))] if len(lines) > footer + 1 else data
-    samples = []
-    for syntax in syntaxes:
-        records = list(islice(syntax.leading_records(data, skipped), header.SAMPLE_ROWS))
-        starts, ends = [start + each[1] for each in records], [start + each[2] for each in records]
-        samples.append(_Sample(syntax, [each[0] for each in records], starts, [start + skipped, *ends]))
-    return samples
+    records = list(islice(syntax.leading_records(data, skipped), SAMPLE_ROWS))
+    if not syntax.trims and _is_padded([row for row, *_ in records if len(row) > 1], naming):
+        return _sample(file, start, skip, replace(syntax, trims=True), naming)
+    ends = [start + end for *_, end in records]
+    starts = [*(start + offset for _, offset, _ in records), *(ends[-1:] or [start + skipped])]
+    return _Sample(
+        [row for row, *_ in records],
+        lambda row: file.place(starts[row]),
+        lambda row: file.line_at(starts[row]) - file.line_at(start),
+        syntax,
+        starts,
+        ends,
+    )
 
 
 def _sample_bytes(file: TextFile, start: int) -> bytes:
@@ -113,56 +113,112 @@ def _sample_bytes(file: TextFile, start: int) -> bytes:
     return data + b"\n" if len(data) < _SAMPLE_SIZE and not data.endswith((b"\n", b"\r")) else data
 
 
-def _choose(file: TextFile, samples: list[_Sample], usual: str | None) -> _Sample:
+def _is_padded(rows: Sequence[Row], naming: Naming) -> bool:
+    """Whether spaces beside the separators are the writer's habit, as in `1, Ann`, and not one cell's."""
+
+    def spaced(row: Row) -> list[bool]:
+        return [before.endswith(" ") or after.startswith(" ") for before, after in pairwise(row)]
+
+    if not rows or any(name.lstrip() in naming.expected for name in rows[0] if name.startswith(' "')):
+        return False
+    has_spaced_quotes = any(re.fullmatch(r' +".*" *', cell) for row in rows for cell in row[1:] if cell[:1] == " ")
+    names = max(rows, key=len)
+    has_own_spaces = any(name != name.strip() for name in set(names).intersection(naming.expected))
+    return has_spaced_quotes or (
+        all(spaced(names)) and not has_own_spaces and any(any(spaced(row)) for row in rows[1:])
+    )
+
+
+def _best_first(file: TextFile, samples: Sequence[_Sample], usual: str | None) -> list[_Sample]:
+    """Others follow only if none divides the first lines evenly, as when a title is among them."""
     splitting = [sample for sample in samples if sample.width > 1]
     even = [sample for sample in splitting if sample.is_even]
     # Tabs are hardly ever part of a name, while commas and semicolons are.
     if decided := [sample for sample in even if sample.syntax.delimiter in (usual, "\t")]:
-        return decided[0]
+        return decided[:1]
     if len(even) > 1:
         raise UnreadableInput(
-            f"{file.label} can be split by {listed(sample.syntax.delimiter for sample in even)} alike. "
-            "Name the separator with --delimiter."
+            f"{file.label} can be split by {listed(sample.syntax.delimiter for sample in even)} alike.",
+            hint="Name the separator with --delimiter.",
         )
-    return max(even or splitting or samples[:1], key=lambda sample: sample.width)
+    return even or sorted(samples, key=lambda sample: -sample.width)
 
 
-def _dialect(file: TextFile, top: int, sample: _Sample, row: int, naming: Naming) -> Dialect:
-    syntax = sample.syntax
-    if header.first_filled(sample.rows) is None:
-        end = sample.ends[-1]
-        data = _sample_bytes(file, end)
-        if end >= file.size or syntax.valid_length(data) == len(data):
-            raise UnreadableInput(f"{file.label} has no header line. Check the delivery, and any --skip-rows.")
-        offset, fault = syntax.trouble(data)
-        raise file.fault(end + offset, ". ".join(fault or ["the header never ends", "Check it for an unclosed quote"]))
-    rows, start, end = sample.rows[row:], sample.starts[row], sample.ends[row + 1]
+def _no_header(file: TextFile, sample: _Sample) -> UnreadableInput:
+    end, syntax = sample.starts[-1], sample.syntax
+    data = _sample_bytes(file, end)
+    if end >= file.size or syntax.valid_length(data) == len(data):
+        return UnreadableInput(f"{file.label} has no header line.", hint="Check the delivery, and any --skip-rows.")
+    require_few_columns(syntax.leading_fields(data), file.place(end))
+    offset, fault = syntax.trouble(data)
+    return file.fault(end + offset, *(fault or ("the header never ends", "Check it for an unclosed quote.")))
+
+
+def _dialect(file: TextFile, sample: _Sample, row: int, naming: Naming) -> Dialect:
+    syntax, first, start, end = sample.syntax, sample.rows[row], sample.starts[row], sample.ends[row]
     file.require_utf8(line := file.read(start, end - start), start)
+    if not (naming.options.usual("delimiter") or naming.known(first)):
+        _require_whole_separator(sample, row)
+    header = read_header(sample, row, naming, file.findings)
+    body = sample.below(row if header.written is not None else row - 1)
+    header = _as_wide_as_rows(header, body, sample, row)
+    data = _sample_bytes(file, start)
+    has_plain_name = any(re.fullmatch(r"\w([\w .-]*\w)?", name) for name in first)
+    quotes_names = syntax.quotes and has_plain_name and _is_all_quoted(line, syntax)
+    return Dialect(
+        syntax,
+        header,
+        start if header.written is None else end,
+        quotes_names,
+        quotes_names and _is_all_quoted(data[: sample.starts[-1] - start], syntax),
+        b"\\" in data and re.search(rb"\\[^\\tnrN]|\b[A-Z]:\\", data.replace(b"\\\\", b"")) is not None,
+    )
 
-    def skip_to(number: int) -> int:
-        return file.line_at(sample.starts[row + number]) - file.line_at(top)
 
-    heading = read_heading(rows, skip_to, file.place(start), naming, file.findings)
-    note_odd_separators(file, rows, syntax, naming)
-    body = [each for each in rows[heading.header is not None :] if header.filled(each)]
-    names, heading = heading.names, _with_trailing_gaps(heading, body)
-    if len(body) == 1 and len(heading.names) > len(names) and not naming.options.usual("columns"):
-        file.findings.note(
-            "trailing",
-            f"{file.label}: its one row has more fields than the header, and the last, which is empty, is left out. "
-            f"If no value in it holds the separator, pass {columns_flag(names)} to confirm the columns.",
+def _is_all_quoted(lines: bytes, syntax: CsvSyntax) -> bool:
+    field = r'"[^"]*+(?:""[^"]*+)*+"'
+    return bool(re.fullmatch(f"(?:{field}(?:{literal(syntax.delimiter)}{field})*+|{LINE_END})*+".encode(), lines))
+
+
+def _require_whole_separator(sample: _Sample, row: int) -> None:
+    """Refuses a file in which the same punctuation stands around every separator, or on every line of a lone column."""
+    rows, gap = [sample.rows[row], *sample.below(row)], sample.syntax.delimiter
+    if len(rows) < 2:
+        return
+    if len(rows[0]) > 1:
+        before = _shared_marks(cell[::-1] for each in rows for cell in each[:-1])
+        wider = before[::-1] + gap + _shared_marks(cell for each in rows for cell in each[1:])
+    else:
+        found = None if is_value(rows[0][0]) else _RARE_SEPARATOR.search(rows[0][0])
+        wider = found[0] if found and len({each[0].count(found[0]) for each in rows}) == 1 else gap
+    if wider != gap:
+        flags = [shlex.quote(each if each.isprintable() else repr(each)[1:-1]) for each in (wider, gap)]
+        raise AmbiguousLine(
+            f"{sample.place(row)} seems to have the separator {wider!r}.",
+            rows[0],
+            f"Pass --delimiter {flags[0]} if it does, or --delimiter {flags[1]} if not.",
         )
-    all_quoted = syntax.delimiter.join(map(quoted, rows[0])).encode() == line.rstrip(b"\r\n")
-    needlessly = all_quoted and any(re.fullmatch(r"\w([\w .-]*\w)?", name) for name in rows[0])
-    return Dialect(syntax, heading, start if heading.header is None else end, needlessly and syntax.quotes)
 
 
-def _with_trailing_gaps(heading: Heading, body: list[list[str]]) -> Heading:
+def _shared_marks(cells: Iterable[str]) -> str:
+    """The punctuation that all these cells start with."""
+    return re.split(r"[\w\s\"']", commonprefix(list(cells)))[0]  # noqa: RUF071
+
+
+def _as_wide_as_rows(header: Header, body: list[list[str]], sample: _Sample, row: int) -> Header:
     """Some writers end every row with a separator but not the header, or the other way round."""
-    names, widths = heading.names, {len(row) for row in body}
+    names, widths = header.names, {len(each) for each in body}
     if len(widths) != 1 or len(names) == 1:
-        return heading
+        return header
     width = widths.pop()
-    if any(names[width:]) or any(header.filled(row[len(names) :]) for row in body):
-        return heading
-    return replace(heading, names=[*names[:width], *[""] * (width - len(names))])
+    if any(filled(each[len(names) :]) for each in body):
+        if len(body) > 1 and header.written is not None:
+            raise UnreadableInput(
+                f"{sample.place(row)}: the header is {width - len(names)} name(s) short: each row has {width} fields.",
+                hint=f"Name them all, as with {columns_flag(padded(names, width))}; R leaves out the first name. "
+                "If a value holds the separator, as 1,5 does, have the file saved with quotes.",
+            )
+        return header
+    # `Smith, J` before an empty last cell looks the same, which only a second row would show.
+    is_shifted = len(body) == 1 and any(cell.startswith(" ") for cell in body[0])
+    return header if any(names[width:]) or is_shifted else replace(header, names=padded(names[:width], width))

@@ -13,30 +13,43 @@ from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from sverify_cli.formats.csv import doubts
 from sverify_cli.formats.csv.dialect import Dialect, find_dialect
-from sverify_cli.formats.csv.ending import end_of_rows, last_line
-from sverify_cli.formats.grid import Block, Grid, Lines, Place, Reject
+from sverify_cli.formats.csv.doubts import doubtful_rows, uneven_cure
+from sverify_cli.formats.csv.syntax import literal
+from sverify_cli.formats.footer import ROW_COUNT, footer_length
+from sverify_cli.formats.grid import EMPTY_ROW, Block, Grid, Lines, Place, Reject, Stray, require_few_columns
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile, is_utf8
 from sverify_cli.locations.seekable import BLOCK_SIZE
-from sverify_cli.rows.buffers import Ints, single
-from sverify_cli.values.cells import Cells, nulled
+from sverify_cli.rows.buffers import Ints, as_mask, single
+from sverify_cli.values.cells import Cells, matches, nulled
 
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r)")
 _AROUND = 1 << 14
 _UNCLOSED = (
     "a quote opens here and is never closed",
-    "The file may be cut off: fetch it again. If its quotes are plain text, pass --quote none",
+    "The file may be cut off: fetch it again. If its quotes are plain text, pass --quote none.",
 )
 
 
 def read_csv(file: TextFile, naming: Naming, likeliest_delimiter: str = ",") -> Grid:
-    dialect = find_dialect(file, naming, likeliest_delimiter)
-    return CsvBody(file, dialect, naming.options, end_of_rows(file, dialect, naming.options)).grid()
+    options, dialect = naming.options, find_dialect(file, naming, likeliest_delimiter)
+    end, doubt = _before_footer(file, dialect, options)
+    padding = _empty_rows(file, dialect) if end == _before_padding(file, dialect, _size(file)) else 0
+
+    def grid(dialect: Dialect) -> Grid:
+        return replace(
+            CsvBody(file, dialect, options, end, doubt).grid(),
+            ends_in_line_end=file.read(end - 1, 1) in (b"\n", b"\r"),
+            padding=padding,
+        )
+
+    as_written = replace(dialect, syntax=replace(dialect.syntax, trims=options.usual("trim")), quotes_nulls=False)
+    return replace(grid(dialect), as_written=None if as_written == dialect else partial(grid, as_written))
 
 
 def read_tsv(file: TextFile, naming: Naming) -> Grid:
@@ -44,20 +57,24 @@ def read_tsv(file: TextFile, naming: Naming) -> Grid:
 
 
 class CsvBody:
-    def __init__(self, file: TextFile, dialect: Dialect, options: ReadOptions, end: int) -> None:
+    """The rows from the header to `end`. `last_doubt` is about the last of them."""
+
+    def __init__(
+        self, file: TextFile, dialect: Dialect, options: ReadOptions, end: int, last_doubt: Stray | None = None
+    ) -> None:
         self._file = file
         self._dialect = dialect
         self._options = options
         self._syntax = dialect.syntax
-        self._width = len(dialect.heading.names)
+        self._width = len(dialect.header.names)
         self._end = end
+        self._last_doubt = last_doubt
 
     def grid(self) -> Grid:
         file, start, options = self._file, self._dialect.body, self._options
-        names = [name for name in self._dialect.heading.names if name]
+        names = [name for name in self._dialect.header.names if name]
         spelling = repr((replace(self._dialect, body=0), list(options.null), options.usual("pad_short_rows")))
-        telltales = list(doubts.telltales(self._syntax, options))
-        lines = Lines(file, start, self._end, spelling, self._parse_if_valid, telltales)
+        lines = Lines(file, start, self._end, spelling, self._parse_if_valid)
         return Grid(file.label, names, self._blocks, self._end - start, delimiter=self._syntax.delimiter, lines=lines)
 
     def _parse_if_valid(self, data: bytes, offset: int) -> Block | None:
@@ -73,14 +90,15 @@ class CsvBody:
             if length := self._syntax.valid_length(data):
                 yield partial(self._parse, data[:length], offset)
             else:
+                require_few_columns(self._syntax.leading_fields(data), self._file.place(offset))
                 where, fault = self._syntax.trouble(data)
                 if not (fault or is_last or size >= MAX_RECORD_SIZE):
                     size *= 2
                     continue
-                reason, cure = fault or (_UNCLOSED if is_last else (TOO_LONG, "Check it for an unclosed quote"))
+                reason, cure = fault or (_UNCLOSED if is_last else (TOO_LONG, "Check it for an unclosed quote."))
                 line = _LINE.match(data)
                 if self._options.rejects is None or not line or not (fault or self._is_row_at(data, line.end())):
-                    raise self._file.fault(offset + where, f"{reason}. {cure}")
+                    raise self._file.fault(offset + where, reason, cure)
                 length = line.end()
                 yield partial(self._lone_reject, Reject(self._file.place(offset), reason, _text(line[1])), length)
             offset, size = offset + length, BLOCK_SIZE
@@ -92,7 +110,7 @@ class CsvBody:
         )
 
     def _lone_reject(self, reject: Reject, length: int) -> Block:
-        nothing = {name: Cells(pa.array([], pa.string())) for name in self._dialect.heading.names if name}
+        nothing = {name: Cells(pa.array([], pa.string())) for name in self._dialect.header.names if name}
         return Block(nothing, lambda row: reject.place, length, rejects=[reject])
 
     def _parse(self, data: bytes, offset: int) -> Block:
@@ -108,16 +126,26 @@ class CsvBody:
             return self._file.place(offset + int(rows()[1][row]))
 
         # Quotes tell the text "NA" from the marker NA, unless the writer puts them around everything.
-        markers = self._options.null
-        quoted_markers = markers if self._dialect.quotes_everything else [each for each in markers if not each]
+        markers, header = self._options.null, self._dialect.header
+        quoted_markers = [each for each in markers if self._dialect.quotes_names or not each]
+        quoted_markers += [""] if self._dialect.quotes_nulls else []
         columns = [Cells(nulled(each, quoted_markers), null_markers=markers) for each in values]
-        doubts.note_escapes(self._file, data, offset, self._syntax, self._options)
-        if b'"' in data and not self._options.usual("quote"):
-            doubts.note_swallowed_lines(self._file, columns, place, self._syntax.delimiter)
-        heading = self._dialect.heading
-        named, strays = heading.named(columns, place), doubts.stray_rows(data, columns, heading, self._options)
-        end = partial(last_line, self._file, self._dialect)
+        strays = doubtful_rows(data, columns, self._dialect, self._options) | header.repeats(columns)
+        strays |= dict.fromkeys(self._empty(columns, lambda: rows()[0]), EMPTY_ROW)
+        if self._last_doubt and offset + len(data) >= self._end and len(values[0]):
+            strays[len(values[0]) - 1] = self._last_doubt
+        end = partial(_last_line, self._file, self._dialect)
+        named = header.named(columns, place)
         return Block(named, place, len(data), lambda row: _text(rows()[0][row].as_py()), rejects, strays, end)
+
+    def _empty(self, columns: list[Cells], lines: Callable[[], pa.Array]) -> list[int]:
+        """Rows of bare separators. A row of markers is one of NULLs, and so is an empty line in a lone column."""
+        if self._width == 1 or not all(cells.values.null_count for cells in columns):
+            return []
+        rows = np.flatnonzero(np.all([as_mask(cells.values.is_null()) for cells in columns], axis=0))
+        if len(rows):
+            rows = rows[as_mask(matches(lines().take(rows), f'(?:[ "]|{literal(self._syntax.delimiter)})*'))]
+        return list(rows.tolist())
 
     def _split(self, data: bytes) -> list[pa.Array] | None:
         if not self._syntax.is_plain(data) or (self._options.rejects is not None and not is_utf8(data)):
@@ -145,7 +173,10 @@ class CsvBody:
             )
         except pa.ArrowInvalid:
             return None
-        return list(map(single, table.columns))
+        columns = list(map(single, table.columns))
+        if self._syntax.trims:
+            return [nulled(pc.ascii_trim(each, " "), ["", *self._options.null]) for each in columns]
+        return columns
 
     def _split_slowly(
         self, data: bytes, offset: int, lines: pa.Array, starts: Ints
@@ -156,39 +187,98 @@ class CsvBody:
         # A short last row with no line end is what a cut-off download looks like.
         is_cut = offset + len(data) > self._file.size and not self._options.pad_short_rows
         may_pad[-1:] &= not is_cut
+        # A closing count of rows passes as a row here, and is checked against the others later.
+        if offset + len(data) >= self._end and len(lines) and self._options.usual("skip_footer") is None:
+            may_pad[-1] |= bool(ROW_COUNT.fullmatch(_text(lines[-1].as_py()).strip()))
         is_bad = (counts > self._width) | ((counts < self._width) & ~may_pad)
         if not is_utf8(data):
             is_bad |= [not is_utf8(line) for line in lines.to_pylist()]
         rejects = []
         for row in np.flatnonzero(is_bad):
             line, start, count = lines[row].as_py(), offset + int(starts[row]), counts[row]
+            require_few_columns(count, self._file.place(start))
             reason = f"{count} field(s) where there are {self._width} column(s)" if is_utf8(line) else "not UTF-8"
             rejects.append(Reject(self._file.place(start), reason, _text(line)))
             if self._options.rejects is None or (is_cut and row == len(lines) - 1 and count < self._width):
-                raise self._file.fault(start, f"{reason}: {_text(line)!r:.200}. {self._uneven_cure(line, start)}")
+                raise self._file.fault(start, f"{reason}: {_text(line)!r:.200}", self._uneven_cure(line, start))
         kept = np.flatnonzero(~is_bad)
-        if offset + len(data) >= self._end and len(kept) and counts[kept[-1]] < self._width:
-            self._look_for_footer(lines[kept[-1]].as_py(), offset + int(starts[kept[-1]]))
         firsts, counts = (np.cumsum(counts) - counts)[kept], counts[kept]
         slots = (pa.array(firsts + column, mask=counts <= column) for column in range(self._width))
         return [self._syntax.values(fields.take(each), self._options.null) for each in slots], kept, rejects
 
-    def _look_for_footer(self, padded: bytes, start: int) -> None:
-        if self._options.usual("skip_footer") is None and "--skip-footer" in self._uneven_cure(padded, start):
-            self._file.findings.note(
-                "footer",
-                f"{self._file.place(start)} looks like a footer, but is padded and read as a row. "
-                "Pass --skip-footer 1 to leave it out, or --skip-footer 0 if it is one.",
-            )
-
     def _uneven_cure(self, line: bytes, start: int) -> str:
-        before = self._file.read(top := max(self._file.start, start - _AROUND), start - top).splitlines()
-        last = next((each for each in reversed(before) if each.strip()), b"")
-        above = next((row for row, *_ in self._syntax.leading_records(last + b"\n", 0)), [])
+        before = self._file.read(top := max(self._file.start, start - _AROUND), start - top).splitlines() or [b""]
+        above = next((row for row, *_ in self._syntax.leading_records(before[-1] + b"\n", 0)), [""])
         later = _LINE.sub(b"", self._file.read(start + len(line), _AROUND), 1)
-        footer = last_line(self._file, self._dialect) - self._file.line_at(start) + 1
-        after_gap = bool(before) and not before[-1].strip()
-        return doubts.uneven_cure(_text(line), later, footer, after_gap, above, self._syntax, self._width)
+        footer = _last_line(self._file, self._dialect) - self._file.line_at(start) + 1
+        advice = self._file.findings.bad_row_advice
+        return uneven_cure(_text(line), later, footer, above, self._syntax, self._width, advice)
+
+
+def _before_footer(file: TextFile, dialect: Dialect, options: ReadOptions) -> tuple[int, Stray | None]:
+    """Where the rows end, and any doubt about the last."""
+    end = _before_padding(file, dialect, _size(file))
+    if not (count := options.usual("skip_footer")):
+        return end, None
+    above, closing = _last_lines(file, dialect.body, end, count)
+
+    def fields(line: bytes) -> list[str]:
+        records = dialect.syntax.leading_records(line.rstrip(b"\r\n") + b"\n", 0)
+        return next((row for row, *_ in records), [line.decode(errors="replace")])
+
+    rows, width = list(map(fields, closing)), len(dialect.header.names)
+    # A last line without a line end may be a row that was cut short.
+    cut = rows[-1] if closing and not closing[-1].endswith((b"\n", b"\r")) else None
+    length, doubt = footer_length(
+        rows,
+        fields(above[-1]) if above else [],
+        lambda row: len(row) == width or row is cut,
+        options,
+        file.label,
+        file.findings,
+    )
+    return _before_padding(file, dialect, end - sum(map(len, closing[len(closing) - length :]))), doubt
+
+
+def _last_lines(file: TextFile, start: int, end: int, count: int) -> tuple[list[bytes], list[bytes]]:
+    """At least one line before the last `count`, if there is one, and those."""
+    size = _AROUND
+    while True:
+        offset = max(start, end - size)
+        lines = file.read(offset, max(end - offset, 0)).splitlines(keepends=True)
+        if len(lines) > count + 1 or offset == start:
+            return lines[:-count], lines[-count:]
+        size *= 4
+
+
+def _last_line(file: TextFile, dialect: Dialect) -> int:
+    """The number of the line from which `--skip-footer` counts."""
+    end = _before_padding(file, dialect, _size(file))
+    return file.line_at(end) - file.read(end - 1, 1).endswith((b"\n", b"\r"))
+
+
+def _size(file: TextFile) -> int:
+    """Without the mark with which DOS ended a file."""
+    return file.size - (file.read(max(file.size - 2, 0), 2) in (b"\n\x1a", b"\r\x1a"))
+
+
+def _before_padding(file: TextFile, dialect: Dialect, end: int) -> int:
+    """Spreadsheets leave blank and all-empty rows after the last real one."""
+    gap, last = dialect.syntax.gap, end
+    filler = b"\r\n " + (gap if len(gap) == 1 else b"")
+    while last > dialect.body:
+        start = max(dialect.body, last - _AROUND)
+        last = start + len(file.read(start, last - start).rstrip(filler))
+        if last > start:
+            line_end = re.search(rb"\r\n|\n|\r", file.read(last, end - last))
+            return last + line_end.end() if line_end else end
+    return last
+
+
+def _empty_rows(file: TextFile, dialect: Dialect) -> int:
+    """How many of the lines of padding could be rows of NULLs."""
+    end, width = _before_padding(file, dialect, size := _size(file)), len(dialect.header.names)
+    return file.read(end, max(size - end, 0)).splitlines().count(dialect.syntax.gap * (width - 1))
 
 
 def _taken(rows: Callable[[], tuple[pa.Array, Ints]], kept: Ints) -> tuple[pa.Array, Ints]:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sverify_cli.formats.grid import MOST_COLUMNS
 from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes
 from sverify_cli.values.cells import replaced_where
 
@@ -40,17 +41,18 @@ class CsvSyntax:
 
     @cached_property
     def _field(self) -> str:
-        gap, quote = literal(self.delimiter), '"' * self.quotes
+        gap, quote = literal(self.delimiter), '"' if self.quotes else ""
         # A quote inside a bare field, as in 5" pipe, is plain text.
         if len(self.gap) == 1 and not self.escapes:
             bare = rf"[^{quote}{gap}\r\n\x00][^{gap}\r\n\x00]*+"
         else:
             plain = rf"(?!{gap})[^\r\n\x00]"
             character = rf"\\(?:\r\n|[^\x00])|(?!\\){plain}" if self.escapes else plain
-            bare = '(?!")' * self.quotes + f"(?:{character})++"
-        before = " *+" * self.trims
-        after = before * (not self.delimiter.startswith(" "))
-        return f"{before}(?:" + f'"{self._inside_quotes}"{after}|' * self.quotes + f"(?:{bare})?)"
+            bare = f'(?!")(?:{character})++' if self.quotes else f"(?:{character})++"
+        before = " *+" if self.trims else ""
+        after = "" if self.delimiter.startswith(" ") else before
+        quoted = f'"{self._inside_quotes}"{after}|' if self.quotes else ""
+        return f"{before}(?:{quoted}(?:{bare})?)"
 
     @cached_property
     def _one_record(self) -> str:
@@ -69,7 +71,8 @@ class CsvSyntax:
     def is_plain(self, data: bytes) -> bool:
         """Whether these bytes use nothing that pyarrow's parser lacks."""
         has_comment = self.comment and self.comment.encode() in data
-        return len(self.gap) == 1 and not (self.trims or has_comment or (self.escapes and b"\\" in data))
+        has_padded_quotes = self.trims and (b'"' in data or self.delimiter == " ")
+        return len(self.gap) == 1 and not (has_padded_quotes or has_comment or (self.escapes and b"\\" in data))
 
     def valid_length(self, data: bytes) -> int:
         """How many bytes at the start of `data` are whole, well-formed records."""
@@ -79,10 +82,18 @@ class CsvSyntax:
             return end
         if self.is_plain(data):
             # RE2 is many times faster, but says only yes or no. It needs no possessive quantifiers.
-            record = replace(self, escapes=False, comment=None)._one_record.replace("*+", "*")
+            record = replace(self, escapes=False, trims=False, comment=None)._one_record.replace("*+", "*")
             if pc.match_substring_regex(pa.array([data[:end]], pa.binary()), rf"\A(?:{record})*\z")[0].as_py():
                 return end
         return _matched(rf"(?:{self._one_record})*+", data[:end])
+
+    def leading_fields(self, data: bytes) -> int:
+        """How many fields the record at the start of `data` has, counted no further than just past the limit."""
+        field = re.compile(f"{self._field}{literal(self.delimiter)}".encode())
+        count, offset = 1, 0
+        while count <= MOST_COLUMNS and (found := field.match(data, offset)):
+            count, offset = count + 1, found.end()
+        return count
 
     def trouble(self, data: bytes) -> tuple[int, tuple[str, str] | None]:
         """Where the record at the start of `data` goes wrong, with the fault and its cure. None if it may go on."""
@@ -93,13 +104,13 @@ class CsvSyntax:
         if data[end:] in (b"", b"\r", b"\\"):
             return start, None
         if 0 in data[end : end + 2]:
-            return end, ("a NUL byte", "The file is damaged or binary, or needs --encoding utf-16-le")
+            return end, ("a NUL byte", "The file is damaged or binary, or needs --encoding utf-16-le.")
         if data[:end].endswith(b'\\"') and not self.escapes:
-            cure = 'If the file writes a quote as \\", pass --escape backslash'
+            cure = 'If the file writes a quote as \\", pass --escape backslash.'
         elif re.match(rf" +(?:{literal(self.delimiter)}|{LINE_END})".encode(), data[end:]):
-            cure = "Pass --trim to ignore spaces around fields"
+            cure = "Pass --trim to ignore spaces around fields."
         else:
-            cure = "If the file's quotes are plain text, pass --quote none"
+            cure = "If the file's quotes are plain text, pass --quote none."
         return start, ("text follows the closing quote of a field", cure)
 
     def leading_records(self, data: bytes, start: int) -> Iterator[tuple[list[str], int, int]]:
@@ -110,7 +121,7 @@ class CsvSyntax:
                 yield self._texts(record[0].removesuffix(b"\n").removesuffix(b"\r")), record.start(), start
 
     def _texts(self, line: bytes) -> list[str]:
-        if self.is_plain(line) and b'"' not in line:
+        if self.is_plain(line) and b'"' not in line and not self.trims:
             return line.decode(errors="replace").split(self.delimiter)
         tokens = self._token.findall(line + b"\n")
         fields = [*(token[: -len(self.gap)] for token in tokens[:-1]), tokens[-1][:-1]]
@@ -144,7 +155,7 @@ class CsvSyntax:
         """Fields in UTF-8 as text. Quotes protect a marker, and make an empty field empty text."""
         if self.trims:
             fields = pc.ascii_trim(fields.view(pa.string()), " ").view(pa.binary())
-        nulls = pa.array(["", *markers, *["\\N"] * self.escapes], pa.binary())
+        nulls = pa.array(["", *markers, "\\N"] if self.escapes else ["", *markers], pa.binary())
         fields = pc.if_else(pc.is_in(fields, nulls), None, fields)
         is_quoted = pc.and_(pc.starts_with(fields, '"'), self.quotes)
         has_escapes = self.escapes and pc.match_substring(fields, "\\").true_count

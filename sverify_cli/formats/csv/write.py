@@ -55,7 +55,9 @@ class _CsvWriter:
 
         write_lines(watched(), partial(self._lines, special=rf'[{gaps}"\r\n\x00\x1a]|^ | $'), sink)
         if ends_in_nulls and not self._options.null_as:
-            notice("the last row is all NULL, and readers drop such a row from CSV. Pass --null-as TEXT to keep it.")
+            notice(
+                "the last row is all NULL, which a new table read from CSV would lack. Pass --null-as TEXT to keep it."
+            )
         if self._defused:
             notice("text that starts like a formula got a leading ', which stays in the text if this is read back.")
 

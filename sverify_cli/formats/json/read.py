@@ -1,19 +1,21 @@
 """JSON objects as rows."""
 
 import json
+import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
 
+import numpy as np
 import pyarrow as pa
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats import sparse
-from sverify_cli.formats.grid import Block, Grid
-from sverify_cli.formats.json.paths import JsonWalk, NoSuchPath
+from sverify_cli.formats.grid import Block, Grid, require_few_columns
+from sverify_cli.formats.json.document import JsonWalk, NoSuchPath
 from sverify_cli.formats.json.records import JsonFile, Keys, Passes, Records
 from sverify_cli.formats.json.rejects import lines_with_rejects
 from sverify_cli.formats.names import Naming
@@ -23,10 +25,11 @@ from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import Ints, spread
 from sverify_cli.rows.types import require_distinct_names
 from sverify_cli.values.cells import Cells, nulled
-from sverify_cli.values.json_syntax import check_syntax
+from sverify_cli.values.json_members import Members
 from sverify_cli.values.json_tokens import as_cells
 
 _FIRST_LINE = 1 << 20
+_ERRORS = re.compile(r"(?i)(.*\.)?(errors?|warnings)(\..*)?")
 
 
 def read_json(file: TextFile, naming: Naming) -> Grid:
@@ -41,25 +44,40 @@ def _read(file: TextFile, naming: Naming, *, may_be_one_row: bool) -> Grid:
     options, path = naming.options, _records_path(file, naming.options)
     values = JsonFile(file, path, options)
     if options.rejects is not None and not path and not values.is_array and _has_a_value_a_line(file, may_be_one_row):
-        return json_grid(file.label, partial(lines_with_rejects, file), file.size, options)
-    only = None if may_be_one_row else values.only_object
-    if only is not None and not path and options.usual("records") and not naming.is_exactly(list(only.members)):
-        raise UnreadableInput(
-            f"{file.label} has nothing at the remembered --records {shlex.quote(options.usual('records'))}, and may be "
-            f"an error message: {only.values.text(0):.200}. Fetch it again, or pass its own --records PATH."
+        return json_grid(file.label, partial(lines_with_rejects, file), file.size, naming)
+    if not may_be_one_row and values.is_one_object and (path := _rows_inside(file, naming)):
+        file.findings.note(
+            "records", f"{file.label}: only its array {path!r} is read, as by --records {shlex.quote(path)}."
         )
-    if only is not None and len(naming.known(list(only.members))) < len(naming.changed(list(only.members))):
-        nested = (value[0].as_py()[:1] in "[{" for value in only.members.values())
-        if any(nested):
-            paths = sorted(_arrays_in(check_syntax(only.values.text(0))), key=lambda found: found[0])
-            under = (
-                f"If the rows are under {paths[-1][1]!r}, pass --records {shlex.quote(paths[-1][1])}. " if paths else ""
-            )
-            raise UnreadableInput(
-                f"{file.label} is one object, not an array of rows. {under}If it is one row, pass --input-format jsonl."
-            )
+        file.findings.learned["records"] = path
+        values = JsonFile(file, path, options)
     passes, keys = values.survey()
-    return json_grid(file.label, passes, file.size, options, keys)
+    return replace(json_grid(file.label, passes, file.size, naming, keys), page=values.page)
+
+
+def _rows_inside(file: TextFile, naming: Naming) -> str | None:
+    """The path of a lone object's only array of objects. None if the object is itself a row."""
+    walk, usual = JsonWalk(file), naming.options.usual("records")
+    start = walk.next_content(file.start)
+    members = dict(walk.members(start))
+    if usual and not naming.is_exactly(list(members)):
+        raise UnreadableInput(
+            f"{file.label} has nothing at the remembered --records {shlex.quote(usual)}, and may be an error message: "
+            f"{file.read(start, 200).decode(errors='replace').strip()}.",
+            hint="Fetch it again, or pass its own --records PATH.",
+        )
+    is_flat = not any(file.read(value, 1) in b"[{" for value in members.values())
+    if is_flat or len(naming.known(list(members))) == len(naming.changed(list(members))):
+        return None
+    arrays = dict(walk.arrays_in(start))
+    of_objects = [path for path, first in arrays.items() if first == b"{"]
+    if len(of_objects) == 1 and not _ERRORS.fullmatch(of_objects[0]):
+        return of_objects[0]
+    flags = " or ".join(f"--records {shlex.quote(path)}" for path in (of_objects or list(arrays))[:5])
+    raise UnreadableInput(
+        f"{file.label} is one object, not an array of rows.",
+        hint=f"Pass {flags + ' to read an array in it, or ' if flags else ''}--input-format jsonl if it is one row.",
+    )
 
 
 def _records_path(file: TextFile, options: ReadOptions) -> str | None:
@@ -81,38 +99,54 @@ def _has_a_value_a_line(file: TextFile, is_named_so: bool) -> bool:
     return not is_indented and (is_named_so or 2 * whole >= len(lines) > 1)
 
 
-def _arrays_in(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[bool, int], str]]:
-    """Each with how much it looks like rows."""
-    if isinstance(value, list) and all(isinstance(item, dict | list) for item in value):
-        yield (all(isinstance(item, dict) for item in value), len(value)), ".".join(path)
-    for key, inner in value.items() if isinstance(value, dict) else ():
-        yield from _arrays_in(inner, (*path, key))
-
-
-def json_grid(
-    label: str, passes: Passes, extent: int, options: ReadOptions, keys: Iterable[Keys] | None = None
-) -> Grid:
+def json_grid(label: str, passes: Passes, extent: int, naming: Naming, keys: Iterable[Keys] | None = None) -> Grid:
     """A key may first appear in the last record, so the names take a pass of their own, unless each block's `keys`
     are given. No rows give no names.
     """
+    options = naming.options
     keys = ordered_map(lambda parse: parse().keys, passes()) if keys is None else keys
     found = dict.fromkeys(each for each in keys if each is not None)
-    names = list(dict.fromkeys(chain.from_iterable(found)))
+    written = list(dict.fromkeys(chain.from_iterable(found)))
+    require_few_columns(len(written), label)
     if found:
-        require_distinct_names(names, label)
+        require_distinct_names(written, label)
+    spellings = _spellings(written, passes, naming)
 
     def block(parse: Callable[[], Records]) -> Block:
         members, count = (records := parse()).members, len(records.values)
 
         def column(texts: pa.Array, rows: Ints) -> Cells:
-            if count * len(names) > sparse.BATCH_CELLS:
+            if count * len(spellings) > sparse.BATCH_CELLS:
                 return sparse.SparseCells(_cells(texts, options), rows, count, tells_absent=options.fill_missing)
             return _cells(spread(texts, rows, count), options)
 
-        columns = {name: column(*members.present(name)) for name in names}
+        columns = {name: column(*_present(members, alike)) for name, alike in spellings.items()}
         return Block(columns, records.place, records.share, records.values.text, records.rejects)
 
-    return Grid(label, list(names), lambda: (partial(block, parse) for parse in passes()), extent)
+    return Grid(label, list(spellings), lambda: (partial(block, parse) for parse in passes()), extent)
+
+
+def _spellings(keys: list[str], passes: Passes, naming: Naming) -> dict[str, list[str]]:
+    """The keys of each column. `id` and `ID` are one, unless an object or the table has both."""
+    groups: dict[str, list[str]] = {}
+    for key in keys:
+        groups.setdefault(key.strip().casefold(), []).append(key)
+    alike = [group for group in groups.values() if len(group) > 1 and len(set(group) & set(naming.expected)) < 2]
+    for parse in passes() if alike else ():
+        members = parse().members
+        alike = [group for group in alike if np.diff(_present(members, group)[1]).all()]
+    merged = {group[0]: group for group in alike}
+    others = {key for group in alike for key in group[1:]}
+    return {key: merged.get(key, [key]) for key in keys if key not in others}
+
+
+def _present(members: Members, keys: list[str]) -> tuple[pa.Array, Ints]:
+    """The values of these keys, and the objects that have them, in order."""
+    if len(keys) == 1:
+        return members.present(keys[0])
+    texts, rows = zip(*map(members.present, keys), strict=True)
+    order = (owners := np.concatenate(rows)).argsort()
+    return pa.concat_arrays(texts).take(order), owners[order]
 
 
 def _cells(tokens: pa.Array, options: ReadOptions) -> Cells:

@@ -9,20 +9,21 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.formats.grid import Place, Reject
-from sverify_cli.formats.header import is_value
-from sverify_cli.formats.heading import columns_flag
-from sverify_cli.formats.json.blocks import array_values, line_values
-from sverify_cli.formats.json.paths import JsonWalk
+from sverify_cli.formats.grid import Page, Place, Reject
+from sverify_cli.formats.header import columns_flag, is_value
+from sverify_cli.formats.json.document import JsonWalk, page_of
 from sverify_cli.formats.json.shape import Shape
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile
 from sverify_cli.locations.seekable import BLOCK_SIZE
 from sverify_cli.parallel import ordered_map
+from sverify_cli.rows.buffers import Ints, from_offsets
 from sverify_cli.rows.types import MAX_NESTING
 from sverify_cli.values.json_members import BadRecord, Members
+from sverify_cli.values.json_syntax import check_text, is_surely_valid
 from sverify_cli.values.json_tokens import Tokens, find_marks, is_bracket
 
 _FIRST_LOOK = 1 << 16
@@ -49,11 +50,11 @@ class Records:
             cure = "Name its values with --columns" if text[0] == "[" else 'Write each row as {"column": value, ...}'
             if row == 0 and (names := _names_in(text)):
                 cure += f". If it is the header, pass {columns_flag(names)}"
-            raise UnreadableInput(f"{self.place(row)}: {text:.60} is not an object. {cure}.")
+            raise UnreadableInput(f"{self.place(row)}: {text:.60} is not an object.", hint=f"{cure}.")
         try:
             return Members(self.values, self.positional)
         except BadRecord as error:
-            raise UnreadableInput(f"{self.place(error.row)}: {error}. Correct the file.") from None
+            raise UnreadableInput(f"{self.place(error.row)}: {error}.", hint="Correct the file.") from None
 
     @property
     def keys(self) -> Keys:
@@ -86,6 +87,9 @@ class JsonFile:
         self.is_array = file.read(self._start, 1) == b"["
         self._path = path
         self._options = options or ReadOptions()
+        self._count = 0
+        self.page: Page | None = None
+        """Known once the file has been surveyed, if its rows are inside documents."""
 
     @cached_property
     def _first_cuts(self) -> list[_Cut]:
@@ -101,10 +105,15 @@ class JsonFile:
         return Shape(self._first.members)
 
     @property
+    def is_one_object(self) -> bool:
+        """Found without parsing it, since it may hold all the rows."""
+        is_object = self._file.read(self._start, 1) == b"{"
+        return is_object and not self._path and len(self._first_cuts) == 1 and self._count == 1
+
+    @property
     def only_object(self) -> Records | None:
         """The file's one value, unless it has more."""
-        is_short = not (self.is_array or self._path) and len(self._first_cuts) == 1
-        return self._first if is_short and len(self._first.values) == 1 else None
+        return self._first if self.is_one_object and len(self._first.values) == 1 else None
 
     def survey(self) -> tuple[Passes, list[Keys]]:
         """Checks all of the file, once. Returns the passes over its values, and the keys of each block."""
@@ -126,14 +135,15 @@ class JsonFile:
         if self._path is None:
             end = yield from self._values(self._start + self.is_array, BLOCK_SIZE, in_array=self.is_array)
             if self.is_array and (rest := self._walk.next_content(end)) < self._file.size:
-                raise self._file.fault(rest, "text follows the JSON array. Give one array of objects, or JSON Lines")
+                raise self._file.fault(rest, "text follows the JSON array", "Give one array of objects, or JSON Lines.")
             return
         # An API's pages may follow one another.
         document = self._start
         while document < self._file.size:
             start = self._walk.array_at(document, self._path)
             end = yield from self._values(start + 1, min(BLOCK_SIZE, _FIRST_LOOK), in_array=True)
-            document = self._walk.after_document(document, start, end)
+            envelope, document = self._walk.around_array(document, start, end)
+            self.page = page_of(envelope, self._count)
 
     def _values(self, offset: int, size: int, *, in_array: bool) -> Generator[_Cut, None, int]:
         """Returns where they end."""
@@ -150,23 +160,24 @@ class JsonFile:
             is_last = len(closers) or len(data) < size
             if is_last or len(ends):
                 length = int(within if is_last else ends[-1])
+                self._count += len(ends)
                 if data[:length].lstrip():
                     yield _Cut(offset, length, in_array, is_first)
                 if is_last and in_array and data[length : length + 1] != b"]":
                     raise file.fault(
-                        offset + length, "the JSON array is never closed. The file may be cut off: fetch it again"
+                        offset + length, "the JSON array is never closed", "The file may be cut off: fetch it again."
                     )
                 if is_last:
                     return offset + length + 1
                 offset, size, is_first = offset + length, BLOCK_SIZE, False
             elif (size := size * 2) > MAX_RECORD_SIZE:
-                cure = "Check it for an unclosed quote or bracket; --records PATH reads an array inside it"
-                raise file.fault(offset, f"{TOO_LONG}. {cure}")
+                cure = "Check it for an unclosed quote or bracket; --records PATH reads an array inside it."
+                raise file.fault(offset, TOO_LONG, cure)
 
     def _read(self, cut: _Cut) -> bytes:
         data = self._file.read(cut.offset, cut.length)
         if len(data) < cut.length or (cut.checksum is not None and cut.checksum != zlib.crc32(data)):
-            raise UnreadableInput(f"{self._file.label} changed while it was read. Try again.")
+            raise UnreadableInput(f"{self._file.label} changed while it was read.", hint="Try again.")
         if cut.checksum is None:
             self._file.require_utf8(data, cut.offset)
         return data
@@ -174,14 +185,14 @@ class JsonFile:
     def _parse(self, cut: _Cut, data: bytes) -> Records:
         offset, length, in_array, is_first, checksum = cut
         try:
-            split = partial(array_values, is_first=is_first) if in_array else line_values
+            split = partial(_array_values, is_first=is_first) if in_array else _line_values
             values, ends = split(data, is_valid=checksum is not None)
         except json.JSONDecodeError as error:
-            cure = ", or set such lines aside with --rejects FILE" * (not in_array)
+            cure = "" if in_array else f"; {self._file.findings.bad_row_advice}"
             raise self._walk.invalid(offset, error, cure) from None
         except UnicodeEncodeError:
             raise self._file.fault(
-                offset, "from here on, a string holds half of a surrogate pair. Correct it"
+                offset, "from here on, a string holds half of a surrogate pair", "Correct it."
             ) from None
         place = partial(self._walk.place_of_value, offset, ends)
         skip = self._header_rows(values, place) if is_first else 0
@@ -194,7 +205,7 @@ class JsonFile:
             return 0
         names = _names_in(first)
         if sorted(names) == sorted(columns) and names != columns:
-            raise UnreadableInput(f"{place(0)}: the header has another order. Pass {columns_flag(names)}.")
+            raise UnreadableInput(f"{place(0)}: the header has another order.", hint=f"Pass {columns_flag(names)}.")
         skip = options.usual("skip_rows") if names else options.skip_rows
         return int(names == columns if skip is None else skip)
 
@@ -203,3 +214,29 @@ def _names_in(text: str) -> list[str]:
     """The strings of an array that could be a header."""
     values = json.loads(text, parse_int=len) if text.startswith("[") else []
     return values if all(isinstance(value, str) and value and not is_value(value) for value in values) else []
+
+
+def _array_values(data: bytes, *, is_first: bool, is_valid: bool) -> tuple[Tokens, Ints]:
+    """A block's values, checked unless it is known to be valid, and where in it each ends.
+
+    A later block starts with the comma after the previous one, which needs a value before it.
+    """
+    opening = b"[" if is_first else b"[0 "
+    document = b"".join([opening, data, b"]"])
+    array = Tokens.of(from_offsets(pa.binary(), np.array([0, len(document)]), document))
+    if not (is_valid or is_surely_valid(array)):
+        check_text(document)
+    values = array.children()[1][0 if is_first else 1 :]
+    return values, values.stops - len(opening)
+
+
+def _line_values(data: bytes, *, is_valid: bool) -> tuple[Tokens, Ints]:
+    """Values need not keep to their lines. Whatever follows the last array or object is taken as part of it."""
+    marks = find_marks(content := np.frombuffer(data, np.uint8))
+    ends = marks.ends()
+    bounds = np.r_[0, ends[:-1], len(data)].astype(np.int32)
+    values = Tokens(content, marks, bounds[:-1], bounds[1:])
+    if is_valid or is_surely_valid(values):
+        return values, ends
+    with_commas = np.insert(content, ends[ends < len(data.rstrip())], ord(",")).tobytes()
+    return _array_values(with_commas, is_first=True, is_valid=False)[0], ends

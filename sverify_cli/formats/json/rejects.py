@@ -43,7 +43,7 @@ def _sifted(file: TextFile, data: bytes, offset: int) -> Records:
         if (reason := _fault_of(line)) is None:
             is_good[row] = True
         elif start + len(line) == file.size:
-            raise file.fault(start, f"{reason}, and has no line end. The file may be cut off: fetch it again")
+            raise file.fault(start, f"{reason}, and has no line end", "The file may be cut off: fetch it again.")
         else:
             rejects.append(Reject(file.place(start), reason, line.decode(errors="backslashreplace").rstrip()))
     starts = starts[is_good]

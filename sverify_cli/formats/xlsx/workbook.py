@@ -1,6 +1,7 @@
 """A workbook's cells, from calamine and, where that is silent or wrong, from the XML itself."""
 
 import datetime
+import posixpath
 import re
 import zipfile
 from collections.abc import Iterator
@@ -16,8 +17,9 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from sverify_cli.errors import SverifyError, UnreadableInput
 from sverify_cli.formats.text import TextFile
+from sverify_cli.formats.xlsx.number_formats import formatted_cells
 
-Sheet = list[list[Any]]
+Rows = list[list[Any]]
 
 # A sheet is held in memory whole, with its empty cells.
 MOST_XML = 2 << 30
@@ -30,20 +32,40 @@ _ERROR_CELL = re.compile(rb'<(?:\w+:)?c\b([^>]*\bt="e"[^>]*)(?<!/)>.*?<(?:\w+:)?
 _FORMULA = re.compile(rb"<c\b([^>]*)(?<!/)>\s*<f\b[^>]*(?:/>|>[^<]*</f>)\s*(?:<v\s*/>|<v>([^<]*)</v>)?\s*</c>")
 _NEGATIVE_CELL = re.compile(rb'<c\b(?=[^>]*\bs=")([^>]*\br="[^>]*)>\s*<v>-')
 _FILLED_CELL = re.compile(rb'c (?:[^>]*? )??r="([A-Z]{1,3}\d{1,7})"[^>/]*>(?!</)')
-_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+):([A-Z]+\d+)"')
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _REFERENCE = re.compile(rb'\br="([A-Z]+\d+)"')
+_WORKBOOK = "xl/workbook.xml"
 _OTHER_DOCUMENTS = {
-    "mimetype": "an OpenDocument file, such as .ods. Save it as .xlsx or CSV",
-    "xl/workbook.bin": "a binary workbook (.xlsb). Save it as .xlsx or CSV",
-    "word/document.xml": "a Word document, not a table. Check the download",
+    "mimetype": ("an OpenDocument file, such as .ods", "Save it as .xlsx or CSV."),
+    "xl/workbook.bin": ("a binary workbook (.xlsb)", "Save it as .xlsx or CSV."),
+    "word/document.xml": ("a Word document, not a table", "Check the download."),
 }
 
 
 @dataclass(frozen=True)
-class Merge:
+class Area:
     name: str
     rows: range
     columns: range
+
+
+@dataclass(frozen=True)
+class _Table:
+    sheet: str
+    area: Area
+    totals: range
+    """Its last rows, if it declares them to be totals."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    label: str
+    rows: Rows
+    formatted: dict[tuple[int, int], Any]
+    """By row and column, the cells that their format shows as another value."""
+    merges: list[Area]
+    tables: list[str]
+    totals: list[int]
 
 
 class Workbook:
@@ -54,30 +76,80 @@ class Workbook:
             self._require_workbook()
             file.file.seek(0)
             self._calamine = CalamineWorkbook.from_filelike(file.file)
-            self._settings = ElementTree.fromstring(self._archive.read("xl/workbook.xml"))
+            self._settings = ElementTree.fromstring(self._archive.read(_WORKBOOK))
+            linked = self._linked(_WORKBOOK)
+            self._paths = {
+                sheet.get("name", ""): linked[link]
+                for sheet in self._settings.iterfind(".//{*}sheet")
+                for key, link in sheet.items()
+                if key.endswith("}id") and link in linked
+            }
+            self.tables = dict(self._tables())
         self.names: list[str] = self._calamine.sheet_names
         self.visible = [
             sheet.name
             for sheet in self._calamine.sheets_metadata
             if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
         ]
+        self.counts_from_1904 = self._is_set("workbookPr", "date1904")
         self._checked: set[str] = set()
 
-    def label(self, name: str) -> str:
-        return f"{self._file.label}, sheet {name!r}"
-
-    def top(self, name: str, count: int) -> Sheet:
+    def top(self, name: str, count: int) -> Rows:
         with self._unless_broken():
             self._xml(name)
-            return self._calamine.get_sheet_by_name(name).to_python(nrows=count)
+            return self._calamine.get_sheet_by_name(name, load_merged_cells=False).to_python(nrows=count)
 
-    def sheet(self, name: str) -> tuple[Sheet, list[Merge]]:
+    def sheet(self, wanted: str) -> Sheet:
+        """By its name, or by that of a table in it. Then all other cells are empty."""
+        name = wanted if wanted in self.names else self.tables[wanted].sheet
+        tables = {key: table for key, table in self.tables.items() if table.sheet == name and wanted in (name, key)}
         with self._unless_broken():
-            xml = self._xml(name)
-            rows: Sheet = self._calamine.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            self._require_results(xml, self.label(name))
-            _mend(rows, xml, self.label(name))
-            return rows, [_merge(*corners) for corners in _MERGED.findall(xml)]
+            xml, label = self._xml(name), self._label(name)
+            rows: Rows = self._calamine.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
+            self._require_results(xml, label)
+            _mend(rows, xml, label)
+            formatted = {}
+            for attributes, shown in formatted_cells(self._optional("xl/styles.xml"), xml):
+                _, row, column = _reference(attributes)
+                formatted[row, column] = shown(rows[row][column])
+            merges = list(map(_area, _MERGED.findall(xml)))
+        if wanted != name:
+            area = tables[wanted].area
+            rows = [
+                [cell if row in area.rows and column in area.columns else "" for column, cell in enumerate(cells)]
+                for row, cells in enumerate(rows)
+            ]
+            formatted = {at: value for at, value in formatted.items() if rows[at[0]][at[1]] != ""}
+        totals = [row for table in tables.values() for row in table.totals]
+        return Sheet(label, rows, formatted, merges, list(tables), totals)
+
+    def _label(self, name: str) -> str:
+        return f"{self._file.label}, sheet {name!r}"
+
+    def _is_set(self, element: str, attribute: str) -> bool:
+        return any(each.get(attribute) in ("1", "true") for each in self._settings.iterfind(f"{{*}}{element}"))
+
+    def _optional(self, path: str) -> bytes:
+        return self._archive.read(path) if path in self._archive.namelist() else b"<none/>"
+
+    def _linked(self, path: str, kind: str = "") -> dict[str, str]:
+        """The paths of the parts that this one refers to, by their ids."""
+        folder, name = posixpath.split(path)
+        return {
+            each.get("Id", ""): posixpath.normpath(posixpath.join(folder, each.get("Target", ""))).lstrip("/")
+            for each in ElementTree.fromstring(self._optional(f"{folder}/_rels/{name}.rels"))
+            if each.get("Type", "").endswith(kind)
+        }
+
+    def _tables(self) -> Iterator[tuple[str, _Table]]:
+        for sheet, path in self._paths.items():
+            for link in self._linked(path, "/table").values():
+                table = ElementTree.fromstring(self._archive.read(link))
+                area = _area(table.get("ref", "").encode())
+                totals = area.rows[len(area.rows) - int(table.get("totalsRowCount", 0)) :]
+                yield table.get("displayName", ""), _Table(sheet, area, totals)
 
     @contextmanager
     def _unless_broken(self) -> Iterator[None]:
@@ -87,48 +159,42 @@ class Workbook:
             raise
         except BaseException as error:  # A zip, XML or calamine error, or a panic, which is not even an Exception.
             raise UnreadableInput(
-                f"{self._file.label} is not a whole xlsx workbook or zip archive ({error}). Fetch it again."
+                f"{self._file.label} is not a whole xlsx workbook or zip archive ({error}).", hint="Fetch it again."
             ) from None
 
     def _require_workbook(self) -> None:
         label, names = self._file.label, self._archive.namelist()
-        if "xl/workbook.xml" not in names:
+        if _WORKBOOK not in names:
             other = (what for name, what in _OTHER_DOCUMENTS.items() if name in names)
-            raise UnreadableInput(f"{label} is {next(other, 'a zip archive, not a workbook. Give it by itself')}.")
+            what, hint = next(other, ("a zip archive, not a workbook", "Give it by itself."))
+            raise UnreadableInput(f"{label} is {what}.", hint=hint)
         size = sum(entry.file_size for entry in self._archive.infolist())
         if size > min(MOST_XML, max(_FREE_XML, _MOST_EXPANSION * self._file.size)):
             raise UnreadableInput(
                 f"{label} expands to {size >> 20:,} MiB, more than the limit of {MOST_XML >> 30} GiB or "
-                f"{_MOST_EXPANSION} times its size. Save the sheet as CSV."
+                f"{_MOST_EXPANSION} times its size.",
+                hint="Save the sheet as CSV.",
             )
 
     def _xml(self, name: str) -> bytes:
         """Checked before calamine sees it, which would fill in every cell up to the farthest."""
-        sheets = self._settings.iterfind(".//{*}sheet")
-        links = {sheet.get("name"): link for sheet in sheets for key, link in sheet.items() if key.endswith("}id")}
-        relations = ElementTree.fromstring(self._archive.read("xl/_rels/workbook.xml.rels"))
-        target = {relation.get("Id"): relation.get("Target", "") for relation in relations}[links[name]]
-        xml = self._archive.read(target[1:] if target.startswith("/") else f"xl/{target}")
+        xml = self._archive.read(self._paths[name])
         if name not in self._checked:
-            _require_compact(xml, self.label(name))
+            _require_compact(xml, self._label(name))
             self._checked.add(name)
         return xml
 
     def _require_results(self, xml: bytes, label: str) -> None:
-        """Libraries store nothing, or 0, for a formula's result, and ask the next program to calculate it."""
+        """Libraries store nothing, or 0 all down a column, and ask the next program to calculate the results."""
         formulas = _FORMULA.findall(xml) if b"<f" in xml else []
         lacking = [cell for cell, result in formulas if not result and b't="str"' not in cell]
-        calculation = self._settings.find(".//{*}calcPr")
-        is_pending = calculation is not None and calculation.get("fullCalcOnLoad") in ("1", "true")
-        zeros = [cell for cell, result in formulas if result == b"0" and is_pending]
-        cure = "Open the workbook and save it again"
-        if lacking or (zeros and len(zeros) == len(formulas)):
+        if self._is_set("calcPr", "fullCalcOnLoad"):
+            calculated = {_reference(cell)[2] for cell, result in formulas if result != b"0"}
+            lacking += [cell for cell, _ in formulas if _reference(cell)[2] not in calculated]
+        if lacking:
             raise UnreadableInput(
-                f"{label}, cell {_reference((lacking or zeros)[0])[0]}: a formula with no result. {cure}."
-            )
-        if zeros:
-            self._file.findings.note(
-                "formulas", f"{label}, cell {_reference(zeros[0])[0]}: this formula's 0 may be a placeholder. {cure}."
+                f"{label}, cell {_reference(lacking[0])[0]}: a formula with no result.",
+                hint="Open the workbook and save it again.",
             )
 
 
@@ -147,27 +213,31 @@ def _require_compact(xml: bytes, label: str) -> None:
             stray = cells[int(np.argmax(positions == used[gaps.argmax()]))]
             raise UnreadableInput(
                 f"{label}, cell {stray} lies far outside the table, which it would stretch to {height:,} rows of "
-                f"{width:,} columns. Delete that cell, or read another sheet with --sheet."
+                f"{width:,} columns.",
+                hint="Delete that cell, or read another sheet with --sheet.",
             )
     if height * width > MOST_CELLS:
         raise UnreadableInput(
-            f"{label} reaches to cell {cells[-1]}, past the limit of {MOST_CELLS:,} cells. Save it as CSV."
+            f"{label} reaches to cell {cells[-1]}, past the limit of {MOST_CELLS:,} cells.", hint="Save it as CSV."
         )
 
 
-def _mend(rows: Sheet, xml: bytes, label: str) -> None:
+def _mend(rows: Rows, xml: bytes, label: str) -> None:
     """Put back, or refuse, the cells that calamine gets wrong without a word."""
     for attributes, error in _ERROR_CELL.findall(xml) if b't="e"' in xml else ():
         _, row, column = _reference(attributes)
         rows[row][column] = error.decode()
     for cell, row, column in map(_reference, _NEGATIVE_CELL.findall(xml)):
         if isinstance(rows[row][column], datetime.time | datetime.date):
-            raise UnreadableInput(f"{label}, cell {cell}: a date before 1900, which Excel lacks. Store it as text.")
+            raise UnreadableInput(
+                f"{label}, cell {cell}: a date before 1900, which Excel lacks.", hint="Store it as text."
+            )
 
 
-def _merge(first: bytes, last: bytes) -> Merge:
-    (name, top, left), (other, bottom, right) = _position(first), _position(last)
-    return Merge(f"{name}:{other}", range(top, bottom + 1), range(left, right + 1))
+def _area(reference: bytes) -> Area:
+    corners = list(map(_position, reference.split(b":")))
+    (_, top, left), (_, bottom, right) = corners[0], corners[-1]
+    return Area(reference.decode(), range(top, bottom + 1), range(left, right + 1))
 
 
 def _reference(attributes: bytes) -> tuple[str, int, int]:

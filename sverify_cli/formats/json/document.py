@@ -1,13 +1,14 @@
-"""Finding one's way in a JSON file without reading all of it, for `--records` and for messages."""
+"""The document around a JSON array of rows: where the array is, and what is said beside it of further pages."""
 
 import json
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from sverify_cli.errors import UnreadableInput, listed, suggestion
-from sverify_cli.formats.grid import Place
+from sverify_cli.formats.grid import Page, Place
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TextFile
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.values.json_syntax import check_syntax
@@ -17,6 +18,13 @@ _NOT_SPACE = re.compile(rb"[^ \t\r\n]")
 _KEY = re.compile(rb'\s*("(?:[^"\\]|\\.)*+")\s*:')
 _ASIDE = re.compile(r"(#|//|```)")
 _STEP = 4096
+_DEEPEST_ARRAY = 5
+# Members by their names in lower case, without punctuation. These are the spellings of widely used APIs.
+_SAYS_MORE = re.compile(r"hasmore\w*|more|hasnext(page)?|(is)?truncated|incompleteresults")
+_SAYS_LAST = re.compile(r"done|islast(page)?|last|lastpage")
+_LEADS_ON = re.compile(r"(odata)?next(page)?(cursor|token|link|url|uri|offset|recordsurl)?|continuationtoken")
+_COUNTS_ALL = re.compile(r"total(count|results|rows|records|items|elements|size|entries)|odatacount")
+_PAGING = re.compile(r"page(number|size)?|perpage|limit|offset|skip|startat|previous|next|hasmore")
 
 
 class NoSuchPath(UnreadableInput):
@@ -43,25 +51,32 @@ class JsonWalk:
         offset, rest = document, path.removeprefix("$").removeprefix(".").removesuffix("[]")
         while rest:
             keys = []
-            for key, value in self._members(offset):
+            for key, value in self.members(offset):
                 if rest == key or rest.startswith(f"{key}."):
                     offset, rest = value, rest[len(key) + 1 :]
                     break
                 keys.append(key)
             else:
                 wanted = rest.partition(".")[0]
-                there = (
-                    f"{suggestion(wanted, keys)} The keys there are {listed(keys[:20])}" if keys else " Check the file"
+                raise NoSuchPath(
+                    f"{self._file.place(offset)}: --records {path} finds no key {wanted!r}.{suggestion(wanted, keys)}",
+                    hint=f"The keys there are {listed(keys[:20])}." if keys else "Check the file.",
                 )
-                raise NoSuchPath(f"{self._file.place(offset)}: --records {path} finds no key {wanted!r}.{there}.")
         if self._file.read(offset, 1) != b"[":
             raise NoSuchPath(
-                f"{self._file.place(offset)}: --records {path} is not an array. Give the path of the rows."
+                f"{self._file.place(offset)}: --records {path} is not an array.", hint="Give the path of the rows."
             )
         return offset
 
-    def after_document(self, document: int, array_start: int, array_end: int) -> int:
-        """Checks all of a document but its array, and says where the next one starts."""
+    def arrays_in(self, offset: int, path: tuple[str, ...] = ()) -> Iterator[tuple[str, bytes]]:
+        """The path of each array in the object there, and the first byte inside it."""
+        for key, value in self.members(offset) if len(path) < _DEEPEST_ARRAY else ():
+            if self._file.read(value, 1) == b"[":
+                yield ".".join((*path, key)), self._file.read(self.next_content(value + 1), 1)
+            yield from self.arrays_in(value, (*path, key))
+
+    def around_array(self, document: int, array_start: int, array_end: int) -> tuple[Any, int]:
+        """All of a document but its array, and where the next one starts."""
         before = self._file.read(document, array_start - document)
         depths = find_marks(np.frombuffer(before, np.uint8)).depths
         end = self._next_mark(array_end, -int(depths[-1]), b"}") + 1 if len(depths) else array_end
@@ -76,7 +91,7 @@ class JsonWalk:
             raise self.invalid(array_end if is_after else document, error) from None
         except RecursionError:
             raise self._file.fault(document, "values nest too deeply") from None
-        return self.next_content(end)
+        return json.loads(before + b"[]" + after, parse_int=float), self.next_content(end)
 
     def invalid(self, offset: int, error: json.JSONDecodeError, other_cure: str = "") -> UnreadableInput:
         cure = f"Correct it, or fetch the file again if it is cut off{other_cure}"
@@ -86,10 +101,11 @@ class JsonWalk:
             cure = f"A comma may not stand before a closing bracket. {cure}"
         return UnreadableInput(
             f"{self._file.label}, line {self._file.line_at(offset) + error.lineno - 1}: this is not valid JSON "
-            f"({error.msg.removesuffix(' at')}). {cure}."
+            f"({error.msg.removesuffix(' at')}).",
+            hint=f"{cure}.",
         )
 
-    def _members(self, offset: int) -> Iterator[tuple[str, int]]:
+    def members(self, offset: int) -> Iterator[tuple[str, int]]:
         """The keys of the object there, if it is one, and where each one's value starts."""
         mark = self._file.read(offset, 1).replace(b",", b"")
         while mark in (b"{", b",") and (key := _KEY.match(self._file.read(offset + 1, _STEP))):
@@ -112,8 +128,36 @@ class JsonWalk:
             ):
                 return offset + int(found[0])
             if len(content) < size:
-                raise self._file.fault(offset, "the JSON document is never closed. It may be cut off: fetch it again")
+                raise self._file.fault(
+                    offset, "the JSON document is never closed", "It may be cut off: fetch it again."
+                )
             size *= 2
         raise self._file.fault(
             offset, f"a value beside the rows is longer than the limit of {MAX_RECORD_SIZE >> 20} MiB"
         )
+
+
+def page_of(envelope: Any, rows: int) -> Page:
+    members = dict(_scalars(envelope))
+
+    def named(pattern: re.Pattern[str]) -> dict[str, Any]:
+        return {key: value for key, value in members.items() if pattern.fullmatch(re.sub(r"[\W_]", "", key.lower()))}
+
+    verdicts = {key: value for key, value in named(_SAYS_MORE).items() if isinstance(value, bool)}
+    verdicts |= {key: not value for key, value in named(_SAYS_LAST).items() if isinstance(value, bool)}
+    # Some APIs give a cursor on the last page too, from which to ask tomorrow.
+    verdicts = verdicts or {key: bool(value) for key, value in named(_LEADS_ON).items()}
+    more = next((f"{key!r} is {json.dumps(members[key]):.60}" for key, is_more in verdicts.items() if is_more), None)
+    # Elsewhere "total" may as well be an order's amount.
+    totals = named(_COUNTS_ALL) or (named(re.compile("total|count")) if named(_PAGING) else {})
+    return Page(
+        rows, max((int(each) for each in totals.values() if type(each) is float and each < 2**53), default=0), more
+    )
+
+
+def _scalars(value: Any) -> Iterator[tuple[str, Any]]:
+    for key, inner in value.items() if isinstance(value, dict) else ():
+        if isinstance(inner, dict):
+            yield from _scalars(inner)
+        if not isinstance(inner, list):
+            yield key, inner
