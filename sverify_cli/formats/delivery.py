@@ -88,8 +88,6 @@ class Delivery:
         self._reasons = dict.fromkeys(signs_of_more([part for part in found if not part.is_passed_over]))
         self._pages: dict[str, Page] = {}
         self._locations = locations
-        self.partial: list[str] = []
-        self.ends_in_line_end: bool | None = None
         self.only_file = self.file(self.parts[0]) if len(self.parts) == 1 and not self.parts[0].database else None
         """A lone file stays open, so that it is unpacked once and every pass reads the same bytes."""
         self._databases: dict[str, Callable[[Naming], Grid]] = {}

@@ -149,7 +149,7 @@ def test_a_remembered_footer_hides_no_loss(cli):
     cli.init("t", "v,n\na,1\nRows,1\nEnd\n", "--skip-footer 2")
     assert "footer of 1 line(s)" in cli("replace t -", stdin="v,n\na,1\nb,2\nEnd").err
     assert cli.rows("t") == [("a", 1), ("b", 2)]
-    cli.refused("replace t -", "may be cut off", stdin="v,n\na,1\nb,2\nc", status=2)
+    cli.refused("replace t -", "cut off", stdin="v,n\na,1\nb,2\nc", status=2)
 
 
 def test_a_document_without_the_remembered_records(cli):

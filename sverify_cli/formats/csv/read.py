@@ -198,7 +198,8 @@ class CsvBody:
             line, start, count = lines[row].as_py(), offset + int(starts[row]), counts[row]
             require_few_columns(count, self._file.place(start))
             reason = f"{count} field(s) where there are {self._width} column(s)" if is_utf8(line) else "not UTF-8"
-            rejects.append(Reject(self._file.place(start), reason, _text(line)))
+            cells = dict(zip(self._dialect.header.names, self._syntax.texts(line), strict=False))
+            rejects.append(Reject(self._file.place(start), reason, _text(line), cells))
             if self._options.rejects is None or (is_cut and row == len(lines) - 1 and count < self._width):
                 raise self._file.fault(start, f"{reason}: {_text(line)!r:.200}", self._uneven_cure(line, start))
         kept = np.flatnonzero(~is_bad)

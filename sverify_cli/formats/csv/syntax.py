@@ -118,9 +118,9 @@ class CsvSyntax:
         while record := self._record.match(data, start):
             start = record.end()
             if not (self.comment and record[0].startswith(self.comment.encode())):
-                yield self._texts(record[0].removesuffix(b"\n").removesuffix(b"\r")), record.start(), start
+                yield self.texts(record[0].removesuffix(b"\n").removesuffix(b"\r")), record.start(), start
 
-    def _texts(self, line: bytes) -> list[str]:
+    def texts(self, line: bytes) -> list[str]:
         if self.is_plain(line) and b'"' not in line and not self.trims:
             return line.decode(errors="replace").split(self.delimiter)
         tokens = self._token.findall(line + b"\n")
