@@ -20,7 +20,7 @@ from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.types import find_column, is_number, plain_type, require_columns, type_name
 from sverify_cli.values.amounts import GROUPED, MONEY, PERCENT, Style
 from sverify_cli.values.cast import exact_cast, padded_cast, same_kind, through_text, with_fields_of
-from sverify_cli.values.cells import Cells, has_near_end, matches, nulled
+from sverify_cli.values.cells import Cells, matches, may_hold, nulled
 from sverify_cli.values.infer import AS_WRITTEN, TEXT, growing_candidates, inferred_candidates
 from sverify_cli.values.locale import Locale, amount_candidates, stored_candidates
 from sverify_cli.values.parse import parse_type
@@ -97,7 +97,7 @@ class Column:
         if self.markers:
             markers = [*text.null_markers, *self.markers]
             text = replace(text, values=nulled(text.values, self.markers), null_markers=markers)
-        may_have_formulas = text.literal is None and has_near_end(text.values, '"', 1)
+        may_have_formulas = text.literal is None and may_hold(text.values, "=")
         if may_have_formulas and _has_formulas(text.values) and not self.keeps_formulas():
             values = pc.replace_substring_regex(text.values, f"^{_TEXT_FORMULA}$", r"\1")
             # Like a string in JSON, such a cell says that it is text.
@@ -179,7 +179,9 @@ class Planner:
         # A glance at the cells spares most text columns a look at the table.
         if first is not None and not (column.is_typed or is_declared):
             glance = column.tolerant(column.cells(first).slice(0, _GLANCE))
-            if narrowed(self._inferred(), glance)[0] is TEXT:
+            reading = narrowed(self._inferred(), glance)[0]
+            is_text = reading.type == pa.string() and reading.doubt in (None, TEXT.doubt)
+            if is_text and glance.bare.null_count < len(glance):
                 return False
         return self._target.never_had_value(column.name)
 

@@ -51,6 +51,10 @@ class Cells:
         return present
 
     def with_common_markers(self) -> "Cells":
+        offsets, content = offsets_and_bytes(self.present.values)
+        last_bytes = content.take(offsets[1:] - 1, mode="clip") if len(content) else content
+        if ((last_bytes >= ord("0")) & (last_bytes <= ord("9"))).all() and b"-00" not in content.tobytes():
+            return self  # Only the zero dates end in a digit.
         return self.with_present(replace(self.present, null_markers=[*self.null_markers, *COMMON_MARKERS]))
 
     @property
@@ -105,10 +109,9 @@ def matches(text: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(text, f"^(?:{pattern})$")
 
 
-def has_near_end(text: pa.Array, character: str, distance: int) -> bool:
-    """False only if no cell has this character so many bytes before its end. Far quicker than a pattern."""
-    offsets, content = offsets_and_bytes(text)
-    return len(content) > 0 and bool((content.take(offsets[1:] - distance, mode="clip") == ord(character)).any())
+def may_hold(text: pa.Array, part: str) -> bool:
+    """False only if no cell has it. Far quicker than a pattern."""
+    return part.encode() in offsets_and_bytes(text)[1].tobytes()
 
 
 def require(flags: pa.Array) -> None:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from sverify_cli.rows.buffers import assemble
 from sverify_cli.rows.conversion import ConversionError, checked_cast
 from sverify_cli.values import amounts, numbers, times
-from sverify_cli.values.cells import Cells, has_near_end, matches, require
+from sverify_cli.values.cells import Cells, matches, may_hold, require
 from sverify_cli.values.date_formats import EXCEL, SERIAL, format_flags, formatted_dates
 from sverify_cli.values.locale import STANDARD, Locale, spelled
 from sverify_cli.values.parse import list_items, parse, parse_scalar, struct_fields
@@ -30,6 +30,7 @@ from sverify_cli.values.readings import (
 OR_TEXT = "--type COLUMN=string to keep it as text"
 _TIMESTAMPS = [pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")]
 _MOST_STRUCT_FIELDS = 1000  # An object with more keys is a lookup table, and stays JSON text.
+_NONE = pa.array([], pa.bool_())
 _BOOLEAN = "(?i:true|false)"
 # Telephone numbers, network addresses and CAD101 are spelled like numbers, but are none.
 _CODES = (r"\d{3}(?: \d{3})+", r"\d{1,3}(?:\.\d{1,3}){3}", r"[A-Z]{3}\d+")
@@ -41,7 +42,8 @@ _MAY_BE_DATE = re.compile(f"{_DATES}|{times.SHORT_YEAR}").fullmatch
 
 
 def _rounded_ids(cells: Cells) -> pa.Array:
-    return cells.spelled(numbers.ROUNDED_ID) if has_near_end(cells.values, "+", 3) else pa.array([], pa.bool_())
+    has_exponent = may_hold(cells.values, "+") and any(may_hold(cells.values, each) for each in ("E+1", "e+1"))
+    return cells.spelled(numbers.ROUNDED_ID) if has_exponent else _NONE
 
 
 AS_WRITTEN = Reading(pa.string(), lambda cells: cells.values)
