@@ -15,7 +15,7 @@ from sverify_cli.cli.text import Line, aligned, console, unstyled, visible
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
 from sverify_cli.formats.catalog import Format
-from sverify_cli.formats.json.write import write_json_array
+from sverify_cli.formats.text_writers import write_json_array
 from sverify_cli.locations.local import StandardStream
 from sverify_cli.locations.locate import STANDARD_STREAM, locate
 from sverify_cli.reports.row_set import RowSet, output_format, require_excel_fits

@@ -51,10 +51,10 @@ class Format:
 FORMATS = {
     each.name: each
     for each in (
-        Format("csv", (".csv",), ".csv.read.read_csv", ".csv.write.write_csv"),
-        Format("tsv", (".tsv", ".tab"), ".csv.read.read_tsv", ".csv.write.write_tsv"),
-        Format("json", (".json",), ".json.read.read_json", ".json.write.write_json"),
-        Format("jsonl", (".jsonl", ".ndjson"), ".json.read.read_json_lines", ".json.write.write_json_lines"),
+        Format("csv", (".csv",), ".csv.read.read_csv", ".text_writers.write_csv"),
+        Format("tsv", (".tsv", ".tab"), ".csv.read.read_tsv", ".text_writers.write_tsv"),
+        Format("json", (".json",), ".json.read.read_json", ".text_writers.write_json"),
+        Format("jsonl", (".jsonl", ".ndjson"), ".json.read.read_json_lines", ".text_writers.write_json_lines"),
         Format("parquet", (".parquet", ".pq"), ".arrow.read_parquet", ".arrow.write_parquet", (b"PAR1\x15",)),
         Format(
             "arrow",

@@ -10,7 +10,7 @@ import pytest
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.findings import Findings
-from sverify_cli.formats.json import records, shape
+from sverify_cli.formats.json import pattern, records
 from sverify_cli.formats.json.records import JsonFile
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.seekable import spooled
@@ -98,7 +98,7 @@ def read(text):
 def small_pieces(monkeypatch):
     monkeypatch.setattr(records, "BLOCK_SIZE", 700)
     monkeypatch.setattr(json_marks, "_TILE", 128)
-    monkeypatch.setattr(shape, "_BYTES_PER_CHARACTER", 0)
+    monkeypatch.setattr(pattern, "_BYTES_PER_CHARACTER", 0)
 
 
 def test_text_is_vouched_for_just_if_it_is_valid():

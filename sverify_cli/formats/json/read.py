@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,22 +11,24 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats import sparse
-from sverify_cli.formats.grid import Block, Grid, require_few_columns
+from sverify_cli.formats.grid import Block, Grid, Reject, require_few_columns
 from sverify_cli.formats.json.document import JsonWalk, NoSuchPath
 from sverify_cli.formats.json.records import JsonFile, Keys, Passes, Records
-from sverify_cli.formats.json.rejects import lines_with_rejects
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.text import TextFile
+from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile, is_utf8
+from sverify_cli.locations.seekable import BLOCK_SIZE
 from sverify_cli.parallel import ordered_map
-from sverify_cli.rows.buffers import Ints, spread
-from sverify_cli.rows.types import require_distinct_names
+from sverify_cli.rows.buffers import Ints, Mask, as_mask, offsets_and_bytes, spread
+from sverify_cli.rows.types import MAX_NESTING, require_distinct_names
 from sverify_cli.values.cells import Cells, nulled
 from sverify_cli.values.json_members import Members
-from sverify_cli.values.json_tokens import as_cells
+from sverify_cli.values.json_syntax import are_well_nested, are_well_spelled, check_text
+from sverify_cli.values.json_tokens import Tokens, as_cells
 
 _FIRST_LINE = 1 << 20
 _ERRORS = re.compile(r"(?i)(.*\.)?(errors?|warnings)(\..*)?")
@@ -44,7 +46,7 @@ def _read(file: TextFile, naming: Naming, *, may_be_one_row: bool) -> Grid:
     options, path = naming.options, _records_path(file, naming.options)
     values = JsonFile(file, path, options)
     if options.rejects is not None and not path and not values.is_array and _has_a_value_a_line(file, may_be_one_row):
-        return json_grid(file.label, partial(lines_with_rejects, file), file.size, naming)
+        return json_grid(file.label, partial(_lines_with_rejects, file), file.size, naming)
     if not may_be_one_row and values.is_one_object and (path := _rows_inside(file, naming)):
         file.findings.note(
             "records", f"{file.label}: only its array {path!r} is read, as by --records {shlex.quote(path)}."
@@ -155,3 +157,52 @@ def _cells(tokens: pa.Array, options: ReadOptions) -> Cells:
     markers = [*options.null, *spelled, *(text.replace("/", "\\/") for text in spelled)]
     absent = tokens.is_null() if options.fill_missing and tokens.null_count else None
     return replace(as_cells(nulled(tokens, markers)), null_markers=options.null, absent=absent)
+
+
+def _lines_with_rejects(file: TextFile) -> Iterator[Callable[[], Records]]:
+    """One pass over JSON Lines under `--rejects`, by the line, so that a broken one takes no other with it."""
+    offset = file.start
+    while data := file.read(offset, BLOCK_SIZE):
+        while b"\n" not in data and offset + len(data) < file.size:
+            if len(data) >= MAX_RECORD_SIZE:
+                raise file.fault(offset, TOO_LONG)
+            data = file.read(offset, 2 * len(data))
+        length = len(data) if offset + len(data) == file.size else data.rfind(b"\n") + 1
+        yield partial(_sifted, file, data[:length], offset)
+        offset += length
+
+
+def _sifted(file: TextFile, data: bytes, offset: int) -> Records:
+    """Each line is judged alone, since two broken ones can be valid together."""
+    lines = pc.split_pattern(pa.array([data]), b"\n").flatten()
+    starts = offset + np.arange(len(lines)) + offsets_and_bytes(lines)[0][:-1]
+    is_good = _are_surely_objects(lines.view(pa.string())) if is_utf8(data) else np.zeros(len(lines), np.bool_)
+    others, rejects = np.flatnonzero(~is_good), []
+    for row, start, line in zip(others, starts[others].tolist(), lines.take(others).to_pylist(), strict=True):
+        if not line.strip():
+            continue
+        if (reason := _fault_of(line)) is None:
+            is_good[row] = True
+        elif start + len(line) == file.size:
+            raise file.fault(start, f"{reason}, and has no line end", "The file may be cut off: fetch it again.")
+        else:
+            rejects.append(Reject(file.place(start), reason, line.decode(errors="backslashreplace").rstrip()))
+    starts = starts[is_good]
+    return Records(Tokens.of(lines.filter(is_good)), lambda row: file.place(starts[row]), len(data), rejects=rejects)
+
+
+def _are_surely_objects(lines: pa.Array) -> Mask:
+    bare = pc.ascii_trim_whitespace(lines)
+    likely = as_mask(pc.and_(pc.starts_with(bare, "{"), pc.ends_with(bare, "}"))) & are_well_spelled(lines)
+    return likely & are_well_nested(Tokens.of(lines.filter(likely)))
+
+
+def _fault_of(line: bytes) -> str | None:
+    try:
+        return None if isinstance(check_text(line), dict) else "this is not an object"
+    except json.JSONDecodeError as error:
+        return f"this is not valid JSON ({error.msg.removesuffix(' at')})"
+    except UnicodeError:
+        return "this is not UTF-8"
+    except RecursionError:
+        return f"values nest more than {MAX_NESTING} levels deep"

@@ -15,7 +15,7 @@ from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.grid import Page, Place, Reject
 from sverify_cli.formats.header import columns_flag, is_value
 from sverify_cli.formats.json.document import JsonWalk, page_of
-from sverify_cli.formats.json.shape import Shape
+from sverify_cli.formats.json.pattern import ObjectPattern
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile
 from sverify_cli.locations.seekable import BLOCK_SIZE
@@ -101,8 +101,8 @@ class JsonFile:
         return self._parse(self._first_cuts[0], self._read(self._first_cuts[0]))
 
     @cached_property
-    def _shape(self) -> Shape:
-        return Shape(self._first.members)
+    def _pattern(self) -> ObjectPattern:
+        return ObjectPattern(self._first.members)
 
     @property
     def is_one_object(self) -> bool:
@@ -122,8 +122,8 @@ class JsonFile:
 
     def _survey(self, cut: _Cut) -> tuple[_Cut, Keys]:
         data = self._read(cut)
-        is_usual = not cut.is_first and self._shape.fits(data, in_array=cut.in_array)
-        keys = self._shape.keys if is_usual else self._records(cut, data).keys
+        is_usual = not cut.is_first and self._pattern.fits(data, in_array=cut.in_array)
+        keys = self._pattern.keys if is_usual else self._records(cut, data).keys
         return cut._replace(checksum=zlib.crc32(data)), keys
 
     def _records(self, cut: _Cut, data: bytes | None = None) -> Records:

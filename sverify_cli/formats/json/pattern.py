@@ -22,7 +22,7 @@ _KEY_WEIGHT = 12  # A key's characters make more states than the rest of the pat
 _BYTES_PER_CHARACTER = 32  # Of the pattern, which is compiled for each block. A short block would not repay that.
 
 
-class Shape:
+class ObjectPattern:
     """Objects that start with the first of these keys, may have the others in order, and nest as these values do."""
 
     def __init__(self, members: Members) -> None:
