@@ -5,6 +5,7 @@ on an allow-list, and refuses all others. Add none without a case in tests/rules
 Spark, PostgreSQL and SQLite must each judge as DuckDB does.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -37,6 +38,10 @@ _BOOL, _INT, _DOUBLE, _TEXT, _DATE = pa.bool_(), pa.int64(), pa.float64(), pa.st
 _MOST_DIGITS = 38
 _LONGEST = 1_000_000  # Some forms write an operand twice, so nesting could grow without bound.
 _INTEGERS = {pa.int8(): "TINYINT", pa.int16(): "SMALLINT", pa.int32(): "INT", _INT: "BIGINT"}
+# Others may compare in ways of their own, though a UUID or an ENUM comes to us as mere text.
+_PLAIN_TYPE = re.compile(
+    r'(?:BOOLEAN|VARCHAR|\w*INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)|DATE|TIMESTAMP[\w ]*|"NULL")(?:\[\])?'
+)
 _COMPARISONS = {
     "COMPARE_EQUAL": "=",
     "COMPARE_NOTEQUAL": "<>",
@@ -79,6 +84,8 @@ def export(condition: str, dialect: DialectName, schema: pa.Schema) -> str:
     try:
         with Session(is_small=True) as duckdb:
             bound = Binder(schema, duckdb).condition(condition)
+            if any(node.get("class") == "COLLATE" for node in nodes(bound.tree)):
+                raise Unexportable("a collation")  # Even that of a constant decides a comparison.
             columns = {typed: schema.field(name) for typed, name in bound.columns.items()}
             nulls = {typed: pa.nulls(1, column.type) for typed, column in columns.items()}
             duckdb.show({"nulls": MemoryBag(pa.table(nulls or {"_": [None]}))})
@@ -139,8 +146,12 @@ class _Writer:
 
     def _evaluate(self, *expressions: str) -> list[pa.Scalar]:
         """On a row of NULLs, which shows the type of any expression and the value of a constant."""
-        (row,) = self._duckdb.run(f"SELECT {', '.join(expressions)} FROM nulls").batches
-        return [column[0] for column in row.columns]
+        selected = ", ".join(f"{each}, typeof({each})" for each in expressions)
+        (row,) = self._duckdb.run(f"SELECT {selected} FROM nulls").batches
+        for name in (column[0].as_py() for column in row.columns[1::2]):
+            if not _PLAIN_TYPE.fullmatch(name):
+                raise Unexportable(f"the type {name.removesuffix('[]'):.80}")
+        return [column[0] for column in row.columns[::2]]
 
     def _sql(self, operand: _Operand) -> str:
         return operand.sql if isinstance(operand, _Term) else self._dialect.constant(operand)
@@ -177,7 +188,9 @@ class _Writer:
 
     def _in(self, _: str, node: Node) -> _Term:
         value, *listed = self._compared(node["children"], by_order=False)
-        if pa.types.is_timestamp(value.kind):  # Outside ANSI mode, Spark's IN would compare them as texts.
+        # Outside ANSI mode Spark's IN compares timestamps as texts, and deltalake's takes a CASE for a constant.
+        is_computed = self._dialect.needs_casts and any(map(column_name, nodes(node["children"][1:])))
+        if is_computed or pa.types.is_timestamp(value.kind):
             return _Term(f"({' OR '.join(f'{value.sql} = {each.sql}' for each in listed)})", _BOOL)
         return _Term(f"({value.sql} IN ({', '.join(each.sql for each in listed)}))", _BOOL)
 
@@ -364,7 +377,9 @@ def _is_local_time(kind: pa.DataType) -> bool:
 
 def _is_whole_day(operand: _Operand) -> bool:
     """A date plus an interval is a timestamp to DuckDB, even at midnight."""
-    return isinstance(operand, _Term) or operand.cast(_DATE, safe=False).cast(operand.type) == operand
+    if isinstance(operand, _Term) or not isinstance(operand, pa.TimestampScalar) or not operand.is_valid:
+        return True
+    return bool(operand.type.unit == "us" and operand.value % (86_400 * 10**6) == 0)
 
 
 def _may_be_nan(operand: _Operand) -> bool:

@@ -16,6 +16,7 @@ ANSWERS = {
     "deny": (403, ERROR.format("AccessDenied")),
     "conflict": (409, ERROR.format("ConditionalRequestConflict")),
     "fail": (500, ERROR.format("InternalError")),
+    "last page": (200, "<ListBucketResult><Contents><Key>in/a.csv</Key></Contents></ListBucketResult>"),
     "empty page": (
         200,
         "<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>0</NextContinuationToken>"

@@ -188,8 +188,7 @@ def test_a_conflict_is_tried_again_and_only_a_taken_key_is_taken(bucket, proxy):
 
 @services
 def test_a_listing_may_begin_with_an_empty_page(bucket, proxy):
-    bucket.put("in/a.csv", "id\n1\n")
-    faults = iter(["empty page"])
+    faults = iter(["empty page", "last page"])
     proxy.fault = lambda request: next(faults, None)
     assert locate(f"{bucket}/in/").is_directory
 

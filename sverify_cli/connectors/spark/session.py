@@ -85,9 +85,9 @@ def _explained(error: Exception, address: str, server: str) -> UsageError:
     reason = " ".join(reason.partition("JVM stacktrace")[0].partition("SQLSTATE")[0].split())
     if isinstance(error, ImportError):
         return missing_extra("spark", reason)
-    if "RETRIES_EXCEEDED" in reason or "UNAVAILABLE" in reason:
+    if hasattr(error, "getGrpcStatusCode") and error.getGrpcStatusCode().name == "UNAVAILABLE":
         return UsageError(f"no Spark Connect server answers at {server}.", "spark-failed", hint="Check the address.")
-    if "DATA_SOURCE_NOT_FOUND" in reason:
+    if hasattr(error, "getCondition") and error.getCondition() == "DATA_SOURCE_NOT_FOUND":
         hint = "The cluster needs the jars of this table format."
         return UsageError(f"Spark at {server} could not check the rows: {reason:.100}", "spark-failed", hint=hint)
     return UsageError(f"Spark at {server} could not check the rows: {reason:.500}", "spark-failed")

@@ -335,7 +335,7 @@ def remake(db, encoding):
 
 @services
 def test_the_advice_on_other_encodings_works(cli, postgresql):
-    cli.init("prices", "price\n5 €\n")
+    cli.init("prices", "price\nfive €\n")
     remake(postgresql, "LATIN1")
     cli.refused(f"publish prices {postgresql}", "encoding lacks that character")
     remake(postgresql, "SQL_ASCII")

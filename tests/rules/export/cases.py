@@ -116,6 +116,7 @@ FAITHFUL = lines(r"""
     CAST(n AS DOUBLE) / 2 = 0.5 ; CAST(m AS DOUBLE) = 0.1 ; CAST(i AS BIGINT) > 0 ; CAST(big AS DOUBLE) = f
     n BETWEEN 0 AND 3 ; n NOT BETWEEN 0.5 AND k ; f BETWEEN 0 AND 1 ; s BETWEEN 'a' AND 'b' ; m BETWEEN 0 AND 0.1
     n IN (1, 2) ; n IN (1, 2.5, 3, 4, 7) ; n NOT IN (1, NULL) ; n IN (1, NULL) ; n IN (k, 1) ; s IN ('a', 'it''s')
+    n IN (coalesce(k, 0), 1, 2, 3, 4) ; 0 IN (CASE WHEN b THEN 1 END, CASE WHEN b THEN n ELSE 1 END)
     f IN (0, 1) ; f IN (0, 1, 3, 0.5, 0.1) ; m IN (0.1, 3) ; d IN ('2020-01-01', '0001-01-01') ; b IN (TRUE)
     z IN ('2020-01-01', '2020-01-01 04:00:00+01:00') ; t IN ('2020-01-01', '1900-01-01') ; -f IN (0, 5, 6, 7, 8)
     n IN (1, 2) AND n IN (3, 4) ; n NOT IN (1, 2) OR n NOT IN (3, 4) ; n IN (1, 2, 3, 4) AND n NOT IN (1, 5, 6, NULL)
@@ -169,6 +170,9 @@ UNEXPORTABLE = lines(r"""
     extract(year FROM z) = 2020 ; extract(dow FROM d) = 1 ; CAST(z AS DATE) = d ; t < z ; d < t ; d + 1 > e
     d > TIMESTAMP '2020-01-01 12:00:00' ; coalesce(t, '2020-01-01') > t
     t < now() ; d <= current_date ; f < random() ; list[1] = 1 ; s.length() = 1 ; s COLLATE NOCASE = 'a'
+    s = 'a' COLLATE NOCASE ; TRY_CAST(s AS UUID) IS NULL ; s = CAST('00000000-0000-0000-0000-00000000000a' AS UUID)
+    TRY_CAST(s AS ENUM('a')) IS NULL ; TRY_CAST(s AS JSON) IS NULL ; d < DATE 'infinity' ; d < TIMESTAMP 'infinity'
+    s = CAST('a' AS VARCHAR COLLATE NOCASE) ; list = [1] ; t < TIMESTAMP '12000-01-01'
 """)
 
 
