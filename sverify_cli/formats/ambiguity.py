@@ -62,8 +62,8 @@ class _Evidence:
     marker: Example | None = None
     doubtful: Example | None = None
     ambiguous: Example | None = None
-    proof: Example | None = None
-    """A cell that can be read in no other spelling."""
+    proof: Block | None = None
+    """One with a cell that can be read in no other spelling."""
     may_be_thousands: bool = False
     """Some number is like 870 or 12.500, which a program that prints fractions would write as 870.0 and 12.5."""
     currencies: dict[str, Example | None] = field(default_factory=dict)
@@ -88,8 +88,7 @@ class _Evidence:
 
     def _watch_spelling(self, block: Block, spelling: Spelling, cells: Cells) -> None:
         if (flags := spelling.ambiguous(cells.present)) is None:
-            row = first_failure(partial(standardised, standardise=spelling.rival), cells) or 0
-            self.proof, self.ambiguous = self._example_at(block, np.array([row])), None
+            self.proof, self.ambiguous = block, None
             return
         if flags.true_count and self.ambiguous is None:
             self.ambiguous = self._example(block, spelling.ambiguous(cells))
@@ -113,9 +112,9 @@ class _Evidence:
         return self.has_text_with_last_zero or (self.has_last_zero and len(self.places) > 1)
 
     def _example(self, block: Block, flags: pa.Array) -> Example | None:
-        return self._example_at(block, np.flatnonzero(as_mask(flags))) if flags.true_count else None
+        return self.example_at(block, np.flatnonzero(as_mask(flags))) if flags.true_count else None
 
-    def _example_at(self, block: Block, rows: Ints) -> Example:
+    def example_at(self, block: Block, rows: Ints) -> Example:
         alike = self.column.cells(block).take(rows)
         return Example(self.column.cell_at(block, int(rows[0])), alike.values[0].as_py().strip(), alike)
 
@@ -172,7 +171,7 @@ class Review:
             elif each.spelling and each.ambiguous and not self._is_settled(each, each.ambiguous):
                 yield _ambiguous(column, each.spelling, each.ambiguous)
             elif each.spelling and each.spelling.is_of_dates and each.proof:
-                yield from self._swapped(column, each.spelling.choice, each.proof)
+                yield from self._swapped(each, each.spelling, each.proof)
             yield from self._other_currencies(each)
 
     def note(self, findings: Findings) -> None:
@@ -252,11 +251,14 @@ class Review:
     def _held(self, column: Column, values: pa.Array) -> int:
         return 0 if column.is_new else self._target.count_held(column.name, values)
 
-    def _swapped(self, column: Column, order: str, proof: Example) -> Iterator[Refused]:
+    def _swapped(self, evidence: _Evidence, spelling: Spelling, block: Block) -> Iterator[Refused]:
         """An unchanged line with 01/02/2030 would become another day."""
+        order = spelling.choice
         of_any_separator = self._options.remembered.get("date_orders", {}).values()
         usual = {self._locale.usual_order} if self._locale.usual_order else set(of_any_separator)
         if usual and not usual & {order, MIXED}:
+            row = first_failure(partial(standardised, standardise=spelling.rival), evidence.column.cells(block))
+            proof = evidence.example_at(block, np.array([row]))
             yield Refused(
                 f"{proof.place} has the {_FIRST[order]} first, but the remembered order has the "
                 f"{_FIRST[usual.pop()]} first.",
