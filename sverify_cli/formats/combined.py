@@ -15,7 +15,7 @@ from sverify_cli.formats.delivery import Delivery, EmptyInput
 from sverify_cli.formats.grid import AmbiguousLine, Block, Grid
 from sverify_cli.formats.names import Naming, names_in
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.reshaping import mapped, renamed
+from sverify_cli.formats.reshaping import mapped, renamed, with_names_of
 from sverify_cli.formats.strays import StoredRows, closest_to_table, without_strays
 from sverify_cli.formats.target import Target
 from sverify_cli.locations.parts import Part, partition_of
@@ -106,7 +106,7 @@ class _Parts:
                 # Title lines in later parts are recognised by the names in this one.
                 self.naming = self.naming if self.naming.expected else replace(self.naming, expected=grid.names)
                 names = list(grid.names)
-            grid = self._matched(grid, names)
+            grid = with_names_of(grid, names)
             self._require_same(grid, first)
             names += [name for name in grid.names if name not in names]
             delimiters[grid.delimiter] = None
@@ -146,11 +146,6 @@ class _Parts:
                 raise UnreadableInput(error.problem, error.code, hint=f"{error.hint} {_NO_PART}".strip()) from None
         if empty == len(self.delivery.parts):
             raise EmptyInput(f"all files of {self.delivery.label} are empty (zero bytes).", hint="Check the delivery.")
-
-    def _matched(self, grid: Grid, names: list[str]) -> Grid:
-        unclaimed = [name for name in names if name not in grid.names]
-        matched = {name: name if name in names else find_column(name, unclaimed) or name for name in grid.names}
-        return renamed(grid, matched) if matched else grid
 
     def _require_same(self, grid: Grid, first: Grid) -> None:
         lacks, more = ([name for name in a.names if name not in b.names] for a, b in ((first, grid), (grid, first)))
@@ -197,7 +192,7 @@ class _Parts:
             return replace(block, columns=columns, share=_STEPS * block.share // max(part.extent, block.share, 1))
 
         for grid in self._grids():
-            grid = self._matched(grid, names)
+            grid = with_names_of(grid, names)
             if unknown := [name for name in grid.names if name not in names]:
                 raise UnreadableInput(f"{grid.label} gained {listed(unknown)} while it was read.", hint="Try again.")
             for parse in grid.blocks():

@@ -25,33 +25,29 @@ class Findings:
         self.learned: dict[str, Any] = {}
         self._notices: dict[str, str] = {}
         self._told: set[str] = set()
-        self._harmless: set[str] = set()
         self._rejects: list[pa.RecordBatch] = []
         self._rejected_keys: list[pa.Table] = []
         self._rows_read = 0
 
-    def note(self, topic: str, text: str, *, is_harmless: bool = False) -> None:
+    def note(self, topic: str, text: str) -> None:
         """Only the first notice on a topic is kept, so that neither a second pass nor a thousand parts repeat it.
 
-        `--strict` refuses it unless it is harmless, so its text must name a way to settle it.
+        It tells what was done. `--strict` refuses it, so it must name the flag that says the same.
         """
         self._notices.setdefault(topic, text)
-        if is_harmless:
-            self._harmless.add(topic)
 
     @property
     def is_silent(self) -> bool:
-        return self._notices.keys() <= self._harmless
+        return not self._notices
 
     @contextmanager
     def on_trial(self) -> Iterator[None]:
         """Starts with nothing found, and forgets what is."""
-        kept, self._notices, self._harmless = (self._notices, self._harmless, self.learned), {}, set()
-        self.learned = {}
+        kept, self._notices, self.learned = (self._notices, self.learned), {}, {}
         try:
             yield
         finally:
-            self._notices, self._harmless, self.learned = kept
+            self._notices, self.learned = kept
 
     def count(self, rows: int, rejects: list[pa.RecordBatch], keys: list[pa.Table]) -> None:
         """A file has been read to its end."""
@@ -78,8 +74,8 @@ class Findings:
     def tell(self, *, strict: bool) -> None:
         untold = {topic: text for topic, text in self._notices.items() if topic not in self._told}
         self._told.update(untold)
-        if strict and (doubts := [text for topic, text in untold.items() if topic not in self._harmless]):
-            raise Refused("\n  ".join(["--strict refuses a file that gets a notice:", *doubts]), "strict")
+        if strict and untold:
+            raise Refused("\n  ".join(["--strict refuses a file that gets a notice:", *untold.values()]), "strict")
         for text in untold.values():
             notice(text)
 

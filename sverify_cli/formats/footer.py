@@ -252,7 +252,7 @@ def footer_length(
 
     A count that is only remembered never takes what looks like a row.
     """
-    usual, before = options.usual("skip_footer"), options.habits.get("footer_label", "").split("\n")
+    usual, before = options.usual("skip_footer"), options.remembered.get("footer_label", "").split("\n")
     # With no row above to go by, a line that starts with a number is taken for one.
     footer_labels = set(before) - {"", _label(above or ["9"])}
 
@@ -262,7 +262,7 @@ def footer_length(
     length = len(list(dropwhile(lambda row: not starts_footer(row), closing)))
     if options.skip_footer:
         # A script may pass the same count every night.
-        if length < len(closing) and footer_labels and usual == options.habits.get("skip_footer"):
+        if length < len(closing) and footer_labels and usual == options.remembered.get("skip_footer"):
             raise AmbiguousLine(
                 f"{label} does not end in its usual footer, so --skip-footer {usual} may leave out a row.",
                 closing[0],

@@ -88,7 +88,7 @@ class Header:
 def skips_to_try(naming: Naming) -> list[int]:
     """A remembered `--skip-rows` gives way to a file that has no title."""
     given = naming.options.skip_rows
-    return [naming.options.habits.get("skip_rows", 0), 0] if given is None else [given]
+    return [naming.options.remembered.get("skip_rows", 0), 0] if given is None else [given]
 
 
 def find_header(
@@ -125,7 +125,7 @@ def _header_row(
 def known_header(rows: Sequence[Row], naming: Naming) -> int | None:
     """The row that names exactly the expected columns, or is the header that `--columns` replaced before."""
     for number, row in enumerate(() if naming.options.no_header else rows):
-        if naming.is_exactly(filled(row)) or list(row) == naming.options.habits.get("replaced_header"):
+        if naming.is_exactly(filled(row)) or list(row) == naming.options.remembered.get("replaced_header"):
             # Rows of data above it would be lost, so what is above must look like titles.
             after_gap = 0 < number <= _MOST_TITLE_ROWS and not filled(rows[number - 1])
             are_titles = all(len(above) < len(row) or len(filled(above)) <= (len(row) > 2) for above in rows[:number])

@@ -33,9 +33,9 @@ class Naming:
 
     def changed(self, names: Sequence[str]) -> dict[str, str]:
         """What `--rename` and `--drop` leave of these names, each with what it becomes."""
-        if list(names) == list(self.expected) and self.options.habits:
+        if list(names) == list(self.expected) and self.options.remembered:
             # These are the table's own names, as it writes them.
-            return Naming(replace(self.options, habits={}), ()).changed(names)
+            return Naming(replace(self.options, remembered={}), ()).changed(names)
         changes = {find_column(old, names): new for old, new in self._changes.items()}
         return {name: new for name in names if (new := changes.get(name, name)) is not None}
 
@@ -74,9 +74,11 @@ class Naming:
 
     def replaced_header(self, findings: Findings) -> list[str]:
         """The header that the same names replaced in an earlier part or delivery, if any."""
-        habits = self.options.habits
-        are_usual = list(self.options.usual("columns")) == habits.get("columns")
-        return list(findings.learned.get("replaced_header") or (habits.get("replaced_header", ()) if are_usual else ()))
+        remembered = self.options.remembered
+        are_usual = list(self.options.usual("columns")) == remembered.get("columns")
+        return list(
+            findings.learned.get("replaced_header") or (remembered.get("replaced_header", ()) if are_usual else ())
+        )
 
     def in_place_of(self, header: Sequence[str], place: object, findings: Findings) -> list[str] | None:
         """The names of `--columns`, if they apply to a file with this header."""

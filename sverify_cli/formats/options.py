@@ -53,7 +53,8 @@ class ReadOptions:
     pad_short_rows: bool = False
     forget: bool = False
     """Ignore what the source remembers, and have it remember only these options."""
-    habits: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    remembered: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """What the source has stored of earlier files. `over` fills it in."""
     no_header: bool = False
     columns: Sequence[str] = ()
     """A list of names, or one string as the flag takes it."""
@@ -122,37 +123,33 @@ class ReadOptions:
         names = ("types", "all_text", "columns", "fill_missing", "rejects", *_BY_COLUMN)
         return any(getattr(self, name) for name in names)
 
-    @property
-    def remembered(self) -> Mapping[str, Any]:
-        return self.habits
-
     def usual(self, name: str) -> Any:
         """An option as it is given now, else as the source remembers it."""
         given = getattr(self, name)
         if name == "rename":
             # A name that is wanted now must not be renamed away by an earlier night's option.
-            kept = {old: new for old, new in self.habits.get(name, {}).items() if old not in given.values()}
+            kept = {old: new for old, new in self.remembered.get(name, {}).items() if old not in given.values()}
             return {old: given.get(new, new) for old, new in kept.items()} | dict(given)
         if name in _BY_COLUMN:
-            return list(dict.fromkeys([*self.habits.get(name, ()), *given]))
+            return list(dict.fromkeys([*self.remembered.get(name, ()), *given]))
         is_given = given is not None and given is not False and given not in ((), [])
-        return given if is_given else self.habits.get(name, given)
+        return given if is_given else self.remembered.get(name, given)
 
-    def over(self, remembered: Mapping[str, Any]) -> "ReadOptions":
+    def over(self, stored: Mapping[str, Any]) -> "ReadOptions":
         """These options, completed by those that a source remembers."""
         if self.forget:
             return self
-        meanings = {name: remembered[name] for name in _MEANINGS if name in remembered and not getattr(self, name)}
-        meanings["null"] = list(dict.fromkeys([*remembered.get("null", ()), *self.null]))
-        habits = {name: remembered[name] for name in (*_LAYOUT, *_BY_COLUMN, *_LEARNED) if name in remembered}
+        meanings = {name: stored[name] for name in _MEANINGS if name in stored and not getattr(self, name)}
+        meanings["null"] = list(dict.fromkeys([*stored.get("null", ()), *self.null]))
+        remembered = {name: stored[name] for name in (*_LAYOUT, *_BY_COLUMN, *_LEARNED) if name in stored}
         for pair in _ALTERNATIVES:
             if any(getattr(self, name) for name in pair):
-                habits = {name: habit for name, habit in habits.items() if name not in pair}
-        return replace(self, **meanings, habits=habits)
+                remembered = {name: value for name, value in remembered.items() if name not in pair}
+        return replace(self, **meanings, remembered=remembered)
 
     def to_remember(self) -> dict[str, Any]:
         """Column types are left out: the schema keeps them."""
-        values = {**self.habits, **{name: self.usual(name) for name in (*_MEANINGS, *_LAYOUT, *_BY_COLUMN)}}
+        values = {**self.remembered, **{name: self.usual(name) for name in (*_MEANINGS, *_LAYOUT, *_BY_COLUMN)}}
         kept = {name: list(value) if isinstance(value, tuple) else value for name, value in values.items() if value}
         if values["skip_footer"] == 0:  # It says that the last line is a row, which no value at all leaves open.
             kept["skip_footer"] = 0

@@ -8,8 +8,7 @@ import pyarrow as pa
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.arrow import typed_grid
 from sverify_cli.formats.combined import combined_grid
-from sverify_cli.formats.csv.dialect import Dialect
-from sverify_cli.formats.csv.habits import asked_syntax
+from sverify_cli.formats.csv.dialect import Dialect, asked_syntax
 from sverify_cli.formats.csv.read import CsvBody
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.findings import Findings
@@ -55,11 +54,13 @@ def load(grid: Grid, target: Target, options: ReadOptions, findings: Findings) -
 
 def load_line(line: str, label: str, target: Target, options: ReadOptions, findings: Findings) -> MemoryBag:
     """One row, typed as a line of CSV in the table's column order."""
-    usual = {name: options.habits[name] for name in ("money", "percent", "currencies") if name in options.habits}
-    if len(orders := set(options.habits.get("date_orders", {}).values())) == 1:
+    usual = {
+        name: options.remembered[name] for name in ("money", "percent", "currencies") if name in options.remembered
+    }
+    if len(orders := set(options.remembered.get("date_orders", {}).values())) == 1:
         usual["date_orders"] = {options.delimiter or ",": orders.pop()}
     options = replace(
-        options, habits=usual, rejects=None, max_rejects=None, escape=options.escape or "none", comment=""
+        options, remembered=usual, rejects=None, max_rejects=None, escape=options.escape or "none", comment=""
     )
     file = TextFile(f"{label} {line!r:.80}", spooled([os.fsencode(line) + b"\n"]), findings)
     syntax = replace(asked_syntax(file, options), delimiter=options.delimiter or ",")

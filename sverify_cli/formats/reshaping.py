@@ -1,7 +1,7 @@
 """One grid made from another, without reading it."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.grid import Block, Grid, Lines
+from sverify_cli.rows.types import find_column
 
 
 def renamed(grid: Grid, names: Mapping[str, str]) -> Grid:
@@ -55,3 +56,10 @@ def mapped(grid: Grid, change: Callable[[Block], Block], description: str) -> Gr
         blocks=lambda: (partial(changed, parse) for parse in grid.blocks()),
         lines=grid.lines and with_change(grid.lines),
     )
+
+
+def with_names_of(grid: Grid, names: Sequence[str]) -> Grid:
+    """Each column that differs from one of `names` only in case or spaces takes that name."""
+    unclaimed = [name for name in names if name not in grid.names]
+    matched = {name: name if name in names else find_column(name, unclaimed) or name for name in grid.names}
+    return renamed(grid, matched) if matched else grid

@@ -16,10 +16,10 @@ from sverify_cli import __version__
 from sverify_cli.errors import Refused
 from sverify_cli.events import progress
 from sverify_cli.formats.ambiguity import Review, Undecided
+from sverify_cli.formats.bad_cells import conversion_error, keys_of, sifted
 from sverify_cli.formats.columns import Column, Planner
 from sverify_cli.formats.findings import Findings, rejects_batch
 from sverify_cli.formats.grid import Block, Grid
-from sverify_cli.formats.misfits import conversion_error, keys_of, sifted
 from sverify_cli.formats.options import MIXED, ReadOptions
 from sverify_cli.formats.sparse import is_sparse, sparse_batches
 from sverify_cli.formats.target import Target

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from sverify_cli.operations.read import Mode
-from sverify_cli.values.python_rows import Row
+from sverify_cli.values.cast import Row
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.reshaping import renamed
+from sverify_cli.formats.reshaping import renamed, with_names_of
 from sverify_cli.formats.spool import held
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
@@ -88,7 +88,7 @@ class _Given:
         """As `replace --allow-schema-change` would read it, but nothing is in doubt in the columns to `ignore`."""
         options, layout = self.options.over(entry.read_options), layout_of(entry.contents)
         with self.findings.reading(options):
-            if (grid := self.grid(options, Target(layout, key=version.key, rows=lambda: version.rows))) is None:
+            if (grid := self.grid(options, Target(layout, key=key, rows=lambda: version.rows))) is None:
                 return self.side(MemoryBag.empty(version.rows.schema))
             unmatched = [name for name in grid.names if not find_column(name, layout.names)]
             ignored = require_columns(ignore, layout.names + unmatched, "--ignore")
@@ -152,11 +152,12 @@ def _files(files: Sequence[_Given], key: Sequence[str], ignore: Sequence[str]) -
     with ExitStack() as stack:
         for file in reversed(files):
             stack.enter_context(file.findings.reading(file.options))
-        grids = [file.grid(file.options, Target()) for file in files]
+        grids = [file.grid(file.options, Target(key=key)) for file in files]
         if not (present := list(filter(None, grids))):
             raise UnreadableInput(f"neither {files[0].label} nor {files[1].label} has columns.", hint="Check both.")
         # A side that has no columns takes the other's.
         old, new = (grid or replace(present[0], blocks=lambda: iter(()), lines=None) for grid in grids)
+        new = with_names_of(new, old.names)
         bags = typed_together(
             (old, files[0].options, files[0].findings), (new, files[1].options, files[1].findings), key, ignore
         )

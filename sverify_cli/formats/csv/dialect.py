@@ -8,7 +8,6 @@ from itertools import islice, pairwise
 from os.path import commonprefix
 
 from sverify_cli.errors import UnreadableInput, listed
-from sverify_cli.formats.csv.habits import asked_syntax
 from sverify_cli.formats.csv.syntax import LINE_END, CsvSyntax, literal
 from sverify_cli.formats.grid import AmbiguousLine, require_few_columns
 from sverify_cli.formats.header import (
@@ -25,7 +24,9 @@ from sverify_cli.formats.header import (
     skips_to_try,
 )
 from sverify_cli.formats.names import Naming
+from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import TextFile
+from sverify_cli.locations.seekable import BLOCK_SIZE
 
 DELIMITERS = ",\t;|"
 _SAMPLE_SIZE = 1 << 20
@@ -73,7 +74,7 @@ def find_dialect(file: TextFile, naming: Naming, default: str) -> Dialect:
     hint = _EXCEL_HINT.match(file.read(start, 256))
     if hint and hint[0].strip(b'"\r\n').decode() not in naming.expected:
         start, delimiter = start + hint.end(), delimiter or hint[1].decode()
-    usual = options.habits.get("delimiter")
+    usual = options.remembered.get("delimiter")
     candidates = [delimiter] if delimiter else dict.fromkeys([usual or default, default, *DELIMITERS])
     asked = asked_syntax(file, options)
     by_skip = {
@@ -222,3 +223,42 @@ def _as_wide_as_rows(header: Header, body: list[list[str]], sample: _Sample, row
     # `Smith, J` before an empty last cell looks the same, which only a second row would show.
     is_shifted = len(body) == 1 and any(cell.startswith(" ") for cell in body[0])
     return header if any(names[width:]) or is_shifted else replace(header, names=padded(names[:width], width))
+
+
+def asked_syntax(file: TextFile, options: ReadOptions) -> CsvSyntax:
+    """That of the options, with no delimiter yet. A remembered one gives way to the CSV that this tool writes."""
+    syntax = CsvSyntax(
+        ",",
+        quotes=options.usual("quote") != "none",
+        escapes=options.usual("escape") == "backslash",
+        trims=options.usual("trim"),
+        comment=options.usual("comment"),
+    )
+    as_given = replace(syntax, quotes=options.quote != "none", escapes=options.escape == "backslash")
+    if syntax == as_given or not any(_is_as_written(file, replace(syntax, delimiter=gap), options) for gap in ",\t"):
+        return syntax
+    if syntax.escapes != as_given.escapes and any(b"\\" in block for block in file.blocks()):
+        file.findings.note(
+            "escapes",
+            f"{file.label} is quoted as this tool writes it, so its backslashes are read as text, "
+            "as --escape none would.",
+        )
+    return as_given
+
+
+def _is_as_written(file: TextFile, syntax: CsvSyntax, options: ReadOptions) -> bool:
+    """Whether the file has quotes just where our writer would put them, given what the source remembers."""
+    gap, backslash = literal(syntax.delimiter), r"\\" * syntax.escapes
+    # With literal quotes, a value over several lines is more likely two stray quotes.
+    inside = r'(?:[^"]|"")*+' if syntax.escapes else r'(?:[^"\r\n]|"")*+'
+    reasons = [rf'[^"]*(?:""|[{gap}{backslash}\r\n]| ")', '"', " ", *(f'{literal(each)}"' for each in options.null)]
+    reasons += [literal(syntax.comment)] if syntax.comment else []
+    bare = rf'[^"{gap}{backslash}\r\n]*+'
+    row_field, header_field = rf'(?:"(?={"|".join(reasons)}){inside}"|{bare})', rf'(?:"{inside}"|{bare})'
+    header, row = (rf"{field}(?:{gap}{field})*+{LINE_END}" for field in (header_field, row_field))
+    offset, pattern = file.start, f"{header}(?:{row})*+"
+    while data := file.read(offset, BLOCK_SIZE):
+        if not (found := re.match(pattern.encode(), data)) or not found.end():
+            return False
+        offset, pattern = offset + found.end(), f"(?:{row})*+"
+    return True

@@ -70,7 +70,7 @@ def _choose_sheet(workbook: Workbook, label: str, naming: Naming) -> str:
             f"{label} has no sheet or table {options.sheet!r}.{suggestion(options.sheet, names)}",
             hint=f"It has {listed(names)}.",
         )
-    if (usual := options.habits.get("sheet")) in names:
+    if (usual := options.remembered.get("sheet")) in names:
         return str(usual)
     if not names:
         raise UnreadableInput(f"{label} has no sheets.", hint="Fetch it again.")
