@@ -17,7 +17,15 @@ from sverify_cli.formats.reshaping import renamed
 from sverify_cli.formats.text import TextFile
 from sverify_cli.rows.buffers import leaf_types
 from sverify_cli.rows.conversion import ConversionError
-from sverify_cli.rows.layout import BATCH_ROWS, all_laid_out, bounded, plain_batch, regrouped, with_categories
+from sverify_cli.rows.layout import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    all_laid_out,
+    bounded,
+    plain_batch,
+    regrouped,
+    with_categories,
+)
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import plain_schema, require_distinct_names
 from sverify_cli.values.cells import Cells
@@ -31,11 +39,13 @@ def read_parquet(source: TextFile, naming: Naming) -> Grid:
         file = open_parquet(source)
         layout, extent = file.schema_arrow, file.metadata.num_rows
         index = RangeIndex.of(layout, extent)
+        size = sum(file.metadata.row_group(number).total_byte_size for number in range(file.num_row_groups))
+        batch_rows = max(1, min(BATCH_ROWS // 2, 4 * BATCH_BYTES * extent // max(size, 1)))
 
     def batches() -> Iterator[pa.RecordBatch]:
         with unless_broken(source.label, "Parquet"):
             rows = 0
-            for batch in file.iter_batches(BATCH_ROWS // 2):
+            for batch in file.iter_batches(batch_rows):
                 batch.validate(full=True)
                 yield batch.append_column(index.name, index.column(rows, batch.num_rows)) if index else batch
                 rows += batch.num_rows

@@ -72,7 +72,7 @@ def closest_to_table(grid: Grid, stored: StoredRows) -> Grid:
             for parse in islice(reading.blocks(), 1):
                 block = parse()
                 # A line of totals need not fit the types.
-                for others in ([], suspects(block, (), is_last=True).tolist()):
+                for others in (np.empty(0, np.int64), suspects(block, (), is_last=True)):
                     rows = np.delete(np.arange(len(block)), [*block.strays, *others])
                     if (found := stored.among(reading, block.take(rows))) is not None:
                         return len(found)

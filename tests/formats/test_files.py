@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import subprocess
+from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -243,3 +244,8 @@ def test_mutated_files_are_read_or_refused(cli, content, edits, options):
         assert result.status in (0, 2, 3), result.err
         assert result.status == 0 or any(word in result.err for word in ("delivery", *" ".join(options).split()))
     assert store_files() == before
+
+
+def test_parquet_that_outgrows_memory_is_not_called_damaged(cli, monkeypatch):
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", mock.Mock(side_effect=pa.ArrowMemoryError("malloc failed")))
+    cli.refused("source init t -", stdin=SAME_TABLE["parquet"], code="out-of-memory", status=4)
