@@ -67,8 +67,8 @@ class _Evidence:
     may_be_thousands: bool = False
     """Some number is like 870 or 12.500, which a program that prints fractions would write as 870.0 and 12.5."""
     currencies: dict[str, Example | None] = field(default_factory=dict)
-    places: set[int] = field(default_factory=set)
-    has_last_zero: bool = False
+    fractions: set[str] = field(default_factory=set)
+    """The forms of a key's fractions, with 9 for any digit but a last zero: 2.10 has `90`, and 2 the empty one."""
     has_text_with_last_zero: bool = False
 
     def watch(self, block: Block) -> None:
@@ -84,7 +84,11 @@ class _Evidence:
             for symbol in symbols.drop_null().unique().to_pylist():
                 self.currencies.setdefault(symbol, self._example(block, pc.equal(symbols, symbol)))
         if self.column.is_inferred and reading.spelling == STANDARD:
-            self._watch_zeros(cells.present)
+            self._watch_text_cells(cells.present)
+        if self.column.is_inferred and self.column.is_key and reading.choice == POINT:
+            digits = pc.replace_substring_regex(cells.bare.drop_null(), r"^[^.]*\.?", "")
+            forms = pc.replace_substring_regex(pc.unique(digits), r"[1-9]|0\B", "9")
+            self.fractions.update(pc.unique(forms).to_pylist())
 
     def _watch_spelling(self, block: Block, spelling: Spelling, cells: Cells) -> None:
         if (flags := spelling.ambiguous(cells.present)) is None:
@@ -93,23 +97,21 @@ class _Evidence:
         if flags.true_count and self.ambiguous is None:
             self.ambiguous = self._example(block, spelling.ambiguous(cells))
         if not (spelling.is_of_dates or self.may_be_thousands or cells.from_json):
-            self.may_be_thousands = cells.present.spelled(r"[^.]*|.*0\D*").true_count > 0
+            self.may_be_thousands = cells.present.spelled(r"\D*\d+\D*|.*\.\d\d0\D*").true_count > 0
 
-    def _watch_zeros(self, cells: Cells) -> None:
+    def _watch_text_cells(self, cells: Cells) -> None:
         if cells.literal is not None and cells.literal.false_count:
             has_zero = cells.spelled(r".*\.\d*0")
             if self.spelling is None:  # --decimal-point has said that 12.500 is a number.
                 has_zero = pc.and_not(has_zero, matches(cells.bare, MAYBE_GROUPED))
             self.has_text_with_last_zero |= has_zero.true_count > 0
-        if self.column.is_key:
-            self.has_last_zero |= matches(cells.bare, r".*\.\d*[1-9]0+").true_count > 0
-            fractions = pc.struct_field(pc.extract_regex(cells.bare, r"\.(?P<fraction>\d+)"), 0)
-            self.places.update(pc.binary_length(fractions).drop_null().unique().to_pylist())
 
     @property
     def loses_zeros(self) -> bool:
-        """In a key that has 2.9 and 2.10, or in a workbook's text cell, the last zero is part of a name."""
-        return self.has_text_with_last_zero or (self.has_last_zero and len(self.places) > 1)
+        """In a workbook's text cell, or a key that has 2.9 and 2.10, or 2 and 2.0, the last zero is part of a name."""
+        places = {len(form) for form in self.fractions if form}
+        has_last_zero = any(form.endswith("90") for form in self.fractions)
+        return self.has_text_with_last_zero or (has_last_zero and len(places) > 1) or {"", "0"} <= self.fractions
 
     def _example(self, block: Block, flags: pa.Array) -> Example | None:
         return self.example_at(block, np.flatnonzero(as_mask(flags))) if flags.true_count else None

@@ -105,8 +105,8 @@ class Column:
         return cells if text is cells.present else cells.with_present(text)
 
     def tolerant(self, cells: Cells) -> Cells:
-        """With N/A and its like as NULL, unless the column turns out to be text."""
-        return cells if self.is_typed or cells.has_common_markers else cells.with_common_markers()
+        """With N/A and its like as NULL, unless the column turns out to be text. In a key, they tell rows apart."""
+        return cells if self.is_typed or self.is_key or cells.has_common_markers else cells.with_common_markers()
 
     def cell_at(self, block: Block, row: int) -> str:
         return f"{block.place(row)}, {self.named_value(block, row)}"

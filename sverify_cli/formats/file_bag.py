@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from sverify_cli.errors import Refused, UnreadableInput
 from sverify_cli.formats.arrow import unless_broken
 from sverify_cli.formats.delivery import Delivery, InputFile
 from sverify_cli.formats.findings import Findings
@@ -21,6 +24,7 @@ from sverify_cli.rows.bag import Bag, Columns
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.rows.types import find_column, plain_schema, require_columns
+from sverify_cli.values.cells import Cells
 
 
 def file_bag(location: Location, options: ReadOptions, text_columns: Sequence[str] = ()) -> Bag:
@@ -33,7 +37,10 @@ def file_bag(location: Location, options: ReadOptions, text_columns: Sequence[st
             return _ForeignParquet(file)
         grid = read_grid(delivery, Target(), options)
         delivery.tell_partial()
-        return _read(grid, options, delivery.findings, text_columns)
+        try:
+            return _read(grid, options, delivery.findings, text_columns)
+        except Refused as error:  # No write was turned down: the file could not be read.
+            raise UnreadableInput(error.problem, error.code, hint=error.hint) from None
 
 
 def _read(grid: Grid, options: ReadOptions, findings: Findings, text_columns: Sequence[str]) -> Bag:
@@ -41,13 +48,23 @@ def _read(grid: Grid, options: ReadOptions, findings: Findings, text_columns: Se
     own = require_columns(declared, grid.names, "--type") if text_columns else []
     found = (find_column(name, grid.names) for name in text_columns)
     texts = [name for name in found if name and name not in own and grid.field(name) is None]
-    if grid.delimiter is None:
-        # JSON and Excel tell a number from a string, so there only a date is a guess.
-        rows = TypedRows(grid, Target(), options, findings).feed(spooled)
-        if not (texts := [name for name in texts if pa.types.is_temporal(rows.schema.field(name).type)]):
-            return rows
-    options = replace(options, types={**dict.fromkeys(texts, "string"), **options.types})
-    return TypedRows(grid, Target(), options, findings).feed(spooled)
+
+    def read(names: Sequence[str]) -> Bag:
+        as_text = replace(options, types={**dict.fromkeys(names, "string"), **options.types})
+        return TypedRows(grid, Target(), as_text, findings).feed(spooled)
+
+    if grid.delimiter is not None or not texts:
+        return read(texts)
+    # JSON and Excel tell a number from a string, and a number there is no text.
+    first = [parse() for parse in islice(grid.blocks(), 1)]
+    strings = [name for name in texts for block in first if _has_strings(block.columns[name].present)]
+    rows = read(strings)
+    dates = [name for name in texts if pa.types.is_temporal(rows.schema.field(name).type)]
+    return read([*strings, *dates]) if dates else rows
+
+
+def _has_strings(cells: Cells) -> bool:
+    return cells.literal is None or bool(pc.and_not(cells.bare.is_valid(), cells.literal).true_count)
 
 
 def _is_plain(source: InputFile) -> bool:

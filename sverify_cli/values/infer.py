@@ -13,8 +13,10 @@ from sverify_cli.rows.conversion import ConversionError, checked_cast
 from sverify_cli.values import amounts, numbers, times
 from sverify_cli.values.cells import Cells, matches, may_hold, require
 from sverify_cli.values.date_formats import EXCEL, SERIAL, format_flags, formatted_dates
+from sverify_cli.values.json_members import Members
+from sverify_cli.values.json_tokens import as_cells
 from sverify_cli.values.locale import STANDARD, Locale, spelled
-from sverify_cli.values.parse import list_items, parse, parse_scalar, struct_fields
+from sverify_cli.values.parse import list_items, parse, parse_scalar, struct_members
 from sverify_cli.values.readings import (
     COMMA,
     DECIMAL_DIGITS,
@@ -305,24 +307,31 @@ def _list_reading(locale: Locale, items: Candidates | None) -> Reading:
     return Reading(kind, lists, widen)
 
 
+def _is_sparse(members: Members, cells: Cells) -> bool:
+    """Objects that each have a few of very many keys are a lookup table too."""
+    objects = len(cells) - cells.bare.null_count
+    return len(members) > 100 and 50 * members.value_count < objects * len(members)
+
+
 def _struct_reading(locale: Locale, fields: dict[str, Candidates]) -> Reading:
     kind = pa.struct([(name, each[0].type) for name, each in fields.items()])
 
     def structs(cells: Cells) -> pa.Array:
         _require_containers(cells)
-        found = struct_fields(cells, _MOST_STRUCT_FIELDS)
+        found = struct_members(cells)
         if not fields or found.keys() - fields.keys():
             raise ConversionError
         absent = Cells(pa.nulls(len(cells), pa.string()), pa.nulls(len(cells), pa.bool_()), from_json=True)
-        children = [each[0].parse(found.get(name, absent)) for name, each in fields.items()]
+        children = [each[0].parse(as_cells(found[name]) if name in found else absent) for name, each in fields.items()]
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=cells.bare.is_null())
 
     def widen(cells: Cells) -> Reading:
         _require_containers(cells)
-        found = struct_fields(cells, _MOST_STRUCT_FIELDS)
-        if len(fields.keys() | found.keys()) > _MOST_STRUCT_FIELDS:
+        found = struct_members(cells)
+        if len(fields.keys() | found.keys()) > _MOST_STRUCT_FIELDS or _is_sparse(found, cells):
             raise ConversionError
         fresh = _of_members(locale)
-        return _struct_reading(locale, fields | {key: _narrowed(fields.get(key, fresh), found[key]) for key in found})
+        wider = {key: _narrowed(fields.get(key, fresh), as_cells(found[key])) for key in found}
+        return _struct_reading(locale, fields | wider)
 
     return Reading(kind, structs, widen)

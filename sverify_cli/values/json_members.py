@@ -49,6 +49,10 @@ class Members(Mapping[str, pa.Array]):
     def __len__(self) -> int:
         return len(self._spans)
 
+    @property
+    def value_count(self) -> int:
+        return len(self._values)
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._spans)
 

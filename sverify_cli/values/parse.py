@@ -112,18 +112,16 @@ def list_items(cells: Cells) -> tuple[Ints, Cells]:
     return offsets, as_cells(tokens.texts())
 
 
-def struct_fields(cells: Cells, most: int) -> dict[str, Cells]:
-    """The keys are counted first, since each field takes as much memory as the column is long."""
-    if len(members := Members(_containers(cells, "{"))) > most:
-        raise ConversionError
-    return {key: as_cells(texts) for key, texts in members.items()}
+def struct_members(cells: Cells) -> Members:
+    """Count them before making cells of them: each key takes as much memory as the column is long."""
+    return Members(_containers(cells, "{"))
 
 
 def _parse_struct(cells: Cells, kind: pa.DataType) -> pa.Array:
-    found = struct_fields(cells, kind.num_fields)
+    found = struct_members(cells)
     if found.keys() - {field.name for field in kind}:
         raise ConversionError
-    fields = [parse(found[f.name], f.type) if f.name in found else pa.nulls(len(cells), f.type) for f in kind]
+    fields = [parse(as_cells(found[f.name]), f.type) if f.name in found else pa.nulls(len(cells), f.type) for f in kind]
     return pa.StructArray.from_arrays(fields, fields=list(kind), mask=cells.bare.is_null())
 
 

@@ -10,6 +10,9 @@ from decimal import Decimal
 import pytest
 
 from sverify_cli.formats.csv import read as csv_reader
+from sverify_cli.formats.file_bag import file_bag
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.locations.locate import locate
 from tests.formats.made import workbook, zipped
 from tests.support import write
 
@@ -217,6 +220,9 @@ def test_last_zeros_are_kept_only_in_a_key_or_a_text_cell(cli):
     for name, night, flags, expected in (
         ("price", file(["7.5", "7.50"], name="a"), "", [7.5, 7.5]),
         ("fixed", file(["7.50", "2.25"], name="b"), "--key v", [7.5, 2.25]),
+        ("floats", file(["48.0", "48.25"], name="c"), "--key v", [48, 48.25]),
+        ("whole", file(["2", "2.0"], name="d"), "--key v", ["2", "2.0"]),
+        ("marked", file(["1", "-", "NA"], name="e"), "--key v", ["1", "-", "NA"]),
         ("clause", file(["4.10", "4.2"], "xlsx"), "", ["4.10", "4.2"]),
     ):
         cli(f"source init {name} {night} {flags}")
@@ -281,6 +287,20 @@ def test_diff_compares_the_text_of_a_column_that_both_files_leave_open(cli):
     longer = file(["03/04/2030", "05/06/2030", "25/12/2030"])
     for sides in (f"{old} {longer}", f"{longer} {old}"):
         assert len(cli(f"diff {sides}", status=1).out.splitlines()) == 2
+
+
+def test_query_refuses_what_a_source_would(cli):
+    command = f"query 'SELECT max(v) FROM f' --file f={file(['03/04/2030'])}"
+    cli.refused(command, "--date-format %d/%m/%Y", code="ambiguous-value", status=2)
+    assert cli(f"{command} --date-format %d/%m/%Y").out.split()[1] == "2030-04-03"
+
+
+@pytest.mark.parametrize("kind", ["csv", "json", "xlsx"])
+def test_a_column_that_a_contract_calls_text_is_read_as_written(cli, kind):
+    night = locate(file(["03/04/2030"], kind, price=["$5"]))
+    assert file_bag(night, ReadOptions(), ["v", "price"]).table(["v", "price"]).to_pylist() == [
+        {"v": "03/04/2030", "price": "$5"}
+    ]
 
 
 def test_diff_does_not_take_dollars_for_euros(cli):

@@ -244,6 +244,12 @@ def test_json_columns_are_in_the_order_of_the_fullest_object(cli, monkeypatch):
     assert list(cli.types("t")) == ["a", "b", "c"]
 
 
+def test_objects_with_a_few_of_many_keys_stay_json_text(cli, monkeypatch):
+    monkeypatch.setattr(json_grid, "BLOCK_SIZE", 1 << 20)
+    cli.init("t", "".join(json.dumps({"v": {f"k{n}": n}}) + "\n" for n in range(120)), suffix="jsonl")
+    assert values(cli)[:2] == ['{"k0":0}', '{"k1":1}']
+
+
 def test_json_and_csv_give_one_digest(cli):
     cli.init("t", 'id,text,at\n1,"é ""q"" \\",2030-06-01T00:00:00Z\n2,,\n')
     records = [{"id": 1, "text": 'é "q" \\', "at": "2030-06-01T00:00:00Z"}, {"id": 2}]
