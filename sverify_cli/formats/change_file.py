@@ -37,7 +37,7 @@ def load_change(delivery: Delivery, table: Target, options: ReadOptions, op_colu
         return Change(*(_load_side(delivery, only, side, table, options) for side in ("deletes", "inserts")))
 
     require_free(op_column, table.names)
-    target = replace(table, layout=pa.schema([(op_column, pa.string()), *table.layout]))
+    target = replace(table, layout=pa.schema([(op_column, pa.string()), *(table.layout or ())]))
     grid = read_grid(delivery, target, options)
     if (op_in_file := find_column(op_column, grid.names)) is None:
         raise UnreadableInput(
