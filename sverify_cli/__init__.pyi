@@ -28,8 +28,12 @@ from .operations.settings import Guards as Guards
 from .operations.settings import Settings as Settings
 from .operations.status import ProjectStatus as ProjectStatus
 from .operations.status import TableStatus as TableStatus
+from .operations.transaction import Failure as Failure
+from .operations.transaction import TableChange as TableChange
+from .operations.transaction import TransactionResult as TransactionResult
 from .operations.write.write import WriteResult as WriteResult
 from .project import Project as Project
+from .project import StagedProject as StagedProject
 from .static_source import StaticSource as StaticSource
 
 __version__: str

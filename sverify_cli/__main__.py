@@ -19,7 +19,8 @@ def run() -> None:
     signal.signal(signal.SIGPIPE, lambda *_: os._exit(128 + signal.SIGPIPE))
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     # Both shorten start-up: NumPy starts no threads that we never use, and imports trigger no collections.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.putenv("OPENBLAS_NUM_THREADS", "1")  # Not in `os.environ`, which a transaction passes on to its command.
     gc.set_threshold(200_000)
     try:
         from sverify_cli.cli.main import main

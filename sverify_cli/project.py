@@ -5,16 +5,19 @@ Operations are imported where they are used, since `latest` and `log` come throu
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sverify_cli.errors import Refused, UsageError, listed, without_passwords
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import locate, require_stdin_once
+from sverify_cli.locations.undo import STAGE_VARIABLE
 from sverify_cli.operations.descriptions import TableDescription, VersionDescription
 from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.store.directory import ProjectDirectory
@@ -43,6 +46,7 @@ if TYPE_CHECKING:
     from sverify_cli.operations.refresh.report import RefreshReport
     from sverify_cli.operations.sides import Comparable
     from sverify_cli.operations.status import ProjectStatus
+    from sverify_cli.operations.transaction import TransactionResult
     from sverify_cli.operations.write.write import WriteResult
     from sverify_cli.static_source import StaticSource
     from sverify_cli.store.disk import DiskTable
@@ -53,6 +57,7 @@ if TYPE_CHECKING:
 Version = int | str
 """3, or as the command line takes it."""
 Files = FilePath | Sequence[FilePath]
+_Result = TypeVar("_Result")
 
 
 class Project:
@@ -444,8 +449,10 @@ class Project:
         """How these tables stand, or all: whether a view is current, and a source no older than `max_age`."""
         from sverify_cli.operations.status import ProjectStatus, Survey
 
-        survey = Survey(self.store, None if max_age is None else parse_age(max_age, "--max-age"))
-        return ProjectStatus([survey.status(name) for name in names or self._names(None)])
+        age = None if max_age is None else parse_age(max_age, "--max-age")
+        return self.at_one_moment(
+            lambda: ProjectStatus(list(map(Survey(self.store, age).status, names or self._names(None))))
+        )
 
     def readers(self, name: str) -> list[str]:
         """The views that read a table."""
@@ -468,6 +475,7 @@ class Project:
         from sverify_cli.operations.publish import publish
         from sverify_cli.operations.status import lag_of
 
+        self.store.require_no_transaction("publish")
         name, version = parse_reference(reference)
         if version is None and lag_of(self.store, name):
             from sverify_cli.operations.refresh.graph import refresh_to_publish
@@ -483,6 +491,37 @@ class Project:
             table=table,
             key=key,
         )
+
+    # Transactions
+
+    @contextmanager
+    def transaction(
+        self, *, message: str | None = None, dry_run: bool = False, report: FilePath | None = None
+    ) -> Iterator[StagedProject]:
+        """All that is written through the project that this yields commits when the block ends, or nothing does."""
+        from sverify_cli.operations.transaction import transaction
+
+        with transaction(self.store, message=message, dry_run=dry_run, report=report) as (store, result):
+            yield StagedProject(store, result)
+
+    def preview(
+        self,
+        *views: FilePath,
+        audit: bool = False,
+        full: bool = False,
+        force: bool = False,
+        accept: Sequence[str] = (),
+        report: FilePath | None = None,
+    ) -> TransactionResult:
+        """What `refresh` would change or break, in these views and all downstream. Nothing is committed."""
+        from sverify_cli.operations.refresh.refresh import RefreshOptions
+        from sverify_cli.operations.transaction import preview_refresh
+
+        return preview_refresh(self.store, views, RefreshOptions(audit, full, force, as_list(accept)), report)
+
+    def at_one_moment(self, read: Callable[[], _Result]) -> _Result:
+        """Call `read` until no transaction has committed meanwhile, so that it sees all of each or none."""
+        return self.store.at_one_moment(read)
 
     # Contracts
 
@@ -572,7 +611,8 @@ class Project:
         found = self.find_contract(location, at)
         contract = found.contract
         plan_changed = not is_plan(contract.plan, plans) if plans else None
-        return ContractStatus(contract.view, source_statuses(contract, self.store), plan_changed, found.stale)
+        sources = self.at_one_moment(lambda: source_statuses(contract, self.store))
+        return ContractStatus(contract.view, sources, plan_changed, found.stale)
 
     def diff_contracts(self, old: FilePath, new: FilePath, *, object: str | None = None) -> ContractDiff:
         """The promises that `new` drops from `old` and adds to it."""
@@ -597,13 +637,28 @@ class Project:
         dry_run: bool = False,
     ) -> list[Collection]:
         """Remove leftovers of interrupted writes, and the data of versions that `keep` and `older_than` both let go."""
-        from sverify_cli.store.gc import collect
+        from sverify_cli.store.gc import collect, collect_stages
 
+        self.store.require_no_transaction("gc")
         if keep is not None and keep < 1:
             raise UsageError("--keep must be at least 1: the current version always stays.")
         age = None if older_than is None else parse_age(older_than, "--older-than")
         names = self._names(name)
         orphans = set() if name else set(self.store.scratch_names()) - set(map(str.lower, names))
-        return [
+        return collect_stages(self.store, dry_run=dry_run) + [
             collect(self.store, each, keep=keep, older_than=age, dry_run=dry_run) for each in [*names, *sorted(orphans)]
         ]
+
+
+class StagedProject(Project):
+    """A project inside a transaction. It reads its own writes, which nobody else sees yet."""
+
+    def __init__(self, store: ProjectDirectory, result: TransactionResult) -> None:
+        self.store = store
+        self.result = result
+        """What the transaction did, once it has ended."""
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables to start a process with, for it to be inside the transaction too."""
+        return os.environ | {STAGE_VARIABLE: str(self.store.layers.top)}

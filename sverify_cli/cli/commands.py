@@ -26,6 +26,7 @@ JOBS: dict[str, dict[str, dict[str, str | None]]] = {
             "replace": "writing.replace",
             "apply": "writing.apply",
             "restore": "writing.restore",
+            "transaction": "transaction.transaction",
         },
         "Read its rows and changes": {
             "snapshot": "reading.snapshot",

@@ -22,15 +22,18 @@ _MOST_RECORDS = 5
 _WIDEST_CELL = 40
 _PIPE_WIDTH = 120
 _INDENT = 4
+_FOR_MORE_ROWS = "pipe it or use -o"
 _COLOURS = {REMOVED: "red", ADDED: "green", UPDATED: "yellow"}
 
 
-def draw(report: Report, width: int | None, summary: str | None, for_more_columns: str) -> list[Line]:
+def draw(
+    report: Report, width: int | None, summary: str | None, for_more_columns: str, for_more_rows: str = _FOR_MORE_ROWS
+) -> list[Line]:
     """The rows, and below them the summary and what is left out. `for_more_columns` is advice on seeing the rest."""
     if report.pairs is None:
         lines, notes = _draw_rows(report, width, summary, for_more_columns)
     else:
-        lines, notes = _draw_change(report.pairs, width, summary or report.summary)
+        lines, notes = _draw_change(report.pairs, width, summary or report.summary, for_more_rows)
     footer = visible("; ".join(notes))
     parts = textwrap.wrap(footer, width, break_on_hyphens=False) if width else [footer]
     return [*lines, *([(part, "dim")] for part in parts)]
@@ -47,13 +50,13 @@ def _draw_rows(report: Report, width: int | None, summary: str | None, advice: s
     fitting = len(fields) if width is None else max(_columns_within(widths, width), 1)
     notes = [summary or f"{section.total:,} row(s)"]
     if left_out := section.total - len(section.rows):
-        notes.append(f"{left_out:,} more row(s) not shown: pipe it or use -o")
+        notes.append(f"{left_out:,} more row(s) not shown: {_FOR_MORE_ROWS}")
     if hidden := section.schema.names[fitting:]:
         notes.append(f"{len(hidden)} more column(s) from {hidden[0]!r} on: {advice}")
     return _grid(fields, rows, widths[:fitting]), notes
 
 
-def _draw_change(change: PairedChange, width: int | None, summary: str) -> tuple[list[Line], list[str]]:
+def _draw_change(change: PairedChange, width: int | None, summary: str, advice: str) -> tuple[list[Line], list[str]]:
     """A grid where it fits. Otherwise a record for each row, in which an update shows only what changed."""
     room = width or shutil.get_terminal_size((_PIPE_WIDTH, 0)).columns
     sections = list(sections_of(change, width and _MOST_OF_A_KIND))
@@ -73,7 +76,7 @@ def _draw_change(change: PairedChange, width: int | None, summary: str) -> tuple
         if change.deletes and change.inserts and not change.key:
             notes.append("--key shows only the changed cells")
     if left_out := sum(section.total for section in sections) - shown:
-        notes.append(f"{left_out:,} more row(s) not shown: pipe it or use -o")
+        notes.append(f"{left_out:,} more row(s) not shown: {advice}")
     return lines, notes
 
 

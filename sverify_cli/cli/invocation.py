@@ -28,7 +28,7 @@ class CommonOptions:
 class Invocation:
     def __init__(self, output: Output, directory: str | None) -> None:
         self.output = output
-        self._directory = directory
+        self.directory = directory
 
     @classmethod
     def enter(cls, context: typer.Context, options: CommonOptions) -> Self:
@@ -48,7 +48,7 @@ class Invocation:
     def project(self) -> "Project":
         from sverify_cli.project import Project
 
-        return Project(self._directory)
+        return Project(self.directory)
 
 
 def complete_table(context: typer.Context, incomplete: str) -> list[str]:

@@ -32,6 +32,10 @@ def main(arguments: Sequence[str]) -> int:
             traceback.print_exc()
         failure = _as_failure(error, has_committed=bool(output.commits))
         output.fail(failure)
+        if "SVERIFY_TRANSACTION" in os.environ:
+            from sverify_cli.operations.transaction import note_failure
+
+            note_failure(failure)
         return failure.exit_status
     finally:
         events.listen(previous)

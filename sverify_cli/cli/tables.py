@@ -114,7 +114,7 @@ def list_(app: Invocation) -> None:
     Example:
       sverify-cli source list
     """
-    tables = list(map(app.project.describe, app.project.tables()))
+    tables = app.project.at_one_moment(lambda: list(map(app.project.describe, app.project.tables())))
     header = [(title, "bold") for title in ("name", "kind", "version", "rows", "digest")]
     lines: list[Line] = [
         [table.name, table.kind, (f"v{table.version}", "cyan"), str(table.rows), (table.digest[:12], "dim")]

@@ -8,7 +8,8 @@ from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, complete_table
 from sverify_cli.cli.options import Writing
-from sverify_cli.errors import UsageError
+from sverify_cli.cli.transaction import ReportFile, facts_of, page_of
+from sverify_cli.errors import Refused, UsageError
 
 
 def refresh(
@@ -30,6 +31,10 @@ def refresh(
     exit_code: Annotated[
         bool, Option("--exit-code", help="Exit 1 if a view is held or has rows in quarantine.")
     ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show what would change, downstream too. Exit 3 if a view would break.")
+    ] = False,
+    report: ReportFile = None,
 ) -> int:
     """Bring views up to their inputs' current versions.
 
@@ -39,9 +44,24 @@ def refresh(
     Example:
       sverify-cli refresh big_orders.sql -o big_orders.parquet
       sverify-cli refresh
+      sverify-cli refresh views/ --dry-run --report plan.md
     """
     from sverify_cli.cli.rows_out import RowsOut
 
+    if dry_run:
+        if writing != Writing() or exit_code:
+            raise UsageError("--dry-run takes neither -o nor --exit-code.", hint="For a file, use --report FILE.")
+        result = app.project.preview(
+            *views or (), audit=audit, full=full, force=force, accept=accept or (), report=report
+        )
+        app.output.result(
+            facts_of(result), [] if app.output.is_quiet and result.ok else page_of(result, with_rows=not report)
+        )
+        return 0 if result.ok else Refused.exit_status
+    if report:
+        raise UsageError(
+            "--report describes a dry run.", hint="Add --dry-run, or refresh inside `transaction --report`."
+        )
     if writing.path and (not views or len(views) > 1 or Path(views[0]).is_dir()):
         raise UsageError("-o takes the rows of one view. Refresh them together, then use `snapshot -o` for each.")
     if writing.path is None and writing != Writing():
@@ -49,16 +69,16 @@ def refresh(
     out = RowsOut(writing, app.output) if writing.path else None
     is_silent = app.output.as_json or app.output.is_quiet or (out and out.place.is_stream)
     reports = []
-    for report in app.project.refreshing(*views or (), audit=audit, full=full, force=force, accept=accept or ()):
-        reports.append(report)
-        app.output.page([] if is_silent else str(report))
+    for done in app.project.refreshing(*views or (), audit=audit, full=full, force=force, accept=accept or ()):
+        reports.append(done)
+        app.output.page([] if is_silent else str(done))
     rows = app.project.refreshed_rows(reports[-1]) if out else None
     facts = {"views": list(map(asdict, reports))}
     if out and rows is not None:
         out.send(rows, facts)
     if not (out and out.in_json and rows is not None):
         app.output.summary(facts, [])
-    return int(exit_code and any(report.has_violations for report in reports))
+    return int(exit_code and any(done.has_violations for done in reports))
 
 
 def quarantine(

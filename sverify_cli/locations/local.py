@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Self
 
 from sverify_cli.errors import UnreadableInput, UsageError
+from sverify_cli.locations import undo
 from sverify_cli.locations.location import Absent, Location, TreeLocation
 
 
@@ -88,6 +89,8 @@ class LocalFile(TreeLocation):
             if target.exists():
                 os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
             yield file
+            file.flush()
+            undo.record(target, Path(file.name))
 
     def create(self, content: IO[bytes]) -> None:
         from shutil import copyfileobj

@@ -1,21 +1,25 @@
 """The tables that need another one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from sverify_cli.compare.difference import net_change
 from sverify_cli.errors import Refused, SverifyError
+from sverify_cli.operations.read import compare
 from sverify_cli.operations.settings import Settings
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.types import find_column
-from sverify_cli.rules.model import References, parse_rules
+from sverify_cli.rules.check import require, tables_beside
+from sverify_cli.rules.model import References, Rule, parse_rules
 from sverify_cli.rules.references import orphans
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.log import Log
 from sverify_cli.store.proposal import Proposal
+from sverify_cli.store.table import Table
 from sverify_cli.values.render import row_lines
 
 
@@ -31,6 +35,39 @@ def referrers_of(project: ProjectDirectory, name: str) -> list[str]:
 
 def require_no_new_orphans(table: DiskTable, proposal: Proposal) -> None:
     """Refuse to take away a row, or a column, that another source's standing `references` needs."""
+    if not table.project.stage:  # A transaction checks this once, at its end.
+        _refuse_new_orphans(table, proposal, "Change {} first, or both in one `sverify-cli transaction`.")
+
+
+def require_no_staged_orphans(staged: ProjectDirectory, name: str) -> None:
+    """`require_no_new_orphans`, for all that a transaction has done to a table."""
+    if name in staged.outside().names():
+        table, (old, before) = DiskTable(staged, name), DiskTable(staged.outside(), name).read(None)
+        new, rows = table.read(None)
+        change = compare(table, old, new).change if old.table_id == new.table_id else net_change(before, rows)
+        _refuse_new_orphans(table, Proposal(new.contents, rows, before, change), "Change {} in this transaction too.")
+
+
+def require_references(staged: ProjectDirectory, name: str, rules: Sequence[References]) -> None:
+    """At the end of a transaction."""
+    table = DiskTable(staged, name)
+    _, rows = table.read(None)
+    require(rows, rules, f"{name} would break a rule, so nothing was committed:", tables_beside(table, rows))
+
+
+def due_now(table: Table, rules: Sequence[Rule]) -> list[Rule]:
+    """In a transaction `references` wait for its end, so that headers and lines can come in either order."""
+    waits = isinstance(table, DiskTable) and table.project.stage
+    return [rule for rule in rules if not (waits and isinstance(rule, References))]
+
+
+def defer(table: Table, rules: Sequence[str]) -> None:
+    """After a write: leave its own rules for the end of the transaction, if it is in one."""
+    if rules and isinstance(table, DiskTable) and (stage := table.project.stage):
+        stage.note("references", {"table_id": table.log.head().table_id, "rules": list(rules)})
+
+
+def _refuse_new_orphans(table: DiskTable, proposal: Proposal, cure: str) -> None:
     if proposal.before is None or not (proposal.change.deletes or proposal.before.schema != proposal.rows.schema):
         return
     for name in referrers_of(table.project, table.name):
@@ -41,7 +78,7 @@ def require_no_new_orphans(table: DiskTable, proposal: Proposal) -> None:
                     f"{table.name} would leave {len(orphaned):,} row(s) of {name} without what they refer to, so "
                     f"nothing was changed. {name} requires {rule}:{row_lines(orphaned)}",
                     "rule-broken",
-                    hint=f"Change {name} first, or both in one `sverify-cli transaction`.",
+                    hint=cure.format(name),
                 )
 
 
@@ -71,6 +108,6 @@ def _naming(project: ProjectDirectory, name: str, named_by: Callable[[Log], list
     found = []
     for each in project.names():
         with suppress(SverifyError):
-            if each != name and name.lower() in map(str.lower, named_by(project.log(each))):
+            if each != name and name.lower() in map(str.lower, named_by(project.scanning().unchecked_log(each))):
                 found.append(each)
     return found

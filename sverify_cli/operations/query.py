@@ -59,20 +59,30 @@ class QueryResult(RowSet):
             raise UsageError(
                 "two files have names that differ only in case, which SQL cannot tell apart.", hint="Rename one."
             )
+        found, self._tables, self.sources = project.at_one_moment(partial(self._open_stored, project, files))
+        for typed, name in found.items():
+            from sverify_cli.formats.file_bag import file_bag
+
+            self._tables[typed] = file_bag(locate(files[name]), options)
+
+    def _open_stored(
+        self, project: ProjectDirectory, files: Mapping[str, FilePath]
+    ) -> tuple[dict[str, str], dict[str, Bag], dict[str, int]]:
+        """The files that the query names, the rows of the tables that it names, and their versions."""
         heads: dict[str, Entry] = {}
+        named_files, tables, versions = {}, {}, {}
         with suggesting_tables([*files, *project.names()], "Give a file a name with --file NAME=PATH."):
             found = self._statement.tables(partial(_find, by_lower_case([*project.names(), *files])))
         for typed, reference in {typed.lower(): (typed, reference) for typed, reference in found}.values():
             if reference in files:
-                from sverify_cli.formats.file_bag import file_bag
-
-                self._tables[typed] = file_bag(locate(files[reference]), options)
+                named_files[typed] = reference
                 continue
             name, wanted = parse_reference(reference)
             table = DiskTable(project, name)
             # All versions of one table count from the same head, whatever is committed meanwhile.
             entry = table.log.at(wanted, heads.setdefault(name, table.log.head()))
-            self._tables[typed], self.sources[reference] = table.rows(entry), entry.version
+            tables[typed], versions[reference] = table.rows(entry), entry.version
+        return named_files, tables, versions
 
     @property
     def schema(self) -> list[dict[str, str]]:

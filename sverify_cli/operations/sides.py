@@ -113,11 +113,13 @@ def read_sides(
             "`diff` does not take --rejects, which would leave rows out of the comparison.", hint="Mend the file."
         )
     require_stdin_once(each for each in (old, new) if isinstance(each, str))
-    heads: dict[str, Entry] = {}
-    sides = [
-        _version(project, old, heads) or _Given(old, "old", old_options),
-        _version(project, new, heads) or _Given(new, "new", new_options),
-    ]
+
+    def versions() -> list[Side | None]:
+        heads: dict[str, Entry] = {}
+        return [_version(project, word, heads) for word in (old, new)]
+
+    before, after = project.at_one_moment(versions)
+    sides = [before or _Given(old, "old", old_options), after or _Given(new, "new", new_options)]
     files = [each for each in sides if isinstance(each, _Given)]
     try:
         for version in sides:

@@ -69,7 +69,7 @@ class Survey:
             stored_moment(entry.moment),
             int(age.total_seconds()),
             entry.contents.rows,
-            sum(fs.sizes(self._project.tables / name)),
+            self._project.unchecked_log(name).size(),
             state,
             entry.quarantined,
             detail,
@@ -137,5 +137,5 @@ def tell_if_behind(project: ProjectDirectory, reference: str) -> None:
     """For whoever reads a view's latest rows, and so takes them for those of its inputs."""
     with suppress(SverifyError, OSError):  # A read does not depend on other tables.
         name, version = parse_reference(reference)
-        if version is None and (lag := lag_of(project, name)):
+        if version is None and (lag := lag_of(project.scanning(), name)):
             notice(f"{name} is {lag}. `sverify-cli refresh {name}` brings it up to date.")

@@ -14,6 +14,7 @@ from sverify_cli.contracts.record import Contract, Finding, faults, promised, re
 from sverify_cli.contracts.report import NotChecked, Validation, ValidationReport
 from sverify_cli.errors import InvalidContract, SverifyError, UsageError, listed, without_passwords
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.locations import undo
 from sverify_cli.locations.database import database_at
 from sverify_cli.locations.locate import STANDARD_STREAM, locate, names_table, require_stdin_once
 from sverify_cli.locations.location import Location
@@ -57,7 +58,8 @@ class Validator:
         target = None if junit is None else self._report_file(junit, [*locations, *filter(None, [self.data])])
         report = ValidationReport([self._validate(os.fspath(location)) for location in locations])
         if target:
-            target.write(report.junit())
+            with undo.recording(None):  # It tells why a transaction failed.
+                target.write(report.junit())
         return report
 
     def _report_file(self, junit: FilePath, inputs: Sequence[FilePath]) -> Location:

@@ -1,6 +1,6 @@
 """A report as one web page, which loads and runs nothing. Signs, strokes and weight say all that colour does."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from html import escape
 from typing import IO
 
@@ -46,6 +46,8 @@ thead th:first-child { z-index: 2; }
 del, ins { unicode-bidi: isolate; }
 del { background: var(--old); }
 ins { background: var(--new); font-weight: bold; text-decoration: none; }
+pre { padding: .6rem; white-space: pre-wrap; overflow-wrap: anywhere; background: var(--old); }
+hr { margin: 2rem 0; border: 0; border-top: 1px solid var(--line); }
 meter { width: 8rem; }
 input:not(:checked) ~ div .same { display: none; }
 @media print { .scroll { overflow: visible; max-height: none; border: 0; } table { width: auto; } }
@@ -55,11 +57,17 @@ input:not(:checked) ~ div .same { display: none; }
 
 def write_html(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:
     report = Report.of(rows)
-    sink.write("".join(_page(report, report.sections(_MOST_ROWS))).encode())
+    sink.write("".join(page(report.title or "Rows", body_of(report, _MOST_ROWS))).encode())
 
 
-def _page(report: Report, sections: list[Section]) -> Iterator[str]:
-    yield f"{_HEAD}<title>{_text(report.title or 'Rows')}</title>\n"
+def page(title: str, body: Iterable[str]) -> Iterator[str]:
+    yield f"{_HEAD}<title>{_text(title)}</title>\n"
+    yield from body
+    yield "</html>\n"
+
+
+def body_of(report: Report, most_rows: int, box: str = "same") -> Iterator[str]:
+    """`box` is an id for its checkbox that no other report on the page has."""
     if report.title:
         yield f"<h1>{_text(report.title)}</h1>\n"
     if report.summary:
@@ -69,9 +77,8 @@ def _page(report: Report, sections: list[Section]) -> Iterator[str]:
         yield f"<dl>{items}</dl>\n"
     if report.columns:
         yield from _counts(report.columns)
-    for section in sections:
-        yield from _section(section)
-    yield "</html>\n"
+    for section in report.sections(most_rows):
+        yield from _section(section, most_rows, box)
 
 
 def _counts(columns: Mapping[str, int]) -> Iterator[str]:
@@ -83,7 +90,7 @@ def _counts(columns: Mapping[str, int]) -> Iterator[str]:
     yield "</tbody></table></div>\n"
 
 
-def _section(section: Section) -> Iterator[str]:
+def _section(section: Section, most_rows: int, box: str) -> Iterator[str]:
     schema, telling = section.schema, section.telling_columns()
     same = set(range(len(schema))) - set(telling)
     order = dict.fromkeys([*telling[: len(section.key)], *range(len(schema))])
@@ -92,10 +99,10 @@ def _section(section: Section) -> Iterator[str]:
         classes[number].append("same")
     yield f'<section class="{_KINDS[section.sign]}">\n<h2>{section.heading}</h2>\n'
     if left_out := section.total - len(section.rows):
-        yield f'<p class="note">{left_out:,} more row(s) left out. A table here has at most {_MOST_ROWS:,}.</p>\n'
+        yield f'<p class="note">{left_out:,} more row(s) left out. A table here has at most {most_rows:,}.</p>\n'
     if same:
-        yield f'<input type="checkbox" id="same"{" checked" if len(schema) <= _FEW_COLUMNS else ""}> '
-        yield f'<label for="same">Show the {len(same):,} unchanged column(s)</label>\n'
+        yield f'<input type="checkbox" id="{box}"{" checked" if len(schema) <= _FEW_COLUMNS else ""}> '
+        yield f'<label for="{box}">Show the {len(same):,} unchanged column(s)</label>\n'
     titles = "".join(_element("th", names, _text(schema.field(number).name)) for number, names in classes.items())
     yield f'<div class="scroll"><table>\n<thead><tr>{titles}</tr></thead>\n<tbody>\n'
     for row in section.rows:

@@ -24,14 +24,17 @@ _ROOM_FOR_NOTES = 300
 
 
 def write_markdown(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:
-    report = Report.of(rows)
+    sink.write("\n\n".join(blocks_of(Report.of(rows), MOST_BYTES, _MOST_ROWS)).encode() + b"\n")
+
+
+def blocks_of(report: Report, room: int, most_rows: int) -> list[str]:
     blocks = [f"### {_code(report.title, _WIDEST_DETAIL)}" if report.title else "", report.summary]
     blocks.append("\n".join(f"- {label}: {_code(text, _WIDEST_DETAIL)}" for label, text in report.details.items()))
     blocks += _counts(report.columns)
-    sections = report.sections(_MOST_ROWS)
+    sections = report.sections(most_rows)
     for number, section in enumerate(sections):
-        blocks += _section(section, (MOST_BYTES - sum(map(_size, blocks))) // (len(sections) - number))
-    sink.write("\n\n".join(filter(None, blocks)).encode() + b"\n")
+        blocks += _section(section, (room - sum(map(size_of, blocks))) // (len(sections) - number), most_rows)
+    return list(filter(None, blocks))
 
 
 def _counts(columns: Mapping[str, int]) -> Iterator[str]:
@@ -42,7 +45,7 @@ def _counts(columns: Mapping[str, int]) -> Iterator[str]:
         yield f"*{left_out:,} more column(s) changed.*"
 
 
-def _section(section: Section, room: int) -> Iterator[str]:
+def _section(section: Section, room: int, most_rows: int) -> Iterator[str]:
     telling = section.telling_columns()
     fields = {number: section.schema.field(number) for number in telling[:_MOST_COLUMNS]}
     lines = (_line(_value(row, number, field.type) for number, field in fields.items()) for row in section.rows)
@@ -53,7 +56,7 @@ def _section(section: Section, room: int) -> Iterator[str]:
     left_out = {"row(s)": section.total - shown, "column(s)": len(telling) - len(fields)}
     if counts := " and ".join(f"{count:,} more {what}" for what, count in left_out.items() if count):
         yield (
-            f"*{counts} left out. A table here has at most {_MOST_ROWS} rows and {_MOST_COLUMNS} columns, "
+            f"*{counts} left out. A table here has at most {most_rows} rows and {_MOST_COLUMNS} columns, "
             f"and the report at most {MOST_BYTES:,} bytes.*"
         )
     if section.sign and not section.key and len(telling) > len(fields):
@@ -64,11 +67,11 @@ def _table(titles: list[str], are_numbers: list[bool], lines: Iterable[str], roo
     """As many of the lines as there is room for, and how many those are."""
     head = [_line(titles), _line("--:" if each else "---" for each in are_numbers)]
     whole = list(chain(head, lines))
-    fitting = sum(size <= room for size in accumulate(map(_size, whole)))
+    fitting = sum(size <= room for size in accumulate(map(size_of, whole)))
     return ("\n".join(whole[:fitting]), fitting - len(head)) if fitting > len(head) else ("", 0)
 
 
-def _size(text: str) -> int:
+def size_of(text: str) -> int:
     return len(text.encode()) + len("\n\n")
 
 

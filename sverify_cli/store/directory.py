@@ -1,18 +1,21 @@
 """The layout of `.sverify/`: which tables there are, and where each keeps its lock, cache and scratch files."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from copy import copy
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from sverify_cli.errors import NotFound, Refused, UsageError, suggestion
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.locate import local_directory
 from sverify_cli.store import fs
 from sverify_cli.store.disk_log import DiskLog
+from sverify_cli.store.layers import Layers
 from sverify_cli.store.locks import in_use, locked, unused
 from sverify_cli.store.names import NAME, require_name
+from sverify_cli.store.stage import Stage, StagedLog
 from sverify_cli.words import FilePath
 
 STATE = ".sverify"
@@ -22,11 +25,20 @@ _GIT_FILES = {
 }
 
 
+_Result = TypeVar("_Result")
+
+
 class ProjectDirectory:
-    def __init__(self, root: Path) -> None:
+    """As this process sees it: through a stage, inside a transaction."""
+
+    def __init__(self, root: Path, stage: Stage | None = None) -> None:
         self.root = root.absolute()
         self.state = self.root / STATE
-        self.tables = self.state / "tables"
+        self._transaction = stage or Stage.inherited()
+        is_ours = self._transaction and self._transaction.outside.state == self.state.resolve()
+        self.stage = self._transaction if is_ours else None
+        self.layers = Layers(self.state, self.stage.directory if self.stage else None)
+        self._pins = True
 
     @classmethod
     def at(cls, directory: FilePath) -> Self:
@@ -40,24 +52,62 @@ class ProjectDirectory:
         here = Path.cwd()
         return cls(next((place for place in (here, *here.parents) if fs.exists(place / STATE)), here))
 
+    def outside(self) -> Self:
+        """As it is for those who are in no transaction."""
+        other = copy(self)
+        other.stage, other.layers = None, Layers(self.state)
+        return other
+
+    def scanning(self) -> Self:
+        """For a look at every table. In a transaction that is no read of them, or any write would be a conflict."""
+        other = copy(self)
+        other._pins = False
+        return other
+
+    @property
+    def is_dry_run(self) -> bool:
+        """Whether this is inside a transaction that is to leave no trace."""
+        return bool(self.stage and self.stage.option("dry_run"))
+
+    def require_no_transaction(self, command: str) -> None:
+        """For a command whose work no abort could take back."""
+        if self._transaction:
+            raise UsageError(
+                f"`{command}` cannot run inside a transaction, which could not take it back.",
+                "in-transaction",
+                hint=f"Run it afterwards, as in `sverify-cli transaction -- make && sverify-cli {command} ...`.",
+            )
+
+    def at_one_moment(self, read: Callable[[], _Result]) -> _Result:
+        """For a reader of several tables, to see all of a transaction or none. `read` may be called again."""
+        return self.layers.at_one_moment(read)
+
     def names(self) -> list[str]:
-        return [name for name in fs.names(self.tables) if NAME.fullmatch(name)]
+        return self.layers.names()
+
+    def unchecked_log(self, name: str) -> DiskLog:
+        """The log of a table that need not exist."""
+        return StagedLog(name, self.layers, self.stage, pins=self._pins) if self.stage else DiskLog(name, self.layers)
+
+    def _reading(self, name: str) -> AbstractContextManager[None]:
+        return self.stage.reading(name, pins=self._pins) if self.stage else nullcontext()
 
     def log(self, name: str) -> DiskLog:
         """The log of a table that exists."""
-        names = self.names()
-        if require_name(name) in names:
-            return DiskLog(name, self.tables / name)
+        if require_name(name) in self.names():
+            return self.unchecked_log(name)
+        with self._reading(name):
+            names = self.names()
         self.require_project(f"no table {name!r}: ")
-        hint = suggestion(name, names) or " `sverify-cli source list` shows the tables."
-        raise NotFound(f"no table {name!r} in {self.root}.{hint}", "no-table")
+        hint = suggestion(name, names).lstrip() or "`sverify-cli source list` shows the tables."
+        raise NotFound(f"no table {name!r} in {self.root}.", "no-table", hint=hint)
 
     def require_project(self, context: str = "") -> None:
         if not fs.exists(self.state):
             raise NotFound(
-                f"{context}{self.root} is not a project. Name one with --project or SVERIFY_PROJECT, "
-                "or start one with `sverify-cli source init`.",
+                f"{context}{self.root} is not a project.",
                 "no-project",
+                hint="Name one with --project or SVERIFY_PROJECT, or start one with `sverify-cli source init`.",
             )
 
     def require_free(self, name: str) -> None:
@@ -65,57 +115,72 @@ class ProjectDirectory:
             if taken.lower() == name.lower():
                 clash = "" if taken == name else f", and {name} differs from it only in case"
                 raise Refused(
-                    f"the table {taken} already exists{clash}. Choose another name, "
-                    f"or give it new rows with `sverify-cli replace {taken} FILE`.",
+                    f"the table {taken} already exists{clash}.",
                     "name-taken",
+                    hint=f"Choose another name, or give it new rows with `sverify-cli replace {taken} FILE`.",
                 )
 
     def cache(self, name: str) -> Path:
-        return self.state / "cache" / name.lower()
+        return self.stage.cache(name) if self.stage else self.state / "cache" / name.lower()
 
     def scratch_names(self) -> list[str]:
         """The names, in lower case, that have files of a running or interrupted write."""
         return [name for name in fs.names(self.state / "tmp") if NAME.fullmatch(name)]
 
     def scratch(self, name: str) -> Path:
-        return self.state / "tmp" / name.lower()
+        return self.layers.top / "tmp" / name.lower()
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         """Hold a table's lock. Yields an empty scratch directory on the table's file system."""
-        with self._started(), locked(self.state / "locks" / name.lower(), name):
+        if self._transaction and not self.stage:
+            raise UsageError(
+                f"{self.root} cannot be written inside a transaction of {self._transaction.outside.state.parent}.",
+                "in-transaction",
+                hint="Write it afterwards, or start the transaction with that --project.",
+            )
+        entered = self.stage.entered() if self.stage else self.started()
+        with entered, locked(self.layers.top / "locks" / name.lower(), name):
+            with self._reading(name):
+                self.layers.finish_commit()
             scratch = self.scratch(name)
             fs.remove(scratch)
             fs.make_directory(scratch, durable=False)
             try:
-                for file, content in _GIT_FILES.items():
-                    if not fs.exists(self.state / file):
-                        fs.replace_durably(self.state / file, content, scratch)
+                self.write_git_files(scratch)
                 yield scratch
             finally:
                 with suppress(OSError):  # The next writer, or gc, clears what is left.
                     fs.remove(scratch)
 
+    def write_git_files(self, scratch: Path) -> None:
+        for file, content in _GIT_FILES.items():
+            if not fs.exists(self.state / file):
+                fs.replace_durably(self.state / file, content, scratch)
+
+    def _has_tables(self) -> bool:
+        return fs.exists(self.layers.committing) or fs.exists(self.state / "tables")
+
     @contextmanager
-    def _started(self) -> Iterator[None]:
+    def started(self) -> Iterator[None]:
         """Start the project if there is none, and take it away again if its first write comes to nothing."""
         if self.root.exists() and not self.root.is_dir():
-            raise UsageError(f"the project {self.root} is a file. Name a directory.")
+            raise UsageError(f"the project {self.root} is a file.", hint="Name a directory.")
         made = [place for place in (self.state, self.root, *self.root.parents) if not fs.exists(place)]
         try:
             # Once there are tables the project stays, so it needs no holding.
-            with nullcontext() if fs.exists(self.tables) else in_use(self.state):
+            with nullcontext() if self._has_tables() else in_use(self.state):
                 fs.make_directory(self.state / "locks", durable=False)
                 yield
         finally:
-            if made and fs.exists(self.tables):
+            if made and self._has_tables():
                 notice(f"started a project in {self.state}")
             elif made:
                 self._unstart(made[1:])
 
     def _unstart(self, parents: list[Path]) -> None:
         with suppress(OSError), unused(self.state):
-            if not fs.exists(self.tables):
+            if not self._has_tables():
                 # Renamed first, so that a writer who comes now starts afresh and not in what is being removed.
                 fs.rename(self.state, abandoned := self.root / f"{STATE}-{os.urandom(4).hex()}.tmp")
                 fs.remove(abandoned)
@@ -125,8 +190,14 @@ class ProjectDirectory:
     def drop(self, name: str) -> None:
         self.log(name)
         with self.writing(name) as scratch:
-            fs.rename(self.log(name).directory, scratch / "dropped")
-            committed(f"the drop of {name}")
-            fs.sync(self.tables)
+            (log := self.log(name)).prepare()
+            # In a stage, what was staged of the table becomes the marker that hides the project's.
+            marker = self.layers.top / "dropped" / name
+            fs.rename(log.directory, marker if self.stage and not fs.exists(marker) else scratch / "dropped")
+            self.tell_committed(f"the drop of {name}")
+            fs.sync(log.directory.parent)
             with suppress(OSError):
                 fs.remove(self.cache(name))
+
+    def tell_committed(self, what: str) -> None:
+        committed(f"{what} (to the transaction)" if self.stage else what)

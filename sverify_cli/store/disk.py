@@ -37,7 +37,7 @@ class DiskTable(Table):
 
     def __init__(self, project: ProjectDirectory, name: str, *, use_cache: bool = True) -> None:
         self.project = project
-        self.log = DiskLog(require_name(name), project.tables / name)
+        self.log = project.unchecked_log(require_name(name))
         self.cache = HashCache(project.cache(name))
         self.line_cache = LineCache(project.cache(name))
         self._use_cache = use_cache
@@ -54,7 +54,7 @@ class DiskTable(Table):
     @property
     def access(self) -> int:
         """The permissions of its data, as a directory's."""
-        return fs.access_to(self.log.data_directory)
+        return fs.access_to(self.log.path("data"))
 
     def rows(self, entry: Entry) -> Bag:
         try:
@@ -68,8 +68,10 @@ class DiskTable(Table):
             is_indexed = file in (entry.contents.snapshot, *entry.contents.patches)
             cache = self.cache if self._use_cache and is_indexed else None
             try:
-                bag = StoredBag(self.log.directory / file.path, file, schema, cache)
+                bag = StoredBag(path := self.log.path(file.path), file, schema, cache)
             except Damaged:
+                if self.log.path(file.path) != path:  # A transaction that has committed was just filing it away.
+                    return self.open(file, schema, entry)
                 # A drop or a gc may have run since the entry was read.
                 self.log.require_same_table(entry)
                 self.log.require_kept(entry)

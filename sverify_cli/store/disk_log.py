@@ -10,40 +10,70 @@ from sverify_cli.events import notice
 from sverify_cli.store import fs
 from sverify_cli.store.checksummed import checksummed_json, parse_checksummed
 from sverify_cli.store.entry import Entry
+from sverify_cli.store.layers import Layers
 from sverify_cli.store.log import Log
 from sverify_cli.store.upgrade import upgraded_entry
 
 _ENTRY_NAME = re.compile(r"[0-9]{20}\.json")
 
 
+def entry_file(sequence: int) -> str:
+    return f"log/{sequence:020}.json"
+
+
 class DiskLog(Log):
-    def __init__(self, name: str, directory: Path) -> None:
+    def __init__(self, name: str, layers: Layers) -> None:
         self.name = name
-        self.directory = directory
-        self.entries_directory = directory / "log"
-        self.data_directory = directory / "data"
-        self._head_path = directory / "HEAD"
-        self._kept_path = directory / "KEPT"
-        self._settings_path = directory / "SETTINGS"
+        self._layers = layers
+        self.directory = layers.top / "tables" / name
+        """Where its files are written. `path` says where one is read."""
+        self.entries_directory = self.directory / "log"
+        self.data_directory = self.directory / "data"
         self._noticed = False
         self._parsed_kept: tuple[bytes | None, dict[str, Any]] = None, {}
 
+    def prepare(self) -> None:
+        """Make sure of the directories to write in, for a table that exists."""
+
+    def path(self, file: str) -> Path:
+        """Where a file is now or, if it is missing, where it belongs."""
+        for directory in self._layers.directories(self.name):
+            if fs.exists(path := directory / file):
+                break
+        return path
+
+    def file(self, file: str) -> bytes | None:
+        return self._located(file)[0]
+
+    def _located(self, file: str) -> tuple[bytes | None, Path]:
+        for directory in self._layers.directories(self.name):
+            if (content := fs.read(path := directory / file)) is not None:
+                break
+        return content, path
+
+    def size(self) -> int:
+        return sum(sum(fs.sizes(directory)) for directory in self._layers.directories(self.name))
+
     def entry_path(self, sequence: int) -> Path:
-        return self.entries_directory / f"{sequence:020}.json"
+        return self.path(entry_file(sequence))
 
     def listed_sequences(self) -> list[int]:
-        return [int(name[:20]) for name in fs.names(self.entries_directory) if _ENTRY_NAME.fullmatch(name)]
+        names = {name for directory in self._layers.directories(self.name) for name in fs.names(directory / "log")}
+        return sorted(int(name[:20]) for name in names if _ENTRY_NAME.fullmatch(name))
 
     def head(self) -> Entry:
+        return self._layers.at_one_moment(self._head)
+
+    def _head(self) -> Entry:
         while True:
-            pointer = fs.read(self._head_path)
+            pointer = self.file("HEAD")
             try:
                 return self._head_from(pointer)
             except Damaged:
                 # What looks like damage may be a drop, or a drop and an init, between two of our reads.
-                if not fs.exists(self.directory):
+                if not fs.exists(self.path("")):
                     raise self._dropped() from None
-                if fs.read(self._head_path) == pointer:
+                if self.file("HEAD") == pointer:
                     raise
 
     def _head_from(self, pointer: bytes | None) -> Entry:
@@ -58,7 +88,7 @@ class DiskLog(Log):
 
     def _pointed_at(self, pointer: bytes | None) -> Entry | None:
         try:
-            newest = parse_checksummed(pointer or b"", self._head_path)
+            newest = parse_checksummed(pointer or b"", self.directory)
         except Damaged:
             return None
         entry = self.load(newest["sequence"])
@@ -70,12 +100,13 @@ class DiskLog(Log):
         entry = self.load(max(self.listed_sequences(), default=0))
         if not self._noticed:
             self._noticed = True
-            notice(f"{self._head_path} is missing or damaged, so the log was listed. The next write or gc repairs it.")
+            notice(
+                f"{self.path('HEAD')} is missing or damaged, so the log was listed. The next write or gc repairs it."
+            )
         return entry
 
     def load(self, sequence: int) -> Entry:
-        path = self.entry_path(sequence)
-        content = fs.read(path)
+        content, path = self._located(entry_file(sequence))
         if content is None:
             raise Damaged(path, "is missing")
         stored = parse_checksummed(content, path)
@@ -120,21 +151,22 @@ class DiskLog(Log):
         return files
 
     def _kept(self) -> dict[str, Any]:
-        content = fs.read(self._kept_path)
+        content, path = self._located("KEPT")
         if content is not None and content != self._parsed_kept[0]:
-            self._parsed_kept = content, parse_checksummed(content, self._kept_path)
+            self._parsed_kept = content, parse_checksummed(content, path)
         return {} if content is None else self._parsed_kept[1]
 
     def settings(self) -> dict[str, Any]:
         # The file comes before the HEAD that tells of it and is never removed, so they are read the other way round.
-        pointer = fs.read(self._head_path)
-        if (content := fs.read(self._settings_path)) is not None:
-            return dict(parse_checksummed(content, self._settings_path)["settings"])
+        pointer = self.file("HEAD")
+        content, path = self._located("SETTINGS")
+        if content is not None:
+            return dict(parse_checksummed(content, path)["settings"])
         is_lost = False
         with suppress(Damaged):
-            is_lost = parse_checksummed(pointer or b"", self._head_path).get("has_settings", False)
-        if is_lost and fs.read(self._head_path) == pointer:
-            raise Damaged(self._settings_path, "is missing")
+            is_lost = parse_checksummed(pointer or b"", path).get("has_settings", False)
+        if is_lost and self.file("HEAD") == pointer:
+            raise Damaged(path, "is missing")
         return {}
 
     def write_head(self, entry: Entry, scratch: Path) -> None:
@@ -146,13 +178,13 @@ class DiskLog(Log):
         content, _ = checksummed_json(
             {"sequence": entry.sequence, "entry": entry.checksum, "has_settings": has_settings}
         )
-        fs.replace_durably(self._head_path, content, scratch)
+        fs.replace_durably(self.directory / "HEAD", content, scratch)
 
     def write_settings(self, settings: dict[str, Any], scratch: Path) -> None:
         """Not yet durable: sync the directory, and then write `HEAD`."""
-        fs.write_durably(scratch / self._settings_path.name, checksummed_json({"settings": settings})[0])
-        fs.rename(scratch / self._settings_path.name, self._settings_path)
+        fs.write_durably(scratch / "SETTINGS", checksummed_json({"settings": settings})[0])
+        fs.rename(scratch / "SETTINGS", self.directory / "SETTINGS")
 
     def write_kept(self, oldest_version: int, rewritten: dict[str, dict[str, Any]], scratch: Path) -> None:
         content, _ = checksummed_json({"oldest_version": oldest_version, "files": rewritten})
-        fs.replace_durably(self._kept_path, content, scratch)
+        fs.replace_durably(self.directory / "KEPT", content, scratch)

@@ -72,10 +72,14 @@ def rename(old: Path, new: Path) -> None:
     os.replace(old, new)
 
 
+def link(existing: Path, name: Path) -> None:
+    os.link(existing, name)
+
+
 def link_new(existing: Path, name: Path) -> None:
     """Give a file a name that must not exist yet."""
     try:
-        os.link(existing, name)
+        link(existing, name)
     except OSError as error:
         if error.errno not in _NO_HARD_LINKS:
             raise
@@ -93,6 +97,14 @@ def make_directory(path: Path, *, durable: bool = True) -> None:
         os.mkdir(path)
     if durable:
         sync(path.parent)
+
+
+def make_like(directory: Path, model: Path) -> None:
+    """Make a directory if it is missing, with the permissions of another if that is there. It is not synced."""
+    with suppress(FileExistsError):
+        os.mkdir(directory, permissions(model))
+        if found := status(model):  # The umask may have taken some away.
+            os.chmod(directory, stat.S_IMODE(found.st_mode))
 
 
 def remove(path: Path) -> None:
@@ -116,6 +128,10 @@ def status(path: Path) -> os.stat_result | None:
         return os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+def modified(path: Path) -> int:
+    return found.st_mtime_ns if (found := status(path)) else 0
 
 
 def access_to(path: Path) -> int:

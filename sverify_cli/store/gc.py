@@ -23,6 +23,7 @@ from sverify_cli.store.layouts import layout_of
 from sverify_cli.store.moments import now
 from sverify_cli.store.proposal import Proposal, written_and_hashed
 from sverify_cli.store.storage import choose_storage
+from sverify_cli.store.transaction import remove_abandoned
 from sverify_cli.store.writer import DiskWriter
 
 
@@ -34,7 +35,7 @@ class Collection:
     files: int
     bytes: int
     oldest_version: int | None
-    """None for the leftovers of a table that was dropped, or never came to be."""
+    """None for the leftovers of a table that was dropped or never came to be, and for those of a transaction."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,12 @@ class _Retention:
         # A version was current until the next one's as-of time. Those times need not rise.
         recent = [number for number, entry in enumerate(newest_first, 1) if now() - entry.moment < self.age]
         return newest_first[: max(self.count or 1, max(recent, default=0) + 1)]
+
+
+def collect_stages(project: ProjectDirectory, *, dry_run: bool) -> list[Collection]:
+    """Those of transactions whose process was killed."""
+    found = remove_abandoned(project, dry_run=dry_run)
+    return [Collection(name, len(sizes), sum(sizes), None) for name, sizes in found.items()]
 
 
 def collect(
@@ -68,7 +75,7 @@ def _collect(
     if name not in project.names():
         return Collection(name, len(sizes), sum(sizes), None)
     log = project.log(name)
-    for directory in (log.directory, log.data_directory):
+    for directory in map(log.path, ("", "data")):
         if not fs.is_real_directory(directory):
             raise Damaged(directory, "is missing or is a symbolic link, and gc removes nothing outside the table")
     # Reading every entry first means that a damaged log stops gc before it removes anything.

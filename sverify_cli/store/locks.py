@@ -1,4 +1,4 @@
-"""One writer per table. The kernel holds the lock, so it ends with its process and is never stale."""
+"""Locks that the kernel holds, so that each ends with its process and is never stale."""
 
 import fcntl
 import os
@@ -17,19 +17,21 @@ _ATTEMPTS = 100
 
 
 @contextmanager
-def locked(path: Path, table: str) -> Iterator[None]:
+def locked(path: Path, table: str, *, is_brief: bool = False) -> Iterator[None]:
+    """One writer at a time. The wait for a lock that `is_brief` gets no notice."""
     timeout = lock_timeout()
     deadline = time.monotonic() + timeout
     descriptor = fs.open_descriptor(path, create=True)
     try:
         if not _try_lock(descriptor):
-            notice(f"waiting for another writer of {table}")
+            if not is_brief:
+                notice(f"waiting for another writer of {table}")
             while not _try_lock(descriptor):
                 if time.monotonic() >= deadline:
                     raise Refused(
-                        f"another process still writes {table} after {timeout:g} s. "
-                        "Try again, or raise SVERIFY_LOCK_TIMEOUT.",
+                        f"another process still writes {table} after {timeout:g} s.",
                         "lock-timeout",
+                        hint="Try again, or raise SVERIFY_LOCK_TIMEOUT.",
                     )
                 time.sleep(_POLL_SECONDS)
         yield
@@ -38,16 +40,16 @@ def locked(path: Path, table: str) -> Iterator[None]:
 
 
 @contextmanager
-def in_use(directory: Path) -> Iterator[None]:
-    """Make a directory if it is missing, and keep `unused` from having it."""
+def in_use(directory: Path, *, alone: bool = False) -> Iterator[None]:
+    """Make a directory if it is missing, and keep `unused` from having it, or if `alone` anyone."""
     with ExitStack() as closing:
-        # Until it is locked, the writer who made it may take it away.
+        # Until it is locked, it may be taken away as unused.
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 fs.make_directory(directory)
                 descriptor = fs.open_descriptor(directory)
                 closing.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_SH)
+                fcntl.flock(descriptor, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
                 if os.path.samestat(os.fstat(descriptor), directory.stat()):
                     break
             except FileNotFoundError:
@@ -67,9 +69,26 @@ def unused(directory: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _try_lock(descriptor: int) -> bool:
+@contextmanager
+def shared(path: Path) -> Iterator[bool]:
+    """Keep anyone from having a file alone. Yields False if someone has, or if it is gone."""
+    with ExitStack() as closing:
+        try:
+            closing.callback(os.close, descriptor := fs.open_descriptor(path))
+        except FileNotFoundError:
+            descriptor = -1
+        yield descriptor >= 0 and _try_lock(descriptor, fcntl.LOCK_SH)
+
+
+def is_held(path: Path) -> bool:
+    """Whether it is there, and someone has it alone."""
+    with shared(path) as is_free:
+        return not is_free and fs.exists(path)
+
+
+def _try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
@@ -79,5 +98,5 @@ def lock_timeout() -> float:
     """How many seconds a writer waits for another."""
     text = os.environ.get("SVERIFY_LOCK_TIMEOUT") or str(DEFAULT_TIMEOUT_SECONDS)
     if not text.replace(".", "", 1).isdecimal():
-        raise UsageError(f"SVERIFY_LOCK_TIMEOUT is {text!r}. Set it to a number of seconds, such as 60.")
+        raise UsageError(f"SVERIFY_LOCK_TIMEOUT is {text!r}.", hint="Set it to a number of seconds, such as 60.")
     return float(text)

@@ -15,6 +15,9 @@ from sverify_cli.store import fs
 from sverify_cli.store.checksummed import checksummed_json, parse_checksummed
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
+from sverify_cli.store.stage import Stage
+
+_STAMPS = "cache/.stamps"
 
 
 @dataclass(frozen=True)
@@ -28,25 +31,32 @@ class VersionStamp:
 
 
 def stamp(project: ProjectDirectory, name: str, entry: Entry, location: Location) -> VersionStamp:
-    """The file holds the bare version, so the cache remembers which table it was written for."""
-    content, table_id = f"{entry.version}\n".encode(), entry.table_id.encode()
+    """The file holds the bare version, which a drop or an abort frees for other rows. A note names the entry."""
+    content, checksum = f"{entry.version}\n".encode(), entry.checksum.encode()
     location.require_writable()
     is_current = location.held_now(len(content) + 1) == content
-    if location.path is not None and is_current:
-        written_for = fs.read(_note(project, location.path))
-        born = fs.status(project.log(name).entry_path(0))
-        is_younger = born is not None and location.path.stat().st_mtime_ns >= born.st_mtime_ns
-        is_current = written_for == table_id if written_for else is_younger
+    note = None if location.path is None else _stamp_note(project, location.path)
+    if note and project.stage:
+        project.stage.note("stamp", note.name)
+    if note and location.path and is_current:
+        is_younger = location.path.stat().st_mtime_ns >= fs.modified(project.log(name).entry_path(entry.sequence))
+        is_current = written_for == checksum if (written_for := fs.read(note)) else is_younger
     if not is_current:
         location.write(content)
-    if location.path is not None:
-        _write_note(_note(project, location.path), table_id)
+    if note:
+        _write_note(note, checksum)
     return VersionStamp(name, entry.version, entry.table_id, not is_current)
 
 
-def _note(project: ProjectDirectory, path: Path) -> Path:
+def void_stamps(project: ProjectDirectory, stage: Stage) -> None:
+    """An output that an abort puts back looks newer than its version file, so that file must be written again."""
+    for name in stage.notes("stamp"):
+        _write_note(project.state / _STAMPS / name, b"void")
+
+
+def _stamp_note(project: ProjectDirectory, path: Path) -> Path:
     relative = os.path.relpath(path.resolve(), project.root.resolve())
-    return project.state / "cache" / ".version-files" / hashlib.sha256(os.fsencode(relative)).hexdigest()
+    return project.state / _STAMPS / hashlib.sha256(os.fsencode(relative)).hexdigest()
 
 
 # A refresh that makes no version leaves notes. Each names the entry that it is about, so an old one is ignored.
@@ -61,7 +71,7 @@ class ViewText:
 
 
 def text_of(project: ProjectDirectory, name: str, entry: Entry) -> ViewText | None:
-    note = _read(_text_path(project, name), entry)
+    note = _about(entry, project.unchecked_log(name).file("SQL"))
     stored = note["view_file"] if note else entry.view_file
     return ViewText(stored["sql"], stored["path"]) if stored else None
 
@@ -70,7 +80,8 @@ def keep_text(project: ProjectDirectory, name: str, entry: Entry, text: ViewText
     """For the holder of the view's lock, with a text that has the entry's plan."""
     if text != text_of(project, name, entry):
         content, _ = checksummed_json({"entry": entry.checksum, "view_file": asdict(text)})
-        fs.replace_durably(_text_path(project, name), content, project.scratch(name))
+        (log := project.log(name)).prepare()
+        fs.replace_durably(log.directory / "SQL", content, project.scratch(name))
 
 
 def note_held(project: ProjectDirectory, name: str, entry: Entry, inputs: Mapping[str, Entry]) -> None:
@@ -89,7 +100,7 @@ def forget_held(project: ProjectDirectory, name: str) -> None:
 
 def is_held(project: ProjectDirectory, name: str, entry: Entry) -> bool:
     """Whether its last refresh was held, by inputs that have not moved since."""
-    note, tables = _read(_held_path(project, name), entry), project.names()
+    note, tables = _about(entry, fs.read(_held_path(project, name))), project.names()
     inputs = note["inputs"].items() if note else ()
     return bool(note) and all(each in tables and project.log(each).head().checksum == read for each, read in inputs)
 
@@ -101,17 +112,13 @@ def _write_note(path: Path, content: bytes) -> None:
             file.write(content)
 
 
-def _text_path(project: ProjectDirectory, name: str) -> Path:
-    return project.tables / name / "SQL"
-
-
 def _held_path(project: ProjectDirectory, name: str) -> Path:
-    return project.state / "cache" / ".held" / name.lower()
+    return project.cache(name) / "held"
 
 
-def _read(path: Path, entry: Entry) -> dict[str, Any] | None:
+def _about(entry: Entry, content: bytes | None) -> dict[str, Any] | None:
     """A damaged note is as good as none: the next refresh with the view's file writes it again."""
     with suppress(Damaged):
-        note = parse_checksummed(fs.read(path) or b"", path)
+        note = parse_checksummed(content or b"", Path())
         return note if note["entry"] == entry.checksum else None
     return None

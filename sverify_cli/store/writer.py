@@ -18,7 +18,7 @@ from typing import Any
 import pyarrow as pa
 
 from sverify_cli.errors import SverifyError
-from sverify_cli.events import committed, notice
+from sverify_cli.events import notice
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import without_listed_values
@@ -28,8 +28,9 @@ from sverify_cli.store.caches import HashCache, as_one_file
 from sverify_cli.store.checksummed import checksummed_json
 from sverify_cli.store.data_files import write_draft, write_parquet
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk_log import DiskLog
+from sverify_cli.store.disk_log import DiskLog, entry_file
 from sverify_cli.store.entry import Contents, DataFile, Entry
+from sverify_cli.store.layers import Layers
 from sverify_cli.store.layouts import layout_of, stored_layout
 
 Batches = Iterable[pa.RecordBatch]
@@ -72,7 +73,7 @@ class DiskWriter(TableWriter):
         self._first_settings: dict[str, Any] = {}
         self._access = 0o777
         if self.head:
-            self.restrict(fs.permissions(log.data_directory))
+            self.restrict(fs.permissions(log.path("data")))
 
     def restrict(self, access: int) -> None:
         self._access &= access
@@ -91,10 +92,10 @@ class DiskWriter(TableWriter):
         if self.head is None:
             self._first_settings = settings
             return
-        log = self._log
+        (log := self._log).prepare()
         fs.sync(log.entries_directory)  # HEAD is about to name a commit that a crashed writer may have left unsynced.
         log.write_settings(settings, self._scratch)
-        committed(f"the settings of {log.name}")
+        self._project.tell_committed(f"the settings of {log.name}")
         fs.sync(log.directory)
         log.write_head(self.head, self._scratch)
 
@@ -102,6 +103,8 @@ class DiskWriter(TableWriter):
         # An entry outlives gc, so it may hold no cell's value.
         layout = stored_layout(without_listed_values(layout_of(entry.contents)))
         entry = replace(entry, contents=replace(entry.contents, arrow_schema=layout))
+        if entry.message is None and self._project.stage:
+            entry = replace(entry, message=self._project.stage.option("message"))
         content, checksum = checksummed_json(entry.stored())
         entry = replace(entry, checksum=checksum)
         if self.head is None:
@@ -111,26 +114,26 @@ class DiskWriter(TableWriter):
         self._update_cache(entry.contents, index)
 
     def _create(self, entry: Entry, content: bytes) -> None:
-        log = DiskLog(self._log.name, self._scratch / "table")
+        log = DiskLog(self._log.name, Layers(self._scratch))
         fs.make_directory(log.entries_directory)
         self.install(entry.files(), log)
-        fs.write_durably(log.entry_path(0), content)
+        fs.write_durably(log.directory / entry_file(0), content)
         fs.sync(log.entries_directory)
         if self._first_settings:
             log.write_settings(self._first_settings, self._scratch)
         log.write_head(entry, self._scratch)
-        fs.make_directory(self._project.tables, durable=False)
+        fs.make_directory(self._log.directory.parent, durable=False)
         # Whoever made these directories may have been stopped before syncing them.
         fs.sync(self._project.state)
         fs.sync(self._project.root)
         fs.rename(log.directory, self._log.directory)
-        self._make_durable(self._project.tables, entry)
+        self._make_durable(self._log.directory.parent, entry)
 
     def _extend(self, entry: Entry, content: bytes) -> None:
-        log = self._log
+        (log := self._log).prepare()
         self.install(entry.files(), log)
         fs.write_durably(self._scratch / "entry.json", content)
-        fs.link_new(self._scratch / "entry.json", log.entry_path(entry.sequence))
+        fs.link_new(self._scratch / "entry.json", log.directory / entry_file(entry.sequence))
         self._make_durable(log.entries_directory, entry)
         try:
             log.write_head(entry, self._scratch)
@@ -151,7 +154,7 @@ class DiskWriter(TableWriter):
             fs.sync(log.data_directory)
 
     def _make_durable(self, directory: Path, entry: Entry) -> None:
-        committed(f"{self._log.name}@v{entry.version}")
+        self._project.tell_committed(f"{self._log.name}@v{entry.version}")
         try:
             fs.sync(directory)
         except OSError as error:

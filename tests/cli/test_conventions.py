@@ -87,6 +87,7 @@ def test_every_command_speaks_json(orders):
         "contract export": "v --format odcs",
         "contract schema": "",
         "publish": "v delta",
+        "transaction": "true",
         "source drop": "t --yes",
     }
     assert commands.keys() | {"", "source", "contract"} == set(map(" ".join, command_paths()))
@@ -161,7 +162,7 @@ def test_reading_the_log_loads_no_options_for_files(orders, command):
 def test_publishing_loads_neither_options_for_files_nor_the_commit_protocol(orders):
     imports = orders.process("publish orders sqlite:///shop.db", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).err
     assert " sverify_cli.store.disk\n" in imports
-    assert not re.search(r" sverify_cli\.(formats|cli\.options|store\.transaction)", imports)
+    assert not re.search(r" sverify_cli\.(formats|cli\.options|store\.commit)", imports)
 
 
 @pytest.mark.parametrize("command", ["snapshot orders", "log orders", "--help"])

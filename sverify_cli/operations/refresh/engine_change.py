@@ -79,7 +79,7 @@ def _answer_then(query: ViewQuery, table: DiskTable, head: Entry, commit: Commit
             inputs[name].set_aside(Quarantine.stored(table, head, name))
     with query.plan({name: source.schema for name, source in inputs.items()}) as plan:
         batches = plan.run({name: inputs[name].admitted for name in plan.occurrences})
-        return commit.write_rows(table.name, Stream(plan.schema, batches), is_change_likely=True).rows
+        return commit.write_rows(Stream(plan.schema, batches), is_change_likely=True).rows
 
 
 def _refusal(table: DiskTable, head: Entry, reason: str) -> Refused:

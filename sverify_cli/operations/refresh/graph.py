@@ -1,6 +1,7 @@
 """Refreshing several views, each after those that it reads."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 
 import pyarrow as pa
@@ -58,37 +59,84 @@ def refresh_to_publish(project: ProjectDirectory, name: str) -> None:
 
 
 def _refresh_all(project: ProjectDirectory, options: RefreshOptions) -> Iterator[RefreshReport]:
-    """A view that fails stops only those that read it. The worst failure is raised at the end."""
+    """The worst failure is raised at the end."""
     project.require_project()
-    queries: dict[str, ViewQuery] = {}
     errors: dict[str, SverifyError] = {}
-    lacking_sql = []
-    for name in (name for name in project.names() if is_view(project, name)):
-        try:
-            if view := current_view(project, name):
-                queries[name] = _query(project, view, {})
-            else:
-                lacking_sql.append(name)
-        except SverifyError as error:
-            errors[name] = error
-    skipped: set[str] = set()
-    for name in _dependency_order(project, queries):
-        if failed := [each for each in queries[name].inputs if each in errors or each in skipped]:
-            notice(f"{name} was skipped, because its input {failed[0]} could not be refreshed.")
-            skipped.add(name)
-            continue
-        try:
+    queries = _stored_queries(project, _all_views(project), {}, errors)
+    for name in _unless_upstream_failed(project, queries, errors):
+        with _noting(errors, name):
             _planned(project, {name: queries[name]})
             yield _refresh(project, queries[name], options)
-        except SverifyError as error:
-            errors[name] = error
-    if lacking_sql:
-        errors[lacking_sql[0]] = without_sql(lacking_sql)
     if errors:
         worst = errors.pop(max(errors, key=lambda name: errors[name].exit_status))
         for name, other in errors.items():
             notice(f"{name} failed too: {other}")
         raise worst
+
+
+def refresh_downstream(
+    project: ProjectDirectory, given: Sequence[FilePath], options: RefreshOptions
+) -> dict[str, SverifyError]:
+    """For a dry run: what `refresh_views` would refresh, and every view that reads one of those. Gives the failures."""
+    named = {view.name: view for view in named_views(project, given)}
+    project.require_project()
+    errors: dict[str, SverifyError] = {}
+    queries = {} if given else _stored_queries(project, _all_views(project), {}, errors)
+    for name, view in named.items():
+        with _noting(errors, name):
+            queries[name] = _query(project, view, named)
+
+    def add_all(neighbours: Callable[[str], list[str]]) -> None:
+        waiting = list(queries)
+        while waiting:
+            new = [name for name in neighbours(waiting.pop()) if name not in queries and name not in errors]
+            queries.update(found := _stored_queries(project, new, named, errors))
+            waiting += found
+
+    add_all(lambda name: [each for each in queries[name].inputs if is_view(project, each)])
+    add_all(lambda name: readers_of(project, name))
+    for name in _unless_upstream_failed(project, queries, errors):
+        with _noting(errors, name):
+            _refresh(project, queries[name], options if name in named or not given else RefreshOptions(options.audit))
+    return errors
+
+
+def _all_views(project: ProjectDirectory) -> list[str]:
+    return [name for name in project.names() if is_view(project.scanning(), name)]
+
+
+@contextmanager
+def _noting(errors: dict[str, SverifyError], name: str) -> Iterator[None]:
+    try:
+        yield
+    except SverifyError as error:
+        errors[name] = error
+
+
+def _stored_queries(
+    project: ProjectDirectory, names: Sequence[str], new_views: Mapping[str, ViewFile], errors: dict[str, SverifyError]
+) -> dict[str, ViewQuery]:
+    queries, lacking_sql = {}, []
+    for name in names:
+        with _noting(errors, name):
+            if view := current_view(project, name):
+                queries[name] = _query(project, view, new_views)
+            else:
+                lacking_sql.append(name)
+    if lacking_sql:
+        errors[lacking_sql[0]] = without_sql(lacking_sql)
+    return queries
+
+
+def _unless_upstream_failed(project: ProjectDirectory, queries: Queries, errors: Container[str]) -> Iterator[str]:
+    """The order to refresh in. A view that fails meanwhile stops only those that read it."""
+    skipped: set[str] = set()
+    for name in _dependency_order(project, queries):
+        if failed := [each for each in queries[name].inputs if each in errors or each in skipped]:
+            notice(f"{name} was skipped, because its input {failed[0]} could not be refreshed.")
+            skipped.add(name)
+        else:
+            yield name
 
 
 def _refresh(project: ProjectDirectory, query: ViewQuery, options: RefreshOptions) -> RefreshReport:
@@ -97,7 +145,10 @@ def _refresh(project: ProjectDirectory, query: ViewQuery, options: RefreshOption
         notice(f"{name} is held too: its input {absent[0]} has no rows yet.")
         return RefreshReport.at(name, table.log.head() if table.exists() else None, "held", f"{absent[0]} is held")
     with commit(table) as staged:
-        return Refresh(query, table, staged).run(options)
+        report = Refresh(query, table, staged).run(options)
+    if project.stage and report.status == "held":
+        project.stage.note_failure("held", f"{name} is held until the bad rows are gone: {report.reason}")
+    return report
 
 
 def _with_upstream(project: ProjectDirectory, named: Mapping[str, ViewFile]) -> Queries:

@@ -49,17 +49,19 @@ class Refresh:
     def __init__(self, query: ViewQuery, table: DiskTable, commit: Commit) -> None:
         self._query, self._table, self._commit = query, table, commit
         self._view = view = query.view
-        self._head = commit.head(table.name)
+        self._head = commit.head
         if self._head is not None and self._head.contract is None:
             raise Refused(
                 f"{view.name} is a source, so a view cannot have that name. Rename {view.label}.", "name-taken"
             )
         self._recorded = Contract.from_record(self._head.contract) if self._head and self._head.contract else None
-        self._inputs = {
-            name: Input(DiskTable(table.project, name), view.requires_of(name), view.on_violation)
-            for name in query.inputs
-        }
-        commit.restrict(view.name, (DiskTable(table.project, name).access for name in query.inputs))
+        self._inputs = table.project.at_one_moment(
+            lambda: {
+                name: Input(DiskTable(table.project, name), view.requires_of(name), view.on_violation)
+                for name in query.inputs
+            }
+        )
+        commit.restrict(DiskTable(table.project, name).access for name in query.inputs)
         self._schemas = {name: source.schema for name, source in self._inputs.items()}
 
     @property
@@ -161,7 +163,7 @@ class Refresh:
 
     def _recompute(self) -> Staged:
         rows = self._plan.run({name: self._inputs[name].admitted for name in self._plan.occurrences})
-        return self._commit.write_rows(self._view.name, Stream(self._plan.schema, rows))
+        return self._commit.write_rows(Stream(self._plan.schema, rows))
 
     def _audit(self, contents: Contents) -> None:
         if self._recompute().contents.digest != contents.digest:
@@ -189,7 +191,7 @@ class Refresh:
             contract=make_contract(view.name, view.plan, self._entries(), promises).to_record(),
             policies={name: source.policy for name, source in self._inputs.items()},
             quarantines={
-                name: self._commit.write_attachment(view.name, Stream.of_table(source.aside.as_table())).contents
+                name: self._commit.write_attachment(Stream.of_table(source.aside.as_table())).contents
                 for name, source in self._inputs.items()
                 if source.aside.rows
             },
@@ -203,7 +205,7 @@ class Refresh:
         )
         if head and _outcome(head) == _outcome(draft):
             return replace(self._report(head, status="unchanged", reason=recomputed_because), mode="recomputed")
-        entry = self._commit.stage(view.name, proposal, draft, swaps_table=recomputed_because is not None)
+        entry = self._commit.stage(proposal, draft, swaps_table=recomputed_because is not None)
         report = self._report(entry, status="refreshed", reason=recomputed_because)
         return replace(
             report,

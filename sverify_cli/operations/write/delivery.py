@@ -56,13 +56,13 @@ class FromDelivery(Origin):
 
     def has_made(self, write: Write, entry: Entry) -> bool:
         with self._findings.reading(self.options):
-            again = self._rows(write, entry).feed(partial(write.commit.write_rows, write.table.name))
+            again = self._rows(write, entry).feed(write.commit.write_rows)
         return again.contents.digest in (entry.contents.digest, entry.batch)
 
     def propose(self, write: Write) -> Proposal:
         head, table, guards = write.head, write.table, write.guards
         if head is None and isinstance(self._given, Delivery):
-            write.commit.restrict(table.name, map(fs.access_to, self._local_files()))
+            write.commit.restrict(map(fs.access_to, self._local_files()))
         part = Slice(guards.partition, guards.where)
         with self._findings.reading(self.options, strict=guards.strict):
             rows = self._rows(write, head)
@@ -73,7 +73,7 @@ class FromDelivery(Origin):
             )
             if (staged := matcher.stage() if matcher else None) is None:
                 is_change_likely = bool(head and part) or (matcher is not None and matcher.expects_change())
-                staged = rows.feed(partial(write.commit.write_rows, table.name, is_change_likely=is_change_likely))
+                staged = rows.feed(partial(write.commit.write_rows, is_change_likely=is_change_likely))
         write.details["read_options"] = self.options_at(head).to_remember() | self._findings.learned
         if head and not isinstance(self._given, Delivery):  # A reader refuses other columns by itself.
             _require_same_schema(head, staged.contents, guards)

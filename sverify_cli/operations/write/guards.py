@@ -9,7 +9,7 @@ import pyarrow as pa
 from sverify_cli.compare.difference import Recast
 from sverify_cli.errors import NotFound, Refused, UsageError, listed
 from sverify_cli.formats.options import exceeds
-from sverify_cli.operations.dependents import require_no_new_orphans
+from sverify_cli.operations.dependents import due_now, require_no_new_orphans
 from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.operations.write.delivery_guards import check_delivery
 from sverify_cli.operations.write.origin import Write
@@ -59,7 +59,8 @@ def referenced_tables(table: Table, own: Guards) -> list[Table]:
     if not isinstance(table, DiskTable):
         return []
     standing = Settings.of(table.log).require if table.exists() else []
-    names = {rule.table.lower() for rule in parse_rules([*standing, *own.require]) if isinstance(rule, References)}
+    rules = due_now(table, parse_rules([*standing, *own.require]))
+    names = {rule.table.lower() for rule in rules if isinstance(rule, References)}
     return [table.neighbour(name) for name in table.project.names() if name.lower() in names and name != table.name]
 
 
@@ -160,7 +161,7 @@ def _check_rules(write: Write, rows: Bag) -> None:
     table, settings = write.table, write.settings
     subject = f"{table.name} would break a rule, so nothing was changed:"
     try:
-        require(rows, parse_rules(write.guards.require), subject, tables_beside(table, rows))
+        require(rows, due_now(table, parse_rules(write.guards.require)), subject, tables_beside(table, rows))
     except RuleError as error:
         if not error.is_about_rows and error.rule in parse_rules(settings.rules):
             error.hint = _way_to_rewrite(table.name, str(error.rule), settings)

@@ -40,7 +40,7 @@ class Write:
 
     @property
     def head(self) -> Entry | None:
-        return self.commit.head(self.table.name)
+        return self.commit.head
 
     @property
     def key(self) -> Sequence[str]:
@@ -54,7 +54,7 @@ class Write:
             return Proposal.of_change(self.head, before, find_change(before))
         widened = Recast(before, schema)
         rows = find_change(widened).applied_to(widened)
-        staged = self.commit.write_rows(self.table.name, Stream(layout, rows.batches()))
+        staged = self.commit.write_rows(Stream(layout, rows.batches()))
         return Proposal.of_rows(staged, before, net_change(before, staged.rows))
 
 

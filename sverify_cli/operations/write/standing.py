@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from sverify_cli.contracts.record import Contract, promised
 from sverify_cli.errors import NotFound, Refused, UsageError, listed, suggestion
 from sverify_cli.events import notice
+from sverify_cli.operations.dependents import due_now
 from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.operations.write.guards import require_key_for_updates, require_key_values, require_unique_key
 from sverify_cli.rows.bag import Bag
@@ -50,7 +51,7 @@ def change_settings(
             f"nothing to set. Give a setting or --unset; `sverify-cli source show {table.name}` lists them."
         )
     with commit(table) as staged:
-        if (head := staged.head(table.name)) is None:
+        if (head := staged.head) is None:
             raise NotFound(f"{table.name} was dropped.", "no-table")
         if head.kind == "view":
             raise Refused(f"{table.name} is a view. State its rules in its SQL file, with `-- ensures:`.", "is-a-view")
@@ -66,12 +67,12 @@ def change_settings(
         require_key_values(rows, given.key, table.name)
         rules = parse_rules([*given.require, *(settings.contract_rules if contract else ())])
         subject = f"{table.name} breaks a rule as it is now, so nothing was set:"
-        require(rows, rules, subject, tables_beside(table, rows))
+        require(rows, due_now(table, rules), subject, tables_beside(table, rows))
         key = require_columns(given.key, rows.schema.names, "--key") or settings.key
         settings = replace(settings, key=key, **given.over(settings))
         settings = replace(settings, partition=require_columns(settings.partition, rows.schema.names, "--partition"))
         require_key_for_updates(table.name, settings.max_update, key)
-        staged.stage_settings(table.name, settings.stored())
+        staged.stage_settings(settings.stored())
     return settings
 
 

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 from sverify_cli.compare.difference import describe_schema_change
 from sverify_cli.errors import NotFound, Refused, UsageError, listed
 from sverify_cli.events import notice
+from sverify_cli.operations.dependents import defer
 from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.operations.write import guards as checks
 from sverify_cli.operations.write.origin import Origin, Write
@@ -98,9 +99,11 @@ def write(
         if head is None and (
             first := Settings.first(own, require_columns(own.key, proposal.rows.schema.names, "--key"))
         ):
-            staged.stage_settings(name, first)
+            staged.stage_settings(first)
         if not own.dry_run:
-            staged.stage(name, proposal, replace(draft, **this.details), swaps_table=draft.operation != "apply")
+            staged.stage(proposal, replace(draft, **this.details), swaps_table=draft.operation != "apply")
+    if not own.dry_run:
+        defer(table, own.require)
     return WriteResult(
         name,
         "dry-run" if own.dry_run else "committed",
@@ -115,7 +118,7 @@ def write(
 
 
 def _writable_head(name: str, staged: Commit, create: str) -> Entry | None:
-    head = staged.head(name)
+    head = staged.head
     if head is None and create == "never":
         raise NotFound(f"{name} was dropped.", "no-table")
     if head and head.kind == "view":

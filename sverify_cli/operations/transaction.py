@@ -1,0 +1,268 @@
+"""`transaction`: many writes that commit together, and what they come to. Committing alone loads no rows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import TYPE_CHECKING, Literal
+
+from sverify_cli.errors import Refused, SverifyError, UsageError
+from sverify_cli.operations.settings import Settings
+from sverify_cli.rules.model import References, parse_rules
+from sverify_cli.store.directory import ProjectDirectory
+from sverify_cli.store.entry import Entry
+from sverify_cli.store.stage import Stage
+from sverify_cli.store.transaction import commit_stage, staging
+from sverify_cli.words import FilePath
+
+if TYPE_CHECKING:
+    from sverify_cli.operations.refresh.refresh import RefreshOptions
+    from sverify_cli.reports.preview import Preview
+    from sverify_cli.reports.report import Report
+
+
+@dataclass(frozen=True)
+class TableChange:
+    """What a transaction does to one table. `inserted` and `deleted` are summed over its new versions."""
+
+    name: str
+    action: Literal["created", "changed", "dropped"]
+    """One that is dropped and made anew has a change for each."""
+    previous_version: int | None
+    version: int | None
+    digest: str | None
+    rows: int
+    inserted: int
+    deleted: int
+    settings_changed: bool = False
+
+    @property
+    def summary(self) -> str:
+        """All but its name, in words."""
+        if self.action == "dropped":
+            return f"dropped at v{self.previous_version}, with {self.deleted:,} row(s)"
+        if self.action == "created":
+            return f"created at v{self.version}, with {self.rows:,} row(s)"
+        parts = ["new standing settings"] if self.settings_changed else []
+        if self.version != self.previous_version:
+            counts = f"{self.inserted:,} insert(s), {self.deleted:,} delete(s); {self.rows:,} row(s)"
+            parts.insert(0, f"v{self.previous_version}→v{self.version}, {counts}")
+        return "; ".join(parts)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A command that failed inside a transaction, a view that was held, or what kept it from committing."""
+
+    code: str
+    message: str
+
+
+@dataclass
+class TransactionResult:
+    """What a transaction did, or would have done. It is filled in when the transaction ends."""
+
+    dry_run: bool
+    committed: bool = False
+    ok: bool = False
+    """Whether it committed or, in a dry run, would have."""
+    tables: list[TableChange] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    _details: "list[Report]" = field(default_factory=list, repr=False)
+
+    @property
+    def summary(self) -> str:
+        """The outcome, in words."""
+        count = len({table.name for table in self.tables})
+        if self.committed:
+            return f"Committed: {count:,} table(s) changed."
+        if not self.dry_run:
+            return "Aborted: every table is as it was."
+        return f"Dry run: {count:,} table(s) would change." if self.ok else "Dry run: this would fail."
+
+
+@contextmanager
+def transaction(
+    project: ProjectDirectory, *, message: str | None, dry_run: bool, report: FilePath | None
+) -> Iterator[tuple[ProjectDirectory, TransactionResult]]:
+    project.require_no_transaction("transaction")
+    result = TransactionResult(dry_run)
+    with ExitStack() as stack:
+        if report is not None:
+            from sverify_cli.reports.preview import preview_writer
+
+            write = preview_writer(report)
+            stack.callback(lambda: write(_preview(result)))
+        stage = stack.enter_context(staging(project, message=message, dry_run=dry_run))
+        staged, needs_rows = ProjectDirectory(project.root, stage), dry_run or report is not None
+        try:
+            try:
+                yield staged, result
+            finally:
+                stack.enter_context(stage.closed())
+                result.failures += [Failure(**noted) for noted in stage.notes("failure")]
+        except Exception as error:
+            _add_failure(result, error)
+            with suppress(SverifyError):  # How far it came is worth a report, but must not hide why it stopped.
+                _describe(staged, stage, result, needs_rows=needs_rows)
+            raise
+        try:
+            _describe(staged, stage, result, needs_rows=needs_rows)
+            _require_references(staged, stage, result.tables)
+            if not dry_run:
+                commit_stage(stage, ", ".join(map(_as_committed, result.tables)))
+        except Exception as error:
+            _add_failure(result, error)
+            result.committed = isinstance(error, SverifyError) and error.code == "outcome-unknown"
+            raise
+        result.ok, result.committed = True, not dry_run
+
+
+def preview_refresh(
+    project: ProjectDirectory, views: Sequence[FilePath], options: "RefreshOptions", report: FilePath | None
+) -> TransactionResult:
+    from sverify_cli.operations.refresh.graph import refresh_downstream
+
+    project.require_no_transaction("refresh --dry-run")
+    project.require_project()
+    try:
+        with transaction(project, message=None, dry_run=True, report=report) as (staged, result):
+            for name, error in refresh_downstream(staged, views, options).items():
+                if not isinstance(error, Refused | UsageError):
+                    raise error  # The machine or the store has failed, which says nothing about the view.
+                result.failures.append(Failure(error.code, f"{name}: {error}"))
+            if result.failures:
+                raise Refused(result.failures[0].message, result.failures[0].code)
+    except Refused as error:
+        if error.code in ("conflict", "lock-timeout"):
+            raise
+    return result
+
+
+def note_failure(error: SverifyError) -> None:
+    """Leave an error for the report of the transaction that this process runs in, if there is one."""
+    if stage := Stage.inherited():
+        with suppress(OSError):
+            stage.note_failure(error.code, str(error))
+
+
+def _add_failure(result: TransactionResult, error: Exception) -> None:
+    failure = Failure(error.code if isinstance(error, SverifyError) else "failed", str(error) or repr(error))
+    if failure not in result.failures:
+        result.failures.append(failure)
+
+
+def _as_committed(change: TableChange) -> str:
+    return f"the drop of {change.name}" if change.action == "dropped" else f"{change.name}@v{change.version}"
+
+
+def _head(project: ProjectDirectory, name: str) -> Entry | None:
+    return project.unchecked_log(name).head() if name in project.names() else None
+
+
+def _describe(staged: ProjectDirectory, stage: Stage, result: TransactionResult, *, needs_rows: bool) -> None:
+    for name in stage.written():
+        with stage.reading(name):
+            changes = list(_changes(staged, name))
+            result.tables += changes
+            if needs_rows:
+                result._details += [_details(staged, each) for each in changes if each.action != "dropped"]
+
+
+def _changes(staged: ProjectDirectory, name: str) -> Iterator[TableChange]:
+    old, new = _head(staged.outside(), name), _head(staged, name)
+    if old and not (new and new.table_id == old.table_id):
+        yield TableChange(name, "dropped", old.version, None, None, 0, 0, old.contents.rows)
+        old = None
+    if new is None:
+        return
+    log = staged.log(name)
+    entries = list(islice(log.newest_first(new), new.sequence - old.sequence if old else None))
+    has_new_settings = log.file("SETTINGS") != (staged.outside().log(name).file("SETTINGS") if old else None)
+    if entries or has_new_settings:
+        yield TableChange(
+            name,
+            "changed" if old else "created",
+            old.version if old else None,
+            new.version,
+            new.contents.digest,
+            new.contents.rows,
+            sum(entry.inserted for entry in entries),
+            sum(entry.deleted for entry in entries),
+            has_new_settings,
+        )
+
+
+def _require_references(staged: ProjectDirectory, stage: Stage, changes: list[TableChange]) -> None:
+    """The rules that each write inside has left for now, in both directions."""
+    rewritten = [each for each in changes if each.version is not None and each.version != each.previous_version]
+    noted = stage.notes("references")
+    for name in (each.name for each in changes if each.action != "dropped"):
+        log = staged.log(name)
+        rules = _references(Settings.of(log).rules)
+        if name not in (each.name for each in rewritten):  # A rule that had ceased to hold must not stand in the way.
+            earlier = _references(Settings.of(staged.outside().log(name)).rules)
+            rules = [rule for rule in rules if rule not in earlier]
+        table_id = log.head().table_id
+        rules += _references([rule for each in noted if each["table_id"] == table_id for rule in each["rules"]])
+        if rules:
+            from sverify_cli.operations.dependents import require_references
+
+            require_references(staged, name, list(dict.fromkeys(rules)))
+    referred_to = _tables_referred_to(staged.scanning()) if rewritten else set()
+    for name in (each.name for each in rewritten if each.name.lower() in referred_to):
+        from sverify_cli.operations.dependents import require_no_staged_orphans
+
+        require_no_staged_orphans(staged, name)
+
+
+def _references(rules: list[str]) -> list[References]:
+    return [rule for rule in parse_rules(rules) if isinstance(rule, References)]
+
+
+def _tables_referred_to(project: ProjectDirectory) -> set[str]:
+    names: set[str] = set()
+    for name in project.names():
+        with suppress(SverifyError):  # A damaged table must not stand in the way of the others.
+            names.update(rule.table.lower() for rule in _references(Settings.of(project.unchecked_log(name)).rules))
+    return names
+
+
+def _details(staged: ProjectDirectory, change: TableChange) -> "Report":
+    """Its files are open, so its rows outlast the stage."""
+    from sverify_cli.compare.pairing import repeated_keys
+    from sverify_cli.operations.diff import ChangedRows, DiffOptions
+    from sverify_cli.operations.read import compare
+    from sverify_cli.store.disk import DiskTable
+
+    table = DiskTable(staged, change.name)
+    new, settings = table.log.head(), Settings.of(table.log)
+    found = compare(table, None if change.action == "created" else table.log.at(change.previous_version, new), new)
+    rows, key = found.change, list(settings.key)
+    sides = [("its old rows", rows.deletes), ("its new rows", rows.inserts)]
+    options = DiffOptions.of(key, (), False, (), False, False, "_op")
+    unpaired = repeated_keys(sides, key) if key and change.settings_changed else None
+    report = ChangedRows(rows, found.schema_change, found.layout, options, unpaired)._report(for_people=True)
+    details = dict(report.details)
+    if change.action == "created":
+        details["Columns"] = ", ".join(f"{name} {kind}" for name, kind in new.contents.types.items())
+    if change.settings_changed:
+        shown = (f"{name.replace('_', '-')} {value}" for name, value in _as_text(settings).items())
+        details["Settings"] = "; ".join(shown) or "none"
+    if new.quarantined:
+        details["In quarantine"] = f"{new.quarantined:,} row(s)"
+    return replace(report, title=change.name, details=details)
+
+
+def _as_text(settings: Settings) -> dict[str, object]:
+    stored = settings.stored()
+    return {
+        name: ", ".join(each) if isinstance(each, list) else each for name, each in stored.items() if name != "odcs"
+    }
+
+
+def _preview(result: TransactionResult) -> "Preview":
+    from sverify_cli.reports.preview import Preview
+
+    lines = [(table.name, table.summary) for table in result.tables]
+    return Preview(result.summary, [failure.message for failure in result.failures], lines, result._details)
