@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> int:
         if "SVERIFY_TRANSACTION" in os.environ:
             from sverify_cli.operations.transaction import note_failure
 
-            note_failure(failure)
+            note_failure([PROGRAM, *arguments], failure)
         return failure.exit_status
     finally:
         events.listen(previous)

@@ -120,7 +120,7 @@ def page_of(result: "TransactionResult", *, with_rows: bool) -> Iterator[Line]:
     # In a real run each command has just printed its own error, and only the last says why this has ended.
     for failure in result.failures if result.dry_run else result.failures[-1:] if not result.ok else ():
         first, *rest = lines_of(failure.message)
-        yield from ([("  breaks: " if result.dry_run else "  ", "red"), *first], *(["  ", *line] for line in rest))
+        yield from ([("  breaks: " if result.dry_run else "  ", "red"), *first], *(["    ", *line] for line in rest))
     if result.committed or result.dry_run:
         yield from ([f"  {table.name}: {table.summary}"] for table in result.tables)
     for report in result._details if with_rows else ():

@@ -1,12 +1,13 @@
 """`transaction`: many writes that commit together, and what they come to. Committing alone loads no rows."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
-from sverify_cli.errors import Refused, SverifyError, UsageError
+from sverify_cli.errors import Refused, SverifyError, UsageError, without_passwords
 from sverify_cli.operations.settings import Settings
 from sverify_cli.rules.model import References, parse_rules
 from sverify_cli.store.directory import ProjectDirectory
@@ -139,11 +140,11 @@ def preview_refresh(
     return result
 
 
-def note_failure(error: SverifyError) -> None:
+def note_failure(command: Sequence[str], error: SverifyError) -> None:
     """Leave an error for the report of the transaction that this process runs in, if there is one."""
     if stage := Stage.inherited():
         with suppress(OSError):
-            stage.note_failure(error.code, str(error))
+            stage.note_failure(error.code, without_passwords(f"{shlex.join(command)}\n{error}"))
 
 
 def _add_failure(result: TransactionResult, error: Exception) -> None:
