@@ -8,8 +8,7 @@ import pyarrow as pa
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.conversion import ConversionError, checked_cast
-from sverify_cli.rows.types import named_types, require_columns
+from sverify_cli.rows.types import ConversionError, checked_cast, named_types, require_columns
 from sverify_cli.values.cast import padded_cast, same_kind, with_fields_of
 from sverify_cli.values.render import as_text
 

@@ -72,11 +72,9 @@ class MatchedFile(Bag):
 def matched_file(new: Reader, old: Reader, old_rows: Bag) -> MatchedFile | None:
     """`old` has been read to its end. None if `new` must be too."""
     before, lines = old.rows.grid.lines, worth_matching(new.rows)
-    if (
-        before is None
-        or lines is None
-        or not (old_rows and old.is_silent and before.stand_alone() and new.rows.reads_as(old.rows))
-    ):
+    if before is None or lines is None:
+        return None
+    if not (old_rows and old.is_silent and before.stand_alone() and new.rows.reads_as(old.rows)):
         return None
     with new.rows.findings.on_trial(), new.of_parser.on_trial(), suppress(NotByLines):
         match = LineMatch(new.rows, lines, lambda: hash_lines(before, len(old_rows)))

@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.conversion import ConversionError
-from sverify_cli.rows.types import is_number
+from sverify_cli.rows.types import ConversionError, is_number
 from sverify_cli.values import numbers, times
 from sverify_cli.values.cells import Cells, matches
 from sverify_cli.values.locale import Locale, stored_candidates

@@ -20,8 +20,7 @@ from sverify_cli.formats.spool import held
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.conversion import ConversionError
-from sverify_cli.rows.types import find_column, is_number, require_columns
+from sverify_cli.rows.types import ConversionError, find_column, is_number, require_columns
 from sverify_cli.values.cast import through_text
 from sverify_cli.values.numbers import decimal_places
 from sverify_cli.values.readings import DECIMAL_DIGITS

@@ -20,7 +20,7 @@ from sverify_cli.formats.grid import Block
 from sverify_cli.formats.options import MIXED, ReadOptions
 from sverify_cli.formats.target import Target
 from sverify_cli.rows.buffers import Ints, as_mask
-from sverify_cli.rows.conversion import ConversionError
+from sverify_cli.rows.types import ConversionError
 from sverify_cli.values.amounts import MONEY, PERCENT, SYMBOLS, currencies
 from sverify_cli.values.cells import Cells, matches
 from sverify_cli.values.date_formats import format_flags

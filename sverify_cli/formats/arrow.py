@@ -16,7 +16,6 @@ from sverify_cli.formats.parquet_quirks import RangeIndex, open_parquet
 from sverify_cli.formats.reshaping import renamed
 from sverify_cli.formats.text import TextFile
 from sverify_cli.rows.buffers import leaf_types
-from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.layout import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -27,7 +26,7 @@ from sverify_cli.rows.layout import (
     with_categories,
 )
 from sverify_cli.rows.stream import Stream
-from sverify_cli.rows.types import plain_schema, require_distinct_names
+from sverify_cli.rows.types import ConversionError, plain_schema, require_distinct_names
 from sverify_cli.values.cells import Cells
 
 _OUR_METADATA = b"sverify."

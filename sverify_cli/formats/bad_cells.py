@@ -16,8 +16,7 @@ from sverify_cli.formats.footer import is_total
 from sverify_cli.formats.grid import Block, Reject
 from sverify_cli.formats.target import Target
 from sverify_cli.rows.buffers import as_mask, is_nested
-from sverify_cli.rows.conversion import ConversionError
-from sverify_cli.rows.types import is_number, type_name
+from sverify_cli.rows.types import ConversionError, is_number, type_name
 from sverify_cli.values import numbers
 from sverify_cli.values.amounts import CURRENCY, PERCENT
 from sverify_cli.values.cells import Cells, matches, nulled

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.locations.seekable import SeekableFile
 from sverify_cli.rows.buffers import elements, is_nested
-from sverify_cli.rows.conversion import checked_cast
+from sverify_cli.rows.types import checked_cast
 
 if TYPE_CHECKING:
     import pyarrow.parquet as pq

@@ -14,7 +14,7 @@ from sverify_cli.formats.columns import Column
 from sverify_cli.formats.grid import Block
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import Ints, as_mask, spread
-from sverify_cli.rows.conversion import ConversionError
+from sverify_cli.rows.types import ConversionError
 from sverify_cli.values.cells import Cells
 
 Result = TypeVar("Result")

@@ -26,8 +26,8 @@ from sverify_cli.formats.target import Target
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import Mask, as_mask
-from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.stream import Stream, with_hashes
+from sverify_cli.rows.types import ConversionError
 from sverify_cli.values.amounts import MONEY
 from sverify_cli.values.cells import Cells
 from sverify_cli.values.date_formats import EXCEL, DateFormat

@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from sverify_cli.rows.conversion import ConversionError, checked_cast
-from sverify_cli.rows.types import is_list
+from sverify_cli.rows.types import ConversionError, checked_cast, is_list
 
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]

@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import Refused
 from sverify_cli.rows.buffers import as_mask, fixed_values, is_nested, with_children
-from sverify_cli.rows.conversion import ConversionError, checked_cast
-from sverify_cli.rows.types import plain_type
+from sverify_cli.rows.types import ConversionError, checked_cast, plain_type
 
 BATCH_ROWS = 1 << 17
 BATCH_BYTES = 16 << 20

@@ -1,7 +1,8 @@
-"""Column types: the plain type behind each Arrow layout, and its permanent name."""
+"""Column types: the plain type behind each Arrow layout, its permanent name, and the error of a value that misses it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import pyarrow as pa
 
@@ -129,3 +130,21 @@ def require_columns(typed: str | Iterable[str], names: Sequence[str], option: st
                 raise NotFound(f"{option}: no column {part!r}.", "no-column", hint=hint)
             found.append(column)
     return list(dict.fromkeys(found))
+
+
+class ConversionError(Exception):
+    """Some value cannot be had exactly in the type or layout that was asked for."""
+
+
+@contextmanager
+def converting() -> Iterator[None]:
+    """Around a call in which Arrow parses or casts values, and rejects those that do not fit."""
+    try:
+        yield
+    except pa.ArrowInvalid as error:
+        raise ConversionError(str(error)) from None
+
+
+def checked_cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    with converting():
+        return array.cast(kind)

@@ -14,10 +14,9 @@ from duckdb._sources import ArrowScanSource
 
 from sverify_cli.errors import SverifyError, UsageError
 from sverify_cli.rows.bag import Bag, projected
-from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.layout import BATCH_ROWS, bounded
 from sverify_cli.rows.stream import Stream
-from sverify_cli.rows.types import type_name
+from sverify_cli.rows.types import ConversionError, type_name
 from sverify_cli.sql import types
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.words import quoted

@@ -10,10 +10,16 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.rows.buffers import as_mask, fixed_values, is_nested, leaf_types, with_children, with_leaves
-from sverify_cli.rows.conversion import ConversionError, converting
 from sverify_cli.rows.hashes import fixed_payload
 from sverify_cli.rows.layout import plain_array
-from sverify_cli.rows.types import plain_schema, plain_type, require_distinct_names, type_name
+from sverify_cli.rows.types import (
+    ConversionError,
+    converting,
+    plain_schema,
+    plain_type,
+    require_distinct_names,
+    type_name,
+)
 from sverify_cli.sql.errors import SqlError
 
 if TYPE_CHECKING:

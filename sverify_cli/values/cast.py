@@ -8,9 +8,8 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import Refused, UsageError, listed
 from sverify_cli.rows.buffers import entry_type, is_nested, with_children
-from sverify_cli.rows.conversion import ConversionError, checked_cast
 from sverify_cli.rows.hashes import encode_rows
-from sverify_cli.rows.types import is_number, plain_type, type_name
+from sverify_cli.rows.types import ConversionError, checked_cast, is_number, plain_type, type_name
 from sverify_cli.values.cells import Cells, require
 from sverify_cli.values.parse import parse
 from sverify_cli.values.render import Unrenderable, as_text

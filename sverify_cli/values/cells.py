@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import Ints, offsets_and_bytes
-from sverify_cli.rows.conversion import ConversionError
+from sverify_cli.rows.types import ConversionError
 
 _MISSING_WORDS = ("NA", "N/A", "N.A.", "NULL", "(NULL)", "<NA>", "NONE", "NIL", "NaT")
 _SPREADSHEET_ERRORS = ("#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")

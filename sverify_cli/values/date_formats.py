@@ -11,7 +11,7 @@ from itertools import combinations
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.conversion import ConversionError, converting
+from sverify_cli.rows.types import ConversionError, converting
 from sverify_cli.values.cells import Cells, matches, require
 from sverify_cli.values.readings import DAY_FIRST, MONTH_FIRST, Candidates, Doubt, Reading
 from sverify_cli.values.times import ISO_TIMESTAMP, parse_temporal

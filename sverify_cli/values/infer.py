@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import assemble
-from sverify_cli.rows.conversion import ConversionError, checked_cast
+from sverify_cli.rows.types import ConversionError, checked_cast
 from sverify_cli.values import amounts, numbers, times
 from sverify_cli.values.cells import Cells, matches, may_hold, require
 from sverify_cli.values.date_formats import EXCEL, SERIAL, format_flags, formatted_dates

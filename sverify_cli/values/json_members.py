@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import Ints, spread
-from sverify_cli.rows.conversion import ConversionError
+from sverify_cli.rows.types import ConversionError
 from sverify_cli.values.json_tokens import Tokens, unquoted
 
 MAX_KEYS = 10_000

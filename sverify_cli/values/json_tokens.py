@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sverify_cli.rows.buffers import Ints, Mask, from_offsets, offsets_and_bytes, single
-from sverify_cli.rows.conversion import converting
+from sverify_cli.rows.types import converting
 from sverify_cli.values.cells import Cells, nulled, replaced_where
 
 Bytes = NDArray[np.uint8]

@@ -6,8 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from sverify_cli.rows.conversion import ConversionError, checked_cast
-from sverify_cli.rows.types import is_number
+from sverify_cli.rows.types import ConversionError, checked_cast, is_number
 from sverify_cli.values import amounts, numbers, times
 from sverify_cli.values.amounts import Style
 from sverify_cli.values.cells import Cells

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import offsets_and_bytes
-from sverify_cli.rows.conversion import ConversionError, checked_cast
+from sverify_cli.rows.types import ConversionError, checked_cast
 from sverify_cli.values.cells import matches, require
 
 # No plus sign and no leading zero: +4930123 and 00742 are codes, and reading them as numbers would lose that.

@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import UsageError, suggestion
 from sverify_cli.rows.buffers import Ints, assemble, entry_type, from_offsets, is_nested, offsets_and_bytes
-from sverify_cli.rows.conversion import ConversionError
-from sverify_cli.rows.types import SIMPLE_TYPES, is_number
+from sverify_cli.rows.types import SIMPLE_TYPES, ConversionError, is_number
 from sverify_cli.values.cells import Cells, matches, replaced_where, require
 from sverify_cli.values.json_members import Members
 from sverify_cli.values.json_syntax import check_syntax, is_surely_valid

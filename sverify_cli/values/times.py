@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import as_mask
-from sverify_cli.rows.conversion import ConversionError, checked_cast, converting
+from sverify_cli.rows.types import ConversionError, checked_cast, converting
 from sverify_cli.values.cells import matches, replaced_where, require
 from sverify_cli.values.numbers import parse_number
 

@@ -14,7 +14,7 @@ from sverify_cli.formats.json import pattern, records
 from sverify_cli.formats.json.records import JsonFile
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.seekable import spooled
-from sverify_cli.rows.conversion import ConversionError
+from sverify_cli.rows.types import ConversionError
 from sverify_cli.values import json_tokens as json_marks
 from sverify_cli.values.json_syntax import is_surely_valid
 from sverify_cli.values.json_tokens import Tokens, as_cells

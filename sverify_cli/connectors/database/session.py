@@ -13,8 +13,7 @@ import pyarrow as pa
 from sverify_cli.connectors.database.shape import OWN_INDEX, Cascade, Constraint, TableName, TableShape
 from sverify_cli.errors import Refused
 from sverify_cli.locations.database import Database
-from sverify_cli.rows.conversion import ConversionError
-from sverify_cli.rows.types import type_name
+from sverify_cli.rows.types import ConversionError, type_name
 from sverify_cli.values.readings import Candidates
 from sverify_cli.values.render import Unrenderable
 from sverify_cli.words import quoted

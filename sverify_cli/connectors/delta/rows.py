@@ -18,9 +18,8 @@ from sverify_cli.locations.location import TreeLocation
 from sverify_cli.locations.s3.objects import StoredObject
 from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.buffers import leaf_types, with_leaves
-from sverify_cli.rows.conversion import ConversionError
 from sverify_cli.rows.stream import Stream
-from sverify_cli.rows.types import plain_schema, type_name
+from sverify_cli.rows.types import ConversionError, plain_schema, type_name
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.render import Unrenderable, as_text
 

@@ -18,7 +18,7 @@ from psycopg.pq.abc import PGconn
 
 from sverify_cli.connectors.database.json_text import parse_json
 from sverify_cli.rows.buffers import assemble, is_nested, with_children
-from sverify_cli.rows.conversion import ConversionError, checked_cast, converting
+from sverify_cli.rows.types import ConversionError, checked_cast, converting
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.cells import Cells, matches, require
 from sverify_cli.values.parse import list_items, parse_scalar

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.connectors.database.json_text import comparable_json
 from sverify_cli.rows.buffers import elements, is_nested, offsets_and_bytes
-from sverify_cli.rows.conversion import ConversionError
+from sverify_cli.rows.types import ConversionError
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.render import as_text, concat
 

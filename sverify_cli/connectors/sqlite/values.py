@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.connectors.database.json_text import comparable_json, parse_json
 from sverify_cli.rows.buffers import as_mask, is_nested
-from sverify_cli.rows.conversion import ConversionError
+from sverify_cli.rows.types import ConversionError
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.cells import Cells
 from sverify_cli.values.parse import parse_scalar

@@ -191,7 +191,7 @@ def test_an_odd_line_that_comes_stays_and_becomes_the_last(projects, odd):
 
 
 @pytest.mark.parametrize("order", ["", "--any-order"])
-def test_it_is_taken_night_after_night_through_pending_changes_folds_and_snapshots(projects, order):
+def test_it_is_taken_night_after_night_through_patches_and_snapshots(projects, order):
     chance, rows = random.Random(2), lines()
     projects.start(rows)
     taken = []
@@ -201,7 +201,7 @@ def test_it_is_taken_night_after_night_through_pending_changes_folds_and_snapsho
         taken.append(projects.deliver(chance.sample(rows, len(rows)) if order else rows, order))
     # Under --any-order a new snapshot needs the whole file.
     assert sum(taken) >= 20 - bool(order)
-    assert len(list(Path("quick").glob(".sverify/cache/t/*.keys"))) > 1
+    assert len(list(Path("quick").glob(".sverify/cache/t/*.index"))) > 1
 
 
 @pytest.mark.parametrize(
@@ -264,10 +264,10 @@ def test_a_delivery_still_mends_a_damaged_table(projects):
     projects.run("snapshot t")
 
 
-def test_a_refusal_shows_rows_in_the_order_of_the_delivery(projects):
+def test_a_refusal_under_any_order_shows_rows_in_their_stored_order(projects):
     projects.start(lines())
     assert projects.deliver(lines()[::-1], "--any-order --require 'id < 50'")
-    assert "id=59" in projects.run("replace t tonight.csv --any-order --require 'id < 50'").err
+    assert "id=50" in projects.run("replace t tonight.csv --any-order --require 'id < 50'").err
 
 
 NOTES = [f"{number},a b{number}" for number in range(200)]
@@ -290,7 +290,7 @@ def test_a_restored_zero_is_not_taken_for_a_negative_one(projects):
     assert "-0.0" in projects.run("snapshot t").out
 
 
-def test_a_warning_shows_rows_in_the_order_of_the_delivery(projects):
+def test_a_warning_under_any_order_shows_rows_in_their_stored_order(projects):
     rule = {"type": "library", "metric": "nullValues", "mustBe": 0, "severity": "warning"}
     contract = {"apiVersion": "v3.0.0", "kind": "DataContract", "id": "t", "version": "1", "status": "active"}
     contract["schema"] = [{"name": "t", "properties": [{"name": "id", "quality": [rule]}]}]
@@ -298,7 +298,7 @@ def test_a_warning_shows_rows_in_the_order_of_the_delivery(projects):
     projects.run(f"source set t --require-contract {write('t.odcs.yaml', json.dumps(contract))}")
     projects.deliver(rows := [*NOTES, *(f",x {number}" for number in range(9))], header="id,note")
     projects.deliver(rows[::-1], "--any-order", header="id,note")
-    assert "x 8" in projects.run("replace t tonight.csv --any-order").err
+    assert "x 0" in projects.run("replace t tonight.csv --any-order").err
 
 
 @pytest.mark.parametrize(
