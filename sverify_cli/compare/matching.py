@@ -77,7 +77,7 @@ def matched_file(new: Reader, old: Reader, old_rows: Bag) -> MatchedFile | None:
     if not (old_rows and old.is_silent and before.stand_alone() and new.rows.reads_as(old.rows)):
         return None
     with new.rows.findings.on_trial(), new.of_parser.on_trial(), suppress(NotByLines):
-        match = LineMatch(new.rows, lines, lambda: hash_lines(before, len(old_rows)))
+        match = LineMatch(new.rows, lines, hash_lines(before, len(old_rows)))
         if _can_be_held(len(match.fresh), len(match.origins), lines.end - lines.start):
             fresh = match.fresh_rows()
             return MatchedFile(new.rows, old_rows, match.origins, fresh) if new.is_silent else None

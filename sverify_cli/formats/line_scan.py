@@ -5,7 +5,7 @@ means is the same. `replace` knows the hashes from its line cache, and `diff` ta
 it only to a quiet success: at anything else `NotByLines` is raised, and the caller reads the whole file.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
@@ -55,10 +55,8 @@ def worth_matching(reader: TypedRows) -> Lines | None:
 class LineMatch:
     """A file's lines, paired with known ones. No line is parsed before `fresh_rows`."""
 
-    def __init__(self, reader: TypedRows, lines: Lines, get_known: Callable[[], KnownLines]) -> None:
-        """`get_known` may have to hash a file, so it is not called for a reader that must see every line."""
+    def __init__(self, reader: TypedRows, lines: Lines, known: KnownLines) -> None:
         self._reader, self._lines = reader, lines
-        known = get_known()
         # With over twice as many lines, most of them are new.
         most = min(2 * len(known.hashes), MOST_HASHES - len(known.hashes))
         self.hashes, self._spans = _scan(lines, known.secret, most)

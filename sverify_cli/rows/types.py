@@ -1,4 +1,4 @@
-"""Column types: the plain type behind each Arrow layout, its permanent name, and the error of a value that misses it."""
+"""Column types: the plain type behind each Arrow layout, its permanent name, and exact casts."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -133,7 +133,10 @@ def require_columns(typed: str | Iterable[str], names: Sequence[str], option: st
 
 
 class ConversionError(Exception):
-    """Some value cannot be had exactly in the type or layout that was asked for."""
+    """Some value cannot be had exactly in the type or layout that was asked for.
+
+    Any other exception from a conversion is a bug, and must not pass for this one.
+    """
 
 
 @contextmanager

@@ -144,7 +144,7 @@ class LineMatcher:
     def _match(self, known: KnownLines) -> tuple[MatchedRows, KnownLines]:
         old = self.table.rows(self.head)
         with meanwhile(old.check):  # Its rows will stand in for the delivery's, so they must not be damaged.
-            match = LineMatch(self.reader, self.lines, lambda: known)
+            match = LineMatch(self.reader, self.lines, known)
             moves = RowMoves.of(match.origins, len(old), any_order=self.any_order)
         # A new snapshot has the delivery's own order, which `any_order` has not kept.
         has_room = not self.any_order or may_be_patched(self.head.contents, len(match.hashes), len(moves.fresh))
