@@ -74,7 +74,7 @@ def test_a_cascade_does_not_take_our_own_rows(cli, postgresql, force):
     cli("apply t --delete-row 1,1")
     cli.refused(f"publish t {postgresql} {force}", "cascade to rows of public.t that are to stay")
     cli("apply t --delete-row 2,1")
-    assert "2 delete(s)" in cli(f"publish t {postgresql} {force}").out
+    assert "2 delete(s)" in cli(f"publish t {postgresql} {force} --allow-empty").out
 
 
 @pytest.mark.services
