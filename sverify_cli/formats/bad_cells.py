@@ -65,7 +65,7 @@ def _spelling_cure(column: Column, cell: pa.Array, locale: Locale) -> str:
         return ": all of a column, or none, must have the percent sign"
     if not is_number(column.type):
         return ""
-    if not column.amount and is_like(rf".*\d ?%|.*{CURRENCY}.*"):
+    if not column.amount and is_like(r".*\d.*") and is_like(f".*%|.*{CURRENCY}.*"):
         return column.advice(", or pass --percent COLUMN" if is_like(".*%") else ", or pass --money COLUMN")
     return " (commas mark decimals here)" if locale.given_mark == COMMA else ""
 

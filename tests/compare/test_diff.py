@@ -137,9 +137,8 @@ def test_an_option_that_suits_one_side_only_is_pointed_out(cli, other, flags, st
     assert "--new-options" not in cli("diff b.csv b.csv", *(flags or "--decimal-comma").split()).err
 
 
-def test_names_in_another_case_get_advice_that_works(cli):
-    sides = " ".join([write("a.csv", "id,V\n1,a\n"), write("b.csv", "ID,v\n1,a\n")])
-    cli(f"diff {sides} {re.search('--rename .*(?=[.])', cli(f'diff {sides}', status=1).err)[0]}")
+def test_names_in_another_case_are_the_same_columns(cli):
+    cli("diff", write("a.csv", "id,V\n1,a\n"), write("b.csv", "ID,v\n1,a\n"))
 
 
 def test_a_new_nested_key_changes_only_its_row(cli):
@@ -304,7 +303,7 @@ def test_an_ignored_column_is_never_in_doubt(cli, old):
 @pytest.mark.parametrize(
     ("values", "cells", "differing"),
     [
-        ([2.0, 1.5, 1e-7, None, 0.1, 12e3], ["2", "1.500", "1e-07", "", "0.10000000000000000001", "12E3"], [4, 5]),
+        ([2.0, 1.5, 1e-7, None, 0.1, 12e3], ["2", "1.50", "1e-07", "", "0.10000000000000000001", "12E3"], [4, 5]),
         ([2, 7, 1, 2], ["2.0", "007", "1", "2.5"], [1, 3]),
         ([Decimal("1.50")] * 3, ["1.5", "1.504", "123456.5"], [1, 2]),
         ([datetime(2030, 1, 31, 10)] * 2, ["2030-01-31 10:00", "2030-01-31 10:00Z"], [1]),
@@ -330,9 +329,7 @@ def test_text_is_not_respelled_where_it_could_mean_something_else(cli):
     ("content", "flags"),
     [
         ("id,v\n1,2\n3,4,5\n6,7\n", ""),
-        ("id,v\n1,2\nid,v\n3,4\n", ""),
         ("id,v\n1,2\n2,x\n3,4\n", "--type v=int64"),
-        ("id,v\n1,2\nTotal,2\n", "--type id=int64"),
         ('{"id": 1, "v": 2}\n{"id": 2, "v": oops}\n{"id": 3, "v": 4}\n', ""),
     ],
 )

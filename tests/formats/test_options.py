@@ -18,7 +18,7 @@ from tests.support import Cli, store_files, write
 
 DAY, MOMENT = datetime.date, datetime.datetime
 AB = [(1, "a"), (2, "b")]
-PAGE = '{"next": {"items": 1}, "data": {"items": [%s]}, "n": [1]}'
+PAGE = '{"meta": {"items": 1}, "data": {"items": [%s]}, "n": [1]}'
 
 
 @pytest.mark.parametrize(

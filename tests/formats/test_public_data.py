@@ -19,7 +19,12 @@ def parsed(text):
 
 
 def as_bag(header, rows, columns):
-    return Counter(tuple(dict(zip(header, row, strict=True)).get(name, "") for name in columns) for row in rows)
+    """In the currency codes, the one column of numbers has two markers for NULL."""
+    records = (dict(zip(header, row, strict=True)) for row in rows)
+    cells = ([(name, record.get(name, "")) for name in columns] for record in records)
+    return Counter(
+        tuple("" if name.startswith("Minor") and cell in ("-", "N.A.") else cell for name, cell in row) for row in cells
+    )
 
 
 def replay(cli, files, flags=""):

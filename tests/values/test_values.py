@@ -209,7 +209,7 @@ def test_declared_types(cli):
 
 def test_a_schema_change_keeps_the_types_that_still_fit(cli):
     cli.init("t", "code,price,n\n007,1.5,1\n")
-    result = cli(f"replace t {write('b.csv', 'code,price,n,new' + chr(10) + '8,2,2.5,1')} --allow-schema-change")
+    result = cli("replace t - --allow-schema-change", stdin="code,price,n,new\n8,2,2.5,1\n")
     assert cli.types("t") == {"code": "string", "price": "float64", "n": "float64", "new": "int64"}
     assert "'n' went from int64 to float64" in result.err
     assert "added 'new'" in cli("log t").out
