@@ -186,9 +186,6 @@ class TableDiff(ChangedRows):
         return likely_key(self._paired.change, [side.rows for side in self._sides])
 
     def _column_advice(self) -> str:
-        if alike := {old: new for old in self.removed_columns if (new := find_column(old, self.added_columns))}:
-            flags = " ".join(f"--rename {shlex.quote(f'{old}={new}')}" for old, new in alike.items())
-            return f" To match the names that differ only in case or spaces, pass {flags}."
         lone = [quoted(name) if "," in name else name for name in self.added_columns + self.removed_columns]
         if 0 < len(lone) < len(self._layout) and self._paired.change:
             return f" To compare only the others, pass --ignore {shlex.quote(','.join(lone))}."
@@ -207,9 +204,9 @@ class TableDiff(ChangedRows):
 def _require_key(side: "Side", key: list[str]) -> None:
     names = side.rows.schema.names
     if lacking := [name for name in key if name not in names]:
-        theirs = find_column(lacking[0], names) or "NAME"
-        raise NotFound(
-            f"--key: {side.label} has no column {lacking[0]!r}.",
-            "no-column",
-            hint=f"If it has another name there, pass --rename {shlex.quote(f'{theirs}={lacking[0]}')}.",
-        )
+        if side.entry:  # Read options do not apply to a stored table.
+            hint = "Choose columns that both sides have."
+        else:
+            theirs = find_column(lacking[0], names) or "NAME"
+            hint = f"If it has another name there, pass --rename {shlex.quote(f'{theirs}={lacking[0]}')}."
+        raise NotFound(f"--key: {side.label} has no column {lacking[0]!r}.", "no-column", hint=hint)

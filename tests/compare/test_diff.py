@@ -137,8 +137,13 @@ def test_an_option_that_suits_one_side_only_is_pointed_out(cli, other, flags, st
     assert "--new-options" not in cli("diff b.csv b.csv", *(flags or "--decimal-comma").split()).err
 
 
-def test_names_in_another_case_are_the_same_columns(cli):
-    cli("diff", write("a.csv", "id,V\n1,a\n"), write("b.csv", "ID,v\n1,a\n"))
+def test_names_in_another_case_match_in_files_and_differ_between_tables(cli):
+    cli.init("a", "id,V\n1,a\n")
+    cli.init("b", "ID,v\n1,a\n")
+    assert cli("diff a.csv b.csv --stat").out.endswith("no differences\n")
+    # --rename would do nothing to a stored table.
+    assert "--rename" not in cli("diff a b", status=1).err
+    assert "--rename" not in cli.refused("diff a b --key id", code="no-column", status=2).err
 
 
 def test_a_new_nested_key_changes_only_its_row(cli):
@@ -330,6 +335,7 @@ def test_text_is_not_respelled_where_it_could_mean_something_else(cli):
     [
         ("id,v\n1,2\n3,4,5\n6,7\n", ""),
         ("id,v\n1,2\n2,x\n3,4\n", "--type v=int64"),
+        ("id,v\n1,2\nTotal,9\n3,4\n", "--type id=int64"),
         ('{"id": 1, "v": 2}\n{"id": 2, "v": oops}\n{"id": 3, "v": 4}\n', ""),
     ],
 )

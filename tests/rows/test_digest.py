@@ -139,13 +139,19 @@ def test_a_layout_does_not_count_and_comes_back(cli, values, layout, plain):
     assert pa.ipc.open_file("t.arrow").read_all().equals(table)
 
 
-@pytest.mark.parametrize("ordered", [True, False])
-def test_categories_keep_their_order(cli, ordered):
-    sizes = pa.DictionaryArray.from_arrays(pa.array([2, 0], pa.int8()), ["small", "medium", "large"], ordered=ordered)
+def test_ordered_categories_keep_their_order(cli):
+    sizes = pa.DictionaryArray.from_arrays(pa.array([2, 0], pa.int8()), ["small", "medium", "large"], ordered=True)
     Project(".").init("t", pa.table({"size": sizes}))
     assert cli.table("t").equals(pa.table({"size": sizes}))
     Project(".").source("t").apply(Changes(inserts=[("huge",)]))
     assert cli.table("t")["size"].combine_chunks().dictionary.to_pylist() == ["small", "medium", "large", "huge"]
+
+
+def test_unordered_categories_are_those_that_the_rows_have(cli):
+    sizes = pa.DictionaryArray.from_arrays(pa.array([2, 0], pa.int8()), ["small", "medium", "large"])
+    Project(".").init("t", pa.table({"size": sizes}))
+    column = cli.table("t")["size"].combine_chunks()
+    assert (column.type, column.dictionary.to_pylist()) == (sizes.type, ["large", "small"])
 
 
 def test_a_row_that_outgrows_its_layout_loosens_it():
