@@ -2,9 +2,10 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from enum import IntEnum
 from itertools import dropwhile
 
 import numpy as np
@@ -16,7 +17,7 @@ from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import MOST_FOOTER_LINES, AmbiguousLine, Block, Grid, Stray
 from sverify_cli.formats.header import SAMPLE_ROWS, Row, filled, is_value
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes
+from sverify_cli.rows.buffers import Ints, Mask, as_mask, offsets_and_bytes
 from sverify_cli.values.cells import Cells, matches
 
 Floats = NDArray[np.float64]
@@ -49,18 +50,23 @@ _AMOUNT = r"(?:[A-Z]{3})?[^\pL\d]*\d[\d.,'\pZ]*[^\pL\d]*(?:[A-Z]{3})?"
 _LABEL_COLUMNS = 8
 _IS_TOTAL = Stray("is the total of the rows above")
 _IS_COUNT = Stray("counts the rows above")
+_MAY_BE_TOTAL = "may be a total, since it has the sum of other rows"
 _IF_A_ROW = "--skip-footer 0 if it is a row"
 
 
-def _starts_of_totals() -> NDArray[np.bool_]:
-    starts = np.zeros((256, 256), np.bool_)
-    for word in _TOTAL_WORDS:
-        for spelling in (word, word.upper(), word.capitalize()):
-            starts[tuple(spelling.encode()[:2])] = True
-    return starts.ravel()
+def _sketch(first_bytes: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Sixteen bits that depend on the first three of four bytes."""
+    return (first_bytes << 8) * np.uint32(2654435761) >> 16
 
 
-# A look at two bytes of each cell spares nearly all of them the pattern.
+def _starts_of_totals() -> Mask:
+    spellings = (each for word in _TOTAL_WORDS for each in (word, word.upper(), word.capitalize()))
+    starts = np.zeros(1 << 16, np.bool_)
+    starts[_sketch(np.frombuffer(b"".join(each.encode()[:3] + b" " for each in spellings), "<u4"))] = True
+    return starts
+
+
+# A look at the start of each cell spares nearly all of them the pattern.
 _STARTS_OF_TOTALS = _starts_of_totals()
 
 
@@ -71,12 +77,12 @@ def is_total(row: Row) -> bool:
 
 def suspects(block: Block, key: Sequence[str], *, is_last: bool) -> Ints:
     """The rows that only their neighbours can tell from a total, a count or a closing note. Cheap."""
-    found = set(_labelled(block).tolist())
+    found = _labelled(block)
     for row in reversed(range(len(block))[-MOST_FOOTER_LINES:] if is_last else ()):
         if row not in found and row not in block.strays and not _may_close(block, row, key):
             break
-        found.add(row)
-    return np.array(sorted(found - block.strays.keys()), np.int64)
+        found = np.union1d(found, [row])
+    return found[~np.isin(found, list(block.strays))] if block.strays else found
 
 
 def _labelled(block: Block) -> Ints:
@@ -88,8 +94,9 @@ def _labelled(block: Block) -> Ints:
     offsets, content = offsets_and_bytes(text)
     if content.max(initial=0) < ord("A"):
         return np.empty(0, np.int64)
-    pairs = content.take(offsets[:-1], mode="clip").astype(np.uint16) << 8 | content.take(offsets[:-1] + 1, mode="clip")
-    rows = np.flatnonzero(_STARTS_OF_TOTALS[pairs] | as_mask(pc.ends_with(text, " Total")))
+    words = np.ndarray(len(content) + 1, "<u4", np.append(content, np.zeros(4, np.uint8)), strides=(1,))
+    ends_in_l = content.take(offsets[1:] - 1) == ord("l")  # As Excel's "North Total" does.
+    rows = np.flatnonzero(_STARTS_OF_TOTALS.take(_sketch(words[offsets[:-1]])) | ends_in_l)
     return rows[as_mask(matches(text.take(rows), _TOTAL_OF_SOMETHING.pattern))]
 
 
@@ -108,100 +115,152 @@ def _count_in(cells: Row) -> int | None:
     return int(found[1] or found[2]) if found else None
 
 
-@dataclass
-class _Suspect:
-    block_number: int
-    row: int
-    rows_above: int
-    """Without suspects and strays."""
-    cells: list[str]
-    lacks_key: bool
-    footer: int | None = None
-    """The `--skip-footer` that would leave it out."""
-    is_unlike: bool = False
-    """Whether, total or not, it is made otherwise than the rows above."""
-    sums: list[float] = field(default_factory=list)
-    others: list[float] = field(default_factory=list)
-    """Its numbers that are not sums."""
+class _Evidence(IntEnum):
+    """What a suspect's numbers are."""
+
+    NONE = 0
+    COUNT = 1
+    """Its only number is the count of the rows above."""
+    SOME_SUMS = 2
+    ALL_SUMS = 3
+
+
+@dataclass(frozen=True)
+class _Suspects:
+    """Those of one block."""
+
+    rows: Ints
+    columns: Mapping[str, Cells]
+    rows_above: Ints
+    """In the whole file, without suspects and strays."""
 
 
 def totals_in(grid: Grid, key: Sequence[str], set_aside: str) -> dict[int, dict[int, Stray]]:
     """By block and row, the suspects that are no rows, or may be none. This reads the file twice."""
-    found: list[_Suspect] = []
+    found: list[_Suspects] = []
+    closing: dict[int, Block] = {}  # The blocks from the last plain row on.
+    last_rows = deque[tuple[Block, int]](maxlen=SAMPLE_ROWS)
     count = 0
-    recent = deque[tuple[Block, int]](maxlen=SAMPLE_ROWS)
     for number, (parse, is_last) in enumerate(with_last(grid.blocks())):
         rows = suspects(block := parse(), key, is_last=is_last)
-        plain = np.delete(np.arange(len(block)), [*rows, *block.strays])
-        recent.extend((block, row) for row in plain[-SAMPLE_ROWS:])
-        for row, above in zip(rows.tolist(), plain.searchsorted(rows).tolist(), strict=True):
-            suspect = _Suspect(number, row, count + above, block.texts(row), _lacks(key, block, row))
-            if above == len(plain) and len(block) - row <= MOST_FOOTER_LINES:
-                suspect.footer, suspect.is_unlike = block.footer_from(row), _is_unlike(block, row, recent)
-            found.append(suspect)
+        plain = np.delete(np.arange(len(block)), np.append(rows, list(block.strays)).astype(int))
+        found.append(_Suspects(rows, block.take(rows).columns, count + plain.searchsorted(rows)))
+        closing = ({} if len(plain) else closing) | {number: block}
+        last_rows.extend((block, row) for row in plain[-SAMPLE_ROWS:])
         count += len(plain)
-    _compare_with_sums(grid, found)
+    evidence, rows = _evidence(grid, found), np.concatenate([each.rows for each in found])
+    blocks = np.repeat(np.arange(len(found)), [len(each.rows) for each in found])
+    is_inner = np.concatenate([each.rows_above for each in found]) < count
+    is_inner[:-MOST_FOOTER_LINES] = True
+    subtotals = np.flatnonzero(is_inner & (evidence >= _Evidence.SOME_SUMS))
+    verdicts: dict[int, Stray | None] = {}
+    # Among many rows that are called Total, a few have the sum of their neighbours by chance.
+    if 2 * len(subtotals) >= is_inner.sum():
+        verdicts = dict.fromkeys(subtotals.tolist(), _in_doubt(_MAY_BE_TOTAL, set_aside))
+    for suspect in np.flatnonzero(~is_inner).tolist():
+        line = _ClosingLine(closing[blocks[suspect]], rows[suspect], last_rows, count, count + suspect)
+        verdicts[suspect] = line.verdict(evidence[suspect], key, set_aside)
     strays: dict[int, dict[int, Stray]] = {}
-    for suspect in found:
-        if stray := _verdict(suspect, count + len(found) - 1, set_aside, is_closing=suspect.rows_above == count):
-            strays.setdefault(suspect.block_number, {})[suspect.row] = stray
+    for suspect, stray in verdicts.items():
+        if stray:
+            strays.setdefault(int(blocks[suspect]), {})[int(rows[suspect])] = stray
     return strays
 
 
-def _is_unlike(block: Block, row: int, rows_above: Sequence[tuple[Block, int]]) -> bool:
-    cells, above = block.texts(row), [each.texts(number) for each, number in rows_above]
-    if not above or len(cells) < 2 or is_value(cells[0]):
-        return False
-    is_under_values = bool(cells[0]) and all(is_value(each[0]) for each in above)
-    if is_total(cells):
-        return is_under_values or any(all(column) for cell, *column in zip(cells, *above, strict=True) if not cell)
-    is_note = block.last_line is not None and filled(cells) == cells[:1]
-    earlier, number = rows_above[-1]
-    is_set_off = block.place(row).number > earlier.place(number).number + "".join(above[-1]).count("\n") + 1
-    return is_note and (is_set_off or (is_under_values and " " in cells[0].strip()))
+def _in_doubt(what: str, cure: str) -> Stray:
+    return Stray(what, f"If it is no row, {cure}; pass {_IF_A_ROW}.", can_be_rejected=True)
 
 
-def _compare_with_sums(grid: Grid, found: list[_Suspect]) -> None:
-    """A sum is of all the rows above, with or without other suspects, or of those since the last suspect."""
-    stated = {
-        name: pa.array([each.cells[number] for each in found], pa.string()) for number, name in enumerate(grid.names)
-    }
-    stated = {name: text for name, text in stated.items() if not np.isnan(_numbers(Cells(text))).all()}
-    rows_of: dict[int, list[int]] = {}
-    for each in found:
-        rows_of.setdefault(each.block_number, []).append(each.row)
-    # For each column and decimal mark, the sums of the stretches that suspects and the ends of blocks divide.
-    stretches: dict[str, list[Floats]] = {name: [] for name in stated}
-    ends_at_suspect: list[bool] = []
-    for number, parse in enumerate(grid.blocks() if stated else ()):
-        block, rows = parse(), rows_of.get(number, [])
-        ends_at_suspect += [*[True] * len(rows), False]
-        for name in stated:
-            numbers = np.pad(np.nan_to_num(_numbers(block.columns[name]), posinf=0, neginf=0), ((0, 0), (0, 1)))
-            numbers[:, [*rows, *block.strays]] = 0
-            stretches[name].append(np.add.reduceat(numbers, [0, *rows], axis=1))
-    for name, text in stated.items():
-        running = np.concatenate(stretches[name], axis=1).cumsum(axis=1)
-        above, own = running[:, ends_at_suspect], _numbers(Cells(text))
-        earlier = np.nan_to_num(own).cumsum(axis=1) - np.nan_to_num(own)
-        sums = (above, above + earlier, np.diff(above, prepend=0), running[:, -1:])
-        # Rows and total may each have been rounded for display.
-        places = pc.utf8_length(pc.replace_substring_regex(text, r"^.*[.,](\d\d?)\D*$|^.*$", r"\1")).to_numpy()
-        error = np.sqrt([each.rows_above for each in found]) * np.where(places > 1, 0.005, 0) + 1e-9 * np.abs(own)
-        is_sum = np.any([np.abs(own - each) <= error for each in sums], axis=(0, 1))
-        for each, number, adds_up in zip(found, np.fmax(*own).tolist(), is_sum.tolist(), strict=True):
-            if number and not np.isnan(number):
-                (each.sums if adds_up else each.others).append(number)
+@dataclass(frozen=True)
+class _ClosingLine:
+    """A suspect that no plain row follows."""
+
+    block: Block
+    row: int
+    last_rows: Sequence[tuple[Block, int]]
+    count: int
+    """Of the plain rows."""
+    count_with_suspects: int
+
+    def verdict(self, evidence: _Evidence, key: Sequence[str], set_aside: str) -> Stray | None:
+        cells, footer = self.block.texts(self.row), self.block.footer_from(self.row)
+        cure = f"--skip-footer {footer} leaves it out" if footer else set_aside
+        if (stated := _count_in(cells)) in (self.count, self.count_with_suspects):
+            return _IS_COUNT
+        if stated is not None:
+            what = f"counts {stated:,} row(s), but the file has {self.count:,}"
+            return Stray(what, f"Fetch it again if rows are missing. {_in_doubt(what, cure).hint}")
+        is_labelled = any(_TOTAL_OF_SOMETHING.fullmatch(cell.strip()) for cell in filled(cells)[:1])
+        if evidence == _Evidence.ALL_SUMS and (is_labelled or _lacks(key, self.block, self.row)):
+            return _IS_TOTAL
+        is_bare_sum = evidence == _Evidence.ALL_SUMS and self.count > 1 and not cells[0].strip()
+        if is_bare_sum or (is_labelled and evidence == _Evidence.SOME_SUMS):
+            return _in_doubt(_MAY_BE_TOTAL, cure)
+        if not self._is_unlike(cells):
+            return None
+        if is_labelled and evidence == _Evidence.COUNT:
+            return _IS_COUNT
+        return _in_doubt("may be a closing line, since it is unlike the rows above", cure)
+
+    def _is_unlike(self, cells: Row) -> bool:
+        above = [block.texts(row) for block, row in self.last_rows]
+        if not above or len(cells) < 2 or is_value(cells[0]):
+            return False
+        is_under_values = bool(cells[0]) and all(is_value(each[0]) for each in above)
+        if is_total(cells):
+            return is_under_values or any(all(column) for cell, *column in zip(cells, *above, strict=True) if not cell)
+        if self.block.last_line is None or filled(cells) != cells[:1]:
+            return False
+        block, row = self.last_rows[-1]
+        is_set_off = self.block.place(self.row).number > block.place(row).number + "".join(above[-1]).count("\n") + 1
+        return is_set_off or (is_under_values and " " in cells[0].strip())
 
 
-def _numbers(cells: Cells) -> Floats:
+def _evidence(grid: Grid, found: list[_Suspects]) -> Ints:
+    """A sum is of the rows above, with or without other suspects, of those since the last suspect, or of all."""
+    counts = np.concatenate([each.rows_above for each in found])
+    texts = {name: pa.concat_arrays([each.columns[name].bare for each in found]) for name in grid.names}
+    stated = {name: own for name, text in texts.items() if not np.isnan(own := _numbers(text)).all()}
+    has_sum, has_telling_sum, has_count, has_other = np.zeros((4, len(counts)), np.bool_)
+    for name, (above, whole) in _running_sums(grid, list(stated), found).items():
+        own = np.nan_to_num(stated[name], posinf=0, neginf=0)
+        sums = (above, above + own.cumsum(axis=1) - own, np.diff(above, prepend=0), whole)
+        # Amounts in cents may each have been rounded for display.
+        error = 0.005 * np.sqrt(counts) * as_mask(matches(texts[name], r".*[.,]\d\d\D*")) + 1e-9 * np.abs(own)
+        is_sum = np.any([(np.abs(own - each) <= error) & (own != 0) for each in sums], axis=(0, 1))
+        is_count = ~is_sum & (own[0] == counts)
+        has_sum |= is_sum
+        has_telling_sum |= is_sum & (own[0] != counts + 1)  # The running number 3 is 1 + 2 by chance.
+        has_count |= is_count
+        has_other |= own.any(axis=0) & ~is_sum & ~is_count
+    cases = [has_sum & ~has_other, has_telling_sum, has_count & ~has_other]
+    return np.select(cases, [_Evidence.ALL_SUMS, _Evidence.SOME_SUMS, _Evidence.COUNT], _Evidence.NONE)
+
+
+def _running_sums(grid: Grid, names: list[str], found: list[_Suspects]) -> dict[str, tuple[Floats, Floats]]:
+    """For each column and decimal mark, the sum of the plain rows above each suspect, and of all."""
+    above: dict[str, list[Floats]] = {name: [] for name in names}
+    so_far = {name: np.zeros((2, 1)) for name in names}
+    for parse, here in zip(grid.blocks() if names else (), found, strict=False):
+        block = parse()
+        for name in names:
+            numbers = np.nan_to_num(_numbers(block.columns[name].bare), posinf=0, neginf=0)
+            numbers[:, here.rows] = numbers[:, list(block.strays)] = 0
+            running = np.hstack([so_far[name], numbers]).cumsum(axis=1)
+            above[name].append(running[:, here.rows])
+            so_far[name] = running[:, -1:].copy()
+    return {name: (np.hstack(above[name]), so_far[name]) for name in names}
+
+
+def _numbers(text: pa.Array) -> Floats:
     """The cells as numbers with a decimal point and, in a second row, with a decimal comma. NaN for other text."""
-    text = cells.bare
     with suppress(pa.ArrowInvalid):
         plain = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
         if not pc.match_substring_regex(text[:1000], r"\.\d{3}$").true_count:
             return np.array([plain, plain])
-    text = pc.if_else(matches(text, _AMOUNT), text, None)
+    if not (is_amount := matches(text, _AMOUNT)).true_count:
+        return np.full((2, len(text)), np.nan)
+    text = pc.if_else(is_amount, text, None)
     signs = np.where(as_mask(pc.match_substring_regex(text, r"[-(\x{2212}]")), -1, 1)
     readings = []
     for mark in ".,":
@@ -209,30 +268,6 @@ def _numbers(cells: Cells) -> Floats:
         digits = pc.if_else(matches(digits, r"\d*\.?\d+"), digits, None)
         readings.append(signs * digits.cast(pa.float64()).to_numpy(zero_copy_only=False))
     return np.array(readings)
-
-
-def _verdict(suspect: _Suspect, all_lines: int, set_aside: str, *, is_closing: bool) -> Stray | None:
-    cells, count = suspect.cells, suspect.rows_above
-    label = next(iter(filled(cells)), "").strip()
-    is_labelled = bool(_TOTAL_OF_SOMETHING.fullmatch(label))
-    # A line of totals may count the rows in one cell. A running number is the sum of 1 and 2 by chance.
-    adds_up = bool(suspect.sums or (suspect.is_unlike and suspect.others)) and set(suspect.others) <= {count}
-    partly_adds_up = bool(set(suspect.sums) - {count + 1})
-    flag = f"--skip-footer {suspect.footer} leaves it out" if is_closing and suspect.footer else set_aside
-    hint = f"If it is no row, {flag}; pass {_IF_A_ROW}."
-    if is_closing and (stated := _count_in(cells)) is not None:
-        if stated in (count, all_lines):
-            return _IS_COUNT
-        return Stray(
-            f"counts {stated:,} row(s), but the file has {count:,}", f"Fetch it again if rows are missing. {hint}"
-        )
-    if is_closing and adds_up and (is_labelled or suspect.lacks_key):
-        return _IS_TOTAL
-    if (is_labelled and (adds_up or partly_adds_up)) or (adds_up and count > 1 and not cells[0].strip()):
-        return Stray("may be a total, since it has the sum of other rows", hint, can_be_rejected=True)
-    if is_closing and suspect.is_unlike:
-        return Stray("may be a closing line, since it is unlike the rows above", hint, can_be_rejected=True)
-    return None
 
 
 def with_last(parsers: Iterable[Callable[[], Block]]) -> Iterator[tuple[Callable[[], Block], bool]]:

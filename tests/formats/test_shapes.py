@@ -107,6 +107,10 @@ NO_NOTICE = {
     "days as names": ("item,2030-01-01\nTea,1\n", [("Tea", 1)]),
     "a firm called Total": ("firm,sales\nAcme,10\nBolt,20\nTotal,75\n", [("Acme", 10), ("Bolt", 20), ("Total", 75)]),
     "its rank": ("firm,rank,n\nAcme,1,5\nBolt,2,6\nTotal,3,7\n", [("Acme", 1, 5), ("Bolt", 2, 6), ("Total", 3, 7)]),
+    "many called Total": (
+        "k,n\n" + "a,1\nTotal,5\n" * 4 + "b,2\nTotal,2\nc,3\n",
+        [*[("a", 1), ("Total", 5)] * 4, ("b", 2), ("Total", 2), ("c", 3)],
+    ),
     "one, two, three": ("k,n\na,1\nb,2\nc,3\n", [("a", 1), ("b", 2), ("c", 3)]),
     "a word among prices": ("item,price\nTea,free\nJam,5\n", [("Tea", "free"), ("Jam", "5")]),
     "a last row with gaps": ("k,n\na,1\nb,\n,7\n", [("a", 1), ("b", None), (None, 7)]),
@@ -127,6 +131,7 @@ NO_NOTICE = {
     "spaces before quotes": ('"id", "v"\n1, "a, b"\n2, " c "\n', [(1, "a, b"), (2, " c ")]),
     "one padded cell": ("id,v\n1, a \n2,b\n", [(1, " a "), (2, "b")]),
     "quotes around everything": ('"id","v"\n"1",""\n"2","b"\n', [(1, None), (2, "b")]),
+    "quotes and spaces around everything": ('"id", "v"\n"1", ""\n"2", "b"\n', [(1, None), (2, "b")]),
     "quotes around text": ('"id","v"\n1,""\n2,\n', [(1, ""), (2, None)]),
     "a sheet of notes": (workbook(note=[["Hello"]], s=[["id", "v"], *AB]), AB),
     "a table away from the corner": (workbook(s=[*[[]] * 70, [None, "id", "v"], *([None, *row] for row in AB)]), AB),

@@ -177,7 +177,7 @@ def _dialect(file: TextFile, sample: _Sample, row: int, naming: Naming) -> Diale
 
 
 def _is_all_quoted(lines: bytes, syntax: CsvSyntax) -> bool:
-    field = r'"[^"]*+(?:""[^"]*+)*+"'
+    field = r' *+"[^"]*+(?:""[^"]*+)*+"'
     return bool(re.fullmatch(f"(?:{field}(?:{literal(syntax.delimiter)}{field})*+|{LINE_END})*+".encode(), lines))
 
 

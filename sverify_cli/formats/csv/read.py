@@ -128,7 +128,6 @@ class CsvBody:
         # Quotes tell the text "NA" from the marker NA, unless the writer puts them around everything.
         markers, header = self._options.null, self._dialect.header
         quoted_markers = [each for each in markers if self._dialect.quotes_names or not each]
-        quoted_markers += [""] if self._dialect.quotes_nulls else []
         columns = [Cells(nulled(each, quoted_markers), null_markers=markers) for each in values]
         strays = doubtful_rows(data, columns, self._dialect, self._options) | header.repeats(columns)
         strays |= dict.fromkeys(self._empty(columns, lambda: rows()[0]), EMPTY_ROW)
@@ -168,7 +167,7 @@ class CsvBody:
                     check_utf8=False,
                     null_values=["", *self._options.null],
                     strings_can_be_null=True,
-                    quoted_strings_can_be_null=False,
+                    quoted_strings_can_be_null=self._dialect.quotes_nulls,
                 ),
             )
         except pa.ArrowInvalid:
@@ -205,7 +204,8 @@ class CsvBody:
         kept = np.flatnonzero(~is_bad)
         firsts, counts = (np.cumsum(counts) - counts)[kept], counts[kept]
         slots = (pa.array(firsts + column, mask=counts <= column) for column in range(self._width))
-        return [self._syntax.values(fields.take(each), self._options.null) for each in slots], kept, rejects
+        markers = [*self._options.null, '""'] if self._dialect.quotes_nulls else self._options.null
+        return [self._syntax.values(fields.take(each), markers) for each in slots], kept, rejects
 
     def _uneven_cure(self, line: bytes, start: int) -> str:
         before = self._file.read(top := max(self._file.start, start - _AROUND), start - top).splitlines() or [b""]
