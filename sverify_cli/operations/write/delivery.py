@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
-from sverify_cli.compare.difference import common_schema, describe_schema_change, net_change
+from sverify_cli.compare.difference import Recast, common_schema, describe_schema_change, net_change
 from sverify_cli.errors import Damaged, Refused
 from sverify_cli.events import notice
 from sverify_cli.formats.delivery import Delivery
@@ -27,7 +29,10 @@ from sverify_cli.operations.write.slices import Slice
 from sverify_cli.parallel import meanwhile
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
+from sverify_cli.rows.keyed import rows_with_keys
+from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.stream import Rows, Stream
+from sverify_cli.rows.types import ConversionError
 from sverify_cli.store import fs
 from sverify_cli.store.entry import Contents, Entry
 from sverify_cli.store.layouts import layout_of
@@ -66,11 +71,8 @@ class FromDelivery(Origin):
         part = Slice(guards.partition, guards.where)
         with self._findings.reading(self.options, strict=guards.strict):
             rows = self._rows(write, head)
-            matcher = (
-                None
-                if part or self._may_be_cut(write)
-                else LineMatcher.of(table, head, rows, any_order=guards.any_order)
-            )
+            may_match = not (part or self._may_be_cut(write))
+            matcher = LineMatcher.of(table, head, rows, any_order=guards.any_order) if may_match else None
             if (staged := matcher.stage() if matcher else None) is None:
                 is_change_likely = bool(head and part) or (matcher is not None and matcher.expects_change())
                 staged = rows.feed(partial(write.commit.write_rows, is_change_likely=is_change_likely))
@@ -78,6 +80,8 @@ class FromDelivery(Origin):
         if head and not isinstance(self._given, Delivery):  # A reader refuses other columns by itself.
             _require_same_schema(head, staged.contents, guards)
         part.require_inside(staged.rows)
+        if head and (rejected := self._findings.rejected_keys()):
+            staged = _with_stored_rows(write, table.rows(head), staged, rejected)
         if head and part:
             return self._of_slice(write, head, part, staged)
         proposal = _against_head(table, head, staged, any_order=guards.any_order)
@@ -165,6 +169,24 @@ def _require_same_schema(head: Entry, contents: Contents, guards: Guards) -> Non
         raise Refused(
             f"the schema differs: {difference}.", "schema-change", hint="If this is meant, pass --allow-schema-change."
         )
+
+
+def _with_stored_rows(write: Write, before: Bag, staged: Staged, rejected: Bag) -> Staged:
+    """A row that could not be read is no news of its key, so the stored row of that key stays."""
+    stored = Recast(before, staged.rows.schema)
+    try:
+        kept = stored.select(rows_with_keys(stored, rejected)).loaded()
+    except ConversionError:
+        raise Refused(
+            "the stored rows of the rejected keys do not fit the delivery's new types.",
+            "schema-change",
+            hint="Mend the rejected rows, so that the schema changes with a whole delivery.",
+        ) from None
+    delivered_too = rows_with_keys(kept, MemoryBag(staged.rows.table(rejected.schema.names)))
+    if not (kept := kept.select(np.flatnonzero(all_but(delivered_too, len(kept))))):
+        return staged
+    notice(f"{len(kept):,} stored row(s) stay as they are, since the delivery's rows of their keys could not be read.")
+    return write.commit.write_rows(Stream(layout_of(staged.contents), chain(staged.rows.batches(), kept.batches())))
 
 
 def _against_head(table: Table, head: Entry | None, staged: Staged, *, any_order: bool) -> Proposal:

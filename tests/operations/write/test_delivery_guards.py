@@ -185,6 +185,13 @@ def test_a_rejected_row_leaves_the_stored_one_in_place(cli):
     assert sorted(cli.rows("t")) == [(1, "item 1", 1.25), (2, "item 2", 2.25), (3, "new", 3)]
 
 
+def test_so_it_does_in_a_slice_and_when_every_row_is_rejected(cli):
+    cli.init("t", prices(2), "--key id")
+    for flags in ("", "--where 'id < 3'"):
+        cli(f"replace t - --rejects bad.csv {flags}", stdin="id,item,price\n1,item 1,oops\n2,item 2,oops\n")
+        assert cli.digest("t") == cli.digest("t@0")
+
+
 @pytest.fixture
 def related(cli):
     cli.init("customers", "id,name\n1,Ada\n2,Bo\n3,Cy\n")
