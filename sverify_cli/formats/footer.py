@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import MOST_FOOTER_LINES, AmbiguousLine, Block, Grid, Stray
-from sverify_cli.formats.header import SAMPLE_ROWS, Row, filled, is_value
+from sverify_cli.formats.header import SAMPLE_ROWS, Row, filled, has_values, is_value
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.rows.buffers import Ints, Mask, as_mask, offsets_and_bytes
 from sverify_cli.values.cells import Cells, matches
@@ -46,6 +46,7 @@ ROW_COUNT = re.compile(
     r"(?i)\(?(\d+) (?:rows?|records?)(?:\(s\))?(?: affected| selected| returned| exported)?\.?\)?"
     r"|(?:(?:total )?(?:rows|records):|total (?:rows|records)|(?:row|record) count:?|total \()[ ,]*(\d+)(?: rows\))?"
 )
+_STATISTIC = re.compile(r"(?i)(?:average|mean|median|count|min(?:imum)?|max(?:imum)?):?")
 _AMOUNT = r"(?:[A-Z]{3})?[^\pL\d]*\d[\d.,'\pZ]*[^\pL\d]*(?:[A-Z]{3})?"
 _LABEL_COLUMNS = 8
 _IS_TOTAL = Stray("is the total of the rows above")
@@ -103,7 +104,8 @@ def _labelled(block: Block) -> Ints:
 def _may_close(block: Block, row: int, key: Sequence[str]) -> bool:
     cells = block.texts(row)
     is_alone = len(cells) > 1 and len(filled(cells)) == 1
-    return is_alone or not cells[0].strip() or _lacks(key, block, row) or _count_in(cells) is not None
+    is_summary = not cells[0].strip() or bool(_STATISTIC.fullmatch(cells[0]))
+    return is_alone or is_summary or _lacks(key, block, row) or _count_in(cells) is not None
 
 
 def _lacks(key: Sequence[str], block: Block, row: int) -> bool:
@@ -207,13 +209,14 @@ class _ClosingLine:
         if not above or len(cells) < 2 or is_value(cells[0]):
             return False
         is_under_values = bool(cells[0]) and all(is_value(each[0]) for each in above)
-        if is_total(cells):
+        if is_total(cells) or _STATISTIC.fullmatch(cells[0]):
             return is_under_values or any(all(column) for cell, *column in zip(cells, *above, strict=True) if not cell)
         if self.block.last_line is None or filled(cells) != cells[:1]:
             return False
         block, row = self.last_rows[-1]
         is_set_off = self.block.place(self.row).number > block.place(row).number + "".join(above[-1]).count("\n") + 1
-        return is_set_off or (is_under_values and " " in cells[0].strip())
+        is_sentence = " " in cells[0].strip()
+        return (is_set_off and (is_sentence or has_values(above[-1]))) or (is_under_values and is_sentence)
 
 
 def _evidence(grid: Grid, found: list[_Suspects]) -> Ints:

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 from typing import TypeVar
 
@@ -29,9 +29,11 @@ _KINDS = re.compile(
     rf"(?P<date>(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[- ]{_MONTH}[- ]\d\d+|{_MONTH} \d\d?, \d{{4}})(?:[ T]\d.*)?)"
     r"|(?P<number>[-+(]?[$€£¥]?[\d.,]*\d(?:[eE][-+]?\d+| ?[%€])?\)?)"
     r"|(?P<address>[\w.+-]+@[\w-]+\.[\w.-]+|https?://\S+)"
+    r"|(?P<truth>(?i:true|false))"
 )
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _NO_VALUE = re.compile(r"(?i)#?n/?a|n\.a\.|nan|-?inf|null|none|unknown|missing|--?|[?.]|\\N|#[a-z/0]+[!?]")
+_RULE = re.compile(r" *:?(?:--+|==+):? *")
 _COMMENT = re.compile(r"(#+|//|--|%) (?!of\b)|##|#\w+:")
 _ROW_OR_HEADER = "Pass --no-header if it is a row, or --header if it names the columns."
 
@@ -62,6 +64,8 @@ class Header:
     """A column that has neither a name nor values stays for now, as ''."""
     written: Sequence[str] | None
     """The header as the file has it, if it has one."""
+    other_lines: Sequence[tuple[Row, Stray]] = ()
+    """Lines that belong to the header wherever they are, such as itself where files were joined."""
 
     def named(self, columns: Sequence[Cells], place: Callable[[int], Place]) -> dict[str, Cells]:
         """Drops the nameless columns, which must be empty."""
@@ -73,16 +77,18 @@ class Header:
                 )
         return {name: cells for name, cells in zip(self.names, columns, strict=True) if name}
 
-    def repeats(self, columns: Sequence[Cells]) -> dict[int, Stray]:
-        """The rows that are this header again, as where files were joined."""
-        pairs = [pair for pair in zip(columns, self.written or self.names, strict=False) if pair[1].strip()]
-        if len(pairs) < 2:
-            return {}
-        # First by the second name, since a byte-order mark may stand before the first.
-        rows = np.flatnonzero(as_mask(pc.equal(pairs[1][0].values, pairs[1][1])))
-        for cells, name in pairs if len(rows) else ():
-            rows = rows[as_mask(pc.equal(pc.utf8_trim(cells.values.take(rows), '\ufeff"'), name))]
-        return dict.fromkeys(rows.tolist(), REPEATED_HEADER)
+    def strays_in(self, columns: Sequence[Cells]) -> dict[int, Stray]:
+        """The rows that are one of the `other_lines`."""
+        found: dict[int, Stray] = {}
+        for line, stray in self.other_lines:
+            pairs = [(cells.values, text) for cells, text in zip(columns, line, strict=False) if text.strip()]
+            # First by the last cell, since a byte-order mark may stand before the first.
+            rows = np.flatnonzero(as_mask(pc.equal(*pairs[-1]))) if pairs else np.empty(0, int)
+            for cells, text in zip(columns, line, strict=False) if len(rows) else ():
+                bare = pc.utf8_trim(cells.values.take(rows).fill_null(""), '\ufeff" ')
+                rows = rows[as_mask(pc.equal(bare, text.strip('" ')))]
+            found |= dict.fromkeys(rows.tolist(), stray)
+        return found
 
 
 def skips_to_try(naming: Naming) -> list[int]:
@@ -183,7 +189,7 @@ def _header_below_title(top: Top, naming: Naming) -> int | None:
         return number
     if naming.options.usual("header"):
         return None
-    hint = f"Pass --skip-rows {top.skip_to(number)}{' --pad-short-rows' if is_short else ''} if it is."
+    hint = f"Pass --skip-rows {top.skip_to(number)}{' --pad-short-rows' if is_short else ''} if it is, to drop all above it."
     if len(first) == width:
         hint += " If the first line is, pass --header."
     elif len(first) == 1:
@@ -216,6 +222,22 @@ def _follows_gap(top: Top, number: int) -> bool:
 
 def read_header(top: Top, number: int, naming: Naming, findings: Findings) -> Header:
     """The columns of a table that starts at this row."""
+    header, below = _names(top, number, naming, findings), top.below(number)
+    own = header.written or header.names
+    # In a list of words, one may well be the column's name.
+    can_repeat = len(filled(own)) > 1 or any(map(has_values, below[:1]))
+    lines = [(own, REPEATED_HEADER)] if can_repeat else []
+    if header.written is not None and below and len(below[0]) == len(own):
+        if all(map(_RULE.fullmatch, filled(below[0]))):
+            lines.append((below[0], Stray("only rules off the header", can_be_rejected=True)))
+        elif _gives_units(below[0], below[1:]) and not naming.options.usual("header"):
+            skip = top.skip_to(top.rows.index(below[0], number + 1))
+            cure = f"Pass --skip-rows {skip} {columns_flag(header.names)} if it does, or --header if it is a row."
+            lines.append((below[0], Stray("seems to give units", cure)))
+    return replace(header, other_lines=lines)
+
+
+def _names(top: Top, number: int, naming: Naming, findings: Findings) -> Header:
     first, below, place, options = top.rows[number], top.below(number), top.place(number), naming.options
     require_few_columns(len(first), place)
     if not naming.has_header(first):
@@ -258,8 +280,10 @@ def _require_header(top: Top, number: int) -> None:
         groups: Iterable[str] = accumulate(names, lambda group, name: name or group)
         joined = [f"{group} {name.strip()}".strip() for group, name in zip(groups, second, strict=True)]
         cure = f"Pass {skip} {columns_flag(joined)} if the header takes two rows"
-    elif second != first and (is_header_too or _gives_units(second, rest)):
+    elif is_header_too:
         cure = f"Pass {skip} {columns_flag(names)} if it gives units"
+    elif len(first) == 1 and " " in first[0] and second[0].isidentifier() and _follows_gap(top, next_number):
+        cure = f"Pass {skip} if it is the header"
     elif (comment := comment_prefix(first[0])) and not has_values(second):
         cure = f"Pass --comment {shlex.quote(comment)} if it is the header, below a comment"
     elif not _are_few_nameless([name for name, *cells in zip(first, second, strict=True) if name or filled(cells)]):
@@ -315,15 +339,16 @@ def _heads(row: Row, below: Sequence[Row], *, surely: bool = False) -> bool:
     are_words = [bool(re.search(r"[^\W\d]", cell)) and not _NO_VALUE.fullmatch(cell) for cell in cells.values()]
     if not cells or any(map(is_value, cells.values())) or not all(are_words):
         return not surely and len(cells) > 1 and all(_YEAR.fullmatch(cell) for cell in cells.values())
-    return not surely or len(cells) > 1 or 0 in cells or len(below) >= _ENOUGH_ROWS
+    heads_ids = 0 in cells and not re.search(r"\d", cells[0])
+    return not surely or heads_ids or len(below) >= (2 if len(cells) > 1 else _ENOUGH_ROWS)
 
 
 def _gives_units(row: Row, below: Sequence[Row]) -> bool:
-    """Whether a row has something over several columns of numbers or dates, but never one of those."""
+    """Whether a row starts with nothing, and has something over columns of numbers or dates but never one of those."""
     cells = list(_over_values(row, below).values())
-    if len(cells) < 2 or any(re.search(r"\d\d|^\W*\d", cell) for cell in cells):
+    if row[0].strip(" -") or len(cells) < 2 or any(re.search(r"\d\d|^\W*\d", cell) for cell in cells):
         return False
-    return any(cell and not (_NO_VALUE.fullmatch(cell) and row[0]) for cell in cells)
+    return any(cell and (len(filled(row)) == 1 or not _NO_VALUE.fullmatch(cell)) for cell in cells)
 
 
 def _over_values(row: Row, below: Sequence[Row]) -> dict[int, str]:

@@ -58,6 +58,7 @@ ONE_READING = {
     "a total below a gap": ([NAMES, *ROWS, [], ["TOTAL", None, 23.25], ["(3 rows)"]], "is the total", SHEETS),
     "a count": ([NAMES, *ROWS, ["3 rows selected."]], "counts the rows", SHEETS),
     "a header again": ([NAMES, ANN, NAMES, BO, NAMES, CY], "repeats the header", SHEETS),
+    "a rule below the header": ([NAMES, ["--", "----", "-----"], *ROWS], "rules off the header", SHEETS),
     "empty rows": ([NAMES, ANN, EMPTY, BO, EMPTY, CY], "is empty", SHEETS),
 }
 
@@ -95,6 +96,7 @@ def test_a_sum_without_the_key_is_the_total(cli, kind, blocks):
         ("v,n\nTotal,9\na,1\nb,2\nGrand total,12\n", [("Total", 9), ("a", 1), ("b", 2)]),
         ("id,v\n1,a\n2,b\nTotal,2\n", AB),
         ("id,v\n1,a\n2,b\nRow count,2", AB),
+        ("v\na\nb\n(2 rows affected)\n", [("a",), ("b",)]),
     ],
 )
 def test_ways_to_state_a_total(cli, content, rows, blocks):
@@ -113,6 +115,10 @@ NO_NOTICE = {
     ),
     "one, two, three": ("k,n\na,1\nb,2\nc,3\n", [("a", 1), ("b", 2), ("c", 3)]),
     "a word among prices": ("item,price\nTea,free\nJam,5\n", [("Tea", "free"), ("Jam", "5")]),
+    "words among few numbers": ("k,a,b\nx,,absent\ny,5,6\n", [("x", None, "absent"), ("y", 5, "6")]),
+    "an id with a letter": ("id,v\nA1,x\n2,y\n3,z\n", [("A1", "x"), ("2", "y"), ("3", "z")]),
+    "a word that is the name": ("word\nword\nworld\n", [("word",), ("world",)]),
+    "a gap above a sparse row": ("k,v\nAnn,hi\n\nBo,\n", [("Ann", "hi"), ("Bo", None)]),
     "a last row with gaps": ("k,n\na,1\nb,\n,7\n", [("a", 1), ("b", None), (None, 7)]),
     "records on sale": ("kind,n\nBooks,5\nFilms,7\nRecords,2\n", [("Books", 5), ("Films", 7), ("Records", 2)]),
     "empty rows at the end": (PLAIN + ",\n\n,\n", AB),
@@ -147,6 +153,12 @@ def test_no_false_alarm(cli, name):
     cli.init("t", content, "--strict", suffix="dat")
     assert cli.rows("t") == rows
     assert cli("replace t t.dat --strict --if-changed --json").json["status"] == "unchanged"
+
+
+@pytest.mark.parametrize("content", ["n\n1\nn\n2\n", "n\n1\n2\n\n(2 rows affected)\n"])
+def test_a_lone_column_has_strays_too(cli, content):
+    assert "left out" in cli.init("t", content).err
+    assert cli.rows("t") == [(1,), (2,)]
 
 
 def test_nameless_columns_are_numbered(cli):
@@ -244,6 +256,16 @@ REFUSALS = {
     ),
     "a row of units": Refusal(
         "id,kg\n,[kg]\n1,5\n2,6\n", "line 2", {"--skip-rows 1 --columns id,kg": [(1, 5), (2, 6)]}
+    ),
+    "units in a later file": Refusal(
+        "id,kg\n,[kg]\n1,5\n", "units", {"--skip-rows 1 --columns id,kg": [(1, 5)]}, "id,kg\n9,9\n"
+    ),
+    "a title over a list": Refusal("New staff\n\nname\nAnn\nBo\n", "line 3", {"--skip-rows 2": [("Ann",), ("Bo",)]}),
+    "a title over no header": Refusal("Sales\n\n1,a\n2,b\n", "line 1", {"--skip-rows 2 --no-header": AB}),
+    "a title over no rows": Refusal("Sales\n\nid,v\n", "line 1", {"--skip-rows 2": []}),
+    "psql's rule": Refusal(" id | v \n----+---\n  1 | a\n  2 | b\n(2 rows)\n", "line 2", {"--rejects": AB}),
+    "a total and a mean": Refusal(
+        "k,v,n\na,x,5\nb,y,7\nTotal,,12\nAverage,,6\n", "line 5", {"--skip-footer 1": [("a", "x", 5), ("b", "y", 7)]}
     ),
     "a subtotal": Refusal(
         SUMS + "Subtotal,12\nOil,3\n",
@@ -423,6 +445,8 @@ def test_rows_inside_a_document(cli):
     assert "--records data.items" in cli.init("t", json.dumps(document), suffix="json").err
     assert cli.rows("t") == AB
     cli("replace t t.json --strict")
+    cli.init("plain", PLAIN)
+    cli.refused("replace plain -", "--allow-empty", stdin='{"data": []}')
     cli.refused("replace t -", "--records data.items", stdin='{"errors": [{"id": 1, "v": "a"}]}', status=2)
 
 

@@ -18,6 +18,7 @@ from sverify_cli.formats.header import (
     columns_flag,
     filled,
     find_header,
+    has_values,
     is_value,
     padded,
     read_header,
@@ -209,9 +210,18 @@ def _shared_marks(cells: Iterable[str]) -> str:
 def _as_wide_as_rows(header: Header, body: list[list[str]], sample: _Sample, row: int) -> Header:
     """Some writers end every row with a separator but not the header, or the other way round."""
     names, widths = header.names, {len(each) for each in body}
-    if len(widths) != 1 or len(names) == 1:
+    if len(widths) != 1:
         return header
-    width = widths.pop()
+    if (width := widths.pop()) > 1 == len(names) and header.written is not None:
+        skip = f"--skip-rows {sample.skip_to(sample.rows.index(body[0], row + 1))}"
+        raise AmbiguousLine(
+            f"{sample.place(row)} may be a title, since each later line has {width} fields.",
+            header.written,
+            f"Pass {skip}{' --no-header' if has_values(body[0]) else ''} if it is. "
+            "If the file has one column, --delimiter tab keeps its lines whole.",
+        )
+    if len(names) == 1:
+        return header
     if any(filled(each[len(names) :]) for each in body):
         if len(body) > 1 and header.written is not None:
             raise UnreadableInput(

@@ -81,7 +81,7 @@ def uneven_cure(line: str, later: bytes, footer: int, above: Row, syntax: CsvSyn
     if is_unlike and is_closing:
         return f"If this closes the file, pass --skip-footer {footer}. If the file is cut off, fetch it again."
     if len(fields) < width:
-        if is_unlike and is_value(above[0]):
+        if (is_unlike and is_value(above[0])) or not re.search(r"\w", line):
             return f"If it is no row, {set_aside}."
         is_half = bool(rest) and len(fields) + len(rest[0]) == width + 1 and 1 < len(rest[0]) < width
         if is_half and is_value(fields[0]) != is_value(rest[0][0]):

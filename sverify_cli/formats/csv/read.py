@@ -129,7 +129,7 @@ class CsvBody:
         markers, header = self._options.null, self._dialect.header
         quoted_markers = [each for each in markers if self._dialect.quotes_names or not each]
         columns = [Cells(nulled(each, quoted_markers), null_markers=markers) for each in values]
-        strays = doubtful_rows(data, columns, self._dialect, self._options) | header.repeats(columns)
+        strays = doubtful_rows(data, columns, self._dialect, self._options) | header.strays_in(columns)
         strays |= dict.fromkeys(self._empty(columns, lambda: rows()[0]), EMPTY_ROW)
         if self._last_doubt and offset + len(data) >= self._end and len(values[0]):
             strays[len(values[0]) - 1] = self._last_doubt
@@ -139,8 +139,11 @@ class CsvBody:
 
     def _empty(self, columns: list[Cells], lines: Callable[[], pa.Array]) -> list[int]:
         """Rows of bare separators. A row of markers is one of NULLs, and so is an empty line in a lone column."""
-        if self._width == 1 or not all(cells.values.null_count for cells in columns):
+        if not all(cells.values.null_count for cells in columns):
             return []
+        if self._width == 1:  # But for the one that SQL Server prints above its count of rows.
+            *above, last = columns[0].values[-2:].to_pylist()
+            return [len(columns[0]) - 2] if above == [None] and ROW_COUNT.fullmatch(last or "") else []
         rows = np.flatnonzero(np.all([as_mask(cells.values.is_null()) for cells in columns], axis=0))
         if len(rows):
             rows = rows[as_mask(matches(lines().take(rows), f'(?:[ "]|{literal(self._syntax.delimiter)})*'))]

@@ -72,10 +72,12 @@ def _rows_inside(file: TextFile, naming: Naming) -> str | None:
     if is_flat or len(naming.known(list(members))) == len(naming.changed(list(members))):
         return None
     arrays = dict(walk.arrays_in(start))
-    of_objects = [path for path, first in arrays.items() if first == b"{"]
+    # An empty array counts where it is the only one, as on a quiet night.
+    of_objects = [path for path, first in arrays.items() if first == b"{" or (first == b"]" and len(arrays) == 1)]
+    readable = of_objects or [path for path, first in arrays.items() if first in b"[]"]
     if len(of_objects) == 1 and not _ERRORS.fullmatch(of_objects[0]):
         return of_objects[0]
-    flags = " or ".join(f"--records {shlex.quote(path)}" for path in (of_objects or list(arrays))[:5])
+    flags = " or ".join(f"--records {shlex.quote(path)}" for path in readable[:5])
     raise UnreadableInput(
         f"{file.label} is one object, not an array of rows.",
         hint=f"Pass {flags + ' to read an array in it, or ' if flags else ''}--input-format jsonl if it is one row.",

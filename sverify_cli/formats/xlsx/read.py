@@ -166,7 +166,7 @@ def _grid(
         return Place(label, numbers[row] + 1, "row {}")
 
     named, blank = header.named(columns, place), [""] * width
-    found = {row: strays[number] for row, number in enumerate(numbers) if number in strays} | header.repeats(columns)
+    found = {row: strays[number] for row, number in enumerate(numbers) if number in strays} | header.strays_in(columns)
     found |= {row: EMPTY_ROW for row, cells in enumerate(body) if cells == blank and len(named) > 1}
     last_line = _before_padding(rows, 0, len(rows))
     block = Block(named, place, strays=found, last_line=lambda: last_line)
