@@ -189,7 +189,8 @@ def _header_below_title(top: Top, naming: Naming) -> int | None:
         return number
     if naming.options.usual("header"):
         return None
-    hint = f"Pass --skip-rows {top.skip_to(number)}{' --pad-short-rows' if is_short else ''} if it is, to drop all above it."
+    padding = " --pad-short-rows" if is_short else ""
+    hint = f"Pass --skip-rows {top.skip_to(number)}{padding} if it is, to drop all above it."
     if len(first) == width:
         hint += " If the first line is, pass --header."
     elif len(first) == 1:

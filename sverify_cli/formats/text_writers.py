@@ -38,9 +38,10 @@ class _CsvWriter:
         self._options = options
         self._reserved = pa.array(["", options.null_as, *options.remembered.get("null", ())], pa.string())
         self._defused = False
-        # Quotes show a reader that remembers --escape or --comment that this is plain text.
+        # Quotes show a reader that this is plain text, and no escape or comment.
         comment = options.remembered.get("comment")
-        self._misleading = r"|\\" if options.remembered.get("escape") == "backslash" else ""
+        escapes = r"|^\\N$|\\[\\tnr]" if delimiter == "\t" else r"|^\\N$"
+        self._misleading = r"|\\" if options.remembered.get("escape") == "backslash" else escapes
         self._misleading += "|^" + "".join(rf"\x{{{ord(letter):x}}}" for letter in comment) if comment else ""
 
     def write(self, names: list[str], batches: Iterable[pa.RecordBatch], sink: IO[bytes]) -> None:

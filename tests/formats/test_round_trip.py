@@ -96,3 +96,10 @@ def test_values_that_remembered_options_could_misread(cli, kind, content, option
 def test_a_date_with_no_text_is_refused_not_mangled(cli):
     Project(".").init("t", pa.table({"day": pa.array([3_000_000], pa.date32())}))
     cli.refused("snapshot t -o t.csv", "Parquet", status=2)
+
+
+@pytest.mark.parametrize("kind", ["csv", "tsv"])
+def test_text_like_a_dumps_escapes_is_written_as_text(cli, kind):
+    Project(".").init("t", pa.table({"id": [1, 2], "v": ["\\N", "HQ\\tom"]}))
+    cli("source init u - --strict", stdin=cli(f"snapshot t --format {kind}").out)
+    assert cli.digest("u") == cli.digest("t")

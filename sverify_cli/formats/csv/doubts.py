@@ -1,17 +1,20 @@
 """Lines of CSV that parse but may not be what their writer meant, and what to advise for one that does not parse."""
 
+import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.formats.csv.dialect import Dialect
-from sverify_cli.formats.csv.syntax import CsvSyntax
+from sverify_cli.formats.csv.syntax import CsvSyntax, literal
 from sverify_cli.formats.footer import is_total
 from sverify_cli.formats.grid import MOST_FOOTER_LINES, Stray
 from sverify_cli.formats.header import Row, comment_prefix, filled, is_value
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.rows.buffers import offsets_and_bytes
+from sverify_cli.rows.buffers import as_mask, offsets_and_bytes
 from sverify_cli.values.cells import Cells
 
 _COMMENT = Stray("looks like a comment", "Pass --comment '#' if it is one, or --comment '' if it is a row.")
@@ -25,11 +28,13 @@ _JOINED = Stray(
 )
 
 
-def doubtful_rows(data: bytes, columns: Sequence[Cells], dialect: Dialect, options: ReadOptions) -> dict[int, Stray]:
+def doubtful_rows(
+    data: bytes, lines: Callable[[], pa.Array], columns: Sequence[Cells], dialect: Dialect, options: ReadOptions
+) -> dict[int, Stray]:
     """The first row of each kind among these, which are parsed from `data`. An option settles its kind."""
     found: dict[int, Stray] = {}
     if b"\\" in data and not options.usual("escape"):
-        found |= dict.fromkeys(_escaped(columns, dialect), _ESCAPE)
+        found |= dict.fromkeys(_escaped(columns, lines, dialect), _ESCAPE)
     if len(columns) > 1 and b'"' in data and not options.usual("quote"):
         found |= dict.fromkeys(_joined_lines(columns, dialect.syntax.delimiter), _JOINED)
     if len(columns) > 1 and b"#" in data and b'"# ' not in data and options.usual("comment") is None:
@@ -39,13 +44,14 @@ def doubtful_rows(data: bytes, columns: Sequence[Cells], dialect: Dialect, optio
     return found
 
 
-def _escaped(columns: Sequence[Cells], dialect: Dialect) -> Iterator[int]:
-    """Databases dump NULL as \\N, and in tab-separated text a tab as \\t."""
-    may_have_controls = dialect.syntax.delimiter == "\t" and not dialect.has_plain_backslashes
-    for cells in columns:
-        is_escaped = pc.match_substring_regex(cells.bare, r"^\\N$|\\[\\tnr]" if may_have_controls else r"^\\N$")
-        if is_escaped.true_count:
-            yield pc.index(is_escaped, True).as_py()
+def _escaped(columns: Sequence[Cells], lines: Callable[[], pa.Array], dialect: Dialect) -> list[int]:
+    """Databases dump NULL as \\N, and in tab-separated text a tab as \\t, both without quotes."""
+    gap = literal(dialect.syntax.delimiter)
+    in_cell, in_line = r"^\\N$", rf"(?:^|{gap})\\N(?:{gap}|$)"
+    if dialect.syntax.delimiter == "\t" and not dialect.has_plain_backslashes:
+        in_cell, in_line = rf"{in_cell}|\\[\\tnr]", rf'{in_line}|(?:^|\t)(?:[^"\t][^\t]*)?\\[\\tnr]'
+    rows = np.flatnonzero(np.any([as_mask(pc.match_substring_regex(cells.bare, in_cell)) for cells in columns], axis=0))
+    return rows[as_mask(pc.match_substring_regex(lines().take(rows), in_line))][:1].tolist() if len(rows) else []
 
 
 def _joined_lines(columns: Sequence[Cells], gap: str) -> Iterator[int]:

@@ -129,7 +129,9 @@ class CsvBody:
         markers, header = self._options.null, self._dialect.header
         quoted_markers = [each for each in markers if self._dialect.quotes_names or not each]
         columns = [Cells(nulled(each, quoted_markers), null_markers=markers) for each in values]
-        strays = doubtful_rows(data, columns, self._dialect, self._options) | header.strays_in(columns)
+        strays = doubtful_rows(data, lambda: rows()[0], columns, self._dialect, self._options) | header.strays_in(
+            columns
+        )
         strays |= dict.fromkeys(self._empty(columns, lambda: rows()[0]), EMPTY_ROW)
         if self._last_doubt and offset + len(data) >= self._end and len(values[0]):
             strays[len(values[0]) - 1] = self._last_doubt
