@@ -55,6 +55,22 @@ def test_nightly_makefile(cli):
     assert outputs() == second
 
 
+def test_the_demo_has_a_bad_night_that_changes_nothing(cli):
+    shown = run("sh", EXAMPLES / "demo" / "run.sh")
+    _, before, after = shown.stdout.split("$ sverify-cli source list\n")
+    assert before.startswith(after)
+    assert "orders@v2→v3" in before
+    assert "Aborted: every table is as it was." in shown.stderr
+
+
+def test_the_shop_is_the_tutorials(cli):
+    shutil.copytree(EXAMPLES / "shop", ".", dirs_exist_ok=True)
+    tutorial = (ROOT / "docs" / "tutorial.md").read_text().replace("\n> ", "\n")
+    assert [file for file in (Path("Makefile"), *Path("views").iterdir()) if file.read_text() not in tutorial] == []
+    run("sverify-cli", "transaction", "--", "make", "-j4", "nightly")
+    assert sorted(Path("revenue.csv").read_text().split()) == ["north,30", "region,total", "south,50"]
+
+
 def test_database_sync(cli):
     shown = run("sh", EXAMPLES / "database-sync" / "run.sh").stdout
     assert "table big_orders: 1 insert(s), 1 update(s), 0 delete(s)\n" in shown

@@ -3,7 +3,7 @@
 set -eu
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-cp "$(dirname "$0")"/*.csv "$(dirname "$0")"/*.sql "$scratch"
+cp "$(dirname "$0")"/*.csv "$(dirname "$0")"/*.sql "$(dirname "$0")"/night.sh "$scratch"
 cd "$scratch"
 export SVERIFY_PROJECT=.
 
@@ -38,3 +38,9 @@ run query 'SELECT count(*) AS orders, sum(amount) AS total FROM "orders@previous
 step "The contract knows that its output is now out of date"
 run contract status big_orders.parquet || [ $? -eq 1 ]
 run log orders
+
+step "A night of two feeds is one transaction. The second is bad, so every table stays as it was"
+run source init regions regions.csv --key id
+run source list
+run transaction -- sh night.sh || [ $? -eq 3 ]
+run source list

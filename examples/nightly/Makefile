@@ -1,5 +1,6 @@
 # vendor.csv -> the source `orders` -> its changes, and totals made by another tool -> a contract -> a gate for CI.
 # Overwrite vendor.csv and run make again: only a true change rebuilds anything.
+# As `sverify-cli transaction -- make`, a night that fails the gate leaves `orders` as it was.
 
 export SVERIFY_PROJECT := $(CURDIR)
 PINNED = orders@$$(cat orders.version)

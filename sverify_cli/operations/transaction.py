@@ -94,13 +94,14 @@ def transaction(
 
             write = preview_writer(report)
             stack.callback(lambda: write(_preview(result)))
+        gate = stack.enter_context(ExitStack())  # It stays shut until the stage is gone.
         stage = stack.enter_context(staging(project, message=message, dry_run=dry_run))
         staged, needs_rows = ProjectDirectory(project.root, stage), dry_run or report is not None
         try:
             try:
                 yield staged, result
             finally:
-                stack.enter_context(stage.closed())
+                gate.enter_context(stage.closed())
                 result.failures += [Failure(**noted) for noted in stage.notes("failure")]
         except Exception as error:
             _add_failure(result, error)
@@ -114,9 +115,10 @@ def transaction(
                 commit_stage(stage, ", ".join(map(_as_committed, result.tables)))
         except Exception as error:
             _add_failure(result, error)
-            result.committed = isinstance(error, SverifyError) and error.code == "outcome-unknown"
             raise
-        result.ok, result.committed = True, not dry_run
+        finally:
+            result.committed = stage.is_committed
+        result.ok = True
 
 
 def preview_refresh(

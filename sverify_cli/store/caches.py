@@ -23,6 +23,7 @@ from sverify_cli.rows.index import POSITION, HashIndex
 from sverify_cli.rows.line_hashes import KnownLines
 from sverify_cli.store import fs
 from sverify_cli.store.entry import Contents, DataFile
+from sverify_cli.store.notes import HELD_FILE
 
 _SEGMENT = 16 << 20
 
@@ -81,7 +82,7 @@ class HashCache:
     def keep_only(self, files: Sequence[DataFile]) -> None:
         with suppress(OSError):
             if fs.is_real_directory(self._directory):
-                for name in set(fs.names(self._directory)) - {LINES_FILE, "held", *map(file_name, files)}:
+                for name in set(fs.names(self._directory)) - {LINES_FILE, HELD_FILE, *map(file_name, files)}:
                     fs.remove(self._directory / name)
 
 

@@ -73,9 +73,7 @@ class ProjectDirectory:
         """For a command whose work no abort could take back."""
         if self._transaction:
             raise UsageError(
-                f"`{command}` cannot run inside a transaction, which could not take it back.",
-                "in-transaction",
-                hint=f"Run it afterwards, as in `sverify-cli transaction -- make && sverify-cli {command} ...`.",
+                f"`{command}` cannot run inside a transaction.", "in-transaction", hint="Run it afterwards."
             )
 
     def at_one_moment(self, read: Callable[[], _Result]) -> _Result:

@@ -17,6 +17,7 @@ from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.stage import Stage
 
+HELD_FILE = "held"
 _STAMPS = "cache/.stamps"
 
 
@@ -113,7 +114,7 @@ def _write_note(path: Path, content: bytes) -> None:
 
 
 def _held_path(project: ProjectDirectory, name: str) -> Path:
-    return project.cache(name) / "held"
+    return project.cache(name) / HELD_FILE
 
 
 def _about(entry: Entry, content: bytes | None) -> dict[str, Any] | None:

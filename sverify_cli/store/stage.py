@@ -27,6 +27,7 @@ class Stage:
         self.directory = directory
         self.outside = Layers(directory.parent.parent)
         """The project as others see it."""
+        self.is_committed = False
 
     @classmethod
     def inherited(cls) -> Self | None:

@@ -61,6 +61,7 @@ def commit_stage(stage: Stage, what: str) -> None:
         with project.commit_lock():
             project.roll_forward()
             fs.rename(stage.directory, project.committing)
+            stage.is_committed = True
             if what:
                 committed(what)
             _finish(stage)

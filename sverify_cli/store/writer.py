@@ -69,7 +69,7 @@ class DiskWriter(TableWriter):
         self._project, self._log, self._cache, self._scratch = project, log, cache, scratch
         self._paths = (scratch / f"{number}.parquet" for number in count())
         self._written: dict[str, Path] = {}
-        """Where each file is now, by the path that an entry would give it."""
+        """Where each file is until it is installed, by the path that an entry would give it."""
         self._first_settings: dict[str, Any] = {}
         self._access = 0o777
         if self.head:
@@ -148,9 +148,9 @@ class DiskWriter(TableWriter):
             fs.make_directory(log.data_directory)
             fs.restrict(log.data_directory, self._access)
             for name in new_files:
-                fs.restrict(self._written[name], self._access)
-                fs.sync(self._written[name])
-                fs.rename(self._written[name], log.directory / name)
+                fs.restrict(written := self._written.pop(name), self._access)
+                fs.sync(written)
+                fs.rename(written, log.directory / name)
             fs.sync(log.data_directory)
 
     def _make_durable(self, directory: Path, entry: Entry) -> None:

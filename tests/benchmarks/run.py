@@ -10,6 +10,7 @@ from pathlib import Path
 
 from files import diffs, json_files, widths
 from measure import Job, compare, copy, from_state, heading, ours, peer, remove, require_lines, run, script
+from transactions import transactions
 from releases import against_release
 
 MODEST_ROWS = 1_000_000  # Beyond it, 50 columns or a long history would take most of the benchmark's time.
@@ -18,7 +19,7 @@ AGGREGATES = {
     "4 groups": "SELECT status, count(*), sum(amount), max(day) FROM t GROUP BY status",
     "2,000 groups": "SELECT day, count(*), sum(amount), avg(amount) FROM t GROUP BY day",
 }
-PARTS = ("start-up", "tables", "diff", "json", "widths", "nights")
+PARTS = ("start-up", "tables", "diff", "json", "widths", "nights", "transactions")
 
 
 def table_size():
@@ -181,6 +182,7 @@ def main():
         "diff": partial(diffs, options.file_rows, options.repeat),
         "json": partial(json_files, options.file_rows, options.repeat),
         "widths": partial(widths, options.repeat),
+        "transactions": partial(transactions, options.versions, options.file_rows, options.repeat),
         "nights": partial(many_nights, options.file_rows, options.nights, options.repeat),
     }
     if options.release:

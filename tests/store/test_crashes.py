@@ -11,11 +11,9 @@ import pytest
 
 from sverify_cli import Project, UsageError
 from sverify_cli.store import commit, fs
-from tests.store.deliveries import delivery
+from tests.store.deliveries import delivery, stored_entries
 from tests.store.faults import FileSystem, Killed
 from tests.support import write
-
-pytestmark = pytest.mark.slow
 
 COMMANDS = {
     "first init": "source init fresh next.csv",
@@ -33,9 +31,11 @@ ON_PATCHES = {
     "patching replace": "replace long last.csv --version 2 --idempotent",
     "folding apply": "apply long --insert-row 0,0 --version 3 --idempotent",
     "gc of patches": "gc long --keep 1",
+    "gc that rewrites": "gc long --keep 2",
 }
 FAILURES = [*product(COMMANDS, ["full disk", "kill", "ctrl-c"]), *product(ON_PATCHES, ["kill"])]
-FAILURES.append(("patching replace", "full disk"))
+FAILURES += product(["patching replace", "gc that rewrites"], ["full disk"])
+QUICK = [("apply", "kill"), ("gc of patches", "kill")]
 COMMANDS |= ON_PATCHES
 # These say so when the first run did get through.
 NOT_REPEATABLE = {"first init": 3, "init": 3, "restore": 3, "drop": 2}
@@ -43,8 +43,8 @@ NOT_REPEATABLE = {"first init": 3, "init": 3, "restore": 3, "drop": 2}
 
 def prepare(cli, operation):
     if operation in ON_PATCHES:
-        # 16 rows allow two patches. For gc the first version is a snapshot of its own.
-        cli.init("long", delivery(1 if "gc" in operation else 16))
+        # 16 rows allow two patches. The oldest version that gc keeps rests on a snapshot with a row of none that stay.
+        cli.init("long", delivery(1 if operation == "gc of patches" else 16))
         write("last.csv", delivery(16, changed=3))
         for night in range(1, 2 if "replace" in operation else 3):
             cli("replace long -", stdin=delivery(16, changed=night))
@@ -83,7 +83,9 @@ def run_on(file_system, cli, command):
         return cli(command, status=None)
 
 
-@pytest.mark.parametrize(("operation", "how"), FAILURES)
+@pytest.mark.parametrize(
+    ("operation", "how"), [pytest.param(*case, marks=() if case in QUICK else pytest.mark.slow) for case in FAILURES]
+)
 def test_a_failure_at_any_call_leaves_the_old_state_or_the_new(cli, monkeypatch, operation, how):
     monkeypatch.setattr(commit, "now", lambda: datetime(2026, 1, 1, tzinfo=UTC))  # So that reruns write alike.
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # The power stays on. The next test cuts it.
@@ -95,6 +97,11 @@ def test_a_failure_at_any_call_leaves_the_old_state_or_the_new(cli, monkeypatch,
     assert run_on(watched, cli, command).status == 0
     new, outcomes = state(), []
     assert old != new
+    if operation in ON_PATCHES and "gc" in operation:
+        assert (
+            Project(".").entry("long").contents.snapshot.path
+            != stored_entries("long")[-1]["contents"]["snapshot"]["path"]
+        )
 
     # Many calls leave the very same disk behind, which is looked into once.
     state_on = cache(lambda left: state())

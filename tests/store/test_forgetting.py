@@ -147,3 +147,15 @@ def test_a_private_file_makes_private_tables(cli, mode, closed):
         return {bool(stat.S_IMODE(path.stat().st_mode) & closed) for path in paths}
 
     assert [others_see(name) for name in ("secret", "v", "open")] == [{False}, {False}, {True}]
+
+
+def test_a_restored_version_can_rest_on_the_snapshot_that_gc_has_just_written(cli):
+    cli.init("t", csv(PEOPLE))
+    for number in (1, 2):
+        cli(f"apply t --delete-row {number},person-{number}-")
+    cli("restore t@1")
+    before = [cli(f"snapshot t@{version}").out for version in (2, 3)]
+    cli("gc --keep 2")
+    assert [cli(f"snapshot t@{version}").out for version in (2, 3)] == before
+    assert b"person-1-" not in everything()
+    cli("verify --full")

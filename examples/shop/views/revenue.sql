@@ -1,0 +1,2 @@
+-- ensures: not_null(region)
+SELECT region, sum(price) AS total FROM sales GROUP BY region
