@@ -10,8 +10,8 @@ from pathlib import Path
 
 from files import diffs, json_files, widths
 from measure import Job, compare, copy, from_state, heading, ours, peer, remove, require_lines, run, script
-from transactions import transactions
 from releases import against_release
+from transactions import transactions
 
 MODEST_ROWS = 1_000_000  # Beyond it, 50 columns or a long history would take most of the benchmark's time.
 CHANGES = "changes t --since previous -o ours.csv"

@@ -28,9 +28,8 @@ def transactions(versions, rows, repeat):
     jobs = [Job(commands, from_state("delivered")) for commands in (inside(night), night)]
     compare(f"nightly job of {rows:,} rows, inside one", jobs[0], "outside", jobs[1], repeat)
 
-    print(
-        "\n| One small `apply` | Inside one | Outside | `latest`, for a start | Added, in applies |\n|---|--:|--:|--:|--:|"
-    )
+    print("\n| One small `apply` | Inside one | Outside | `latest`, for a start | Added, in applies |")
+    print("|---|--:|--:|--:|--:|")
     for label, measure in (("Time", "seconds"), ("CPU", "cpu_seconds")):
         whole, alone, starting = (getattr(figure, measure) for figure in (wrapped, plain, start))
         print(
