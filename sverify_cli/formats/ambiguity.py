@@ -83,7 +83,7 @@ class _Evidence:
             symbols = currencies(cells.bare)
             for symbol in symbols.drop_null().unique().to_pylist():
                 self.currencies.setdefault(symbol, self._example(block, pc.equal(symbols, symbol)))
-        if self.column.is_inferred and reading.spelling == STANDARD:
+        if self.column.is_inferred and reading.spelling == STANDARD and not cells.from_json:
             self._watch_text_cells(cells.present)
         if self.column.is_inferred and self.column.is_key and reading.choice == POINT:
             digits = pc.replace_substring_regex(cells.bare.drop_null(), r"^[^.]*\.?", "")

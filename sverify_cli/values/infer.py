@@ -24,6 +24,7 @@ from sverify_cli.values.readings import (
     Doubt,
     Parse,
     Reading,
+    Spelling,
     decimal_reading,
     first_failure,
     narrowed,
@@ -131,9 +132,10 @@ def _numbers(locale: Locale) -> Iterator[Reading]:
     commas_first = locale.likely_mark == COMMA and locale.separator is not None
     yield replace(TEXT, parse=ids, may_fit=re.compile(rf"\d+|{numbers.ROUNDED_ID}").fullmatch)
     yield from () if commas_first else standard
-    yield Reading(pa.string(), json_strings)
+    yield Reading(pa.string(), json_strings, spelling=STANDARD)
     yield from map(_text_like, _CODES)
     if locale.likely_mark != COMMA and locale.separator in (",", None):
+        yield from _prices(locale)
         yield from map(partial(_lists, locale=locale), _LISTS)
     yield _text_like(
         r"-?\d+|\(\d+\)|\d+-",
@@ -164,6 +166,17 @@ def _as_fraction(text_of: Parse) -> Candidates:
 
     floats = Reading(pa.float64(), lambda cells: numbers.parse_number(number_text(cells), pa.float64()))
     return floats, decimal_reading(number_text, 2)
+
+
+def _prices(locale: Locale) -> Iterator[Reading]:
+    """Where every cell has two digits after its comma, they are cents and no list."""
+
+    def cents(cells: Cells, spelling: Spelling) -> pa.Array:
+        require(matches(cells.bare, r"\d+,\d\d"))
+        return spelling.text(cells)
+
+    for spelling in (each for each in locale.marks(amounts.GROUPED) if each.choice == COMMA):
+        yield from spelled(_as_fraction(partial(cents, spelling=spelling)), spelling, amounts.GROUPED)
 
 
 def _lists(pattern: str, locale: Locale) -> Reading:

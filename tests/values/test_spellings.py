@@ -176,9 +176,18 @@ def test_following_a_refusal_gives_the_right_values(cli, cells, kind, first, cur
     assert reads_back(cli)
 
 
+@pytest.mark.parametrize("kind", FORMATS)
+def test_another_column_shows_the_decimal_mark(cli, kind):
+    cli(f"source init t {file(['12.500', '980'], kind, price=['7,25', '1,50'])}")
+    assert cli.rows("t") == [(0, 12500, 7.25), (1, 980, 1.5)]
+
+
+def test_json_strings_that_are_plain_numbers_stay_text(cli):
+    cli(f"source init t {file(['12.500', '980'], 'json', price=['7.50', '1.5'])}")
+    assert cli.rows("t") == [(0, "12.500", "7.50"), (1, "980", "1.5")]
+
+
 def test_other_columns_and_parts_settle_a_column(cli):
-    cli(f"source init t {file(['12.500', '980'], 'semicolons', price=['2', '1,50'])}")
-    assert values(cli) == [12500, 980]
     cli(f"source init u {file(['03/04/2030', ''], paid=['', '12/25/2030'])}")
     assert values(cli, "u") == [date(2030, 3, 4), None]
     cli.init("parts", zipped({"a": "id;v\n1;12.500\n", "b": "id;v\n2;0,5\n"}))
