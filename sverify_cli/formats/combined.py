@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import PurePosixPath
 
@@ -36,7 +36,7 @@ def combined_grid(delivery: Delivery, target: Target, options: ReadOptions) -> G
         why = "".join(f" {reason}" for reason in delivery.partial)
         failure = UnreadableInput if why else EmptyInput
         raise failure(f"{delivery.label} holds no files to read.{why}", hint="Check the delivery.")
-    naming = Naming(options, target.names)
+    naming, target = Naming(options, target.names), replace(target, rows=target.rows and cache(target.rows))
     if len(delivery.parts) == 1:
         return _part_grid(delivery, delivery.parts[0], naming, target)
     return _Parts(delivery, naming, target).grid()

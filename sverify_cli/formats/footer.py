@@ -55,7 +55,7 @@ _MAY_BE_TOTAL = "may be a total, since it has the sum of other rows"
 _IF_A_ROW = "--skip-footer 0 if it is a row"
 
 
-def _sketch(first_bytes: NDArray[np.uint32]) -> NDArray[np.uint32]:
+def _sketch(first_bytes: Ints) -> Ints:
     """Sixteen bits that depend on the first three of four bytes."""
     return (first_bytes << 8) * np.uint32(2654435761) >> 16
 

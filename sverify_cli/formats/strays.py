@@ -5,7 +5,6 @@ and a delivery that was taken once is no change the next time.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -66,19 +65,23 @@ def closest_to_table(grid: Grid, stored: StoredRows) -> Grid:
     """A table that holds its cells as the file stores them, untrimmed or unformatted, goes on doing so."""
     if grid.as_written is None or stored.target.layout is None:
         return grid
+    written = grid.as_written()
+    try:
+        blocks = [parse() for reading in (grid, written) for parse in islice(reading.blocks(), 1)]
+    except UsageError:
+        return grid
+    if len(blocks) < 2 or all(blocks[0].columns[name].values == blocks[1].columns[name].values for name in grid.names):
+        return grid
 
-    def fit(reading: Grid) -> int:
-        with suppress(UsageError):
-            for parse in islice(reading.blocks(), 1):
-                block = parse()
-                # A line of totals need not fit the types.
-                for others in (np.empty(0, np.int64), suspects(block, (), is_last=True)):
-                    rows = np.delete(np.arange(len(block)), [*block.strays, *others])
-                    if (found := stored.among(reading, block.take(rows))) is not None:
-                        return len(found)
+    def fit(block: Block) -> int:
+        # A line of totals need not fit the types.
+        for others in (np.empty(0, np.int64), suspects(block, (), is_last=True)):
+            rows = np.delete(np.arange(len(block)), [*block.strays, *others])
+            if (found := stored.among(grid, block.take(rows))) is not None:
+                return len(found)
         return -1
 
-    return max(grid, grid.as_written(), key=fit)
+    return written if fit(blocks[1]) > fit(blocks[0]) else grid
 
 
 def without_strays(grid: Grid, key: Sequence[str], stored: StoredRows, findings: Findings) -> Grid:

@@ -258,7 +258,7 @@ def asked_syntax(file: TextFile, options: ReadOptions) -> CsvSyntax:
 
 def _is_as_written(file: TextFile, syntax: CsvSyntax, options: ReadOptions) -> bool:
     """Whether the file has quotes just where our writer would put them, given what the source remembers."""
-    gap, backslash = literal(syntax.delimiter), r"\\" * syntax.escapes
+    gap, backslash = literal(syntax.delimiter), r"\\" if syntax.escapes else ""
     # With literal quotes, a value over several lines is more likely two stray quotes.
     inside = r'(?:[^"]|"")*+' if syntax.escapes else r'(?:[^"\r\n]|"")*+'
     reasons = [rf'[^"]*(?:""|[{gap}{backslash}\r\n]| ")', '"', " ", *(f'{literal(each)}"' for each in options.null)]
