@@ -19,7 +19,6 @@ from sverify_cli.connectors.lookup import connector_at
 from sverify_cli.contracts.lineage import copy_contract, recorded_entries, require_no_rewind
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError
-from sverify_cli.formats import catalog
 from sverify_cli.locations.compression import unpacked_name
 from sverify_cli.locations.database import Database
 from sverify_cli.locations.locate import locate, locate_directory
@@ -73,6 +72,8 @@ def _new_target(target: FilePath, table: str | None) -> Connector:
         from sverify_cli.connectors.database.connector import DatabaseConnector
 
         return DatabaseConnector(Database(place.label, place.path, table))
+    from sverify_cli.formats import catalog
+
     if catalog.by_extension(unpacked_name(place.label), catalog.WRITABLE):
         raise UsageError(
             f"{place} names a file, and `publish` writes to a database or a Delta table.",

@@ -8,7 +8,6 @@ from sverify_cli.connectors.database.ledger import existing_table, receipt_of
 from sverify_cli.connectors.database.publish import publish_to_database, record_of
 from sverify_cli.contracts.found import Found
 from sverify_cli.errors import NotFound
-from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.database import Database
 from sverify_cli.locations.location import Absent
 from sverify_cli.rows.bag import Bag
@@ -32,6 +31,7 @@ class DatabaseConnector(Connector):
 
     def rows(self) -> Bag:
         from sverify_cli.formats.file_bag import file_bag
+        from sverify_cli.formats.options import ReadOptions
 
         return file_bag(self.database, ReadOptions())
 

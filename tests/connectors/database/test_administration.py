@@ -189,7 +189,8 @@ def test_a_number_is_never_made_a_thousand_by_the_text_beside_it(cli, sqlite, de
     sqlite(f"CREATE TABLE t (v {declared})", f"INSERT INTO t VALUES {values}")
     cli.init("t", "v\n0.5\n")
     cli.refused(f"replace t {sqlite} {options}", "a fraction or a thousand", "--query")
-    cli(f"source init new {sqlite} {options}")
+    cli.refused(f"source init new {sqlite} {options}", '"1,5"')
+    cli(f"source init new {sqlite} {options} --type v=string")
     assert sorted(cli.rows("new")) == [("1,5",), ("2.125",)]
     cli(f"replace t {sqlite} --query", "SELECT CAST(replace(v, ',', '.') AS REAL) AS v FROM t")
     assert sorted(cli.rows("t")) == [(1.5,), (2.125,)]

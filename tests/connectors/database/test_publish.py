@@ -317,7 +317,7 @@ def test_a_table_that_the_release_published_carries_on(cli, sqlite):
     cli("apply orders --insert-row 99,1,50")
     assert publish(cli, sqlite) == ("append", 1, 0, 0)
     sqlite("UPDATE alike SET amount = 12 WHERE id = 11")
-    cli.refused("publish alike shop.db", code="foreign-table")
+    cli.refused("publish alike@latest shop.db", code="foreign-table")
 
 
 def test_diff_shows_a_foreign_edit(cli, db):

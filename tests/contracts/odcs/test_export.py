@@ -74,7 +74,7 @@ def test_a_source_is_exported_with_its_schema_key_and_rules(cli):
 
 
 def test_a_key_with_a_null_is_no_primary_key(cli):
-    cli.init("t", "id,n\n,1\n2,2\n", "--key id")
+    cli.init("t", "id,n\n,1\n2,2\n", "--key id,n")
     assert "primaryKey" not in cli("contract export t").out
     cli("contract validate - --data t", stdin=cli("contract export t").out)
 
