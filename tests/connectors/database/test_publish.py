@@ -308,7 +308,7 @@ def test_a_new_file_that_is_named_so_becomes_sqlite(orders, name):
 def test_a_table_that_the_release_published_carries_on(cli, sqlite):
     shutil.copytree(RELEASED / "format-2-views", ".", dirs_exist_ok=True)
     before = sqlite.rows("alike")
-    for name in ("orders", "alike@latest"):
+    for name in ("orders", "alike"):
         result = cli(f"publish {name} shop.db --json").json
         assert (result["status"], result["constraints_added"]) == ("unchanged", [])
     cli("refresh alike.sql")
@@ -317,7 +317,7 @@ def test_a_table_that_the_release_published_carries_on(cli, sqlite):
     cli("apply orders --insert-row 99,1,50")
     assert publish(cli, sqlite) == ("append", 1, 0, 0)
     sqlite("UPDATE alike SET amount = 12 WHERE id = 11")
-    cli.refused("publish alike@latest shop.db", code="foreign-table")
+    cli.refused(f"publish alike@{cli.version('alike')} shop.db", code="foreign-table")
 
 
 def test_diff_shows_a_foreign_edit(cli, db):

@@ -88,16 +88,16 @@ def test_what_is_missing_is_named(cli, shop):
 def test_text_in_an_integer_column_is_never_lost_silently(cli, sqlite):
     sqlite("CREATE TABLE t (n INTEGER)", f"{SERIES.format(200)} INSERT INTO t SELECT i FROM n")
     cli(f"source init typed {sqlite}")
-    sqlite("INSERT INTO t VALUES ('n/a')")
-    assert "row 201, column 'n': \"n/a\"" in cli(f"source init new {sqlite}").err
-    assert cli.rows("new")[-2:] == [(200,), (None,)]
-    cli.refused(f"source init strict {sqlite} --strict", "n/a")
+    sqlite("INSERT INTO t VALUES ('soon')")
+    assert "row 201, column 'n': \"soon\"" in cli(f"source init new {sqlite}").err
+    assert cli.rows("new")[-2:] == [("200",), ("soon",)]
+    cli.refused(f"source init strict {sqlite} --strict", "soon")
     assert cli(f"source init text {sqlite} --type n=string").err == ""
-    assert cli(f"source init marked {sqlite} --null n/a").err == ""
+    assert cli(f"source init marked {sqlite} --null soon").err == ""
     assert cli.rows("marked")[-2:] == [(200,), (None,)]
     cli.refused(f"replace typed {sqlite}", "row 201", "does not fit int64")
     cli(f"replace typed {sqlite} --rejects rejects.csv")
-    assert len(cli.rows("typed")) == 200 and "n/a" in Path("rejects.csv").read_text()
+    assert len(cli.rows("typed")) == 200 and "soon" in Path("rejects.csv").read_text()
     cli.refused(f"replace typed {sqlite} --rejects shop.db", "written over", status=2)
 
 
