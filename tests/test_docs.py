@@ -8,7 +8,7 @@ import pytest
 from tests import command_reference
 from tests.support import ROOT, shell_environment, write
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
@@ -66,7 +66,7 @@ def test_links():
     for page, file, anchor in links:
         headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text())
         assert anchor in ["", *(anchor_of(heading) for heading in headings)], (page, file, anchor)
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= {file for _, file, _ in links}
+    assert {str(page.relative_to(ROOT)) for page in PAGES[1:]} <= {file for _, file, _ in links}
 
 
 def test_the_command_reference_is_current():
