@@ -155,8 +155,22 @@ class Planner:
             kind = declared.get(name, pa.string() if self._is_all_text(column) else None)
             column.is_declared = kind is not None
             column.candidates = column.all_candidates = self._candidates(column, kind)
+            self._require_markers_unused(column)
             columns.append(column)
         return columns
+
+    def _require_markers_unused(self, column: Column) -> None:
+        """Quotes do not protect a marker of one column, so a snapshot with such a text would read back without it."""
+        usual = markers_of(column.name, self._options.remembered.get("null", ()))
+        for marker in usual if column.type == pa.string() and not self._target.is_batch else ():
+            if self._target.count_held(column.name, pa.array([marker])):
+                flag = column.flag("--null", marker)
+                raise Refused(
+                    f"column {column.name!r} of the table holds the text {marker!r}, which the remembered {flag} "
+                    "reads as NULL.",
+                    "ambiguous-value",
+                    hint=f"Pass --forget-options to keep it as text, or --forget-options {flag} if it is NULL.",
+                )
 
     def _holds_formulas(self, name: str) -> bool:
         return any(map(_has_formulas, self._target.values(name)))

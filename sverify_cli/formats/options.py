@@ -141,7 +141,7 @@ class ReadOptions:
             return self
         meanings = {name: stored[name] for name in _MEANINGS if name in stored and not getattr(self, name)}
         meanings["null"] = list(dict.fromkeys([*stored.get("null", ()), *self.null]))
-        remembered = {name: stored[name] for name in (*_LAYOUT, *_BY_COLUMN, *_LEARNED) if name in stored}
+        remembered = {name: stored[name] for name in ("null", *_LAYOUT, *_BY_COLUMN, *_LEARNED) if name in stored}
         for pair in _ALTERNATIVES:
             if any(getattr(self, name) for name in pair):
                 remembered = {name: value for name, value in remembered.items() if name not in pair}

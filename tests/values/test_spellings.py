@@ -7,8 +7,10 @@ import re
 from datetime import date, datetime
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
+from sverify_cli import Project
 from sverify_cli.formats.csv import read as csv_reader
 from sverify_cli.formats.file_bag import file_bag
 from sverify_cli.formats.options import ReadOptions
@@ -118,6 +120,16 @@ def test_a_marker_for_one_column(cli):
     cli(f"source init t {file(['NA', 'x'], country=['NA', 'DE'], n=['-1', '-1.0'])} --null v=NA --null n=-1 --strict")
     assert cli.rows("t") == [(0, None, "NA", None), (1, "x", "DE", -1)]
     assert is_no_change(cli, "night.txt")
+
+
+def test_a_snapshot_never_loses_a_text_to_a_remembered_marker(cli):
+    cli(f"source init t {file(['NA', 'x'])} --null v=NA")
+    Project(".").replace("t", pa.table({"id": [0], "v": ["NA"]}))
+    cli("snapshot t -o own.csv")
+    cli.refused("replace t own.csv", "--forget-options --null v=NA", code="ambiguous-value")
+    assert is_no_change(cli, "own.csv --forget-options")
+    cli("replace t own.csv --forget-options --null v=NA")
+    assert values(cli) == [None]
 
 
 MARKS = {"--decimal-comma": [12500, 980], "--decimal-point": [12.5, 980]}
