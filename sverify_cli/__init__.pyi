@@ -11,7 +11,9 @@ from .errors import Refused as Refused
 from .errors import SverifyError as SverifyError
 from .errors import UsageError as UsageError
 from .formats.options import ReadOptions as ReadOptions
+from .operations.blame import Blame as Blame
 from .operations.changes import ChangeSet as ChangeSet
+from .operations.descriptions import DeliveryDescription as DeliveryDescription
 from .operations.descriptions import TableDescription as TableDescription
 from .operations.descriptions import VersionDescription as VersionDescription
 from .operations.diff import TableDiff as TableDiff

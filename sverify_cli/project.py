@@ -18,7 +18,12 @@ from sverify_cli.errors import Refused, UsageError, listed, without_passwords
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.locations.undo import STAGE_VARIABLE
-from sverify_cli.operations.descriptions import TableDescription, VersionDescription
+from sverify_cli.operations.descriptions import (
+    DeliveryDescription,
+    TableDescription,
+    VersionDescription,
+    with_deliveries,
+)
 from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import MAX_VERSION, Entry
@@ -37,6 +42,7 @@ if TYPE_CHECKING:
     from sverify_cli.contracts.record import Contract
     from sverify_cli.contracts.report import ValidationReport
     from sverify_cli.formats.options import ReadOptions
+    from sverify_cli.operations.blame import Blame
     from sverify_cli.operations.changes import ChangeSet
     from sverify_cli.operations.diff import TableDiff
     from sverify_cli.operations.freshness import ContractStatus
@@ -117,6 +123,11 @@ class Project:
         entries = list(islice(self.log(reference), count and min(count, MAX_VERSION)))
         oldest_kept = self.store.log(parse_reference(reference)[0]).oldest_kept()
         return [VersionDescription.of(entry, oldest_kept) for entry in entries]
+
+    def deliveries(self, reference: str, count: int | None = None) -> list[VersionDescription | DeliveryDescription]:
+        """The lines of `log --all`: the versions and, among them, the deliveries that made none."""
+        lines = with_deliveries(self.store.log(parse_reference(reference)[0]), self.entry(reference))
+        return list(islice(lines, count and min(count, MAX_VERSION)))
 
     def stamp(self, reference: str, location: FilePath) -> VersionStamp:
         """Write the version to a file for make, which is touched only if it is out of date."""
@@ -216,11 +227,11 @@ class Project:
         time: str | datetime | None = None,
     ) -> WriteResult:
         """Insert and delete the rows of files, as one version. For Python values, use `source(name).apply`."""
-        from sverify_cli.operations.write.batch import BatchFiles, FromBatch
+        from sverify_cli.operations.write.batch import FromFiles
         from sverify_cli.operations.write.write import write
 
         table, files = self._table(name), [changes, as_list(insert), as_list(delete), as_list(upsert)]
-        origin = FromBatch(BatchFiles.opened(files, [as_list(insert_row), as_list(delete_row)], op_column), options)
+        origin = FromFiles(files, [as_list(insert_row), as_list(delete_row)], op_column, options)
         return write(table, origin, version=optional_version(version), guards=guards, message=message, time=time)
 
     def restore(
@@ -410,6 +421,14 @@ class Project:
         table, until = self._table(parse_reference(reference)[0]), self.entry(reference)
         return History(table, until, since=since, key=key, where=where, ignore=ignore, columns=columns, scd2=scd2)
 
+    def blame(self, reference: str, where: str, *, key: Sequence[str] = (), columns: Sequence[str] = ()) -> Blame:
+        """For each cell of the rows that meet a condition, which version gave it its value, by whom and from what."""
+        from sverify_cli.operations.blame import Blame
+
+        self._tell_if_behind(reference)
+        table = self._table(parse_reference(reference)[0])
+        return Blame(table, self.entry(reference), where=where, key=key, columns=columns)
+
     # Views and published copies
 
     def refresh(
@@ -446,7 +465,7 @@ class Project:
         return quarantined_rows(self._table(parse_reference(reference)[0]), self.entry(reference), source)
 
     def status(self, *names: str, max_age: str | timedelta | None = None) -> ProjectStatus:
-        """How these tables stand, or all: whether a view is current, and a source no older than `max_age`."""
+        """How these tables stand, or all: whether a view is current, and a source neither refused nor too old."""
         from sverify_cli.operations.status import ProjectStatus, Survey
 
         age = None if max_age is None else parse_age(max_age, "--max-age")

@@ -24,6 +24,11 @@ def keep_as_list(record: object, field: str) -> None:
         object.__setattr__(record, field, as_list(items))
 
 
+def as_unicode(text: str) -> str:
+    """An argument or a variable may hold bytes that are not text. They become escapes."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 

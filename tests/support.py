@@ -43,8 +43,9 @@ def write(name, content):
 
 
 def store_files(root="."):
-    """Everything that makes up the project's tables."""
-    return {path: path.read_bytes() for path in Path(root, ".sverify", "tables").rglob("*") if path.is_file()}
+    """Everything that makes up the project's tables. A refusal adds to a journal, so those are left out."""
+    paths = Path(root, ".sverify", "tables").rglob("*")
+    return {path: path.read_bytes() for path in paths if path.is_file() and path.parent.name != "journal"}
 
 
 @dataclass

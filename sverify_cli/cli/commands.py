@@ -32,15 +32,16 @@ JOBS: dict[str, dict[str, dict[str, str | None]]] = {
             "snapshot": "reading.snapshot",
             "changes": "comparing.changes",
             "history": "reading.history",
+            "blame": "reading.blame",
         },
-        "Describe it": {name: f"tables.{name}" for name in ("log", "latest", "digest", "schema")},
+        "Describe it": {"log": "monitoring.log", **{name: f"tables.{name}" for name in ("latest", "digest", "schema")}},
         "Derive, check and publish": {
             "refresh": "views.refresh",
             "quarantine": "views.quarantine",
             "contract": None,
             "publish": "publish.publish",
         },
-        "Look after a project": {"status": "status.status", "verify": "upkeep.verify", "gc": "upkeep.gc"},
+        "Look after a project": {"status": "monitoring.status", "verify": "upkeep.verify", "gc": "upkeep.gc"},
     },
     "source": {
         "Commands": {

@@ -1,4 +1,4 @@
-"""The commands that print a table's rows: `snapshot` and `history`."""
+"""The commands that print a table's rows: `snapshot`, `history` and `blame`."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from sverify_cli.cli.invocation import Invocation, Reference
+from sverify_cli.cli.listing import Listing
 from sverify_cli.cli.options import Writing
 from sverify_cli.cli.text import Line, aligned
 from sverify_cli.errors import UsageError
@@ -65,23 +66,50 @@ def history(
       sverify-cli history orders --scd2 -o spells.parquet
     """
     from sverify_cli.cli.rows_out import RowsOut, column_count_lines
+    from sverify_cli.operations.history import VersionCounts
 
     out = RowsOut(writing, app.output)
-    if stat and (columns or not out.to_stdout):
-        raise UsageError(f"--stat gives no rows for {'--columns' if columns else '-o'}.", hint="Leave out one of them.")
-    if stat and writing.format not in (None, "table") and not out.in_json:
-        raise UsageError("--stat gives no rows for --format.", hint="For counts that a program can read, use --json.")
+    if stat and columns:
+        raise UsageError("--stat gives no rows for --columns.", hint="Leave out one of them.")
     result = app.project.history(
         reference, since, key=key, where=where, ignore=ignore or (), columns=columns or (), scd2=scd2
     )
     facts = {name: getattr(result, name) for name in ("name", "since", "until", "cut_at", "key")}
     if stat:
         counts = result.counts()
-        app.output.result(facts | asdict(counts), [*_version_lines(counts), *column_count_lines(counts.columns)])
+        page = [*_version_lines(counts), *column_count_lines(counts.columns)]
+        Listing(**vars(writing)).send(app.output, facts | asdict(counts), page, counts.versions, [VersionCounts])
     else:
         out.send(result, facts)
         start = "start" if result.since is None else f"v{result.since}"
         out.summarise(facts, f"the history of {result.name}@{start}→v{result.until}")
+
+
+def blame(
+    app: Invocation,
+    reference: Reference,
+    writing: Writing,
+    where: Annotated[str, Option(metavar="COND", help="The rows to explain, as an SQL condition.")],
+    key: Annotated[
+        list[str] | None, Option(metavar="COLS", help="The columns that identify a row. Default: the standing key.")
+    ] = None,
+    columns: Annotated[list[str] | None, Option(metavar="COLS", help="Only the cells of these columns.")] = None,
+) -> None:
+    """Say where each cell of some rows came from.
+
+    It gives the key, _column and _value, and then the _version that gave the cell that value, with its _as_of, _user
+    and _input.
+
+    Example:
+      sverify-cli blame orders --where 'id = 7'
+    """
+    from sverify_cli.cli.rows_out import RowsOut
+
+    out = RowsOut(writing, app.output)
+    result = app.project.blame(reference, where, key=key or (), columns=columns or ())
+    facts = {name: getattr(result, name) for name in ("name", "version", "cut_at", "key")}
+    out.send(result, facts, for_more_columns="pipe it or use -o")
+    out.summarise(facts, f"the origins of cells of {result.name}@v{result.version}")
 
 
 def _version_lines(counts: "HistoryCounts") -> list[Line]:

@@ -9,7 +9,7 @@ from typer import Option
 from sverify_cli.cli.invocation import Invocation, Reference
 from sverify_cli.cli.text import Line, aligned
 from sverify_cli.locations.locate import STANDARD_STREAM
-from sverify_cli.operations.descriptions import TableDescription, VersionDescription
+from sverify_cli.operations.descriptions import TableDescription
 from sverify_cli.operations.settings import Settings
 
 
@@ -53,42 +53,6 @@ def schema(app: Invocation, reference: Reference) -> None:
     """
     table = app.project.describe(reference)
     app.output.result(_facts(table, "schema"), aligned(_columns(table)))
-
-
-def log(
-    app: Invocation,
-    reference: Reference,
-    count: Annotated[
-        int | None, Option("--max-count", "-n", metavar="N", min=0, help="Only the newest N versions.")
-    ] = None,
-) -> None:
-    """List a table's versions, newest first.
-
-    Example:
-      sverify-cli log orders -n 5
-    """
-    versions = app.project.versions(reference, count)
-    # Only a backfill gives a version a time of its own.
-    times = ["time", "as_of"] if any(version.as_of != version.time for version in versions) else ["time"]
-    titles = ("version", *times, "operation", "inserted", "deleted", "rows", "digest", "note")
-    header = [(title, "bold") for title in titles]
-    facts = {"name": reference.partition("@")[0], "versions": list(map(asdict, versions))}
-    app.output.result(facts, aligned([header, *(_log_line(version, times) for version in versions)]))
-
-
-def _log_line(version: VersionDescription, times: list[str]) -> Line:
-    schema_change = version.schema_change and f"schema: {version.schema_change}"
-    notes = filter(None, [version.message, schema_change, "(collected)" * version.collected])
-    return [
-        (f"v{version.version}", "cyan"),
-        *(getattr(version, each) for each in times),
-        version.operation,
-        (f"+{version.inserted}", "green"),
-        (f"-{version.deleted}", "red"),
-        str(version.rows),
-        (version.digest[:12], "dim"),
-        "; ".join(notes),
-    ]
 
 
 def show(app: Invocation, reference: Reference) -> None:

@@ -99,6 +99,8 @@ class Timeline:
     schema: pa.Schema
     columns: Sequence[str]
     """Those that are not ignored."""
+    recast: Callable[[Bag], Bag]
+    """Gives the rows of any of the versions in `schema`."""
 
     def stamps(self, steps: Ints) -> tuple[pa.Array, pa.Array]:
         """The version and the time of these steps. Both are NULL for the step after the last."""

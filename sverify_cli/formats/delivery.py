@@ -16,6 +16,7 @@ from sverify_cli.locations.compression import SUFFIX
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import Location
 from sverify_cli.locations.parts import Part, is_tar, parts_at, signs_of_more
+from sverify_cli.locations.receipt import Receipt
 
 _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": ("an old or encrypted Excel file", "Save it as .xlsx or CSV."),
@@ -75,11 +76,13 @@ class InputFile(TextFile):
 class Delivery:
     """Pipes are drained when it is made, so make it before any lock is taken."""
 
-    def __init__(self, locations: Sequence[Location], findings: Findings | None = None) -> None:
+    def __init__(
+        self, locations: Sequence[Location], findings: Findings | None = None, receipts: Sequence[Receipt] = ()
+    ) -> None:
         if not locations:
             raise UsageError("nothing to read.", hint="Give a file, a directory or an archive.")
         self.findings = findings or Findings()
-        found = parts_at(locations)
+        found = parts_at(locations, receipts)
         self.parts = [part for part in found if not (part.is_passed_over or part.is_under_way)]
         _require_plain_parts(found, self.parts)
         self.label = f"{locations[0]} and {len(locations) - 1:,} more" if len(locations) > 1 else f"{locations[0]}"
@@ -88,6 +91,7 @@ class Delivery:
         self._reasons = dict.fromkeys(signs_of_more([part for part in found if not part.is_passed_over]))
         self._pages: dict[str, Page] = {}
         self._locations = locations
+        self._receipts = {receipt.name: receipt for receipt in receipts}
         self.only_file = self.file(self.parts[0]) if len(self.parts) == 1 and not self.parts[0].database else None
         """A lone file stays open, so that it is unpacked once and every pass reads the same bytes."""
         self._databases: dict[str, Callable[[Naming], Grid]] = {}
@@ -123,7 +127,10 @@ class Delivery:
         if part.database is not None:
             from sverify_cli.formats.database import DatabaseInput
 
-            return self._databases.setdefault(part.label, DatabaseInput(part.database, self.findings).grid)(naming)
+            read = self._databases.setdefault(part.label, DatabaseInput(part.database, self.findings).grid)(naming)
+            if receipt := self._receipts.get(part.label):
+                receipt.name = read.label  # With the table that was chosen.
+            return read
         file = self.only_file or self.file(part)
         kind = file.recognise(naming.options)
         if naming.options.query is not None and kind.name != "sqlite":

@@ -15,6 +15,9 @@ class Absent(UnreadableInput):
 class Location(ABC):
     """A place that a user has named. `locate` makes one."""
 
+    modified: int | None = None
+    """Of an object in a bucket that has been read: when it was written, in nanoseconds."""
+
     def __init__(self, label: str) -> None:
         self.label = label
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import zip_longest
 from pathlib import PurePosixPath
 from typing import IO
 from urllib.parse import unquote
@@ -14,6 +15,7 @@ from sverify_cli.locations.bookkeeping import lake_table_around, require_plain_f
 from sverify_cli.locations.compression import codec_of, decompressing, unpacked_name
 from sverify_cli.locations.database import Database, database_at, require_no_log, require_none_beside
 from sverify_cli.locations.location import Location
+from sverify_cli.locations.receipt import Receipt
 from sverify_cli.locations.seekable import SeekableFile, seekable
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -57,12 +59,12 @@ class Part:
     """The kind of table whose partition it was found in."""
 
 
-def parts_at(locations: Sequence[Location]) -> list[Part]:
-    """Pipes are drained here."""
+def parts_at(locations: Sequence[Location], receipts: Sequence[Receipt] = ()) -> list[Part]:
+    """Pipes are drained here. If there are receipts, one for each location, files are opened through them."""
     parts: dict[str, Part] = {}
-    for location in locations:
+    for location, receipt in zip_longest(locations, receipts):
         root = str(location.path.resolve()) if location.path else location.label.rstrip("/")
-        for part in _parts_at(location):
+        for part in _parts_at(location, receipt):
             # An archive that was added to can hold a name twice, and `gzip -k` leaves a file beside its copy.
             identity = unpacked_name(root + part.label.removeprefix(location.label.rstrip("/")))
             identity += f"\0{part.database.table}" if part.database else ""
@@ -116,19 +118,22 @@ def is_tar(head: bytes) -> bool:
     return head.startswith((b"ustar\0", b"ustar  \0"), 257)
 
 
-def _parts_at(location: Location) -> Iterator[Part]:
+def _parts_at(location: Location, receipt: Receipt | None) -> Iterator[Part]:
+    def opened(file: Location, inside: str = "") -> IO[bytes]:
+        return receipt.open(file, inside) if receipt else seekable(file)
+
     members: list[tuple[str, Callable[[], IO[bytes]]]] | None
     if database := database_at(location):
         yield Part(location.label, database.reading, database=database)
         return
     if (inside := location.files_inside()) is not None:
-        members = [(name, partial(seekable, file)) for name, file in inside]
-    elif (members := _archived(file := SeekableFile(location.label, seekable(location)))) is None:
+        members = [(name, partial(opened, file, name)) for name, file in inside]
+    elif (members := _archived(file := SeekableFile(location.label, opened(location)))) is None:
         require_none_beside(location, file.read(0, 512))
         is_copy = location.is_stream or location.path is None
         # Whoever names a .tmp file has probably finished it.
         mark = _UNDER_WAY.fullmatch(PurePosixPath(location.label).name)
-        reopen = partial(_reopened, file) if is_copy else partial(seekable, location)
+        reopen = partial(_reopened, file) if is_copy else partial(opened, location)
         yield Part(location.label, reopen, is_under_way=mark is not None and not mark["is_weak"])
         return
     files, folders = dict(members), [] if inside is None else up_to_its_table(location)

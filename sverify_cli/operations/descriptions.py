@@ -1,9 +1,13 @@
 """What the log says of a table. None of it needs pyarrow."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from heapq import merge
+from operator import attrgetter
 from typing import Any, Literal, Self
 
-from sverify_cli.store.entry import Entry, Operation
+from sverify_cli.store.disk_log import DiskLog
+from sverify_cli.store.entry import Entry, Input, Operation
 from sverify_cli.words import Policy
 
 
@@ -59,6 +63,13 @@ class VersionDescription:
     """Whether `gc` has removed its rows."""
     accepted: list[str]
     """The guards that `--accept` overrode."""
+    updated: int | None
+    """How many of the deletes and inserts pair up by the key. None without one."""
+    user: str | None
+    """None for a version of a release that did not record it."""
+    inputs: list[Input] | None
+    """The `name`, `bytes` and `sha256` of each. None for a version of a release that did not record them."""
+    status: Literal["committed"] = "committed"
 
     @classmethod
     def of(cls, entry: Entry, oldest_kept: int) -> Self:
@@ -76,4 +87,40 @@ class VersionDescription:
             entry.contents.digest,
             entry.version < oldest_kept,
             entry.accepted,
+            entry.updated,
+            entry.user,
+            entry.made_from,
         )
+
+
+@dataclass(frozen=True)
+class DeliveryDescription:
+    """A line of `log --all` for a delivery that made no version."""
+
+    status: Literal["refused", "unchanged"]
+    time: str
+    as_of: str
+    operation: Operation
+    user: str
+    inputs: list[Input]
+    code: str | None
+    """That of the error, if it was refused."""
+    version: None = None
+
+
+def with_deliveries(log: DiskLog, newest: Entry) -> Iterator[VersionDescription | DeliveryDescription]:
+    """Newest first, from the deliveries that came while `newest` was the current version."""
+    from sverify_cli.store.journal import Event, events
+
+    oldest_kept = log.oldest_kept()
+    records: Iterator[Entry | Event] = merge(
+        events(log), log.newest_first(newest), key=attrgetter("sequence"), reverse=True
+    )
+    for each in records:
+        if isinstance(each, Entry):
+            yield VersionDescription.of(each, oldest_kept)
+        elif each.sequence <= newest.sequence:
+            as_of = each.as_of or each.time
+            yield DeliveryDescription(
+                each.status, each.time, as_of, each.operation, each.user, each.read_from, each.code
+            )

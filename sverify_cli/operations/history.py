@@ -86,7 +86,7 @@ class History(RowSet):
         self.until = until.version
         self.cut_at = entries[0].version if from_nothing and entries[0].sequence else None
         """The oldest version that gc has kept, if the history would have begun before it."""
-        self._timeline = _timeline_of(table, entries, ignore, from_nothing=from_nothing)
+        self._timeline = timeline_of(table, entries, ignore, from_nothing=from_nothing)
         compared = self._timeline.columns
         self.key = _standing_key(table.log, compared) if key is None else require_columns(key, compared, "--key")
         self._where, self._scd2, self._remembered = where, scd2, until.read_options
@@ -99,17 +99,10 @@ class History(RowSet):
         self._tell_of(entries)
 
     def _layout_of(self, entries: Sequence[Entry]) -> pa.Schema:
-        """The added columns gain underscores if the table has columns of their names."""
         timeline = self._timeline
         is_stable = len({entry.contents.arrow_schema for entry in entries}) == 1
         own = projected(layout_of(entries[0].contents) if is_stable else timeline.schema, timeline.columns)
-
-        def added(columns: dict[str, pa.DataType]) -> Iterator[pa.Field]:
-            for name, kind in columns.items():
-                while name in own.names:
-                    name = f"_{name}"
-                yield pa.field(name, kind)
-
+        added = partial(added_fields, taken=own.names)
         return pa.schema([*own, *added(_SPELL_END)] if self._scd2 else [*added(_EVENT_START), *own, *added(_EVENT_END)])
 
     def _tell_of(self, entries: Sequence[Entry]) -> None:
@@ -178,6 +171,14 @@ class History(RowSet):
         return all_but(outcome.offenders, rows.num_rows)
 
 
+def added_fields(columns: dict[str, pa.DataType], taken: Sequence[str]) -> Iterator[pa.Field]:
+    """They gain underscores if the table has columns of their names."""
+    for name, kind in columns.items():
+        while name in taken:
+            name = f"_{name}"
+        yield pa.field(name, kind)
+
+
 def _starting_point(log: Log, since: int | str | datetime | None, until: Entry) -> Entry | None:
     """None for the start, which is also where a time before the first version lies."""
     if since is None or since == "start":
@@ -194,7 +195,7 @@ def _standing_key(log: Log, compared: Sequence[str]) -> list[str]:
     return key if set(key) <= set(compared) else []
 
 
-def _timeline_of(table: Table, entries: Sequence[Entry], ignore: Sequence[str], *, from_nothing: bool) -> Timeline:
+def timeline_of(table: Table, entries: Sequence[Entry], ignore: Sequence[str], *, from_nothing: bool) -> Timeline:
     """`entries` are oldest first. The first is where it starts, or `from_nothing` a step that inserts every row."""
     schema = _schema_of_all(table, entries)
     columns = compared_columns(schema, ignore)
@@ -219,7 +220,8 @@ def _timeline_of(table: Table, entries: Sequence[Entry], ignore: Sequence[str], 
                 yield Change.between(recast(table.rows(old)), recast(table.rows(new)))
 
     steps = entries[0 if from_nothing else 1 :]
-    return Timeline([entry.version for entry in steps], [entry.moment for entry in steps], changes, schema, columns)
+    versions, moments = [entry.version for entry in steps], [entry.moment for entry in steps]
+    return Timeline(versions, moments, changes, schema, columns, recast)
 
 
 def _keeps_equality(own: pa.Schema, common: pa.Schema) -> bool:

@@ -1,8 +1,8 @@
-"""`status`: how each table stands, from the logs alone."""
+"""`status`: how each table stands, from the logs and the journals alone."""
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from sverify_cli.events import notice
 from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
+from sverify_cli.store.journal import Deliveries
 from sverify_cli.store.moments import now, stored_moment
 from sverify_cli.store.names import parse_reference
 from sverify_cli.store.notes import is_held, text_of
@@ -31,9 +32,15 @@ class TableStatus:
     rows: int
     bytes: int
     """On disk, with all the versions that are kept."""
-    state: ViewState | Literal["too-old"]
+    state: ViewState | Literal["refused", "too-old"]
     quarantined: int
     detail: str
+    delivered: str | None = None
+    """Of a source: the time of its last good delivery, from which `max_age` counts."""
+    refused_since: str | None = None
+    """The time of the first of the deliveries that have been refused since."""
+    code: str | None = None
+    """That of the last refusal among them."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ class ProjectStatus:
 
     @property
     def ok(self) -> bool:
-        """Whether every view is current and no source is too old."""
+        """Whether every view is current and no source is refused or too old."""
         return all(table.state == "current" for table in self.tables)
 
 
@@ -61,8 +68,8 @@ class Survey:
     def status(self, name: str) -> TableStatus:
         entry: Entry = self._head(name)
         age = max(now() - entry.moment, timedelta())
-        state, detail = self.view_state(name) if entry.kind == "view" else self._of_source(age)
-        return TableStatus(
+        state, detail = self.view_state(name) if entry.kind == "view" else ("current", "")
+        status = TableStatus(
             name,
             entry.kind,
             entry.version,
@@ -74,10 +81,21 @@ class Survey:
             entry.quarantined,
             detail,
         )
+        return status if entry.kind == "view" else self._with_deliveries(status)
 
-    def _of_source(self, age: timedelta) -> tuple[Literal["current", "too-old"], str]:
-        is_too_old = self._max_age is not None and age > self._max_age
-        return ("too-old", "older than --max-age") if is_too_old else ("current", "")
+    def _with_deliveries(self, status: TableStatus) -> TableStatus:
+        deliveries = Deliveries.of(self._project.unchecked_log(status.name), self._head(status.name))
+        status = replace(status, delivered=stored_moment(deliveries.fresh_as_of))
+        if refused := deliveries.refused:
+            since, code = stored_moment(refused[-1].moment), refused[0].code
+            detail = f"{len(refused):,} in a row since {since}, the last as {code}"
+            return replace(status, state="refused", detail=detail, refused_since=since, code=code)
+        if self._max_age is not None and now() - deliveries.fresh_as_of > self._max_age:
+            detail = "older than --max-age"
+            if now() - deliveries.good.moment <= self._max_age:
+                detail += ", as only the very same file has come since"
+            return replace(status, state="too-old", detail=detail)
+        return status
 
     def view_state(self, name: str) -> tuple[ViewState, str]:
         entry: Entry = self._head(name)

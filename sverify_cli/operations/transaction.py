@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from sverify_cli.errors import Refused, SverifyError, UsageError, without_passwords
 from sverify_cli.operations.settings import Settings
 from sverify_cli.rules.model import References, parse_rules
+from sverify_cli.store import journal
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.stage import Stage
@@ -211,12 +212,26 @@ def _require_references(staged: ProjectDirectory, stage: Stage, changes: list[Ta
         if rules:
             from sverify_cli.operations.dependents import require_references
 
-            require_references(staged, name, list(dict.fromkeys(rules)))
+            with _noting_refusal(staged, name):
+                require_references(staged, name, list(dict.fromkeys(rules)))
     referred_to = _tables_referred_to(staged.scanning()) if rewritten else set()
     for name in (each.name for each in rewritten if each.name.lower() in referred_to):
         from sverify_cli.operations.dependents import require_no_staged_orphans
 
-        require_no_staged_orphans(staged, name)
+        with _noting_refusal(staged, name):
+            require_no_staged_orphans(staged, name)
+
+
+@contextmanager
+def _noting_refusal(staged: ProjectDirectory, name: str) -> Iterator[None]:
+    """A rule that was left for the end refuses the table's last delivery, if the transaction brought one."""
+    try:
+        yield
+    except Refused as error:
+        head = staged.log(name).head()
+        if error.code != "conflict" and head.arrival and head != _head(staged.outside(), name):
+            journal.record(staged, name, journal.Event("refused", head.operation, head.read_from or [], error.code))
+        raise
 
 
 def _references(rules: list[str]) -> list[References]:

@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any
 
 from sverify_cli.rows.stream import Stream
-from sverify_cli.store.entry import Entry
+from sverify_cli.store.entry import Entry, current_user
 from sverify_cli.store.moments import now, stored_moment
 from sverify_cli.store.proposal import Proposal, Staged, written_and_hashed
 from sverify_cli.store.storage import Storage, choose_storage, may_be_patched
@@ -63,6 +63,7 @@ class Commit:
             previous=head.checksum if head else None,
             replaced_at=head.replaced_at if head and not swaps_table else sequence,
             time=stored_moment(moment),
+            user=current_user(),
             # As-of times never go backwards, even if the clock does or an earlier one lies ahead.
             as_of=draft.as_of or (stored_moment(head.moment) if head and head.moment > moment else None),
         )

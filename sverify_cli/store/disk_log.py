@@ -57,9 +57,11 @@ class DiskLog(Log):
     def entry_path(self, sequence: int) -> Path:
         return self.path(entry_file(sequence))
 
+    def listed(self, part: str) -> set[str]:
+        return {name for directory in self._layers.directories(self.name) for name in fs.names(directory / part)}
+
     def listed_sequences(self) -> list[int]:
-        names = {name for directory in self._layers.directories(self.name) for name in fs.names(directory / "log")}
-        return sorted(int(name[:20]) for name in names if _ENTRY_NAME.fullmatch(name))
+        return sorted(int(name[:20]) for name in self.listed("log") if _ENTRY_NAME.fullmatch(name))
 
     def head(self) -> Entry:
         return self._layers.at_one_moment(self._head)

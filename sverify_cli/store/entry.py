@@ -3,13 +3,14 @@
 schemas/log-entry.schema.json states the stored form.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypedDict
 
-from sverify_cli.words import Policy
+from sverify_cli.words import Policy, as_unicode
 
 Operation = Literal["init", "apply", "replace", "restore", "refresh"]
 
@@ -36,7 +37,7 @@ class DataFile:
     def parse(cls, stored: dict[str, Any]) -> Self:
         if not _DATA_PATH.fullmatch(stored["path"]) or not _SHA256.fullmatch(stored["sha256"]):
             raise ValueError(f"the file {stored['path']!r} is not one of the table's data directory")
-        return cls(**_known(cls, stored))
+        return cls(**known_fields(cls, stored))
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Contents:
             "snapshot": DataFile.parse(stored["snapshot"]),
             **{key: tuple(map(DataFile.parse, stored.get(key, ()))) for key in ("pending", "patches")},
         }
-        return cls(**_known(cls, stored) | files)
+        return cls(**known_fields(cls, stored) | files)
 
     @property
     def types(self) -> dict[str, str]:
@@ -72,6 +73,25 @@ class Contents:
     @property
     def files(self) -> tuple[DataFile, ...]:
         return (self.snapshot, *self.pending, *self.patches)
+
+
+class Input(TypedDict):
+    """What a version was made from. A database or another version has no size or hash."""
+
+    name: str
+    bytes: int | None
+    sha256: str | None
+
+
+class Arrival(TypedDict):
+    """What tells a delivery that was taken from the next one."""
+
+    file: str | None
+    """A hash of its files' bytes and modification times."""
+    first: str
+    """When it came, or first came if the delivery before had the same `file`."""
+    reading: str | None
+    """A hash of its bytes, of all that decided how they were read, and of the digest that they gave."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +116,11 @@ class Entry:
     """Whether the source's deliveries do, if they are lines of text and that is known."""
     accepted: list[str] = field(default_factory=list)
     """The guards that stood against this version, and that `--accept` overrode."""
+    updated: int | None = None
+    """How many of the deletes and inserts pair up by the key. None without one."""
+    read_from: list[Input] | None = None
+    """None for a view, and where an earlier release did not record it."""
+    arrival: Arrival | None = None
 
     # Of a view:
     contract: dict[str, Any] | None = None
@@ -112,6 +137,7 @@ class Entry:
     table_id: str = ""
     sequence: int = 0
     time: str = ""
+    user: str | None = None
     previous: str | None = None
     """The checksum of the entry before."""
     replaced_at: int = 0
@@ -129,7 +155,7 @@ class Entry:
             "quarantines": {name: Contents.parse(held) for name, held in stored.get("quarantines", {}).items()},
             "named_files": tuple(_files_in(stored)),
         }
-        return cls(**_known(cls, stored) | nested)
+        return cls(**known_fields(cls, stored) | nested)
 
     def stored(self) -> dict[str, Any]:
         values = asdict(self)
@@ -151,6 +177,13 @@ class Entry:
         return list(self.contract["sources"]) if self.contract else []
 
     @property
+    def made_from(self) -> list[Input] | None:
+        """A source's files, or the versions that a view read."""
+        if self.contract is None:
+            return self.read_from
+        return [named_input(f"{name}@v{version}") for name, version in self.contract["sources"].items()]
+
+    @property
     def quarantined(self) -> int:
         return sum(contents.rows for contents in self.quarantines.values())
 
@@ -162,7 +195,20 @@ class Entry:
         return files
 
 
-def _known(record: type, stored: dict[str, Any]) -> dict[str, Any]:
+def named_input(name: str) -> Input:
+    return Input(name=name, bytes=None, sha256=None)
+
+
+def current_user() -> str:
+    from getpass import getuser
+
+    try:
+        return as_unicode(os.environ.get("SVERIFY_USER") or getuser())
+    except (KeyError, OSError):  # A container may run as a user who has no name.
+        return f"uid {os.getuid()}"
+
+
+def known_fields(record: type, stored: dict[str, Any]) -> dict[str, Any]:
     """Keys that a later release added are ignored, and those that an earlier one lacked take their defaults."""
     return {known.name: stored[known.name] for known in fields(record) if known.name in stored}
 

@@ -13,7 +13,7 @@ from sverify_cli.errors import Damaged
 from sverify_cli.events import committed
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
-from sverify_cli.store import fs
+from sverify_cli.store import fs, journal
 from sverify_cli.store.caches import LineCache, as_one_file
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable
@@ -85,8 +85,9 @@ def _collect(
     already = log.oldest_kept()
     kept = [entry for entry in retention.kept(entries) if entry.version >= already]
     stale = _stale_files(kept[::-1]) if kept[-1].sequence else set()
+    expired = journal.garbage(log, kept[0], kept[-1])
     if scratch is None:
-        return _collection(name, sizes + _sizes(_garbage(log, kept, stale)), kept)
+        return _collection(name, sizes + _sizes(_garbage(log, kept, stale) + expired), kept)
 
     if _garbage(log, kept, stale):
         _require_present(log, kept)
@@ -100,7 +101,7 @@ def _collect(
         log.write_kept(kept[-1].version, {e.checksum: files[e.checksum] for e in kept if e.checksum in files}, scratch)
         committed(f"the removal of {name}'s rows before v{kept[-1].version}")
         kept = [log.load(entry.sequence) for entry in kept]
-    garbage = _garbage(log, kept)
+    garbage = _garbage(log, kept) + expired
     sizes += _sizes(garbage)
     for path in garbage:
         fs.remove(path)

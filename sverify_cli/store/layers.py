@@ -111,8 +111,9 @@ class Layers:
 
 def _move_files(source: Path, table: Path) -> None:
     """In the order of any commit: data, entries, settings, and then the `HEAD` that tells of them."""
-    for part in ("data", "log"):
+    for part in ("data", "log", "journal"):
         if fs.exists(source / part):
+            fs.make_like(table / part, source / part)
             fs.restrict(table / part, fs.permissions(source / part))
             for name in fs.names(source / part):
                 fs.rename(source / part / name, table / part / name)

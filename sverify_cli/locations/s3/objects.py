@@ -103,7 +103,9 @@ class StoredObject(TreeLocation):
         key = self._prefix if self._names_prefix else self.key
         if not key:
             raise Absent(f"cannot read {self}: the URL names no object in the bucket.", hint="Add a key.")
-        return io.BufferedReader(Download(self.bucket, key, self._etag))
+        download = Download(self.bucket, key, self._etag)
+        self.modified = download.modified
+        return io.BufferedReader(download)
 
     def require_writable(self) -> None:
         with suppress(Denied):  # A writer need not have the right to look.
@@ -145,7 +147,9 @@ class Download(io.RawIOBase):
         self._failure = f"cannot read s3://{bucket.name}/{key}"
         self._position = 0
         self._body: Any = None
-        self._size: int = self._request()["ContentLength"]
+        answer = self._request()
+        self._size: int = answer["ContentLength"]
+        self.modified = int(written.timestamp()) * 10**9 if (written := answer.get("LastModified")) else None
 
     def _request(self) -> Any:
         conditions = {"IfMatch": self._etag, "Range": self._position and f"bytes={self._position}-"}

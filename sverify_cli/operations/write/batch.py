@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from sverify_cli.formats.options import OP_COLUMN, ReadOptions
 from sverify_cli.formats.read import load_line, read_grid, read_rows, table_rows
 from sverify_cli.formats.target import Target
 from sverify_cli.locations.locate import locate, require_stdin_once
+from sverify_cli.locations.receipt import Receipt
 from sverify_cli.operations.results import Changes
 from sverify_cli.operations.write.guards import require_unique_key
 from sverify_cli.operations.write.origin import Origin, Write
@@ -39,7 +40,7 @@ Loaded = TypeVar("Loaded")
 
 @dataclass(frozen=True)
 class BatchFiles:
-    """A batch as the command line takes it."""
+    """A batch as the command line takes it, opened."""
 
     changes: Sequence[Delivery] = ()
     inserts: Sequence[Delivery] = ()
@@ -49,18 +50,6 @@ class BatchFiles:
     delete_rows: Sequence[str] = ()
     op_column: str = OP_COLUMN
     findings: Findings = field(default_factory=Findings)
-
-    @classmethod
-    def opened(cls, files: Sequence[Sequence[FilePath]], lines: Sequence[Sequence[str]], op_column: str) -> Self:
-        """`files` and `lines` are in the order of the fields. Pipes are drained here, before any lock is taken."""
-        if not any((*files, *lines)):
-            raise UsageError(
-                "nothing to apply. Give a change file, --insert, --delete, --upsert, --insert-row or --delete-row."
-            )
-        require_stdin_once(chain(*files))
-        findings = Findings()
-        changes, inserts, deletes, upserts = ([Delivery([locate(file)], findings) for file in group] for group in files)
-        return cls(changes, inserts, deletes, upserts, lines[0], lines[1], op_column, findings)
 
 
 @dataclass(frozen=True)
@@ -176,6 +165,32 @@ class FromBatch(Origin):
             raise UsageError("--upsert needs --key or a standing key, to know which row each one replaces.")
         with given.findings.reading(reader.options, strict=write.guards.strict):
             return reader.batch(replace(target, required=key), layout, key)
+
+
+class FromFiles(FromBatch):
+    def __init__(
+        self,
+        files: Sequence[Sequence[FilePath]],
+        lines: Sequence[Sequence[str]],
+        op_column: str,
+        options: ReadOptions | None,
+    ) -> None:
+        """`files` and `lines` are in the order of the fields of `BatchFiles`."""
+        if not any((*files, *lines)):
+            raise UsageError(
+                "nothing to apply. Give a change file, --insert, --delete, --upsert, --insert-row or --delete-row."
+            )
+        require_stdin_once(chain(*files))
+        self._unopened = BatchFiles(insert_rows=lines[0], delete_rows=lines[1], op_column=op_column)
+        super().__init__(self._unopened, options)
+        self._groups = [[Receipt(locate(file)) for file in group] for group in files]
+        self.receipts = list(chain(*self._groups))
+
+    def open(self) -> None:
+        changes, inserts, deletes, upserts = (
+            [Delivery([each.location], self._unopened.findings, [each]) for each in group] for group in self._groups
+        )
+        self._given = replace(self._unopened, changes=changes, inserts=inserts, deletes=deletes, upserts=upserts)
 
 
 @dataclass(frozen=True)

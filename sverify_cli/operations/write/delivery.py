@@ -6,11 +6,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
 import pyarrow as pa
 
+from sverify_cli import __version__
 from sverify_cli.compare.difference import Recast, common_schema, describe_schema_change, net_change
 from sverify_cli.errors import Damaged, Refused
 from sverify_cli.events import notice
@@ -21,6 +22,7 @@ from sverify_cli.formats.read import read_rows, table_rows
 from sverify_cli.formats.target import Target
 from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.locations.location import Location
+from sverify_cli.locations.receipt import Receipt
 from sverify_cli.operations.settings import Guards
 from sverify_cli.operations.write.delivery_guards import Delivered
 from sverify_cli.operations.write.line_matcher import LineMatcher
@@ -43,8 +45,6 @@ from sverify_cli.words import FilePath, as_list
 
 
 class FromDelivery(Origin):
-    """Pipes are drained when it is made, before the table's lock is taken."""
-
     operation = "replace"
 
     def __init__(self, rows: pa.Table | FilePath | Sequence[FilePath], options: ReadOptions | None = None) -> None:
@@ -57,7 +57,23 @@ class FromDelivery(Origin):
                 raise TypeError(f"expected a pyarrow.Table, a path or a list of paths, not {type(rows).__name__}")
             require_stdin_once(paths)
             self._locations = list(map(locate, paths))
-            self._given = Delivery(self._locations, self._findings)
+            self.receipts = list(map(Receipt, self._locations))
+
+    def open(self) -> None:
+        if not isinstance(self._given, pa.Table):
+            self._given = Delivery(self._locations, self._findings, self.receipts)
+
+    def circumstances(self, write: Write) -> str | None:
+        """Only for a lone file that gets no notice, so that leaving it unread keeps nothing from the user."""
+        given, head, guards = self._given, write.head, write.guards
+        if not (head and isinstance(given, Delivery) and given.only_file and self._findings.is_silent):
+            return None
+        if self.options.rejects is not None or Slice(guards.partition, guards.where):
+            return None
+        kind = PurePath(given.only_file.label).suffixes[-2:]
+        allowed = guards.allow_schema_change, guards.allow_new_columns, guards.strict
+        options = self.options, sorted(head.read_options.items())
+        return repr((__version__, kind, head.contents.arrow_schema, options, list(write.key), allowed))
 
     def has_made(self, write: Write, entry: Entry) -> bool:
         with self._findings.reading(self.options):

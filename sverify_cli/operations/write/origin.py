@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from sverify_cli.compare.difference import Recast, net_change
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.locations.receipt import Receipt
 from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.operations.write.delivery_guards import Delivered
 from sverify_cli.rows.bag import Bag
@@ -16,9 +17,10 @@ from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import plain_schema
 from sverify_cli.store.commit import Commit
-from sverify_cli.store.entry import Entry, Operation
+from sverify_cli.store.entry import Entry, Input, Operation
 from sverify_cli.store.proposal import Proposal
 from sverify_cli.store.table import Table
+from sverify_cli.words import as_unicode
 
 
 @dataclass
@@ -63,6 +65,17 @@ class Origin(ABC):
 
     operation: Operation
     options = ReadOptions()
+    receipts: Sequence[Receipt] = ()
+
+    def open(self) -> None:  # noqa: B027
+        """Drain pipes, before any lock is taken."""
+
+    def inputs(self) -> list[Input]:
+        return [Input(name=as_unicode(each.name), bytes=each.size, sha256=each.sha256) for each in self.receipts]
+
+    def circumstances(self, write: Write) -> str | None:
+        """All that decides, beside its files' bytes, which rows it gives. None if a reading cannot be spared."""
+        return None
 
     @abstractmethod
     def propose(self, write: Write) -> Proposal: ...

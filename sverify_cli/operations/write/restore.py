@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from sverify_cli.compare.difference import net_change
 from sverify_cli.operations.write.origin import Origin, Write
+from sverify_cli.store.entry import named_input
 from sverify_cli.store.names import Wanted
 from sverify_cli.store.proposal import Proposal
 
@@ -21,4 +22,5 @@ class FromVersion(Origin):
         before, rows = table.rows(head), table.rows(wanted)
         rows.check()
         write.details["message"] = self.message or f"restored v{wanted.version}"
+        write.details["read_from"] = [named_input(f"{table.name}@v{wanted.version}")]
         return Proposal(wanted.contents, rows, before, net_change(before, rows), "stored")

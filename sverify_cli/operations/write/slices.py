@@ -26,7 +26,7 @@ class Slice:
 
     def require_inside(self, delivered: Bag) -> None:
         require_columns(self.partition, delivered.schema.names, "--partition")
-        if self.where is not None and len(outside := self._outside(delivered, self.where)):
+        if self.where is not None and len(outside := _outside(delivered, self.where)):
             raise Refused(
                 f"{len(outside):,} row(s) of the delivery do not meet --where {self.where}, so nothing was changed:"
                 + row_lines(delivered.select(outside)),
@@ -37,13 +37,17 @@ class Slice:
     def rows_of(self, table: Bag, delivered: Bag) -> Bag:
         """The table's rows that the delivered ones replace."""
         if self.where is not None:
-            return table.select(np.flatnonzero(all_but(self._outside(table, self.where), len(table))))
+            return rows_where(table, self.where)
         columns = require_columns(self.partition, table.schema.names, "--partition")
         return table.select(rows_with_keys(table, MemoryBag(delivered.table(columns))))
 
-    @staticmethod
-    def _outside(rows: Bag, where: str) -> Ints:
-        (outcome,) = check(rows, [Condition(where, noun="condition")])
-        if (missing := outcome.missing_column) is not None:
-            raise NotFound(f"--where: no column {missing!r}.{suggestion(missing, rows.schema.names)}", "no-column")
-        return outcome.offenders
+
+def rows_where(rows: Bag, where: str) -> Bag:
+    return rows.select(np.flatnonzero(all_but(_outside(rows, where), len(rows))))
+
+
+def _outside(rows: Bag, where: str) -> Ints:
+    (outcome,) = check(rows, [Condition(where, noun="condition")])
+    if (missing := outcome.missing_column) is not None:
+        raise NotFound(f"--where: no column {missing!r}.{suggestion(missing, rows.schema.names)}", "no-column")
+    return outcome.offenders

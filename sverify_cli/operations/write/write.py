@@ -1,16 +1,20 @@
 """The path of every write to a source: make a proposal, check the guards, stage it, commit."""
 
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Literal, get_args
 
 from sverify_cli.compare.difference import describe_schema_change
-from sverify_cli.errors import NotFound, Refused, UsageError, listed
+from sverify_cli.errors import Damaged, NotFound, Refused, UsageError, listed
 from sverify_cli.events import notice
 from sverify_cli.operations.dependents import defer
 from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.operations.write import guards as checks
 from sverify_cli.operations.write.origin import Origin, Write
+from sverify_cli.operations.write.record import Record
+from sverify_cli.rows.change import Change
+from sverify_cli.rows.keyed import paired_rows
 from sverify_cli.rows.types import require_columns
 from sverify_cli.store.commit import Commit, commit
 from sverify_cli.store.entry import MAX_VERSION, Entry
@@ -34,13 +38,17 @@ class WriteResult:
     inserted: int
     deleted: int
     schema_change: str | None = None
+    updated: int | None = None
+    """How many of the deletes and inserts pair up by the key. None without one, and for a first version."""
 
     def __str__(self) -> str:
         if self.status == "unchanged":
             return f"{self.name}@v{self.version}: unchanged; {self.rows} row(s)"
         start = "" if self.previous_version is None else f"v{self.previous_version}→"
-        counts = f"{self.inserted} insert(s), {self.deleted} delete(s); {self.rows} row(s)"
-        line = f"{self.name}@{start}v{self.version}: {counts}"
+        counts = f"{self.inserted} insert(s), {self.deleted} delete(s)"
+        if (updated := self.updated) is not None:
+            counts = f"{self.inserted - updated} added, {updated} updated, {self.deleted - updated} removed"
+        line = f"{self.name}@{start}v{self.version}: {counts}; {self.rows} row(s)"
         return line + (" (dry run: nothing was committed)" if self.status == "dry-run" else "")
 
 
@@ -64,23 +72,32 @@ def write(
     if on_violation not in (None, *get_args(Policy)):
         raise UsageError(f"on_violation must be one of {listed(get_args(Policy))}, not {on_violation!r}.")
 
-    with commit(table, *checks.referenced_tables(table, own), dry_run=own.dry_run) as staged:
+    record = Record(table, origin, as_of, dry_run=own.dry_run)
+    with record.noting_refusal(), _opened(table, origin, own) as staged:
         head = _writable_head(name, staged, create)
         settings = Settings.of(table.log) if head else Settings()
         this = Write(table, staged, own.under(settings), settings)
         with checks.naming_settings(name, settings):
             earlier = table.log.find(version, head) if head and version is not None and own.idempotent else None
             if earlier and origin.has_made(this, earlier):
+                record.note_unchanged(this, earlier.contents.digest)
                 return _unchanged(name, earlier)
             checks.require_expected_version(name, head, own.expect_version)
             if not own.if_changed:
                 _next_version(name, head, version, own)  # So that a large file is not read in vain.
 
-            proposal = origin.propose(this)
-            if own.if_changed and head and _is_same(head, proposal, on_violation):
+            may_stay = own.if_changed and head and on_violation in (None, head.on_violation or "error")
+            proposal = None if head and may_stay and record.shows_no_change(this, head) else origin.propose(this)
+            for receipt in origin.receipts:
+                receipt.require_unchanged()
+            if proposal is None or (head and may_stay and _is_same(head, proposal)):
+                assert head is not None
                 if origin.operation == "replace" and origin.options_at(head).to_remember() != head.read_options:
                     notice(f"no version was made, so {name} does not remember the new read options.")
+                record.note_unchanged(this, head.contents.digest)
                 return _unchanged(name, head)
+            if head and proposal.change:
+                record.tell_if_seen(head)
             draft = Entry(
                 origin.operation if head else "init",
                 _next_version(name, head, version, own),
@@ -95,6 +112,8 @@ def write(
                 schema_change=describe_schema_change(head.contents.types, proposal.contents.types) if head else None,
             )
             checks.check(this, proposal)
+        updated, arrival = _updated(this, proposal.change), record.arrival(this, proposal.contents.digest)
+        draft = replace(draft, updated=updated, read_from=origin.inputs(), arrival=arrival)
 
         if head is None and (
             first := Settings.first(own, require_columns(own.key, proposal.rows.schema.names, "--key"))
@@ -114,7 +133,23 @@ def write(
         draft.inserted,
         draft.deleted,
         draft.schema_change,
+        draft.updated,
     )
+
+
+def _opened(table: Table, origin: Origin, own: Guards) -> AbstractContextManager[Commit]:
+    origin.open()
+    return commit(table, *checks.referenced_tables(table, own), dry_run=own.dry_run)
+
+
+def _updated(write: Write, change: Change) -> int | None:
+    if not (write.head and write.key):
+        return None
+    key = require_columns(write.key, change.inserts.schema.names, "--key")
+    with suppress(Damaged):  # The new version may be what mends the table.
+        if set(key) <= set(change.deletes.schema.names):
+            return len(paired_rows(change.deletes, change.inserts, key)[0]) if change.deletes and change.inserts else 0
+    return None
 
 
 def _writable_head(name: str, staged: Commit, create: str) -> Entry | None:
@@ -128,10 +163,9 @@ def _writable_head(name: str, staged: Commit, create: str) -> Entry | None:
     return head
 
 
-def _is_same(head: Entry, proposal: Proposal, on_violation: Policy | None) -> bool:
+def _is_same(head: Entry, proposal: Proposal) -> bool:
     """Rows that can no longer be read are not the same as a delivery, which heals them."""
-    has_same_policy = on_violation in (None, head.on_violation or "error")
-    return has_same_policy and proposal.contents.digest == head.contents.digest and proposal.before is not None
+    return proposal.contents.digest == head.contents.digest and proposal.before is not None
 
 
 def _unchanged(name: str, entry: Entry) -> WriteResult:

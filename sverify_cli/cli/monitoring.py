@@ -1,0 +1,132 @@
+"""The commands that say how the feeds are doing: `log`, `status` and `report`. None of them reads a row."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from sverify_cli.cli.invocation import Invocation, Reference, complete_table
+from sverify_cli.cli.listing import Listing
+from sverify_cli.cli.text import Line, Span, aligned
+from sverify_cli.operations.descriptions import DeliveryDescription, VersionDescription
+
+if TYPE_CHECKING:
+    from sverify_cli.operations.status import TableStatus
+
+MaxAge = Annotated[
+    str | None, Option(metavar="AGE", help="A source must have had a good delivery this recently, such as 26h or 7d.")
+]
+_UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
+
+
+def log(
+    app: Invocation,
+    reference: Reference,
+    listing: Listing,
+    count: Annotated[int | None, Option("--max-count", "-n", metavar="N", min=0, help="Only the newest N.")] = None,
+    with_journal: Annotated[
+        bool, Option("--all", help="Also the deliveries that made no version: refused or unchanged.")
+    ] = False,
+) -> None:
+    """List a table's versions, newest first.
+
+    Each says who wrote it and from what. --json and --format also give each input's size and SHA-256.
+
+    Example:
+      sverify-cli log orders -n 5
+      sverify-cli log orders --all -o deliveries.xlsx
+    """
+    records = (app.project.deliveries if with_journal else app.project.versions)(reference, count)
+    lines = list(map(_log_cells, records))
+    # Only a backfill gives a version a time of its own, and only a key tells of updates.
+    unused = {"as_of"} if all(each.as_of == each.time for each in records) else set()
+    has_key = any(isinstance(each, VersionDescription) and each.updated is not None for each in records)
+    unused |= {"inserted", "deleted"} if has_key else {"added", "updated", "removed"}
+    titles = ["version", "time", "as_of", "operation", "inserted", "deleted", "added", "updated", "removed"]
+    titles = [title for title in (*titles, "rows", "digest", "user", "input", "note") if title not in unused]
+    page = aligned([[(title, "bold") for title in titles], *([line.get(t, "") for t in titles] for line in lines)])
+    facts = {"name": reference.partition("@")[0], "versions": list(map(asdict, records))}
+    kinds = [VersionDescription, DeliveryDescription] if with_journal else [VersionDescription]
+    listing.send(app.output, facts, page, records, kinds)
+
+
+def _log_cells(record: VersionDescription | DeliveryDescription) -> dict[str, str | Span]:
+    cells: dict[str, str | Span] = {
+        "time": record.time,
+        "as_of": record.as_of,
+        "operation": record.operation,
+        "user": record.user or "",
+        "input": _shortened([each["name"] for each in record.inputs or ()]),
+    }
+    if isinstance(record, DeliveryDescription):
+        return cells | {"version": (record.status, "bold red" if record.code else "dim"), "note": record.code or ""}
+    notes = [
+        record.message,
+        record.schema_change and f"schema: {record.schema_change}",
+        f"accepted: {', '.join(record.accepted)}" if record.accepted else None,
+        "(collected)" if record.collected else None,
+    ]
+    updated = record.updated or 0
+    return cells | {
+        "version": (f"v{record.version}", "cyan"),
+        "inserted": (f"+{record.inserted}", "green"),
+        "deleted": (f"-{record.deleted}", "red"),
+        "added": (f"+{record.inserted - updated}", "green"),
+        "updated": ("" if record.updated is None else f"~{updated}", "yellow"),
+        "removed": (f"-{record.deleted - updated}", "red"),
+        "rows": str(record.rows),
+        "digest": (record.digest[:12], "dim"),
+        "note": "; ".join(filter(None, notes)),
+    }
+
+
+def _shortened(names: list[str]) -> str:
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} more"
+
+
+def status(
+    app: Invocation,
+    listing: Listing,
+    names: Annotated[
+        list[str] | None,
+        Argument(metavar="[NAME]...", help="Some tables. Default: all.", autocompletion=complete_table),
+    ] = None,
+    max_age: MaxAge = None,
+) -> int:
+    """Say how the tables stand.
+
+    Exits 1 if a source's newest delivery was refused or its last good one is older than --max-age, or if a view is
+    edited, behind or held or has rows in quarantine.
+
+    Example:
+      sverify-cli status --max-age 26h
+    """
+    from sverify_cli.operations.status import TableStatus
+
+    result = app.project.status(*names or (), max_age=max_age)
+    header = [(title, "bold") for title in ("name", "kind", "version", "age", "rows", "bytes", "state")]
+    lines: list[Line] = [
+        [
+            table.name,
+            table.kind,
+            (f"v{table.version}", "cyan"),
+            _age(table),
+            f"{table.rows:,}",
+            f"{table.bytes:,}",
+            (f"{table.state}: {table.detail}", "bold red") if table.detail else (table.state, "green"),
+        ]
+        for table in result.tables
+        if table.detail or not app.output.is_quiet
+    ]
+    page = aligned([header, *lines]) if lines else [] if result.tables else f"no tables in {app.project.directory}"
+    facts: dict[str, Any] = {"ok": result.ok, "tables": list(map(asdict, result.tables))}
+    listing.send(app.output, facts, page, result.tables, [TableStatus])
+    return int(not result.ok)
+
+
+def _age(table: "TableStatus") -> str:
+    """The one that --max-age judges, in the largest unit of which it has two, so that 26 hours is not a day."""
+    age = datetime.now(UTC) - datetime.fromisoformat(table.delivered or table.as_of)
+    seconds = max(int(age.total_seconds()), 0)
+    return next((f"{seconds // length}{unit}" for unit, length in _UNITS if seconds >= 2 * length), f"{seconds}s")

@@ -1,0 +1,146 @@
+"""The deliveries that made no version: `journal/SEQUENCE-NANOSECONDS-RANDOM.json` in a table's directory.
+
+SEQUENCE is that of the log entry which the event came after. A file is never changed, so writers need no lock and two
+journals merge by union. Nothing depends on a journal: a failure to write it, and a damaged file, are passed over.
+"""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Literal
+
+from sverify_cli.errors import SverifyError
+from sverify_cli.locations.local import atomic_write
+from sverify_cli.store import fs
+from sverify_cli.store.checksummed import checksummed_json, parse_checksummed
+from sverify_cli.store.directory import ProjectDirectory
+from sverify_cli.store.disk_log import DiskLog
+from sverify_cli.store.entry import Arrival, Entry, Input, Operation, current_user, known_fields
+from sverify_cli.store.moments import now, stored_moment
+
+KEPT_FOR = timedelta(days=400)
+_NAME = re.compile(r"(?P<sequence>[0-9]{20})-(?P<event>(?P<nanoseconds>[0-9]{20})-[0-9a-f]{8})\.json")
+
+
+@dataclass(frozen=True)
+class Event:
+    status: Literal["refused", "unchanged"]
+    operation: Operation
+    read_from: list[Input]
+    code: str | None = None
+    """The error's. Its message may quote a cell, so that is not kept."""
+    as_of: str | None = None
+    arrival: Arrival | None = None
+    time: str = field(default_factory=lambda: stored_moment(now()))
+    user: str = field(default_factory=current_user)
+    sequence: int = 0
+
+    @property
+    def moment(self) -> datetime:
+        return datetime.fromisoformat(self.as_of or self.time)
+
+
+def record(project: ProjectDirectory, name: str, event: Event) -> None:
+    """A refusal outlives its transaction, and an unchanged delivery counts only if that commits."""
+    with suppress(OSError, SverifyError):
+        if project.is_dry_run:
+            return
+        views = [project.scanning()]
+        if project.stage and event.status == "refused":
+            views.insert(0, project.outside())
+        identity, table_id = f"{time.time_ns():020}-{os.urandom(4).hex()}", views[-1].log(name).head().table_id
+        # After a staged version it is written twice. The copy in the stage puts it in its place if that commits.
+        written = set()
+        for log in (view.log(name) for view in views if name in view.names()):
+            if (head := log.head()).table_id == table_id and head.sequence not in written:
+                written.add(head.sequence)
+                _write(log, f"{head.sequence:020}-{identity}.json", replace(event, sequence=head.sequence))
+
+
+def _write(log: DiskLog, file_name: str, event: Event) -> None:
+    log.prepare()
+    fs.make_like(log.directory / "journal", log.path("log"))
+    with atomic_write(log.directory / "journal" / file_name) as file:
+        file.write(checksummed_json(asdict(event))[0])
+
+
+def events(log: DiskLog, since: int = 0) -> Iterator[Event]:
+    """Those after the entry with this sequence number, newest first."""
+    return (event for _, event in _named_events(log, since))
+
+
+def _named_events(log: DiskLog, since: int) -> Iterator[tuple[str, Event]]:
+    seen = set()
+    with suppress(OSError):
+        for name in filter(None, map(_NAME.fullmatch, sorted(log.listed("journal"), reverse=True))):
+            if int(name["sequence"]) < since:
+                return
+            if name["event"] not in seen:
+                seen.add(name["event"])
+                if event := _read(log, name[0]):
+                    yield name[0], event
+
+
+def _read(log: DiskLog, file_name: str) -> Event | None:
+    with suppress(SverifyError, OSError, TypeError):
+        return Event(**known_fields(Event, parse_checksummed(log.file(f"journal/{file_name}") or b"", Path())))
+    return None
+
+
+@dataclass(frozen=True)
+class Deliveries:
+    """How a source's deliveries stand."""
+
+    good: Entry | Event
+    """The last one that was taken, changed or not."""
+    refused: list[Event]
+    """Those since, newest first."""
+
+    @classmethod
+    def of(cls, log: DiskLog, head: Entry) -> "Deliveries":
+        delivered, refused = _last_delivered(log, head), list[Event]()
+        for event in events(log, delivered.sequence):
+            if event.status == "unchanged":
+                return cls(event, refused)
+            refused.append(event)
+        return cls(delivered, refused)
+
+    @property
+    def fresh_as_of(self) -> datetime:
+        """When the last good delivery came, or first came if the very same file has come again."""
+        return datetime.fromisoformat(self.good.arrival["first"]) if self.good.arrival else self.good.moment
+
+
+def _last_delivered(log: DiskLog, head: Entry) -> Entry:
+    return next(entry for entry in log.newest_first(head) if entry.operation != "restore")
+
+
+def is_expired(file_name: str, oldest_kept_sequence: int) -> bool:
+    name = _NAME.fullmatch(file_name)
+    if name is None:
+        return True
+    age = time.time() - int(name["nanoseconds"]) / 1e9
+    return int(name["sequence"]) < oldest_kept_sequence or age > KEPT_FOR.total_seconds()
+
+
+def garbage(log: DiskLog, head: Entry, oldest_kept: Entry) -> list[Path]:
+    """What `gc` removes. `status` needs the last good delivery and the refusals since, however old they are."""
+    needed = set()
+    for name, event in _named_events(log, _last_delivered(log, head).sequence):
+        needed.add(name)
+        if event.status == "unchanged":
+            break
+    paths = [log.directory / "journal" / name for name in sorted(log.listed("journal") - needed)]
+    # A file under another name is being written, or was left by a writer that was killed.
+    an_hour_ago = time.time_ns() - 3600 * 10**9
+    return [
+        path
+        for path in (paths if fs.is_real_directory(log.directory / "journal") else ())
+        if is_expired(path.name, oldest_kept.sequence)
+        and (_NAME.fullmatch(path.name) or fs.modified(path) < an_hour_ago)
+    ]
