@@ -1,4 +1,4 @@
-"""`--format` and `-o` for a command that prints a few records. Without them it loads no pyarrow."""
+"""`--format` and `-o` for a command that prints a few records. Without them it loads nothing about formats."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,15 +6,34 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from sverify_cli.cli.options import OutputFormat, Writing
 from sverify_cli.cli.output import Output
 from sverify_cli.cli.text import Line, lines_of, unstyled
 from sverify_cli.locations.locate import STANDARD_STREAM, locate
 
 
+def _complete_format(incomplete: str) -> list[str]:
+    from sverify_cli.formats.catalog import WRITABLE
+
+    return [name for name in ("table", *WRITABLE) if name.startswith(incomplete)]
+
+
 @dataclass
-class Listing(Writing):
-    format: Annotated[OutputFormat | None, Option(help="Default: by the extension of -o, else a table.")] = None
+class Listing:
+    heading = "Output options"
+
+    path: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write the lines to this file.")] = None
+    format: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Any that `snapshot` writes, such as csv or markdown. Default: by the extension of -o, else a table.",
+            autocompletion=_complete_format,
+        ),
+    ] = None
+    null_as: Annotated[str | None, Option(metavar="TEXT", help="How CSV spells NULL. Default: an empty field.")] = None
+    excel: Annotated[
+        bool, Option("--excel", help="CSV for a spreadsheet: a byte-order mark, and no live formulas.")
+    ] = False
 
     def send(
         self,
@@ -33,9 +52,10 @@ class Listing(Writing):
             locate(self.path).write("".join(map(unstyled, lines_of(page) if isinstance(page, str) else page)).encode())
             output.summary(facts, [])
         else:
+            from sverify_cli.cli.options import Writing
             from sverify_cli.cli.rows_out import RowsOut
             from sverify_cli.reports.records import Records
 
-            out = RowsOut(self, output)
+            out = RowsOut(Writing(**vars(self)), output)
             out.send(Records(records, kinds), facts)
             out.summarise(facts, f"{len(records):,} row(s)")

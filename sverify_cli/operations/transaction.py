@@ -37,6 +37,8 @@ class TableChange:
     inserted: int
     deleted: int
     settings_changed: bool = False
+    updated: int | None = None
+    """How many of the deletes and inserts pair up by the key. None without one."""
 
     @property
     def summary(self) -> str:
@@ -47,8 +49,10 @@ class TableChange:
             return f"created at v{self.version}, with {self.rows:,} row(s)"
         parts = ["new standing settings"] if self.settings_changed else []
         if self.version != self.previous_version:
-            counts = f"{self.inserted:,} insert(s), {self.deleted:,} delete(s); {self.rows:,} row(s)"
-            parts.insert(0, f"v{self.previous_version}→v{self.version}, {counts}")
+            counts = f"{self.inserted:,} insert(s), {self.deleted:,} delete(s)"
+            if (updated := self.updated) is not None:
+                counts = f"{self.inserted - updated:,} added, {updated:,} updated, {self.deleted - updated:,} removed"
+            parts.insert(0, f"v{self.previous_version}→v{self.version}, {counts}; {self.rows:,} row(s)")
         return "; ".join(parts)
 
 
@@ -183,6 +187,7 @@ def _changes(staged: ProjectDirectory, name: str) -> Iterator[TableChange]:
     log = staged.log(name)
     entries = list(islice(log.newest_first(new), new.sequence - old.sequence if old else None))
     has_new_settings = log.file("SETTINGS") != (staged.outside().log(name).file("SETTINGS") if old else None)
+    updates = [entry.updated for entry in entries if entry.updated is not None]
     if entries or has_new_settings:
         yield TableChange(
             name,
@@ -194,6 +199,7 @@ def _changes(staged: ProjectDirectory, name: str) -> Iterator[TableChange]:
             sum(entry.inserted for entry in entries),
             sum(entry.deleted for entry in entries),
             has_new_settings,
+            sum(updates) if len(updates) == len(entries) > 0 else None,
         )
 
 

@@ -71,7 +71,7 @@ def _make_durable(stage: Stage) -> None:
     """Files are synced before they get their names, but a writer may have been stopped before it synced those."""
     directory, state = stage.directory, stage.outside.state
     tables = [layer / "tables" / name for name in stage.written() for layer in (directory, state)]
-    paths = [table / part for table in tables for part in ("data", "log", "")]
+    paths = [table / part for table in tables for part in ("data", "log", "journal", "")]
     paths += [directory / part for part in ("tables", "dropped", "locks", "")]
     for path in filter(fs.exists, [*paths, state / "tables", state.parent]):
         fs.sync(path)

@@ -77,6 +77,7 @@ def test_every_command_speaks_json(orders):
         **dict.fromkeys(["changes", "source changes"], "t --since 0"),
         "diff": "t t",
         "restore": "t@0",
+        "blame": "t --key id --where true",
         "query": "'FROM t'",
         **dict.fromkeys(["snapshot", "latest", "digest", "schema", "log", "history", "verify", "gc"], "t"),
         "refresh": "v.sql",
