@@ -1,5 +1,6 @@
 """`transaction`: many writes that commit together, and what they come to. Committing alone loads no rows."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -138,7 +139,8 @@ def preview_refresh(
             for name, error in refresh_downstream(staged, views, options).items():
                 if not isinstance(error, Refused | UsageError):
                     raise error  # The machine or the store has failed, which says nothing about the view.
-                result.failures.append(Failure(error.code, f"{name}: {error}"))
+                is_named = re.match(rf"{name}\b", str(error))
+                result.failures.append(Failure(error.code, str(error) if is_named else f"{name}: {error}"))
             if result.failures:
                 raise Refused(result.failures[0].message, result.failures[0].code)
     except Refused as error:

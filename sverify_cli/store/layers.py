@@ -118,7 +118,7 @@ def _move_files(source: Path, table: Path) -> None:
             for name in fs.names(source / part):
                 fs.rename(source / part / name, table / part / name)
             fs.sync(table / part)
-    for name in ("SETTINGS", "SQL", "HEAD"):
-        if fs.exists(source / name):
+    for names in (("SETTINGS", "SQL"), ("HEAD",)):
+        for name in (name for name in names if fs.exists(source / name)):
             fs.rename(source / name, table / name)
         fs.sync(table)

@@ -102,7 +102,7 @@ def test_a_dry_refresh_goes_downstream_and_past_failures(views):
     before = store_files()
     facts = views("refresh big --dry-run --report plan.md --json", status=3).json
     assert [(table["name"], table["inserted"]) for table in facts["tables"]] == [("big", 1), ("ids", 1)]
-    assert [(each["code"], each["message"][:6]) for each in facts["failures"]] == [("rule-broken", "total:")]
+    assert [(each["code"], each["message"][:6]) for each in facts["failures"]] == [("rule-broken", "total ")]
     plan = Path("plan.md").read_text()
     assert plan.index("What breaks") < plan.index("total < 33") < plan.index("What changes") < plan.index("| 2 | 5 |")
     assert store_files() == before
@@ -112,7 +112,7 @@ def test_a_dry_refresh_goes_downstream_and_past_failures(views):
 def test_a_dry_refresh_names_the_view_that_a_new_column_would_break(views, named):
     write("views/big.sql", "SELECT id AS number, amount FROM orders WHERE amount > 10")
     shown = views(f"refresh {named} --dry-run", status=3).out
-    assert "breaks: ids: " in shown
+    assert re.search(r"breaks: (views/)?ids\b", shown)
     assert re.search(r"Columns: .*number", shown)
 
 

@@ -88,7 +88,7 @@ def test_a_failure_at_any_call_leaves_all_or_none(cli, start, how):
     start()
     watched = FileSystem()
     assert run_on(watched, run) is None
-    new, outcomes = state(), []
+    new, outcomes, looked_at = state(), [], set()
     assert {name for name in {*old, *new} if old.get(name) != new.get(name)} == {
         *("a@1", "a@2", "b", "new", "new@0", "gone", "gone@0", "remade@0", "v@1")
     }
@@ -107,8 +107,11 @@ def test_a_failure_at_any_call_leaves_all_or_none(cli, start, how):
         return seen == new
 
     for number, (name, path, *_) in enumerate(watched.calls, 1):
-        if how == "kill" and name in ("lstat", "listdir", "fsync", "open"):
+        if (how == "kill" and name in ("lstat", "listdir", "fsync", "open")) or (name, path) in looked_at:
             continue  # A kill at the next call leaves the same, but for an empty scratch file.
+        # Most calls only look at a file again, with nothing done in between. A failure there is the same failure.
+        is_look = name in ("lstat", "listdir", "open")
+        looked_at = looked_at | {(name, path)} if is_look else set()
         start()
         error = run_on(FileSystem(number, how), run)
         left = frozenset(each for each in disk() if "tmp" not in each[0].parts and "locks" not in each[0].parts)
@@ -163,7 +166,7 @@ def test_nothing_is_named_before_it_is_durable(start):
             unsynced.discard(path)
         elif name in ("replace", "link") and "cache" not in target.parts:
             if target == committing:
-                assert (pending(stage / "tables", stage / "dropped", tables), stage in unsynced) == (set(), False)
+                assert pending(stage / "tables", tables) | (unsynced & {stage, stage / "dropped"}) == set()
                 has_committed = True
             elif has_committed:
                 assert state_directory not in unsynced, f"{path} moved before the commit was durable"
@@ -175,7 +178,8 @@ def test_nothing_is_named_before_it_is_durable(start):
                     assert committing / "dropped" not in unsynced, "a marker could come back and drop the new table"
             else:
                 assert not target.is_relative_to(tables)
-            unsynced |= {target.parent} | {target / each.relative_to(path) for each in pending(path)}
+            moved = pending(path)
+            unsynced = (unsynced - moved) | {target.parent} | {target / each.relative_to(path) for each in moved}
             unsynced |= {path.parent} if path.parent in (tables, stage / "tables") else set()
         elif name in ("unlink", "rmdir") and path.is_relative_to(committing):
             assert not pending(tables), f"{path} was removed before what it decides was durable"
