@@ -15,6 +15,7 @@ from sverify_cli.errors import Refused
 if TYPE_CHECKING:
     from sverify_cli.contracts.found import Found
     from sverify_cli.contracts.record import Contract
+    from sverify_cli.locations.lake import Snapshot
     from sverify_cli.rows.bag import Bag
     from sverify_cli.rows.change import Change
 
@@ -33,6 +34,18 @@ class Connector(ABC):
     @abstractmethod
     def publish(self, version: VersionToPublish) -> Publication | DatabasePublication:
         """Ask `version.decide` what to write, and commit that with the contract unless another writer came between."""
+
+
+class LakeConnector(Connector):
+    """A table of files, which can be read again at the version that it had when it was opened."""
+
+    @abstractmethod
+    def snapshot(self) -> Snapshot: ...
+
+    def rows(self) -> Bag:
+        from sverify_cli.formats.spool import spooled
+
+        return spooled(self.snapshot().stream())
 
 
 @dataclass(frozen=True)

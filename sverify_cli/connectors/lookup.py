@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from sverify_cli.connectors.base import Connector
+from sverify_cli.connectors.base import Connector, LakeConnector
 from sverify_cli.connectors.delta import log as delta_log
 from sverify_cli.connectors.delta.connector import DeltaConnector
 from sverify_cli.connectors.iceberg import metadata as iceberg
@@ -37,15 +37,26 @@ _ODCS_KIND = re.compile(rb"""(?<!\w)kind["']?\s*:\s*["']?DataContract\b""")
 
 def connector_at(location: Location, at: int | None = None, table: str | None = None) -> Connector | None:
     """The outside table that is at a location. `at` picks a Delta table's version, and `table` a database's table."""
-    if delta := delta_log.table_at(location):
-        return DeltaConnector(delta, at)
-    _require_newest(location.label, at)
-    if database := database_at(location, table):
+    lake = _lake_at(location, at)
+    if not isinstance(lake, DeltaConnector):
+        _require_newest(location.label, at)
+    if lake is None and (database := database_at(location, table)):
         from sverify_cli.connectors.database.connector import DatabaseConnector
 
         return DatabaseConnector(database)
+    return lake
+
+
+def _lake_at(location: Location, at: int | None = None) -> LakeConnector | None:
+    if delta := delta_log.table_at(location):
+        return DeltaConnector(delta, at)
     metadata = iceberg.metadata_for_rows(location)
     return IcebergConnector(location, metadata) if metadata else None
+
+
+def as_input(location: Location) -> Location:
+    """What a `Delivery` takes for it: a Delta or Iceberg table opened at its present version, or else itself."""
+    return lake.snapshot() if (lake := _lake_at(location)) else location
 
 
 def _require_newest(word: str, at: int | None) -> None:
@@ -88,17 +99,9 @@ def rows_at(given: FilePath, project: ProjectDirectory, options: ReadOptions, te
 
         name, version = parse_reference(os.fspath(given))
         return DiskTable(project, name).read(version)[1]
-    if (rows := lake_rows(location := locate(given))) is not None:
-        return rows
     from sverify_cli.formats.file_bag import file_bag
 
-    return file_bag(location, options, text_columns)
-
-
-def lake_rows(location: Location) -> Bag | None:
-    """The rows of the Delta or Iceberg table at a location. A database is read as a file is, with its options."""
-    connector = None if database_at(location) else connector_at(location)
-    return connector.rows() if connector else None
+    return file_bag(as_input(locate(given)), options, text_columns)
 
 
 def stored_rows(word: str, found: Found, project: ProjectDirectory, at: int | None, table: str | None = None) -> Bag:

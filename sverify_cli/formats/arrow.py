@@ -1,4 +1,4 @@
-"""Parquet, Arrow IPC and tables in memory: rows that bring their own types."""
+"""Parquet, Arrow IPC, lake tables and tables in memory: rows that bring their own types."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,12 +9,14 @@ from typing import IO
 import pyarrow as pa
 
 from sverify_cli.errors import SverifyError, UnreadableInput
+from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Block, Grid, Place, require_few_columns
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.formats.parquet_quirks import RangeIndex, open_parquet
 from sverify_cli.formats.reshaping import renamed
 from sverify_cli.formats.text import TextFile
+from sverify_cli.locations.lake import Snapshot
 from sverify_cli.rows.buffers import leaf_types
 from sverify_cli.rows.layout import (
     BATCH_BYTES,
@@ -52,7 +54,7 @@ def read_parquet(source: TextFile, naming: Naming) -> Grid:
                 raise ValueError(f"it has {rows} rows and claims {extent}")
 
     grid = typed_grid(source.label, index.added_to(layout) if index else layout, batches, extent)
-    return _by_position(replace(grid, optional=[index.name] if index else ()), source, naming)
+    return _by_position(replace(grid, optional=[index.name] if index else ()), naming, source.findings)
 
 
 def read_arrow(source: TextFile, naming: Naming) -> Grid:
@@ -74,11 +76,16 @@ def read_arrow(source: TextFile, naming: Naming) -> Grid:
         if not is_file and source.read(source.size - 8, 8) != _END_OF_STREAM:
             raise ValueError("the stream has no end marker")
         extent = opened().count_rows() if is_file else 0
-    return _by_position(typed_grid(source.label, layout, batches, extent), source, naming)
+    return _by_position(typed_grid(source.label, layout, batches, extent), naming, source.findings)
 
 
-def _by_position(grid: Grid, source: TextFile, naming: Naming) -> Grid:
-    names = naming.in_place_of(grid.names, grid.label, source.findings)
+def snapshot_grid(snapshot: Snapshot, naming: Naming, findings: Findings) -> Grid:
+    layout, extent = snapshot.stream().layout, snapshot.estimated_rows
+    return _by_position(typed_grid(snapshot.label, layout, lambda: snapshot.stream().batches, extent), naming, findings)
+
+
+def _by_position(grid: Grid, naming: Naming, findings: Findings) -> Grid:
+    names = naming.in_place_of(grid.names, grid.label, findings)
     return (
         grid if names is None else renamed(grid, {old: new for old, new in zip(grid.names, names, strict=False) if new})
     )

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import IO
 
 from sverify_cli.errors import UnreadableInput, UsageError
+from sverify_cli.formats.arrow import snapshot_grid
 from sverify_cli.formats.catalog import FORMATS, READABLE, Format, by_extension, by_signature
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid, Page
@@ -92,7 +93,8 @@ class Delivery:
         self._pages: dict[str, Page] = {}
         self._locations = locations
         self._receipts = {receipt.name: receipt for receipt in receipts}
-        self.only_file = self.file(self.parts[0]) if len(self.parts) == 1 and not self.parts[0].database else None
+        is_lone_file = len(self.parts) == 1 and not (self.parts[0].database or self.parts[0].snapshot)
+        self.only_file = self.file(self.parts[0]) if is_lone_file else None
         """A lone file stays open, so that it is unpacked once and every pass reads the same bytes."""
         self._databases: dict[str, Callable[[Naming], Grid]] = {}
 
@@ -131,12 +133,19 @@ class Delivery:
             if receipt := self._receipts.get(part.label):
                 receipt.name = read.label  # With the table that was chosen.
             return read
+        if (snapshot := part.snapshot) is not None:
+            self._note_unused_query(part, naming)
+            return snapshot_grid(snapshot, naming, self.findings)
         file = self.only_file or self.file(part)
         kind = file.recognise(naming.options)
-        if naming.options.query is not None and kind.name != "sqlite":
-            self.findings.note("query", f"--query is for a database, so all rows of {part.label} are read.")
+        if kind.name != "sqlite":
+            self._note_unused_query(part, naming)
         grid: Grid = kind.read(file, naming)
         return grid
+
+    def _note_unused_query(self, part: Part, naming: Naming) -> None:
+        if naming.options.query is not None:
+            self.findings.note("query", f"--query is for a database, so all rows of {part.label} are read.")
 
     def file(self, part: Part) -> InputFile:
         return InputFile(part.label, part.open(), self.findings)

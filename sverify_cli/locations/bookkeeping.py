@@ -37,7 +37,10 @@ def require_plain_files(location: Location, files: Files, folders: list[TreeLoca
     """Refuses a directory or an archive whose data files are not its table."""
     for pattern, kind in _LAKE_TABLES.items():
         if _has(files, pattern):
-            raise UnreadableInput(f"{location} is {kind}, whose files include deleted rows.", hint="Export its rows.")
+            raise UnreadableInput(
+                f"{location} holds {kind}, whose files include deleted rows.",
+                hint="Export its rows." if "Hudi" in kind else "Name the table's own directory, unpacked.",
+            )
     if _has(files, "_temporary/"):
         raise UnreadableInput(
             f"{location} has files in _temporary, so the job that writes it has not finished.",

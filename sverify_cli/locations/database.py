@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, NoReturn
+from typing import IO
 from urllib.parse import quote, unquote
 
 from sverify_cli.errors import UnreadableInput, UsageError
-from sverify_cli.locations.location import Location, TreeLocation
+from sverify_cli.locations.location import Location, TableLocation, TreeLocation
 
 SCHEMES = ("sqlite", "postgresql", "postgres")
 SQLITE_SIGNATURE = b"SQLite format 3\0"
@@ -17,8 +17,10 @@ SQLITE_SIGNATURE = b"SQLite format 3\0"
 _LOG_SIGNATURES = {"-wal": b"\x37\x7f\x06", "-journal": b"\xd9\xd5\x05\xf9"}
 
 
-class Database(Location):
+class Database(TableLocation):
     """A SQLite file or a PostgreSQL database, and perhaps one of its tables."""
+
+    kind = "a database"
 
     def __init__(self, name: str, address: Path | str, table: str | None = None) -> None:
         super().__init__(name if table is None else f"{name}, table {table}")
@@ -37,21 +39,6 @@ class Database(Location):
         url = self.address if isinstance(self.address, str) else f"sqlite:///{quote(bytes(self.address))}"
         table = quote(self.table or "", errors="surrogateescape")
         return url if self.table is None else f"{url}{'&' if '?' in url else '?'}table={table}"
-
-    @property
-    def is_stream(self) -> bool:
-        return False
-
-    def reading(self) -> NoReturn:
-        raise UnreadableInput(f"{self.name} is a database, and a file is needed here.", hint="Name a file.")
-
-    def require_writable(self) -> NoReturn:
-        raise UsageError(
-            f"{self.name} is a database, which only `sverify-cli publish` writes.", hint="Name a file here."
-        )
-
-    def replacing(self) -> NoReturn:
-        self.require_writable()
 
     def with_table(self, table: str | None) -> "Database":
         """A table in the URL is the more particular, so it stays."""

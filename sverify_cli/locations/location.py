@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, NoReturn, Self
 
-from sverify_cli.errors import UnreadableInput
+from sverify_cli.errors import UnreadableInput, UsageError
 
 
 class Absent(UnreadableInput):
@@ -73,6 +73,25 @@ class Location(ABC):
     def write(self, content: bytes) -> None:
         with self.replacing() as file:
             file.write(content)
+
+
+class TableLocation(Location):
+    """A place that holds rows, and no bytes that could be read or replaced."""
+
+    kind: str
+
+    @property
+    def is_stream(self) -> bool:
+        return False
+
+    def reading(self) -> NoReturn:
+        raise UnreadableInput(f"{self} is {self.kind}, and a file is needed here.", hint="Name a file.")
+
+    def require_writable(self) -> NoReturn:
+        raise UsageError(f"{self} is {self.kind}, which only `sverify-cli publish` writes.", hint="Name a file here.")
+
+    def replacing(self) -> NoReturn:
+        self.require_writable()
 
 
 class TreeLocation(Location):

@@ -14,6 +14,7 @@ from sverify_cli.errors import UsageError
 from sverify_cli.locations.bookkeeping import lake_table_around, require_plain_files, up_to_its_table
 from sverify_cli.locations.compression import codec_of, decompressing, unpacked_name
 from sverify_cli.locations.database import Database, database_at, require_no_log, require_none_beside
+from sverify_cli.locations.lake import Snapshot
 from sverify_cli.locations.location import Location
 from sverify_cli.locations.receipt import Receipt
 from sverify_cli.locations.seekable import SeekableFile, seekable
@@ -51,6 +52,8 @@ class Part:
     """The columns that its directories name, as in `year=2030/`."""
     database: Database | None = None
     """Given if it is one that is read where it is, and not through `open`."""
+    snapshot: Snapshot | None = None
+    """Likewise."""
     is_passed_over: bool = False
     """Its path has a name such as `_logs` or `monday.done`, which suggests that it is no data."""
     is_under_way: bool = False
@@ -123,6 +126,11 @@ def _parts_at(location: Location, receipt: Receipt | None) -> Iterator[Part]:
         return receipt.open(file, inside) if receipt else seekable(file)
 
     members: list[tuple[str, Callable[[], IO[bytes]]]] | None
+    if isinstance(location, Snapshot):
+        if receipt:
+            receipt.name = location.name
+        yield Part(location.label, location.reading, snapshot=location)
+        return
     if database := database_at(location):
         yield Part(location.label, database.reading, database=database)
         return

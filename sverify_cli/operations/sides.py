@@ -9,7 +9,7 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from sverify_cli.compare.together import ignoring, typed_together
-from sverify_cli.connectors.lookup import lake_rows
+from sverify_cli.connectors.lookup import as_input
 from sverify_cli.errors import Refused, UnreadableInput, UsageError
 from sverify_cli.events import notice
 from sverify_cli.formats.arrow import typed_grid
@@ -59,13 +59,11 @@ class _Given:
 
     def __init__(self, given: Comparable, which: str, options: ReadOptions) -> None:
         self.options, self.findings = options, Findings("mend or remove such rows in the file")
-        self._source: pa.Table | Bag | Delivery | None = given
+        self._source: pa.Table | Delivery | None = given
         self.label = f"the {which} table"
         if not isinstance(given, pa.Table):
             location = given if isinstance(given, Location) else locate(given)
-            self._source = lake_rows(location)
-            if self._source is None and location.label != os.devnull:
-                self._source = Delivery([location], self.findings)
+            self._source = None if location.label == os.devnull else Delivery([as_input(location)], self.findings)
             self.label = os.fsencode(location.label).decode(errors="replace")
 
     def grid(self, options: ReadOptions, target: Target) -> Grid | None:
@@ -77,8 +75,7 @@ class _Given:
             grid = combined_grid(source, target, options)
             source.tell_partial()
             return grid if grid.names else None
-        batches = source.batches if isinstance(source, Bag) else source.to_batches
-        grid = typed_grid(self.label, source.schema, batches, len(source))
+        grid = typed_grid(self.label, source.schema, source.to_batches, len(source))
         return renamed(grid, naming.changed(grid.names))
 
     def side(self, rows: Bag) -> Side:

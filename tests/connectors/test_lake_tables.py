@@ -1,19 +1,16 @@
 """Which commits make a record stale, and Iceberg tables as pyiceberg writes them."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, Field
-from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.types import LongType
 
 from tests.connectors.test_lookup import append, iceberg, is_stale
 from tests.contracts.records import PLAN, RECORD
-from tests.locations.buckets import Bucket
 from tests.support import write
 
 
@@ -53,16 +50,6 @@ def test_a_lagging_hint(cli):
         write(f"t/metadata/v{version}.metadata.json", text)
     write("t/metadata/version-hint.text", "1")
     assert is_stale(cli, "t")
-
-
-@pytest.fixture(params=["here", pytest.param("in a bucket", marks=pytest.mark.services)])
-def catalog(cli, request):
-    settings = {"warehouse": Path("lake").absolute().as_uri()}
-    if request.param != "here":
-        settings = {"warehouse": str(Bucket()), "s3.endpoint": os.environ["SVERIFY_TEST_S3"], "s3.region": "us-east-1"}
-    with SqlCatalog("test", uri="sqlite:///catalog.db", **settings) as made:
-        made.create_namespace("db")
-        yield made
 
 
 def created(catalog):

@@ -23,8 +23,8 @@ from sverify_cli.connectors.delta.rows import (
     delta_address,
     delta_batches,
     delta_errors,
-    delta_rows,
     delta_schema,
+    delta_snapshot,
     reason_of,
 )
 from sverify_cli.connectors.delta.table import (
@@ -46,6 +46,7 @@ from sverify_cli.connectors.delta.table import (
 from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput
 from sverify_cli.events import committed, notice
+from sverify_cli.formats.spool import spooled
 from sverify_cli.locations.location import TreeLocation
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import Change
@@ -144,7 +145,7 @@ class DeltaPublisher:
 
     def _change_from(self, table: DeltaTable) -> Change:
         try:
-            held = delta_rows(self._place, table.version())
+            held = spooled(delta_snapshot(self._place, table.version()).stream())
         except UnreadableInput as error:
             if self._version.force:
                 raise Obstacle("cannot be read") from None

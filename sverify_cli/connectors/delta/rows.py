@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import cast
 
 import pyarrow as pa
+import pyarrow.compute as pc
+from deltalake import DeltaTable, QueryBuilder
 
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput, UsageError, listed
-from sverify_cli.formats.spool import spooled
-from sverify_cli.locations.extras import require_extra
+from sverify_cli.locations.lake import Snapshot
 from sverify_cli.locations.location import TreeLocation
 from sverify_cli.locations.s3.objects import StoredObject
 from sverify_cli.rows.bag import Bag, Columns, projected
@@ -37,7 +38,7 @@ _WIDER = {
 def delta_errors(failure: type[SverifyError], what: str) -> Iterator[None]:
     try:
         yield
-    except (SverifyError, KeyboardInterrupt, SystemExit):
+    except (SverifyError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
     except BaseException as error:  # deltalake raises bare exceptions, and its panics are not even Exceptions.
         raise failure(f"{what}: {reason_of(error)}") from None
@@ -72,16 +73,22 @@ def delta_address(table: TreeLocation) -> tuple[str, dict[str, str] | None]:
     return table.label, {name: value for name, value in options.items() if value}
 
 
-def delta_rows(place: TreeLocation, version: int | None) -> Bag:
-    require_extra("delta", "deltalake")
-    from deltalake import DeltaTable, QueryBuilder
-
+def delta_snapshot(place: TreeLocation, version: int | None) -> Snapshot:
+    """deltalake refuses by name a reader feature that it does not apply, such as type widening."""
     uri, options = delta_address(place)
-    with delta_errors(UnreadableInput, f"cannot read the rows of {place}, whose files may be missing or damaged"):
+    with delta_errors(UnreadableInput, f"cannot read the Delta table {place}"):
         table = DeltaTable(uri, version, options)
         # Unlike the pyarrow dataset, a query honours deletion vectors and column mapping.
-        reader = pa.RecordBatchReader.from_stream(QueryBuilder().register("t", table).execute("SELECT * FROM t"))
-        return spooled(Stream.of_arrow(reader.schema, reader))
+        engine = QueryBuilder().register("t", table)
+        engine.execute("SET datafusion.execution.target_partitions = 1")  # Or the rows' order varies by run.
+        layout = plain_schema(pa.schema(engine.execute("SELECT * FROM t LIMIT 0").schema))
+        count = pc.sum(pa.table(table.get_add_actions())["num_records"]).as_py() or 0
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with delta_errors(UnreadableInput, f"cannot read the rows of {place}, whose files may be missing or damaged"):
+            yield from pa.RecordBatchReader.from_stream(engine.execute("SELECT * FROM t"))
+
+    return Snapshot(place, f"version {table.version()}", lambda: Stream.of_arrow(layout, batches()), count)
 
 
 def _delta_type(kind: pa.DataType) -> pa.DataType:

@@ -1,40 +1,102 @@
 """The rows of an Iceberg table, through the optional `pyiceberg` package."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
+from typing import Any
+
+import pyarrow as pa
+import pyiceberg.io.pyarrow as arrow_io
+from pyiceberg.catalog.noop import NoopCatalog
+from pyiceberg.expressions import AlwaysTrue
+from pyiceberg.io import FileIO
+from pyiceberg.table import FileScanTask, StaticTable, Table
+from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil
 
 from sverify_cli.connectors.iceberg.metadata import metadata_text
 from sverify_cli.errors import SverifyError, UnreadableInput
-from sverify_cli.formats.spool import spooled
-from sverify_cli.locations.extras import require_extra
+from sverify_cli.locations.lake import Snapshot
 from sverify_cli.locations.location import Location
 from sverify_cli.locations.s3.bucket import Bucket
-from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.types import plain_schema
 
 
-def iceberg_rows(metadata_file: Location) -> Bag:
-    """The rows of the current snapshot, from wherever the metadata says that they are."""
-    require_extra("iceberg", "pyiceberg")
-    from pyiceberg.catalog.noop import NoopCatalog
-    from pyiceberg.io.pyarrow import PyArrowFileIO
-    from pyiceberg.table import StaticTable
-    from pyiceberg.table.metadata import TableMetadataUtil
+class _ExactProjection(arrow_io.ArrowProjectionVisitor):
+    """pyiceberg's own makes an empty list or map of a NULL one that would hold structs, in reading and in writing."""
 
+    def list(self, list_type: Any, list_array: Any, value_array: Any) -> Any:
+        if not isinstance(list_array, pa.ListArray | pa.LargeListArray) or value_array is None:
+            return super().list(list_type, list_array, value_array)
+        field, values = self._projected(list_type.element_field, value_array)
+        kind = pa.list_(field) if isinstance(list_array, pa.ListArray) else pa.large_list(field)
+        return _with_elements(list_array, kind, values)
+
+    def map(self, map_type: Any, map_array: Any, key_result: Any, value_result: Any) -> Any:
+        if not isinstance(map_array, pa.MapArray) or key_result is None or value_result is None:
+            return None
+        key, keys = self._projected(map_type.key_field, key_result)
+        item, items = self._projected(map_type.value_field, value_result)
+        entries = pa.StructArray.from_arrays([keys, items], fields=[key, item])
+        return _with_elements(map_array, pa.map_(key, item), entries)
+
+    def _projected(self, field: Any, values: pa.Array) -> tuple[pa.Field, pa.Array]:
+        values = self._cast_if_needed(field, values)
+        return self._construct_field(field, values.type), values
+
+
+def _with_elements(array: pa.Array, kind: pa.DataType, values: pa.Array) -> pa.Array:
+    return pa.Array.from_buffers(kind, len(array), array.buffers()[:2], -1, array.offset, [values])
+
+
+arrow_io.ArrowProjectionVisitor = _ExactProjection  # type: ignore[misc]  # pyiceberg takes no other as an argument.
+
+
+@contextmanager
+def iceberg_errors(failure: type[SverifyError], what: str) -> Iterator[None]:
     try:
-        metadata = TableMetadataUtil.parse_raw(metadata_text(metadata_file).decode())
-        # `StaticTable.from_metadata` would let the table's properties name code to load, and a host to send keys to.
-        files = PyArrowFileIO()
-        files.fs_by_scheme = cache(lambda *place: PyArrowFileIO(_file_settings(*place)).fs_by_scheme(*place))
-        table = StaticTable(("table",), metadata, metadata_file.label, files, NoopCatalog("none"))
-        reader = table.scan().to_arrow_batch_reader()
-        return spooled(Stream.of_arrow(reader.schema, reader))
-    except SverifyError:
+        yield
+    except (SverifyError, MemoryError):
         raise
     except Exception as error:  # pyiceberg has no error class of its own.
-        raise UnreadableInput(
-            f"cannot read the rows of the Iceberg table {metadata_file}: {' '.join(str(error).split())[:300]}.",
-            hint="Export them, and give that file to --data.",
-        ) from None
+        raise failure(f"{what}: {' '.join(str(error).split())[:300].rstrip('.')}.") from None
+
+
+def table_in(metadata_file: Location) -> Table:
+    """Without a catalog. Its files are wherever the metadata says that they are."""
+    with iceberg_errors(UnreadableInput, f"cannot open the Iceberg table {metadata_file}"):
+        metadata = TableMetadataUtil.parse_raw(metadata_text(metadata_file).decode())
+    # `StaticTable.from_metadata` would let the table's properties name code to load, and a host to send keys to.
+    files = arrow_io.PyArrowFileIO()
+    files.fs_by_scheme = cache(lambda *place: arrow_io.PyArrowFileIO(_file_settings(*place)).fs_by_scheme(*place))
+    return StaticTable(("table",), metadata, metadata_file.label, files, NoopCatalog("none"))
+
+
+def iceberg_snapshot(place: Location, table: Table) -> Snapshot:
+    """pyiceberg refuses by name what it cannot apply: equality deletes, Avro data files and some types."""
+    what = f"cannot read the rows of the Iceberg table {place}"
+    with iceberg_errors(UnreadableInput, what):
+        files, layout = list(table.scan().plan_files()), plain_schema(table.schema().as_arrow())
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with iceberg_errors(UnreadableInput, what):
+            yield from rows_in(files, table.metadata, table.io).batches
+
+    version = f"snapshot {current.snapshot_id}" if (current := table.current_snapshot()) else "no snapshot"
+    return Snapshot(place, version, lambda: Stream(layout, batches()), sum(each.file.record_count for each in files))
+
+
+def rows_in(files: Iterable[FileScanTask], metadata: TableMetadata, io: FileIO) -> Stream:
+    """A batch at a time. pyiceberg's public readers load all files at once, however slowly the rows are taken."""
+    scan, layout = arrow_io.ArrowScan(metadata, io, metadata.schema(), AlwaysTrue()), metadata.schema().as_arrow()
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for file in files:
+            deletes = arrow_io._read_all_delete_files(io, [file])
+            for batch in scan._record_batches_from_scan_tasks_and_deletes([file], deletes):
+                yield batch.cast(layout)
+
+    return Stream.of_arrow(layout, batches())
 
 
 def _file_settings(scheme: str, bucket: str) -> dict[str, str]:

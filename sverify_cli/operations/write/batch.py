@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from sverify_cli.connectors.lookup import as_input
 from sverify_cli.errors import Refused, UnreadableInput, UsageError
 from sverify_cli.formats.change_file import load_change
 from sverify_cli.formats.delivery import Delivery, EmptyInput
@@ -188,7 +189,8 @@ class FromFiles(FromBatch):
 
     def open(self) -> None:
         changes, inserts, deletes, upserts = (
-            [Delivery([each.location], self._unopened.findings, [each]) for each in group] for group in self._groups
+            [Delivery([as_input(each.location)], self._unopened.findings, [each]) for each in group]
+            for group in self._groups
         )
         self._given = replace(self._unopened, changes=changes, inserts=inserts, deletes=deletes, upserts=upserts)
 

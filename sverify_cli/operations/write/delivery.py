@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from sverify_cli import __version__
 from sverify_cli.compare.difference import Recast, common_schema, describe_schema_change, net_change
+from sverify_cli.connectors.lookup import as_input
 from sverify_cli.errors import Damaged, Refused
 from sverify_cli.events import notice
 from sverify_cli.formats.delivery import Delivery
@@ -61,7 +62,7 @@ class FromDelivery(Origin):
 
     def open(self) -> None:
         if not isinstance(self._given, pa.Table):
-            self._given = Delivery(self._locations, self._findings, self.receipts)
+            self._given = Delivery(list(map(as_input, self._locations)), self._findings, self.receipts)
 
     def circumstances(self, write: Write) -> str | None:
         """Only for a lone file that gets no notice, so that leaving it unread keeps nothing from the user."""

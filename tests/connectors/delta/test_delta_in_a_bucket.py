@@ -39,7 +39,8 @@ def test_a_table_s_life(orders, bucket, prefix):
     assert "on 3 row(s)" in orders("contract validate v --data", url).out
     assert len(orders("contract show --history --json", url).json["history"]) == 3
     orders("contract status", url)
-    orders.refused(f"source init t '{url}'", "Delta table", status=2)
+    orders("source init t", url)
+    assert orders.digest("t") == orders.digest("v")
     assert all(key.startswith(prefix.strip("/")) for key in bucket.keys())  # noqa: SIM118
 
 
