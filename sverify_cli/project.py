@@ -656,6 +656,7 @@ class Project:
         dry_run: bool = False,
     ) -> list[Collection]:
         """Remove leftovers of interrupted writes, and the data of versions that `keep` and `older_than` both let go."""
+        from sverify_cli.operations.refresh.totals_cache import forget_outlived_totals
         from sverify_cli.store.gc import collect, collect_stages
 
         self.store.require_no_transaction("gc")
@@ -664,9 +665,14 @@ class Project:
         age = None if older_than is None else parse_age(older_than, "--older-than")
         names = self._names(name)
         orphans = set() if name else set(self.store.scratch_names()) - set(map(str.lower, names))
-        return collect_stages(self.store, dry_run=dry_run) + [
-            collect(self.store, each, keep=keep, older_than=age, dry_run=dry_run) for each in [*names, *sorted(orphans)]
-        ]
+        try:
+            everything = [*names, *sorted(orphans)]
+            return collect_stages(self.store, dry_run=dry_run) + [
+                collect(self.store, each, keep=keep, older_than=age, dry_run=dry_run) for each in everything
+            ]
+        finally:
+            if not dry_run:
+                forget_outlived_totals(self.store)
 
 
 class StagedProject(Project):

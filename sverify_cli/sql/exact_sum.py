@@ -18,6 +18,17 @@ _PARTS = {
 _FITTING = f"""CASE WHEN abs(whole) < 2 ** 60 THEN (whole * {2**62} + upper + coalesce(lower, 0) / 2 ** 62) / 2 ** 62
     ELSE whole + upper / 2 ** 62 END"""
 _TOTAL = f"coalesce({_FITTING} + coalesce(rest, 0), rest)"
+_IS_OF_FLOATS = "typeof(total) = 'DOUBLE'"
+
+
+def float_test(node: Node) -> Node | None:
+    """If this is an `exact_sum`, the call by whose type it chooses between its two branches."""
+    checks = node.get("case_checks", ())
+    test = checks[0]["when_expr"] if len(checks) == 1 else {}
+    if function_name(test.get("left", {})) != "typeof":
+        return None
+    total = arguments(test["left"])[0]
+    return total if function_name(total) == "sum" and test == expression(_IS_OF_FLOATS, total=total) else None
 
 
 def exact_sum(call: Node) -> Node:
@@ -35,8 +46,7 @@ def exact_sum(call: Node) -> Node:
     if call["class"] != "WINDOW":
         rest["order_bys"]["orders"] = [ascending(value)]
     return expression(
-        f"CASE WHEN typeof(total) = 'DOUBLE' THEN cast_to_type({_TOTAL}{SUMS[function_name(call)]}, plain) "
-        "ELSE plain END",
+        f"CASE WHEN {_IS_OF_FLOATS} THEN cast_to_type({_TOTAL}{SUMS[function_name(call)]}, plain) ELSE plain END",
         total=over_same_rows("sum", "x") | {"arguments": call["arguments"]},
         plain=call,
         rest=rest,

@@ -1,6 +1,6 @@
 """A view's query."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from copy import deepcopy
 from functools import cached_property
@@ -11,13 +11,14 @@ from sverify_cli.errors import UsageError
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.sql import types
 from sverify_cli.sql.errors import SqlError, deep_trees, volatile
+from sverify_cli.sql.flat import FlatQuery, Obstacle
 from sverify_cli.sql.functions import CLOCKS, is_repeatable
-from sverify_cli.sql.linearity import INDISTINCT, OCCURRENCE, Linearity, linearity_of
 from sverify_cli.sql.names import FindTable
 from sverify_cli.sql.ordering import Ordered, ordered
 from sverify_cli.sql.session import Session
 from sverify_cli.sql.statement import Statement
 from sverify_cli.sql.text_order import ordered_columns
+from sverify_cli.sql.totals import Totals
 from sverify_cli.sql.tree import (
     Node,
     as_sql,
@@ -26,7 +27,6 @@ from sverify_cli.sql.tree import (
     nodes,
     parse,
     stored_tables,
-    table_name,
 )
 
 _THREADS: int | None = None  # As many as DuckDB finds cores.
@@ -78,7 +78,7 @@ class Plan(ExitStack):
     def __init__(self, query: Query, schemas: Mapping[str, pa.Schema]) -> None:
         super().__init__()
         self._label, self.occurrences = query.label, query.occurrences
-        self._original = query.tree
+        self._original, self._schemas = query.tree, schemas
         self.ordered_columns = ordered_columns(query.tree)
         self._session: Session | None = None
         with Session(self._label, is_small=True) as session:
@@ -101,35 +101,40 @@ class Plan(ExitStack):
                     yield candidate
 
     @cached_property
-    def linearity(self) -> Linearity:
-        with deep_trees(self._label):
-            found = linearity_of(self._original)
-        return found.blocked(INDISTINCT) if self._ordered is None else found
-
-    def run(self, tables: Mapping[str, Bag]) -> Iterator[pa.RecordBatch]:
-        return self._results(self._sql, tables)
-
-    def run_occurrences(self, rows: Sequence[Bag]) -> Iterator[pa.RecordBatch]:
-        """Run with its own rows in place of each occurrence. Only for a query that is linear in some."""
-        return self._results(self._tagged_sql, {f"{OCCURRENCE}{number}": bag for number, bag in enumerate(rows)})
+    def flat(self) -> FlatQuery:
+        """Raises `Obstacle` for a query that no change can be followed through."""
+        if self._ordered is None:
+            raise Obstacle("its query cannot be rewritten")
+        return FlatQuery(self._ordered, self._schemas)
 
     @cached_property
-    def _tagged_sql(self) -> str:
-        assert self._ordered is not None
-        query = deepcopy(self._ordered.query)
-        for number, table in enumerate(stored_tables(query)):
-            tag = f"{OCCURRENCE}{number}"
-            table.update(alias=table["alias"] or table_name(table), table_name=tag, qualified_name={"path": [tag]})
-        return as_sql(query)
+    def totals(self) -> Totals | None:
+        """None unless the query can be answered from running totals."""
+        with suppress(Obstacle, SqlError):
+            return Totals(self.flat)
+        return None
 
-    def _results(self, sql: str, tables: Mapping[str, Bag]) -> Iterator[pa.RecordBatch]:
+    def run(self, tables: Mapping[str, Bag]) -> Iterator[pa.RecordBatch]:
+        if self.totals is None:
+            return self.results(self._sql, tables)
+        return self.results(as_sql(self.totals.plain), {tag: tables[name] for tag, name in self.flat.tables.items()})
+
+    def results(self, sql: str, tables: Mapping[str, Bag]) -> Iterator[pa.RecordBatch]:
+        """Run a rewrite of the query, which gives the same columns."""
+        rows = self.session(tables).run(sql)
+        if rows.layout.types != self.schema.types:
+            raise SqlError("a rewrite of the query gives other types.", label=self._label)
+        for batch in rows.batches:
+            yield pa.RecordBatch.from_arrays(batch.columns, schema=self.schema)
+
+    def session(self, tables: Mapping[str, Bag]) -> Session:
+        """Where the query runs, with these tables beside those that it was shown before."""
         follows_arrival = self._ordered is None or self._ordered.follows_arrival
         if self._session is None:
             self._session = self.enter_context(Session(self._label, threads=1 if follows_arrival else _THREADS))
             self.callback(setattr, self, "_session", None)
         (self._session.show_sorted if follows_arrival else self._session.show)(tables)
-        for batch in self._session.run(sql).batches:
-            yield pa.RecordBatch.from_arrays(batch.columns, schema=self.schema)
+        return self._session
 
 
 def _column_names(schemas: Mapping[str, pa.Schema]) -> set[str]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import lru_cache
 from typing import Any
@@ -55,6 +55,55 @@ def expression_text(node: Node) -> str:
     return as_sql(_select("1") | {"select_list": [node]}).removeprefix("SELECT ")
 
 
+def select(items: Sequence[Node], source: Node, where: Node | None = None) -> Node:
+    return _select("1") | {"select_list": list(items), "from_table": source, "where_clause": where}
+
+
+def everything_in(source: Node) -> Node:
+    return select([expression("*")], source)
+
+
+def named_table(name: str, alias: str = "") -> Node:
+    return dict(_select("1 FROM t")["from_table"], table_name=name, qualified_name={"path": [name]}, alias=alias)
+
+
+def as_table(query: Node, alias: str = "") -> Node:
+    template = _select("1 FROM (SELECT 1)")["from_table"]
+    return dict(template, subquery=template["subquery"] | {"node": query}, alias=alias)
+
+
+def union_all(queries: Sequence[Node]) -> Node:
+    return _select("1 UNION ALL SELECT 1") | {"children": list(queries)} if len(queries) > 1 else queries[0]
+
+
+def limited(query: Node, count: int) -> Node:
+    """In place of its own DISTINCT, ORDER BY and LIMIT."""
+    return query | {"modifiers": _select(f"1 LIMIT {count}")["modifiers"]}
+
+
+def filtered(query: Node, condition: Node) -> Node:
+    own = query["where_clause"]
+    return query | {"where_clause": expression("own AND added", own=own, added=condition) if own else condition}
+
+
+def with_subquery(condition: Node, query: Node) -> Node:
+    """An EXISTS or an IN, asked of another query."""
+    return condition | {"subquery": condition["subquery"] | {"node": query}, "alias": ""}
+
+
+def rewritten(tree: Any, replace: Callable[[Node], Node | None]) -> Any:
+    """A copy, with what `replace` gives for a node in its place. Where that gives None, the node's parts are asked."""
+    if isinstance(tree, list):
+        return [rewritten(part, replace) for part in tree]
+    if not isinstance(tree, dict):
+        return tree
+    return replace(tree) or {key: rewritten(part, replace) for key, part in tree.items()}
+
+
+def unnamed(node: Node) -> Node:
+    return node | {"alias": ""}
+
+
 def become(node: Node, other: Node) -> None:
     alias = node.get("alias", "")
     node.clear()
@@ -76,6 +125,12 @@ def column_name(node: Node) -> str | None:
     """The name of a column that stands without its table's."""
     is_bare = node.get("class") == "COLUMN_REF" and len(node["column_names"]) == 1
     return str(node["column_names"][0]) if is_bare else None
+
+
+def integer(node: Node | None) -> int | None:
+    """The value of a whole number that is written out."""
+    literal = (node or {}).get("literal", {})
+    return int(literal["text"]) if literal.get("kind") == "INTEGER" and literal["text"].isdecimal() else None
 
 
 def function_name(node: Node) -> str:
@@ -102,7 +157,7 @@ def references(tree: Any, scope: Mapping[str, Node] = {}) -> Iterator[tuple[Node
             yield from references(tree[key], {**scope, tree["cte_name"].lower(): tree} if recurs else scope)
 
 
-def stored_tables(query: Node) -> list[Node]:
+def stored_tables(query: Any) -> list[Node]:
     return [node for node, defined in references(query) if defined is None]
 
 
@@ -126,4 +181,4 @@ def definitions(query: Node) -> dict[int, Node]:
 
 
 def ascending(value: Node) -> Node:
-    return {"type": "ASCENDING", "null_order": "NULLS LAST", "expression": deepcopy(value) | {"alias": ""}}
+    return {"type": "ASCENDING", "null_order": "NULLS LAST", "expression": unnamed(deepcopy(value))}

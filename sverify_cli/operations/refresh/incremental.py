@@ -1,48 +1,149 @@
-"""A view's change, computed from its inputs' changes."""
+"""A view's new rows: from its inputs' changes where that is known to be safe, and otherwise from all their rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 
+import pyarrow as pa
+
+from sverify_cli.errors import Collected
 from sverify_cli.operations.refresh.inputs import Input
+from sverify_cli.operations.refresh.report import Method
+from sverify_cli.operations.refresh.totals_cache import TotalsCache
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.stream import Stream
+from sverify_cli.sql.delta import CHANGED, DELETES, INSERTS, NEARBY, NEW, OLD, Delta
+from sverify_cli.sql.errors import SqlError
+from sverify_cli.sql.first_rows import FirstRows, has_limit
+from sverify_cli.sql.flat import Obstacle
 from sverify_cli.sql.query import Plan
+from sverify_cli.sql.totals import TOTALS, Totals
+from sverify_cli.sql.tree import Node, as_sql, as_table, everything_in, limited
+from sverify_cli.store.entry import Entry
+from sverify_cli.store.proposal import Staged
 
-# A change is held in memory while a recomputation streams, so past this size and share recomputing is cheaper.
-_LARGE_CHANGE = 500_000
-
-
-def obstacle(query: Plan, inputs: Mapping[str, Input]) -> str | None:
-    """Why the view cannot be updated from the change, if it cannot."""
-    for number, name in enumerate(query.occurrences):
-        source = inputs[name]
-        if source.comparison is None or not source.admits_other_rows:
-            continue
-        if number in query.linearity.obstacles:
-            return f"{name} passes through {query.linearity.obstacles[number]}"
-        if len(source.comparison.change) > max(_LARGE_CHANGE, source.entry.contents.rows // 4):
-            return f"much of {name} changed"
-    return None
+# A change is held in memory while a recomputation streams, so past this size and a share recomputing is cheaper.
+_MANY_ROWS = 500_000
+# All running totals are read and written in each refresh. With more groups than this, few are likely to be touched.
+_MOST_TOTALS = 100_000
+_TOO_MANY_TOTALS = pa.table({})
 
 
-def view_change(query: Plan, inputs: Mapping[str, Input]) -> Change:
-    """Move the occurrences from old to new one at a time, and add up what each step changes.
+class Updater:
+    def __init__(self, plan: Plan, inputs: Mapping[str, Input], cache: TotalsCache, head: Entry | None) -> None:
+        self._plan, self._inputs, self._cache, self._head = plan, inputs, cache, head
+        self._totals = _TOO_MANY_TOTALS
+        self.method: Method = "changed rows"
 
-    In a step, the occurrences before it are already new and those after it are still old. Branches of a union that
-    the occurrence is not in give the same rows on both sides of the subtraction, so they are run on no rows.
-    """
-    changes = {name: source.admitted_change for name, source in inputs.items() if source.admits_other_rows}
-    steps = [Change.none(query.schema)]
-    for moving, name in enumerate(query.occurrences):
-        if not changes.get(name):
-            continue
-        rows: list[Bag] = []
-        for number, source in enumerate(inputs[each] for each in query.occurrences):
-            if number not in query.linearity.partners[moving]:
-                rows.append(MemoryBag.empty(source.schema))
-            else:
-                rows.append(source.admitted_before if number > moving and source.name in changes else source.admitted)
-        sides = (changes[name].deletes, changes[name].inserts)
-        results = (query.run_occurrences([*rows[:moving], side, *rows[moving + 1 :]]) for side in sides)
-        steps.append(Change(*(Stream(query.schema, result).loaded() for result in results)))
-    return Change.sum(steps).loaded()
+    def recompute(self, write: Callable[[Iterable[pa.RecordBatch]], Staged]) -> Staged:
+        plan, self._totals = self._plan, _TOO_MANY_TOTALS
+        if plan.totals is not None:
+            tables = {tag: self._inputs[name].admitted for tag, name in plan.flat.tables.items()}
+            with suppress(SqlError):  # The query itself may still run, and if not, it says why in its own terms.
+                self._set_totals(plan.totals.identity, tables)
+                return write(plan.results(as_sql(plan.totals.from_totals), {}))
+        return write(plan.run({name: self._inputs[name].admitted for name in plan.occurrences}))
+
+    def keep_totals(self, entry: Entry) -> None:
+        """Once that is the view's version."""
+        if self._plan.totals is not None:
+            self._cache.store(entry, self._plan.totals.identity, self._totals)
+
+    def change(self, before: Bag) -> Change:
+        """Raises `Obstacle` if the view has to be recomputed."""
+        try:
+            if self._plan.totals is not None and (rows := self._from_totals(self._plan.totals)) is not None:
+                self.method = "running totals"
+                return Change.between(before, rows).loaded()
+            change = self._from_rows(before)
+        except (SqlError, Collected):
+            # A join's change pairs rows that never coexisted, so it can fail where the whole query does not.
+            raise Obstacle("the query could not be run on the change alone") from None
+        if before.lacking(change.deletes.loaded()):
+            raise Obstacle("its stored rows are not those that the query gave")
+        return change
+
+    def _from_totals(self, totals: Totals) -> MemoryBag | None:
+        if (stored := self._head and self._cache.load(self._head, totals.identity)) is None:
+            raise Obstacle("its running totals are not in the cache")
+        if not stored.num_columns:
+            return None
+        gained: dict[str, Bag] = {"gained$stored": MemoryBag(stored)}
+        lost: dict[str, Bag] = {}
+        for number, (delta, name) in enumerate(self._deltas(totals.adding, adds_up=True)):
+            for parts, part, query in ((lost, "lost", delta.lost), (gained, "gained", delta.gained)):
+                rows = self._plan.session({}).run(as_sql(query))
+                parts[f"{part}${number}"] = self._loaded(rows.batches, rows.schema, name)
+        self._set_totals(totals.merging(list(gained), list(lost)), gained | lost)
+        with suppress(SqlError):  # A group has a float that only its own rows can add up.
+            return MemoryBag(
+                pa.Table.from_batches(self._plan.results(as_sql(totals.from_totals), {}), self._plan.schema)
+            )
+        return None
+
+    def _set_totals(self, sql: str, tables: Mapping[str, Bag]) -> None:
+        session = self._plan.session(tables)
+        if session.fill(TOTALS, sql) <= _MOST_TOTALS:
+            self._totals = session.run(f"FROM {TOTALS}").loaded().table()
+
+    def _from_rows(self, before: Bag) -> Change:
+        plan, steps = self._plan, [Change.none(self._plan.schema)]
+        if not self._changed():
+            return steps[0]
+        first = FirstRows(plan) if has_limit(plan.flat.tree) else None
+        for delta, name in self._deltas(first.unlimited if first else plan.flat.tree):
+            if delta.cuts:
+                self.method = "touched groups"
+            # Without the table's rows to count, the view's own must do for the number of groups.
+            if delta.groups and not first and len(self._inputs[name].admitted) > _MANY_ROWS:
+                self._require_few(delta.groups, "touched$groups", len(before) // 4, name)
+            sides = (plan.results(as_sql(query), {}) for query in (delta.lost, delta.gained))
+            steps.append(Change(*(self._loaded(side, plan.schema, name) for side in sides)))
+        change = Change.sum(steps)
+        return (Change.between(before, first.after(before, change)) if first else change).loaded()
+
+    def _changed(self) -> dict[str, Change]:
+        changes = {}
+        for name, source in self._inputs.items():
+            if name in self._plan.occurrences and source.comparison and source.admits_other_rows:
+                if len(source.comparison.change) > max(_MANY_ROWS, source.entry.contents.rows // 4):
+                    raise Obstacle(f"much of {name} changed")
+                changes[name] = source.admitted_change.loaded()
+        return {name: change for name, change in changes.items() if change}
+
+    def _deltas(self, query: Node, *, adds_up: bool = False) -> Iterator[tuple[Delta, str]]:
+        """Move the occurrences from old to new one at a time. Each step comes when the session has its tables."""
+        flat, changes, deltas = self._plan.flat, self._changed(), {}
+        for tag, name in flat.tables.items():
+            try:
+                deltas |= {tag: Delta(flat, query, tag, adds_up=adds_up)} if name in changes else {}
+            except Obstacle as obstacle:
+                raise Obstacle(f"{name} passes through {obstacle}") from None
+        waiting = set(deltas)
+        for tag, delta in deltas.items():
+            waiting.remove(tag)
+            source, change = self._inputs[name := flat.tables[tag]], changes[name]
+            tables = {
+                other: self._inputs[table].admitted_before if other in waiting else self._inputs[table].admitted
+                for other, table in flat.tables.items()
+                if other != tag
+            }
+            tables |= {DELETES: change.deletes, INSERTS: change.inserts}
+            if delta.cuts:
+                both = MemoryBag.concat([change.deletes.loaded(), change.inserts.loaded()])
+                tables |= {OLD: source.admitted_before, NEW: source.admitted, CHANGED: both}
+            self._plan.session(tables)
+            if delta.nearby:
+                self._require_few(delta.nearby, NEARBY, max(_MANY_ROWS, len(source.admitted) // 10), name)
+            yield delta, name
+
+    def _require_few(self, query: Node, table: str, most: int, name: str) -> None:
+        if self._plan.session({}).fill(table, as_sql(limited(everything_in(as_table(query)), most + 1))) > most:
+            raise Obstacle(f"the change touches much of {name}")
+
+    def _loaded(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, name: str) -> MemoryBag:
+        kept, room = [], max(_MANY_ROWS, max(len(source.admitted) for source in self._inputs.values()) // 4)
+        for batch in batches:
+            if (room := room - batch.num_rows) < 0:
+                raise Obstacle(f"the change of {name} touches much of the view")
+            kept.append(batch)
+        return MemoryBag(pa.Table.from_batches(kept, schema))

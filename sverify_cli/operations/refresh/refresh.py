@@ -1,27 +1,31 @@
 """Bringing one view up to its inputs' current versions. Its rows, contract and quarantined rows are one commit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+
+import pyarrow as pa
 
 from sverify_cli.compare.difference import describe_schema_change, net_change
 from sverify_cli.contracts.lineage import is_other_table, make_contract, require_no_rewind
 from sverify_cli.contracts.record import Contract
-from sverify_cli.errors import Collected, Refused, SverifyError, UsageError
+from sverify_cli.errors import Refused, SverifyError, UsageError
 from sverify_cli.events import notice
 from sverify_cli.operations.dependents import require_no_new_orphans
 from sverify_cli.operations.refresh.definition import text_to_store
 from sverify_cli.operations.refresh.engine_change import has_old_query, require_same_values
-from sverify_cli.operations.refresh.incremental import obstacle, view_change
+from sverify_cli.operations.refresh.incremental import Updater
 from sverify_cli.operations.refresh.inputs import Input, examine
 from sverify_cli.operations.refresh.planning import ViewQuery
 from sverify_cli.operations.refresh.quarantine import Quarantine
 from sverify_cli.operations.refresh.report import RefreshReport, Status
-from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.operations.refresh.totals_cache import TotalsCache
+from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rules.check import require
 from sverify_cli.rules.model import Unique
-from sverify_cli.sql.errors import SqlError
+from sverify_cli.sql.flat import Obstacle
 from sverify_cli.sql.query import Plan
 from sverify_cli.sql.text_order import notice_numbers_ordered_as_text
 from sverify_cli.store.commit import Commit
@@ -92,24 +96,27 @@ class Refresh:
                 self._audit(self._head.contents)
             return self._report(self._head, status="unchanged")
 
-        inputs = (source.admitted for source in self._inputs.values())
-        notice_numbers_ordered_as_text(self._view.label, self._plan.ordered_columns, inputs)
-        proposal, reason = self._propose(reason or obstacle(self._plan, self._inputs))
+        updater = Updater(self._plan, self._inputs, TotalsCache(self._table), self._head)
+        proposal, reason = self._propose(updater, reason)
+        read = (source.admitted if reason else source.admitted_change.inserts for source in self._inputs.values())
+        notice_numbers_ordered_as_text(self._view.label, self._plan.ordered_columns, read)
         if options.audit and reason is None:
             self._audit(proposal.contents)
-        return self._stage(proposal, reason, options)
+        return self._stage(proposal, updater, reason, options)
 
-    def _propose(self, reason: str | None) -> tuple[Proposal, str | None]:
+    def _propose(self, updater: Updater, reason: str | None) -> tuple[Proposal, str | None]:
         """The view's new rows, from its inputs' change unless there is a reason to recompute. Gives that reason too."""
         if self._head is None:
-            staged = self._recompute()
+            staged = updater.recompute(self._write)
             return Proposal.of_rows(staged, None, Change(MemoryBag.empty(staged.rows.schema), staged.rows)), reason
         before = self._table.rows(self._head)
-        if reason is None and (change := self._change_from_inputs(before)) is not None:
-            return Proposal.of_change(self._head, before, change), None
-        staged = self._recompute()
-        proposal = Proposal.of_rows(staged, before, net_change(before, staged.rows))
-        return proposal, reason or "the query could not be run on the change alone"
+        if reason is None:
+            try:
+                return Proposal.of_change(self._head, before, updater.change(before)), None
+            except Obstacle as obstacle:
+                reason = str(obstacle)
+        staged = updater.recompute(self._write)
+        return Proposal.of_rows(staged, before, net_change(before, staged.rows)), reason
 
     def _reason_to_start_over(self, options: RefreshOptions) -> str | None:
         """Links each input to the version last read, and says why the stored rows are no base to build on."""
@@ -153,27 +160,21 @@ class Refresh:
             notice(f"{self._view.name} is held until the bad rows are gone: {held}")
         return held or None
 
-    def _change_from_inputs(self, before: Bag) -> Change | None:
-        """A join's change pairs rows that never coexisted, so it can fail where the whole query does not."""
-        try:
-            change = view_change(self._plan, self._inputs)
-        except (SqlError, Collected):
-            return None
-        return None if before.lacking(change.deletes.loaded()) else change
-
-    def _recompute(self) -> Staged:
-        rows = self._plan.run({name: self._inputs[name].admitted for name in self._plan.occurrences})
+    def _write(self, rows: Iterable[pa.RecordBatch]) -> Staged:
         return self._commit.write_rows(Stream(self._plan.schema, rows))
 
     def _audit(self, contents: Contents) -> None:
-        if self._recompute().contents.digest != contents.digest:
+        rows = self._plan.run({name: self._inputs[name].admitted for name in self._plan.occurrences})
+        if self._write(rows).contents.digest != contents.digest:
             raise SverifyError(
                 f"the audit failed: {self._view.name} differs from a recomputation, so nothing was committed. "
                 "Refresh it with --full. Unless the query depends on the order of rows, this is a bug.",
                 "audit-failed",
             )
 
-    def _stage(self, proposal: Proposal, recomputed_because: str | None, options: RefreshOptions) -> RefreshReport:
+    def _stage(
+        self, proposal: Proposal, updater: Updater, recomputed_because: str | None, options: RefreshOptions
+    ) -> RefreshReport:
         view, head, change = self._view, self._head, proposal.change
         # The rows that an update keeps were checked when they came, except against each other.
         only_new = recomputed_because is None and not any(isinstance(rule, Unique) for rule in view.ensures)
@@ -204,7 +205,9 @@ class Refresh:
             },
         )
         if head and _outcome(head) == _outcome(draft):
+            updater.keep_totals(head)
             return replace(self._report(head, status="unchanged", reason=recomputed_because), mode="recomputed")
+        proposal = replace(proposal, around_commit=lambda _: _then(lambda: updater.keep_totals(draft)))
         entry = self._commit.stage(proposal, draft, swaps_table=recomputed_because is not None)
         report = self._report(entry, status="refreshed", reason=recomputed_because)
         return replace(
@@ -212,6 +215,7 @@ class Refresh:
             mode="recomputed" if recomputed_because else "incremental",
             inserted=entry.inserted,
             deleted=entry.deleted,
+            method=None if recomputed_because else updater.method,
         )
 
     def _as_of(self) -> str | None:
@@ -225,6 +229,12 @@ class Refresh:
         if report.quarantined and status != "held":
             notice(f"{report.quarantined} row(s) are set aside; see `sverify-cli quarantine {self._view.name}`.")
         return replace(report, inputs=[source.report() for source in self._inputs.values()])
+
+
+@contextmanager
+def _then(work: Callable[[], None]) -> Iterator[None]:
+    yield
+    work()
 
 
 def _outcome(entry: Entry) -> tuple[object, ...]:

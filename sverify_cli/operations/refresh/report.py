@@ -7,6 +7,7 @@ from sverify_cli.operations.read import Mode
 from sverify_cli.store.entry import Entry
 
 Status = Literal["refreshed", "unchanged", "held"]
+Method = Literal["changed rows", "touched groups", "running totals"]
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class RefreshReport:
     inputs: list[InputReport]
     sources: dict[str, int]
     """The versions that the view's rows now come from."""
+    method: Method | None = None
+    """How an incremental refresh found the view's change."""
 
     @classmethod
     def at(cls, name: str, entry: Entry | None, status: Status, reason: str | None) -> Self:
@@ -70,6 +73,8 @@ class RefreshReport:
         lines = [f"{self.name}:", *map(str, self.inputs)]
         if self.mode == "recomputed":
             lines.append(f"recomputed: {self.reason}")
+        elif self.method not in (None, "changed rows"):
+            lines.append(f"updated from {self.method}")
         versions = ", ".join(f"{name}@v{version}" for name, version in self.sources.items())
         note = {"refreshed": "", "unchanged": " (unchanged)", "held": " (held)"}[self.status]
         lines.append(

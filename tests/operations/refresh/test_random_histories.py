@@ -12,32 +12,21 @@ from tests.strategies import table_of
 from tests.support import write
 
 SCHEMA = pa.schema({"k": pa.int64(), "v": pa.int64()})
-# Each query, with the inputs that it is linear in.
+# Each query, with the inputs whose change it follows. test_shapes.py has many more, under fewer policies.
 QUERIES = {
     "SELECT * FROM a WHERE v > 0": "a",
     "SELECT v * 2 AS w, coalesce(k, -1) AS k FROM a": "a",
     "SELECT * FROM a UNION ALL SELECT v, k FROM b UNION ALL SELECT 7, 7 UNION ALL SELECT * FROM a": "ab",
     "SELECT a.k, a.v, b.v AS w FROM a JOIN b ON a.k = b.k": "ab",
     "SELECT a.v, b.v AS w FROM a, b WHERE a.k IS DISTINCT FROM b.k": "ab",
-    "SELECT k, a.v, b.v AS w FROM a LEFT JOIN b USING (k)": "a",
-    "SELECT * FROM a z LEFT JOIN (SELECT k, v AS w FROM b) c USING (k)": "a",
-    "SELECT k, w FROM a z NATURAL LEFT JOIN (SELECT k, v AS w FROM b) c": "a",
+    "SELECT * FROM a z LEFT JOIN (SELECT k, v AS w FROM b) c USING (k)": "ab",
+    "SELECT k, w FROM a z NATURAL LEFT JOIN (SELECT k, v AS w FROM b) c": "ab",
     "SELECT CASE WHEN v > 0 THEN 6 / v > 3 ELSE k > 1 END AS guarded FROM a": "a",
-    "SELECT a.v, b.v AS w FROM a RIGHT JOIN b ON a.k = b.k": "b",
-    "SELECT a.v, b.v AS w FROM a FULL JOIN b ON a.k = b.k": "",
     "SELECT x.k, a.v, b.v AS w FROM a x JOIN (a JOIN b ON a.v = b.v) ON x.k = a.k": "ab",
-    "SELECT x.v, y.v AS w FROM a x LEFT JOIN a y ON x.k = y.v": "",
+    "SELECT x.v, y.v AS w FROM a x LEFT JOIN a y ON x.k = y.v": "a",
     "SELECT u.k, b.v FROM (SELECT * FROM a UNION ALL SELECT * FROM b) u JOIN b ON u.v = b.k": "ab",
     "WITH a AS (SELECT * FROM a WHERE v <> 1), c AS (SELECT * FROM a) SELECT * FROM c UNION ALL SELECT * FROM a": "a",
-    "WITH w AS (SELECT * FROM a) SELECT x.v, y.v AS z FROM w x JOIN w y ON x.k = y.k": "",
-    "SELECT a.v, n FROM a JOIN (SELECT k, count(*) AS n FROM b GROUP BY k) c ON a.k = c.k": "a",
-    "SELECT DISTINCT k FROM a": "",
-    "SELECT k FROM a UNION SELECT v FROM b": "",
-    "SELECT k FROM a EXCEPT SELECT k FROM b": "",
-    "SELECT k, sum(v) AS total, count(*) AS n FROM a GROUP BY k": "",
-    "SELECT k, rank() OVER (PARTITION BY k ORDER BY v NULLS LAST) AS place FROM a": "",
-    "SELECT * FROM a ORDER BY k NULLS LAST, v NULLS LAST LIMIT 3": "",
-    "SELECT * FROM a WHERE k IN (SELECT k FROM b)": "",
+    "SELECT k, sum(v) AS total, count(*) AS n FROM a GROUP BY k": "a",
     "SELECT * FROM a WHERE v >= (SELECT max(v) FROM a)": "",
 }
 

@@ -1,0 +1,216 @@
+"""The SQL for what a query's rows gain and lose when one occurrence of a table changes, and all else holds still.
+
+It is built from that occurrence upwards, and only through steps on an allow-list. A linear step, such as a filter, is
+run on the change below it. Any other is run on the old rows and on the new, both cut down to the part that the change
+touches: some groups, or the partners of some rows. To take too large a part costs only time, since the excess cancels.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from sverify_cli.rows.buffers import is_nested
+from sverify_cli.sql.flat import WHOLE_ROW, FlatQuery, Obstacle, Select, names_in
+from sverify_cli.sql.tree import (
+    Node,
+    as_table,
+    everything_in,
+    expression,
+    filtered,
+    limited,
+    named_table,
+    nodes,
+    rewritten,
+    select,
+    union_all,
+    with_subquery,
+)
+from sverify_cli.words import quoted
+
+# The tables that stand for the occurrence. CHANGED has its deletes and its inserts; NEARBY is filled from `nearby`.
+OLD, NEW, DELETES, INSERTS, CHANGED = "moving$old", "moving$new", "moving$deletes", "moving$inserts", "moving$changed"
+NEARBY = "moving$nearby"
+
+_LINEAR_SIDES = {"INNER": ("left", "right"), "LEFT": ("left",), "RIGHT": ("right",), "SEMI": ("left",)}
+_LINEAR_SIDES |= {"ANTI": ("left",), "FULL": ()}
+_CLAUSES = {"type", "cte_map", "modifiers", "select_list", "from_table", "where_clause", "having", "qualify"}
+_CLAUSES |= {"group_expressions", "group_sets", "aggregate_handling"}
+_MOST_CUTS = 3  # Each one triples the SQL below it.
+
+
+class Sides(NamedTuple):
+    """A part of the query changes by the rows of `gained` less those of `lost`."""
+
+    lost: Node
+    gained: Node
+    touched: list[Node]
+    """Between them they have every row of those two."""
+
+    @classmethod
+    def of(cls, lost: Node, gained: Node) -> "Sides":
+        return cls(lost, gained, [lost, gained])
+
+    def through(self, step: Callable[[Node], Node]) -> "Sides":
+        return Sides(step(self.lost), step(self.gained), list(map(step, self.touched)))
+
+
+class Delta:
+    """Raises `Obstacle` with the step that it cannot pass. With `adds_up`, the caller sums the groups of `root`."""
+
+    def __init__(self, query: FlatQuery, root: Node, tag: str, *, adds_up: bool = False) -> None:
+        self._query, self._tag, self._summed = query, tag, root if adds_up else None
+        self.cuts = 0
+        """How many steps are not linear."""
+        self.nearby: Node | None = None
+        """The new rows of the touched groups, if one scan of the table can serve both sides."""
+        self.groups: Node | None = None
+        """Otherwise, a row for each touched group."""
+        self.lost, self.gained, _ = self._of_query(root)
+
+    def _is_moving(self, node: Node) -> bool:
+        return node.get("table_name") == self._tag
+
+    def _holds(self, tree: object) -> bool:
+        return any(map(self._is_moving, nodes(tree)))
+
+    def _reading(self, tree: Node, name: str) -> Node:
+        tags = {key: named_table(name)[key] for key in ("table_name", "qualified_name")}
+        return dict(rewritten(tree, lambda node: node | tags if self._is_moving(node) else None))
+
+    def _cut(self, part: Node) -> Sides:
+        """`part` is a step on the whole table, with a filter for what the change touches."""
+        self.cuts += 1
+        if self._query.follows_arrival:
+            raise Obstacle("a query that leaves an order open, or has a collation")
+        if self.cuts > _MOST_CUTS:
+            raise Obstacle(f"more than {_MOST_CUTS} groupings, outer joins and subqueries")
+        return Sides.of(self._reading(part, OLD), self._reading(part, NEW))
+
+    def _of_query(self, node: Node) -> Sides:
+        if any(each["type"] not in ("ORDER_MODIFIER", "DISTINCT_MODIFIER") for each in node["modifiers"]):
+            raise Obstacle("LIMIT")
+        if node["type"] not in ("SELECT_NODE", "SET_OPERATION_NODE") or self._holds(node["modifiers"]):
+            raise Obstacle("a subquery in ORDER BY")
+        sides = self._of_select(node) if node["type"] == "SELECT_NODE" else self._of_set_operation(node)
+        return sides._replace(touched=[union_all(sides.touched)])
+
+    def _of_select(self, node: Node) -> Sides:
+        if other := next((key for key, value in node.items() if value and key not in _CLAUSES), None):
+            raise Obstacle(other.upper())
+        own = Select(node, self._query)
+        if own.may_hide_aggregate and not own.is_grouped:
+            raise Obstacle("a select list with an aggregate in a subquery")
+        keys = None if node is self._summed else own.keys()
+        if self._holds(node["from_table"]):
+            rows = self._of_table(node["from_table"]).through(lambda table: node | {"from_table": table})
+        else:
+            rows = self._of_subquery(node, [node["where_clause"], [] if own.is_grouped or keys else own.items])
+        if keys is None:
+            return rows
+        # DuckDB groups by this very hash, so it agrees with its equality: on NULL, NaN and -0.0 too.
+        hashed = expression("hash(key)", key=keys[0])
+        for key in keys[1:]:
+            hashed = expression("hash(others, key)", others=hashed, key=key)
+        sources = [(each["from_table"], each["where_clause"]) for each in rows.touched]
+        touched = [select([hashed], source, where and own.resolved(where)) for source, where in sources]
+        is_touched = _among(hashed, union_all(touched))
+        whole = self._cut(filtered(node, is_touched))
+        if nearby := self._from_nearby(own, is_touched):
+            return nearby
+        self.groups = union_all([*touched, limited(touched[0], 0)]) | {"setop_all": False}
+        return whole
+
+    def _from_nearby(self, own: Select, is_touched: Node) -> Sides | None:
+        """The old rows of the touched groups are the new ones with the change undone."""
+        node, table = own.node, own.node["from_table"]
+        if not self._is_moving(table) or table["column_name_alias"]:
+            return None
+        named, schema = names_in(node), self._query.schemas[self._query.tables[self._tag]]
+        reads_all = table["alias"].lower() in {each["column_names"][-1].lower() for each in _of(node, "COLUMN_REF")}
+        reads_all |= bool(_of(node, "STAR") or _of(node, "POSITIONAL_REFERENCE"))
+        fields = [field for field in schema if reads_all or field.name.lower() in named]
+        # DuckDB's tables have no type for NULL alone, and its maps are equal only in the same order.
+        if not fields or any(field.type == pa.null() or is_nested(field.type) for field in fields):
+            return None
+        where = node["where_clause"] and own.resolved(node["where_clause"])
+        rows = filtered(select([expression(quoted(field.name)) for field in fields], table, where), is_touched)
+        self.nearby = self._reading(rows, NEW)
+        restored = union_all([everything_in(named_table(NEARBY)), self._reading(rows, DELETES)])
+        old = union_all([restored, self._reading(rows, INSERTS)]) | {"setop_type": "EXCEPT"}
+        return Sides.of(node | {"from_table": as_table(old, table["alias"])}, self._reading(node, NEARBY))
+
+    def _of_subquery(self, node: Node, places: list[object]) -> Sides:
+        """EXISTS and IN are an OR over the subquery's rows, to which a row that gives false adds nothing."""
+        found = (each for each in nodes(places, into_queries=False) if self._holds(each.get("subquery")))
+        if (condition := next(found, None)) is None or condition["subquery_type"] not in ("EXISTS", "ANY"):
+            raise Obstacle("a subquery other than EXISTS or IN on single rows")
+        (touched,) = self._of_query(condition["subquery"]["node"]).touched
+        return self._cut(filtered(node, expression("coalesce(met, true)", met=with_subquery(condition, touched))))
+
+    def _of_set_operation(self, node: Node) -> Sides:
+        branches = node["children"]
+        moving = next(filter(self._holds, branches))
+        sides = self._of_query(moving)
+        if node["setop_all"] and node["setop_type"] in ("UNION", "UNION_BY_NAME"):
+            # The other branches give no rows, but still have a say in the types.
+            return sides.through(
+                lambda own: node | {"children": [own if each is moving else limited(each, 0) for each in branches]}
+            )
+        if node["setop_type"] not in ("UNION", "EXCEPT", "INTERSECT"):
+            raise Obstacle(node["setop_type"].replace("_", " "))
+
+        def in_common_types(branch: Node) -> Node:
+            return as_table(union_all([limited(node, 0), branch]))
+
+        hashed = expression(f"hash({WHOLE_ROW})")
+        is_touched = _among(hashed, select([hashed], in_common_types(sides.touched[0])))
+        children = [filtered(everything_in(in_common_types(each)), is_touched) for each in branches]
+        return self._cut(node | {"children": children, "modifiers": []})
+
+    def _of_table(self, node: Node) -> Sides:
+        if node["sample"]:
+            raise Obstacle("a sample")
+        if self._is_moving(node):
+            return Sides(self._reading(node, DELETES), self._reading(node, INSERTS), [self._reading(node, CHANGED)])
+        if node["type"] == "SUBQUERY":
+            sides = self._of_query(node["subquery"]["node"])
+            return sides.through(lambda query: node | {"subquery": node["subquery"] | {"node": query}})
+        if node["type"] != "JOIN":
+            raise Obstacle(node["type"].replace("_", " "))
+        if node["ref_type"] not in ("REGULAR", "NATURAL", "CROSS") or node["join_type"] not in _LINEAR_SIDES:
+            raise Obstacle(f"a join of the kind {node['ref_type']} {node['join_type']}")
+        if self._holds(node["condition"]):
+            raise Obstacle("a subquery in ON")
+        return self._of_join(node, *(("left", "right") if self._holds(node["left"]) else ("right", "left")))
+
+    def _of_join(self, node: Node, side: str, other: str) -> Sides:
+        sides = self._of_table(node[side])
+        if side in _LINEAR_SIDES[node["join_type"]]:
+            return sides.through(lambda table: node | {side: table})
+        if len(sides.touched) > 1 or (node["join_type"] == "FULL" and node[side]["type"] == "JOIN"):
+            raise Obstacle("an outer join of a join")
+
+        def joined(kind: str, left: Node, right: Node) -> Node:
+            return node | {"join_type": kind, "left": left, "right": right}
+
+        # The join's own condition finds the partners, so it casts and compares them as the join does.
+        partners = joined("SEMI", node[other], sides.touched[0])
+        cut = self._cut(node | {other: partners})
+        if node["join_type"] != "FULL":
+            return cut
+
+        def with_strays(join: Node, changed: Node) -> Node:
+            """Of the moving side: the rows that match those partners, and the changed ones that match nothing."""
+            parts = joined("SEMI", join[side], partners), joined("ANTI", changed, node[other])
+            return join | {side: as_table(union_all(list(map(everything_in, parts))), node[side]["alias"])}
+
+        return Sides.of(with_strays(cut.lost, sides.lost), with_strays(cut.gained, sides.gained))
+
+
+def _among(value: Node, query: Node) -> Node:
+    return with_subquery(expression("value IN (SELECT 1)", value=value), query)
+
+
+def _of(tree: Node, kind: str) -> list[Node]:
+    return [node for node in nodes(tree) if node.get("class") == kind]
