@@ -1,5 +1,6 @@
 """Checking rules on rows. Conditions go to DuckDB; `not_null`, `unique` and `references` need no engine."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,7 @@ from sverify_cli.rules.model import Condition, NotNull, References, Rule, Unique
 from sverify_cli.rules.outcome import Outcome as Outcome
 from sverify_cli.rules.outcome import RuleError
 from sverify_cli.store.table import Table
+from sverify_cli.words import quoted
 
 Tables = Callable[[str], Bag]
 """The rows of the table that a `references` names."""
@@ -47,10 +49,21 @@ def check_each(rows: Bag, rules: Sequence[Rule], tables: Tables = no_tables) -> 
     results: dict[Rule, Outcome[Any] | RuleError] = dict(on_columns.items())
     present = [outcome for outcome in on_columns.values() if outcome.missing_column is None]
     if conditions := [rule for rule in rules if isinstance(rule, Condition)]:
-        with meanwhile(lambda: _find_nulls_and_repeats(rows, present)):  # DuckDB starts on one core.
+        # A column that a condition is about to read is not decoded a second time for its NULLs.
+        words = set(re.findall(r"\w+", " ".join(rule.sql for rule in conditions)))
+        shared = [each for each in present if isinstance(each.rule, NotNull) and each.rule.column in words]
+        as_conditions = [Condition(f"{quoted(each.rule.column)} IS NOT NULL") for each in shared]
+        others = [each for each in present if not (isinstance(each.rule, NotNull) and each.rule.column in words)]
+        with meanwhile(lambda: _find_nulls_and_repeats(rows, others)):  # DuckDB starts on one core.
             from sverify_cli.rules.conditions import check_conditions
 
-            results.update(zip(conditions, check_conditions(rows, conditions), strict=True))
+            found = check_conditions(rows, [*conditions, *as_conditions])
+        results.update(zip(conditions, found, strict=False))
+        for outcome, result in zip(shared, found[len(conditions) :], strict=True):
+            if isinstance(result, RuleError):  # DuckDB cannot hold every type.
+                _find_nulls_and_repeats(rows, [outcome])
+            else:
+                outcome.offenders = result.offenders
     else:
         _find_nulls_and_repeats(rows, present)
     for outcome in present:

@@ -51,7 +51,7 @@ class Check:
     remark: str = ""
     """What to say if there are any."""
     aggregate: str | None = None
-    """How to count them, if not one by one."""
+    """How to count them, if not by `where`."""
 
     @classmethod
     def unless(cls, source: str, condition: str, *, may_be_null: str | None = None, remark: str = "") -> Self:
@@ -59,8 +59,9 @@ class Check:
 
         Under CASE, as under WHERE, a term guards those after it: `k <> 0 AND n // k > 1` never divides by zero.
         """
-        exempt = f"WHEN {may_be_null} IS NULL THEN false " if may_be_null else ""
-        return cls(source, f"CASE {exempt}WHEN {condition} THEN false ELSE true END", remark)
+        exempt = f"WHEN {may_be_null} IS NULL THEN NULL " if may_be_null else ""
+        offends = f"CASE {exempt}WHEN {condition} THEN NULL ELSE true END"
+        return cls(source, f"({offends} IS NOT NULL)", remark, f"count({offends})")
 
     @property
     def total(self) -> str:

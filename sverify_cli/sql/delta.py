@@ -90,6 +90,10 @@ class Delta:
     def _of_query(self, node: Node) -> Sides:
         if any(each["type"] not in ("ORDER_MODIFIER", "DISTINCT_MODIFIER") for each in node["modifiers"]):
             raise Obstacle("LIMIT")
+        # The order of a subquery may show in the view. That of DISTINCT ON chooses rows.
+        kinds = [each["type"] for each in node["modifiers"]]
+        if "ORDER_MODIFIER" in kinds and not node["modifiers"][0].get("distinct_on_targets"):
+            raise Obstacle("a sorted subquery")
         if node["type"] not in ("SELECT_NODE", "SET_OPERATION_NODE") or self._holds(node["modifiers"]):
             raise Obstacle("a subquery in ORDER BY")
         sides = self._of_select(node) if node["type"] == "SELECT_NODE" else self._of_set_operation(node)
@@ -166,7 +170,7 @@ class Delta:
         hashed = expression(f"hash({WHOLE_ROW})")
         is_touched = _among(hashed, select([hashed], in_common_types(sides.touched[0])))
         children = [filtered(everything_in(in_common_types(each)), is_touched) for each in branches]
-        return self._cut(node | {"children": children, "modifiers": []})
+        return self._cut(node | {"children": children})
 
     def _of_table(self, node: Node) -> Sides:
         if node["sample"]:

@@ -30,6 +30,7 @@ from sverify_cli.sql.tree import (
 
 _MOST_COPIES = 100
 WHOLE_ROW = "row(*COLUMNS(*))"
+OTHER_ROWS = "its stored rows are not those that the query gave"
 
 
 class Obstacle(Exception):

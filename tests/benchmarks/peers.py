@@ -60,8 +60,8 @@ def duckdb_json(file):
     duckdb(f"COPY (FROM {rows}) TO 'peer.parquet'")
 
 
-def duckdb_query(sql):
-    duckdb(f"COPY ({sql}) TO 'peer.csv'")
+def duckdb_query(sql, file="peer.csv"):
+    duckdb(f"COPY ({sql}) TO '{file}'")
 
 
 def duckdb_validate():

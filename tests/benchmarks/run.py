@@ -12,6 +12,7 @@ from files import diffs, json_files, widths
 from measure import Job, compare, copy, from_state, heading, ours, peer, remove, require_lines, run, script
 from releases import against_release
 from transactions import transactions
+from views import views
 
 MODEST_ROWS = 1_000_000  # Beyond it, 50 columns or a long history would take most of the benchmark's time.
 CHANGES = "changes t --since previous -o ours.csv"
@@ -19,7 +20,7 @@ AGGREGATES = {
     "4 groups": "SELECT status, count(*), sum(amount), max(day) FROM t GROUP BY status",
     "2,000 groups": "SELECT day, count(*), sum(amount), avg(amount) FROM t GROUP BY day",
 }
-PARTS = ("start-up", "tables", "diff", "json", "widths", "nights", "transactions")
+PARTS = ("start-up", "tables", "views", "diff", "json", "widths", "nights", "transactions")
 
 
 def table_size():
@@ -179,6 +180,7 @@ def main():
     work = {
         "start-up": partial(start_up, options.repeat * 10),
         "tables": partial(tables, options),
+        "views": partial(views, int(options.rows.split(",")[-1]), options.repeat),
         "diff": partial(diffs, options.file_rows, options.repeat),
         "json": partial(json_files, options.file_rows, options.repeat),
         "widths": partial(widths, options.repeat),

@@ -113,7 +113,7 @@ def test_the_same_delivery_writes_no_data(mixed):
 def test_applies_and_recomputed_views_follow_the_same_policy(cli):
     rows = pa.table({"id": range(10_000)})
     Project(".").init("t", rows)
-    write("v.sql", "SELECT id FROM t ORDER BY id LIMIT 20000")
+    write("v.sql", "SELECT id FROM t ORDER BY id LIMIT 20000 OFFSET 0")
     for night in range(6):
         Project(".").source("t").apply(Changes([(-n - 1,) for n in range(night * 600, night * 600 + 600)]))
         assert cli("refresh v.sql --json").json["views"][0]["mode"] == "recomputed"

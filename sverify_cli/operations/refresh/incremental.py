@@ -13,11 +13,11 @@ from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.sql.delta import CHANGED, DELETES, INSERTS, NEARBY, NEW, OLD, Delta
 from sverify_cli.sql.errors import SqlError
-from sverify_cli.sql.first_rows import FirstRows, has_limit
-from sverify_cli.sql.flat import Obstacle
+from sverify_cli.sql.final_order import FinalOrder, is_sorted_or_limited
+from sverify_cli.sql.flat import OTHER_ROWS, Obstacle
 from sverify_cli.sql.query import Plan
 from sverify_cli.sql.totals import TOTALS, Totals
-from sverify_cli.sql.tree import Node, as_sql, as_table, everything_in, limited
+from sverify_cli.sql.tree import Node, as_sql, as_table, everything_in, limited, nodes
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.proposal import Staged
 
@@ -27,6 +27,8 @@ _MANY_ROWS = 500_000
 _MOST_TOTALS = 100_000
 _TOO_MANY_TOTALS = pa.table({})
 
+Write = Callable[[Iterable[pa.RecordBatch]], Staged]
+
 
 class Updater:
     def __init__(self, plan: Plan, inputs: Mapping[str, Input], cache: TotalsCache, head: Entry | None) -> None:
@@ -34,7 +36,7 @@ class Updater:
         self._totals = _TOO_MANY_TOTALS
         self.method: Method = "changed rows"
 
-    def recompute(self, write: Callable[[Iterable[pa.RecordBatch]], Staged]) -> Staged:
+    def recompute(self, write: Write) -> Staged:
         plan, self._totals = self._plan, _TOO_MANY_TOTALS
         if plan.totals is not None:
             tables = {tag: self._inputs[name].admitted for tag, name in plan.flat.tables.items()}
@@ -48,18 +50,25 @@ class Updater:
         if self._plan.totals is not None:
             self._cache.store(entry, self._plan.totals.identity, self._totals)
 
-    def change(self, before: Bag) -> Change:
-        """Raises `Obstacle` if the view has to be recomputed."""
+    def update(self, before: Bag, write: Write) -> Change | Staged:
+        """The view's change or, if they have an order, all its rows. Raises `Obstacle` if it has to be recomputed."""
+        plan = self._plan
         try:
-            if self._plan.totals is not None and (rows := self._from_totals(self._plan.totals)) is not None:
+            if plan.totals is not None and (rows := self._from_totals(plan.totals)) is not None:
                 self.method = "running totals"
-                return Change.between(before, rows).loaded()
-            change = self._from_rows(before)
+                is_sorted = any(is_sorted_or_limited(node) for node in nodes(plan.flat.tree) if "modifiers" in node)
+                return write(rows.batches()) if is_sorted else Change.between(before, rows).loaded()
+            if not self._changed():
+                return Change.none(plan.schema)
+            if is_sorted_or_limited(plan.flat.tree):
+                order = FinalOrder(plan)
+                return write(order.after(before, self._change(order.unsorted, None)))
+            change = self._change(plan.flat.tree, len(before))
         except (SqlError, Collected):
             # A join's change pairs rows that never coexisted, so it can fail where the whole query does not.
             raise Obstacle("the query could not be run on the change alone") from None
         if before.lacking(change.deletes.loaded()):
-            raise Obstacle("its stored rows are not those that the query gave")
+            raise Obstacle(OTHER_ROWS)
         return change
 
     def _from_totals(self, totals: Totals) -> MemoryBag | None:
@@ -85,21 +94,17 @@ class Updater:
         if session.fill(TOTALS, sql) <= _MOST_TOTALS:
             self._totals = session.run(f"FROM {TOTALS}").loaded().table()
 
-    def _from_rows(self, before: Bag) -> Change:
+    def _change(self, query: Node, rows_before: int | None) -> Change:
         plan, steps = self._plan, [Change.none(self._plan.schema)]
-        if not self._changed():
-            return steps[0]
-        first = FirstRows(plan) if has_limit(plan.flat.tree) else None
-        for delta, name in self._deltas(first.unlimited if first else plan.flat.tree):
+        for delta, name in self._deltas(query):
             if delta.cuts:
                 self.method = "touched groups"
             # Without the table's rows to count, the view's own must do for the number of groups.
-            if delta.groups and not first and len(self._inputs[name].admitted) > _MANY_ROWS:
-                self._require_few(delta.groups, "touched$groups", len(before) // 4, name)
-            sides = (plan.results(as_sql(query), {}) for query in (delta.lost, delta.gained))
+            if delta.groups and rows_before and len(self._inputs[name].admitted) > _MANY_ROWS:
+                self._require_few(delta.groups, "touched$groups", rows_before // 4, name)
+            sides = (plan.results(as_sql(side), {}) for side in (delta.lost, delta.gained))
             steps.append(Change(*(self._loaded(side, plan.schema, name) for side in sides)))
-        change = Change.sum(steps)
-        return (Change.between(before, first.after(before, change)) if first else change).loaded()
+        return Change.sum(steps).loaded()
 
     def _changed(self) -> dict[str, Change]:
         changes = {}

@@ -110,13 +110,13 @@ class Refresh:
             staged = updater.recompute(self._write)
             return Proposal.of_rows(staged, None, Change(MemoryBag.empty(staged.rows.schema), staged.rows)), reason
         before = self._table.rows(self._head)
-        if reason is None:
-            try:
-                return Proposal.of_change(self._head, before, updater.change(before)), None
-            except Obstacle as obstacle:
-                reason = str(obstacle)
-        staged = updater.recompute(self._write)
-        return Proposal.of_rows(staged, before, net_change(before, staged.rows)), reason
+        try:
+            new = updater.recompute(self._write) if reason else updater.update(before, self._write)
+        except Obstacle as obstacle:
+            new, reason = updater.recompute(self._write), str(obstacle)
+        if isinstance(new, Change):
+            return Proposal.of_change(self._head, before, new), None
+        return Proposal.of_rows(new, before, net_change(before, new.rows)), reason
 
     def _reason_to_start_over(self, options: RefreshOptions) -> str | None:
         """Links each input to the version last read, and says why the stored rows are no base to build on."""

@@ -182,6 +182,13 @@ def test_a_limit_is_recomputed_only_for_want_of_the_next_row(cli, sql):
     assert all("has left its LIMIT" in reason for reason in reasons if reason)
 
 
+@pytest.mark.parametrize("total", ["sum(x)", "max(x)"])
+def test_a_sorted_view_stays_sorted(cli, totals, total):
+    totals.refresh(write("v.sql", f"SELECT g, {total} AS x FROM t GROUP BY g ORDER BY x DESC"))
+    assert refreshed(totals, inserts=[("a", 9.0), ("b", 3.0)]).mode == "incremental"
+    assert cli.table("v")["g"].to_pylist() == ["a", "b", "secret"]
+
+
 CACHE = Path(".sverify/cache/v/totals")
 
 
