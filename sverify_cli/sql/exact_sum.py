@@ -1,8 +1,6 @@
 """Sums of floats that do not depend on the order of their terms."""
 
-from copy import deepcopy
-
-from sverify_cli.sql.tree import Node, arguments, ascending, expression, function_name
+from sverify_cli.sql.tree import Node, arguments, ascending, copied, expression, function_name
 
 SUMS = {"sum": "", "avg": " / count_of", "mean": " / count_of"}
 
@@ -37,7 +35,7 @@ def exact_sum(call: Node) -> Node:
     filter_key = "filter_expr" if call["class"] == "WINDOW" else "filter"
 
     def over_same_rows(function: str, argument: str) -> Node:
-        part = deepcopy(call) | {"alias": "", "function_name": function, "qualified_name": {"path": [function]}}
+        part = copied(call) | {"alias": "", "function_name": function, "qualified_name": {"path": [function]}}
         return part | {"arguments": [{"name": "", "expression": expression(argument, x=value)}]}
 
     parts = {name: over_same_rows("sum", sql) for name, sql in _PARTS.items()}

@@ -6,7 +6,6 @@ it must run on one thread, over sorted copies of its tables.
 
 import re
 from collections.abc import Iterator, Set
-from copy import deepcopy
 from dataclasses import dataclass
 from itertools import count
 
@@ -17,6 +16,7 @@ from sverify_cli.sql.tree import (
     arguments,
     ascending,
     become,
+    copied,
     definitions,
     expression,
     expression_text,
@@ -50,7 +50,7 @@ class Ordered:
 
 def ordered(original: Node, columns: Set[str], *, break_ties: bool) -> Ordered:
     """Ties are broken by all columns, which may not be to hand. Without that, they too follow arrival."""
-    query = deepcopy(original)
+    query = copied(original)
     _keep_names(query)
     for call in reversed([node for node in nodes(query) if aggregates(node) and macro_of(function_name(node))]):
         parameters, body = macro_of(function_name(call)) or ([], "")
@@ -93,7 +93,7 @@ class _Rewrite:
         pivots = (each["aggregates"] for each in nodes(own) if each.get("type") == "PIVOT")
         in_pivots = set(map(id, nodes(list(pivots))))
         # Calls that show values take one order, or `first(a), first(b)` would make up a row.
-        shown = [deepcopy(each) for call in totals if _shows_values(call) for each in arguments(call)]
+        shown = [copied(each) for call in totals if _shows_values(call) for each in arguments(call)]
         has_few_sums = sum(function_name(call) in SUMS for call in totals) <= _MOST_EXACT_SUMS
         for call in reversed(totals):
             self._sort_input(call, shown if may_reorder else [], may_wrap=has_few_sums and id(call) not in in_pivots)
@@ -117,7 +117,7 @@ class _Rewrite:
         if _shows_values(call) and not call["arg_orders"]:
             if counts_rows:
                 return
-            call["arg_orders"] = deepcopy(call["orders"]) if ties else []
+            call["arg_orders"] = list(map(copied, call["orders"])) if ties else []
         self._sort_input(call, ties, may_wrap=True)
 
     def _sort_input(self, call: Node, shared: list[Node], *, may_wrap: bool) -> None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from copy import deepcopy
 
 from duckdb.sqltypes import DuckDBPyType
 
@@ -16,6 +15,7 @@ from sverify_cli.sql.tree import (
     as_table,
     become,
     column_name,
+    copied,
     expression,
     function_name,
     named_table,
@@ -41,7 +41,7 @@ class Totals:
 
     def __init__(self, query: FlatQuery) -> None:
         self._query = query
-        self.plain = deepcopy(query.tree)
+        self.plain = copied(query.tree)
         """The query on its tables, with the very arithmetic of `from_totals`."""
         self._select = own = self._grouping()
         self._keys = own.groups()
