@@ -22,14 +22,14 @@ class Function:
 
 # Listing the catalog takes longer than all the rest of planning, so the commonest functions are known without it.
 _COMMON_SCALARS = (
-    *("*", "**", "/", "%", "||", "~~", "abs", "cast_to_type", "date_trunc", "lower", "replace", "round", "row"),
+    *("*", "**", "/", "%", "||", "~~", "abs", "cast_to_type", "lower", "replace", "round", "row"),
     *("trunc", "typeof"),
 )
 _COMMON = {
     **{name: Function({"aggregate"}, {"CONSISTENT"}) for name in ("avg", "count", "count_star", "max", "min", "sum")},
     **{name: Function({"scalar"}, {"CONSISTENT"}) for name in _COMMON_SCALARS},
     **{name: Function() for name in ("dense_rank", "lag", "lead", "rank", "row_number")},
-    **{name: Function({"scalar"}, {"CONSISTENT", "CONSISTENT_WITHIN_QUERY"}) for name in ("+", "-")},
+    **{name: Function({"scalar"}, {"CONSISTENT", "CONSISTENT_WITHIN_QUERY"}) for name in ("+", "-", "date_trunc")},
 }
 
 

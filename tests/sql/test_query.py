@@ -22,6 +22,7 @@ from sverify_cli.sql import functions, query, types
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.names import by_lower_case
 from sverify_cli.sql.session import Session
+from sverify_cli.store.disk import DiskTable
 from sverify_cli.values.cast import exact_cast
 from tests import oracle
 from tests.strategies import tables as any_table
@@ -192,7 +193,9 @@ def test_an_exact_sum_is_close_to_the_true_one_at_every_scale(cli):
 
 
 def test_the_common_functions_are_as_the_catalog_has_them():
-    assert {name: functions._catalog()[name] for name in functions._COMMON} == functions._COMMON
+    assert {
+        name: functions._catalog().get(name, functions.Function()) for name in functions._COMMON
+    } == functions._COMMON
 
 
 def test_text_that_is_stored_as_a_dictionary(cli):
@@ -202,7 +205,9 @@ def test_text_that_is_stored_as_a_dictionary(cli):
     table = pa.table({"n": range(3 * size), "s": words, "r": pa.StructArray.from_arrays([words], ["s"])})
     project = Project(".")
     project.init("t", pa.Table.from_batches(table.to_batches(size)))
-    assert project.snapshot("t").rows.with_dictionaries().schema.types[1] == pa.dictionary(pa.int32(), pa.string())
+    assert DiskTable(project.store, "t").read(None)[1].with_dictionaries().schema.types[1] == pa.dictionary(
+        pa.int32(), pa.string()
+    )
     assert project.query("FROM t").table.equals(table)
     sql = "SELECT s, count(*), max(n) FROM t WHERE s IS DISTINCT FROM '' GROUP BY s ORDER BY s"
     assert project.query(sql).table.equals(duckdb.from_arrow(table).query("t", sql).to_arrow_table())

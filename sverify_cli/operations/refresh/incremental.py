@@ -72,7 +72,8 @@ class Updater:
         return change
 
     def _from_totals(self, totals: Totals) -> MemoryBag | None:
-        if (stored := self._head and self._cache.load(self._head, totals.identity)) is None:
+        stored = self._cache.load(self._head, totals.identity) if self._head else None
+        if stored is None:
             raise Obstacle("its running totals are not in the cache")
         if not stored.num_columns:
             return None
@@ -117,10 +118,12 @@ class Updater:
 
     def _deltas(self, query: Node, *, adds_up: bool = False) -> Iterator[tuple[Delta, str]]:
         """Move the occurrences from old to new one at a time. Each step comes when the session has its tables."""
-        flat, changes, deltas = self._plan.flat, self._changed(), {}
+        flat, changes = self._plan.flat, self._changed()
+        deltas: dict[str, Delta] = {}
         for tag, name in flat.tables.items():
             try:
-                deltas |= {tag: Delta(flat, query, tag, adds_up=adds_up)} if name in changes else {}
+                if name in changes:
+                    deltas[tag] = Delta(flat, query, tag, adds_up=adds_up)
             except Obstacle as obstacle:
                 raise Obstacle(f"{name} passes through {obstacle}") from None
         waiting = set(deltas)
