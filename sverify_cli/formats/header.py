@@ -78,15 +78,17 @@ class Header:
         return {name: cells for name, cells in zip(self.names, columns, strict=True) if name}
 
     def strays_in(self, columns: Sequence[Cells]) -> dict[int, Stray]:
-        """The rows that are one of the `other_lines`."""
+        """The rows that are one of the `other_lines`, in any letter case."""
         found: dict[int, Stray] = {}
         for line, stray in self.other_lines:
-            pairs = [(cells.values, text) for cells, text in zip(columns, line, strict=False) if text.strip()]
-            # First by the last cell, since a byte-order mark may stand before the first.
-            rows = np.flatnonzero(as_mask(pc.equal(*pairs[-1]))) if pairs else np.empty(0, int)
-            for cells, text in zip(columns, line, strict=False) if len(rows) else ():
-                bare = pc.utf8_trim(cells.values.take(rows).fill_null(""), '\ufeff" ')
-                rows = rows[as_mask(pc.equal(bare, text.strip('" ')))]
+            pairs = [(cells.values, text) for cells, text in zip(columns, line, strict=False)]
+            # First by the length of the last name, which is quick. A byte-order mark may stand before the first.
+            values, name = max(reversed(pairs), key=lambda pair: bool(pair[1].strip()))
+            rows = np.flatnonzero(as_mask(pc.equal(pc.binary_length(values), len(name.encode()))))
+            for values, text in pairs:
+                if len(rows):
+                    bare = pc.utf8_lower(pc.utf8_trim(values.take(rows).fill_null(""), '\ufeff" '))
+                    rows = rows[as_mask(pc.equal(bare, pc.utf8_lower(text.strip('" '))))]
             found |= dict.fromkeys(rows.tolist(), stray)
         return found
 
@@ -94,7 +96,7 @@ class Header:
 def skips_to_try(naming: Naming) -> list[int]:
     """A remembered `--skip-rows` gives way to a file that has no title."""
     given = naming.options.skip_rows
-    return [naming.options.remembered.get("skip_rows", 0), 0] if given is None else [given]
+    return list(dict.fromkeys([naming.options.remembered.get("skip_rows", 0), 0])) if given is None else [given]
 
 
 def find_header(

@@ -54,8 +54,8 @@ class Naming:
         return exact | set(filter(None, (find_column(name, self.expected) for name in alike)))
 
     def is_exactly(self, row: Sequence[str]) -> bool:
-        is_as_wide = len(self.changed(row)) == len(self.expected) and len(set(row)) == len(row)
-        return bool(self.expected) and is_as_wide and len(self.known(row)) == len(self.expected)
+        width = len(self.expected)
+        return width > 0 and len(set(row)) == len(row) and len(self.changed(row)) == width == len(self.known(row))
 
     def is_header(self, row: Sequence[str]) -> bool:
         """Whether a row names all of the table's columns, or nothing else. Remembered names then give way."""

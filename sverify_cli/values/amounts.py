@@ -1,7 +1,6 @@
 """What may stand around a number's digits: separators, signs and brackets, a currency, a percent sign."""
 
 import re
-import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -27,7 +26,7 @@ _FULL_WIDTH = r"[\x{ff0c}-\x{ff0e}\x{ff10}-\x{ff19}]"
 _MAY_BE_NUMBER = re.compile(
     rf"[-+(\u2212]?\s?[\d.,'\u2019\uff0c\uff0e\s]+(?:[eE][-+]?\d+)?[-)]?|{numbers.NOT_FINITE}"
 ).fullmatch
-_CURRENCY_LETTERS = re.compile(rf"{_CODES}|US|CA|AU|NZ|HK|MX|[ACRS](?=\$)")
+_MAY_BE_MONEY = re.compile(rf"(?:[\W\d]|{numbers.NOT_FINITE}|{_CODES}|US|CA|AU|NZ|HK|MX|[ACRSeE])*+").fullmatch
 
 
 @dataclass(frozen=True)
@@ -84,16 +83,11 @@ def _hundredths(text: pa.Array, digits: Standardise) -> pa.Array:
     return pc.binary_join_element_wise(plain, "e-2", "")
 
 
-def _may_be_money(text: str) -> bool:
-    bare = "".join(each for each in _CURRENCY_LETTERS.sub("", text) if unicodedata.category(each) != "Sc")
-    return bool(re.fullmatch(r"[-+()\u2212\d.,'\u2019\s]*", bare) or _MAY_BE_NUMBER(bare))
-
-
 PLAIN = Style("", lambda text, digits: text, _MAY_BE_NUMBER)
 GROUPED = Style("grouped", lambda text, digits: digits(text), _MAY_BE_NUMBER)
 SIGNED = Style("signed", _signed_unless_code, _MAY_BE_NUMBER)
-MONEY = Style("money", _money, _may_be_money)
+MONEY = Style("money", _money, _MAY_BE_MONEY)
 ONE_CURRENCY = Style(
-    "money", _money_throughout, lambda text: text == "0" or (_may_be_money(text) and not _MAY_BE_NUMBER(text))
+    "money", _money_throughout, lambda text: text == "0" or (_MAY_BE_MONEY(text) and not _MAY_BE_NUMBER(text))
 )
 PERCENT = Style("percent", _hundredths, lambda text: text == "0" or "%" in text)

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.buffers import Ints, offsets_and_bytes
+from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes
 from sverify_cli.rows.types import ConversionError
 
 _MISSING_WORDS = ("NA", "N/A", "N.A.", "NULL", "(NULL)", "<NA>", "NONE", "NIL", "NaT")
@@ -94,9 +95,19 @@ class Cells:
     def _stripped(self) -> pa.Array:
         offsets, content = offsets_and_bytes(self.values)
         has_empty = (offsets[1:] == offsets[:-1]).sum() > self.values.null_count
-        if self.null_markers or has_empty or content.min(initial=255) <= ord(" "):
+        edges = (content.take(each, mode="clip").min() for each in (offsets[:-1], offsets[1:] - 1))
+        if self.null_markers or has_empty or (content.min(initial=255) <= ord(" ") and min(edges) <= ord(" ")):
             return nulled(pc.ascii_trim_whitespace(self.values), ["", *self.null_markers])
         return self.values
+
+
+def blank_rows(columns: Sequence[Cells]) -> Ints:
+    """Those in which each cell is empty, only spaces, or a marker."""
+    rows = np.flatnonzero(as_mask(columns[0].bare.is_null()))
+    for cells in columns[1:]:
+        if len(rows):
+            rows = rows[as_mask(cells.take(rows).bare.is_null())]
+    return rows
 
 
 def nulled(text: pa.Array, markers: Sequence[str]) -> pa.Array:
@@ -111,7 +122,7 @@ def matches(text: pa.Array, pattern: str) -> pa.Array:
 
 def may_hold(text: pa.Array, part: str) -> bool:
     """False only if no cell has it. Far quicker than a pattern."""
-    return part.encode() in offsets_and_bytes(text)[1].tobytes()
+    return part.encode() in bytes(text.buffers()[2] or b"")
 
 
 def require(flags: pa.Array) -> None:

@@ -41,6 +41,7 @@ CASES = {
         "--allow-new-columns",
         [({"a": 1.0, "b": [{"c": 1, "d": 2}]},), ({"a": 2.0, "b": None},)],
         table='{"o": {"a": 0.5, "b": [{"c": 1}]}}\n' * 2,
+        given="--input-format jsonl",
     ),
     "an optional key": Case('{"id": 1}\n{"id": 2}', "--fill-missing", [(1, None), (2, None)], table=PLAIN, never=()),
 }

@@ -58,6 +58,8 @@ ONE_READING = {
     "a total below a gap": ([NAMES, *ROWS, [], ["TOTAL", None, 23.25], ["(3 rows)"]], "is the total", SHEETS),
     "a count": ([NAMES, *ROWS, ["3 rows selected."]], "counts the rows", SHEETS),
     "a header again": ([NAMES, ANN, NAMES, BO, NAMES, CY], "repeats the header", SHEETS),
+    "a header in capitals": ([NAMES, ANN, ["ID", "Name", "PRICE"], BO, CY], "repeats the header", SHEETS),
+    "a row of spaces": ([NAMES, ANN, [" ", "  ", None], BO, CY], "is empty", SHEETS),
     "a rule below the header": ([NAMES, ["--", "----", "-----"], *ROWS], "rules off the header", SHEETS),
     "empty rows": ([NAMES, ANN, EMPTY, BO, EMPTY, CY], "is empty", SHEETS),
 }
@@ -143,6 +145,8 @@ NO_NOTICE = {
     "a table away from the corner": (workbook(s=[*[[]] * 70, [None, "id", "v"], *([None, *row] for row in AB)]), AB),
     "keys in two cases": ('[{"id": 1, "v": "a"}, {"ID": 2, "V ": "b"}]', AB),
     "keys that differ only in case": ('[{"x": 1, "X": 2}, {"X": 3}]', [(1, 2), (None, 3)]),
+    "orders with their lines": ('{"id": 1, "total": 5, "items": [{"n": 2}]}\n' * 2, [(1, 5, [{"n": 2}])] * 2),
+    "a row of quoted spaces": ('k,v\n" ",""\na,b\n', [(" ", ""), ("a", "b")]),
     "an object of nulls": ('{"a": 1}\n{"a": null}\n', [(1,), (None,)]),
 }
 
@@ -349,6 +353,12 @@ REFUSALS = {
         "one object",
         {"--records a": [(1,)], "--records in.b": [(2,)], "--input-format jsonl": [([{"n": 1}], {"b": [{"n": 2}]})]},
     ),
+    "pages": Refusal(
+        '{"at": 7, "data": [{"n": 1}], "next": "/2"}{"at": 7, "data": [{"n": 2}], "next": null}',
+        "series of pages",
+        {"--records data": [(1,), (2,)], "--input-format jsonl": [(7, [{"n": 1}], "/2"), (7, [{"n": 2}], None)]},
+    ),
+    "bare pages": Refusal('{"data": [{"n": 1}]}\n{"data": [{"n": 2}]}\n', "pages", {"--records data": [(1,), (2,)]}),
     "an API's errors": Refusal(
         '{"data": [], "errors": [{"why": "no"}]}', "one object", {"--records errors": [("no",)]}
     ),

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from os.path import commonprefix
@@ -202,9 +202,10 @@ def _require_whole_separator(sample: _Sample, row: int) -> None:
         )
 
 
-def _shared_marks(cells: Iterable[str]) -> str:
+def _shared_marks(cells: Iterator[str]) -> str:
     """The punctuation that all these cells start with."""
-    return re.split(r"[\w\s\"']", commonprefix(list(cells)))[0]  # noqa: RUF071
+    marks = re.split(r"[\w\s\"']", next(cells))[0]
+    return marks and commonprefix([marks, *cells])  # noqa: RUF071
 
 
 def _as_wide_as_rows(header: Header, body: list[list[str]], sample: _Sample, row: int) -> Header:

@@ -26,7 +26,7 @@ from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile, is_utf8
 from sverify_cli.locations.seekable import BLOCK_SIZE
 from sverify_cli.rows.buffers import Ints, as_mask, single
-from sverify_cli.values.cells import Cells, matches, nulled
+from sverify_cli.values.cells import Cells, blank_rows, matches, nulled
 
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r)")
 _AROUND = 1 << 14
@@ -140,15 +140,13 @@ class CsvBody:
         return Block(named, place, len(data), lambda row: _text(rows()[0][row].as_py()), rejects, strays, end)
 
     def _empty(self, columns: list[Cells], lines: Callable[[], pa.Array]) -> list[int]:
-        """Rows of bare separators. A row of markers is one of NULLs, and so is an empty line in a lone column."""
-        if not all(cells.values.null_count for cells in columns):
-            return []
+        """Rows of separators and spaces. A row of markers is one of NULLs, and so is an empty line in a lone column."""
         if self._width == 1:  # But for the one that SQL Server prints above its count of rows.
-            *above, last = columns[0].values[-2:].to_pylist()
+            *above, last = columns[0].values[-2:].to_pylist() or [None]
             return [len(columns[0]) - 2] if above == [None] and ROW_COUNT.fullmatch(last or "") else []
-        rows = np.flatnonzero(np.all([as_mask(cells.values.is_null()) for cells in columns], axis=0))
-        if len(rows):
-            rows = rows[as_mask(matches(lines().take(rows), f'(?:[ "]|{literal(self._syntax.delimiter)})*'))]
+        if len(rows := blank_rows(columns)):
+            filler = '[ "]' if self._dialect.quotes_nulls or "" in self._options.null else " "
+            rows = rows[as_mask(matches(lines().take(rows), f"(?:{filler}|{literal(self._syntax.delimiter)})*"))]
         return list(rows.tolist())
 
     def _split(self, data: bytes) -> list[pa.Array] | None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,11 @@ _SAYS_LAST = re.compile(r"done|islast(page)?|last|lastpage")
 _LEADS_ON = re.compile(r"(odata)?next(page)?(cursor|token|link|url|uri|offset|recordsurl)?|continuationtoken")
 _COUNTS_ALL = re.compile(r"total(count|results|rows|records|items|elements|size|entries)|odatacount")
 _PAGING = re.compile(r"page(number|size)?|perpage|limit|offset|skip|startat|previous|next|hasmore")
+_ANNOUNCES_PAGES = re.compile(f"{_SAYS_MORE.pattern}|{_LEADS_ON.pattern}|paging|pagination")
+_OF_AN_ENVELOPE = re.compile(
+    f"{_PAGING.pattern}|{_COUNTS_ALL.pattern}|{_SAYS_LAST.pattern}"
+    "|total(pages)?|count|meta(data)?|links|status|success|ok|errors"
+)
 
 
 class NoSuchPath(UnreadableInput):
@@ -97,8 +102,6 @@ class JsonWalk:
         cure = f"Correct it, or fetch the file again if it is cut off{other_cure}"
         if found := _ASIDE.match(error.doc, error.pos):
             cure = f"If lines that start with {found[1]} are comments, pass --comment '{found[1]}'"
-        elif re.search(r",\s*\Z", error.doc[max(error.pos - 80, 0) : error.pos]) and error.doc[error.pos :][:1] in "]}":
-            cure = f"A comma may not stand before a closing bracket. {cure}"
         return UnreadableInput(
             f"{self._file.label}, line {self._file.line_at(offset) + error.lineno - 1}: this is not valid JSON "
             f"({error.msg.removesuffix(' at')}).",
@@ -137,11 +140,21 @@ class JsonWalk:
         )
 
 
+def may_be_pages(keys: Sequence[str], path: str) -> bool:
+    """Whether objects with these keys say nothing of their own beside the array at `path`, or announce another page."""
+    others = [_plain(key) for key in keys if not f"{path}.".startswith(f"{key}.")]
+    return all(map(_OF_AN_ENVELOPE.fullmatch, others)) or any(map(_ANNOUNCES_PAGES.fullmatch, others))
+
+
+def _plain(key: str) -> str:
+    return re.sub(r"[\W_]", "", key.lower())
+
+
 def page_of(envelope: Any, rows: int) -> Page:
     members = dict(_scalars(envelope))
 
     def named(pattern: re.Pattern[str]) -> dict[str, Any]:
-        return {key: value for key, value in members.items() if pattern.fullmatch(re.sub(r"[\W_]", "", key.lower()))}
+        return {key: value for key, value in members.items() if pattern.fullmatch(_plain(key))}
 
     verdicts = {key: value for key, value in named(_SAYS_MORE).items() if isinstance(value, bool)}
     verdicts |= {key: not value for key, value in named(_SAYS_LAST).items() if isinstance(value, bool)}

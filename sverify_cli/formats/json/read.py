@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats import sparse
-from sverify_cli.formats.grid import Block, Grid, Reject, require_few_columns
-from sverify_cli.formats.json.document import JsonWalk, NoSuchPath
+from sverify_cli.formats.grid import AmbiguousLine, Block, Grid, Reject, require_few_columns
+from sverify_cli.formats.json.document import JsonWalk, NoSuchPath, may_be_pages
 from sverify_cli.formats.json.records import JsonFile, Keys, Passes, Records
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
@@ -46,7 +46,7 @@ def _read(file: TextFile, naming: Naming, *, may_be_one_row: bool) -> Grid:
     options, path = naming.options, _records_path(file, naming.options)
     values = JsonFile(file, path, options)
     if options.rejects is not None and not path and not values.is_array and _has_a_value_a_line(file, may_be_one_row):
-        return json_grid(file.label, partial(_lines_with_rejects, file), file.size, naming)
+        return _unless_pages(json_grid(file.label, partial(_lines_with_rejects, file), file.size, naming), file, naming)
     if not may_be_one_row and values.is_one_object and (path := _rows_inside(file, naming)):
         file.findings.note(
             "records", f"{file.label}: only its array {path!r} is read, as by --records {shlex.quote(path)}."
@@ -54,7 +54,25 @@ def _read(file: TextFile, naming: Naming, *, may_be_one_row: bool) -> Grid:
         file.findings.learned["records"] = path
         values = JsonFile(file, path, options)
     passes, keys = values.survey()
-    return replace(json_grid(file.label, passes, file.size, naming, keys), page=values.page)
+    grid = replace(json_grid(file.label, passes, file.size, naming, keys), page=values.page)
+    return grid if path else _unless_pages(grid, file, naming)
+
+
+def _unless_pages(grid: Grid, file: TextFile, naming: Naming) -> Grid:
+    """Objects that follow one another are rows, but so they look too when each is a page of an API's answer."""
+    if naming.options.input_format == "jsonl" or len(naming.known(grid.names)) == len(naming.changed(grid.names)):
+        return grid
+    walk, paths = JsonWalk(file), []
+    with suppress(UnreadableInput):  # Under --rejects the first line may be broken.
+        arrays = walk.arrays_in(walk.next_content(file.start))
+        paths = [path for path, first in arrays if first == b"{" and may_be_pages(grid.names, path)]
+    if paths:
+        raise UnreadableInput(
+            f"{file.label} may be a series of pages, each with its rows in {paths[0]!r}.",
+            AmbiguousLine.code,
+            hint=f"Pass --records {shlex.quote(paths[0])} if it is, or --input-format jsonl if each object is a row.",
+        )
+    return grid
 
 
 def _rows_inside(file: TextFile, naming: Naming) -> str | None:

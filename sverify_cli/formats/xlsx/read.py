@@ -26,7 +26,7 @@ from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import TextFile
 from sverify_cli.formats.xlsx.workbook import Area, Rows, Sheet, Workbook
-from sverify_cli.values.cells import Cells, nulled
+from sverify_cli.values.cells import Cells, blank_rows, nulled
 
 _MOST_LINES_OF_NOTES = 20
 _DECLARED_TOTALS = Stray("holds the totals of an Excel table")
@@ -165,9 +165,11 @@ def _grid(
     def place(row: int) -> Place:
         return Place(label, numbers[row] + 1, "row {}")
 
-    named, blank = header.named(columns, place), [""] * width
+    named = header.named(columns, place)
     found = {row: strays[number] for row, number in enumerate(numbers) if number in strays} | header.strays_in(columns)
-    found |= {row: EMPTY_ROW for row, cells in enumerate(body) if cells == blank and len(named) > 1}
+    found |= {
+        row: EMPTY_ROW for row in blank_rows(columns).tolist() if len(named) > 1 and not filled(_texts(body[row]))
+    }
     last_line = _before_padding(rows, 0, len(rows))
     block = Block(named, place, strays=found, last_line=lambda: last_line)
     return Grid(label, list(named), lambda: iter([lambda: block]))
