@@ -30,6 +30,8 @@ from .operations.settings import Guards as Guards
 from .operations.settings import Settings as Settings
 from .operations.status import ProjectStatus as ProjectStatus
 from .operations.status import TableStatus as TableStatus
+from .operations.sync.comparison import SyncResult as SyncResult
+from .operations.sync.comparison import TableSync as TableSync
 from .operations.transaction import Failure as Failure
 from .operations.transaction import TableChange as TableChange
 from .operations.transaction import TransactionResult as TransactionResult

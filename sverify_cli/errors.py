@@ -72,9 +72,10 @@ class Damaged(SverifyError):
     """A file of the store is missing or is not what was written."""
 
     code = "damaged"
+    cure = "`sverify-cli verify` lists all damage, and with --repair mends it from a remote."
 
     def __init__(self, path: object, fault: str) -> None:
-        super().__init__(f"{path} {fault}.", hint="Restore it from a backup; `sverify-cli verify` lists all damage.")
+        super().__init__(f"{path} {fault}.", hint=self.cure)
         self.path = str(path)
         self.fault = fault
 

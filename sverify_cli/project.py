@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from sverify_cli.operations.refresh.report import RefreshReport
     from sverify_cli.operations.sides import Comparable
     from sverify_cli.operations.status import ProjectStatus
+    from sverify_cli.operations.sync.comparison import SyncResult
     from sverify_cli.operations.transaction import TransactionResult
     from sverify_cli.operations.write.write import WriteResult
     from sverify_cli.static_source import StaticSource
@@ -641,11 +642,33 @@ class Project:
 
     # Upkeep
 
-    def verify(self, name: str | None = None, *, full: bool = False) -> list[Verification]:
-        """Look for damage in one table, or in all."""
+    def verify(
+        self, name: str | None = None, *, full: bool = False, repair: bool = False, remote: FilePath | None = None
+    ) -> list[Verification]:
+        """Look for damage in one table, or in all. `repair` mends it from `remote`, or from the one last used."""
         from sverify_cli.store.verify import verify
 
+        if repair:
+            from sverify_cli.operations.sync.repair import verify_and_repair
+
+            return verify_and_repair(self.store, self._names(name), remote, full=full)
+        if remote is not None:
+            raise UsageError("--from names the remote to repair from.", hint="Add --repair.")
         return [verify(self.store, each, full=full) for each in self._names(name)]
+
+    def push(self, remote: FilePath | None = None, *, prune: bool = False, dry_run: bool = False) -> SyncResult:
+        """Send what a directory or `s3://` prefix lacks. `prune` removes there what was dropped or collected here."""
+        from sverify_cli.operations.sync.push import push
+
+        return push(self.store, remote, prune=prune, dry_run=dry_run)
+
+    def pull(
+        self, remote: FilePath | None = None, *, theirs: Sequence[str] = (), at: int | None = None, dry_run: bool = False
+    ) -> SyncResult:
+        """Fetch what the project lacks. The remote's side wins for the tables in `theirs`. `at` is an earlier push."""
+        from sverify_cli.operations.sync.pull import pull
+
+        return pull(self.store, remote, theirs=as_list(theirs), at=at, dry_run=dry_run)
 
     def gc(
         self,

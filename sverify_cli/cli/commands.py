@@ -42,6 +42,7 @@ JOBS: dict[str, dict[str, dict[str, str | None]]] = {
             "publish": "publish.publish",
         },
         "Look after a project": {"status": "monitoring.status", "verify": "upkeep.verify", "gc": "upkeep.gc"},
+        "Back it up and share it": {"push": "sync.push", "pull": "sync.pull"},
     },
     "source": {
         "Commands": {

@@ -17,6 +17,10 @@ def verify(
     app: Invocation,
     name: AnyName = None,
     full: Annotated[bool, Option("--full", help="Also recompute every kept version's digest from its rows.")] = False,
+    repair: Annotated[bool, Option("--repair", help="Replace what is damaged or missing with a remote's copy.")] = False,
+    remote: Annotated[
+        str | None, Option("--from", metavar="REMOTE", help="The remote for --repair. Default: the one last used.")
+    ] = None,
 ) -> int:
     """Check the log and every file's checksum.
 
@@ -24,15 +28,17 @@ def verify(
 
     Example:
       sverify-cli verify --full
+      sverify-cli verify --repair --from s3://acme/tables
     """
-    reports = app.project.verify(name, full=full)
+    reports = app.project.verify(name, full=full, repair=repair, remote=remote)
     lines: list[Line] = []
     for report in reports:
-        if not report.ok or not app.output.is_quiet:
+        if not report.ok or report.repaired or not app.output.is_quiet:
             verdict = ("ok", "green") if report.ok else ("DAMAGED", "bold red")
             lines.append(
                 [f"{report.name}: ", verdict, f"; {report.versions} version(s) and {report.files} data file(s) checked"]
             )
+        lines += [[f"  {path} was repaired"] for path in report.repaired]
         lines += [[f"  {path} {fault}"] for path, fault in report.damage.items()]
     tables = [
         asdict(report) | {"damage": [{"path": path, "fault": fault} for path, fault in report.damage.items()]}

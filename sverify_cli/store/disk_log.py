@@ -21,6 +21,19 @@ def entry_file(sequence: int) -> str:
     return f"log/{sequence:020}.json"
 
 
+def parse_entry(content: bytes, path: Path, sequence: int, rewritten: dict[str, dict[str, Any]]) -> Entry:
+    stored = parse_checksummed(content, path)
+    try:
+        if files := rewritten.get(stored["checksum"]):
+            stored["contents"] |= files
+        entry = Entry.parse(upgraded_entry(stored))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise Damaged(path, f"is not a valid log entry ({error})") from None
+    if entry.sequence != sequence:
+        raise Damaged(path, f"holds entry {entry.sequence}")
+    return entry
+
+
 class DiskLog(Log):
     def __init__(self, name: str, layers: Layers) -> None:
         self.name = name
@@ -111,16 +124,7 @@ class DiskLog(Log):
         content, path = self._located(entry_file(sequence))
         if content is None:
             raise Damaged(path, "is missing")
-        stored = parse_checksummed(content, path)
-        try:
-            if files := self.rewritten().get(stored["checksum"]):
-                stored["contents"] |= files
-            entry = Entry.parse(upgraded_entry(stored))
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise Damaged(path, f"is not a valid log entry ({error})") from None
-        if entry.sequence != sequence:
-            raise Damaged(path, f"holds entry {entry.sequence}")
-        return entry
+        return parse_entry(content, path, sequence, self.rewritten())
 
     def read(self, sequence: int, head: Entry) -> Entry:
         try:

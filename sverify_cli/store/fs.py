@@ -47,6 +47,17 @@ def write(path: Path, parts: Iterable[Any]) -> None:
             file.write(part)
 
 
+def write_large(path: Path, chunks: Iterable[bytes]) -> None:
+    """Durably, with the disk at work while the next chunk is fetched."""
+    with NewFile(path) as file:
+        offset = 0
+        for chunk in chunks:
+            file.write(chunk)
+            file.start_flushing(offset)
+            offset += len(chunk)
+    sync(path)
+
+
 def write_durably(path: Path, content: bytes) -> None:
     write(path, [content])
     sync(path)

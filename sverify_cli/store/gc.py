@@ -140,12 +140,12 @@ def _stale_files(oldest_first: list[Entry]) -> set[DataFile]:
     """The files of kept versions that may hold rows of none of them."""
     sound: set[DataFile] = set()
     stale: set[DataFile] = set()
-    for entry in oldest_first:
+    for previous, entry in zip([None, *oldest_first], oldest_first, strict=False):
         files = set(entry.contents.files)
         if sum(file.rows for file in entry.contents.files) == entry.contents.rows:
             sound |= files
-        elif entry is oldest_first[0] or entry.operation == "restore":
-            stale |= files - sound
+        elif not previous or entry.operation == "restore" or entry.contents.snapshot != previous.contents.snapshot:
+            stale |= files - sound  # The last is a version that was pulled from a project with other files.
         else:
             sound |= files - stale  # What a commit wrote has only its own rows, and those of the version before.
     return stale - sound

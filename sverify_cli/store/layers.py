@@ -16,6 +16,8 @@ from sverify_cli.store.names import NAME
 
 TRANSACTION_ID = "locks/.transaction"
 """A stage's own. In the project, that of the last one to be committed."""
+REMOTES = "REMOTES"
+"""What push and pull remember. A pull commits it with its tables."""
 
 _Result = TypeVar("_Result")
 
@@ -91,8 +93,9 @@ class Layers:
                 fs.make_directory(self.state / "cache", durable=False)
                 fs.remove(self.state / "cache" / name)
                 fs.rename(source / "cache" / name, self.state / "cache" / name)
-        if fs.exists(source / TRANSACTION_ID):
-            fs.rename(source / TRANSACTION_ID, self.state / TRANSACTION_ID)
+        for name in (REMOTES, TRANSACTION_ID):
+            if fs.exists(source / name):
+                fs.rename(source / name, self.state / name)
         if fs.exists(tables):
             fs.sync(tables)
         fs.remove(source)
@@ -118,7 +121,7 @@ def _move_files(source: Path, table: Path) -> None:
             for name in fs.names(source / part):
                 fs.rename(source / part / name, table / part / name)
             fs.sync(table / part)
-    for names in (("SETTINGS", "SQL"), ("HEAD",)):
+    for names in (("KEPT", "SETTINGS", "SQL"), ("HEAD",)):
         for name in (name for name in names if fs.exists(source / name)):
             fs.rename(source / name, table / name)
         fs.sync(table)

@@ -22,6 +22,8 @@ class Verification:
     files: int = 0
     damage: dict[str, str] = field(default_factory=dict)
     """What is wrong, by path."""
+    repaired: list[str] = field(default_factory=list)
+    """The files that `--repair` has replaced."""
 
     @property
     def ok(self) -> bool:

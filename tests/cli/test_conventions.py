@@ -89,6 +89,7 @@ def test_every_command_speaks_json(orders):
         "contract schema": "",
         "publish": "v delta",
         "transaction": "true",
+        **dict.fromkeys(["push", "pull"], "remote"),
         "source drop": "t --yes",
     }
     assert commands.keys() | {"", "source", "contract"} == set(map(" ".join, command_paths()))

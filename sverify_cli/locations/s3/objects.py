@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _URL = re.compile(r"s3://?([a-z0-9._-]+)(?:/([^\ud800-\udfff]*))?", re.IGNORECASE)
 _CONFLICT_RETRIES = 4
+_NAMES = "[Contents[].Key, CommonPrefixes[].Prefix][]"
 
 
 class StoredObject(TreeLocation):
@@ -72,8 +73,17 @@ class StoredObject(TreeLocation):
                 return False
 
     def names(self) -> list[str]:
-        keys = self._listing("[Contents[].Key, CommonPrefixes[].Prefix][]", Delimiter="/")
+        keys = self._listing(_NAMES, Delimiter="/")
         return [name for key in keys if (name := key.removeprefix(self._prefix).removesuffix("/"))]
+
+    def first_names(self) -> Iterator[str]:
+        """`names` in S3's order, a few at a time, for a caller who stops early."""
+        with self.bucket.asking(f"cannot list {self}") as client:
+            pages = client.get_paginator("list_objects_v2").paginate(
+                Bucket=self.bucket.name, Prefix=self._prefix, Delimiter="/", PaginationConfig={"PageSize": 10}
+            )
+            keys = filter(None, pages.search(_NAMES))
+            yield from (name for key in keys if (name := key.removeprefix(self._prefix).removesuffix("/")))
 
     def parents(self) -> list[Self]:
         parts = self.key.split("/") if self.key else []
@@ -118,8 +128,15 @@ class StoredObject(TreeLocation):
         with TemporaryFile() as file:
             yield file
             file.seek(0)
-            with self.bucket.asking(f"cannot write {self}") as client:
-                client.upload_fileobj(file, self.bucket.name, self.key)
+            self.upload(file)
+
+    def upload(self, content: IO[bytes]) -> None:
+        with self.bucket.asking(f"cannot write {self}") as client:
+            client.upload_fileobj(content, self.bucket.name, self.key)
+
+    def remove(self) -> None:
+        with self.bucket.asking(f"cannot remove {self}") as client:
+            client.delete_object(Bucket=self.bucket.name, Key=self.key)
 
     def create(self, content: IO[bytes]) -> None:
         """A conflict says only that another request for the key was under way, which may yet fail."""

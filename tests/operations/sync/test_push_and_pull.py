@@ -1,0 +1,345 @@
+import json
+import random
+import shutil
+import stat
+from pathlib import Path
+
+import pytest
+
+from sverify_cli import Changes, Project
+from sverify_cli.operations.sync import push
+from sverify_cli.store.remote.backends import Directory, Prefix
+from tests.operations.sync.sides import PEOPLE, Machine, files_in, spelled_out
+from tests.store.test_released import RELEASED
+from tests.support import write
+
+only_a_directory = pytest.mark.parametrize("remote", ["directory"], indirect=True)
+
+
+@pytest.fixture(params=["packed", "loose"])
+def either_size(request, monkeypatch):
+    if request.param == "loose":
+        monkeypatch.setattr(push, "_LARGEST_PACKED", 0)
+
+
+def test_a_pulled_project_is_the_same_and_carries_on(a, b, remote, either_size):
+    a.init("t", "--key id")
+    a.add("t", 200, 201)
+    a("refresh", write("a/v.sql", "-- requires t: id <> 7\n-- on_violation: quarantine\nFROM t"))
+    a("refresh", write("a/v.sql", "-- requires t: id <> 7\n-- on_violation: quarantine\n-- Reworded.\nFROM t"))
+    a("changes t --cursor cursor.json --or-start")
+    a("publish t sqlite:///shop.db")
+    a("apply t --insert-row 1,again", status=3)
+    assert a.actions("push", remote) == {"t": "created", "v": "created"}
+    assert b.actions("pull", remote) == {"t": "created", "v": "created"}
+    assert files_in(b.tables) == files_in(a.tables)
+    assert {"t/SETTINGS", "v/SQL"} < files_in(b.tables).keys()
+    assert b("status t --json", status=1).json["tables"][0]["state"] == "refused"
+    b("verify --full")
+
+    b.add("t", 202)
+    assert b("changes t --cursor cursor.json").out.splitlines()[1:] == ["insert,202,person-202-"]
+    b("publish t sqlite:///shop.db")
+    assert b("refresh v --json").json["views"][0]["mode"] == "incremental"
+    assert b.actions("push") == a.actions("pull") == {"t": "updated", "v": "updated"}
+    assert a.state() == b.state()
+    assert a.actions("push") == b.actions("pull") == {}
+
+
+@pytest.mark.parametrize("store", sorted(RELEASED.iterdir()), ids=lambda path: path.name)
+def test_released_stores_can_be_pushed(a, b, remote, store):
+    shutil.copytree(store, "a")
+    a("push", remote)
+    b("pull", remote)
+    b("verify --full")
+    assert a.state() == b.state()
+    for reference, digest in json.loads((store / "digests.json").read_text()).items():
+        assert b("digest", reference).out.strip() == digest
+
+
+def test_work_on_different_tables_merges(a, b, shared):
+    a.add("t", 200)
+    b("source set u --key id")
+    b.init("new")
+    a("push")
+    assert b.actions("push") == {"new": "created", "t": "skipped", "u": "updated"}
+    assert a.actions("pull") == {"new": "created", "u": "updated"}
+    b("pull")
+    assert a.state() == b.state()
+    a("source set u --unset key")
+    assert a.actions("pull") == {"u": "skipped"}
+    a("push")
+    b("pull")
+    assert not b.project.settings("u").key
+
+
+def test_journals_merge(a, b, shared):
+    for machine in (a, b):
+        machine("apply t --delete-row 999,x", status=3)
+    a.add("t", 200)
+    for step in (lambda: a("push"), lambda: b("push"), lambda: a("pull"), lambda: b("pull")):
+        step()
+    assert files_in(a.tables / "t/journal") == files_in(b.tables / "t/journal")
+    assert len(files_in(a.tables / "t/journal")) == 2
+    a("gc --keep 1")
+    left = files_in(a.tables / "t/journal")
+    a("pull")
+    assert files_in(a.tables / "t/journal") == left == {}
+
+
+WRITES = {
+    "version": lambda machine, number: machine.add("t", 200 + number),
+    "versions": lambda machine, number: machine.add("t", 300 + number, 400),
+    "settings": lambda machine, number: machine(f"source set t --max-delete {number + 1}"),
+    "anew": lambda machine, number: (machine("source drop t --yes"), machine.init("t")),
+    "other case": lambda machine, number: (machine("source drop t --yes"), machine.init("T")),
+}
+
+
+@only_a_directory
+@pytest.mark.parametrize("there", WRITES)
+@pytest.mark.parametrize("here", ["version", "versions", "settings", "anew"])
+def test_writes_to_one_table_on_both_sides_are_refused(a, b, shared, here, there):
+    WRITES[there](a, 0)
+    a("push")
+    WRITES[here](b, 1)
+    b.add("u", 200)
+    before, ours = shared.files(), b.project.entry("t")
+    for command in ("push", "push --prune", "pull", "pull --dry-run"):
+        assert f"v{ours.version}" in b.refused(command, "diverged")
+    assert shared.files() == before
+
+    assert b.actions("pull --theirs t")["t_ours"] == "kept"
+    assert b.project.entry("t_ours") == ours
+    b("verify --full")
+    b("push")
+    a("pull")
+    assert a.state() == b.state()
+
+
+def test_a_drop_stays_until_a_prune_and_does_not_come_back(a, b, c, shared):
+    before = shared.files()
+    a("source drop t --yes")
+    assert a.actions("push") == a.actions("pull") == {"t": "skipped"}
+    assert (shared.files(), a.project.tables()) == (before, ["u"])
+    assert a.actions("push --prune") == {"t": "removed"}
+    assert b.actions("push") == b.actions("pull") == {"t": "skipped"}
+    assert b.project.tables() == ["t", "u"]
+    assert c.actions("pull", shared) == {"u": "created"}
+    assert not [name for name in shared.files() if "/t." in name]
+    b.add("t", 200)
+    b.refused("push", "diverged")
+    assert b.actions("pull --theirs t") == {"t_ours": "kept"}
+
+
+def test_a_drop_can_be_taken_back_and_prunes_nobody_elses_work(a, b, shared):
+    a("source drop t --yes")
+    b.add("t", 200)
+    b.init("new")
+    b("push")
+    a.refused("push --prune", "diverged")
+    a.refused("pull --theirs tt", "no-table", 2)
+    a("pull --theirs t")
+    assert a.state() == b.state()
+
+
+def test_a_table_made_anew_replaces_another_machines_only_on_request(a, b, c, shared):
+    old = a.state()
+    a("source drop t --yes")
+    a.init("t")
+    assert "pull --at 1" in a("push").out
+    b.refused("pull", "diverged")
+    b("pull --theirs t")
+    assert b.project.entry("t") == a.project.entry("t")
+    c("pull --at 1", shared)
+    assert c.state() == old
+
+
+def test_gc_removes_nothing_there_until_a_prune(a, b, c, remote, either_size):
+    a.init("t")
+    a("apply t --delete-row 7,person-7-")
+    a("push", remote)
+    a("gc --keep 1")
+    a.add("t", 200)
+    a("push")
+    a("pull")
+    assert b"person-7-" not in spelled_out(a.files())
+    b("pull", remote)
+    b("verify --full")
+    assert len(b.project.source("t@0").table) == 100
+
+    assert a("push --prune --json").json["removed_files"]
+    assert b"person-7-" not in spelled_out(remote.files())
+    assert b"person-8-" in spelled_out(remote.files())
+    c.refused(f"pull {remote} --at 1", "collected", 2)
+    c("pull", remote)
+    c("verify --full")
+    assert c.state() == a.state()
+    before = remote.files()
+    a("push --prune")
+    assert remote.files() == before
+
+    b("pull")
+    b.add("t", 201)
+    b("push")
+    b("verify --full")
+    assert len(b.project.source("t@0").table) == 100
+    assert b"person-7-" not in spelled_out(remote.files())
+
+
+def test_versions_that_were_collected_before_they_were_pushed(a, b, c, shared):
+    before, old = shared.files(), a.state()
+    a.forget("t", 7)
+    assert "pull --at 1" in a("push").out
+    assert before.items() < shared.files().items()
+    assert "oldest version kept is now v1" in b("pull").out
+    b("verify --full")
+    assert b.state() == a.state()
+    b.refused("pull --at 1", "usage", 2)
+    c("pull --at 1", shared)
+    assert c.state() == old
+
+
+@pytest.mark.parametrize("is_pruned_first", [False, True])
+def test_a_patch_from_another_machine_brings_no_forgotten_row_back(a, b, shared, is_pruned_first):
+    a("source drop u --yes")
+    a("apply t --delete-row 7,person-7-")
+    a("push --prune")
+    b("pull")
+    a("gc --keep 1")
+    b.add("t", 200)
+    if is_pruned_first:
+        a("push --prune")
+        assert "gc t --keep 2" in b.refused("push", "pruned")
+        b("gc t --keep 2")
+    b("push")
+    if not is_pruned_first:
+        a.refused("push --prune", "behind")
+    a("pull")
+    a("push --prune")
+    a("verify --full")
+    assert a.project.source("t").table == b.project.source("t").table
+    assert b"person-7-" not in spelled_out(a.files()) + spelled_out(shared.files())
+
+
+@only_a_directory
+@pytest.mark.parametrize("seed", range(4))
+def test_any_order_of_work_leaves_every_side_whole(cli, a, b, shared, seed, monkeypatch):
+    monkeypatch.setattr(push, "_MOST_SMALL_PACKS", 3)
+    chance, digests = random.Random(seed), {0: a.project.entry("t").contents.digest}
+    for step in range(14):
+        machine = chance.choice([a, b])
+        machine("pull")
+        for number in range(chance.randrange(3)):
+            machine.add("t", 1000 + 10 * step + number)
+        if chance.random() < 0.2:
+            machine("restore t@previous", status=None)
+        if chance.random() < 0.4:
+            machine(f"gc --keep {chance.randint(1, 4)}")
+        machine("push --prune" if chance.random() < 0.4 else "push")
+        digests |= {entry.version: entry.contents.digest for entry in machine.project.log("t")}
+        (fresh := Machine(cli, f"fresh-{step}"))("pull", shared)
+        assert {entry.version: entry.contents.digest for entry in fresh.project.log("t")} == digests
+        fresh("verify --full")
+        machine("verify --full")
+
+
+def test_a_dry_run_tells_what_a_run_does_and_changes_nothing(a, b, remote):
+    a.init("t")
+    for machine, command in [(a, "push"), (b, "pull"), (a, "push --prune"), (b, "pull")]:
+        before = remote.files(), machine.files()
+        foretold = machine(f"{command} {remote} --dry-run --json").json
+        assert (remote.files(), machine.files()) == before
+        assert foretold["files"]
+        assert machine(f"{command} {remote} --json").json == foretold | {"dry_run": False}
+        if command == "pull":
+            a.forget("t", a.project.entry("t").version)
+
+
+def test_requests_do_not_grow_with_the_history(a, b, remote, monkeypatch):
+    calls = []
+    for backend in (Directory, Prefix):
+        for method in ("reading", "names", "walk", "write"):
+            real = getattr(backend, method)
+            monkeypatch.setattr(backend, method, lambda *args, real=real, **more: calls.append(args) or real(*args, **more))
+
+    def requests(machine, *command):
+        calls.clear()
+        machine(*command)
+        return len(calls)
+
+    a.init("t")
+    source = a.project.source("t")
+    for number in range(100):
+        source.apply(Changes([(1000 + number, "x")]))
+    assert requests(a, "push", remote) == 4
+    for number in range(20):
+        source.apply(Changes([(2000 + number, "x")]))
+        sent = a.project.push()
+        assert (sent.files, sent.bytes < 10_000 or number == 15) == (1, True)
+    assert requests(a, "push") == 2
+    assert requests(b, "pull", remote) < 10
+    assert requests(b, "pull") == 2
+    assert files_in(a.tables) == files_in(b.tables)
+
+
+@only_a_directory
+def test_the_last_remote_is_found_after_a_move(cli, a, shared):
+    Path("both").mkdir()
+    for name in ("a", "remote"):
+        shutil.move(name, "both")
+    assert Project("both/a").push().remote == str(Path("both/remote").resolve())
+    shutil.move("both/a", "alone")
+    assert Project("alone").push().remote == str(Path("both/remote").resolve())
+    shutil.rmtree("both/remote")
+    Machine(cli, "alone").refused("push", "no-remote", 2)
+    assert Machine(cli, "alone").actions("push both/remote") == {"t": "created", "u": "created"}
+
+
+def test_what_is_no_remote(a, b, remote):
+    a.init("t")
+    a.refused("push", "no-remote", 2)
+    b.refused(f"pull {remote}", "no-remote", 2)
+    assert not b.directory.exists()
+    Path("remote").mkdir()
+    remote.put("notes.txt", b"mine")
+    for command in (f"push {remote}", f"pull {remote}", "push a/.sverify/x", f"push {write('file', '')}"):
+        a.refused(command, "not-a-remote", 2)
+    a.refused("push -", "usage", 2)
+    assert remote.files() == {"notes.txt": b"mine"}
+
+
+@only_a_directory
+def test_not_inside_a_transaction(a, shared, monkeypatch):
+    with a.project.transaction() as staged, monkeypatch.context() as patch:
+        patch.setenv("SVERIFY_TRANSACTION", staged.environment["SVERIFY_TRANSACTION"])
+        for command in ("push", "pull", "verify --repair"):
+            a.refused(command, "in-transaction", 2)
+
+
+@only_a_directory
+@pytest.mark.parametrize("when", ["from the start", "later"])
+def test_a_private_table_stays_private(a, b, remote, when):
+    def open_to_others(pattern):
+        return [bool(stat.S_IMODE(path.stat().st_mode) & 0o077) for path in sorted(Path().glob(pattern))]
+
+    Path(write("secret.csv", PEOPLE)).chmod(0o600 if when == "from the start" else 0o644)
+    a("source init secret secret.csv")
+    a.init("usual")
+    if when == "later":
+        a("push", remote)
+        b("pull", remote)
+        (a.tables / "secret/data").chmod(0o700)
+    a("push", remote)
+    b("pull", remote)
+    for pattern in ("remote/sverify-objects/*", "b/.sverify/tables/*/data", "b/.sverify/cache/*"):
+        assert open_to_others(pattern) == [False, True]
+
+
+@only_a_directory
+def test_neither_loads_pyarrow(cli, a, shared, monkeypatch):
+    a.add("t", 200)
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    for command in ("--project a push", "--project b pull"):
+        result = cli.process(command)
+        assert ("t: updated, v0→v1" in result.out, " typer\n" in result.err, "pyarrow" in result.err) == (True, True, False)
