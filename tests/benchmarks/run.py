@@ -11,6 +11,7 @@ from pathlib import Path
 from files import diffs, json_files, widths
 from measure import Job, compare, copy, from_state, heading, ours, peer, remove, require_lines, run, script
 from releases import against_release
+from remotes import remotes
 from transactions import transactions
 from views import views
 
@@ -20,7 +21,7 @@ AGGREGATES = {
     "4 groups": "SELECT status, count(*), sum(amount), max(day) FROM t GROUP BY status",
     "2,000 groups": "SELECT day, count(*), sum(amount), avg(amount) FROM t GROUP BY day",
 }
-PARTS = ("start-up", "tables", "views", "diff", "json", "widths", "nights", "transactions")
+PARTS = ("start-up", "tables", "views", "diff", "json", "widths", "nights", "transactions", "remotes")
 
 
 def table_size():
@@ -185,6 +186,7 @@ def main():
         "json": partial(json_files, options.file_rows, options.repeat),
         "widths": partial(widths, options.repeat),
         "transactions": partial(transactions, options.versions, options.file_rows, options.repeat),
+        "remotes": partial(remotes, int(options.rows.split(",")[-1]), options.versions, options.repeat),
         "nights": partial(many_nights, options.file_rows, options.nights, options.repeat),
     }
     if options.release:
