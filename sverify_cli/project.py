@@ -663,7 +663,12 @@ class Project:
         return push(self.store, remote, prune=prune, dry_run=dry_run)
 
     def pull(
-        self, remote: FilePath | None = None, *, theirs: Sequence[str] = (), at: int | None = None, dry_run: bool = False
+        self,
+        remote: FilePath | None = None,
+        *,
+        theirs: Sequence[str] = (),
+        at: int | None = None,
+        dry_run: bool = False,
     ) -> SyncResult:
         """Fetch what the project lacks. The remote's side wins for the tables in `theirs`. `at` is an earlier push."""
         from sverify_cli.operations.sync.pull import pull

@@ -17,7 +17,9 @@ def verify(
     app: Invocation,
     name: AnyName = None,
     full: Annotated[bool, Option("--full", help="Also recompute every kept version's digest from its rows.")] = False,
-    repair: Annotated[bool, Option("--repair", help="Replace what is damaged or missing with a remote's copy.")] = False,
+    repair: Annotated[
+        bool, Option("--repair", help="Replace what is damaged or missing with a remote's copy.")
+    ] = False,
     remote: Annotated[
         str | None, Option("--from", metavar="REMOTE", help="The remote for --repair. Default: the one last used.")
     ] = None,

@@ -24,7 +24,7 @@ from sverify_cli.store.entry import Arrival, Entry, Input, Operation, current_us
 from sverify_cli.store.moments import now, stored_moment
 
 KEPT_FOR = timedelta(days=400)
-_NAME = re.compile(r"(?P<sequence>[0-9]{20})-(?P<event>(?P<nanoseconds>[0-9]{20})-[0-9a-f]{8})\.json")
+EVENT_NAME = re.compile(r"(?P<sequence>[0-9]{20})-(?P<event>(?P<nanoseconds>[0-9]{20})-[0-9a-f]{8})\.json")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def events(log: DiskLog, since: int = 0) -> Iterator[Event]:
 def _named_events(log: DiskLog, since: int) -> Iterator[tuple[str, Event]]:
     seen = set()
     with suppress(OSError):
-        for name in filter(None, map(_NAME.fullmatch, sorted(log.listed("journal"), reverse=True))):
+        for name in filter(None, map(EVENT_NAME.fullmatch, sorted(log.listed("journal"), reverse=True))):
             if int(name["sequence"]) < since:
                 return
             if name["event"] not in seen:
@@ -121,7 +121,7 @@ def _last_delivered(log: DiskLog, head: Entry) -> Entry:
 
 
 def is_expired(file_name: str, oldest_kept_sequence: int) -> bool:
-    name = _NAME.fullmatch(file_name)
+    name = EVENT_NAME.fullmatch(file_name)
     if name is None:
         return True
     age = time.time() - int(name["nanoseconds"]) / 1e9
@@ -142,5 +142,5 @@ def garbage(log: DiskLog, head: Entry, oldest_kept: Entry) -> list[Path]:
         path
         for path in (paths if fs.is_real_directory(log.directory / "journal") else ())
         if is_expired(path.name, oldest_kept.sequence)
-        and (_NAME.fullmatch(path.name) or fs.modified(path) < an_hour_ago)
+        and (EVENT_NAME.fullmatch(path.name) or fs.modified(path) < an_hour_ago)
     ]

@@ -35,7 +35,9 @@ def remotes(rows, versions, repeat):
         run(script("make_data.py", "history", versions))
         first_time(f"{versions:,} versions")
         print(f"\nThe {versions:,} versions are {len(files_in('remote')):,} files in the remote.")
-    print(f"\nAn `apply` added {added / 1000:,.1f} kB to the table, and its `push` {sent / 1000:,.1f} kB to the remote.")
+    print(
+        f"\nAn `apply` added {added / 1000:,.1f} kB to the table, and its `push` {sent / 1000:,.1f} kB to the remote."
+    )
 
 
 def files_in(directory):

@@ -149,12 +149,16 @@ class _Push:
         new_events = sound_events({path: ours.log.file(path) for path in ours.events() - known})
         events = new_events.keys() | (known if wanted is None else ours.unexpired(known))
         if events != known:
-            listed = replace(listed, notes=listed.notes | {"JOURNAL": self._note(table, "JOURNAL", journal_note(events))})
+            listed = replace(
+                listed, notes=listed.notes | {"JOURNAL": self._note(table, "JOURNAL", journal_note(events))}
+            )
         wanted = wanted and wanted | events
         repacked = self._to_repack(table, wanted, adds=bool(entries or data or new_events))
         with progress(f"pushing {ours.state.name}", sum(file.size for file in data.values())) as advance:
             large = [file for file in data.values() if file.size > _LARGEST_PACKED]
-            for_each(lambda file: self._send(table, file.sha256, file.size, advancing(ours.chunks(file), advance)), large)
+            for_each(
+                lambda file: self._send(table, file.sha256, file.size, advancing(ours.chunks(file), advance)), large
+            )
 
             def members() -> Iterator[tuple[str, bytes]]:
                 holders = {path: pack for pack in repacked for path in self._remote.members(pack)}

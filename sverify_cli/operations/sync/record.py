@@ -41,7 +41,9 @@ class Record:
     def locate(self, given: FilePath | None) -> TreeLocation:
         if given is None:
             if self._last is None:
-                raise UsageError("this project has no remote yet.", "no-remote", hint="Name a directory or an s3:// URL.")
+                raise UsageError(
+                    "this project has no remote yet.", "no-remote", hint="Name a directory or an s3:// URL."
+                )
             nearby = Path(os.path.normpath(self._root / self._last.get("relative", "")))
             given = nearby if "relative" in self._last and fs.exists(nearby / INDEXES) else self._last["location"]
         location = locate_directory(given, "a remote")
@@ -64,9 +66,13 @@ class Record:
     def common(self, index: Index) -> States:
         known = self._remotes.get(index.id, {})
         theirs = {key: listed.state for key, listed in index.tables.items()}
-        common, offered = ({k: State(**each) for k, each in known.get(part, {}).items()} for part in ("common", "offered"))
+        common, offered = (
+            {k: State(**each) for k, each in known.get(part, {}).items()} for part in ("common", "offered")
+        )
         if index.number < self.last_seen(index):  # It has lost pushes, which nobody meant as a change.
-            return {key: state for key, state in theirs.items() if key in common and common[key].table_id == state.table_id}
+            return {
+                key: state for key, state in theirs.items() if key in common and common[key].table_id == state.table_id
+            }
         return common | {key: state for key, state in offered.items() if theirs.get(key) == state}
 
     def note(self, index: Index, common: States, offered: States | None = None) -> None:

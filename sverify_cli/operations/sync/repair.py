@@ -20,7 +20,9 @@ from sverify_cli.store.verify import Verification, verify
 from sverify_cli.words import FilePath
 
 
-def verify_and_repair(project: ProjectDirectory, names: list[str], given: FilePath | None, *, full: bool) -> list[Verification]:
+def verify_and_repair(
+    project: ProjectDirectory, names: list[str], given: FilePath | None, *, full: bool
+) -> list[Verification]:
     project.require_no_transaction("verify --repair")
     with opened(project, given) as remote:
         if not (index := remote.index(remote.newest())).number:

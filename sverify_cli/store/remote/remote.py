@@ -161,7 +161,9 @@ class Remote:
     def _spooled(self, pack: str, content: bytes) -> Iterator[tuple[str, tuple[int, int]]]:
         try:
             members = (archive := zipfile.ZipFile(io.BytesIO(content))).infolist()
-            if any(each.compress_type for each in members) or sum(each.compress_size for each in members) > len(content):
+            if any(each.compress_type for each in members) or sum(each.compress_size for each in members) > len(
+                content
+            ):
                 raise ValueError
             for member in members:
                 yield member.filename, (self._spool.tell(), self._spool.write(archive.read(member)))

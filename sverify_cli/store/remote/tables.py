@@ -125,7 +125,10 @@ class History:
 
 
 def _follows(entry: Entry, previous: Entry) -> bool:
-    return (entry.previous, entry.table_id) == (previous.checksum, previous.table_id) and entry.version > previous.version
+    return (entry.previous, entry.table_id) == (
+        previous.checksum,
+        previous.table_id,
+    ) and entry.version > previous.version
 
 
 class LocalTable:
@@ -162,7 +165,7 @@ class LocalTable:
     def chunks(self, file: DataFile) -> Iterator[bytes]:
         path = self.log.path(file.path)
         try:
-            with open(fs.open_descriptor(path), "rb") as opened:
+            with path.open("rb") as opened:
                 yield from checked(opened, file.sha256, file.size, lambda fault: Damaged(path, fault))
         except FileNotFoundError:
             raise Damaged(path, "is missing") from None

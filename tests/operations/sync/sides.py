@@ -10,6 +10,8 @@ import pyarrow.parquet as pq
 from sverify_cli import Project, UsageError
 
 PEOPLE = "id,name\n" + "".join(f"{number},person-{number}-\n" for number in range(100))
+SMALL = 640
+"""Between the sizes of a patch and of a snapshot of those rows."""
 
 
 class Machine:
@@ -21,7 +23,7 @@ class Machine:
         return self.cli(f"--project {self.directory} {command}", *more, **settings)
 
     def init(self, name, options=""):
-        self(f"source init {name} - --format csv {options}", stdin=PEOPLE)
+        self(f"source init {name} - --input-format csv {options}", stdin=PEOPLE)
 
     def add(self, name, *numbers):
         for number in numbers:
@@ -48,7 +50,7 @@ class Machine:
             for entry in project.log(name):
                 seen[reference := f"{name}@{entry.version}"] = "collected"
                 with suppress(UsageError):
-                    seen[reference] = entry.checksum, project.source(reference).table.to_pylist()
+                    seen[reference] = entry.checksum, repr(project.source(reference).table.to_pylist())
         return seen
 
     def files(self):

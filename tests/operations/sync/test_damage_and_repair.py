@@ -10,7 +10,7 @@ import pytest
 
 from sverify_cli.operations.sync import push
 from sverify_cli.store.checksummed import checksummed_json
-from tests.operations.sync.sides import files_in, flipped
+from tests.operations.sync.sides import SMALL, files_in, flipped
 from tests.support import write
 
 only_a_directory = pytest.mark.parametrize("remote", ["directory"], indirect=True)
@@ -20,7 +20,7 @@ SPOILED = {"damaged": flipped, "cut": lambda content: content[:-9], "removed": l
 @pytest.fixture
 def full(a, monkeypatch):
     """`a`, with every kind of file."""
-    monkeypatch.setattr(push, "_LARGEST_PACKED", 800)
+    monkeypatch.setattr(push, "_LARGEST_PACKED", SMALL)
     a.init("t", "--key id")
     a.forget("t", 7)
     a.add("t", 200, 201)
@@ -85,7 +85,7 @@ def test_repair_takes_nothing_from_another_history(a, b, shared):
 @only_a_directory
 def test_repair_does_not_undo_a_gc_that_was_never_pushed(full, remote):
     full("push", remote)
-    full("gc t --keep 1")
+    full.forget("t", 8)
     spoil(full.tables / "t/KEPT", "damaged")
     before = files_in(full.tables / "t").keys()
     full("verify --repair", status=1)

@@ -8,12 +8,12 @@ from unittest import mock
 
 import pytest
 
-from sverify_cli import Changes, parallel
+from sverify_cli import Changes, Refused, parallel
 from sverify_cli.operations.sync import pull, push
 from sverify_cli.store import fs
 from sverify_cli.store.remote.remote import Remote, RemoteTable
 from sverify_cli.store.remote.tables import LocalTable
-from tests.operations.sync.sides import Machine, files_in, spelled_out
+from tests.operations.sync.sides import SMALL, Machine, files_in, spelled_out
 from tests.store.faults import FileSystem, Killed
 from tests.support import PROGRAM
 
@@ -22,7 +22,7 @@ only_a_directory = pytest.mark.parametrize("remote", ["directory"], indirect=Tru
 
 @pytest.fixture(autouse=True)
 def some_files_are_loose(monkeypatch):
-    monkeypatch.setattr(push, "_LARGEST_PACKED", 800)
+    monkeypatch.setattr(push, "_LARGEST_PACKED", SMALL)
 
 
 def pulled(cli, remote):
@@ -183,7 +183,7 @@ def test_a_push_that_loses_a_race_merges(cli, a, b, shared, overtake, other):
     a.forget("t", 7)
     b.forget("u", 8)
     overtake(Remote, "publish", lambda: b(other))
-    a("push")
+    a.project.push()
     a("pull")
     assert a.project.entry("u") == b.project.entry("u")
     assert pulled(cli, shared) == a.state()
@@ -191,7 +191,7 @@ def test_a_push_that_loses_a_race_merges(cli, a, b, shared, overtake, other):
 
 def test_a_slow_prune_takes_nothing_from_a_later_push(cli, a, b, shared, overtake):
     """The same file is garbage to one and new to the other."""
-    b("replace t - --format csv --accept shrink", stdin="id,name\n1,x\n")
+    b("replace t - --input-format csv --accept shrink", stdin="id,name\n1,x\n")
     b("push")
     a("pull")
     a("gc --keep 1")
@@ -201,7 +201,7 @@ def test_a_slow_prune_takes_nothing_from_a_later_push(cli, a, b, shared, overtak
         b("push")
 
     overtake(push, "committed", meanwhile)
-    a("push --prune")
+    a.project.push(prune=True)
     assert pulled(cli, shared)["t@2"] == b.state()["t@2"]
 
 
@@ -239,7 +239,7 @@ def test_a_push_sends_one_moment_of_a_project_at_work(cli, a, remote, overtake, 
         overtake(LocalTable, step, lambda: overtake(LocalTable, step, lambda: MEANWHILE[other](a)))
     else:
         overtake(LocalTable, step, lambda: MEANWHILE[other](a))
-    a("push", remote)
+    a.project.push(str(remote))
     assert old != a.state()
     assert pulled(cli, remote) in (old, a.state())
 
@@ -248,7 +248,7 @@ def test_a_push_sends_one_moment_of_a_project_at_work(cli, a, remote, overtake, 
 def test_a_pull_that_a_prune_overtakes_starts_again(a, c, shared, overtake, step):
     a.forget("t", 7)
     overtake(RemoteTable, step, lambda: a("push --prune"))
-    c("pull", shared)
+    c.project.pull(str(shared))
     assert c.state() == a.state()
     assert "t@0" in c.state() and b"person-7-" not in spelled_out(files_in(c.tables / "t"))
 
@@ -259,5 +259,7 @@ def test_a_pull_never_overwrites_a_writer(a, b, shared, overtake, step):
         a.add(name, 200)
     a("push")
     overtake(RemoteTable, step, lambda: b.add("t", 300))
-    assert b("pull", status=3).error.code == "diverged"
+    with pytest.raises(Refused) as refusal:
+        b.project.pull()
+    assert refusal.value.code == "diverged"
     assert (b.project.source("t").table["id"][-1].as_py(), b.project.entry("u").version) == (300, 0)

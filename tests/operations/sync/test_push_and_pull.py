@@ -27,7 +27,7 @@ def test_a_pulled_project_is_the_same_and_carries_on(a, b, remote, either_size):
     a.add("t", 200, 201)
     a("refresh", write("a/v.sql", "-- requires t: id <> 7\n-- on_violation: quarantine\nFROM t"))
     a("refresh", write("a/v.sql", "-- requires t: id <> 7\n-- on_violation: quarantine\n-- Reworded.\nFROM t"))
-    a("changes t --cursor cursor.json --or-start")
+    a("changes t --since start --cursor-out cursor.json")
     a("publish t sqlite:///shop.db")
     a("apply t --insert-row 1,again", status=3)
     assert a.actions("push", remote) == {"t": "created", "v": "created"}
@@ -38,7 +38,7 @@ def test_a_pulled_project_is_the_same_and_carries_on(a, b, remote, either_size):
     b("verify --full")
 
     b.add("t", 202)
-    assert b("changes t --cursor cursor.json").out.splitlines()[1:] == ["insert,202,person-202-"]
+    assert b("changes t --since-contract cursor.json").out.splitlines()[1:] == ["insert,202,person-202-"]
     b("publish t sqlite:///shop.db")
     assert b("refresh v --json").json["views"][0]["mode"] == "incremental"
     assert b.actions("push") == a.actions("pull") == {"t": "updated", "v": "updated"}
@@ -261,7 +261,9 @@ def test_requests_do_not_grow_with_the_history(a, b, remote, monkeypatch):
     for backend in (Directory, Prefix):
         for method in ("reading", "names", "walk", "write"):
             real = getattr(backend, method)
-            monkeypatch.setattr(backend, method, lambda *args, real=real, **more: calls.append(args) or real(*args, **more))
+            monkeypatch.setattr(
+                backend, method, lambda *args, real=real, **more: calls.append(args) or real(*args, **more)
+            )
 
     def requests(machine, *command):
         calls.clear()
@@ -342,4 +344,8 @@ def test_neither_loads_pyarrow(cli, a, shared, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     for command in ("--project a push", "--project b pull"):
         result = cli.process(command)
-        assert ("t: updated, v0→v1" in result.out, " typer\n" in result.err, "pyarrow" in result.err) == (True, True, False)
+        assert ("t: updated, v0→v1" in result.out, " typer\n" in result.err, "pyarrow" in result.err) == (
+            True,
+            True,
+            False,
+        )
