@@ -99,8 +99,8 @@ def _pull(sides: Comparison, taken: Sequence[str], dry_run: bool) -> SyncResult:
             result.files += len(delivery.small) + len(delivery.data)
             result.bytes += sum(map(len, delivery.small.values())) + sum(file.size for file in delivery.data)
             if not is_ahead:
-                action = "updated" if ours else "created"
-                result.tables.append(TableSync(theirs.state.name, action, here, theirs.state.version, note))
+                name, there = theirs.state.name, theirs.state.version
+                result.tables.append(TableSync(name, "updated" if ours else "created", here, there, note))
     if not dry_run:
         sides.record.note(index, common)
         sides.record.note_last(remote.location, index)
@@ -128,7 +128,7 @@ def _delivery(ours: LocalTable | None, theirs: RemoteTable, *, is_ahead: bool) -
         is_pruned = kept.oldest_version > ours.kept.oldest_version
         kept = history.spliced(ours.kept, kept, kept.oldest_version - 1 if is_pruned else ours.state.version)
     delivery.data = [file for path, file in history.data_files(kept).items() if path not in here]
-    delivery.small |= history.log_files(ours and ours.state)
+    delivery.small |= history.log_files(ours.state if ours else None)
     for name in ("SETTINGS", "SQL"):
         if (content := theirs.note(name)) and content != (ours.notes.get(name) if ours else None):
             delivery.small[name] = content

@@ -133,7 +133,7 @@ class _Push:
         lacking = {path: file for path, file in needed.items() if path not in there}
         wanted = {*history.log_files(), *needed} if self._prune else None
         listed = replace(listed, state=ours.state, notes=objects)
-        return self._updated(table, listed, ours, history.log_files(theirs and theirs.state), lacking, wanted)
+        return self._updated(table, listed, ours, history.log_files(theirs.state if theirs else None), lacking, wanted)
 
     def _updated(
         self,

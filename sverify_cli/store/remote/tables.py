@@ -107,7 +107,7 @@ class History:
     def data_files(self, kept: Kept, up_to: State | None = None) -> dict[str, DataFile]:
         """Those that the kept versions need, by path."""
         files: dict[str, DataFile] = {}
-        for entry in self.entries[: up_to and up_to.sequence + 1]:
+        for entry in self.entries[: up_to.sequence + 1 if up_to else None]:
             if entry.version >= kept.oldest_version:
                 for file in self.as_kept(entry, kept).files(with_change=entry.version > kept.oldest_version):
                     if files.setdefault(file.path, file).sha256 != file.sha256:
