@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from sverify_cli.rows.buffers import is_nested
-from sverify_cli.sql.flat import WHOLE_ROW, FlatQuery, Obstacle, Select, names_in
+from sverify_cli.sql.flat import WHOLE_ROW, FlatQuery, Obstacle, Select, names_in, own_names
 from sverify_cli.sql.tree import (
     Node,
     as_table,
@@ -131,8 +131,7 @@ class Delta:
         if not self._is_moving(table) or table["column_name_alias"]:
             return None
         named, schema = names_in(node), self._query.schemas[self._query.tables[self._tag]]
-        reads_all = table["alias"].lower() in {each["column_names"][-1].lower() for each in _of(node, "COLUMN_REF")}
-        reads_all |= bool(_of(node, "STAR") or _of(node, "POSITIONAL_REFERENCE"))
+        reads_all = any(_reads_whole_row(each, table["alias"].lower()) for each in nodes(node))
         fields = [field for field in schema if reads_all or field.name.lower() in named]
         # DuckDB's tables have no type for NULL alone, and its maps are equal only in the same order.
         if not fields or any(field.type == pa.null() or is_nested(field.type) for field in fields):
@@ -216,5 +215,6 @@ def _among(value: Node, query: Node) -> Node:
     return with_subquery(expression("value IN (SELECT 1)", value=value), query)
 
 
-def _of(tree: Node, kind: str) -> list[Node]:
-    return [node for node in nodes(tree) if node.get("class") == kind]
+def _reads_whole_row(node: Node, table: str) -> bool:
+    is_table = own_names(node) == {table}
+    return is_table or node.get("class") in ("STAR", "POSITIONAL_REFERENCE")

@@ -166,7 +166,13 @@ class Select:
 
 def names_in(tree: object) -> set[str]:
     """In lower case, each name that may be a column's."""
-    return {name.lower() for node in nodes(tree) for name in node.get("column_names", ())}
+    return {name for node in nodes(tree) for name in own_names(node)}
+
+
+def own_names(node: Node) -> set[str]:
+    """In `s.upper()` the column is part of the function's name."""
+    names = node["qualified_name"]["path"][:-1] if function_name(node) else node.get("column_names", ())
+    return set(map(str.lower, names))
 
 
 def _needs_many_rows(node: Node) -> bool:

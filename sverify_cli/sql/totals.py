@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from duckdb.sqltypes import DuckDBPyType
 
 from sverify_cli.sql.exact_sum import SUMS, float_test
-from sverify_cli.sql.flat import FlatQuery, Obstacle, Select, names_in
+from sverify_cli.sql.flat import FlatQuery, Obstacle, Select, names_in, own_names
 from sverify_cli.sql.functions import aggregates
 from sverify_cli.sql.tree import (
     Node,
@@ -142,7 +142,7 @@ class Totals:
             is_key = unnamed(node) in self._keys
             if is_key and not is_item and names_in(node) & ambiguous:
                 raise Obstacle("an alias that hides a column")
-            if not is_key and node["class"] == "COLUMN_REF" and names_in(node) & own.columns:
+            if not is_key and own_names(node) & own.columns:
                 raise Obstacle("a key that is spelled in two ways")
             return keys[self._keys.index(unnamed(node))] | {"alias": node["alias"]} if is_key else None
 

@@ -38,6 +38,7 @@ class Updater:
 
     def recompute(self, write: Write) -> Staged:
         plan, self._totals = self._plan, _TOO_MANY_TOTALS
+        plan.close()  # Nothing of an attempt that failed stays in DuckDB.
         if plan.totals is not None:
             tables = {tag: self._inputs[name].admitted for tag, name in plan.flat.tables.items()}
             with suppress(SqlError):  # The query itself may still run, and if not, it says why in its own terms.
