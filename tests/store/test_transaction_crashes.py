@@ -80,9 +80,8 @@ def read_without_writing():
     return seen
 
 
-@pytest.mark.parametrize(
-    "how", ["kill", *(pytest.param(how, marks=pytest.mark.slow) for how in ("full disk", "ctrl-c"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["kill", "full disk", "ctrl-c"])
 def test_a_failure_at_any_call_leaves_all_or_none(cli, start, how):
     old, run = state(), prepared(STEPS.values())
     start()
