@@ -105,7 +105,7 @@ class Settings(_Conditions):
     def first(cls, guards: Guards, key: Sequence[str]) -> dict[str, Any]:
         """What a new source keeps of its first write's guards, as it is stored."""
         kept = guards.over(cls())
-        return cls(key=key, **{name: kept[name] for name in ("require", *_LIMITS)}).stored()
+        return cls(key=key, **{name: kept[name] for name in ("require", "partition", *_LIMITS)}).stored()
 
     def stored(self) -> dict[str, Any]:
         """Those that are set."""

@@ -10,6 +10,7 @@ import pytest
 
 from sverify_cli import Project
 from sverify_cli.rows.types import plain_schema
+from sverify_cli.store.checksummed import checksummed_json
 from tests import oracle
 from tests.store.deliveries import delivery
 from tests.support import write
@@ -142,7 +143,8 @@ def test_a_bare_refresh_moves_every_view_that_it_can(old):
 
 
 def test_a_standing_rule_of_the_other_dialect_stops_writes_until_its_cure_is_followed(old):
-    old("source set stock --require 'items > 0'")
+    rules = [*Project(".").settings("stock").require, "items > 0", "nvl(items, 0) < 9"]
+    write(".sverify/tables/stock/SETTINGS", checksummed_json({"settings": {"require": rules}})[0])
     error = old.refused("apply stock --insert-row 2026-03-02,5", "to_char(day", code="bad-sql", status=2).error
     old(re.search("`sverify-cli (.*)`", error.hint)[1])
     old("apply stock --insert-row 2026-03-02,5")

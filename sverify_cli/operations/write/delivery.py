@@ -44,6 +44,8 @@ from sverify_cli.store.storage import may_be_patched
 from sverify_cli.store.table import Table
 from sverify_cli.words import FilePath, as_list
 
+_NEWEST_ROWS = 1000
+
 
 class FromDelivery(Origin):
     operation = "replace"
@@ -112,7 +114,9 @@ class FromDelivery(Origin):
         def find_change(table: Bag) -> Change:
             replaced = part.rows_of(table, rows).loaded()
             change = Change.between(replaced, rows).loaded()
-            self._describe(write, Delivered(replaced, rows, change, bool(replaced or part.partition), write.key))
+            needs_rows, partition = bool(replaced or part.partition), part.columns_in(table)
+            newest = None if replaced else table.select(np.arange(max(len(table) - _NEWEST_ROWS, 0), len(table)))
+            self._describe(write, Delivered(replaced, rows, change, needs_rows, write.key, partition, newest))
             return change
 
         rows, before = staged.rows.loaded(), write.table.rows(head)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import Damaged, Refused, listed
 from sverify_cli.operations.settings import Guards
-from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.types import is_number
 from sverify_cli.values.render import row_lines
@@ -37,6 +37,9 @@ class Delivered:
     needs_rows: bool
     """Whether it has probably failed if it has none."""
     key: Sequence[str]
+    partition: Sequence[str] = ()
+    newest: Bag | None = None
+    """For a slice that is new, the table's last rows, which it should be like."""
     is_read: bool = False
     """Whether it is from a file or a database. The fields below are about those."""
     partial: Sequence[str] = ()
@@ -100,16 +103,36 @@ def _has_last_row_of(rows: Bag, changed: Bag) -> bool:
 
 
 def _shrink(delivered: Delivered, guards: Guards) -> str | None:
-    had, has = len(delivered.before), len(delivered.rows)
-    if guards.max_delete is not None or not has or had - has < _FEWEST_ROWS or had - has <= had * _SHRINK_SHARE:
+    """Each partition counts by itself, or one late row of yesterday beside all of today's would replace that day."""
+    before, rows = delivered.before, delivered.rows
+    if guards.max_delete is not None or not rows:
         return None
-    return f"about {had:,} rows were expected, and it has {has:,}, which is {1 - has / had:.0%} fewer."
+    had, has, first_rows = np.array([len(before)]), np.array([len(rows)]), None
+    if columns := delivered.partition:
+        partitions, first_rows, had = np.unique(before.hashes(columns), return_index=True, return_counts=True)
+        new = np.sort(rows.hashes(columns))
+        has = np.searchsorted(new, partitions, "right") - np.searchsorted(new, partitions)
+    for at in np.flatnonzero((had - has >= _FEWEST_ROWS) & (had - has > had * _SHRINK_SHARE))[:1]:
+        fault = (
+            f"about {had[at]:,} rows were expected, and it has {has[at]:,}, which is {1 - has[at] / had[at]:.0%} fewer"
+        )
+        if first_rows is None:
+            return f"{fault}."
+        return f"{fault}, in the partition:{row_lines(MemoryBag(before.select(first_rows[[at]]).table(columns)))}"
+    return None
+
+
+def _like(delivered: Delivered) -> tuple[Bag, int]:
+    """The rows that a delivery's values should be like, and how many of them it does not have."""
+    if delivered.newest and len(delivered.rows) >= _FEWEST_ROWS:
+        return delivered.newest, len(delivered.newest)
+    return delivered.before, len(delivered.change.deletes)
 
 
 def _emptied(delivered: Delivered, guards: Guards) -> str | None:
-    before, rows = delivered.before, delivered.rows
+    (before, gone), rows = _like(delivered), delivered.rows
     # A full column cannot become empty unless every row changes.
-    if len(before) < (1 if delivered.fills_unasked else _FEWEST_ROWS) or len(delivered.change.deletes) < len(before):
+    if len(before) < (1 if delivered.fills_unasked else _FEWEST_ROWS) or gone < len(before):
         return None
     shared = [name for name in before.schema.names if name in rows.schema.names] if rows else []
     empty = _columns_where(rows, shared, lambda column: column.null_count == len(column))
@@ -127,7 +150,7 @@ def _columns_where(rows: Bag, columns: list[str], holds: Callable[[pa.Array], bo
 
 
 def _rescaled(delivered: Delivered, guards: Guards) -> str | None:
-    before, rows, gone = delivered.before, delivered.rows, len(delivered.change.deletes)
+    (before, gone), rows = _like(delivered), delivered.rows
     if 2 * gone < _FEWEST_ROWS or (len(before) > _ALWAYS_SCANNED_ROWS and gone < len(before) * _RESCALED_SHARE):
         return None
     numbers = ({field.name for field in bag.schema if is_number(field.type)} for bag in (before, rows))

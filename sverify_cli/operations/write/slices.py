@@ -24,8 +24,11 @@ class Slice:
     def __bool__(self) -> bool:
         return bool(self.partition) or self.where is not None
 
+    def columns_in(self, rows: Bag) -> list[str]:
+        return require_columns(self.partition, rows.schema.names, "--partition")
+
     def require_inside(self, delivered: Bag) -> None:
-        require_columns(self.partition, delivered.schema.names, "--partition")
+        self.columns_in(delivered)
         if self.where is not None and len(outside := _outside(delivered, self.where)):
             raise Refused(
                 f"{len(outside):,} row(s) of the delivery do not meet --where {self.where}, so nothing was changed:"
@@ -38,8 +41,7 @@ class Slice:
         """The table's rows that the delivered ones replace."""
         if self.where is not None:
             return rows_where(table, self.where)
-        columns = require_columns(self.partition, table.schema.names, "--partition")
-        return table.select(rows_with_keys(table, MemoryBag(delivered.table(columns))))
+        return table.select(rows_with_keys(table, MemoryBag(delivered.table(self.columns_in(table)))))
 
 
 def rows_where(rows: Bag, where: str) -> Bag:

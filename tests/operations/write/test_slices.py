@@ -57,6 +57,23 @@ def test_shares_are_of_the_slice_and_keys_of_the_table(days):
     assert len(days.rows("t")) == 222
 
 
+def test_a_late_row_beside_a_new_day_does_not_replace_its_own_day(days):
+    tonight = HEADER + day(TUESDAY, [200]) + day("2026-03-04", range(500, 540))
+    days.refused("replace t - --partition day", f'day="{TUESDAY}"', code="shrink", stdin=tonight)
+
+
+@pytest.mark.parametrize(("amount", "code"), [(100, "rescaled"), ("", "emptied")])
+def test_a_new_day_must_be_like_the_last_ones(days, amount, code):
+    days.refused("replace t - --partition day", code=code, stdin=HEADER + day("2026-03-04", range(500, 510), amount))
+    days("replace t - --partition day", stdin=HEADER + day("2026-03-04", range(500, 509), amount))
+
+
+def test_a_source_that_is_created_by_partition_stays_so(cli):
+    cli("replace t - --create --partition day", stdin=HEADER + day(MONDAY, [1]))
+    cli("replace t -", stdin=HEADER + day(TUESDAY, [2]))
+    assert len(cli.rows("t")) == 2
+
+
 def test_where_can_empty_a_slice_and_refuses_a_row_outside_it(days):
     command = f"""replace t - --where "day = '{TUESDAY}'" """
     days.refused(command, "id=5", code="outside-slice", stdin=HEADER + day(MONDAY, [5]))
