@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: setup test test-slow test-services test-spark lint demo bench bench-databases docs test-oldest clean
+.PHONY: setup test test-slow test-browser test-services test-spark lint demo bench bench-databases docs test-oldest clean
 
 setup: $(VENV)/installed
 
@@ -13,12 +13,16 @@ $(VENV)/installed: pyproject.toml
 
 test: setup
 	$(BIN)/python -m compileall -q sverify_cli
-	$(BIN)/python -m pytest -q -n auto -m 'not (services or spark or slow)'
+	$(BIN)/python -m pytest -q -n auto -m 'not (services or spark or slow or browser)'
 
 # Crashes at every call, installs, the examples, the manual's transcripts and public data.
 test-slow: setup
 	$(BIN)/python -m compileall -q sverify_cli
 	$(BIN)/python -m pytest -q -n auto -m 'slow and not (services or spark)'
+
+# Opens the web pages in Chromium: the one on the PATH, or the one that CHROMIUM names.
+test-browser: setup
+	$(BIN)/python -m pytest -q -m browser
 
 # Needs PostgreSQL and SeaweedFS (`weed`) installed. It starts them, and stops them afterwards.
 test-services: setup
@@ -55,6 +59,7 @@ bench-databases: setup
 	$(BIN)/python -m compileall -q sverify_cli
 	$(BIN)/python tests/benchmarks/databases.py $(BENCH)
 
+# The picture of the report needs Chromium.
 docs: setup
 	$(BIN)/python -m tests.command_reference
 	$(BIN)/python -m tests.pictures

@@ -18,6 +18,7 @@ from .operations.descriptions import TableDescription as TableDescription
 from .operations.descriptions import VersionDescription as VersionDescription
 from .operations.diff import TableDiff as TableDiff
 from .operations.freshness import ContractStatus as ContractStatus
+from .operations.health import HealthReport as HealthReport
 from .operations.history import History as History
 from .operations.history import HistoryCounts as HistoryCounts
 from .operations.history import VersionCounts as VersionCounts

@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from sverify_cli.operations.changes import ChangeSet
     from sverify_cli.operations.diff import TableDiff
     from sverify_cli.operations.freshness import ContractStatus
+    from sverify_cli.operations.health import HealthReport
     from sverify_cli.operations.history import History
     from sverify_cli.operations.query import QueryResult
     from sverify_cli.operations.read import TableRows
@@ -473,6 +474,15 @@ class Project:
         return self.at_one_moment(
             lambda: ProjectStatus(list(map(Survey(self.store, age).status, names or self._names(None))))
         )
+
+    def report(
+        self, *, since: str | timedelta | datetime = "30d", max_age: str | timedelta | None = None
+    ) -> HealthReport:
+        """The health of every table over a period. Its `write` makes the page."""
+        from sverify_cli.operations.health import health_report
+
+        age = None if max_age is None else parse_age(max_age, "--max-age")
+        return self.at_one_moment(lambda: health_report(self.store.scanning(), self._names(None), since, age))
 
     def readers(self, name: str) -> list[str]:
         """The views that read a table."""

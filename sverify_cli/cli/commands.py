@@ -41,7 +41,12 @@ JOBS: dict[str, dict[str, dict[str, str | None]]] = {
             "contract": None,
             "publish": "publish.publish",
         },
-        "Look after a project": {"status": "monitoring.status", "verify": "upkeep.verify", "gc": "upkeep.gc"},
+        "Look after a project": {
+            "status": "monitoring.status",
+            "report": "monitoring.report",
+            "verify": "upkeep.verify",
+            "gc": "upkeep.gc",
+        },
         "Back it up and share it": {"push": "sync.push", "pull": "sync.pull"},
     },
     "source": {

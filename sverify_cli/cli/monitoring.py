@@ -2,13 +2,15 @@
 
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, Reference, complete_table
 from sverify_cli.cli.listing import Listing
 from sverify_cli.cli.text import Line, Span, aligned
+from sverify_cli.errors import UsageError
+from sverify_cli.locations.locate import STANDARD_STREAM, locate
 from sverify_cli.operations.descriptions import DeliveryDescription, VersionDescription
 
 if TYPE_CHECKING:
@@ -130,3 +132,39 @@ def _age(table: "TableStatus") -> str:
     age = datetime.now(UTC) - datetime.fromisoformat(table.delivered or table.as_of)
     seconds = max(int(age.total_seconds()), 0)
     return next((f"{seconds // length}{unit}" for unit, length in _UNITS if seconds >= 2 * length), f"{seconds}s")
+
+
+def report(
+    app: Invocation,
+    path: Annotated[
+        str, Option("--output", "-o", metavar="FILE", help="A name that ends in .html or .md.", show_default=False)
+    ] = STANDARD_STREAM,
+    format: Annotated[
+        Literal["html", "markdown"] | None, Option(help="Default: by the extension of -o, else Markdown.")
+    ] = None,
+    since: Annotated[str, Option(metavar="AGE", help="How far back it looks, or the day it starts from.")] = "30d",
+    max_age: MaxAge = None,
+) -> None:
+    """Write one page on the health of all tables.
+
+    It says what needs attention, since when and what depends on it, and shows each table's days, rows and changes.
+    It has no script and no cell's value. It exits 0 whatever it finds; `status` is the one to alert on.
+
+    Example:
+      sverify-cli report -o health.html --max-age 26h
+      sverify-cli report --since 7d >> "$GITHUB_STEP_SUMMARY"
+    """
+    if app.output.as_json and format and path == STANDARD_STREAM:
+        raise UsageError("--json prints one JSON object.", hint="For the page as well, add -o FILE.")
+    result = app.project.report(since=since, max_age=max_age)
+    if path != STANDARD_STREAM or not app.output.as_json:
+        result.write(path, format=format)
+    days = [day.isoformat() for day in result.days]
+    keys = ("name", "kind", "state", "detail", "code", "since", "version", "rows", "last_good", "dependents", "days")
+    tables = [{key: _as_json(getattr(table, key)) for key in keys} for table in result.tables]
+    facts = {"ok": bool(result), "time": _as_json(result.time), "days": days, "tables": tables}
+    app.output.summary(facts, [] if locate(path).is_stream else f"{result.summary}; written to {path}")
+
+
+def _as_json(value: object) -> object:
+    return value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else value

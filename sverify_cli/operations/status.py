@@ -39,6 +39,8 @@ class TableStatus:
     """Of a source: the time of its last good delivery, from which `max_age` counts."""
     refused_since: str | None = None
     """The time of the first of the deliveries that have been refused since."""
+    refusals: int = 0
+    """How many those are."""
     code: str | None = None
     """That of the last refusal among them."""
 
@@ -89,7 +91,9 @@ class Survey:
         if refused := deliveries.refused:
             since, code = stored_moment(refused[-1].moment), refused[0].code
             detail = f"{len(refused):,} in a row since {since}, the last as {code}"
-            return replace(status, state="refused", detail=detail, refused_since=since, code=code)
+            return replace(
+                status, state="refused", detail=detail, refused_since=since, refusals=len(refused), code=code
+            )
         if self._max_age is not None and now() - deliveries.fresh_as_of > self._max_age:
             detail = "older than --max-age"
             if now() - deliveries.good.moment <= self._max_age:

@@ -1,9 +1,8 @@
 """What a transaction would do, or did, as one page: first what breaks, then each table that changes."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from html import escape
 from itertools import accumulate
 
 from sverify_cli.errors import UsageError
@@ -11,6 +10,7 @@ from sverify_cli.formats.catalog import by_extension
 from sverify_cli.locations import undo
 from sverify_cli.locations.locate import locate
 from sverify_cli.reports import html, markdown
+from sverify_cli.reports.pages import render
 from sverify_cli.reports.report import Report
 from sverify_cli.words import FilePath
 
@@ -77,17 +77,8 @@ def _printable(text: str) -> str:
 
 
 def _as_html(preview: Preview) -> str:
-    return "".join(html.page(preview.summary, _html_body(preview)))
-
-
-def _html_body(preview: Preview) -> Iterator[str]:
-    yield f"<h1>{escape(preview.summary)}</h1>\n"
-    if preview.failures:
-        yield "<h2>What breaks</h2>\n"
-        yield from (f"<pre>{escape(_printable(text))}</pre>\n" for text in preview.failures)
-    if preview.tables:
-        items = "".join(f"<dt>{escape(name)}</dt><dd>{escape(words)}</dd>" for name, words in preview.tables)
-        yield f"<h2>What changes</h2>\n<dl>{items}</dl>\n"
-    for number, report in enumerate(preview.details):
-        yield "<hr>\n"
-        yield from html.body_of(report, _PAGE_ROWS, f"same-{number}")
+    failures, bodies = (
+        list(map(_printable, preview.failures)),
+        [html.Body(each, _PAGE_ROWS) for each in preview.details],
+    )
+    return render("preview.html", title=preview.summary, failures=failures, tables=preview.tables, bodies=bodies)

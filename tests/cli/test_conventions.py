@@ -82,6 +82,7 @@ def test_every_command_speaks_json(orders):
         **dict.fromkeys(["snapshot", "latest", "digest", "schema", "log", "history", "verify", "gc"], "t"),
         "refresh": "v.sql",
         "status": "v",
+        "report": "",
         **dict.fromkeys(["quarantine", "contract show", "contract validate", "contract status"], "v"),
         "contract record": "--view x --plan v.sql --source t -o x.json",
         "contract diff": "v x.json",
