@@ -26,7 +26,7 @@ def shop(directory, nights=31):
     }
     for ago in reversed(range(nights)):
         for name, rows in feeds.items():
-            if name == "customers" and ago % 7 in (4, 5):
+            if name == "customers" and ago % 7 in (5, 6):
                 continue
             if name == "orders" or pick.random() < 0.55:
                 rows |= {key: pick.randrange(50, 200) for key in pick.sample(sorted(rows), pick.randrange(30))}

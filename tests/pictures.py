@@ -1,4 +1,4 @@
-"""Makes the README's pictures from what the program really sends to a terminal. `make docs` runs it."""
+"""Makes the README's pictures from what the program really sends to a terminal or a browser. `make docs` runs it."""
 
 import io
 import re
@@ -8,6 +8,8 @@ from contextlib import chdir
 from rich.console import Console
 from rich.text import Text
 
+from tests.browser import chromium
+from tests.feeds import shop
 from tests.support import ROOT, Cli, write
 
 WIDTH = 84
@@ -48,3 +50,8 @@ if __name__ == "__main__":
         cli(f"refresh {write('unpaid.sql', VIEW)} -o unpaid.parquet")
         picture(cli, "changes invoices --since 0 --key id", "diff")
         picture(cli, "contract show unpaid.parquet", "contract")
+        shop("shop").report().write("health.html")
+        with chromium() as tab:
+            tab.open("health.html", width=1000)
+            bottom = tab.evaluate("document.querySelector('.tables > *').getBoundingClientRect().bottom")
+            tab.screenshot(ROOT / "docs" / "report.png", height=round(bottom) + 10)

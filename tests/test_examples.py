@@ -58,9 +58,10 @@ def test_nightly_makefile(cli):
 def test_the_demo_has_a_bad_night_that_changes_nothing(cli):
     shown = run("sh", EXAMPLES / "demo" / "run.sh")
     _, before, after = shown.stdout.split("$ sverify-cli source list\n")
-    assert before.startswith(after)
+    assert before.startswith(after.partition("\n#")[0])
     assert "orders@v2→v3" in before
     assert "Aborted: every table is as it was." in shown.stderr
+    assert "Refused" in Path("health.html").read_text()
 
 
 def test_the_shop_is_the_tutorials(cli):

@@ -44,3 +44,7 @@ run source init regions regions.csv --key id
 run source list
 run transaction -- sh night.sh || [ $? -eq 3 ]
 run source list
+
+step "The refusal is on record, and one page says how every feed is doing"
+run status || [ $? -eq 1 ]
+run report -o "$OLDPWD/health.html"

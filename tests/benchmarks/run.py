@@ -10,6 +10,7 @@ from pathlib import Path
 
 from files import diffs, json_files, widths
 from measure import Job, compare, copy, from_state, heading, ours, peer, remove, require_lines, run, script
+from monitoring import monitoring
 from releases import against_release
 from remotes import remotes
 from transactions import transactions
@@ -21,7 +22,7 @@ AGGREGATES = {
     "4 groups": "SELECT status, count(*), sum(amount), max(day) FROM t GROUP BY status",
     "2,000 groups": "SELECT day, count(*), sum(amount), avg(amount) FROM t GROUP BY day",
 }
-PARTS = ("start-up", "tables", "views", "diff", "json", "widths", "nights", "transactions", "remotes")
+PARTS = ("start-up", "tables", "views", "diff", "json", "widths", "nights", "transactions", "monitoring", "remotes")
 
 
 def table_size():
