@@ -43,9 +43,9 @@ class HealthReport(Health):
 class _Past:
     """A table's, from the last version before the period."""
 
-    entries: list[Entry]
-    """Oldest first."""
+    head: Entry
     happenings: list[Happening]
+    """Oldest first."""
     recorded_from: datetime
     """Before this, an unchanged or a refused delivery may have left no trace."""
 
@@ -62,7 +62,7 @@ class _Past:
         first = next((each for each in entries if each.user and each.version >= oldest_kept), None)
         known = [first.moment] if first else [each.moment for each in records if isinstance(each, journal.Event)]
         recorded_from = max(min(known, default=now()), now() - journal.KEPT_FOR)
-        return cls(entries, list(map(_happening, sorted(records, key=attrgetter("sequence")))), recorded_from)
+        return cls(entries[-1], list(map(_happening, sorted(records, key=attrgetter("sequence")))), recorded_from)
 
 
 def _happening(record: Entry | journal.Event) -> Happening:
@@ -93,12 +93,12 @@ def health_report(
             advance(1)
     # A long period begins no earlier than the tables do.
     start = max(
-        start, min([(time - _USUAL_PERIOD).date(), *(past.entries[0].moment.date() for past in pasts.values())])
+        start, min([(time - _USUAL_PERIOD).date(), *(past.happenings[0].moment.date() for past in pasts.values())])
     )
     length = (time.date() - start).days + 1
     step = -(-length // _MOST_COLUMNS)
     days = [start + timedelta(days=offset) for offset in range(0, length, step)]
-    reads = {name: past.entries[-1].inputs for name, past in pasts.items()}
+    reads = {name: past.head.inputs for name, past in pasts.items()}
     tables = []
     for name, past in pasts.items():
         status, (outcomes, row_counts) = survey.status(name), _columns(past, days, step)
