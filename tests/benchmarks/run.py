@@ -188,6 +188,7 @@ def main():
         "widths": partial(widths, options.repeat),
         "transactions": partial(transactions, options.versions, options.file_rows, options.repeat),
         "remotes": partial(remotes, int(options.rows.split(",")[-1]), options.versions, options.repeat),
+        "monitoring": partial(monitoring, options.file_rows, options.nights, options.repeat),
         "nights": partial(many_nights, options.file_rows, options.nights, options.repeat),
     }
     if options.release:
