@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import pairwise
 from pathlib import Path, PurePath
 from typing import Self, cast, get_args
 
@@ -27,6 +28,8 @@ _DIRECTIVE = re.compile(
 _ENGINE_LINE = re.compile(r"--\s*engine\s*:\s*(\S+)\s*")
 # What follows "Requires" or "Ensures" in a sentence for people.
 _PROSE = re.compile(r" (?:by\b.*|(?:that|the|an?|every|each|all|no|we|this|it|to|for) [^<>=(]*)")
+# A row of signs, such as `=====`, only rules off the header.
+_CONTINUATION = re.compile(r"\s*(?:(?:and|or)\b|(?:[<>=!]=?|<>|\|\||[-+*/%](?=\s))\s*[\w'\"(-]*[\w'\"])", re.IGNORECASE)
 _HEADER_FORMS = "`-- requires TABLE: RULE`, `-- ensures: RULE` or `-- on_violation: error|quarantine|hold`"
 
 
@@ -61,6 +64,10 @@ class ViewFile:
             raise UsageError(
                 f"{location}: a view is named after its file, so use letters, digits, '_' and '-' there.", "bad-name"
             )
+        # Only here: SQL that is stored already must stay readable, or its file could not be found to be mended.
+        for number, (above, line) in enumerate(pairwise(map(str.strip, text.split("\n"))), 2):
+            if _DIRECTIVE.fullmatch(above):
+                _require_unwrapped(above, line, f"{location.label}, line {number}")
         return cls.parse(name, text, location.label, location.path)
 
     @classmethod
@@ -162,6 +169,20 @@ def _directive(comment: str, place: str) -> re.Match[str] | None:
         if get_close_matches(opening[1], ["requires", "ensures", "on_violation"], cutoff=0.81):
             raise UsageError(f"{place}: {line.strip()!r} is nearly a header line. Write {_HEADER_FORMS}.", "bad-header")
     return None
+
+
+def _require_unwrapped(rule: str, comment: str, place: str) -> None:
+    """The rest of a rule on the next line would be a comment, and the view would quietly go without it."""
+    if _DIRECTIVE.fullmatch(comment) or not comment.startswith("--"):
+        return
+    own, text = (line.removeprefix("--").expandtabs() for line in (rule, comment))
+    is_indented = text.strip() and len(text) - len(text.lstrip()) > max(len(own) - len(own.lstrip()), 1)
+    if is_indented or _CONTINUATION.match(text):
+        raise UsageError(
+            f"{place}: {comment.strip()!r} seems to continue the line above, but would count only as a comment.",
+            "bad-header",
+            hint="Write the rule on one line. If this is a comment, put an empty line before it.",
+        )
 
 
 def _without_ending(tokens: list[Token]) -> str:

@@ -273,3 +273,15 @@ def test_quarantine_has_the_columns_of_its_own_time(orders):
         "id,amount,_rules,_since\n",
         "id,other,_rules,_since\n",
     ]
+
+
+@pytest.mark.parametrize("rest", ["--   AND amount < 15", "-- or id = 1", "-- + id", "-- <> 3", "--     amount < 15"])
+def test_a_rule_that_goes_on_in_the_next_comment_is_refused(orders, rest):
+    write("v.sql", f"-- ensures: amount > 0\n{rest}\n{BIG}")
+    orders.refused("refresh v.sql", code="bad-header", status=2)
+
+
+def test_a_comment_may_follow_a_rule(orders):
+    comments = ["-- Orders of some size.", "-- ======", "------", "--", "\n-- and that is all"]
+    write("v.sql", "".join(f"-- ensures: amount > 0\n{comment}\n" for comment in comments) + BIG)
+    orders("refresh v.sql")
