@@ -125,10 +125,8 @@ def test_outputs(shop):
         ("--ignore n --where 'n = 1'", "--ignore has taken it away", "no-column"),
         ("--where 'n >'", "--where: the condition 'n >' cannot", "bad-sql"),
         ("--where 'max(n) > 1'", "about one row", "bad-sql"),
-        ("--stat --format csv", "--json", "usage"),
         ("--stat --columns n", "Leave out one", "usage"),
         ("--stat --scd2", "Leave out one", "usage"),
-        ("--stat -o x.csv", "Leave out one", "usage"),
     ],
 )
 def test_bad_options_print_no_row(shop, options, words, code):

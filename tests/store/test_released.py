@@ -45,6 +45,17 @@ def test_it_goes_on(cli, store):
     assert cli.rows("clean") == [(4, 40)]
 
 
+@pytest.mark.parametrize("store", ["format-1", "format-2"])
+def test_it_has_no_record_of_users_and_inputs(cli, store):
+    shutil.copytree(RELEASED / store, ".", dirs_exist_ok=True)
+    assert {(each["user"], each["inputs"]) for each in cli("log orders --all --json").json["versions"]} == {
+        (None, None)
+    }
+    cells = cli("blame orders --key id --where true --json").json["data"]
+    assert {(cell["_user"], cell["_input"]) for cell in cells} == {(None, None)}
+    cli("report -o health.html")
+
+
 def test_format_2_keeps_its_row_order_and_its_settings(cli):
     """Its versions are a snapshot, a pending change, a fold, a patch, a row that moved, and another fold."""
     shutil.copytree(RELEASED / "format-2", ".", dirs_exist_ok=True)

@@ -92,10 +92,8 @@ class Record:
             with suppress(Damaged):
                 entry = log.read(sequence, head) if wanted in (log.file(entry_file(sequence)) or b"") else None
                 if entry and [each["sha256"] for each in entry.read_from or ()] == hashes:
-                    notice(
-                        f"{', '.join(each['name'] for each in inputs)} is byte for byte what "
-                        f"{log.name}@v{entry.version} was loaded from, as of {stored_moment(entry.moment)}."
-                    )
+                    names = ", ".join(each["name"] for each in inputs)
+                    notice(f"{names} is byte for byte what {log.name}@v{entry.version} was loaded from.")
                     return
 
 

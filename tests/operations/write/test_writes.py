@@ -27,6 +27,7 @@ def test_a_write_reports_net_counts(orders):
         "inserted": 1,
         "deleted": 1,
         "schema_change": None,
+        "updated": None,
     }
 
 
