@@ -171,7 +171,9 @@ class StaticSource:
 
     def _writable(self) -> Table:
         if self._pinned is not None:
-            raise UsageError(f"{self.name}@v{self._pinned} is read-only. Write to the source itself.", "read-only")
+            raise UsageError(
+                f"{self.name}@v{self._pinned} is read-only.", "read-only", hint="Write to the source itself."
+            )
         return self._table
 
 

@@ -63,9 +63,11 @@ def refresh(
             "--report describes a dry run.", hint="Add --dry-run, or refresh inside `transaction --report`."
         )
     if writing.path and (not views or len(views) > 1 or Path(views[0]).is_dir()):
-        raise UsageError("-o takes the rows of one view. Refresh them together, then use `snapshot -o` for each.")
+        raise UsageError(
+            "-o takes the rows of one view.", hint="Refresh them together, then use `snapshot -o` for each."
+        )
     if writing.path is None and writing != Writing():
-        raise UsageError("--format, --null-as and --excel describe the file of -o. Add -o FILE.")
+        raise UsageError("--format, --null-as and --excel describe the file of -o.", hint="Add -o FILE.")
     out = RowsOut(writing, app.output) if writing.path else None
     is_silent = app.output.as_json or app.output.is_quiet or (out and out.place.is_stream)
     reports = []

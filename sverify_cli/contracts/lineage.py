@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, Literal
 
 from sverify_cli.contracts.record import Contract, as_promises, promised
 from sverify_cli.errors import Collected, Refused
@@ -13,6 +14,8 @@ from sverify_cli.rules.model import Rule
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.words import FilePath
+
+Mismatch = Literal["other-table", "digest-mismatch", "missing"]
 
 
 def make_contract(view: str, plan: str, sources: Mapping[str, Entry], rules: Iterable[Rule] = ()) -> Contract:
@@ -68,12 +71,17 @@ def recorded_entries(contract: Contract, project: ProjectDirectory) -> dict[str,
     return entries
 
 
-def digest_agrees(contract: Contract, name: str, entry: Entry, project: ProjectDirectory) -> bool:
+def find_recorded(contract: Contract, name: str, project: ProjectDirectory, head: Entry) -> Entry | Mismatch:
+    """The version of a source that a contract was made from, or why the history up to `head` has no such rows."""
+    if is_other_table(contract, name, head):
+        return "other-table"
+    if (entry := project.log(name).find(contract.sources[name], head)) is None:
+        return "missing"
     recorded = contract.digests.get(name, entry.contents.digest)
-    try:
-        return recorded == entry.contents.digest or recorded == _sverify_digest(project, name, entry)
-    except Collected:
-        return False
+    with suppress(Collected):
+        if recorded == entry.contents.digest or recorded == _sverify_digest(project, name, entry):
+            return entry
+    return "digest-mismatch"
 
 
 def _sverify_digest(project: ProjectDirectory, name: str, entry: Entry) -> str | None:
@@ -104,20 +112,15 @@ def require_no_rewind(recorded: Contract, sources: Mapping[str, Entry], project:
     for name, current in sources.items():
         if name not in recorded.sources or recorded.table_ids.get(name) != current.table_id:
             continue
-        version = recorded.sources[name]
-        if version > current.version:
-            trouble = f"is later than v{current.version}, the version now read"
-        elif (then := project.log(name).find(version, current)) is None or not digest_agrees(
-            recorded, name, then, project
-        ):
-            trouble = "had other rows than this project has for it"
-        else:
-            continue
-        raise Refused(
-            f"{output} was made from {name}@v{version}, which {trouble}.",
-            "history-differs",
-            hint="If the source was rolled back on purpose, pass --force.",
-        )
+        if not isinstance(find_recorded(recorded, name, project, current), Entry):
+            version, trouble = recorded.sources[name], "had other rows than this project has for it"
+            if version > current.version:
+                trouble = f"is later than v{current.version}, the version now read"
+            raise Refused(
+                f"{output} was made from {name}@v{version}, which {trouble}.",
+                "history-differs",
+                hint="If the source was rolled back on purpose, pass --force.",
+            )
 
 
 def write_contract(contract: Contract, location: Location) -> None:

@@ -55,7 +55,8 @@ def parse_database_url(url: str) -> Database:
     if scheme.lower() == "sqlite":
         if not re.match("/.", place) or others:
             raise UsageError(
-                "a SQLite URL is sqlite:///relative.db or sqlite:////absolute.db, and takes no parameter but ?table=T."
+                "the SQLite URL is malformed.",
+                hint="Write sqlite:///relative.db or sqlite:////absolute.db, with no parameter but ?table=T.",
             )
         return Database(f"sqlite://{place}", Path(unquote(place[1:], errors="surrogateescape")), table)
     # libpq would take a piece of such a password for the host, call that, and quote it in its error.

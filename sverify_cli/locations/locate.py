@@ -89,5 +89,7 @@ def _path_in(url: str) -> Path:
 
     parts = re.fullmatch(r"file:(?://(?:localhost)?|(?!//))(/.*)", url, re.IGNORECASE | re.DOTALL)
     if not parts:
-        raise UnreadableInput(f"{url} names another host. A local file's URL has three slashes: file:///data/a.csv.")
+        raise UnreadableInput(
+            f"{url} names another host.", hint="A local file's URL has three slashes: file:///data/a.csv."
+        )
     return Path(unquote(parts[1], errors="surrogateescape"))

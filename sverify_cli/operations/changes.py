@@ -5,7 +5,7 @@ from datetime import datetime
 
 from sverify_cli.compare.pairing import repeated_keys, sides_of
 from sverify_cli.connectors.lookup import find, in_file
-from sverify_cli.contracts.lineage import copy_contract, digest_agrees, is_copy, is_other_table, write_contract
+from sverify_cli.contracts.lineage import copy_contract, find_recorded, is_copy, write_contract
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import InvalidContract, NotFound, Refused, UsageError
 from sverify_cli.events import notice
@@ -146,14 +146,11 @@ def _recorded_entry(contract: Contract, name: str, project: ProjectDirectory) ->
         raise NotFound(
             f"the contract of {contract.view} records no version of {name}.", "no-cursor", hint="Check the location."
         )
-    log, version = project.log(name), contract.sources[name]
-    head = log.head()
-    if is_other_table(contract, name, head):
-        trouble = f"another table called {name}, which was dropped or lives elsewhere"
-    elif (recorded := log.find(version, head)) is None or not digest_agrees(contract, name, recorded, project):
-        trouble = f"a {name}@v{version} with a digest that this project does not have"
-    else:
+    if isinstance(recorded := find_recorded(contract, name, project, project.log(name).head()), Entry):
         return recorded
+    trouble = f"a {name}@v{contract.sources[name]} with a digest that this project does not have"
+    if recorded == "other-table":
+        trouble = f"another table called {name}, which was dropped or lives elsewhere"
     raise Refused(
         f"the contract was made from {trouble}.",
         "history-differs",

@@ -25,7 +25,7 @@ def _source_entries(project: ProjectDirectory, references: Sequence[str]) -> dic
     for name, version in map(parse_reference, references):
         entry = project.log(name).at(version)
         if entries.setdefault(name, entry) != entry:
-            raise UsageError(f"--source names two versions of {name}; a contract records one.")
+            raise UsageError(f"--source names two versions of {name}.", hint="Give the one that was read.")
     return entries
 
 

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING
@@ -68,12 +67,13 @@ class Validator:
         target = locate(junit)
         target.require_writable()
         for word in inputs:
-            with suppress(UsageError):  # It is reported with its contract.
-                if target.is_same(locate(word)):
-                    break
-        else:
-            return target
-        raise UsageError(f"--junit would overwrite {target}, which is to be read.", hint="Name another file.")
+            try:
+                is_input = target.is_same(locate(word))
+            except UsageError:  # It is reported with its contract.
+                continue
+            if is_input:
+                raise UsageError(f"--junit would overwrite {target}, which is to be read.", hint="Name another file.")
+        return target
 
     def _validate(self, location: str) -> Validation:
         result = Validation(without_passwords(location), self.strict)

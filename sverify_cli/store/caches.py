@@ -83,12 +83,8 @@ class HashCache:
     def keep_only(self, files: Sequence[DataFile]) -> None:
         with suppress(OSError):
             if fs.is_real_directory(self._directory):
-                for name in set(fs.names(self._directory)) - {
-                    LINES_FILE,
-                    HELD_FILE,
-                    TOTALS_FILE,
-                    *map(file_name, files),
-                }:
+                kept = {LINES_FILE, HELD_FILE, TOTALS_FILE, *map(file_name, files)}
+                for name in set(fs.names(self._directory)) - kept:
                     fs.remove(self._directory / name)
 
 

@@ -5,6 +5,7 @@ in the same order, and `KEPT` says which take the place of those that its entry 
 """
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from pathlib import Path
@@ -38,22 +39,8 @@ class Collection:
     """None for the leftovers of a table that was dropped or never came to be, and for those of a transaction."""
 
 
-@dataclass(frozen=True)
-class _Retention:
-    count: int | None
-    age: timedelta | None
-
-    def kept(self, newest_first: list[Entry]) -> list[Entry]:
-        """A version stays if either limit keeps it, and all do if there is none."""
-        if self.age is None:
-            return newest_first[: self.count]
-        # A version was current until the next one's as-of time. Those times need not rise.
-        recent = [number for number, entry in enumerate(newest_first, 1) if now() - entry.moment < self.age]
-        return newest_first[: max(self.count or 1, max(recent, default=0) + 1)]
-
-
 def collect_stages(project: ProjectDirectory, *, dry_run: bool) -> list[Collection]:
-    """Those of transactions whose process was killed."""
+    """Remove the stages of transactions whose process was killed."""
     found = remove_abandoned(project, dry_run=dry_run)
     return [Collection(name, len(sizes), sum(sizes), None) for name, sizes in found.items()]
 
@@ -61,17 +48,20 @@ def collect_stages(project: ProjectDirectory, *, dry_run: bool) -> list[Collecti
 def collect(
     project: ProjectDirectory, name: str, *, keep: int | None, older_than: timedelta | None = None, dry_run: bool
 ) -> Collection:
-    retention = _Retention(keep, older_than)
-    if dry_run:
-        return _collect(project, name, retention, fs.sizes(project.scratch(name)), None)
-    interrupted = fs.sizes(project.scratch(name))  # Taking the lock clears these.
-    with project.writing(name) as scratch:
-        return _collect(project, name, retention, interrupted, scratch)
+    sizes = fs.sizes(project.scratch(name))  # Those of an interrupted write, which taking the lock clears.
+    with nullcontext() if dry_run else project.writing(name) as scratch:
+        return _collect(project, name, keep, older_than, sizes, scratch)
 
 
 def _collect(
-    project: ProjectDirectory, name: str, retention: _Retention, sizes: list[int], scratch: Path | None
+    project: ProjectDirectory,
+    name: str,
+    keep: int | None,
+    age: timedelta | None,
+    sizes: list[int],
+    scratch: Path | None,
 ) -> Collection:
+    """Without a scratch directory, it is a dry run."""
     if name not in project.names():
         return Collection(name, len(sizes), sum(sizes), None)
     log = project.log(name)
@@ -83,7 +73,7 @@ def _collect(
     if max(log.listed_sequences()) > entries[0].sequence and scratch:
         raise Damaged(log.entry_path(entries[0].sequence + 1), "is missing")
     already = log.oldest_kept()
-    kept = [entry for entry in retention.kept(entries) if entry.version >= already]
+    kept = [entry for entry in _retained(entries, keep, age) if entry.version >= already]
     stale = _stale_files(kept[::-1]) if kept[-1].sequence else set()
     expired = journal.garbage(log, kept[0], kept[-1])
     if scratch is None:
@@ -110,6 +100,15 @@ def _collect(
     if newest != entries[0].contents:
         LineCache(project.cache(name)).move(entries[0].contents, newest)
     return _collection(name, sizes, kept)
+
+
+def _retained(newest_first: list[Entry], keep: int | None, age: timedelta | None) -> list[Entry]:
+    """A version stays if either limit keeps it, and all do if there is none."""
+    if age is None:
+        return newest_first[:keep]
+    # A version was current until the next one's as-of time. Those times need not rise.
+    recent = [number for number, entry in enumerate(newest_first, 1) if now() - entry.moment < age]
+    return newest_first[: max(keep or 1, max(recent, default=0) + 1)]
 
 
 def _collection(name: str, sizes: list[int], kept: list[Entry]) -> Collection:
@@ -145,7 +144,7 @@ def _stale_files(oldest_first: list[Entry]) -> set[DataFile]:
         if sum(file.rows for file in entry.contents.files) == entry.contents.rows:
             sound |= files
         elif not previous or entry.operation == "restore" or entry.contents.snapshot != previous.contents.snapshot:
-            stale |= files - sound  # The last is a version that was pulled from a project with other files.
+            stale |= files - sound  # The snapshot also differs for a version pulled from a project with other files.
         else:
             sound |= files - stale  # What a commit wrote has only its own rows, and those of the version before.
     return stale - sound

@@ -41,7 +41,7 @@ def locked(path: Path, table: str, *, is_brief: bool = False) -> Iterator[None]:
 
 @contextmanager
 def in_use(directory: Path, *, alone: bool = False) -> Iterator[None]:
-    """Make a directory if it is missing, and keep `unused` from having it, or if `alone` anyone."""
+    """Make a directory if it is missing, and hold a shared lock on it, or with `alone` an exclusive one."""
     with ExitStack() as closing:
         # Until it is locked, it may be taken away as unused.
         for attempts_left in reversed(range(_ATTEMPTS)):
@@ -60,7 +60,7 @@ def in_use(directory: Path, *, alone: bool = False) -> Iterator[None]:
 
 @contextmanager
 def unused(directory: Path) -> Iterator[None]:
-    """Have a directory alone. Raises BlockingIOError if it is in use."""
+    """Hold an exclusive lock without waiting. Raises BlockingIOError if it is in use."""
     descriptor = fs.open_descriptor(directory)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -71,7 +71,7 @@ def unused(directory: Path) -> Iterator[None]:
 
 @contextmanager
 def shared(path: Path) -> Iterator[bool]:
-    """Keep anyone from having a file alone. Yields False if someone has, or if it is gone."""
+    """Hold a shared lock without waiting. Yields False if someone has an exclusive one, or the file is gone."""
     with ExitStack() as closing:
         try:
             closing.callback(os.close, descriptor := fs.open_descriptor(path))
@@ -81,7 +81,7 @@ def shared(path: Path) -> Iterator[bool]:
 
 
 def is_held(path: Path) -> bool:
-    """Whether it is there, and someone has it alone."""
+    """Whether it exists, and someone has an exclusive lock on it."""
     with shared(path) as is_free:
         return not is_free and fs.exists(path)
 

@@ -48,27 +48,17 @@ class Log(ABC):
     def at(self, version: Wanted | None, head: Entry | None = None) -> Entry:
         """The entry of a version, or of the current one for None."""
         head = head or self.head()
-        if isinstance(version, Back):
-            return self._back(version.commits, head)
         if isinstance(version, datetime):
             return self.as_of(version, head) or self._refuse_as_too_early(version, head)
-        entry = head if version is None else self.find(version, head)
-        if entry is None:
-            raise NotFound(
-                f"{self.name} has no version {version} (up to v{head.version}). "
-                f"`sverify-cli log {self.name}` lists its versions.",
-                "no-version",
-            )
-        return entry
-
-    def _back(self, commits: int, head: Entry) -> Entry:
-        if commits > head.sequence:
-            raise NotFound(
-                f"{self.name}@v{head.version} has {head.sequence} version(s) before it, not {commits}. "
-                f"`sverify-cli log {self.name}` lists its versions.",
-                "no-version",
-            )
-        return self.read(head.sequence - commits, head) if commits else head
+        if isinstance(version, Back):
+            if version.commits <= head.sequence:
+                return self.read(head.sequence - version.commits, head) if version.commits else head
+            problem = f"{self.name}@v{head.version} has {head.sequence} version(s) before it, not {version.commits}."
+        elif entry := head if version is None else self.find(version, head):
+            return entry
+        else:
+            problem = f"{self.name} has no version {version} (up to v{head.version})."
+        raise NotFound(problem, "no-version", hint=f"`sverify-cli log {self.name}` lists its versions.")
 
     def as_of(self, moment: datetime, head: Entry) -> Entry | None:
         """Not a binary search: the clock may have gone backwards between two commits of the first release."""
@@ -77,8 +67,9 @@ class Log(ABC):
     def _refuse_as_too_early(self, moment: datetime, head: Entry) -> NoReturn:
         raise NotFound(
             f"{self.name} has no version as of {stored_moment(moment.replace(microsecond=0))}: its first is as of "
-            f"{stored_moment(self.read(0, head).moment)}. Name a later time.",
+            f"{stored_moment(self.read(0, head).moment)}.",
             "no-version",
+            hint="Name a later time.",
         )
 
     def newest_first(self, head: Entry | None = None) -> Iterator[Entry]:
@@ -90,5 +81,6 @@ class Log(ABC):
         oldest = self.oldest_kept()
         if entry.version < oldest:
             raise Collected(
-                f"the rows of {self.name}@v{entry.version} were removed by gc. The oldest version kept is v{oldest}."
+                f"the rows of {self.name}@v{entry.version} were removed by gc.",
+                hint=f"The oldest version kept is v{oldest}.",
             )

@@ -24,10 +24,8 @@ def parse_moment(given: str | datetime, *, day_means: time = time.min) -> dateti
             moment = datetime.combine(moment, day_means)
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
-        raise UsageError(
-            f"{given!r} is not a time. Write it like 2026-03-01, 2026-03-01T12:00:00Z or 2026-03-01T13:00:00+01:00.",
-            "bad-time",
-        ) from None
+        hint = "Write it like 2026-03-01, 2026-03-01T12:00:00Z or 2026-03-01T13:00:00+01:00."
+        raise UsageError(f"{given!r} is not a time.", "bad-time", hint=hint) from None
 
 
 def stored_moment(moment: datetime) -> str:
@@ -42,5 +40,6 @@ def parse_age(given: str | timedelta, option: str) -> timedelta:
     if isinstance(given, timedelta):
         return given
     if not (age := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])", given)):
-        raise UsageError(f"{option} {given!r}: give a number and a unit of s, m, h, d or w, as in 90d.", "bad-time")
+        hint = "Give a number and a unit of s, m, h, d or w, as in 90d."
+        raise UsageError(f"{option} {given!r} is not a span of time.", "bad-time", hint=hint)
     return timedelta(seconds=min(float(age[1]) * _SECONDS[age[2]], _FOR_EVER.total_seconds()))

@@ -10,6 +10,7 @@ from sverify_cli.store.entry import MAX_VERSION
 from sverify_cli.store.moments import is_moment, parse_moment
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,127}")
+_USE_A_NUMBER = f"Use a whole number from 0 to {MAX_VERSION}"
 
 
 @dataclass(frozen=True)
@@ -25,20 +26,20 @@ Wanted = int | Back | datetime
 
 def require_name(name: str) -> str:
     if "@" in name:
-        raise UsageError(f"{name!r} names a version, which is read-only. Give the table's name alone.", "bad-name")
-    if not NAME.fullmatch(name):
-        for_a_file = " A file becomes a table with `sverify-cli source init NAME FILE`." if "." in name else ""
         raise UsageError(
-            f"{name!r} is not a table name. Use up to 128 letters, digits, '_' and '-', starting with a letter or '_'."
-            + for_a_file,
-            "bad-name",
+            f"{name!r} names a version, which is read-only.", "bad-name", hint="Give the table's name alone."
         )
+    if not NAME.fullmatch(name):
+        hint = "Use up to 128 letters, digits, '_' and '-', starting with a letter or '_'."
+        if "." in name:
+            hint += " A file becomes a table with `sverify-cli source init NAME FILE`."
+        raise UsageError(f"{name!r} is not a table name.", "bad-name", hint=hint)
     return name
 
 
 def require_version(version: object) -> int:
     if isinstance(version, bool) or not isinstance(version, Integral) or not 0 <= int(version) <= MAX_VERSION:
-        raise UsageError(f"{version!r} is not a version. Use a whole number from 0 to {MAX_VERSION}.", "bad-version")
+        raise UsageError(f"{version!r} is not a version.", "bad-version", hint=f"{_USE_A_NUMBER}.")
     return int(version)
 
 
@@ -60,11 +61,8 @@ def parse_wanted(given: int | str | datetime) -> Wanted:
         return parse_version(given)
     if back := re.fullmatch(r"latest(?:~([0-9]{1,30}))?", "latest~1" if given == "previous" else given):
         return Back(int(back[1] or 0))
-    raise UsageError(
-        f"{given!r} is not a version. Use a whole number from 0 to {MAX_VERSION}, latest, previous, latest~N, "
-        "or a time such as 2026-03-01.",
-        "bad-version",
-    )
+    hint = f"{_USE_A_NUMBER}, latest, previous, latest~N, or a time such as 2026-03-01."
+    raise UsageError(f"{given!r} is not a version.", "bad-version", hint=hint)
 
 
 def parse_reference(text: str) -> tuple[str, Wanted | None]:

@@ -119,7 +119,7 @@ def _write_patch(
 
 
 def _left_unfolded(sizes: Sequence[int], rows: int) -> int:
-    """Of too many patches, the first ones that each outweigh all later ones: so a row is seldom written again."""
+    """How many patches stay when the rest are merged: those larger than all later ones, so few rows are rewritten."""
     return next(
         number
         for number, size in enumerate(sizes)

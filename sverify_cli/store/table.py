@@ -91,12 +91,8 @@ class Table(ABC):
         ):
             return Change.between(self.rows(old), self.rows(new))
         self.log.require_kept(old)
-        return _net([self.open_change(file, schema, old) for file in files] or [Change.none(schema)])
-
-
-def _net(changes: list[Change]) -> Change:
-    """Each commit's change is net already."""
-    return changes[0] if len(changes) == 1 else Change.sum(changes)
+        changes = [self.open_change(file, schema, old) for file in files] or [Change.none(schema)]
+        return changes[0] if len(changes) == 1 else Change.sum(changes)  # A commit's own change is net already.
 
 
 def _patch(file: Bag) -> Patch:

@@ -46,7 +46,7 @@ def staging(project: ProjectDirectory, *, message: str | None, dry_run: bool) ->
 
 
 def commit_stage(stage: Stage, what: str) -> None:
-    """For the holder of its gate. `what` tells people what it holds."""
+    """The caller has closed the stage to writers. `what` names its new versions, for messages."""
     project = stage.outside
     with ExitStack() as held:
         for name in (pinned := stage.pinned()):  # In one order for all, so that no two writers wait for each other.
@@ -102,7 +102,7 @@ def remove_abandoned(project: ProjectDirectory, *, dry_run: bool = False) -> dic
     if not dry_run:
         project.layers.finish_commit()
         for name in found:
-            # One that cannot be had is being started, or tidied by someone else, or is another user's.
+            # A stage that cannot be locked is being started, or tidied by someone else, or is another user's.
             with suppress(BlockingIOError, FileNotFoundError, PermissionError), _claimed(project, name) as stage:
                 _undo(project, stage, is_abandoned=True)
     return found

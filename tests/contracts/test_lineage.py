@@ -101,6 +101,14 @@ def test_a_view_whose_input_is_behind_is_behind(orders):
     assert status(orders, "b")["status"] == "behind"
 
 
+def test_an_output_of_an_edited_view_is_behind(orders):
+    orders(f"refresh {write('a.sql', 'SELECT * FROM orders')}")
+    orders("contract record --view r --plan a.sql --source a -o c.json")
+    assert status(orders)["status"] == "current"
+    write("a.sql", "SELECT id FROM orders")
+    assert status(orders)["status"] == "behind"
+
+
 @pytest.mark.parametrize(
     ("new", "dropped", "added"),
     [

@@ -120,13 +120,9 @@ class Tables:
 def parsed(subject: Subject) -> Subject:
     """With dates and numbers as such, even where they were read as text."""
     logical = subject.element.get("logicalType") if subject.is_text else None
-    return (
-        as_temporal(subject)
-        if logical in TEMPORAL
-        else as_number(subject)
-        if logical in ("integer", "number")
-        else subject
-    )
+    if logical in TEMPORAL:
+        return as_temporal(subject)
+    return as_number(subject) if logical in ("integer", "number") else subject
 
 
 def _equal(one: Subject, other: Subject) -> str:

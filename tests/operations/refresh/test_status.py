@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from sverify_cli import Project
-from sverify_cli.operations import freshness
+from sverify_cli.operations.status import Survey
 from tests.support import ROOT, store_files, write
 
 CLEAN = "-- requires orders: amount > 0\n-- on_violation: {}\nFROM orders\n"
@@ -184,8 +184,8 @@ def test_contract_status_follows_each_view_once(cli):
     for n in range(2, 12):
         write(f"views/v{n}.sql", f"FROM v{n - 1} JOIN v{n - 2} USING (n)")
     cli("refresh views")
-    with mock.patch.object(freshness, "_status", wraps=freshness._status) as looked_at:
+    with mock.patch.object(Survey, "_input_lag", autospec=True, side_effect=Survey._input_lag) as looked_at:
         cli("contract status v11")
-    assert looked_at.call_count == 20
+    assert looked_at.call_count == 18 + 16  # Once for each of its two sources.
     cli("apply v0 --insert-row 2")
-    assert "its own input" in cli("contract status v11", status=1).out
+    assert "the view itself is behind" in cli("contract status v11", status=1).out
