@@ -276,7 +276,9 @@ class Review:
             if example and first not in (None, symbol):
                 is_mixed = len(evidence.currencies) > 1
                 hint = f"Pass {OR_TEXT}" if column.is_new else f"Pass --allow-schema-change {OR_TEXT}"
-                if not is_mixed:
+                if self._target.is_batch:
+                    hint = "Convert the amounts. Only a whole delivery to `replace` can change the column's currency"
+                elif not is_mixed:
                     hint += ", or --forget-options if the column is now in that currency"
                 others = "other cells are" if is_mixed else "earlier files were"
                 problem = f"is in {symbol} and {others} in {first}, but only the numbers would be kept"

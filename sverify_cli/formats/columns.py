@@ -142,7 +142,7 @@ class Planner:
             for name in require_columns(some, names, "--type")
         }
         amounts = self._amounts(names)
-        key = {find_column(name, names) for item in self._target.key for name in names_in(item)}
+        key = self._target.key_among(names)
         columns = []
         for name, name_in_file in in_file.items():
             own = None if name_in_file is None else self._grid.field(name_in_file)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.delivery import Delivery, EmptyInput
 from sverify_cli.formats.grid import AmbiguousLine, Block, Grid
-from sverify_cli.formats.names import Naming, names_in
+from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.reshaping import mapped, renamed, with_names_of
 from sverify_cli.formats.strays import StoredRows, closest_to_table, without_strays
@@ -53,10 +53,8 @@ def _part_grid(delivery: Delivery, part: Part, naming: Naming, target: Target) -
     _require_clear_swap(grid, naming, stored)
     if grid.layout is None:
         own = {new: old for old, new in naming.changed(grid.names).items()}
-        key = (find_column(name, list(own)) for item in target.key for name in names_in(item))
-        grid = without_strays(
-            closest_to_table(grid, stored), [own[name] for name in key if name], stored, delivery.findings
-        )
+        key = [own[name] for name in target.key_among(list(own))]
+        grid = without_strays(closest_to_table(grid, stored), key, stored, delivery.findings)
     return stored.reshape(grid)
 
 

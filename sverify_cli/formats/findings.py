@@ -1,10 +1,15 @@
 """What reading finds besides rows: notices, rows that were set aside, and things for the source to remember."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sverify_cli.errors import Refused
 from sverify_cli.events import notice
@@ -13,10 +18,54 @@ from sverify_cli.formats.grid import Reject
 from sverify_cli.formats.options import ReadOptions, WriteOptions, exceeds
 from sverify_cli.locations import undo
 from sverify_cli.locations.locate import locate
-from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.buffers import Ints, as_mask
+from sverify_cli.rows.keyed import rows_with_keys
+from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.stream import Stream
+from sverify_cli.values.render import as_text
 
+_ESCAPE = re.compile(r"(?i)\\x[0-9a-f]{2}|\\u(?!d[89a-f])[0-9a-f]{4}")
 _REJECTS = pa.schema({"file": pa.string(), "line": pa.int64(), "reason": pa.string(), "row": pa.string()})
+
+
+@dataclass(frozen=True)
+class RejectedKeys:
+    """Of the rows that were set aside."""
+
+    sure: pa.Table
+    other_lines: Sequence[str]
+    """Those whose key cannot be read, or cannot be told from their other cells."""
+
+    def rows_in(self, table: Bag) -> Ints:
+        """The positions of the rows that have a sure key, or all words of whose key are on one of the other lines."""
+        found = rows_with_keys(table, MemoryBag(self.sure))
+        if not (self.other_lines and table):
+            return found
+        # A line that is set aside may spell a letter as JSON does, or have a byte of a code page.
+        lines = [_ESCAPE.sub(lambda code: chr(int(code[0][2:], 16)), line) for line in self.other_lines]
+        on_lines, lines_with = _words(pa.array(lines, pa.string())), defaultdict(set)
+        for line, words in enumerate(on_lines.to_pylist()):
+            for word in words:
+                lines_with[word].add(line)
+        keys = (
+            pc.binary_join_element_wise(*map(as_text, each.columns), " ")
+            for each in table.batches(self.sure.schema.names)
+        )
+        in_keys = pa.chunked_array(map(_words, keys)).combine_chunks()
+        is_unknown = pc.invert(pc.is_in(in_keys.flatten(), on_lines.flatten()))
+        ruled_out = pc.list_parent_indices(in_keys).filter(is_unknown).to_numpy()
+        rows = np.flatnonzero(all_but(ruled_out, len(table)) & as_mask(in_keys.is_valid()))
+        on_one_line = [
+            bool(set.intersection(*map(lines_with.__getitem__, key))) for key in in_keys.take(rows).to_pylist()
+        ]
+        return np.union1d(found, rows[np.array(on_one_line, np.bool_)])
+
+
+def _words(text: pa.Array) -> pa.Array:
+    """Runs of letters and digits, without leading zeros."""
+    spaced = pc.replace_substring_regex(text, r"[^\pL\pN]+", " ")
+    return pc.split_pattern(pc.utf8_trim(pc.replace_substring_regex(spaced, r"\b0+(\d)", r"\1"), " "), " ")
 
 
 class Findings:
@@ -27,7 +76,7 @@ class Findings:
         self._notices: dict[str, str] = {}
         self._told: set[str] = set()
         self._rejects: list[pa.RecordBatch] = []
-        self._rejected_keys: list[pa.Table] = []
+        self._rejected_keys: list[RejectedKeys] = []
         self._rows_read = 0
 
     def note(self, topic: str, text: str) -> None:
@@ -50,15 +99,18 @@ class Findings:
         finally:
             self._notices, self.learned = kept
 
-    def count(self, rows: int, rejects: list[pa.RecordBatch], keys: list[pa.Table]) -> None:
+    def count(self, rows: int, rejects: list[pa.RecordBatch], keys: list[RejectedKeys]) -> None:
         """A file has been read to its end."""
         self._rows_read += rows
         self._rejects += rejects
         self._rejected_keys += keys
 
-    def rejected_keys(self) -> MemoryBag | None:
-        """Those of the rows that were set aside, where they can be read. None without a key, or such rows."""
-        return MemoryBag(pa.concat_tables(self._rejected_keys)) if self._rejected_keys else None
+    def rejected_keys(self) -> RejectedKeys | None:
+        """None without a key, or rows that were set aside."""
+        if not (keys := self._rejected_keys):
+            return None
+        lines = [line for each in keys for line in each.other_lines]
+        return RejectedKeys(pa.concat_tables(each.sure for each in keys), lines)
 
     @contextmanager
     def reading(self, options: ReadOptions, *, strict: bool = False) -> Iterator[None]:

@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import dropwhile
 
@@ -25,22 +25,12 @@ Floats = NDArray[np.float64]
 _TOTAL_WORDS = (
     *("total", "totals", "subtotal", "sub-total", "sub total", "grand total", "sum", "totaal", "totale", "totales"),
     *("totalt", "sous-total", "somme", "suma", "summa", "soma", "summe", "zwischensumme", "gesamt", "gesamtsumme"),
-    *(
-        "gesamtergebnis",
-        "insgesamt",
-        "ergebnis",
-        "razem",
-        "celkem",
-        "toplam",
-        "yhteensä",
-        "итого",
-        "合計",
-        "合计",
-        "总计",
-    ),
+    *("gesamtergebnis", "insgesamt", "ergebnis", "razem", "celkem", "toplam", "yhteensä", "итого"),
+    *("合計", "合计", "总计"),
 )
 _TOTAL_WORD = f"(?i)(?:{'|'.join(_TOTAL_WORDS)})"
-_TOTAL = re.compile(rf"{_TOTAL_WORD}(?: rows| records)?(?::? *\(.*\)|: *[\d.,]*)?")
+_OF_WHAT = "(?i:rows|records|amount|value|sum|sales|price|cost|due|net|gross|general|général)"
+_TOTAL = re.compile(rf"{_TOTAL_WORD}(?: {_OF_WHAT})?(?::? *\(.*\)|: *[\d.,]*)?")
 _TOTAL_OF_SOMETHING = re.compile(rf"{_TOTAL_WORD}(?:[ :(].*)?|.* Total")
 ROW_COUNT = re.compile(
     r"(?i)\(?(\d+) (?:rows?|records?)(?:\(s\))?(?: affected| selected| returned| exported)?\.?\)?"
@@ -103,9 +93,12 @@ def _labelled(block: Block) -> Ints:
 
 def _may_close(block: Block, row: int, key: Sequence[str]) -> bool:
     cells = block.texts(row)
-    is_alone = len(cells) > 1 and len(filled(cells)) == 1
-    is_summary = not cells[0].strip() or bool(_STATISTIC.fullmatch(cells[0]))
-    return is_alone or is_summary or _lacks(key, block, row) or _count_in(cells) is not None
+    has_gaps = not cells[0].strip() or (len(cells) > 1 and len(filled(cells)) == 1)
+    # Among rows that are nearly all gaps, as JSON with many keys has, one more is not worth reading the file again.
+    values = (each.present.values for each in block.columns.values())
+    if has_gaps and 20 * sum(len(each) - each.null_count for each in values) >= len(block) * len(cells):
+        return True
+    return bool(_STATISTIC.fullmatch(cells[0])) or _lacks(key, block, row) or _count_in(cells) is not None
 
 
 def _lacks(key: Sequence[str], block: Block, row: int) -> bool:
@@ -123,8 +116,10 @@ class _Evidence(IntEnum):
     NONE = 0
     COUNT = 1
     """Its only number is the count of the rows above."""
-    SOME_SUMS = 2
-    ALL_SUMS = 3
+    NEAR_SUM = 2
+    """As when a total has a mistake, or rows are missing."""
+    SOME_SUMS = 3
+    ALL_SUMS = 4
 
 
 @dataclass(frozen=True)
@@ -192,17 +187,25 @@ class _ClosingLine:
         if stated is not None:
             what = f"counts {stated:,} row(s), but the file has {self.count:,}"
             return Stray(what, f"Fetch it again if rows are missing. {_in_doubt(what, cure).hint}")
-        is_labelled = any(_TOTAL_OF_SOMETHING.fullmatch(cell.strip()) for cell in filled(cells)[:1])
-        if evidence == _Evidence.ALL_SUMS and (is_labelled or _lacks(key, self.block, self.row)):
+        # "Colgate Total" only contains the word, and any number is the sum of one row that has it too.
+        has_word = any(_TOTAL_OF_SOMETHING.fullmatch(cell.strip()) for cell in filled(cells)[:1])
+        is_unlike = self._is_unlike(cells)
+        is_sure = (is_total(cells) and self.count > 1) or (has_word and is_unlike) or _lacks(key, self.block, self.row)
+        if evidence == _Evidence.ALL_SUMS and is_sure:
             return _IS_TOTAL
         is_bare_sum = evidence == _Evidence.ALL_SUMS and self.count > 1 and not cells[0].strip()
-        if is_bare_sum or (is_labelled and evidence == _Evidence.SOME_SUMS):
+        if is_bare_sum or (has_word and evidence >= _Evidence.SOME_SUMS):
             return _in_doubt(_MAY_BE_TOTAL, cure)
-        if not self._is_unlike(cells):
-            return None
-        if is_labelled and evidence == _Evidence.COUNT:
+        if is_unlike and has_word and evidence == _Evidence.COUNT:
             return _IS_COUNT
-        return _in_doubt("may be a closing line, since it is unlike the rows above", cure)
+        if is_unlike:
+            return _in_doubt("may be a closing line, since it is unlike the rows above", cure)
+        if not (self.count and is_total(cells) and has_values(cells)):
+            return None
+        may_be_name = evidence == _Evidence.NONE and cells[0].istitle() and cells[0].isalpha()
+        return replace(
+            _in_doubt("may be a total, though it lacks the sum of the rows above", cure), is_hunch=may_be_name
+        )
 
     def _is_unlike(self, cells: Row) -> bool:
         above = [block.texts(row) for block, row in self.last_rows]
@@ -211,6 +214,8 @@ class _ClosingLine:
         is_under_values = bool(cells[0]) and all(is_value(each[0]) for each in above)
         if is_total(cells) or _STATISTIC.fullmatch(cells[0]):
             return is_under_values or any(all(column) for cell, *column in zip(cells, *above, strict=True) if not cell)
+        if is_under_values and _TOTAL_OF_SOMETHING.fullmatch(cells[0]):
+            return True
         if self.block.last_line is None or filled(cells) != cells[:1]:
             return False
         block, row = self.last_rows[-1]
@@ -224,7 +229,7 @@ def _evidence(grid: Grid, found: list[_Suspects]) -> Ints:
     counts = np.concatenate([each.rows_above for each in found])
     texts = {name: pa.concat_arrays([each.columns[name].bare for each in found]) for name in grid.names}
     stated = {name: own for name, text in texts.items() if not np.isnan(own := _numbers(text)).all()}
-    has_sum, has_telling_sum, has_count, has_other = np.zeros((4, len(counts)), np.bool_)
+    has_sum, has_telling_sum, has_near_sum, has_count, has_other = np.zeros((5, len(counts)), np.bool_)
     for name, (above, whole) in _running_sums(grid, list(stated), found).items():
         own = np.nan_to_num(stated[name], posinf=0, neginf=0)
         sums = (above, above + own.cumsum(axis=1) - own, np.diff(above, prepend=0), whole)
@@ -232,12 +237,21 @@ def _evidence(grid: Grid, found: list[_Suspects]) -> Ints:
         error = 0.005 * np.sqrt(counts) * as_mask(matches(texts[name], r".*[.,]\d\d\D*")) + 1e-9 * np.abs(own)
         is_sum = np.any([(np.abs(own - each) <= error) & (own != 0) for each in sums], axis=(0, 1))
         is_count = ~is_sum & (own[0] == counts)
+        is_telling = own[0] != counts + 1  # The running number 3 is 1 + 2 by chance.
         has_sum |= is_sum
-        has_telling_sum |= is_sum & (own[0] != counts + 1)  # The running number 3 is 1 + 2 by chance.
+        has_telling_sum |= is_sum & is_telling
+        has_near_sum |= ((0.9 * np.abs(above) < np.abs(own)) & (np.abs(own) < 2 * np.abs(above))).any(
+            axis=0
+        ) & is_telling
         has_count |= is_count
         has_other |= own.any(axis=0) & ~is_sum & ~is_count
-    cases = [has_sum & ~has_other, has_telling_sum, has_count & ~has_other]
-    return np.select(cases, [_Evidence.ALL_SUMS, _Evidence.SOME_SUMS, _Evidence.COUNT], _Evidence.NONE)
+    cases = {
+        _Evidence.ALL_SUMS: has_sum & ~has_other,
+        _Evidence.SOME_SUMS: has_telling_sum,
+        _Evidence.COUNT: has_count & ~has_other,
+        _Evidence.NEAR_SUM: has_near_sum,
+    }
+    return np.select(list(cases.values()), list(cases), _Evidence.NONE)
 
 
 def _running_sums(grid: Grid, names: list[str], found: list[_Suspects]) -> dict[str, tuple[Floats, Floats]]:

@@ -40,6 +40,8 @@ class Stray:
     """With a hint the line is refused, and without one it is left out."""
     can_be_rejected: bool = False
     """Whether `--rejects` sets it aside instead."""
+    is_hunch: bool = False
+    """It counts only where there is a table, and no row of that starts with the same cell."""
 
 
 EMPTY_ROW = Stray("is empty", can_be_rejected=True)
@@ -65,8 +67,9 @@ class Reject:
     place: Place
     reason: str
     text: str
-    cells: Mapping[str, str | None] = field(default_factory=dict)
-    """By the names of its block's columns, as far as it can be split."""
+    key: Mapping[str, str | None] | None = None
+    """The cells of its key, if the row could be split into its columns."""
+    is_stray: bool = False
 
 
 @dataclass(frozen=True)

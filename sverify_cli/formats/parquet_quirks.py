@@ -18,7 +18,6 @@ from sverify_cli.rows.types import checked_cast
 if TYPE_CHECKING:
     import pyarrow.parquet as pq
 
-UNNAMED_INDEX = r"__index_level_\d+__"
 _MONTHS_IN = {"M": 1, "Q-DEC": 3, "Y-DEC": 12, "A-DEC": 12}
 _MOST_MICROSECONDS = np.iinfo(np.int64).max // 1000
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from sverify_cli.errors import UnreadableInput
+from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.arrow import typed_grid
 from sverify_cli.formats.combined import combined_grid
 from sverify_cli.formats.csv.dialect import Dialect, asked_syntax
@@ -64,6 +64,14 @@ def load_line(line: str, label: str, target: Target, options: ReadOptions, findi
     )
     file = TextFile(f"{label} {line!r:.80}", spooled([os.fsencode(line) + b"\n"]), findings)
     syntax = replace(asked_syntax(file, options), delimiter=options.delimiter or ",")
+    for fields, *_ in syntax.leading_records(file.read(0, file.size), 0):
+        if len(fields) < len(target.names) and not options.pad_short_rows:
+            by_key = " To delete by key alone, give --delete a file of keys." if label == "--delete-row" else ""
+            raise file.fault(
+                0,
+                f"{len(fields)} field(s) where there are {len(target.names)} column(s)",
+                f"Give a value for each of {listed(target.names)}.{by_key}",
+            )
     grid = CsvBody(file, Dialect(syntax, Header(target.names, None), 0), options, file.size).grid()
     if len(rows := load(grid, target, options, findings)) != 1:
         raise UnreadableInput(

@@ -31,10 +31,7 @@ def renamed(grid: Grid, names: Mapping[str, str]) -> Grid:
     grid = replace(grid, names=list(names.values()), layout=layout, optional=optional)
 
     def rename(block: Block) -> Block:
-        rejects = [
-            replace(each, cells={new: each.cells.get(old) for old, new in names.items()}) for each in block.rejects
-        ]
-        return replace(block, columns={new: block.columns[old] for old, new in names.items()}, rejects=rejects)
+        return replace(block, columns={new: block.columns[old] for old, new in names.items()})
 
     return mapped(grid, rename, repr(names))
 

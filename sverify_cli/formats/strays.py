@@ -1,7 +1,7 @@
 """A file's grid without the lines that are no rows, in any format.
 
 One rule stands above all others here: a line that the table has as a row is a row. So a snapshot always reads back,
-and a delivery that was taken once is no change the next time.
+and a delivery that was taken once is no change the next time. Nor is a line whose key the table has ever a total.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -21,6 +21,10 @@ from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rows.buffers import Mask
+from sverify_cli.rows.keyed import rows_with_keys
+from sverify_cli.rows.placement import all_but
+from sverify_cli.rows.types import find_column
 from sverify_cli.values.cells import Cells
 
 
@@ -43,6 +47,16 @@ class StoredRows:
             return [False] * len(block)
         stored = {each.tobytes() for each in self._stored(rows).hashes()}
         return [each.tobytes() in stored for each in rows.hashes()]
+
+    def have_values(self, grid: Grid, block: Block, columns: Sequence[str]) -> Mask:
+        """For each of the block's rows, whether one of the table's has its values in these columns, and no NULL."""
+        table, names = self.target.rows and self.target.rows(), self.target.names
+        own = list(filter(None, (find_column(name, names) for name in columns)))
+        rows = self._typed(grid, block) if table and own else None
+        if table is None or rows is None or not set(own) <= set(rows.schema.names):
+            return np.zeros(len(block), np.bool_)
+        stored = table.select(rows_with_keys(table, MemoryBag(rows.table(own).drop_null())))
+        return ~all_but(rows_with_keys(rows, MemoryBag(stored.table(own))), len(block))
 
     def _typed(self, grid: Grid, block: Block) -> MemoryBag | None:
         alone = self.reshape(replace(grid, blocks=lambda: iter([lambda: block]), lines=None))
@@ -127,21 +141,39 @@ class _Sieve:
             with self._lock:
                 if self._totals is None:
                     self._totals = totals_in(self._grid, self._key, self._findings.bad_row_advice)
-            strays |= self._totals.get(number, {})
+            strays |= self._without_known(block, self._totals.get(number, {}))
         if not strays:
             return block
         rejects, left_out = list(block.rejects), self._not_in_table(block, strays)
+        firsts: dict[Stray, int] = {}
         for row in left_out:
             stray = strays[row]
             if stray.can_be_rejected and self._stored.options.rejects is not None:
                 text = block.text(row) if block.text else ",".join(block.texts(row))
-                rejects.append(Reject(block.place(row), f"it {stray.what}", text))
+                rejects.append(Reject(block.place(row), f"it {stray.what}", text, is_stray=True))
             elif stray.hint:
                 raise AmbiguousLine(f"{block.place(row)} {stray.what}.", block.texts(row), stray.hint)
-        for stray, row in {strays[row]: row for row in reversed(left_out)}.items():
-            if not (stray.can_be_rejected and self._stored.options.rejects is not None):
-                self._tell(block, row, stray)
+            else:
+                firsts.setdefault(stray, row)
+        for stray, row in firsts.items():
+            flag = f", as by --skip-footer {count}" if (count := block.footer_from(row)) else ""
+            outcome = "such lines were left out" if stray.can_be_rejected else f"it was left out{flag}"
+            self._findings.note(stray.what, f"{block.place(row)} {stray.what}, so {outcome}.")
         return replace(block.take(np.delete(np.arange(len(block)), left_out)), rejects=rejects)
+
+    def _without_known(self, block: Block, totals: dict[int, Stray]) -> dict[int, Stray]:
+        """Those of which the table does not know the key, or the first cell of a mere hunch."""
+        grid, target, kept = self._grid, self._stored.target, {}
+        key = target.key_among(target.names)
+        for stray in set(totals.values()):
+            rows = np.array([row for row, each in totals.items() if each == stray])
+            is_row = self._stored.have_values(grid, some := block.take(rows), key)
+            if stray.is_hunch:
+                is_row |= target.rows is None or self._stored.have_values(
+                    grid, some, self._stored.reshape(grid).names[:1]
+                )
+            kept |= dict.fromkeys(rows[~is_row].tolist(), stray)
+        return kept
 
     def _not_in_table(self, block: Block, strays: dict[int, Stray]) -> list[int]:
         """Each kind is looked up alone, since one line that does not fit the types would hide the others."""
@@ -150,17 +182,6 @@ class _Sieve:
             rows = np.array([row for row, stray in strays.items() if stray.what == what])
             lacking += rows[~np.array(self._stored.have(self._grid, block.take(rows)))].tolist()
         return sorted(lacking)
-
-    def _tell(self, block: Block, row: int, stray: Stray) -> None:
-        if stray.can_be_rejected:
-            outcome = "such lines were left out"
-        else:
-            outcome = (
-                f"it was left out, as by --skip-footer {count}"
-                if (count := block.footer_from(row))
-                else "it was left out"
-            )
-        self._findings.note(stray.what, f"{block.place(row)} {stray.what}, so {outcome}.")
 
     def _padding_that_is_rows(self) -> int:
         """Empty rows at the end count only as far as the table has more rows of NULLs than the file has elsewhere."""

@@ -12,7 +12,7 @@ from sverify_cli.errors import Refused, UnreadableInput, listed, suggestion
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.header import has_values
-from sverify_cli.formats.names import Naming
+from sverify_cli.formats.names import Naming, names_in
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.types import find_column
@@ -53,6 +53,10 @@ class Target:
 
     def field(self, name: str) -> pa.Field | None:
         return self._fields.get(name)
+
+    def key_among(self, names: Sequence[str]) -> list[str]:
+        found = (find_column(name, names) for item in self.key for name in names_in(item))
+        return list(dict.fromkeys(filter(None, found)))
 
     def values(self, name: str) -> Iterator[pa.Array]:
         """Those that the table has in a column."""

@@ -136,3 +136,12 @@ def test_a_quiet_night(orders, how):
     orders.refused(f"apply orders {how} --if-changed", "--allow-empty", status=2)
     assert orders(f"apply orders {how} --if-changed --allow-empty --json").json["status"] == "unchanged"
     orders.refused("replace orders - --allow-empty", "zero bytes", status=2)
+
+
+def test_apply_is_advised_only_what_it_can_do(cli):
+    cli.init("t", "id,price\n1,$5\n", "--key id")
+    hint = cli.refused("apply t --insert-row 2,€6", code="ambiguous-value").error.hint
+    assert "--allow-schema-change" not in hint
+    assert "--pad" not in cli.refused("apply t --delete-row 1", "--delete a file of keys", status=2).err
+    cli("apply t --delete - --allow-empty", stdin="id\n1\n")
+    assert cli.rows("t") == []

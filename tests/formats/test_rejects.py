@@ -88,3 +88,24 @@ def test_the_file_is_tonights_and_never_the_input(orders):
     for given, file in (("orders.csv", "./orders.csv"), ("parts", "parts/r.csv"), ("orders.csv", "no/r.csv")):
         orders.refused(f"replace orders {given} --rejects {file}", status=2)
     assert Path("orders.csv").read_text() == "id,amount\n1,30\n2,5\n"
+
+
+@pytest.mark.parametrize(
+    "night",
+    [
+        "name,id\nAnn,1\nSmith, Bob,02\n",
+        "name,id\nAnn,1\nBob;2\n",
+        "id,name\n1,Ann\n2;Bob,x\nid,name\n",
+        '{"name": "Ann", "id": 1}\n{"name": "Bob, "id": 2}\n',
+    ],
+)
+def test_a_stored_row_stays_if_its_key_may_be_on_a_rejected_line(cli, night):
+    cli.init("t", "name,id\nAnn,1\nBob,2\nCy,3\n", "--key id")
+    cli(f"replace t {write('night.jsonl' if '{' in night else 'night.csv', night)} --rejects r.csv")
+    assert sorted(cli.rows("t")) == [("Ann", 1), ("Bob", 2)]
+
+
+def test_all_of_such_a_key_must_be_on_one_line(cli):
+    cli.init("t", "city,k,n\nKöln,a,1\nKöln,b,1\nBonn,a,1\nBonn,b,1\n", "--key city,k")
+    cli("replace t - --rejects r.csv", stdin="city,k,n\nKöln,a,2\nBonn,b,2,2\nUlm,a,1\n".encode("latin-1"))
+    assert sorted(row[:2] for row in cli.rows("t")) == [("Bonn", "b"), ("Köln", "a"), ("Ulm", "a")]

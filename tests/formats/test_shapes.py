@@ -93,7 +93,8 @@ def test_a_sum_without_the_key_is_the_total(cli, kind, blocks):
     ("content", "rows"),
     [
         ("v;n\na;1.200,50\nb;7,25\nGesamt;1.207,75\n", [("a", 1200.5), ("b", 7.25)]),
-        ("v,n\na,5\nb,-7\nNorth Total,(2)\n", [("a", 5), ("b", -7)]),
+        ("v,n\na,5\nb,-7\nTotal amount,(2)\n", [("a", 5), ("b", -7)]),
+        ("id,n\n1,5\nNorth Total,5\n", [(1, 5)]),
         ("v,n\na,0.333\nb,0.333\nSum,0.67\n", [("a", 0.333), ("b", 0.333)]),
         ("v,n\nTotal,9\na,1\nb,2\nGrand total,12\n", [("Total", 9), ("a", 1), ("b", 2)]),
         ("id,v\n1,a\n2,b\nTotal,2\n", AB),
@@ -104,6 +105,22 @@ def test_a_sum_without_the_key_is_the_total(cli, kind, blocks):
 def test_ways_to_state_a_total(cli, content, rows, blocks):
     assert "--skip-footer 1" in cli.init("t", content).err
     assert cli.rows("t") == rows
+
+
+@pytest.mark.parametrize("label", ["Total", "Colgate Total"])
+def test_a_line_whose_key_the_table_has_is_no_total(cli, label):
+    cli.init("t", f"item,n\n{label},1\nTea,3\nJam,9\n", "--key item")
+    night = write("night.csv", f"{SUMS}{label},12\n")
+    assert cli(f"diff t {night} --json", status=1).json["updated"] == 3
+    for command in (f"apply t --upsert {night}", f"replace t {night}"):
+        cli(f"{command} --strict")
+        assert sorted(cli.rows("t")) == sorted([*TEA_AND_JAM, (label, 12)])
+
+
+def test_a_firm_called_total_stays_one(cli):
+    cli.init("t", SUMS + "Total,75\n")
+    cli("replace t - --strict", stdin=SUMS + "Total,80\n")
+    assert cli.rows("t") == [*TEA_AND_JAM, ("Total", 80)]
 
 
 NO_NOTICE = {
@@ -289,6 +306,25 @@ REFUSALS = {
         "k,n,m\na,5,1\nb,7,7\nTotal,12,4\n", "line 4", {"--skip-footer 1": [("a", 5, 1), ("b", 7, 7)]}
     ),
     "a total that is no sum": Refusal("id,n\n1,5\n2,7\nTotal,99\n", "line 4", {"--skip-footer 1": [(1, 5), (2, 7)]}),
+    "a product called Total": Refusal(
+        SUMS + "Colgate Total,12\n",
+        "line 4",
+        {"--skip-footer 1": TEA_AND_JAM, "--skip-footer 0": [*TEA_AND_JAM, ("Colgate Total", 12)]},
+    ),
+    "the total of one row": Refusal("item,n\nTea,5\nTotal,5\n", "line 3", {"--skip-footer 1": TEA_AND_JAM[:1]}),
+    "a total that is a little off": Refusal(
+        SUMS + "Total,13\n",
+        "line 4",
+        {"--skip-footer 1": TEA_AND_JAM, "--skip-footer 0": [*TEA_AND_JAM, ("Total", 13)]},
+    ),
+    "a total that is far off": Refusal(SUMS + "TOTAL,99\n", "line 4", {"--skip-footer 1": TEA_AND_JAM}),
+    "a label that the table lacks": Refusal(SUMS + "Total,99\n", "line 4", {"--skip-footer 1": TEA_AND_JAM}, SUMS),
+    "a short last row": Refusal("k,v\na,1\nb\n", "line 3", {"--pad-short-rows": [("a", 1), ("b", None)]}),
+    "a list beside notes": Refusal(
+        workbook(staff=[["name"], ["Ann"], ["Bo"]], notes=[["by", "on"], ["us", "Monday"]]),
+        "'staff', 'notes'",
+        {"--sheet": [("Ann",), ("Bo",)]},
+    ),
     "a wrong count": Refusal(PLAIN + "(5 rows)\n", "counts 5 row(s), but the file has 2", {"--skip-footer 1": AB}),
     "a footer": Refusal(PLAIN + "\nEnd of report\n", "line 5", {"--skip-footer 1": AB}),
     "a long footer": Refusal(PLAIN + "Rows: 2\n\nSent by us, with thanks, today", "line 4", {"--skip-footer 3": AB}),
@@ -316,7 +352,11 @@ REFUSALS = {
         "a,b,c\n1,x,x\n2,y\n3,z\n", "line 3", {"--pad-short-rows": [(1, "x", "x"), (2, "y", None), (3, "z", None)]}
     ),
     "a long row": Refusal("id,v\n1,a\n3,x,y\n2,b\n", "line 3", {"--rejects": AB}),
-    "a line break without quotes": Refusal("id,v,n\n1,long\ntext,6\n2,b,7\n", "line 2", {"--rejects": [(2, "b", 7)]}),
+    "a line break without quotes": Refusal(
+        "id,v,n\n1,long\ntext,6\n2,b,7\n",
+        "line 2",
+        {"--rejects": [(2, "b", 7)], "--pad-short-rows": [("1", "long", None), ("text", "6", None), ("2", "b", 7)]},
+    ),
     "a quote swallows lines": Refusal(
         'id\tv\n1\t"Big\n2\t12"\n',
         "line 2",
@@ -387,7 +427,7 @@ def test_each_cure_gives_its_reading(cli, monkeypatch, name, flags):
     with monkeypatch.context() as patch:
         for module in (csv_read, json_records):
             patch.setattr(module, "BLOCK_SIZE", 8)  # A block a row here, and one block below.
-        cli(f"{command} {flags}", *(["rejects.csv"] if flags == "--rejects" else []))
+        cli(f"{command} {flags}", *{"--rejects": ["rejects.csv"], "--sheet": ["staff"]}.get(flags, []))
     assert cli.rows("t") == case.cures[flags]
     # The source remembers the cure, which does not get in the way of the tool's own output.
     cli("snapshot t -o out.csv")
@@ -427,7 +467,7 @@ def test_a_line_that_the_table_has_is_a_row(cli, kind, count):
         ({"v": ["a", "(1 row)"]}, "v\na\n(1 row)\n", [("a",), ("(1 row)",)]),
         ({"v": ["a", None]}, "v\na\n\n\n\n", [("a",), (None,)]),
         ({"k": [None, "a"], "n": [None, 1]}, "k,n\n,\na,1\n,\n", [(None, None), ("a", 1)]),
-        ({"k": ["a", "Total"], "n": [1, 1]}, "k,n\na,2\nTotal,2\n", [("a", 2)]),
+        ({"k": ["a", "Total"], "n": [1, 1]}, "k,n\na,2\nb,3\nTotal,5\n", [("a", 2), ("b", 3)]),
         ({"id": [1, 2], "v": [" a", " b"]}, "id, v\n1, a\n2, c\n", [(1, " a"), (2, " c")]),
         ({"id": [1], "v": [""]}, '"id","v"\n"1",""\n', [(1, "")]),
         ({"id": [1, None], "ID": [None, 2]}, '[{"id": 1}, {"ID": 2}]', [(1, None), (None, 2)]),

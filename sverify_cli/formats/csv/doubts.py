@@ -1,7 +1,5 @@
 """Lines of CSV that parse but may not be what their writer meant, and what to advise for one that does not parse."""
 
-import re
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -9,10 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.formats.csv.dialect import Dialect
-from sverify_cli.formats.csv.syntax import CsvSyntax, literal
-from sverify_cli.formats.footer import is_total
-from sverify_cli.formats.grid import MOST_FOOTER_LINES, Stray
-from sverify_cli.formats.header import Row, comment_prefix, filled, is_value
+from sverify_cli.formats.csv.syntax import literal
+from sverify_cli.formats.grid import Stray
+from sverify_cli.formats.header import is_value
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.rows.buffers import as_mask, offsets_and_bytes
 from sverify_cli.values.cells import Cells
@@ -67,34 +64,3 @@ def _joined_lines(columns: Sequence[Cells], gap: str) -> Iterator[int]:
         # An address of two lines has a comma and a space in it.
         if all(line.count(gap) == len(columns) - 1 and (gap != "," or ", " not in line) for line in lines):
             yield row
-
-
-def uneven_cure(line: str, later: bytes, footer: int, above: Row, syntax: CsvSyntax, width: int, set_aside: str) -> str:
-    """Padding is advised only for what looks like a row: it would store any other line as one.
-
-    `above` is the line before it, and `footer` the `--skip-footer` that would leave it out.
-    """
-    records = list(syntax.leading_records(line.encode() + b"\n" + later.rstrip() + b"\n", 0))
-    fields, rest = records[0][0], [row for row, *_ in records[1:]]
-    if prefix := comment_prefix(line) or (line.startswith("#") and "#") or comment_prefix(above[0]):
-        return f"If lines that start with {prefix} are comments, pass --comment {shlex.quote(prefix)}."
-    if syntax.quotes and any("\n" in field and syntax.delimiter in field for field in fields):
-        return f"If the file's quotes are plain text, pass --quote none. Otherwise {set_aside}."
-    is_unlike = is_total(fields) or (
-        not is_value(fields[0]) and (not filled(above) or len(fields) == 1 or is_value(above[0]))
-    )
-    is_closing = footer <= MOST_FOOTER_LINES and all(len(row) != width or not filled(row) for row in rest)
-    if is_unlike and is_closing:
-        return f"If this closes the file, pass --skip-footer {footer}. If the file is cut off, fetch it again."
-    if len(fields) < width:
-        if (is_unlike and is_value(above[0])) or not re.search(r"\w", line):
-            return f"If it is no row, {set_aside}."
-        is_half = bool(rest) and len(fields) + len(rest[0]) == width + 1 and 1 < len(rest[0]) < width
-        if is_half and is_value(fields[0]) != is_value(rest[0][0]):
-            return f"With the next line it makes one row. If a value holds a line break without quotes, {set_aside}."
-        return "If the file is not cut off, --pad-short-rows fills such rows with NULL."
-    if "\\" + syntax.delimiter in line and not syntax.escapes:
-        return "If a backslash protects the separator, pass --escape backslash."
-    if f'{syntax.delimiter} "' in line and not syntax.trims:
-        return "Pass --trim to ignore the spaces before its quotes."
-    return f"A value may hold the separator without quotes: {set_aside}. Or check --delimiter and --skip-rows."

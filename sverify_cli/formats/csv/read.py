@@ -7,6 +7,7 @@ pyarrow cannot parse, for its dialect or an uneven row, is split by our own gram
 
 import codecs
 import re
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -17,10 +18,21 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from sverify_cli.formats.csv.dialect import Dialect, find_dialect
-from sverify_cli.formats.csv.doubts import doubtful_rows, uneven_cure
+from sverify_cli.formats.csv.doubts import doubtful_rows
 from sverify_cli.formats.csv.syntax import literal
 from sverify_cli.formats.footer import ROW_COUNT, footer_length
-from sverify_cli.formats.grid import EMPTY_ROW, Block, Grid, Lines, Place, Reject, Stray, require_few_columns
+from sverify_cli.formats.grid import (
+    EMPTY_ROW,
+    MOST_FOOTER_LINES,
+    Block,
+    Grid,
+    Lines,
+    Place,
+    Reject,
+    Stray,
+    require_few_columns,
+)
+from sverify_cli.formats.header import comment_prefix, filled, is_value
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile, is_utf8
@@ -200,8 +212,7 @@ class CsvBody:
             line, start, count = lines[row].as_py(), offset + int(starts[row]), counts[row]
             require_few_columns(count, self._file.place(start))
             reason = f"{count} field(s) where there are {self._width} column(s)" if is_utf8(line) else "not UTF-8"
-            cells = dict(zip(self._dialect.header.names, self._syntax.texts(line), strict=False))
-            rejects.append(Reject(self._file.place(start), reason, _text(line), cells))
+            rejects.append(Reject(self._file.place(start), reason, _text(line)))
             if self._options.rejects is None or (is_cut and row == len(lines) - 1 and count < self._width):
                 raise self._file.fault(start, f"{reason}: {_text(line)!r:.200}", self._uneven_cure(line, start))
         kept = np.flatnonzero(~is_bad)
@@ -211,12 +222,23 @@ class CsvBody:
         return [self._syntax.values(fields.take(each), markers) for each in slots], kept, rejects
 
     def _uneven_cure(self, line: bytes, start: int) -> str:
-        before = self._file.read(top := max(self._file.start, start - _AROUND), start - top).splitlines() or [b""]
-        above = next((row for row, *_ in self._syntax.leading_records(before[-1] + b"\n", 0)), [""])
-        later = _LINE.sub(b"", self._file.read(start + len(line), _AROUND), 1)
-        footer = _last_line(self._file, self._dialect) - self._file.line_at(start) + 1
-        advice = self._file.findings.bad_row_advice
-        return uneven_cure(_text(line), later, footer, above, self._syntax, self._width, advice)
+        """Padding is advised only for what may be a row, since it would store any other line as one."""
+        file, syntax, fields = self._file, self._syntax, self._syntax.texts(line)
+        above = syntax.texts(b"".join(_last_lines(file, file.start, start, 1)[1]).rstrip(b"\r\n"))
+        if prefix := comment_prefix(fields[0]) or comment_prefix(above[0]):
+            return f"If lines that start with {prefix} are comments, pass --comment {shlex.quote(prefix)}."
+        is_unlike = not is_value(fields[0]) and (is_value(above[0]) or not (filled(above) and re.search(rb"\w", line)))
+        cures: list[str] = []
+        if len(fields) > self._width or b"\n" in line:
+            cures += filter(None, [syntax.cure_for(line)])
+        elif not is_unlike:
+            cures.append("--pad-short-rows if it only lacks its last cells")
+        footer = _last_line(file, self._dialect) - file.line_at(start) + 1
+        later = (row for row, *_ in syntax.leading_records(file.read(start, _AROUND) + b"\n", 0) if filled(row))
+        if not is_value(fields[0]) and footer <= MOST_FOOTER_LINES and self._width not in map(len, later):
+            cures.append(f"--skip-footer {footer} if it closes the file")
+        flags = f"Pass {', or '.join(cures)}. " if cures else ""
+        return f"{flags}If the file is cut off, fetch it again. If the line is broken, {file.findings.bad_row_advice}."
 
 
 def _before_footer(file: TextFile, dialect: Dialect, options: ReadOptions) -> tuple[int, Stray | None]:

@@ -14,6 +14,7 @@ from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes
 from sverify_cli.values.cells import replaced_where
 
 LINE_END = r"(?:\r\n|\n|\r)"
+_TRIM = "--trim if spaces stand around its fields"
 _CONTROLS = {b"t": b"\t", b"n": b"\n", b"r": b"\r", b"b": b"\b", b"f": b"\f", b"v": b"\v", b"0": b"\0", b"Z": b"\x1a"}
 # Bytes that UTF-8 never has stand in for an escaped backslash and quote, so that neither is read twice.
 _HELD = {b"\\": b"\xff", b'"': b"\xfe"}
@@ -105,13 +106,17 @@ class CsvSyntax:
             return start, None
         if 0 in data[end : end + 2]:
             return end, ("a NUL byte", "The file is damaged or binary, or needs --encoding utf-16-le.")
-        if data[:end].endswith(b'\\"') and not self.escapes:
-            cure = 'If the file writes a quote as \\", pass --escape backslash.'
-        elif re.match(rf" +(?:{literal(self.delimiter)}|{LINE_END})".encode(), data[end:]):
-            cure = "Pass --trim to ignore spaces around fields."
-        else:
-            cure = "If the file's quotes are plain text, pass --quote none."
-        return start, ("text follows the closing quote of a field", cure)
+        is_padding = re.match(rf" +(?:{literal(self.delimiter)}|{LINE_END})".encode(), data[end:])
+        cure = _TRIM if is_padding else self.cure_for(data[start:end])
+        return start, ("text follows the closing quote of a field", f"Pass {cure}.")
+
+    def cure_for(self, text: bytes) -> str | None:
+        """The flag under which this text would be split in another way."""
+        if not self.escapes and (b'\\"' in text or b"\\" + self.gap in text):
+            return "--escape backslash if a backslash protects the next character"
+        if not self.trims and self.gap + b' "' in text:
+            return _TRIM
+        return "--quote none if the file's quotes are plain text" if self.quotes and b'"' in text else None
 
     def leading_records(self, data: bytes, start: int) -> Iterator[tuple[list[str], int, int]]:
         """The fields, start and end of each record from `start`, until one is malformed. For a few lines only."""

@@ -87,8 +87,12 @@ def _choose_sheet(workbook: Workbook, label: str, naming: Naming) -> str:
 
 
 def _is_tabular(rows: list[list[str]]) -> bool:
-    """As opposed to a few lines of notes."""
-    return sum(len(filled(row)) > 1 for row in rows) > 1 or sum(map(any, rows)) > _MOST_LINES_OF_NOTES
+    """As opposed to notes: a line or two, or a few more that are mostly sentences."""
+    lines = [cells for cells in map(filled, rows) if cells]
+    are_sentences = len(lines) <= _MOST_LINES_OF_NOTES and 2 * sum(len(each[0].split()) > 3 for each in lines) >= len(
+        lines
+    )
+    return sum(len(cells) > 1 for cells in lines) > 1 or not (len(lines) <= 2 or are_sentences)
 
 
 def _blank_comments(rows: Rows, prefix: str | None) -> set[int]:

@@ -17,7 +17,7 @@ from sverify_cli.connectors.lookup import as_input
 from sverify_cli.errors import Damaged, Refused
 from sverify_cli.events import notice
 from sverify_cli.formats.delivery import Delivery
-from sverify_cli.formats.findings import Findings
+from sverify_cli.formats.findings import Findings, RejectedKeys
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import read_rows, table_rows
 from sverify_cli.formats.target import Target
@@ -192,19 +192,20 @@ def _require_same_schema(head: Entry, contents: Contents, guards: Guards) -> Non
         )
 
 
-def _with_stored_rows(write: Write, before: Bag, staged: Staged, rejected: Bag) -> Staged:
+def _with_stored_rows(write: Write, before: Bag, staged: Staged, rejected: RejectedKeys) -> Staged:
     """A row that could not be read is no news of its key, so the stored row of that key stays."""
     stored = Recast(before, staged.rows.schema)
     try:
-        kept = stored.select(rows_with_keys(stored, rejected)).loaded()
+        delivered = rows_with_keys(stored, MemoryBag(staged.rows.table(rejected.sure.schema.names)))
+        vanishing = stored.select(np.flatnonzero(all_but(delivered, len(stored))))
+        kept = vanishing.select(rejected.rows_in(vanishing)).loaded()
     except ConversionError:
         raise Refused(
             "the stored rows of the rejected keys do not fit the delivery's new types.",
             "schema-change",
             hint="Mend the rejected rows, so that the schema changes with a whole delivery.",
         ) from None
-    delivered_too = rows_with_keys(kept, MemoryBag(staged.rows.table(rejected.schema.names)))
-    if not (kept := kept.select(np.flatnonzero(all_but(delivered_too, len(kept))))):
+    if not kept:
         return staged
     notice(f"{len(kept):,} stored row(s) stay as they are, since the delivery's rows of their keys could not be read.")
     return write.commit.write_rows(Stream(layout_of(staged.contents), chain(staged.rows.batches(), kept.batches())))
