@@ -1,6 +1,6 @@
 """`pull`: fetching what the project lacks into a transaction's stage, so that all of it appears at once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import count
@@ -36,6 +36,10 @@ class _Delivery:
     small: dict[str, bytes] = field(default_factory=dict)
     data: list[DataFile] = field(default_factory=list)
     head: Entry | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.small.values())) + sum(file.size for file in self.data)
 
 
 def pull(
@@ -97,7 +101,7 @@ def _pull(sides: Comparison, taken: Sequence[str], dry_run: bool) -> SyncResult:
         if delivery.small or (ours and ours.access & ~theirs.listed.access):
             deliveries.append(delivery)
             result.files += len(delivery.small) + len(delivery.data)
-            result.bytes += sum(map(len, delivery.small.values())) + sum(file.size for file in delivery.data)
+            result.bytes += delivery.size
             if not is_ahead:
                 name, there = theirs.state.name, theirs.state.version
                 result.tables.append(TableSync(name, "updated" if ours else "created", here, there, note))
@@ -194,15 +198,19 @@ def _stage(staged: ProjectDirectory, delivery: _Delivery) -> None:
     _restricted(log.data_directory, access)
     _restricted(staged.cache(name), access)  # A row that can be guessed can be found by its hash.
 
-    def store(file: tuple[str, Iterable[bytes]]) -> None:
-        fs.make_directory((path := log.directory / file[0]).parent, durable=False)
-        fs.write_large(path, file[1])
-        if path.parent == log.data_directory:
-            fs.restrict(path, access)
+    def store(file: DataFile) -> None:
+        fs.write_large(path := log.directory / file.path, advancing(theirs.chunks(file), advance))
+        fs.restrict(path, access)
 
-    with progress(f"pulling {name}", sum(file.size for file in delivery.data)) as advance:
-        for_each(store, ((file.path, advancing(theirs.chunks(file), advance)) for file in delivery.data))
-        for_each(store, ((path, [content]) for path, content in delivery.small.items()))
+    def store_small(file: str) -> None:
+        fs.write_durably(log.directory / file, delivery.small[file])
+        advance(len(delivery.small[file]))
+
+    for part in {Path(file).parent for file in delivery.small}:
+        fs.make_directory(log.directory / part, durable=False)
+    with progress(f"pulling {name}", delivery.size) as advance:
+        for_each(store, delivery.data)
+        for_each(store_small, delivery.small)
     if delivery.head:
         fs.make_directory(scratch := staged.scratch(name), durable=False)
         log.write_head(delivery.head, scratch)

@@ -35,6 +35,13 @@ _LARGEST_READ_WHOLE = 64 << 20
 _LAST_INDEX = 10**12 - 1
 _INDEX_NAME = re.compile(r"[0-9]{12}\.json")
 _OBJECT_NAME = re.compile(r"([0-9]{1,12})-([0-9a-f]{64})")
+_NOTES = {
+    "SETTINGS": ("settings", dict),
+    "SQL": ("view_file", dict),
+    "KEPT": ("oldest_version", int),
+    "JOURNAL": ("events", list),
+}
+"""For each, a key that it must have and its type."""
 _UUID = re.compile(r"[0-9a-f-]{32,36}")
 
 
@@ -188,9 +195,7 @@ class RemoteTable:
         content = self.remote.read(path := f"{self.directory}/{self.listed.notes[name]}")
         with self.remote.blamed():
             stored = parse_checksummed(content, Path(path))
-        key, kind = {"SETTINGS": ("settings", dict), "SQL": ("view_file", dict), "JOURNAL": ("events", list)}.get(
-            name, ("oldest_version", int)
-        )
+        key, kind = _NOTES[name]
         if not isinstance(stored.get(key), kind):
             raise self.remote.damaged(path, f"is not a table's {name}")
         return content

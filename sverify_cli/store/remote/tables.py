@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from sverify_cli.errors import Damaged, NotFound
-from sverify_cli.events import Advance
+from sverify_cli.events import Advance, progress
 from sverify_cli.store import fs
 from sverify_cli.store.checksummed import checksummed_json, parse_checksummed
 from sverify_cli.store.directory import ProjectDirectory
@@ -83,15 +83,20 @@ class History:
     def __init__(self, last: int, read: Reader) -> None:
         self.entries: list[Entry] = []
         self._stored: list[tuple[bytes, Path]] = []
-        for sequence in range(last + 1):
-            content, path = read(entry_file(sequence))
-            entry = parse_entry(content, path, sequence, {})
-            if type(entry.version) is not int or not all(file in entry.named_files for file in entry.contents.files):
-                raise Damaged(path, "is not a valid log entry")
-            if self.entries and not _follows(entry, self.entries[-1]):
-                raise Damaged(path, "does not follow the entry before it")
-            self.entries.append(entry)
-            self._stored.append((content, path))
+        with progress("reading the log", last + 1) as advance:
+            for sequence in range(last + 1):
+                self._add(*read(entry_file(sequence)))
+                advance(1)
+
+    def _add(self, content: bytes, path: Path) -> None:
+        entry = parse_entry(content, path, len(self.entries), {})
+        named = {file.path for file in entry.named_files}
+        if type(entry.version) is not int or not all(file.path in named for file in entry.contents.files):
+            raise Damaged(path, "is not a valid log entry")
+        if self.entries and not _follows(entry, self.entries[-1]):
+            raise Damaged(path, "does not follow the entry before it")
+        self.entries.append(entry)
+        self._stored.append((content, path))
 
     @classmethod
     def of(cls, state: State, read: Reader) -> Self:

@@ -222,6 +222,7 @@ def test_a_patch_from_another_machine_brings_no_forgotten_row_back(a, b, shared,
     assert b"person-7-" not in spelled_out(a.files()) + spelled_out(shared.files())
 
 
+@pytest.mark.slow
 @only_a_directory
 @pytest.mark.parametrize("seed", range(4))
 def test_any_order_of_work_leaves_every_side_whole(cli, a, b, shared, seed, monkeypatch):
