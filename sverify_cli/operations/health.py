@@ -122,7 +122,7 @@ def health_report(
                 [each for each in past.happenings if each.moment.date() >= start],
             )
         )
-    tables.sort(key=lambda table: (list(STATES).index(table.state), table.kind))
+    tables.sort(key=lambda table: (list(STATES).index(table.state), table.kind, -len(table.dependents)))
     return HealthReport(project.root.resolve().name, time, days, step, tables)
 
 

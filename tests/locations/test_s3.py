@@ -1,6 +1,7 @@
 """Objects and prefixes wherever a file or a directory is taken."""
 
 import gzip
+import hashlib
 import io
 import json
 import os
@@ -67,6 +68,16 @@ def test_rows_go_out_and_come_back(orders, bucket, key):
     Project(".").init("by_path", Path(url))
     assert orders.digest("copy") == orders.digest("by_path") == orders.digest("orders")
     assert bucket.keys() == [key]
+
+
+@services
+def test_an_object_is_recorded_and_known_when_it_comes_again(cli, bucket):
+    bucket.put("t.csv", content := b"id\n1\n")
+    cli(f"source init t {bucket}/t.csv --time 2020-01-01")
+    recorded = {"name": f"{bucket}/t.csv", "bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+    assert cli("log t --json").json["versions"][0]["inputs"] == [recorded]
+    cli(f"replace t {bucket}/t.csv --if-changed")
+    cli("status --max-age 1d", status=1)
 
 
 @services
