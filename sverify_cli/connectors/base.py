@@ -43,7 +43,7 @@ class LakeConnector(Connector):
     def snapshot(self) -> Snapshot: ...
 
     def rows(self) -> Bag:
-        from sverify_cli.formats.spool import spooled
+        from sverify_cli.rows.stream import spooled
 
         return spooled(self.snapshot().stream())
 

@@ -99,7 +99,7 @@ def rows_at(given: FilePath, project: ProjectDirectory, options: ReadOptions, te
 
         name, version = parse_reference(os.fspath(given))
         return DiskTable(project, name).read(version)[1]
-    from sverify_cli.formats.file_bag import file_bag
+    from sverify_cli.formats.read import file_bag
 
     return file_bag(as_input(locate(given)), options, text_columns)
 

@@ -21,11 +21,10 @@ from sverify_cli.formats.options import MIXED, ReadOptions
 from sverify_cli.formats.target import Target
 from sverify_cli.rows.buffers import Ints, as_mask
 from sverify_cli.rows.types import ConversionError
-from sverify_cli.values.amounts import MONEY, PERCENT, SYMBOLS, currencies
 from sverify_cli.values.cells import Cells, matches
 from sverify_cli.values.date_formats import format_flags
 from sverify_cli.values.infer import OR_TEXT
-from sverify_cli.values.locale import STANDARD, Locale
+from sverify_cli.values.locale import MONEY, PERCENT, STANDARD, SYMBOLS, Locale, currencies
 from sverify_cli.values.numbers import MAYBE_GROUPED
 from sverify_cli.values.parse import parse_scalar
 from sverify_cli.values.readings import COMMA, DAY_FIRST, MONTH_FIRST, POINT, Spelling, first_failure, standardised

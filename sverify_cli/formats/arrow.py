@@ -3,18 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import IO
 
 import pyarrow as pa
 
 from sverify_cli.errors import SverifyError, UnreadableInput
 from sverify_cli.formats.findings import Findings
-from sverify_cli.formats.grid import Block, Grid, Place, require_few_columns
+from sverify_cli.formats.grid import Grid, numbered_blocks, renamed, require_few_columns
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.formats.parquet_quirks import RangeIndex, open_parquet
-from sverify_cli.formats.reshaping import renamed
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.lake import Snapshot
 from sverify_cli.rows.buffers import leaf_types
@@ -99,17 +97,10 @@ def typed_grid(label: str, layout: pa.Schema, batches: Callable[[], Iterable[pa.
         if any(map(pa.types.is_dictionary, layout.types)):
             layout = with_categories(layout, next(iter(batches()), None))
 
-    def block(batch: pa.RecordBatch, start: int) -> Block:
-        columns = dict(zip(schema.names, map(Cells, plain_batch(batch, schema).columns), strict=True))
-        return Block(columns, lambda row: Place(label, start + int(row) + 1, "row {}"), batch.num_rows)
+    def cells(batch: pa.RecordBatch) -> dict[str, Cells]:
+        return dict(zip(schema.names, map(Cells, plain_batch(batch, schema).columns), strict=True))
 
-    def blocks() -> Iterator[Callable[[], Block]]:
-        start = 0
-        for batch in bounded(batches()):
-            yield partial(block, batch, start)
-            start += batch.num_rows
-
-    return Grid(label, schema.names, blocks, extent, layout)
+    return Grid(label, schema.names, lambda: numbered_blocks(label, bounded(batches()), cells), extent, layout)
 
 
 @contextmanager

@@ -18,11 +18,10 @@ from sverify_cli.formats.target import Target
 from sverify_cli.rows.buffers import as_mask, is_nested
 from sverify_cli.rows.types import ConversionError, is_number, type_name
 from sverify_cli.values import numbers
-from sverify_cli.values.amounts import CURRENCY, PERCENT
 from sverify_cli.values.cells import Cells, matches, nulled
 from sverify_cli.values.date_formats import SERIAL, format_flags
 from sverify_cli.values.infer import OR_TEXT, growing_candidates
-from sverify_cli.values.locale import Locale
+from sverify_cli.values.locale import CURRENCY, PERCENT, Locale
 from sverify_cli.values.parse import parse
 from sverify_cli.values.readings import Reading, first_failure, narrowed, unfit_rows
 from sverify_cli.values.render import as_json, as_text, for_people

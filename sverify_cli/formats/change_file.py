@@ -8,13 +8,12 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.delivery import Delivery
-from sverify_cli.formats.grid import Grid, Place
+from sverify_cli.formats.grid import Grid, Place, renamed
 from sverify_cli.formats.json.read import json_grid
 from sverify_cli.formats.json.records import JsonFile, Records
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE, ReadOptions, require_free
 from sverify_cli.formats.read import load, named, read_grid
-from sverify_cli.formats.reshaping import renamed
 from sverify_cli.formats.target import Target
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.change import Change

@@ -17,11 +17,10 @@ from sverify_cli.formats.options import ReadOptions, markers_of
 from sverify_cli.formats.parquet_quirks import first_days, has_first_days, period_of
 from sverify_cli.formats.target import Target, matched
 from sverify_cli.rows.types import ConversionError, find_column, is_number, plain_type, require_columns, type_name
-from sverify_cli.values.amounts import GROUPED, MONEY, PERCENT, Style
 from sverify_cli.values.cast import exact_cast, padded_cast, same_kind, through_text, with_fields_of
 from sverify_cli.values.cells import Cells, matches, may_hold, nulled
 from sverify_cli.values.infer import AS_WRITTEN, TEXT, growing_candidates, inferred_candidates
-from sverify_cli.values.locale import Locale, amount_candidates, stored_candidates
+from sverify_cli.values.locale import GROUPED, MONEY, PERCENT, Locale, Style, amount_candidates, stored_candidates
 from sverify_cli.values.parse import parse_type
 from sverify_cli.values.readings import Candidates, Doubt, Reading, narrowed
 from sverify_cli.values.render import shown

@@ -12,10 +12,9 @@ import pyarrow as pa
 
 from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.delivery import Delivery, EmptyInput
-from sverify_cli.formats.grid import AmbiguousLine, Block, Grid
+from sverify_cli.formats.grid import AmbiguousLine, Block, Grid, mapped, renamed, with_names_of
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.reshaping import mapped, renamed, with_names_of
 from sverify_cli.formats.strays import StoredRows, closest_to_table, without_strays
 from sverify_cli.formats.target import Target
 from sverify_cli.locations.parts import Part, partition_of

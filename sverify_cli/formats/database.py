@@ -7,7 +7,6 @@ CSV file: a new one gets a notice, and the table's own type refuses or rejects t
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +14,7 @@ import pyarrow as pa
 
 from sverify_cli.connectors.database.connect import Extract
 from sverify_cli.formats.findings import Findings
-from sverify_cli.formats.grid import Block, Grid, Place
+from sverify_cli.formats.grid import Block, Grid, Place, numbered_blocks
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.database import Database, is_wal_database
@@ -92,15 +91,10 @@ def _grid(extract: Extract, naming: Naming, findings: Findings) -> Grid:
             return Cells(readings[own].parse(Cells(text)))
         return Cells(nulled(text, markers), has_fractions=own in with_fractions)
 
-    def block(batch: pa.RecordBatch, start: int) -> Block:
-        columns = {name: cells(own, batch[own]) for own, name in names.items()}
-        return Block(columns, lambda row: Place(label, start + int(row) + 1, "row {}"), batch.num_rows)
-
     def blocks() -> Iterator[Callable[[], Block]]:
-        start = 0
-        for batch in extract.batches():
-            yield partial(block, batch, start)
-            start += batch.num_rows
+        return numbered_blocks(
+            label, extract.batches(), lambda batch: {names[own]: cells(own, batch[own]) for own in names}
+        )
 
     layout = pa.schema([(name, readings[own].type) for own, name in names.items() if own in readings])
     return Grid(

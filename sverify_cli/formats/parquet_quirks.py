@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     import pyarrow.parquet as pq
 
 _MONTHS_IN = {"M": 1, "Q-DEC": 3, "Y-DEC": 12, "A-DEC": 12}
-_MOST_MICROSECONDS = np.iinfo(np.int64).max // 1000
 
 
 def open_parquet(file: SeekableFile) -> "pq.ParquetFile":
@@ -33,13 +32,9 @@ def open_parquet(file: SeekableFile) -> "pq.ParquetFile":
     coarse = opened(coerce_int96_timestamp_unit="us")
     overflows = has_nanoseconds = False
     for nanoseconds, microseconds in zip(_instants(fine, paths), _instants(coarse, paths), strict=True):
-        overflows |= bool((np.abs(microseconds) > _MOST_MICROSECONDS).any())
+        overflows |= bool((nanoseconds // 1000 != microseconds).any())
         has_nanoseconds |= bool((microseconds * 1000 != nanoseconds).any())  # Both overflow alike.
     if overflows and has_nanoseconds:
-        # pandas' own limits lie within a microsecond of ours, and fit.
-        pairs = zip(_instants(fine, paths), _instants(coarse, paths), strict=True)
-        if all((nanoseconds // 1000 == microseconds).all() for nanoseconds, microseconds in pairs):
-            return fine
         raise UnreadableInput(
             f"{file.label} has timestamps with nanoseconds, and others outside the years 1678 to 2261: no type holds "
             "both.",

@@ -118,14 +118,15 @@ def matched(grid: Grid, target: Target, options: ReadOptions, findings: Findings
         dropped = set(missing) - Naming(options, ()).changed(missing).keys()
         filled = [name for name in missing if name not in target.required and name not in dropped]
         missing = [name for name in missing if name not in filled]
-        if filled and extra and not may_add:
-            raise _other_columns(grid, target, missing, extra, filled)
         if filled and (new := [name for name in extra if name not in options.rename.values()]):
+            confirmed = " ".join(_rename_flag(name, [name]) for name in new) + (
+                "" if may_add else " --allow-new-columns"
+            )
             raise Refused(
                 f"{grid.label} lacks {listed(filled)}, which would be all NULL, and has the new {listed(new)}.",
                 "schema-change",
                 hint=f"If a column was renamed, pass {_rename_flag(new[0], filled)}; "
-                f"if not, {' '.join(_rename_flag(name, [name]) for name in new)} confirms what is new.",
+                f"if not, {confirmed} confirms what is new.",
             )
         in_file |= dict.fromkeys(() if target.is_patch else filled)
     if not target.may_change and (missing or (extra and not target.may_grow)):
@@ -137,9 +138,7 @@ def matched(grid: Grid, target: Target, options: ReadOptions, findings: Findings
     return {name: in_file[name] for name in (*in_order, *extra)}
 
 
-def _other_columns(
-    grid: Grid, target: Target, missing: list[str], extra: list[str], filled: Sequence[str] = ()
-) -> Refused:
+def _other_columns(grid: Grid, target: Target, missing: list[str], extra: list[str]) -> Refused:
     faults = [f"{label} {listed(names)}" for label, names in (("lacks", missing), ("has the new", extra)) if names]
     drop = " ".join(f"--drop {shlex.quote(name)}" for name in extra[:5])
     if grid.layout is None and len(extra) == len(missing) == len(target.names) and has_values(extra):
@@ -165,8 +164,6 @@ def _other_columns(
     else:
         cure = f"Pass --allow-new-columns to add columns, or {drop} to go without; {target.schema_cure} of any kind"
     hint = suggestion(extra[0], missing) if extra else ""
-    if filled:
-        hint = f" It lacks {listed(filled)} too: if a column was renamed, pass {_rename_flag(extra[0], filled)}."
     return Refused(
         f"{grid.label} has other columns than the table: it {' and '.join(faults)}.",
         "schema-change",

@@ -4,7 +4,7 @@ Types depend on every row, yet one pass is usually enough: they are chosen on th
 later one. If a block does not fit, the rest of the file is looked through and the consumer starts again.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -21,17 +21,15 @@ from sverify_cli.formats.columns import Column, Planner
 from sverify_cli.formats.findings import Findings, rejects_batch
 from sverify_cli.formats.grid import Block, Grid
 from sverify_cli.formats.options import MIXED, ReadOptions
-from sverify_cli.formats.sparse import is_sparse, sparse_batches
 from sverify_cli.formats.target import Target
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.rows.buffers import Mask, as_mask
+from sverify_cli.rows.buffers import Mask, as_mask, spread
 from sverify_cli.rows.stream import Stream, with_hashes
 from sverify_cli.rows.types import ConversionError
-from sverify_cli.values.amounts import MONEY
-from sverify_cli.values.cells import Cells
+from sverify_cli.values.cells import BATCH_CELLS, Cells, SparseCells
 from sverify_cli.values.date_formats import EXCEL, DateFormat
-from sverify_cli.values.locale import Locale
+from sverify_cli.values.locale import MONEY, Locale
 from sverify_cli.values.readings import COMMA, POINT, Reading, narrowed, unfit_rows
 from sverify_cli.words import as_list
 
@@ -138,9 +136,9 @@ class TypedRows:
 
         def work(parse: Callable[[], Block] | Block) -> tuple[Block, bool, Iterable[Result]]:
             block = self._sifted(parse if isinstance(parse, Block) else self._cleaned(parse()))
-            if is_sparse(block):
+            if len(block) and any(isinstance(cells, SparseCells) for cells in block.columns.values()):
                 block = self._with_cells(block, Column.tolerant)
-                batches = sparse_batches(block, self._columns, finish)
+                batches = _sparse_batches(block, self._columns, finish)
                 return block, batches is not None, batches or []
             block, batch = self._converted(block)
             return block, batch is not None, [finish(batch)] if fits and batch else []
@@ -274,3 +272,28 @@ def _locale_of(options: ReadOptions, separator: str | None) -> Locale:
         order = orders.pop() if len(orders) == 1 else MIXED
     given_mark = COMMA if options.decimal_comma else POINT if options.decimal_point else None
     return Locale(separator, formats, given_mark, mark, order)
+
+
+def _sparse_batches(
+    block: Block, columns: Sequence[Column], finish: Callable[[pa.RecordBatch], Result]
+) -> Iterator[Result] | None:
+    """Types the cells now, and makes and finishes each batch when it is wanted. None if a cell does not fit."""
+    cells = [column.cells(block) for column in columns]
+    try:
+        values = [column.reading.parse(each.present) for column, each in zip(columns, cells, strict=True)]
+    except ConversionError:
+        return None
+    count, step = len(block), max(BATCH_CELLS // len(columns), 1)
+
+    def batch(start: int) -> Result:
+        parts = [_part(*column, start, min(start + step, count)) for column in zip(cells, values, strict=True)]
+        return finish(pa.RecordBatch.from_arrays(parts, [column.name for column in columns]))
+
+    return ordered_map(batch, range(0, count, step))
+
+
+def _part(cells: Cells, values: pa.Array, start: int, stop: int) -> pa.Array:
+    if not isinstance(cells, SparseCells):
+        return values[start:stop]
+    first, last = cells.rows.searchsorted([start, stop])
+    return spread(values[first:last], cells.rows[first:last] - start, stop - start)

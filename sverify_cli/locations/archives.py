@@ -10,8 +10,16 @@ from lzma import LZMAError
 from typing import IO, cast
 
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.locations.compression import codec_of, damaged, decompressing, require_modest
-from sverify_cli.locations.seekable import BLOCK_SIZE, SeekableFile, chunks, spooled
+from sverify_cli.locations.seekable import (
+    BLOCK_SIZE,
+    SeekableFile,
+    chunks,
+    codec_of,
+    damaged,
+    decompressing,
+    require_modest,
+    spooled,
+)
 
 MOST_FILES = 100_000
 _MOST_EXPANSION = 200

@@ -8,9 +8,8 @@ from itertools import takewhile
 from typing import IO
 
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.locations.compression import unpacked_name
 from sverify_cli.locations.location import Location, TreeLocation
-from sverify_cli.locations.seekable import seekable
+from sverify_cli.locations.seekable import seekable, unpacked_name
 
 Files = Mapping[str, Callable[[], IO[bytes]]]
 """How to open each one, by its path in the delivery."""

@@ -148,7 +148,7 @@ class TableDiff(ChangedRows):
     """What makes one file or version of another. Its rows are those of a `ChangeSet`."""
 
     def __init__(self, old: "Side", new: "Side", options: DiffOptions) -> None:
-        from sverify_cli.compare.matching import without_matched_rows
+        from sverify_cli.compare.together import without_matched_rows
 
         self.old, self.new = old.label, new.label
         """Each side's path, or its name and version."""

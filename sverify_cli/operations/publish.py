@@ -19,9 +19,9 @@ from sverify_cli.connectors.lookup import connector_at
 from sverify_cli.contracts.lineage import copy_contract, recorded_entries, require_no_rewind
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError
-from sverify_cli.locations.compression import unpacked_name
 from sverify_cli.locations.database import Database
 from sverify_cli.locations.locate import locate, locate_directory
+from sverify_cli.locations.seekable import unpacked_name
 from sverify_cli.operations.settings import Settings
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Entry

@@ -62,7 +62,7 @@ class QueryResult(RowSet):
         found, self._tables, self.sources = project.at_one_moment(partial(self._open_stored, project, files))
         for typed, name in found.items():
             from sverify_cli.connectors.lookup import as_input
-            from sverify_cli.formats.file_bag import file_bag
+            from sverify_cli.formats.read import file_bag
 
             self._tables[typed] = file_bag(as_input(locate(files[name])), options)
 

@@ -16,17 +16,16 @@ from sverify_cli.formats.arrow import typed_grid
 from sverify_cli.formats.combined import combined_grid
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.findings import Findings
-from sverify_cli.formats.grid import Grid
+from sverify_cli.formats.grid import Grid, renamed, with_names_of
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.reshaping import renamed, with_names_of
-from sverify_cli.formats.spool import held
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations.locate import locate, names_table, require_stdin_once
 from sverify_cli.locations.location import Location
 from sverify_cli.operations.settings import Settings
 from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.stream import held
 from sverify_cli.rows.types import find_column, require_columns
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry

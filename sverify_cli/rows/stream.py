@@ -1,20 +1,24 @@
-"""Rows on their way in, seen once."""
+"""Rows on their way in, seen once, and keeping them so that they can be read again."""
 
+import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
+from tempfile import TemporaryFile
 from typing import Protocol, Self, TypeVar
 
 import pyarrow as pa
 
 from sverify_cli.parallel import ordered_map
-from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.hashes import Hashes, joined, row_hashes
-from sverify_cli.rows.layout import bounded, plain_batch, with_categories
+from sverify_cli.rows.layout import bounded, plain_batch, regrouped, with_categories
 from sverify_cli.rows.types import plain_schema
 
 Result = TypeVar("Result")
 Hashed = tuple[pa.RecordBatch, Hashes]
+MOST_BYTES_HELD = 192 << 20
 
 
 def with_hashes(batch: pa.RecordBatch) -> Hashed:
@@ -63,3 +67,30 @@ class Stream:
 
     def loaded(self) -> MemoryBag:
         return MemoryBag(pa.Table.from_batches(self.batches, self.schema))
+
+
+def spooled(stream: Stream) -> Bag:
+    """The rows in a temporary file that goes when the bag does."""
+    import pyarrow.parquet as pq
+
+    from sverify_cli.rows.parquet_bag import ParquetBag
+
+    count = 0
+    with TemporaryFile() as file:
+        with pq.ParquetWriter(file, stream.schema, use_dictionary=False, write_statistics=False) as writer:
+            for group in regrouped(stream.batches):
+                writer.write_table(group)
+                count += group.num_rows
+        file.flush()
+        return ParquetBag(pa.OSFile(os.dup(file.fileno())), stream.schema, count)
+
+
+def held(stream: Stream) -> Bag:
+    """The rows in memory if they are few enough, and otherwise spooled."""
+    batches, first, size = iter(stream.batches), deque[pa.RecordBatch](), 0
+    for batch in batches:
+        first.append(batch)
+        if (size := size + batch.get_total_buffer_size()) > MOST_BYTES_HELD:
+            released = (first.popleft() for _ in range(len(first)))
+            return spooled(Stream(stream.layout, chain(released, batches)))
+    return Stream(stream.layout, first).loaded()

@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes
+from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes, spread
 from sverify_cli.rows.types import ConversionError
 
+BATCH_CELLS = 4 << 20
+"""A block with more is held sparsely, and its rows are laid out a few at a time."""
 _MISSING_WORDS = ("NA", "N/A", "N.A.", "NULL", "(NULL)", "<NA>", "NONE", "NIL", "NaT")
 _SPREADSHEET_ERRORS = ("#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
 _ZERO_DATES = ("0000-00-00", "0000-00-00 00:00:00", "1900-01-00")
@@ -99,6 +101,54 @@ class Cells:
         if self.null_markers or has_empty or (content.min(initial=255) <= ord(" ") and min(edges) <= ord(" ")):
             return nulled(pc.ascii_trim_whitespace(self.values), ["", *self.null_markers])
         return self.values
+
+
+class SparseCells(Cells):
+    """A column in which most cells are absent, as when each JSON object has a few of many keys.
+
+    Only the cells that are there are held and typed. Its arrays are as long as any column's, so they are made whenever
+    they are asked for, and never kept.
+    """
+
+    def __init__(self, present: Cells, rows: Ints, count: int, *, tells_absent: bool) -> None:
+        vars(self).update(from_json=present.from_json, null_markers=present.null_markers)
+        self._present, self.rows, self._count, self._tells_absent = present, rows, count, tells_absent
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def present(self) -> Cells:
+        return self._present
+
+    @property
+    def values(self) -> pa.Array:
+        return spread(self._present.values, self.rows, self._count)
+
+    @property
+    def bare(self) -> pa.Array:
+        return spread(self._present.bare, self.rows, self._count)
+
+    @property
+    def literal(self) -> pa.Array:
+        return spread(self._present.literal, self.rows, self._count)
+
+    @property
+    def absent(self) -> pa.Array | None:
+        return spread(pa.array(self.rows), self.rows, self._count).is_null() if self._tells_absent else None
+
+    def with_present(self, present: Cells) -> Cells:
+        return SparseCells(present, self.rows, self._count, tells_absent=self._tells_absent)
+
+    def slice(self, start: int, stop: int) -> Cells:
+        first, last = self.rows.searchsorted([start, stop]).tolist()
+        present, count = self._present.slice(first, last), len(range(self._count)[start:stop])
+        return SparseCells(present, self.rows[first:last] - start, count, tells_absent=self._tells_absent)
+
+    def take(self, rows: Ints) -> Cells:
+        sources = spread(pa.array(np.arange(len(self.rows))), self.rows, self._count).take(rows)
+        present, kept = self._present.take(sources.drop_null()), np.flatnonzero(as_mask(sources.is_valid()))
+        return SparseCells(present, kept, len(rows), tells_absent=self._tells_absent)
 
 
 def blank_rows(columns: Sequence[Cells]) -> Ints:

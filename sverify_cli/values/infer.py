@@ -10,12 +10,22 @@ import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import assemble
 from sverify_cli.rows.types import ConversionError, checked_cast
-from sverify_cli.values import amounts, numbers, times
+from sverify_cli.values import numbers, times
 from sverify_cli.values.cells import Cells, matches, may_hold, require
 from sverify_cli.values.date_formats import EXCEL, SERIAL, format_flags, formatted_dates
-from sverify_cli.values.json_members import Members
-from sverify_cli.values.json_tokens import as_cells
-from sverify_cli.values.locale import STANDARD, Locale, spelled
+from sverify_cli.values.json_tokens import Members, as_cells
+from sverify_cli.values.locale import (
+    CURRENCY,
+    GROUPED,
+    MONEY,
+    ONE_CURRENCY,
+    PERCENT,
+    PLAIN,
+    SIGNED,
+    STANDARD,
+    Locale,
+    spelled,
+)
 from sverify_cli.values.parse import list_items, parse, parse_scalar, struct_members
 from sverify_cli.values.readings import (
     COMMA,
@@ -127,7 +137,7 @@ def _numbers(locale: Locale) -> Iterator[Reading]:
             raise ConversionError
         return _text_like(f"{numbers.FINITE}|{numbers.NOT_FINITE}").parse(cells)
 
-    standard = () if locale.given_mark == COMMA else spelled(_as_fraction(_unquoted), STANDARD, amounts.PLAIN)
+    standard = () if locale.given_mark == COMMA else spelled(_as_fraction(_unquoted), STANDARD, PLAIN)
     # Trying the usual mark first spares a second pass over a file whose 1.250 it settles.
     commas_first = locale.likely_mark == COMMA and locale.separator is not None
     yield replace(TEXT, parse=ids, may_fit=re.compile(rf"\d+|{numbers.ROUNDED_ID}").fullmatch)
@@ -141,10 +151,10 @@ def _numbers(locale: Locale) -> Iterator[Reading]:
         r"-?\d+|\(\d+\)|\d+-",
         _doubt(r".*[-)]", "could be a negative amount or a label", f"Pass --money COLUMN for amounts, or {OR_TEXT}"),
     )
-    for style in (amounts.GROUPED, amounts.SIGNED, amounts.ONE_CURRENCY, amounts.PERCENT):
+    for style in (GROUPED, SIGNED, ONE_CURRENCY, PERCENT):
         for spelling in locale.marks(style):
             kinds = _as_fraction(spelling.text)
-            if style != amounts.PERCENT:
+            if style != PERCENT:
                 kinds = (*_as_whole(spelling.text), *kinds)
             yield from spelled(kinds, spelling, style)
 
@@ -175,8 +185,8 @@ def _prices(locale: Locale) -> Iterator[Reading]:
         require(matches(cells.bare, r"\d+,\d\d"))
         return spelling.text(cells)
 
-    for spelling in (each for each in locale.marks(amounts.GROUPED) if each.choice == COMMA):
-        yield from spelled(_as_fraction(partial(cents, spelling=spelling)), spelling, amounts.GROUPED)
+    for spelling in (each for each in locale.marks(GROUPED) if each.choice == COMMA):
+        yield from spelled(_as_fraction(partial(cents, spelling=spelling)), spelling, GROUPED)
 
 
 def _lists(pattern: str, locale: Locale) -> Reading:
@@ -234,7 +244,7 @@ def _near_misses(locale: Locale) -> Iterator[Reading]:
             "has another decimal mark than other cells of its column",
             correct,
         ),
-        amounts.GROUPED.may_fit,
+        GROUPED.may_fit,
     )
     yield _text_like(
         f"{times.ISO_TIMESTAMP}|{SERIAL}",
@@ -247,15 +257,15 @@ def _near_misses(locale: Locale) -> Iterator[Reading]:
     yield _text_like(
         f"{number}(?: ?%)?",
         _doubt(".*%", "has a percent sign, which other cells lack", correct),
-        lambda text: amounts.GROUPED.may_fit(text.rstrip("% ")),
+        lambda text: GROUPED.may_fit(text.rstrip("% ")),
     )
     partly = _doubt(
-        f".*{amounts.CURRENCY}.*",
+        f".*{CURRENCY}.*",
         "has a currency, which other cells lack",
         f"Pass --money COLUMN if all are in it, or {OR_TEXT}",
     )
-    for spelling in locale.marks(amounts.MONEY):
-        yield Reading(pa.string(), partial(_text_if, test=spelling.text), may_fit=amounts.MONEY.may_fit, doubt=partly)
+    for spelling in locale.marks(MONEY):
+        yield Reading(pa.string(), partial(_text_if, test=spelling.text), may_fit=MONEY.may_fit, doubt=partly)
 
 
 def _doubt(pattern: str, problem: str, hint: str | Callable[[str], str]) -> Doubt:

@@ -1,4 +1,4 @@
-"""Taking valid JSON apart, a whole column at a time.
+"""Checking JSON and taking it apart, a whole column at a time.
 
 Parsers that build values round long numbers and drop repeated keys. Here every value stays the text it was written
 as until its column's type is known, and is not even copied until it is asked for.
@@ -7,8 +7,11 @@ A *mark* is a bracket, comma or colon outside any string. To find them, sets of 
 operation on a word deals with 64 bytes of text.
 """
 
-from collections.abc import Callable
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -16,14 +19,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sverify_cli.rows.buffers import Ints, Mask, from_offsets, offsets_and_bytes, single
-from sverify_cli.rows.types import converting
-from sverify_cli.values.cells import Cells, nulled, replaced_where
+from sverify_cli.rows.buffers import Ints, Mask, as_mask, from_offsets, offsets_and_bytes, single, spread
+from sverify_cli.rows.types import ConversionError, converting
+from sverify_cli.values.cells import Cells, matches, nulled, replaced_where
 
 Bytes = NDArray[np.uint8]
 _Bits = NDArray[np.uint64]
 
 _TILE = 1 << 18  # Bytes that stay in the processor's cache while several tests are made of them.
+SPACE = r"[ \t\r\n]*"
+# Half of a surrogate pair is no text, so it is left to the judge.
+_CODE_POINT = r"(?i:[0-9a-ce-f][0-9a-f]{3}|d[0-7][0-9a-f]{2}|d[89ab][0-9a-f]{2}(?-i:\\u)d[c-f][0-9a-f]{2})"
+_STRING = rf'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u{_CODE_POINT})*"'
+SCALAR = rf"{_STRING}|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|NaN|-?Infinity|true|false|null"
+KEY = rf"{_STRING}{SPACE}:{SPACE}"
+_LEAF = rf"(?:{SCALAR}|\[{SPACE}\]|\{{{SPACE}\}}){SPACE}"
+_LEAF_AND_BRACKETS = rf"(?:\[{SPACE}|\{{{SPACE}{KEY})*{_LEAF}(?:[\]}}]{SPACE})*"
+_TOKENS = rf"{SPACE}{_LEAF_AND_BRACKETS}(?:,{SPACE}(?:{KEY})?{_LEAF_AND_BRACKETS})*"
+_SORTED_MARKS = r"(?:\[,*\]|\{(?::(?:,:)*)?\})*"
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_DEEPEST = 100  # Python's parser gives up somewhere beyond this.
+MAX_KEYS = 10_000
 
 
 @dataclass(frozen=True)
@@ -204,3 +220,126 @@ def as_cells(texts: pa.Array) -> Cells:
     is_string = pc.starts_with(texts, '"')
     values = unquoted(texts) if pc.all(is_string).as_py() else replaced_where(texts, is_string, unquoted)
     return Cells(values, pc.invert(is_string), from_json=True)
+
+
+def check_syntax(text: str | bytes) -> object:
+    """Raises JSONDecodeError. Numbers are not converted, since they may be of any length."""
+    return json.loads(text, parse_int=len, parse_float=len)
+
+
+def check_text(document: bytes) -> object:
+    """`check_syntax`, which also raises UnicodeError unless every string is text."""
+    values = check_syntax(document.decode())
+    if _SURROGATE.search(document):
+        json.dumps(values, ensure_ascii=False).encode()
+    return values
+
+
+def is_surely_valid(values: Tokens) -> bool:
+    """Whether all of some adjoining texts are valid, if they are UTF-8. False may be wrong, but True is not.
+
+    Python's parser is the judge, but it is slow, so it sees only what this cannot vouch for. JSON is no regular
+    language, but it is two of them. One pattern says which token may follow which. Sorted by depth, the marks of each
+    array and object stand together, and a second pattern says which marks those may be.
+    """
+    texts = from_offsets(pa.binary(), np.append(values.starts, len(values.content)), values.content)
+    return bool(are_well_spelled(texts).all()) and are_well_nested(values)
+
+
+def are_well_spelled(texts: pa.Array) -> Mask:
+    """Which texts have valid tokens in a possible order. Their UTF-8 is not checked."""
+    return as_mask(matches(texts.view(pa.binary()), _TOKENS))
+
+
+def are_well_nested(values: Tokens) -> bool:
+    """Whether each of these texts, if it is well spelled, is valid JSON."""
+    marks = values.marks
+    if not len(marks.places):
+        return True
+    if marks.depths.min() < 0 or marks.depths.max() > _DEEPEST:
+        return False
+    depths_at_ends = marks.depths[marks.places.searchsorted(values.stops) - 1]
+    levels = marks.depths.astype(np.uint8) + (marks.steps < 0)
+    signs = marks.signs.take(levels.argsort(kind="stable"))
+    text = from_offsets(pa.binary(), np.array([0, len(signs)]), signs)
+    return not depths_at_ends.any() and bool(matches(text, _SORTED_MARKS).true_count)
+
+
+class BadRecord(ConversionError):
+    """An object, or an array that stands for one, that cannot be a row."""
+
+    def __init__(self, row: int, text: str) -> None:
+        super().__init__(text)
+        self.row = row
+
+
+class Members(Mapping[str, pa.Array]):
+    """Minified values by key, NULL where an object lacks the key. Arrays take their keys from `positional`.
+
+    A column is made only when it is asked for, so the keys alone are cheap.
+    """
+
+    def __init__(self, records: Tokens, positional: Sequence[str] = ()) -> None:
+        offsets, self._tokens = records.children()
+        self._count, sizes = len(records), np.diff(offsets)
+        owners, values, written_keys = _entries(records, self._tokens, offsets, positional)
+        keys, codes = _numbered(written_keys)
+        if len(keys) > MAX_KEYS:
+            raise BadRecord(0, f"the objects have more than {MAX_KEYS:,} different keys")
+
+        # The fullest object gives the order, so that it does not depend on which keys the first one leaves out.
+        fullest = codes[owners == sizes.argmax()].tolist() if keys else []
+        by_key = codes.astype(np.uint16).argsort(kind="stable")
+        codes, self._owners, self._values = codes[by_key], owners[by_key], values[by_key]
+        if len(twice := np.flatnonzero((self._owners[1:] == self._owners[:-1]) & (codes[1:] == codes[:-1]))):
+            raise BadRecord(self._owners[twice[0]], f"the key {keys[codes[twice[0]]]!r} is repeated in one object")
+        spans = [slice(*span) for span in pairwise(codes.searchsorted(np.arange(len(keys) + 1, dtype=codes.dtype)))]
+        self._spans = {keys[code]: spans[code] for code in (*fullest, *range(len(keys)))}
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    @property
+    def value_count(self) -> int:
+        return len(self._values)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._spans)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._spans
+
+    def __getitem__(self, key: str) -> pa.Array:
+        if key not in self:
+            raise KeyError(key)
+        return spread(*self.present(key), self._count)
+
+    def present(self, key: str) -> tuple[pa.Array, Ints]:
+        """The values of the objects that have the key, if any do, and which objects those are."""
+        span = self._spans.get(key, slice(0))
+        return self._tokens.texts(self._values[span]), self._owners[span]
+
+
+def _entries(records: Tokens, tokens: Tokens, offsets: Ints, positional: Sequence[str]) -> tuple[Ints, Ints, pa.Array]:
+    """For each value in the records: which record has it, which of the tokens it is, and its key as JSON."""
+    rows, sizes = np.arange(len(records), dtype=np.int32), np.diff(offsets)
+    if not (positional and (is_array := records.brackets() == ord("[")).any()):
+        return rows.repeat(sizes // 2), np.arange(1, len(tokens), 2), tokens.written(slice(0, None, 2))
+    if len(uneven := np.flatnonzero(is_array & (sizes != len(positional)))):
+        raise BadRecord(uneven[0], f"{sizes[uneven[0]]} value(s) where there are {len(positional)} column(s)")
+    owners = rows.repeat(sizes)
+    ranks = np.arange(len(tokens)) - offsets[owners]
+    values = np.flatnonzero(is_array[owners] | (ranks % 2 == 1))
+    keys = pa.concat_arrays([tokens.written(slice(None)), pa.array(map(json.dumps, positional), pa.string())])
+    return (
+        owners[values],
+        values,
+        keys.take(np.where(is_array[owners[values]], len(tokens) + ranks[values], values - 1)),
+    )
+
+
+def _numbered(written_keys: pa.Array) -> tuple[list[str], Ints]:
+    """The distinct keys in their order of appearance, and which each of these is. One key has many spellings."""
+    spellings = written_keys.dictionary_encode()
+    keys = unquoted(pc.ascii_trim_whitespace(spellings.dictionary)).dictionary_encode()
+    return keys.dictionary.to_pylist(), keys.indices.to_numpy().take(spellings.indices.to_numpy())

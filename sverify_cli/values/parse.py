@@ -11,9 +11,7 @@ from sverify_cli.errors import UsageError, suggestion
 from sverify_cli.rows.buffers import Ints, assemble, entry_type, from_offsets, is_nested, offsets_and_bytes
 from sverify_cli.rows.types import SIMPLE_TYPES, ConversionError, is_number
 from sverify_cli.values.cells import Cells, matches, replaced_where, require
-from sverify_cli.values.json_members import Members
-from sverify_cli.values.json_syntax import check_syntax, is_surely_valid
-from sverify_cli.values.json_tokens import Tokens, as_cells
+from sverify_cli.values.json_tokens import Members, Tokens, as_cells, check_syntax, is_surely_valid
 from sverify_cli.values.numbers import parse_number
 from sverify_cli.values.render import concat
 from sverify_cli.values.times import parse_duration, parse_temporal
@@ -139,9 +137,7 @@ def map_entries(cells: Cells) -> tuple[Ints, Cells]:
 def _parse_entries(items: Cells, kind: pa.DataType) -> pa.Array:
     sides = []
     for side, field in enumerate(entry_type(kind)):
-        chosen = np.arange(side, len(items), 2)
-        literal = None if items.literal is None else items.literal.take(chosen)
-        sides.append(parse(Cells(items.values.take(chosen), literal, from_json=True), field.type))
+        sides.append(parse(items.take(np.arange(side, len(items), 2)), field.type))
     if sides[0].null_count:
         raise ConversionError
     return pa.StructArray.from_arrays(sides, fields=list(entry_type(kind)))

@@ -5,8 +5,9 @@ good, so the outcome does not depend on the order of the rows.
 """
 
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -136,46 +137,40 @@ def _bare_texts(few: pa.Array, null_markers: Sequence[str]) -> list[str]:
 
 
 def first_failure(parse: Parse, cells: Cells) -> int | None:
-    """The first cell that `parse` rejects, found by halving."""
+    """The first cell that `parse` rejects."""
 
-    def fits(start: int, stop: int) -> bool:
+    def fits(some: Cells) -> bool:
         try:
-            parse(cells.slice(start, stop))
+            parse(some)
         except ConversionError:
             return False
         return True
 
-    low, high = 0, len(cells)
-    if fits(low, high):
-        return None
-    if not fits(0, 1):  # The usual case.
-        return 0
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if fits(low, middle) else (low, middle)
-    return low
+    return next(_failures(fits, cells), None)
 
 
 def unfit_rows(candidates: Candidates, cells: Cells, most: int | None = None) -> list[int]:
-    """Found by halving, among the distinct values. Empty past `most`, or if the column itself does not fit."""
+    """Each distinct value is tried once. Empty past `most`, or if the column itself does not fit."""
     if narrowed(candidates, cells):
         return []
-    kind = cells.values.type
     codes: Ints = np.arange(len(cells))
-    if kind == pa.string() and cells.literal is None:
+    if cells.values.type == pa.string() and cells.literal is None:
         codes = cells.values.dictionary_encode("encode").indices.to_numpy()
-    distinct = cells.take(np.unique(codes, return_index=True)[1])
     bad: list[int] = []
-    spans = [(0, len(distinct))]
-    while spans:
-        start, stop = spans.pop()
-        if narrowed(candidates, distinct.slice(start, stop)):
-            continue
-        if stop - start > 1:
-            spans += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
-            continue
-        bad.append(start)
-        is_run = len(bad) >= _MOST_IN_A_ROW and bad[-_MOST_IN_A_ROW] == start + 1 - _MOST_IN_A_ROW
+    for code in _failures(partial(narrowed, candidates), cells.take(np.unique(codes, return_index=True)[1])):
+        bad.append(code)
+        is_run = len(bad) >= _MOST_IN_A_ROW and bad[-_MOST_IN_A_ROW] == code + 1 - _MOST_IN_A_ROW
         if is_run or len(bad) == most:
             return []
     return list(map(int, np.flatnonzero(np.isin(codes, bad))))
+
+
+def _failures(fits: Callable[[Cells], object], cells: Cells, start: int = 0) -> Iterator[int]:
+    """Found by halving, in order."""
+    if not len(cells) or fits(cells):
+        return
+    if middle := len(cells) // 2:
+        yield from _failures(fits, cells.slice(0, middle), start)
+        yield from _failures(fits, cells.slice(middle, len(cells)), start + middle)
+    else:
+        yield start

@@ -5,9 +5,11 @@ import random
 import pytest
 
 from sverify_cli import Project
-from sverify_cli.compare import matching, together
-from sverify_cli.formats import line_scan, spool
+from sverify_cli.compare import together
+from sverify_cli.compare import together as matching
+from sverify_cli.formats import line_scan
 from sverify_cli.formats.csv import read as csv_reader
+from sverify_cli.rows import stream
 from tests.operations.write.test_line_matcher import HEADER, ODD_LINES, SEEDS, edit, lines
 from tests.support import write
 
@@ -48,7 +50,7 @@ def is_taken(cli, monkeypatch):
 def test_no_row_type_notice_or_refusal_changes(is_taken, monkeypatch, seed):
     chance, taken = random.Random(seed), 0
     for _ in range(10):
-        monkeypatch.setattr(spool, "MOST_BYTES_HELD", chance.choice([1500, 1 << 20]))
+        monkeypatch.setattr(stream, "MOST_BYTES_HELD", chance.choice([1500, 1 << 20]))
         old = lines(40)
         for odd in chance.sample(ODD_LINES, chance.choice([0, 0, 1, 2])):
             old.insert(chance.randint(0, len(old)), odd)

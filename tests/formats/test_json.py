@@ -10,14 +10,13 @@ import pytest
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.findings import Findings
-from sverify_cli.formats.json import pattern, records
+from sverify_cli.formats.json import records
 from sverify_cli.formats.json.records import JsonFile
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.seekable import spooled
 from sverify_cli.rows.types import ConversionError
 from sverify_cli.values import json_tokens as json_marks
-from sverify_cli.values.json_syntax import is_surely_valid
-from sverify_cli.values.json_tokens import Tokens, as_cells
+from sverify_cli.values.json_tokens import Tokens, as_cells, is_surely_valid
 from tests.support import write
 
 KEYS = ['"id"', '"a b"', '"é"', '"x\\"y"', '"[{:,"', '"\\\\"']
@@ -98,7 +97,7 @@ def read(text):
 def small_pieces(monkeypatch):
     monkeypatch.setattr(records, "BLOCK_SIZE", 700)
     monkeypatch.setattr(json_marks, "_TILE", 128)
-    monkeypatch.setattr(pattern, "_BYTES_PER_CHARACTER", 0)
+    monkeypatch.setattr(records, "_BYTES_PER_CHARACTER", 0)
 
 
 def test_text_is_vouched_for_just_if_it_is_valid():

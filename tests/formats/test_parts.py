@@ -15,7 +15,7 @@ from sverify_cli import ReadOptions
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.read import read_grid
 from sverify_cli.formats.target import Target
-from sverify_cli.locations import archives, compression
+from sverify_cli.locations import archives, seekable
 from sverify_cli.locations.locate import locate
 from tests.formats.made import parquet, tarred, workbook, zipped
 from tests.support import write
@@ -194,7 +194,7 @@ def test_limits(cli, monkeypatch):
     huge = tarfile.TarInfo("a.csv")
     huge.size = 2 << 30
     cli.refused("source init t -", "limit", stdin=gzip.compress(huge.tobuf()), status=2)
-    monkeypatch.setattr(compression, "FREE_EXPANSION", 1000)
+    monkeypatch.setattr(seekable, "FREE_EXPANSION", 1000)
     for content in (zipped({"a.csv": "1\n" * 500_000}), bz2.compress(b"1\n" * 500_000)):
         cli.refused("source init t -", "limit", stdin=content, status=2)
     monkeypatch.setattr(archives, "MOST_FILES", 1)

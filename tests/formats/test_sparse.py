@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from sverify_cli.formats import sparse
+from sverify_cli.formats import typed_rows
+from sverify_cli.formats.json import read as json_read
 from tests.support import write
 
 VALUES = {
@@ -45,5 +46,6 @@ def test_results_are_those_of_plain_blocks(cli, monkeypatch, command, last):
         return results, cli.table(name), cli.digest(name), Path("r.csv").read_text()
 
     plain = outcome()
-    monkeypatch.setattr(sparse, "BATCH_CELLS", 300)
+    for module in (json_read, typed_rows):
+        monkeypatch.setattr(module, "BATCH_CELLS", 300)
     assert outcome() == plain

@@ -12,8 +12,8 @@ import pytest
 
 from sverify_cli import Project
 from sverify_cli.formats.csv import read as csv_reader
-from sverify_cli.formats.file_bag import file_bag
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.read import file_bag
 from sverify_cli.locations.locate import locate
 from tests.formats.made import workbook, zipped
 from tests.support import write

@@ -30,8 +30,8 @@ class DatabaseConnector(Connector):
             raise NotFound(error.problem, "no-location", hint=error.hint) from None
 
     def rows(self) -> Bag:
-        from sverify_cli.formats.file_bag import file_bag
         from sverify_cli.formats.options import ReadOptions
+        from sverify_cli.formats.read import file_bag
 
         return file_bag(self.database, ReadOptions())
 

@@ -46,10 +46,10 @@ from sverify_cli.connectors.delta.table import (
 from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput
 from sverify_cli.events import committed, notice
-from sverify_cli.formats.spool import spooled
 from sverify_cli.locations.location import TreeLocation
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import Change
+from sverify_cli.rows.stream import spooled
 from sverify_cli.rows.types import plain_schema
 from sverify_cli.store.entry import MAX_VERSION
 

@@ -13,8 +13,8 @@ from sverify_cli.contracts.odcs.scalars import as_number, as_temporal
 from sverify_cli.contracts.odcs.shape import Element
 from sverify_cli.contracts.odcs.subjects import Missing, Subject, Unsupported, failing_if
 from sverify_cli.errors import NotFound
-from sverify_cli.formats.file_bag import file_bag
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.read import file_bag
 from sverify_cli.locations.database import Database
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.types import is_number, type_name

@@ -11,8 +11,7 @@ from sverify_cli.errors import UnreadableInput, listed, suggestion
 from sverify_cli.formats.grid import Page, Place
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TextFile
 from sverify_cli.rows.buffers import Ints
-from sverify_cli.values.json_syntax import check_syntax
-from sverify_cli.values.json_tokens import find_marks
+from sverify_cli.values.json_tokens import check_syntax, find_marks
 
 _NOT_SPACE = re.compile(rb"[^ \t\r\n]")
 _KEY = re.compile(rb'\s*("(?:[^"\\]|\\.)*+")\s*:')

@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.formats import sparse
 from sverify_cli.formats.grid import AmbiguousLine, Block, Grid, Reject, require_few_columns
 from sverify_cli.formats.json.document import JsonWalk, NoSuchPath, may_be_pages
 from sverify_cli.formats.json.records import JsonFile, Keys, Passes, Records
@@ -25,10 +24,8 @@ from sverify_cli.locations.seekable import BLOCK_SIZE
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import Ints, Mask, as_mask, offsets_and_bytes, spread
 from sverify_cli.rows.types import MAX_NESTING, require_distinct_names
-from sverify_cli.values.cells import Cells, nulled
-from sverify_cli.values.json_members import Members
-from sverify_cli.values.json_syntax import are_well_nested, are_well_spelled, check_text
-from sverify_cli.values.json_tokens import Tokens, as_cells
+from sverify_cli.values.cells import BATCH_CELLS, Cells, SparseCells, nulled
+from sverify_cli.values.json_tokens import Members, Tokens, are_well_nested, are_well_spelled, as_cells, check_text
 
 _FIRST_LINE = 1 << 20
 _ERRORS = re.compile(r"(?i)(.*\.)?(errors?|warnings)(\..*)?")
@@ -138,8 +135,8 @@ def json_grid(label: str, passes: Passes, extent: int, naming: Naming, keys: Ite
         members, count = (records := parse()).members, len(records.values)
 
         def column(texts: pa.Array, rows: Ints) -> Cells:
-            if count * len(spellings) > sparse.BATCH_CELLS:
-                return sparse.SparseCells(_cells(texts, options), rows, count, tells_absent=options.fill_missing)
+            if count * len(spellings) > BATCH_CELLS:
+                return SparseCells(_cells(texts, options), rows, count, tells_absent=options.fill_missing)
             return _cells(spread(texts, rows, count), options)
 
         columns = {name: column(*_present(members, alike)) for name, alike in spellings.items()}
