@@ -23,10 +23,11 @@ from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.locations.receipt import Receipt
 from sverify_cli.operations.results import Changes
 from sverify_cli.operations.write.guards import require_unique_key
-from sverify_cli.operations.write.origin import Origin, Write
+from sverify_cli.operations.write.origin import Origin, Write, spared_rows
 from sverify_cli.rows.bag import Bag, MemoryBag, projected
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import paired_rows, rows_with_keys
+from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import find_column, plain_schema, require_columns
 from sverify_cli.store.entry import Entry
@@ -165,7 +166,11 @@ class FromBatch(Origin):
         if given.upserts and not key:
             raise UsageError("--upsert needs --key or a standing key, to know which row each one replaces.")
         with given.findings.reading(reader.options, strict=write.guards.strict):
-            return reader.batch(replace(target, required=key), layout, key)
+            batch = reader.batch(replace(target, required=key), layout, key)
+        if batch.deletes and (rejected := given.findings.rejected_keys()):
+            spared = spared_rows(batch.deletes, batch.inserts, rejected)
+            return replace(batch, deletes=batch.deletes.select(np.flatnonzero(all_but(spared, len(batch.deletes)))))
+        return batch
 
 
 class FromFiles(FromBatch):
@@ -179,7 +184,8 @@ class FromFiles(FromBatch):
         """`files` and `lines` are in the order of the fields of `BatchFiles`."""
         if not any((*files, *lines)):
             raise UsageError(
-                "nothing to apply. Give a change file, --insert, --delete, --upsert, --insert-row or --delete-row."
+                "nothing to apply.",
+                hint="Give a change file, --insert, --delete, --upsert, --insert-row or --delete-row.",
             )
         require_stdin_once(chain(*files))
         self._unopened = BatchFiles(insert_rows=lines[0], delete_rows=lines[1], op_column=op_column)

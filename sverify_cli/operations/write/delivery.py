@@ -27,13 +27,11 @@ from sverify_cli.locations.receipt import Receipt
 from sverify_cli.operations.settings import Guards
 from sverify_cli.operations.write.delivery_guards import Delivered
 from sverify_cli.operations.write.line_matcher import LineMatcher
-from sverify_cli.operations.write.origin import Origin, Write
+from sverify_cli.operations.write.origin import Origin, Write, spared_rows
 from sverify_cli.operations.write.slices import Slice
 from sverify_cli.parallel import meanwhile
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.keyed import rows_with_keys
-from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.stream import Rows, Stream
 from sverify_cli.rows.types import ConversionError
 from sverify_cli.store import fs
@@ -99,8 +97,11 @@ class FromDelivery(Origin):
         if head and not isinstance(self._given, Delivery):  # A reader refuses other columns by itself.
             _require_same_schema(head, staged.contents, guards)
         part.require_inside(staged.rows)
-        if head and (rejected := self._findings.rejected_keys()):
-            staged = _with_stored_rows(write, table.rows(head), staged, rejected)
+        rejected = self._findings.rejected_keys()
+        if part or rejected:  # The table will not have just these rows, so a rerun is known by their digest.
+            write.details["batch"] = staged.contents.digest
+        if head and rejected:
+            staged = _with_stored_rows(write, table.rows(head), part, staged, rejected)
         if head and part:
             return self._of_slice(write, head, part, staged)
         proposal = _against_head(table, head, staged, any_order=guards.any_order)
@@ -127,7 +128,6 @@ class FromDelivery(Origin):
                 "schema-change",
                 hint="Change the schema with a whole delivery, after `source set --unset partition` if that is set.",
             )
-        write.details["batch"] = staged.contents.digest
         return write.changing(layout_of(staged.contents), find_change)
 
     def _local_files(self) -> Iterator[Path]:
@@ -192,13 +192,11 @@ def _require_same_schema(head: Entry, contents: Contents, guards: Guards) -> Non
         )
 
 
-def _with_stored_rows(write: Write, before: Bag, staged: Staged, rejected: RejectedKeys) -> Staged:
-    """A row that could not be read is no news of its key, so the stored row of that key stays."""
+def _with_stored_rows(write: Write, before: Bag, part: Slice, staged: Staged, rejected: RejectedKeys) -> Staged:
     stored = Recast(before, staged.rows.schema)
     try:
-        delivered = rows_with_keys(stored, MemoryBag(staged.rows.table(rejected.sure.schema.names)))
-        vanishing = stored.select(np.flatnonzero(all_but(delivered, len(stored))))
-        kept = vanishing.select(rejected.rows_in(vanishing)).loaded()
+        replaced = part.rows_of(stored, staged.rows) if part else stored
+        kept = replaced.select(spared_rows(replaced, staged.rows, rejected)).loaded()
     except ConversionError:
         raise Refused(
             "the stored rows of the rejected keys do not fit the delivery's new types.",
@@ -207,7 +205,6 @@ def _with_stored_rows(write: Write, before: Bag, staged: Staged, rejected: Rejec
         ) from None
     if not kept:
         return staged
-    notice(f"{len(kept):,} stored row(s) stay as they are, since the delivery's rows of their keys could not be read.")
     return write.commit.write_rows(Stream(layout_of(staged.contents), chain(staged.rows.batches(), kept.batches())))
 
 

@@ -5,15 +5,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from sverify_cli.compare.difference import Recast, net_change
+from sverify_cli.events import notice
+from sverify_cli.formats.findings import RejectedKeys
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.receipt import Receipt
 from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.operations.write.delivery_guards import Delivered
-from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.change import Change
+from sverify_cli.rows.keyed import rows_with_keys
+from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import plain_schema
 from sverify_cli.store.commit import Commit
@@ -87,3 +93,12 @@ class Origin(ABC):
     def options_at(self, entry: Entry | None) -> ReadOptions:
         """The read options that were given, over those that a version remembers."""
         return self.options.over(entry.read_options if entry else {})
+
+
+def spared_rows(leaving: Bag, arriving: Bag, rejected: RejectedKeys) -> Ints:
+    """A row that could not be read is no news of its key, so the stored row of that key stays."""
+    replaced = rows_with_keys(leaving, MemoryBag(arriving.table(rejected.sure.schema.names)))
+    vanishing = np.flatnonzero(all_but(replaced, len(leaving)))
+    if len(spared := vanishing[rejected.rows_in(leaving.select(vanishing))]):
+        notice(f"{len(spared):,} stored row(s) stay as they are, since the new rows of their keys could not be read.")
+    return spared

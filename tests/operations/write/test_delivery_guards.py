@@ -192,6 +192,25 @@ def test_so_it_does_in_a_slice_and_when_every_row_is_rejected(cli):
         assert cli.digest("t") == cli.digest("t@0")
 
 
+@pytest.mark.parametrize("flag", ["--partition day", "--where day=2"])
+def test_a_rejected_row_of_another_day_does_not_bring_that_day_into_the_slice(cli, flag):
+    cli.init("t", "id,day,n\n1,1,10\n3,1,30\n4,2,40\n", "--key id")
+    cli(f"replace t - {flag} --rejects bad.csv", stdin="id,day,n\n3,2,oops\n4,2,41\n")
+    assert cli.rows("t") == [(1, 1, 10), (3, 1, 30), (4, 2, 41)]
+
+
+def test_half_of_an_update_is_not_applied(shop):
+    change = "_op,id,item,price\ndelete,1,item 1,1.25\ndelete,2,item 2,2.25\ninsert,1,item 1,oops\n"
+    shop("apply t - --rejects bad.csv", stdin=change)
+    assert [row[0] for row in shop.rows("t")[:2]] == [1, 3]
+
+
+def test_a_delivery_with_a_rejected_row_can_be_rerun(shop):
+    write("bad.csv", prices().replace(",1.25", ",oops"))
+    command = "replace t bad.csv --rejects r.csv --version 1 --idempotent --json"
+    assert [shop(command).json["status"] for _ in range(2)] == ["committed", "unchanged"]
+
+
 @pytest.fixture
 def related(cli):
     cli.init("customers", "id,name\n1,Ada\n2,Bo\n3,Cy\n")
