@@ -69,14 +69,14 @@ def test_a_writer_waits_and_times_out_and_a_reader_does_not(orders, monkeypatch)
 
 
 def test_an_open_read_outlives_gc_and_drop(orders):
-    _, rows = Project(".").source("orders").read(None)
+    rows = Project(".").snapshot("orders")
     orders("replace orders -", stdin="id,amount\n9,9\n")
     orders("gc --keep 1")
     orders("source drop orders --yes")
-    assert rows.table()["id"].to_pylist() == [1, 2]
+    assert rows.table["id"].to_pylist() == [1, 2]
 
 
 def test_a_refused_first_write_does_not_take_the_project_from_others(cli):
     Path("t.csv").write_text("a\n1\n1\n")
-    writers = start(f"replace t{number} t.csv --create {'--key a' * (number % 3 > 0)}" for number in range(6))
+    writers = start(f"replace t{number} t.csv --create {'--key a' if number % 3 else ''}" for number in range(6))
     assert (statuses(writers), Project(".").tables()) == ([0, 0, 3, 3, 3, 3], ["t0", "t3"])
