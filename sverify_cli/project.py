@@ -501,7 +501,7 @@ class Project:
         table: str | None = None,
         key: Sequence[str] = (),
     ) -> Publication | DatabasePublication:
-        """Write a version exactly once: to a Delta table or, if `directory` is a database's URL, to a `table` there."""
+        """Write a version exactly once: to a Delta or Iceberg table, or to a `table` of the database at that URL."""
         from sverify_cli.operations.publish import publish
         from sverify_cli.operations.status import lag_of
 

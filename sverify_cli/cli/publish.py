@@ -12,7 +12,11 @@ def publish(
     app: Invocation,
     reference: Reference,
     directory: Annotated[
-        str, Argument(metavar="LOCATION", help="A Delta table's directory or s3:// URL, or a database.")
+        str,
+        Argument(
+            metavar="LOCATION",
+            help="A Delta table's directory or s3:// URL, iceberg://CATALOG/NAMESPACE.TABLE, or a database.",
+        ),
     ],
     table: DatabaseTable = None,
     key: Annotated[list[str] | None, Option(metavar="COLS", help="Update a database's rows by these columns.")] = None,
@@ -24,13 +28,14 @@ def publish(
         bool, Option("--change-feed", help="Turn on Delta's change data feed. It then stays on.")
     ] = False,
 ) -> None:
-    """Write a table to Delta, SQLite or PostgreSQL, exactly once.
+    """Write a table to Delta, Iceberg, SQLite or PostgreSQL, exactly once.
 
-    Rows and contract are one commit, and publishing the same state again commits nothing. Delta and PostgreSQL need
-    the extras 'delta' and 'postgresql'.
+    Rows and contract are one commit, and publishing the same state again commits nothing. All but SQLite need an
+    extra: 'delta', 'iceberg' or 'postgresql'.
 
     Example:
       sverify-cli publish big_orders warehouse/big_orders
+      sverify-cli publish big_orders iceberg://lake/sales.big_orders
     """
     from sverify_cli.connectors.base import Publication
 
@@ -43,7 +48,5 @@ def publish(
     done = f"{result.mode} of {result.rows_written} row(s)" if result.mode else "unchanged"
     done += f", keeping {result.rows_kept} more" if result.mode == "overwrite" and result.rows_kept else ""
     added = f"; added the constraint(s) {', '.join(result.constraints_added)}" if result.constraints_added else ""
-    app.output.summary(
-        asdict(result),
-        f"{result.name}@v{result.version} → {directory}: {done}{added}; Delta version {result.delta_version}",
-    )
+    commit = f"snapshot {result.snapshot_id}" if result.snapshot_id else f"Delta version {result.delta_version}"
+    app.output.summary(asdict(result), f"{result.name}@v{result.version} → {directory}: {done}{added}; {commit}")

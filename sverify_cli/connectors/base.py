@@ -1,6 +1,6 @@
 """What every outside system that keeps tables provides, and what it is handed to publish.
 
-To add one, write a `Connector` in a package of its own and name it in `lookup.connector_at`.
+To add one, write a `Connector` in a package of its own and name it in `lookup`.
 """
 
 from __future__ import annotations
@@ -87,7 +87,7 @@ class VersionToPublish:
 
 @dataclass(frozen=True)
 class Publication:
-    """What `publish` did in a Delta table."""
+    """What `publish` did in a Delta or Iceberg table."""
 
     name: str
     version: int
@@ -95,10 +95,12 @@ class Publication:
     mode: Literal["append", "overwrite"] | None
     """An overwrite replaces files, though not always all of them."""
     rows_written: int
-    delta_version: int
+    delta_version: int | None
     constraints_added: list[str]
     rows_kept: int = 0
     """Those in files that stayed as they were. With `rows_written` they make up the table."""
+    snapshot_id: str | None = None
+    """Iceberg's. It is text, since many readers of JSON round a number of 19 digits."""
 
 
 @dataclass(frozen=True)

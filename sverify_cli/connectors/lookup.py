@@ -15,11 +15,12 @@ from sverify_cli.connectors.base import Connector, LakeConnector
 from sverify_cli.connectors.delta import log as delta_log
 from sverify_cli.connectors.delta.connector import DeltaConnector
 from sverify_cli.connectors.iceberg import metadata as iceberg
-from sverify_cli.connectors.iceberg.connector import IcebergConnector
+from sverify_cli.connectors.iceberg.connector import CatalogConnector, IcebergConnector
 from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.contracts.record import FOOTER_KEY, MAX_CONTRACT_SIZE
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError, suggestion
 from sverify_cli.locations.database import database_at
+from sverify_cli.locations.lake import CatalogTable
 from sverify_cli.locations.locate import locate, locate_directory, names_table
 from sverify_cli.locations.location import Absent, Location, TreeLocation
 from sverify_cli.store.directory import ProjectDirectory
@@ -48,6 +49,8 @@ def connector_at(location: Location, at: int | None = None, table: str | None = 
 
 
 def _lake_at(location: Location, at: int | None = None) -> LakeConnector | None:
+    if isinstance(location, CatalogTable):
+        return CatalogConnector(location)
     if delta := delta_log.table_at(location):
         return DeltaConnector(delta, at)
     metadata = iceberg.metadata_for_rows(location)
@@ -111,7 +114,7 @@ def stored_rows(word: str, found: Found, project: ProjectDirectory, at: int | No
     if found.kind == "view" or (found.kind == "parquet" and not locate(word).is_stream):
         return rows_at(found.location, project, ReadOptions())
     location = locate(word)
-    if found.kind == "iceberg" and not location.is_stream:
+    if found.kind == "iceberg" and isinstance(location, TreeLocation) and not location.is_stream:
         return IcebergConnector(location, iceberg.current_metadata(location) or location).rows()
     if connector := connector_at(location, at, table):
         return connector.rows()

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from sverify_cli.errors import UnreadableInput, UsageError
 from sverify_cli.locations.database import SCHEMES, parse_database_url
+from sverify_cli.locations.lake import CatalogTable
 from sverify_cli.locations.local import LocalFile, StandardStream
 from sverify_cli.locations.location import Location, TreeLocation
 from sverify_cli.words import FilePath
 
 STANDARD_STREAM = "-"
 # `pathlib` makes `file:/x` of `file:///x`, and `s3:/x` of `s3://x`.
-_URL = re.compile(r"[a-z][a-z0-9+.-]+(?=://)|(?:file|s3|https?)(?=:/)", re.IGNORECASE)
+_URL = re.compile(r"[a-z][a-z0-9+.-]+(?=://)|(?:file|s3|iceberg|https?)(?=:/)", re.IGNORECASE)
 # Not `host=web1/day=2`, which is a path through partitions.
 _CONNECTION_STRING = re.compile(
     r"\s*(?:jdbc:|(?:\w[\w ]*=.*[\s;])?(?:password|pwd|dbname)\s*="
@@ -39,6 +40,8 @@ def locate(given: FilePath) -> Location:
         from sverify_cli.locations.s3.objects import StoredObject
 
         return StoredObject.at(word)
+    if scheme[0].lower() == "iceberg":
+        return CatalogTable(word)
     if scheme[0].lower() in SCHEMES:
         return parse_database_url(word)
     cure = "Write s3://" if scheme[0].lower() in ("s3a", "s3n") else "Copy the file here, or use a pipe and '-'"

@@ -10,6 +10,7 @@ from sverify_cli.connectors.base import (
     DatabasePublication,
     Decision,
     Existing,
+    LakeConnector,
     Publication,
     VersionToPublish,
     not_ours,
@@ -42,13 +43,12 @@ def publish(
 ) -> Publication | DatabasePublication:
     """A source has no contract of its own, so it gets one that names it and promises nothing."""
     connector = connector_at(locate(target), table=table) or _new_target(target, table)
-    if isinstance(connector, DeltaConnector):
-        if table is not None or key:
-            raise UsageError(
-                f"--table and --key are for a database, which {target} is not.",
-                hint="To make a SQLite file, write sqlite:///FILE.",
-            )
-    elif change_feed:
+    if isinstance(connector, LakeConnector) and (table is not None or key):
+        raise UsageError(
+            f"--table and --key are for a database, which {target} is not.",
+            hint="Leave them out. To make a SQLite file, write sqlite:///FILE.",
+        )
+    if change_feed and not isinstance(connector, DeltaConnector):
         raise UsageError("--change-feed is for a Delta table, which the target is not.", hint="Leave it out.")
     entry, rows = source.read(version)
     contract = Contract.from_record(entry.contract) if entry.contract else copy_contract(source.name, entry)
@@ -76,7 +76,7 @@ def _new_target(target: FilePath, table: str | None) -> Connector:
 
     if catalog.by_extension(unpacked_name(place.label), catalog.WRITABLE):
         raise UsageError(
-            f"{place} names a file, and `publish` writes to a database or a Delta table.",
+            f"{place} names a file, and `publish` writes to a database or a lake table.",
             hint=f"To write that file, use `sverify-cli snapshot -o`. For a Delta table of that name, write {place}/.",
         )
     return DeltaConnector(place)

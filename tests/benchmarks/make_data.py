@@ -1,4 +1,4 @@
-"""Usage: make_data.py narrow|wide|json ROWS, columns COLUMNS, or history VERSIONS. Works in the current directory."""
+"""Usage: make_data.py narrow|wide|json|neighbours|pair ROWS, columns COLUMNS, or history VERSIONS."""
 
 import json
 import sys
@@ -47,6 +47,24 @@ def tables(shape, rows):
     Path("contract.json").write_text(json.dumps(record))
 
 
+def neighbours(rows):
+    import duckdb
+
+    middle = f"SELECT {NARROW} FROM range({rows // 2}, {rows // 2 + BATCH}) t(i)"
+    duckdb.execute(f"""
+        COPY (SELECT {NARROW} FROM range({rows}) t(i)) TO 'old.parquet';
+        COPY (SELECT 'delete' AS _op, * FROM ({middle})
+            UNION ALL SELECT 'insert', * REPLACE (customer + 1 AS customer) FROM ({middle})) TO 'change.parquet'""")
+
+
+def pair(rows):
+    import duckdb
+
+    duckdb.execute(f"""
+        COPY (SELECT {NARROW} FROM range({rows}) t(i)) TO 'old.parquet';
+        COPY (SELECT * REPLACE (customer + (id % 100 = 0)::INT AS customer) FROM 'old.parquet') TO 'new.parquet'""")
+
+
 def json_files(rows):
     import duckdb
 
@@ -78,5 +96,5 @@ def history(versions):
 
 if __name__ == "__main__":
     what, count = sys.argv[1], int(sys.argv[2])
-    makers = {"json": json_files, "columns": short_file, "history": history}
+    makers = {"json": json_files, "columns": short_file, "history": history, "neighbours": neighbours, "pair": pair}
     makers[what](count) if what in makers else tables(what, count)

@@ -19,6 +19,15 @@ def delta_merge():
     merge.when_matched_delete().when_not_matched_insert_all(except_cols=["_op"]).execute()
 
 
+def iceberg_append():
+    from pyarrow import parquet
+    from pyiceberg.catalog import load_catalog
+
+    rows, catalog = parquet.read_table("old.parquet"), load_catalog("bench")
+    catalog.create_namespace("db")
+    catalog.create_table("db.t", rows.schema).append(rows)
+
+
 def duckdb(sql):
     import duckdb
 

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from files import diffs, json_files, widths
+from lakes import iceberg, spark
 from measure import Job, compare, copy, from_state, heading, ours, peer, remove, require_lines, run, script
 from monitoring import monitoring
 from releases import against_release
@@ -22,7 +23,19 @@ AGGREGATES = {
     "4 groups": "SELECT status, count(*), sum(amount), max(day) FROM t GROUP BY status",
     "2,000 groups": "SELECT day, count(*), sum(amount), avg(amount) FROM t GROUP BY day",
 }
-PARTS = ("start-up", "tables", "views", "diff", "json", "widths", "nights", "transactions", "monitoring", "remotes")
+PARTS = (
+    "start-up",
+    "tables",
+    "views",
+    "diff",
+    "json",
+    "widths",
+    "nights",
+    "transactions",
+    "monitoring",
+    "remotes",
+    "iceberg",
+)
 
 
 def table_size():
@@ -176,7 +189,7 @@ def main():
     parser.add_argument("--file-rows", type=int, default=1_000_000, help="the size of those, and for diff and JSON")
     parser.add_argument("--release", help="another release's program: compare with only that, at the last of --rows")
     options = parser.parse_args()
-    if unknown := set(parts := options.parts.split(",")) - set(PARTS):
+    if unknown := set(parts := options.parts.split(",")) - {*PARTS, "spark"}:  # That one needs a cluster.
         parser.error(f"no such part: {', '.join(unknown)}")
     os.environ["SVERIFY_PROJECT"] = "."
     work = {
@@ -189,6 +202,8 @@ def main():
         "transactions": partial(transactions, options.versions, options.file_rows, options.repeat),
         "remotes": partial(remotes, int(options.rows.split(",")[-1]), options.versions, options.repeat),
         "monitoring": partial(monitoring, options.file_rows, options.nights, options.repeat),
+        "iceberg": partial(iceberg, int(options.rows.split(",")[-1]), options.repeat),
+        "spark": partial(spark, options.file_rows, options.repeat),
         "nights": partial(many_nights, options.file_rows, options.nights, options.repeat),
     }
     if options.release:

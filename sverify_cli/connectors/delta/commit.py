@@ -19,9 +19,10 @@ from uuid import uuid4
 import pyarrow as pa
 from deltalake import DeltaTable
 
-from sverify_cli.connectors.delta.files import DataFile, Removal
+from sverify_cli.connectors.delta.files import FileRows, data_files
 from sverify_cli.connectors.delta.log import commit_file
 from sverify_cli.connectors.delta.table import app_id, has_feed, require_removable, write_rows
+from sverify_cli.connectors.lake import DataFile, Removal
 from sverify_cli.contracts.record import FOOTER_KEY, Contract
 from sverify_cli.locations.local import LocalFile
 from sverify_cli.locations.location import TreeLocation
@@ -43,9 +44,9 @@ def commit_change(table: DeltaTable, place: TreeLocation, change: Change, schema
     Raises `Obstacle`, or `FileExistsError` if another writer has committed since `table` was opened.
     """
     require_removable(table, place)
-    files = DataFile.all_of(table)
+    files = data_files(table)
     _require_known(table, files)
-    removal = Removal(place, files, change.deletes)
+    removal = Removal(files, change.deletes, lambda file: FileRows.if_intact(place / file.path, change.deletes.schema))
     with TemporaryDirectory(prefix="sverify-") as scratch:
         rows, feed = (LocalFile(name, Path(scratch, name)) for name in ("rows", "feed"))
         added = _staged(_empty_twin(table, rows), rows, schema, chain(removal.survivors(), change.inserts.batches()))

@@ -19,7 +19,6 @@ from sverify_cli.connectors.delta import log as delta_log
 from sverify_cli.connectors.delta.commit import Obstacle, checkpoint_if_due, commit_change
 from sverify_cli.connectors.delta.files import lacks_files
 from sverify_cli.connectors.delta.rows import (
-    InDeltaTypes,
     delta_address,
     delta_batches,
     delta_errors,
@@ -43,6 +42,7 @@ from sverify_cli.connectors.delta.table import (
     require_writable,
     write_rows,
 )
+from sverify_cli.connectors.lake import in_types
 from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput
 from sverify_cli.events import committed, notice
@@ -140,7 +140,7 @@ class DeltaPublisher:
     def _write_change(self, table: DeltaTable, change: Change) -> tuple[Mode, int]:
         if not change.deletes:
             return self._write_all("append", change.inserts)
-        change = Change(InDeltaTypes(change.deletes, self._schema), InDeltaTypes(change.inserts, self._schema))
+        change = Change(in_types(change.deletes, self._schema), in_types(change.inserts, self._schema))
         return "overwrite", commit_change(table, self._place, change, self._schema, self._version.contract)
 
     def _change_from(self, table: DeltaTable) -> Change:
@@ -150,7 +150,7 @@ class DeltaPublisher:
             if self._version.force:
                 raise Obstacle("cannot be read") from None
             raise UnreadableInput(error.problem, hint="To overwrite them, pass --force.") from None
-        return Change.between(InDeltaTypes(held, self._schema), InDeltaTypes(self._version.rows, self._schema))
+        return Change.between(in_types(held, self._schema), in_types(self._version.rows, self._schema))
 
     def _has_our_columns(self, table: DeltaTable) -> bool:
         theirs, ours = (

@@ -1,7 +1,4 @@
-"""The rows of a Delta table, through the optional `deltalake` package, and ours in the types that Delta has.
-
-deltalake would cut nanoseconds and wrap unsigned integers, so we convert first.
-"""
+"""The rows of a Delta table, through the optional `deltalake` package, and ours in the types that Delta has."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,25 +10,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake import DeltaTable, QueryBuilder
 
+from sverify_cli.connectors.lake import LakeTypes, in_types
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput, UsageError, listed
 from sverify_cli.locations.lake import Snapshot
 from sverify_cli.locations.location import TreeLocation
 from sverify_cli.locations.s3.objects import StoredObject
-from sverify_cli.rows.bag import Bag, Columns, projected
-from sverify_cli.rows.buffers import leaf_types, with_leaves
+from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.stream import Stream
-from sverify_cli.rows.types import ConversionError, plain_schema, type_name
-from sverify_cli.values.cast import exact_cast
-from sverify_cli.values.render import Unrenderable, as_text
+from sverify_cli.rows.types import plain_schema
+from sverify_cli.values.render import as_text
 
-_WIDER = {
-    pa.uint8(): pa.int16(),
-    pa.uint16(): pa.int32(),
-    pa.uint32(): pa.int64(),
-    pa.uint64(): pa.decimal128(20, 0),
-    pa.float16(): pa.float32(),
-    pa.date64(): pa.date32(),
-}
+# Its statistics hold dates as text.
+_TYPES = LakeTypes("Delta", {}, as_text, "past 9999")
 
 
 @contextmanager
@@ -91,16 +81,6 @@ def delta_snapshot(place: TreeLocation, version: int | None) -> Snapshot:
     return Snapshot(place, f"version {table.version()}", lambda: Stream.of_arrow(layout, batches()), count)
 
 
-def _delta_type(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_timestamp(kind):
-        return pa.timestamp("us", "UTC" if kind.tz else None)
-    if pa.types.is_decimal(kind):
-        return pa.decimal128(min(kind.precision, 38), min(kind.scale, 38))
-    if pa.types.is_time(kind) or pa.types.is_duration(kind) or kind == pa.null():
-        raise ConversionError
-    return _WIDER.get(kind, kind)
-
-
 def delta_schema(rows: Bag, not_null: Sequence[str]) -> pa.Schema:
     """Refuses, by name, a column that Delta cannot hold exactly."""
     folded = [name.lower() for name in rows.schema.names]
@@ -110,38 +90,8 @@ def delta_schema(rows: Bag, not_null: Sequence[str]) -> pa.Schema:
             "delta-cannot-hold",
             hint="Publish a view that renames one.",
         )
-    fields = []
-    for field in rows.schema:
-        try:
-            kind = with_leaves(field.type, _delta_type)
-            has_dates = any(map(pa.types.is_temporal, leaf_types(kind)))
-            for batch in rows.batches([field.name]) if has_dates or kind != field.type else ():
-                as_text(exact_cast(batch.column(0), kind))  # Delta's statistics hold dates as text.
-        except (ConversionError, Unrenderable):
-            raise Refused(
-                f"Delta cannot hold column {field.name!r} ({type_name(field.type)}) exactly: it has no such type, no "
-                "nanoseconds and no years past 9999.",
-                "delta-cannot-hold",
-                hint="Publish a view that casts or drops the column.",
-            ) from None
-        fields.append(pa.field(field.name, kind, nullable=field.name not in not_null))
-    return pa.schema(fields)
+    return _TYPES.schema(rows, not_null)
 
 
 def delta_batches(rows: Bag, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    return (_cast(batch, schema) for batch in rows.batches())
-
-
-class InDeltaTypes(Bag):
-    """The same rows as Delta holds them, and so with the hashes that they have there."""
-
-    def __init__(self, rows: Bag, schema: pa.Schema) -> None:
-        super().__init__(plain_schema(schema), len(rows))
-        self._rows = rows
-
-    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
-        return (_cast(batch, projected(self.schema, columns)) for batch in self._rows.batches(columns))
-
-
-def _cast(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays(list(map(exact_cast, batch.columns, schema.types)), schema=schema)
+    return (pa.RecordBatch.from_arrays(batch.columns, schema=schema) for batch in in_types(rows, schema).batches())

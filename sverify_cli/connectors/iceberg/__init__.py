@@ -1,1 +1,1 @@
-"""Iceberg tables: their metadata and their rows."""
+"""Iceberg tables: their metadata, their rows, and publishing through a catalog."""

@@ -73,7 +73,7 @@ def _require_one_table(directory: TreeLocation, oldest_first: list[str]) -> None
         raise UnreadableInput(
             f"{directory} holds the metadata of {len(newest)} tables, as after a drop and a create: "
             f"{' and '.join(sorted(newest.values()))} differ in table-uuid.",
-            hint="Give the file that your catalog names.",
+            hint="Give the file that your catalog names, or iceberg://CATALOG/NAMESPACE.TABLE.",
         )
 
 
@@ -119,17 +119,22 @@ def not_metadata(file: str, error: Exception) -> UnreadableInput:
     return UnreadableInput(f"{file} is not valid Iceberg metadata ({error!r:.200}).", hint="Restore it.")
 
 
+def summary_of(plan: str, epoch: int) -> dict[str, str]:
+    """What marks the snapshot that a record was written with."""
+    return {"sverify.plan": plan, "sverify.epoch": str(epoch)}
+
+
 def _staleness(metadata: dict[str, Any], text: str) -> str | None:
     try:
         record = json.loads(text)
-        written_with = (record["plan"], str(record["epoch"]))
+        written_with = summary_of(record["plan"], record["epoch"])
     except (ValueError, KeyError, TypeError, RecursionError):
         return None  # Its real fault is reported when the record is read.
     snapshots = {snapshot["snapshot-id"]: snapshot for snapshot in metadata.get("snapshots") or ()}
     snapshot = snapshots.pop(metadata.get("current-snapshot-id"), None)
     while snapshot is not None:
         summary = snapshot.get("summary") or {}
-        if (summary.get("sverify.plan"), summary.get("sverify.epoch")) == written_with:
+        if all(summary.get(name) == value for name, value in written_with.items()):
             return _column_change(metadata, snapshot)
         if summary.get("operation") != "replace":
             return f"snapshot {snapshot['snapshot-id']} ({summary.get('operation')}) is not the one it was written with"

@@ -9,9 +9,11 @@ from urllib.parse import unquote
 
 from sverify_cli.connectors.delta.log import table_at
 from sverify_cli.connectors.iceberg import metadata as iceberg
+from sverify_cli.connectors.iceberg.connector import CatalogConnector
 from sverify_cli.connectors.spark.session import Cluster, Frame
 from sverify_cli.contracts.found import Found
 from sverify_cli.errors import UsageError, listed
+from sverify_cli.locations.lake import CatalogTable
 from sverify_cli.locations.locate import locate, names_table
 from sverify_cli.locations.location import Location, TreeLocation
 from sverify_cli.locations.parts import parts_at
@@ -92,12 +94,12 @@ def given_table(given: FilePath, project: ProjectDirectory) -> SparkTable:
         )
     if isinstance(given, str) and _CATALOG_NAME.fullmatch(word) and not os.path.lexists(word):
         return SparkTable("catalog", word)
-    if re.match(r"(?!s3:|file:|postgres|sqlite)\w+://", word, re.IGNORECASE):
+    if re.match(r"(?!s3:|file:|iceberg:|postgres|sqlite)\w+://", word, re.IGNORECASE):
         # Read as plain Parquet, a lake table would show its deleted rows.
         raise UsageError("say which format is at that URL, as in --data 'parquet.`URL`' or --data 'delta.`URL`'.")
     if table_at(location := locate(word)):
         return SparkTable("delta", _url(location))
-    if metadata := iceberg.metadata_for_rows(location):
+    if metadata := location if isinstance(location, CatalogTable) else iceberg.metadata_for_rows(location):
         return SparkTable("iceberg", _url(metadata))
     return _plain_files(location)
 
@@ -115,6 +117,8 @@ def _without_scheme(url: str) -> str:
 
 
 def _url(location: Location) -> str:
+    if isinstance(location, CatalogTable):  # The cluster may know the catalog by another name, or not at all.
+        return re.sub("^s3:", "s3a:", CatalogConnector(location).metadata_url())
     if not isinstance(location, TreeLocation) or location.is_stream:
         raise UsageError(f"Spark cannot read {location} for us.", "no-rows", hint="Leave out --spark.")
     if location.path is None:
