@@ -379,12 +379,21 @@ class Project:
         ignore_space: bool = False,
         op_column: str = "_op",
         options: ReadOptions | tuple[ReadOptions, ReadOptions] | None = None,
+        spark: str | None = None,
+        stat: bool = False,
     ) -> TableDiff:
-        """Compare two files, versions or Arrow tables, in any mix. `key` defaults to a table's standing key."""
+        """Compare two files, versions or Arrow tables, in any mix. `key` defaults to a table's standing key.
+
+        With `spark`, a Spark Connect address, that cluster compares two tables. `stat` then fetches only the counts.
+        """
         from sverify_cli.operations.diff import DiffOptions, diff
 
         self._tell_if_behind(old, new)
         flags = DiffOptions.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
+        if spark is not None:
+            from sverify_cli.operations.cluster_diff import diff_on_spark
+
+            return diff_on_spark(self.store, old, new, flags, options, spark, stat=stat)
         return diff(self.store, old, new, flags, options)
 
     def query(

@@ -60,6 +60,7 @@ def diff(
     git: Annotated[
         bool, Option("--git", help="Take the arguments of git's external diff command, and exit 0.")
     ] = False,
+    spark: Annotated[str | None, Option(metavar="sc://HOST:PORT", help="Compare on this Spark cluster.")] = None,
 ) -> int:
     """Print the rows that differ between two files or tables.
 
@@ -71,6 +72,7 @@ def diff(
     Example:
       sverify-cli diff monday.csv tuesday.xlsx --key id
       sverify-cli diff orders tonight.csv --tolerance 0.01 -o report.html
+      sverify-cli diff sales.orders staging.orders --stat --spark sc://HOST:15002
     """
     from sverify_cli.cli.rows_out import ChangesOut
 
@@ -81,6 +83,8 @@ def diff(
         )
     keywords = comparing.keywords()
     keywords["options"] = side_options.over(reading)
+    if git and spark is not None:
+        raise UsageError("--git compares git's temporary files, which Spark cannot read.", hint="Leave out --spark.")
     if git:
         _for_git(app, sides, comparing.key or [], keywords, out)
         return 0
@@ -90,7 +94,7 @@ def diff(
         )
     if any(LocalFile(side, Path(side)).is_same(out.place) for side in sides):
         raise UsageError(f"-o would overwrite {out.place}, which is being compared.", hint="Give it another name.")
-    result = app.project.diff(*sides, key=comparing.key or None, **keywords)
+    result = app.project.diff(*sides, key=comparing.key or None, spark=spark, stat=comparing.stat, **keywords)
     _send(result, out, f"{result.title}: {result.summary}")
     if out.to_terminal and not (result.key or app.output.as_json) and (name := result.suggested_key()):
         flag = shlex.quote(quoted(name) if "," in name else name)

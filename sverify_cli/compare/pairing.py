@@ -75,6 +75,9 @@ class PairedChange:
             hidden=int((~stays).sum()),
         )
 
+    def update_count(self) -> int:
+        return len(self.before)
+
     def column_counts(self) -> dict[str, int]:
         """How many updates changed each column that is not of the key, most first."""
         counts = zip(self.after.column_names, self.changed.sum(axis=0).tolist(), strict=True)

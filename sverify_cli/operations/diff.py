@@ -59,6 +59,13 @@ class DiffOptions:
     def needs_key(self) -> bool:
         return self.cells or bool(self.tolerance)
 
+    def require_key(self) -> None:
+        if self.needs_key and not self.key:
+            raise UsageError(
+                f"{'--cells' if self.cells else self.tolerance} needs --key, to know which rows to compare.",
+                hint="Name the columns that tell one row from another.",
+            )
+
     def by_standing_key(self, key: list[str], names: Sequence[str]) -> Self:
         """With that key, unless one of its columns is ignored or not among `names`."""
         return replace(self, key=key) if set(key) <= set(names) else self
@@ -68,19 +75,22 @@ class ChangedRows(RowSet):
     """Deletes, updates and inserts, labelled in a first column; or with `cells`, the cells that they change."""
 
     def __init__(
-        self, change: Change, schema_change: str | None, layout: pa.Schema, options: DiffOptions, unpaired: Bag | None
+        self,
+        change: Change | PairedChange,
+        schema_change: str | None,
+        layout: pa.Schema,
+        options: DiffOptions,
+        unpaired: Bag | None,
     ) -> None:
         """`unpaired` is as `PairedChange.of` takes it."""
-        if options.needs_key and not options.key:
-            raise UsageError(
-                f"{'--cells' if options.cells else options.tolerance} needs --key, to know which rows to compare.",
-                hint="Name the columns that tell one row from another.",
-            )
-        self._paired = paired = PairedChange.of(change, options.key or [], options.tolerance, unpaired)
+        options.require_key()
+        if isinstance(change, Change):
+            change = PairedChange.of(change, options.key or [], options.tolerance, unpaired)
+        self._paired = paired = change
         self._options, self._layout, self._key_repeats = options, layout, bool(unpaired)
         self.key = paired.key
         self.inserted, self.deleted = len(paired.change.inserts), len(paired.change.deletes)
-        self.updated = len(paired.before) if self.key else None
+        self.updated = paired.update_count() if self.key else None
         """How many of the deletes and inserts pair up by the key. None without one."""
         self.columns = paired.column_counts() if self.key else None
         """How many updates changed each column that is not of the key, most first. None without a key."""
@@ -148,33 +158,39 @@ class TableDiff(ChangedRows):
     """What makes one file or version of another. Its rows are those of a `ChangeSet`."""
 
     def __init__(self, old: "Side", new: "Side", options: DiffOptions) -> None:
-        from sverify_cli.compare.together import without_matched_rows
-
         self.old, self.new = old.label, new.label
         """Each side's path, or its name and version."""
         self._sides = old, new
-        before, after = in_common_schema(old.rows, new.rows)
-        schema = projected(before.schema, compared_columns(before.schema, options.ignore))
-        old_types, new_types = (types_of(side.rows.schema, schema.names) for side in self._sides)
-        self.added_columns = [name for name in schema.names if name not in old_types]
-        self.removed_columns = [name for name in schema.names if name not in new_types]
+        lost = [field for field in old.rows.schema if field.name not in new.rows.schema.names]
+        names = compared_columns(pa.schema([*new.rows.schema, *lost]), options.ignore)
+        old_types, new_types = (types_of(side.rows.schema, names) for side in self._sides)
+        self.added_columns = [name for name in names if name not in old_types]
+        self.removed_columns = [name for name in names if name not in new_types]
         shared = [name for name in new_types if name in old_types]
         if options.key is None:
             options = options.by_standing_key(new.key or old.key, shared)
-        key = require_columns(options.key or [], schema.names, "--key")
+        key = require_columns(options.key or [], names, "--key")
         for side in self._sides:
             _require_key(side, key)
-
-        rest = without_matched_rows(before, after, key or schema.names)
-        before, after = (rows if rows.schema == schema else Recast(rows, schema) for rows in rest)
-        # A key that an unchanged row has too is no less in doubt, so more than the change is searched.
-        named = [(f"the rows of {old.label}", before), (f"the rows of {new.label}", after)]
-        unpaired = repeated_keys(named, key) if key else None
+        schema, change, unpaired = self._compare(names, key)
         # The order of the columns is no difference, so the old ones are put in the new ones' order.
         schema_change = describe_schema_change({name: old_types[name] for name in shared} | old_types, new_types)
-        super().__init__(Change.between(before, after), schema_change, schema, options, unpaired)
+        super().__init__(change, schema_change, schema, options, unpaired)
         if schema_change:
             notice(f"the columns differ: {schema_change}.{self._column_advice()}")
+
+    def _compare(self, names: list[str], key: list[str]) -> tuple[pa.Schema, Change | PairedChange, Bag | None]:
+        """The types in which those columns are compared, the change, and the keys that repeat."""
+        from sverify_cli.compare.together import without_matched_rows
+
+        before, after = in_common_schema(*(side.rows for side in self._sides))
+        schema = projected(before.schema, names)
+        rest = without_matched_rows(before, after, key or names)
+        before, after = (rows if rows.schema == schema else Recast(rows, schema) for rows in rest)
+        # A key that an unchanged row has too is no less in doubt, so more than the change is searched.
+        named = [(f"the rows of {self.old}", before), (f"the rows of {self.new}", after)]
+        unpaired = repeated_keys(named, key) if key else None
+        return schema, Change.between(before, after), unpaired
 
     @property
     def title(self) -> str:
@@ -204,7 +220,7 @@ class TableDiff(ChangedRows):
 def _require_key(side: "Side", key: list[str]) -> None:
     names = side.rows.schema.names
     if lacking := [name for name in key if name not in names]:
-        if side.entry:  # Read options do not apply to a stored table.
+        if side.entry or side.is_on_cluster:  # Read options do not apply to these.
             hint = "Choose columns that both sides have."
         else:
             theirs = find_column(lacking[0], names) or "NAME"

@@ -51,6 +51,7 @@ class Side:
     """The table's standing key."""
     dropped: Sequence[str] = ()
     """What `--drop` was given for it."""
+    is_on_cluster: bool = False
 
 
 class _Given:

@@ -94,7 +94,7 @@ def test_an_iceberg_directory(cli):
     write("table/metadata/v9.metadata.json", iceberg("delete"))
     write("table/metadata/v10.gz.metadata.json", gzip.compress(iceberg().encode()))
     assert not is_stale(cli, "table")
-    cli.refused("contract validate table --rows", "Iceberg", "--data", status=2)
+    cli.refused("contract validate table --rows", "Iceberg", code="unreadable-input", status=2)
     write("table/metadata/version-hint.text", "9\n")
     assert not is_stale(cli, "table")
     Path("table/metadata/v10.gz.metadata.json").rename("table/metadata/v11.gz.metadata.json")

@@ -1,1 +1,1 @@
-"""Checking a contract's promises on a Spark cluster, through Spark Connect."""
+"""Checking a contract's promises and comparing tables on a Spark cluster, through Spark Connect."""

@@ -7,11 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from sverify_cli.connectors.spark.session import Frame, spark_session
-from sverify_cli.connectors.spark.tables import SparkTable
-from sverify_cli.errors import UsageError
+from sverify_cli.connectors.spark.tables import ClusterRows, SparkTable, schema_of
 from sverify_cli.rows.bag import Bag, Columns, MemoryBag
 from sverify_cli.rows.buffers import Ints, is_nested
-from sverify_cli.rows.types import plain_schema
 from sverify_cli.rules.check import check
 from sverify_cli.rules.dialects import Unexportable, backticked
 from sverify_cli.rules.export import export
@@ -21,15 +19,12 @@ from sverify_cli.rules.outcome import Outcome
 _EXAMPLES = 5
 
 
-class ClusterRows(Bag):
-    """A table on a cluster. Its columns and its length are known, and positions count only the rows fetched."""
+class _CheckedRows(ClusterRows):
+    """Positions count only the rows fetched."""
 
     def __init__(self, schema: pa.Schema, count: int) -> None:
         super().__init__(schema, count)
         self.fetched = MemoryBag(schema.empty_table())
-
-    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
-        raise UsageError("the rows were checked on Spark, and are still there.", "no-rows")
 
     def batches_at(self, positions: Ints, columns: Columns = None) -> Iterator[pa.RecordBatch]:
         return self.fetched.batches_at(positions, columns)
@@ -53,8 +48,8 @@ class Checked(NamedTuple):
 def check_on_spark(address: str, table: SparkTable, rules: Sequence[Rule]) -> Checked:
     """One pass counts for all rules about a row, and each `unique` takes another."""
     with spark_session(address) as session:
-        frame = _with_plain_text(table.read(session))
-        schema = plain_schema(frame.limit(0).toArrow().schema)
+        frame = table.read(session)
+        schema = schema_of(frame)
         # On no rows, our own check finds the columns and refuses a rule that is wrong.
         bound = check(MemoryBag(schema.empty_table()), rules)
         outcomes, unchecked = [], {}
@@ -69,7 +64,7 @@ def check_on_spark(address: str, table: SparkTable, rules: Sequence[Rule]) -> Ch
 
         counters = (f"count_if({breach}) AS c{number}" for number, (_, breach) in enumerate(tested))
         total, *counts = frame.selectExpr("count(*)", *counters).first()
-        rows = ClusterRows(schema, total)
+        rows = _CheckedRows(schema, total)
         for (outcome, breach), count in zip(tested, counts, strict=True):
             if count:
                 rows.fetch(outcome, frame.where(breach), count)
@@ -79,20 +74,6 @@ def check_on_spark(address: str, table: SparkTable, rules: Sequence[Rule]) -> Ch
                 if count:
                     rows.fetch(outcome, repeated, count)
         return Checked(rows, [*outcomes], unchecked)
-
-
-def _with_plain_text(frame: Frame) -> Frame:
-    """Text compares by its bytes, whatever collation or padding the catalog gives a column."""
-    from pyspark.sql.types import CharType, StringType, VarcharType
-
-    return frame.selectExpr(
-        *(
-            f"CAST(CAST({backticked(column.name)} AS BINARY) AS STRING) AS {backticked(column.name)}"
-            if isinstance(column.dataType, StringType | CharType | VarcharType)
-            else backticked(column.name)
-            for column in frame.schema
-        )
-    )
 
 
 def _breach(rule: Rule, schema: pa.Schema) -> str | None:

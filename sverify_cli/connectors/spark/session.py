@@ -46,7 +46,7 @@ def server_in(address: str) -> str:
 
 @contextmanager
 def spark_session(address: str) -> Iterator[Cluster]:
-    """Whatever fails inside means that the rows could not be checked."""
+    """Whatever fails inside means that the rows could not be checked or compared."""
     server, session = server_in(address), None
     require_extra("spark", "pyspark")
     with warnings.catch_warnings():
@@ -89,5 +89,5 @@ def _explained(error: Exception, address: str, server: str) -> UsageError:
         return UsageError(f"no Spark Connect server answers at {server}.", "spark-failed", hint="Check the address.")
     if hasattr(error, "getCondition") and error.getCondition() == "DATA_SOURCE_NOT_FOUND":
         hint = "The cluster needs the jars of this table format."
-        return UsageError(f"Spark at {server} could not check the rows: {reason:.100}", "spark-failed", hint=hint)
-    return UsageError(f"Spark at {server} could not check the rows: {reason:.500}", "spark-failed")
+        return UsageError(f"Spark at {server} failed: {reason:.100}", "spark-failed", hint=hint)
+    return UsageError(f"Spark at {server} failed: {reason:.500}", "spark-failed")

@@ -3,9 +3,12 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import unquote
+
+import pyarrow as pa
 
 from sverify_cli.connectors.delta.log import table_at
 from sverify_cli.connectors.iceberg import metadata as iceberg
@@ -17,6 +20,9 @@ from sverify_cli.locations.lake import CatalogTable
 from sverify_cli.locations.locate import locate, names_table
 from sverify_cli.locations.location import Location, TreeLocation
 from sverify_cli.locations.parts import parts_at
+from sverify_cli.rows.bag import Bag, Columns
+from sverify_cli.rows.types import plain_schema
+from sverify_cli.rules.dialects import backticked
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.words import FilePath
 
@@ -37,7 +43,7 @@ class SparkTable:
     def read(self, session: Cluster) -> Frame:
         """Its rows, which stay on the cluster."""
         if self.format == "catalog":
-            return session.read.table(self.name)
+            return _with_plain_text(session.read.table(self.name))
         options = {} if self.version is None else {"versionAsOf": self.version}
         # Spark takes the path of plain files for a pattern.
         name = re.sub(r"[][{}*?\\]", r"\\\g<0>", self.name) if self.format == "parquet" else self.name
@@ -45,7 +51,7 @@ class SparkTable:
         if self.parts:
             self._require_all_parts(session.read.format("binaryFile").load(name))
             _require_one_spelling(frame.columns)
-        return frame
+        return _with_plain_text(frame)
 
     def _require_all_parts(self, files: Frame) -> None:
         """Spark passes over some files in silence, and their rows would count as sound."""
@@ -57,6 +63,31 @@ class SparkTable:
                 hint="No file may be empty, and they must be all in the directory itself or all in directories named "
                 "COLUMN=VALUE. Or leave out --spark.",
             )
+
+
+class ClusterRows(Bag):
+    """Rows of which only the columns and the number are known here."""
+
+    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        raise UsageError("the rows were counted on Spark, and are still there.", "no-rows")
+
+
+def schema_of(frame: Frame) -> pa.Schema:
+    return plain_schema(frame.limit(0).toArrow().schema)
+
+
+def _with_plain_text(frame: Frame) -> Frame:
+    """Text compares by its bytes, whatever collation or padding the catalog gives a column."""
+    from pyspark.sql.types import CharType, StringType, VarcharType
+
+    return frame.selectExpr(
+        *(
+            f"CAST(CAST({backticked(column.name)} AS BINARY) AS STRING) AS {backticked(column.name)}"
+            if isinstance(column.dataType, StringType | CharType | VarcharType)
+            else backticked(column.name)
+            for column in frame.schema
+        )
+    )
 
 
 def _require_one_spelling(columns: list[str]) -> None:
@@ -85,7 +116,7 @@ def stored_table(word: str, found: Found, at: int | None) -> SparkTable:
 
 
 def given_table(given: FilePath, project: ProjectDirectory) -> SparkTable:
-    """The rows that `--data` names."""
+    """The rows that `--data`, or a side of `diff`, names."""
     word = os.fspath(given)
     if names_table(given, project.names()):
         raise UsageError(
@@ -96,7 +127,7 @@ def given_table(given: FilePath, project: ProjectDirectory) -> SparkTable:
         return SparkTable("catalog", word)
     if re.match(r"(?!s3:|file:|iceberg:|postgres|sqlite)\w+://", word, re.IGNORECASE):
         # Read as plain Parquet, a lake table would show its deleted rows.
-        raise UsageError("say which format is at that URL, as in --data 'parquet.`URL`' or --data 'delta.`URL`'.")
+        raise UsageError("say which format is at that URL, as in 'parquet.`URL`' or 'delta.`URL`'.")
     if table_at(location := locate(word)):
         return SparkTable("delta", _url(location))
     if metadata := location if isinstance(location, CatalogTable) else iceberg.metadata_for_rows(location):

@@ -50,6 +50,29 @@ def test_refusals(view, options, words):
 
 
 @pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("orders a.b", "a table of this project"),
+        ("a.b -", "Leave out --spark"),
+        ("a.b a.c --null NA", "how to read a file"),
+        ("a.b a.c --new-options '--drop x'", "how to read a file"),
+        ("a.b a.c --cells", "needs --key"),
+        ("a.b a.c --key id --stat --ignore-case", "--ignore-case"),
+        ("a.b --git", "--git"),
+    ],
+)
+def test_what_a_cluster_cannot_compare(orders, arguments, words):
+    orders.refused(f"diff {arguments} {SPARK}", words, status=2)
+
+
+@pytest.mark.parametrize("catalog", ["here"], indirect=True)
+def test_a_table_of_our_iceberg_catalog_is_named_by_its_metadata(orders, catalog):
+    orders(f"publish orders {(url := 'iceberg://lake/db.t')}")
+    project, expected = Project("."), SparkTable("iceberg", catalog.load_table("db.t").metadata_location)
+    assert given_table(url, project.store) == stored_table(url, project.find_contract(url), None) == expected
+
+
+@pytest.mark.parametrize(
     ("file", "words"),
     [("_temporary/0/a.parquet", "not finished"), (".hoodie/a", "Hudi"), ("old/_delta_log/0.json", "deleted rows")],
 )
