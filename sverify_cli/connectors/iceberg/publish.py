@@ -4,11 +4,11 @@ We decide from the contract in the table, and commit without retries on the very
 racing writer makes the commit fail instead of doubling rows.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 from pyiceberg import manifest
@@ -124,7 +124,8 @@ class IcebergPublisher:
         return [task.file for task in self._tasks.values()], added
 
     def _data_files(self, transaction: Transaction) -> list[DataFile]:
-        pairs = zip(self._schema, transaction.table_metadata.schema().fields, strict=True)
+        fields: Sequence[Any] = transaction.table_metadata.schema().fields
+        pairs = zip(self._schema, fields, strict=True)
         useful = [(ours, theirs) for ours, theirs in pairs if has_useful_bounds(ours)]
 
         def bounds(encoded: Mapping[int, bytes] | None) -> dict[str, pa.Scalar]:

@@ -47,8 +47,8 @@ class CountedChange(PairedChange):
 def read_both(session: Cluster, old: SparkTable, new: SparkTable) -> tuple[Frame, Frame]:
     """As here, a new column takes the name of an old one that differs from it only in case or spaces."""
     before, after = old.read(session), new.read(session)
-    matches = {find_column(name, after.columns): name for name in before.columns if name not in after.columns}
-    names = (matches[n] if n in matches and find_column(n, before.columns) == matches[n] else n for n in after.columns)
+    unclaimed = [name for name in before.columns if name not in after.columns]
+    names = (name if name in before.columns else find_column(name, unclaimed) or name for name in after.columns)
     return before, after.toDF(*names)
 
 
