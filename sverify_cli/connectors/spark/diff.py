@@ -17,11 +17,10 @@ from sverify_cli.compare.pairing import PairedChange
 from sverify_cli.connectors.spark.session import Cluster, Frame
 from sverify_cli.connectors.spark.tables import ClusterRows, SparkTable, schema_of
 from sverify_cli.errors import UsageError
-from sverify_cli.formats.spool import held
 from sverify_cli.rows.bag import Bag, projected
 from sverify_cli.rows.buffers import as_mask, is_nested
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.stream import Stream, held
 from sverify_cli.rows.types import find_column, type_name
 from sverify_cli.rules.dialects import backticked
 
