@@ -15,6 +15,7 @@ from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from unittest import mock
+from urllib.parse import urlsplit
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -295,3 +296,14 @@ def test_listings_come_in_every_format(t):
         t(f"log t --all -o {name}")
         assert Path(name).stat().st_size
     t("log t --json --format csv", status=2)
+
+
+@pytest.mark.services
+def test_a_password_is_recorded_nowhere(t):
+    url = os.environ["SVERIFY_TEST_POSTGRESQL"]
+    t(f"replace t {url} --query", "SELECT 1 AS id, 'a' AS name")
+    t(f"replace t {url} --require 'id > 5'", status=3)
+    assert story(t) == [0, 1, "refused"]
+    password = urlsplit(url).password
+    assert newest(t)["inputs"][0]["name"] == url.replace(f":{password}", "") + ", query"
+    assert not any(password.encode() in path.read_bytes() for path in Path(".sverify").rglob("*") if path.is_file())
