@@ -1,4 +1,4 @@
-"""What people type: names, and lists of them. Nothing here is slow to import."""
+"""What people type and read: names, lists of them, and text made safe to show. Nothing here is slow to import."""
 
 import os
 import re
@@ -8,6 +8,8 @@ from typing import Any, Literal
 Policy = Literal["error", "quarantine", "hold"]
 FilePath = str | os.PathLike[str]
 
+# Control characters, those that reorder text or break a line unseen, and those that XML cannot hold.
+_UNSAFE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff"
 _NAME_IN_LIST = re.compile(r',(\s*"(?:[^"]|"")*"\s*(?=,|\Z)|[^,]*)')
 
 
@@ -27,6 +29,22 @@ def keep_as_list(record: object, field: str) -> None:
 def as_unicode(text: str) -> str:
     """An argument or a variable may hold bytes that are not text. They become escapes."""
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def visible(text: str, *, keep_layout: bool = False) -> str:
+    """Text that a terminal will show and not obey."""
+    if text.isprintable():
+        return text
+    return re.sub(f"[{_UNSAFE}]" if keep_layout else rf"[{_UNSAFE}\t\n]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def width_of(text: str) -> int:
+    """In a terminal, where some characters take two cells and some none."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def quoted(name: str) -> str:

@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from sverify_cli.cli.text import Line, Span, console, lines_of, print_lines, visible
+from sverify_cli.cli.text import Line, Span, console, lines_of, print_lines
 from sverify_cli.errors import SverifyError
 from sverify_cli.events import Advance, Listener
+from sverify_cli.words import visible
 
 if TYPE_CHECKING:
     from rich.progress import Progress

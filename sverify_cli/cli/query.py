@@ -51,6 +51,6 @@ def _pairs(items: list[str] | None, option: str, example: str) -> dict[str, str]
     pairs: dict[str, str] = {}
     for name, is_pair, value in (item.partition("=") for item in items or ()):
         if not name or not is_pair or name in pairs:
-            raise UsageError(f"{option} takes each name once, and its value after '=', as in {option} {example}.")
+            raise UsageError(f"{option} takes each name once, with a value.", hint=f"Write {option} {example}.")
         pairs[name] = value
     return pairs

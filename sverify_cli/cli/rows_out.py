@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from sverify_cli.cli.options import Writing
 from sverify_cli.cli.output import Output
-from sverify_cli.cli.text import Line, aligned, console, unstyled, visible
+from sverify_cli.cli.text import Line, aligned, console, unstyled
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
 from sverify_cli.formats.catalog import Format
@@ -20,6 +20,7 @@ from sverify_cli.locations.local import StandardStream
 from sverify_cli.locations.locate import STANDARD_STREAM, locate
 from sverify_cli.reports.row_set import RowSet, output_format, require_excel_fits
 from sverify_cli.rows.stream import started
+from sverify_cli.words import visible
 
 if TYPE_CHECKING:
     from sverify_cli.operations.diff import ChangedRows

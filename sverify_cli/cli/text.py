@@ -1,10 +1,11 @@
 """Lines and tables of styled text, which a terminal shows and never obeys."""
 
 import os
-import re
 from collections.abc import Container, Iterable, Sequence
 from itertools import zip_longest
 from typing import IO, TYPE_CHECKING, Any
+
+from sverify_cli.words import visible, width_of
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -17,28 +18,9 @@ Cell = Sequence[Span]
 
 GAP = ("  ", "")
 
-# Control characters, and those that reorder text or break a line unseen.
-_UNSAFE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
-
-
-def visible(text: str, *, keep_layout: bool = False) -> str:
-    """Text that a terminal will show and not obey."""
-    if text.isprintable():
-        return text
-    return re.sub(f"[{_UNSAFE}]" if keep_layout else rf"[{_UNSAFE}\t\n]", lambda found: ascii(found[0])[1:-1], text)
-
 
 def spans(line: Line) -> list[Span]:
     return [(visible(part), "") if isinstance(part, str) else (visible(part[0]), part[1]) for part in line]
-
-
-def width_of(text: str) -> int:
-    """In a terminal, where some characters take two cells and some none."""
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
 
 
 def length_of(cell: Cell) -> int:

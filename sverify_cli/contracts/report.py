@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from sverify_cli.contracts.record import Finding
 from sverify_cli.errors import SverifyError
+from sverify_cli.words import visible
 
 if TYPE_CHECKING:
     from sverify_cli.rows.bag import Bag
     from sverify_cli.rules.outcome import Outcome
 
-# What XML cannot hold even as a reference, and what a terminal would obey. A parser would turn \r into \n.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
@@ -131,12 +129,12 @@ def _junit(results: Iterable[Validation]) -> bytes:
 
     root = Element("testsuites", name="sverify-cli contract validate")
     for result in results:
-        location = _as_text(result.location)
+        location = visible(result.location, keep_layout=True)
         suite = SubElement(root, "testsuite", name=location)
         for case in _cases(result):
-            element = SubElement(suite, "testcase", classname=location, name=_as_text(case.name))
+            element = SubElement(suite, "testcase", classname=location, name=visible(case.name, keep_layout=True))
             if case.result:
-                text = _as_text(case.text)
+                text = visible(case.text, keep_layout=True)
                 summary = {} if case.result == "system-out" else {"message": text.partition("\n")[0]}
                 SubElement(element, case.result, summary).text = text
     for element in (root, *root):
@@ -144,10 +142,6 @@ def _junit(results: Iterable[Validation]) -> bytes:
         element.attrib |= {name: str(len(element.findall(f".//{tag}"))) for name, tag in _COUNTS.items()}
     indent(root)
     return bytes(tostring(root, "utf-8", xml_declaration=True)) + b"\n"
-
-
-def _as_text(text: str) -> str:
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _cases(result: Validation) -> Iterator[_Case]:

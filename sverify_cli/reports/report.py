@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from itertools import compress, takewhile
 from operator import eq
 from typing import TYPE_CHECKING, Self
-from unicodedata import east_asian_width, normalize
+from unicodedata import normalize
 
 import pyarrow as pa
 
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.stream import Stream
 from sverify_cli.values.render import as_text, for_people
+from sverify_cli.words import width_of
 
 if TYPE_CHECKING:
     from sverify_cli.compare.pairing import PairedChange
@@ -138,7 +139,7 @@ def contrasted(old: str | None, new: str | None, width: int | None = None) -> tu
     if _look(old) == _look(new):
         old, new = (each.encode("unicode_escape").decode() for each in (old, new))
     same = sum(takewhile(bool, map(eq, old, new))) if width else 0
-    if width and same > _CONTEXT and _width(legible(old[: min(same, width)])) > width - _CONTEXT:
+    if width and same > _CONTEXT and width_of(legible(old[: min(same, width)])) > width - _CONTEXT:
         return f"…{old[same - _CONTEXT :]}", f"…{new[same - _CONTEXT :]}"
     return old, new
 
@@ -146,7 +147,3 @@ def contrasted(old: str | None, new: str | None, width: int | None = None) -> tu
 def _look(value: str) -> str:
     """The same for an accent that is part of its letter and one that follows it."""
     return normalize("NFC", legible(value).translate(_UNSEEN))
-
-
-def _width(text: str) -> int:
-    return len(text) + sum(east_asian_width(each) in "WF" for each in text)
