@@ -55,7 +55,8 @@ class IcebergPublisher:
         self._tasks = {task.file.file_path: task for task in table.scan().plan_files()} if table else {}
         has_rows = any(task.file.record_count for task in self._tasks.values())
         self._decision = version.decide(Existing(partial(record_of, place, table), lambda: has_rows) if table else None)
-        self._schema = _TYPES.schema(version.rows, version.contract.not_null)
+        change = self._decision.change  # The other rows are there already, so they fit.
+        self._schema = _TYPES.schema(version.rows if change is None else change.inserts, version.contract.not_null)
         properties = table.properties if table else {}
         self._file_size = int(properties.get(TableProperties.WRITE_TARGET_FILE_SIZE_BYTES, _FILE_SIZE))
 
