@@ -76,7 +76,10 @@ def find_dialect(file: TextFile, naming: Naming, default: str) -> Dialect:
     if hint and hint[0].strip(b'"\r\n').decode() not in naming.expected:
         start, delimiter = start + hint.end(), delimiter or hint[1].decode()
     usual = options.remembered.get("delimiter")
-    candidates = [delimiter] if delimiter else dict.fromkeys([usual or default, default, *DELIMITERS])
+    # Each costs a grammar. One that the file lacks can only make a lone column of it.
+    head, may_be_lone = file.read(start, _SAMPLE_SIZE), len(naming.expected) == 1
+    others = (each for each in (default, *DELIMITERS) if may_be_lone or each.encode() in head)
+    candidates = [delimiter] if delimiter else dict.fromkeys([usual or default, *others])
     asked = asked_syntax(file, options)
     by_skip = {
         skip: [_sample(file, start, skip, replace(asked, delimiter=each), naming) for each in candidates]

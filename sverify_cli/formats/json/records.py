@@ -37,15 +37,15 @@ from sverify_cli.values.json_tokens import (
 )
 
 _FIRST_LOOK = 1 << 16
-
-Keys = tuple[str, ...] | None
-"""None for a block without rows, which is not the same as rows without keys."""
 # RE2 has room for a few thousand states, and is fifty times slower without. These limits keep well within that.
 _MOST_KEYS = 50
 _DEEPEST = 4
 _LONGEST = 20_000
 _KEY_WEIGHT = 12  # A key's characters make more states than the rest of the pattern.
 _BYTES_PER_CHARACTER = 32  # Of the pattern, which is compiled for each block. A short block would not repay that.
+
+Keys = tuple[str, ...] | None
+"""None for a block without rows, which is not the same as rows without keys."""
 
 
 @dataclass(frozen=True)
