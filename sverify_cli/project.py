@@ -123,8 +123,8 @@ class Project:
     def versions(self, reference: str, count: int | None = None) -> list[VersionDescription]:
         """The lines of `log`, newest first."""
         entries = list(islice(self.log(reference), count and min(count, MAX_VERSION)))
-        oldest_kept = self.store.log(parse_reference(reference)[0]).oldest_kept()
-        return [VersionDescription.of(entry, oldest_kept) for entry in entries]
+        kept = self.store.log(parse_reference(reference)[0]).kept()
+        return [VersionDescription.of(entry, kept) for entry in entries]
 
     def deliveries(self, reference: str, count: int | None = None) -> list[VersionDescription | DeliveryDescription]:
         """The lines of `log --all`: the versions and, among them, the deliveries that made none."""
@@ -681,18 +681,11 @@ class Project:
 
         return push(self.store, remote, prune=prune, dry_run=dry_run)
 
-    def pull(
-        self,
-        remote: FilePath | None = None,
-        *,
-        theirs: Sequence[str] = (),
-        at: int | None = None,
-        dry_run: bool = False,
-    ) -> SyncResult:
-        """Fetch what the project lacks. The remote's side wins for the tables in `theirs`. `at` is an earlier push."""
+    def pull(self, remote: FilePath | None = None, *, theirs: Sequence[str] = (), dry_run: bool = False) -> SyncResult:
+        """Fetch what the project lacks. The remote's side wins for the tables in `theirs`."""
         from sverify_cli.operations.sync.pull import pull
 
-        return pull(self.store, remote, theirs=as_list(theirs), at=at, dry_run=dry_run)
+        return pull(self.store, remote, theirs=as_list(theirs), dry_run=dry_run)
 
     def gc(
         self,

@@ -49,9 +49,6 @@ def pull(
             autocompletion=complete_table,
         ),
     ] = None,
-    at: Annotated[
-        int | None, Option(metavar="N", min=1, help="Start a new project from the remote as push N left it.")
-    ] = None,
     dry_run: DryRun = False,
 ) -> None:
     """Fetch from a remote what the project lacks.
@@ -63,7 +60,7 @@ def pull(
       sverify-cli pull s3://acme/tables
       sverify-cli pull --theirs orders
     """
-    result = app.project.pull(remote, theirs=theirs or (), at=at, dry_run=dry_run)
+    result = app.project.pull(remote, theirs=theirs or (), dry_run=dry_run)
     _report(app, result, f"{'Would fetch' if dry_run else 'Fetched'} {_amount(result)} from {result.remote}")
 
 

@@ -55,7 +55,7 @@ class Blame(RowSet):
                 "repeated-key",
                 hint="Add columns to --key.",
             )
-        oldest = table.log.oldest_kept()
+        oldest = table.log.kept().start_of(until.version)
         self._entries = list(takewhile(lambda entry: entry.version >= oldest, table.log.newest_first(until)))[::-1]
         self._sources = self._trace(table)
         is_cut = self._entries[0].sequence > 0 and not self._sources.all()

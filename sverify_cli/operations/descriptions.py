@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from sverify_cli.store.disk_log import DiskLog
 from sverify_cli.store.entry import Entry, Input, Operation
+from sverify_cli.store.kept import Kept
 from sverify_cli.words import Policy
 
 
@@ -72,7 +73,7 @@ class VersionDescription:
     status: Literal["committed"] = "committed"
 
     @classmethod
-    def of(cls, entry: Entry, oldest_kept: int) -> Self:
+    def of(cls, entry: Entry, kept: Kept) -> Self:
         """The description of a log entry."""
         return cls(
             entry.version,
@@ -85,7 +86,7 @@ class VersionDescription:
             entry.message,
             entry.contents.rows,
             entry.contents.digest,
-            entry.version < oldest_kept,
+            not kept.has(entry.version),
             entry.accepted,
             entry.updated,
             entry.user,
@@ -112,13 +113,13 @@ def with_deliveries(log: DiskLog, newest: Entry) -> Iterator[VersionDescription 
     """Newest first, from the deliveries that came while `newest` was the current version."""
     from sverify_cli.store.journal import Event, events
 
-    oldest_kept = log.oldest_kept()
+    kept = log.kept()
     records: Iterator[Entry | Event] = merge(
         events(log), log.newest_first(newest), key=attrgetter("sequence"), reverse=True
     )
     for each in records:
         if isinstance(each, Entry):
-            yield VersionDescription.of(each, oldest_kept)
+            yield VersionDescription.of(each, kept)
         elif each.sequence <= newest.sequence:
             as_of = each.as_of or each.time
             yield DeliveryDescription(

@@ -58,7 +58,7 @@ class _Past:
                 break
         entries.reverse()
         records: list[Entry | journal.Event] = [*entries, *list(journal.events(log, entries[0].sequence))[::-1]]
-        oldest_kept = log.oldest_kept()
+        oldest_kept = log.kept().oldest_version
         first = next((each for each in entries if each.user and each.version >= oldest_kept), None)
         known = [first.moment] if first else [each.moment for each in records if isinstance(each, journal.Event)]
         recorded_from = max(min(known, default=now()), now() - journal.KEPT_FOR)

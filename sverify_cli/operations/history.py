@@ -77,9 +77,11 @@ class History(RowSet):
         start = _starting_point(table.log, since, until)
         # A spell may have begun long before `since`.
         from_nothing = start is None or scd2
-        oldest = start.version if start and not scd2 else table.log.oldest_kept()
+        oldest = start.version if start and not scd2 else table.log.kept().start_of(until.version)
         table.log.require_kept(start or until)
         entries = list(takewhile(lambda entry: entry.version >= oldest, table.log.newest_first(until)))[::-1]
+        for entry in entries:
+            table.log.require_kept(entry)
         self.name = table.name
         self.since = start.version if start else None
         """None stands for the start."""

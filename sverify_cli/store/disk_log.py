@@ -10,6 +10,7 @@ from sverify_cli.events import notice
 from sverify_cli.store import fs
 from sverify_cli.store.checksummed import checksummed_json, parse_checksummed
 from sverify_cli.store.entry import Entry
+from sverify_cli.store.kept import Kept
 from sverify_cli.store.layers import Layers
 from sverify_cli.store.log import Log
 from sverify_cli.store.upgrade import upgraded_entry
@@ -43,7 +44,7 @@ class DiskLog(Log):
         self.entries_directory = self.directory / "log"
         self.data_directory = self.directory / "data"
         self._noticed = False
-        self._parsed_kept: tuple[bytes | None, dict[str, Any]] = None, {}
+        self._parsed_kept: tuple[bytes | None, Kept] = None, Kept()
 
     def prepare(self) -> None:
         """Make sure of the directories to write in, for a table that exists."""
@@ -124,7 +125,7 @@ class DiskLog(Log):
         content, path = self._located(entry_file(sequence))
         if content is None:
             raise Damaged(path, "is missing")
-        return parse_entry(content, path, sequence, self.rewritten())
+        return parse_entry(content, path, sequence, self.kept().files)
 
     def read(self, sequence: int, head: Entry) -> Entry:
         try:
@@ -148,19 +149,11 @@ class DiskLog(Log):
     def _dropped(self) -> NotFound:
         return NotFound(f"{self.name} was dropped while it was being read.", "no-table")
 
-    def oldest_kept(self) -> int:
-        return int(self._kept().get("oldest_version", 0))
-
-    def rewritten(self) -> dict[str, dict[str, Any]]:
-        """By an entry's checksum, the files that gc has put in place of those that its contents name."""
-        files: dict[str, dict[str, Any]] = self._kept().get("files", {})
-        return files
-
-    def _kept(self) -> dict[str, Any]:
+    def kept(self) -> Kept:
         content, path = self._located("KEPT")
-        if content is not None and content != self._parsed_kept[0]:
-            self._parsed_kept = content, parse_checksummed(content, path)
-        return {} if content is None else self._parsed_kept[1]
+        if content != (parsed := self._parsed_kept)[0]:
+            parsed = self._parsed_kept = content, Kept.parse(content, path)
+        return parsed[1]
 
     def settings(self) -> dict[str, Any]:
         # The file comes before the HEAD that tells of it and is never removed, so they are read the other way round.
@@ -191,6 +184,5 @@ class DiskLog(Log):
         fs.write_durably(scratch / "SETTINGS", checksummed_json({"settings": settings})[0])
         fs.rename(scratch / "SETTINGS", self.directory / "SETTINGS")
 
-    def write_kept(self, oldest_version: int, rewritten: dict[str, dict[str, Any]], scratch: Path) -> None:
-        content, _ = checksummed_json({"oldest_version": oldest_version, "files": rewritten})
-        fs.replace_durably(self.directory / "KEPT", content, scratch)
+    def write_kept(self, kept: Kept, scratch: Path) -> None:
+        fs.replace_durably(self.directory / "KEPT", kept.content(), scratch)

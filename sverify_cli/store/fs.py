@@ -47,15 +47,14 @@ def write(path: Path, parts: Iterable[Any]) -> None:
             file.write(part)
 
 
-def write_large(path: Path, chunks: Iterable[bytes]) -> None:
-    """Durably, with the disk at work while the next chunk is fetched."""
+def write_flushing(path: Path, chunks: Iterable[bytes]) -> None:
+    """With the disk at work meanwhile. Writing many files so, and only then syncing each, makes one wait of many."""
     with NewFile(path) as file:
         offset = 0
         for chunk in chunks:
             file.write(chunk)
             file.start_flushing(offset)
             offset += len(chunk)
-    sync(path)
 
 
 def write_durably(path: Path, content: bytes) -> None:

@@ -20,6 +20,7 @@ from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.disk_log import DiskLog
 from sverify_cli.store.entry import Contents, DataFile, Entry
+from sverify_cli.store.kept import Kept
 from sverify_cli.store.layouts import layout_of
 from sverify_cli.store.moments import now
 from sverify_cli.store.proposal import Proposal, written_and_hashed
@@ -72,9 +73,9 @@ def _collect(
     entries = list(log.newest_first())
     if max(log.listed_sequences()) > entries[0].sequence and scratch:
         raise Damaged(log.entry_path(entries[0].sequence + 1), "is missing")
-    already = log.oldest_kept()
-    kept = [entry for entry in _retained(entries, keep, age) if entry.version >= already]
-    stale = _stale_files(kept[::-1]) if kept[-1].sequence else set()
+    already = log.kept()
+    kept = [entry for entry in _retained(entries, keep, age) if already.has(entry.version)]
+    stale = _stale_files(_in_order(already, kept)) if kept[-1].sequence else set()
     expired = journal.garbage(log, kept[0], kept[-1])
     if scratch is None:
         return _collection(name, sizes + _sizes(_garbage(log, kept, stale) + expired), kept)
@@ -85,10 +86,11 @@ def _collect(
     fs.sync(log.entries_directory)
     log.write_head(entries[0], scratch)
     table = DiskTable(project, name)
-    if stale or kept[-1].version > max(already, entries[-1].version):
-        moved = _stored_anew(table, DiskWriter(project, log, table.cache, scratch), kept[::-1], stale)
-        files = log.rewritten() | {checksum: _files_of(contents) for checksum, contents in moved.items()}
-        log.write_kept(kept[-1].version, {e.checksum: files[e.checksum] for e in kept if e.checksum in files}, scratch)
+    if stale or kept[-1].version > max(already.first, entries[-1].version):
+        moved = _stored_anew(table, DiskWriter(project, log, table.cache, scratch), _in_order(already, kept), stale)
+        files = already.files | {checksum: _files_of(contents) for checksum, contents in moved.items()}
+        files = {entry.checksum: files[entry.checksum] for entry in kept if entry.checksum in files}
+        log.write_kept(already.since(kept[-1].version, files), scratch)
         committed(f"the removal of {name}'s rows before v{kept[-1].version}")
         kept = [log.load(entry.sequence) for entry in kept]
     garbage = _garbage(log, kept) + expired
@@ -119,27 +121,34 @@ def _sizes(paths: list[Path]) -> list[int]:
     return [size for path in paths for size in fs.sizes(path)]
 
 
-def _needed(kept: list[Entry]) -> set[str]:
-    return {file.path for entry in kept for file in entry.files(with_change=entry is not kept[-1])}
+def _in_order(runs: Kept, newest_first: list[Entry]) -> list[tuple[Entry | None, Entry]]:
+    """Oldest first, each with the version before it if that is kept."""
+    pairs = zip([None, *newest_first[:0:-1]], reversed(newest_first), strict=True)
+    return [(previous if entry.version > runs.start_of(entry.version) else None, entry) for previous, entry in pairs]
+
+
+def _needed(log: DiskLog, kept: list[Entry]) -> set[str]:
+    pairs = _in_order(log.kept(), kept)
+    return {file.path for previous, entry in pairs for file in entry.files(with_change=previous is not None)}
 
 
 def _garbage(log: DiskLog, kept: list[Entry], leaving: Iterable[DataFile] = ()) -> list[Path]:
-    needed = _needed(kept) - {file.path for file in leaving}
+    needed = _needed(log, kept) - {file.path for file in leaving}
     return [log.data_directory / file for file in fs.names(log.data_directory) if f"data/{file}" not in needed]
 
 
 def _require_present(log: DiskLog, kept: list[Entry]) -> None:
     """If `KEPT` was lost, the files that it named look like garbage, and are the only ones with those rows."""
-    for path in sorted(_needed(kept)):
+    for path in sorted(_needed(log, kept)):
         if not fs.exists(log.directory / path):
             raise Damaged(log.directory / path, "is missing, so gc removed nothing")
 
 
-def _stale_files(oldest_first: list[Entry]) -> set[DataFile]:
+def _stale_files(oldest_first: list[tuple[Entry | None, Entry]]) -> set[DataFile]:
     """The files of kept versions that may hold rows of none of them."""
     sound: set[DataFile] = set()
     stale: set[DataFile] = set()
-    for previous, entry in zip([None, *oldest_first], oldest_first, strict=False):
+    for previous, entry in oldest_first:
         files = set(entry.contents.files)
         if sum(file.rows for file in entry.contents.files) == entry.contents.rows:
             sound |= files
@@ -151,11 +160,11 @@ def _stale_files(oldest_first: list[Entry]) -> set[DataFile]:
 
 
 def _stored_anew(
-    table: DiskTable, writer: DiskWriter, oldest_first: list[Entry], stale: set[DataFile]
+    table: DiskTable, writer: DiskWriter, oldest_first: list[tuple[Entry | None, Entry]], stale: set[DataFile]
 ) -> dict[str, Contents]:
     """New contents for each version that rests on a stale file, by its entry's checksum."""
     new: dict[str, Contents] = {}
-    for previous, entry in zip([None, *oldest_first], oldest_first, strict=False):
+    for previous, entry in oldest_first:
         contents = entry.contents
         if stale.isdisjoint(contents.files):
             continue

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from sverify_cli.errors import Collected, NotFound
 from sverify_cli.store.entry import Entry
+from sverify_cli.store.kept import Kept
 from sverify_cli.store.moments import stored_moment
 from sverify_cli.store.names import Back, Wanted
 
@@ -22,9 +23,8 @@ class Log(ABC):
     def read(self, sequence: int, head: Entry) -> Entry:
         """An entry of the table that `head` belongs to."""
 
-    def oldest_kept(self) -> int:
-        """The rows of versions below this one were collected."""
-        return 0
+    def kept(self) -> Kept:
+        return Kept()
 
     def settings(self) -> dict[str, Any]:
         """The standing settings, by name. They belong to the table, and to none of its versions."""
@@ -78,9 +78,9 @@ class Log(ABC):
         yield from (self.read(sequence, head) for sequence in reversed(range(head.sequence)))
 
     def require_kept(self, entry: Entry) -> None:
-        oldest = self.oldest_kept()
-        if entry.version < oldest:
+        if not (kept := self.kept()).has(entry.version):
+            which = "oldest" if entry.version < kept.first else "next"
             raise Collected(
                 f"the rows of {self.name}@v{entry.version} were removed by gc.",
-                hint=f"The oldest version kept is v{oldest}.",
+                hint=f"The {which} version kept is v{kept.start_of(entry.version)}.",
             )

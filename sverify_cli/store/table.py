@@ -86,6 +86,7 @@ class Table(ABC):
         files = [entry.change for entry in entries if entry.change]
         if (
             not entries
+            or old.version < self.log.kept().start_of(new.version)
             or not all(map(_tells_its_change, entries))
             or not fits_in_memory(sum(file.rows for file in files), len(schema))
         ):

@@ -10,6 +10,7 @@ from sverify_cli.rows.bag import Bag
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Entry
+from sverify_cli.store.kept import Kept
 from sverify_cli.store.layouts import schema_of
 
 
@@ -45,17 +46,18 @@ def verify(project: ProjectDirectory, name: str, *, full: bool) -> Verification:
     """Check the log's chain and every file's checksum; with `full`, each version's digest against its rows."""
     table, report = DiskTable(project, name, use_cache=False), Verification(name)
     entries = _intact_entries(table, report)
-    oldest = 0
+    runs = Kept()
     with report.noting_damage():
-        oldest = table.log.oldest_kept()
+        runs = table.log.kept()
     with report.noting_damage():
         table.log.settings()
-    kept = [entry for entry in entries if entry.version >= oldest]
+    kept = [entry for entry in entries if runs.has(entry.version)]
     checked: set[str] = set()
     previous: tuple[Entry, Bag] | None = None
     with progress(f"verifying {name}", len(kept)) as advance:
         for earlier, entry in zip([*kept[:1], *kept], kept, strict=False):
-            for file in entry.files(with_change=entry.version > oldest):
+            follows = entry.version > runs.start_of(entry.version)
+            for file in entry.files(with_change=follows):
                 if file.sha256 not in checked:
                     checked.add(file.sha256)
                     with report.noting_damage():
@@ -64,7 +66,7 @@ def verify(project: ProjectDirectory, name: str, *, full: bool) -> Verification:
                         table.open(file, schema_of(entry.contents), needed_by).check()
             if full:
                 with report.noting_damage():
-                    previous = entry, _recomputed(table, entry, previous)
+                    previous = entry, _recomputed(table, entry, previous if follows else None)
             advance(1)
     report.versions, report.files = len(entries), len(checked)
     return report

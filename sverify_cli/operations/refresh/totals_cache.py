@@ -53,7 +53,7 @@ class TotalsCache:
             head = self._view.log.head()
             if head.contract and self._content().startswith(_origin(head)):
                 read = recorded_entries(Contract.from_record(head.contract), project)
-                kept = [name for name, entry in read.items() if entry.version >= project.log(name).oldest_kept()]
+                kept = [name for name, entry in read.items() if project.log(name).kept().has(entry.version)]
                 return len(kept) == len(head.inputs)
         return False
 

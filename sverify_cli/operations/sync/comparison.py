@@ -1,16 +1,15 @@
 """How each table stands between a project and a remote, and the frame that push and pull both run in."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from tempfile import TemporaryFile
 from typing import Literal
 
 from sverify_cli.errors import NotFound, Refused, SverifyError
-from sverify_cli.operations.sync.record import Record, States
+from sverify_cli.operations.sync.record import Record
 from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk_log import entry_file, parse_entry
+from sverify_cli.store.disk_log import parse_entry
 from sverify_cli.store.locks import locked
 from sverify_cli.store.remote.remote import Remote, RemoteTable
 from sverify_cli.store.remote.tables import LocalTable, State, local_tables
@@ -46,7 +45,7 @@ class SyncResult:
     remote: str
     dry_run: bool
     push: int
-    """The number of the remote's newest push, or of the one that was pulled."""
+    """The number of the remote's newest push."""
     tables: list[TableSync] = field(default_factory=list)
     files: int = 0
     bytes: int = 0
@@ -56,13 +55,13 @@ class SyncResult:
 class Comparison:
     """A project and a remote, each at one moment. Tables go by their names in lower case."""
 
-    def __init__(self, project: ProjectDirectory, remote: Remote, record: Record, number: int) -> None:
-        self.project, self.remote, self.record = project, remote, record
-        self.index = remote.index(number)
+    def __init__(self, project: ProjectDirectory, remote: Remote) -> None:
+        self.project, self.remote, self.record = project, remote, Record(project)
+        self.index = remote.index(remote.newest())
         self.ours = local_tables(project)
-        self.theirs = {key: RemoteTable(remote, listed) for key, listed in self.index.tables.items()}
+        self.theirs = {key: RemoteTable(remote, each, self.index.prunes) for key, each in self.index.tables.items()}
         self.keys = sorted(self.ours.keys() | self.theirs.keys())
-        self.common: States = {key: state for key, state in record.common(self.index).items() if key in self.keys}
+        self.common = {key: state for key, state in self.record.common(self.index).items() if key in self.keys}
         self.is_done = False
         """Whether the change is visible, so that a later failure is no reason to try again."""
 
@@ -90,7 +89,7 @@ class Comparison:
         if ours.sequence == theirs.state.sequence or (common and common.entry == ours.entry):
             return ours.sequence < theirs.state.sequence or ours.entry == theirs.state.entry
         sequence = ours.sequence + 1
-        return parse_entry(*theirs.read(entry_file(sequence)), sequence, {}).previous == ours.entry
+        return parse_entry(*theirs.entries(sequence)[0], sequence, {}).previous == ours.entry
 
     def refuse(self, keys: list[str]) -> None:
         if keys:
@@ -136,12 +135,6 @@ def _adds_nothing(one: State, other: State, common: State | None) -> bool:
     return bool(one.sequence <= other.sequence and has_settings and has_sql)
 
 
-@contextmanager
-def opened(project: ProjectDirectory, given: FilePath | None) -> Iterator[Remote]:
-    with TemporaryFile() as spool, (remote := Remote(Record(project).locate(given), spool)).blamed():
-        yield remote
-
-
 def no_remote(remote: Remote) -> NotFound:
     return NotFound(
         f"nothing has been pushed to {remote.location}.",
@@ -151,28 +144,24 @@ def no_remote(remote: Remote) -> NotFound:
 
 
 def synchronise(
-    project: ProjectDirectory,
-    given: FilePath | None,
-    attempt: Callable[[Comparison], SyncResult],
-    *,
-    dry_run: bool,
-    at: int | None = None,
+    project: ProjectDirectory, given: FilePath | None, attempt: Callable[[Comparison], SyncResult], *, dry_run: bool
 ) -> SyncResult:
     """Neither side is held still, so an attempt that fails after one of them has moved is made again."""
-    with opened(project, given) as remote, ExitStack() as held:
+    remote = Remote(Record(project).locate(given))
+    with remote.blamed(), ExitStack() as held:
         if not dry_run:
             held.enter_context(project.started())
             fs.make_directory(project.state / "locks", durable=False)
             held.enter_context(locked(project.state / "locks" / ".remote", "this project's remotes"))
             project.layers.finish_commit()
         for _ in range(_ATTEMPTS):
-            sides = Comparison(project, remote, Record(project), at or remote.newest())
+            sides = Comparison(project, remote)
             if given is None:
                 sides.record.require_last(remote.location, sides.index)
             try:
                 return attempt(sides)
             except (SverifyError, OSError) as error:
                 is_final = isinstance(error, SverifyError) and error.code not in ("damaged", "no-table", "conflict")
-                if at or is_final or sides.is_done or not sides.is_outdated():
+                if is_final or sides.is_done or not sides.is_outdated():
                     raise
     raise Refused(f"others were quicker {_ATTEMPTS} times, so nothing was changed.", "conflict", hint="Run it again.")

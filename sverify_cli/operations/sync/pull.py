@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-from sverify_cli.errors import NotFound, Refused, UsageError, suggestion
+from sverify_cli.errors import NotFound, Refused, suggestion
 from sverify_cli.events import progress
-from sverify_cli.operations.sync.comparison import Comparison, SyncResult, TableSync, no_remote, opened, synchronise
-from sverify_cli.parallel import for_each
+from sverify_cli.operations.sync.comparison import Comparison, SyncResult, TableSync, no_remote, synchronise
 from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
+from sverify_cli.store.disk_log import entry_file
 from sverify_cli.store.entry import DataFile, Entry
+from sverify_cli.store.kept import Kept
 from sverify_cli.store.remote.remote import RemoteTable, index_file
-from sverify_cli.store.remote.tables import History, Kept, LocalTable, advancing, sound_events
+from sverify_cli.store.remote.tables import LocalTable, advancing, write_all
 from sverify_cli.store.stage import Stage
 from sverify_cli.store.transaction import commit_stage, staging
 from sverify_cli.words import FilePath
@@ -42,23 +43,9 @@ class _Delivery:
         return sum(map(len, self.small.values())) + sum(file.size for file in self.data)
 
 
-def pull(
-    project: ProjectDirectory, remote: FilePath | None, *, theirs: Sequence[str], at: int | None, dry_run: bool
-) -> SyncResult:
+def pull(project: ProjectDirectory, remote: FilePath | None, *, theirs: Sequence[str], dry_run: bool) -> SyncResult:
     project.require_no_transaction("pull")
-    if at is not None:
-        _require_restorable(project, remote, at)
-    return synchronise(project, remote, lambda sides: _pull(sides, theirs, dry_run), dry_run=dry_run, at=at)
-
-
-def _require_restorable(project: ProjectDirectory, given: FilePath | None, at: int) -> None:
-    if project.names():
-        raise UsageError("--at starts a new project, and this one has tables.", hint="Add --project NEW_DIRECTORY.")
-    with opened(project, given) as remote:
-        if not 1 <= at <= (newest := remote.newest()):
-            raise NotFound(f"{remote.location} has had {newest} push(es), so there is no push {at}.", "no-version")
-        if remote.index(at).prunes != remote.index(newest).prunes:
-            raise NotFound(f"the remote was pruned after push {at}.", "collected", hint="Name a later push.")
+    return synchronise(project, remote, lambda sides: _pull(sides, theirs, dry_run), dry_run=dry_run)
 
 
 def _pull(sides: Comparison, taken: Sequence[str], dry_run: bool) -> SyncResult:
@@ -96,7 +83,7 @@ def _pull(sides: Comparison, taken: Sequence[str], dry_run: bool) -> SyncResult:
         if theirs is None:
             continue
         is_ahead = ours is not None and standing == "ahead"
-        delivery, note = _delivery(ours, theirs, is_ahead=is_ahead)
+        delivery = _delivery(ours, theirs, is_ahead=is_ahead)
         common[key] = theirs.state
         if delivery.small or (ours and ours.access & ~theirs.listed.access):
             deliveries.append(delivery)
@@ -104,7 +91,7 @@ def _pull(sides: Comparison, taken: Sequence[str], dry_run: bool) -> SyncResult:
             result.bytes += delivery.size
             if not is_ahead:
                 name, there = theirs.state.name, theirs.state.version
-                result.tables.append(TableSync(name, "updated" if ours else "created", here, there, note))
+                result.tables.append(TableSync(name, "updated" if ours else "created", here, there))
     if not dry_run:
         sides.record.note(index, common)
         sides.record.note_last(remote.location, index)
@@ -117,29 +104,25 @@ def _free_name(name: str, taken: list[str]) -> str:
     return next(each for each in names if each.lower() not in taken)
 
 
-def _delivery(ours: LocalTable | None, theirs: RemoteTable, *, is_ahead: bool) -> tuple[_Delivery, str | None]:
-    events = ours.unexpired(theirs.events() - ours.events()) if ours else theirs.events()
-    delivery, note = _Delivery(theirs, ours, sound_events({path: theirs.read(path)[0] for path in events})), None
+def _delivery(ours: LocalTable | None, theirs: RemoteTable, *, is_ahead: bool) -> _Delivery:
+    events = theirs.read_events(ours.unexpired(theirs.events - ours.events()) if ours else theirs.events)
+    delivery = _Delivery(theirs, ours, {f"journal/{name}": content for name, content in events.items()})
     if ours and (is_ahead or (ours.state == theirs.state and theirs.kept.oldest_version <= ours.kept.oldest_version)):
-        return delivery, None
-    own = ours.history.log_files() if ours else {}
-    history = History.of(theirs.state, lambda file: (ours if ours and file in own else theirs).read(file))
-    kept, here = theirs.kept, history.data_files(ours.kept, ours.state) if ours else {}
-    if ours and kept.oldest_version > ours.state.version:
-        note = f"the remote was pruned, so the oldest version kept is now v{kept.oldest_version}"
-    elif ours:
-        # After a prune, later writes here must rest on the files that it left, or a push would undo it.
-        is_pruned = kept.oldest_version > ours.kept.oldest_version
-        kept = history.spliced(ours.kept, kept, kept.oldest_version - 1 if is_pruned else ours.state.version)
+        return delivery
+    history = theirs.history(ours)
+    here = history.data_files(ours.kept, ours.state) if ours else {}
+    kept = history.joined(ours.kept, theirs.kept, ours.state.version, "pull") if ours else theirs.kept
     delivery.data = [file for path, file in history.data_files(kept).items() if path not in here]
-    delivery.small |= history.log_files(ours.state if ours else None)
+    delivery.small |= {
+        entry_file(each.sequence): content for each, content in history.after(ours.state if ours else None)
+    }
     for name in ("SETTINGS", "SQL"):
         if (content := theirs.note(name)) and content != (ours.notes.get(name) if ours else None):
             delivery.small[name] = content
     if kept != (ours.kept if ours else Kept()):
         delivery.small["KEPT"] = kept.content()
     delivery.head = history.entries[-1]
-    return delivery, note
+    return delivery
 
 
 def _commit(sides: Comparison, deliveries: list[_Delivery], renamed: dict[str, LocalTable]) -> None:
@@ -164,7 +147,7 @@ def _commit(sides: Comparison, deliveries: list[_Delivery], renamed: dict[str, L
         commit_stage(stage, f"the pull of {', '.join(stage.written())}")
         sides.is_done = True
     for delivery in deliveries:
-        if delivery.data and delivery.ours and delivery.ours.kept.oldest_version > delivery.theirs.kept.oldest_version:
+        if delivery.data and delivery.ours and delivery.ours.kept.first > delivery.theirs.kept.first:
             from sverify_cli.store.gc import collect
 
             # The new versions may be patches on files with rows that were collected here.
@@ -197,20 +180,14 @@ def _stage(staged: ProjectDirectory, delivery: _Delivery) -> None:
     access = theirs.listed.access & (delivery.ours.access if delivery.ours else 0o777)
     _restricted(log.data_directory, access)
     _restricted(staged.cache(name), access)  # A row that can be guessed can be found by its hash.
-
-    def store(file: DataFile) -> None:
-        fs.write_large(path := log.directory / file.path, advancing(theirs.chunks(file), advance))
-        fs.restrict(path, access)
-
-    def store_small(file: str) -> None:
-        fs.write_durably(log.directory / file, delivery.small[file])
-        advance(len(delivery.small[file]))
-
     for part in {Path(file).parent for file in delivery.small}:
         fs.make_directory(log.directory / part, durable=False)
+    files = {file.path: theirs.chunks(file) for file in delivery.data}
+    files |= {path: iter([content]) for path, content in delivery.small.items()}
     with progress(f"pulling {name}", delivery.size) as advance:
-        for_each(store, delivery.data)
-        for_each(store_small, delivery.small)
+        write_all({log.directory / path: advancing(chunks, advance) for path, chunks in files.items()})
+    for file in delivery.data:
+        fs.restrict(log.directory / file.path, access)
     if delivery.head:
         fs.make_directory(scratch := staged.scratch(name), durable=False)
         log.write_head(delivery.head, scratch)

@@ -1,7 +1,7 @@
 """The few things that a remote needs of a directory or a bucket."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -12,10 +12,11 @@ from sverify_cli.locations.local import LocalFile
 from sverify_cli.locations.location import TreeLocation
 from sverify_cli.locations.s3.objects import StoredObject
 from sverify_cli.store import fs
+from sverify_cli.store.remote.tables import several_at_a_time, write_all
 
 
 class DamagedRemote(Damaged):
-    cure = "Push a project that is whole to a new remote, or try an earlier push with `pull --at N`."
+    cure = "Push a project that is whole to a new remote."
 
 
 class Directory:
@@ -36,23 +37,29 @@ class Directory:
         return fs.names(self._path(directory))
 
     def walk(self, directory: str) -> list[str]:
-        """The files two levels down."""
-        return [f"{directory}/{one}/{two}" for one in self.names(directory) for two in self.names(f"{directory}/{one}")]
+        paths = [f"{directory}/{name}" for name in self.names(directory)]
+        is_directory = fs.is_real_directory
+        return [file for path in paths for file in (self.walk(path) if is_directory(self._root / path) else [path])]
 
     def restrict(self, directory: str, access: int) -> None:
         fs.make_directory(path := self._path(directory))
         if access != 0o777:
             fs.restrict(path, access & fs.access_to(path))
 
-    def write(self, name: str, chunks: Iterable[bytes], *, exclusive: bool = False) -> None:
-        fs.make_directory((path := self._path(name)).parent)
-        draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.tmp")
+    def write(self, files: Mapping[str, Iterable[bytes]], *, exclusive: bool = False) -> None:
+        suffix = f".{os.urandom(4).hex()}.tmp"
+        drafts = {self._path(name + suffix): chunks for name, chunks in files.items()}
         try:
-            fs.write_large(draft, chunks)
-            (fs.link_new if exclusive else fs.rename)(draft, path)
+            for directory in (directories := {draft.parent for draft in drafts}):
+                fs.make_directory(directory)
+            write_all(drafts)
+            for draft, name in zip(drafts, files, strict=True):
+                (fs.link_new if exclusive else fs.rename)(draft, self._root / name)
         finally:
-            fs.remove(draft)
-        fs.sync(path.parent)
+            for draft in drafts:
+                fs.remove(draft)
+        for directory in directories:
+            fs.sync(directory)
 
     def remove(self, name: str) -> None:
         fs.remove(self._path(name))
@@ -74,11 +81,14 @@ class Prefix:
     def restrict(self, directory: str, access: int) -> None:
         """Who may read is up to the bucket's policy."""
 
-    def write(self, name: str, chunks: Iterable[bytes], *, exclusive: bool = False) -> None:
-        with TemporaryFile() as file:  # Nothing is sent before its last chunk has passed the check.
-            file.writelines(chunks)
-            file.seek(0)
-            (StoredObject.create if exclusive else StoredObject.upload)(self._root / name, file)
+    def write(self, files: Mapping[str, Iterable[bytes]], *, exclusive: bool = False) -> None:
+        def send(name: str) -> None:
+            with TemporaryFile() as file:  # Nothing is sent before its last chunk has passed the check.
+                file.writelines(files[name])
+                file.seek(0)
+                (StoredObject.create if exclusive else StoredObject.upload)(self._root / name, file)
+
+        several_at_a_time(send, files)
 
     def remove(self, name: str) -> None:
         (self._root / name).remove()

@@ -1,25 +1,40 @@
 """A table as both sides of a push or a pull know it, and which files it consists of."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, Literal, Self, TypeVar
 
 from sverify_cli.errors import Damaged, NotFound
-from sverify_cli.events import Advance, progress
+from sverify_cli.events import Advance
 from sverify_cli.store import fs
-from sverify_cli.store.checksummed import checksummed_json, parse_checksummed
+from sverify_cli.store.checksummed import parse_checksummed
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.disk_log import DiskLog, entry_file, parse_entry
 from sverify_cli.store.entry import DataFile, Entry
 from sverify_cli.store.journal import EVENT_NAME, is_expired
+from sverify_cli.store.kept import Kept
 
-Reader = Callable[[str], tuple[bytes, Path]]
-"""Gives a small file of a table, and the path by which an error is to name it."""
+Stored = tuple[bytes, Path]
+"""A small file of a table, and the path by which an error is to name it."""
 _CHUNK = 1 << 20
+_TRANSFERS = 8  # They wait on a disk or a network, so the number of cores does not matter.
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def several_at_a_time(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    with ThreadPoolExecutor(_TRANSFERS) as pool:
+        return list(pool.map(work, items))
+
+
+def write_all(files: Mapping[Path, Iterable[bytes]]) -> None:
+    several_at_a_time(lambda path: fs.write_flushing(path, files[path]), files)
+    several_at_a_time(fs.sync, files)
 
 
 def sha256(content: bytes) -> str:
@@ -58,35 +73,14 @@ class State:
     """The SHA-256 of `SQL`, as the one before is of `SETTINGS`."""
 
 
-@dataclass(frozen=True)
-class Kept:
-    """What `KEPT` says."""
-
-    oldest_version: int = 0
-    files: dict[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def parse(cls, content: bytes | None, path: Path) -> Self:
-        stored = {} if content is None else parse_checksummed(content, path)
-        kept = cls(stored.get("oldest_version", 0), stored.get("files", {}))
-        if not (isinstance(kept.oldest_version, int) and isinstance(kept.files, dict)):
-            raise Damaged(path, "is not a record of this store")
-        return kept
-
-    def content(self) -> bytes:
-        return checksummed_json({"oldest_version": self.oldest_version, "files": self.files})[0]
-
-
 class History:
     """A table's entries from the first on, as they are stored and with their chain checked."""
 
-    def __init__(self, last: int, read: Reader) -> None:
+    def __init__(self, stored: Iterable[Stored]) -> None:
         self.entries: list[Entry] = []
-        self._stored: list[tuple[bytes, Path]] = []
-        with progress("reading the log", last + 1) as advance:
-            for sequence in range(last + 1):
-                self._add(*read(entry_file(sequence)))
-                advance(1)
+        self._stored: list[Stored] = []
+        for content, path in stored:
+            self._add(content, path)
 
     def _add(self, content: bytes, path: Path) -> None:
         entry = parse_entry(content, path, len(self.entries), {})
@@ -99,22 +93,22 @@ class History:
         self._stored.append((content, path))
 
     @classmethod
-    def of(cls, state: State, read: Reader) -> Self:
-        head = (history := cls(state.sequence, read)).entries[-1]
+    def of(cls, state: State, stored: Iterable[Stored]) -> Self:
+        head = (history := cls(stored)).entries[-1]
         if (head.table_id, head.version, head.checksum) != (state.table_id, state.version, state.entry):
             raise Damaged(history._stored[-1][1], "is not the table's newest entry")
         return history
 
-    def log_files(self, after: State | None = None) -> dict[str, bytes]:
-        first = after.sequence + 1 if after else 0
-        return {entry_file(number): content for number, (content, _) in enumerate(self._stored[first:], first)}
+    def after(self, state: State | None) -> list[tuple[Entry, bytes]]:
+        entries = self.entries[state.sequence + 1 if state else 0 :]
+        return [(entry, self._stored[entry.sequence][0]) for entry in entries]
 
     def data_files(self, kept: Kept, up_to: State | None = None) -> dict[str, DataFile]:
         """Those that the kept versions need, by path."""
         files: dict[str, DataFile] = {}
         for entry in self.entries[: up_to.sequence + 1 if up_to else None]:
-            if entry.version >= kept.oldest_version:
-                for file in self.as_kept(entry, kept).files(with_change=entry.version > kept.oldest_version):
+            if entry.version >= (start := kept.start_of(entry.version)):
+                for file in self.as_kept(entry, kept).files(with_change=entry.version > start):
                     if files.setdefault(file.path, file).sha256 != file.sha256:
                         raise Damaged(self._stored[entry.sequence][1], f"gives {file.path} another checksum")
         return files
@@ -123,17 +117,30 @@ class History:
         is_rewritten = entry.checksum in kept.files
         return parse_entry(*self._stored[entry.sequence], entry.sequence, kept.files) if is_rewritten else entry
 
-    def spliced(self, old: Kept, new: Kept, after: int) -> Kept:
-        """For the side that has `old`: it keeps what it kept, and versions beyond `after` rest on the other's files."""
-        sources = ((entry.checksum, new if entry.version > after else old) for entry in self.entries)
-        return Kept(old.oldest_version, {entry: kept.files[entry] for entry, kept in sources if entry in kept.files})
+    def joined(self, old: Kept, new: Kept, after: int, by: Literal["push", "prune", "pull"]) -> Kept:
+        """For the side that has `old`, once it gets the versions beyond `after` from the side that has `new`.
+
+        Only a prune gives up a version. It and a pull move the later ones to the files of the side that has forgotten
+        one, or the next write would be a patch on the forgotten rows.
+        """
+        runs: list[tuple[int, int]] = []
+        files, takes_new = {}, False
+        for entry in self.entries:
+            version = entry.version
+            if by != "push" and old.has(version) != new.has(version):
+                takes_new = old.has(version)
+            limits = [new] if version > after else [old, new] if by == "prune" else [old]
+            if (start := max(kept.start_of(version) for kept in limits)) <= version:
+                runs.append((runs.pop()[0] if runs and start < version else start, version))
+                source = new if version > after or (takes_new and new.has(version)) else old
+                if entry.checksum in source.files:
+                    files[entry.checksum] = source.files[entry.checksum]
+        return Kept(runs[-1][0], files, tuple(runs[:-1]))
 
 
 def _follows(entry: Entry, previous: Entry) -> bool:
-    return (entry.previous, entry.table_id) == (
-        previous.checksum,
-        previous.table_id,
-    ) and entry.version > previous.version
+    is_chained = entry.previous == previous.checksum and entry.table_id == previous.table_id
+    return is_chained and entry.version > previous.version
 
 
 class LocalTable:
@@ -153,19 +160,21 @@ class LocalTable:
         head = self.log.head()
         self.log.settings()
         notes = {file: content for file in ("SETTINGS", "KEPT") if (content := self.log.file(file)) is not None}
-        with suppress(Damaged):  # As for any reader, a damaged or outdated one is as good as none.
-            if parse_checksummed(sql := self.log.file("SQL") or b"", Path()).get("entry") == head.checksum:
-                notes["SQL"] = sql
+        if parsed(sql := self.log.file("SQL") or b"").get("entry") == head.checksum:
+            notes["SQL"] = sql  # As for any reader, a damaged or outdated one is as good as none.
         return head, notes
 
-    def read(self, file: str) -> tuple[bytes, Path]:
+    def read(self, file: str) -> Stored:
         if (content := self.log.file(file)) is None:
             raise Damaged(self.log.path(file), "is missing")
         return content, self.log.path(file)
 
+    def entries(self) -> list[Stored]:
+        return [self.read(entry_file(sequence)) for sequence in range(self.state.sequence + 1)]
+
     @cached_property
     def history(self) -> History:
-        return History.of(self.state, self.read)
+        return History.of(self.state, self.entries())
 
     def chunks(self, file: DataFile) -> Iterator[bytes]:
         path = self.log.path(file.path)
@@ -176,26 +185,27 @@ class LocalTable:
             raise Damaged(path, "is missing") from None
 
     def events(self) -> set[str]:
-        """The files of its journal."""
-        return {f"journal/{name}" for name in self.log.listed("journal") if EVENT_NAME.fullmatch(name)}
+        """The names of its journal's files."""
+        return set(filter(EVENT_NAME.fullmatch, self.log.listed("journal")))
+
+    def read_events(self, names: set[str]) -> dict[str, bytes]:
+        """A damaged one is passed over, as it is by whoever reads the journal."""
+        return {name: content for name in names if parsed(content := self.log.file(f"journal/{name}") or b"")}
 
     def unexpired(self, events: set[str]) -> set[str]:
         """Without those that gc has removed here, or would."""
         if not events:
             return events
-        oldest = self.log.find(self.kept.oldest_version, self.log.load(self.state.sequence))
+        oldest = self.log.find(self.kept.first, self.log.load(self.state.sequence))
         sequence = oldest.sequence if oldest else 0
-        return {path for path in events if not is_expired(Path(path).name, sequence)} | (events & self.events())
+        return {name for name in events if not is_expired(name, sequence)} | (events & self.events())
 
 
-def sound_events(events: dict[str, bytes | None]) -> dict[str, bytes]:
-    """A damaged one is passed over, as it is by whoever reads the journal."""
-    sound = {}
-    for path, content in sorted(events.items()):
-        with suppress(Damaged):
-            parse_checksummed(whole := content or b"", Path())
-            sound[path] = whole
-    return sound
+def parsed(content: bytes | None) -> dict[str, Any]:
+    """What a checksummed file says, or nothing if it is missing or damaged."""
+    with suppress(Damaged):
+        return parse_checksummed(content or b"", Path())
+    return {}
 
 
 def local_tables(project: ProjectDirectory) -> dict[str, LocalTable]:

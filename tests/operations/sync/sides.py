@@ -1,7 +1,6 @@
 """Projects on several machines, and the remote between them."""
 
 import io
-import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,8 +9,6 @@ import pyarrow.parquet as pq
 from sverify_cli import Project, UsageError
 
 PEOPLE = "id,name\n" + "".join(f"{number},person-{number}-\n" for number in range(100))
-SMALL = 640
-"""Between the sizes of a patch and of a snapshot of those rows."""
 
 
 class Machine:
@@ -91,15 +88,12 @@ class InBucket:
 
 
 def spelled_out(files):
-    """Every byte, with packs and Parquet files decoded."""
+    """Every byte, with Parquet files decoded."""
     parts = []
     for content in files.values():
         parts.append(content)
         if content.startswith(b"PAR1"):
             parts.append(repr(pq.read_table(io.BytesIO(content)).to_pylist()).encode())
-        elif content.startswith(b"PK"):
-            archive = zipfile.ZipFile(io.BytesIO(content))
-            parts.append(spelled_out({name: archive.read(name) for name in archive.namelist()}))
     return b"\n".join(parts)
 
 

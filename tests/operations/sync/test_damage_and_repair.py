@@ -1,16 +1,13 @@
 import hashlib
-import io
 import json
 import os
 import shutil
-import zipfile
 from pathlib import Path
 
 import pytest
 
-from sverify_cli.operations.sync import push
 from sverify_cli.store.checksummed import checksummed_json
-from tests.operations.sync.sides import SMALL, files_in, flipped
+from tests.operations.sync.sides import files_in, flipped
 from tests.support import write
 
 only_a_directory = pytest.mark.parametrize("remote", ["directory"], indirect=True)
@@ -18,9 +15,8 @@ SPOILED = {"damaged": flipped, "cut": lambda content: content[:-9], "removed": l
 
 
 @pytest.fixture
-def full(a, monkeypatch):
+def full(a):
     """`a`, with every kind of file."""
-    monkeypatch.setattr(push, "_LARGEST_PACKED", SMALL)
     a.init("t", "--key id")
     a.forget("t", 7)
     a.add("t", 200, 201)
@@ -121,7 +117,7 @@ def test_a_pull_names_what_is_damaged_there_and_writes_nothing(full, b, remote, 
         if "index" in name and how == "removed":
             b.refused(f"pull {remote}", "no-remote", 2)
         else:
-            assert f"{remote}/{name}" in b.refused(f"pull {remote}", "damaged", 4)
+            assert f"{remote}/{name}" in b.refused(f"pull {remote}", "damaged", 4).replace("/*-", "/0-")
         assert not b.directory.exists()
         remote.put(name, content)
 
@@ -132,7 +128,7 @@ def test_damage_on_both_sides_is_named_and_never_pruned_over(full, remote):
     remote.put(name, None)
     full("source drop v --yes")
     before = remote.files()
-    assert name in full.refused("push --prune", "damaged", 4)
+    assert name.replace("/0-", "/*-") in full.refused("push --prune", "damaged", 4)
     assert remote.files() == before
     remote.put(name, flipped(content))
     spoil(path := full.tables / f"t/data/{name[-64:-32]}.parquet", "cut")
@@ -161,49 +157,34 @@ def test_a_damaged_record_says_how_to_go_on(a, shared):
 
 
 class Forger:
-    """Rewrites a remote of one table and one pack, with checksums that hold."""
+    """Rewrites a remote of one table, with checksums that hold."""
 
     def __init__(self):
         (self.path,) = Path("remote/sverify-index").iterdir()
         self.index = json.loads(self.path.read_text())
         (self.table,) = self.index["tables"]
         (self.directory,) = Path("remote/sverify-objects").iterdir()
-        with zipfile.ZipFile(self.directory / next(iter(self.table["packs"]))) as pack:
-            self.members = {name: pack.read(name) for name in pack.namelist()}
-        self.entry = json.loads(self.members[FIRST])
+        self.entry = json.loads(next(self.directory.glob("0-0.*")).read_text())
         self.snapshot = self.entry["contents"]["snapshot"]
-        self.compression = zipfile.ZIP_STORED
 
     def object(self, content):
         write(self.directory / (name := f"0-{hashlib.sha256(content).hexdigest()}"), content)
         return name
-
-    def rename_snapshot(self, path):
-        self.members[path] = self.members[self.snapshot["path"]]
-        self.snapshot["path"] = path
-
-    def link_snapshot(self, target):
-        del self.members[self.snapshot["path"]]
-        self.members["links/" + self.snapshot["path"]] = target
 
     def keep(self, **fields):
         self.table["notes"]["KEPT"] = self.object(checksummed_json({"oldest_version": 0} | fields)[0])
 
     def save(self):
         del self.entry["checksum"], self.index["checksum"]
-        self.members[FIRST], self.table["state"]["entry"] = checksummed_json(self.entry)
-        with zipfile.ZipFile(content := io.BytesIO(), "w", self.compression) as pack:
-            for name, member in self.members.items():
-                pack.writestr(name, member)
-        self.table["packs"] = {self.object(content.getvalue()): 1}
+        content, self.table["state"]["entry"] = checksummed_json(self.entry)
+        write(self.directory / f"0-0.{self.table['state']['entry']}", content)
         self.path.write_bytes(checksummed_json(self.index)[0])
 
 
-FIRST = "log/00000000000000000000.json"
 OUT = "../" * 6 + "escaped"
 FORGERIES = {
     "nothing": (None, lambda forger: None),
-    "stray member": (None, lambda forger: forger.members.update({OUT: b"x", f"journal/{OUT}": b"x"})),
+    "stray object": (None, lambda forger: write(forger.directory / "0-escaped.json", "x")),
     "event": (None, lambda f: f.table["notes"].update(JOURNAL=f.object(checksummed_json({"events": [OUT]})[0]))),
     "table name": ("damaged", lambda forger: forger.table["state"].update(name=OUT)),
     "table id": ("damaged", lambda forger: forger.table["state"].update(table_id=OUT)),
@@ -211,14 +192,14 @@ FORGERIES = {
     "set-user-id": ("damaged", lambda forger: forger.table.update(access=0o4777)),
     "note": ("damaged", lambda forger: forger.table["notes"].update(KEPT=OUT)),
     "no tables": ("damaged", lambda forger: forger.index.update(tables=7)),
-    "data path": ("damaged", lambda forger: forger.rename_snapshot(f"data/{OUT}")),
-    "absolute path": ("damaged", lambda forger: forger.rename_snapshot(str(Path("escaped").absolute()))),
+    "data path": ("damaged", lambda forger: forger.snapshot.update(path=f"data/{OUT}")),
+    "absolute path": ("damaged", lambda forger: forger.snapshot.update(path=str(Path("escaped").absolute()))),
     "size as text": ("damaged", lambda forger: forger.snapshot.update(size="5")),
-    "other rows": ("damaged", lambda forger: forger.members.update({forger.snapshot["path"]: b"PAR1"})),
-    "link": ("damaged", lambda forger: forger.link_snapshot(OUT.encode())),
+    "other rows": ("damaged", lambda f: write(f.directory / f"0-{f.snapshot['sha256']}", b"PAR1")),
+    "checksum as path": ("damaged", lambda forger: forger.snapshot.update(sha256=OUT)),
+    "runs": ("damaged", lambda forger: forger.keep(earlier=[OUT])),
     "kept path": ("damaged", lambda f: f.keep(files={f.entry["checksum"]: {"snapshot": f.snapshot | {"path": OUT}}})),
     "nothing kept": ("damaged", lambda forger: forger.keep(oldest_version=5)),
-    "compressed": ("damaged", lambda forger: setattr(forger, "compression", zipfile.ZIP_DEFLATED)),
     "newer index": ("newer-format", lambda forger: forger.index.update(format=99)),
     "newer entry": ("newer-format", lambda forger: forger.entry.update(format=99)),
 }

@@ -8,21 +8,17 @@ from unittest import mock
 
 import pytest
 
-from sverify_cli import Changes, Refused, parallel
-from sverify_cli.operations.sync import pull, push
+from sverify_cli import Changes, Refused
+from sverify_cli.operations.sync import push
 from sverify_cli.store import fs
+from sverify_cli.store.remote import tables
 from sverify_cli.store.remote.remote import Remote, RemoteTable
 from sverify_cli.store.remote.tables import LocalTable
-from tests.operations.sync.sides import SMALL, Machine, files_in, spelled_out
+from tests.operations.sync.sides import Machine, files_in, spelled_out
 from tests.store.faults import FileSystem, Killed
 from tests.support import PROGRAM
 
 only_a_directory = pytest.mark.parametrize("remote", ["directory"], indirect=True)
-
-
-@pytest.fixture(autouse=True)
-def some_files_are_loose(monkeypatch):
-    monkeypatch.setattr(push, "_LARGEST_PACKED", SMALL)
 
 
 def pulled(cli, remote):
@@ -44,9 +40,7 @@ def busy_night(a):
 @only_a_directory
 @pytest.mark.parametrize("command", ["first push", "push", "push --prune", "first pull", "pull", "pull --theirs t"])
 def test_a_kill_at_any_call_leaves_the_old_state_or_the_new(cli, a, b, remote, command, monkeypatch):
-    for module in (push, pull):  # So that the calls come in the same order every time.
-        monkeypatch.setattr(module, "for_each", lambda work, items: list(map(work, items)))
-    monkeypatch.setattr(parallel, "THREADS", 1)
+    monkeypatch.setattr(tables, "_TRANSFERS", 1)  # So that the calls come in the same order every time.
     a.init("t")
     a.init("u")
     if "first" not in command:
@@ -244,7 +238,7 @@ def test_a_push_sends_one_moment_of_a_project_at_work(cli, a, remote, overtake, 
     assert pulled(cli, remote) in (old, a.state())
 
 
-@pytest.mark.parametrize("step", ["read", "chunks"])
+@pytest.mark.parametrize("step", ["entries", "chunks"])
 def test_a_pull_that_a_prune_overtakes_starts_again(a, c, shared, overtake, step):
     a.forget("t", 7)
     overtake(RemoteTable, step, lambda: a("push --prune"))
@@ -253,7 +247,7 @@ def test_a_pull_that_a_prune_overtakes_starts_again(a, c, shared, overtake, step
     assert "t@0" in c.state() and b"person-7-" not in spelled_out(files_in(c.tables / "t"))
 
 
-@pytest.mark.parametrize("step", ["read", "chunks"])
+@pytest.mark.parametrize("step", ["entries", "chunks"])
 def test_a_pull_never_overwrites_a_writer(a, b, shared, overtake, step):
     for name in "tu":
         a.add(name, 200)
