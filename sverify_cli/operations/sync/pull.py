@@ -23,7 +23,7 @@ from sverify_cli.words import FilePath
 _SKIPPED = {
     "ahead": "the project is ahead, and `push` sends that",
     "dropped here": "dropped here, and `pull --theirs {}` brings it back",
-    "dropped there": "dropped there, and `source drop {}` drops it here too",
+    "dropped there": "dropped there, and `source drop {} --yes` drops it here too",
 }
 
 
@@ -113,9 +113,8 @@ def _delivery(ours: LocalTable | None, theirs: RemoteTable, *, is_ahead: bool) -
     here = history.data_files(ours.kept, ours.state) if ours else {}
     kept = history.joined(ours.kept, theirs.kept, ours.state.version, "pull") if ours else theirs.kept
     delivery.data = [file for path, file in history.data_files(kept).items() if path not in here]
-    delivery.small |= {
-        entry_file(each.sequence): content for each, content in history.after(ours.state if ours else None)
-    }
+    for entry, stored in history.after(ours.state if ours else None):
+        delivery.small[entry_file(entry.sequence)] = stored
     for name in ("SETTINGS", "SQL"):
         if (content := theirs.note(name)) and content != (ours.notes.get(name) if ours else None):
             delivery.small[name] = content

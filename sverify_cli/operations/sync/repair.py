@@ -88,6 +88,7 @@ class _Repair:
             self._put("SQL", [content])
         if not parsed(log.file("KEPT")) and (content := theirs.note("KEPT")) and self._fits_their_kept():
             self._put("KEPT", [content])
+            notice(f"{log.name} now keeps the versions that the remote keeps.")
         if not parsed(log.file("HEAD")):
             log.write_head(log.head(), self._scratch)
             self._repaired.append(str(log.path("HEAD")))

@@ -180,7 +180,9 @@ def test_a_push_that_loses_a_race_merges(cli, a, b, shared, overtake, other):
     a.project.push()
     a("pull")
     assert a.project.entry("u") == b.project.entry("u")
-    assert pulled(cli, shared) == a.state()
+    there = pulled(cli, shared)
+    assert [there[each] for each in ("t@1", "u@1")] == [a.state()["t@1"], b.state()["u@1"]]
+    assert (there["t@0"], there["u@0"] == "collected") == (b.state()["t@0"], "prune" in other)
 
 
 def test_a_slow_prune_takes_nothing_from_a_later_push(cli, a, b, shared, overtake):

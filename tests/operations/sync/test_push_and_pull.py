@@ -208,7 +208,7 @@ def test_versions_that_were_collected_before_they_were_pushed(a, b, c, shared, m
     assert b("history t --since 0", status=None).status == (2 if missed else 0)
     b("blame t@1 --key id --where id=200")
 
-    c("gc t --keep 3")
+    c(f"gc t --keep {head}")
     c("verify --full")
     c("push --prune")
     b("push --prune")
