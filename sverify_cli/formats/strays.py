@@ -163,7 +163,8 @@ class _Sieve:
 
     def _without_known(self, block: Block, totals: dict[int, Stray]) -> dict[int, Stray]:
         """Those of which the table does not know the key, or the first cell of a mere hunch."""
-        grid, target, kept = self._grid, self._stored.target, {}
+        grid, target = self._grid, self._stored.target
+        kept: dict[int, Stray] = {}
         key = target.key_among(target.names)
         for stray in set(totals.values()):
             rows = np.array([row for row, each in totals.items() if each == stray])

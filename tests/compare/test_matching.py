@@ -6,7 +6,6 @@ import pytest
 
 from sverify_cli import Project
 from sverify_cli.compare import together
-from sverify_cli.compare import together as matching
 from sverify_cli.formats import line_scan
 from sverify_cli.formats.csv import read as csv_reader
 from sverify_cli.rows import stream
@@ -23,10 +22,10 @@ FLAGS = [
 @pytest.fixture
 def is_taken(cli, monkeypatch):
     """Compares two lists of lines in both ways, and says whether lines were matched."""
-    taken = []
+    taken, matched_file = [], together.matched_file
 
     def watched(*arguments):
-        taken.append(matching.matched_file(*arguments))
+        taken.append(matched_file(*arguments))
         return taken[-1]
 
     def compare(old, new, flags="", last="\n"):
