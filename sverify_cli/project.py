@@ -44,8 +44,8 @@ if TYPE_CHECKING:
     from sverify_cli.formats.options import ReadOptions
     from sverify_cli.operations.blame import Blame
     from sverify_cli.operations.changes import ChangeSet
+    from sverify_cli.operations.contracts import ContractStatus
     from sverify_cli.operations.diff import TableDiff
-    from sverify_cli.operations.freshness import ContractStatus
     from sverify_cli.operations.health import HealthReport
     from sverify_cli.operations.history import History
     from sverify_cli.operations.query import QueryResult
@@ -642,7 +642,7 @@ class Project:
 
     def contract_status(self, location: FilePath, *, plan: Files = (), at: int | None = None) -> ContractStatus:
         """Whether an output is still current and, with `plan`, whether these files are still what made it."""
-        from sverify_cli.operations.freshness import ContractStatus, source_statuses
+        from sverify_cli.operations.contracts import ContractStatus, source_statuses
         from sverify_cli.operations.refresh.view_file import is_plan
 
         plans: list[FilePath] = as_list(plan)

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Self
 import pyarrow as pa
 
 from sverify_cli.errors import UsageError
-from sverify_cli.operations.read import compare_since, read_version
-from sverify_cli.operations.results import Changes, Snapshot, SourceBatch
+from sverify_cli.operations.read import Changes, Snapshot, SourceBatch, compare_since, read_version
 from sverify_cli.operations.settings import Guards
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.layout import all_laid_out

@@ -20,7 +20,7 @@ _HelpLine = tuple[str, str]
 
 JOBS: dict[str, dict[str, dict[str, str | None]]] = {
     PROGRAM: {
-        "Compare and query, with or without a project": {"diff": "comparing.diff", "query": "query.query"},
+        "Compare and query, with or without a project": {"diff": "comparing.diff", "query": "views.query"},
         "Keep versions of a table": {
             "source": None,
             "replace": "writing.replace",

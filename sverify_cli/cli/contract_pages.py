@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from sverify_cli.contracts.odcs.contract import OdcsContract
     from sverify_cli.contracts.record import Contract
     from sverify_cli.contracts.report import Validation
-    from sverify_cli.operations.freshness import ContractStatus
+    from sverify_cli.operations.contracts import ContractStatus
     from sverify_cli.rows.bag import Bag
     from sverify_cli.rules.outcome import Outcome
 

@@ -18,7 +18,7 @@ from sverify_cli.formats.catalog import Format
 from sverify_cli.formats.text_writers import write_json_array
 from sverify_cli.locations.local import StandardStream
 from sverify_cli.locations.locate import STANDARD_STREAM, locate
-from sverify_cli.reports.row_set import RowSet, output_format, require_excel_fits
+from sverify_cli.reports.report import RowSet, output_format, require_excel_fits
 from sverify_cli.rows.stream import started
 from sverify_cli.words import visible
 

@@ -15,7 +15,7 @@ from sverify_cli.errors import Refused
 if TYPE_CHECKING:
     from sverify_cli.contracts.found import Found
     from sverify_cli.contracts.record import Contract
-    from sverify_cli.locations.lake import Snapshot
+    from sverify_cli.locations.location import Snapshot
     from sverify_cli.rows.bag import Bag
     from sverify_cli.rows.change import Change
 

@@ -20,9 +20,8 @@ from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.contracts.record import FOOTER_KEY, MAX_CONTRACT_SIZE
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError, suggestion
 from sverify_cli.locations.database import database_at
-from sverify_cli.locations.lake import CatalogTable
 from sverify_cli.locations.locate import locate, locate_directory, names_table
-from sverify_cli.locations.location import Absent, Location, TreeLocation
+from sverify_cli.locations.location import Absent, CatalogTable, Location, TreeLocation
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_reference

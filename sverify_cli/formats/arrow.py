@@ -14,7 +14,7 @@ from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.formats.parquet_quirks import RangeIndex, open_parquet
 from sverify_cli.formats.text import TextFile
-from sverify_cli.locations.lake import Snapshot
+from sverify_cli.locations.location import Snapshot
 from sverify_cli.rows.buffers import leaf_types
 from sverify_cli.rows.layout import (
     BATCH_BYTES,

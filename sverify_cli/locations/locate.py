@@ -7,9 +7,8 @@ from pathlib import Path
 
 from sverify_cli.errors import UnreadableInput, UsageError
 from sverify_cli.locations.database import SCHEMES, parse_database_url
-from sverify_cli.locations.lake import CatalogTable
 from sverify_cli.locations.local import LocalFile, StandardStream
-from sverify_cli.locations.location import Location, TreeLocation
+from sverify_cli.locations.location import CatalogTable, Location, TreeLocation
 from sverify_cli.words import FilePath
 
 STANDARD_STREAM = "-"

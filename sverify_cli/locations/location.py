@@ -1,11 +1,21 @@
-"""What every kind of location can do."""
+"""What every kind of location can do, and the optional packages that some need."""
 
+from __future__ import annotations
+
+import re
+import shlex
+import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from importlib.util import find_spec
 from pathlib import Path
-from typing import IO, NoReturn, Self
+from typing import IO, TYPE_CHECKING, NoReturn, Self
 
 from sverify_cli.errors import UnreadableInput, UsageError
+
+if TYPE_CHECKING:
+    from sverify_cli.rows.stream import Stream
 
 
 class Absent(UnreadableInput):
@@ -38,7 +48,7 @@ class Location(ABC):
     def reading(self) -> AbstractContextManager[IO[bytes]]:
         """Its bytes. Raises `Absent` if there is nothing there."""
 
-    def files_inside(self) -> "list[tuple[str, Location]] | None":
+    def files_inside(self) -> list[tuple[str, Location]] | None:
         """If it is a directory, every file at any depth, with its path from here."""
         return None
 
@@ -50,13 +60,13 @@ class Location(ABC):
     def replacing(self) -> AbstractContextManager[IO[bytes]]:
         """A file that takes this place only once it is whole. A stream is written through."""
 
-    def is_same(self, other: "Location") -> bool:
+    def is_same(self, other: Location) -> bool:
         """Whether writing one would overwrite the other. Devices such as /dev/null take any number of writers."""
         if self.path is None or other.path is None:
             return (type(self), self.label) == (type(other), other.label)
         return not self.is_stream and self.path.resolve() == other.path.resolve()
 
-    def holds(self, other: "Location") -> bool:
+    def holds(self, other: Location) -> bool:
         """Whether `other` is inside it, at any depth."""
         return bool(self.path and other.path and self.path.resolve() in other.path.resolve().parents)
 
@@ -121,3 +131,44 @@ class TreeLocation(Location):
     @abstractmethod
     def create(self, content: IO[bytes]) -> None:
         """Make the file appear whole, or raise `FileExistsError`. Of several who try at once, one succeeds."""
+
+
+class CatalogTable(TableLocation):
+    """An Iceberg table by its name. The catalog's address and credentials are in pyiceberg's configuration."""
+
+    kind = "an Iceberg table"
+
+    def __init__(self, url: str) -> None:
+        if not (parts := re.fullmatch(r"(?i:iceberg)://([\w-]+)/([\w $-]+(?:\.[\w $-]+)+)", url)):
+            raise UsageError(  # The URL is not repeated, as a wrong one may hold a password.
+                "an Iceberg URL is iceberg://CATALOG/NAMESPACE.TABLE, with no host, login or parameter.",
+                hint="CATALOG is a name in pyiceberg's configuration, such as ~/.pyiceberg.yaml.",
+            )
+        super().__init__(url)
+        self.catalog, self.identifier = parts[1], tuple(parts[2].split("."))
+
+
+class Snapshot(TableLocation):
+    """A table that has been opened at one version, so that every pass streams the same rows."""
+
+    kind = "a lake table"
+
+    def __init__(self, place: Location, version: str, stream: Callable[[], Stream], estimated_rows: int) -> None:
+        super().__init__(place.label)
+        self._place, self.stream, self.estimated_rows = place, stream, estimated_rows
+        self.name = f"{place}, {version}"
+
+    @property
+    def path(self) -> Path | None:
+        return self._place.path
+
+
+def require_extra(extra: str, package: str) -> None:
+    if find_spec(package) is None:
+        raise missing_extra(extra, f"this needs the {package} package.")
+
+
+def missing_extra(extra: str, why: str) -> UsageError:
+    """The command names this very Python, since the `pip` on the path may belong to another."""
+    command = f"{shlex.quote(sys.executable)} -m pip install 'sverify-cli[{extra}]'"
+    return UsageError(why, "missing-extra", hint=f"Install the extra '{extra}': {command}")

@@ -12,7 +12,7 @@ from sverify_cli.events import notice, progress
 from sverify_cli.operations.history import added_fields, timeline_of
 from sverify_cli.operations.settings import Settings
 from sverify_cli.operations.write.slices import rows_where
-from sverify_cli.reports.row_set import RowSet
+from sverify_cli.reports.report import RowSet
 from sverify_cli.rows.bag import MemoryBag, projected
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.change import Change

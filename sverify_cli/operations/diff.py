@@ -13,8 +13,7 @@ from sverify_cli.compare.tolerance import Tolerance, Tolerances
 from sverify_cli.errors import NotFound, UsageError
 from sverify_cli.events import notice
 from sverify_cli.formats.options import ReadOptions, WriteOptions, require_free
-from sverify_cli.reports.report import Report
-from sverify_cli.reports.row_set import RowSet
+from sverify_cli.reports.report import Report, RowSet
 from sverify_cli.rows.bag import Bag, projected
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream

@@ -15,7 +15,7 @@ from sverify_cli.errors import NotFound, UsageError, listed, suggestion
 from sverify_cli.events import notice
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.operations.settings import Settings
-from sverify_cli.reports.row_set import RowSet
+from sverify_cli.reports.report import RowSet
 from sverify_cli.rows.bag import Bag, Columns, MemoryBag, projected
 from sverify_cli.rows.buffers import Mask
 from sverify_cli.rows.change import Change

@@ -11,7 +11,7 @@ import pyarrow as pa
 from sverify_cli.errors import UsageError
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.locate import locate, require_stdin_once
-from sverify_cli.reports.row_set import RowSet
+from sverify_cli.reports.report import RowSet
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types

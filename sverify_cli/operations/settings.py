@@ -9,7 +9,7 @@ from sverify_cli.store.log import Log
 from sverify_cli.words import keep_as_list
 
 if TYPE_CHECKING:
-    from sverify_cli.contracts.odcs.guard import OdcsGuard
+    from sverify_cli.contracts.odcs.check import OdcsGuard
 
 
 GUARD_NAMES = ("shrink", "cut", "emptied", "rescaled", "partial")

@@ -8,7 +8,7 @@ from typing import Any, get_args, get_origin
 import pyarrow as pa
 
 from sverify_cli.compare.history import MOMENT
-from sverify_cli.reports.row_set import RowSet
+from sverify_cli.reports.report import RowSet
 from sverify_cli.rows.stream import Stream
 from sverify_cli.words import as_unicode
 

@@ -11,7 +11,7 @@ from sverify_cli.connectors.database.session import DatabaseSession
 from sverify_cli.connectors.database.shape import TableName, column_list
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.locations.database import Database
-from sverify_cli.locations.extras import require_extra
+from sverify_cli.locations.location import require_extra
 from sverify_cli.locations.seekable import SeekableFile
 from sverify_cli.rows.types import require_distinct_names
 

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from sverify_cli.connectors.base import LakeConnector, Publication, VersionToPublish
 from sverify_cli.connectors.delta.log import newest_record
 from sverify_cli.contracts.found import Found
-from sverify_cli.locations.extras import require_extra
-from sverify_cli.locations.lake import Snapshot
-from sverify_cli.locations.location import TreeLocation
+from sverify_cli.locations.location import Snapshot, TreeLocation, require_extra
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,7 @@ from deltalake import DeltaTable, QueryBuilder
 
 from sverify_cli.connectors.lake import LakeTypes, in_types
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput, UsageError, listed
-from sverify_cli.locations.lake import Snapshot
-from sverify_cli.locations.location import TreeLocation
+from sverify_cli.locations.location import Snapshot, TreeLocation
 from sverify_cli.locations.s3.objects import StoredObject
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.stream import Stream

@@ -13,7 +13,7 @@ from sverify_cli.connectors.iceberg.metadata import record_in
 from sverify_cli.connectors.iceberg.rows import iceberg_errors
 from sverify_cli.contracts.found import Found
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError
-from sverify_cli.locations.lake import CatalogTable
+from sverify_cli.locations.location import CatalogTable
 
 
 @contextmanager

@@ -8,9 +8,7 @@ from sverify_cli.connectors.base import LakeConnector, Publication, VersionToPub
 from sverify_cli.connectors.iceberg.metadata import metadata_text, not_metadata, record_in
 from sverify_cli.contracts.found import Found
 from sverify_cli.errors import UsageError
-from sverify_cli.locations.extras import require_extra
-from sverify_cli.locations.lake import CatalogTable, Snapshot
-from sverify_cli.locations.location import Location
+from sverify_cli.locations.location import CatalogTable, Location, Snapshot, require_extra
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from sverify_cli.connectors.lake import DataFile, LakeTypes, Removal, has_useful
 from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import Refused, SverifyError
 from sverify_cli.events import committed, notice, progress
-from sverify_cli.locations.lake import CatalogTable
+from sverify_cli.locations.location import CatalogTable
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import Change

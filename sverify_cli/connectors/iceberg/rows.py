@@ -15,8 +15,7 @@ from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil
 
 from sverify_cli.connectors.iceberg.metadata import metadata_text
 from sverify_cli.errors import SverifyError, UnreadableInput
-from sverify_cli.locations.lake import Snapshot
-from sverify_cli.locations.location import Location
+from sverify_cli.locations.location import Location, Snapshot
 from sverify_cli.locations.s3.bucket import Bucket
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import plain_schema

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from sverify_cli.errors import SverifyError, UsageError
-from sverify_cli.locations.extras import missing_extra, require_extra
+from sverify_cli.locations.location import missing_extra, require_extra
 
 # pyspark is optional, and so are its types.
 Cluster = Any

@@ -16,9 +16,8 @@ from sverify_cli.connectors.iceberg.connector import CatalogConnector
 from sverify_cli.connectors.spark.session import Cluster, Frame
 from sverify_cli.contracts.found import Found
 from sverify_cli.errors import UsageError, listed
-from sverify_cli.locations.lake import CatalogTable
 from sverify_cli.locations.locate import locate, names_table
-from sverify_cli.locations.location import Location, TreeLocation
+from sverify_cli.locations.location import CatalogTable, Location, TreeLocation
 from sverify_cli.locations.parts import parts_at
 from sverify_cli.rows.bag import Bag, Columns
 from sverify_cli.rows.types import plain_schema

@@ -1,21 +1,23 @@
-"""Checking an ODCS contract on rows. Every rule ends up checked, or named as not checked."""
+"""Checking an ODCS contract on rows, once or on every write. Every rule ends up checked, or named as not checked."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
 from functools import reduce
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.contracts.odcs import constraints, metrics
+from sverify_cli.contracts.odcs import constraints
 from sverify_cli.contracts.odcs.contract import OdcsContract
 from sverify_cli.contracts.odcs.queries import Queries
 from sverify_cli.contracts.odcs.rules import OWN_ENGINE, OdcsRule, Step
 from sverify_cli.contracts.odcs.subjects import Missing, Subject, Unsupported
 from sverify_cli.contracts.odcs.tables import Origin, Tables
-from sverify_cli.errors import UsageError, suggestion
+from sverify_cli.errors import Refused, UsageError, suggestion
+from sverify_cli.events import notice
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.types import find_column
 from sverify_cli.rules.check import check_each
@@ -26,6 +28,8 @@ from sverify_cli.sql.conditions import Binder
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.session import Session
 from sverify_cli.store.directory import ProjectDirectory
+from sverify_cli.store.disk import DiskTable
+from sverify_cli.store.table import Table
 
 
 def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: Origin) -> list[Outcome[OdcsRule]]:
@@ -104,13 +108,13 @@ def _check_of(rule: OdcsRule, subject: Subject, contract: OdcsContract, tables: 
         case "logicalTypeOptions":
             raise Unsupported(f"the standard has no options for a {rule.element['logicalType']}")
         case "library":
-            return metrics.counted(subject, rule.value)
+            return constraints.counted(subject, rule.value)
         case "required":
-            return metrics.nulls(subject)
+            return constraints.nulls(subject)
         case "unique":
-            return metrics.duplicates([subject])
+            return constraints.duplicates([subject])
         case "primaryKey":
-            return metrics.key_offenders(list(map(subject.child, rule.value)))
+            return constraints.key_offenders(list(map(subject.child, rule.value)))
         case "relationship":
             return tables.orphans(subject, rule.value)
         case "logicalType" if rule.value == "date" and contract.document["apiVersion"].startswith("v3.0."):
@@ -136,7 +140,7 @@ def _judge(outcome: Outcome[OdcsRule], measured: Fraction | float | None, unit: 
     if measured is None:
         outcome.has_failed, outcome.remark = True, "its query gave no number"
         return
-    outcome.has_failed = not metrics.is_met(quality, measured)
+    outcome.has_failed = not constraints.is_met(quality, measured)
     outcome.measured = int(measured) if measured % 1 == 0 else float(measured)
     outcome.remark = f"measured {round(outcome.measured, 4) if unit else outcome.measured:,}{unit}"
     if outcome.measured in quality.get("mustBeBetween", ()):
@@ -144,7 +148,7 @@ def _judge(outcome: Outcome[OdcsRule], measured: Fraction | float | None, unit: 
 
 
 def _run_query(outcome: Outcome[OdcsRule], tables: Tables) -> None:
-    metrics.is_met(outcome.rule.value, 0)  # A threshold that cannot be read is no fault of the rows.
+    constraints.is_met(outcome.rule.value, 0)  # A threshold that cannot be read is no fault of the rows.
     try:
         _judge(outcome, Queries(tables).measure(outcome.rule))
     except (Unsupported, SqlError) as error:
@@ -184,3 +188,60 @@ def _check_custom(custom: Sequence[tuple[Outcome[OdcsRule], list[Rule]]], rows: 
                     _fail_on_rows(outcome, _reason(result))
                 else:
                     raise result
+
+
+class OdcsGuard(TypedDict):
+    text: str
+    object: str
+    skipped: list[str]
+    """The rules that could not be checked when it was set. No other may go unchecked later."""
+
+
+def make_guard(contract: OdcsContract, table: Table, rows: Bag, *, skip_unsupported: bool) -> OdcsGuard:
+    """Refuses unless the table's present rows meet the contract."""
+    contract = contract.about(table.name)
+    outcomes = _check(contract, table, rows)
+    _require_unbroken(outcomes, rows, f"{table.name} breaks the contract as it is now, so nothing was set:")
+    unchecked = [outcome for outcome in outcomes if outcome.unchecked]
+    if unchecked and not skip_unsupported:
+        raise _not_checked(unchecked, "nothing was set", "Pass --skip-unsupported to go without them.")
+    if unchecked:
+        notice(f"these rules will not be checked:{_reasons(unchecked)}")
+    if len(unchecked) == len(outcomes):
+        notice("nothing in the contract can be checked on rows, so it will refuse none.")
+    skipped = [str(outcome.rule) for outcome in unchecked]
+    return OdcsGuard(text=contract.text, object=contract.objects[0]["name"], skipped=skipped)
+
+
+def require_guard(guard: OdcsGuard, table: Table, rows: Bag) -> None:
+    """Refuse rows that break it. A skipped rule counts again as soon as it can be checked."""
+    outcomes = _check(OdcsContract.parse(guard["text"]).choose(guard["object"]), table, rows)
+    _require_unbroken(outcomes, rows, f"{table.name} would break its contract, so nothing was changed:")
+    if lost := [each for each in outcomes if each.unchecked and str(each.rule) not in guard["skipped"]]:
+        cure = f"`sverify-cli source set {table.name} --require-contract FILE --skip-unsupported`"
+        raise _not_checked(lost, "nothing was changed", f"Remove the cause, or set the contract anew with {cure}.")
+
+
+def _check(contract: OdcsContract, table: Table, rows: Bag) -> list[Outcome[OdcsRule]]:
+    assert isinstance(table, DiskTable), "only a source in a project has standing settings"
+    return check(contract, rows, table.project, table.name)
+
+
+def _require_unbroken(outcomes: Sequence[Outcome[OdcsRule]], rows: Bag, subject: str) -> None:
+    broken = [outcome for outcome in outcomes if outcome.is_broken]
+    if grave := [outcome.explain(rows) for outcome in broken if not outcome.rule.is_warning]:
+        raise Refused("\n".join([subject, *grave]).replace("\n", "\n  "), "rule-broken")
+    for outcome in broken:
+        notice(outcome.explain(rows))
+
+
+def _reasons(unchecked: Sequence[Outcome[OdcsRule]]) -> str:
+    return "".join(f"\n  {outcome.rule}: {outcome.unchecked}." for outcome in unchecked)
+
+
+def _not_checked(unchecked: Sequence[Outcome[OdcsRule]], ending: str, hint: str) -> UsageError:
+    return UsageError(
+        f"{len(unchecked)} rule(s) of the contract cannot be checked, so {ending}:{_reasons(unchecked)}",
+        "not-checked",
+        hint=hint,
+    )

@@ -13,8 +13,7 @@ from functools import cached_property
 from typing import Any
 
 from sverify_cli.errors import SverifyError, UnreadableInput
-from sverify_cli.locations.extras import require_extra
-from sverify_cli.locations.location import Absent
+from sverify_cli.locations.location import Absent, require_extra
 
 _SET_KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
 _BAD_CREDENTIALS = {

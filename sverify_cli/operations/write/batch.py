@@ -20,8 +20,8 @@ from sverify_cli.formats.options import OP_COLUMN, ReadOptions
 from sverify_cli.formats.read import load_line, read_grid, read_rows, table_rows
 from sverify_cli.formats.target import Target
 from sverify_cli.locations.locate import locate, require_stdin_once
-from sverify_cli.locations.receipt import Receipt
-from sverify_cli.operations.results import Changes
+from sverify_cli.locations.seekable import Receipt
+from sverify_cli.operations.read import Changes
 from sverify_cli.operations.write.guards import require_unique_key
 from sverify_cli.operations.write.origin import Origin, Write, spared_rows
 from sverify_cli.rows.bag import Bag, MemoryBag, projected

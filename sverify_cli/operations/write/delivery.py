@@ -23,7 +23,7 @@ from sverify_cli.formats.read import read_rows, table_rows
 from sverify_cli.formats.target import Target
 from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.locations.location import Location
-from sverify_cli.locations.receipt import Receipt
+from sverify_cli.locations.seekable import Receipt
 from sverify_cli.operations.settings import Guards
 from sverify_cli.operations.write.delivery_guards import Delivered
 from sverify_cli.operations.write.line_matcher import LineMatcher

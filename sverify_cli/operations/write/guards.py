@@ -50,7 +50,7 @@ def check(write: Write, proposal: Proposal) -> None:
     if isinstance(table, DiskTable):
         require_no_new_orphans(table, proposal)
     if write.settings.odcs:
-        from sverify_cli.contracts.odcs.guard import require_guard
+        from sverify_cli.contracts.odcs.check import require_guard
 
         require_guard(write.settings.odcs, table, proposal.rows)
 

@@ -93,7 +93,7 @@ def _with_contract(
     skip_unsupported: bool,
 ) -> Settings:
     if not isinstance(contract, Contract):
-        from sverify_cli.contracts.odcs.guard import make_guard
+        from sverify_cli.contracts.odcs.check import make_guard
 
         guard = make_guard(contract, table, rows, skip_unsupported=skip_unsupported)
         return replace(settings, require_contract=location, contract_rules=[], odcs=guard)

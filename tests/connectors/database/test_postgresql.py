@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from sverify_cli import Project
-from sverify_cli.locations import extras
+from sverify_cli.locations import location
 from tests.support import write
 
 
@@ -49,7 +49,7 @@ def test_a_password_with_a_space_is_hidden_whole(cli, closed_port):
 
 
 def test_the_missing_extra_is_named(orders, closed_port, monkeypatch):
-    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    monkeypatch.setattr(location, "find_spec", lambda name: None)
     orders.refused(
         f"publish orders postgresql://{closed_port}/shop", "extra 'postgresql'", code="missing-extra", status=2
     )
