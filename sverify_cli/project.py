@@ -27,8 +27,7 @@ from sverify_cli.operations.descriptions import (
 from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import MAX_VERSION, Entry
-from sverify_cli.store.moments import parse_age
-from sverify_cli.store.names import optional_version, parse_reference, parse_version, require_name
+from sverify_cli.store.names import optional_version, parse_age, parse_reference, parse_version, require_name
 from sverify_cli.words import FilePath, Policy, as_list
 
 if TYPE_CHECKING:
@@ -57,9 +56,9 @@ if TYPE_CHECKING:
     from sverify_cli.operations.transaction import TransactionResult
     from sverify_cli.operations.write.write import WriteResult
     from sverify_cli.static_source import StaticSource
-    from sverify_cli.store.disk import DiskTable
     from sverify_cli.store.gc import Collection
     from sverify_cli.store.notes import VersionStamp
+    from sverify_cli.store.table import DiskTable
     from sverify_cli.store.verify import Verification
 
 Version = int | str
@@ -149,7 +148,7 @@ class Project:
         return self.tables() if name is None else [self.require_table(name)]
 
     def _table(self, name: str, *, exists: bool = True) -> DiskTable:
-        from sverify_cli.store.disk import DiskTable
+        from sverify_cli.store.table import DiskTable
 
         return DiskTable(self.store, self.require_table(name) if exists else name)
 

@@ -13,9 +13,9 @@ from sverify_cli.operations.read import Changes, Snapshot, SourceBatch, compare_
 from sverify_cli.operations.settings import Guards
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.layout import all_laid_out
+from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.layouts import layout_of
-from sverify_cli.store.names import parse_wanted, require_version
+from sverify_cli.store.names import parse_version_spec, require_version
 from sverify_cli.store.table import Table
 from sverify_cli.words import Policy
 
@@ -39,7 +39,7 @@ class StaticSource:
         on_violation: Policy | None = None,
     ) -> None:
         from sverify_cli.operations.write.write import write
-        from sverify_cli.store.memory import MemoryTable
+        from sverify_cli.store.table import MemoryTable
 
         self._table: Table = MemoryTable(name)
         self._pinned: int | None = None
@@ -89,7 +89,7 @@ class StaticSource:
 
     def at(self, version: int | str | datetime) -> Self:
         """The source as it was at a version, read-only. Besides a number, that may be `"previous"` or a time."""
-        return self._over(self._table, self._table.log.at(parse_wanted(version)).version)
+        return self._over(self._table, self._table.log.at(parse_version_spec(version)).version)
 
     def snapshot(self, version: int | None = None) -> Snapshot:
         """The rows. `version`, if given, must be the current one: `at` reads earlier ones."""
@@ -98,7 +98,7 @@ class StaticSource:
 
     def changes(self, since: int | str | datetime, until: int | None = None) -> SourceBatch:
         """The net change after version `since`. `until`, if given, must be the current version."""
-        result = compare_since(self._table, parse_wanted(since), self._pinned, until)
+        result = compare_since(self._table, parse_version_spec(since), self._pinned, until)
         change, layout, current = result.change, result.layout, result.until
         whole = (
             _in_layout(self._table.rows(current), layout_of(current.contents)) if result.mode == "replaced" else None
@@ -161,7 +161,7 @@ class StaticSource:
         from sverify_cli.operations.write.restore import FromVersion
         from sverify_cli.operations.write.write import write
 
-        origin = FromVersion(parse_wanted(old_version), message)
+        origin = FromVersion(parse_version_spec(old_version), message)
         guards = Guards(max_delete=max_delete, max_update=max_update)
         return write(self._writable(), origin, version=version, guards=guards)
 

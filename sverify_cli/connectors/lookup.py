@@ -97,7 +97,7 @@ def find(given: FilePath, project: ProjectDirectory, at: int | None = None, data
 def rows_at(given: FilePath, project: ProjectDirectory, options: ReadOptions, text_columns: Sequence[str] = ()) -> Bag:
     """The rows of a table of the project, a Delta or Iceberg table, a database or a file."""
     if names_table(given, project.names()):
-        from sverify_cli.store.disk import DiskTable
+        from sverify_cli.store.table import DiskTable
 
         name, version = parse_reference(os.fspath(given))
         return DiskTable(project, name).read(version)[1]

@@ -86,8 +86,8 @@ def find_recorded(contract: Contract, name: str, project: ProjectDirectory, head
 
 def _sverify_digest(project: ProjectDirectory, name: str, entry: Entry) -> str | None:
     """sverify's recipe is built on Python's `repr`, so it goes row by row. It is tried only when ours differs."""
-    from sverify_cli.store.disk import DiskTable
-    from sverify_cli.store.layouts import layout_of
+    from sverify_cli.store.data_files import layout_of
+    from sverify_cli.store.table import DiskTable
 
     rows = DiskTable(project, name).rows(entry)
     try:

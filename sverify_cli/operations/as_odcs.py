@@ -21,8 +21,8 @@ from sverify_cli.locations.location import Location
 from sverify_cli.operations.settings import Settings
 from sverify_cli.rules.model import NotNull, Rule, Unique, parse_rules
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.names import parse_reference
+from sverify_cli.store.table import DiskTable
 from sverify_cli.words import FilePath
 
 

@@ -18,7 +18,7 @@ from sverify_cli.operations.settings import Settings
 from sverify_cli.reports.report import Report
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.names import Wanted, optional_version, parse_wanted
+from sverify_cli.store.names import VersionSpec, optional_version, parse_version_spec
 from sverify_cli.store.table import Table
 from sverify_cli.words import FilePath
 
@@ -95,7 +95,7 @@ class ChangeSet(ChangedRows):
 def changes(
     project: ProjectDirectory,
     table: Table,
-    at: Wanted | None,
+    at: VersionSpec | None,
     options: DiffOptions,
     *,
     since: int | str | datetime | None,
@@ -115,7 +115,7 @@ def changes(
         since = cursor.version if cursor else None
     elif or_start:
         raise UsageError("--or-start goes with --since-contract.", hint="For every row, use --since start.")
-    start = None if since is None or since == "start" else parse_wanted(since)
+    start = None if since is None or since == "start" else parse_version_spec(since)
     comparison = compare_since(table, start, at, optional_version(until), options.ignore)
     if cursor and comparison.since != cursor:
         raise Refused(f"{table.name} was made anew while it was being read.", "history-differs", hint="Run this again.")

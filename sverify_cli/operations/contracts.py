@@ -175,7 +175,7 @@ def _distance(project: ProjectDirectory, name: str, recorded: Entry, head: Entry
     if head.sequence == recorded.sequence + 1:
         return head.inserted, head.deleted
     from sverify_cli.operations.read import compare
-    from sverify_cli.store.disk import DiskTable
+    from sverify_cli.store.table import DiskTable
 
     change = compare(DiskTable(project, name), recorded, head).change
     return len(change.inserts), len(change.deletes)

@@ -16,10 +16,9 @@ from sverify_cli.rules.check import require, tables_beside
 from sverify_cli.rules.model import References, Rule, parse_rules
 from sverify_cli.rules.references import orphans
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.log import Log
 from sverify_cli.store.proposal import Proposal
-from sverify_cli.store.table import Table
+from sverify_cli.store.table import DiskTable, Table
 from sverify_cli.values.render import row_lines
 
 

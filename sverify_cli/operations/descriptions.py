@@ -6,9 +6,8 @@ from heapq import merge
 from operator import attrgetter
 from typing import Any, Literal, Self
 
-from sverify_cli.store.disk_log import DiskLog
 from sverify_cli.store.entry import Entry, Input, Operation
-from sverify_cli.store.kept import Kept
+from sverify_cli.store.log import DiskLog, Kept
 from sverify_cli.words import Policy
 
 

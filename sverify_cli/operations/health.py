@@ -13,9 +13,9 @@ from sverify_cli.operations.status import Survey, TableStatus
 from sverify_cli.reports.health import STATES, Day, Happening, Health, TableHealth, as_html, as_markdown
 from sverify_cli.store import journal
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk_log import DiskLog
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.moments import is_moment, now, parse_age, parse_moment
+from sverify_cli.store.log import DiskLog
+from sverify_cli.store.names import is_moment, now, parse_age, parse_moment
 from sverify_cli.words import FilePath
 
 _MOST_COLUMNS = 370

@@ -26,11 +26,10 @@ from sverify_cli.rows.types import find_column, plain_schema, require_columns
 from sverify_cli.rules.check import check
 from sverify_cli.rules.model import Condition
 from sverify_cli.sql.errors import SqlError
+from sverify_cli.store.data_files import layout_of, schema_of
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.layouts import layout_of, schema_of
 from sverify_cli.store.log import Log
-from sverify_cli.store.moments import stored_moment
-from sverify_cli.store.names import parse_wanted
+from sverify_cli.store.names import parse_version_spec, stored_moment
 from sverify_cli.store.table import Table
 
 _EVENT_START = {"_version": pa.int64(), "_as_of": MOMENT, "_op": pa.string()}
@@ -185,7 +184,7 @@ def _starting_point(log: Log, since: int | str | datetime | None, until: Entry) 
     """None for the start, which is also where a time before the first version lies."""
     if since is None or since == "start":
         return None
-    wanted = parse_wanted(since)
+    wanted = parse_version_spec(since)
     if isinstance(wanted, int) and until.version < wanted <= log.head().version:
         raise NotFound(f"--since {wanted} is after {log.name}@v{until.version}.", "no-version", hint="Swap the two.")
     return log.as_of(wanted, until) if isinstance(wanted, datetime) else log.at(wanted, until)

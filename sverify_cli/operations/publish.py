@@ -24,15 +24,15 @@ from sverify_cli.locations.database import Database
 from sverify_cli.locations.locate import locate, locate_directory
 from sverify_cli.locations.seekable import unpacked_name
 from sverify_cli.operations.settings import Settings
-from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.names import Wanted
+from sverify_cli.store.names import VersionSpec
+from sverify_cli.store.table import DiskTable
 from sverify_cli.words import FilePath
 
 
 def publish(
     source: DiskTable,
-    version: Wanted | None,
+    version: VersionSpec | None,
     target: FilePath,
     *,
     force: bool,

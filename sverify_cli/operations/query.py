@@ -20,9 +20,9 @@ from sverify_cli.sql.session import Session
 from sverify_cli.sql.statement import Statement
 from sverify_cli.sql.types import storable
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_reference
+from sverify_cli.store.table import DiskTable
 from sverify_cli.words import FilePath
 
 _LABEL = "the query"

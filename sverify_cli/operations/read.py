@@ -18,9 +18,9 @@ from sverify_cli.rows.bag import Bag, MemoryBag, projected
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import require_columns
+from sverify_cli.store.data_files import layout_of, schema_of
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.layouts import layout_of, schema_of
-from sverify_cli.store.names import Wanted
+from sverify_cli.store.names import VersionSpec
 from sverify_cli.store.table import Table
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class TableRows(RowSet):
         return WriteOptions(remembered=self._entry.read_options, footer=footer)
 
 
-def read_version(table: Table, at: Wanted | None = None, expected: int | None = None) -> tuple[Entry, Bag]:
+def read_version(table: Table, at: VersionSpec | None = None, expected: int | None = None) -> tuple[Entry, Bag]:
     """A version with its files open. No row is loaded."""
     entry, rows = table.read(at)
     _require_expected(table, entry, expected)
@@ -73,7 +73,7 @@ def read_version(table: Table, at: Wanted | None = None, expected: int | None = 
 
 
 def snapshot(
-    table: Table, at: Wanted | None, expected: int | None, columns: Sequence[str], limit: int | None
+    table: Table, at: VersionSpec | None, expected: int | None, columns: Sequence[str], limit: int | None
 ) -> TableRows:
     """A version's rows, or only some columns or the first few."""
     entry, rows = read_version(table, at, expected)
@@ -126,8 +126,8 @@ def compare(table: Table, since: Entry | None, until: Entry, ignore: Sequence[st
 
 def compare_since(
     table: Table,
-    since: Wanted | None,
-    at: Wanted | None = None,
+    since: VersionSpec | None,
+    at: VersionSpec | None = None,
     expected: int | None = None,
     ignore: Sequence[str] = (),
 ) -> Comparison:

@@ -27,9 +27,9 @@ from sverify_cli.operations.settings import Settings
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.stream import held
 from sverify_cli.rows.types import find_column, require_columns
+from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.layouts import layout_of
 from sverify_cli.store.names import NAME, parse_reference
 from sverify_cli.words import FilePath
 
@@ -138,7 +138,7 @@ def _version(project: ProjectDirectory, word: Comparable, heads: dict[str, Entry
     is_bare = NAME.fullmatch(word.partition("@")[0]) and "." not in word and not os.path.lexists(word)
     if not (names_table(word, tables) or is_bare):
         return None
-    from sverify_cli.store.disk import DiskTable
+    from sverify_cli.store.table import DiskTable
 
     name, wanted = parse_reference(word)
     table = DiskTable(project, project.log(name).name)

@@ -13,8 +13,7 @@ from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.journal import Deliveries
-from sverify_cli.store.moments import now, stored_moment
-from sverify_cli.store.names import parse_reference
+from sverify_cli.store.names import now, parse_reference, stored_moment
 from sverify_cli.store.notes import is_held, text_of
 
 ViewState = Literal["current", "edited", "behind", "held", "quarantine"]

@@ -259,7 +259,7 @@ def _details(staged: ProjectDirectory, change: TableChange) -> "Report":
     from sverify_cli.compare.pairing import repeated_keys
     from sverify_cli.operations.diff import ChangedRows, DiffOptions
     from sverify_cli.operations.read import compare
-    from sverify_cli.store.disk import DiskTable
+    from sverify_cli.store.table import DiskTable
 
     table = DiskTable(staged, change.name)
     new, settings = table.log.head(), Settings.of(table.log)

@@ -15,7 +15,7 @@ from typing import Any
 
 from sverify_cli.rows.stream import Stream
 from sverify_cli.store.entry import Entry, current_user
-from sverify_cli.store.moments import now, stored_moment
+from sverify_cli.store.names import now, stored_moment
 from sverify_cli.store.proposal import Proposal, Staged, written_and_hashed
 from sverify_cli.store.storage import Storage, choose_storage, may_be_patched
 from sverify_cli.store.table import Table

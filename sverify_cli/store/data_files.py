@@ -1,4 +1,4 @@
-"""Snapshots and changes as plain Parquet files."""
+"""Snapshots and changes as plain Parquet files, and their Arrow schema as a log entry holds it."""
 
 import base64
 import hashlib
@@ -19,9 +19,10 @@ from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import regrouped
 from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.rows.placement import Placement, run_starts, spans
+from sverify_cli.rows.types import plain_schema
 from sverify_cli.store import fs
 from sverify_cli.store.caches import HashCache
-from sverify_cli.store.entry import DRAFT, DataFile
+from sverify_cli.store.entry import DRAFT, Contents, DataFile
 
 _READ_SIZE = 1 << 20
 _DICTIONARY_SAMPLE = 4096
@@ -161,3 +162,19 @@ class StoredBag(ParquetBag):
             if self._cache:
                 self._cache.store(self.file, index)
         return index
+
+
+def parse_layout(stored: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored)))
+
+
+def layout_of(contents: Contents) -> pa.Schema:
+    return parse_layout(contents.arrow_schema)
+
+
+def schema_of(contents: Contents) -> pa.Schema:
+    return plain_schema(layout_of(contents))
+
+
+def stored_layout(layout: pa.Schema) -> str:
+    return base64.b64encode(layout.serialize()).decode()

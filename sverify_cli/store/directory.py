@@ -11,9 +11,9 @@ from sverify_cli.errors import NotFound, Refused, UsageError, suggestion
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.locate import local_directory
 from sverify_cli.store import fs
-from sverify_cli.store.disk_log import DiskLog
 from sverify_cli.store.layers import Layers
 from sverify_cli.store.locks import in_use, locked, unused
+from sverify_cli.store.log import DiskLog
 from sverify_cli.store.names import NAME, require_name
 from sverify_cli.store.stage import Stage, StagedLog
 from sverify_cli.words import FilePath

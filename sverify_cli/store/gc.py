@@ -16,15 +16,14 @@ from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
 from sverify_cli.store import fs, journal
 from sverify_cli.store.caches import LineCache, as_one_file
+from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk import DiskTable
-from sverify_cli.store.disk_log import DiskLog
 from sverify_cli.store.entry import Contents, DataFile, Entry
-from sverify_cli.store.kept import Kept
-from sverify_cli.store.layouts import layout_of
-from sverify_cli.store.moments import now
+from sverify_cli.store.log import DiskLog, Kept
+from sverify_cli.store.names import now
 from sverify_cli.store.proposal import Proposal, written_and_hashed
 from sverify_cli.store.storage import choose_storage
+from sverify_cli.store.table import DiskTable
 from sverify_cli.store.transaction import remove_abandoned
 from sverify_cli.store.writer import DiskWriter
 

@@ -17,11 +17,10 @@ from typing import Literal
 from sverify_cli.errors import SverifyError
 from sverify_cli.locations.local import atomic_write
 from sverify_cli.store import fs
-from sverify_cli.store.checksummed import checksummed_json, parse_checksummed
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk_log import DiskLog
 from sverify_cli.store.entry import Arrival, Entry, Input, Operation, current_user, known_fields
-from sverify_cli.store.moments import now, stored_moment
+from sverify_cli.store.log import DiskLog, checksummed_json, parse_checksummed
+from sverify_cli.store.names import now, stored_moment
 
 KEPT_FOR = timedelta(days=400)
 EVENT_NAME = re.compile(r"(?P<sequence>[0-9]{20})-(?P<event>(?P<nanoseconds>[0-9]{20})-[0-9a-f]{8})\.json")

@@ -1,13 +1,52 @@
-"""Table names, versions and `NAME@V`."""
+"""Table names, versions, `NAME@V` and times, as people type them and as the log holds them."""
 
 import re
 from dataclasses import dataclass
-from datetime import datetime, time
+from datetime import UTC, datetime, time, timedelta
 from numbers import Integral
 
 from sverify_cli.errors import UsageError
 from sverify_cli.store.entry import MAX_VERSION
-from sverify_cli.store.moments import is_moment, parse_moment
+
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_FOR_EVER = datetime.max - datetime.min
+
+
+def is_moment(text: str) -> bool:
+    return bool(_DAY.match(text))
+
+
+def parse_moment(given: str | datetime, *, day_means: time = time.min) -> datetime:
+    """ISO 8601, in UTC unless it has an offset."""
+    try:
+        if isinstance(given, str) and not is_moment(given):
+            raise ValueError
+        moment = datetime.fromisoformat(given) if isinstance(given, str) else given
+        if isinstance(given, str) and _DAY.fullmatch(given):
+            moment = datetime.combine(moment, day_means)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        hint = "Write it like 2026-03-01, 2026-03-01T12:00:00Z or 2026-03-01T13:00:00+01:00."
+        raise UsageError(f"{given!r} is not a time.", "bad-time", hint=hint) from None
+
+
+def stored_moment(moment: datetime) -> str:
+    return moment.astimezone(UTC).replace(tzinfo=None).isoformat() + "Z"
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def parse_age(given: str | timedelta, option: str) -> timedelta:
+    if isinstance(given, timedelta):
+        return given
+    if not (age := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])", given)):
+        hint = "Give a number and a unit of s, m, h, d or w, as in 90d."
+        raise UsageError(f"{option} {given!r} is not a span of time.", "bad-time", hint=hint)
+    return timedelta(seconds=min(float(age[1]) * _SECONDS[age[2]], _FOR_EVER.total_seconds()))
+
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,127}")
 _USE_A_NUMBER = f"Use a whole number from 0 to {MAX_VERSION}"
@@ -20,7 +59,7 @@ class Back:
     commits: int
 
 
-Wanted = int | Back | datetime
+VersionSpec = int | Back | datetime
 """A version to read: by number, by distance, or as of a moment."""
 
 
@@ -53,7 +92,7 @@ def optional_version(given: int | str | None) -> int | None:
     return None if given is None else parse_version(given)
 
 
-def parse_wanted(given: int | str | datetime) -> Wanted:
+def parse_version_spec(given: int | str | datetime) -> VersionSpec:
     """Any way to name a version that is read: `3`, `v3`, `latest`, `previous`, `latest~2`, a day or a time."""
     if isinstance(given, datetime) or (isinstance(given, str) and is_moment(given)):
         return parse_moment(given, day_means=time.max)
@@ -65,7 +104,7 @@ def parse_wanted(given: int | str | datetime) -> Wanted:
     raise UsageError(f"{given!r} is not a version.", "bad-version", hint=hint)
 
 
-def parse_reference(text: str) -> tuple[str, Wanted | None]:
+def parse_reference(text: str) -> tuple[str, VersionSpec | None]:
     """The name and version in `NAME` or `NAME@V`. None is whichever version is the current one."""
     name, marked, version = text.partition("@")
-    return require_name(name), parse_wanted(version) if marked and version != "latest" else None
+    return require_name(name), parse_version_spec(version) if marked and version != "latest" else None

@@ -12,9 +12,9 @@ from sverify_cli.errors import Damaged
 from sverify_cli.locations.local import atomic_write
 from sverify_cli.locations.location import Location
 from sverify_cli.store import fs
-from sverify_cli.store.checksummed import checksummed_json, parse_checksummed
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
+from sverify_cli.store.log import checksummed_json, parse_checksummed
 from sverify_cli.store.stage import Stage
 
 HELD_FILE = "held"

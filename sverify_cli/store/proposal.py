@@ -17,8 +17,8 @@ from sverify_cli.rows.line_hashes import KnownLines
 from sverify_cli.rows.ordering import is_canonical
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types
+from sverify_cli.store.data_files import layout_of, stored_layout
 from sverify_cli.store.entry import DRAFT, Contents, DataFile, Entry
-from sverify_cli.store.layouts import layout_of, stored_layout
 
 _Writer = Callable[[pa.Schema, Iterable[pa.RecordBatch]], tuple[DataFile, Bag]]
 

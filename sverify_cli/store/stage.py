@@ -15,9 +15,9 @@ from typing import Any, Self
 from sverify_cli.errors import NotFound, Refused
 from sverify_cli.locations.undo import STAGE_VARIABLE, transaction_ended
 from sverify_cli.store import fs, locks
-from sverify_cli.store.disk_log import DiskLog
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.layers import Layers
+from sverify_cli.store.log import DiskLog
 
 _Standing = dict[str, str | None]
 

@@ -14,9 +14,8 @@ from sverify_cli.rows.ordering import placement_between
 from sverify_cli.rows.patched_bag import Patch, PatchedBag
 from sverify_cli.rows.placement import Placement, combined
 from sverify_cli.rows.stream import Stream
-from sverify_cli.store.data_files import stored_placement
+from sverify_cli.store.data_files import layout_of, stored_placement
 from sverify_cli.store.entry import DRAFT, Contents, DataFile
-from sverify_cli.store.layouts import layout_of
 from sverify_cli.store.proposal import Proposal, written_and_hashed
 from sverify_cli.store.writer import TableWriter
 

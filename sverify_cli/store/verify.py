@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from sverify_cli.errors import Collected, Damaged
 from sverify_cli.events import progress
 from sverify_cli.rows.bag import Bag
+from sverify_cli.store.data_files import schema_of
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.kept import Kept
-from sverify_cli.store.layouts import schema_of
+from sverify_cli.store.log import Kept
+from sverify_cli.store.table import DiskTable
 
 
 @dataclass

@@ -25,13 +25,11 @@ from sverify_cli.rows.layout import without_listed_values
 from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.store import fs
 from sverify_cli.store.caches import HashCache, as_one_file
-from sverify_cli.store.checksummed import checksummed_json
-from sverify_cli.store.data_files import write_draft, write_parquet
+from sverify_cli.store.data_files import layout_of, stored_layout, write_draft, write_parquet
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk_log import DiskLog, entry_file
 from sverify_cli.store.entry import Contents, DataFile, Entry
 from sverify_cli.store.layers import Layers
-from sverify_cli.store.layouts import layout_of, stored_layout
+from sverify_cli.store.log import DiskLog, checksummed_json, entry_file
 
 Batches = Iterable[pa.RecordBatch]
 Footer = Mapping[bytes, bytes]

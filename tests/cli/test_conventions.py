@@ -164,7 +164,7 @@ def test_reading_the_log_loads_no_options_for_files(orders, command):
 
 def test_publishing_loads_neither_options_for_files_nor_the_commit_protocol(orders):
     imports = orders.process("publish orders sqlite:///shop.db", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).err
-    assert " sverify_cli.store.disk\n" in imports
+    assert " sverify_cli.store.table\n" in imports
     assert not re.search(r" sverify_cli\.(formats|cli\.options|store\.commit)", imports)
 
 

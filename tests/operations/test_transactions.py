@@ -13,7 +13,7 @@ import pytest
 
 from sverify_cli import Project, Refused, UsageError
 from sverify_cli.formats import line_scan
-from sverify_cli.store.disk_log import DiskLog
+from sverify_cli.store.log import DiskLog
 from tests.store.deliveries import delivery
 from tests.support import PROGRAM, store_files, write
 

@@ -22,7 +22,7 @@ from sverify_cli.sql import functions, query, types
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.names import by_lower_case
 from sverify_cli.sql.session import Session
-from sverify_cli.store.disk import DiskTable
+from sverify_cli.store.table import DiskTable
 from sverify_cli.values.cast import exact_cast
 from tests import oracle
 from tests.strategies import tables as any_table

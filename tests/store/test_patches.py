@@ -11,7 +11,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from sverify_cli import Changes, Guards, Project
-from sverify_cli.store import checksummed
+from sverify_cli.store import log as store_log
 from tests.store.deliveries import delivery, stored_entries
 from tests.store.test_damage import harms
 from tests.support import ROOT, write
@@ -131,7 +131,7 @@ def test_the_files_are_plain_parquet_and_the_entries_follow_their_schema(mixed):
 
 
 def test_a_release_that_knows_only_earlier_formats_refuses(mixed, monkeypatch):
-    monkeypatch.setattr(checksummed, "STORE_FORMAT", 2)
+    monkeypatch.setattr(store_log, "STORE_FORMAT", 2)
     for command in ("snapshot t", "apply t --insert-row 1,1", "gc t --keep 1", "verify"):
         mixed.refused(command, code="newer-format", status=2)
 

@@ -10,7 +10,7 @@ import pytest
 
 from sverify_cli import Project
 from sverify_cli.rows.types import plain_schema
-from sverify_cli.store.checksummed import checksummed_json
+from sverify_cli.store.log import checksummed_json
 from tests import oracle
 from tests.store.deliveries import delivery
 from tests.support import write

@@ -28,8 +28,7 @@ from sverify_cli.sql.conditions import Binder
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.session import Session
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk import DiskTable
-from sverify_cli.store.table import Table
+from sverify_cli.store.table import DiskTable, Table
 
 
 def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: Origin) -> list[Outcome[OdcsRule]]:

@@ -21,7 +21,7 @@ from sverify_cli.rows.types import is_number, type_name
 from sverify_cli.rules.evaluate import ROWS, Check, Numbered
 from sverify_cli.sql.names import by_lower_case
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk import DiskTable
+from sverify_cli.store.table import DiskTable
 
 _REFERENCE = re.compile(r"([\w-]+)\.([\w-]+)|/?schema/([\w-]+)/properties/([\w-]+)")
 

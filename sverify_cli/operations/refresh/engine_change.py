@@ -17,8 +17,8 @@ from sverify_cli.rows.stream import Stream
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.store.commit import Commit
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import ENGINE, Entry
+from sverify_cli.store.table import DiskTable
 from sverify_cli.values.render import row_lines
 
 _SHOWN_ROWS = 3

@@ -17,7 +17,7 @@ from sverify_cli.operations.refresh.report import RefreshReport
 from sverify_cli.operations.refresh.view_file import ViewFile
 from sverify_cli.store.commit import commit
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk import DiskTable
+from sverify_cli.store.table import DiskTable
 from sverify_cli.words import FilePath
 
 Queries = Mapping[str, ViewQuery]

@@ -12,8 +12,8 @@ from sverify_cli.rules.model import Condition, References
 from sverify_cli.sql.conditions import require_repeatable
 from sverify_cli.sql.names import by_lower_case, found_table, suggesting_tables
 from sverify_cli.sql.query import Plan, Query
+from sverify_cli.store.data_files import schema_of
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.layouts import schema_of
 
 
 class ViewQuery:

@@ -17,10 +17,9 @@ from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.keyed import paired_rows, repeated_rows
 from sverify_cli.rules.check import Outcome
 from sverify_cli.rules.model import References, Rule, Unique
-from sverify_cli.store.disk import DiskTable
+from sverify_cli.store.data_files import parse_layout, schema_of
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.layouts import parse_layout, schema_of
-from sverify_cli.store.table import Table
+from sverify_cli.store.table import DiskTable, Table
 
 RULES_COLUMN, SINCE_COLUMN = "_rules", "_since"
 

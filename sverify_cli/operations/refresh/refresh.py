@@ -29,12 +29,12 @@ from sverify_cli.sql.flat import Obstacle
 from sverify_cli.sql.query import Plan
 from sverify_cli.sql.text_order import notice_numbers_ordered_as_text
 from sverify_cli.store.commit import Commit
-from sverify_cli.store.disk import DiskTable
+from sverify_cli.store.data_files import schema_of, stored_layout
 from sverify_cli.store.entry import ENGINE, Contents, Entry
-from sverify_cli.store.layouts import schema_of, stored_layout
-from sverify_cli.store.moments import stored_moment
+from sverify_cli.store.names import stored_moment
 from sverify_cli.store.notes import forget_held, keep_text, note_held
 from sverify_cli.store.proposal import Proposal, Staged
+from sverify_cli.store.table import DiskTable
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from sverify_cli.errors import SverifyError
 from sverify_cli.store import fs
 from sverify_cli.store.caches import TOTALS_FILE, write_quietly
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Entry
+from sverify_cli.store.table import DiskTable
 
 _HASH_SIZE = 32
 

@@ -9,8 +9,8 @@ from sverify_cli.errors import NotFound, Refused, SverifyError
 from sverify_cli.operations.sync.record import Record
 from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk_log import parse_entry
 from sverify_cli.store.locks import locked
+from sverify_cli.store.log import parse_entry
 from sverify_cli.store.remote.remote import Remote, RemoteTable
 from sverify_cli.store.remote.tables import LocalTable, State, local_tables
 from sverify_cli.words import FilePath

@@ -11,9 +11,8 @@ from sverify_cli.events import progress
 from sverify_cli.operations.sync.comparison import Comparison, SyncResult, TableSync, no_remote, synchronise
 from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk_log import entry_file
 from sverify_cli.store.entry import DataFile, Entry
-from sverify_cli.store.kept import Kept
+from sverify_cli.store.log import Kept, entry_file
 from sverify_cli.store.remote.remote import RemoteTable, index_file
 from sverify_cli.store.remote.tables import LocalTable, advancing, write_all
 from sverify_cli.store.stage import Stage

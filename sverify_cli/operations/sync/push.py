@@ -6,9 +6,8 @@ from dataclasses import replace
 from sverify_cli.errors import Refused
 from sverify_cli.events import committed, progress
 from sverify_cli.operations.sync.comparison import Comparison, Standing, SyncResult, TableSync, synchronise
-from sverify_cli.store.checksummed import checksummed_json
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.kept import Kept
+from sverify_cli.store.log import Kept, checksummed_json
 from sverify_cli.store.remote.remote import OBJECTS, Index, Listed, RemoteTable, entry_key
 from sverify_cli.store.remote.tables import History, LocalTable, advancing, several_at_a_time, sha256
 from sverify_cli.words import FilePath

@@ -12,9 +12,9 @@ from sverify_cli.errors import Damaged, NotFound, UsageError
 from sverify_cli.locations.locate import locate_directory
 from sverify_cli.locations.location import TreeLocation
 from sverify_cli.store import fs
-from sverify_cli.store.checksummed import checksummed_json, parse_checksummed
 from sverify_cli.store.directory import STATE, ProjectDirectory
 from sverify_cli.store.layers import REMOTES
+from sverify_cli.store.log import checksummed_json, parse_checksummed
 from sverify_cli.store.remote.remote import INDEXES, Index
 from sverify_cli.store.remote.tables import State
 from sverify_cli.words import FilePath

@@ -11,7 +11,7 @@ from sverify_cli.operations.sync.comparison import no_remote
 from sverify_cli.operations.sync.record import Record
 from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk_log import DiskLog, entry_file
+from sverify_cli.store.log import DiskLog, entry_file
 from sverify_cli.store.remote.backends import DamagedRemote
 from sverify_cli.store.remote.remote import Remote, RemoteTable
 from sverify_cli.store.remote.tables import History, advancing, parsed

@@ -30,8 +30,8 @@ from sverify_cli.rows.keyed import paired_rows, rows_with_keys
 from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import find_column, plain_schema, require_columns
+from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.layouts import layout_of
 from sverify_cli.store.proposal import Proposal
 from sverify_cli.values.cast import Row, table_of
 from sverify_cli.values.render import row_lines

@@ -35,8 +35,8 @@ from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Rows, Stream
 from sverify_cli.rows.types import ConversionError
 from sverify_cli.store import fs
+from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.entry import Contents, Entry
-from sverify_cli.store.layouts import layout_of
 from sverify_cli.store.proposal import Proposal, Staged
 from sverify_cli.store.storage import may_be_patched
 from sverify_cli.store.table import Table

@@ -20,10 +20,9 @@ from sverify_cli.rules.check import check as check_rules
 from sverify_cli.rules.check import require, tables_beside
 from sverify_cli.rules.model import Condition, References, parse_rules
 from sverify_cli.rules.outcome import RuleError
-from sverify_cli.store.disk import DiskTable
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.proposal import Proposal
-from sverify_cli.store.table import Table
+from sverify_cli.store.table import DiskTable, Table
 from sverify_cli.values.render import row_lines
 
 _OF_SETTINGS = (

@@ -11,11 +11,10 @@ from sverify_cli.events import notice
 from sverify_cli.operations.write.origin import Origin, Write
 from sverify_cli.rules.outcome import RuleError
 from sverify_cli.store import journal
-from sverify_cli.store.disk import DiskTable
-from sverify_cli.store.disk_log import entry_file
 from sverify_cli.store.entry import Arrival, Entry
-from sverify_cli.store.moments import now, stored_moment
-from sverify_cli.store.table import Table
+from sverify_cli.store.log import entry_file
+from sverify_cli.store.names import now, stored_moment
+from sverify_cli.store.table import DiskTable, Table
 
 _VERSIONS_SEARCHED = 1000
 

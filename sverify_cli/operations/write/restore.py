@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from sverify_cli.compare.difference import net_change
 from sverify_cli.operations.write.origin import Origin, Write
 from sverify_cli.store.entry import named_input
-from sverify_cli.store.names import Wanted
+from sverify_cli.store.names import VersionSpec
 from sverify_cli.store.proposal import Proposal
 
 
 @dataclass
 class FromVersion(Origin):
-    version: Wanted
+    version: VersionSpec
     message: str | None
     operation = "restore"
 

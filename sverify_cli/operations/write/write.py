@@ -18,8 +18,7 @@ from sverify_cli.rows.keyed import paired_rows
 from sverify_cli.rows.types import require_columns
 from sverify_cli.store.commit import Commit, commit
 from sverify_cli.store.entry import MAX_VERSION, Entry
-from sverify_cli.store.moments import now, parse_moment, stored_moment
-from sverify_cli.store.names import require_version
+from sverify_cli.store.names import now, parse_moment, require_version, stored_moment
 from sverify_cli.store.proposal import Proposal
 from sverify_cli.store.table import Table
 from sverify_cli.words import Policy

@@ -16,10 +16,9 @@ from typing import IO, Any, Self
 
 from sverify_cli.errors import Damaged, UsageError
 from sverify_cli.locations.location import Absent, TreeLocation
-from sverify_cli.store.checksummed import checksummed_json, parse_checksummed
 from sverify_cli.store.entry import DataFile
 from sverify_cli.store.journal import EVENT_NAME
-from sverify_cli.store.kept import Kept
+from sverify_cli.store.log import Kept, checksummed_json, parse_checksummed
 from sverify_cli.store.names import NAME
 from sverify_cli.store.remote.backends import DamagedRemote, backend_of
 from sverify_cli.store.remote.tables import History, LocalTable, State, Stored, checked, parsed, several_at_a_time

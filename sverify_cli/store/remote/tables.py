@@ -12,12 +12,10 @@ from typing import IO, Any, Literal, Self, TypeVar
 from sverify_cli.errors import Damaged, NotFound
 from sverify_cli.events import Advance
 from sverify_cli.store import fs
-from sverify_cli.store.checksummed import parse_checksummed
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.disk_log import DiskLog, entry_file, parse_entry
 from sverify_cli.store.entry import DataFile, Entry
 from sverify_cli.store.journal import EVENT_NAME, is_expired
-from sverify_cli.store.kept import Kept
+from sverify_cli.store.log import DiskLog, Kept, entry_file, parse_checksummed, parse_entry
 
 Stored = tuple[bytes, Path]
 """A small file of a table, and the path by which an error is to name it."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sverify_cli.store.checksummed import checksummed_json
+from sverify_cli.store.log import checksummed_json
 from tests.operations.sync.sides import files_in, flipped
 from tests.support import write
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from sverify_cli import Changes, Guards, Project, Refused, Settings
-from sverify_cli.store import checksummed
+from sverify_cli.store import log as store_log
 from tests.store.deliveries import delivery, stored_entries
 from tests.store.test_damage import harms
 from tests.support import write
@@ -165,14 +165,14 @@ def test_a_release_that_would_not_enforce_them_refuses_the_table(orders, monkeyp
     orders("apply orders --insert-row 3,3")
     orders("gc")
     with monkeypatch.context() as earlier:
-        earlier.setattr(checksummed, "STORE_FORMAT", 2)
+        earlier.setattr(store_log, "STORE_FORMAT", 2)
         orders.refused("apply orders --insert-row 1,1", code="newer-format", status=2)
     orders("source set orders --unset key")
     assert json.loads(FILE.with_name("HEAD").read_text())["has_settings"] is False
 
 
 def test_a_setting_of_a_later_release_is_not_passed_over(orders):
-    FILE.write_bytes(checksummed.checksummed_json({"settings": {"min_rows": 5}})[0])
+    FILE.write_bytes(store_log.checksummed_json({"settings": {"min_rows": 5}})[0])
     orders.refused("apply orders --insert-row 3,3", "min_rows", code="newer-format", status=2)
 
 
