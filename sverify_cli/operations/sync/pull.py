@@ -74,7 +74,7 @@ def _pull(sides: Comparison, taken: Sequence[str], dry_run: bool) -> SyncResult:
         if key in forced and ours:
             other = _free_name(name, [*sides.keys, *map(str.lower, renamed)])
             result.tables.append(TableSync(other, "kept", None, here, f"it was {name} here"))
-            renamed[other], ours = ours, None
+            renamed[other], ours, here = ours, None, None
         elif key not in forced and standing in _SKIPPED:
             result.tables.append(TableSync(name, "skipped", here, here, _SKIPPED[standing].format(name)))
             if not (ours and theirs and ours.state.table_id == theirs.state.table_id):

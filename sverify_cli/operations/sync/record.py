@@ -3,7 +3,6 @@
 Only that tells a drop here from a new table there, and on which side the settings have changed.
 """
 
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from sverify_cli.store import fs
 from sverify_cli.store.directory import STATE, ProjectDirectory
 from sverify_cli.store.layers import REMOTES
 from sverify_cli.store.log import checksummed_json, parse_checksummed
-from sverify_cli.store.remote.remote import INDEXES, Index
+from sverify_cli.store.remote.remote import Index
 from sverify_cli.store.remote.tables import State
 from sverify_cli.words import FilePath
 
@@ -28,7 +27,7 @@ class _DamagedRecord(Damaged):
 
 class Record:
     def __init__(self, project: ProjectDirectory) -> None:
-        self._root, path = project.root.resolve(), project.state / REMOTES
+        path = project.state / REMOTES
         content = fs.read(project.layers.committing / REMOTES) or fs.read(path)
         try:
             stored = {} if content is None else parse_checksummed(content, path)
@@ -44,8 +43,7 @@ class Record:
                 raise UsageError(
                     "this project has no remote yet.", "no-remote", hint="Name a directory or an s3:// URL."
                 )
-            nearby = Path(os.path.normpath(self._root / self._last.get("relative", "")))
-            given = nearby if "relative" in self._last and fs.exists(nearby / INDEXES) else self._last["location"]
+            given = self._last["location"]
         location = locate_directory(given, "a remote")
         if location.path and STATE in location.path.resolve().parts:
             raise UsageError(f"{location} is inside a project's store.", "not-a-remote", hint="Name a new directory.")
@@ -82,10 +80,7 @@ class Record:
         self._remotes[index.id] = {"number": index.number, **states}
 
     def note_last(self, location: TreeLocation, index: Index) -> None:
-        """A directory is noted both ways, since the project may be moved with it or without it."""
-        self._last = {"id": index.id, "location": str(location)}
-        if path := location.path and location.path.resolve():
-            self._last |= {"location": str(path), "relative": os.path.relpath(path, self._root)}
+        self._last = {"id": index.id, "location": str(location.path.resolve() if location.path else location)}
 
     def save(self, layer: Path) -> None:
         """In the project or in a stage, for the holder of the lock on remotes."""

@@ -119,15 +119,17 @@ def test_a_connection_that_is_lost_at_any_request(cli, a, b, shared, proxy, monk
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     old = a.state()
     busy_night(a)
+    new = a.state()
     if command == "pull":
         a("push")
+        new["t@0"] = old["t@0"]
     machine, seen = (b, b.state) if command == "pull" else (a, lambda: pulled(cli, shared))
     for allowed in range(100):
         proxy.requests.clear()
         proxy.fault = lambda request, allowed=allowed: "drop" if len(proxy.requests) > allowed else None
         status = machine(command, status=None).status
         proxy.fault = lambda request: None
-        assert (status, seen()) in [(4, old), (4, a.state()), (0, a.state())]
+        assert (status, seen()) in [(4, old), (4, new), (0, new)]
         if status == 0:
             break
     assert (status, allowed > 5) == (0, True)

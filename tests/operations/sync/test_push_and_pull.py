@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sverify_cli import Changes, Project
+from sverify_cli import Changes
 from sverify_cli.store.remote.backends import Directory, Prefix
 from tests.operations.sync.sides import PEOPLE, Machine, files_in, spelled_out
 from tests.store.test_released import RELEASED
@@ -102,7 +102,8 @@ def test_writes_to_one_table_on_both_sides_are_refused(a, b, shared, here, there
         assert f"v{ours.version}" in b.refused(command, "diverged")
     assert shared.files() == before
 
-    assert b.actions("pull --theirs t")["t_ours"] == "kept"
+    kept, taken = b.project.pull(theirs=["t"]).tables[:2]
+    assert (kept.name, kept.action, taken.action, taken.previous_version) == ("t_ours", "kept", "created", None)
     assert b.project.entry("t_ours") == ours
     b("verify --full")
     b("push")
@@ -309,16 +310,14 @@ def test_requests_do_not_grow_with_the_history(a, b, remote, monkeypatch):
 
 
 @only_a_directory
-def test_the_last_remote_is_found_after_a_move(cli, a, shared):
-    Path("both").mkdir()
-    for name in ("a", "remote"):
-        shutil.move(name, "both")
-    assert Project("both/a").push().remote == str(Path("both/remote").resolve())
-    shutil.move("both/a", "alone")
-    assert Project("alone").push().remote == str(Path("both/remote").resolve())
-    shutil.rmtree("both/remote")
-    Machine(cli, "alone").refused("push", "no-remote", 2)
-    assert Machine(cli, "alone").actions("push both/remote") == {"t": "created", "u": "created"}
+def test_the_last_remote_after_a_move(cli, a, shared):
+    Path("elsewhere").mkdir()
+    shutil.move("a", "elsewhere")
+    moved = Machine(cli, "elsewhere/a")
+    assert moved.project.push().remote == str(Path("remote").resolve())
+    shutil.move("remote", "elsewhere")
+    moved.refused("push", "no-remote", 2)
+    assert moved.actions("push elsewhere/remote") == moved.actions("push") == {}
 
 
 def test_what_is_no_remote(a, b, remote):
