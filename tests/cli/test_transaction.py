@@ -50,7 +50,7 @@ def test_a_command_that_cannot_start(orders, program):
 
 def test_a_report_that_cannot_be_written_stops_it_before_it_starts(orders):
     for report in ("plan.txt", "nowhere/plan.md"):
-        orders.refused(f"transaction --report {report} -- touch ran", status=2)
+        orders.refused(f"transaction --report {report} -- touch ran", status=2, code="usage")
     assert not Path("ran").exists()
 
 

@@ -29,7 +29,7 @@ def test_a_file_url_is_a_local_path_everywhere(orders):
 @pytest.mark.parametrize("place", ["ftp://me:secret@127.0.0.1/t.csv", "file://elsewhere/t.csv"])
 def test_another_url_is_never_taken_for_a_path(orders, place):
     for command in ("source init t", "snapshot orders -o", "contract show", "publish orders", "latest orders -o"):
-        assert "secret" not in orders.refused(f"{command} {place}", "URL", status=2).err
+        assert "secret" not in orders.refused(f"{command} {place}", "URL", status=2, code="unreadable-input").err
     with pytest.raises(UsageError, match="URL"):
         Project(".").publish("orders", place)
     assert {path.name for path in Path().iterdir()} == {".sverify", "orders.csv"}
@@ -41,13 +41,13 @@ def test_a_dash_is_stdout_everywhere(orders):
     assert orders("refresh v.sql -o - --format jsonl").out == '{"id":1}\n{"id":2}\n'
     assert orders("refresh v.sql -o - --json").json["data"] == [{"id": 1}, {"id": 2}]
     assert orders("changes orders --since start -o rows.csv --cursor-out -").json["sources"] == {"orders": 0}
-    orders.refused("changes orders --since start --cursor-out -", "file of its own", status=2)
-    orders.refused("publish orders -", "directory", status=2)
+    orders.refused("changes orders --since start --cursor-out -", "file of its own", status=2, code="usage")
+    orders.refused("publish orders -", "directory", status=2, code="usage")
     assert not Path("-").exists()
 
 
 def test_hadoops_name_for_s3_gets_ours(cli):
-    cli.refused("source init t s3a://bucket/t.csv", "Write s3://", status=2)
+    cli.refused("source init t s3a://bucket/t.csv", "Write s3://", status=2, code="unreadable-input")
 
 
 @pytest.mark.parametrize(

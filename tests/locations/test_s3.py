@@ -24,34 +24,40 @@ COMMANDS = ("source init t", "snapshot orders -o", "contract show", "publish ord
 @pytest.mark.parametrize("url", ["s3://me:hunter2@b/t.csv", "s3://me:hun/ter2@b/t.csv", "s3://b/t.csv?secret=hunter2"])
 def test_a_secret_in_a_url_is_not_repeated(orders, url):
     for command in (*COMMANDS, "contract validate"):
-        result = orders.refused(f"{command} {url}", "AWS_*", status=2)
+        result = orders.refused(f"{command} {url}", "AWS_*", status=2, code="unreadable-input")
         assert "ter2" not in result.err + result.out
 
 
 def test_the_extra_is_named(orders, monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
     for command in COMMANDS:
-        orders.refused(f"{command} s3://b/t.csv", "extra 's3'", "pip install 'sverify-cli[s3]'", status=2)
+        orders.refused(
+            f"{command} s3://b/t.csv", "extra 's3'", "pip install 'sverify-cli[s3]'", status=2, code="missing-extra"
+        )
 
 
 def test_no_credentials(orders, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     for command in COMMANDS:
-        orders.refused(f"{command} s3://b/t.csv", "no credentials", "AWS_ACCESS_KEY_ID", status=2)
+        orders.refused(
+            f"{command} s3://b/t.csv", "no credentials", "AWS_ACCESS_KEY_ID", status=2, code="no-credentials"
+        )
     monkeypatch.setenv("AWS_PROFILE", "night")
-    orders.refused("source init t s3://b/t.csv", "profile (night)", status=2)
+    orders.refused("source init t s3://b/t.csv", "profile (night)", status=2, code="no-credentials")
 
 
 def test_a_store_that_does_not_answer(orders, monkeypatch):
     endpoint = os.environ["AWS_ENDPOINT_URL"]
     monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint.replace("//", "//me:hunter2@"))
-    result = orders.refused("changes orders --since-contract s3://b/c.json --or-start", endpoint, "answer", status=4)
+    result = orders.refused(
+        "changes orders --since-contract s3://b/c.json --or-start", endpoint, "answer", status=4, code="io-error"
+    )
     assert "hunter2" not in result.err
 
 
 def test_the_project_stays_local(cli):
-    cli.refused("log t --project s3://b/p", "on this machine", status=2)
+    cli.refused("log t --project s3://b/p", "on this machine", status=2, code="usage")
 
 
 @services

@@ -122,7 +122,7 @@ def test_a_dry_refresh_that_breaks_nothing(views):
     assert "new: created at v0" in views("refresh views --dry-run").out
     assert "new" not in Project(".").tables()
     for flags in ("--dry-run -o out.csv", "--report plan.md"):
-        views.refused(f"refresh big {flags}", status=2)
+        views.refused(f"refresh big {flags}", status=2, code="usage")
 
 
 def test_a_rule_that_would_break_at_the_end_leads_the_preview(orders):

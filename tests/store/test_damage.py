@@ -112,9 +112,9 @@ def test_the_cache_keeps_the_newest_snapshots_only(orders):
 @pytest.mark.parametrize("lost", [1, 3])
 def test_a_damaged_log_stops_gc(history, lost):
     entry_path(lost).unlink()
-    history.refused("gc orders --keep 1", entry_path(lost).name, status=4)
+    history.refused("gc orders --keep 1", entry_path(lost).name, status=4, code="damaged")
     if lost == 3:
-        history.refused("apply orders --insert-row 9,9", "missing", status=4)
+        history.refused("apply orders --insert-row 9,9", "missing", status=4, code="damaged")
 
 
 def test_a_stale_or_missing_head_is_mended(history):
@@ -155,7 +155,7 @@ def test_a_path_that_leaves_the_table(orders, path):
     shutil.copy(next(TABLE.glob("data/*")), "victim.parquet")
     reseal(entry_path(0), lambda entry: entry["contents"]["snapshot"].update(path=path.format(here=Path.cwd())))
     for command in ("snapshot orders", "gc --keep 1"):
-        orders.refused(command, "victim.parquet", status=4)
+        orders.refused(command, "victim.parquet", status=4, code="damaged")
     orders("source drop orders --yes")
     assert Path("victim.parquet").exists()
 
@@ -167,7 +167,7 @@ def test_links_are_not_followed_when_removing(orders):
     shutil.copytree(TABLE / "data", "outside", dirs_exist_ok=True)
     shutil.rmtree(TABLE / "data")
     (TABLE / "data").symlink_to(Path("outside").absolute())
-    orders.refused("gc", "symbolic link", status=4)
+    orders.refused("gc", "symbolic link", status=4, code="damaged")
     orders("source drop orders --yes")
     assert len(list(Path("outside").iterdir())) == 2
 
@@ -183,7 +183,7 @@ def test_gc(history):
     assert [(each["name"], each["files"]) for each in planned] == [("orders", 4), ("v", 0), ("gone", 1)]
     assert not any(map(Path.exists, leftovers))
     for command in ("snapshot orders@1", "changes orders --since 1", "restore orders@0"):
-        history.refused(command, "oldest version kept is v2", status=2)
+        history.refused(command, "oldest version kept is v2", status=2, code="collected")
     history("gc --keep 9")
     assert len(history("log orders --json").json["versions"]) == 4
     assert history("changes orders --since 2").out == "_op,id,amount\ndelete,2,5\ninsert,5,5\n"
@@ -250,7 +250,7 @@ def test_a_key_that_an_entry_lacks_takes_its_default(history):
     history("verify --full")
     assert history.rows("orders") == rows
     reseal(entry_path(3), lambda entry: entry.pop("table_id"))
-    history.refused("snapshot orders", "not a valid log entry", status=4)
+    history.refused("snapshot orders", "not a valid log entry", status=4, code="damaged")
 
 
 def test_a_file_under_an_unknown_key_is_kept_and_checked(history):

@@ -64,7 +64,7 @@ def test_a_writer_waits_and_times_out_and_a_reader_does_not(orders, monkeypatch)
     monkeypatch.setenv("SVERIFY_LOCK_TIMEOUT", "0.05")
     with Path(".sverify/locks/orders").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        orders.refused("apply orders --insert-row 3,3", "waiting", "SVERIFY_LOCK_TIMEOUT")
+        orders.refused("apply orders --insert-row 3,3", "waiting", "SVERIFY_LOCK_TIMEOUT", code="lock-timeout")
         orders("snapshot orders")
 
 

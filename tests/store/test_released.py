@@ -34,7 +34,7 @@ def test_it_opens_whole(cli, store):
 @pytest.mark.parametrize("store", ["format-1", "format-2"])
 def test_it_goes_on(cli, store):
     shutil.copytree(RELEASED / store, ".", dirs_exist_ok=True)
-    cli.refused("snapshot orders@0", "removed by gc", status=2)
+    cli.refused("snapshot orders@0", "removed by gc", status=2, code="collected")
     cli("contract status report.contract.json --plan clean.sql")
     assert cli("quarantine clean").out == "id,amount,_rules,_since\n3,-1,amount >= 0,5\n"
     assert cli("refresh clean.sql --json").json["views"][0]["reason"] == "DataFusion made it"
@@ -63,8 +63,8 @@ def test_format_2_keeps_its_row_order_and_its_settings(cli):
     delivered = [delivery(40), delivery(39), delivery(39, 1), delivery(39, 2), delivery(39, 2, moved)]
     delivered.append(delivery(39, 3, moved))
     assert [cli(f"snapshot nightly@{version}").out for version in range(6)] == delivered
-    cli.refused("apply nightly --insert-row 1,1", "repeats")
-    cli.refused("apply nightly --insert-row 99,-1", "amount >= 0")
+    cli.refused("apply nightly --insert-row 1,1", "repeats", code="repeated-key")
+    cli.refused("apply nightly --insert-row 99,-1", "amount >= 0", code="rule-broken")
     cli("replace nightly -", stdin=delivery(39, 4, moved))
     assert cli("snapshot nightly").out == delivery(39, 4, moved)
 

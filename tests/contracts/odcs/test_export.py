@@ -105,11 +105,11 @@ def test_odd_names_and_types_survive(cli):
 
 
 def test_refusals(orders):
-    orders.refused("contract export orders --format dbt", "Use odcs", status=2)
+    orders.refused("contract export orders --format dbt", "Use odcs", status=2, code="usage")
     orders("contract export orders -o c.yaml")
-    orders.refused("contract export c.yaml", "already", status=2)
+    orders.refused("contract export c.yaml", "already", status=2, code="usage")
     orders("contract record --view v --plan orders.csv --source orders -o own.json")
-    orders.refused("contract export own.json -o ./own.json", "overwrite", status=2)
+    orders.refused("contract export own.json -o ./own.json", "overwrite", status=2, code="usage")
 
 
 def test_a_table_with_a_hyphen_is_referred_to_in_sql(cli):

@@ -98,4 +98,4 @@ def test_refusals(orders, command, words):
 def test_damage_is_told_as_damage(orders):
     (snapshot,) = Path(".sverify/tables/orders/data").iterdir()
     snapshot.write_bytes(snapshot.read_bytes()[::-1])
-    assert orders.refused("query 'FROM orders'", "fails its checksum", status=4).out == ""
+    assert orders.refused("query 'FROM orders'", "fails its checksum", status=4, code="damaged").out == ""

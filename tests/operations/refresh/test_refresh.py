@@ -36,7 +36,7 @@ def test_the_documented_example(orders):
     assert (report.status, report.mode, report.version, store_files()) == ("unchanged", None, 1, before)
     orders("refresh big_orders.sql -o out.csv")
     assert Path("out.csv").read_text() == "id,amount\n3,50\n"
-    orders.refused("apply big_orders --insert-row 1,1", "is a view")
+    orders.refused("apply big_orders --insert-row 1,1", "is a view", code="is-a-view")
 
 
 def test_quarantine_releases_rows(cli):
@@ -74,7 +74,7 @@ def test_a_held_view_catches_up(orders):
     assert (store_files(), Path("out.csv").exists()) == (before, False)
     orders("refresh v.sql --exit-code", status=1)
     shutil.copy("v.sql", "fresh.sql")
-    orders.refused("refresh fresh.sql -o out.csv", "no rows")
+    orders.refused("refresh fresh.sql -o out.csv", "no rows", code="held")
     result = orders(f"refresh fresh.sql {write('top.sql', 'SELECT * FROM fresh')} --json").json["views"]
     assert [(each["status"], each["version"]) for each in result] == [("held", None)] * 2
 
@@ -92,20 +92,20 @@ def test_which_policy_wins(cli, first, second, own, expected):
     header = "-- requires a: n > 0\n-- requires b: n > 0\n" + (f"-- on_violation: {own}\n" if own else "")
     write("v.sql", f"{header}SELECT * FROM a UNION ALL SELECT * FROM b")
     if expected is None:
-        cli.refused("refresh v.sql", "n=-1")
+        cli.refused("refresh v.sql", "n=-1", code="rule-broken")
     else:
         assert refreshed(cli)["status"] == expected
     if own:
-        cli.refused("quarantine v", "--source", status=2)
+        cli.refused("quarantine v", "--source", status=2, code="usage")
         assert "-2,n > 0,0" in cli("quarantine v --source b").out
 
 
 def test_ensures_are_checked_before_each_commit(orders):
     orders(f"refresh {write('v.sql', f'-- ensures: amount < 99{chr(10)}-- ensures: unique(id){chr(10)}{BIG}')}")
     orders("apply orders --insert-row 1,31")
-    orders.refused("refresh v.sql", "unique(id)")
+    orders.refused("refresh v.sql", "unique(id)", code="rule-broken")
     orders("apply orders --delete-row 1,31 --insert-row 7,100")
-    orders.refused("refresh v.sql", "amount=100")
+    orders.refused("refresh v.sql", "amount=100", code="rule-broken")
 
 
 @pytest.mark.parametrize(
@@ -142,16 +142,16 @@ def test_a_mistake_in_one_view_commits_none(orders, sql, word):
 
 def test_a_cycle_through_a_stored_view(orders):
     orders(f"refresh {write('b.sql', 'SELECT * FROM a')} {write('a.sql', BIG)}")
-    orders.refused(f"refresh {write('a.sql', 'SELECT * FROM b')}", "cycle", status=2)
-    orders.refused(f"refresh {write('orders.sql', 'SELECT 1 AS n')}", "is a source")
+    orders.refused(f"refresh {write('a.sql', 'SELECT * FROM b')}", "cycle", status=2, code="cycle")
+    orders.refused(f"refresh {write('orders.sql', 'SELECT 1 AS n')}", "is a source", code="name-taken")
 
 
 def test_a_column_that_was_taken_away(orders):
     write("w.sql", "-- requires orders: amount > 0\n-- on_violation: quarantine\nSELECT id FROM orders")
     orders(f"refresh {write('v.sql', BIG)} w.sql")
     orders("replace orders - --allow-schema-change", stdin="id\n1\n")
-    orders.refused("refresh v.sql", "amount", status=2)
-    orders.refused("refresh w.sql", "no column 'amount'")
+    orders.refused("refresh v.sql", "amount", status=2, code="bad-sql")
+    orders.refused("refresh w.sql", "no column 'amount'", code="rule-broken")
 
 
 def test_the_plan_ignores_layout_and_never_changes(orders):
@@ -185,9 +185,9 @@ def test_a_rolled_back_source_needs_force(orders):
     orders(f"refresh {write('v.sql', BIG)}")
     shutil.rmtree(".sverify/tables/orders")
     shutil.copytree("backup", ".sverify/tables/orders")
-    orders.refused("refresh v.sql --full", "--force")
+    orders.refused("refresh v.sql --full", "--force", code="history-differs")
     orders("apply orders --insert-row 4,40")
-    orders.refused("refresh v.sql", "other rows")
+    orders.refused("refresh v.sql", "other rows", code="history-differs")
     assert (refreshed(orders, "--force")["mode"], orders.rows("v")) == ("recomputed", [(1, 30), (4, 40)])
 
 
@@ -204,7 +204,7 @@ def test_an_audit_catches_a_wrong_update(orders, monkeypatch):
     orders(f"refresh {write('v.sql', BIG)}")
     orders("apply orders --insert-row 3,50")
     monkeypatch.setattr(refresh.Updater, "update", lambda _, before, write: Change.none(before.schema))
-    orders.refused("refresh v.sql --audit", "audit failed", status=4)
+    orders.refused("refresh v.sql --audit", "audit failed", status=4, code="audit-failed")
     orders("refresh v.sql")
     assert (refreshed(orders, "--full")["inserted"], orders.rows("v")) == (1, [(1, 30), (3, 50)])
 

@@ -60,12 +60,12 @@ def test_a_source_that_is_too_old(cli):
     ]
     (table,) = Project(".").status().tables
     assert (table.rows, table.bytes) == (1, sum(map(len, store_files().values())))
-    cli.refused("status --max-age 26", "90d", status=2)
-    cli.refused("status tt", "Did you mean 't'", status=2)
+    cli.refused("status --max-age 26", "90d", status=2, code="bad-time")
+    cli.refused("status tt", "Did you mean 't'", status=2, code="no-table")
 
 
 def test_a_drop_names_the_views_that_it_leaves_without_an_input(chain):
-    chain.refused("source drop orders", "'clean'", status=2)
+    chain.refused("source drop orders", "'clean'", status=2, code="usage")
     result = chain("source drop orders --yes --json")
     assert (result.json["views_without_input"], "'clean'" in result.err) == (["clean"], True)
     assert "orders is gone" in chain("status", status=1).out
@@ -165,12 +165,12 @@ def test_a_view_is_as_of_its_newest_input(cli):
     ("name", "words"), [("claen", "Did you mean 'clean'"), ("orders", "is a source"), ("new", "such as new.sql")]
 )
 def test_a_name_that_is_no_views(chain, name, words):
-    chain.refused(f"refresh {name}", words, status=2)
+    chain.refused(f"refresh {name}", words, status=2, code="unreadable-input")
 
 
 def test_a_view_of_the_first_release_needs_its_file_once(cli):
     shutil.copytree(ROOT / "tests/store/released/format-1", ".", dirs_exist_ok=True)
-    cli.refused("refresh", "sverify-cli refresh clean.sql", status=2)
+    cli.refused("refresh", "sverify-cli refresh clean.sql", status=2, code="needs-its-file")
     cli("refresh clean.sql")
     Path("clean.sql").unlink()
     cli("apply orders --insert-row 7,7")

@@ -62,7 +62,7 @@ def test_all_faults_are_named_at_once(shop):
 
 
 def test_an_accepted_guard_can_be_standing(shop):
-    shop.refused("source set t --accept shrnk", "Did you mean 'shrink'", status=2)
+    shop.refused("source set t --accept shrnk", "Did you mean 'shrink'", status=2, code="usage")
     shop("source set t --accept shrink")
     shop("replace t -", stdin=prices(50))
     shop("source set t --unset accept")
@@ -155,7 +155,7 @@ def test_max_update_bounds_the_rows_that_change_under_a_key(shop):
     shop(f"replace t {tonight} --max-update 95")
     shop.refused("restore t@0", code="too-many-updates")
     shop("restore t@0 --max-update 95")
-    shop.refused("source set t --unset key", "--key", status=2)
+    shop.refused("source set t --unset key", "--key", status=2, code="usage")
 
 
 @pytest.mark.parametrize("first", ["source init t t.csv", "replace t t.csv --create"])

@@ -51,8 +51,8 @@ def test_a_setting_that_does_not_hold_sets_nothing(orders, options, words, statu
 
 def test_only_a_source_has_them(orders):
     orders("refresh", write("v.sql", "SELECT * FROM orders"))
-    orders.refused("source set v --key id", "is a view")
-    orders.refused("source set ordrs --key id", "Did you mean", status=2)
+    orders.refused("source set v --key id", "is a view", code="is-a-view")
+    orders.refused("source set ordrs --key id", "Did you mean", status=2, code="no-table")
 
 
 @pytest.mark.parametrize(
@@ -70,16 +70,21 @@ def test_no_write_repeats_the_key(orders, command):
     orders("replace orders -", stdin=REPEATS)
     orders("restore orders@0")
     orders("source set orders --key id")
-    orders.refused(command, "the key (id) repeats", "source show orders", stdin=REPEATS)
+    orders.refused(command, "the key (id) repeats", "source show orders", stdin=REPEATS, code="repeated-key")
 
 
 def test_a_refusal_gives_a_cure_that_works(orders):
     orders("source set orders --key id --max-delete 0")
-    orders.refused("replace orders -", "source set orders --key COLS", stdin=REPEATS)
-    orders.refused("replace orders - --allow-schema-change", "lack 'id' of the standing key", stdin="no,amount\n1,1\n")
-    orders.refused("apply orders --delete -", "pass --key amount", stdin="amount\n5\n")
+    orders.refused("replace orders -", "source set orders --key COLS", stdin=REPEATS, code="repeated-key")
+    orders.refused(
+        "replace orders - --allow-schema-change",
+        "lack 'id' of the standing key",
+        stdin="no,amount\n1,1\n",
+        code="key-missing",
+    )
+    orders.refused("apply orders --delete -", "pass --key amount", stdin="amount\n5\n", code="schema-change")
     orders("apply orders --insert-row 3,3")
-    orders.refused("restore orders@0", "raise the limit")
+    orders.refused("restore orders@0", "raise the limit", code="too-many-deletes")
     orders("restore orders@0 --max-delete 1")
 
 
@@ -100,7 +105,7 @@ def test_nor_does_python(orders):
 
 
 def test_whatever_creates_a_source_makes_its_key_stand(cli):
-    cli.refused(f"source init t {write('repeats.csv', REPEATS)} --key id", "repeats")
+    cli.refused(f"source init t {write('repeats.csv', REPEATS)} --key id", "repeats", code="repeated-key")
     cli.init("t", "id,amount\n1,30\n", "--key ID")
     cli("replace u t.csv --create --key id")
     Project(".").init("w", "t.csv", guards=Guards(key="id"))
@@ -112,11 +117,11 @@ def test_whatever_creates_a_source_makes_its_key_stand(cli):
 
 def test_rules_add_to_a_writes_own_and_its_limit_takes_their_place_once(orders):
     orders("source set orders --key id --require 'amount > 0' --max-delete 0")
-    orders.refused("apply orders --insert-row 3,-1 --require 'id < 9'", "amount > 0")
+    orders.refused("apply orders --insert-row 3,-1 --require 'id < 9'", "amount > 0", code="rule-broken")
     orders("apply orders --delete-row 1,30 --insert-row 1,31")
-    orders.refused("apply orders --delete-row 1,31", "1 key(s)")
+    orders.refused("apply orders --delete-row 1,31", "1 key(s)", code="too-many-deletes")
     orders("apply orders --delete-row 1,31 --max-delete 1")
-    orders.refused("apply orders --delete-row 2,5", "--max-delete 0")
+    orders.refused("apply orders --delete-row 2,5", "--max-delete 0", code="too-many-deletes")
 
 
 def test_a_contracts_promises_are_kept_without_its_file(orders):
@@ -125,8 +130,8 @@ def test_a_contracts_promises_are_kept_without_its_file(orders):
     orders("source set orders --require-contract c.json")
     Path("c.json").unlink()
     assert "c.json: unique(id); amount > 0" in orders("source show orders").out
-    orders.refused("replace orders -", "unique(id)", stdin=REPEATS)
-    orders.refused("apply orders --insert-row 3,0", "amount > 0")
+    orders.refused("replace orders -", "unique(id)", stdin=REPEATS, code="rule-broken")
+    orders.refused("apply orders --insert-row 3,0", "amount > 0", code="rule-broken")
     orders("source set orders --unset require-contract")
     orders("replace orders -", stdin=REPEATS)
 
@@ -137,13 +142,13 @@ def test_the_switches(cli):
     cli("replace t -", stdin=delivery(100, changed=1, order=range(99, -1, -1)))
     assert len({entry["contents"]["snapshot"]["path"] for entry in stored_entries("t")}) == 1
     cli("replace t -", stdin="id,amount,note\n1,1,a\n")
-    cli.refused("replace t -", "--strict", stdin="id,amount,note\n1,1,a\nTotal,1,\n")
+    cli.refused("replace t -", "--strict", stdin="id,amount,note\n1,1,a\nTotal,1,\n", code="strict")
 
 
 def test_the_key_is_the_default_only_where_it_breaks_no_consumer(orders):
     orders("source set orders --key id")
     orders("apply orders --upsert -", stdin="id,amount\n1,31\n")
-    orders.refused("apply orders --delete -", "does not hold", stdin="id,amount\n2,999\n")
+    orders.refused("apply orders --delete -", "does not hold", stdin="id,amount\n2,999\n", code="row-not-found")
     assert "update_after" in orders("history orders").out
     assert "update_after" not in str(Project(".").history("orders", key=()).table["_op"])
     assert "1 updated" in orders("changes orders --since 0 --format table").out
@@ -183,7 +188,7 @@ def test_damage_stops_writes_until_they_are_set_anew(orders):
         if harmed is not None:
             FILE.write_bytes(harmed)
         orders("gc")
-        orders.refused("apply orders --insert-row 1,1", "SETTINGS", status=4)
+        orders.refused("apply orders --insert-row 1,1", "SETTINGS", status=4, code="damaged")
         assert "SETTINGS" in orders("verify", status=1).out
         orders("snapshot orders")
     orders("source set orders --unset all --key id")

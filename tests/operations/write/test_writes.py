@@ -100,7 +100,7 @@ def test_change_files(orders, content):
     ],
 )
 def test_bad_change_files(orders, content, words):
-    orders.refused("apply orders -", *words, stdin=content, status=2)
+    orders.refused("apply orders -", *words, stdin=content, status=2, code="unreadable-input")
 
 
 def test_an_empty_batch_makes_a_version_unless_if_changed(orders):
@@ -114,12 +114,18 @@ def test_by_key(orders):
     orders("apply orders --key id --upsert up.csv --delete -", stdin="id\n1\n")
     assert orders("changes orders --since 0").out == "_op,id,amount\ndelete,1,30\ndelete,2,5\ninsert,2,6\ninsert,3,7\n"
     assert orders("apply orders --key id --upsert up.csv --if-changed --json").json["status"] == "unchanged"
-    orders.refused("apply orders --key id --upsert -", "repeats in the batch", "id=9", stdin="id,amount\n9,1\n9,2\n")
-    orders.refused("apply orders --key id --upsert up.csv --delete up.csv", "repeats in the batch")
-    orders.refused("apply orders --key id --delete -", "id=1", stdin="id\n1\n")
-    orders.refused("apply orders --key id --insert-row 2,9", "--upsert")
+    orders.refused(
+        "apply orders --key id --upsert -",
+        "repeats in the batch",
+        "id=9",
+        stdin="id,amount\n9,1\n9,2\n",
+        code="repeated-key",
+    )
+    orders.refused("apply orders --key id --upsert up.csv --delete up.csv", "repeats in the batch", code="repeated-key")
+    orders.refused("apply orders --key id --delete -", "id=1", stdin="id\n1\n", code="row-not-found")
+    orders.refused("apply orders --key id --insert-row 2,9", "--upsert", code="key-taken")
     orders("apply orders --insert-row 2,9")
-    orders.refused("apply orders --key id --upsert up.csv", "repeats in orders", "id=2, amount=9")
+    orders.refused("apply orders --key id --upsert up.csv", "repeats in orders", "id=2, amount=9", code="repeated-key")
 
 
 def test_keys_compare_like_rows(cli):
@@ -131,9 +137,9 @@ def test_keys_compare_like_rows(cli):
 
 def test_max_delete_counts_vanished_keys(orders):
     updated = "id,amount\n1,31\n2,6\n"
-    orders.refused("replace orders - --max-delete 1", "2 row(s)", stdin=updated)
+    orders.refused("replace orders - --max-delete 1", "2 row(s)", stdin=updated, code="too-many-deletes")
     orders("replace orders - --max-delete 0 --key id", stdin=updated)
-    orders.refused("replace orders - --max-delete 0 --key id", "1 key(s)", stdin=NEXT)
+    orders.refused("replace orders - --max-delete 0 --key id", "1 key(s)", stdin=NEXT, code="too-many-deletes")
     orders("replace orders - --max-delete 50% --key id", stdin=NEXT)
 
 
@@ -162,13 +168,13 @@ def test_a_rerun_is_recognised_before_any_other_guard(orders, command):
     result = orders(f"{command} --json", stdin=NEXT).json
     assert (result["status"], result["version"]) == ("unchanged", 5)
     assert store_files() == before
-    orders.refused(command, "--expect-version", stdin="id,amount\n8,8\n")
+    orders.refused(command, "--expect-version", stdin="id,amount\n8,8\n", code="unexpected-version")
 
 
 def test_if_changed_is_judged_before_the_versions_order(orders):
     orders("replace orders orders.csv --version 0 --if-changed")
-    orders.refused("replace orders - --version 0 --if-changed", "not above", stdin=NEXT)
-    orders.refused("replace orders orders.csv --if-changed --expect-version 1", "is at v0")
+    orders.refused("replace orders - --version 0 --if-changed", "not above", stdin=NEXT, code="version-not-above")
+    orders.refused("replace orders orders.csv --if-changed --expect-version 1", "is at v0", code="unexpected-version")
 
 
 def test_restore(orders):
