@@ -293,7 +293,9 @@ class Project:
             promises = self.find_contract(require_contract).noting_staleness().promises(object)
             contract = without_passwords(str(require_contract)), promises
         elif object is not None or skip_unsupported:
-            raise UsageError("--object and --skip-unsupported are about an ODCS file. Give it with --require-contract.")
+            raise UsageError(
+                "--object and --skip-unsupported are about an ODCS file.", hint="Give it with --require-contract."
+            )
         return change_settings(self._table(name), given, contract, unset, skip_unsupported=skip_unsupported)
 
     def drop(self, name: str) -> list[str]:
@@ -460,7 +462,9 @@ class Project:
         """What `refresh -o` writes: nothing for a view that is held, which is refused if it has no version yet."""
         if report.version is None:
             raise Refused(
-                f"{report.name} is held before its first version, so it has no rows for -o. Mend its input.", "held"
+                f"{report.name} is held before its first version, so it has no rows for -o.",
+                "held",
+                hint="Mend its input.",
             )
         return None if report.status == "held" else self.snapshot(f"{report.name}@{report.version}")
 
@@ -578,7 +582,7 @@ class Project:
         from sverify_cli.operations.as_odcs import export_contract
 
         if format != "odcs":
-            raise UsageError(f"--format: a contract cannot be exported as {format!r}. Use odcs.")
+            raise UsageError(f"--format: a contract cannot be exported as {format!r}.", hint="Use odcs.")
         return export_contract(location, self.store, at, output)
 
     def find_contract(self, location: FilePath, at: int | None = None) -> Found:

@@ -30,6 +30,11 @@ def public_data(name):
     return path
 
 
+def mostly_slow(cases, step):
+    """Every `step`th case runs in `make test`, and the others in `make test-slow`."""
+    return [pytest.param(case, marks=[pytest.mark.slow] if number % step else []) for number, case in enumerate(cases)]
+
+
 def shell_environment(**more):
     """For scripts that call the program by its name."""
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(("MAKE", "MFLAGS"))}

@@ -64,7 +64,7 @@ def test_links():
         for link in re.findall(r"\]\((?!http)(.*?)\)", page.read_text())
     ]
     for page, file, anchor in links:
-        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text())
+        headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text(errors="replace"))
         assert anchor in ["", *(anchor_of(heading) for heading in headings)], (page, file, anchor)
     assert {str(page.relative_to(ROOT)) for page in PAGES[1:]} <= {file for _, file, _ in links}
 

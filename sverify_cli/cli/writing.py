@@ -250,7 +250,7 @@ def drop(
     if not yes:
         readers = app.project.readers(app.project.require_table(name))
         orphaned = f", and leaves {listed(readers)} without an input" if readers else ""
-        raise UsageError(f"this removes {name} and all its versions for good{orphaned}. Add --yes to do it.")
+        raise UsageError(f"this removes {name} and all its versions for good{orphaned}.", hint="Add --yes to do it.")
     result = {"name": name, "status": "dropped", "views_without_input": app.project.drop(name)}
     app.output.summary(result, f"{name}: dropped")
 

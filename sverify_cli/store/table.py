@@ -73,7 +73,7 @@ class Table(ABC):
 
     def neighbour(self, name: str) -> "Table":
         """Another table of the same project."""
-        raise UsageError(f"{self.name} is in no project, so it cannot refer to {name}. Use a stored source.")
+        raise UsageError(f"{self.name} is in no project, so it cannot refer to {name}.", hint="Use a stored source.")
 
     def open_change(self, file: DataFile, schema: pa.Schema, entry: Entry) -> Change:
         table = self.open(file, schema, entry).table()

@@ -58,7 +58,7 @@ def test_a_groups_help_lists_each_command_once_and_in_full(cli, group):
 
 
 def test_help_is_in_sections(cli):
-    assert sections(cli("--help").out)["Look after a project"] == ["status", "verify", "gc"]
+    assert sections(cli("--help").out)["Look after a project"] == ["status", "report", "verify", "gc"]
     options = sections(cli("diff --help").out)
     assert list(options) == ["Arguments", "Options", "Output options", "Read options", "Options of every command"]
     assert "--key" in options["Options"]

@@ -37,6 +37,7 @@ def test_a_pipe_gets_the_table_at_the_width_in_columns(cli, monkeypatch):
     text = "ab" * 100
     cli.init("t", f"id,v\n1,{text}\n")
     command = "changes t --since start --format table"
+    monkeypatch.delenv("COLUMNS", raising=False)
     folded = cli(command).out
     assert max(map(len, folded.splitlines())) == 120 and text in "".join(folded.split())
     monkeypatch.setenv("COLUMNS", "100000")

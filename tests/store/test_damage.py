@@ -58,7 +58,10 @@ def reseal(path, change):
     (TABLE / "HEAD").unlink(missing_ok=True)
 
 
-@pytest.mark.parametrize("pattern", ["tables/*/log/*", "tables/*/data/*", "tables/*/HEAD", "cache/orders/*"])
+@pytest.mark.parametrize(
+    "pattern",
+    ["tables/*/log/*", pytest.param("tables/*/data/*", marks=pytest.mark.slow), "tables/*/HEAD", "cache/orders/*"],
+)
 def test_damage_never_gives_wrong_rows(history, pattern):
     right = [history(command).data for command in READS]
     if "cache" in pattern:  # Only what these reads need comes back.

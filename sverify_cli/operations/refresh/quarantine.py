@@ -109,6 +109,6 @@ def _choose_input(view: str, entry: Entry, source: str | None) -> str:
         raise NotFound(f"{view} does not read {source!r}. Its inputs are {listed(inputs)}.", "no-table")
     if source is None and (len(entry.quarantines) > 1 or not inputs):
         raise UsageError(
-            f"{view} has set aside rows of {listed(entry.quarantines) or 'no input'}. Choose with --source."
+            f"{view} has set aside rows of {listed(entry.quarantines) or 'no input'}.", hint="Choose with --source."
         )
     return source or str(next(iter(entry.quarantines or inputs)))

@@ -56,7 +56,7 @@ class Refresh:
         self._head = commit.head
         if self._head is not None and self._head.contract is None:
             raise Refused(
-                f"{view.name} is a source, so a view cannot have that name. Rename {view.label}.", "name-taken"
+                f"{view.name} is a source, so a view cannot have that name.", "name-taken", hint=f"Rename {view.label}."
             )
         self._recorded = Contract.from_record(self._head.contract) if self._head and self._head.contract else None
         self._inputs = table.project.at_one_moment(
@@ -167,9 +167,9 @@ class Refresh:
         rows = self._plan.run({name: self._inputs[name].admitted for name in self._plan.occurrences})
         if self._write(rows).contents.digest != contents.digest:
             raise SverifyError(
-                f"the audit failed: {self._view.name} differs from a recomputation, so nothing was committed. "
-                "Refresh it with --full. Unless the query depends on the order of rows, this is a bug.",
+                f"the audit failed: {self._view.name} differs from a recomputation, so nothing was committed.",
                 "audit-failed",
+                hint="Refresh it with --full. Unless the query depends on the order of rows, this is a bug.",
             )
 
     def _stage(

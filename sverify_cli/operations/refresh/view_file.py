@@ -167,7 +167,9 @@ def _directive(comment: str, place: str) -> re.Match[str] | None:
         if not opening or _PROSE.fullmatch(opening[2]):
             continue
         if get_close_matches(opening[1], ["requires", "ensures", "on_violation"], cutoff=0.81):
-            raise UsageError(f"{place}: {line.strip()!r} is nearly a header line. Write {_HEADER_FORMS}.", "bad-header")
+            raise UsageError(
+                f"{place}: {line.strip()!r} is nearly a header line.", "bad-header", hint=f"Write {_HEADER_FORMS}."
+            )
     return None
 
 

@@ -48,13 +48,15 @@ def change_settings(
     names = [_setting_name(part) for item in as_list(unset) for part in item.split(",")]
     if not (names or contract or any(vars(given).values()) or 0 in (given.max_delete, given.max_update)):
         raise UsageError(
-            f"nothing to set. Give a setting or --unset; `sverify-cli source show {table.name}` lists them."
+            "nothing to set.", hint=f"Give a setting or --unset; `sverify-cli source show {table.name}` lists them."
         )
     with commit(table) as staged:
         if (head := staged.head) is None:
             raise NotFound(f"{table.name} was dropped.", "no-table")
         if head.kind == "view":
-            raise Refused(f"{table.name} is a view. State its rules in its SQL file, with `-- ensures:`.", "is-a-view")
+            raise Refused(
+                f"{table.name} is a view.", "is-a-view", hint="State its rules in its SQL file, with `-- ensures:`."
+            )
         # Without reading them, so that this also mends a damaged file.
         stored = {} if _ALL in names else Settings.of(table.log).stored()
         gone = {field for name in names for field in _FIELDS.get(name, ())}

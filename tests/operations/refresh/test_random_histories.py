@@ -9,7 +9,7 @@ import pytest
 
 from sverify_cli import Changes, Project, Refused
 from tests.strategies import table_of
-from tests.support import write
+from tests.support import mostly_slow, write
 
 SCHEMA = pa.schema({"k": pa.int64(), "v": pa.int64()})
 # test_shapes.py has many more, under fewer policies.
@@ -38,7 +38,7 @@ def admitted(rows):
 
 
 @pytest.mark.parametrize("policy", [None, "error", "hold", "quarantine"])
-@pytest.mark.parametrize("sql", QUERIES)
+@pytest.mark.parametrize("sql", mostly_slow(QUERIES, 3))
 def test_a_view_equals_a_recomputation(cli, sql, policy):
     chance, project, database = random.Random(f"{sql}{policy}"), Project("."), duckdb.connect()
 

@@ -11,7 +11,7 @@ import pytest
 
 from sverify_cli import Changes, Project
 from sverify_cli.operations.refresh import incremental
-from tests.support import write
+from tests.support import mostly_slow, write
 
 NAN = float("nan")
 SCHEMAS = {
@@ -154,7 +154,7 @@ def history(sql, *, quarantine=False, steps=("a", "b", "ab", "empty", "ab", "ab"
             yield report, {each.name for each in report.inputs if each.inserted or each.deleted}
 
 
-@pytest.mark.parametrize("sql", SHAPES)
+@pytest.mark.parametrize("sql", mostly_slow(SHAPES, 5))
 def test_a_shape_takes_its_way_to_the_right_rows(cli, sql):
     ways = dict(zip("ab", SHAPES[sql] if isinstance(SHAPES[sql], tuple) else [SHAPES[sql]] * 2, strict=True))
     for report, changed in history(sql):

@@ -41,7 +41,7 @@ def test_a_write_reports_net_counts(orders):
         ("apply orders --insert-row 7,7 --delete-row 7,7", 3, ["id=7"]),
         ("apply orders --insert-row 3", 2, ["--insert-row", "1 field(s)"]),
         ("apply orders --insert-row 3,x", 3, ["'amount'", '"x"']),
-        ("apply orders --insert-row ''", 2, ["one row"]),
+        ("apply orders --insert-row ''", 2, ["Give a value for each"]),
         ("apply orders", 2, ["nothing to apply"]),
         ("apply orders --insert - --delete -", 2, ["only once"]),
         ("apply orders orders.csv", 2, ["'_op'", "--insert"]),
