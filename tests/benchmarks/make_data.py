@@ -1,4 +1,4 @@
-"""Usage: make_data.py narrow|wide|json|neighbours|pair ROWS, columns COLUMNS, or history VERSIONS."""
+"""Usage: make_data.py narrow|wide|json|neighbours|pair ROWS, columns COLUMNS, slice 0, or history VERSIONS."""
 
 import json
 import sys
@@ -65,6 +65,17 @@ def pair(rows):
         COPY (SELECT * REPLACE (customer + (id % 100 = 0)::INT AS customer) FROM 'old.parquet') TO 'new.parquet'""")
 
 
+def one_day(_):
+    """Two days of old.parquet, which are 10,000 of 10M rows, sent again with a tenth of them changed."""
+    import duckdb
+
+    old = "FROM 'old.parquet' WHERE day IN ('2022-02-01', '2022-02-02')"
+    new = f"SELECT * REPLACE (customer + (id % 10 = 0)::INT AS customer) {old}"
+    change = f"""SELECT 'delete' AS _op, * FROM (({old}) EXCEPT ({new}))
+        UNION ALL SELECT 'insert', * FROM (({new}) EXCEPT ({old}))"""
+    duckdb.execute(f"COPY ({new}) TO 'day.csv'; COPY ({change}) TO 'day-change.csv'")
+
+
 def json_files(rows):
     import duckdb
 
@@ -96,5 +107,12 @@ def history(versions):
 
 if __name__ == "__main__":
     what, count = sys.argv[1], int(sys.argv[2])
-    makers = {"json": json_files, "columns": short_file, "history": history, "neighbours": neighbours, "pair": pair}
+    makers = {
+        "json": json_files,
+        "slice": one_day,
+        "columns": short_file,
+        "history": history,
+        "neighbours": neighbours,
+        "pair": pair,
+    }
     makers[what](count) if what in makers else tables(what, count)

@@ -59,6 +59,11 @@ def bulk(shape, rows, repeat, small, versions):
     compare("`apply`", apply, "delta-rs MERGE", merge, repeat)
     added = table_size() - before
     copy(".sverify", "applied")
+    if shape == "narrow":
+        run(script("make_data.py", "slice", 0))
+        slice_job = Job([ours("replace t day.csv --partition day")], from_state("loaded"))
+        same_change = Job([ours("apply t day-change.csv")], from_state("loaded"))
+        compare("`replace --partition`", slice_job, "`apply` of its change", same_change, repeat)
     if not small.exists():
         copy("applied", small / ".sverify")
 
