@@ -47,7 +47,7 @@ def conversion_error(column: Column, block: Block, target: Target, locale: Local
         hint = f"The line looks like a heading or a footer: {footer}{or_aside}"
     else:
         describe = ", describe it with --date-format" if pa.types.is_temporal(column.type) else ""
-        hint = column.advice(_known_cure(column, cells.bare.slice(row, 1))) or (
+        hint = column.advice(_known_cure(column, cells.bare.slice(row, 1), cells.has_fractions)) or (
             f"Correct the value{describe}, or pass it as --null if it means a missing one; {or_aside}. {otherwise}"
         )
     return failure(problem, "value-does-not-fit", hint=f"{hint}.")
@@ -60,7 +60,7 @@ def _may_be_no_row(column: Column, block: Block, row: int) -> bool:
     return bool(is_worded and others) and (not any(others) or (row > 0 and block.footer_from(row) == 1))
 
 
-def _known_cure(column: Column, cell: pa.Array) -> str:
+def _known_cure(column: Column, cell: pa.Array, is_from_database: bool) -> str:
     """For a spelling that a flag reads, or that has lost something."""
     cures = {}
     if pa.types.is_date(column.type) or pa.types.is_timestamp(column.type):
@@ -72,6 +72,10 @@ def _known_cure(column: Column, cell: pa.Array) -> str:
         cures = {".*": "All of a column, or none, must be numbers with a percent sign"}
     elif is_number(column.type):
         cures = {numbers.ROUNDED: "A spreadsheet has rounded it. Ask for a file that was not saved from one"}
+        if is_from_database:
+            cures[rf"-?[\d.]*\d,\d+|{numbers.MAYBE_GROUPED}"] = (
+                "Beside decimal commas, 1.234 may be a fraction or a thousand. Select the column as meant, with --query"
+            )
         if not column.amount:
             cures[r".*\d.*%"] = "Pass --percent COLUMN to read it as a fraction"
             cures[rf".*\d.*{CURRENCY}.*|.*{CURRENCY}.*\d.*"] = "Pass --money COLUMN to read it as an amount"
