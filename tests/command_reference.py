@@ -13,7 +13,7 @@ from tests.support import ROOT
 PAGE = ROOT / "docs" / "commands.md"
 EVERY = CommonOptions.heading
 SHARED = re.compile(rf"^({ReadFlags.heading}|{Writing.heading}|{EVERY}):\n((?:.+\n)+)\n", re.MULTILINE)
-"""The sections that many commands have, which the page gives once."""
+"""The sections that many commands have, which the page gives once, in their fullest form."""
 ALIASES = {("source", "apply"), ("source", "replace"), ("source", "changes")}
 
 
@@ -43,7 +43,7 @@ def page():
         if path_of(context) not in ALIASES:
             text = context.get_help()
             found = dict(SHARED.findall(text))
-            shared |= found
+            shared |= {title: max(body, shared.get(title, ""), key=len) for title, body in found.items()}
             links = [f"[{title.lower()}](#{title.lower().replace(' ', '-')})" for title in found if title != EVERY]
             also = f"\nIt also takes the {' and the '.join(links)}.\n" if links else ""
             sections.append(section(context.command_path, SHARED.sub("", text)) + also)
