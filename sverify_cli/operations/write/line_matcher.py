@@ -44,7 +44,6 @@ class LineCacheUpdate:
     It holds no rows, so that their memory can be freed before it is stored.
     """
 
-    reader: TypedRows
     lines: Lines
     meaning: str
     rows: int
@@ -75,37 +74,38 @@ class LineCacheUpdate:
 
 @dataclass(frozen=True)
 class LineMatcher:
-    """For one delivery to a table whose current version is `head`."""
+    """For one delivery to a table whose current version is `head`. A first load only leaves its lines."""
 
     table: Table
     cache: LineCache
-    head: Entry
+    head: Entry | None
     reader: TypedRows
     lines: Lines
     any_order: bool
 
     @classmethod
     def of(cls, table: Table, head: Entry | None, rows: Rows, *, any_order: bool) -> Self | None:
-        """None for anything but a large text file. A first load is not slowed for a second that may never come."""
-        if head is None or table.line_cache is None or not isinstance(rows, TypedRows):
+        """None for anything but a large text file."""
+        if table.line_cache is None or not isinstance(rows, TypedRows):
             return None
         lines = worth_matching(rows)
         return cls(table, table.line_cache, head, rows, lines, any_order) if lines else None
 
     def stage(self) -> Staged | None:
         """None if the whole file must be read."""
-        contents, meaning, layout = self.head.contents, self.reader.meaning, self.reader.layout
-        if meaning is None or not (self._has_the_same_columns and self._can_stand_in(contents)):
+        if (head := self.head) is None or (meaning := self.reader.meaning) is None:
+            return None
+        if not (self._has_the_columns_of(head) and self._can_stand_in(head.contents)):
             return None
         with self.reader.findings.on_trial(), suppress(NotByLines, Damaged):
-            known = self.cache.load(contents, meaning)
+            known = self.cache.load(head.contents, meaning)
             if known is not None and (self.any_order or not self._begins_shuffled(known)):
-                return unwritten(*self._match(known), layout, is_canonical=contents.is_canonical)
+                return unwritten(*self._match(head, known), self.reader.layout, is_canonical=head.contents.is_canonical)
         return None
 
     def expects_change(self) -> bool:
         """Whether the whole file is likely to be stored as a change, where no earlier delivery shows it."""
-        if self.head.operation == "replace" or not self._has_the_same_columns:
+        if self.head is None or self.head.operation == "replace" or not self._has_the_columns_of(self.head):
             return False
         if self.any_order:
             return True
@@ -116,21 +116,22 @@ class LineMatcher:
 
     def cache_update(self, delivered: Staged, stored: Contents, changed: int) -> LineCacheUpdate | None:
         """None unless the next delivery is likely to gain from this one's lines."""
-        before, meaning = self.head.contents, self.reader.meaning
-        if meaning is None or not self.reader.findings.is_silent:
+        meaning = self.reader.meaning
+        if meaning is None or not (self.reader.findings.is_silent and self._can_stand_in(stored)):
             return None
+        update = LineCacheUpdate(self.lines, meaning, stored.rows, delivered.lines)
+        if self.head is None:
+            return update
         # After a large change or a shuffle, the next delivery will probably be one too.
-        is_in_order = self.any_order or delivered.recognised or stored.snapshot == before.snapshot
-        if not (is_in_order and self._is_small(changed, stored) and self._can_stand_in(stored)):
+        is_in_order = self.any_order or delivered.recognised or stored.snapshot == self.head.contents.snapshot
+        if not (is_in_order and self._is_small(changed, stored)):
             return None
-        update = LineCacheUpdate(self.reader, self.lines, meaning, stored.rows, delivered.lines)
         if self.any_order and not delivered.recognised:
             update.staged_positions = delivered.rows.index.positions
         return update
 
-    @property
-    def _has_the_same_columns(self) -> bool:
-        return list(self.head.contents.types.items()) == list(named_types(plain_schema(self.reader.layout)).items())
+    def _has_the_columns_of(self, head: Entry) -> bool:
+        return list(head.contents.types.items()) == list(named_types(plain_schema(self.reader.layout)).items())
 
     def _can_stand_in(self, contents: Contents) -> bool:
         """Whether the stored rows can stand in for their lines. A stored -0.0 may have been delivered as 0.0."""
@@ -141,14 +142,14 @@ class LineMatcher:
         were = origins(known.hashes[: _SHUFFLE_WINDOW * len(first)], first)
         return is_shuffled(were[were != GONE])
 
-    def _match(self, known: KnownLines) -> tuple[MatchedRows, KnownLines]:
-        old = self.table.rows(self.head)
+    def _match(self, head: Entry, known: KnownLines) -> tuple[MatchedRows, KnownLines]:
+        old = self.table.rows(head)
         with meanwhile(old.check):  # Its rows will stand in for the delivery's, so they must not be damaged.
             match = LineMatch(self.reader, self.lines, known)
             moves = RowMoves.of(match.origins, len(old), any_order=self.any_order)
         # A new snapshot has the delivery's own order, which `any_order` has not kept.
-        has_room = not self.any_order or may_be_patched(self.head.contents, len(match.hashes), len(moves.fresh))
-        if not (has_room and self._is_small(len(moves), self.head.contents)):
+        has_room = not self.any_order or may_be_patched(head.contents, len(match.hashes), len(moves.fresh))
+        if not (has_room and self._is_small(len(moves), head.contents)):
             raise NotByLines
         fresh = match.fresh_rows()
         change = Change.between(MemoryBag(old.select(moves.leaving).table().combine_chunks()), fresh)

@@ -59,9 +59,7 @@ class TwoProjects:
         return result
 
     def start(self, rows, flags="", **shape):
-        """A first load leaves no known lines, so the rows are delivered again."""
-        for _ in range(2):
-            self.deliver(rows, flags, **shape)
+        assert not self.deliver(rows, flags, **shape)
 
     def deliver(self, rows, flags="", *, header=HEADER, ending="\n", last="\n"):
         """Whether lines were matched."""
@@ -193,6 +191,15 @@ def test_an_odd_line_that_comes_stays_and_becomes_the_last(projects, odd):
         projects.deliver(tonight)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("odd", ODD_LINES)
+def test_an_odd_line_far_down_a_first_load(projects, odd):
+    """Types are inferred on the first night and given on the second, which must not make a line another row."""
+    rows = lines(40)
+    for tonight in ([*rows[1:], odd, rows[0]], [*rows[2:], odd, rows[0]], [*rows[2:], rows[0]]):
+        projects.deliver(tonight)
+
+
 @pytest.mark.parametrize("order", ["", "--any-order"])
 def test_it_is_taken_night_after_night_through_patches_and_snapshots(projects, order):
     chance, rows = random.Random(2), lines()
@@ -218,7 +225,7 @@ def test_it_is_taken_night_after_night_through_patches_and_snapshots(projects, o
 def test_known_lines_are_read_again_when_they_mean_something_else(projects, changed):
     projects.start(lines())
     assert not projects.deliver(lines(), **changed)
-    assert projects.run("changes t --since 1 --exit-code").status == 1
+    assert projects.run("changes t --since 0 --exit-code").status == 1
 
 
 def test_a_local_spelling_holds_only_while_the_first_lines_show_it(projects):
@@ -288,7 +295,7 @@ def test_a_file_that_deletes_is_not_taken_for_the_same_one_that_inserts(projects
 def test_a_restored_zero_is_not_taken_for_a_negative_one(projects):
     projects.start([*lines(), "901,0.0,paid,x,2030-01-01,true"])
     projects.deliver(tonight := [*lines(), "901,-0.0,paid,x,2030-01-01,true"], "--any-order")
-    projects.run("restore t@v1")
+    projects.run("restore t@v0")
     projects.deliver(tonight)
     assert "-0.0" in projects.run("snapshot t").out
 
