@@ -85,7 +85,7 @@ class Session(ExitStack):
     def __init__(self, label: str = "", *, threads: int | None = None, is_small: bool = False) -> None:
         super().__init__()
         self.label = label
-        self.scan_failure: Exception | None = None
+        self.scan_failure: BaseException | None = None
         """What went wrong in reading our own rows, which reaches DuckDB only as text."""
         if is_small:
             self.connection = shared_database().cursor()
@@ -226,6 +226,6 @@ class _Scan(ArrowScanSource):
     def _noting_failure(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
+        except (Exception, KeyboardInterrupt) as error:
             self._session.scan_failure = error
             raise
