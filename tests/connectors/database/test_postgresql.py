@@ -73,7 +73,7 @@ def test_no_result_or_file_holds_a_password(orders, postgresql):
             shown += result.out + result.err
     assert "tester@127.0.0.1" in shown and password not in shown + repr(postgresql.state("clean"))
     assert not [path for path in Path().rglob("*") if path.is_file() and password.encode() in path.read_bytes()]
-    orders.refused(f"publish clean {postgresql.url.replace(password, 'wrong')}", "authentication failed", status=2)
+    orders.refused(f"publish orders {postgresql.url.replace(password, 'wrong')}", "authentication failed", status=2)
 
 
 @pytest.mark.services
