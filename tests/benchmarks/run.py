@@ -59,7 +59,7 @@ def bulk(shape, rows, repeat, small, versions):
     compare("`apply`", apply, "delta-rs MERGE", merge, repeat)
     added = table_size() - before
     copy(".sverify", "applied")
-    if shape == "narrow":
+    if shape == "narrow" and rows >= MODEST_ROWS:  # A small table has too few rows of a day.
         run(script("make_data.py", "slice", 0))
         slice_job = Job([ours("replace t day.csv --partition day")], from_state("loaded"))
         same_change = Job([ours("apply t day-change.csv")], from_state("loaded"))
