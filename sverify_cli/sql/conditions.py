@@ -108,22 +108,10 @@ class Binder:
         return name
 
 
-def bind(sql: str, schema: pa.Schema) -> BoundCondition:
-    with Session(is_small=True) as session:
-        return Binder(schema, session).condition(sql)
-
-
 def type_of(sql: str, schema: pa.Schema) -> str:
     """DuckDB's name for the type of an expression, such as `DECIMAL(10,2)`."""
     with Session(is_small=True) as session:
         return Binder(schema, session).expression(sql)[1]
-
-
-def value_of(constant: str) -> pa.Scalar:
-    """The value of an expression that reads no column."""
-    with Session(is_small=True) as session:
-        bound, _ = Binder(pa.schema([]), session).expression(constant)
-        return next(iter(session.run(f"SELECT {bound.sql}").batches))[0][0]
 
 
 def require_repeatable(sql: str, label: str) -> None:
