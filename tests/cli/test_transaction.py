@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -82,14 +83,28 @@ def test_signals_reach_the_command(orders, name):
     assert process.returncode == 9
 
 
+SLOW_WRITE = """
+import os, time
+from sverify_cli import Project
+from sverify_cli.operations.write import guards
+
+def outlive_the_shell(*_):
+    shell = os.getppid()
+    open("under-way", "w").close()
+    while os.getppid() == shell:
+        time.sleep(0.02)
+    time.sleep(0.3)  # A transaction that did not wait would end meanwhile.
+
+guards.check = outlive_the_shell
+Project().replace("orders", "new.csv")
+"""
+
+
 def test_the_end_waits_for_a_write_under_way(orders):
-    os.mkfifo("slow.csv")
-    script = "sverify-cli replace orders slow.csv & until [ -d $SVERIFY_TRANSACTION/tmp/orders ]; do sleep 0.02; done"
-    process = start(script)
-    with Path("slow.csv").open("w") as slow:
-        slow.write("id,amount\n9,9\n")
-    process.communicate(timeout=120)
-    assert (process.returncode, orders.rows("orders")) == (0, [(9, 9)])
+    write("new.csv", "id,amount\n9,9\n")
+    write("slow.py", SLOW_WRITE)
+    status, _, _ = run(f"'{sys.executable}' slow.py & until [ -e under-way ]; do sleep 0.02; done")
+    assert (status, orders.rows("orders")) == (0, [(9, 9)])
 
 
 def test_a_killed_transaction_is_left_to_gc_and_its_child_is_refused(orders):
