@@ -1,7 +1,7 @@
 from .contracts.diff import ContractDiff as ContractDiff
 from .contracts.found import Found as Found
 from .contracts.odcs.contract import OdcsContract as OdcsContract
-from .contracts.odcs.rules import OdcsRule as OdcsRule
+from .contracts.odcs.contract import OdcsRule as OdcsRule
 from .contracts.record import CONTRACT_FORMAT as CONTRACT_FORMAT
 from .contracts.record import Contract as Contract
 from .contracts.report import Validation as Validation

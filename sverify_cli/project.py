@@ -637,11 +637,10 @@ class Project:
         options: ReadOptions | None = None,
     ) -> Contract:
         """Make the contract of an output that another tool made. Each rule of `ensure` is checked on `data` first."""
-        from sverify_cli.formats.options import ReadOptions
-        from sverify_cli.operations.contracts import Recording
+        from sverify_cli.operations.contracts import record_contract
 
-        recording = Recording(view, as_list(plan), as_list(source), as_list(ensure), data, options or ReadOptions())
-        return recording.record(self.store, None if output is None else locate(output), force=force)
+        given = as_list(plan), as_list(source), as_list(ensure)
+        return record_contract(self.store, view, *given, data, options, output, force=force)
 
     def contract_status(self, location: FilePath, *, plan: Files = (), at: int | None = None) -> ContractStatus:
         """Whether an output is still current and, with `plan`, whether these files are still what made it."""

@@ -1,15 +1,26 @@
-"""The `contract` commands."""
+"""The `contract` commands, with their pages for people and their JSON for scripts."""
 
 import json
-from typing import Annotated
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from sverify_cli.cli import contract_pages as pages
 from sverify_cli.cli.invocation import DatabaseTable, Invocation, complete_table
 from sverify_cli.cli.options import ReadFlags
+from sverify_cli.cli.text import Line, Span, aligned, lines_of
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import STANDARD_STREAM
+
+if TYPE_CHECKING:
+    from sverify_cli.contracts.found import Found
+    from sverify_cli.contracts.odcs.contract import OdcsContract
+    from sverify_cli.contracts.record import Contract
+    from sverify_cli.contracts.report import Validation
+    from sverify_cli.rows.bag import Bag
+    from sverify_cli.rules.outcome import Outcome
 
 _WHERE = "A JSON or ODCS file or '-', a Parquet file, a Delta or Iceberg table, a database, or a view."
 ContractLocation = Annotated[str, Argument(metavar="LOCATION", help=_WHERE)]
@@ -29,6 +40,20 @@ def _with_table(location: str, table: str | None) -> str:
     return table_url(location, table)
 
 
+def _verdict(is_good: bool, good: str, bad: str) -> Span:
+    return (good, "bold green") if is_good else (bad, "bold red")
+
+
+def _indented(rows: Sequence[Line]) -> list[Line]:
+    return [["  ", *row] for row in aligned(rows)]
+
+
+def _one_line(contract: "Contract") -> str:
+    versions = ", ".join(f"{name}@v{version}" for name, version in contract.sources.items())
+    promises = len(contract.not_null) + len(contract.unique) + len(contract.checks)
+    return f"{contract.view} from {versions}; {promises} promise(s)"
+
+
 def show(
     app: Invocation,
     location: ContractLocation,
@@ -46,16 +71,56 @@ def show(
     if history:
         records = [(found.commit, found.contract) for found in app.project.contract_history(location, at)]
         facts = [{"commit": commit, "record": contract.to_record()} for commit, contract in records]
-        app.output.result({"history": facts}, pages.history_page(records))
+        header = [(title, "bold") for title in ("commit", "plan", "contract")]
+        lines: list[Line] = [[(str(n), "cyan"), (each.plan[:12], "dim"), _one_line(each)] for n, each in records]
+        app.output.result({"history": facts}, aligned([header, *lines]))
         return
     found = app.project.find_contract(location, at)
     if found.kind == "odcs" or object is not None:
         odcs = found.odcs(object)
-        app.output.result(odcs.to_record(), pages.odcs_page(found, odcs))
+        app.output.result(odcs.to_record(), _odcs_page(found, odcs))
     elif app.output.as_json:
         app.output.verbatim(found.noting_staleness().contract.to_json())
     else:
-        app.output.page(pages.contract_page(found))
+        app.output.page(_record_page(found, found.contract))
+
+
+def _record_page(found: "Found", contract: "Contract") -> Iterator[Line]:
+    digests = {name: f"digest {digest}" for name, digest in contract.digests.items()}
+    sources: list[Line] = [
+        [(f"{name}@v{n}", "cyan"), (digests.get(name, ""), "dim")] for name, n in contract.sources.items()
+    ]
+    promises: list[Line] = [[("not null", "green"), ", ".join(contract.not_null)]] if contract.not_null else []
+    promises += [[("unique", "green"), f"({', '.join(columns)})"] for columns in contract.unique]
+    promises += [[("check", "green"), sql] for sql in contract.checks.values()]
+    writer = [contract.sverify and f"sverify {contract.sverify}", contract.engine, contract.engine_version]
+    details = {"plan": contract.plan, "epoch": str(contract.epoch), "format": str(contract.format)}
+    details |= {"written by": " ".join(filter(None, writer)), "semantics": contract.semantics or ""}
+    return _page(found, "Contract of ", contract.view, {"Made from": sources, "Promises": promises}, details)
+
+
+def _odcs_page(found: "Found", contract: "OdcsContract") -> Iterator[Line]:
+    document, sections = contract.document, {}
+    for name in (each["name"] for each in contract.objects):
+        said: dict[str, list[str]] = {}
+        for rule in contract.choose(name).rules:
+            said.setdefault(rule.subject, []).extend([] if rule.keyword == "present" else [rule.statement])
+        lines: list[Line] = [[(column, "green"), "; ".join(rules)] for column, rules in said.items() if column]
+        sections[f"Object {name}"] = [*lines, *([("(table)", "dim"), rule] for rule in said.get("", ()))]
+    details = {key: document.get(key) for key in ("id", "version", "status", "apiVersion")}
+    return _page(found, "Contract ", document.get("name") or document["id"], sections, details)
+
+
+def _page(
+    found: "Found", noun: str, name: str, sections: Mapping[str, Any], details: Mapping[str, str]
+) -> Iterator[Line]:
+    yield [(noun, "bold"), (name, "bold cyan")]
+    yield [(f"found in {found.where}", "dim")]
+    if found.stale or found.kind in ("delta", "iceberg"):
+        yield [_verdict(not found.stale, "no later commit changed the rows", f"STALE: {found.stale}")]
+    record = [[(key, "dim"), (value, "dim")] for key, value in details.items() if value]
+    for title, rows in {**sections, "Record": record}.items():
+        yield from ([], [(title, "bold")], *_indented(rows or [["none"]]))
 
 
 def validate(
@@ -95,13 +160,77 @@ def validate(
     )
     checked = [each for each in report.results if each.error is None or each.not_checked]
     shown = [each for each in checked if not (each.valid and app.output.is_quiet)]
-    facts = {"valid": report.valid, "results": list(map(pages.validation_facts, report.results))}
-    app.output.result(facts, (line for result in shown for line in pages.validation_page(result)))
-    if report.errors:
-        for other in report.errors[1:]:
-            notice(str(other))
-        raise report.errors[0]
+    facts = {"valid": report.valid, "results": list(map(_validation_facts, report.results))}
+    app.output.result(facts, (line for result in shown for line in _validation_page(result)))
+    errors = [each.error for each in report.results if each.error]
+    if gravest := max(errors, key=lambda error: error.exit_status, default=None):
+        for other in (text for text in map(str, errors) if text != str(gravest)):
+            notice(other)
+        raise gravest
     return report.exit_status
+
+
+def _validation_page(result: "Validation") -> Iterator[Line]:
+    checked = f"checked {len(result.outcomes)} rule(s) on {len(result.rows or ()):,} row(s)"
+    if result.not_checked:
+        checked += f"; {len(result.not_checked)} not checked"
+    elif result.rows is None and result.rules:
+        checked += f" ({'--data' if result.is_odcs else '--rows or --data'} checks its {len(result.rules)} rule(s))"
+    yield [f"{result.location}: ", _verdict(result.valid, "valid", result.verdict), f"; {checked}"]
+    findings = [
+        *([("stale: ", "red", result.stale)] if result.stale else []),
+        *((f"{fault.path}: ", "red", fault.message) for fault in result.faults),
+        *(("warning: ", "yellow", str(warning)) for warning in result.warnings),
+        *(("warning: " if each.is_warning else "", "yellow", result.explain(each)) for each in result.broken),
+        *(("not checked: ", "yellow", f"{rule}: {reason}.") for rule, reason in result.not_checked),
+        *(("listed only: ", "dim", rule) for rule in result.listed),
+    ]
+    for label, style, text in findings:
+        first, *rest = lines_of(text)
+        yield ["  ", (label, style), *first]
+        yield from (["  ", *line] for line in rest)
+
+
+def _validation_facts(result: "Validation") -> dict[str, Any]:
+    rows = result.rows
+    return {
+        "location": result.location,
+        "valid": result.valid,
+        "stale": bool(result.stale),
+        "faults": [fault._asdict() for fault in result.faults],
+        "warnings": [warning._asdict() for warning in result.warnings],
+        "rules_checked": len(result.outcomes),
+        "rows_checked": len(rows or ()),
+        "rules": [] if rows is None else [_outcome_facts(each, rows, result.is_odcs) for each in result.outcomes],
+        "not_checked": [each._asdict() for each in result.not_checked],
+        "listed": result.listed,
+        "error": result.error and {"code": result.error.code, "message": str(result.error)},
+    }
+
+
+def _outcome_facts(outcome: "Outcome[Any]", rows: "Bag", is_odcs: bool) -> dict[str, Any]:
+    from sverify_cli.values.render import as_json, for_people
+
+    examples = [
+        dict(zip(rows.schema.names, map(_json_value, values), strict=True))
+        for batch in outcome.examples(rows).batches()
+        for values in zip(*(for_people(column, as_json) for column in batch.columns), strict=True)
+    ]
+    facts = {"rule": str(outcome.rule), "holds": not outcome.is_broken, "offending_rows": outcome.offending_rows}
+    facts |= {"missing_column": outcome.missing_column, "examples": examples}
+    measured = outcome.measured if math.isfinite(outcome.measured or 0) else str(outcome.measured)
+    return facts | ({"measured": measured, "is_warning": outcome.is_warning} if is_odcs else {})
+
+
+def _json_value(text: str) -> Any:
+    def number(digits: str) -> float | str:
+        """A decimal that a float would round is given as a string."""
+        return float(digits) if len(digits) < 17 or repr(float(digits)) == digits else digits
+
+    try:
+        return json.loads(text, parse_float=number)
+    except ValueError:
+        return text
 
 
 def record(
@@ -138,7 +267,7 @@ def record(
     if path is None or app.output.as_json:
         app.output.verbatim(contract.to_json())
     else:
-        app.output.summary({}, f"{path}: {pages.one_line(contract)}")
+        app.output.summary({}, f"{path}: {_one_line(contract)}")
 
 
 def status(
@@ -158,7 +287,21 @@ def status(
       sverify-cli contract status report.contract.json --plan report.sql
     """
     result = app.project.contract_status(_with_table(location, table), plan=plan or (), at=at)
-    app.output.summary(pages.status_facts(result), pages.status_page(result))
+    rows: list[Line] = [
+        [
+            f"{each.name}@v{each.recorded_version}",
+            _verdict(each.status == "current", "current", each.status),
+            each.detail,
+        ]
+        for each in result.sources
+    ]
+    if result.plan_changed is not None:
+        rows.append(["plan", _verdict(not result.plan_changed, "same", "changed")])
+    if result.stale:
+        rows.append(["record", ("stale", "bold red"), result.stale])
+    title: Line = [f"{result.view}: ", _verdict(result.current, "current", "out of date")]
+    facts = asdict(result) | {"current": result.current, "stale": bool(result.stale)}
+    app.output.summary(facts, [title, *_indented(rows)])
     return int(not result.current)
 
 
@@ -176,8 +319,20 @@ def diff(
       git show main:report.contract.json | sverify-cli contract diff - report.contract.json
     """
     result = app.project.diff_contracts(old, new, object=object)
-    app.output.summary(pages.diff_facts(result), pages.diff_page(result))
+    dropped, added = list(map(str, result.dropped)), list(map(str, result.added))
+    rows: list[Line] = [[("- dropped", "red"), rule] for rule in dropped]
+    rows += [[("+ added", "green"), rule] for rule in added]
+    rows += [[("~ changed", "yellow"), f"{key}: {' → '.join(map(_brief, ends))}"] for key, ends in result.moved.items()]
+    verdict = _verdict(not dropped, "no promise was lost", f"weakened: {len(dropped)} promise(s) lost")
+    changed = {key: {"old": before, "new": after} for key, (before, after) in result.moved.items()}
+    facts = {"weakened": result.weakened, "dropped": dropped, "added": added, "changed": changed}
+    app.output.summary(facts, [*aligned(rows), [verdict]])
     return int(result.weakened)
+
+
+def _brief(value: object) -> str:
+    text = "none" if value is None else str(value)
+    return text if len(text) < 32 else f"{text[:12]}…"
 
 
 def export(

@@ -7,7 +7,7 @@ from sverify_cli.contracts.record import Contract, promised
 from sverify_cli.rules.model import Rule, Unique
 
 if TYPE_CHECKING:
-    from sverify_cli.contracts.odcs.rules import OdcsRule
+    from sverify_cli.contracts.odcs.contract import OdcsRule
 
 _PROMISES = ("not_null", "unique", "checks")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from sverify_cli.contracts.record import Contract, parse_record
-from sverify_cli.errors import InvalidContract, UsageError
+from sverify_cli.errors import InvalidContract, SverifyError, UsageError, without_passwords
 from sverify_cli.events import notice
 
 if TYPE_CHECKING:
@@ -38,26 +38,21 @@ class Found:
     def contract(self) -> Contract:
         """The record as a `Contract`. Raises ValueError if it is not valid."""
         if self.kind == "odcs":
-            raise UsageError(
-                f"{self.location} is an ODCS file, which records no plan and no source versions.",
-                "no-lineage",
-                hint="Name a contract that `contract record` or a view made.",
-            )
-        if self.kind == "view":  # Our own log needs no validation, whose library is slow to load.
-            return Contract.from_record(self.record)
-        with self._naming_it():
-            return Contract.from_json(self.text)
+            problem = f"{self.location} is an ODCS file, which records no plan and no source versions."
+            raise UsageError(problem, "no-lineage", hint="Name a contract that `contract record` or a view made.")
+        with self._naming_it():  # Our own log needs no validation.
+            return Contract.from_record(self.record) if self.kind == "view" else Contract.from_json(self.text)
 
     def odcs(self, object: str | None = None) -> "OdcsContract":
         """An ODCS file as an `OdcsContract`, of one object if that is named. Raises ValueError if it is not valid."""
         from sverify_cli.contracts.odcs.contract import OdcsContract
+        from sverify_cli.contracts.odcs.document import require_valid
 
         if self.kind != "odcs":
-            raise not_odcs(self.location)
+            problem = f"{self.location} is not an ODCS file, so it has no object to pick."
+            raise UsageError(problem, "no-object", hint="Leave out --object.")
         with self._naming_it():
-            contract = OdcsContract.parse(self.text)
-            if faults := contract.faults():
-                raise InvalidContract("the file is not valid ODCS:" + "".join(f"\n  {fault}" for fault in faults))
+            require_valid((contract := OdcsContract.parse(self.text)).document)
             return contract.choose(object)
 
     def promises(self, object: str | None = None) -> "Contract | OdcsContract":
@@ -68,20 +63,15 @@ class Found:
     def _naming_it(self) -> Iterator[None]:
         try:
             yield
-        except (InvalidContract, UsageError) as error:
-            raise type(error)(f"{self.location}: {error.problem}", error.code, hint=error.hint) from None
+        except SverifyError as error:
+            error.problem = without_passwords(f"{self.location}: {error.problem}")
+            raise
 
     def noting_staleness(self) -> Self:
         """Give a notice if it is stale."""
         if self.stale:
             notice(f"the contract of {self.location} is stale: {self.stale}.")
         return self
-
-
-def not_odcs(location: str) -> UsageError:
-    return UsageError(
-        f"{location} is not an ODCS file, so it has no object to pick.", "no-object", hint="Leave out --object."
-    )
 
 
 def no_record(location: str, why: str) -> InvalidContract:

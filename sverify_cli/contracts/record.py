@@ -3,8 +3,8 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -14,7 +14,6 @@ from sverify_cli.words import as_list, keep_as_list
 
 CONTRACT_FORMAT = 1
 """The format that we write: every release of sverify reads it."""
-NEWEST_FORMAT = 3
 MAX_CONTRACT_SIZE = 4 << 20
 FOOTER_KEY = "sverify.contract"
 
@@ -32,8 +31,21 @@ class Finding(NamedTuple):
     path: str
     message: str
 
+    @classmethod
+    def at(cls, path: Iterable[str | int], message: str) -> Self:
+        """A schema's message starts with the value, which may be long."""
+        return cls("$" + "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path), message[-200:])
+
     def __str__(self) -> str:
         return f"{self.path}: {self.message}"
+
+
+class Malformed(InvalidContract):
+    """A contract departs from its schema."""
+
+    def __init__(self, problem: str, faults: Iterable[Finding]) -> None:
+        self.faults = sorted(set(faults))
+        super().__init__(problem + "".join(f"\n  {fault}" for fault in self.faults))
 
 
 @dataclass(frozen=True)
@@ -68,10 +80,14 @@ class Contract:
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         """Read a record of format 1 to 3, leaving out unknown keys. Raises ValueError for a newer or malformed one."""
-        record = parse_record(text)
-        require_readable(record)
-        if found := faults(record):
-            raise InvalidContract("the record is not a valid contract:" + "".join(f"\n  {fault}" for fault in found))
+        from jsonschema import Draft202012Validator
+
+        record, validator = parse_record(text), Draft202012Validator(json.loads(schema_text()))
+        if isinstance(record, dict) and isinstance(number := record.get("format"), int) and number > max(_KEYS):
+            problem = f"the contract has format {number} and this release reads up to {max(_KEYS)}."
+            raise TooNew(problem, hint="Please upgrade sverify-cli.")
+        if faults := [Finding.at(each.path, each.message) for each in validator.iter_errors(record)]:
+            raise Malformed("the record is not a valid contract:", faults)
         return cls.from_record(record)
 
     @classmethod
@@ -109,21 +125,10 @@ def as_promises(rules: Iterable[Rule]) -> dict[str, Any]:
     }
 
 
-def require_readable(record: object) -> None:
-    number = record.get("format") if isinstance(record, dict) else None
-    if isinstance(number, int) and number > NEWEST_FORMAT:
-        raise TooNew(
-            f"the contract has format {number} and this release reads up to {NEWEST_FORMAT}.",
-            hint="Please upgrade sverify-cli.",
-        )
-
-
 def parse_record(text: str | bytes) -> Any:
     """Strict JSON, of any shape."""
     if len(text) > MAX_CONTRACT_SIZE:
-        raise UsageError(
-            f"a contract is at most {MAX_CONTRACT_SIZE >> 20} MiB.", "too-large", hint="Check that this is one."
-        )
+        raise UsageError(f"a contract is at most {MAX_CONTRACT_SIZE >> 20} MiB.", "too-large", hint="Check the file.")
     try:
         return json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_no_constant)
     except (ValueError, RecursionError) as error:
@@ -143,7 +148,6 @@ def _no_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON value")
 
 
-@cache
 def schema_text() -> str:
     package = Path(__file__).parents[1]
     # A wheel carries the schemas inside the package; a checkout has them beside it.
@@ -151,30 +155,13 @@ def schema_text() -> str:
     return (directory / "sink-contract.schema.json").read_text("utf-8")
 
 
-def faults(record: object) -> list[Finding]:
-    """Where a parsed record departs from the schema."""
-    from jsonschema import Draft202012Validator
-
-    errors = Draft202012Validator(json.loads(schema_text())).iter_errors(record)
-    return sorted({Finding(error.json_path, error.message[-200:]) for error in errors})
-
-
-def warnings(record: object) -> Iterator[Finding]:
-    """What the schema allows, but is probably a mistake."""
-    if not isinstance(record, dict):
+def warnings(record: Any) -> Iterator[Finding]:
+    """What the schema allows, but is probably a mistake. The record may be of any shape."""
+    if not isinstance(record, dict) or (number := record.get("format", 1)) not in list(_KEYS):
         return
-    known = next((keys for number, keys in _KEYS.items() if number == record.get("format")), _KEYS[1])
     for key in record:
-        if key not in known:
-            yield Finding(f"$.{key}", f"unknown key, ignored.{suggestion(key, known)}")
-    versions, epoch = record.get("sources"), record.get("epoch")
-    if (
-        isinstance(versions, dict)
-        and all(map(_is_integer, [epoch, *versions.values()]))
-        and epoch != sum(versions.values())
-    ):
-        yield Finding("$.epoch", f"{epoch} is not the sum of the source versions, {sum(versions.values())}.")
-
-
-def _is_integer(value: Any) -> bool:
-    return type(value) is int or (type(value) is float and value.is_integer())
+        if key not in _KEYS[number]:
+            yield Finding(f"$.{key}", f"unknown key, ignored.{suggestion(key, _KEYS[number])}")
+    with suppress(KeyError, TypeError, AttributeError, OverflowError):
+        if record["epoch"] - (total := sum(record["sources"].values())):
+            yield Finding("$.epoch", f"{record['epoch']} is not the sum of the source versions, {total}.")

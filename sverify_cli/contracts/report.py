@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from sverify_cli.contracts.record import Finding
 from sverify_cli.errors import SverifyError
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from sverify_cli.rows.bag import Bag
     from sverify_cli.rules.outcome import Outcome
 
-_COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 class NotChecked(NamedTuple):
@@ -28,47 +29,42 @@ class Validation:
 
     location: str
     strict: bool
+    is_odcs: bool = False
     faults: list[Finding] = field(default_factory=list)
     warnings: list[Finding] = field(default_factory=list)
     stale: str | None = None
-    promises: int = 0
-    rows: Bag | None = None
-    outcomes: list[Outcome[Any]] = field(default_factory=list)
-    error: SverifyError | None = None
-    """Why the record, or its rows, could not be checked."""
-    _: KW_ONLY
-    is_odcs: bool = False
     rules: list[str] = field(default_factory=list)
-    """Each of the `promises`, as reports show it."""
-    not_checked: list[NotChecked] = field(default_factory=list)
-    """The rules that could not be run on the rows, each with the reason."""
+    """What it promises, as reports show it."""
     listed: list[str] = field(default_factory=list)
     """What an ODCS contract says only to people."""
+    rows: Bag | None = None
+    outcomes: list[Outcome[Any]] = field(default_factory=list)
+    not_checked: list[NotChecked] = field(default_factory=list)
+    """The rules that could not be run on the rows, each with the reason."""
+    error: SverifyError | None = None
+    """Why the record, or its rows, could not be checked."""
 
     @property
     def broken(self) -> list[Outcome[Any]]:
         """The outcomes of the rules that do not hold."""
         return [outcome for outcome in self.outcomes if outcome.is_broken]
 
-    @staticmethod
-    def is_warning(outcome: Outcome[Any]) -> bool:
-        """Whether the contract gives a rule so low a severity that it fails only under `strict`."""
-        return bool(getattr(outcome.rule, "is_warning", False))
-
     def explain(self, outcome: Outcome[Any]) -> str:
         """Why a rule is broken, with its first rows."""
         assert self.rows is not None
         return outcome.explain(self.rows)
 
+    def _fails(self, outcome: Outcome[Any]) -> bool:
+        return outcome.is_broken and (self.strict or not outcome.is_warning)
+
     @property
-    def _has_failed_rule(self) -> bool:
-        return any(self.strict or not self.is_warning(outcome) for outcome in self.broken)
+    def _is_faulty(self) -> bool:
+        return bool(self.faults or self.stale or (self.strict and self.warnings))
 
     @property
     def exit_status(self) -> int:
         """0 if it is valid, 1 if not, and that of `error` if it could not be checked."""
-        failed = bool(self.faults or self.stale or self._has_failed_rule or (self.strict and self.warnings))
-        return max(int(failed), self.error.exit_status if self.error else 0)
+        return self.error.exit_status if self.error else int(self._is_faulty or any(map(self._fails, self.outcomes)))
 
     @property
     def valid(self) -> bool:
@@ -80,11 +76,29 @@ class Validation:
         """The outcome in a word."""
         if self.valid:
             return "valid"
-        if self._has_failed_rule:
+        if any(map(self._fails, self.outcomes)):
             return "broken"
         if self.error and self.not_checked:
             return "incomplete"
         return "stale" if self.stale and not self.faults else "invalid"
+
+    def _cases(self) -> Iterator[tuple[str, str | None, str]]:
+        """Each JUnit case's name, tag and text. There is a failure or an error exactly when it is not valid."""
+        faults = [*map(str, self.faults), *([f"stale: {self.stale}"] if self.stale else [])]
+        text = "\n".join([*faults, *(f"warning: {warning}" for warning in self.warnings)])
+        if self.error and not self.not_checked:
+            yield "contract", "error", f"{self.error}\n{text}".rstrip()
+        else:
+            yield "contract", "failure" if self._is_faulty else "system-out" if text else None, text
+        for outcome in self.outcomes:
+            tag = "failure" if self._fails(outcome) else "system-out" if outcome.is_broken else None
+            yield str(outcome.rule), tag, self.explain(outcome) if tag else ""
+        for rule, reason in self.not_checked:
+            yield rule, "error" if self.error else "skipped", f"not checked: {reason}"
+        if self.rows is None:
+            why = "its rows could not be checked" if self.error else "no rows were given"
+            yield from ((rule, "skipped", f"not checked: {why}") for rule in self.rules)
+        yield from ((rule, "skipped", "listed only") for rule in self.listed)
 
 
 @dataclass(frozen=True)
@@ -106,66 +120,18 @@ class ValidationReport:
         """The highest of the results'."""
         return max(result.exit_status for result in self.results)
 
-    @property
-    def errors(self) -> list[SverifyError]:
-        """Why some could not be checked: each reason once, the gravest first."""
-        distinct = {str(result.error): result.error for result in self.results if result.error}
-        return sorted(distinct.values(), key=lambda error: -error.exit_status)
-
     def junit(self) -> bytes:
-        """The report as JUnit XML, with a case for each rule."""
-        return _junit(self.results)
-
-
-class _Case(NamedTuple):
-    name: str
-    result: Literal["failure", "error", "skipped", "system-out"] | None = None
-    text: str = ""
-
-
-def _junit(results: Iterable[Validation]) -> bytes:
-    """A suite for each contract, and a case for its shape and for each rule."""
-    from xml.etree.ElementTree import Element, SubElement, indent, tostring
-
-    root = Element("testsuites", name="sverify-cli contract validate")
-    for result in results:
-        location = visible(result.location, keep_layout=True)
-        suite = SubElement(root, "testsuite", name=location)
-        for case in _cases(result):
-            element = SubElement(suite, "testcase", classname=location, name=visible(case.name, keep_layout=True))
-            if case.result:
-                text = visible(case.text, keep_layout=True)
-                summary = {} if case.result == "system-out" else {"message": text.partition("\n")[0]}
-                SubElement(element, case.result, summary).text = text
-    for element in (root, *root):
-        element.set("tests", str(len(element.findall(".//testcase"))))
-        element.attrib |= {name: str(len(element.findall(f".//{tag}"))) for name, tag in _COUNTS.items()}
-    indent(root)
-    return bytes(tostring(root, "utf-8", xml_declaration=True)) + b"\n"
-
-
-def _cases(result: Validation) -> Iterator[_Case]:
-    """A report has a failure or an error exactly when the exit status is not 0."""
-    yield _contract_case(result)
-    for outcome in result.outcomes:
-        if not outcome.is_broken:
-            yield _Case(str(outcome.rule))
-        else:
-            is_failure = result.strict or not result.is_warning(outcome)
-            yield _Case(str(outcome.rule), "failure" if is_failure else "system-out", result.explain(outcome))
-    for rule, reason in result.not_checked:
-        yield _Case(rule, "error" if result.error else "skipped", f"not checked: {reason}")
-    if result.rows is None:
-        why = "its rows could not be checked" if result.error else "no rows were given"
-        yield from (_Case(rule, "skipped", f"not checked: {why}") for rule in result.rules)
-    yield from (_Case(rule, "skipped", "listed only") for rule in result.listed)
-
-
-def _contract_case(result: Validation) -> _Case:
-    faults = [*map(str, result.faults), *([f"stale: {result.stale}"] if result.stale else [])]
-    text = "\n".join([*faults, *(f"warning: {warning}" for warning in result.warnings)])
-    if result.error and not result.not_checked:
-        return _Case("contract", "error", f"{result.error}\n{text}".rstrip())
-    if faults or (result.strict and result.warnings):
-        return _Case("contract", "failure", text)
-    return _Case("contract", "system-out" if text else None, text)
+        """The report as JUnit XML: a suite for each contract, with a case for its shape and one for each rule."""
+        root = Element("testsuites", name="sverify-cli contract validate")
+        for result in self.results:
+            location = visible(result.location, keep_layout=True)
+            suite = SubElement(root, "testsuite", name=location)
+            for name, tag, said in result._cases():
+                case = SubElement(suite, "testcase", classname=location, name=visible(name, keep_layout=True))
+                if tag:
+                    text = visible(said, keep_layout=True)
+                    SubElement(case, tag, {} if tag == "system-out" else {"message": text.split("\n")[0]}).text = text
+        for element in (root, *root):
+            element.attrib |= {name: str(len(element.findall(f".//{tag}"))) for name, tag in _COUNTS.items()}
+        indent(root)
+        return bytes(tostring(root, "utf-8", xml_declaration=True)) + b"\n"

@@ -9,10 +9,10 @@ import pyarrow as pa
 from sverify_cli.connectors.lookup import find, stored_rows
 from sverify_cli.contracts.diff import ContractDiff
 from sverify_cli.contracts.found import Found
-from sverify_cli.contracts.odcs.contract import OdcsContract
+from sverify_cli.contracts.odcs.contract import OWN_ENGINE, OdcsContract
 from sverify_cli.contracts.odcs.diff import diff
+from sverify_cli.contracts.odcs.document import read_document
 from sverify_cli.contracts.odcs.export import export
-from sverify_cli.contracts.odcs.rules import OWN_ENGINE
 from sverify_cli.contracts.record import MAX_CONTRACT_SIZE, promised
 from sverify_cli.errors import InvalidContract, Refused, UsageError, listed
 from sverify_cli.events import notice
@@ -52,15 +52,15 @@ def _require_replaceable(target: Location, found: Found | DiskTable) -> None:
     target.require_writable()
     if not (content := target.held_now(MAX_CONTRACT_SIZE)):
         return
-    held = None
+    text, document = "", None
     with suppress(InvalidContract):
-        held = OdcsContract.parse(content)
+        text, document = read_document(content)
     cure = "Name another file with -o."
-    if held is None or not isinstance(held.document, dict) or held.document.get("kind") != "DataContract":
+    if not isinstance(document, dict) or document.get("kind") != "DataContract":
         raise Refused(f"{target} is not an ODCS contract, so it is left alone.", "not-a-contract", hint=cure)
     if not isinstance(found, DiskTable) or not (guard := (settings := Settings.of(found.log)).odcs):
         return
-    if held.text == guard["text"] or target.is_same(locate(str(settings.require_contract))):
+    if text == guard["text"] or target.is_same(locate(str(settings.require_contract))):
         raise Refused(
             f"{target} has the rules that {found.name} requires, so it is left alone.", "required-contract", hint=cure
         )

@@ -3,11 +3,10 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 from sverify_cli.connectors.lookup import find, rows_at
 from sverify_cli.contracts.diff import ContractDiff, diff
-from sverify_cli.contracts.found import not_odcs
 from sverify_cli.contracts.lineage import (
     Mismatch,
     find_recorded,
@@ -20,59 +19,50 @@ from sverify_cli.contracts.lineage import (
 from sverify_cli.contracts.record import MAX_CONTRACT_SIZE, Contract
 from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.locations.locate import names_table, require_stdin_once
+from sverify_cli.locations.locate import locate, names_table, require_stdin_once
 from sverify_cli.locations.location import Location
 from sverify_cli.operations.status import lag_of
-from sverify_cli.rules.model import Rule, parse_promises
+from sverify_cli.rules.model import parse_promises
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_reference
 from sverify_cli.words import FilePath
 
 
-def _source_entries(project: ProjectDirectory, references: Sequence[str]) -> dict[str, Entry]:
-    entries: dict[str, Entry] = {}
+def record_contract(
+    project: ProjectDirectory,
+    view: str,
+    plans: Sequence[FilePath],
+    references: Sequence[str],
+    ensures: Sequence[str],
+    data: FilePath | None,
+    options: ReadOptions | None,
+    output: FilePath | None,
+    *,
+    force: bool,
+) -> Contract:
+    """A contract whose promises have been checked on `data`."""
+    if not plans or not references:
+        raise UsageError("a contract records a plan and its sources.", hint="Give at least one of each.")
+    require_stdin_once([*plans, data])
+    sources: dict[str, Entry] = {}
     for name, version in map(parse_reference, references):
-        entry = project.log(name).at(version)
-        if entries.setdefault(name, entry) != entry:
+        if sources.setdefault(name, entry := project.log(name).at(version)) != entry:
             raise UsageError(f"--source names two versions of {name}.", hint="Give the one that was read.")
-    return entries
+    if target := None if output is None else locate(output):
+        _require_replaceable(target, sources, project, force=force)
+    plan, rules = plan_of(read_plans(plans)), parse_promises(ensures)
+    if data is not None:
+        from sverify_cli.rules.check import require
 
-
-@dataclass(frozen=True)
-class Recording:
-    """What `contract record` is given."""
-
-    view: str
-    plans: Sequence[FilePath]
-    sources: Sequence[str]
-    ensures: Sequence[str]
-    data: FilePath | None
-    options: ReadOptions
-
-    def record(self, project: ProjectDirectory, output: Location | None, *, force: bool) -> Contract:
-        """A contract whose promises have been checked on `data`."""
-        if not self.plans or not self.sources:
-            raise UsageError("a contract records a plan and its sources.", hint="Give at least one of each.")
-        require_stdin_once([*self.plans, self.data])
-        sources = _source_entries(project, self.sources)
-        if output is not None:
-            _require_replaceable(output, sources, project, force=force)
-        contract = make_contract(self.view, plan_of(read_plans(self.plans)), sources, self._checked_rules(project))
-        if output is not None:
-            write_contract(contract, output)
-        return contract
-
-    def _checked_rules(self, project: ProjectDirectory) -> list[Rule]:
-        rules = parse_promises(self.ensures)
-        if self.data is not None:
-            from sverify_cli.rules.check import require
-
-            subject = f"{self.data} breaks a rule, so no contract was written:"
-            return require(rows_at(self.data, project, self.options), rules, subject)
-        if rules:
-            raise UsageError("--ensure needs the rows to check it on.", hint="Give the output file as DATA.")
-        return rules
+        subject = f"{data} breaks a rule, so no contract was written:"
+        rules = require(rows_at(data, project, options or ReadOptions()), rules, subject)
+    elif rules:
+        raise UsageError("--ensure needs the rows to check it on.", hint="Give the output file as DATA.")
+    contract = make_contract(view, plan, sources, rules)
+    if target:
+        write_contract(contract, target)
+    return contract
 
 
 def _require_replaceable(
@@ -84,9 +74,8 @@ def _require_replaceable(
     try:
         recorded = Contract.from_json(content)
     except InvalidContract:
-        raise Refused(
-            f"{output} is not a contract, so it is left alone.", "not-a-contract", hint="Name another file with -o."
-        ) from None
+        problem = f"{output} is not a contract, so it is left alone."
+        raise Refused(problem, "not-a-contract", hint="Name another file with -o.") from None
     if not force:
         require_no_rewind(recorded, sources, project, output.label)
 
@@ -100,9 +89,8 @@ def diff_contracts(old: FilePath, new: FilePath, project: ProjectDirectory, obje
         from sverify_cli.operations.as_odcs import diff_with_odcs
 
         return diff_with_odcs(words, files, project, object)
-    if object is not None:
-        raise not_odcs(words[0])
-    return diff(*((files.get(word) or find(word, project)).noting_staleness().contract for word in words))
+    sides = [(files.get(word) or find(word, project)).noting_staleness().promises(object) for word in words]
+    return diff(*cast(list[Contract], sides))
 
 
 State = Literal["current", "behind", Mismatch]

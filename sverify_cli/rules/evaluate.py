@@ -1,23 +1,33 @@
 """The one evaluator of rules in SQL: it counts the values that offend, and finds the rows that have them."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
+from sverify_cli.errors import listed
 from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.buffers import Ints, as_mask
+from sverify_cli.rules.model import Condition
+from sverify_cli.rules.outcome import Outcome, RuleError
+from sverify_cli.sql.conditions import Binder, BoundCondition, MissingColumn
 from sverify_cli.sql.errors import SqlError
-
-if TYPE_CHECKING:
-    from sverify_cli.sql.session import Session
+from sverify_cli.sql.session import FEW_ROWS, Session
+from sverify_cli.sql.text_order import notice_numbers_ordered_as_text, ordered_columns
+from sverify_cli.sql.tree import column_name, function_name, nodes
+from sverify_cli.words import quoted
 
 ROWS = "numbered$rows"
 """What checks call the rows that they are about. No table of a project can have this name."""
 POSITION = "row$position"
+
+_ARITHMETIC = {"+", "-", "*", "/"}
+_EQUALITIES = {"COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM"}
+_DECIMAL_PLACES = range(2, 10)
 
 
 class Numbered(Bag):
@@ -78,7 +88,7 @@ class Tally(NamedTuple):
     """The ascending positions of the table's rows."""
 
 
-def evaluate(checks: Sequence[Check], session: "Session") -> list[Tally | SqlError]:
+def evaluate(checks: Sequence[Check], session: Session) -> list[Tally | SqlError]:
     """For each check, what it found or why it failed. The session has been shown the tables that they read."""
     by_source: dict[str, list[Check]] = defaultdict(list)
     for check in dict.fromkeys(checks):
@@ -89,7 +99,7 @@ def evaluate(checks: Sequence[Check], session: "Session") -> list[Tally | SqlErr
     return [results[check] for check in checks]
 
 
-def _apart_on_failure(checks: Sequence[Check], session: "Session") -> Sequence[Tally | SqlError]:
+def _apart_on_failure(checks: Sequence[Check], session: Session) -> Sequence[Tally | SqlError]:
     """If they fail together they are halved, until each failure stays with its own check."""
     try:
         return _together(checks, session)
@@ -100,7 +110,7 @@ def _apart_on_failure(checks: Sequence[Check], session: "Session") -> Sequence[T
     return [*_apart_on_failure(checks[:middle], session), *_apart_on_failure(checks[middle:], session)]
 
 
-def _together(checks: Sequence[Check], session: "Session") -> list[Tally]:
+def _together(checks: Sequence[Check], session: Session) -> list[Tally]:
     """One pass counts for all. Only if some have offenders does another look for them."""
     source, totals = checks[0].source, ", ".join(check.total for check in checks)
     with session.errors():
@@ -120,3 +130,57 @@ def _ascending(parts: Sequence[Ints]) -> Ints:
     """Without repeats. They mostly come so, and `np.unique` would take longer than the check did."""
     positions = np.concatenate(parts)
     return positions if (positions[1:] > positions[:-1]).all() else np.unique(positions)
+
+
+def check_conditions(rows: Bag, outcomes: Sequence[Outcome[Condition]]) -> None:
+    """Fill in the outcomes."""
+    numbers = {name: number for number, name in enumerate(rows.schema.names)}
+    bound: list[tuple[Outcome[Condition], BoundCondition]] = []
+    with Session(is_small=len(rows) <= FEW_ROWS) as session:
+        binder = Binder(rows.schema, session)
+        for outcome in outcomes:
+            try:
+                bound.append((outcome, binder.condition(outcome.rule.sql)))
+            except MissingColumn as missing:
+                outcome.missing_column = missing.name
+            except SqlError as error:
+                outcome.error = RuleError(outcome.rule, error)
+        columns = {typed: name for _, condition in bound for typed, name in condition.columns.items()}
+        as_typed = (f"c{numbers[name]} AS {quoted(typed)}" for typed, name in columns.items())
+        source = f"(SELECT {', '.join([POSITION, *as_typed])} FROM {ROWS})"
+        session.show({ROWS: Numbered(rows)})
+        results = evaluate([Check.unless(source, condition.sql) for _, condition in bound], session)
+    for (outcome, condition), result in zip(bound, results, strict=True):
+        if isinstance(result, SqlError):
+            outcome.error = RuleError(outcome.rule, result, is_about_rows=len(rows) > 0)
+            continue
+        outcome.offenders = result.offenders
+        if result.offending and outcome.rule.noun == "rule":
+            outcome.remark = _about_floats(condition, rows)
+        texts = {name.lower() for name in condition.columns.values() if rows.schema.field(name).type == pa.string()}
+        if ordered_texts := texts & ordered_columns(condition.tree):
+            notice_numbers_ordered_as_text(outcome.rule.title, ordered_texts, [rows])
+
+
+def _about_floats(condition: BoundCondition, rows: Bag) -> str:
+    """Why an equation may be broken by rows that look right, as 0.1 + 0.2 = 0.3 is, and the cure."""
+    equations = (list(nodes(node)) for node in nodes(condition.tree) if node.get("type") in _EQUALITIES)
+    terms = [node for equation in equations if _ARITHMETIC & set(map(function_name, equation)) for node in equation]
+    typed = {(column_name(node) or "").lower() for node in terms}
+    names = [name for name in condition.columns.values() if name.lower() in typed]
+    if not (floats := [name for name in names if pa.types.is_floating(rows.schema.field(name).type)]):
+        return ""
+    remark = f"arithmetic on floats, here {listed(floats)}, rounds, so that 0.1 + 0.2 is not 0.3."
+    tolerance = "a difference, as in abs(a - b) < 1e-9"
+    places = next((places for places in _DECIMAL_PLACES if _are_decimals(rows, floats, places)), None)
+    if places is None or "/" in map(function_name, terms):  # A quotient is a float.
+        return f"{remark} Allow {tolerance}"
+    flags = shlex.join(word for name in floats for word in ("--type", f"{name}=decimal(38,{places})"))
+    return (
+        f"{remark} Load them with {flags} (and --allow-schema-change, if the source has floats), or allow {tolerance}"
+    )
+
+
+def _are_decimals(rows: Bag, floats: list[str], places: int) -> bool:
+    arrays = (column.drop_null().to_numpy() for batch in rows.batches(floats) for column in batch.columns)
+    return all((abs(values) < 1e15).all() and (values.round(places) == values).all() for values in arrays)

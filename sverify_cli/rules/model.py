@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from sverify_cli.errors import UsageError
+from sverify_cli.sql.errors import SqlError
 from sverify_cli.words import as_list, quoted, split_names, unquoted_name
 
 _COLUMN = r'\s*(?:"(?:[^"]|"")+"|[^\s,()"][^,()"]*)\s*'
@@ -70,9 +70,8 @@ def parse_promises(texts: str | Iterable[str]) -> list[Rule]:
     """Rules for a contract, whose format speaks only of its own rows."""
     rules = parse_rules(texts)
     if reference := next((rule for rule in rules if isinstance(rule, References)), None):
-        raise UsageError(
+        raise SqlError(
             f"a contract cannot promise {reference}, as the other table may change.",
-            "bad-sql",
             hint="State it with --require, or with `-- requires TABLE:` in a view.",
         )
     return rules
@@ -84,15 +83,11 @@ def _parse(text: str) -> list[Rule]:
         return [Condition(text.strip())]
     if call[1].lower() == "references":
         if not (parts := _REFERENCE.fullmatch(call[2])):
-            raise UsageError(
-                f"the rule {text!r} is malformed.",
-                "bad-sql",
-                hint="Write it as in references(customer_id, customers.id).",
+            raise SqlError(
+                f"the rule {text!r} is malformed.", hint="Write it as in references(customer_id, customers.id)."
             )
         return [References(*(unquoted_name(part.strip()) for part in parts.groups()))]
     if not re.fullmatch(f"{_COLUMN}(?:,{_COLUMN})*", call[2]):
-        raise UsageError(
-            f"the rule {text!r} takes a list of columns, as in {call[1]}(a, b), and stands alone.", "bad-sql"
-        )
+        raise SqlError(f"the rule {text!r} takes a list of columns, and stands alone.", hint=f"Write {call[1]}(a, b).")
     columns = [unquoted_name(column.strip()) for column in split_names(call[2])]
     return [Unique(tuple(columns))] if call[1].lower() == "unique" else list(map(NotNull, columns))

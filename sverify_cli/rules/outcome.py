@@ -14,6 +14,7 @@ from sverify_cli.sql.errors import SqlError
 from sverify_cli.values.render import row_lines
 
 AnyRule = TypeVar("AnyRule", covariant=True)
+_EXAMPLES = 5
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Outcome(Generic[AnyRule]):
     """Whether it is broken as a whole, as by a measurement, even if no row is to blame."""
     remark: str = ""
     """What else a reader should know, such as why it is broken."""
-    unchecked: str | None = None
+    error: Exception | None = None
     """Why it could not be checked."""
 
     @property
@@ -42,6 +43,15 @@ class Outcome(Generic[AnyRule]):
     def is_broken(self) -> bool:
         return self.has_failed or self.missing_column is not None or self.offending_rows > 0
 
+    @property
+    def is_warning(self) -> bool:
+        """Whether a contract gives the rule so low a severity that breaking it is no failure."""
+        return bool(getattr(self.rule, "is_warning", False))
+
+    @property
+    def reason(self) -> str:
+        return first_line(self.error)
+
     def explain(self, rows: Bag) -> str:
         if (missing := self.missing_column) is not None:
             remark = self.remark or f"there is no column {missing!r}.{suggestion(missing, rows.schema.names)}"
@@ -51,9 +61,9 @@ class Outcome(Generic[AnyRule]):
         said = "; ".join(filter(None, [broken_by, self.remark]))
         return f"{self.rule}: {said}{row_lines(self.examples(rows), count)}"
 
-    def examples(self, rows: Bag, most: int = 5) -> Bag:
+    def examples(self, rows: Bag) -> Bag:
         """The first few offenders."""
-        return MemoryBag(pa.Table.from_batches(rows.batches_at(self.offenders[:most]), rows.schema))
+        return MemoryBag(pa.Table.from_batches(rows.batches_at(self.offenders[:_EXAMPLES]), rows.schema))
 
 
 class RuleError(SqlError):
@@ -62,6 +72,11 @@ class RuleError(SqlError):
     def __init__(self, rule: Condition, cause: SqlError, *, is_about_rows: bool = False) -> None:
         reason = cause.reason.partition("\n\n")[0]  # DuckDB goes on to quote the query that we made of the rule.
         super().__init__(f"{rule.title} cannot be evaluated: {reason}", hint=cause.hint)
-        self.rule, self.reason = rule, reason
+        self.rule = rule
         self.is_about_rows = is_about_rows
         """Whether the rule suits the columns, and failed only as it ran."""
+
+
+def first_line(error: Exception | None) -> str:
+    """Why a rule was not checked, to go inside a sentence."""
+    return str(error).partition("\n")[0].rstrip(".")

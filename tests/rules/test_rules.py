@@ -132,7 +132,7 @@ def test_what_cannot_be_evaluated_is_exit_2_and_touches_nothing(cli, check):
 def test_each_failure_stays_with_its_rule():
     rows = MemoryBag(pa.table({"n": [1, 0, 2], "s": ["1", "x", "2"]}))
     rules = parse_rules(["n > 0", "s::INT > 0", "nope(n)", "n < 2", "1 // n = 1", "not_null(s)"])
-    found = [getattr(each, "is_about_rows", None) for each in check_each(rows, rules)]
+    found = [each.error and each.error.is_about_rows for each in check_each(rows, rules)]
     assert found == [None, True, False, None, True, None]
     assert [check_each(rows, rules)[number].offenders.tolist() for number in (0, 3, 5)] == [[1], [2], []]
 

@@ -1,7 +1,6 @@
 """Counting the rows that break each rule, where they are. Only counts and a few of those rows come back."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -36,31 +35,20 @@ class _CheckedRows(ClusterRows):
         outcome.offenders, outcome.unfetched = np.arange(start, len(self.fetched)), count - len(rows)
 
 
-class Checked(NamedTuple):
-    """What a cluster found."""
-
-    rows: Bag
-    outcomes: list[Outcome[Rule]]
-    unchecked: dict[Rule, str]
-    """The rules that do not translate, each with the reason."""
-
-
-def check_on_spark(address: str, table: SparkTable, rules: Sequence[Rule]) -> Checked:
+def check_on_spark(address: str, table: SparkTable, rules: Sequence[Rule]) -> tuple[Bag, list[Outcome[Rule]]]:
     """One pass counts for all rules about a row, and each `unique` takes another."""
     with spark_session(address) as session:
         frame = table.read(session)
         schema = schema_of(frame)
         # On no rows, our own check finds the columns and refuses a rule that is wrong.
-        bound = check(MemoryBag(schema.empty_table()), rules)
-        outcomes, unchecked = [], {}
+        outcomes = check(MemoryBag(schema.empty_table()), rules)
         tested: list[tuple[Outcome[Rule], str]] = []
-        for outcome in bound:
+        for outcome in outcomes:
             try:
                 if outcome.missing_column is None and (breach := _breach(outcome.rule, schema)):
                     tested.append((outcome, breach))
-                outcomes.append(outcome)
             except Unexportable as reason:
-                unchecked[outcome.rule] = f"it uses {reason}, which does not translate faithfully to Spark"
+                outcome.error = Unexportable(f"it uses {reason}, which does not translate faithfully to Spark")
 
         counters = (f"count_if({breach}) AS c{number}" for number, (_, breach) in enumerate(tested))
         total, *counts = frame.selectExpr("count(*)", *counters).first()
@@ -69,11 +57,11 @@ def check_on_spark(address: str, table: SparkTable, rules: Sequence[Rule]) -> Ch
             if count:
                 rows.fetch(outcome, frame.where(breach), count)
         for outcome in outcomes:
-            if isinstance(outcome.rule, Unique) and outcome.missing_column is None:
+            if isinstance(outcome.rule, Unique) and outcome.missing_column is None and not outcome.error:
                 count, repeated = _repeated(frame, list(dict.fromkeys(outcome.rule.columns)))
                 if count:
                     rows.fetch(outcome, repeated, count)
-        return Checked(rows, [*outcomes], unchecked)
+        return rows, outcomes
 
 
 def _breach(rule: Rule, schema: pa.Schema) -> str | None:

@@ -11,44 +11,41 @@ import numpy as np
 import pyarrow as pa
 
 from sverify_cli.contracts.odcs import constraints
-from sverify_cli.contracts.odcs.contract import OdcsContract
-from sverify_cli.contracts.odcs.queries import Queries
-from sverify_cli.contracts.odcs.rules import OWN_ENGINE, OdcsRule, Step
-from sverify_cli.contracts.odcs.subjects import Missing, Subject, Unsupported
+from sverify_cli.contracts.odcs.contract import OWN_ENGINE, OdcsContract, OdcsRule, Step, Threshold, Unsupported
+from sverify_cli.contracts.odcs.subjects import Missing, Subject
 from sverify_cli.contracts.odcs.tables import Origin, Tables
 from sverify_cli.errors import Refused, UsageError, suggestion
 from sverify_cli.events import notice
-from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.types import find_column
-from sverify_cli.rules.check import check_each
+from sverify_cli.rules.check import check_each, explain_broken
 from sverify_cli.rules.evaluate import Check, Tally, evaluate
 from sverify_cli.rules.model import References, Rule, parse_rules
-from sverify_cli.rules.outcome import Outcome, RuleError
+from sverify_cli.rules.outcome import Outcome, RuleError, first_line
 from sverify_cli.sql.conditions import Binder
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.session import Session
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.table import DiskTable, Table
 
+_Outcome = Outcome[OdcsRule]
 
-def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: Origin) -> list[Outcome[OdcsRule]]:
+
+def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: Origin) -> list[_Outcome]:
     """One outcome for each rule of the one object, but for prose."""
     outcomes = [Outcome(rule) for rule in contract.rules if not rule.is_prose]
     tables = Tables(contract, rows, project, origin)
-    queries = Queries(tables)
-    checks: list[tuple[Outcome[OdcsRule], Check]] = []
-    custom: list[tuple[Outcome[OdcsRule], list[Rule]]] = []
+    checks: list[tuple[_Outcome, Check]] = []
+    custom: list[tuple[_Outcome, Rule]] = []
     with Session() as session:
         binder = Binder(rows.schema, session)
         for outcome in outcomes:
             with _recording(outcome):
                 rule, subject = outcome.rule, _subject_of(outcome.rule, tables)
                 if rule.kind == "custom":
-                    custom.append((outcome, _own_rules(rule)))
-                elif rule.kind != "sql":
-                    checks.append((outcome, _check_of(rule, subject, contract, tables)))
-                elif counting := queries.as_check(rule, binder):
-                    checks.append((outcome, counting))
+                    custom += [(outcome, each) for each in _own_rules(rule)]
+                elif each := tables.counting(rule, binder) if rule.kind == "sql" else _check_of(rule, subject, tables):
+                    checks.append((outcome, each))
                 else:
                     _run_query(outcome, tables)
         session.show(tables.shown)
@@ -60,8 +57,14 @@ def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: 
             elif outcome.rule.kind == "sql":
                 _run_query(outcome, tables)
             else:
-                raise found
-    _check_custom(custom, rows)
+                outcome.error = found
+    for (outcome, _), own in zip(custom, check_each(rows, [each for _, each in custom]), strict=True):
+        if isinstance(own.error, RuleError) and own.error.is_about_rows:
+            _fail_on_rows(outcome, own.error)
+        else:
+            outcome.missing_column = outcome.missing_column or own.missing_column
+            outcome.offenders = np.union1d(outcome.offenders, own.offenders)
+            outcome.remark, outcome.error = own.remark, own.error
     return outcomes
 
 
@@ -75,18 +78,14 @@ def undescribed(contract: OdcsContract, rows: Bag) -> list[str]:
 
 
 @contextmanager
-def _recording(outcome: Outcome[OdcsRule]) -> Iterator[None]:
+def _recording(outcome: _Outcome) -> Iterator[None]:
     try:
         yield
     except Missing as missing:
         outcome.missing_column = missing.name
         outcome.remark = f"there is no column {missing.name!r}.{suggestion(missing.name, missing.among)}"
     except (Unsupported, SqlError) as error:
-        outcome.unchecked = _reason(error)
-
-
-def _reason(error: Exception) -> str:
-    return str(error).partition("\n")[0].rstrip(".")
+        outcome.error = error
 
 
 def _subject_of(rule: OdcsRule, tables: Tables) -> Subject:
@@ -98,31 +97,27 @@ def _subject_of(rule: OdcsRule, tables: Tables) -> Subject:
     return subject
 
 
-def _check_of(rule: OdcsRule, subject: Subject, contract: OdcsContract, tables: Tables) -> Check:
-    match rule.kind:
-        case "present":
-            return Check(subject.source, "false")
-        case "slaProperties":
-            raise Unsupported("a service level depends on the clock. A `sql` rule can state it")
-        case "logicalTypeOptions":
-            raise Unsupported(f"the standard has no options for a {rule.element['logicalType']}")
-        case "library":
-            return constraints.counted(subject, rule.value)
-        case "required":
-            return constraints.nulls(subject)
-        case "unique":
-            return constraints.duplicates([subject])
-        case "primaryKey":
-            return constraints.key_offenders(list(map(subject.child, rule.value)))
-        case "relationship":
-            return tables.orphans(subject, rule.value)
-        case "logicalType" if rule.value == "date" and contract.document["apiVersion"].startswith("v3.0."):
-            if pa.types.is_timestamp(subject.kind) or pa.types.is_time(subject.kind):
-                return Check(subject.source, "false")  # Version 3.0 had no other type for them.
-    return constraints.offenders(subject, rule.keyword, rule.value)
+def _check_of(rule: OdcsRule, subject: Subject, tables: Tables) -> Check:
+    if rule.kind == "relationship":
+        return tables.orphans(subject, rule.value)
+    is_date = (rule.kind, rule.value) == ("logicalType", "date")
+    has_time = pa.types.is_timestamp(subject.kind) or pa.types.is_time(subject.kind)
+    if is_date and has_time and tables.contract.document["apiVersion"].startswith("v3.0."):
+        return subject.unless("true")  # Version 3.0 had no other type for them.
+    return constraints.offenders(subject, rule.kind, rule.value)
 
 
-def _judge_count(outcome: Outcome[OdcsRule], tally: Tally, remark: str) -> None:
+def _own_rules(rule: OdcsRule) -> list[Rule]:
+    engine, text = rule.value["engine"], rule.value["implementation"]
+    if engine != OWN_ENGINE or not isinstance(text, str):
+        raise Unsupported(f"it is written for another engine, {engine}")
+    rules = parse_rules(text)
+    if any(isinstance(each, References) for each in rules):
+        raise Unsupported("it names another table. State that as a relationship")
+    return rules
+
+
+def _judge_count(outcome: _Outcome, tally: Tally, remark: str) -> None:
     offending, examined, offenders = tally
     if outcome.rule.keyword != "quality":
         outcome.has_failed, outcome.remark = offending > 0, remark
@@ -134,59 +129,30 @@ def _judge_count(outcome: Outcome[OdcsRule], tally: Tally, remark: str) -> None:
         outcome.offenders = offenders
 
 
-def _judge(outcome: Outcome[OdcsRule], measured: Fraction | float | None, unit: str = "") -> None:
-    quality = outcome.rule.value
+def _judge(outcome: _Outcome, measured: Fraction | float | None, unit: str = "") -> None:
+    threshold = Threshold.of(outcome.rule.value)
     if measured is None:
         outcome.has_failed, outcome.remark = True, "its query gave no number"
         return
-    outcome.has_failed = not constraints.is_met(quality, measured)
+    outcome.has_failed = not threshold.admits(measured)
     outcome.measured = int(measured) if measured % 1 == 0 else float(measured)
     outcome.remark = f"measured {round(outcome.measured, 4) if unit else outcome.measured:,}{unit}"
-    if outcome.measured in quality.get("mustBeBetween", ()):
+    if outcome.measured in outcome.rule.value.get("mustBeBetween", ()):
         outcome.remark += ", and the standard excludes the bounds"
 
 
-def _run_query(outcome: Outcome[OdcsRule], tables: Tables) -> None:
-    constraints.is_met(outcome.rule.value, 0)  # A threshold that cannot be read is no fault of the rows.
+def _run_query(outcome: _Outcome, tables: Tables) -> None:
+    Threshold.of(outcome.rule.value)  # One that cannot be read is no fault of the rows.
     try:
-        _judge(outcome, Queries(tables).measure(outcome.rule))
+        _judge(outcome, tables.measure(outcome.rule, tables.rows))
     except (Unsupported, SqlError) as error:
-        Queries(tables.without_rows()).measure(outcome.rule)  # If this fails too, the rule cannot be checked.
-        _fail_on_rows(outcome, _reason(error))
+        tables.measure(outcome.rule, MemoryBag.empty(tables.rows.schema))  # If this fails too, it cannot be checked.
+        _fail_on_rows(outcome, error)
 
 
-def _fail_on_rows(outcome: Outcome[OdcsRule], reason: str) -> None:
+def _fail_on_rows(outcome: _Outcome, error: Exception) -> None:
     """A rule that fails only because of the rows is broken. Otherwise one bad value could have it skipped."""
-    outcome.has_failed, outcome.remark = True, f"it fails on these rows: {reason}"
-
-
-def _own_rules(rule: OdcsRule) -> list[Rule]:
-    engine, text = rule.value["engine"], rule.value["implementation"]
-    if engine != OWN_ENGINE or not isinstance(text, str):
-        raise Unsupported(f"it is written for another engine, {engine}")
-    try:
-        rules = parse_rules(text)
-    except UsageError as error:
-        raise Unsupported(str(error)) from None
-    if any(isinstance(each, References) for each in rules):
-        raise Unsupported("it names another table. State that as a relationship")
-    return rules
-
-
-def _check_custom(custom: Sequence[tuple[Outcome[OdcsRule], list[Rule]]], rows: Bag) -> None:
-    """All together, as `--require` checks them."""
-    results = iter(check_each(rows, [rule for _, rules in custom for rule in rules]))
-    for outcome, rules in custom:
-        with _recording(outcome):
-            for result in [next(results) for _ in rules]:
-                if not isinstance(result, RuleError):
-                    if result.missing_column is not None:
-                        raise Missing(result.missing_column, rows.schema.names)
-                    outcome.offenders, outcome.remark = np.union1d(outcome.offenders, result.offenders), result.remark
-                elif result.is_about_rows:
-                    _fail_on_rows(outcome, _reason(result))
-                else:
-                    raise result
+    outcome.has_failed, outcome.remark = True, f"it fails on these rows: {first_line(error)}"
 
 
 class OdcsGuard(TypedDict):
@@ -199,12 +165,10 @@ class OdcsGuard(TypedDict):
 def make_guard(contract: OdcsContract, table: Table, rows: Bag, *, skip_unsupported: bool) -> OdcsGuard:
     """Refuses unless the table's present rows meet the contract."""
     contract = contract.about(table.name)
-    outcomes = _check(contract, table, rows)
-    _require_unbroken(outcomes, rows, f"{table.name} breaks the contract as it is now, so nothing was set:")
-    unchecked = [outcome for outcome in outcomes if outcome.unchecked]
-    if unchecked and not skip_unsupported:
-        raise _not_checked(unchecked, "nothing was set", "Pass --skip-unsupported to go without them.")
-    if unchecked:
+    outcomes = _require(contract, table, rows, "breaks the contract as it is now, so nothing was set:")
+    if unchecked := [outcome for outcome in outcomes if outcome.error]:
+        if not skip_unsupported:
+            raise _not_checked(unchecked, "nothing was set", "Pass --skip-unsupported to go without them.")
         notice(f"these rules will not be checked:{_reasons(unchecked)}")
     if len(unchecked) == len(outcomes):
         notice("nothing in the contract can be checked on rows, so it will refuse none.")
@@ -214,33 +178,28 @@ def make_guard(contract: OdcsContract, table: Table, rows: Bag, *, skip_unsuppor
 
 def require_guard(guard: OdcsGuard, table: Table, rows: Bag) -> None:
     """Refuse rows that break it. A skipped rule counts again as soon as it can be checked."""
-    outcomes = _check(OdcsContract.parse(guard["text"]).choose(guard["object"]), table, rows)
-    _require_unbroken(outcomes, rows, f"{table.name} would break its contract, so nothing was changed:")
-    if lost := [each for each in outcomes if each.unchecked and str(each.rule) not in guard["skipped"]]:
+    contract = OdcsContract.parse(guard["text"]).choose(guard["object"])
+    outcomes = _require(contract, table, rows, "would break its contract, so nothing was changed:")
+    if lost := [each for each in outcomes if each.error and str(each.rule) not in guard["skipped"]]:
         cure = f"`sverify-cli source set {table.name} --require-contract FILE --skip-unsupported`"
         raise _not_checked(lost, "nothing was changed", f"Remove the cause, or set the contract anew with {cure}.")
 
 
-def _check(contract: OdcsContract, table: Table, rows: Bag) -> list[Outcome[OdcsRule]]:
+def _require(contract: OdcsContract, table: Table, rows: Bag, refusal: str) -> list[_Outcome]:
     assert isinstance(table, DiskTable), "only a source in a project has standing settings"
-    return check(contract, rows, table.project, table.name)
+    outcomes = check(contract, rows, table.project, table.name)
+    if grave := explain_broken([outcome for outcome in outcomes if not outcome.is_warning], rows):
+        raise Refused(f"{table.name} {refusal}{grave}", "rule-broken")
+    for outcome in outcomes:
+        if outcome.is_broken:
+            notice(outcome.explain(rows))
+    return outcomes
 
 
-def _require_unbroken(outcomes: Sequence[Outcome[OdcsRule]], rows: Bag, subject: str) -> None:
-    broken = [outcome for outcome in outcomes if outcome.is_broken]
-    if grave := [outcome.explain(rows) for outcome in broken if not outcome.rule.is_warning]:
-        raise Refused("\n".join([subject, *grave]).replace("\n", "\n  "), "rule-broken")
-    for outcome in broken:
-        notice(outcome.explain(rows))
+def _reasons(unchecked: Sequence[_Outcome]) -> str:
+    return "".join(f"\n  {outcome.rule}: {outcome.reason}." for outcome in unchecked)
 
 
-def _reasons(unchecked: Sequence[Outcome[OdcsRule]]) -> str:
-    return "".join(f"\n  {outcome.rule}: {outcome.unchecked}." for outcome in unchecked)
-
-
-def _not_checked(unchecked: Sequence[Outcome[OdcsRule]], ending: str, hint: str) -> UsageError:
-    return UsageError(
-        f"{len(unchecked)} rule(s) of the contract cannot be checked, so {ending}:{_reasons(unchecked)}",
-        "not-checked",
-        hint=hint,
-    )
+def _not_checked(unchecked: Sequence[_Outcome], ending: str, hint: str) -> UsageError:
+    problem = f"{len(unchecked)} rule(s) of the contract cannot be checked, so {ending}:{_reasons(unchecked)}"
+    return UsageError(problem, "not-checked", hint=hint)

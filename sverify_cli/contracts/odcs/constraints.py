@@ -2,19 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from decimal import Decimal
-from fractions import Fraction
 from functools import partial
-from operator import eq, ge, gt, le, lt, ne
 from typing import Any
 
 import pyarrow as pa
 
-from sverify_cli.contracts.odcs import scalars
+from sverify_cli.contracts.odcs.contract import TEMPORAL, Unsupported, sized_type
+from sverify_cli.contracts.odcs.document import Element
 from sverify_cli.contracts.odcs.patterns import STRING_FORMATS, as_re2, time_format
-from sverify_cli.contracts.odcs.rules import TEMPORAL, operators, sized_type
-from sverify_cli.contracts.odcs.scalars import exact, identity, is_among
-from sverify_cli.contracts.odcs.shape import Element
-from sverify_cli.contracts.odcs.subjects import Mistyped, Subject, Unsupported, failing_if, literal
+from sverify_cli.contracts.odcs.subjects import OFFSET, STORED_AS, Mistyped, Subject, failing_if, literal
 from sverify_cli.errors import listed
 from sverify_cli.rows.types import find_column, is_number, type_name
 from sverify_cli.rules.evaluate import Check
@@ -23,50 +19,41 @@ from sverify_cli.words import quoted
 _FINEST_SCALE = 38
 _JSON_STRING = r'"(?:[^"\\]|\\.)*"'
 _SPELLED_ONE_WAY = (pa.types.is_string, pa.types.is_integer, pa.types.is_decimal, pa.types.is_date, pa.types.is_boolean)
-_STORED_AS: dict[str, Callable[[pa.DataType], bool]] = {
-    "string": pa.types.is_string,
-    "boolean": pa.types.is_boolean,
-    "integer": pa.types.is_integer,
-    "number": is_number,
-    "date": pa.types.is_date,
-    "timestamp": pa.types.is_timestamp,
-    "time": pa.types.is_time,
-    "array": pa.types.is_list,
-    "map": pa.types.is_map,
-    "object": lambda kind: pa.types.is_struct(kind) or pa.types.is_map(kind),
-    "vector": lambda kind: pa.types.is_list(kind) and is_number(kind.value_type),
+_ARGUMENTS = {
+    "missingValues": {"missingValues"},
+    "invalidValues": {"validValues", "pattern"},
+    "duplicateValues": {"properties"},
+}
+_UNSUPPORTED = {
+    "slaProperties": "a service level depends on the clock. A `sql` rule can state it",
+    "logicalTypeOptions": "the standard has no options for a boolean or a map",
 }
 
 
-def logical_type(kind: pa.DataType) -> str | None:
-    """The narrowest that holds a type. The standard has none for bytes or durations."""
-    return next((name for name, holds in _STORED_AS.items() if holds(kind)), None)
-
-
-def offenders(subject: Subject, keyword: str, value: Any) -> Check:
-    """The values that break a constraint."""
-    if keyword not in _CONDITIONS:
-        raise Unsupported(f"{keyword} is not an option that can be checked")
+def offenders(subject: Subject, kind: str, value: Any) -> Check:
+    """The values that break a rule of this kind."""
+    if kind not in _RULES:
+        raise Unsupported(_UNSUPPORTED.get(kind, f"{kind} is not an option that can be checked"))
     try:
-        condition = _CONDITIONS[keyword](subject, value)
+        condition = _RULES[kind](subject, value)
     except Mistyped:
         return subject.mistyped()
     return condition if isinstance(condition, Check) else subject.unless(condition)
 
 
 def _has_type(subject: Subject, logical: str) -> str | Check:
-    if _STORED_AS[logical](subject.kind) or (logical == "map" and pa.types.is_struct(subject.kind)):
+    if STORED_AS[logical](subject.kind) or (logical == "map" and pa.types.is_struct(subject.kind)):
         return "true"
     if logical == "integer" and is_number(subject.kind):
         return f"isfinite({subject.sql}) AND {subject.sql} = trunc({subject.sql})"
     if not subject.is_text:
         raise Mistyped
     if logical in TEMPORAL:
-        return f"{scalars.as_temporal(subject).sql} IS NOT NULL"
+        return f"{subject.as_temporal().sql} IS NOT NULL"
     if logical in ("array", "object", "map"):
         return f"{_json(subject, 'ARRAY' if logical == 'array' else 'OBJECT')} IS NOT NULL"
     # One stray word makes a reader keep a whole column as text. Then that word is what to show, and not every row.
-    number = scalars.as_number(subject).sql
+    number = subject.as_number().sql
     fits = {"integer": f"{number} % 1 = 0", "number": f"{number} IS NOT NULL"}
     strays = subject.unless(fits.get(logical, f"lower({subject.sql}) IN ('true', 'false')")).where
     none_stray = f"NOT EXISTS (FROM {subject.source} WHERE {strays})"
@@ -124,12 +111,12 @@ def _size(measure: Callable[[Subject], str], operator: str, subject: Subject, li
 
 def _bound(operator: str, subject: Subject, bound: Any) -> str:
     is_temporal = subject.element.get("logicalType") in TEMPORAL
-    return (scalars.temporal_comparison if is_temporal else scalars.number_comparison)(subject, operator, bound)
+    return (subject.compare_time if is_temporal else subject.compare_number)(operator, bound)
 
 
 def _is_multiple(subject: Subject, step: Any) -> str:
     """In decimals, where 0.3 is a multiple of 0.1. A float counts as the shortest digits that stand for it."""
-    subject, digits = scalars.as_number(subject), Decimal(str(step))
+    subject, digits = subject.as_number(), Decimal(str(step))
     scale = max(-int(digits.as_tuple().exponent), getattr(subject.kind, "scale", 0))
     if scale > _FINEST_SCALE:
         raise Unsupported(f"{step} has too many digits")
@@ -144,13 +131,13 @@ def _is_multiple(subject: Subject, step: Any) -> str:
 def _has_format(subject: Subject, name: str) -> str | Check:
     logical = subject.element.get("logicalType")
     if logical in TEMPORAL:
-        return f"{scalars.as_temporal(subject).sql} IS NOT NULL"
+        return f"{subject.as_temporal().sql} IS NOT NULL"
     if logical == "integer":
         values = 2 ** int(name[1:])
         least = 0 if name[0] == "u" else -values // 2
         return f"{_bound('>=', subject, least)} AND {_bound('<', subject, least + values)}"
     if logical == "number":
-        number = scalars.as_number(subject).sql
+        number = subject.as_number().sql
         return f"NOT isfinite({number}) OR isfinite(TRY_CAST({number} AS {'FLOAT' if name == 'f32' else 'DOUBLE'}))"
     if name not in STRING_FORMATS:
         raise Unsupported(f"the format {name!r} is not known. Give a pattern in its place")
@@ -159,12 +146,12 @@ def _has_format(subject: Subject, name: str) -> str | Check:
 
 def _has_zone(subject: Subject, wanted: bool) -> str:
     if not subject.is_text:
-        if bool(getattr(scalars.as_temporal(subject).kind, "tz", None)) != wanted:
+        if bool(getattr(subject.as_temporal().kind, "tz", None)) != wanted:
             raise Mistyped
         return "true"
     if "format" in subject.options:
-        return str(("%z" in time_format(subject.options["format"]).strptime) == wanted)
-    return f"regexp_matches({subject.sql}, '{scalars.OFFSET}') = {wanted}"
+        return str(("%z" in time_format(subject.options["format"])[0]) == wanted)
+    return f"regexp_matches({subject.sql}, '{OFFSET}') = {wanted}"
 
 
 def _fits(subject: Subject, physical_type: str) -> str:
@@ -174,11 +161,11 @@ def _fits(subject: Subject, physical_type: str) -> str:
         return f"len(CAST({subject.sql} AS VARCHAR)) <= {size['length']}"
     scale = int(size["scale"] or 0)
     limit = f"1e{int(size['precision']) - scale}"
-    within = [scalars.number_comparison(subject, *bound) for bound in ((">", f"-{limit}"), ("<", limit))]
+    within = [subject.compare_number(*bound) for bound in ((">", f"-{limit}"), ("<", limit))]
     return f"CASE WHEN {' AND '.join(within)} THEN {_is_multiple(subject, f'1e-{scale}')} END"
 
 
-def matches(subject: Subject, pattern: Any) -> str:
+def _matches(subject: Subject, pattern: Any) -> str:
     """Anywhere in the value, as in JSON Schema."""
     if not isinstance(pattern, str):
         raise Unsupported("its pattern is not text. Put it in quotes")
@@ -188,12 +175,72 @@ def matches(subject: Subject, pattern: Any) -> str:
     return f"regexp_matches(CAST({subject.sql} AS VARCHAR), {literal(as_re2(pattern))})"
 
 
-_CONDITIONS: dict[str, Callable[[Subject, Any], str | Check]] = {
+def _metric(subject: Subject, quality: Element) -> Check:
+    """What a metric counts."""
+    metric, arguments = quality.get("metric"), quality.get("arguments", {})
+    if metric is None:
+        raise Unsupported("it names no metric. Give it one, or `type: text`")
+    if unknown := arguments.keys() - _ARGUMENTS.get(metric, ()):
+        raise Unsupported(f"{metric} has no argument {listed(sorted(unknown))}")
+    if quality.get("unit", "rows") not in (("rows",) if metric == "rowCount" else ("rows", "percent")):
+        raise Unsupported(f"{metric} is not measured in {quality['unit']!r}")
+    if metric == "rowCount":
+        return Check(subject.source, "false", aggregate="count(*)")
+    if metric == "duplicateValues" and (arguments or not subject.sql):
+        if not (isinstance(names := arguments.get("properties"), list) and names):
+            raise Unsupported("duplicateValues on an object needs a list in `arguments.properties`")
+        return _duplicates([subject.child(str(name)) for name in names])
+    if not subject.sql:
+        raise Unsupported(f"{metric} belongs under a property")
+    if metric == "duplicateValues":
+        return _duplicates([subject])
+    if metric == "nullValues":
+        return _nulls(subject)
+    if metric == "missingValues":
+        # The empty string also stands for NULL, which is what an empty field of a CSV file is read as.
+        is_listed = subject.is_among(
+            values := arguments.get("missingValues", [None, ""] if subject.is_text else [None])
+        )
+        return Check(subject.source, f"{subject.sql} IS NULL OR {is_listed}" if "" in values else is_listed)
+    tests = [(_matches if name == "pattern" else Subject.is_among)(subject, value) for name, value in arguments.items()]
+    if not tests:
+        raise Unsupported("invalidValues needs `arguments.validValues` or `arguments.pattern`")
+    return subject.unless(" AND ".join(tests))
+
+
+def _nulls(subject: Subject) -> Check:
+    return Check(subject.source, f"{subject.sql} IS NULL")
+
+
+def _duplicates(subjects: Sequence[Subject]) -> Check:
+    """Counts each copy after the first. A NULL alone repeats nothing, but one in a combination is like any value."""
+    source = subjects[0].source
+    value = subjects[0].identity() if len(subjects) == 1 else f"row({', '.join(map(Subject.identity, subjects))})"
+    repeated = f"SELECT {value} AS copy FROM {source} GROUP BY ALL HAVING count(*) > 1"
+    where = f"{value} IS NOT NULL AND EXISTS (FROM ({repeated}) WHERE copy IS NOT DISTINCT FROM {value})"
+    return Check(source, where, aggregate=f"count({value}) - count(DISTINCT {value})")
+
+
+def _key_offenders(table: Subject, names: list[str]) -> Check:
+    """A primary key neither repeats nor has a NULL."""
+    subjects = list(map(table.child, names))
+    repeats, has_null = _duplicates(subjects), " OR ".join(_nulls(subject).where for subject in subjects)
+    total = f"{repeats.total} + count(CASE WHEN {has_null} THEN 1 END)"
+    return Check(repeats.source, f"({repeats.where}) OR {has_null}", aggregate=total)
+
+
+# What each kind of rule makes of its value: a condition that every value but NULL must meet, or a check of its own.
+_RULES: dict[str, Callable[[Subject, Any], str | Check]] = {
+    "present": lambda *_: "true",
+    "required": lambda subject, _: _nulls(subject),
+    "unique": lambda subject, _: _duplicates([subject]),
+    "primaryKey": _key_offenders,
+    "library": _metric,
     "logicalType": _has_type,
     "physicalType": _fits,
-    "enum": scalars.is_among,
+    "enum": Subject.is_among,
     "format": _has_format,
-    "pattern": matches,
+    "pattern": _matches,
     "minimum": partial(_bound, ">="),
     "maximum": partial(_bound, "<="),
     "exclusiveMinimum": partial(_bound, ">"),
@@ -210,86 +257,3 @@ _CONDITIONS: dict[str, Callable[[Subject, Any], str | Check]] = {
     "maxProperties": partial(_size, _keys, "<="),
     "requiredProperties": _has_keys,
 }
-
-
-_ARGUMENTS = {
-    "missingValues": {"missingValues"},
-    "invalidValues": {"validValues", "pattern"},
-    "duplicateValues": {"properties"},
-}
-_COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
-    "mustBe": eq,
-    "mustNotBe": ne,
-    "mustBeGreaterThan": gt,
-    "mustBeGreaterOrEqualTo": ge,
-    "mustBeLessThan": lt,
-    "mustBeLessOrEqualTo": le,
-    # The standard defines it as mustBeGreaterThan and mustBeLessThan.
-    "mustBeBetween": lambda measured, bounds: bounds[0] < measured < bounds[1],
-    "mustNotBeBetween": lambda measured, bounds: not bounds[0] < measured < bounds[1],
-}
-
-
-def is_met(quality: Element, measured: Fraction | float) -> bool:
-    """True and false count as 1 and 0."""
-    ((operator, wanted),) = operators(quality).items()
-    if not operator.endswith("Between"):
-        return _COMPARISONS[operator](measured, exact(int(wanted) if isinstance(wanted, bool) else wanted))
-    if (bounds := list(map(exact, wanted))) != sorted(bounds):
-        raise Unsupported(f"{operator} takes the smaller number first")
-    return _COMPARISONS[operator](measured, bounds)
-
-
-def counted(subject: Subject, quality: Element) -> Check:
-    """What a metric counts."""
-    metric, arguments = quality.get("metric"), quality.get("arguments", {})
-    if metric is None:
-        raise Unsupported("it names no metric. Give it one, or `type: text`")
-    if unknown := arguments.keys() - _ARGUMENTS.get(metric, ()):
-        raise Unsupported(f"{metric} has no argument {listed(sorted(unknown))}")
-    if quality.get("unit", "rows") not in (("rows",) if metric == "rowCount" else ("rows", "percent")):
-        raise Unsupported(f"{metric} is not measured in {quality['unit']!r}")
-    if metric == "rowCount":
-        return Check(subject.source, "false", aggregate="count(*)")
-    if metric == "duplicateValues" and (arguments or not subject.sql):
-        if not (isinstance(names := arguments.get("properties"), list) and names):
-            raise Unsupported("duplicateValues on an object needs a list in `arguments.properties`")
-        return duplicates([subject.child(str(name)) for name in names])
-    if not subject.sql:
-        raise Unsupported(f"{metric} belongs under a property")
-    if metric == "duplicateValues":
-        return duplicates([subject])
-    if metric == "nullValues":
-        return nulls(subject)
-    if metric == "missingValues":
-        return _missing(subject, arguments.get("missingValues", [None, ""] if subject.is_text else [None]))
-    tests = [(matches if name == "pattern" else is_among)(subject, value) for name, value in arguments.items()]
-    if not tests:
-        raise Unsupported("invalidValues needs `arguments.validValues` or `arguments.pattern`")
-    return subject.unless(" AND ".join(tests))
-
-
-def _missing(subject: Subject, values: Any) -> Check:
-    """The empty string also stands for NULL, which is what an empty field of a CSV file is read as."""
-    condition = is_among(subject, values)
-    return Check(subject.source, f"{subject.sql} IS NULL OR {condition}" if "" in values else condition)
-
-
-def nulls(subject: Subject) -> Check:
-    return Check(subject.source, f"{subject.sql} IS NULL")
-
-
-def duplicates(subjects: Sequence[Subject]) -> Check:
-    """Counts each copy after the first. A NULL alone repeats nothing, but one in a combination is like any value."""
-    source = subjects[0].source
-    value = identity(subjects[0]) if len(subjects) == 1 else f"row({', '.join(map(identity, subjects))})"
-    repeated = f"SELECT {value} AS copy FROM {source} GROUP BY ALL HAVING count(*) > 1"
-    where = f"{value} IS NOT NULL AND EXISTS (FROM ({repeated}) WHERE copy IS NOT DISTINCT FROM {value})"
-    return Check(source, where, aggregate=f"count({value}) - count(DISTINCT {value})")
-
-
-def key_offenders(subjects: Sequence[Subject]) -> Check:
-    """A primary key neither repeats nor has a NULL."""
-    repeats, has_null = duplicates(subjects), " OR ".join(nulls(subject).where for subject in subjects)
-    total = f"{repeats.total} + count(CASE WHEN {has_null} THEN 1 END)"
-    return Check(repeats.source, f"({repeats.where}) OR {has_null}", aggregate=total)

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from sverify_cli.contracts.odcs.constraints import logical_type
-from sverify_cli.contracts.odcs.contract import OdcsContract
-from sverify_cli.contracts.odcs.rules import OWN_ENGINE
-from sverify_cli.contracts.odcs.shape import Element
-from sverify_cli.contracts.odcs.yaml_text import render_yaml
+from sverify_cli.contracts.odcs.contract import OWN_ENGINE, OdcsContract
+from sverify_cli.contracts.odcs.document import Element, render_yaml
+from sverify_cli.contracts.odcs.subjects import logical_type
 from sverify_cli.rows.types import find_column
 from sverify_cli.rules.dialects import Unexportable
 from sverify_cli.rules.export import export as export_condition

@@ -1,9 +1,8 @@
 """The standard's regular expressions and date formats, in DuckDB's terms."""
 
 import re
-from typing import NamedTuple
 
-from sverify_cli.contracts.odcs.subjects import Unsupported
+from sverify_cli.contracts.odcs.contract import Unsupported
 
 _SPACES = r"\t-\r \x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}\x{feff}"
 _TOKEN = re.compile(r"\\u[0-9a-fA-F]{4}|\\.|\[\^?\]|.", re.DOTALL)
@@ -62,12 +61,6 @@ STRING_FORMATS = {
 """Each is matched whole, and in any case."""
 
 
-class TimeFormat(NamedTuple):
-    strptime: str
-    shape: str
-    """A regular expression, since strptime alone takes 1 for 01."""
-
-
 _FIELDS = {
     **dict.fromkeys(("yyyy", "uuuu"), ("%Y", r"\d{4}")),
     "yy": ("%y", r"\d\d"),
@@ -87,8 +80,8 @@ _FIELDS = {
 _BESIDE_A_MONTH = {"YYYY": _FIELDS["yyyy"], "DD": _FIELDS["dd"]}
 
 
-def time_format(java: str) -> TimeFormat:
-    """From the letters of Java's DateTimeFormatter."""
+def time_format(java: str) -> tuple[str, str]:
+    """A pattern of Java's DateTimeFormatter for strptime, and as a regular expression: strptime takes 1 for 01."""
     parts, fields = [], _FIELDS | (_BESIDE_A_MONTH if "MM" in java else {})
     for token in re.finditer(r"'([^']*)'|([A-Za-z])\2*|.", java, re.DOTALL):
         if token[0] in fields:
@@ -98,4 +91,4 @@ def time_format(java: str) -> TimeFormat:
         else:
             text = token[0] if token[1] is None else token[1] or "'"
             parts.append((text.replace("%", "%%"), re.escape(text)))
-    return TimeFormat("".join(code for code, _ in parts), "".join(shape for _, shape in parts))
+    return "".join(code for code, _ in parts), "".join(shape for _, shape in parts)

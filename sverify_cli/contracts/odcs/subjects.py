@@ -1,23 +1,50 @@
-"""Where DuckDB finds the values that a rule is about, and what it is to count there."""
+"""The values that a rule is about, and those that it compares them with, as SQL."""
 
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Self
+from datetime import datetime, time
+from decimal import Decimal
+from typing import Any, Self
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from sverify_cli.contracts.odcs.rules import ITEMS, KEYS, Step, options_of
-from sverify_cli.contracts.odcs.shape import Element
-from sverify_cli.rows.types import find_column, type_name
+from sverify_cli.contracts.odcs.contract import ITEMS, KEYS, TEMPORAL, NoSuchValue, Step, Unsupported, exact, options_of
+from sverify_cli.contracts.odcs.document import Element
+from sverify_cli.contracts.odcs.patterns import time_format
+from sverify_cli.rows.types import find_column, is_number, type_name
 from sverify_cli.rules.evaluate import POSITION, ROWS, Check
 from sverify_cli.sql.types import obstacles
 from sverify_cli.words import quoted
 
-_NOTHING = "NULL"
+OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
+_DATE, _TIME = r"\d{4}-\d\d-\d\d", r"(?:[01]\d|2[0-3]):\d\d(?::\d\d(?:\.\d+)?)?"
+_ISO = {"date": _DATE, "time": _TIME, "timestamp": rf"{_DATE}[T ]{_TIME}(?:Z|[+-]\d\d(?::?\d\d)?)?"}
+_PARSED_AS = {"date": pa.date32(), "time": pa.time64("us"), "timestamp": pa.timestamp("us", "UTC")}
+_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_NOT_FINITE = re.compile(r"([+-]?)\.?(nan|inf)(?:inity)?", re.IGNORECASE)
+
+STORED_AS: dict[str, Callable[[pa.DataType], bool]] = {
+    "string": pa.types.is_string,
+    "boolean": pa.types.is_boolean,
+    "integer": pa.types.is_integer,
+    "number": is_number,
+    "date": pa.types.is_date,
+    "timestamp": pa.types.is_timestamp,
+    "time": pa.types.is_time,
+    "array": pa.types.is_list,
+    "map": pa.types.is_map,
+    "object": lambda kind: pa.types.is_struct(kind) or pa.types.is_map(kind),
+    "vector": lambda kind: pa.types.is_list(kind) and is_number(kind.value_type),
+}
 
 
-class Unsupported(Exception):
-    """A rule cannot be checked. The message says why."""
+def logical_type(kind: pa.DataType) -> str | None:
+    """The narrowest that holds a type. The standard has none for bytes or durations."""
+    return next((name for name, holds in STORED_AS.items() if holds(kind)), None)
 
 
 class Missing(Exception):
@@ -57,6 +84,10 @@ class Subject:
         return cls(ROWS, "", pa.struct(schema), element)
 
     @property
+    def logical(self) -> str:
+        return str(self.element.get("logicalType"))
+
+    @property
     def options(self) -> Element:
         return options_of(self.element)
 
@@ -64,7 +95,7 @@ class Subject:
     def is_text(self) -> bool:
         return bool(self.kind == pa.string())
 
-    def enter(self, step: Step) -> Self:
+    def enter(self, step: Step) -> "Subject":
         """What is inside a NULL is not there at all, so it breaks no rule."""
         if step.is_inner and (pa.types.is_list if step.name == ITEMS else pa.types.is_map)(self.kind):
             if step.name == ITEMS:
@@ -73,15 +104,16 @@ class Subject:
                 items, kind = f"map_keys({self.sql})", self.kind.key_type
             else:
                 items, kind = f"map_values({self.sql})", self.kind.item_type
-            return type(self)(f"(SELECT {POSITION}, unnest({items}) AS item FROM {self.source})", "item", kind)
+            return Subject(f"(SELECT {POSITION}, unnest({items}) AS item FROM {self.source})", "item", kind)
         if step.is_inner or not pa.types.is_struct(self.kind):
-            return self._without_inside()
+            refusal = f"it is about the inside of a value that is stored as {type_name(self.kind)}"
+            source = f"(FROM {self.source} WHERE {failing_if(f'{self.sql} IS NOT NULL', refusal)})"
+            return self if self.sql == "NULL" else Subject(source, "NULL", pa.null())
         name = self.field_name(step)
         kind = self.kind.field(name).type
         if not self.sql:
-            return type(self)(self.source, f"c{self.kind.get_field_index(name)}", kind)
-        source = f"(FROM {self.source} WHERE {self.sql} IS NOT NULL)"
-        return type(self)(source, f"({self.sql}).{quoted(name)}", kind)
+            return Subject(self.source, f"c{self.kind.get_field_index(name)}", kind)
+        return Subject(f"(FROM {self.source} WHERE {self.sql} IS NOT NULL)", f"({self.sql}).{quoted(name)}", kind)
 
     def field_name(self, step: Step) -> str:
         if self.kind.get_field_index(step.names[0]) >= 0:  # Listing a wide table's columns for each rule is slow.
@@ -91,14 +123,7 @@ class Subject:
             raise Missing(step.names[0], names)
         return name
 
-    def _without_inside(self) -> Self:
-        if self.sql == _NOTHING:
-            return self
-        refusal = f"it is about the inside of a value that is stored as {type_name(self.kind)}"
-        source = f"(FROM {self.source} WHERE {failing_if(f'{self.sql} IS NOT NULL', refusal)})"
-        return type(self)(source, _NOTHING, pa.null())
-
-    def child(self, name: str) -> Self:
+    def child(self, name: str) -> "Subject":
         """By the name that the contract has for it, or failing that by the rows'."""
         properties = self.element.get("properties", ())
         known = (each for key in ("name", "physicalName", "id") for each in properties if each.get(key) == name)
@@ -120,3 +145,142 @@ class Subject:
     def mistyped(self) -> Check:
         """Every value, so that a column of only NULLs has any type."""
         return self.unless("false", f"it is stored as {type_name(self.kind)}")
+
+    def parsed(self) -> Self:
+        """With dates and numbers as such, even where they were read as text."""
+        if self.is_text and self.logical in TEMPORAL:
+            return self.as_temporal()
+        return self.as_number() if self.is_text and self.logical in ("integer", "number") else self
+
+    def identity(self) -> str:
+        """What is equal where two values are the same, as one instant is in two zones. It is NULL only for NULL."""
+        if self.is_text and self.logical in TEMPORAL:
+            with suppress(Unsupported):
+                finest = "''" if "format" in self.options else _finest_digits(self.sql)
+                return f"coalesce(CAST({self.as_temporal().sql} AS VARCHAR) || ' ' || {finest}, {self.sql})"
+        return self.sql
+
+    def is_among(self, values: Any) -> str:
+        """A condition that is never NULL. A listed number or truth value also stands for its text, and the reverse."""
+        if not isinstance(values, list) or any(isinstance(each, list | dict) for each in values):
+            raise Unsupported("its values are not a list of single values")
+        texts = [str(each).lower() if isinstance(each, bool) else str(each) for each in values if each is not None]
+        value, members = self.sql, []
+        if self.is_text or self.kind in (pa.bool_(), pa.null()):
+            value = f"CAST({self.sql} AS VARCHAR)"
+            members = [literal(text if self.is_text else text.lower()) for text in texts]
+        elif is_number(self.kind) or logical_type(self.kind) in TEMPORAL:
+            for text in texts:
+                with suppress(NoSuchValue):  # A word such as N/A equals no number and no date.
+                    members.append(self._number(text) if is_number(self.kind) else self._temporal(text))
+        elif texts:
+            raise Unsupported(f"values of the type {type_name(self.kind)} cannot be compared with a list")
+        found = f"{value} IN ({', '.join(members)})" if members else "false"
+        return f"CASE WHEN {self.sql} IS NULL THEN {None in values} ELSE {found} END"
+
+    def as_number(self) -> Self:
+        """Text that is no number becomes NULL."""
+        if self.is_text:
+            parsed = f"CASE WHEN regexp_full_match({self.sql}, '{_NUMBER}') THEN TRY_CAST({self.sql} AS DOUBLE) END"
+            return replace(self, sql=parsed, kind=pa.float64())
+        if not is_number(self.kind):
+            raise Mistyped
+        return self
+
+    def compare_number(self, operator: str, bound: Any) -> str:
+        """Exact for integers and decimals. A float is compared with the nearest of its kind, and NaN with nothing."""
+        number = self.as_number()
+        if pa.types.is_floating(number.kind):
+            return f"NOT isnan({number.sql}) AND {number.sql} {operator} {number._number(bound)}"
+        scale = getattr(self.kind, "scale", 0)
+        units = (math.ceil if operator in (">=", "<") else math.floor)(exact(bound) * 10**scale)
+        if abs(units) >= 10**38:
+            return str((units > 0) == operator.startswith("<"))
+        return f"{self.sql} {operator} {self._number(f'{units}e-{scale}')}"
+
+    def _number(self, number: Any) -> str:
+        """A number of the contract as a value of this type."""
+        if pa.types.is_floating(self.kind):
+            kind = "FLOAT" if self.kind == pa.float32() else "DOUBLE"
+            if found := _NOT_FINITE.fullmatch(str(number)):
+                return f"CAST('{found[1]}{found[2]}' AS {kind})"
+            return f"coalesce(TRY_CAST('{number}' AS {kind}), '{'-inf' if exact(number) < 0 else 'inf'}')"
+        scale = getattr(self.kind, "scale", 0)
+        units = exact(number) * 10**scale
+        if units.denominator > 1 or abs(units) >= 10**38:
+            raise NoSuchValue(f"{type_name(self.kind)} cannot hold {number}")
+        return f"CAST('{Decimal(f'{units}e-{scale}'):f}' AS {f'DECIMAL(38, {scale})' if scale else 'HUGEINT'})"
+
+    def as_temporal(self) -> Self:
+        """Text is parsed by the property's `format`, or else as ISO 8601. What does not fit becomes NULL."""
+        text, logical = self.sql, self.logical
+        if not self.is_text:
+            if logical_type(self.kind) not in (("time",) if logical == "time" else ("date", "timestamp")):
+                raise Mistyped
+            return self
+        kind, zone = _PARSED_AS[logical], literal(self._zone().key)
+        if "format" in self.options:
+            codes, shape = time_format(self.options["format"])
+            parsed = f"try_strptime({text}, {literal(codes)})"
+            if "%z" in codes:
+                if logical != "timestamp":
+                    raise Unsupported(f"a {logical} with an offset cannot be compared")
+                parsed = f"try_strptime(regexp_replace({text}, 'Z$', '+00'), {literal(codes)})"
+            elif logical == "timestamp":
+                parsed = f"timezone({zone}, {parsed})"
+            elif logical == "date" and ("%H" in codes or "%I" in codes):
+                kind = pa.timestamp("us")
+            else:
+                parsed = f"CAST({parsed} AS {logical})"
+        else:
+            shape, parsed = _ISO[logical], f"TRY_CAST({text} AS {logical})"
+            if logical == "timestamp":
+                given = f"WHEN regexp_matches({text}, '{OFFSET}') THEN TRY_CAST({text} AS TIMESTAMPTZ)"
+                parsed = f"CASE {given} ELSE timezone({zone}, {parsed}) END"
+        return replace(self, sql=f"CASE WHEN regexp_full_match({text}, {literal(shape)}) THEN {parsed} END", kind=kind)
+
+    def compare_time(self, operator: str, bound: str) -> str:
+        parsed = self.as_temporal()
+        value, limit = parsed.sql, parsed._temporal(bound)
+        if not self.is_text or "format" in self.options:
+            return f"{value} {operator} {limit}"
+        by_finest = f"{_finest_digits(self.sql)} {operator} {_finest_digits(literal(bound))}"
+        return f"CASE WHEN {value} = {limit} THEN {by_finest} ELSE {value} {operator} {limit} END"
+
+    def _temporal(self, text: str) -> str:
+        """Text of the contract as a value of this type. Whichever of the two has no offset is in `defaultTimezone`."""
+        moment, zone = self._moment(text), self._zone()
+        if pa.types.is_time(self.kind):
+            if moment.tzinfo:
+                raise Unsupported("a time with an offset cannot be compared")
+            kind, text = "TIME", moment.time().isoformat()
+        elif getattr(self.kind, "tz", None):
+            kind, text = "TIMESTAMPTZ", moment.replace(tzinfo=moment.tzinfo or zone).isoformat()
+        elif moment.tzinfo:
+            return f"timezone({literal(zone.key)}, TIMESTAMPTZ '{moment.isoformat()}')"
+        else:
+            kind, text = "TIMESTAMP", moment.isoformat()
+        # Bare text takes the column's own type, which for nanoseconds is the finer one.
+        return f"{'' if getattr(self.kind, 'unit', '') == 'ns' else kind} '{text}'"
+
+    def _moment(self, text: str) -> datetime:
+        if "format" in self.options:
+            with suppress(ValueError, Unsupported):
+                return datetime.strptime(text, time_format(self.options["format"])[0])
+        with suppress(ValueError):
+            if pa.types.is_time(self.kind):
+                return datetime.combine(datetime.min, time.fromisoformat(text))
+            return datetime.fromisoformat(text)
+        raise NoSuchValue(f"{text!r} is neither in ISO 8601 nor in the property's format")
+
+    def _zone(self) -> ZoneInfo:
+        name = self.options.get("defaultTimezone", "UTC")
+        try:
+            return ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise Unsupported(f"the defaultTimezone {name!r} is not known") from None
+
+
+def _finest_digits(text: str) -> str:
+    """Those of an ISO time that are finer than a microsecond, which parsing drops."""
+    return rf"regexp_extract({text}, '\.\d{{6}}(\d*[1-9])', 1)"

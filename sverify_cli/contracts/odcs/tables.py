@@ -1,29 +1,40 @@
-"""The tables that rules name, and the relationships between them."""
+"""Rules that name tables: relationships, and queries of `type: sql`."""
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from fractions import Fraction
+from functools import cache, cached_property, partial
+from itertools import islice
+from math import inf
 
 import pyarrow as pa
 
-from sverify_cli.contracts.odcs.constraints import logical_type
-from sverify_cli.contracts.odcs.contract import OdcsContract
-from sverify_cli.contracts.odcs.rules import TEMPORAL, Step
-from sverify_cli.contracts.odcs.scalars import as_number, as_temporal
-from sverify_cli.contracts.odcs.shape import Element
-from sverify_cli.contracts.odcs.subjects import Missing, Subject, Unsupported, failing_if
+from sverify_cli.contracts.odcs.contract import OdcsContract, OdcsRule, Step, Unsupported, exact
+from sverify_cli.contracts.odcs.document import Element
+from sverify_cli.contracts.odcs.subjects import Missing, Subject, failing_if, logical_type
 from sverify_cli.errors import NotFound
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import file_bag
 from sverify_cli.locations.database import Database
-from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import is_number, type_name
-from sverify_cli.rules.evaluate import ROWS, Check, Numbered
+from sverify_cli.rules.evaluate import POSITION, ROWS, Check, Numbered
+from sverify_cli.sql.conditions import Binder
+from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.names import by_lower_case
+from sverify_cli.sql.session import FEW_ROWS, Session
+from sverify_cli.sql.statement import Statement
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.table import DiskTable
+from sverify_cli.words import quoted
 
 _REFERENCE = re.compile(r"([\w-]+)\.([\w-]+)|/?schema/([\w-]+)/properties/([\w-]+)")
+_PLACEHOLDER = re.compile(r"""(["'`]?)\$?\{(?:(object|table|model)|property|column|field)\}\1""")
+_OBJECT = "checked$rows"  # No table of a project can have this name.
+_COUNTING = re.compile(rf"\s*SELECT\s+count\(\*\)\s+FROM\s+{re.escape(quoted(_OBJECT))}\s+WHERE\b(.*)", re.I | re.S)
 
 Origin = str | Database | None
 """Where the rows being checked are from: a table of the project, a table of a database, or anywhere else."""
@@ -33,56 +44,36 @@ class Tables:
     """The rows being checked go by the names of their object. Any other name is looked for in the project."""
 
     def __init__(self, contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: Origin) -> None:
-        self._contract, self.rows, self._project, self._origin = contract, rows, project, origin
+        self.contract, self.rows, self._project, self._origin = contract, rows, project, origin
         (self._own,) = contract.objects
         self.root = Subject.of(rows.schema, self._own)
-        self._read: dict[str, Bag] = {}
-        self._read_beside: dict[str, Bag | None] = {}
         self.shown: dict[str, Bag] = {ROWS: Numbered(rows)}
         """What the checks read, by the names that they use."""
-
-    def without_rows(self) -> "Tables":
-        return Tables(self._contract, MemoryBag.empty(self.rows.schema), self._project, self._origin)
-
-    def is_own(self, name: str) -> bool:
-        """Whether it names the object of the rows being checked, or the table that they are from or for."""
-        return self._contract.named(name) is self._own or self._in_project(name) == (self._origin or "")
-
-    def find(self, name: str) -> Bag:
-        return self.rows if self.is_own(name) else self.stored(name)
-
-    def stored(self, name: str) -> Bag:
-        """The current rows of a table of the project."""
-        if (table := self._in_project(name)) is None:
-            raise Unsupported(f"the project has no table {' or '.join(map(repr, self._names(name)))}")
-        if table not in self._read:
-            self._read[table] = DiskTable(self._project, table).read(None)[1]
-        return self._read[table]
+        self._read = cache(lambda table: DiskTable(project, table).read(None)[1])
+        self._read_beside = cache(partial(_in_same_database, origin))
 
     def _names(self, name: str) -> list[str]:
-        described = self._contract.named(name)
+        described = self.contract.named(name)
         return Step.to(described).names if described else [name]
 
     def _in_project(self, name: str) -> str | None:
         return next(filter(None, map(by_lower_case(self._project.names()), self._names(name))), None)
 
+    def _is_own(self, name: str) -> bool:
+        """Whether it names the object of the rows being checked, or the table that they are from or for."""
+        return self.contract.named(name) is self._own or self._in_project(name) == (self._origin or "")
+
+    def _stored(self, name: str) -> Bag:
+        if (table := self._in_project(name)) is None:
+            raise Unsupported(f"the project has no table {' or '.join(map(repr, self._names(name)))}")
+        return self._read(table)
+
     def _related(self, name: str) -> Bag:
         """Only a relationship looks in the rows' database: a query could show what else is in there."""
-        for each in [] if self.is_own(name) else self._names(name):
-            if (rows := self._beside(each)) is not None:
-                return rows
-        return self.find(name)
-
-    def _beside(self, name: str) -> Bag | None:
-        """Another table of the rows' database, in the same schema."""
-        if isinstance(database := self._origin, Database) and "." not in name and name not in self._read_beside:
-            schema, dot, _ = (database.table or "").rpartition(".")
-            try:
-                rows = file_bag(Database(database.name, database.address, f"{schema}{dot}{name}"), ReadOptions())
-            except NotFound:
-                rows = None
-            self._read_beside[name] = rows
-        return self._read_beside.get(name)
+        if self._is_own(name):
+            return self.rows
+        beside = next((rows for rows in map(self._read_beside, self._names(name)) if rows is not None), None)
+        return self._stored(name) if beside is None else beside
 
     def orphans(self, subject: Subject, link: Element) -> Check:
         """As with a foreign key in SQL, a combination that has a NULL refers to nothing."""
@@ -90,47 +81,98 @@ class Tables:
         subjects = [subject]
         if link["from"]:
             own_table, own_names = _ends(link["from"])
-            if self._contract.named(own_table) is not self._own:
+            if self.contract.named(own_table) is not self._own:
                 raise Unsupported(f"it starts at {own_table!r}, which is not this object")
             subjects = list(map(self.root.child, own_names))
         if len(subjects) != len(names):
             raise Unsupported("its two ends have different numbers of columns")
         rows, alias = self._related(table), f"other_{len(self.shown)}"
         try:
-            targets = list(map(Subject.of(rows.schema, self._contract.named(table) or {}).child, names))
+            targets = list(map(Subject.of(rows.schema, self.contract.named(table) or {}).child, names))
         except Missing as missing:
             raise Missing(f"{table}.{missing.name}") from None
         self.shown[alias] = Numbered(rows)
-        pairs = [(parsed(mine), parsed(theirs)) for mine, theirs in zip(subjects, targets, strict=True)]
-        keys = ", ".join(f"{theirs.sql} AS key_{number}" for number, (_, theirs) in enumerate(pairs))
-        present = " AND ".join(f"{each.sql} IS NOT NULL" for each in subjects)
-        for mine, theirs in pairs:
-            # DuckDB would cast one side, and then find 007 in a column that has 7.
-            if _family(mine.kind) != _family(theirs.kind):
+        present, keys, equal = " AND ".join(f"{each.sql} IS NOT NULL" for each in subjects), [], []
+        for number, (mine, theirs) in enumerate(
+            zip(map(Subject.parsed, subjects), map(Subject.parsed, targets), strict=True)
+        ):
+            if _family(mine.kind) != _family(theirs.kind):  # DuckDB would cast one side, and find 007 where 7 is.
                 kinds = f"{type_name(mine.kind)} with {type_name(theirs.kind)}"
                 both = f"{present} AND EXISTS (FROM {alias} WHERE {theirs.sql} IS NOT NULL)"
                 refusal = failing_if(both, f"it compares {kinds}. Give both columns one type")
                 return Check(mine.source, f"CASE WHEN {refusal} THEN false ELSE {present} END")
-        equal = " AND ".join(
-            _equal(mine, replace(theirs, sql=f"key_{number}")) for number, (mine, theirs) in enumerate(pairs)
-        )
-        return Check(subjects[0].source, f"{present} AND NOT EXISTS (FROM (SELECT {keys} FROM {alias}) WHERE {equal})")
+            keys.append(f"{theirs.sql} AS key_{number}")
+            equal.append(f"{mine.sql} = key_{number}")
+            # DuckDB compares an integer with a float as a float, in which large neighbours are one number.
+            if pa.types.is_integer(mine.kind) != pa.types.is_integer(theirs.kind):
+                equal.append(f"TRY_CAST({mine.sql} AS HUGEINT) = TRY_CAST(key_{number} AS HUGEINT)")
+        matching = f"FROM (SELECT {', '.join(keys)} FROM {alias}) WHERE {' AND '.join(equal)}"
+        return Check(subjects[0].source, f"{present} AND NOT EXISTS ({matching})")
+
+    def counting(self, rule: OdcsRule, binder: Binder) -> Check | None:
+        """Most queries count the rows that meet a condition. As checks they share one pass, and can show those rows."""
+        if counting := _COUNTING.fullmatch(self._query(rule, _OBJECT)):
+            with suppress(SqlError):
+                return Check(self._typed_rows, binder.condition(counting[1]).sql)
+        return None
+
+    def measure(self, rule: OdcsRule, rows: Bag) -> Fraction | float | None:
+        """The one value that the query of a rule gives, with these as the checked rows.
+
+        Beside `{object}`, the table's own name means its stored rows, so that a rule can compare with them. Alone it
+        means the checked rows, or a rule that was written without the placeholder would guard nothing.
+        """
+        sql, names = _read_only(self._query(rule, _OBJECT))
+        checked = {_OBJECT}
+        if not (_OBJECT in names and any(map(self._is_own, names))):
+            sql, names = _read_only(self._query(rule, self._own["name"]))  # A column may be qualified by that name.
+            checked = set(filter(self._is_own, names))
+        tables = {name: rows if name in checked else self._stored(name) for name in names}
+        with Session(is_small=sum(map(len, tables.values())) <= FEW_ROWS) as session:
+            for name, table in tables.items():
+                if name in checked or self._is_own(name):
+                    session.show({f"{name}$raw": Numbered(table)})
+                    typed = f"SELECT {self._typed_columns(table.schema)} FROM {quoted(f'{name}$raw')}"
+                    with session.errors():
+                        session.connection.execute(f"CREATE TEMP VIEW {quoted(name)} AS {typed}")
+                else:
+                    session.show({name: table})
+            return _one_value(session.run(sql))
+
+    def _query(self, rule: OdcsRule, table: str) -> str:
+        def meaning(placeholder: re.Match[str]) -> str:
+            is_text = placeholder[1] == "'"
+            if placeholder[2]:
+                names = [self._own["name"] if is_text else table]
+            elif not rule.path or any(step.is_inner for step in rule.path):
+                raise Unsupported(f"{placeholder[0]} stands for no column here")
+            else:
+                names = [self.root.field_name(rule.path[0]), *(step.names[0] for step in rule.path[1:])]
+            return "'" + ".".join(names).replace("'", "''") + "'" if is_text else ".".join(map(quoted, names))
+
+        return _PLACEHOLDER.sub(meaning, rule.value["query"])
+
+    @cached_property
+    def _typed_rows(self) -> str:
+        return f"(SELECT {POSITION}, {self._typed_columns(self.rows.schema)} FROM {ROWS})"
+
+    def _typed_columns(self, schema: pa.Schema) -> str:
+        """A select list over `Numbered` rows, which gives each column its own name and its logical type."""
+        root, elements = Subject.of(schema, self._own), {}
+        for element in self._own.get("properties", ()):
+            with suppress(Missing):
+                elements[root.field_name(Step.to(element))] = element
+        subjects = {name: replace(root.enter(Step(name)), element=elements.get(name, {})) for name in schema.names}
+        return ", ".join(f"{subject.parsed().sql} AS {quoted(name)}" for name, subject in subjects.items())
 
 
-def parsed(subject: Subject) -> Subject:
-    """With dates and numbers as such, even where they were read as text."""
-    logical = subject.element.get("logicalType") if subject.is_text else None
-    if logical in TEMPORAL:
-        return as_temporal(subject)
-    return as_number(subject) if logical in ("integer", "number") else subject
-
-
-def _equal(one: Subject, other: Subject) -> str:
-    """DuckDB compares an integer with a float as a float, in which large neighbours are one number."""
-    equal = f"{one.sql} = {other.sql}"
-    if is_number(one.kind) and pa.types.is_integer(one.kind) != pa.types.is_integer(other.kind):
-        return f"{equal} AND TRY_CAST({one.sql} AS HUGEINT) = TRY_CAST({other.sql} AS HUGEINT)"
-    return equal
+def _in_same_database(origin: Origin, name: str) -> Bag | None:
+    """Another table of the same schema."""
+    if isinstance(origin, Database) and "." not in name:
+        schema, dot, _ = (origin.table or "").rpartition(".")
+        with suppress(NotFound):
+            return file_bag(Database(origin.name, origin.address, f"{schema}{dot}{name}"), ReadOptions())
+    return None
 
 
 def _ends(references: Sequence[str]) -> tuple[str, list[str]]:
@@ -147,3 +189,22 @@ def _ends(references: Sequence[str]) -> tuple[str, list[str]]:
 
 def _family(kind: pa.DataType) -> str:
     return "number" if is_number(kind) else logical_type(kind) or type_name(kind)
+
+
+def _read_only(query: str) -> tuple[str, list[str]]:
+    """A query that only reads, with the tables that it names, each in one of its spellings."""
+    statement = Statement(query, "its query")
+    statement.require_parameters({})
+    if statement.tree is None:
+        raise Unsupported("its query is a PIVOT that does not list its columns")
+    return statement.sql, sorted({typed.lower(): typed for typed, _ in statement.tables(lambda typed: typed)}.values())
+
+
+def _one_value(result: Stream) -> Fraction | float | None:
+    values = [each.as_py() for each in islice((value for batch in result.batches for value in batch[0]), 2)]
+    kind = result.layout.types[0]
+    if len(result.layout) > 1 or len(values) > 1 or not (is_number(kind) or kind in (pa.bool_(), pa.null())):
+        raise Unsupported("its query must give one number or truth value")
+    if not values or (value := values[0]) is None or value != value:
+        return None
+    return value if abs(value) == inf else exact(value)

@@ -216,7 +216,7 @@ def test_what_cannot_be_checked_never_passes(cli, column, reason):
     assert (result.exit_status, result.error.code) == (2, "not-checked")
     assert reason in result.not_checked[0].reason
     assert "v: required" in [str(outcome.rule) for outcome in result.outcomes]
-    assert len(result.outcomes) + len(result.not_checked) == result.promises
+    assert len(result.outcomes) + len(result.not_checked) == len(result.rules)
 
 
 @pytest.mark.parametrize(
