@@ -12,18 +12,13 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from sverify_cli.errors import Refused, UsageError, listed, without_passwords
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.locations.undo import STAGE_VARIABLE
-from sverify_cli.operations.descriptions import (
-    DeliveryDescription,
-    TableDescription,
-    VersionDescription,
-    with_deliveries,
-)
+from sverify_cli.operations import descriptions
 from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import MAX_VERSION, Entry
@@ -44,19 +39,21 @@ if TYPE_CHECKING:
     from sverify_cli.operations.blame import Blame
     from sverify_cli.operations.changes import ChangeSet
     from sverify_cli.operations.contracts import ContractStatus
-    from sverify_cli.operations.diff import TableDiff
+    from sverify_cli.operations.descriptions import DeliveryDescription, TableDescription, VersionDescription
+    from sverify_cli.operations.diff import Comparable, SidesOptions, TableDiff
     from sverify_cli.operations.health import HealthReport
     from sverify_cli.operations.history import History
     from sverify_cli.operations.query import QueryResult
     from sverify_cli.operations.read import TableRows
     from sverify_cli.operations.refresh.report import RefreshReport
-    from sverify_cli.operations.sides import Comparable
     from sverify_cli.operations.status import ProjectStatus
     from sverify_cli.operations.sync.comparison import SyncResult
     from sverify_cli.operations.transaction import TransactionResult
     from sverify_cli.operations.write.write import WriteResult
     from sverify_cli.static_source import StaticSource
     from sverify_cli.store.gc import Collection
+    from sverify_cli.store.log import DiskLog
+    from sverify_cli.store.names import VersionSpec
     from sverify_cli.store.notes import VersionStamp
     from sverify_cli.store.table import DiskTable
     from sverify_cli.store.verify import Verification
@@ -65,6 +62,18 @@ Version = int | str
 """3, or as the command line takes it."""
 Files = FilePath | Sequence[FilePath]
 _Result = TypeVar("_Result")
+
+
+class DiffFlags(TypedDict, total=False):
+    """The keywords of both `diff` and `changes`."""
+
+    key: Sequence[str] | None
+    ignore: Sequence[str]
+    cells: bool
+    tolerance: Tolerances
+    ignore_case: bool
+    ignore_space: bool
+    op_column: str
 
 
 class Project:
@@ -91,10 +100,6 @@ class Project:
         """The names of its sources and views."""
         return self.store.names()
 
-    def require_table(self, name: str) -> str:
-        """The name, if there is such a table. Raises ValueError, with the closest name, if not."""
-        return self.store.log(name).name
-
     def entry(self, reference: str) -> Entry:
         """What the log says of a version."""
         name, version = parse_reference(reference)
@@ -102,55 +107,49 @@ class Project:
 
     def log(self, reference: str) -> Iterator[Entry]:
         """A version and those before it, newest first."""
-        return self.store.log(parse_reference(reference)[0]).newest_first(self.entry(reference))
+        return self._log(reference).newest_first(self.entry(reference))
 
     def describe(self, reference: str) -> TableDescription:
-        """A version's number, digest, schema and settings, without reading a row."""
-        name, entry = parse_reference(reference)[0], self.entry(reference)
-        description = TableDescription.of(name, entry)
-        if entry.kind != "view":
-            return description
-        from sverify_cli.store.notes import text_of
-
-        text = text_of(self.store, name, entry)
-        return replace(description, sql=text.sql if text else None)
+        """A version's number, digest and schema, and a view's SQL."""
+        return descriptions.describe(self.store, self._log(reference).name, self.entry(reference))
 
     def settings(self, reference: str) -> Settings:
         """A source's standing settings. They are the present ones, whichever version is named."""
-        return Settings.of(self.store.log(parse_reference(reference)[0]))
+        return Settings.of(self._log(reference))
 
     def versions(self, reference: str, count: int | None = None) -> list[VersionDescription]:
         """The lines of `log`, newest first."""
-        entries = list(islice(self.log(reference), count and min(count, MAX_VERSION)))
-        kept = self.store.log(parse_reference(reference)[0]).kept()
-        return [VersionDescription.of(entry, kept) for entry in entries]
+        return _first(descriptions.versions(self._log(reference), self.entry(reference)), count)
 
     def deliveries(self, reference: str, count: int | None = None) -> list[VersionDescription | DeliveryDescription]:
         """The lines of `log --all`: the versions and, among them, the deliveries that made none."""
-        lines = with_deliveries(self.store.log(parse_reference(reference)[0]), self.entry(reference))
-        return list(islice(lines, count and min(count, MAX_VERSION)))
+        return _first(descriptions.deliveries(self._log(reference), self.entry(reference)), count)
 
     def stamp(self, reference: str, location: FilePath) -> VersionStamp:
         """Write the version to a file for make, which is touched only if it is out of date."""
         from sverify_cli.store.notes import stamp
 
-        return stamp(self.store, parse_reference(reference)[0], self.entry(reference), locate(location))
+        return stamp(self.store, self._log(reference).name, self.entry(reference), locate(location))
 
-    def _tell_if_behind(self, *references: object) -> None:
+    def _log(self, reference: str) -> DiskLog:
+        return self.store.log(parse_reference(reference)[0])
+
+    def _reading(self, reference: str) -> tuple[DiskTable, VersionSpec | None]:
+        """A table and the version to read, with a notice if that is a view which is out of date."""
         from sverify_cli.operations.status import tell_if_behind
 
-        for reference in references:
-            if isinstance(reference, str):
-                tell_if_behind(self.store, reference)
+        tell_if_behind(self.store, reference)
+        name, version = parse_reference(reference)
+        return self._table(name), version
 
     def _names(self, name: str | None) -> list[str]:
         self.store.require_project()
-        return self.tables() if name is None else [self.require_table(name)]
+        return self.tables() if name is None else [self.store.log(name).name]
 
     def _table(self, name: str, *, exists: bool = True) -> DiskTable:
         from sverify_cli.store.table import DiskTable
 
-        return DiskTable(self.store, self.require_table(name) if exists else name)
+        return DiskTable(self.store, self.store.log(name).name if exists else name)
 
     # Sources
 
@@ -329,9 +328,7 @@ class Project:
         """A version's rows, to stream or to write. `version` only asserts which one is being read."""
         from sverify_cli.operations.read import snapshot
 
-        self._tell_if_behind(reference)
-        name, at = parse_reference(reference)
-        return snapshot(self._table(name), at, optional_version(version), columns, limit)
+        return snapshot(*self._reading(reference), optional_version(version), columns, limit)
 
     def changes(
         self,
@@ -341,61 +338,36 @@ class Project:
         until: Version | None = None,
         since_contract: FilePath | None = None,
         or_start: bool = False,
-        key: Sequence[str] = (),
-        ignore: Sequence[str] = (),
-        cells: bool = False,
-        tolerance: Tolerances = (),
-        ignore_case: bool = False,
-        ignore_space: bool = False,
-        op_column: str = "_op",
+        **flags: Unpack[DiffFlags],
     ) -> ChangeSet:
         """The net change since a version, since `"start"`, or since the version that a cursor records."""
+        from sverify_cli.operations.changed_rows import DiffOptions
         from sverify_cli.operations.changes import changes
-        from sverify_cli.operations.diff import DiffOptions
 
-        self._tell_if_behind(reference)
-        options = DiffOptions.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
-        name, at = parse_reference(reference)
-        return changes(
-            self.store,
-            self._table(name),
-            at,
-            options,
-            since=since,
-            until=until,
-            since_contract=since_contract,
-            or_start=or_start,
-        )
+        return changes(*self._reading(reference), DiffOptions(**flags), since, until, since_contract, or_start)
 
     def diff(
         self,
         old: Comparable,
         new: Comparable,
         *,
-        key: Sequence[str] | None = None,
-        ignore: Sequence[str] = (),
-        cells: bool = False,
-        tolerance: Tolerances = (),
-        ignore_case: bool = False,
-        ignore_space: bool = False,
-        op_column: str = "_op",
-        options: ReadOptions | tuple[ReadOptions, ReadOptions] | None = None,
+        options: SidesOptions | None = None,
         spark: str | None = None,
         stat: bool = False,
+        **flags: Unpack[DiffFlags],
     ) -> TableDiff:
         """Compare two files, versions or Arrow tables, in any mix. `key` defaults to a table's standing key.
 
         With `spark`, a Spark Connect address, that cluster compares two tables. `stat` then fetches only the counts.
         """
-        from sverify_cli.operations.diff import DiffOptions, diff
+        from sverify_cli.operations.changed_rows import DiffOptions
+        from sverify_cli.operations.diff import diff
 
-        self._tell_if_behind(old, new)
-        flags = DiffOptions.of(key, ignore, cells, tolerance, ignore_case, ignore_space, op_column)
-        if spark is not None:
-            from sverify_cli.operations.cluster_diff import diff_on_spark
+        if spark is None:
+            return diff(self.store, old, new, DiffOptions(**flags), options)
+        from sverify_cli.operations.cluster_diff import diff_on_spark
 
-            return diff_on_spark(self.store, old, new, flags, options, spark, stat=stat)
-        return diff(self.store, old, new, flags, options)
+        return diff_on_spark(self.store, old, new, DiffOptions(**flags), options, spark, stat=stat)
 
     def query(
         self,
@@ -409,10 +381,11 @@ class Project:
         """Run one read-only query on DuckDB. `files` become tables of their names, and `params` fill `$NAME`."""
         from sverify_cli.formats.options import ReadOptions
         from sverify_cli.operations.query import QueryResult, query_text
+        from sverify_cli.operations.status import tell_if_behind
 
         text = query_text(sql, sql_file, files or {})
         result = QueryResult(self.store, text, files or {}, params or {}, options or ReadOptions())
-        self._tell_if_behind(*result.sources)
+        tell_if_behind(self.store, *result.sources)
         return result
 
     def history(
@@ -429,17 +402,13 @@ class Project:
         """Every change of every version, or with `scd2` each spell of a row. `key` defaults to the standing key."""
         from sverify_cli.operations.history import History
 
-        self._tell_if_behind(reference)
-        table, until = self._table(parse_reference(reference)[0]), self.entry(reference)
-        return History(table, until, since=since, key=key, where=where, ignore=ignore, columns=columns, scd2=scd2)
+        return History(*self._reading(reference), since, key, where, ignore, columns, scd2)
 
     def blame(self, reference: str, where: str, *, key: Sequence[str] = (), columns: Sequence[str] = ()) -> Blame:
         """For each cell of the rows that meet a condition, which version gave it its value, by whom and from what."""
         from sverify_cli.operations.blame import Blame
 
-        self._tell_if_behind(reference)
-        table = self._table(parse_reference(reference)[0])
-        return Blame(table, self.entry(reference), where=where, key=key, columns=columns)
+        return Blame(*self._reading(reference), where, key, columns)
 
     # Views and published copies
 
@@ -480,12 +449,9 @@ class Project:
 
     def status(self, *names: str, max_age: str | timedelta | None = None) -> ProjectStatus:
         """How these tables stand, or all: whether a view is current, and a source neither refused nor too old."""
-        from sverify_cli.operations.status import ProjectStatus, Survey
+        from sverify_cli.operations.status import status
 
-        age = None if max_age is None else parse_age(max_age, "--max-age")
-        return self.at_one_moment(
-            lambda: ProjectStatus(list(map(Survey(self.store, age).status, names or self._names(None))))
-        )
+        return self.at_one_moment(lambda: status(self.store, names or self._names(None), max_age))
 
     def report(
         self, *, since: str | timedelta | datetime = "30d", max_age: str | timedelta | None = None
@@ -500,7 +466,7 @@ class Project:
         """The views that read a table."""
         from sverify_cli.operations.dependents import readers_of
 
-        return readers_of(self.store, self.require_table(name))
+        return readers_of(self.store, self.store.log(name).name)
 
     def publish(
         self,
@@ -715,6 +681,10 @@ class Project:
         finally:
             if not dry_run:
                 forget_outlived_totals(self.store)
+
+
+def _first(items: Iterator[_Result], count: int | None) -> list[_Result]:
+    return list(islice(items, count and min(count, MAX_VERSION)))
 
 
 class StagedProject(Project):

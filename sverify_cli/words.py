@@ -51,6 +51,11 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def as_typed(name: str) -> str:
+    """As it must be written in a list of names."""
+    return quoted(name) if "," in name or '"' in name else name
+
+
 def unquoted_name(typed: str) -> str:
     """The inverse of `quoted`. A name without quotes stays as it is."""
     inner = re.fullmatch(r'\s*"((?:[^"]|"")*)"\s*', typed)

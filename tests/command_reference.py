@@ -5,9 +5,10 @@ import textwrap
 
 import typer
 
-from sverify_cli.cli.commands import PROGRAM, root_command
+from sverify_cli.cli.commands import PROGRAM, build
 from sverify_cli.cli.invocation import CommonOptions
-from sverify_cli.cli.options import ReadFlags, Writing
+from sverify_cli.cli.options import ReadFlags
+from sverify_cli.cli.rows_out import Writing
 from tests.support import ROOT
 
 PAGE = ROOT / "docs" / "commands.md"
@@ -18,11 +19,11 @@ ALIASES = {("source", "apply"), ("source", "replace"), ("source", "changes")}
 
 
 def contexts(command=None, name=PROGRAM, parent=None):
-    command = command or root_command()
+    command = command or build(PROGRAM)
     context = typer.Context(command, parent, name, terminal_width=110, **command.context_settings)
     yield context
-    for child_name, child in getattr(command, "commands", {}).items():
-        yield from contexts(child, child_name, context)
+    for child in getattr(command, "commands", ()):
+        yield from contexts(command.get_command(context, child), child, context)
 
 
 def path_of(context):

@@ -2,7 +2,7 @@
 
 import inspect
 import signal
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from functools import cache
 from importlib import import_module
@@ -18,58 +18,31 @@ PROGRAM = "sverify-cli"
 _HelpLine = tuple[str, str]
 """What is typed, and what it does."""
 
-JOBS: dict[str, dict[str, dict[str, str | None]]] = {
+JOBS: dict[str, dict[str, list[str]]] = {
     PROGRAM: {
-        "Compare and query, with or without a project": {"diff": "comparing.diff", "query": "views.query"},
-        "Keep versions of a table": {
-            "source": None,
-            "replace": "writing.replace",
-            "apply": "writing.apply",
-            "restore": "writing.restore",
-            "transaction": "transaction.transaction",
-        },
-        "Read its rows and changes": {
-            "snapshot": "reading.snapshot",
-            "changes": "comparing.changes",
-            "history": "reading.history",
-            "blame": "reading.blame",
-        },
-        "Describe it": {"log": "monitoring.log", **{name: f"tables.{name}" for name in ("latest", "digest", "schema")}},
-        "Derive, check and publish": {
-            "refresh": "views.refresh",
-            "quarantine": "views.quarantine",
-            "contract": None,
-            "publish": "publish.publish",
-        },
-        "Look after a project": {
-            "status": "monitoring.status",
-            "report": "monitoring.report",
-            "verify": "upkeep.verify",
-            "gc": "upkeep.gc",
-        },
-        "Back it up and share it": {"push": "sync.push", "pull": "sync.pull"},
+        "Compare and query, with or without a project": ["comparing.diff", "views.query"],
+        "Keep versions of a table": [
+            "source",
+            "writing.replace",
+            "writing.apply",
+            "writing.restore",
+            "transaction.transaction",
+        ],
+        "Read its rows and changes": ["reading.snapshot", "comparing.changes", "reading.history", "reading.blame"],
+        "Describe it": ["monitoring.log", "tables.latest", "tables.digest", "tables.schema"],
+        "Derive, check and publish": ["views.refresh", "views.quarantine", "contract", "publish.publish"],
+        "Look after a project": ["monitoring.status", "monitoring.report", "upkeep.verify", "upkeep.gc"],
+        "Back it up and share it": ["sync.push", "sync.pull"],
     },
     "source": {
-        "Commands": {
-            "init": "writing.init",
-            "list": "tables.list_",
-            "show": "tables.show",
-            "set": "standing.set_",
-            "drop": "writing.drop",
-        },
-        "The same as without `source`": {
-            "replace": "writing.replace",
-            "apply": "writing.apply",
-            "changes": "comparing.changes",
-        },
+        "Commands": ["writing.init", "tables.list_", "tables.show", "standing.set_", "writing.drop"],
+        "The same as without `source`": ["writing.replace", "writing.apply", "comparing.changes"],
     },
     "contract": {
-        "Commands": {
-            name: f"contracts.{name}" for name in ("show", "validate", "record", "status", "diff", "export", "schema")
-        }
+        "Commands": [f"contracts.{n}" for n in ("show", "validate", "record", "status", "diff", "export", "schema")]
     },
 }
-"""For each group and job, where a command's function is in this package. A group within a group has None."""
+"""For each group and job, the home of each command: its function in this package, or the name of its own group."""
 
 GROUP_HELP = {
     PROGRAM: """Versioned tables, exact row changes and data contracts.
@@ -97,20 +70,10 @@ GROUP_HELP = {
           sverify-cli contract validate big_orders.parquet --rows""",
 }
 
-
-def homes(group: str) -> dict[str, str | None]:
-    """A group's commands, whatever their jobs."""
-    return {name: home for commands in JOBS[group].values() for name, home in commands.items()}
-
-
 _SETTINGS: dict[str, Any] = {
     "rich_markup_mode": None,
     "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 110},
 }
-
-
-def root_command() -> Any:
-    return _group(PROGRAM)
 
 
 def _print_version(wanted: bool) -> None:
@@ -128,31 +91,32 @@ def _root(
     pass
 
 
-def _subgroup(app: Invocation) -> None:
-    pass
-
-
-def _group(name: str) -> Any:
-    app = typer.Typer(name=name, cls=_Group, add_completion=name == PROGRAM, **_SETTINGS)
-    app.callback(**_help(GROUP_HELP[name]))(_flattened(_root if name == PROGRAM else _subgroup))
-    group: Any = typer.main.get_command(app)
-    group.commands = _LazyCommands(homes(name))
-    return group
-
-
 @cache
-def _command(name: str, home: str) -> Any:
-    function = _function(home)
-    app = typer.Typer(add_completion=False, **_SETTINGS)
-    app.command(name, cls=_Command, **_help(function.__doc__))(_flattened(function))
-    command: Any = typer.main.get_command(app)
-    command.headings = {"help": CommonOptions.heading} | {
-        field.name: bundle.heading
-        for bundle in _bundles(function).values()
-        if hasattr(bundle, "heading")
-        for field in fields(bundle)
-    }
-    return command
+def build(home: str) -> Any:
+    """A command or a group, as Typer builds it."""
+    app = typer.Typer(name=_name(home), cls=_Group, add_completion=home == PROGRAM, **_SETTINGS)
+    description, marker, example = inspect.cleandoc(_help(home)).partition("Example:")
+    texts: dict[str, Any] = {"help": description.strip(), "epilog": f"\b\n{marker}{example}"}  # \b keeps the lines.
+    if home in JOBS:
+        app.callback(**texts)(_flattened(_root if home == PROGRAM else lambda app: None))
+    else:
+        app.command(_name(home), cls=_Command, **texts)(_flattened(_function(home)))
+    built: Any = typer.main.get_command(app)
+    if home in JOBS:
+        built.commands = _homes(home)
+    else:
+        bundles = (each for each in _bundles(_function(home)).values() if hasattr(each, "heading"))
+        built.headings = {field.name: each.heading for each in bundles for field in fields(each)}
+        built.headings["help"] = CommonOptions.heading
+    return built
+
+
+def _name(home: str) -> str:
+    return home.rpartition(".")[2].removesuffix("_")
+
+
+def _homes(group: str) -> dict[str, str]:
+    return {_name(home): home for homes in JOBS[group].values() for home in homes}
 
 
 def _function(home: str) -> Any:
@@ -160,45 +124,8 @@ def _function(home: str) -> Any:
     return getattr(import_module(f"sverify_cli.cli.{module}"), name)
 
 
-def _summary(name: str, home: str | None) -> str:
-    """The first sentence of a command's help, found without building the command."""
-    text: str = _function(home).__doc__ if home else GROUP_HELP[name]
-    return text.partition(".")[0] + "."
-
-
-class _Group(TyperGroup):
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        jobs = {
-            job: [(name, _summary(name, home)) for name, home in commands.items()]
-            for job, commands in JOBS[str(self.name)].items()
-        }
-        _write_group(self, jobs, ctx, formatter)
-
-    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        word = args[0]
-        elsewhere = [f"{PROGRAM} {group} {word}" for group in JOBS if group != PROGRAM and word in homes(group)]
-        if elsewhere and word not in homes(str(self.name)) and not ctx.resilient_parsing:
-            ctx.fail(f"No such command {word!r}. Did you mean {' or '.join(map(repr, elsewhere))}?")
-        return super().resolve_command(ctx, args)
-
-
-class _LazyCommands(Mapping[str, Any]):
-    def __init__(self, homes: dict[str, str | None]) -> None:
-        self._homes = homes
-
-    def __getitem__(self, name: str) -> Any:
-        return _command(name, home) if (home := self._homes[name]) else _group(name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._homes)
-
-    def __len__(self) -> int:
-        return len(self._homes)
-
-
-def _help(text: str) -> dict[str, Any]:
-    description, marker, example = inspect.cleandoc(text).partition("Example:")
-    return {"help": description.strip(), "epilog": f"\b\n{marker}{example}"}  # \b keeps the lines as they are.
+def _help(home: str) -> str:
+    return GROUP_HELP.get(home) or _function(home).__doc__
 
 
 def _bundles(function: Callable[..., Any]) -> dict[str, Any]:
@@ -240,6 +167,30 @@ def _flattened(function: Callable[..., int | None]) -> Callable[..., None]:
     return call
 
 
+class _Group(TyperGroup):
+    """Its `commands` are only their homes, so that none is built unless it is run."""
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        return build(self.commands[cmd_name]) if cmd_name in self.commands else None
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        word = args[0]
+        elsewhere = [f"{PROGRAM} {group} {word}" for group in JOBS if group != PROGRAM and word in _homes(group)]
+        if elsewhere and word not in self.commands and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {word!r}. Did you mean {' or '.join(map(repr, elsewhere))}?")
+        return super().resolve_command(ctx, args)
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """The commands come before the options, and line up across their jobs."""
+        width = max(map(len, self.commands))
+        sections = {
+            job: [(_name(home).ljust(width), _help(home).partition(".")[0] + ".") for home in homes]
+            for job, homes in JOBS[str(self.name)].items()
+        }
+        options = [entry for each in self.get_params(ctx) if (entry := each.get_help_record(ctx))]
+        _write_sections(formatter, sections | {"Options": options})
+
+
 class _Command(TyperCommand):
     """Its help has the options in sections, by what they are about."""
 
@@ -257,14 +208,6 @@ class _Command(TyperCommand):
             if entry := parameter.get_help_record(ctx):
                 sections.setdefault(self.headings.get(parameter.name or "", usual), []).append(entry)
         _write_sections(formatter, sections)
-
-
-def _write_group(group: TyperGroup, jobs: Mapping[str, Sequence[_HelpLine]], ctx: Any, formatter: Any) -> None:
-    """The commands come before the options, and line up across their jobs."""
-    width = max(len(name) for commands in jobs.values() for name, _ in commands)
-    sections = {job: [(name.ljust(width), text) for name, text in commands] for job, commands in jobs.items()}
-    options = [entry for each in group.get_params(ctx) if (entry := each.get_help_record(ctx))]
-    _write_sections(formatter, sections | {"Options": options})
 
 
 def _write_sections(formatter: Any, sections: Mapping[str, Sequence[_HelpLine]]) -> None:

@@ -3,26 +3,28 @@
 import os
 import shlex
 import sys
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, Reference, complete_table
-from sverify_cli.cli.options import OpColumn, SideOptions, SideReadFlags, Writing
+from sverify_cli.cli.options import OpColumn, SideOptions, SideReadFlags
+from sverify_cli.cli.output import attributes
+from sverify_cli.cli.rows_out import RowsOut, Writing
+from sverify_cli.cli.text import update_counts
 from sverify_cli.errors import NotFound, SverifyError, UsageError
 from sverify_cli.events import notice
 from sverify_cli.locations.local import LocalFile
 from sverify_cli.locations.locate import STANDARD_STREAM, locate
-from sverify_cli.words import quoted
+from sverify_cli.words import as_typed
 
 if TYPE_CHECKING:
-    from sverify_cli.cli.rows_out import ChangesOut, RowsOut
-    from sverify_cli.operations.changes import ChangeSet
-    from sverify_cli.operations.diff import TableDiff
+    from sverify_cli.operations.changed_rows import ChangedRows
 
-
+_DIFF_FACTS = ("old", "new", "differs", "key", "added_columns", "removed_columns")
 _ABSENT = "."  # The mode that git gives a side which does not exist.
 _REGULAR = "100"  # How the mode of a file starts, and not that of a link or a submodule.
 
@@ -43,8 +45,43 @@ class Comparing:
     op_column: OpColumn = "_op"
 
     def keywords(self) -> dict[str, Any]:
-        """For `Project`, but for the key."""
-        return {name: value for name, value in vars(self).items() if name not in ("key", "stat") and value is not None}
+        """For `Project`."""
+        return {name: value for name, value in vars(self).items() if name != "stat" and value is not None}
+
+
+class ChangesOut(RowsOut):
+    """For a change, of which `--stat` gives only the counts."""
+
+    def __init__(self, writing: Writing, app: Invocation, comparing: Comparing) -> None:
+        super().__init__(writing, app.output)
+        self._stat = comparing.stat
+        if self._stat and not (self.to_stdout or (self.format and self.is_for_people)):
+            raise UsageError("--stat gives no rows for -o to write.", hint="Leave out one of them.")
+
+    def send_change(self, result: "ChangedRows", names: Sequence[str], summary: str) -> None:
+        """`names` are the JSON keys that come before the counts."""
+        options, change = result._options, result._paired.change
+        facts = attributes(result, *names, "inserted", "deleted", "schema_change")
+        if result.key:
+            facts |= attributes(result, "updated", "columns") if self._stat else attributes(result, "updated")
+        if options.tolerance:
+            facts["hidden"] = result.hidden
+        if self._stat and self.format and self.is_for_people:
+            report = replace(result._report(for_people=True), shows_rows=False)
+            with self.sink() as sink:
+                self.format.write(report, sink, result._write_options)
+        elif self._stat:
+            changed = {name: count for name, count in (result.columns or {}).items() if count}
+            self.output.result(facts, [[summary], *update_counts(changed)])
+        elif self.in_json and options.cells:
+            self.write_json(result, facts, {"cells": result._stream().batches})
+        elif self.in_json:
+            self.write_json(result, facts, {"inserts": change.inserts.batches(), "deletes": change.deletes.batches()})
+        else:
+            self.write(result, facts, caption=summary)
+            if result.hidden and self.format and not self.format.is_report and self.place.is_stream:
+                notice(f"{result.hidden:,} update(s) are hidden by {options.tolerance}.")
+        self.summarise(facts, summary)
 
 
 def diff(
@@ -74,19 +111,18 @@ def diff(
       sverify-cli diff orders tonight.csv --tolerance 0.01 -o report.html
       sverify-cli diff sales.orders staging.orders --stat --spark sc://HOST:15002
     """
-    from sverify_cli.cli.rows_out import ChangesOut
-
-    out = ChangesOut(writing, app.output, stat=comparing.stat, prefers_table=git)
+    if git and not (writing.format or writing.excel or app.output.as_json):
+        writing.format = "table"
+    out = ChangesOut(writing, app, comparing)
     if comparing.stat and writing.format and not out.is_for_people and not out.in_json:
         raise UsageError(
             f"--stat gives no rows to write as {writing.format}.", hint="For the counts as JSON, pass --json."
         )
-    keywords = comparing.keywords()
-    keywords["options"] = side_options.over(reading)
+    keywords = comparing.keywords() | {"options": side_options.over(reading)}
     if git and spark is not None:
         raise UsageError("--git compares git's temporary files, which Spark cannot read.", hint="Leave out --spark.")
     if git:
-        _for_git(app, sides, comparing.key or [], keywords, out)
+        _for_git(app, sides, keywords, out)
         return 0
     if len(sides) != 2:
         raise UsageError(
@@ -94,111 +130,70 @@ def diff(
         )
     if any(LocalFile(side, Path(side)).is_same(out.place) for side in sides):
         raise UsageError(f"-o would overwrite {out.place}, which is being compared.", hint="Give it another name.")
-    result = app.project.diff(*sides, key=comparing.key or None, spark=spark, stat=comparing.stat, **keywords)
-    _send(result, out, f"{result.title}: {result.summary}")
+    result = app.project.diff(*sides, spark=spark, stat=comparing.stat, **keywords)
+    out.send_change(result, _DIFF_FACTS, f"{result.title}: {result.summary}")
     if out.to_terminal and not (result.key or app.output.as_json) and (name := result.suggested_key()):
-        flag = shlex.quote(quoted(name) if "," in name else name)
-        notice(f"column {name!r} tells the rows apart. Pass --key {flag} to see which cells changed.")
+        notice(f"column {name!r} tells the rows apart. Pass --key {shlex.quote(as_typed(name))} to see updates.")
     return int(result.differs)
 
 
-def _send(result: "TableDiff", out: "ChangesOut", summary: str) -> None:
-    names = ("old", "new", "differs", "key", "added_columns", "removed_columns")
-    out.send_change(result, {name: getattr(result, name) for name in names}, summary)
+def _for_git(app: Invocation, arguments: list[str], keywords: dict[str, Any], out: ChangesOut) -> None:
+    """Any status but 0 would stop `git diff`, so what is wrong with one file is told as its result.
 
-
-def _for_git(
-    app: Invocation, arguments: list[str], key: list[str], keywords: dict[str, Any], out: "ChangesOut"
-) -> None:
-    """Any status but 0 would stop `git diff`, so what is wrong with one file is told as its result."""
+    Git gives PATH OLD-FILE OLD-ID OLD-MODE NEW-FILE NEW-ID NEW-MODE, then for a rename or a copy NEW-PATH and a note.
+    Of an unmerged file it gives only PATH.
+    """
     if not out.to_stdout:
-        raise UsageError(
-            "git runs --git once for each file, and each would overwrite -o.", hint="Redirect `git diff` instead."
-        )
-    change = _GitChange.parse(arguments)
+        raise UsageError("git runs --git for each file, and each would overwrite -o.", hint="Redirect `git diff`.")
+    if len(arguments) not in (1, 7, 8, 9):
+        setup = "git config diff.sverify.command 'sverify-cli diff --git --'"
+        raise UsageError("--git is for git to call.", hint=f"Set it up with `{setup}`, or leave it out.")
+    path, old_file, _, old_mode, new_file, _, new_mode, moved_to, *_ = *arguments, *[""] * 7
+    new_path, is_table = moved_to or path, out.format is None and not out.in_json
+    heading = f"diff {path} → {moved_to}" if moved_to else f"diff {path}"
+    if old_mode != new_mode:
+        heading += " (added)" if old_mode == _ABSENT else " (deleted)" if new_mode == _ABSENT else f" ({new_mode})"
 
     def tell(text: str) -> None:
-        app.output.page(text) if out.is_table else notice(f"{change.path}: {text}")
+        app.output.page(text) if is_table else notice(f"{new_path}: {text}")
 
-    if out.is_table:
-        app.output.page([[(change.heading, "bold")]])
-    if change.sides is None:
+    if is_table:
+        app.output.page([[(heading, "bold")]])
+    if not all(mode.startswith((_REGULAR, _ABSENT)) for mode in (old_mode, new_mode)):
         tell("not compared, since it is unmerged or no regular file. `git diff --no-ext-diff` shows it.")
         return
+    # Messages name the file in the repository, and not git's temporary copy.
+    files = (f"a/{path}", old_file), (f"b/{new_path}", new_file)
+    old, new = (LocalFile(file if file == os.devnull else label, Path(file)) for label, file in files)
     try:
         try:
-            result = app.project.diff(*change.sides, key=key, **keywords)
-        except NotFound as error:
-            # One command serves many files, and not all have its columns.
-            result = app.project.diff(*change.sides, options=keywords["options"], op_column=keywords["op_column"])
+            result = app.project.diff(old, new, **keywords)
+        except NotFound as error:  # One command serves many files, and not all have its columns.
+            result = app.project.diff(old, new, options=keywords["options"], op_column=keywords["op_column"])
             tell(f"compared as whole rows, because of {error}")
-        _send(result, out, "; ".join(filter(None, [result.summary, result.schema_change])))
+        out.send_change(result, _DIFF_FACTS, "; ".join(filter(None, [result.summary, result.schema_change])))
     except SverifyError as error:
         tell(f"not compared: {error}\n`git diff --no-ext-diff` shows its lines.")
     if out.is_for_people:
         app.output.page([[]])
 
 
-@dataclass(frozen=True)
-class _GitChange:
-    """The arguments that git gives an external diff command."""
-
-    path: str
-    heading: str
-    sides: tuple[LocalFile, LocalFile] | None
-    """None if there are no two files to compare."""
-
-    @classmethod
-    def parse(cls, arguments: list[str]) -> Self:
-        """PATH OLD-FILE OLD-ID OLD-MODE NEW-FILE NEW-ID NEW-MODE, then for a rename or a copy NEW-PATH and a note."""
-        if len(arguments) == 1:
-            return cls(arguments[0], f"diff {arguments[0]}", None)
-        if len(arguments) not in (7, 8, 9):
-            raise UsageError(
-                "--git is for git to call.",
-                hint="Set it up with `git config diff.sverify.command 'sverify-cli diff --git --'`, "
-                "or leave it out to compare two files.",
-            )
-        path, old_file, _, old_mode, new_file, _, new_mode, *moved = arguments
-        new_path = moved[0] if moved else path
-        heading = f"diff {path}" if new_path == path else f"diff {path} → {new_path}"
-        if old_mode != new_mode:
-            heading += " (added)" if old_mode == _ABSENT else " (deleted)" if new_mode == _ABSENT else f" ({new_mode})"
-        if not all(mode.startswith((_REGULAR, _ABSENT)) for mode in (old_mode, new_mode)):
-            return cls(new_path, heading, None)
-        return cls(new_path, heading, (_git_side(f"a/{path}", old_file), _git_side(f"b/{new_path}", new_file)))
-
-
-def _git_side(label: str, file: str) -> LocalFile:
-    """Messages name the file in the repository, and not git's temporary copy."""
-    return LocalFile(file if file == os.devnull else label, Path(file))
-
-
-@dataclass
-class Versions:
-    """Where `changes` starts and ends."""
-
-    since: Annotated[
-        str | None, Option(metavar="V", help="A version, 'previous', a date, or 'start' for every row as an insert.")
-    ] = None
-    until: Annotated[str | None, Option(metavar="V", help="Refuse unless this is the version being read.")] = None
-    since_contract: Annotated[
-        str | None, Option(metavar="LOCATION", help="Start from the version that this contract records.")
-    ] = None
-    or_start: Annotated[
-        bool, Option("--or-start", help="If that contract is missing or empty, start from no rows.")
-    ] = False
-    cursor_out: Annotated[
-        str | None, Option(metavar="FILE", help="Also write a contract for the version read, to hand back next time.")
-    ] = None
-
-
 def changes(
     app: Invocation,
     reference: Reference,
-    versions: Versions,
     writing: Writing,
     comparing: Comparing,
+    since: Annotated[
+        str | None, Option(metavar="V", help="A version, 'previous', a date, or 'start' for every row as an insert.")
+    ] = None,
+    until: Annotated[str | None, Option(metavar="V", help="Refuse unless this is the version being read.")] = None,
+    since_contract: Annotated[
+        str | None, Option(metavar="LOCATION", help="Start from the version that this contract records.")
+    ] = None,
+    or_start: Annotated[bool, Option("--or-start", help="If that is missing or empty, start from no rows.")] = False,
+    cursor_out: Annotated[
+        str | None, Option(metavar="FILE", help="Also write a contract for the version read, to hand back next time.")
+    ] = None,
     exit_code: Annotated[bool, Option("--exit-code", help="Exit 1 if any row or the schema differs.")] = False,
 ) -> int:
     """Print the rows that differ between two versions.
@@ -210,51 +205,29 @@ def changes(
       sverify-cli changes orders --since 0 --key id
       sverify-cli changes orders --since-contract cursor.json --or-start -o delta.csv
     """
-    from sverify_cli.cli.rows_out import ChangesOut
-
-    if versions.cursor_out and comparing.stat:
+    out = ChangesOut(writing, app, comparing)
+    if cursor_out and comparing.stat:
         raise UsageError(
             "--stat prints no rows, so --cursor-out would move the cursor past rows that nobody got.",
             hint="Leave out --cursor-out to count them, or --stat to take them.",
         )
-    out = ChangesOut(writing, app.output, stat=comparing.stat)
-    if versions.cursor_out:
-        _require_apart(versions.cursor_out, out, app)
+    if cursor_out and (locate(cursor_out).is_same(out.place) or (cursor_out == STANDARD_STREAM and app.output.as_json)):
+        raise UsageError("--cursor-out would write where the command's output goes.", hint="Give it a file of its own.")
+    app.output.is_quiet |= cursor_out == STANDARD_STREAM
     result = app.project.changes(
-        reference,
-        versions.since,
-        until=versions.until,
-        since_contract=versions.since_contract,
-        or_start=versions.or_start,
-        key=comparing.key or (),
-        **comparing.keywords(),
+        reference, since, until=until, since_contract=since_contract, or_start=or_start, **comparing.keywords()
     )
-    if versions.cursor_out:
-        result.check_cursor_file(versions.cursor_out)
+    if cursor_out:
+        result.check_cursor_file(cursor_out)
     if out.is_for_people:
         result = result.for_people()
-    facts = {name: getattr(result, name) for name in ("name", "since", "until", "mode")}
-    out.send_change(result, facts, _summary(result, comparing))
-    if versions.cursor_out:
-        sys.stdout.flush()  # The cursor must not move before the rows are out.
-        result.save_cursor(versions.cursor_out)
-    return int(exit_code and result.differs)
-
-
-def _require_apart(cursor_out: str, out: "RowsOut", app: Invocation) -> None:
-    if locate(cursor_out).is_same(out.place) or (cursor_out == STANDARD_STREAM and app.output.as_json):
-        raise UsageError(
-            "--cursor-out would write where this command's own output goes.", hint="Give it a file of its own."
-        )
-    app.output.is_quiet |= cursor_out == STANDARD_STREAM
-
-
-def _summary(result: "ChangeSet", comparing: Comparing) -> str:
-    parts = [f"{result.title}: {result.inserted} insert(s), {result.deleted} delete(s)"]
+    summary = f"{result.title}: {result.inserted} insert(s), {result.deleted} delete(s)"
     if (updated := result.updated) is not None:
-        parts.append(
-            f"by key: {result.inserted - updated} added, {updated} updated, {result.deleted - updated} removed"
-        )
-    if comparing.tolerance or comparing.ignore_case or comparing.ignore_space:
-        parts.append(f"{result.hidden} update(s) hidden")
-    return "; ".join(parts)
+        summary += f"; by key: {result.inserted - updated} added, {updated} updated, {result.deleted - updated} removed"
+    if result._options.tolerance:
+        summary += f"; {result.hidden} update(s) hidden"
+    out.send_change(result, ("name", "since", "until", "mode"), summary)
+    if cursor_out:
+        sys.stdout.flush()  # The cursor must not move before the rows are out.
+        result.save_cursor(cursor_out)
+    return int(exit_code and result.differs)

@@ -23,24 +23,21 @@ _MOST_RECORDS = 5
 _WIDEST_CELL = 40
 _PIPE_WIDTH = 120
 _INDENT = 4
-_FOR_MORE_ROWS = "pipe it or use -o"
 _COLOURS = {REMOVED: "red", ADDED: "green", UPDATED: "yellow"}
 
 
-def draw(
-    report: Report, width: int | None, summary: str | None, for_more_columns: str, for_more_rows: str = _FOR_MORE_ROWS
-) -> list[Line]:
-    """The rows, and below them the summary and what is left out. `for_more_columns` is advice on seeing the rest."""
+def draw(report: Report, width: int | None, caption: str = "", advice: str = "pipe it or use -o") -> list[Line]:
+    """The rows, and below them a caption and what is left out, with `advice` on seeing that."""
     if report.pairs is None:
-        lines, notes = _draw_rows(report, width, summary, for_more_columns)
+        lines, notes = _draw_rows(report, width, caption, advice)
     else:
-        lines, notes = _draw_change(report.pairs, width, summary or report.summary, for_more_rows)
+        lines, notes = _draw_change(report.pairs, width, caption or report.summary, advice)
     footer = visible("; ".join(notes))
     parts = textwrap.wrap(footer, width, break_on_hyphens=False) if width else [footer]
     return [*lines, *([(part, "dim")] for part in parts)]
 
 
-def _draw_rows(report: Report, width: int | None, summary: str | None, advice: str) -> tuple[list[Line], list[str]]:
+def _draw_rows(report: Report, width: int | None, summary: str, advice: str) -> tuple[list[Line], list[str]]:
     def cell(value: str | None) -> Cell:
         return [_span(None if value is None else visible(delimited(value)), width, "")]
 
@@ -51,7 +48,7 @@ def _draw_rows(report: Report, width: int | None, summary: str | None, advice: s
     fitting = len(fields) if width is None else max(_columns_within(widths, width), 1)
     notes = [summary or f"{section.total:,} row(s)"]
     if left_out := section.total - len(section.rows):
-        notes.append(f"{left_out:,} more row(s) not shown: {_FOR_MORE_ROWS}")
+        notes.append(f"{left_out:,} more row(s) not shown: {advice}")
     if hidden := section.schema.names[fitting:]:
         notes.append(f"{len(hidden)} more column(s) from {hidden[0]!r} on: {advice}")
     return _grid(fields, rows, widths[:fitting]), notes

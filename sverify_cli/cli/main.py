@@ -9,7 +9,7 @@ from contextlib import suppress
 import typer
 
 from sverify_cli import events
-from sverify_cli.cli.commands import PROGRAM, root_command
+from sverify_cli.cli.commands import PROGRAM, build
 from sverify_cli.cli.output import Output
 from sverify_cli.errors import SverifyError, UsageError
 
@@ -46,7 +46,7 @@ def main(arguments: Sequence[str]) -> int:
 
 def _run(arguments: Sequence[str], output: Output) -> int:
     try:
-        return int(root_command().main(arguments, PROGRAM, standalone_mode=False, obj=output) or 0)
+        return int(build(PROGRAM).main(arguments, PROGRAM, standalone_mode=False, obj=output) or 0)
     except SystemExit as stop:
         return int(stop.code or 0)
 

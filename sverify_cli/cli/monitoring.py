@@ -2,13 +2,14 @@
 
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, Reference, complete_table
-from sverify_cli.cli.listing import Listing
-from sverify_cli.cli.text import Line, Span, aligned
+from sverify_cli.cli.output import attributes
+from sverify_cli.cli.rows_out import Writing
+from sverify_cli.cli.text import Line, Span, signed_counts, titled
 from sverify_cli.errors import UsageError
 from sverify_cli.locations.locate import STANDARD_STREAM, locate
 from sverify_cli.operations.descriptions import DeliveryDescription, VersionDescription
@@ -25,7 +26,7 @@ _UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
 def log(
     app: Invocation,
     reference: Reference,
-    listing: Listing,
+    writing: Writing,
     count: Annotated[int | None, Option("--max-count", "-n", metavar="N", min=0, help="Only the newest N.")] = None,
     with_journal: Annotated[
         bool, Option("--all", help="Also the deliveries that made no version: refused or unchanged.")
@@ -40,27 +41,21 @@ def log(
       sverify-cli log orders --all -o deliveries.xlsx
     """
     records = (app.project.deliveries if with_journal else app.project.versions)(reference, count)
-    lines = list(map(_log_cells, records))
     # Only a backfill gives a version a time of its own, and only a key tells of updates.
-    unused = {"as_of"} if all(each.as_of == each.time for each in records) else set()
+    times = ["time"] if all(each.as_of == each.time for each in records) else ["time", "as_of"]
     has_key = any(isinstance(each, VersionDescription) and each.updated is not None for each in records)
-    unused |= {"inserted", "deleted"} if has_key else {"added", "updated", "removed"}
-    titles = ["version", "time", "as_of", "operation", "inserted", "deleted", "added", "updated", "removed"]
-    titles = [title for title in (*titles, "rows", "digest", "user", "input", "note") if title not in unused]
-    page = aligned([[(title, "bold") for title in titles], *([line.get(t, "") for t in titles] for line in lines)])
+    counts = ["added", "updated", "removed"] if has_key else ["inserted", "deleted"]
+    titles = ["version", *times, "operation", *counts, "rows", "digest", "user", "input", "note"]
+    page = titled(titles, [[cells.get(title, "") for title in titles] for cells in map(_log_cells, records)])
     facts = {"name": reference.partition("@")[0], "versions": list(map(asdict, records))}
     kinds = [VersionDescription, DeliveryDescription] if with_journal else [VersionDescription]
-    listing.send(app.output, facts, page, records, kinds)
+    writing.send_records(app.output, facts, page, records, *kinds)
 
 
 def _log_cells(record: VersionDescription | DeliveryDescription) -> dict[str, str | Span]:
-    cells: dict[str, str | Span] = {
-        "time": record.time,
-        "as_of": record.as_of,
-        "operation": record.operation,
-        "user": record.user or "",
-        "input": _shortened([each["name"] for each in record.inputs or ()]),
-    }
+    names = [each["name"] for each in record.inputs or ()]
+    cells = attributes(record, "time", "as_of", "operation") | {"user": record.user or ""}
+    cells["input"] = ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} more"
     if isinstance(record, DeliveryDescription):
         return cells | {"version": (record.status, "bold red" if record.code else "dim"), "note": record.code or ""}
     notes = [
@@ -69,27 +64,15 @@ def _log_cells(record: VersionDescription | DeliveryDescription) -> dict[str, st
         f"accepted: {', '.join(record.accepted)}" if record.accepted else None,
         "(collected)" if record.collected else None,
     ]
-    updated = record.updated or 0
-    return cells | {
-        "version": (f"v{record.version}", "cyan"),
-        "inserted": (f"+{record.inserted}", "green"),
-        "deleted": (f"-{record.deleted}", "red"),
-        "added": (f"+{record.inserted - updated}", "green"),
-        "updated": ("" if record.updated is None else f"~{updated}", "yellow"),
-        "removed": (f"-{record.deleted - updated}", "red"),
-        "rows": str(record.rows),
-        "digest": (record.digest[:12], "dim"),
-        "note": "; ".join(filter(None, notes)),
-    }
-
-
-def _shortened(names: list[str]) -> str:
-    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1:,} more"
+    cells["added"], cells["updated"], cells["removed"] = signed_counts(record.inserted, record.deleted, record.updated)
+    cells["inserted"], cells["deleted"] = cells["added"], cells["removed"]
+    cells["version"], cells["digest"] = (f"v{record.version}", "cyan"), (record.digest[:12], "dim")
+    return cells | {"rows": str(record.rows), "note": "; ".join(filter(None, notes))}
 
 
 def status(
     app: Invocation,
-    listing: Listing,
+    writing: Writing,
     names: Annotated[
         list[str] | None,
         Argument(metavar="[NAME]...", help="Some tables. Default: all.", autocompletion=complete_table),
@@ -107,31 +90,19 @@ def status(
     from sverify_cli.operations.status import TableStatus
 
     result = app.project.status(*names or (), max_age=max_age)
-    header = [(title, "bold") for title in ("name", "kind", "version", "age", "rows", "bytes", "state")]
-    lines: list[Line] = [
-        [
-            table.name,
-            table.kind,
-            (f"v{table.version}", "cyan"),
-            _age(table),
-            f"{table.rows:,}",
-            f"{table.bytes:,}",
-            (f"{table.state}: {table.detail}", "bold red") if table.detail else (table.state, "green"),
-        ]
-        for table in result.tables
-        if table.detail or not app.output.is_quiet
-    ]
-    page = aligned([header, *lines]) if lines else [] if result.tables else f"no tables in {app.project.directory}"
-    facts: dict[str, Any] = {"ok": result.ok, "tables": list(map(asdict, result.tables))}
-    listing.send(app.output, facts, page, result.tables, [TableStatus])
+    lines = [_status_line(table) for table in result.tables if table.detail or not app.output.is_quiet]
+    page = titled(("name", "kind", "version", "age", "rows", "bytes", "state"), lines) if lines else []
+    page = page if result.tables else [[f"no tables in {app.project.directory}"]]
+    writing.send_records(app.output, {"ok": result.ok, **asdict(result)}, page, result.tables, TableStatus)
     return int(not result.ok)
 
 
-def _age(table: "TableStatus") -> str:
-    """The one that --max-age judges, in the largest unit of which it has two, so that 26 hours is not a day."""
-    age = datetime.now(UTC) - datetime.fromisoformat(table.delivered or table.as_of)
-    seconds = max(int(age.total_seconds()), 0)
-    return next((f"{seconds // length}{unit}" for unit, length in _UNITS if seconds >= 2 * length), f"{seconds}s")
+def _status_line(table: "TableStatus") -> Line:
+    """The age is the one that --max-age judges, in the largest unit of which it has two: 26 hours is not a day."""
+    seconds = max(int((datetime.now(UTC) - datetime.fromisoformat(table.delivered or table.as_of)).total_seconds()), 0)
+    age = next((f"{seconds // length}{unit}" for unit, length in _UNITS if seconds >= 2 * length), f"{seconds}s")
+    state = (f"{table.state}: {table.detail}", "bold red") if table.detail else (table.state, "green")
+    return [table.name, table.kind, (f"v{table.version}", "cyan"), age, f"{table.rows:,}", f"{table.bytes:,}", state]
 
 
 def report(

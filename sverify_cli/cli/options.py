@@ -9,14 +9,13 @@ from typer import Option
 
 from sverify_cli.cli.invocation import DatabaseTable
 from sverify_cli.errors import UsageError
-from sverify_cli.formats.catalog import READABLE, WRITABLE
+from sverify_cli.formats.catalog import READABLE
 from sverify_cli.formats.options import ReadOptions
 
 if TYPE_CHECKING:
     InputFormat = str
-    OutputFormat = str
 else:
-    InputFormat, OutputFormat = Literal[READABLE], Literal[("table", *WRITABLE)]
+    InputFormat = Literal[READABLE]
 
 OpColumn = Annotated[str, Option(metavar="NAME", help="The column that says whether a row is a delete or an insert.")]
 Require = Annotated[
@@ -163,21 +162,3 @@ def _parsed(typed: str, flag: str) -> ReadFlags:
     except (typer.TyperException, ValueError) as error:
         raise UsageError(f"{flag} takes read options in one argument, as in '--skip-rows 1'. {error}") from None
     return reading
-
-
-@dataclass
-class Writing:
-    heading = "Output options"
-
-    path: Annotated[
-        str | None,
-        Option("--output", "-o", metavar="FILE", help="Write the rows to this file, atomically."),
-    ] = None
-    format: Annotated[
-        OutputFormat | None,
-        Option(help="Default: by the extension of -o, else a table on a terminal and CSV in a pipe."),
-    ] = None
-    null_as: Annotated[str | None, Option(metavar="TEXT", help="How CSV spells NULL. Default: an empty field.")] = None
-    excel: Annotated[
-        bool, Option("--excel", help="CSV for a spreadsheet: a byte-order mark, and no live formulas.")
-    ] = False

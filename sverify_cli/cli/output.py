@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from sverify_cli.cli.text import Line, Span, console, lines_of, print_lines
@@ -16,6 +16,9 @@ from sverify_cli.words import visible
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+Facts = Mapping[str, Any]
+"""The keys of a command's JSON object."""
 
 _SIGNALLED = 128
 _SECONDS_BEFORE_A_BAR = 0.4
@@ -29,17 +32,17 @@ class Output(Listener):
         self.commits: list[str] = []
         self._held_notices: list[str] = []
         self._noticed: set[str] = set()
-        self._bars: Bars | None = None
+        self._bars: Progress | None = None
         self._is_stdout_lost = False
 
-    def result(self, facts: Mapping[str, Any], page: Iterable[Line] | str) -> None:
+    def result(self, facts: Facts, page: Iterable[Line] | str) -> None:
         """What the command was asked for."""
         if self.as_json:
             self.verbatim(json.dumps(facts))
         else:
             self.page(page)
 
-    def summary(self, facts: Mapping[str, Any], page: Iterable[Line] | str) -> None:
+    def summary(self, facts: Facts, page: Iterable[Line] | str) -> None:
         """What the command did, which `--quiet` drops."""
         self.result(facts, [] if self.is_quiet else page)
 
@@ -82,11 +85,27 @@ class Output(Listener):
         else:
             self._tell(("notice: ", "yellow"), text)
 
-    def progress(self, label: str, total: int) -> AbstractContextManager[Advance]:
-        if self.is_quiet or not self.shows_progress:
-            return super().progress(label, total)
-        self._bars = self._bars or Bars()
-        return self._bars.track(label, total)
+    @contextmanager
+    def progress(self, label: str, total: int) -> Iterator[Advance]:
+        """A bar on stderr, once the work turns out to take a while."""
+        started, done, task = time.monotonic(), 0, None
+
+        def advance(amount: int) -> None:
+            nonlocal done, task
+            done += amount
+            if self.shows_progress and not self.is_quiet and time.monotonic() - started > _SECONDS_BEFORE_A_BAR:
+                bars = self._bars = self._bars or _new_bars()
+                bars.start()
+                task = bars.add_task(visible(label), total=total or None) if task is None else task
+                bars.update(task, completed=done)
+
+        try:
+            yield advance
+        finally:
+            if task is not None and self._bars:
+                self._bars.remove_task(task)
+                if not self._bars.tasks:
+                    self._bars.stop()
 
     def finish(self, status: int) -> None:
         if status <= _SIGNALLED:
@@ -103,12 +122,10 @@ class Output(Listener):
             self._tell(("error: ", "bold red"), message)
             return
         self._stop_bars()
-        extras = {
-            key: texts for key, texts in {"notices": self._held_notices, "committed": self.commits}.items() if texts
-        }
+        fields = {"code": error.code, "message": message, "hint": error.hint or None}
+        parts = {"error": fields, "notices": self._held_notices, "committed": self.commits}
         with suppress(OSError):
-            fields = {"code": error.code, "message": message, "hint": error.hint or None}
-            print(json.dumps({"error": fields, **extras}), file=sys.stderr)
+            print(json.dumps({key: part for key, part in parts.items() if part}), file=sys.stderr)
 
     def _tell(self, label: Span, text: str) -> None:
         self._stop_bars()
@@ -122,48 +139,13 @@ class Output(Listener):
             self._bars.stop()
 
 
-class Bars:
-    """Progress bars on stderr, for work that turns out to take a while."""
+def _new_bars() -> "Progress":
+    from rich.progress import Progress, TextColumn
 
-    def __init__(self) -> None:
-        self._display: Progress | None = None
+    columns = TextColumn("{task.description}", markup=False), *Progress.get_default_columns()[1:]
+    return Progress(*columns, console=console(sys.stderr), transient=True, redirect_stdout=False, redirect_stderr=False)
 
-    @contextmanager
-    def track(self, label: str, total: int) -> Iterator[Advance]:
-        started, done, task = time.monotonic(), 0, None
 
-        def advance(amount: int) -> None:
-            nonlocal done, task
-            done += amount
-            if time.monotonic() - started > _SECONDS_BEFORE_A_BAR:
-                display = self._started()
-                task = display.add_task(visible(label), total=total or None) if task is None else task
-                display.update(task, completed=done)
-
-        try:
-            yield advance
-        finally:
-            if task is not None and self._display is not None:
-                self._display.remove_task(task)
-                if not self._display.tasks:
-                    self.stop()
-
-    def _started(self) -> "Progress":
-        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
-        if self._display is None:
-            columns = (
-                TextColumn("{task.description}", markup=False),
-                BarColumn(),
-                TaskProgressColumn(),
-                TimeRemainingColumn(),
-            )
-            self._display = Progress(
-                *columns, console=console(sys.stderr), transient=True, redirect_stdout=False, redirect_stderr=False
-            )
-        self._display.start()
-        return self._display
-
-    def stop(self) -> None:
-        if self._display is not None:
-            self._display.stop()
+def attributes(result: object, *names: str) -> dict[str, Any]:
+    """A result has its command's JSON keys as attributes."""
+    return {name: getattr(result, name) for name in names}

@@ -1,18 +1,19 @@
 """The commands that print a table's rows: `snapshot`, `history` and `blame`."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from sverify_cli.cli.invocation import Invocation, Reference
-from sverify_cli.cli.listing import Listing
-from sverify_cli.cli.options import Writing
-from sverify_cli.cli.text import Line, aligned
+from sverify_cli.cli.output import attributes
+from sverify_cli.cli.rows_out import RowsOut, Writing
+from sverify_cli.cli.text import Line, signed_counts, titled, update_counts
 from sverify_cli.errors import UsageError
 
-if TYPE_CHECKING:
-    from sverify_cli.operations.history import HistoryCounts
+Key = Annotated[
+    list[str] | None, Option(metavar="COLS", help="The columns that identify a row. Default: the standing key.")
+]
 
 
 def snapshot(
@@ -30,23 +31,17 @@ def snapshot(
     Example:
       sverify-cli snapshot orders@3 -o orders.parquet
     """
-    from sverify_cli.cli.rows_out import RowsOut
-
     out = RowsOut(writing, app.output)
     rows = app.project.snapshot(reference, version=version, columns=columns or (), limit=limit)
-    facts = {"name": rows.name, "version": rows.version, "digest": rows.digest, "rows": len(rows)}
-    out.send(rows, facts)
-    out.summarise(facts, f"{rows.name}@v{rows.version}: {len(rows)} row(s)")
+    facts = attributes(rows, "name", "version", "digest") | {"rows": len(rows)}
+    out.send(rows, facts, f"{rows.title}: {len(rows)} row(s)")
 
 
 def history(
     app: Invocation,
     reference: Reference,
     writing: Writing,
-    key: Annotated[
-        list[str] | None,
-        Option(metavar="COLS", help="Pair rows by these columns, as updates. Default: the standing key."),
-    ] = None,
+    key: Key = None,
     since: Annotated[str | None, Option(metavar="V", help="Only what came after this version or date.")] = None,
     where: Annotated[
         str | None, Option(metavar="COND", help="Only rows that meet this SQL condition; of an update, both.")
@@ -65,7 +60,6 @@ def history(
       sverify-cli history orders --key id --where 'id = 7'
       sverify-cli history orders --scd2 -o spells.parquet
     """
-    from sverify_cli.cli.rows_out import RowsOut, column_count_lines
     from sverify_cli.operations.history import VersionCounts
 
     out = RowsOut(writing, app.output)
@@ -74,15 +68,19 @@ def history(
     result = app.project.history(
         reference, since, key=key, where=where, ignore=ignore or (), columns=columns or (), scd2=scd2
     )
-    facts = {name: getattr(result, name) for name in ("name", "since", "until", "cut_at", "key")}
-    if stat:
-        counts = result.counts()
-        page = [*_version_lines(counts), *column_count_lines(counts.columns)]
-        Listing(**vars(writing)).send(app.output, facts | asdict(counts), page, counts.versions, [VersionCounts])
-    else:
-        out.send(result, facts)
+    facts = attributes(result, "name", "since", "until", "cut_at", "key")
+    if not stat:
         start = "start" if result.since is None else f"v{result.since}"
-        out.summarise(facts, f"the history of {result.name}@{start}→v{result.until}")
+        out.send(result, facts, f"the history of {result.name}@{start}→v{result.until}")
+        return
+    counts = result.counts()
+    lines: list[Line] = []
+    for each in counts.versions:
+        added, updated, removed = signed_counts(each.inserted, each.deleted, each.updated)
+        lines.append([(f"v{each.version}", "cyan"), each.as_of, added, removed, updated])
+    titles = ("added", "removed", "updated") if result.key else ("inserted", "deleted")
+    page = [*titled(("version", "as_of", *titles), lines), *update_counts(counts.columns or {})]
+    writing.send_records(app.output, facts | asdict(counts), page, counts.versions, VersionCounts)
 
 
 def blame(
@@ -90,9 +88,7 @@ def blame(
     reference: Reference,
     writing: Writing,
     where: Annotated[str, Option(metavar="COND", help="The rows to explain, as an SQL condition.")],
-    key: Annotated[
-        list[str] | None, Option(metavar="COLS", help="The columns that identify a row. Default: the standing key.")
-    ] = None,
+    key: Key = None,
     columns: Annotated[list[str] | None, Option(metavar="COLS", help="Only the cells of these columns.")] = None,
 ) -> None:
     """Say where each cell of some rows came from.
@@ -103,22 +99,7 @@ def blame(
     Example:
       sverify-cli blame orders --where 'id = 7'
     """
-    from sverify_cli.cli.rows_out import RowsOut
-
     out = RowsOut(writing, app.output)
     result = app.project.blame(reference, where, key=key or (), columns=columns or ())
-    facts = {name: getattr(result, name) for name in ("name", "version", "cut_at", "key")}
-    out.send(result, facts, for_more_columns="pipe it or use -o")
-    out.summarise(facts, f"the origins of cells of {result.name}@v{result.version}")
-
-
-def _version_lines(counts: "HistoryCounts") -> list[Line]:
-    titles = ("inserted", "deleted") if counts.columns is None else ("added", "removed", "updated")
-    lines: list[Line] = [[(title, "bold") for title in ("version", "as_of", *titles)]]
-    for each in counts.versions:
-        added, removed = (count - (each.updated or 0) for count in (each.inserted, each.deleted))
-        updated = [] if each.updated is None else [(f"~{each.updated}", "yellow")]
-        lines.append(
-            [(f"v{each.version}", "cyan"), each.as_of, (f"+{added}", "green"), (f"-{removed}", "red"), *updated]
-        )
-    return aligned(lines)
+    facts = attributes(result, "name", "version", "cut_at", "key")
+    out.send(result, facts, f"the origins of cells of {result.name}@v{result.version}")

@@ -1,16 +1,17 @@
 """Commands that read only the log. Scripts call them in loops, so they import as little as they can."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from sverify_cli.cli.invocation import Invocation, Reference
-from sverify_cli.cli.text import Line, aligned
+from sverify_cli.cli.output import attributes
+from sverify_cli.cli.text import Line, aligned, titled
 from sverify_cli.locations.locate import STANDARD_STREAM
 from sverify_cli.operations.descriptions import TableDescription
 from sverify_cli.operations.settings import Settings
+from sverify_cli.words import as_list
 
 
 def latest(
@@ -28,7 +29,7 @@ def latest(
     """
     if path is None or path == STANDARD_STREAM:
         table = app.project.describe(reference)
-        app.output.result(_facts(table, "table_id"), str(table.version))
+        app.output.result(attributes(table, "name", "version", "table_id"), str(table.version))
     else:
         app.output.summary(asdict(app.project.stamp(reference, path)), [])
 
@@ -42,7 +43,7 @@ def digest(app: Invocation, reference: Reference) -> None:
       sverify-cli digest orders@3
     """
     table = app.project.describe(reference)
-    app.output.result(_facts(table, "digest"), table.digest)
+    app.output.result(attributes(table, "name", "version", "digest"), table.digest)
 
 
 def schema(app: Invocation, reference: Reference) -> None:
@@ -52,7 +53,7 @@ def schema(app: Invocation, reference: Reference) -> None:
       sverify-cli schema orders
     """
     table = app.project.describe(reference)
-    app.output.result(_facts(table, "schema"), aligned(_columns(table)))
+    app.output.result(attributes(table, "name", "version", "schema"), aligned(_columns(table)))
 
 
 def show(app: Invocation, reference: Reference) -> None:
@@ -79,37 +80,27 @@ def list_(app: Invocation) -> None:
       sverify-cli source list
     """
     tables = app.project.at_one_moment(lambda: list(map(app.project.describe, app.project.tables())))
-    header = [(title, "bold") for title in ("name", "kind", "version", "rows", "digest")]
     lines: list[Line] = [
-        [table.name, table.kind, (f"v{table.version}", "cyan"), str(table.rows), (table.digest[:12], "dim")]
-        for table in tables
+        [t.name, t.kind, (f"v{t.version}", "cyan"), str(t.rows), (t.digest[:12], "dim")] for t in tables
     ]
-    page = aligned([header, *lines]) if lines else f"no tables in {app.project.directory}"
+    titles = ("name", "kind", "version", "rows", "digest")
+    page = titled(titles, lines) if lines else f"no tables in {app.project.directory}"
     app.output.result({"tables": list(map(asdict, tables))}, page)
 
 
 def setting_lines(settings: Settings) -> list[Line]:
     """Each is named as `--unset` takes it."""
-    contract, rules = settings.require_contract, settings.contract_rules
+    rules = settings.contract_rules
     if odcs := settings.odcs:
         rules = [f"object {odcs['object']}", *(f"skipping {rule}" for rule in odcs["skipped"])]
-    values: dict[str, Sequence[str | None]] = {
-        "key": [", ".join(settings.key)],
-        "require": settings.require,
-        "max-delete": [str(settings.max_delete or "")],
-        "max-update": [str(settings.max_update or "")],
-        "accept": [", ".join(settings.accept)],
-        "partition": [", ".join(settings.partition)],
-        "require-contract": [contract and f"{contract}: {'; '.join(rules) or 'no rule'}"],
-        "strict": ["yes" if settings.strict else None],
-        "any-order": ["yes" if settings.any_order else None],
-        "allow-new-columns": ["yes" if settings.allow_new_columns else None],
-    }
-    return [[(name, "dim"), value] for name, each in values.items() for value in each if value]
-
-
-def _facts(table: TableDescription, key: str) -> dict[str, Any]:
-    return {"name": table.name, "version": table.version, key: getattr(table, key)}
+    lines: list[Line] = []
+    for name, value in settings.stored().items():
+        if name == "require_contract":
+            value = f"{value}: {'; '.join(rules) or 'no rule'}"
+        if name not in ("contract_rules", "odcs"):
+            texts = value if name == "require" else ["yes" if value is True else ", ".join(map(str, as_list(value)))]
+            lines += [[(name.replace("_", "-"), "dim"), text] for text in texts]
+    return lines
 
 
 def _columns(table: TableDescription) -> list[Line]:

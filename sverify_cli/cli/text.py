@@ -1,7 +1,7 @@
 """Lines and tables of styled text, which a terminal shows and never obeys."""
 
 import os
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import IO, TYPE_CHECKING, Any
 
@@ -47,6 +47,21 @@ def aligned(rows: Sequence[Line]) -> list[Line]:
     """A table in which each span is a cell."""
     cells = [[[span] for span in spans(row)] for row in rows]
     return table_lines(cells, column_widths(cells))
+
+
+def titled(titles: Sequence[str], rows: Sequence[Line]) -> list[Line]:
+    return aligned([[(title, "bold") for title in titles], *rows])
+
+
+def signed_counts(inserted: int, deleted: int, updated: int | None) -> tuple[Span, Span, Span]:
+    """The rows added, updated and removed. Without a key, none is known to be updated."""
+    pairs = ("" if updated is None else f"~{updated}", "yellow")
+    return (f"+{inserted - (updated or 0)}", "green"), pairs, (f"-{deleted - (updated or 0)}", "red")
+
+
+def update_counts(columns: Mapping[str, int]) -> list[Line]:
+    """The updates by column, as `--stat` prints them below its other counts."""
+    return [[], *titled(("column", "updates"), [[name, str(n)] for name, n in columns.items()])] if columns else []
 
 
 def console(stream: IO[str], **settings: Any) -> "Console":

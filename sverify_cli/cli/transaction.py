@@ -131,4 +131,4 @@ def page_of(result: "TransactionResult", *, with_rows: bool) -> Iterator[Line]:
         yield []
         yield [(report.title, "bold")]
         yield from ([f"{label}: {text}"] for label, text in report.details.items())
-        yield from draw(report, get_terminal_size().columns, None, "", for_more_rows="--report FILE.html has more")
+        yield from draw(report, get_terminal_size().columns, advice="--report FILE.html has more")

@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, complete_table
-from sverify_cli.cli.options import ReadFlags, Writing
+from sverify_cli.cli.options import ReadFlags
+from sverify_cli.cli.rows_out import RowsOut, Writing
 from sverify_cli.cli.transaction import ReportFile, facts_of, page_of
 from sverify_cli.errors import Refused, UsageError
 
@@ -35,8 +36,6 @@ def query(
       sverify-cli query 'SELECT status, sum(amount) AS total FROM orders GROUP BY ALL'
       sverify-cli query 'FROM t WHERE city = $city' --file t=people.csv --param city=Köln
     """
-    from sverify_cli.cli.rows_out import RowsOut
-
     out = RowsOut(writing, app.output)
     result = app.project.query(
         sql,
@@ -46,7 +45,7 @@ def query(
         options=reading.options(),
     )
     facts = {"sources": result.sources, "schema": result.schema}
-    out.send(result, facts, later=lambda: {"rows": result.rows}, for_more_columns="select fewer")
+    out.write(result, facts, later=lambda: {"rows": result.rows})
     out.summarise(facts | {"rows": result.rows}, f"{result.rows} row(s)")
 
 
@@ -93,8 +92,6 @@ def refresh(
       sverify-cli refresh
       sverify-cli refresh views/ --dry-run --report plan.md
     """
-    from sverify_cli.cli.rows_out import RowsOut
-
     if dry_run:
         if writing != Writing() or exit_code:
             raise UsageError("--dry-run takes neither -o nor --exit-code.", hint="For a file, use --report FILE.")
@@ -124,7 +121,7 @@ def refresh(
     rows = app.project.refreshed_rows(reports[-1]) if out else None
     facts = {"views": list(map(asdict, reports))}
     if out and rows is not None:
-        out.send(rows, facts)
+        out.write(rows, facts)
     if not (out and out.in_json and rows is not None):
         app.output.summary(facts, [])
     return int(exit_code and any(done.has_violations for done in reports))
@@ -147,10 +144,7 @@ def quarantine(
     Example:
       sverify-cli quarantine big_orders -o rejects.csv
     """
-    from sverify_cli.cli.rows_out import RowsOut
-
     out, rows = RowsOut(writing, app.output), app.project.quarantined(view, source)
     facts = {"name": rows.name, "version": rows.version, "rows": len(rows)}
-    out.send(rows, facts)
-    out.summarise(facts, f"{rows.name}@v{rows.version}: {len(rows)} row(s) in quarantine")
+    out.send(rows, facts, f"{rows.name}@v{rows.version}: {len(rows)} row(s) in quarantine")
     return int(exit_code and bool(rows))

@@ -248,7 +248,7 @@ def drop(
       sverify-cli source drop orders --yes
     """
     if not yes:
-        readers = app.project.readers(app.project.require_table(name))
+        readers = app.project.readers(name)
         orphaned = f", and leaves {listed(readers)} without an input" if readers else ""
         raise UsageError(f"this removes {name} and all its versions for good{orphaned}.", hint="Add --yes to do it.")
     result = {"name": name, "status": "dropped", "views_without_input": app.project.drop(name)}

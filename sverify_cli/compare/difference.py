@@ -1,7 +1,8 @@
 """The difference between two bags whose schemas may differ."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
 
 import pyarrow as pa
 
@@ -13,6 +14,8 @@ from sverify_cli.values.cast import padded_cast, same_kind, with_fields_of
 from sverify_cli.values.render import as_text
 
 Spellings = Mapping[str, Callable[[pa.Array], pa.Array]]
+Era = tuple[pa.Schema, Callable[[], Iterable[Bag]]]
+"""A schema, and what opens its rows. They are read only for a column that has another type elsewhere."""
 
 
 def net_change(old: Bag, new: Bag) -> Change:
@@ -73,20 +76,24 @@ def spellings_in(rows: Bag, typed: pa.Schema) -> Spellings:
 
 
 def common_schema(old: Bag, new: Bag) -> pa.Schema:
-    """The columns of both, each in the one of its types that holds all values exactly, or else as text."""
-    holders: dict[str, list[Bag]] = {}
-    for bag in (new, old):
-        for name in bag.schema.names:
-            holders.setdefault(name, []).append(bag)
-    return pa.schema([(name, _common_type(name, bags)) for name, bags in holders.items()])
+    return schema_of_all([(old.schema, lambda: [old]), (new.schema, lambda: [new])])
 
 
-def _common_type(name: str, bags: list[Bag]) -> pa.DataType:
-    kinds = [bag.schema.field(name).type for bag in bags]
-    for kind in (with_fields_of(one, other) for one, other in zip(kinds, reversed(kinds), strict=True)):
+def schema_of_all(eras: Sequence[Era]) -> pa.Schema:
+    """All columns, newest first, each in the one of its types that holds all values exactly, or else as text."""
+    holders: dict[str, list[Era]] = {}
+    for era in reversed(eras):
+        for name in era[0].names:
+            holders.setdefault(name, []).append(era)
+    return pa.schema([(name, _common_type(name, own)) for name, own in holders.items()])
+
+
+def _common_type(name: str, eras: list[Era]) -> pa.DataType:
+    kinds = [schema.field(name).type for schema, _ in eras]
+    for kind in dict.fromkeys(reduce(with_fields_of, kinds, each) for each in dict.fromkeys(kinds)):
         with suppress(ConversionError):
-            for bag, own in zip(bags, kinds, strict=True):
-                for batch in bag.batches([name]) if own != kind else ():
+            for bag in (bag for own, (_, bags) in zip(kinds, eras, strict=True) if own != kind for bag in bags()):
+                for batch in bag.batches([name]):
                     _widened(batch.column(0), kind)
             return kind
     return pa.string()

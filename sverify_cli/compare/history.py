@@ -1,68 +1,84 @@
-"""A table's changes, one version after another: as labelled rows, and as the spells that rows lasted."""
+"""A table's changes, one version after another: as labelled rows, and as the spells that rows lasted.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+The change that leads to a version is a step. Many small steps are worked on at once, as a chunk whose rows each have
+their step's number, so that a long history takes few calls.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sverify_cli.compare.pairing import PairedChange
 from sverify_cli.formats.options import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE
-from sverify_cli.rows.bag import Bag, MemoryBag, projected
+from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import Ints, Mask
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.hashes import joined
 from sverify_cli.rows.index import HashIndex
-from sverify_cli.rows.keyed import differing_cells, paired_rows, repeated_rows
+from sverify_cli.rows.keyed import repeated_rows
 from sverify_cli.rows.layout import BATCH_BYTES, BATCH_ROWS
-from sverify_cli.rows.placement import all_but
-from sverify_cli.words import quoted
+from sverify_cli.words import as_typed
 
 MOMENT = pa.timestamp("us", "UTC")
-_OPS = (DELETE, UPDATE_BEFORE, UPDATE_AFTER, INSERT)
+_OPS = pa.array([DELETE, UPDATE_BEFORE, UPDATE_AFTER, INSERT])
 _DELETE, _BEFORE, _AFTER, _INSERT = range(len(_OPS))
 _STEP = ""  # No column of a table has this name.
 
 
+def chunks(changes: Iterable[Change], schema: pa.Schema, *, keep_whole: bool) -> Iterator[Change]:
+    """The columns of `schema`. A large step comes in parts, unless `keep_whole` and it has two sides to compare."""
+    stepped = schema.append(pa.field(_STEP, pa.int64()))
+    sides: tuple[list[pa.RecordBatch], ...] = ([], [])
+
+    def taken() -> Change:
+        tables = [pa.Table.from_batches(side, stepped).combine_chunks() for side in sides]
+        sides[0][:] = sides[1][:] = []
+        return Change(*map(MemoryBag, tables))
+
+    fullness = 0.0
+    for step, change in enumerate(changes):
+        rows_left, may_cut = len(change), not (keep_whole and change.deletes and change.inserts)
+        for side, rows in zip(sides, (change.deletes, change.inserts), strict=True):
+            for batch in rows.batches(schema.names):
+                side.append(pa.record_batch([*batch.columns, np.full(len(batch), step)], schema=stepped))
+                rows_left -= len(batch)
+                fullness += max(len(batch) / BATCH_ROWS, batch.nbytes / BATCH_BYTES)
+                if fullness >= 0.5 and (may_cut or not rows_left):
+                    fullness = 0
+                    yield taken()
+    yield taken()
+
+
 @dataclass(frozen=True)
 class Events:
-    """The changed rows of many versions in order, the two rows of an update side by side.
-
-    Versions are paired and labelled together, so that a long history of small changes takes few calls.
-    """
+    """The changed rows of a chunk in order, the two rows of an update side by side."""
 
     rows: pa.Table
     steps: Ints
     ops: Ints
     cells: Mask
     """For each update, the columns that it changed."""
-    has_shared_keys: bool
+    has_repeats: bool
 
     @classmethod
-    def of(cls, chunk: Change, key: Sequence[str]) -> Self:
-        deletes, inserts = chunk.deletes, chunk.inserts
-        old: Ints = np.empty(0, np.int64)
-        new = old
-        shared = [repeated_rows(side, [_STEP, *key]) for side in (deletes, inserts)] if key else []
-        if key and deletes and inserts:
-            old, new = paired_rows(deletes, inserts, [_STEP, *key])
-            is_alone = ~(np.isin(old, shared[0]) | np.isin(new, shared[1]))
-            old, new = old[is_alone], new[is_alone]
-        gone, added = np.flatnonzero(all_but(old, len(deletes))), np.flatnonzero(all_but(new, len(inserts)))
-        order = np.concatenate([gone, np.column_stack([old, new + len(deletes)]).ravel(), added + len(deletes)])
-        ops = np.concatenate(
-            [np.full(len(gone), _DELETE), np.tile([_BEFORE, _AFTER], len(old)), np.full(len(added), _INSERT)]
+    def of(cls, chunk: Change, key: list[str]) -> Self:
+        key = key and [_STEP, *key]
+        repeated = [side.select(repeated_rows(side, key)).table(key) for side in (chunk.deletes, chunk.inserts) if key]
+        paired = PairedChange.of(chunk, key, MemoryBag(pa.concat_tables(repeated)) if key else None)
+        labelled = pa.Table.from_batches(
+            paired.labelled(_STEP), paired.before.schema.insert(0, pa.field(_STEP, _OPS.type))
         )
-        rows = pa.concat_tables([deletes.table(), inserts.table()])
-        steps, rows = rows[_STEP].to_numpy(), rows.drop_columns(_STEP)
-        by_step = np.argsort(steps[order], kind="stable")
-        order, ops = order[by_step], ops[by_step]
-        cells = np.empty((0, rows.num_columns), np.bool_)
-        if len(old):
-            cells = differing_cells(rows.take(old), rows.take(new + len(deletes)))
-        return cls(rows.take(order) if deletes else rows, steps[order], ops, cells, any(map(len, shared)))
+        if chunk.deletes:
+            labelled = labelled.take(np.argsort(labelled.columns[-1].to_numpy(), kind="stable"))
+        ops, *columns, steps = labelled.columns
+        rows = pa.table(columns, labelled.column_names[1:-1])
+        return cls(
+            rows, steps.to_numpy(), pc.index_in(ops, _OPS).to_numpy(), paired.changed[:, :-1], paired.has_repeats
+        )
 
     def where(self, matches: Mask) -> Self:
         """Both rows of an update stay if either matches."""
@@ -71,16 +87,14 @@ class Events:
         rows, cells = self.rows.filter(kept), self.cells[kept[updates]]
         return replace(self, rows=rows, steps=self.steps[kept], ops=self.ops[kept], cells=cells)
 
-    def op_names(self) -> pa.Array:
-        return pa.array(_OPS).take(self.ops)
-
-    def changed_names(self) -> pa.Array:
-        """For each row of an update, the changed columns as `--key` would take them."""
-        names = (quoted(name) if {",", '"'} & set(name) else name for name in self.rows.column_names)
+    def columns(self) -> list[pa.Array]:
+        """Each row's label, its own columns, and for an update the changed ones as `--key` would take them."""
+        names = map(as_typed, self.rows.column_names)
         parts = [pc.if_else(cells, f",{name}", "") for cells, name in zip(self.cells.T.copy(), names, strict=True)]
         lists = pc.utf8_slice_codeunits(pc.binary_join_element_wise(*parts, ""), 1)
         is_plain = (self.ops == _DELETE) | (self.ops == _INSERT)
-        return lists.take(pa.array(np.cumsum(self.ops == _BEFORE) - 1, mask=is_plain))
+        changed = lists.take(pa.array(np.cumsum(self.ops == _BEFORE) - 1, mask=is_plain))
+        return [_OPS.take(self.ops), *self.rows.columns, changed]
 
     def counts(self, steps: int) -> Ints:
         """For each step: the rows inserted, the rows deleted, and how many of each pair up as updates."""
@@ -88,83 +102,20 @@ class Events:
         return np.column_stack([np.bincount(self.steps[each], minlength=steps) for each in chosen])
 
 
-@dataclass(frozen=True)
-class Timeline:
-    """Steps from version to version, which are numbered from 0."""
-
-    versions: Sequence[int]
-    moments: Sequence[datetime]
-    changes: Callable[[], Iterable[Change]]
-    """The change that led to each version, in `schema`."""
-    schema: pa.Schema
-    columns: Sequence[str]
-    """Those that are not ignored."""
-    recast: Callable[[Bag], Bag]
-    """Gives the rows of any of the versions in `schema`."""
-
-    def stamps(self, steps: Ints) -> tuple[pa.Array, pa.Array]:
-        """The version and the time of these steps. Both are NULL for the step after the last."""
-        versions, moments = pa.array([*self.versions, None], pa.int64()), pa.array([*self.moments, None], MOMENT)
-        return versions.take(steps), moments.take(steps)
-
-    def events(self, key: Sequence[str]) -> Iterator[Events]:
-        return (Events.of(chunk, key) for chunk in self._chunks(is_paired=bool(key)))
-
-    def spells(self) -> Iterator[tuple[pa.Table, Ints, Ints]]:
-        """Each row that was inserted, with the steps at which it came and went. Of equal rows the oldest goes first."""
-        ends, start = self._ends(), 0
-        for chunk in self._chunks(is_paired=False):
-            rows = chunk.inserts.table()
-            yield rows.drop_columns(_STEP), rows[_STEP].to_numpy(), ends[start : start + len(rows)]
-            start += len(rows)
-
-    def _ends(self) -> Ints:
-        came, went, steps = [], [], [np.empty(0, np.int64)]
-        for chunk in self._chunks(is_paired=False):
-            came.append(chunk.inserts.hashes(self.columns))
-            went.append(chunk.deletes.hashes(self.columns))
-            steps.append(chunk.deletes.table([_STEP])[_STEP].to_numpy())
-        inserts, deletes, deleted_at = HashIndex.of(joined(came)), HashIndex.of(joined(went)), np.concatenate(steps)
-        ends = np.full(len(inserts), len(self.versions))
-        for mine, theirs in deletes.partners(inserts):
-            ends[inserts.positions[theirs]] = deleted_at[deletes.positions[mine]]
-        return ends
-
-    def _chunks(self, *, is_paired: bool) -> Iterator[Change]:
-        """Many small steps are worked on at once, and a large one in parts unless its two sides must meet."""
-        is_netted = len(self.columns) < len(self.schema)
-        chunk = _Chunk(projected(self.schema, self.columns), is_netted)
-        for step, change in enumerate(self.changes()):
-            is_divisible = not ((is_paired or is_netted) and change.deletes and change.inserts)
-            for side, rows in enumerate((change.deletes, change.inserts)):
-                for batch in rows.batches(self.columns):
-                    chunk.add(side, batch, step)
-                    if is_divisible and chunk.is_full:
-                        yield chunk.taken()
-            if chunk.is_full:
-                yield chunk.taken()
-        yield chunk.taken()
-
-
-class _Chunk:
-    """Gathers deleted and inserted rows, each with its step."""
-
-    def __init__(self, schema: pa.Schema, is_netted: bool) -> None:
-        self._schema, self._is_netted = schema.append(pa.field(_STEP, pa.int64())), is_netted
-        self._sides: tuple[list[pa.RecordBatch], ...] = ([], [])
-        self._rows = self._bytes = 0
-
-    def add(self, side: int, batch: pa.RecordBatch, step: int) -> None:
-        self._sides[side].append(pa.record_batch([*batch.columns, np.full(len(batch), step)], schema=self._schema))
-        self._rows, self._bytes = self._rows + batch.num_rows, self._bytes + batch.nbytes
-
-    @property
-    def is_full(self) -> bool:
-        return self._rows >= BATCH_ROWS // 2 or self._bytes >= BATCH_BYTES // 2
-
-    def taken(self) -> Change:
-        sides: list[Bag] = [
-            MemoryBag(pa.Table.from_batches(side, self._schema).combine_chunks()) for side in self._sides
-        ]
-        self._sides, self._rows, self._bytes = ([], []), 0, 0
-        return Change.between(*sides) if self._is_netted else Change(*sides)
+def spells(read: Callable[[], Iterable[Change]], steps: int) -> Iterator[tuple[pa.Table, Ints, Ints]]:
+    """The chunks' inserts, with the steps at which they came and went. Of equal rows the oldest goes first."""
+    came, went, deleted_at = [], [], []
+    for chunk in read():
+        columns = chunk.inserts.schema.names[:-1]
+        came.append(chunk.inserts.hashes(columns))
+        went.append(chunk.deletes.hashes(columns))
+        deleted_at.append(chunk.deletes.table([_STEP])[_STEP].to_numpy())
+    inserts, deletes, delete_steps = HashIndex.of(joined(came)), HashIndex.of(joined(went)), np.concatenate(deleted_at)
+    ends = np.full(len(inserts), steps)
+    for mine, theirs in deletes.partners(inserts):
+        ends[inserts.positions[theirs]] = delete_steps[deletes.positions[mine]]
+    del came, went, inserts, deletes  # The second pass has no use for the hashes.
+    for chunk in read():
+        rows = chunk.inserts.table()
+        yield rows.drop_columns(_STEP), rows[_STEP].to_numpy(), ends[: len(rows)]
+        ends = ends[len(rows) :]

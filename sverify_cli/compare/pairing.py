@@ -1,7 +1,7 @@
 """A change as labelled rows or cells: deletes, then updates paired by key, then inserts."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -16,11 +16,7 @@ from sverify_cli.rows.buffers import Ints, Mask, as_mask
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import differing_cells, paired_rows, repeated_rows, rows_with_keys
 from sverify_cli.rows.stream import Stream, started
-from sverify_cli.rows.types import require_columns
 from sverify_cli.values.render import as_text, row_lines
-
-NamedSides = Sequence[tuple[str, Bag]]
-"""Bags, each with what a message calls it."""
 
 _UPDATE = "update"
 _CELL_COLUMNS = ("_column", "_old", "_new")
@@ -42,87 +38,69 @@ class PairedChange:
     key: list[str]
     hidden: int = 0
     """How many updates were within the tolerance. They are in no other field."""
+    has_repeats: bool = False
+    """Whether rows were left unpaired because their key repeats."""
 
     @classmethod
-    def of(cls, change: Change, key: Sequence[str], tolerance: Tolerance, unpaired: Bag | None) -> Self:
-        """`unpaired` has the keys that repeat, whose rows stay deletes and inserts. Without it, none may repeat."""
-        schema = change.inserts.schema
-        key = require_columns(key, schema.names, "--key")
+    def of(cls, change: Change, key: list[str], repeated: Bag | None, tolerance: Tolerance | None = None) -> Self:
+        """Rows that have one of the `repeated` keys stay deletes and inserts. No other key may repeat."""
         if not key:
-            nothing = pa.Table.from_batches([], schema)
+            nothing = pa.Table.from_batches([], change.inserts.schema)
             return cls(change, change.deletes, change.inserts, nothing, nothing, np.zeros(nothing.shape, bool), key)
         change = change.loaded()
         deletes, inserts = change.deletes, change.inserts
-        if unpaired is None:
-            _require_distinct(sides_of(change), key)
         old, new = paired_rows(deletes, inserts, key)
-        if unpaired:
-            is_clear = ~np.isin(new, rows_with_keys(inserts, unpaired))
+        if repeated:
+            is_clear = ~np.isin(new, rows_with_keys(inserts, repeated))
             old, new = old[is_clear], new[is_clear]
         before, after = deletes.table().take(old), inserts.table().take(new)
-        changed = differing_cells(before, after)
-        paired = cls(change, _without(deletes, old), _without(inserts, new), before, after, changed, key)
-        if not tolerance:
-            return paired
-        changed = changed & ~tolerance.covers(before, after, key)
-        stays = changed.any(axis=1)
-        return replace(
-            paired,
-            change=Change(_without(deletes, old[~stays]), _without(inserts, new[~stays])),
-            before=before.filter(stays),
-            after=after.filter(stays),
-            changed=changed[stays],
-            hidden=int((~stays).sum()),
-        )
+        changed, lone = differing_cells(before, after), (_without(deletes, old), _without(inserts, new))
+        if tolerance:
+            changed &= ~tolerance.covers(before, after, key)
+            stays = changed.any(axis=1)
+            change = Change(_without(deletes, old[~stays]), _without(inserts, new[~stays]))
+            before, after, changed = before.filter(stays), after.filter(stays), changed[stays]
+        return cls(change, *lone, before, after, changed, key, len(old) - len(before), bool(repeated))
 
     def update_count(self) -> int:
         return len(self.before)
 
     def column_counts(self) -> dict[str, int]:
-        """How many updates changed each column that is not of the key, most first."""
-        counts = zip(self.after.column_names, self.changed.sum(axis=0).tolist(), strict=True)
-        return {name: count for name, count in sorted(counts, key=lambda each: -each[1]) if name not in self.key}
+        return ranked(self.after.column_names, self.changed.sum(axis=0), self.key)
 
     def labelled(self, op_column: str) -> Iterator[pa.RecordBatch]:
         inserts = started(self.inserts.batches())
         for batch in self.deletes.batches():
             yield batch.add_column(0, op_column, pa.repeat(DELETE, batch.num_rows))
-        pairs = np.arange(2 * len(self.before))
-        updates = pa.concat_tables([self.before, self.after]).take(pairs // 2 + pairs % 2 * len(self.before))
-        yield from updates.add_column(
-            0, op_column, pa.array([UPDATE_BEFORE, UPDATE_AFTER]).take(pairs % 2)
-        ).to_batches()
+        row, side = np.divmod(np.arange(2 * len(self.before)), 2)
+        updates = pa.concat_tables([self.before, self.after]).take(row + side * len(self.before))
+        yield from updates.add_column(0, op_column, pa.array([UPDATE_BEFORE, UPDATE_AFTER]).take(side)).to_batches()
         for batch in inserts:
             yield batch.add_column(0, op_column, pa.repeat(INSERT, batch.num_rows))
 
 
-def sides_of(change: Change) -> NamedSides:
-    return [("the deleted rows", change.deletes), ("the inserted rows", change.inserts)]
+def ranked(names: Sequence[str], counts: Ints, key: Sequence[str]) -> dict[str, int]:
+    """How many updates changed each column that is not of the key, most first."""
+    return {names[n]: int(counts[n]) for n in np.argsort(-counts, kind="stable") if names[n] not in key}
 
 
-def _require_distinct(sides: NamedSides, key: list[str]) -> None:
-    for label, rows in sides:
-        if len(repeated := repeated_rows(rows, key)):
-            raise UsageError(
-                f"the key ({', '.join(key)}) repeats among {label}, so they cannot be paired:"
-                f"{row_lines(rows.select(repeated))}",
-                "repeated-key",
-                hint="Add columns to --key, or leave it out.",
-            )
-
-
-def repeated_keys(sides: NamedSides, key: list[str]) -> Bag:
-    """The keys that several rows of one side have, with a notice for each such side."""
+def repeated_keys(sides: Mapping[str, Bag], key: list[str], *, refuse: bool = False) -> Bag | None:
+    """The keys that several rows of one side have, with a notice or a refusal that calls the side by its label."""
     found = []
-    for label, rows in sides:
-        found.append(keys := MemoryBag(rows.select(repeated_rows(rows, key)).table(key)))
-        if keys:
-            distinct = keys.select(keys.index.rows(~keys.index.later_copies()))
-            notice(
-                f"the key ({', '.join(key)}) repeats among {label}, so rows with these keys are shown as deletes "
-                f"and inserts. Add columns to --key to pair them:{row_lines(distinct)}"
-            )
-    return MemoryBag.concat(found)
+    for label, rows in sides.items() if key else ():
+        if not (rows := rows.select(repeated_rows(rows, key))):
+            continue
+        problem = f"the key ({', '.join(key)}) repeats among {label}, so"
+        if refuse:
+            hint = "Add columns to --key, or leave it out."
+            raise UsageError(f"{problem} they cannot be paired:{row_lines(rows)}", "repeated-key", hint=hint)
+        found.append(keys := MemoryBag(rows.table(key)))
+        distinct = row_lines(keys.select(keys.index.rows(~keys.index.later_copies())))
+        notice(
+            f"{problem} rows with these keys are shown as deletes and inserts. "
+            f"Add columns to --key to pair them:{distinct}"
+        )
+    return MemoryBag.concat(found) if found else None
 
 
 def _without(rows: Bag, positions: Ints) -> Bag:

@@ -1,7 +1,6 @@
 """`blame`: for each cell of some rows, the version that gave it its present value."""
 
 from collections.abc import Sequence
-from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +8,7 @@ import pyarrow as pa
 from sverify_cli.compare.history import MOMENT
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice, progress
-from sverify_cli.operations.history import added_fields, timeline_of
+from sverify_cli.operations.history import Timeline, added_fields
 from sverify_cli.operations.settings import Settings
 from sverify_cli.operations.write.slices import rows_where
 from sverify_cli.reports.report import RowSet
@@ -22,6 +21,7 @@ from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import require_columns
 from sverify_cli.store.entry import Entry
+from sverify_cli.store.names import VersionSpec
 from sverify_cli.store.table import Table
 from sverify_cli.values.render import as_text, row_lines
 
@@ -38,15 +38,15 @@ _ADDED = {
 class Blame(RowSet):
     """A row for each cell: its key, `_column`, `_value`, and the `_version`, `_as_of`, `_user` and `_input` of that."""
 
-    def __init__(self, table: Table, until: Entry, *, where: str, key: Sequence[str], columns: Sequence[str]) -> None:
-        present = table.rows(until)
+    def __init__(
+        self, table: Table, at: VersionSpec | None, where: str, key: Sequence[str], columns: Sequence[str]
+    ) -> None:
+        until, present = table.read(at)
         names = present.schema.names
         self.name, self.version = table.name, until.version
         self.key = require_columns(key or Settings.of(table.log).key, names, "--key")
         if not self.key:
-            raise UsageError(
-                f"blame follows a row by its key, and {table.name} has none.", "no-key", hint="Give --key COLS."
-            )
+            raise UsageError(f"blame follows a row by its key, and {self.name} has none.", "no-key", hint="Give --key.")
         self._columns = require_columns(columns, names, "--columns") or names
         self._rows = rows_where(present, where).loaded()
         if len(repeated := repeated_rows(self._rows, self.key)):
@@ -55,9 +55,9 @@ class Blame(RowSet):
                 "repeated-key",
                 hint="Add columns to --key.",
             )
-        oldest = table.log.kept().start_of(until.version)
-        self._entries = list(takewhile(lambda entry: entry.version >= oldest, table.log.newest_first(until)))[::-1]
-        self._sources = self._trace(table)
+        timeline = Timeline(table, until)
+        self._entries = timeline.entries
+        self._sources = self._trace(timeline)
         is_cut = self._entries[0].sequence > 0 and not self._sources.all()
         self.cut_at = self._entries[0].version if is_cut else None
         """The oldest version that gc has kept, if a cell already had its value there."""
@@ -72,12 +72,11 @@ class Blame(RowSet):
         """What a report of these rows is headed with."""
         return f"Where the cells of {self.name}@v{self.version} came from"
 
-    def _trace(self, table: Table) -> Ints:
+    def _trace(self, timeline: Timeline) -> Ints:
         """For each cell, the place of its version among the entries. Rows are followed back, change by change."""
-        timeline = timeline_of(table, self._entries, (), from_nothing=False)
         rows, changes = timeline.recast(self._rows).loaded(), []
         keys = MemoryBag(rows.table(self.key))
-        with progress(f"tracing {self.name}", len(timeline.versions)) as advance:
+        with progress(f"tracing {self.name}", len(self._entries) - 1) as advance:
             for change in timeline.changes() if rows else ():
                 sides = (side.select(rows_with_keys(side, keys)).loaded() for side in (change.deletes, change.inserts))
                 changes.append(Change(*sides))
@@ -113,14 +112,8 @@ class Blame(RowSet):
         return Stream(schema, (batch for part in parts for batch in part.combine_chunks().to_batches()))
 
     def _described(self, entry: Entry) -> tuple[object, ...]:
-        if entry.version == self.cut_at:
-            return entry.version, entry.moment, None, None
-        return (
-            entry.version,
-            entry.moment,
-            entry.user,
-            ", ".join(each["name"] for each in entry.made_from or ()) or None,
-        )
+        inputs = ", ".join(each["name"] for each in entry.made_from or ()) or None
+        return entry.version, entry.moment, *((None, None) if entry.version == self.cut_at else (entry.user, inputs))
 
     def _cells(self, start: int, count: int, versions: pa.Table, schema: pa.Schema) -> pa.Table:
         rows, sources = self._rows.table().slice(start, count), self._sources[start : start + count]

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import datetime
 
-from sverify_cli.compare.pairing import repeated_keys, sides_of
+from sverify_cli.compare.pairing import PairedChange, repeated_keys
 from sverify_cli.connectors.lookup import find, in_file
 from sverify_cli.contracts.lineage import copy_contract, find_recorded, is_copy, write_contract
 from sverify_cli.contracts.record import Contract
@@ -12,14 +12,15 @@ from sverify_cli.events import notice
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import Location
-from sverify_cli.operations.diff import ChangedRows, DiffOptions
+from sverify_cli.operations.changed_rows import ChangedRows, DiffOptions
 from sverify_cli.operations.read import Comparison, compare_since
 from sverify_cli.operations.settings import Settings
 from sverify_cli.reports.report import Report
+from sverify_cli.rows.types import require_columns
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import VersionSpec, optional_version, parse_version_spec
-from sverify_cli.store.table import Table
+from sverify_cli.store.table import DiskTable
 from sverify_cli.words import FilePath
 
 
@@ -27,13 +28,7 @@ class ChangeSet(ChangedRows):
     """The net change between two versions. Its rows are deletes, updates and inserts, labelled in a first column."""
 
     def __init__(
-        self,
-        name: str,
-        comparison: Comparison,
-        options: DiffOptions,
-        standing_key: list[str],
-        *,
-        for_people: bool = False,
+        self, name: str, comparison: Comparison, options: DiffOptions, standing_key: list[str], for_people: bool = False
     ) -> None:
         self.name = name
         self.since = comparison.since.version if comparison.since else None
@@ -41,13 +36,16 @@ class ChangeSet(ChangedRows):
         self.until = comparison.until.version
         self.mode = comparison.mode
         self._comparison, self._standing_key = comparison, standing_key
-        change, layout, unpaired = comparison.change, comparison.layout, None
-        if not options.key and (for_people or options.needs_key):
-            options = options.by_standing_key(standing_key, layout.names)
-            if options.key:  # The key may have been set after these versions, so it is no error if it repeats.
-                change = change.loaded()
-                unpaired = repeated_keys(sides_of(change), options.key)
-        super().__init__(change, comparison.schema_change, layout, options, unpaired)
+        layout = comparison.layout
+        key = require_columns(options.key or (), layout.names, "--key")
+        if not key and (for_people or options.cells or options.tolerance) and set(standing_key) <= set(layout.names):
+            key = standing_key
+        options.require_key(key)
+        change = comparison.change.loaded() if key else comparison.change
+        sides = {"the deleted rows": change.deletes, "the inserted rows": change.inserts}
+        # A standing key may have been set after these versions, so it is no error if that repeats.
+        paired = PairedChange.of(change, key, repeated_keys(sides, key, refuse=bool(options.key)), options.tolerance)
+        super().__init__(paired, comparison.schema_change, layout, options)
 
     def for_people(self) -> "ChangeSet":
         """The same, paired by the standing key if by no other. Programs get pairs only if they ask for them."""
@@ -93,11 +91,9 @@ class ChangeSet(ChangedRows):
 
 
 def changes(
-    project: ProjectDirectory,
-    table: Table,
+    table: DiskTable,
     at: VersionSpec | None,
     options: DiffOptions,
-    *,
     since: int | str | datetime | None,
     until: int | str | None,
     since_contract: FilePath | None,
@@ -111,7 +107,7 @@ def changes(
         )
     cursor = None
     if since_contract is not None:
-        cursor = _read_cursor(since_contract, table.name, project, or_start=or_start)
+        cursor = _read_cursor(since_contract, table.name, table.project, or_start=or_start)
         since = cursor.version if cursor else None
     elif or_start:
         raise UsageError("--or-start goes with --since-contract.", hint="For every row, use --since start.")
@@ -125,7 +121,7 @@ def changes(
 
 
 def _read_cursor(location: FilePath, name: str, project: ProjectDirectory, *, or_start: bool) -> Entry | None:
-    """The version to go on from, or None for the start."""
+    """The version that a consumer has loaded, or None for the start. Refuses a contract about other rows."""
     try:
         found = find(location, project)
         contract = found.contract
@@ -137,25 +133,15 @@ def _read_cursor(location: FilePath, name: str, project: ProjectDirectory, *, or
         raise UsageError(error.problem, error.code, hint=hint) from None
     if found.stale:
         raise Refused(f"the contract of {location} is stale, so it is no cursor: {found.stale}.", "stale-contract")
-    return _recorded_entry(contract, name, project)
-
-
-def _recorded_entry(contract: Contract, name: str, project: ProjectDirectory) -> Entry:
-    """The version that a consumer's contract says it has loaded. Refuses a contract about other rows."""
     if name not in contract.sources:
-        raise NotFound(
-            f"the contract of {contract.view} records no version of {name}.", "no-cursor", hint="Check the location."
-        )
+        raise NotFound(f"{location} records no version of {name}.", "no-cursor", hint="Check the location.")
     if isinstance(recorded := find_recorded(contract, name, project, project.log(name).head()), Entry):
         return recorded
     trouble = f"a {name}@v{contract.sources[name]} with a digest that this project does not have"
     if recorded == "other-table":
         trouble = f"another table called {name}, which was dropped or lives elsewhere"
-    raise Refused(
-        f"the contract was made from {trouble}.",
-        "history-differs",
-        hint="Empty the consumer and load it with --since start.",
-    )
+    hint = "Empty the consumer and load it with --since start."
+    raise Refused(f"the contract was made from {trouble}.", "history-differs", hint=hint)
 
 
 def _require_cursor_fits(location: Location) -> None:

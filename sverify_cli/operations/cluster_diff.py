@@ -1,20 +1,18 @@
 """`diff --spark`: the result of a local `diff`, of two tables that stay on a cluster."""
 
 import os
-
-import pyarrow as pa
+from dataclasses import replace
 
 from sverify_cli.compare.pairing import PairedChange
+from sverify_cli.compare.tolerance import Tolerance
 from sverify_cli.connectors.spark.diff import Comparison, read_both
 from sverify_cli.connectors.spark.session import Frame, spark_session
 from sverify_cli.connectors.spark.tables import ClusterRows, given_table, schema_of
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.operations.diff import DiffOptions, TableDiff
-from sverify_cli.operations.sides import Comparable, Side, SidesOptions
-from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.change import Change
+from sverify_cli.operations.changed_rows import DiffOptions
+from sverify_cli.operations.diff import Comparable, Side, SidesOptions, TableDiff
 from sverify_cli.store.directory import ProjectDirectory
 
 
@@ -37,7 +35,7 @@ def diff_on_spark(
             f"{options.tolerance} is applied to the differing rows, which --stat leaves on Spark.",
             hint="Leave out one of them.",
         )
-    options.require_key()
+    options.require_key(options.key)
     tables = given_table(old, project), given_table(new, project)
     with spark_session(address) as session:
         return _ClusterDiff((os.fspath(old), os.fspath(new)), read_both(session, *tables), options, stat=stat)
@@ -53,19 +51,20 @@ class _ClusterDiff(TableDiff):
             for label, frame in zip(labels, frames, strict=True)
         )
         super().__init__(old, new, options)
-        self._key_repeats = any(self._repeated_keys)
 
-    def _compare(self, names: list[str], key: list[str]) -> tuple[pa.Schema, Change | PairedChange, Bag | None]:
+    def _compare(self, names: list[str], key: list[str], tolerance: Tolerance) -> PairedChange:
         comparison = Comparison(*self._frames, names, key)
-        self._repeated_keys = comparison.repeated_keys
         for label, count in zip((self.old, self.new), comparison.repeated_keys, strict=True):
             if count:
                 notice(
                     f"{count:,} value(s) of the key ({', '.join(key)}) repeat among the rows of {label}, so rows with "
                     "these keys are shown as deletes and inserts. Add columns to --key to pair them."
                 )
-        change, unpaired = (comparison.counts(), None) if self._stat else comparison.rows()
-        return comparison.schema, change, unpaired
+        if self._stat:
+            return replace(comparison.counts(), has_repeats=any(comparison.repeated_keys))
+        change, repeated = comparison.rows()
+        paired = PairedChange.of(change, key, repeated, tolerance)
+        return replace(paired, has_repeats=any(comparison.repeated_keys))
 
     def suggested_key(self) -> None:
         """Looking for one would take a pass on the cluster for each column."""

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from heapq import merge
 from operator import attrgetter
-from typing import Any, Literal, Self
+from typing import Any, Literal, TypeVar
 
+from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry, Input, Operation
 from sverify_cli.store.log import DiskLog, Kept
 from sverify_cli.words import Policy
+
+_Description = TypeVar("_Description")
 
 
 @dataclass(frozen=True)
@@ -25,24 +28,8 @@ class TableDescription:
     on_violation: Policy | None
     table_id: str
     read_options: dict[str, Any]
-    sql: str | None = None
+    sql: str | None
     """A view's whole SQL file, unless the first release made this version."""
-
-    @classmethod
-    def of(cls, name: str, entry: Entry) -> Self:
-        """The description of a log entry."""
-        contents = entry.contents
-        return cls(
-            name,
-            entry.version,
-            entry.kind,
-            contents.digest,
-            contents.rows,
-            contents.schema,
-            entry.on_violation,
-            entry.table_id,
-            entry.read_options,
-        )
 
 
 @dataclass(frozen=True)
@@ -71,27 +58,6 @@ class VersionDescription:
     """The `name`, `bytes` and `sha256` of each. None for a version of a release that did not record them."""
     status: Literal["committed"] = "committed"
 
-    @classmethod
-    def of(cls, entry: Entry, kept: Kept) -> Self:
-        """The description of a log entry."""
-        return cls(
-            entry.version,
-            entry.time,
-            entry.as_of or entry.time,
-            entry.operation,
-            entry.inserted,
-            entry.deleted,
-            entry.schema_change,
-            entry.message,
-            entry.contents.rows,
-            entry.contents.digest,
-            not kept.has(entry.version),
-            entry.accepted,
-            entry.updated,
-            entry.user,
-            entry.made_from,
-        )
-
 
 @dataclass(frozen=True)
 class DeliveryDescription:
@@ -108,19 +74,39 @@ class DeliveryDescription:
     version: None = None
 
 
-def with_deliveries(log: DiskLog, newest: Entry) -> Iterator[VersionDescription | DeliveryDescription]:
+def describe(project: ProjectDirectory, name: str, entry: Entry) -> TableDescription:
+    text = None
+    if entry.kind == "view":
+        from sverify_cli.store.notes import text_of
+
+        text = text_of(project, name, entry)
+    return _filled(TableDescription, entry, entry.contents, name=name, kind=entry.kind, sql=text and text.sql)
+
+
+def versions(log: DiskLog, newest: Entry) -> Iterator[VersionDescription]:
+    kept = log.kept()
+    return (_version(entry, kept) for entry in log.newest_first(newest))
+
+
+def deliveries(log: DiskLog, newest: Entry) -> Iterator[VersionDescription | DeliveryDescription]:
     """Newest first, from the deliveries that came while `newest` was the current version."""
     from sverify_cli.store.journal import Event, events
 
     kept = log.kept()
-    records: Iterator[Entry | Event] = merge(
-        events(log), log.newest_first(newest), key=attrgetter("sequence"), reverse=True
-    )
-    for each in records:
+    each: Entry | Event
+    for each in merge(events(log), log.newest_first(newest), key=attrgetter("sequence"), reverse=True):
         if isinstance(each, Entry):
-            yield VersionDescription.of(each, kept)
+            yield _version(each, kept)
         elif each.sequence <= newest.sequence:
-            as_of = each.as_of or each.time
-            yield DeliveryDescription(
-                each.status, each.time, as_of, each.operation, each.user, each.read_from, each.code
-            )
+            yield _filled(DeliveryDescription, each, as_of=each.as_of or each.time, inputs=each.read_from)
+
+
+def _version(entry: Entry, kept: Kept) -> VersionDescription:
+    as_of, collected = entry.as_of or entry.time, not kept.has(entry.version)
+    return _filled(VersionDescription, entry, entry.contents, as_of=as_of, collected=collected, inputs=entry.made_from)
+
+
+def _filled(kind: type[_Description], *records: object, **own: object) -> _Description:
+    """A field that is not among `own` is that of the same name in one of the records."""
+    copied = {name: value for each in records for name, value in vars(each).items() if name in kind.__annotations__}
+    return kind(**copied | own)

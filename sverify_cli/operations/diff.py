@@ -1,162 +1,188 @@
-"""`diff`, and what its result shares with that of `changes`: a change as rows, as counts and as a report."""
+"""`diff`: what each of its two words stands for, and what makes the one of the other."""
 
+import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 import pyarrow as pa
 
 from sverify_cli.compare.difference import Recast, compared_columns, describe_schema_change, in_common_schema, types_of
-from sverify_cli.compare.pairing import PairedChange, cell_rows, likely_key, repeated_keys
-from sverify_cli.compare.tolerance import Tolerance, Tolerances
-from sverify_cli.errors import NotFound, UsageError
+from sverify_cli.compare.pairing import PairedChange, likely_key, repeated_keys
+from sverify_cli.compare.together import ignoring, typed_together, without_matched_rows
+from sverify_cli.compare.tolerance import Tolerance
+from sverify_cli.connectors.lookup import as_input
+from sverify_cli.errors import NotFound, Refused, UnreadableInput, UsageError
 from sverify_cli.events import notice
-from sverify_cli.formats.options import ReadOptions, WriteOptions, require_free
-from sverify_cli.reports.report import Report, RowSet
-from sverify_cli.rows.bag import Bag, projected
+from sverify_cli.formats.arrow import typed_grid
+from sverify_cli.formats.combined import combined_grid
+from sverify_cli.formats.delivery import Delivery
+from sverify_cli.formats.findings import Findings
+from sverify_cli.formats.grid import Grid, renamed, with_names_of
+from sverify_cli.formats.names import Naming
+from sverify_cli.formats.options import ReadOptions, WriteOptions
+from sverify_cli.formats.target import Target
+from sverify_cli.formats.typed_rows import TypedRows
+from sverify_cli.locations.locate import locate, names_table, require_stdin_once
+from sverify_cli.locations.location import Location
+from sverify_cli.operations.changed_rows import ChangedRows, DiffOptions
+from sverify_cli.operations.settings import Settings
+from sverify_cli.rows.bag import Bag, MemoryBag, projected
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.stream import held
 from sverify_cli.rows.types import find_column, require_columns
+from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.words import as_list, quoted
+from sverify_cli.store.entry import Entry
+from sverify_cli.store.names import NAME, parse_reference
+from sverify_cli.words import FilePath, as_typed
 
-if TYPE_CHECKING:
-    from sverify_cli.operations.sides import Comparable, Side, SidesOptions
+Comparable: TypeAlias = FilePath | Location | pa.Table
+"""Only a string can name a table."""
+SidesOptions: TypeAlias = ReadOptions | tuple[ReadOptions, ReadOptions]
+"""For both sides, or for the old and the new."""
+
+_ONE_SIDE = "A read option applies to both files, unless it is given inside --old-options '...' or --new-options '...'."
 
 
 @dataclass(frozen=True)
-class DiffOptions:
-    """The flags that `diff` and `changes` share."""
+class Side:
+    label: str
+    rows: Bag
+    entry: Entry | None = None
+    """None for a file."""
+    key: list[str] = field(default_factory=list)
+    """The table's standing key."""
+    dropped: Sequence[str] = ()
+    """What `--drop` was given for it."""
+    is_on_cluster: bool = False
 
-    key: list[str] | None
-    """None if it was not given, and the standing key may serve."""
-    ignore: list[str]
-    cells: bool
-    tolerance: Tolerance
-    op_column: str
 
-    @classmethod
-    def of(
-        cls,
-        key: Sequence[str] | None,
-        ignore: Sequence[str],
-        cells: bool,
-        tolerance: Tolerances,
-        ignore_case: bool,
-        ignore_space: bool,
-        op_column: str,
-    ) -> Self:
-        if both := [name for name in as_list(key) if name in as_list(ignore)]:
-            raise NotFound(
-                f"--key needs column {both[0]!r}, which --ignore drops.", "no-column", hint="Leave it out of one."
+class _Given:
+    """Rows from outside the project. Pipes are drained when it is made."""
+
+    def __init__(self, given: Comparable, which: str, options: ReadOptions) -> None:
+        self.options, self.findings = options, Findings("mend or remove such rows in the file")
+        self._source: pa.Table | Delivery | None = given
+        self.label = f"the {which} table"
+        if not isinstance(given, pa.Table):
+            location = given if isinstance(given, Location) else locate(given)
+            self._source = None if location.label == os.devnull else Delivery([as_input(location)], self.findings)
+            self.label = os.fsencode(location.label).decode(errors="replace")
+
+    def grid(self, options: ReadOptions, target: Target) -> Grid | None:
+        """None if it has no columns: /dev/null, or JSON with no rows."""
+        source, naming = self._source, Naming(options, target.names)
+        if source is None:
+            return None
+        if isinstance(source, Delivery):
+            grid = combined_grid(source, target, options)
+            source.tell_partial()
+            return grid if grid.names else None
+        grid = typed_grid(self.label, source.schema, source.to_batches, len(source))
+        return renamed(grid, naming.changed(grid.names))
+
+    def side(self, rows: Bag) -> Side:
+        return Side(self.label, rows, dropped=self.options.drop)
+
+    def like(self, version: Side, key: Sequence[str], ignore: Sequence[str]) -> Side:
+        """As `replace --allow-schema-change` would read it, but nothing is in doubt in the columns to `ignore`."""
+        assert version.entry
+        options, layout = self.options.over(version.entry.read_options), layout_of(version.entry.contents)
+        target = Target(layout, key=key or version.key, rows=lambda: version.rows)
+        with self.findings.reading(options):
+            if (grid := self.grid(options, target)) is None:
+                return self.side(MemoryBag.empty(version.rows.schema))
+            unmatched = [name for name in grid.names if not find_column(name, layout.names)]
+            ignored = require_columns(ignore, layout.names + unmatched, "--ignore")
+            layout = pa.schema(
+                [each.with_type(pa.string()) if each.name in ignored else each for each in layout], layout.metadata
             )
-        key = None if key is None else as_list(key)
-        return cls(key, as_list(ignore), cells, Tolerance(tolerance, ignore_case, ignore_space), op_column)
-
-    @property
-    def needs_key(self) -> bool:
-        return self.cells or bool(self.tolerance)
-
-    def require_key(self) -> None:
-        if self.needs_key and not self.key:
-            raise UsageError(
-                f"{'--cells' if self.cells else self.tolerance} needs --key, to know which rows to compare.",
-                hint="Name the columns that tell one row from another.",
-            )
-
-    def by_standing_key(self, key: list[str], names: Sequence[str]) -> Self:
-        """With that key, unless one of its columns is ignored or not among `names`."""
-        return replace(self, key=key) if set(key) <= set(names) else self
-
-
-class ChangedRows(RowSet):
-    """Deletes, updates and inserts, labelled in a first column; or with `cells`, the cells that they change."""
-
-    def __init__(
-        self,
-        change: Change | PairedChange,
-        schema_change: str | None,
-        layout: pa.Schema,
-        options: DiffOptions,
-        unpaired: Bag | None,
-    ) -> None:
-        """`unpaired` is as `PairedChange.of` takes it."""
-        options.require_key()
-        if isinstance(change, Change):
-            change = PairedChange.of(change, options.key or [], options.tolerance, unpaired)
-        self._paired = paired = change
-        self._options, self._layout, self._key_repeats = options, layout, bool(unpaired)
-        self.key = paired.key
-        self.inserted, self.deleted = len(paired.change.inserts), len(paired.change.deletes)
-        self.updated = paired.update_count() if self.key else None
-        """How many of the deletes and inserts pair up by the key. None without one."""
-        self.columns = paired.column_counts() if self.key else None
-        """How many updates changed each column that is not of the key, most first. None without a key."""
-        self.hidden = paired.hidden
-        """How many updates were within the tolerance, or only in case or spaces. No other count has them."""
-        self.schema_change = schema_change
-        self.differs = bool(paired.change or schema_change)
-        """Whether any row or the schema differs."""
-
-    @property
-    def summary(self) -> str:
-        """The counts, in words."""
-        if not self._paired.change:
-            text = "no row differs" if self.schema_change else "no differences"
-        else:
-            updates = f"{self.updated:,} updated, " if self.key else ""
-            text = f"{len(self._paired.inserts):,} added, {updates}{len(self._paired.deletes):,} removed"
-        return f"{text}; {self.hidden:,} update(s) hidden" if self._options.tolerance else text
-
-    def _stream(self) -> Stream:
-        op_column = self._options.op_column
-        if self._options.cells:
-            return cell_rows(self._paired, op_column)
-        require_free(op_column, self._layout.names)
-        labelled = self._layout.insert(0, pa.field(op_column, pa.string())).remove_metadata()
-        return Stream(labelled, self._paired.labelled(op_column))
-
-    def _report(self, *, for_people: bool) -> Report:
-        # A page shows pairs and no labels, so there the table may have a column with the labels' name.
-        rows = Stream(self._layout, ()) if for_people and not self._options.cells else self._stream()
-        return Report(
-            rows.layout,
-            rows.batches,
-            title=self.title,
-            summary=self.summary,
-            details={label: text for label, text in self._details().items() if text},
-            columns={name: count for name, count in (self.columns or {}).items() if count},
-            pairs=None if self._options.cells else self._paired,
-        )
-
-    def _details(self) -> dict[str, str | None]:
-        return {
-            "Columns": self.schema_change,
-            "Key": ", ".join(self.key),
-            "Unpaired": "rows whose key repeats are shown as removed and added" if self._key_repeats else None,
-            "Ignored": ", ".join(self._options.ignore),
-            "Hidden by": str(self._options.tolerance),
-        }
+            target = replace(target, layout=layout, may_change=True)
+            return self.side(TypedRows(grid, target, ignoring(options, grid, ignored), self.findings).feed(held))
 
 
 def diff(
-    project: ProjectDirectory,
-    old: "Comparable",
-    new: "Comparable",
-    options: DiffOptions,
-    read_options: "SidesOptions | None",
+    project: ProjectDirectory, old: Comparable, new: Comparable, options: DiffOptions, reading: SidesOptions | None
 ) -> "TableDiff":
-    from sverify_cli.operations.sides import read_sides  # It loads the readers, which `changes` has no use for.
+    old_options, new_options = reading if isinstance(reading, tuple) else [reading or ReadOptions()] * 2
+    if old_options.rejects is not None or new_options.rejects is not None:
+        raise UsageError("`diff` does not take --rejects, which would leave rows uncompared.", hint="Mend the file.")
+    require_stdin_once(each for each in (old, new) if isinstance(each, str))
 
-    before, after = read_sides(project, old, new, read_options or ReadOptions(), options.ignore, options.key)
+    def versions() -> list[Side | None]:
+        heads: dict[str, Entry] = {}
+        return [_version(project, word, heads) for word in (old, new)]
+
+    before, after = project.at_one_moment(versions)
+    sides = [before or _Given(old, "old", old_options), after or _Given(new, "new", new_options)]
+    files = [each for each in sides if isinstance(each, _Given)]
+    key, ignore = options.key or (), options.ignore
+    try:
+        if table := before or after:
+            before, after = (each if isinstance(each, Side) else each.like(table, key, ignore) for each in sides)
+        else:
+            before, after = _files(files, key, ignore)
+    except (Refused, UnreadableInput) as error:  # No write was turned down: a check could not be made.
+        hint = f"{error.hint}\n  {_ONE_SIDE}" if error.hint and len(files) > 1 else error.hint
+        raise UnreadableInput(error.problem, error.code, hint=hint) from None
     return TableDiff(before, after, options)
+
+
+def _version(project: ProjectDirectory, word: Comparable, heads: dict[str, Entry]) -> Side | None:
+    """A bare name that is no file is taken for a table too, so that a misspelt one gets a suggestion."""
+    if not isinstance(word, str) or not (tables := project.names()):
+        return None
+    is_bare = NAME.fullmatch(word.partition("@")[0]) and "." not in word and not os.path.lexists(word)
+    if not (names_table(word, tables) or is_bare):
+        return None
+    from sverify_cli.operations.status import tell_if_behind  # Two files have no use for these.
+    from sverify_cli.store.table import DiskTable
+
+    tell_if_behind(project, word)
+    name, wanted = parse_reference(word)
+    table = DiskTable(project, project.log(name).name)
+    # Two versions of one table count from the same head, whatever is committed meanwhile.
+    entry = table.log.at(wanted, heads.setdefault(name, table.log.head()))
+    return Side(f"{name}@v{entry.version}", table.rows(entry), entry, list(Settings.of(table.log).key))
+
+
+def _files(files: Sequence[_Given], key: Sequence[str], ignore: Sequence[str]) -> Sequence[Side]:
+    with ExitStack() as stack:
+        for file in reversed(files):
+            stack.enter_context(file.findings.reading(file.options))
+        grids = [file.grid(file.options, Target(key=key)) for file in files]
+        if not (present := list(filter(None, grids))):
+            raise UnreadableInput(f"neither {files[0].label} nor {files[1].label} has columns.", hint="Check both.")
+        # A side that has no columns takes the other's.
+        old, new = (grid or replace(present[0], blocks=lambda: iter(()), lines=None) for grid in grids)
+        new = with_names_of(new, old.names)
+        bags = typed_together(
+            (old, files[0].options, files[0].findings), (new, files[1].options, files[1].findings), key, ignore
+        )
+    if len(present) == len(files):
+        _note_shared_options(files, present)
+    return [file.side(rows) for file, rows in zip(files, bags, strict=True)]
+
+
+def _note_shared_options(files: Sequence[_Given], grids: Sequence[Grid]) -> None:
+    """An option that was meant for one file can change the other's rows without any error."""
+    old, new = (file.options for file in files)
+    both = " and ".join(file.label for file in files)
+    if old.skip_footer and old.skip_footer == new.skip_footer:
+        footers = {file.findings.learned.get("footer_label") for file in files} - {None}
+        if len(footers) > 1:
+            notice(f"--skip-footer left out the last line(s) of both {both}, though they are not alike. {_ONE_SIDE}")
+    if old.decimal_comma and new.decimal_comma and len({grid.delimiter for grid in grids} - {None}) > 1:
+        notice(f"--decimal-comma reads 1.234 as 1234 in both {both}, though their separators differ. {_ONE_SIDE}")
 
 
 class TableDiff(ChangedRows):
     """What makes one file or version of another. Its rows are those of a `ChangeSet`."""
 
-    def __init__(self, old: "Side", new: "Side", options: DiffOptions) -> None:
+    def __init__(self, old: Side, new: Side, options: DiffOptions) -> None:
         self.old, self.new = old.label, new.label
         """Each side's path, or its name and version."""
         self._sides = old, new
@@ -166,30 +192,26 @@ class TableDiff(ChangedRows):
         self.added_columns = [name for name in names if name not in old_types]
         self.removed_columns = [name for name in names if name not in new_types]
         shared = [name for name in new_types if name in old_types]
-        if options.key is None:
-            options = options.by_standing_key(new.key or old.key, shared)
-        key = require_columns(options.key or [], names, "--key")
+        standing = new.key or old.key
+        is_by_standing = options.key is None and set(standing) <= set(shared)
+        options.require_key(key := standing if is_by_standing else require_columns(options.key or (), names, "--key"))
         for side in self._sides:
             _require_key(side, key)
-        schema, change, unpaired = self._compare(names, key)
+        paired = self._compare(names, key, options.tolerance)
         # The order of the columns is no difference, so the old ones are put in the new ones' order.
         schema_change = describe_schema_change({name: old_types[name] for name in shared} | old_types, new_types)
-        super().__init__(change, schema_change, schema, options, unpaired)
+        super().__init__(paired, schema_change, paired.inserts.schema, options)
         if schema_change:
             notice(f"the columns differ: {schema_change}.{self._column_advice()}")
 
-    def _compare(self, names: list[str], key: list[str]) -> tuple[pa.Schema, Change | PairedChange, Bag | None]:
-        """The types in which those columns are compared, the change, and the keys that repeat."""
-        from sverify_cli.compare.together import without_matched_rows
-
+    def _compare(self, names: list[str], key: list[str], tolerance: Tolerance) -> PairedChange:
         before, after = in_common_schema(*(side.rows for side in self._sides))
         schema = projected(before.schema, names)
         rest = without_matched_rows(before, after, key or names)
         before, after = (rows if rows.schema == schema else Recast(rows, schema) for rows in rest)
         # A key that an unchanged row has too is no less in doubt, so more than the change is searched.
-        named = [(f"the rows of {self.old}", before), (f"the rows of {self.new}", after)]
-        unpaired = repeated_keys(named, key) if key else None
-        return schema, Change.between(before, after), unpaired
+        repeated = repeated_keys({f"the rows of {self.old}": before, f"the rows of {self.new}": after}, key)
+        return PairedChange.of(Change.between(before, after), key, repeated, tolerance)
 
     @property
     def title(self) -> str:
@@ -201,7 +223,7 @@ class TableDiff(ChangedRows):
         return likely_key(self._paired.change, [side.rows for side in self._sides])
 
     def _column_advice(self) -> str:
-        lone = [quoted(name) if "," in name else name for name in self.added_columns + self.removed_columns]
+        lone = list(map(as_typed, self.added_columns + self.removed_columns))
         if 0 < len(lone) < len(self._layout) and self._paired.change:
             return f" To compare only the others, pass --ignore {shlex.quote(','.join(lone))}."
         return ""
@@ -216,7 +238,7 @@ class TableDiff(ChangedRows):
         return WriteOptions(remembered=entry.read_options if entry else {})
 
 
-def _require_key(side: "Side", key: list[str]) -> None:
+def _require_key(side: Side, key: list[str]) -> None:
     names = side.rows.schema.names
     if lacking := [name for name in key if name not in names]:
         if side.entry or side.is_on_cluster:  # Read options do not apply to these.

@@ -1,6 +1,6 @@
 """`history`: a stretch of a table's log as rows, in one schema that holds all its versions."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -9,15 +9,16 @@ from itertools import groupby, pairwise, takewhile
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.compare.difference import Recast, Spellings, common_schema, compared_columns, spellings_in
-from sverify_cli.compare.history import MOMENT, Events, Timeline
+from sverify_cli.compare.difference import Recast, Spellings, compared_columns, schema_of_all, spellings_in
+from sverify_cli.compare.history import MOMENT, Events, chunks, spells
+from sverify_cli.compare.pairing import ranked
 from sverify_cli.errors import NotFound, UsageError, listed, suggestion
 from sverify_cli.events import notice
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.operations.settings import Settings
 from sverify_cli.reports.report import RowSet
-from sverify_cli.rows.bag import Bag, Columns, MemoryBag, projected
-from sverify_cli.rows.buffers import Mask
+from sverify_cli.rows.bag import Bag, MemoryBag, projected
+from sverify_cli.rows.buffers import Ints, Mask
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.ordering import has_variants
 from sverify_cli.rows.placement import all_but
@@ -29,7 +30,7 @@ from sverify_cli.sql.errors import SqlError
 from sverify_cli.store.data_files import layout_of, schema_of
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.log import Log
-from sverify_cli.store.names import parse_version_spec, stored_moment
+from sverify_cli.store.names import VersionSpec, parse_version_spec, stored_moment
 from sverify_cli.store.table import Table
 
 _EVENT_START = {"_version": pa.int64(), "_as_of": MOMENT, "_op": pa.string()}
@@ -58,55 +59,87 @@ class HistoryCounts:
     """How many updates changed each column that is not of the key, most first. None without a key."""
 
 
+class Timeline:
+    """A table's versions from `oldest` to `until`, in one schema that holds them all."""
+
+    def __init__(self, table: Table, until: Entry, oldest: int | None = None) -> None:
+        """Without `oldest`, it goes back as far as gc has left it."""
+        first = table.log.kept().start_of(until.version) if oldest is None else oldest
+        self.entries = list(takewhile(lambda entry: entry.version >= first, table.log.newest_first(until)))[::-1]
+        for entry in self.entries or [until]:
+            table.log.require_kept(entry)
+        self._table = table
+        eras = [list(era) for _, era in groupby(self.entries, lambda entry: entry.contents.schema)]
+        self.schema = schema_of_all([(schema_of(era[0].contents), partial(self._all_rows, era)) for era in eras])
+        self._spellings: Spellings = {}
+        for (*_, old), (new, *_) in pairwise(eras):
+            for typed, text in ((old, new), (new, old)):
+                self._spellings = {**spellings_in(table.rows(text), schema_of(typed.contents)), **self._spellings}
+
+    def _all_rows(self, era: Sequence[Entry]) -> Iterator[Bag]:
+        yield self._table.rows(era[0])
+        yield from (self._table.change(old, new).inserts for old, new in pairwise(era))
+
+    def recast(self, rows: Bag) -> Bag:
+        return rows if rows.schema == self.schema else Recast(rows, self.schema, spellings=self._spellings)
+
+    def changes(self, *, from_nothing: bool = False) -> Iterator[Change]:
+        """The change that led to each version but the first, or `from_nothing` to that too."""
+        table, recast = self._table, self.recast
+        if from_nothing:
+            yield Change(MemoryBag.empty(self.schema), recast(table.rows(self.entries[0])))
+        for old, new in pairwise(self.entries):
+            # Where a float becomes text, 0.0 and -0.0 differ, which no stored change records.
+            floats = (field.name for field in schema_of(new.contents) if has_variants(field.type))
+            if (
+                old.contents.schema == new.contents.schema
+                and pa.string() not in projected(self.schema, [*floats]).types
+            ):
+                change = table.change(old, new)
+                yield Change(recast(change.deletes), recast(change.inserts))
+            else:
+                yield Change.between(recast(table.rows(old)), recast(table.rows(new)))
+
+
 class History(RowSet):
     """Every change of every version, oldest first; or with `scd2`, each spell that a row lasted."""
 
     def __init__(
         self,
         table: Table,
-        until: Entry,
-        *,
-        since: int | str | datetime | None,
-        key: Sequence[str] | None,
-        where: str | None,
-        ignore: Sequence[str],
-        columns: Sequence[str],
-        scd2: bool,
+        at: VersionSpec | None,
+        since: int | str | datetime | None = None,
+        key: Sequence[str] | None = None,
+        where: str | None = None,
+        ignore: Sequence[str] = (),
+        columns: Sequence[str] = (),
+        scd2: bool = False,
     ) -> None:
+        until = table.log.at(at)
         start = _starting_point(table.log, since, until)
-        # A spell may have begun long before `since`.
-        from_nothing = start is None or scd2
-        oldest = start.version if start and not scd2 else table.log.kept().start_of(until.version)
         table.log.require_kept(start or until)
-        entries = list(takewhile(lambda entry: entry.version >= oldest, table.log.newest_first(until)))[::-1]
-        for entry in entries:
-            table.log.require_kept(entry)
-        self.name = table.name
+        self.name, self.until = table.name, until.version
         self.since = start.version if start else None
         """None stands for the start."""
-        self.until = until.version
-        self.cut_at = entries[0].version if from_nothing and entries[0].sequence else None
+        self._from_nothing = start is None or scd2  # A spell may have begun long before `since`.
+        self._timeline = Timeline(table, until, None if self._from_nothing else self.since)
+        entries, schema = self._timeline.entries, self._timeline.schema
+        self._steps = entries if self._from_nothing else entries[1:]
+        self.cut_at = entries[0].version if self._from_nothing and entries[0].sequence else None
         """The oldest version that gc has kept, if the history would have begun before it."""
-        self._timeline = timeline_of(table, entries, ignore, from_nothing=from_nothing)
-        compared = self._timeline.columns
-        self.key = _standing_key(table.log, compared) if key is None else require_columns(key, compared, "--key")
-        self._where, self._scd2, self._remembered = where, scd2, until.read_options
-        self._has_told_of_keys = False
-        self._layout = self._layout_of(entries)
-        self._schema = plain_schema(self._layout)
+        self._compared = compared = compared_columns(schema, ignore)
+        if key is None and not set(key := Settings.of(table.log).key) <= set(compared):
+            key = ()  # A column of the standing key is ignored, or came only later.
+        self.key = require_columns(key, compared, "--key")
+        self._where, self._scd2, self._has_told_of_keys = where, scd2, False
+        is_stable = len({entry.contents.arrow_schema for entry in entries}) == 1
+        own = projected(layout_of(until.contents) if is_stable else schema, compared)
+        added = partial(added_fields, taken=compared)
+        fields = [*own, *added(_SPELL_END)] if scd2 else [*added(_EVENT_START), *own, *added(_EVENT_END)]
+        self._layout, self._schema = pa.schema(fields), plain_schema(pa.schema(fields))
         self._shown = require_columns(columns, self._layout.names, "--columns") or self._layout.names
         if where is not None:
             self._matches(self._schema.empty_table(), where)
-        self._tell_of(entries)
-
-    def _layout_of(self, entries: Sequence[Entry]) -> pa.Schema:
-        timeline = self._timeline
-        is_stable = len({entry.contents.arrow_schema for entry in entries}) == 1
-        own = projected(layout_of(entries[0].contents) if is_stable else timeline.schema, timeline.columns)
-        added = partial(added_fields, taken=own.names)
-        return pa.schema([*own, *added(_SPELL_END)] if self._scd2 else [*added(_EVENT_START), *own, *added(_EVENT_END)])
-
-    def _tell_of(self, entries: Sequence[Entry]) -> None:
         if self.cut_at is not None:
             notice(f"gc removed the versions before v{self.cut_at}, so every row of that one appears to begin there.")
         if reshaped := [f"v{entry.version}" for entry in entries[1:] if entry.schema_change]:
@@ -114,7 +147,7 @@ class History(RowSet):
 
     @property
     def _write_options(self) -> WriteOptions:
-        return WriteOptions(remembered=self._remembered)
+        return WriteOptions(remembered=self._timeline.entries[-1].read_options)
 
     def _stream(self) -> Stream:
         tables = self._spells() if self._scd2 else map(self._labelled, self._events())
@@ -125,38 +158,44 @@ class History(RowSet):
         """The changes counted by version and, with a key, by column."""
         if self._scd2:
             raise UsageError("--stat counts changes, and --scd2 gives spells.", hint="Leave out one of them.")
-        timeline = self._timeline
-        rows, cells = np.zeros((len(timeline.versions), 3), np.int64), np.zeros(len(timeline.columns), np.int64)
+        rows, cells = np.zeros((len(self._steps), 3), np.int64), np.zeros(len(self._compared), np.int64)
         for events in self._events():
             rows += events.counts(len(rows))
             cells += events.cells.sum(axis=0)
         versions = [
-            VersionCounts(version, stored_moment(moment), inserted, deleted, updated if self.key else None)
-            for version, moment, (inserted, deleted, updated) in zip(
-                timeline.versions, timeline.moments, rows.tolist(), strict=True
-            )
+            VersionCounts(entry.version, stored_moment(entry.moment), inserted, deleted, updated if self.key else None)
+            for entry, (inserted, deleted, updated) in zip(self._steps, rows.tolist(), strict=True)
         ]
-        ranked = sorted(zip(timeline.columns, cells.tolist(), strict=True), key=lambda column: -column[1])
-        return HistoryCounts(versions, {name: n for name, n in ranked if name not in self.key} if self.key else None)
+        return HistoryCounts(versions, ranked(self._compared, cells, self.key) if self.key else None)
+
+    def _chunks(self) -> Iterator[Change]:
+        timeline, is_paired = self._timeline, bool(self.key) and not self._scd2
+        is_netted = len(self._compared) < len(timeline.schema)
+        changes = timeline.changes(from_nothing=self._from_nothing)
+        for chunk in chunks(changes, projected(timeline.schema, self._compared), keep_whole=is_paired or is_netted):
+            yield Change.between(chunk.deletes, chunk.inserts) if is_netted else chunk
+
+    def _stamps(self, steps: Ints) -> list[pa.Array]:
+        """The version and the time of these steps. Both are NULL for the step after the last."""
+        versions = pa.array([*(entry.version for entry in self._steps), None], pa.int64())
+        return [versions.take(steps), pa.array([*(entry.moment for entry in self._steps), None], MOMENT).take(steps)]
 
     def _events(self) -> Iterator[Events]:
-        for events in self._timeline.events(self.key):
-            if events.has_shared_keys and not self._has_told_of_keys:
+        for events in (Events.of(chunk, self.key) for chunk in self._chunks()):
+            if events.has_repeats and not self._has_told_of_keys:
                 self._has_told_of_keys = True
                 notice(f"some rows share the key ({', '.join(self.key)}), so they are plain inserts and deletes.")
             yield events if self._where is None else events.where(self._matches(self._labelled(events), self._where))
 
     def _labelled(self, events: Events) -> pa.Table:
-        stamps = self._timeline.stamps(events.steps)
-        return pa.table([*stamps, events.op_names(), *events.rows.columns, events.changed_names()], schema=self._schema)
+        return pa.table([*self._stamps(events.steps), *events.columns()], schema=self._schema)
 
     def _spells(self) -> Iterator[pa.Table]:
-        timeline = self._timeline
-        start = -1 if self.since is None else timeline.versions.index(self.since)
-        for rows, came, went in timeline.spells():
-            (first, since), (last, until) = timeline.stamps(came), timeline.stamps(went)
-            spells = pa.table([*rows.columns, first, last, since, until], schema=self._schema).filter(went > start)
-            yield spells if self._where is None else spells.filter(self._matches(spells, self._where))
+        start = -1 if self.since is None else [entry.version for entry in self._steps].index(self.since)
+        for rows, came, went in spells(self._chunks, len(self._steps)):
+            (first, since), (last, until) = self._stamps(came), self._stamps(went)
+            table = pa.table([*rows.columns, first, last, since, until], schema=self._schema).filter(went > start)
+            yield table if self._where is None else table.filter(self._matches(table, self._where))
 
     def _matches(self, rows: pa.Table, where: str) -> Mask:
         try:
@@ -188,68 +227,3 @@ def _starting_point(log: Log, since: int | str | datetime | None, until: Entry) 
     if isinstance(wanted, int) and until.version < wanted <= log.head().version:
         raise NotFound(f"--since {wanted} is after {log.name}@v{until.version}.", "no-version", hint="Swap the two.")
     return log.as_of(wanted, until) if isinstance(wanted, datetime) else log.at(wanted, until)
-
-
-def _standing_key(log: Log, compared: Sequence[str]) -> list[str]:
-    """It is no key where a column of it is ignored, or came only later."""
-    key = list(Settings.of(log).key)
-    return key if set(key) <= set(compared) else []
-
-
-def timeline_of(table: Table, entries: Sequence[Entry], ignore: Sequence[str], *, from_nothing: bool) -> Timeline:
-    """`entries` are oldest first. The first is where it starts, or `from_nothing` a step that inserts every row."""
-    schema = _schema_of_all(table, entries)
-    columns = compared_columns(schema, ignore)
-
-    spellings: Spellings = {}
-    for old, new in pairwise(entries):
-        if old.contents.schema != new.contents.schema:
-            for typed, text in ((old, new), (new, old)):
-                spellings = {**spellings_in(table.rows(text), schema_of(typed.contents)), **spellings}
-
-    def recast(rows: Bag) -> Bag:
-        return rows if rows.schema == schema else Recast(rows, schema, spellings=spellings)
-
-    def changes() -> Iterator[Change]:
-        if from_nothing:
-            yield Change(MemoryBag.empty(schema), recast(table.rows(entries[0])))
-        for old, new in pairwise(entries):
-            if old.contents.schema == new.contents.schema and _keeps_equality(schema_of(new.contents), schema):
-                change = table.change(old, new)
-                yield Change(recast(change.deletes), recast(change.inserts))
-            else:
-                yield Change.between(recast(table.rows(old)), recast(table.rows(new)))
-
-    steps = entries[0 if from_nothing else 1 :]
-    versions, moments = [entry.version for entry in steps], [entry.moment for entry in steps]
-    return Timeline(versions, moments, changes, schema, columns, recast)
-
-
-def _keeps_equality(own: pa.Schema, common: pa.Schema) -> bool:
-    """Not where a float becomes text: then 0.0 and -0.0 differ, which no stored change records."""
-    return not any(has_variants(field.type) and common.field(field.name).type == pa.string() for field in own)
-
-
-def _schema_of_all(table: Table, entries: Sequence[Entry]) -> pa.Schema:
-    """Rows are read only for a column whose type changed."""
-    eras = [list(era) for _, era in groupby(entries, lambda entry: entry.contents.schema)]
-    seen, *later = (_Joined(schema_of(era[0].contents), partial(_all_rows, table, era)) for era in eras)
-    for era in later:
-        seen = _Joined(common_schema(seen, era), partial(iter, (seen, era)))
-    return seen.schema
-
-
-def _all_rows(table: Table, era: Sequence[Entry]) -> Iterator[Bag]:
-    yield table.rows(era[0])
-    yield from (table.change(old, new).inserts for old, new in pairwise(era))
-
-
-class _Joined(Bag):
-    """Bags one after another, only to be scanned: they are opened too late to be counted."""
-
-    def __init__(self, schema: pa.Schema, parts: Callable[[], Iterable[Bag]]) -> None:
-        super().__init__(schema, 0)
-        self._parts = parts
-
-    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
-        return (batch for part in self._parts() for batch in Recast(part, self.schema).batches(columns))

@@ -1,8 +1,8 @@
 """`status`: how each table stands, from the logs and the journals alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from typing import Any, Literal
@@ -13,7 +13,7 @@ from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.journal import Deliveries
-from sverify_cli.store.names import now, parse_reference, stored_moment
+from sverify_cli.store.names import now, parse_age, parse_reference, stored_moment
 from sverify_cli.store.notes import is_held, text_of
 
 ViewState = Literal["current", "edited", "behind", "held", "quarantine"]
@@ -67,38 +67,22 @@ class Survey:
         self._lags: dict[str, str] = {}
 
     def status(self, name: str) -> TableStatus:
-        entry: Entry = self._head(name)
-        age = max(now() - entry.moment, timedelta())
-        state, detail = self.view_state(name) if entry.kind == "view" else ("current", "")
-        status = TableStatus(
-            name,
-            entry.kind,
-            entry.version,
-            stored_moment(entry.moment),
-            int(age.total_seconds()),
-            entry.contents.rows,
-            self._project.unchecked_log(name).size(),
-            state,
-            entry.quarantined,
-            detail,
-        )
-        return status if entry.kind == "view" else self._with_deliveries(status)
-
-    def _with_deliveries(self, status: TableStatus) -> TableStatus:
-        deliveries = Deliveries.of(self._project.unchecked_log(status.name), self._head(status.name))
-        status = replace(status, delivered=stored_moment(deliveries.fresh_as_of))
+        entry, log = self._head(name), self._project.unchecked_log(name)
+        age = max(int((now() - entry.moment).total_seconds()), 0)
+        facts = name, entry.kind, entry.version, stored_moment(entry.moment), age, entry.contents.rows, log.size()
+        if entry.kind == "view":
+            state, detail = self.view_state(name)
+            return TableStatus(*facts, state, entry.quarantined, detail)
+        deliveries = Deliveries.of(log, entry)
+        delivered = stored_moment(deliveries.fresh_as_of)
         if refused := deliveries.refused:
             since, code = stored_moment(refused[-1].moment), refused[0].code
             detail = f"{len(refused):,} in a row since {since}, the last as {code}"
-            return replace(
-                status, state="refused", detail=detail, refused_since=since, refusals=len(refused), code=code
-            )
-        if self._max_age is not None and now() - deliveries.fresh_as_of > self._max_age:
-            detail = "older than --max-age"
-            if now() - deliveries.good.moment <= self._max_age:
-                detail += ", as only the very same file has come since"
-            return replace(status, state="too-old", detail=detail)
-        return status
+            return TableStatus(*facts, "refused", 0, detail, delivered, since, len(refused), code)
+        if self._max_age is None or now() - deliveries.fresh_as_of <= self._max_age:
+            return TableStatus(*facts, "current", 0, "", delivered)
+        why = ", as only the very same file has come since" if now() - deliveries.good.moment <= self._max_age else ""
+        return TableStatus(*facts, "too-old", 0, f"older than --max-age{why}", delivered)
 
     def view_state(self, name: str) -> tuple[ViewState, str]:
         entry: Entry = self._head(name)
@@ -146,6 +130,11 @@ class Survey:
         return is_edited(self._project, name)
 
 
+def status(project: ProjectDirectory, names: Sequence[str], max_age: str | timedelta | None) -> ProjectStatus:
+    survey = Survey(project, None if max_age is None else parse_age(max_age, "--max-age"))
+    return ProjectStatus(list(map(survey.status, names)))
+
+
 def lag_of(project: ProjectDirectory, name: str) -> str | None:
     """How a view is out of date. None for one that is not, and for a source."""
     if project.log(name).head().kind == "source":
@@ -154,9 +143,10 @@ def lag_of(project: ProjectDirectory, name: str) -> str | None:
     return None if state in ("current", "quarantine") else f"{state}: {detail}"
 
 
-def tell_if_behind(project: ProjectDirectory, reference: str) -> None:
+def tell_if_behind(project: ProjectDirectory, *references: str) -> None:
     """For whoever reads a view's latest rows, and so takes them for those of its inputs."""
-    with suppress(SverifyError, OSError):  # A read does not depend on other tables.
-        name, version = parse_reference(reference)
-        if version is None and (lag := lag_of(project.scanning(), name)):
-            notice(f"{name} is {lag}. `sverify-cli refresh {name}` brings it up to date.")
+    for reference in references:
+        with suppress(SverifyError, OSError):  # A read does not depend on other tables.
+            name, version = parse_reference(reference)
+            if version is None and (lag := lag_of(project.scanning(), name)):
+                notice(f"{name} is {lag}. `sverify-cli refresh {name}` brings it up to date.")

@@ -256,19 +256,15 @@ def _tables_referred_to(project: ProjectDirectory) -> set[str]:
 
 def _details(staged: ProjectDirectory, change: TableChange) -> "Report":
     """Its files are open, so its rows outlast the stage."""
-    from sverify_cli.compare.pairing import repeated_keys
-    from sverify_cli.operations.diff import ChangedRows, DiffOptions
+    from sverify_cli.operations.changed_rows import DiffOptions
+    from sverify_cli.operations.changes import ChangeSet
     from sverify_cli.operations.read import compare
     from sverify_cli.store.table import DiskTable
 
     table = DiskTable(staged, change.name)
     new, settings = table.log.head(), Settings.of(table.log)
     found = compare(table, None if change.action == "created" else table.log.at(change.previous_version, new), new)
-    rows, key = found.change, list(settings.key)
-    sides = [("its old rows", rows.deletes), ("its new rows", rows.inserts)]
-    options = DiffOptions.of(key, (), False, (), False, False, "_op")
-    unpaired = repeated_keys(sides, key) if key and change.settings_changed else None
-    report = ChangedRows(rows, found.schema_change, found.layout, options, unpaired)._report(for_people=True)
+    report = ChangeSet(change.name, found, DiffOptions(), list(settings.key))._report(for_people=True)
     details = dict(report.details)
     if change.action == "created":
         details["Columns"] = ", ".join(f"{name} {kind}" for name, kind in new.contents.types.items())

@@ -159,7 +159,7 @@ def test_quick_commands_import_nothing_heavy(orders, command):
 def test_reading_the_log_loads_no_options_for_files(orders, command):
     imports = orders.process(f"{command} orders", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).err
     assert " sverify_cli.project\n" in imports
-    assert not re.search(r" sverify_cli\.(formats|cli\.options)", imports)
+    assert not re.search(r" sverify_cli\.(formats|cli)\.options", imports)
 
 
 def test_publishing_loads_neither_options_for_files_nor_the_commit_protocol(orders):

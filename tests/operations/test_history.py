@@ -175,8 +175,7 @@ def test_a_retyped_column_keeps_every_value_it_ever_had(cli, versions, expected)
 def test_rows_of_any_type(table):
     source = StaticSource(table, name="t")
     source.replace(table.slice(1), 1)
-    options = {"since": None, "where": None, "ignore": (), "columns": ()}
-    events = History(source._table, source._table.log.head(), key=table.column_names[:1], scd2=False, **options).table
+    events = History(source._table, None, key=table.column_names[:1]).table
     assert oracle.bag(events.select(table.column_names)) == oracle.bag(table) + oracle.bag(table.slice(0, 1))
 
 
