@@ -118,7 +118,7 @@ def diff(
         raise UsageError(
             f"--stat gives no rows to write as {writing.format}.", hint="For the counts as JSON, pass --json."
         )
-    keywords = comparing.keywords() | {"options": side_options.over(reading)}
+    keywords: dict[str, Any] = comparing.keywords() | {"options": side_options.over(reading)}
     if git and spark is not None:
         raise UsageError("--git compares git's temporary files, which Spark cannot read.", hint="Leave out --spark.")
     if git:

@@ -80,7 +80,7 @@ def show(
         odcs = found.odcs(object)
         app.output.result(odcs.to_record(), _odcs_page(found, odcs))
     elif app.output.as_json:
-        app.output.verbatim(found.noting_staleness().contract.to_json())
+        app.output.page(found.noting_staleness().contract.to_json())
     else:
         app.output.page(_record_page(found, found.contract))
 
@@ -265,7 +265,7 @@ def record(
         options=reading.options(),
     )
     if path is None or app.output.as_json:
-        app.output.verbatim(contract.to_json())
+        app.output.page(contract.to_json())
     else:
         app.output.summary({}, f"{path}: {_one_line(contract)}")
 

@@ -37,31 +37,18 @@ class Output(Listener):
 
     def result(self, facts: Facts, page: Iterable[Line] | str) -> None:
         """What the command was asked for."""
-        if self.as_json:
-            self.verbatim(json.dumps(facts))
-        else:
-            self.page(page)
+        self.page(json.dumps(facts) if self.as_json else page)
 
     def summary(self, facts: Facts, page: Iterable[Line] | str) -> None:
         """What the command did, which `--quiet` drops."""
         self.result(facts, [] if self.is_quiet else page)
 
     def page(self, page: Iterable[Line] | str) -> None:
-        with self._reporting():
-            print_lines(lines_of(page) if isinstance(page, str) else page, sys.stdout)
-
-    def verbatim(self, ascii_json: str) -> None:
-        with self._reporting():
-            print(ascii_json)
-
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        """A write is done whether or not anyone hears of it. To fail now would make a script do it twice."""
         self._stop_bars()
         try:
-            yield
-            sys.stdout.flush()
+            print_lines(lines_of(page) if isinstance(page, str) else page, sys.stdout)
         except OSError as error:
+            # A write is done whether or not anyone hears of it. To fail now would make a script do it twice.
             if not self.commits:
                 raise
             if not self._is_stdout_lost:
@@ -132,7 +119,6 @@ class Output(Listener):
         first, *rest = lines_of(text)
         with suppress(OSError):  # There is nowhere left to say it, and the exit status is still true.
             print_lines([[label, *first], *rest], sys.stderr)
-            sys.stderr.flush()
 
     def _stop_bars(self) -> None:
         if self._bars is not None:

@@ -76,6 +76,7 @@ def console(stream: IO[str], **settings: Any) -> "Console":
 def print_lines(lines: Iterable[Line], stream: IO[str]) -> None:
     if not stream.isatty():
         stream.writelines(map(unstyled, lines))
+        stream.flush()
         return
     from rich.text import Text
 

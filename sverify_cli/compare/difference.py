@@ -7,7 +7,7 @@ from functools import reduce
 import pyarrow as pa
 
 from sverify_cli.errors import UsageError, listed
-from sverify_cli.rows.bag import Bag, Columns, projected
+from sverify_cli.rows.bag import Bag, Columns, MemoryBag, projected
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.types import ConversionError, checked_cast, named_types, require_columns
 from sverify_cli.values.cast import padded_cast, same_kind, with_fields_of
@@ -20,6 +20,11 @@ Era = tuple[pa.Schema, Callable[[], Iterable[Bag]]]
 
 def net_change(old: Bag, new: Bag) -> Change:
     return Change.between(*in_common_schema(old, new))
+
+
+def followed_by(rows: Bag, more: Bag | None) -> Bag:
+    """Nothing is copied."""
+    return Change(MemoryBag.empty(rows.schema), more).applied_to(rows) if more else rows
 
 
 def in_columns(change: Change, columns: Sequence[str]) -> Change:

@@ -8,15 +8,15 @@ Of two large files that are written alike, the second is parsed only where its l
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.compare.difference import Recast, common_schema, recast
+from sverify_cli.compare.difference import Recast, common_schema, followed_by, recast
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.line_scan import LineMatch, NotByLines, hash_lines, worth_matching
@@ -24,12 +24,9 @@ from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows import stream
-from sverify_cli.rows.bag import Bag, Columns, MemoryBag
-from sverify_cli.rows.buffers import Ints
-from sverify_cli.rows.change import Change
+from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.keyed import possibly_repeated_rows
 from sverify_cli.rows.placement import GONE, all_but
-from sverify_cli.rows.stream import held
 from sverify_cli.rows.types import ConversionError, find_column, is_number, require_columns
 from sverify_cli.values.cast import through_text
 from sverify_cli.values.numbers import decimal_places
@@ -37,105 +34,34 @@ from sverify_cli.values.readings import DECIMAL_DIGITS
 from sverify_cli.values.render import as_text
 
 _NARROW_FLOATS = (pa.float16(), pa.float32())
-Parsed = tuple[Grid, ReadOptions, Findings]
-"""A file's cells, how they are to be read, and what its parser finds."""
 
 
-@dataclass(frozen=True)
-class Reader:
-    """One file's rows, and what its parser finds."""
+class File:
+    """One of the two. `of_parser` is what its parser finds."""
 
-    rows: TypedRows
-    of_parser: Findings
+    def __init__(self, grid: Grid, options: ReadOptions, of_parser: Findings, key: Sequence[str]) -> None:
+        self.grid, self.given, self.of_parser, self._key = grid, options, of_parser, key
+        self._wanted: dict[str, pa.DataType] = {}
+        self._learned: Mapping[str, Any] | None = None
+
+    def open(self, settled_by: "File | None" = None) -> Self:
+        if settled_by:
+            self._learned = settled_by.findings.learned
+        options = self.given if self._learned is None else self.given.over(self._learned)
+        self.findings: Findings = Findings(self.of_parser.bad_row_advice)
+        """Of the last reading alone. What an earlier one said of a column's type may no longer hold."""
+        target = Target(pa.schema(self._wanted) if self._wanted else None, may_change=True, key=self._key)
+        self.reader = TypedRows(self.grid, target, options, self.findings, may_defer=True)
+        return self
+
+    def read(self) -> None:
+        bag = self.reader.feed(stream.held)
+        self.rows = _in_schema(bag, pa.schema([bag.schema.field(name) for name in self.grid.names]))
 
     @property
     def is_silent(self) -> bool:
         """Whether there is nothing to say of the file so far."""
-        return self.rows.findings.is_silent and self.of_parser.is_silent
-
-
-class MatchedFile(Bag):
-    """Rows of which most are an `earlier` bag's. The file is parsed whole only if they are all asked for."""
-
-    def __init__(self, reader: TypedRows, earlier: Bag, origins: Ints, fresh: MemoryBag) -> None:
-        """`origins` has for each row its position in `earlier`, or GONE if it is the next of `fresh`."""
-        super().__init__(earlier.schema, len(origins))
-        self.earlier, self._reader, self._origins, self._fresh = earlier, reader, origins, fresh
-
-    @cached_property
-    def _whole(self) -> Bag:
-        return self._reader.feed(stream.held)
-
-    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
-        return self._whole.batches(columns)
-
-    def unmatched(self, key: Sequence[str]) -> tuple[Bag, Bag]:
-        """`earlier` and these rows, without most of those that they share. Comparing what is left gives the same.
-
-        A matched row stays if another row has its `key`. The key may then repeat, which `diff` must say; or the rows
-        are equal but spelled differently, and which of them is shown must not depend on their lines.
-        """
-        old, fresh, origins = self.earlier, self._fresh, self._origins
-        both = Change(MemoryBag.empty(self.schema), fresh).applied_to(old)
-        stays = np.zeros(len(both) + 1, np.bool_)  # The spare one at the end is what GONE indexes.
-        stays[possibly_repeated_rows(both, key)] = stays[GONE] = True
-        is_kept = stays[origins]
-        old_rest, new_rest = np.flatnonzero(all_but(origins[~is_kept], len(old))), origins[is_kept]
-        if not _can_be_held(max(len(old_rest), len(new_rest)), len(self), self._reader.grid.extent):
-            return old, self
-        before = old.select(old_rest).table().combine_chunks()
-        if len(new_rest) == len(fresh):
-            return MemoryBag(before), fresh
-        is_fresh = new_rest == GONE
-        slots = np.where(is_fresh, len(before) + np.cumsum(is_fresh) - 1, np.searchsorted(old_rest, new_rest))
-        return MemoryBag(before), MemoryBag(pa.concat_tables([before, fresh.table()]).take(slots))
-
-
-def matched_file(new: Reader, old: Reader, old_rows: Bag) -> MatchedFile | None:
-    """`old` has been read to its end. None if `new` must be too."""
-    before, lines = old.rows.grid.lines, worth_matching(new.rows)
-    if before is None or lines is None:
-        return None
-    if not (old_rows and old.is_silent and before.stand_alone() and new.rows.reads_as(old.rows)):
-        return None
-    with new.rows.findings.on_trial(), new.of_parser.on_trial(), suppress(NotByLines):
-        match = LineMatch(new.rows, lines, hash_lines(before, len(old_rows)))
-        if _can_be_held(len(match.fresh), len(match.origins), lines.end - lines.start):
-            fresh = match.fresh_rows()
-            return MatchedFile(new.rows, old_rows, match.origins, fresh) if new.is_silent else None
-    return None
-
-
-def without_matched_rows(old: Bag, new: Bag, key: Sequence[str]) -> tuple[Bag, Bag]:
-    """Both sides of a comparison, less what their lines have shown them to share."""
-    return new.unmatched(key) if isinstance(new, MatchedFile) and new.earlier is old else (old, new)
-
-
-def _can_be_held(count: int, rows: int, size: int) -> bool:
-    """Whether `count` rows, of a file with so many rows and bytes, are its smaller part and fit in memory."""
-    return 2 * count <= rows and count * size <= rows * stream.MOST_BYTES_HELD
-
-
-class _File:
-    def __init__(
-        self, given: Parsed, key: Sequence[str], ignored: Sequence[str], earlier: "_File | None" = None
-    ) -> None:
-        self.grid, options, self._of_parser = given
-        self._given = ignoring(options, self.grid, ignored)
-        self._key = key
-        self._wanted: dict[str, pa.DataType] = {}
-        self._options = self._given.over(earlier.findings.learned) if earlier else self._given
-        self._read(earlier if earlier and earlier._given == self._given else None)
-
-    def _read(self, earlier: "_File | None" = None) -> None:
-        self.findings = Findings(self._of_parser.bad_row_advice)
-        """Of the last reading alone. What an earlier one said of a column's type may no longer hold."""
-        target = Target(pa.schema(self._wanted) if self._wanted else None, may_change=True, key=self._key)
-        rows = TypedRows(self.grid, target, self._options, self.findings, may_defer=True)
-        self._reader = Reader(rows, self._of_parser)
-        bag = (earlier and matched_file(self._reader, earlier._reader, earlier.rows)) or rows.feed(held)
-        self.rows: Bag = _in_schema(bag, pa.schema([bag.schema.field(name) for name in self.grid.names]))
-        self.undecided = rows.undecided
+        return self.findings.is_silent and self.of_parser.is_silent
 
     def type_of(self, name: str) -> pa.DataType:
         return self.rows.schema.field(name).type
@@ -143,16 +69,11 @@ class _File:
     def infers(self, name: str) -> bool:
         return name in self.grid.names and self.grid.field(name) is None
 
-    def learn_from(self, later: "_File") -> None:
-        if self.undecided and later.findings.learned:
-            self._options = self._given.over(later.findings.learned)
-            self._read()
-
     def try_types(self, types: Mapping[str, pa.DataType]) -> None:
         """A column whose cells do not fit keeps its own type."""
         if fresh := {name: kind for name, kind in types.items() if self.infers(name) and kind != self.type_of(name)}:
             self._wanted |= fresh
-            self._read()
+            self.open().read()
 
 
 def ignoring(options: ReadOptions, grid: Grid, ignored: Sequence[str]) -> ReadOptions:
@@ -161,18 +82,27 @@ def ignoring(options: ReadOptions, grid: Grid, ignored: Sequence[str]) -> ReadOp
     return replace(options, types={**dict.fromkeys(texts, "string"), **options.types})
 
 
-def typed_together(old_file: Parsed, new_file: Parsed, key: Sequence[str], ignore: Sequence[str]) -> tuple[Bag, Bag]:
-    """Types still differ only where a file brings its own, and in the columns to `ignore`."""
-    ignored = require_columns(ignore, list(dict.fromkeys([*new_file[0].names, *old_file[0].names])), "--ignore")
-    old = _File(old_file, key, ignored)
-    files = old, (new := _File(new_file, key, ignored, old))
+def typed_together(old: File, new: File, key: Sequence[str], ignore: Sequence[str]) -> tuple[Bag, Bag, Bag | None]:
+    """Both files' rows, perhaps less some that they share, which then come third.
+
+    Types still differ only where a file brings its own, and in the columns to `ignore`.
+    """
+    ignored = require_columns(ignore, list(dict.fromkeys([*new.grid.names, *old.grid.names])), "--ignore")
+    for file in (files := (old, new)):
+        file.given = ignoring(file.given, file.grid, ignored)
+    old.open().read()
+    new.open(settled_by=old)
+    if old.given == new.given and (parts := by_lines(old, new, key, ignored)):
+        return parts
+    new.read()
     shared = [name for name in new.grid.names if name in old.grid.names and name not in ignored]
 
     def disputed() -> list[str]:
         return [name for name in shared if old.type_of(name) != new.type_of(name)]
 
     both_ways = files, (new, old)
-    old.learn_from(new)
+    if old.reader.undecided and new.findings.learned:
+        old.open(settled_by=new).read()
     for one, other in both_ways:
         types = {name: other.type_of(name) for name in disputed()}
         one.try_types({name: kind for name, kind in types.items() if _is_worth_trying(one.type_of(name), kind)})
@@ -196,12 +126,45 @@ def typed_together(old_file: Parsed, new_file: Parsed, key: Sequence[str], ignor
         cast = {n for n in disputed() if one.infers(n) or (other.infers(n) and is_number(common.field(n).type))}
         fields = [common.field(each.name) if each.name in cast else each for each in one.rows.schema]
         one.rows = _in_schema(one.rows, pa.schema(fields))
-    return old.rows, new.rows
+    return old.rows, new.rows, None
 
 
-def _require_spelled_alike(name: str, files: tuple[_File, _File]) -> None:
+def by_lines(old: File, new: File, key: Sequence[str], ignored: Sequence[str]) -> tuple[Bag, Bag, Bag] | None:
+    """What `typed_together` gives, with no line of `new` parsed that `old` has. None if `new` must be read whole."""
+    before, lines, rows = old.grid.lines, worth_matching(new.reader), old.rows
+    if not (before and lines and rows and old.is_silent and before.stand_alone() and new.reader.reads_as(old.reader)):
+        return None
+
+    def require_few(count: int) -> None:
+        """So many rows must be the smaller part of the file, and fit in memory."""
+        if count / len(match.origins) > min(0.5, stream.MOST_BYTES_HELD / new.grid.extent):
+            raise NotByLines
+
+    with new.findings.on_trial(), new.of_parser.on_trial(), suppress(NotByLines):
+        match = LineMatch(new.reader, lines, hash_lines(before, len(rows)))
+        require_few(len(match.fresh))
+        fresh, names = match.fresh_rows(), [name for name in rows.schema.names if name not in ignored]
+        if not (new.is_silent and names):
+            raise NotByLines
+        # A matched row stays if another row has its key. The key may then repeat, which `diff` must say; or the rows
+        # are equal but spelled differently, and which of them is shown must not depend on their lines.
+        both = followed_by(rows, fresh)
+        stays = np.zeros(len(both) + 1, np.bool_)  # The spare one at the end is what GONE indexes.
+        stays[possibly_repeated_rows(both, require_columns(key, names, "--key") or names)] = stays[GONE] = True
+        is_kept = stays[match.origins]
+        is_own = all_but(match.origins[~is_kept], len(rows))
+        old_rest, origins = np.flatnonzero(is_own), match.origins[is_kept]
+        require_few(max(len(old_rest), len(origins)))
+        own, is_fresh = rows.select(old_rest).table().combine_chunks(), origins == GONE
+        slots = np.where(is_fresh, len(own) + np.cumsum(is_fresh) - 1, np.searchsorted(old_rest, origins))
+        new_rest = fresh if is_fresh.all() else MemoryBag(pa.concat_tables([own, fresh.table()]).take(slots))
+        return MemoryBag(own), new_rest, Bag.select(rows, np.flatnonzero(~is_own))  # A MemoryBag's own would copy.
+    return None
+
+
+def _require_spelled_alike(name: str, files: tuple[File, File]) -> None:
     """A column that has several readings is compared as text, which is fair only beside text of the same form."""
-    if refusals := [file.undecided[name] for file in files if name in file.undecided]:
+    if refusals := [file.reader.undecided[name] for file in files if name in file.reader.undecided]:
         forms = {frozenset(re.findall(r"[^\w\s]", refusal.example)) for refusal in refusals}
         if len(forms) > 1 or any(file.type_of(name) != pa.string() for file in files):
             raise refusals[0]
@@ -214,12 +177,12 @@ def _is_worth_trying(own: pa.DataType, other: pa.DataType) -> bool:
     return bool(other != pa.string())
 
 
-def _is_decimal_beside_float(name: str, files: tuple[_File, _File]) -> bool:
+def _is_decimal_beside_float(name: str, files: tuple[File, File]) -> bool:
     kinds = [file.type_of(name) for file in files if file.infers(name)]
     return pa.float64() in kinds and any(map(pa.types.is_decimal, kinds))
 
 
-def _holding_both(name: str, files: tuple[_File, _File]) -> pa.DataType:
+def _holding_both(name: str, files: tuple[File, File]) -> pa.DataType:
     """Long whole numbers on one side and fractions on the other need a decimal. Anything else is text."""
     if not all(is_number(file.type_of(name)) for file in files):
         return pa.string()

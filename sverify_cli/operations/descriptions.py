@@ -93,8 +93,8 @@ def deliveries(log: DiskLog, newest: Entry) -> Iterator[VersionDescription | Del
     from sverify_cli.store.journal import Event, events
 
     kept = log.kept()
-    each: Entry | Event
-    for each in merge(events(log), log.newest_first(newest), key=attrgetter("sequence"), reverse=True):
+    records: list[Iterator[Entry | Event]] = [events(log), log.newest_first(newest)]
+    for each in merge(*records, key=attrgetter("sequence"), reverse=True):
         if isinstance(each, Entry):
             yield _version(each, kept)
         elif each.sequence <= newest.sequence:
@@ -106,7 +106,7 @@ def _version(entry: Entry, kept: Kept) -> VersionDescription:
     return _filled(VersionDescription, entry, entry.contents, as_of=as_of, collected=collected, inputs=entry.made_from)
 
 
-def _filled(kind: type[_Description], *records: object, **own: object) -> _Description:
+def _filled(kind: type[_Description], /, *records: object, **own: object) -> _Description:
     """A field that is not among `own` is that of the same name in one of the records."""
     copied = {name: value for each in records for name, value in vars(each).items() if name in kind.__annotations__}
     return kind(**copied | own)

@@ -3,15 +3,21 @@
 import os
 import shlex
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import pyarrow as pa
 
-from sverify_cli.compare.difference import Recast, compared_columns, describe_schema_change, in_common_schema, types_of
+from sverify_cli.compare.difference import (
+    Recast,
+    compared_columns,
+    describe_schema_change,
+    followed_by,
+    in_common_schema,
+    types_of,
+)
 from sverify_cli.compare.pairing import PairedChange, likely_key, repeated_keys
-from sverify_cli.compare.together import ignoring, typed_together, without_matched_rows
+from sverify_cli.compare.together import File, ignoring, typed_together
 from sverify_cli.compare.tolerance import Tolerance
 from sverify_cli.connectors.lookup import as_input
 from sverify_cli.errors import NotFound, Refused, UnreadableInput, UsageError
@@ -58,6 +64,8 @@ class Side:
     dropped: Sequence[str] = ()
     """What `--drop` was given for it."""
     is_on_cluster: bool = False
+    shared: Bag | None = None
+    """Rows that both sides were found to have, and that are therefore left out of `rows`."""
 
 
 class _Given:
@@ -84,8 +92,8 @@ class _Given:
         grid = typed_grid(self.label, source.schema, source.to_batches, len(source))
         return renamed(grid, naming.changed(grid.names))
 
-    def side(self, rows: Bag) -> Side:
-        return Side(self.label, rows, dropped=self.options.drop)
+    def side(self, rows: Bag, shared: Bag | None = None) -> Side:
+        return Side(self.label, rows, dropped=self.options.drop, shared=shared)
 
     def like(self, version: Side, key: Sequence[str], ignore: Sequence[str]) -> Side:
         """As `replace --allow-schema-change` would read it, but nothing is in doubt in the columns to `ignore`."""
@@ -124,7 +132,7 @@ def diff(
         if table := before or after:
             before, after = (each if isinstance(each, Side) else each.like(table, key, ignore) for each in sides)
         else:
-            before, after = _files(files, key, ignore)
+            before, after = _files(files[0], files[1], key, ignore)
     except (Refused, UnreadableInput) as error:  # No write was turned down: a check could not be made.
         hint = f"{error.hint}\n  {_ONE_SIDE}" if error.hint and len(files) > 1 else error.hint
         raise UnreadableInput(error.problem, error.code, hint=hint) from None
@@ -149,34 +157,30 @@ def _version(project: ProjectDirectory, word: Comparable, heads: dict[str, Entry
     return Side(f"{name}@v{entry.version}", table.rows(entry), entry, list(Settings.of(table.log).key))
 
 
-def _files(files: Sequence[_Given], key: Sequence[str], ignore: Sequence[str]) -> Sequence[Side]:
-    with ExitStack() as stack:
-        for file in reversed(files):
-            stack.enter_context(file.findings.reading(file.options))
-        grids = [file.grid(file.options, Target(key=key)) for file in files]
-        if not (present := list(filter(None, grids))):
-            raise UnreadableInput(f"neither {files[0].label} nor {files[1].label} has columns.", hint="Check both.")
+def _files(old: _Given, new: _Given, key: Sequence[str], ignore: Sequence[str]) -> tuple[Side, Side]:
+    with new.findings.reading(new.options), old.findings.reading(old.options):
+        grids = [file.grid(file.options, Target(key=key)) for file in (old, new)]
+        if not (present := grids[0] or grids[1]):
+            raise UnreadableInput(f"neither {old.label} nor {new.label} has columns.", hint="Check both.")
         # A side that has no columns takes the other's.
-        old, new = (grid or replace(present[0], blocks=lambda: iter(()), lines=None) for grid in grids)
-        new = with_names_of(new, old.names)
-        bags = typed_together(
-            (old, files[0].options, files[0].findings), (new, files[1].options, files[1].findings), key, ignore
-        )
-    if len(present) == len(files):
-        _note_shared_options(files, present)
-    return [file.side(rows) for file, rows in zip(files, bags, strict=True)]
-
-
-def _note_shared_options(files: Sequence[_Given], grids: Sequence[Grid]) -> None:
-    """An option that was meant for one file can change the other's rows without any error."""
-    old, new = (file.options for file in files)
-    both = " and ".join(file.label for file in files)
-    if old.skip_footer and old.skip_footer == new.skip_footer:
-        footers = {file.findings.learned.get("footer_label") for file in files} - {None}
-        if len(footers) > 1:
-            notice(f"--skip-footer left out the last line(s) of both {both}, though they are not alike. {_ONE_SIDE}")
-    if old.decimal_comma and new.decimal_comma and len({grid.delimiter for grid in grids} - {None}) > 1:
-        notice(f"--decimal-comma reads 1.234 as 1234 in both {both}, though their separators differ. {_ONE_SIDE}")
+        first, second = (grid or replace(present, blocks=lambda: iter(()), lines=None) for grid in grids)
+        second = with_names_of(second, first.names)
+        files = File(first, old.options, old.findings, key), File(second, new.options, new.findings, key)
+        before, after, shared = typed_together(*files, key, ignore)
+    # An option that was meant for one file can change the other's rows without any error.
+    both, footers = (
+        f"both {old.label} and {new.label}",
+        {each.findings.learned.get("footer_label") for each in (old, new)},
+    )
+    if old.options.skip_footer and old.options.skip_footer == new.options.skip_footer and len(footers - {None}) > 1:
+        notice(f"--skip-footer left out the last line(s) of {both}, though they are not alike. {_ONE_SIDE}")
+    if (
+        old.options.decimal_comma
+        and new.options.decimal_comma
+        and len({first.delimiter, second.delimiter} - {None}) > 1
+    ):
+        notice(f"--decimal-comma reads 1.234 as 1234 in {both}, though their separators differ. {_ONE_SIDE}")
+    return old.side(before, shared), new.side(after, shared)
 
 
 class TableDiff(ChangedRows):
@@ -196,7 +200,12 @@ class TableDiff(ChangedRows):
         is_by_standing = options.key is None and set(standing) <= set(shared)
         options.require_key(key := standing if is_by_standing else require_columns(options.key or (), names, "--key"))
         for side in self._sides:
-            _require_key(side, key)
+            for name in (name for name in key if name not in side.rows.schema.names):
+                rename = shlex.quote(f"{find_column(name, side.rows.schema.names) or 'NAME'}={name}")
+                hint = f"If it has another name there, pass --rename {rename}."
+                if side.entry or side.is_on_cluster:  # Read options do not apply to these.
+                    hint = "Choose columns that both sides have."
+                raise NotFound(f"--key: {side.label} has no column {name!r}.", "no-column", hint=hint)
         paired = self._compare(names, key, options.tolerance)
         # The order of the columns is no difference, so the old ones are put in the new ones' order.
         schema_change = describe_schema_change({name: old_types[name] for name in shared} | old_types, new_types)
@@ -205,10 +214,9 @@ class TableDiff(ChangedRows):
             notice(f"the columns differ: {schema_change}.{self._column_advice()}")
 
     def _compare(self, names: list[str], key: list[str], tolerance: Tolerance) -> PairedChange:
-        before, after = in_common_schema(*(side.rows for side in self._sides))
-        schema = projected(before.schema, names)
-        rest = without_matched_rows(before, after, key or names)
-        before, after = (rows if rows.schema == schema else Recast(rows, schema) for rows in rest)
+        sides = in_common_schema(*(side.rows for side in self._sides))
+        schema = projected(sides[0].schema, names)
+        before, after = (rows if rows.schema == schema else Recast(rows, schema) for rows in sides)
         # A key that an unchanged row has too is no less in doubt, so more than the change is searched.
         repeated = repeated_keys({f"the rows of {self.old}": before, f"the rows of {self.new}": after}, key)
         return PairedChange.of(Change.between(before, after), key, repeated, tolerance)
@@ -220,7 +228,7 @@ class TableDiff(ChangedRows):
 
     def suggested_key(self) -> str | None:
         """A column that is unique on both sides, and would pair some of the deletes and inserts as updates."""
-        return likely_key(self._paired.change, [side.rows for side in self._sides])
+        return likely_key(self._paired.change, [followed_by(side.rows, side.shared) for side in self._sides])
 
     def _column_advice(self) -> str:
         lone = list(map(as_typed, self.added_columns + self.removed_columns))
@@ -236,14 +244,3 @@ class TableDiff(ChangedRows):
     def _write_options(self) -> WriteOptions:
         entry = self._sides[0].entry or self._sides[1].entry
         return WriteOptions(remembered=entry.read_options if entry else {})
-
-
-def _require_key(side: Side, key: list[str]) -> None:
-    names = side.rows.schema.names
-    if lacking := [name for name in key if name not in names]:
-        if side.entry or side.is_on_cluster:  # Read options do not apply to these.
-            hint = "Choose columns that both sides have."
-        else:
-            theirs = find_column(lacking[0], names) or "NAME"
-            hint = f"If it has another name there, pass --rename {shlex.quote(f'{theirs}={lacking[0]}')}."
-        raise NotFound(f"--key: {side.label} has no column {lacking[0]!r}.", "no-column", hint=hint)

@@ -130,7 +130,7 @@ class History(RowSet):
         self._compared = compared = compared_columns(schema, ignore)
         if key is None and not set(key := Settings.of(table.log).key) <= set(compared):
             key = ()  # A column of the standing key is ignored, or came only later.
-        self.key = require_columns(key, compared, "--key")
+        self.key = require_columns(key or (), compared, "--key")
         self._where, self._scd2, self._has_told_of_keys = where, scd2, False
         is_stable = len({entry.contents.arrow_schema for entry in entries}) == 1
         own = projected(layout_of(until.contents) if is_stable else schema, compared)

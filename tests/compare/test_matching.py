@@ -22,10 +22,10 @@ FLAGS = [
 @pytest.fixture
 def is_taken(cli, monkeypatch):
     """Compares two lists of lines in both ways, and says whether lines were matched."""
-    taken, matched_file = [], together.matched_file
+    taken, by_lines = [], together.by_lines
 
     def watched(*arguments):
-        taken.append(matched_file(*arguments))
+        taken.append(by_lines(*arguments))
         return taken[-1]
 
     def compare(old, new, flags="", last="\n"):
@@ -39,7 +39,7 @@ def is_taken(cli, monkeypatch):
         assert results[0] == results[1], (old, new, flags)
         return any(taken)
 
-    monkeypatch.setattr(together, "matched_file", watched)
+    monkeypatch.setattr(together, "by_lines", watched)
     monkeypatch.setattr(csv_reader, "BLOCK_SIZE", 1500)
     monkeypatch.setattr(line_scan, "SPAN", 1100)
     return compare
