@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import DatabaseTable, Invocation, complete_table
-from sverify_cli.cli.options import ReadFlags
+from sverify_cli.cli.options import GuardedReadFlags
 from sverify_cli.cli.text import Line, Span, aligned, lines_of
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import STANDARD_STREAM
@@ -126,7 +126,7 @@ def _page(
 def validate(
     app: Invocation,
     locations: Annotated[list[str], Argument(metavar="LOCATION...", help=_WHERE)],
-    reading: ReadFlags,
+    reading: GuardedReadFlags,
     rows: Annotated[bool, Option("--rows", help="Also check its promises on the rows stored with it.")] = False,
     data: Annotated[str | None, Option(metavar="FILE_OR_TABLE", help="Also check its promises on these rows.")] = None,
     strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
@@ -240,7 +240,7 @@ def record(
     source: Annotated[
         list[str], Option(metavar="NAME[@V]", help="A table that it read. Repeats.", autocompletion=complete_table)
     ],
-    reading: ReadFlags,
+    reading: GuardedReadFlags,
     data: Annotated[str | None, Argument(metavar="[DATA]", help="The output, to check --ensure on.")] = None,
     ensure: Annotated[
         list[str] | None, Option(metavar="RULE", help="A promise, checked on DATA first. Repeats.")

@@ -118,7 +118,16 @@ class ReadFlags:
 
 
 @dataclass
-class SideReadFlags(ReadFlags):
+class GuardedReadFlags(ReadFlags):
+    """For a command that only reads. One that writes has an `--accept` of its own."""
+
+    accept: Annotated[
+        list[str] | None, Option(metavar="GUARD", help="Read a file that the guard partial or cut refuses. Repeats.")
+    ] = None
+
+
+@dataclass
+class SideReadFlags(GuardedReadFlags):
     """The options that set rows aside are known only so that `diff` can say why it refuses them."""
 
     rejects: Annotated[str | None, Option(hidden=True)] = None

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from sverify_cli.cli.invocation import Invocation, complete_table
-from sverify_cli.cli.options import ReadFlags
+from sverify_cli.cli.options import GuardedReadFlags
 from sverify_cli.cli.rows_out import RowsOut, Writing
 from sverify_cli.cli.transaction import ReportFile, facts_of, page_of
 from sverify_cli.errors import Refused, UsageError
@@ -15,7 +15,7 @@ from sverify_cli.errors import Refused, UsageError
 
 def query(
     app: Invocation,
-    reading: ReadFlags,
+    reading: GuardedReadFlags,
     writing: Writing,
     sql: Annotated[str | None, Argument(metavar="[SQL]", help="One query, in DuckDB's dialect.")] = None,
     sql_file: Annotated[

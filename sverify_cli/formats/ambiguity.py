@@ -20,7 +20,7 @@ from sverify_cli.formats.grid import Block
 from sverify_cli.formats.options import MIXED, ReadOptions
 from sverify_cli.formats.target import Target
 from sverify_cli.rows.buffers import Ints, as_mask
-from sverify_cli.rows.types import ConversionError
+from sverify_cli.rows.types import ConversionError, type_name
 from sverify_cli.values.cells import Cells, matches
 from sverify_cli.values.date_formats import format_flags
 from sverify_cli.values.infer import OR_TEXT
@@ -28,6 +28,7 @@ from sverify_cli.values.locale import MONEY, PERCENT, STANDARD, SYMBOLS, Locale,
 from sverify_cli.values.numbers import MAYBE_GROUPED
 from sverify_cli.values.parse import parse_scalar
 from sverify_cli.values.readings import COMMA, DAY_FIRST, MONTH_FIRST, POINT, Spelling, first_failure, standardised
+from sverify_cli.values.render import as_text
 
 _FIRST = {DAY_FIRST: "day", MONTH_FIRST: "month"}
 
@@ -68,6 +69,7 @@ class _Evidence:
     currencies: dict[str, Example | None] = field(default_factory=dict)
     fractions: set[str] = field(default_factory=set)
     """The forms of a key's fractions, with 9 for any digit but a last zero: 2.10 has `90`, and 2 the empty one."""
+    padded_key: Example | None = None
     has_text_with_last_zero: bool = False
 
     def watch(self, block: Block) -> None:
@@ -84,10 +86,11 @@ class _Evidence:
                 self.currencies.setdefault(symbol, self._example(block, pc.equal(symbols, symbol)))
         if self.column.is_inferred and reading.spelling == STANDARD and not cells.from_json:
             self._watch_text_cells(cells.present)
-        if self.column.is_inferred and self.column.is_key and reading.choice == POINT:
-            digits = pc.replace_substring_regex(cells.bare.drop_null(), r"^[^.]*\.?", "")
-            forms = pc.replace_substring_regex(pc.unique(digits), r"[1-9]|0\B", "9")
+        if self.column.may_merge_keys:
+            digits = pc.replace_substring_regex(cells.bare, f"^[^{reading.choice}]*.?", "")
+            forms = pc.replace_substring_regex(pc.unique(digits).drop_null(), r"[1-9]|0\B", "9")
             self.fractions.update(pc.unique(forms).to_pylist())
+            self.padded_key = self.padded_key or self._example(block, matches(digits, r"\d+0"))
 
     def _watch_spelling(self, block: Block, spelling: Spelling, cells: Cells) -> None:
         if (flags := spelling.ambiguous(cells.present)) is None:
@@ -108,9 +111,8 @@ class _Evidence:
     @property
     def loses_zeros(self) -> bool:
         """In a workbook's text cell, or a key that has 2.9 and 2.10, or 2 and 2.0, the last zero is part of a name."""
-        places = {len(form) for form in self.fractions if form}
-        has_last_zero = any(form.endswith("90") for form in self.fractions)
-        return self.has_text_with_last_zero or (has_last_zero and len(places) > 1) or {"", "0"} <= self.fractions
+        is_uneven = self.padded_key and len({len(form) for form in self.fractions if form}) > 1
+        return bool(self.has_text_with_last_zero or is_uneven or (self.column.is_new and {"", "0"} <= self.fractions))
 
     def _example(self, block: Block, flags: pa.Array) -> Example | None:
         return self.example_at(block, np.flatnonzero(as_mask(flags))) if flags.true_count else None
@@ -144,7 +146,7 @@ class Review:
         return not any(
             (each.spelling and not each.proof)
             or each.column.reading.style in (MONEY.name, PERCENT.name)
-            or (each.column.is_key and each.column.is_inferred and each.column.reading.spelling)
+            or each.column.may_merge_keys
             for each in self._columns
         ) and not any(self.refusals())
 
@@ -158,7 +160,8 @@ class Review:
         for each in () if is_revised else self._columns:
             # Where 12.500 may be a number of thousands, only the user can say that it is a name.
             loses_zeros = each.loses_zeros and (each.ambiguous is None or self._is_settled(each, each.ambiguous))
-            if each.column.is_inferred and (loses_zeros or len(each.currencies) > 1):
+            is_text = each.column.is_inferred and (loses_zeros or len(each.currencies) > 1)
+            if is_text or (self._target.rows is None and self._merges_keys(each)):
                 each.column.keep_as_text()
                 is_revised = True
         return is_revised
@@ -173,6 +176,15 @@ class Review:
                 yield _ambiguous(column, each.spelling, each.ambiguous)
             elif each.spelling and each.spelling.is_of_dates and each.proof:
                 yield from self._swapped(each, each.spelling, each.proof)
+            elif each.padded_key and self._merges_keys(each):
+                yield Refused(
+                    f"{each.padded_key.place} is part of a key, which would lose its last zero as a number.",
+                    "ambiguous-value",
+                    hint=column.advice(
+                        f"Pass --type COLUMN={type_name(column.type)} if it is the same key without. If not, "
+                        "`replace` the table from a whole delivery with --allow-schema-change --type COLUMN=string."
+                    ),
+                )
             yield from self._other_currencies(each)
 
     def note(self, findings: Findings) -> None:
@@ -200,10 +212,25 @@ class Review:
                 found[name] = usual.get(name, {}) | {separator: choices.pop() if len(choices) == 1 else MIXED}
         if symbols := {each.column.name: symbol for each in self._columns for symbol in each.currencies}:
             found["currencies"] = usual.get("currencies", {}) | symbols
+        if padded := [each.column.name for each in self._columns if each.padded_key]:
+            found["padded_keys"] = list(dict.fromkeys([*usual.get("padded_keys", ()), *padded]))
         columns = (each.column for each in self._columns)
         if percentages := [each.name for each in columns if each.is_inferred and each.reading.style == PERCENT.name]:
             found["percent"] = list(dict.fromkeys([*self._options.usual("percent"), *percentages]))
         return found
+
+    def _merges_keys(self, evidence: _Evidence) -> bool:
+        """Whether 2.10 may be another key than the table's 2.1. It is not where all keys have two places."""
+        column, example = evidence.column, evidence.padded_key
+        is_known = column.is_declared or column.name in self._options.remembered.get("padded_keys", ())
+        if example is None or column.is_new or is_known:
+            return False
+        if evidence.loses_zeros or not (self._target.is_batch or column.is_partition):
+            return evidence.loses_zeros
+        # A few rows cannot show that, but the table can: nine in ten of such numbers need their last place.
+        stored = pa.chunked_array(self._target.values(column.name), column.type).unique().drop_null()
+        places = max(map(len, evidence.fractions))
+        return bool(3 * matches(as_text(stored), rf".*\.\d{{{places}}}").true_count <= 2 * len(stored))
 
     def _agreed(self, spelling: Spelling) -> str | None:
         """The choice that the file's other columns show, or else earlier files."""

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from sverify_cli.errors import Refused
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Block, Grid
-from sverify_cli.formats.names import names_in
+from sverify_cli.formats.names import columns_among, names_in
 from sverify_cli.formats.options import ReadOptions, markers_of
 from sverify_cli.formats.parquet_quirks import first_days, has_first_days, period_of
 from sverify_cli.formats.target import Target, matched
@@ -22,7 +22,7 @@ from sverify_cli.values.cells import Cells, matches, may_hold, nulled
 from sverify_cli.values.infer import AS_WRITTEN, TEXT, growing_candidates, inferred_candidates
 from sverify_cli.values.locale import GROUPED, MONEY, PERCENT, Locale, Style, amount_candidates, stored_candidates
 from sverify_cli.values.parse import parse_type
-from sverify_cli.values.readings import Candidates, Doubt, Reading, narrowed
+from sverify_cli.values.readings import COMMA, POINT, Candidates, Doubt, Reading, narrowed
 from sverify_cli.values.render import shown
 
 # How a CSV file keeps a spreadsheet from reading 00742 as a number.
@@ -43,6 +43,7 @@ class Column:
     is_typed: bool = False
     """Whether the file brings its type."""
     is_key: bool = False
+    is_partition: bool = False
     is_open: bool = False
     """The table has it, but never had a value in it."""
     amount: Style | None = None
@@ -71,6 +72,12 @@ class Column:
     @property
     def is_inferred(self) -> bool:
         return self.is_new and not (self.is_declared or self.is_typed or self.amount)
+
+    @property
+    def may_merge_keys(self) -> bool:
+        """Whether it tells rows apart, and would read 2.1 and 2.10 as one number."""
+        is_fraction = self.is_inferred or pa.types.is_floating(self.type)
+        return (self.is_key or self.is_partition) and is_fraction and self.reading.choice in (POINT, COMMA)
 
     @property
     def layout(self) -> pa.Field:
@@ -141,12 +148,13 @@ class Planner:
             for name in require_columns(some, names, "--type")
         }
         amounts = self._amounts(names)
-        key = self._target.key_among(names)
+        key, partition = (columns_among(items, names) for items in (self._target.key, self._target.partition))
         columns = []
         for name, name_in_file in in_file.items():
             own = None if name_in_file is None else self._grid.field(name_in_file)
             column = Column(name, name_in_file, (), self._target.field(name), own, amount=amounts.get(name))
             column.is_key, column.markers = name in key, markers_of(name, options.null)
+            column.is_partition = name in partition
             column.is_typed = own is not None and not (column.amount and plain_type(own.type) == pa.string())
             if own is None and not options.all_text:
                 column.keeps_formulas = cache(partial(self._holds_formulas, name))

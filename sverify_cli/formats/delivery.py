@@ -110,10 +110,12 @@ class Delivery:
             reasons.append(f"{self.label} has {rows:,} row(s), and says that there are more in all.")
         return reasons
 
-    def tell_partial(self) -> None:
-        """For a command that only reads, and so has no guard."""
-        for reason in self.partial:
-            self.findings.note(reason, f"not all rows are there: {reason}")
+    def require_whole(self, accept: Sequence[str]) -> None:
+        """The guard `partial`, for a command that only reads."""
+        if (reasons := " ".join(self.partial)) and "partial" not in accept:
+            raise UnreadableInput(
+                f"not all rows are there: {reasons}", "partial", hint="To read those that are, pass --accept partial."
+            )
 
     def grid(self, part: Part, naming: Naming) -> Grid:
         """The cells of one part."""

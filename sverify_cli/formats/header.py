@@ -35,7 +35,7 @@ _YEAR = re.compile(r"(?:19|20)\d\d")
 _NO_VALUE = re.compile(r"(?i)#?n/?a|n\.a\.|nan|-?inf|null|none|unknown|missing|--?|[?.]|\\N|#[a-z/0]+[!?]")
 _RULE = re.compile(r" *:?(?:--+|==+):? *")
 _COMMENT = re.compile(r"(#+|//|--|%) (?!of\b)|##|#\w+:")
-_ROW_OR_HEADER = "Pass --no-header if it is a row, or --header if it names the columns."
+ROW_OR_HEADER = "Pass --no-header if it is a row, or --header if it names the columns."
 
 
 @dataclass(frozen=True)
@@ -253,7 +253,7 @@ def _names(top: Top, number: int, naming: Naming, findings: Findings) -> Header:
         is_new = not set(before) & set(first) if before else _looks_like_row(first, below)
         if is_new and not (is_vouched_for or options.skip_rows):
             raise AmbiguousLine(
-                f"{place} may be a row, and not a header for --columns to replace.", first, _ROW_OR_HEADER
+                f"{place} may be a row, and not a header for --columns to replace.", first, ROW_OR_HEADER
             )
         return _distinct(Header(given, first), place)
     if not (is_vouched_for or options.usual("header")):
@@ -270,8 +270,8 @@ def _names(top: Top, number: int, naming: Naming, findings: Findings) -> Header:
 def _require_header(top: Top, number: int) -> None:
     """Refuses a row that may be data, or a title, or only the upper half of the header."""
     first, below, place = top.rows[number], top.below(number), top.place(number)
-    if _looks_like_row(first, below):
-        raise AmbiguousLine(f"{place} looks like a row, where the header should be.", first, _ROW_OR_HEADER)
+    if _looks_like_row(first, below) or _recurs(first, below):
+        raise AmbiguousLine(f"{place} looks like a row, where the header should be.", first, ROW_OR_HEADER)
     if not below or len(below[0]) != len(first):
         return
     second, rest, next_number = below[0], below[1:], top.rows.index(below[0], number + 1)
@@ -331,6 +331,19 @@ def _looks_like_row(row: Row, below: Sequence[Row]) -> bool:
         elif not below or kind in map(_kind, column):
             return True
     return False
+
+
+def _recurs(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row's words recur in their columns, with any digits, as Rome does or SKU-7 in SKU-8.
+
+    Once in the first column is no evidence, since a list of names or words may well have "name" or "word" in it.
+    """
+    header, *lines = ([cell.strip('\ufeff" ').lower() for cell in each] for each in (row, *below))
+    # The header itself recurs where files were joined.
+    own, *rows = ([re.sub(r"\d+", "9", cell) for cell in each] for each in (header, *filter(header.__ne__, lines)))
+    words = [number for number, cell in enumerate(own) if re.search(r"[^\W\d]", cell)]
+    columns = [number for each in rows for number in words if each[number : number + 1] == [own[number]]]
+    return columns not in ([], [0])
 
 
 def _heads(row: Row, below: Sequence[Row], *, surely: bool = False) -> bool:

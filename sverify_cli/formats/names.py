@@ -108,3 +108,9 @@ class Naming:
 def names_in(item: str) -> list[str]:
     """What one value of `--drop` may mean: a name, or several."""
     return [item, *(unquoted_name(part) for part in split_names(item))]
+
+
+def columns_among(items: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Those of `names` that the values of an option mean."""
+    found = (find_column(name, names) for item in items for name in names_in(item))
+    return list(dict.fromkeys(filter(None, found)))

@@ -30,7 +30,15 @@ _ALTERNATIVES = (("table", "query"), ("header", "no_header"), ("decimal_comma", 
 # These name columns, which a later file need not have. Each use adds to the earlier ones.
 _BY_COLUMN = ("rename", "drop", "money", "percent")
 # What a file has shown of itself.
-_LEARNED = ("decimal_marks", "date_orders", "currencies", "text_columns", "replaced_header", "footer_label")
+_LEARNED = (
+    "decimal_marks",
+    "date_orders",
+    "currencies",
+    "text_columns",
+    "padded_keys",
+    "replaced_header",
+    "footer_label",
+)
 MIXED = "mixed"
 """In `decimal_marks` and `date_orders`, which go by the separator: the columns of one file differed."""
 
@@ -78,9 +86,11 @@ class ReadOptions:
     query: str | None = None
     header: bool = False
     decimal_point: bool = False
+    accept: Sequence[str] = ()
+    """The guards that a command which only reads is to pass over. A write has them in its `Guards`."""
 
     def __post_init__(self) -> None:
-        for name in ("null", "drop", "money", "percent"):
+        for name in ("null", "drop", "money", "percent", "accept"):
             keep_as_list(self, name)
         if isinstance(self.columns, str):
             object.__setattr__(self, "columns", [unquoted_name(name.strip()) for name in split_names(self.columns)])

@@ -95,10 +95,10 @@ def file_bag(location: Location, options: ReadOptions, text_columns: Sequence[st
     with delivery.findings.reading(options):
         file = None if any(part.partition for part in delivery.parts) else delivery.only_file
         if file and file.recognise(options).name == "parquet" and not options.reshapes and _is_plain(file):
-            delivery.tell_partial()
+            delivery.require_whole(options.accept)
             return _ForeignParquet(file)
         grid = read_grid(delivery, Target(), options)
-        delivery.tell_partial()
+        delivery.require_whole(options.accept)
         try:
             return _read(grid, options, delivery.findings, text_columns)
         except Refused as error:  # No write was turned down: the file could not be read.

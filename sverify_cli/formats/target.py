@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from sverify_cli.errors import Refused, UnreadableInput, listed, suggestion
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
-from sverify_cli.formats.header import has_values
-from sverify_cli.formats.names import Naming, names_in
+from sverify_cli.formats.header import ROW_OR_HEADER, has_values
+from sverify_cli.formats.names import Naming, columns_among
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.types import find_column
@@ -38,6 +38,8 @@ class Target:
     """The rows are to be deleted, for which a key would do."""
     key: Sequence[str] = ()
     """As `--key` gives it. No two of its values may be read as one."""
+    partition: Sequence[str] = ()
+    """As `--partition` gives it. Nor may two of these."""
     rows: Callable[[], Bag] | None = None
     """The table as it is now. What it holds settles some cells, so that its own snapshot reads back."""
     may_type_empty: bool = True
@@ -55,8 +57,7 @@ class Target:
         return self._fields.get(name)
 
     def key_among(self, names: Sequence[str]) -> list[str]:
-        found = (find_column(name, names) for item in self.key for name in names_in(item))
-        return list(dict.fromkeys(filter(None, found)))
+        return columns_among(self.key, names)
 
     def values(self, name: str) -> Iterator[pa.Array]:
         """Those that the table has in a column."""
@@ -114,6 +115,14 @@ def matched(grid: Grid, target: Target, options: ReadOptions, findings: Findings
         )
     missing = [name for name in target.names if name not in in_file]
     extra = [name for name in in_file if name not in known]
+    if grid.layout is None and len(extra) == len(missing) == len(target.names) and not options.header:
+        is_held = any(target.count_held(name, pa.array([cell])) for name, cell in zip(missing, extra, strict=True))
+        if is_held or (has_values(extra) and not target.may_change):
+            raise Refused(
+                f"{grid.label} has other columns than the table, and they look like a row: {','.join(extra)!r:.200}.",
+                "schema-change",
+                hint=ROW_OR_HEADER,
+            )
     if options.fill_missing and len(missing) < len(target.names):
         dropped = set(missing) - Naming(options, ()).changed(missing).keys()
         filled = [name for name in missing if name not in target.required and name not in dropped]
@@ -141,9 +150,7 @@ def matched(grid: Grid, target: Target, options: ReadOptions, findings: Findings
 def _other_columns(grid: Grid, target: Target, missing: list[str], extra: list[str]) -> Refused:
     faults = [f"{label} {listed(names)}" for label, names in (("lacks", missing), ("has the new", extra)) if names]
     drop = " ".join(f"--drop {shlex.quote(name)}" for name in extra[:5])
-    if grid.layout is None and len(extra) == len(missing) == len(target.names) and has_values(extra):
-        cure = "Its first line looks like a row. If it has no header, pass --no-header"
-    elif extra and [name.strip('"') for name in extra] == missing:
+    if extra and [name.strip('"') for name in extra] == missing:
         cure = "Its header is in quotes, which --quote none takes for text. Pass --quote double"
     elif lacking := [name for name in missing if name in target.required and not extra]:
         cure = f"A row cannot be told without {listed(lacking)}"

@@ -87,7 +87,7 @@ class _Given:
             return None
         if isinstance(source, Delivery):
             grid = combined_grid(source, target, options)
-            source.tell_partial()
+            source.require_whole(options.accept)
             return grid if grid.names else None
         grid = typed_grid(self.label, source.schema, source.to_batches, len(source))
         return renamed(grid, naming.changed(grid.names))

@@ -291,9 +291,9 @@ def partial_reasons(*paths):
 def test_an_upload_under_way_is_never_read(cli, name):
     directory({"a.csv": "id\n1\n", name: "id\n2\n3"})
     assert partial_reasons("parts") == ([f"parts/{name} is still being uploaded."], 1)
-    result = cli("query 'FROM f' --file f=parts")
-    assert (result.out, "still being uploaded" in result.err) == ("id\n1\n", True)
-    assert "still being uploaded" in cli("diff parts parts/a.csv").err
+    for command, out in (("query 'FROM f' --file f=parts", "id\n1\n"), ("diff parts parts/a.csv", "_op,id\n")):
+        cli.refused(command, "still being uploaded", "--accept partial", code="partial", status=2)
+        assert cli(f"{command} --accept partial").out == out
 
 
 @pytest.mark.parametrize(
@@ -335,8 +335,8 @@ def test_a_page_with_more_to_come(cli, pages, is_partial):
     documents = [json.dumps({"data": [{"id": 1}], **page}) for page in pages]
     reasons, rows = partial_reasons(directory({f"{number}.json": text for number, text in enumerate(documents)}))
     assert (bool(reasons), rows) == (is_partial, len(pages))
-    result = cli("query 'FROM f' --file f=- --records data", stdin="\n".join(documents))
-    assert ("not all rows" in result.err) == is_partial
+    result = cli("query 'FROM f' --file f=- --records data", stdin="\n".join(documents), status=None)
+    assert (result.error and result.error.code) == ("partial" if is_partial else None)
 
 
 @pytest.mark.parametrize(

@@ -136,6 +136,8 @@ NO_NOTICE = {
     "a word among prices": ("item,price\nTea,free\nJam,5\n", [("Tea", "free"), ("Jam", "5")]),
     "words among few numbers": ("k,a,b\nx,,absent\ny,5,6\n", [("x", None, "absent"), ("y", 5, "6")]),
     "an id with a letter": ("id,v\nA1,x\n2,y\n3,z\n", [("A1", "x"), ("2", "y"), ("3", "z")]),
+    "a list of columns": ("name,type\nid,int\nname,text\n", [("id", "int"), ("name", "text")]),
+    "numbered names": ("col1,col2\nval1,val2\n", [("val1", "val2")]),
     "a word that is the name": ("word\nword\nworld\n", [("word",), ("world",)]),
     "a gap above a sparse row": ("k,v\nAnn,hi\n\nBo,\n", [("Ann", "hi"), ("Bo", None)]),
     "a last row with gaps": ("k,n\na,1\nb,\n,7\n", [("a", 1), ("b", None), (None, 7)]),
@@ -182,6 +184,12 @@ def test_a_lone_column_has_strays_too(cli, content):
     assert cli.rows("t") == [(1,), (2,)]
 
 
+def test_a_change_of_schema_takes_no_row_for_names(cli):
+    cli.init("t", "k,v\nAnn,Oslo\n")
+    for command, status in (("replace t - --allow-schema-change", 3), ("diff t -", 2)):
+        cli.refused(command, "--no-header", stdin="Ann,Rome\nBo,Bern\n", code="schema-change", status=status)
+
+
 def test_nameless_columns_are_numbered(cli):
     cli.init("t", ",a,,b,c,\n0,x,y,z,z,\n")
     assert list(cli.types("t")) == ["column1", "a", "column3", "b", "c"]
@@ -208,6 +216,22 @@ REFUSALS = {
     "no header, but years": Refusal("2029,a\n2030,b\n", "line 1", {"--no-header": [(2029, "a"), (2030, "b")]}),
     "no header over addresses": Refusal(
         "a@x.test\nb@x.test\n", "line 1", {"--no-header": [("a@x.test",), ("b@x.test",)]}
+    ),
+    "no header over text": Refusal(
+        "Ann,Rome\nBo,Bern\nCy,Rome\n",
+        "line 1",
+        {
+            "--no-header": [("Ann", "Rome"), ("Bo", "Bern"), ("Cy", "Rome")],
+            "--header": [("Bo", "Bern"), ("Cy", "Rome")],
+        },
+    ),
+    "no header over codes": Refusal(
+        workbook(s=[["Tea", "SKU-7"], ["Jam", "SKU-12"]]),
+        "row 1",
+        {"--no-header": [("Tea", "SKU-7"), ("Jam", "SKU-12")]},
+    ),
+    "no header, known text": Refusal(
+        "Ann,Rome\nBo,Bern\n", "like a row", {"--no-header": [("Ann", "Rome"), ("Bo", "Bern")]}, "k,v\nAnn,Oslo\n"
     ),
     "no header, known table": Refusal("1,a\n2,b\n", "line 1", {"--no-header": AB}, "id,v\n9,z\n"),
     "no header in a sheet": Refusal(workbook(s=AB), "row 1", {"--no-header": AB, "--header": AB[1:]}),

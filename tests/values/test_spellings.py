@@ -237,6 +237,38 @@ def test_keys_never_fall_together(cli, kind):
     assert cli(f"diff {file(sections, kind)} {other} --key v --json", status=1).json["updated"] == 2
 
 
+@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize(
+    "command",
+    ["apply t --key v --upsert", "apply t --key v --delete", "apply t --key v --insert", "replace t --partition v"],
+)
+def test_a_batch_never_takes_another_key_for_the_tables(cli, kind, command):
+    cli(f"source init t {file(['2.1', '2.9', '2.11'], name='first')}")
+    night = file(["2.10"], kind)
+    cli.refused(f"{command} {night}", "--type v=float64", "--type v=string", code="ambiguous-value")
+    cli("replace t first.txt --allow-schema-change --type v=string")
+    cli(f"apply t --key v --upsert {night}")
+    assert sorted(values(cli)) == ["2.1", "2.10", "2.11", "2.9"]
+
+
+def test_a_delivery_never_takes_another_key_for_the_tables(cli):
+    cli(f"source init t {file(['2.1', '2.9'], name='first')} --key v")
+    night = file(["2.10", "2.9"])
+    assert cli(f"diff first.txt {night} --key v --json", status=1).json["inserts"] == [{"id": 0, "v": "2.10"}]
+    cli.refused(f"diff t {night}", code="ambiguous-value", status=2)
+    cli.refused(f"replace t {night}", "--type v=float64", code="ambiguous-value")
+    cli(f"replace t {night} --type v=float64")
+    assert is_no_change(cli, night)
+
+
+@pytest.mark.parametrize(("first", "flags"), [(["7.50", "2.50"], "--key v"), (["7.50", "2.25", "1.05", "3.75"], "")])
+def test_keys_that_all_have_two_places_are_numbers(cli, first, flags):
+    cli(f"source init t {file(first, name='first')} {flags}")
+    assert is_no_change(cli, "first.txt --key v")
+    cli(f"apply t --key v --delete {file(['7.50'])}")
+    assert values(cli) == list(map(float, first[1:]))
+
+
 def test_last_zeros_are_kept_only_in_a_key_or_a_text_cell(cli):
     for name, night, flags, expected in (
         ("price", file(["7.5", "7.50"], name="a"), "", [7.5, 7.5]),

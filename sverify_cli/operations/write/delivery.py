@@ -160,7 +160,7 @@ class FromDelivery(Origin):
 
     def _rows(self, write: Write, like: Entry | None) -> Rows:
         """The delivery, read in the types of a version."""
-        guards, target = write.guards, Target(key=write.key)
+        guards, target = write.guards, Target(key=write.key, partition=write.guards.partition)
         if like:
             target = replace(
                 target,
