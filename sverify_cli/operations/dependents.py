@@ -12,9 +12,8 @@ from sverify_cli.operations.read import compare
 from sverify_cli.operations.settings import Settings
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.types import find_column
-from sverify_cli.rules.check import require, tables_beside
+from sverify_cli.rules.check import orphans, require, tables_beside
 from sverify_cli.rules.model import References, Rule, parse_rules
-from sverify_cli.rules.references import orphans
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.log import Log
 from sverify_cli.store.proposal import Proposal

@@ -6,7 +6,7 @@ from datetime import date, datetime
 from typing import Literal, NamedTuple
 
 from sverify_cli.reports import charts
-from sverify_cli.reports.pages import render
+from sverify_cli.reports.html import render
 
 Day = Literal["changed", "unchanged", "refused", "mended", "nothing", "unknown"]
 """`mended` is a refusal and then a good delivery. `unknown` is before the table, or before its journal."""

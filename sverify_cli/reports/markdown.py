@@ -4,8 +4,9 @@ Users' text always stands in a code span. No escape would do: GitHub finds menti
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import accumulate, chain, islice
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, islice
 from typing import IO
 
 import pyarrow as pa
@@ -30,25 +31,22 @@ def write_markdown(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None
 def blocks_of(report: Report, room: int, most_rows: int) -> list[str]:
     blocks = [f"### {_code(report.title, _WIDEST_DETAIL)}" if report.title else "", report.summary]
     blocks.append("\n".join(f"- {label}: {_code(text, _WIDEST_DETAIL)}" for label, text in report.details.items()))
-    blocks += _counts(report.columns)
+    counts = (line([_cell(name), f"{count:,}"]) for name, count in islice(report.columns.items(), _MOST_COLUMNS))
+    table, shown = _table(["Column", "Updates"], [False, True], counts, MOST_BYTES // 5)
+    blocks += [
+        table,
+        f"*{len(report.columns) - shown:,} more column(s) changed.*" if shown < len(report.columns) else "",
+    ]
     sections = report.sections(most_rows)
     for number, section in enumerate(sections):
         blocks += _section(section, (room - sum(map(size_of, blocks))) // (len(sections) - number), most_rows)
     return list(filter(None, blocks))
 
 
-def _counts(columns: Mapping[str, int]) -> Iterator[str]:
-    lines = (_line([_cell(name), f"{count:,}"]) for name, count in islice(columns.items(), _MOST_COLUMNS))
-    table, shown = _table(["Column", "Updates"], [False, True], lines, MOST_BYTES // 5)
-    yield table
-    if left_out := len(columns) - shown:
-        yield f"*{left_out:,} more column(s) changed.*"
-
-
 def _section(section: Section, room: int, most_rows: int) -> Iterator[str]:
     telling = section.telling_columns()
     fields = {number: section.schema.field(number) for number in telling[:_MOST_COLUMNS]}
-    lines = (_line(_value(row, number, field.type) for number, field in fields.items()) for row in section.rows)
+    lines = (line(_value(row, number, field.type) for number, field in fields.items()) for row in section.rows)
     titles, are_numbers = [_cell(f.name) for f in fields.values()], [is_number(f.type) for f in fields.values()]
     table, shown = _table(titles, are_numbers, lines, room - _ROOM_FOR_NOTES)
     yield f"**{section.heading}**"
@@ -65,17 +63,20 @@ def _section(section: Section, room: int, most_rows: int) -> Iterator[str]:
 
 def _table(titles: list[str], are_numbers: list[bool], lines: Iterable[str], room: int) -> tuple[str, int]:
     """As many of the lines as there is room for, and how many those are."""
-    head = [_line(titles), _line("--:" if each else "---" for each in are_numbers)]
-    whole = list(chain(head, lines))
-    fitting = sum(size <= room for size in accumulate(map(size_of, whole)))
-    return ("\n".join(whole[:fitting]), fitting - len(head)) if fitting > len(head) else ("", 0)
+    head = [line(titles), line("--:" if each else "---" for each in are_numbers)]
+    kept = fitting([*head, *lines], room)
+    return ("\n".join(kept), len(kept) - len(head)) if len(kept) > len(head) else ("", 0)
+
+
+def fitting(blocks: list[str], room: int) -> list[str]:
+    return blocks[: bisect_right(list(accumulate(map(size_of, blocks))), room)]
 
 
 def size_of(text: str) -> int:
     return len(text.encode()) + len("\n\n")
 
 
-def _line(cells: Iterable[str]) -> str:
+def line(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 

@@ -3,16 +3,15 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 from sverify_cli.errors import UsageError
 from sverify_cli.formats.catalog import by_extension
 from sverify_cli.locations import undo
 from sverify_cli.locations.locate import locate
-from sverify_cli.reports import html, markdown
-from sverify_cli.reports.pages import render
+from sverify_cli.reports import markdown
+from sverify_cli.reports.html import render
 from sverify_cli.reports.report import Report
-from sverify_cli.words import FilePath
+from sverify_cli.words import FilePath, visible
 
 _SAMPLE_ROWS = 10
 _PAGE_ROWS = 200
@@ -62,23 +61,16 @@ def _as_markdown(preview: Preview) -> str:
 def _within(blocks: list[str], room: int, noun: str) -> list[str]:
     """The first that fit, and a note on the rest."""
     note = "\n*{:,} more {}(s) left out, to fit a comment. An HTML report has them all.*"
-    fitting = sum(size <= room - 2 * len(note) for size in accumulate(map(markdown.size_of, blocks)))
-    return blocks if fitting == len(blocks) else [*blocks[:fitting], note.format(len(blocks) - fitting, noun)]
+    kept = markdown.fitting(blocks, room - 2 * len(note))
+    return blocks if kept == blocks else [*kept, note.format(len(blocks) - len(kept), noun)]
 
 
 def _fenced(text: str) -> str:
-    text = _printable(text if len(text) <= _LONGEST_FAILURE else f"{text[:_LONGEST_FAILURE]}…")
+    text = visible(text if len(text) <= _LONGEST_FAILURE else f"{text[:_LONGEST_FAILURE]}…", keep_layout=True)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"
 
 
-def _printable(text: str) -> str:
-    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
-
-
 def _as_html(preview: Preview) -> str:
-    failures, bodies = (
-        list(map(_printable, preview.failures)),
-        [html.Body(each, _PAGE_ROWS) for each in preview.details],
-    )
-    return render("preview.html", title=preview.summary, failures=failures, tables=preview.tables, bodies=bodies)
+    failures = [visible(text, keep_layout=True) for text in preview.failures]
+    return render("preview.html", **vars(preview) | {"failures": failures}, title=preview.summary, most_rows=_PAGE_ROWS)

@@ -55,10 +55,17 @@ class Report(Stream):
         """Each has at most `limit` rows at hand."""
         if not self.shows_rows:
             return []
-        if self.pairs is None:
-            return [Section.of_stream(self, limit, self.total)]
-        # Updates lead, since they are what a reader cannot get from a count.
-        return sorted(sections_of(self.pairs, limit), key=lambda section: section.sign != UPDATED)
+        if self.pairs is not None:  # Updates lead, since they are what a reader cannot get from a count.
+            return sorted(sections_of(self.pairs, limit), key=lambda section: section.sign != UPDATED)
+        kept, count = [], 0
+        for batch in self.batches:
+            if limit is None or count < limit:
+                kept.append(batch)
+            elif self.total is not None:
+                break
+            count += batch.num_rows
+        rows = _first_rows(MemoryBag(pa.Table.from_batches(kept, self.schema)), limit)
+        return [Section("", self.schema, rows, self.total or count)]
 
 
 @dataclass(frozen=True)
@@ -79,22 +86,13 @@ class Section:
     total: int
     key: Sequence[str] = ()
 
-    @classmethod
-    def of_stream(cls, rows: Stream, limit: int | None, known_total: int | None) -> Self:
-        """Only the rows that will be shown are kept. The rest are counted, unless their number is known."""
-        kept, total = [], 0
-        for batch in rows.batches:
-            kept += [batch] if limit is None or total < limit else []
-            total += batch.num_rows
-            if known_total is not None and limit is not None and total >= limit:
-                total = known_total
-                break
-        return cls("", rows.schema, _first_rows(MemoryBag(pa.Table.from_batches(kept, rows.schema)), limit), total)
+    @property
+    def kind(self) -> str:
+        return {REMOVED: "removed", UPDATED: "updated", ADDED: "added"}.get(self.sign, "")
 
     @property
     def heading(self) -> str:
-        kind = {REMOVED: " removed", UPDATED: " updated", ADDED: " added"}.get(self.sign, "")
-        return f"{self.total:,} {'row' if self.total == 1 else 'rows'}{kind}"
+        return f"{self.total:,} {'row' if self.total == 1 else 'rows'} {self.kind}".rstrip()
 
     def telling_columns(self) -> list[int]:
         """The key's columns, then the others; of updates, only those that changed in a row at hand."""

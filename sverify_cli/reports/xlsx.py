@@ -5,17 +5,17 @@ A value that Excel would alter is written as its text. The workbook is then read
 
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any, Self
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from xlsxwriter import Workbook  # type: ignore[import-untyped]
 from xlsxwriter.exceptions import FileCreateError  # type: ignore[import-untyped]
 
@@ -41,7 +41,6 @@ _LONGEST_TEXT = 32_767  # In UTF-16 units.
 _WIDEST_COLUMN = 50
 _STEP = 2000
 _SHEET = "rows"
-_CURE = "Write CSV or Parquet."
 
 _PLAIN, _DELETED, _INSERTED, _BEFORE, _AFTER, _HEADER = range(6)
 _LOOKS: dict[int, dict[str, Any]] = {
@@ -63,35 +62,20 @@ _EPOCH = 25_569  # The serial of 1970-01-01.
 _FIRST_DAY = 61  # 1900-03-01. Programs disagree on earlier serials, because Excel takes 1900 for a leap year.
 _TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
-_OTHER_ROWS = "the workbook does not read back as the same rows"
-_FOR_A_COPY = "For an exact copy, write Parquet."
+_OTHER_ROWS = "the workbook does not read back as the same rows: {}. For an exact copy, write Parquet."
 _MOST_NAMED = 5
 
 
-@dataclass(frozen=True)
-class _ExcelColumn:
-    text: pa.Array
-    native: pa.Array
-    """Numbers, serial dates or booleans. NULL where the text must stand."""
-    number_format: str = "General"
-
-    @classmethod
-    def of(cls, array: pa.Array) -> Self:
-        kind, text = array.type, as_text(array)
-        if kind == pa.bool_():
-            return cls(text, array)
-        if is_number(kind):
-            places = min(getattr(kind, "scale", 0), _MOST_PLACES)
-            shape = "General" if pa.types.is_floating(kind) else f"0.{'0' * places}".rstrip(".")
-            return cls(text, _numbers(text, kind), shape)
-        # Excel has no time zones, so a moment keeps its Z as text.
-        if pa.types.is_date(kind) or pa.types.is_time(kind) or (pa.types.is_timestamp(kind) and not kind.tz):
-            return cls(text, *_serials(array))
-        return cls(text, pa.nulls(len(array)))
-
-    def values(self, start: int, count: int) -> list[Value]:
-        texts, natives = (side.slice(start, count).to_pylist() for side in (self.text, self.native))
-        return [text if native is None else native for text, native in zip(texts, natives, strict=True)]
+def _native(array: pa.Array, text: pa.Array) -> tuple[pa.Array, str]:
+    """Numbers, serial dates or booleans, with NULL where the text must stand, and the format that shows them."""
+    kind = array.type
+    if is_number(kind):
+        places = min(getattr(kind, "scale", 0), _MOST_PLACES)
+        return _numbers(text, kind), "General" if pa.types.is_floating(kind) else f"0.{'0' * places}".rstrip(".")
+    # Excel has no time zones, so a moment keeps its Z as text.
+    if pa.types.is_date(kind) or pa.types.is_time(kind) or (pa.types.is_timestamp(kind) and not kind.tz):
+        return _serials(array)
+    return array if kind == pa.bool_() else pa.nulls(len(array)), "General"
 
 
 def _numbers(text: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -122,20 +106,23 @@ def _only(values: pa.Array, kept: Mask) -> pa.Array:
     return pc.if_else(pa.array(kept, pa.bool_()), values, None)
 
 
+def _values(native: pa.Array, text: pa.Array) -> Iterator[Value]:
+    for start in range(0, len(text), _STEP):
+        natives, texts = (side.slice(start, _STEP).to_pylist() for side in (native, text))
+        yield from (written if value is None else value for value, written in zip(natives, texts, strict=True))
+
+
 def write_xlsx(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:
     report = Report.of(rows)
     table = _loaded(report)
-    columns = [_ExcelColumn.of(single(column)) for column in table.columns]
-    for name, column in zip(table.column_names, columns, strict=True):
-        _require_short(name, column.text)
     with TemporaryDirectory() as scratch:
         book = _Book(path := Path(scratch, "rows.xlsx"))
-        book.add_rows(table.column_names, columns, _looks(table, report.pairs))
+        book.add_rows(table, _looks(table, report.pairs))
         if report.summary:
             book.add_summary(report)
         book.close()
         # Only a table has a digest. The rows of a change are read with the types of the table that takes them.
-        if loss := _what_is_lost(path, _SHEET, table, options.remembered, with_types=not report.summary):
+        if loss := _what_is_lost(path, table, options.remembered, with_types=not report.summary):
             notice(loss)
         with path.open("rb") as file:
             shutil.copyfileobj(file, sink)
@@ -143,28 +130,26 @@ def write_xlsx(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:
 
 def _loaded(rows: Stream) -> pa.Table:
     if len(rows.layout) > _MOST_COLUMNS:
-        raise Refused(
-            f"an Excel sheet holds {_MOST_COLUMNS:,} columns, not {len(rows.layout):,}.", "too-large", hint=_CURE
-        )
+        raise _too_large(f"an Excel sheet holds {_MOST_COLUMNS:,} columns, not {len(rows.layout):,}.")
     batches, count = [], 0
     for batch in rows.batches:
         batches.append(batch)
         if (count := count + batch.num_rows) > MOST_ROWS:
-            raise Refused(f"an Excel sheet holds {MOST_ROWS:,} rows, and there are more.", "too-large", hint=_CURE)
+            raise _too_large(f"an Excel sheet holds {MOST_ROWS:,} rows, and there are more.")
     return pa.Table.from_batches(batches, rows.schema)
 
 
 def _require_short(name: str, text: pa.Array) -> None:
     suspects = text.filter(pc.greater(pc.utf8_length(text), _LONGEST_TEXT // 2)).to_pylist()
     if any(len(value.encode("utf-16-le")) > 2 * _LONGEST_TEXT for value in [name, *suspects]):
-        raise Refused(
-            f"column {name!r:.80} has text of more than {_LONGEST_TEXT:,} characters, which Excel would cut.",
-            "too-large",
-            hint=_CURE,
-        )
+        raise _too_large(f"column {name!r:.80} has text of over {_LONGEST_TEXT:,} characters, which Excel would cut.")
 
 
-def _looks(table: pa.Table, pairs: PairedChange | None) -> np.ndarray[Any, np.dtype[np.uint8]]:
+def _too_large(problem: str) -> Refused:
+    return Refused(problem, "too-large", hint="Write CSV or Parquet.")
+
+
+def _looks(table: pa.Table, pairs: PairedChange | None) -> NDArray[np.uint8]:
     """For each cell. The rows of a change are its deletes, both rows of each update, and its inserts."""
     looks = np.full(table.shape, _PLAIN, np.uint8)
     if pairs is not None:
@@ -183,29 +168,33 @@ class _Book:
         self._book.set_properties({"created": datetime(2000, 1, 1, tzinfo=UTC)})  # The same rows, the same bytes.
         self._format = cache(self._new_format)
 
-    def add_rows(self, names: list[str], columns: Sequence[_ExcelColumn], looks: np.ndarray[Any, Any]) -> None:
-        sheet = self._book.add_worksheet(_SHEET)
+    def add_rows(self, table: pa.Table, looks: NDArray[np.uint8]) -> None:
+        sheet, columns, shapes = self._book.add_worksheet(_SHEET), [], []
         sheet.freeze_panes(1, 0)
-        sheet.autofilter(0, 0, len(looks), len(names) - 1)
-        for number, (name, column) in enumerate(zip(names, columns, strict=True)):
-            longest = max(pc.max(pc.utf8_length(column.text)).as_py() or 0, len(column.number_format), len(name) + 2)
+        sheet.autofilter(0, 0, len(table), table.num_columns - 1)
+        for number, (name, array) in enumerate(zip(table.column_names, map(single, table.columns), strict=True)):
+            _require_short(name, text := as_text(array))
+            native, shape = _native(array, text)
+            longest = max(pc.max(pc.utf8_length(text)).as_py() or 0, len(shape), len(name) + 2)
             sheet.set_column(number, number, min(longest + 2, _WIDEST_COLUMN))
             self._put(sheet, 0, number, name, _HEADER)
-        shapes = [column.number_format for column in columns]
-        with progress("writing the workbook", len(looks)) as advance:
-            for start in range(0, len(looks), _STEP):
-                rows = zip(*(column.values(start, _STEP) for column in columns), strict=True)
-                for row, cells in enumerate(zip(rows, looks[start : start + _STEP].tolist(), strict=True), start + 1):
-                    for number, (value, look, shape) in enumerate(zip(*cells, shapes, strict=True)):
-                        self._put(sheet, row, number, value, look, shape)
-                advance(_STEP)
+            columns.append(_values(native, text))
+            shapes.append(shape)
+        with progress("writing the workbook", len(table)) as advance:
+            for row, values in enumerate(zip(*columns, strict=True)):
+                for number, cell in enumerate(zip(values, looks[row].tolist(), shapes, strict=True)):
+                    self._put(sheet, row + 1, number, *cell)
+                if not row % _STEP:
+                    advance(_STEP)
 
     def add_summary(self, report: Report) -> None:
         sheet = self._book.add_worksheet("summary")
         sheet.set_column(0, 1, _WIDEST_COLUMN // 2)
-        for row, (look, *values) in enumerate(_summary_rows(report)):
+        above = [("Compared", legible(report.title)), ("Result", report.summary), *report.details.items(), ()]
+        counts = [("Column", "Updates"), *report.columns.items()] if report.columns else []
+        for row, values in enumerate([*above, *counts]):
             for number, value in enumerate(values):
-                self._put(sheet, row, number, value, look)
+                self._put(sheet, row, number, value, _HEADER if row == len(above) else _PLAIN)
 
     def close(self) -> None:
         try:
@@ -229,39 +218,22 @@ class _Book:
         return self._book.add_format(_LOOKS[look] | ({"num_format": shape} if shape else {"quote_prefix": True}))
 
 
-def _summary_rows(report: Report) -> Iterator[tuple[Any, ...]]:
-    yield _PLAIN, "Compared", legible(report.title)
-    yield _PLAIN, "Result", report.summary
-    yield from ((_PLAIN, label, text) for label, text in report.details.items())
-    if report.columns:
-        yield (_PLAIN,)
-        yield _HEADER, "Column", "Updates"
-        yield from ((_PLAIN, name, count) for name, count in report.columns.items())
-
-
-def _what_is_lost(
-    path: Path, sheet: str, rows: pa.Table, remembered: Mapping[str, Any], *, with_types: bool
-) -> str | None:
+def _what_is_lost(path: Path, rows: pa.Table, remembered: Mapping[str, Any], *, with_types: bool) -> str | None:
     """A notice, if reading it into the rows' own table, or `with_types` into a new one, would give another digest."""
-    options, target = ReadOptions(sheet=sheet).over(remembered), Target(rows.schema)
+    options, target = ReadOptions(sheet=_SHEET).over(remembered), Target(rows.schema)
     try:
         grid = read_grid(Delivery([LocalFile("the workbook", path)]), target, options)
         back = load(grid, target, options, Findings()).table()
         inferred = load(grid, Target(), options, Findings()).schema if with_types else rows.schema
     except SverifyError as error:
-        return f"{_OTHER_ROWS}. {_FOR_A_COPY} Reading it says: {error}"
+        return _OTHER_ROWS.format(f"it is refused, as {error.problem.rstrip('.')}")
     if len(back) != len(rows):
-        return (
-            f"{_OTHER_ROWS}: {len(rows) - len(back):,} of them look like no row, as empty ones at the end do. "
-            f"{_FOR_A_COPY}"
-        )
+        return _OTHER_ROWS.format(f"{len(rows) - len(back):,} of them look like no row, as empty ones at the end do")
     if (differs := differing_cells(rows, back)).any():
         row, column = divmod(int(differs.argmax()), rows.num_columns)
         was, now = (shown(table.column(column).slice(row, 1).combine_chunks())[0] for table in (rows, back))
-        return (
-            f"{_OTHER_ROWS}: in row {row + 2}, column {rows.column_names[column]!r}, {was} becomes {now}, "
-            f"and {differs.sum():,} cell(s) change in all. {_FOR_A_COPY}"
-        )
+        first = f"in row {row + 2}, column {rows.column_names[column]!r}, {was} becomes {now}"
+        return _OTHER_ROWS.format(f"{first}, and {differs.sum():,} cell(s) change in all")
     if retyped := [field for field, other in zip(rows.schema, inferred, strict=True) if field.type != other.type]:
         flag = shlex.quote(f"{retyped[0].name}={type_name(retyped[0].type)}")
         names = listed(field.name for field in retyped[:_MOST_NAMED]) + (" and more" if retyped[_MOST_NAMED:] else "")
