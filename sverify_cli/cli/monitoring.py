@@ -132,10 +132,6 @@ def report(
         result.write(path, format=format)
     days = [day.isoformat() for day in result.days]
     keys = ("name", "kind", "state", "detail", "code", "since", "version", "rows", "last_good", "dependents", "days")
-    tables = [{key: _as_json(getattr(table, key)) for key in keys} for table in result.tables]
-    facts = {"ok": bool(result), "time": _as_json(result.time), "days": days, "tables": tables}
+    facts = {"ok": bool(result), "time": result.time, "days": days}
+    facts["tables"] = [attributes(table, *keys) for table in result.tables]
     app.output.summary(facts, [] if locate(path).is_stream else f"{result.summary}; written to {path}")
-
-
-def _as_json(value: object) -> object:
-    return value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else value

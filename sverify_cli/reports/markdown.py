@@ -33,10 +33,8 @@ def blocks_of(report: Report, room: int, most_rows: int) -> list[str]:
     blocks.append("\n".join(f"- {label}: {_code(text, _WIDEST_DETAIL)}" for label, text in report.details.items()))
     counts = (line([_cell(name), f"{count:,}"]) for name, count in islice(report.columns.items(), _MOST_COLUMNS))
     table, shown = _table(["Column", "Updates"], [False, True], counts, MOST_BYTES // 5)
-    blocks += [
-        table,
-        f"*{len(report.columns) - shown:,} more column(s) changed.*" if shown < len(report.columns) else "",
-    ]
+    left_out = len(report.columns) - shown
+    blocks += [table, f"*{left_out:,} more column(s) changed.*" if left_out else ""]
     sections = report.sections(most_rows)
     for number, section in enumerate(sections):
         blocks += _section(section, (room - sum(map(size_of, blocks))) // (len(sections) - number), most_rows)

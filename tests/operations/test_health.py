@@ -79,7 +79,7 @@ def test_it_says_what_is_broken_since_when_and_what_depends_on_it(week):
 def test_its_charts_have_the_rows_of_each_day_and_the_changes_of_each_version(week):
     table = Project().report(since="4d").tables[0]
     assert table.row_counts == [1, 2, 2, 2, 2]
-    assert [each.counts for each in table.happenings if each.counts] == [(1, 1, 0)]
+    assert list(table.changes.values()) == [(1, 1, 0)]
 
 
 def test_a_day_that_gc_has_forgotten_is_not_one_when_nothing_came(week):
