@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from sverify_cli.compare.tolerance import Tolerances
-    from sverify_cli.connectors.base import DatabasePublication, Publication
+    from sverify_cli.connectors.publication import DatabasePublication, LakePublication
     from sverify_cli.contracts.diff import ContractDiff
     from sverify_cli.contracts.found import Found
     from sverify_cli.contracts.odcs.contract import OdcsContract
@@ -478,7 +478,7 @@ class Project:
         change_feed: bool = False,
         table: str | None = None,
         key: Sequence[str] = (),
-    ) -> Publication | DatabasePublication:
+    ) -> LakePublication | DatabasePublication:
         """Write a version exactly once: to a Delta or Iceberg table, or to a `table` of the database at that URL."""
         from sverify_cli.operations.publish import publish
         from sverify_cli.operations.status import lag_of

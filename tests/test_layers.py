@@ -15,7 +15,7 @@ LAYERS = [
     {"project"},
     {"static_source"},
     {"operations"},
-    {"connectors", *(f"connectors.database.{name}" for name in ("connector", "publish", "writing"))},
+    {"connectors", *(f"connectors.database.{name}" for name in ("publish", "writing"))},
     {"contracts"},
     {"rules"},
     {"reports"},

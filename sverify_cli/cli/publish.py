@@ -37,16 +37,18 @@ def publish(
       sverify-cli publish big_orders warehouse/big_orders
       sverify-cli publish big_orders iceberg://lake/sales.big_orders
     """
-    from sverify_cli.connectors.base import Publication
+    from sverify_cli.connectors.publication import DatabasePublication
 
     result = app.project.publish(
         reference, directory, force=force, allow_empty=allow_empty, change_feed=change_feed, table=table, key=key or ()
     )
-    if not isinstance(result, Publication):
-        app.output.summary(asdict(result), str(result))
-        return
-    done = f"{result.mode} of {result.rows_written} row(s)" if result.mode else "unchanged"
-    done += f", keeping {result.rows_kept} more" if result.mode == "overwrite" and result.rows_kept else ""
     added = f"; added the constraint(s) {', '.join(result.constraints_added)}" if result.constraints_added else ""
-    commit = f"snapshot {result.snapshot_id}" if result.snapshot_id else f"Delta version {result.delta_version}"
-    app.output.summary(asdict(result), f"{result.name}@v{result.version} → {directory}: {done}{added}; {commit}")
+    if isinstance(result, DatabasePublication):
+        place, commit = f"{result.database}, table {result.table}", ""
+        done = f"{result.inserted} insert(s), {result.updated} update(s), {result.deleted} delete(s)"
+    else:
+        place, done = directory, f"{result.mode} of {result.rows_written} row(s)"
+        done += f", keeping {result.rows_kept} more" if result.mode == "overwrite" and result.rows_kept else ""
+        commit = f"; snapshot {result.snapshot_id}" if result.snapshot_id else f"; Delta version {result.delta_version}"
+    done = done if result.mode else "unchanged"
+    app.output.summary(asdict(result), f"{result.name}@v{result.version} → {place}: {done}{added}{commit}")

@@ -1,13 +1,16 @@
-"""What writing to Delta and to Iceberg have in common: exact types, and finding the files that hold deleted rows."""
+"""What Delta and Iceberg have in common: errors, exact types, and finding the files that hold deleted rows."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.compare.difference import Recast
-from sverify_cli.errors import Refused
+from sverify_cli.errors import Refused, SverifyError
+from sverify_cli.locations.location import Location
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.buffers import elements, is_nested, leaf_types, with_leaves
 from sverify_cli.rows.index import HashIndex
@@ -26,8 +29,28 @@ _WIDER = {
 }
 
 
-@dataclass(frozen=True)
-class LakeTypes:
+@contextmanager
+def library_errors(failure: type[SverifyError], what: str) -> Iterator[None]:
+    """Neither library has one class for its errors, and deltalake's panics are not even Exceptions."""
+    try:
+        yield
+    except (SverifyError, MemoryError, KeyboardInterrupt, SystemExit, GeneratorExit):
+        raise
+    except BaseException as error:
+        raise failure(f"{what}: {reason_of(error)}") from None
+
+
+def reason_of(error: BaseException) -> str:
+    """Of an object store's answer only the code is kept, as the rest can repeat the request with its token."""
+    reason = re.sub(r"(<\?xml.*)?<Error>.*?<Code>(\w*).*", r"\2", " ".join(str(error).split()))
+    return re.sub(r"\b(External|Parquet) error: |\x1b\[\d+m", "", reason)[:500].rstrip(".") + "."
+
+
+def lost_race(place: Location) -> Refused:
+    return Refused(f"another writer committed to {place} meanwhile.", "conflict", hint="Publish again.")
+
+
+class LakeTypes(NamedTuple):
     """The types of one format. The libraries would cut nanoseconds and wrap unsigned integers, so we convert first."""
 
     system: str
@@ -82,8 +105,7 @@ def in_types(rows: Bag, schema: pa.Schema) -> Bag:
     return Recast(rows, plain_schema(schema), exact_cast)
 
 
-@dataclass(frozen=True)
-class DataFile:
+class DataFile(NamedTuple):
     """What a table's metadata says of a file."""
 
     path: str

@@ -11,17 +11,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from sverify_cli.connectors.base import Connector, LakeConnector
-from sverify_cli.connectors.delta import log as delta_log
-from sverify_cli.connectors.delta.connector import DeltaConnector
+from sverify_cli.connectors.delta import log as delta
 from sverify_cli.connectors.iceberg import metadata as iceberg
-from sverify_cli.connectors.iceberg.connector import CatalogConnector, IcebergConnector
 from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.contracts.record import FOOTER_KEY, MAX_CONTRACT_SIZE
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError, suggestion
 from sverify_cli.locations.database import database_at
 from sverify_cli.locations.locate import locate, locate_directory, names_table
-from sverify_cli.locations.location import Absent, CatalogTable, Location, TreeLocation
+from sverify_cli.locations.location import Absent, CatalogTable, Location, Snapshot, TreeLocation, require_extra
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_reference
@@ -35,37 +32,21 @@ _ODCS_NAMES = (".odcs.yaml", ".odcs.yml", ".odcs.json")
 _ODCS_KIND = re.compile(rb"""(?<!\w)kind["']?\s*:\s*["']?DataContract\b""")
 
 
-def connector_at(location: Location, at: int | None = None, table: str | None = None) -> Connector | None:
-    """The outside table that is at a location. `at` picks a Delta table's version, and `table` a database's table."""
-    lake = _lake_at(location, at)
-    if not isinstance(lake, DeltaConnector):
-        _require_newest(location.label, at)
-    if lake is None and (database := database_at(location, table)):
-        from sverify_cli.connectors.database.connector import DatabaseConnector
+def as_input(location: Location, at: int | None = None) -> Location:
+    """What a `Delivery` takes for it: a lake table opened at one version, or else itself. `at` is Delta's."""
+    if table := delta.table_at(location):
+        require_extra("delta", "deltalake")
+        from sverify_cli.connectors.delta.table import snapshot
 
-        return DatabaseConnector(database)
-    return lake
+        return snapshot(table, at)
+    return _iceberg_rows(location, metadata) if (metadata := iceberg.metadata_for_rows(location)) else location
 
 
-def _lake_at(location: Location, at: int | None = None) -> LakeConnector | None:
-    if isinstance(location, CatalogTable):
-        return CatalogConnector(location)
-    if delta := delta_log.table_at(location):
-        return DeltaConnector(delta, at)
-    metadata = iceberg.metadata_for_rows(location)
-    return IcebergConnector(location, metadata) if metadata else None
+def _iceberg_rows(location: Location, metadata: Location) -> Snapshot:
+    require_extra("iceberg", "pyiceberg")
+    from sverify_cli.connectors.iceberg.table import snapshot
 
-
-def as_input(location: Location) -> Location:
-    """What a `Delivery` takes for it: a Delta or Iceberg table opened at its present version, or else itself."""
-    return lake.snapshot() if (lake := _lake_at(location)) else location
-
-
-def _require_newest(word: str, at: int | None) -> None:
-    if at is not None:
-        raise UsageError(
-            f"--at picks a version of a Delta table, which {word} is not.", hint="For a view, write NAME@V."
-        )
+    return snapshot(location, metadata)
 
 
 def table_url(location: str, table: str) -> str:
@@ -77,14 +58,26 @@ def table_url(location: str, table: str) -> str:
 
 def find(given: FilePath, project: ProjectDirectory, at: int | None = None, database_table: str | None = None) -> Found:
     word = os.fspath(given)
-    if names_table(word, project.names()):
-        _require_newest(word, at)
+    location = None if names_table(word, project.names()) else locate(word)
+    if location and (table := delta.table_at(location)):
+        return delta.record(table, at)
+    if at is not None:
+        raise UsageError(
+            f"--at is for a Delta table, which {location or word} is not.", hint="For a view, write NAME@V."
+        )
+    if location is None:
         name, version = parse_reference(word)
         return _in_entry(name, project.log(name).at(version))
-    location = locate(word)
+    if isinstance(location, CatalogTable):
+        require_extra("iceberg", "pyiceberg")
+        from sverify_cli.connectors.iceberg.table import record
+
+        return record(location)
+    if database := database_at(location, database_table):
+        from sverify_cli.connectors.database import publish
+
+        return publish.record(database)
     try:
-        if connector := connector_at(location, at, database_table):
-            return connector.record()
         file = iceberg.current_metadata(location) or location
         if isinstance(file, TreeLocation) and file.is_directory:
             raise UnreadableInput(f"{word} is a directory, but not a Delta or Iceberg table.", hint="Check the path.")
@@ -109,26 +102,25 @@ def rows_at(given: FilePath, project: ProjectDirectory, options: ReadOptions, te
 def stored_rows(word: str, found: Found, project: ProjectDirectory, at: int | None, table: str | None = None) -> Bag:
     """The rows that the record `found` at `word` is stored with."""
     from sverify_cli.formats.options import ReadOptions
+    from sverify_cli.formats.read import file_bag
+    from sverify_cli.rows.stream import spooled
 
-    if found.kind == "view" or (found.kind == "parquet" and not locate(word).is_stream):
+    if found.kind == "view":
         return rows_at(found.location, project, ReadOptions())
-    location = locate(word)
-    if found.kind == "iceberg" and isinstance(location, TreeLocation) and not location.is_stream:
-        return IcebergConnector(location, iceberg.current_metadata(location) or location).rows()
-    if connector := connector_at(location, at, table):
-        return connector.rows()
-    raise UsageError(
-        f"--rows on {found.location}: no rows can be read there.",
-        "no-rows",
-        hint="Give the rows as a file, with --data.",
-    )
+    if (location := locate(word)).is_stream or found.kind in ("json", "odcs"):
+        hint = "Give the rows as a file, with --data."
+        raise UsageError(f"--rows on {found.location}: no rows can be read there.", "no-rows", hint=hint)
+    if found.kind == "iceberg":
+        return spooled(_iceberg_rows(location, iceberg.current_metadata(location) or location).stream())
+    rows = database_at(location, table) or as_input(location, at)
+    return spooled(rows.stream()) if isinstance(rows, Snapshot) else file_bag(rows, ReadOptions())
 
 
 def history(location: FilePath, project: ProjectDirectory, at: int | None = None) -> list[Found]:
     """Every record of a Delta table or a view, newest first."""
     newest = find(location, project, at)
     if newest.kind == "delta":
-        return list(delta_log.records(locate_directory(location, "a Delta table"), at))
+        return list(delta.records(locate_directory(location, "a Delta table"), at))
     if newest.kind != "view":
         raise UsageError(f"--history needs a Delta table or a view; {location} holds one record only.")
     log = project.log(parse_reference(newest.location)[0])
@@ -156,15 +148,14 @@ def in_file(place: Location, location: str) -> Found:
         content = iceberg.gunzipped(content, file, limit)
     if not content.strip():
         raise no_record(location, "it is empty")
-    document = None
-    says_odcs = _ODCS_KIND.search(content)
+    document, says_odcs = {}, _ODCS_KIND.search(content)
     if says_odcs or b'"format-version"' in content:
-        with suppress(ValueError, RecursionError):
-            document = json.loads(content)
-    if document is not None and iceberg.is_metadata(document):
+        with suppress(ValueError, TypeError, RecursionError):
+            document = {**json.loads(content)}
+    is_ours = "plan" in document  # A record of ours may have those words in a check.
+    if "format-version" in document and not is_ours:
         return iceberg.record_in(document, location, file)
-    # A record of ours may have those words in a check.
-    if (says_odcs or file.lower().endswith(_ODCS_NAMES)) and not (isinstance(document, dict) and "plan" in document):
+    if (says_odcs or file.lower().endswith(_ODCS_NAMES)) and not is_ours:
         return Found(location, "odcs", content, file if file == "stdin" else f"ODCS file {file}")
     return Found(location, "json", content, file if file == "stdin" else f"JSON file {file}")
 

@@ -6,23 +6,69 @@ CSV file: a new one gets a notice, and the table's own type refuses or rejects t
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import pyarrow as pa
 
-from sverify_cli.connectors.database.connect import Extract
+from sverify_cli.connectors.database.session import DatabaseSession, TableName, column_list
+from sverify_cli.connectors.database.tables import LEDGER, Receipt, existing_table, require_text, transaction
+from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Block, Grid, Place, numbered_blocks
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.database import Database, is_wal_database
+from sverify_cli.locations.seekable import SeekableFile
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.types import find_column, require_distinct_names
 from sverify_cli.values.cells import Cells, nulled
 from sverify_cli.values.readings import Candidates, Reading, first_failure, narrowed
 from sverify_cli.values.render import shown
+
+
+class Extract:
+    """The rows of a query, or else of the database's table, or else of its only one.
+
+    They go to a temporary file as text, so that the database is not kept waiting while their types are found.
+    """
+
+    def __init__(self, database: Database, query: str | None) -> None:
+        self._file = SeekableFile(database.name, TemporaryFile())  # noqa: SIM115 (it closes when it is dropped)
+        self._spans: list[tuple[int, int]] = []
+        self.count = 0
+        with transaction(database) as session:
+            self.table = table = existing_table(session) if query is None else None
+            sql = f"SELECT * FROM {table.sql}" if table else require_text(query or "")
+            session.hold(sql)
+            sql, published = _as_published(session, table) if table else (sql, {})
+            self.columns = session.read(sql, published, self._keep)
+            self.may_lack_rows = table and session.describe(table).hides_rows
+        self._file.file.flush()
+        self.label = f"{database.name}, {f'table {table}' if table else 'query'}"
+        require_distinct_names([column.name for column in self.columns], self.label)
+
+    def _keep(self, texts: list[pa.Array]) -> None:
+        content = pa.record_batch(texts, [""] * len(texts)).serialize()
+        self._spans.append((self._file.file.tell(), len(content)))
+        self._file.file.write(content)
+        self.count += len(texts[0])
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        schema = pa.schema([(column.name, pa.string()) for column in self.columns])
+        return (pa.ipc.read_record_batch(pa.py_buffer(self._file.read(*span)), schema) for span in self._spans)
+
+
+def _as_published(session: DatabaseSession, table: TableName) -> tuple[str, dict[str, pa.DataType]]:
+    """A table that we published comes back in the types and the order of columns that it left with."""
+    declared, receipt = session.describe(table).columns, None
+    with suppress(UnreadableInput):
+        receipt = Receipt.read(session, table) if session.describe(TableName(LEDGER, table.schema)).may_read else None
+    fields = receipt.schema if receipt else ()
+    types = {each.name: each.type for each in fields if declared.get(each.name) == session.declared_type(each.type)}
+    return f"SELECT {column_list(types) if types.keys() == declared.keys() else '*'} FROM {table.sql}", types
 
 
 class DatabaseInput:

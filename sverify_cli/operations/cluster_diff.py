@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from sverify_cli.compare.pairing import PairedChange
 from sverify_cli.compare.tolerance import Tolerance
+from sverify_cli.connectors.spark.cluster import ClusterRows, Frame, given_table, schema_of, spark_session
 from sverify_cli.connectors.spark.diff import Comparison, read_both
-from sverify_cli.connectors.spark.session import Frame, spark_session
-from sverify_cli.connectors.spark.tables import ClusterRows, given_table, schema_of
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
 from sverify_cli.formats.options import ReadOptions

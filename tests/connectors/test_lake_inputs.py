@@ -50,7 +50,7 @@ class Iceberg:
         self.catalog, self.table = catalog, None
 
     def append(self, rows):
-        import sverify_cli.connectors.iceberg.rows  # noqa: F401  Or pyiceberg would write [] for a NULL list.
+        import sverify_cli.connectors.iceberg.table  # noqa: F401  Or pyiceberg would write [] for a NULL list.
 
         self.table = self.table or self.catalog.create_table("db.t", rows.schema)
         self.table.append(rows)

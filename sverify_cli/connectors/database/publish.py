@@ -3,111 +3,106 @@
 The table is locked before its contract is read, so a second publisher waits and then decides on what the first wrote.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Literal
 
-import pyarrow as pa
-
-from sverify_cli.connectors.base import DatabasePublication, Decision, Existing, VersionToPublish
-from sverify_cli.connectors.database.connect import transaction
-from sverify_cli.connectors.database.ledger import LEDGER, Receipt, file_receipt, receipt_of, require_text
-from sverify_cli.connectors.database.session import DatabaseSession, turned_down
-from sverify_cli.connectors.database.shape import Constraint, TableName, TableShape
-from sverify_cli.connectors.database.writing import STAGE, TableWriting
+from sverify_cli.connectors.database.session import Constraint, DatabaseSession, Shape, TableName, turned_down
+from sverify_cli.connectors.database.tables import LEDGER, Receipt, existing_table, require_text, transaction
+from sverify_cli.connectors.database.writing import STAGE, RowWriter
+from sverify_cli.connectors.publication import DatabasePublication, Decision, Mode, VersionToPublish
 from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.contracts.record import Contract
-from sverify_cli.errors import InvalidContract, Refused, UsageError, listed
+from sverify_cli.errors import InvalidContract, NotFound, Refused, UsageError, listed
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.database import Database
+from sverify_cli.locations.location import Absent
 from sverify_cli.rows.buffers import is_nested
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import repeated_rows
 from sverify_cli.rows.types import require_columns
 from sverify_cli.rules.dialects import Unexportable
-from sverify_cli.rules.model import Condition, NotNull, Rule, Unique
+from sverify_cli.rules.model import NotNull, Unique
 from sverify_cli.store.locks import lock_timeout
 from sverify_cli.values.render import row_lines
 
-Mode = Literal["append", "merge", "overwrite"]
 _PAST_POLICIES = "Publish as a role with BYPASSRLS, or as the table's owner without FORCE ROW LEVEL SECURITY."
 
 
-def publish_to_database(version: VersionToPublish, database: Database) -> DatabasePublication:
-    """With no key, the one that the table was last published with is taken."""
-    schema, contract, force = version.rows.schema, version.contract, version.force
-    key = require_columns(version.key, schema.names, "--key")
-    typed = require_text(version.name if database.table is None else database.table)
-    # The key's block ends last, because only the transaction's end makes a refusal of the database's error.
-    with ExitStack() as outer, transaction(database, writes=True, patience=lock_timeout()) as session:
-        if (table := session.resolve(typed)).name.lower() in (LEDGER, STAGE):
-            raise UsageError(f"the name {table.name} is taken for our own use.", hint="Choose another --table.")
-        session.lock(table)
-        present = session.columns(table)
-        exists, lost = present is not None, [name for name in present or () if name not in schema.names]
-        if session.hides_rows(table):
-            raise turned_down(database, f"row-level security may hide rows of {table} from this role.", _PAST_POLICIES)
-        receipt = receipt_of(session, table) if exists else None
-        decision = _decide(version, session, table, receipt, lost) if exists else version.decide(None)
-        key = outer.enter_context(_publishing_key(version, key, receipt.key if receipt else [], decision))
-        new_receipt = Receipt(contract.to_json(), len(version.rows), key, schema, is_watched=True)
-
-        shape, left_out = _shape_for(session, table, schema, contract, key)
-        with session.keeping_attachments(table):
-            if decision.write != "nothing":
-                session.pause_watching(table)
-            cleared = session.loosen(shape, _not_null_in(receipt))
-            has_rows = exists and not cleared
-            change = _change_for(decision, version) if has_rows else None
-            writing = TableWriting(session, shape, key, version, has_rows=has_rows)
-            inserted, updated, deleted = writing.everything() if change is None else writing.change(change)
-            added = _rules_named(writing.tighten(), shape)
-        if (mode := _mode_of(decision, change)) or receipt != new_receipt:
-            file_receipt(session, table, new_receipt)
-    if mode or added:
-        committed(f"{version} in {database.name}, table {table}")
-    if force and lost:
-        notice(f"dropped the column(s) {listed(lost)} of {table}, which {version} does not have.")
-    for rule in left_out if mode == "overwrite" else ():
-        notice(
-            f"{rule} may not mean the same in {session.product}, so it is no constraint there. The contract keeps it."
-        )
-    return DatabasePublication(
-        version.name,
-        version.number,
-        "published" if mode else "unchanged",
-        mode,
-        inserted + updated,
-        added,
-        database.name,
-        str(table),
-        inserted,
-        updated,
-        cleared + deleted,
-    )
+def record(database: Database) -> Found:
+    try:
+        with transaction(database) as session:
+            table = existing_table(session)
+            if session.describe(table).may_read:  # That it has no record can be told without that right.
+                session.hold(f"SELECT 1 FROM {table.sql}")
+            return _record_in(Receipt.read(session, table), session, table)
+    except Absent as error:
+        raise NotFound(error.problem, "no-location", hint=error.hint) from None
 
 
-def record_of(session: DatabaseSession, table: TableName, receipt: Receipt | None) -> Found:
+def _record_in(receipt: Receipt | None, session: DatabaseSession, table: TableName) -> Found:
     location = f"{session.database.name}, table {table}"
     if receipt is None:
         raise no_record(location, f"{LEDGER} has no row for it")
     return Found(location, "database", receipt.contract, location, stale=receipt.edit_to(session, table))
 
 
+def publish(version: VersionToPublish, database: Database) -> DatabasePublication:
+    """If no table is named, it has the version's own name."""
+    schema, name, key = version.rows.schema, version.table.name, list[str]()
+    try:
+        with transaction(database, writes=True, lock_seconds=lock_timeout()) as session:
+            table = session.resolve(require_text(name if database.table is None else database.table))
+            if table.name.lower() in (LEDGER, STAGE):
+                raise UsageError(f"the name {table.name} is taken for our own use.", hint="Choose another --table.")
+            session.lock(table)
+            if (before := session.describe(table)).hides_rows:
+                reason = f"row-level security may hide rows of {table} from this role."
+                raise turned_down(database, reason, _PAST_POLICIES)
+            lost = [column for column in before.columns if column not in schema.names]
+            receipt = Receipt.read(session, table) if before.columns else None
+            change, is_current = _decide(version, session, table, receipt, lost) if before.columns else Decision()
+            key = _key_for(version, receipt.key if receipt else [], change)
+            shape, left_out = _shape_for(version, session, table, key)
+            if not is_current:
+                session.pause_watching(table)
+            with session.reshaping(shape, _not_null_in(receipt)) as cleared:
+                writer, change = RowWriter(session, shape, key, version), None if cleared else change
+                inserted, updated, deleted = writer.everything() if change is None else writer.change(change)
+            writer.require_all_rows()
+            new_receipt = Receipt(version.contract.to_json(), len(version.rows), key, schema)
+            if (mode := _mode_of(change, is_current)) or receipt != new_receipt:
+                new_receipt.write(session, table)
+    except Refused:
+        _require_unique(version, key)  # It may have been left to the key's index, which explains less.
+        raise
+
+    had = {*before.own_checks, *before.own_indexes}
+    added = [str(NotNull(column)) for column in shape.not_null if column not in before.not_null]
+    added += dict.fromkeys(each.rule for each in (*shape.indexes, *shape.checks) if each.name not in had)
+    if mode or added:
+        committed(f"{version} in {database.name}, table {table}")
+    if version.force and lost:
+        notice(f"dropped the column(s) {listed(lost)} of {table}, which {version} does not have.")
+    for rule in left_out if mode == "overwrite" else ():
+        product = session.product
+        notice(f"{rule} may not mean the same in {product}, so it is no constraint there. The contract keeps it.")
+    where, counts = (database.name, str(table)), (inserted, updated, cleared + deleted)
+    return DatabasePublication(name, version.entry.version, mode, inserted + updated, added, *where, *counts)
+
+
 def _decide(
     version: VersionToPublish, session: DatabaseSession, table: TableName, receipt: Receipt | None, lost: list[str]
 ) -> Decision:
     """A refusal that --force overrides also names the columns that would be `lost` by it."""
-    existing = Existing(partial(record_of, session, table, receipt), lambda: session.count(table.sql) > 0)
+    found = partial(_record_in, receipt, session, table)
     try:
-        decision = version.decide(existing)
+        decision = version.decide(found, has_rows=session.has_rows(table), adds_columns=not version.force)
     except Refused as refusal:
         if lost and refusal.code in ("foreign-table", "history-differs"):
             refusal.hint = f"{refusal.hint} That also drops the column(s) {listed(lost)}, with their values.".strip()
         raise
-    # --force also mends edits that were made while no trigger watched.
-    return Decision("everything") if version.force else decision
+    return Decision() if version.force else decision  # --force also mends edits that were made while nothing watched.
 
 
 def _not_null_in(receipt: Receipt | None) -> list[str]:
@@ -116,114 +111,64 @@ def _not_null_in(receipt: Receipt | None) -> list[str]:
     return []
 
 
-def _change_for(decision: Decision, version: VersionToPublish) -> Change | None:
-    """None if everything is to be written. A column that was just added is NULL in the rows that are there."""
-    if decision.write == "nothing":
-        return Change.none(version.rows.schema)
-    if decision.earlier is not None and set(decision.earlier.schema) <= set(version.rows.schema):
-        from sverify_cli.compare.difference import Recast
-
-        return Change.between(Recast(decision.earlier, version.rows.schema), version.rows)
-    return decision.change
-
-
-def _mode_of(decision: Decision, change: Change | None) -> Mode | None:
+def _mode_of(change: Change | None, is_current: bool) -> Mode | None:
     if change is None:
         return "overwrite"
-    return None if decision.write == "nothing" else "merge" if change.deletes else "append"
+    return None if is_current else "merge" if change.deletes else "append"
 
 
-def _rules_named(names: set[str], shape: TableShape) -> list[str]:
-    rules = [str(NotNull(column)) for column in shape.not_null if column in names]
-    return list(dict.fromkeys([*rules, *(each.rule for each in (*shape.indexes, *shape.checks) if each.name in names)]))
+def _key_for(version: VersionToPublish, earlier: list[str], change: Change | None) -> list[str]:
+    """If none is given, the `earlier` one stays while it can, since foreign keys may rest on its index."""
+    rows = version.rows
+    earlier = earlier if set(earlier) <= set(rows.schema.names) else []
+    if not (key := require_columns(version.key, rows.schema.names, "--key") or earlier):
+        return []
+    if version.force and not version.key:
+        return [] if len(repeated_rows(rows, key)) else key
+    # That index saves a scan of the version, but it lets a repeat with a NULL pass.
+    if key != earlier or change is None or any(c.null_count for b in change.inserts.batches(key) for c in b.columns):
+        _require_unique(version, key)
+    return key
 
 
-@contextmanager
-def _publishing_key(
-    version: VersionToPublish, given: list[str], earlier: list[str], decision: Decision
-) -> Iterator[list[str]]:
-    """The `earlier` key stays while it can, since foreign keys may rest on its index.
-
-    Where that index will refuse a repeat, the version is scanned only to explain a refusal.
-    """
-    earlier = earlier if set(earlier) <= set(version.rows.schema.names) else []
-    key = given or earlier
-    if key and key == earlier and _index_suffices(decision, key):
-        try:
-            yield key
-        except Refused:
-            _require_unique(version, key, is_given=bool(given))
-            raise
-    elif version.force and not given:
-        yield key if key and not len(repeated_rows(version.rows, key)) else []
-    else:
-        _require_unique(version, key, is_given=bool(given))
-        yield key
-
-
-def _index_suffices(decision: Decision, key: list[str]) -> bool:
-    """Whether the key's index will refuse any repeat. It lets one with a NULL pass."""
-    if decision.change is None:
-        return decision.write == "nothing"
-    return not any(column.null_count for batch in decision.change.inserts.batches(key) for column in batch.columns)
-
-
-def _require_unique(version: VersionToPublish, key: list[str], *, is_given: bool) -> None:
+def _require_unique(version: VersionToPublish, key: list[str]) -> None:
     if key and len(repeated := repeated_rows(version.rows, key)):
-        otherwise = "" if is_given else ", or --force to go on without one"
-        raise Refused(
-            f"the key ({', '.join(key)}) repeats in {version}:{row_lines(version.rows.select(repeated))}",
-            "repeated-key",
-            hint=f"Correct the rows, or pass another --key{otherwise}.",
-        )
+        problem = f"the key ({', '.join(key)}) repeats in {version}:{row_lines(version.rows.select(repeated))}"
+        otherwise = "" if version.key else ", or --force to go on without one"
+        raise Refused(problem, "repeated-key", hint=f"Correct the rows, or pass another --key{otherwise}.")
 
 
 def _shape_for(
-    session: DatabaseSession, table: TableName, schema: pa.Schema, contract: Contract, key: Sequence[str]
-) -> tuple[TableShape, list[Rule]]:
+    version: VersionToPublish, session: DatabaseSession, table: TableName, key: list[str]
+) -> tuple[Shape, list[str]]:
     """The shape, and the promises that it leaves out."""
-    left_out: list[Rule] = []
-    is_shared = _is_flat(schema, key) and _shares_index(session, table, contract, key)
-    indexes, checks = [_key_index(session, table, key, nulls_are_equal=is_shared)] if key else [], []
-    for columns in contract.unique:
-        if is_shared and list(columns) == list(key):
-            continue
-        nullable = [name for name in columns if name not in contract.not_null]
-        rule = Unique(tuple(columns))
-        if definition := _is_flat(schema, columns) and session.unique_definition(columns, nullable):
-            indexes.append(Constraint.on(table, definition, str(rule), columns))
-        else:
-            left_out.append(rule)
+    schema, contract = version.rows.schema, version.contract
+
+    def index(columns: Sequence[str], nullable: Sequence[str]) -> Constraint | None:
+        sql = session.unique_definition(columns, nullable)
+        return Constraint(table.own_name(sql), sql, str(Unique(tuple(columns))), columns) if sql else None
+
+    def promised(columns: Sequence[str]) -> Constraint | None:
+        is_flat = not any(is_nested(schema.field(name).type) for name in columns)
+        return index(columns, [name for name in columns if name not in contract.not_null]) if is_flat else None
+
+    indexes = {str(Unique(tuple(columns))): promised(columns) for columns in contract.unique}
+    if key and (of_key := index(key, ())):
+        # In PostgreSQL a promise's index serves the key too. The key keeps the one that it has, for foreign keys' sake.
+        present, shared = session.describe(table).own_indexes, index(key, key)
+        at_hand = {*present, *(each.name for each in indexes.values() if each)}
+        if session.dialect == "postgresql" and shared and shared.name in at_hand and of_key.name not in present:
+            indexes, of_key = indexes | {of_key.rule: shared}, shared
+        indexes = {"key": of_key} | indexes
+    left_out, checks = [rule for rule, each in indexes.items() if each is None], {}
     for condition in contract.checks.values():
         from sverify_cli.rules.export import export
 
         try:  # NULL breaks a rule but passes a CHECK, so this asks for TRUE.
-            definition = f"{export(condition, session.dialect, schema)} IS {session.true}"
-            checks.append(Constraint.on(table, definition, condition))
+            sql = f"{export(condition, session.dialect, schema)} IS {session.true}"
+            checks[sql] = Constraint(table.own_name(sql), sql, condition)
         except Unexportable:
-            left_out.append(Condition(condition))
+            left_out.append(condition)
     declared = {require_text(field.name): session.declared_type(field.type) for field in schema}
-    return TableShape(table, declared, contract.not_null, _distinct(checks), _distinct(indexes)), left_out
-
-
-def _is_flat(schema: pa.Schema, columns: Sequence[str]) -> bool:
-    return bool(columns) and not any(is_nested(schema.field(name).type) for name in columns)
-
-
-def _shares_index(session: DatabaseSession, table: TableName, contract: Contract, key: Sequence[str]) -> bool:
-    """Whether the key uses the index of a `unique` promise. It keeps the one that it has, for foreign keys' sake."""
-    if not (session.any_index_serves_a_key and session.unique_definition(key, key)):
-        return False
-    plain, shared = (_key_index(session, table, key, nulls_are_equal=each) for each in (False, True))
-    is_needed = list(key) in map(list, contract.unique) and not set(key) <= set(contract.not_null)
-    return not session.has_index(table, plain) and (is_needed or session.has_index(table, shared))
-
-
-def _key_index(session: DatabaseSession, table: TableName, key: Sequence[str], *, nulls_are_equal: bool) -> Constraint:
-    """It finds rows, and a foreign key can refer to it."""
-    definition = session.unique_definition(key, key if nulls_are_equal else ())
-    return Constraint.on(table, definition or "", str(Unique(tuple(key))), key)
-
-
-def _distinct(constraints: list[Constraint]) -> list[Constraint]:
-    return list({each.name: each for each in constraints}.values())
+    distinct = {each.name: each for each in indexes.values() if each}
+    return Shape(table, declared, contract.not_null, list(checks.values()), list(distinct.values())), left_out

@@ -17,16 +17,25 @@ from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
-from sverify_cli.connectors.delta.files import FileRows, data_files
-from sverify_cli.connectors.delta.log import commit_file
-from sverify_cli.connectors.delta.table import app_id, has_feed, require_removable, write_rows
+from sverify_cli.connectors.delta.log import APP_PREFIX, commit_file
+from sverify_cli.connectors.delta.table import FEED, data_files, is_on, write_rows
 from sverify_cli.connectors.lake import DataFile, Removal
 from sverify_cli.contracts.record import FOOTER_KEY, Contract
+from sverify_cli.errors import UnreadableInput
+from sverify_cli.formats.arrow import unless_broken
 from sverify_cli.locations.local import LocalFile
-from sverify_cli.locations.location import TreeLocation
+from sverify_cli.locations.location import Absent, Location, TreeLocation
+from sverify_cli.locations.seekable import SeekableFile, seekable
+from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.buffers import with_leaves
 from sverify_cli.rows.change import Change
+from sverify_cli.rows.layout import bounded, plain_array
+from sverify_cli.rows.stream import Stream, held
+from sverify_cli.rows.types import plain_type
+from sverify_cli.values.cast import padded_cast
 
 Action = dict[str, dict[str, Any]]
 
@@ -43,24 +52,34 @@ def commit_change(table: DeltaTable, place: TreeLocation, change: Change, schema
 
     Raises `Obstacle`, or `FileExistsError` if another writer has committed since `table` was opened.
     """
-    require_removable(table, place)
-    files = data_files(table)
+    files, now = data_files(table), time.time_ns() // 1_000_000
     _require_known(table, files)
-    removal = Removal(files, change.deletes, lambda file: FileRows.if_intact(place / file.path, change.deletes.schema))
+    removal = Removal(files, change.deletes, lambda file: _rows_in(place / file.path, change.deletes.schema))
     with TemporaryDirectory(prefix="sverify-") as scratch:
         rows, feed = (LocalFile(name, Path(scratch, name)) for name in ("rows", "feed"))
         added = _staged(_empty_twin(table, rows), rows, schema, chain(removal.survivors(), change.inserts.batches()))
         if removal.missing:
             raise Obstacle("has a data file that is missing, damaged or altered")
-        actions: list[Action] = [{"remove": _removed(file)} for file in removal.touched]
+        removed = {"dataChange": True, "deletionTimestamp": now, "extendedFileMetadata": True, "partitionValues": {}}
+        actions: list[Action] = [{"remove": {"path": f.path, "size": f.size, **removed}} for f in removal.touched]
         actions += [{"add": _moved(file, rows, place, "")} for file in added]
-        if has_feed(table):
+        if is_on(table, FEED):
             labelled = change.inserts.schema.append(pa.field("_change_type", pa.string()))
             for file in _staged(None, feed, labelled, _labelled(change)):
                 facts = {"path": file["path"], "size": file["size"], "partitionValues": {}, "dataChange": False}
                 actions.append({"cdc": _moved(facts, feed, place, "_change_data/")})
-    transaction = {"appId": app_id(contract), "version": contract.epoch}
-    _commit(place, table.version() + 1, [_commit_info(table, contract), *actions, {"txn": transaction}])
+    info = {
+        "timestamp": now,
+        "operation": "MERGE",
+        "operationParameters": {},
+        "readVersion": table.version(),
+        "isBlindAppend": False,
+        "engineInfo": "sverify-cli",
+        "txnId": str(uuid4()),
+        FOOTER_KEY: contract.to_json(),
+    }
+    transaction = {"appId": APP_PREFIX + contract.view, "version": contract.epoch}
+    _commit(place, table.version() + 1, [{"commitInfo": info}, *actions, {"txn": transaction}])
     return sum(json.loads(file["stats"])["numRecords"] for file in added)
 
 
@@ -82,6 +101,30 @@ def _require_known(table: DeltaTable, files: list[DataFile]) -> None:
         raise Obstacle("is partitioned")
     if not all(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", file.path, re.ASCII) for file in files):
         raise Obstacle("has files elsewhere, or with unusual names")
+
+
+def _rows_in(location: Location, schema: pa.Schema) -> Bag | None:
+    """None if the file is gone or its rows cannot be read exactly. A failed download is an error."""
+
+    def in_schema(batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Delta matches fields by name, and one that was added after the file was written is NULL in it."""
+        rows, kind = batch.to_struct_array(), pa.struct(schema)
+        rows = plain_array(rows, _without_zones(plain_type(rows.type)))
+        return pa.RecordBatch.from_struct_array(plain_array(padded_cast(rows, _without_zones(kind)), kind))
+
+    with suppress(Absent):
+        source = SeekableFile(location.label, seekable(location)).as_arrow_file()
+        with suppress(UnreadableInput), unless_broken(location.label, "Parquet"):
+            # A file that Spark compacted has INT96 timestamps, which overflow if they are read as nanoseconds.
+            file = pq.ParquetFile(source, coerce_int96_timestamp_unit="us", page_checksum_verification=True)
+            rows = held(Stream(schema, map(in_schema, bounded(file.iter_batches()))))
+            return rows if len(rows) == file.metadata.num_rows else None
+    return None
+
+
+def _without_zones(kind: pa.DataType) -> pa.DataType:
+    """The table's schema says which timestamps are instants. INT96 does not."""
+    return with_leaves(kind, lambda leaf: pa.timestamp(leaf.unit) if pa.types.is_timestamp(leaf) else leaf)
 
 
 def _empty_twin(table: DeltaTable, place: LocalFile) -> DeltaTable:
@@ -121,30 +164,10 @@ def _moved(file: dict[str, Any], scratch: LocalFile, place: TreeLocation, folder
     return file | {"path": path}
 
 
-def _removed(file: DataFile) -> dict[str, Any]:
-    facts = {"extendedFileMetadata": True, "partitionValues": {}, "size": file.size}
-    return {"path": file.path, "dataChange": True, "deletionTimestamp": _now(), **facts}
-
-
 def _labelled(change: Change) -> Iterator[pa.RecordBatch]:
     for label, rows in (("delete", change.deletes), ("insert", change.inserts)):
         for batch in rows.batches():
             yield batch.append_column("_change_type", pa.repeat(label, batch.num_rows))
-
-
-def _commit_info(table: DeltaTable, contract: Contract) -> Action:
-    return {
-        "commitInfo": {
-            "timestamp": _now(),
-            "operation": "MERGE",
-            "operationParameters": {},
-            "readVersion": table.version(),
-            "isBlindAppend": False,
-            "engineInfo": "sverify-cli",
-            "txnId": str(uuid4()),
-            FOOTER_KEY: contract.to_json(),
-        }
-    }
 
 
 def _commit(place: TreeLocation, version: int, actions: list[Action]) -> None:
@@ -155,7 +178,3 @@ def _commit(place: TreeLocation, version: int, actions: list[Action]) -> None:
         # A request whose answer was lost is sent again, and then meets our own commit.
         if file.held_now(len(content) + 1) != content:
             raise
-
-
-def _now() -> int:
-    return time.time_ns() // 1_000_000

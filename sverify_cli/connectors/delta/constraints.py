@@ -4,20 +4,24 @@ They are stored as table properties, word for word. deltalake's `add_constraint`
 rounds constants, drops brackets and is in a dialect that Spark does not read.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from tempfile import TemporaryDirectory
+from typing import Any
 
 import pyarrow as pa
-from deltalake import DeltaTable, QueryBuilder
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, QueryBuilder, TableFeatures
 
-from sverify_cli.connectors.delta.rows import delta_errors
-from sverify_cli.connectors.delta.table import ALTERATION
-from sverify_cli.errors import Refused, SverifyError
+from sverify_cli.connectors.lake import reason_of
+from sverify_cli.errors import Refused
 from sverify_cli.events import notice
 from sverify_cli.rules.dialects import Unexportable
 from sverify_cli.rules.export import export
 
+ALTERATION: dict[str, Any] = {
+    "commit_properties": CommitProperties(max_commit_retries=0),
+    "post_commithook_properties": PostCommitHookProperties(cleanup_expired_logs=False),
+}
+"""For a commit that carries no contract: cleaning the log after it could remove the last one that does."""
 _PREFIX = "delta.constraints."
 _OURS = "sverify_"
 _ENFORCING_WRITER = 3
@@ -29,45 +33,22 @@ def constraints_of(table: DeltaTable) -> dict[str, str]:
     return {key.removeprefix(_PREFIX): sql for key, sql in settings.items() if key.startswith(_PREFIX)}
 
 
-def enforceable(checks: dict[str, str], schema: pa.Schema, own_schema: pa.Schema) -> dict[str, str]:
-    """The constraints for those checks that can have one. The others get a notice.
-
-    `schema` is in Delta's types. What a check means follows from `own_schema`, the table's own.
-    """
-    wanted, reasons = {}, {}
-    for name, sql in checks.items():
+def exported(checks: dict[str, str], schema: pa.Schema) -> dict[str, str]:
+    """The constraints for those checks that mean the same in Delta. The others get a notice."""
+    wanted = {}
+    for name, condition in checks.items():
         try:
-            wanted[name] = export(sql, "delta", own_schema)
-        except Unexportable as error:
-            reasons[name] = str(error)
-    reasons |= _unrunnable(wanted, schema) if wanted else {}
-    for name, reason in reasons.items():
-        notice(
-            f"the rule {checks[name]!r:.200} stays in the contract, but Delta will not enforce it: it uses {reason}. "
-            "`contract validate --rows` checks it."
-        )
-    return {name: sql for name, sql in wanted.items() if name not in reasons}
+            wanted[name] = export(condition, "delta", schema)
+        except Unexportable as reason:
+            _tell_unenforced(condition, str(reason))
+    return wanted
 
 
-def _unrunnable(constraints: dict[str, str], schema: pa.Schema) -> dict[str, str]:
-    """Why deltalake cannot run each one that it cannot, such as one that is nested too deeply for its parser.
-
-    They are tried on an empty table. That writes nothing, so no failure of the disk can cost a constraint.
-    """
-
-    def fault(*conditions: str) -> str | None:
-        try:
-            with delta_errors(Refused, "something that deltalake cannot run"):
-                _count_breaches(empty, conditions)
-        except Refused as refusal:
-            return refusal.problem.removesuffix(".")
-        return None
-
-    with TemporaryDirectory(prefix="sverify-") as scratch:
-        with delta_errors(SverifyError, f"cannot write in {scratch}"):
-            empty = DeltaTable.create(scratch, schema)
-        suspects = constraints if fault(*constraints.values()) else {}
-        return {name: reason for name, sql in suspects.items() if (reason := fault(sql))}
+def _tell_unenforced(condition: str, reason: str) -> None:
+    notice(
+        f"the rule {condition!r:.200} stays in the contract, but Delta will not enforce it: it uses {reason}. "
+        "`contract validate --rows` checks it."
+    )
 
 
 @contextmanager
@@ -92,12 +73,27 @@ def foreign_constraints(table: DeltaTable) -> list[str]:
     return [f"{name} ({sql:.100})" for name, sql in constraints_of(table).items() if not name.startswith(_OURS)]
 
 
-def add_missing(table: DeltaTable, wanted: dict[str, str]) -> list[str]:
+def add_missing(table: DeltaTable, wanted: dict[str, str], checks: dict[str, str]) -> list[str]:
     """Constraints given at creation are stored but not enforced, so they are added after the rows."""
-    missing = {name: sql for name, sql in wanted.items() if name not in constraints_of(table)}
+    present = constraints_of(table)
+    if missing := {name: sql for name, sql in wanted.items() if name not in present}:
+        engine = QueryBuilder().register("t", table)
+        faults = {name: fault for name, sql in missing.items() if (fault := _fault_in(sql, engine))}
+        missing = {name: sql for name, sql in missing.items() if name not in faults}
+        # The rows are counted in any case, so that a failure to read the table is not blamed on a rule.
+        counts = ["count(*)", *(f"count(CASE WHEN {sql} IS NOT TRUE THEN 1 END) AS {n}" for n, sql in missing.items())]
+        breaches = pa.table(engine.execute(f"SELECT {', '.join(counts)} FROM t").read_all()).to_pylist()[0]
+        for name in filter(breaches.get, missing):  # Delta's readers may take for granted that all rows meet them.
+            problem = f"{breaches[name]:,} row(s) of the Delta table break the check {name}: another writer changed it."
+            raise Refused(problem, "conflict", hint="Publish with --force to overwrite them.")
+        for name, fault in faults.items():
+            _tell_unenforced(checks[name], f"something that deltalake cannot run: {fault}")
     if missing:
-        _require_holding(table, missing)
         store(table, missing)
+    # Spark refuses a table that lists its features and has a NOT NULL column, unless this one is among them.
+    features = table.protocol().writer_features
+    if features is not None and "invariants" not in features and not all(f.nullable for f in table.schema().fields):
+        table.alter.add_feature(TableFeatures.Invariants, **ALTERATION)
     return list(missing)
 
 
@@ -109,18 +105,10 @@ def store(table: DeltaTable, constraints: dict[str, str]) -> None:
     table.alter.set_table_properties(settings, raise_if_not_exists=False, **ALTERATION)
 
 
-def _require_holding(table: DeltaTable, constraints: dict[str, str]) -> None:
-    """Delta's readers may take for granted that all rows meet a constraint."""
-    for name, broken in zip(constraints, _count_breaches(table, constraints.values()), strict=True):
-        if broken:
-            raise Refused(
-                f"{broken:,} row(s) of the Delta table break the check {name}, so another writer has changed it.",
-                "conflict",
-                hint="Publish with --force to overwrite them.",
-            )
-
-
-def _count_breaches(table: DeltaTable, conditions: Iterable[str]) -> list[int]:
-    counts = ", ".join(f"count(CASE WHEN {sql} IS NOT TRUE THEN 1 END) AS c{n}" for n, sql in enumerate(conditions))
-    answer = pa.table(QueryBuilder().register("t", table).execute(f"SELECT {counts} FROM t").read_all())
-    return [column[0].as_py() for column in answer.columns]
+def _fault_in(sql: str, engine: QueryBuilder) -> str | None:
+    """Why deltalake cannot run a condition, as when it is nested too deeply for its parser."""
+    try:
+        engine.execute(f"SELECT {sql} FROM t LIMIT 0").read_all()
+    except Exception as error:
+        return reason_of(error).removesuffix(".")
+    return None

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from sverify_cli.contracts.found import Found, no_record
@@ -12,16 +11,10 @@ from sverify_cli.errors import NotFound, UnreadableInput
 from sverify_cli.locations.location import Location, TreeLocation
 
 LOG = "_delta_log"
+APP_PREFIX = "sverify:"
+"""With a table's name, it says whose `txn` action a commit carries."""
 # These restate the schema without changing it, so the log need not be searched for the one before.
 _KEEP_THE_COLUMNS = {"SET TBLPROPERTIES", "ADD CONSTRAINT", "DROP CONSTRAINT"}
-
-
-@dataclass
-class _Commit:
-    info: dict[str, Any] = field(default_factory=dict)
-    changes_rows: bool = False
-    columns: object = None
-    """Their names and types, if the commit states a schema."""
 
 
 def table_at(location: Location) -> TreeLocation | None:
@@ -35,7 +28,7 @@ def commit_file(table: TreeLocation, version: int) -> TreeLocation:
     return table / f"{LOG}/{version:020}.json"
 
 
-def newest_record(table: TreeLocation, at: int | None) -> Found:
+def record(table: TreeLocation, at: int | None) -> Found:
     if found := next(records(table, at), None):
         return found
     cleaned = "log cleanup may have removed it, as the first commits are gone"
@@ -53,18 +46,18 @@ def records(table: TreeLocation, at: int | None) -> Iterator[Found]:
     for later, version in zip([None, *versions], versions, strict=False):
         if later is not None and later != version + 1:
             stale = f"commit {version + 1} is missing from the log"
-        commit = _read(commit_file(table, version))
-        text = commit.info.get(FOOTER_KEY, commit.info.get("sverify"))
+        info, changes_rows, columns = _read(commit_file(table, version))
+        text = info.get(FOOTER_KEY, info.get("sverify"))
         if text is not None:
             record = text if isinstance(text, str) else json.dumps(text)
             yield Found(str(table), "delta", record, f"Delta table {table}, commit {version}", version, stale)
-        operation = str(commit.info.get("operation", "no operation named"))
-        if commit.changes_rows:
+        operation = str(info.get("operation", "no operation named"))
+        if changes_rows:
             stale = f"commit {version} ({operation}) changed the rows after it"
-        elif commit.columns is not None and operation not in _KEEP_THE_COLUMNS:
+        elif columns is not None and operation not in _KEEP_THE_COLUMNS:
             # A column is added, dropped or renamed without touching a file.
-            earlier = (_read(commit_file(table, each)).columns for each in versions if each < version)
-            if commit.columns != (before := next(filter(None, earlier), None)):
+            earlier = (_read(commit_file(table, each))[2] for each in versions if each < version)
+            if columns != (before := next(filter(None, earlier), None)):
                 stale = f"commit {version} ({operation}) {'' if before else 'may have '}changed the columns after it"
 
 
@@ -74,22 +67,23 @@ def _versions(table: TreeLocation) -> list[int]:
     return sorted((int(name[:20]) for name in names if re.fullmatch(r"[0-9]{20}\.json", name)), reverse=True)
 
 
-def _read(file: Location) -> _Commit:
-    commit = _Commit()
+def _read(file: Location) -> tuple[dict[str, Any], bool, object]:
+    """A commit's remarks, whether it changes rows, and the columns' names and types if it states a schema."""
+    info, changes_rows, columns = {}, False, None
     try:
         with file.reading() as lines:
             for action in map(json.loads, filter(bytes.strip, lines)):
                 if action.get("commitInfo") is not None:
-                    commit.info = dict(action["commitInfo"])
+                    info = dict(action["commitInfo"])
                 elif schema := (action.get("metaData") or {}).get("schemaString"):
-                    commit.columns = json.loads(schema, object_hook=_without_remarks)
+                    columns = json.loads(schema, object_hook=_without_remarks)
                 elif data_file := action.get("add") or action.get("remove"):
-                    commit.changes_rows |= data_file.get("dataChange") is not False
+                    changes_rows |= data_file.get("dataChange") is not False
     except UnreadableInput:
         raise
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise UnreadableInput(f"{file} is not a Delta commit ({error}).", hint="Restore the table's log.") from None
-    return commit
+    return info, changes_rows, columns
 
 
 def _without_remarks(part: dict[str, Any]) -> dict[str, Any]:

@@ -4,179 +4,163 @@ deltalake does not enforce `txn` versions. We decide from the contract in the ta
 the very snapshot that we inspected, so a racing writer makes the commit fail instead of doubling rows.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
-from typing import Literal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from deltalake import CommitProperties, DeltaTable, Transaction
 from deltalake.exceptions import CommitFailedError
 
-from sverify_cli.connectors.base import Decision, Existing, Publication, VersionToPublish
-from sverify_cli.connectors.delta import constraints
-from sverify_cli.connectors.delta import log as delta_log
+from sverify_cli.connectors.delta import constraints, log
 from sverify_cli.connectors.delta.commit import Obstacle, checkpoint_if_due, commit_change
-from sverify_cli.connectors.delta.files import lacks_files
-from sverify_cli.connectors.delta.rows import (
-    delta_address,
-    delta_batches,
-    delta_errors,
-    delta_schema,
-    delta_snapshot,
-    reason_of,
-)
-from sverify_cli.connectors.delta.table import (
-    ALTERATION,
-    FEED_ON,
-    app_id,
-    declare_invariants,
-    has_feed,
-    has_rows,
-    require_holdable,
-    require_removable,
-    require_room_at,
-    require_room_for_feed,
-    require_room_in_partitions,
-    require_unshared,
-    require_writable,
-    write_rows,
-)
-from sverify_cli.connectors.lake import in_types
+from sverify_cli.connectors.delta.table import FEED, address_of, data_files, is_on, snapshot, write_rows
+from sverify_cli.connectors.lake import LakeTypes, in_types, library_errors, lost_race, reason_of
+from sverify_cli.connectors.publication import Decision, LakePublication, Mode, VersionToPublish
 from sverify_cli.contracts.record import FOOTER_KEY
-from sverify_cli.errors import Refused, SverifyError, UnreadableInput
+from sverify_cli.errors import Refused, SverifyError, UnreadableInput, UsageError, listed
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.location import TreeLocation
+from sverify_cli.locations.parts import NULL_PARTITION
+from sverify_cli.locations.s3.bucket import Denied
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import spooled
 from sverify_cli.rows.types import plain_schema
 from sverify_cli.store.entry import MAX_VERSION
+from sverify_cli.values.render import as_text
 
-Mode = Literal["append", "overwrite"]
+TYPES = LakeTypes("Delta", {}, as_text, "past 9999")  # Its statistics hold dates as text.
+_FEED_COLUMNS = {"_change_type", "_commit_version", "_commit_timestamp"}
+_NULL_AS_PARTITION = ("", NULL_PARTITION)
+# Hidden files, and what a first publish has written before its commit: one that was killed, or one that races us.
+_HARMLESS = re.compile(rf"\..*|{log.LOG}(_\$folder\$)?|part-\d+-[0-9a-f-]{{36}}-c000\.\w+\.parquet(#\d+)?")
 
 
-class DeltaPublisher:
+def publish(version: VersionToPublish, place: TreeLocation) -> LakePublication:
+    return _Publisher(version, place).publish()
+
+
+class _Publisher:
     """One publication to one table. Making it inspects the table and the rows, and commits nothing."""
 
     def __init__(self, version: VersionToPublish, place: TreeLocation) -> None:
-        self._uri, self._options = delta_address(place)
-        require_room_at(place)
-        if version.contract.epoch > MAX_VERSION:
-            raise Refused(
-                f"the source versions add up to more than Delta's txn can hold, {MAX_VERSION}.", "delta-cannot-hold"
-            )
-        self._version, self._place = version, place
-        with delta_errors(UnreadableInput, f"cannot open the Delta table {place}"):
+        self._version, self._place, (self._uri, self._options) = version, place, address_of(place)
+        _require_room_at(place)
+        with library_errors(UnreadableInput, f"cannot open the Delta table {place}"):
             self._table = table = self._open() if DeltaTable.is_deltatable(self._uri, self._options) else None
-            self._lacks_files = table is not None and lacks_files(table, place)
+            # Only the top level is listed, which is where we write.
+            paths = {file.path for file in data_files(table) if not set(file.path) & set("/%")} if table else set()
+            self._lacks_files = bool(paths and paths - set(place.names()))
+        self._feeds = version.change_feed or (table is not None and is_on(table, FEED))
+        self._schema = _schema_for(version, feeds=self._feeds)
         if table is None:
-            require_unshared(place, force=version.force)
-            self._decision = version.decide(None)
-        else:
-            record = partial(delta_log.newest_record, place, table.version())
-            self._decision = version.decide(Existing(record, partial(has_rows, table)))
-        if self._lacks_files:
-            notice(f"the Delta table {place} has lost a data file, so all of it is rewritten.")
-            self._decision = Decision("everything")
-        self._schema = schema = delta_schema(version.rows, version.contract.not_null)
-        self._feeds = version.change_feed or (table is not None and has_feed(table))
-        if self._feeds:
-            require_room_for_feed(schema)
-        if table is not None and self._decision.write != "nothing":
-            require_writable(table, place, keeps_columns=self._has_our_columns(table))
-            require_room_in_partitions(table, place, version.rows)
-            if self._decision.write == "everything" and not self._feeds:  # Before any constraint is dropped for it.
-                require_removable(table, place)
-        require_holdable(pa.Table.from_batches(delta_batches(version.rows.head(1), schema), schema))
-        self._checks = constraints.enforceable(version.contract.checks, schema, version.rows.schema)
-
-    def publish(self) -> Publication:
-        with self._committing():
-            if (table := self._table) is not None and self._feeds and not has_feed(table):
-                table.alter.set_table_properties(FEED_ON, **ALTERATION)
-                committed(f"the change feed of the Delta table {self._place}")
-            with nullcontext() if table is None else constraints.without_outdated(table, self._checks):
-                mode, written = (None, 0) if self._decision.write == "nothing" else self._write()
-            if mode:
-                committed(f"{self._version} in the Delta table {self._place}")
-            # Opened anew: a writer may have come since, and constraints must not be added to its table.
-            self._table = table = self._open()
-            if mode:
-                checkpoint_if_due(table)
-            is_ours = delta_log.newest_record(self._place, table.version()).contract == self._version.contract
-            added = constraints.add_missing(table, self._checks if is_ours else {})
-            if is_ours:
-                declare_invariants(table)
-        name, number, kept = self._version.name, self._version.number, len(self._version.rows) - written
-        return Publication(
-            name, number, "published" if mode else "unchanged", mode, written, table.version(), added, kept
-        )
+            _require_unshared(place, force=version.force)
+        self._change, self._is_current = self._decide(table) if table else Decision()
+        if table and not self._is_current:
+            self._require_writable(table)
+        self._checks = constraints.exported(version.contract.checks, version.rows.schema)
 
     def _open(self) -> DeltaTable:
         return DeltaTable(self._uri, storage_options=self._options)
 
-    def _write(self) -> tuple[Mode, int]:
-        table, change = self._table, self._decision.change
-        if table is not None:
+    def _decide(self, table: DeltaTable) -> Decision:
+        version, place = self._version, self._place
+        counts = pa.table(table.get_add_actions())["num_records"].to_pylist()  # None in a file without statistics.
+        decision = version.decide(partial(log.record, place, table.version()), has_rows=any(n != 0 for n in counts))
+        if self._lacks_files:
+            notice(f"the Delta table {place} has lost a data file, so all of it is rewritten.")
+            return Decision()
+        if decision.change is not None or not (self._feeds and self._has_our_columns(table)):
+            return decision
+        try:  # Overwriting would tell the feed's readers that every row has changed.
+            held = spooled(snapshot(place, table.version()).stream())
+        except UnreadableInput as error:
+            if not version.force:
+                raise UnreadableInput(error.problem, hint="To overwrite them, pass --force.") from None
+            notice(f"the Delta table {place} cannot be read, so all of it is rewritten.")
+            return decision
+        return Decision(Change.between(in_types(held, self._schema), in_types(version.rows, self._schema)))
+
+    def _require_writable(self, table: DeltaTable) -> None:
+        """Refuses a table under the settings of another program's that deltalake cannot honour, or that forbid this."""
+        it, metadata, rows = f"the Delta table {self._place}", table.metadata(), self._version.rows
+        if "rowTracking" in (table.protocol().writer_features or ()):
+            raise _cannot_hold(f"{it} uses row tracking, which deltalake cannot write.")
+        maps_columns = metadata.configuration.get("delta.columnMapping.mode", "none") != "none"
+        if maps_columns and not self._has_our_columns(table):
+            raise _cannot_hold(f"{it} uses column mapping, under which deltalake cannot change the columns.")
+        if is_on(table, "delta.appendOnly") and (self._change is None or self._change.deletes):
+            hint = "Set its property delta.appendOnly to false, or publish to another place."
+            raise _cannot_hold(f"{it} is append-only, and rows must be replaced.", hint)
+        # We make no partitions, but an overwrite keeps those of a table that we take over.
+        for field in (field for field in rows.schema if field.name in metadata.partition_columns):
+            texts = (batch[0] for batch in rows.batches([field.name])) if field.type == pa.string() else ()
+            if field.type == pa.binary() or any(pc.is_in(t, pa.array(_NULL_AS_PARTITION)).true_count for t in texts):
+                raise _cannot_hold(
+                    f"{it} is partitioned by {field.name!r}, and a partition can hold neither bytes nor the texts "
+                    f"{listed(_NULL_AS_PARTITION)} exactly."
+                )
+
+    def _has_our_columns(self, table: DeltaTable) -> bool:
+        theirs = pa.schema(table.schema().to_arrow())
+        is_required_alike = [field.nullable for field in theirs] == [field.nullable for field in self._schema]
+        return is_required_alike and plain_schema(theirs) == plain_schema(self._schema)
+
+    def publish(self) -> LakePublication:
+        version = self._version
+        with self._committing():
+            if (table := self._table) and self._feeds and not is_on(table, FEED):
+                table.alter.set_table_properties({FEED: "true"}, **constraints.ALTERATION)
+                committed(f"the change feed of the Delta table {self._place}")
+            with constraints.without_outdated(table, self._checks) if table else nullcontext():
+                mode, written = (None, 0) if self._is_current else self._write(table, self._change)
+            if mode:
+                committed(f"{version} in the Delta table {self._place}")
+            # Opened anew: a writer may have come since, and constraints must not be added to its table.
+            self._table = table = self._open()
+            if mode:
+                checkpoint_if_due(table)
+            is_ours = log.record(self._place, table.version()).contract == version.contract
+            added = constraints.add_missing(table, self._checks, version.contract.checks) if is_ours else []
+        return LakePublication.of(version, mode, written, added, delta_version=table.version())
+
+    def _write(self, table: DeltaTable | None, change: Change | None) -> tuple[Mode, int]:
+        if table is None:
+            return self._write_all("overwrite", self._version.rows)
+        if change is not None and not change.deletes:
+            return self._write_all("append", change.inserts)
+        if change is not None:
+            change = Change(in_types(change.deletes, self._schema), in_types(change.inserts, self._schema))
             try:
-                if change is not None:
-                    return self._write_change(table, change)
-                if self._feeds and not self._lacks_files and self._has_our_columns(table):
-                    # Overwriting would tell the feed's readers that every row has changed.
-                    return self._write_change(table, self._change_from(table))
+                return "overwrite", commit_change(table, self._place, change, self._schema, self._version.contract)
             except Obstacle as why:
                 notice(f"the Delta table {self._place} {why}, so all of it is rewritten.")
-            require_removable(table, self._place)
-        breaks_feed = table is not None and self._feeds and (self._lacks_files or not self._keeps_columns_of(table))
+        lost_columns = set(plain_schema(pa.schema(table.schema().to_arrow()))) - set(plain_schema(self._schema))
         done = self._write_all("overwrite", self._version.rows)
-        if breaks_feed:
+        if self._feeds and (self._lacks_files or lost_columns):
             notice(
                 f"the change feed of {self._place} cannot give the old rows as they were, since a column or a file is "
                 "gone or altered. Its readers must load the table afresh, and go on from the version after this one."
             )
         return done
 
-    def _write_change(self, table: DeltaTable, change: Change) -> tuple[Mode, int]:
-        if not change.deletes:
-            return self._write_all("append", change.inserts)
-        change = Change(in_types(change.deletes, self._schema), in_types(change.inserts, self._schema))
-        return "overwrite", commit_change(table, self._place, change, self._schema, self._version.contract)
-
-    def _change_from(self, table: DeltaTable) -> Change:
-        try:
-            held = spooled(delta_snapshot(self._place, table.version()).stream())
-        except UnreadableInput as error:
-            if self._version.force:
-                raise Obstacle("cannot be read") from None
-            raise UnreadableInput(error.problem, hint="To overwrite them, pass --force.") from None
-        return Change.between(in_types(held, self._schema), in_types(self._version.rows, self._schema))
-
-    def _has_our_columns(self, table: DeltaTable) -> bool:
-        theirs, ours = (
-            (plain_schema(schema), [field.nullable for field in schema])
-            for schema in (pa.schema(table.schema().to_arrow()), self._schema)
-        )
-        return bool(theirs == ours)
-
-    def _keeps_columns_of(self, table: DeltaTable) -> bool:
-        return set(plain_schema(pa.schema(table.schema().to_arrow()))) <= set(plain_schema(self._schema))
-
     def _write_all(self, mode: Mode, rows: Bag) -> tuple[Mode, int]:
-        contract = self._version.contract
+        contract, batches = self._version.contract, in_types(rows, self._schema).batches()
         properties = CommitProperties(
             custom_metadata={FOOTER_KEY: contract.to_json()},
             max_commit_retries=0,
-            app_transactions=[Transaction(app_id(contract), contract.epoch)],
+            app_transactions=[Transaction(log.APP_PREFIX + contract.view, contract.epoch)],
         )
-        write = partial(write_rows, schema=self._schema, commit_properties=properties)
-        batches = delta_batches(rows, self._schema)
+        write = partial(write_rows, schema=self._schema, batches=batches, commit_properties=properties)
         if self._table is None:
-            feed = FEED_ON if self._feeds else None
-            write(self._uri, batches=batches, mode="error", configuration=feed, storage_options=self._options)
+            feed = {FEED: "true"} if self._feeds else None
+            write(self._uri, mode="error", configuration=feed, storage_options=self._options)
         else:
             schema_mode = None if mode == "append" or self._has_our_columns(self._table) else "overwrite"
-            write(self._table, batches=batches, mode=mode, schema_mode=schema_mode)
+            write(self._table, mode=mode, schema_mode=schema_mode)
         return mode, len(rows)
 
     @contextmanager
@@ -187,9 +171,7 @@ class DeltaPublisher:
             raise
         except BaseException as error:
             if self._lost_a_race(error):
-                raise Refused(
-                    f"another writer committed to {self._place} meanwhile.", "conflict", hint="Publish again."
-                ) from None
+                raise lost_race(self._place) from None
             # deltalake names neither a constraint that a row breaks, nor one whose column is gone.
             theirs = "" if self._table is None else ", ".join(constraints.foreign_constraints(self._table))
             hint = f"If one of its constraints {theirs} is in the way, drop that one." if theirs else ""
@@ -201,5 +183,59 @@ class DeltaPublisher:
             return False
         attempted = 0 if self._table is None else self._table.version() + 1
         with suppress(SverifyError, OSError):
-            return bool(delta_log.commit_file(self._place, attempted).held_now(1))
+            return bool(log.commit_file(self._place, attempted).held_now(1))
         return False
+
+
+def _cannot_hold(problem: str, hint: str = "Publish to a new place.") -> Refused:
+    return Refused(problem, "delta-cannot-hold", hint=hint)
+
+
+def _schema_for(version: VersionToPublish, *, feeds: bool) -> pa.Schema:
+    """Refuses, by name, what Delta cannot hold exactly."""
+    rows, rename = version.rows, "Publish a view that renames the column."
+    if version.contract.epoch > MAX_VERSION:
+        raise _cannot_hold(f"the source versions add up to more than Delta's txn can hold, {MAX_VERSION}.", "")
+    folded = [name.lower() for name in rows.schema.names]
+    if alike := [name for name in rows.schema.names if folded.count(name.lower()) > 1]:
+        raise _cannot_hold(f"Delta does not tell {listed(alike)} apart, as it ignores case.", rename)
+    if taken := [name for name in rows.schema.names if feeds and name.lower() in _FEED_COLUMNS]:
+        raise _cannot_hold(f"Delta's change feed needs the column name {listed(taken)} for itself.", rename)
+    schema = TYPES.schema(rows, version.contract.not_null)
+    with library_errors(Refused, "Delta cannot hold this table"):  # In memory, so that a full disk is not blamed on it.
+        write_rows("memory:///", schema, in_types(rows.head(1), schema).batches())
+    return schema
+
+
+def _require_room_at(place: TreeLocation) -> None:
+    """Refuses a place where deltalake cannot keep a table."""
+    if log.LOG in place.label.split("/"):
+        raise UsageError(f"{place} is in a Delta table's log.", hint="Name the table itself, or another place.")
+    if (path := place.path) is None:
+        if not place.is_directory and place.held_now(1):
+            raise UsageError(f"{place} is an object.", hint="A Delta table is a prefix: name one.")
+    elif file := next((each for each in (path, *path.parents) if each.is_file()), None):
+        raise UsageError(f"{file} is a file.", hint="A Delta table is a directory: name one.")
+    elif odd := set(str(path.absolute())) & set("%[]^|"):
+        raise UsageError(f"deltalake mishandles {listed(sorted(odd))} in {path.absolute()}.", hint="Choose another.")
+
+
+def _require_unshared(place: TreeLocation, *, force: bool) -> None:
+    """For a new table. Vacuuming one deletes every file under it that its log does not name."""
+    if (danger := _danger_at(place)) and not force:
+        raise Refused(f"{danger}.", "foreign-table", hint="Name a place of its own, or pass --force.")
+    if danger:
+        notice(f"{danger}.")
+
+
+def _danger_at(place: TreeLocation) -> str | None:
+    names = place.names() if place.is_directory else []
+    if other := min((name for name in names if not _HARMLESS.fullmatch(name)), default=None):
+        return f"{place} holds other data, such as {other!r}, which vacuuming a Delta table there could delete"
+    for parent in place.parents():
+        try:
+            if log.table_at(parent):
+                return f"{place} is inside the Delta table {parent}, and vacuuming that one could delete its files"
+        except Denied:  # The right to list often ends at one's own prefix.
+            break
+    return None

@@ -2,13 +2,14 @@
 
 import json
 import re
+import zlib
 from contextlib import suppress
 from typing import Any
 
 from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.locations.location import Absent, Location, TreeLocation
+from sverify_cli.locations.location import Absent, CatalogTable, Location, TreeLocation
 from sverify_cli.parallel import ordered_map
 
 MAX_METADATA_SIZE = 256 << 20
@@ -21,9 +22,9 @@ def is_metadata_name(name: str) -> bool:
 
 
 def metadata_for_rows(location: Location) -> Location | None:
-    """The metadata file by which a location's rows are read, or None if it is to be read as plain files."""
+    """The metadata file or the catalog by which a location's rows are read, or None if it is no Iceberg table."""
     if not isinstance(location, TreeLocation) or location.is_stream:
-        return None
+        return location if isinstance(location, CatalogTable) else None
     if location.is_directory:
         return current_metadata(location) if (location / "metadata").is_directory else None
     is_named_so = is_metadata_name(location.label.rpartition("/")[2])
@@ -44,9 +45,7 @@ def current_metadata(table: Location) -> TreeLocation | None:
     else:
         newest = _numbered(max(numbers.values(), default=0), numbers)
     if len(newest) > 1:
-        raise UnreadableInput(
-            f"{directory} has rival metadata files, {' and '.join(newest)}.", hint="Give the one to read."
-        )
+        raise UnreadableInput(f"{directory} has rival metadata files, {' and '.join(newest)}.", hint="Name one.")
     return directory / newest[0] if newest else None
 
 
@@ -93,16 +92,10 @@ def metadata_text(file: Location, limit: int = MAX_METADATA_SIZE) -> bytes:
 
 
 def gunzipped(content: bytes, file: str, limit: int) -> bytes:
-    import zlib
-
     try:
         return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(content, limit + 1)
     except zlib.error as error:
         raise UnreadableInput(f"{file} is cut off or damaged ({error}).", hint="Fetch it again.") from None
-
-
-def is_metadata(document: object) -> bool:
-    return isinstance(document, dict) and "format-version" in document and "plan" not in document
 
 
 def record_in(metadata: dict[str, Any], location: str, file: str) -> Found:
@@ -112,11 +105,7 @@ def record_in(metadata: dict[str, Any], location: str, file: str) -> Found:
             raise no_record(location, f"this Iceberg table has no property {FOOTER_KEY}")
         return Found(location, "iceberg", text, f"Iceberg metadata {file}", stale=_staleness(metadata, text))
     except (KeyError, TypeError, AttributeError) as error:
-        raise not_metadata(file, error) from None
-
-
-def not_metadata(file: str, error: Exception) -> UnreadableInput:
-    return UnreadableInput(f"{file} is not valid Iceberg metadata ({error!r:.200}).", hint="Restore it.")
+        raise UnreadableInput(f"{file} is not valid Iceberg metadata ({error!r:.200}).", hint="Restore it.") from None
 
 
 def summary_of(plan: str, epoch: int) -> dict[str, str]:

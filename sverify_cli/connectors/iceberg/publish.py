@@ -4,11 +4,10 @@ We decide from the contract in the table, and commit without retries on the very
 racing writer makes the commit fail instead of doubling rows.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
-from typing import Any, Literal
 
 import pyarrow as pa
 from pyiceberg import manifest
@@ -16,13 +15,21 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.conversions import from_bytes
 from pyiceberg.exceptions import CommitFailedException, TableAlreadyExistsError
 from pyiceberg.io.pyarrow import _dataframe_to_data_files, bin_pack_record_batches, schema_to_pyarrow
-from pyiceberg.table import Table, TableProperties, Transaction
+from pyiceberg.table import FileScanTask, TableProperties, Transaction
+from pyiceberg.table.metadata import TableMetadata
 
-from sverify_cli.connectors.base import Existing, Publication, VersionToPublish
-from sverify_cli.connectors.iceberg.catalog import record_of
 from sverify_cli.connectors.iceberg.metadata import summary_of
-from sverify_cli.connectors.iceberg.rows import iceberg_errors, rows_in
-from sverify_cli.connectors.lake import DataFile, LakeTypes, Removal, has_useful_bounds, in_types
+from sverify_cli.connectors.iceberg.table import opened, record, rows_in
+from sverify_cli.connectors.lake import (
+    DataFile,
+    LakeTypes,
+    Removal,
+    has_useful_bounds,
+    in_types,
+    library_errors,
+    lost_race,
+)
+from sverify_cli.connectors.publication import Decision, LakePublication, Mode, VersionToPublish
 from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import Refused, SverifyError
 from sverify_cli.events import committed, notice, progress
@@ -45,56 +52,58 @@ _FILE_SIZE = 32 << 20
 _WHILE_WRITING = {TableProperties.COMMIT_NUM_RETRIES: "0", TableProperties.WRITE_TARGET_FILE_SIZE_BYTES: str(1 << 62)}
 
 Files = list[manifest.DataFile]
+Tasks = list[FileScanTask]
 
 
-class IcebergPublisher:
-    """One publication to one table. Making it inspects the table and the rows, and writes nothing."""
+def publish(version: VersionToPublish, place: CatalogTable) -> LakePublication:
+    with opened(place) as (catalog, table):
+        tasks = list(table.scan().plan_files()) if table else []
+        found, has_rows = partial(record, place, table), any(task.file.record_count for task in tasks)
+        change, is_current = version.decide(found, has_rows=has_rows, adds_columns=True) if table else Decision()
+        if table and is_current:
+            return LakePublication.of(version, None, 0, [], snapshot_id=str(table.metadata.current_snapshot_id))
+        # Beside a change, the other rows are there already, so they fit.
+        schema = _TYPES.schema(version.rows if change is None else change.inserts, version.contract.not_null)
+        with library_errors(SverifyError, f"cannot write {place}"):
+            if table is None:
+                catalog.create_namespace_if_not_exists(place.identifier[:-1])
+            transaction = table.transaction() if table else catalog.create_table_transaction(place.identifier, schema)
+            return _Commit(version, place, schema, transaction, tasks).write(change)
 
-    def __init__(self, version: VersionToPublish, place: CatalogTable, catalog: Catalog, table: Table | None) -> None:
-        self._version, self._place, self._catalog, self._table = version, place, catalog, table
-        self._tasks = {task.file.file_path: task for task in table.scan().plan_files()} if table else {}
-        has_rows = any(task.file.record_count for task in self._tasks.values())
-        self._decision = version.decide(Existing(partial(record_of, place, table), lambda: has_rows) if table else None)
-        change = self._decision.change  # The other rows are there already, so they fit.
-        self._schema = _TYPES.schema(version.rows if change is None else change.inserts, version.contract.not_null)
-        properties = table.properties if table else {}
-        self._file_size = int(properties.get(TableProperties.WRITE_TARGET_FILE_SIZE_BYTES, _FILE_SIZE))
 
-    def publish(self) -> Publication:
-        version, table, written = self._version, self._table, 0
-        mode: Literal["append", "overwrite"] | None = None
-        if table is None or self._decision.write != "nothing":
-            with iceberg_errors(SverifyError, f"cannot write {self._place}"):
-                transaction = self._begin()
-                change = self._change_to_write(transaction)
-                removed, added = self._files_for(change, transaction)
-                table = self._commit(transaction, removed, added)
-            committed(f"{version} in {self._place}")
-            mode = "overwrite" if change is None or removed else "append"
-            written = sum(file.record_count for file in added)
-        status: Literal["published", "unchanged"] = "published" if mode else "unchanged"
-        kept, snapshot = len(version.rows) - written, str(table.metadata.current_snapshot_id)
-        return Publication(version.name, version.number, status, mode, written, None, [], kept, snapshot)
-
-    def _begin(self) -> Transaction:
-        if (table := self._table) is None:
-            self._catalog.create_namespace_if_not_exists(self._place.identifier[:-1])
-            return self._catalog.create_table_transaction(self._place.identifier, self._schema)
+class _Commit:
+    def __init__(
+        self, version: VersionToPublish, place: CatalogTable, schema: pa.Schema, transaction: Transaction, tasks: Tasks
+    ) -> None:
+        self._version, self._place, self._schema, self._transaction = version, place, schema, transaction
+        self._tasks, table = {task.file.file_path: task for task in tasks}, transaction._table
+        self._file_size = int(table.properties.get(TableProperties.WRITE_TARGET_FILE_SIZE_BYTES, _FILE_SIZE))
         table.metadata = table.metadata.model_copy(update={"properties": table.properties | _WHILE_WRITING})
-        return table.transaction()
+        self._io = table.io
 
-    def _change_to_write(self, transaction: Transaction) -> Change | None:
-        """Gives the table our columns. None if all rows must be written, as after a column was dropped or retyped."""
-        keeps_columns, change, earlier = self._set_columns(transaction), self._decision.change, self._decision.earlier
-        if keeps_columns and change is not None:
-            return Change(in_types(change.deletes, self._schema), in_types(change.inserts, self._schema))
-        if keeps_columns and earlier is not None:  # A new column is NULL in the files that are there.
-            return Change.between(in_types(earlier, self._schema), in_types(self._version.rows, self._schema))
-        return None
+    def write(self, change: Change | None) -> LakePublication:
+        version, contract, transaction = self._version, self._version.contract, self._transaction
+        change = change if self._set_columns() else None
+        removed, added = self._files_for(change)
+        update = transaction.update_snapshot(summary_of(contract.plan, contract.epoch))
+        with update.overwrite() if removed else update.fast_append() as snapshot:
+            for file in removed:
+                snapshot.delete_data_file(file)
+            for file in added:
+                snapshot.append_data_file(file)
+        try:
+            transaction.set_properties({FOOTER_KEY: contract.to_json()}).commit_transaction()
+        except (CommitFailedException, TableAlreadyExistsError):
+            # The new files stay: a request that was sent twice may have met our own commit.
+            raise lost_race(self._place) from None
+        committed(f"{version} in {self._place}")
+        mode: Mode = "overwrite" if change is None or removed else "append"
+        written = sum(file.record_count for file in added)
+        return LakePublication.of(version, mode, written, [], snapshot_id=str(snapshot.snapshot_id))
 
-    def _set_columns(self, transaction: Transaction) -> bool:
+    def _set_columns(self) -> bool:
         """A column that keeps its name and type keeps its id. Says whether all of the table's do."""
-        as_arrow = partial(schema_to_pyarrow, include_field_ids=False)
+        transaction, as_arrow = self._transaction, partial(schema_to_pyarrow, include_field_ids=False)
         ours = {field.name: field for field in Catalog._convert_schema_if_needed(self._schema).fields}
         theirs = {field.name: field for field in transaction.table_metadata.schema().fields}
         kept = [n for n in theirs if n in ours and as_arrow(theirs[n].field_type) == as_arrow(ours[n].field_type)]
@@ -112,52 +121,47 @@ class IcebergPublisher:
                     update.move_first(name)
         return len(kept) == len(theirs)
 
-    def _files_for(self, change: Change | None, transaction: Transaction) -> tuple[Files, Files]:
+    def _files_for(self, change: Change | None) -> tuple[Files, Files]:
         """Those to remove, and those to add, which are written here."""
         if change is not None:
-            removal = Removal(self._data_files(transaction), change.deletes, partial(self._rows_of, transaction))
-            added = self._written(chain(removal.survivors(), change.inserts.batches()), transaction)
+            files = (self._described(task.file) for task in self._tasks.values())
+            removal = Removal(files, in_types(change.deletes, self._schema), self._rows_of)
+            added = self._written(chain(removal.survivors(), in_types(change.inserts, self._schema).batches()))
             if not removal.missing:
                 return [self._tasks[file.path].file for file in removal.touched], added
             notice(f"{self._place} has a data file that is missing, damaged or altered, so all of it is rewritten.")
-            _discard(added, transaction)
-        added = self._written(in_types(self._version.rows, self._schema).batches(), transaction)
+            for file in added:
+                self._io.delete(file.file_path)
+        added = self._written(in_types(self._version.rows, self._schema).batches())
         return [task.file for task in self._tasks.values()], added
 
-    def _data_files(self, transaction: Transaction) -> list[DataFile]:
-        fields: Sequence[Any] = transaction.table_metadata.schema().fields
-        pairs = zip(self._schema, fields, strict=True)
-        useful = [(ours, theirs) for ours, theirs in pairs if has_useful_bounds(ours)]
+    @cached_property
+    def _metadata(self) -> TableMetadata:
+        """With our columns."""
+        return self._transaction.table_metadata
 
+    def _described(self, file: manifest.DataFile) -> DataFile:
         def bounds(encoded: Mapping[int, bytes] | None) -> dict[str, pa.Scalar]:
             return {
                 ours.name: pa.scalar(from_bytes(theirs.field_type, encoded[theirs.field_id]), ours.type)
-                for ours, theirs in useful
-                if encoded and theirs.field_id in encoded
+                for ours, theirs in zip(self._schema, self._metadata.schema().fields, strict=True)
+                if encoded and theirs.field_id in encoded and has_useful_bounds(ours)
             }
 
-        files = (task.file for task in self._tasks.values())
-        return [
-            DataFile(f.file_path, f.file_size_in_bytes, bounds(f.lower_bounds), bounds(f.upper_bounds)) for f in files
-        ]
+        return DataFile(file.file_path, file.file_size_in_bytes, bounds(file.lower_bounds), bounds(file.upper_bounds))
 
-    def _rows_of(self, transaction: Transaction, file: DataFile) -> Bag | None:
+    def _rows_of(self, file: DataFile) -> Bag | None:
         with suppress(FileNotFoundError, pa.ArrowInvalid):
-            return held(rows_in([self._tasks[file.path]], transaction.table_metadata, transaction._table.io))
+            return held(rows_in([self._tasks[file.path]], self._metadata, self._io))
         return None
 
-    def _written(self, batches: Iterable[pa.RecordBatch], transaction: Transaction) -> Files:
-        metadata, io = transaction.table_metadata, transaction._table.io
-
+    def _written(self, batches: Iterable[pa.RecordBatch]) -> Files:
         def write(group: list[pa.RecordBatch]) -> Files:
             rows = pa.Table.from_batches(group)
-            files = list(_dataframe_to_data_files(metadata, rows, io)) if rows.num_rows else []
+            files = list(_dataframe_to_data_files(self._metadata, rows, self._io)) if rows.num_rows else []
             if sum(file.record_count for file in files) != rows.num_rows:
-                raise Refused(
-                    f"pyiceberg finds no partition of {self._place} for some rows, as for a NaN.",
-                    "iceberg-cannot-hold",
-                    hint="Publish to a new table.",
-                )
+                problem = f"pyiceberg finds no partition of {self._place} for some rows, as for a NaN."
+                raise Refused(problem, "iceberg-cannot-hold", hint="Publish to a new table.")
             return files
 
         written: Files = []
@@ -166,24 +170,3 @@ class IcebergPublisher:
                 written += files
                 advance(sum(file.record_count for file in files))
         return written
-
-    def _commit(self, transaction: Transaction, removed: Files, added: Files) -> Table:
-        contract = self._version.contract
-        update = transaction.update_snapshot(summary_of(contract.plan, contract.epoch))
-        with update.overwrite() if removed else update.fast_append() as snapshot:
-            for file in removed:
-                snapshot.delete_data_file(file)
-            for file in added:
-                snapshot.append_data_file(file)
-        try:
-            return transaction.set_properties({FOOTER_KEY: contract.to_json()}).commit_transaction()
-        except (CommitFailedException, TableAlreadyExistsError):
-            # The new files stay: a request that was sent twice may have met our own commit.
-            raise Refused(
-                f"another writer committed to {self._place} meanwhile.", "conflict", hint="Publish again."
-            ) from None
-
-
-def _discard(files: Files, transaction: Transaction) -> None:
-    for file in files:
-        transaction._table.io.delete(file.file_path)

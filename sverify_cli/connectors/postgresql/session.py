@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from itertools import takewhile
 from typing import Any
 
@@ -12,28 +12,33 @@ import pyarrow as pa
 
 from sverify_cli.connectors.database.session import (
     IN_THE_WAY,
-    ONLY_TABLES,
+    NOT_UNIQUE,
+    ONE_SELECT,
+    OWN_NAME,
     DatabaseSession,
+    Description,
+    Keep,
     ReadColumn,
-    lock_timed_out,
-    not_unique,
-    turned_down,
-)
-from sverify_cli.connectors.database.shape import (
-    Cascade,
-    Constraint,
+    Shape,
     TableName,
-    TableShape,
     column_list,
     literal,
-    own_name,
+    lock_timed_out,
+    not_ordinary,
+    turned_down,
 )
-from sverify_cli.connectors.postgresql import reshaping, writing
-from sverify_cli.connectors.postgresql.reshaping import oid_of
-from sverify_cli.errors import NotFound, SverifyError, UnreadableInput, UsageError
+from sverify_cli.connectors.postgresql.values import (
+    Selected,
+    copied_blocks,
+    copied_columns,
+    copy_field,
+    copy_lines,
+    declared_type,
+)
+from sverify_cli.errors import NotFound, SverifyError, UnreadableInput, UsageError, listed
 from sverify_cli.locations.database import Database
 from sverify_cli.parallel import ordered_map
-from sverify_cli.words import unquoted_name
+from sverify_cli.words import quoted, unquoted_name
 
 # How values are spelled must not depend on the server's or the role's settings.
 _SETTINGS = {
@@ -47,23 +52,15 @@ _SETTINGS = {
 }
 # The classes of SQLSTATE that blame the statement or its rows, and not the server.
 _TURNED_DOWN = ("0A", "22", "23", "25", "2B", "40", "42", "44", "54", "55", "P0")
-_IN_TIME = "Allow the role more time, with ALTER ROLE ... SET."
-_RAN_INTO_ANOTHER = "It ran into another transaction. Run it again."
 _CURES = {
-    "22P05": "The database's encoding lacks that character. Publish to one in UTF8, or take the character out.",
-    "25006": "Connect to the primary server, as a role without default_transaction_read_only.",
-    "25P03": _IN_TIME,
-    "25P04": _IN_TIME,
-    "40001": _RAN_INTO_ANOTHER,
-    "40P01": _RAN_INTO_ANOTHER,
+    "22021": "The database has text in another encoding. If that is Latin-1, select a column c in --query as "
+    "convert_from(convert(convert_to(c, 'SQL_ASCII'), 'LATIN1', 'UTF8'), 'UTF8').",
+    "22P05": "The database's encoding lacks that character. Use one in UTF8, or take the character out.",
+    **dict.fromkeys(("25P03", "25P04"), "Allow the role more time, with ALTER ROLE ... SET."),
+    **dict.fromkeys(("40001", "40P01"), "It ran into another transaction. Run it again."),
 }
 _FOR_REPLICATION = "Give the table a primary key, or run ALTER TABLE ... REPLICA IDENTITY FULL."
-_NOT_UTF8 = (
-    "The database has text in another encoding. If that is Latin-1, select a column c in --query as "
-    "convert_from(convert(convert_to(c, 'SQL_ASCII'), 'LATIN1', 'UTF8'), 'UTF8')."
-)
-_READERS_CURES = {"22021": _NOT_UTF8, "40001": _RAN_INTO_ANOTHER, "40P01": _RAN_INTO_ANOTHER}
-_HASHED_LISTS_SINCE = 14_00_00
+_FOR_READ_ONLY = "Connect to the primary server, as a role without default_transaction_read_only."
 _NULLS_NOT_DISTINCT_SINCE = 15_00_00
 _PART = r'"(?:[^"]|"")+"|[^."][^.]*'
 _OTHER_KINDS = {
@@ -73,9 +70,35 @@ _OTHER_KINDS = {
     "m": "is a materialized view",
     "f": "is a foreign table",
 }
+_LONGEST_NAME = 63
+_SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
+_UNFIT = (psycopg.DataError, psycopg.IntegrityError, psycopg.ProgrammingError)
 _ATTEMPTS = 20
 _TRIGGER = "sverify_edits"
 _PUBLISHING = "sverify.publishing"
+# Text that is equal in another letter case is not the type that we declare.
+_DESCRIPTION = f"""
+    SELECT (SELECT coalesce(json_object_agg(attname, format_type(atttypid, atttypmod) ||
+                CASE WHEN NOT collisdeterministic THEN ' COLLATE ' || collname ELSE '' END ORDER BY attnum), '{{}}')
+            FROM pg_attribute LEFT JOIN pg_collation ON pg_collation.oid = attcollation
+            WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns,
+        ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnotnull) AS not_null,
+        ARRAY(SELECT conname FROM pg_constraint
+            WHERE conrelid = c.oid AND contype = 'c' AND conname ~ '^{OWN_NAME}$') AS own_checks,
+        ARRAY(SELECT relname FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = c.oid) AS indexes,
+        ARRAY(SELECT relname FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = c.oid
+            AND (EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid) OR indisreplident AND c.oid IN
+                (SELECT relid FROM pg_publication, pg_get_publication_tables(pubname::text)))) AS needed_indexes,
+        relhasrules OR EXISTS (SELECT FROM pg_trigger
+            WHERE tgrelid = c.oid AND NOT tgisinternal AND tgname <> '{_TRIGGER}') AS has_triggers,
+        EXISTS (SELECT FROM pg_trigger
+            WHERE tgrelid = c.oid AND tgname = '{_TRIGGER}' AND tgenabled IN ('O', 'A')) AS is_watched,
+        ARRAY(SELECT json_build_array(conrelid::regclass::text,
+                ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (confkey)))
+            FROM pg_constraint WHERE confrelid = c.oid AND confdeltype NOT IN ('a', 'r') ORDER BY conname) AS cascades,
+        row_security_active(c.oid) AS hides_rows,
+        has_table_privilege(c.oid, 'SELECT') AS may_read
+    FROM pg_class c"""
 # The catalog is read as of the snapshot, while the function tells the present. Built-in tables have the lower numbers.
 _LOCKED_A_NEWER_TABLE = (
     "EXISTS (SELECT FROM pg_locks LEFT JOIN pg_class ON oid = relation WHERE pid = pg_backend_pid() "
@@ -89,22 +112,20 @@ _TOKEN = re.compile(
 
 
 @contextmanager
-def postgresql_transaction(database: Database, writes: bool, patience: float) -> Iterator[DatabaseSession]:
+def postgresql_transaction(database: Database, writes: bool, lock_seconds: float) -> Iterator[DatabaseSession]:
     """A writer must see what was committed while it waited for its lock, so it takes no snapshot."""
     try:
         connection = psycopg.connect(
             str(database.address), autocommit=True, client_encoding="UTF8", fallback_application_name="sverify-cli"
         )
     except (psycopg.ProgrammingError, UnicodeError):  # Its message would quote the URL.
-        raise UsageError(
-            f"the URL of {database.name} is not valid.",
-            hint="Check its parameters, and write '%' in a password as %25.",
-        ) from None
+        hint = "Check its parameters, and write '%' in a password as %25."
+        raise UsageError(f"the URL of {database.name} is not valid.", hint=hint) from None
     except psycopg.Error as error:
         reason = " ".join(str(error).split()).removeprefix("connection failed: ")
         raise UnreadableInput(f"cannot connect to {database.name}: {reason}", "no-connection") from None
     begin = "BEGIN ISOLATION LEVEL " + ("READ COMMITTED" if writes else "REPEATABLE READ, READ ONLY")
-    settings = _SETTINGS | {"lock_timeout": f"{min(max(round(patience * 1000), 1), 2**31 - 1)}"}
+    settings = _SETTINGS | {"lock_timeout": f"{min(max(round(lock_seconds * 1000), 1), 2**31 - 1)}"}
     settings |= {"jit": "off"} if writes else {}  # Compiling our statements takes longer than running them.
     opening = "; ".join([begin, *(f"SET LOCAL {name} = '{to}'" for name, to in settings.items())])
     try:
@@ -118,22 +139,23 @@ def postgresql_transaction(database: Database, writes: bool, patience: float) ->
 
 def _failure(database: Database, error: psycopg.Error, writes: bool) -> SverifyError:
     said = [error.diag.message_primary or " ".join(str(error).split()), error.diag.message_detail]
-    reason = " ".join(f"{text[:500].rstrip('.')}." for text in said if text)
+    reason, state = " ".join(f"{text[:500].rstrip('.')}." for text in said if text), error.sqlstate or ""
     if isinstance(error, psycopg.errors.LockNotAvailable):
         return lock_timed_out(database)
     if isinstance(error, psycopg.errors.InsufficientPrivilege):
         return UsageError(f"{database.name}: {reason}", "no-permission", hint="Grant that, or connect as another user.")
-    if not (error.sqlstate or "").startswith(_TURNED_DOWN):
+    if not state.startswith(_TURNED_DOWN):
         hint = "The table is wholly old or wholly new: publish again." if writes else "Try again."
         return SverifyError(f"{database.name} failed: {reason}", "database-failed", hint=hint)
     if not writes:
-        hint = _READERS_CURES.get(error.sqlstate or "", "Check --table or --query, which is one SELECT.")
-        return UnreadableInput(f"cannot read {database}: {reason}", hint=hint)
+        return UnreadableInput(f"cannot read {database}: {reason}", hint=_CURES.get(state, ONE_SELECT))
     if isinstance(error, psycopg.errors.UniqueViolation):
-        return not_unique(database, reason)
+        return turned_down(database, reason, NOT_UNIQUE)
+    if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+        return turned_down(database, reason, _FOR_READ_ONLY)
     if error.diag.source_function == "CheckCmdReplicaIdentity":  # Its SQLSTATE has many other causes.
         return turned_down(database, reason, _FOR_REPLICATION)
-    return turned_down(database, reason, _CURES.get(error.sqlstate or "", IN_THE_WAY))
+    return turned_down(database, reason, _CURES.get(state, IN_THE_WAY))
 
 
 class PostgresqlSession(DatabaseSession):
@@ -143,12 +165,10 @@ class PostgresqlSession(DatabaseSession):
     dialect = "postgresql"
     true = "TRUE"
     limits = "no nanoseconds, no years past 9999 and no NUL character in text"
-    any_index_serves_a_key = True
+    declared_type = staticmethod(declared_type)
 
     def __init__(self, database: Database, connection: psycopg.Connection[Any], opening: str) -> None:
-        super().__init__(database)
-        self._opening = opening
-        self._connection = connection
+        self.database, self._connection, self._opening = database, connection, opening
 
     def run(self, sql: str) -> psycopg.Cursor[Any]:
         # Asking for binary results makes it one statement to the server, whatever a user's query holds.
@@ -158,11 +178,11 @@ class PostgresqlSession(DatabaseSession):
         if not (parts := re.fullmatch(rf"(?:({_PART})\.)?({_PART})", typed)):
             raise UsageError(f"--table {typed!r}: write NAME or SCHEMA.NAME, with double quotes around any dot.")
         table = TableName(unquoted_name(parts[2]), parts[1] and unquoted_name(parts[1]))
-        reshaping.require_short_names(filter(None, (table.schema, table.name)))
+        _require_short_names(filter(None, (table.schema, table.name)))
         home = "current_schema()" if table.schema is None else literal(table.schema)
         found = self.run(
             f"SELECT nspname FROM pg_namespace WHERE oid = (SELECT relnamespace FROM pg_class WHERE oid = "
-            f"{oid_of(table)}) UNION ALL SELECT nspname FROM pg_namespace WHERE nspname = {home}"
+            f"{_oid(table)}) UNION ALL SELECT nspname FROM pg_namespace WHERE nspname = {home}"
         ).fetchall()
         if not found:
             missing = "on the search path" if table.schema is None else repr(table.schema)
@@ -179,21 +199,15 @@ class PostgresqlSession(DatabaseSession):
         )
         return [TableName(*row) for row in found]
 
-    def columns(self, table: TableName) -> dict[str, str] | None:
-        # Text that is equal in another letter case is not the type that we declare.
-        found = self.run(
-            "SELECT attname, format_type(atttypid, atttypmod) || "
-            "CASE WHEN NOT collisdeterministic THEN ' COLLATE ' || collname ELSE '' END "
-            "FROM pg_attribute LEFT JOIN pg_collation ON pg_collation.oid = attcollation "
-            f"WHERE attrelid = {oid_of(table)} AND attnum > 0 AND NOT attisdropped ORDER BY attnum"
-        )
-        return dict(found.fetchall()) or None
+    def describe(self, table: TableName) -> Description:
+        found = self.run(f"SELECT to_json(d) FROM ({_DESCRIPTION} WHERE c.oid = {_oid(table)}) AS d").fetchone()
+        return Description(**found[0]) if found else Description()
 
-    def may_read(self, table: TableName) -> bool:
-        return self._is_true(f"has_table_privilege({oid_of(table)}, 'SELECT')")
+    def is_taken(self, name: TableName) -> bool:
+        return self._value(_oid(name) + "::text") is not None
 
-    def _is_true(self, condition: str) -> bool:
-        return bool(self.run(f"SELECT {condition}").fetchall()[0][0])
+    def _value(self, expression: str) -> Any:
+        return self.run(f"SELECT {expression}").fetchall()[0][0]
 
     def hold(self, query: str) -> None:
         """A snapshot is taken before its statement's locks, and shows a table that was rewritten since as empty."""
@@ -202,39 +216,107 @@ class PostgresqlSession(DatabaseSession):
         for _ in range(_ATTEMPTS):
             self._connection.execute(f"ROLLBACK; {self._opening}")
             self.run(locking)
-            if not self._is_true(_LOCKED_A_NEWER_TABLE):
+            if not self._value(_LOCKED_A_NEWER_TABLE):
                 return
         raise lock_timed_out(self.database)
 
-    def read(
-        self, query: str, published: Mapping[str, pa.DataType], keep: Callable[[list[pa.Array]], None]
-    ) -> list[ReadColumn]:
-        from sverify_cli.connectors.postgresql.reading import Selected, copied_blocks, copied_columns
-
+    def read(self, query: str, published: Mapping[str, pa.DataType], keep: Keep) -> list[ReadColumn]:
         rows = _as_subquery(query)
         empty = self.run(f"SELECT * FROM {rows} LIMIT 0")
         names, result = [column.name for column in empty.description or ()], empty.pgresult
         if result is None or not names:
             return []
         types = ", ".join(f"format_type({result.ftype(n)}, {result.fmod(n)})" for n in range(len(names)))
-        columns = {f"c{n}": Selected(kind) for n, kind in enumerate(self.run(f"SELECT {types}").fetchall()[0])}
-
-        def watched(texts: list[pa.Array]) -> None:
-            for column, text in zip(columns.values(), texts, strict=True):
-                column.watch(text)
-            keep(texts)
-
+        columns = {f"c{n}": Selected(kind) for n, kind in enumerate(self._value(f"ARRAY[{types}]"))}
         selected = ", ".join(column.sql(alias) for alias, column in columns.items())
         statement = f"COPY (SELECT {selected} FROM {rows} ({', '.join(columns)})) TO STDOUT (FORMAT csv, FORCE_QUOTE *)"
         with closing(copied_blocks(self._connection, statement)) as blocks:
-            copied_columns(blocks, len(names), watched)
+            for texts in (copied_columns(block, list(columns)) for block in blocks):
+                for column, text in zip(columns.values(), texts, strict=True):
+                    column.watch(text)
+                keep(texts)
         return [
             ReadColumn(name, column.declared, column.candidates(published.get(name)))
             for name, column in zip(names, columns.values(), strict=True)
         ]
 
-    def declared_type(self, kind: pa.DataType) -> str:
-        return writing.declared_type(kind)
+    def lock(self, table: TableName) -> None:
+        """Readers go on. The advisory lock is for a table that two are about to create."""
+        self.run(f"SELECT pg_advisory_xact_lock({int(hashlib.sha256(table.sql.encode()).hexdigest()[:15], 16)})")
+        found = self.run(
+            "SELECT relkind::text, EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) "
+            "FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+            f"WHERE relname = {literal(table.name)} AND nspname = {literal(table.schema or '')}"
+        ).fetchall()
+        for kind, has_children in found:
+            if kind != "r" or has_children:
+                raise not_ordinary(self.database, table, _OTHER_KINDS.get(kind, "is another kind of object"))
+            self.run(f"LOCK TABLE {table.sql} IN SHARE ROW EXCLUSIVE MODE")
+
+    @contextmanager
+    def reshaping(self, shape: Shape, was_not_null: Collection[str]) -> Iterator[int]:
+        """In place, so that grants, indexes and views stay. An index that is made anew gets back its roles."""
+        table, roles = shape.table, self._index_roles(shape.table)
+        yield self._loosen(shape, was_not_null)
+        self.run("SET CONSTRAINTS ALL IMMEDIATE")  # For the triggers and foreign keys that would wait for the commit.
+        self.add_indexes(table, shape.indexes)
+        present = self.describe(table)
+        checks = (check for check in shape.checks if check.name not in present.own_checks)
+        self._alter(
+            table,
+            *(f"ALTER {quoted(name)} SET NOT NULL" for name in shape.not_null if name not in present.not_null),
+            *(f"ADD CONSTRAINT {check.name} CHECK ({check.definition})" for check in checks),
+        )
+        for role, index in roles - self._index_roles(table):
+            if index in present.own_indexes.values():
+                self._alter(table, f"{role} {index}")
+
+    def _index_roles(self, table: TableName) -> set[tuple[str, str]]:
+        indexes = f"relname FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = {_oid(table)}"
+        roles = {"indisclustered": "CLUSTER ON", "indisreplident": "REPLICA IDENTITY USING INDEX"}
+        return {(role, name) for flag, role in roles.items() for (name,) in self.run(f"SELECT {indexes} AND {flag}")}
+
+    def _loosen(self, shape: Shape, was_not_null: Collection[str]) -> int:
+        """Give a table its columns, and take away our constraints that it should not have."""
+        table, wanted, present = shape.table, shape.columns, self.describe(shape.table)
+        _require_short_names(wanted)
+        if taken := listed(sorted(_SYSTEM_COLUMNS & wanted.keys())):
+            raise UsageError(f"PostgreSQL keeps {taken} for its own columns.", hint="Publish a view with other names.")
+        if not present.columns:
+            self.run(f"CREATE TABLE {table.sql} ({', '.join(f'{quoted(name)} {wanted[name]}' for name in wanted)})")
+            return 0
+        self.drop_indexes(table, keep=shape.indexes)
+        retyped = [name for name in wanted if present.columns.get(name, wanted[name]) != wanted[name]]
+        kept_checks = [] if retyped else [check.name for check in shape.checks]
+        relaxed = wanted.keys() & present.not_null & set(was_not_null) - set(shape.not_null)
+        self._alter(
+            table,
+            *(f"DROP CONSTRAINT {name}" for name in present.own_checks if name not in kept_checks),
+            *(f"ALTER {quoted(name)} DROP NOT NULL" for name in relaxed),
+            *(f"ADD {quoted(name)} {wanted[name]}" for name in wanted if name not in present.columns),
+            *(f"DROP {quoted(name)}" for name in present.columns if name not in wanted),
+        )
+        return sum(self._retype(shape, name) for name in retyped)
+
+    def _retype(self, shape: Shape, name: str) -> int:
+        """Any value will do, since every row is compared with ours next. Returns how many rows had to go."""
+        table, column, kind = shape.table, quoted(name), shape.columns[name]
+        blank = f"ALTER {column} TYPE {kind} USING NULL"
+        with suppress(*_UNFIT), self._connection.transaction():
+            self._alter(table, f"ALTER {column} TYPE {kind} USING {column}::{kind}")
+            return 0
+        with suppress(*_UNFIT), self._connection.transaction():  # Without what would refuse a column of NULLs.
+            self.drop_indexes(table, keep=(index for index in shape.indexes if name not in index.columns))
+            self._alter(table, *([f"ALTER {column} DROP NOT NULL"] if name in shape.not_null else []), blank)
+            return 0
+        deleted = self.clear(table)
+        self._alter(table, blank)
+        return deleted
+
+    def _alter(self, table: TableName, *actions: str) -> None:
+        """It keeps even readers out until the commit, so it is run only where there is something to alter."""
+        if actions:
+            self.run(f"ALTER TABLE {table.sql} {', '.join(actions)}")
 
     def unique_definition(self, columns: Sequence[str], nullable: Collection[str]) -> str | None:
         if not nullable:
@@ -253,72 +335,17 @@ class PostgresqlSession(DatabaseSession):
             terms.append(null_safe if has_nulls else f"{one} = {other}")
         return " AND ".join(terms)
 
-    def among(self, column: str, declared: str, values: str) -> str | None:
-        """A list of constants is hashed, and tested during the scan, at a fraction of the cost of a join."""
-        if self._connection.info.server_version < _HASHED_LISTS_SINCE:
-            return None
-        (listed,) = self.run(f"SELECT ARRAY({values})::text").fetchall()[0]
-        return f"{column} = ANY ({literal(listed)})"
-
     def row_address(self, columns: Collection[str]) -> str:
         return "ctid"
 
-    def lock(self, table: TableName) -> None:
-        """Readers go on. The advisory lock is for a table that two are about to create."""
-        self.run(f"SELECT pg_advisory_xact_lock({int(hashlib.sha256(table.sql.encode()).hexdigest()[:15], 16)})")
-        found = self.run(
-            "SELECT relkind::text, EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) "
-            "FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
-            f"WHERE relname = {literal(table.name)} AND nspname = {literal(table.schema or '')}"
-        ).fetchall()
-        for kind, has_children in found:
-            if kind != "r" or has_children:
-                what = _OTHER_KINDS.get(kind, "is another kind of object")
-                raise turned_down(self.database, f"{table} is not an ordinary table: it {what}.", ONLY_TABLES)
-            self.run(f"LOCK TABLE {table.sql} IN SHARE ROW EXCLUSIVE MODE")
-
-    def cascades(self, table: TableName) -> list[Cascade]:
-        found = self.run(
-            "SELECT conrelid::regclass::text, "
-            "ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey)) "
-            "FROM pg_constraint WHERE contype = 'f' AND confdeltype NOT IN ('a', 'r') "
-            f"AND confrelid = {oid_of(table)} ORDER BY 1"
-        )
-        return [Cascade(*row) for row in found]
-
-    def loosen(self, shape: TableShape, was_not_null: Collection[str]) -> int:
-        return reshaping.loosen(self, shape, was_not_null)
-
-    def tighten(self, shape: TableShape) -> set[str]:
-        return reshaping.tighten(self, shape)
-
-    def index_names(self, table: TableName) -> list[str]:
-        found = self.run(
-            f"SELECT relname FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = {oid_of(table)}"
-        )
-        return [name for (name,) in found]
-
-    def is_taken(self, name: TableName) -> bool:
-        return self._is_true(f"{oid_of(name)} IS NOT NULL")
-
-    def is_built_on(self, table: TableName, index: Constraint) -> bool:
-        called = TableName(self.own_indexes(table)[index.name], table.schema)
-        is_ours = f"schemaname = {literal(table.schema or '')} AND tablename = {literal(table.name)}"
-        return self._is_true(
-            "EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid) "
-            f"OR indisreplident AND EXISTS (SELECT FROM pg_publication_tables WHERE {is_ours}) "
-            f"FROM pg_index WHERE indexrelid = {oid_of(called)}"
-        )
-
-    def has_triggers(self, table: TableName) -> bool:
-        return self._is_true(
-            "relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal "
-            f"AND tgname <> '{_TRIGGER}') FROM pg_class c WHERE c.oid = {oid_of(table)}"
-        )
+    def insert(self, table: TableName, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None:
+        with self._connection.cursor().copy(f"COPY {table.sql} ({column_list(columns)}) FROM STDIN") as copy:
+            for lines in ordered_map(lambda batch: copy_lines(self._stored(batch, copy_field)), batches):
+                copy.write(lines)
 
     def watch(self, table: TableName, ledger: TableName, assignment: str) -> None:
         """The function has our rights, since other writers may have none on the ledger. So nobody else may use it."""
-        function = f"{TableName(own_name(table, _TRIGGER), table.schema).sql}()"
+        function = f"{TableName(table.own_name(_TRIGGER), table.schema).sql}()"
         mark = f"UPDATE %s SET {assignment} WHERE table_name = $1 AND NOT {assignment}"
         body = (
             f"DECLARE ledger regclass := to_regclass(format('%I.%I', TG_TABLE_SCHEMA, {literal(ledger.name)})); BEGIN "
@@ -336,29 +363,20 @@ class PostgresqlSession(DatabaseSession):
             f"EXECUTE FUNCTION {function}"
         )
 
-    def is_watched(self, table: TableName) -> bool:
-        ours = f"tgrelid = {oid_of(table)} AND tgname = '{_TRIGGER}' AND tgenabled IN ('O', 'A')"
-        return self._is_true(f"EXISTS (SELECT FROM pg_trigger WHERE {ours})")
-
     def pause_watching(self, table: TableName) -> None:
         """Dropping the trigger would keep readers out until the commit."""
         self.run(f"SET LOCAL {_PUBLISHING} = {literal(table.name)}")
 
-    def finish_triggers(self) -> None:
-        self.run("SET CONSTRAINTS ALL IMMEDIATE")
 
-    def keeping_attachments(self, table: TableName) -> AbstractContextManager[None]:
-        return reshaping.keeping_index_roles(self, table)
+def _oid(table: TableName) -> str:
+    """SQL for a table's number, which is NULL if there is no such table."""
+    return f"to_regclass({literal(table.sql)})"
 
-    def hides_rows(self, table: TableName) -> bool:
-        return self._is_true(f"row_security_active({oid_of(table)})")
 
-    def insert(self, table: TableName, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None:
-        with self._connection.cursor().copy(f"COPY {table.sql} ({column_list(columns)}) FROM STDIN") as copy:
-            for lines in ordered_map(
-                lambda batch: writing.copy_lines(self._stored(batch, writing.copy_field)), batches
-            ):
-                copy.write(lines)
+def _require_short_names(names: Iterable[str]) -> None:
+    """PostgreSQL would cut a longer one without an error."""
+    if long := [name for name in names if len(name.encode()) > _LONGEST_NAME]:
+        raise UsageError(f"the name {long[0]!r} is longer than PostgreSQL's {_LONGEST_NAME} bytes.", hint="Shorten it.")
 
 
 def _as_subquery(query: str) -> str:

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.connectors.spark.session import Frame, spark_session
-from sverify_cli.connectors.spark.tables import ClusterRows, SparkTable, schema_of
+from sverify_cli.connectors.spark.cluster import ClusterRows, Frame, SparkTable, schema_of, spark_session
 from sverify_cli.rows.bag import Bag, Columns, MemoryBag
 from sverify_cli.rows.buffers import Ints, is_nested
 from sverify_cli.rules.check import check

@@ -4,7 +4,7 @@ Both tables are stacked and grouped by whole rows, so no hash stands in for a ro
 NULL, NaN with NaN, and the two zeros together. There the columns are c0, c1, ..., whatever users call them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,8 +14,7 @@ import pyarrow as pa
 
 from sverify_cli.compare.difference import Recast
 from sverify_cli.compare.pairing import PairedChange
-from sverify_cli.connectors.spark.session import Cluster, Frame
-from sverify_cli.connectors.spark.tables import ClusterRows, SparkTable, schema_of
+from sverify_cli.connectors.spark.cluster import Cluster, ClusterRows, Frame, SparkTable, schema_of
 from sverify_cli.errors import UsageError
 from sverify_cli.rows.bag import Bag, projected
 from sverify_cli.rows.buffers import as_mask, is_nested
@@ -27,6 +26,7 @@ from sverify_cli.rules.dialects import backticked
 # Not a text with a collation, a variant or an interval, whose equality is Spark's own.
 _PLAIN_TYPES = {"void", "boolean", "tinyint", "smallint", "int", "bigint", "float", "double", "decimal", "string"}
 _PLAIN_TYPES |= {"binary", "date", "time", "timestamp", "timestamp_ntz"}
+_MARKS = ["\0is_new", "\0repeats"]  # Columns of ours beside the user's.
 
 
 @dataclass(frozen=True)
@@ -105,9 +105,10 @@ class Comparison:
         """The differing rows, in the order of their key and values, and those of their keys that repeat."""
         ordered = self._changed.orderBy(*dict.fromkeys([*self._key_forms, *self._forms]))
         copies = ordered.selectExpr(*self._columns, "surplus", "repeats", "explode(sequence(1, abs(surplus)))")
-        fetched = held(_streamed(copies.selectExpr(*self._columns, "surplus > 0 AS is_new", "repeats")))
-        is_new, repeats = (as_mask(fetched.table([name])[0].combine_chunks()) for name in ("is_new", "repeats"))
-        named = _Renamed(fetched, self.schema)
+        marked = copies.selectExpr(*self._columns, "surplus > 0 AS is_new", "repeats")
+        fetched = held(_streamed(marked, [*self.schema.names, *_MARKS]))
+        is_new, repeats = (as_mask(column.combine_chunks()) for column in fetched.table(_MARKS).columns)
+        named = Recast(fetched, self.schema)
         change = Change(named.select(np.flatnonzero(~is_new)), named.select(np.flatnonzero(is_new)))
         keys = Recast(named.select(np.flatnonzero(repeats)), projected(self.schema, self._key))
         return change, keys if self._key else None
@@ -135,19 +136,6 @@ class Comparison:
             updates=updates,
             by_column={self.schema.names[n]: count for n, count in zip(others, by_column, strict=False)},
         )
-
-
-class _Renamed(Bag):
-    """The columns c0, c1, ... under their own names."""
-
-    def __init__(self, rows: Bag, schema: pa.Schema) -> None:
-        super().__init__(schema, len(rows))
-        self._rows = rows
-
-    def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
-        names = list(columns or self.schema.names)
-        numbered = [f"c{self.schema.names.index(name)}" for name in names]
-        return (batch.rename_columns(names) for batch in self._rows.batches(numbered))
 
 
 def _require_alike(old: pa.Schema, new: pa.Schema, names: Sequence[str]) -> None:
@@ -181,11 +169,8 @@ def _comparable(value: str, kind: Any, column: str, depth: int = 0) -> str:
 
 
 def _cannot_compare(column: str, why: str) -> UsageError:
-    return UsageError(
-        f"Spark cannot compare column {column!r} exactly: {why}.",
-        "spark-cannot-compare",
-        hint="Name it in --ignore, compare a view of the catalog that casts it, or leave out --spark.",
-    )
+    hint = "Name it in --ignore, compare a view of the catalog that casts it, or leave out --spark."
+    return UsageError(f"Spark cannot compare column {column!r} exactly: {why}.", "spark-cannot-compare", hint=hint)
 
 
 def _sql(text: str) -> Any:
@@ -198,9 +183,9 @@ def _grouped(frame: Frame, by: Sequence[str], aggregates: Sequence[str]) -> Fram
     return frame.groupBy(*by).agg(*map(_sql, aggregates))
 
 
-def _streamed(frame: Frame) -> Stream:
+def _streamed(frame: Frame, names: list[str]) -> Stream:
     """`toArrow` would hold all rows at once, and `toLocalIterator` make Python objects of them."""
-    layout, client = schema_of(frame), frame.sparkSession.client
+    layout, client = pa.schema(zip(names, schema_of(frame).types, strict=True)), frame.sparkSession.client
     parts = client.to_table_as_iterator(frame._plan.to_proto(client), {})
-    tables = (part.cast(layout) for part in parts if isinstance(part, pa.Table))
+    tables = (part.rename_columns(names).cast(layout) for part in parts if isinstance(part, pa.Table))
     return Stream.of_arrow(layout, (batch for table in tables for batch in table.to_batches()))

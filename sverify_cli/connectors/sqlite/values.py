@@ -91,11 +91,6 @@ def _either(chosen: pa.Array, text: pa.Array, numbers: pa.Array) -> list[Any]:
     return list(values)
 
 
-def classes_of(values: Sequence[Any]) -> set[type]:
-    """The kinds of value in a column, NULL apart."""
-    return set(map(type, values)) - {type(None)}
-
-
 def text_of(values: Sequence[Any], classes: Set[type]) -> pa.Array:
     """Fetched values as text that loses nothing of them."""
     if len(classes) < 2:

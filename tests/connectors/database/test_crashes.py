@@ -17,7 +17,7 @@ from tests.support import ROOT
 # Forks a publisher for each number that it reads, which is killed after that many statements.
 KILLER = """
 import os, signal, sys
-import sverify_cli.connectors.database.connector, sverify_cli.operations.publish
+import sverify_cli.connectors.database.publish, sverify_cli.operations.publish
 from sverify_cli import Project
 from sverify_cli.connectors.sqlite.session import SqliteSession as Kind
 if sys.argv[1].startswith("postgresql"):

@@ -82,7 +82,7 @@ def test_what_the_release_published_is_repaired(cli, rule, column, repaired):
 def test_a_constraint_is_not_added_over_rows_that_break_it(tmp_path):
     write_deltalake(tmp_path, pa.table({"n": [1, 0, None]}))
     with pytest.raises(Refused, match="2 row"):
-        add_missing(DeltaTable(tmp_path), {"sverify_1": "(`n` > 0)"})
+        add_missing(DeltaTable(tmp_path), {"sverify_1": "(`n` > 0)"}, {"sverify_1": "n > 0"})
     assert constraints_of(DeltaTable(tmp_path)) == {}
 
 
@@ -104,10 +104,12 @@ def test_not_null_beside_a_local_timestamp_is_declared_as_spark_requires(cli):
     cli("contract validate delta --rows")
 
 
-@pytest.mark.parametrize(("most_bytes", "status"), [(12_000, 0), (200, 4)])
-def test_a_full_disk_costs_no_constraint(cli, most_bytes, status):
-    publish(cli, "\n-- ensures: ".join(f"n <> {number}.5" for number in range(120)), [1])
+def test_a_full_disk_costs_no_constraint(cli):
+    publish(cli, "n <> 0.5\n-- ensures: n <> 1.5", [1])
     before = constraints_of(DeltaTable("delta"))
-    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
-    assert cli.process("publish v@0 delta", preexec_fn=limit).status == status
-    assert (constraints_of(DeltaTable("delta")), len(before)) == (before, 120)
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (200, 200))
+    assert cli.process("publish v@0 delta", preexec_fn=limit).status == 0
+    cli("replace t", write("t.csv", "n\n1\n2\n"))
+    cli("refresh v.sql")
+    assert cli.process("publish v@1 delta", preexec_fn=limit).status == 4
+    assert (constraints_of(DeltaTable("delta")), len(before)) == (before, 2)

@@ -14,8 +14,7 @@ import pytest
 from deltalake import DeltaTable, Field, TableFeatures, write_deltalake
 
 from sverify_cli import Project, Refused
-from sverify_cli.connectors.delta import constraints
-from sverify_cli.connectors.delta import files as delta_files
+from sverify_cli.connectors.delta import commit, constraints
 from sverify_cli.connectors.delta import publish as delta
 from tests.support import write
 
@@ -93,10 +92,8 @@ def test_random_histories(cli, seed):
 
 
 def test_only_the_touched_file_is_read_and_replaced(three_files, monkeypatch):
-    before, opened, seekable = files(), [], delta_files.seekable
-    monkeypatch.setattr(
-        delta_files, "seekable", lambda file: opened.append(str(file.path.absolute())) or seekable(file)
-    )
+    before, opened, seekable = files(), [], commit.seekable
+    monkeypatch.setattr(commit, "seekable", lambda file: opened.append(str(file.path.absolute())) or seekable(file))
     three_files("apply orders --delete-row 3,3 --insert-row 7,7")
     result = three_files("publish orders delta --json").json
     assert (result["rows_kept"], result["rows_written"], result["delta_version"]) == (4, 2, 3)
@@ -108,8 +105,8 @@ def test_only_the_touched_file_is_read_and_replaced(three_files, monkeypatch):
 
 
 def test_wrong_statistics_hide_no_row(three_files):
-    commit = Path(f"delta/_delta_log/{1:020}.json")
-    commit.write_text(commit.read_text().replace('\\"id\\":3', '\\"id\\":4'))
+    file = Path(f"delta/_delta_log/{1:020}.json")
+    file.write_text(file.read_text().replace('\\"id\\":3', '\\"id\\":4'))
     assert pa.table(DeltaTable("delta").get_add_actions(flatten=True))["min.id"].to_pylist().count(4) == 1
     three_files("apply orders --delete-row 3,3")
     assert (publish().rows_kept, held()) == (4, counted(three_files.table("orders")))
@@ -330,14 +327,14 @@ def test_of_two_publishers_one_wins(orders, place, monkeypatch, change):
     if change:
         orders(f"publish orders {place}")
         orders(f"apply orders {change}")
-    enforceable = constraints.enforceable
+    enforceable = constraints.exported
 
     def race(*arguments):
-        monkeypatch.setattr(constraints, "enforceable", enforceable)
+        monkeypatch.setattr(constraints, "exported", enforceable)
         Project(".").publish("orders", place)
         return enforceable(*arguments)
 
-    monkeypatch.setattr(constraints, "enforceable", race)
+    monkeypatch.setattr(constraints, "exported", race)
     with pytest.raises(Refused, match="another writer"):
         Project(".").publish("orders", place)
     assert (held(place), DeltaTable(place).version()) == (counted(orders.table("orders")), bool(change))

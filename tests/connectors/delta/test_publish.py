@@ -90,14 +90,14 @@ def test_a_racing_publisher_doubles_no_row(orders, monkeypatch, first):
     if not first:
         published(orders, "orders")
         orders("apply orders --insert-row 3,50")
-    enforceable = constraints.enforceable
+    enforceable = constraints.exported
 
     def race(*arguments):
-        monkeypatch.setattr(constraints, "enforceable", enforceable)
+        monkeypatch.setattr(constraints, "exported", enforceable)
         Project(".").publish("orders", "delta")
         return enforceable(*arguments)
 
-    monkeypatch.setattr(constraints, "enforceable", race)
+    monkeypatch.setattr(constraints, "exported", race)
     orders.refused("publish orders delta", code="conflict")
     assert published(orders, "orders") is None
 

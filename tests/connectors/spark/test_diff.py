@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from sverify_cli import Project
+from sverify_cli.connectors.spark.cluster import spark_session
 from sverify_cli.connectors.spark.diff import Comparison
-from sverify_cli.connectors.spark.session import spark_session
 from sverify_cli.errors import UsageError
 
 pytestmark = pytest.mark.spark

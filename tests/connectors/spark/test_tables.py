@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from sverify_cli import Project
-from sverify_cli.connectors.spark.tables import SparkTable, given_table, stored_table
+from sverify_cli.connectors.spark.cluster import SparkTable, given_table, stored_table
 from tests.support import write
 
 SPARK = "--spark sc://127.0.0.1:1"

@@ -8,7 +8,8 @@ from deltalake import DeltaTable, QueryBuilder, write_deltalake
 from deltalake.exceptions import DeltaError
 
 from sverify_cli.connectors.delta import constraints
-from sverify_cli.connectors.delta.rows import delta_batches, delta_schema
+from sverify_cli.connectors.delta.publish import TYPES
+from sverify_cli.connectors.lake import in_types
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rules.dialects import Unexportable
 from sverify_cli.rules.export import export
@@ -22,7 +23,7 @@ PARTS = 12  # deltalake's time grows with the square of the number of constraint
 def test_deltalake_judges_every_row_as_we_do(tmp_path, part):
     """Each constraint says that an exported condition agrees with a column of our own verdicts."""
     bag = MemoryBag(ROWS)
-    rows, agreements = pa.Table.from_batches(delta_batches(bag, delta_schema(bag, []))), {}
+    rows, agreements = in_types(bag, TYPES.schema(bag, [])).table(), {}
     for number, condition in enumerate(conditions()[part::PARTS]):
         rows = rows.append_column(f"holds_{number}", pa.array(~np.isin(ROWS["id"], offenders(condition))))
         agreements[f"c{number}"] = f"({exported(condition)} IS TRUE) = holds_{number}"

@@ -1,4 +1,4 @@
-"""The rows of an Iceberg table, through the optional `pyiceberg` package."""
+"""An Iceberg table through the optional `pyiceberg` package: its catalog, its record and its rows."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,15 +7,20 @@ from typing import Any
 
 import pyarrow as pa
 import pyiceberg.io.pyarrow as arrow_io
+from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.catalog.noop import NoopCatalog
+from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError, NotInstalledError
 from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.io import FileIO
 from pyiceberg.table import FileScanTask, StaticTable, Table
 from pyiceberg.table.metadata import TableMetadata, TableMetadataUtil
+from pyiceberg.utils.config import Config
 
-from sverify_cli.connectors.iceberg.metadata import metadata_text
-from sverify_cli.errors import SverifyError, UnreadableInput
-from sverify_cli.locations.location import Location, Snapshot
+from sverify_cli.connectors.iceberg.metadata import metadata_text, record_in
+from sverify_cli.connectors.lake import library_errors
+from sverify_cli.contracts.found import Found
+from sverify_cli.errors import NotFound, UnreadableInput, UsageError
+from sverify_cli.locations.location import CatalogTable, Location, Snapshot
 from sverify_cli.locations.s3.bucket import Bucket
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import plain_schema
@@ -52,33 +57,56 @@ arrow_io.ArrowProjectionVisitor = _ExactProjection  # type: ignore[misc]  # pyic
 
 
 @contextmanager
-def iceberg_errors(failure: type[SverifyError], what: str) -> Iterator[None]:
+def opened(place: CatalogTable) -> Iterator[tuple[Catalog, Table | None]]:
+    """The catalog, and the table if there is one."""
+    with library_errors(UnreadableInput, f"cannot open {place}"), _catalog(place.catalog) as catalog:
+        try:
+            table = catalog.load_table(place.identifier)
+        except (NoSuchTableError, NoSuchNamespaceError):
+            table = None
+        yield catalog, table
+
+
+def _catalog(name: str) -> Catalog:
+    # Left to itself, pyiceberg reads its configuration only when it is imported.
+    settings: Any = Config().get_catalog_config(name)
+    if not settings:
+        hint = f"Describe it in ~/.pyiceberg.yaml, or set PYICEBERG_CATALOG__{name.upper().replace('-', '_')}__URI."
+        raise NotFound(f"pyiceberg knows no catalog {name!r}.", "no-catalog", hint=hint)
     try:
-        yield
-    except (SverifyError, MemoryError):
-        raise
-    except Exception as error:  # pyiceberg has no error class of its own.
-        raise failure(f"{what}: {' '.join(str(error).split())[:300].rstrip('.')}.") from None
+        return load_catalog(name, **settings)
+    except NotInstalledError as error:
+        raise UsageError(f"the catalog {name!r} needs another package.", "missing-extra", hint=str(error)) from None
 
 
-def table_in(metadata_file: Location) -> Table:
-    """Without a catalog. Its files are wherever the metadata says that they are."""
-    with iceberg_errors(UnreadableInput, f"cannot open the Iceberg table {metadata_file}"):
-        metadata = TableMetadataUtil.parse_raw(metadata_text(metadata_file).decode())
+def table_at(place: Location) -> Table:
+    """In a catalog, or else by its metadata file. Its other files are wherever that says that they are."""
+    if isinstance(place, CatalogTable):
+        with opened(place) as (_, table):
+            if table is None:
+                raise NotFound(f"there is no table {place}.", "no-location", hint="Check its namespace and its name.")
+            return table
+    with library_errors(UnreadableInput, f"cannot open the Iceberg table {place}"):
+        metadata = TableMetadataUtil.parse_raw(metadata_text(place).decode())
     # `StaticTable.from_metadata` would let the table's properties name code to load, and a host to send keys to.
     files = arrow_io.PyArrowFileIO()
     files.fs_by_scheme = cache(lambda *place: arrow_io.PyArrowFileIO(_file_settings(*place)).fs_by_scheme(*place))
-    return StaticTable(("table",), metadata, metadata_file.label, files, NoopCatalog("none"))
+    return StaticTable(("table",), metadata, place.label, files, NoopCatalog("none"))
 
 
-def iceberg_snapshot(place: Location, table: Table) -> Snapshot:
+def record(place: CatalogTable, table: Table | None = None) -> Found:
+    table = table or table_at(place)
+    return record_in(table.metadata.model_dump(mode="json"), place.label, table.metadata_location)
+
+
+def snapshot(place: Location, metadata: Location) -> Snapshot:
     """pyiceberg refuses by name what it cannot apply: equality deletes, Avro data files and some types."""
-    what = f"cannot read the rows of the Iceberg table {place}"
-    with iceberg_errors(UnreadableInput, what):
+    table, what = table_at(metadata), f"cannot read the rows of the Iceberg table {place}"
+    with library_errors(UnreadableInput, what):
         files, layout = list(table.scan().plan_files()), plain_schema(table.schema().as_arrow())
 
     def batches() -> Iterator[pa.RecordBatch]:
-        with iceberg_errors(UnreadableInput, what):
+        with library_errors(UnreadableInput, what):
             yield from rows_in(files, table.metadata, table.io).batches
 
     version = f"snapshot {current.snapshot_id}" if (current := table.current_snapshot()) else "no snapshot"

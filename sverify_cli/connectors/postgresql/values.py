@@ -1,28 +1,110 @@
-"""PostgreSQL's values in our types. They travel as text, which it writes exactly."""
+"""Our types in PostgreSQL, and its values in ours. Both ways they travel as the text of COPY, which is exact."""
 
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator
 from functools import partial
 from itertools import groupby, repeat
 from operator import itemgetter, le
 from selectors import EVENT_READ, DefaultSelector
 from typing import Any
 
+import numpy as np
 import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGconn
 
-from sverify_cli.connectors.database.json_text import parse_json
-from sverify_cli.rows.buffers import assemble, is_nested, with_children
+from sverify_cli.connectors.database.json_text import comparable_json, parse_json
+from sverify_cli.rows.buffers import assemble, elements, is_nested, offsets_and_bytes, with_children
 from sverify_cli.rows.types import ConversionError, checked_cast, converting
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.cells import Cells, matches, require
 from sverify_cli.values.parse import list_items, parse_scalar
 from sverify_cli.values.readings import DECIMAL_DIGITS, Candidates, Reading
+from sverify_cli.values.render import as_text, concat
+
+_DECLARED = {
+    pa.bool_(): "boolean",
+    **dict.fromkeys([pa.int8(), pa.uint8(), pa.int16()], "smallint"),
+    **dict.fromkeys([pa.uint16(), pa.int32()], "integer"),
+    **dict.fromkeys([pa.uint32(), pa.int64()], "bigint"),
+    pa.uint64(): "numeric(20,0)",
+    **dict.fromkeys([pa.float16(), pa.float32()], "real"),
+    pa.float64(): "double precision",
+    **dict.fromkeys([pa.string(), pa.null()], "text"),
+    pa.binary(): "bytea",
+    **dict.fromkeys([pa.date32(), pa.date64()], "date"),
+}
+_COPY_ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}  # The backslash must go first.
+
+
+def declared_type(kind: pa.DataType) -> str:
+    """Spelled as `format_type` does. jsonb would drop a map's repeated key, so maps are json."""
+    if _is_array(kind):
+        return f"{declared_type(kind.value_type)}[]"
+    if is_nested(kind):
+        return "json" if _has_map(kind) else "jsonb"
+    if pa.types.is_decimal(kind):
+        return f"numeric({kind.precision},{kind.scale})"
+    if pa.types.is_timestamp(kind):
+        return f"timestamp {'with' if kind.tz else 'without'} time zone"
+    if pa.types.is_time(kind):
+        return "time without time zone"
+    return "interval" if pa.types.is_duration(kind) else _DECLARED[kind]
+
+
+def _is_array(kind: pa.DataType) -> bool:
+    """An array of arrays would have to be a rectangle."""
+    return bool(pa.types.is_list(kind) and not is_nested(kind.value_type))
+
+
+def _has_map(kind: pa.DataType) -> bool:
+    return pa.types.is_map(kind) or any(_has_map(kind.field(index).type) for index in range(kind.num_fields))
+
+
+def copy_field(array: pa.Array) -> pa.Array:
+    """A column in COPY's text format. Raises ConversionError for what PostgreSQL would round or reject."""
+    text = _input_text(array)
+    if array.type in (pa.string(), pa.binary()) or is_nested(array.type):
+        content = offsets_and_bytes(text)[1]
+        special = set(np.flatnonzero(np.bincount(content[(content < ord(" ")) | (content == ord("\\"))])))
+        if 0 in special:
+            raise ConversionError
+        for character, escape in _COPY_ESCAPES.items():
+            text = pc.replace_substring(text, character, escape) if ord(character) in special else text
+    return text.fill_null("\\N") if text.null_count else text
+
+
+def copy_lines(fields: list[pa.Array]) -> memoryview:
+    """The rows of these `copy_field` columns."""
+    return offsets_and_bytes(pc.binary_join_element_wise(*fields[:-1], concat(fields[-1], "\n"), "\t"))[1].data
+
+
+def _input_text(array: pa.Array) -> pa.Array:
+    kind = array.type
+    if _is_array(kind):
+        offsets, items = elements(array)
+        escaped = pc.replace_substring_regex(_input_text(items), r'["\\]', r"\\\0")
+        lists = pa.ListArray.from_arrays(
+            offsets.astype(np.int32), concat('"', escaped, '"').fill_null("NULL"), mask=array.is_null()
+        )
+        return concat("{", pc.binary_join(lists, ","), "}")
+    if is_nested(kind):
+        text = comparable_json(array)
+        if pc.match_substring_regex(text, r"(?:^|[^\\])(?:\\\\)*\\u0000").true_count:
+            raise ConversionError
+        return text
+    if kind == pa.binary():
+        return pc.binary_replace_slice(as_text(array), 0, 1, "\\")
+    if kind == pa.float16():
+        return as_text(array.cast(pa.float32()))
+    if pa.types.is_duration(kind):
+        return concat(as_text(exact_cast(array, pa.duration("us"))), " microseconds")
+    if getattr(kind, "unit", None) == "ns":
+        array = exact_cast(array, pa.time64("us") if pa.types.is_time(kind) else pa.timestamp("us", kind.tz))
+    return as_text(array)
+
 
 _MOST_DIGITS = 76
 _TYPES = {
@@ -45,23 +127,14 @@ _BLOCK_BYTES = 4 << 20
 _IS_ROW = partial(le, (1,))  # libpq gives a size and data. The size is 0 while none has arrived, and -1 at the end.
 
 
-@dataclass
 class Selected:
-    """One column of a query."""
+    """One column of a query. Its type is `declared` as `format_type` spells it."""
 
-    declared: str
-    """As `format_type` spells it."""
-    places: int = 0
-    """The most decimal places seen, which is the scale of a numeric that declares none."""
-
-    @property
-    def _base(self) -> str:
-        """Without what only limits its values, as in `numeric(9,2)[]` or `interval day to second(3)`."""
-        return re.sub(r"\(.*?\)|\[\]|(?<=^interval) [a-z ]+", "", self.declared).replace("money", "numeric")
-
-    @property
-    def _is_array(self) -> bool:
-        return self.declared.endswith("[]")
+    def __init__(self, declared: str) -> None:
+        self.declared, self._is_array = declared, declared.endswith("[]")
+        # Without what only limits its values, as in `numeric(9,2)[]` or `interval day to second(3)`.
+        self._base = re.sub(r"\(.*?\)|\[\]|(?<=^interval) [a-z ]+", "", declared).replace("money", "numeric")
+        self._places = 0
 
     def sql(self, column: str) -> str:
         """The session keeps its own time zone, so that a query selects the rows that it would in psql."""
@@ -76,14 +149,13 @@ class Selected:
         return column
 
     def watch(self, text: pa.Array) -> None:
-        """Take note of more values."""
-        while self._base == "numeric" and pc.match_substring_regex(text, rf"\.\d{{{self.places + 1}}}").true_count:
-            if (places := self.places + 1) > _MOST_DIGITS + 1:
+        """The most decimal places seen are the scale of a numeric that declares none."""
+        while self._base == "numeric" and self._places <= _MOST_DIGITS:
+            if not pc.match_substring_regex(text, rf"\.\d{{{self._places + 1}}}").true_count:
                 return
-            self.places = places
+            self._places += 1
 
     def candidates(self, published: pa.DataType | None) -> Candidates:
-        """The types that it may have."""
         own = tuple(self._reading(kind) for kind in self._types())
         if published is None:
             return own
@@ -98,7 +170,7 @@ class Selected:
         """Any type that we do not have, such as uuid or json, is its text."""
         if self._base != "numeric":
             return [_TYPES.get(self._base, pa.string())]
-        sizes = [(DECIMAL_DIGITS, self.places), (_MOST_DIGITS, self.places)]
+        sizes = [(DECIMAL_DIGITS, self._places), (_MOST_DIGITS, self._places)]
         if declared := re.search(r"\((\d+),(\d+)\)", self.declared):
             sizes.insert(0, (int(declared[1]), int(declared[2])))
         return [
@@ -143,22 +215,20 @@ def _parse_array(cells: Cells, kind: pa.DataType) -> pa.Array:
     return assemble(pa.list_(kind), offsets, _parse(items.values, kind), text.is_null())
 
 
-def copied_columns(blocks: Iterable[bytearray], width: int, keep: Callable[[list[pa.Array]], None]) -> None:
-    """Parse the rows of `COPY ... (FORMAT csv, FORCE_QUOTE *)`, in which only NULL has no quotes."""
-    names = list(map(str, range(width)))
-    for block in blocks:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(block),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
-            pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
-            ),
-        )
-        keep([column.combine_chunks() for column in table.columns])
+def copied_columns(block: bytearray, names: list[str]) -> list[pa.Array]:
+    """Parse rows of `COPY ... (FORMAT csv, FORCE_QUOTE *)`, in which only NULL has no quotes."""
+    from pyarrow import csv
+
+    texts = dict.fromkeys(names, pa.string())
+    table = csv.read_csv(
+        pa.BufferReader(block),
+        csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
+        csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+        csv.ConvertOptions(
+            column_types=texts, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False
+        ),
+    )
+    return [column.combine_chunks() for column in table.columns]
 
 
 def copied_blocks(connection: psycopg.Connection[Any], statement: str) -> Generator[bytearray, None, None]:
