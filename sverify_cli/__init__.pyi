@@ -1,11 +1,9 @@
-from .contracts.diff import ContractDiff as ContractDiff
 from .contracts.found import Found as Found
 from .contracts.odcs.contract import OdcsContract as OdcsContract
 from .contracts.odcs.contract import OdcsRule as OdcsRule
+from .contracts.promises import ContractDiff as ContractDiff
 from .contracts.record import CONTRACT_FORMAT as CONTRACT_FORMAT
 from .contracts.record import Contract as Contract
-from .contracts.report import Validation as Validation
-from .contracts.report import ValidationReport as ValidationReport
 from .errors import Damaged as Damaged
 from .errors import Refused as Refused
 from .errors import SverifyError as SverifyError
@@ -36,6 +34,8 @@ from .operations.sync.comparison import TableSync as TableSync
 from .operations.transaction import Failure as Failure
 from .operations.transaction import TableChange as TableChange
 from .operations.transaction import TransactionResult as TransactionResult
+from .operations.validation import Validation as Validation
+from .operations.validation import ValidationReport as ValidationReport
 from .operations.write.write import WriteResult as WriteResult
 from .project import Project as Project
 from .project import StagedProject as StagedProject

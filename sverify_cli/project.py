@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
 
 from sverify_cli.errors import Refused, UsageError, listed, without_passwords
 from sverify_cli.events import notice
-from sverify_cli.locations.locate import locate, require_stdin_once
+from sverify_cli.locations.locate import locate
 from sverify_cli.locations.undo import STAGE_VARIABLE
 from sverify_cli.operations import descriptions
 from sverify_cli.operations.settings import Guards, Settings
@@ -30,11 +30,10 @@ if TYPE_CHECKING:
 
     from sverify_cli.compare.tolerance import Tolerances
     from sverify_cli.connectors.publication import DatabasePublication, LakePublication
-    from sverify_cli.contracts.diff import ContractDiff
     from sverify_cli.contracts.found import Found
     from sverify_cli.contracts.odcs.contract import OdcsContract
+    from sverify_cli.contracts.promises import ContractDiff
     from sverify_cli.contracts.record import Contract
-    from sverify_cli.contracts.report import ValidationReport
     from sverify_cli.formats.options import ReadOptions
     from sverify_cli.operations.blame import Blame
     from sverify_cli.operations.changes import ChangeSet
@@ -49,6 +48,7 @@ if TYPE_CHECKING:
     from sverify_cli.operations.status import ProjectStatus
     from sverify_cli.operations.sync.comparison import SyncResult
     from sverify_cli.operations.transaction import TransactionResult
+    from sverify_cli.operations.validation import ValidationReport
     from sverify_cli.operations.write.write import WriteResult
     from sverify_cli.static_source import StaticSource
     from sverify_cli.store.gc import Collection
@@ -545,7 +545,7 @@ class Project:
         self, location: FilePath, *, format: str = "odcs", output: FilePath | None = None, at: int | None = None
     ) -> OdcsContract:
         """The columns, key and promises of a source, or of anything with a contract. `output` is a file to write."""
-        from sverify_cli.operations.as_odcs import export_contract
+        from sverify_cli.operations.contracts import export_contract
 
         if format != "odcs":
             raise UsageError(f"--format: a contract cannot be exported as {format!r}.", hint="Use odcs.")
@@ -584,7 +584,7 @@ class Project:
     ) -> ValidationReport:
         """Check records and ODCS files against their schema and, with `rows` or `data`, their promises on rows."""
         from sverify_cli.formats.options import ReadOptions
-        from sverify_cli.operations.validate import Validator
+        from sverify_cli.operations.validation import Validator
 
         options = options or ReadOptions()
         validator = Validator(self.store, at, strict, rows, data, options, object, skip_unsupported, spark)
@@ -610,16 +610,9 @@ class Project:
 
     def contract_status(self, location: FilePath, *, plan: Files = (), at: int | None = None) -> ContractStatus:
         """Whether an output is still current and, with `plan`, whether these files are still what made it."""
-        from sverify_cli.operations.contracts import ContractStatus, source_statuses
-        from sverify_cli.operations.refresh.view_file import is_plan
+        from sverify_cli.operations.contracts import contract_status
 
-        plans: list[FilePath] = as_list(plan)
-        require_stdin_once([location, *plans])
-        found = self.find_contract(location, at)
-        contract = found.contract
-        plan_changed = not is_plan(contract.plan, plans) if plans else None
-        sources = self.at_one_moment(lambda: source_statuses(contract, self.store))
-        return ContractStatus(contract.view, sources, plan_changed, found.stale)
+        return contract_status(location, as_list(plan), self.store, at)
 
     def diff_contracts(self, old: FilePath, new: FilePath, *, object: str | None = None) -> ContractDiff:
         """The promises that `new` drops from `old` and adds to it."""

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
-from sverify_cli.contracts.record import Contract, as_promises, promised
+from sverify_cli.contracts.promises import as_promises, promised
+from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Collected, Refused
 from sverify_cli.events import committed
 from sverify_cli.locations.locate import locate

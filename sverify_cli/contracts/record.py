@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self
 
 from sverify_cli.errors import InvalidContract, TooNew, UsageError, listed, suggestion
-from sverify_cli.rules.model import Condition, NotNull, Rule, Unique
 from sverify_cli.words import as_list, keep_as_list
 
 CONTRACT_FORMAT = 1
@@ -107,22 +106,6 @@ class Contract:
     def to_json(self) -> str:
         """The record as sinks store it: sorted keys, in the format that it was read in."""
         return json.dumps(self.to_record(), sort_keys=True)
-
-
-def promised(contract: Contract) -> list[Rule]:
-    uniques = (Unique(tuple(columns)) for columns in contract.unique)
-    return [*map(NotNull, contract.not_null), *uniques, *map(Condition, contract.checks.values())]
-
-
-def as_promises(rules: Iterable[Rule]) -> dict[str, Any]:
-    """The inverse of `promised`: arguments for `Contract`."""
-    rules = list(dict.fromkeys(rules))
-    conditions = [rule.sql for rule in rules if isinstance(rule, Condition)]
-    return {
-        "not_null": [rule.column for rule in rules if isinstance(rule, NotNull)],
-        "unique": [list(rule.columns) for rule in rules if isinstance(rule, Unique)],
-        "checks": {f"sverify_{number}": sql for number, sql in enumerate(conditions, 1)},
-    }
 
 
 def parse_record(text: str | bytes) -> Any:

@@ -1,32 +1,39 @@
-"""`contract record`, for an output that another tool made, `contract diff` and `contract status`."""
+"""`contract record`, `export`, `diff` and `status`. ODCS and rows are loaded only where they are needed."""
+
+from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, cast
+from functools import partial
+from typing import TYPE_CHECKING, Literal, TypeVar, cast
 
-from sverify_cli.connectors.lookup import find, rows_at
-from sverify_cli.contracts.diff import ContractDiff, diff
-from sverify_cli.contracts.lineage import (
-    Mismatch,
-    find_recorded,
-    make_contract,
-    plan_of,
-    read_plans,
-    require_no_rewind,
-    write_contract,
-)
+from sverify_cli.connectors.lookup import find, rows_at, stored_rows
+from sverify_cli.contracts import lineage
+from sverify_cli.contracts.found import Found
+from sverify_cli.contracts.promises import ContractDiff, diff, promised
 from sverify_cli.contracts.record import MAX_CONTRACT_SIZE, Contract
-from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError
+from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError, listed
+from sverify_cli.events import notice
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.locate import locate, names_table, require_stdin_once
 from sverify_cli.locations.location import Location
+from sverify_cli.operations.settings import Settings
 from sverify_cli.operations.status import lag_of
-from sverify_cli.rules.model import parse_promises
+from sverify_cli.rules.model import NotNull, Rule, Unique, parse_promises, parse_rules
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_reference
 from sverify_cli.words import FilePath
+
+if TYPE_CHECKING:
+    from pyarrow import Schema
+
+    from sverify_cli.contracts.odcs.contract import OdcsContract
+
+_Contract = TypeVar("_Contract")
+_OTHER_FILE = "Name another file with -o."
 
 
 def record_contract(
@@ -49,9 +56,10 @@ def record_contract(
     for name, version in map(parse_reference, references):
         if sources.setdefault(name, entry := project.log(name).at(version)) != entry:
             raise UsageError(f"--source names two versions of {name}.", hint="Give the one that was read.")
-    if target := None if output is None else locate(output):
-        _require_replaceable(target, sources, project, force=force)
-    plan, rules = plan_of(read_plans(plans)), parse_promises(ensures)
+    target = None if output is None else locate(output)
+    if target and (recorded := _replaced(target, Contract.from_json, "a contract")) and not force:
+        lineage.require_no_rewind(recorded, sources, project, target.label)
+    plan, rules = lineage.plan_of(lineage.read_plans(plans)), parse_promises(ensures)
     if data is not None:
         from sverify_cli.rules.check import require
 
@@ -59,41 +67,117 @@ def record_contract(
         rules = require(rows_at(data, project, options or ReadOptions()), rules, subject)
     elif rules:
         raise UsageError("--ensure needs the rows to check it on.", hint="Give the output file as DATA.")
-    contract = make_contract(view, plan, sources, rules)
+    contract = lineage.make_contract(view, plan, sources, rules)
     if target:
-        write_contract(contract, target)
+        lineage.write_contract(contract, target)
     return contract
 
 
-def _require_replaceable(
-    output: Location, sources: dict[str, Entry], project: ProjectDirectory, *, force: bool
-) -> None:
-    output.require_writable()
-    if not (content := output.held_now(MAX_CONTRACT_SIZE)):
-        return
+def _replaced(target: Location, read: Callable[[bytes], _Contract | None], noun: str) -> _Contract | None:
+    """The contract that writing would replace. No other file ever is."""
+    target.require_writable()
+    if not (content := target.held_now(MAX_CONTRACT_SIZE)):
+        return None
+    with suppress(InvalidContract):
+        if contract := read(content):
+            return contract
+    raise Refused(f"{target} is not {noun}, so it is left alone.", "not-a-contract", hint=_OTHER_FILE)
+
+
+def export_contract(
+    location: FilePath, project: ProjectDirectory, at: int | None, output: FilePath | None
+) -> OdcsContract:
+    from sverify_cli.contracts.odcs.contract import OdcsContract
+
+    def read(content: bytes) -> str | None:
+        held = OdcsContract.parse(content)
+        return held.text if isinstance(held.document, dict) and held.document.get("kind") == "DataContract" else None
+
+    word, target = os.fspath(location), None if output is None else locate(output)
+    if target and not names_table(word, project.names()) and target.is_same(locate(word)):
+        raise UsageError(f"-o would overwrite {target}, which is to be read.", hint=_OTHER_FILE)
+    if isinstance(found := _look_up(word, project, at), Found) and found.kind == "odcs":
+        raise UsageError(f"{word} is an ODCS file already.", hint="Copy it.")
+    text = target and _replaced(target, read, "an ODCS contract")
+    if target and text and isinstance(found, Settings) and found.odcs:
+        problem = f"{target} has the rules that {word} requires, so it is left alone."
+        if text == found.odcs["text"] or target.is_same(locate(str(found.require_contract))):
+            raise Refused(problem, "required-contract", hint=_OTHER_FILE)
+    contract = _exported(word, found, project, at)
+    if own := [rule.value["implementation"] for rule in contract.rules if rule.kind == "custom"]:
+        notice(f"other engines may read {listed(own)} differently, so that is a custom rule, for sverify-cli only.")
+    if target:
+        target.write(contract.text.encode())
+    return contract
+
+
+def _look_up(word: str, project: ProjectDirectory, at: int | None = None) -> Found | Settings:
+    """A source has no record, but it has settings."""
+    if at is None and names_table(word, project.names()):
+        log = project.log(parse_reference(word)[0])
+        if log.head().kind == "source":
+            return Settings.of(log)
+    return find(word, project, at)
+
+
+def _exported(word: str, found: Found | Settings, project: ProjectDirectory, at: int | None = None) -> OdcsContract:
+    from sverify_cli.contracts.odcs.export import export
+
+    if isinstance(found, Settings):
+        return export(*_promises_of_source(word, found, project))
+    contract, schema = found.noting_staleness().contract, None
     try:
-        recorded = Contract.from_json(content)
-    except InvalidContract:
-        problem = f"{output} is not a contract, so it is left alone."
-        raise Refused(problem, "not-a-contract", hint="Name another file with -o.") from None
-    if not force:
-        require_no_rewind(recorded, sources, project, output.label)
+        schema = stored_rows(word, found, project, at).schema
+    except UsageError as error:
+        if error.code != "no-rows":
+            raise
+        notice(f"{found.location} has no rows, so only the columns that its promises name are known, and no types.")
+    return export(contract.view, schema, promised(contract))
+
+
+def _promises_of_source(word: str, settings: Settings, project: ProjectDirectory) -> tuple[str, Schema, list[Rule]]:
+    name, version = parse_reference(word)
+    rows, log = rows_at(word, project, ReadOptions()), project.log(name)
+    if settings.stored() and log.at(version) != log.head():
+        notice(f"the standing settings of {name} are left out, as they need not hold for an earlier version.")
+        settings = Settings()
+    if settings.odcs:
+        notice(f"the rules that {name} has from {settings.require_contract} are left out. That file states them.")
+    key: list[Rule] = [Unique(tuple(settings.key))] if settings.key else []
+    # A standing key may have a NULL, and a primary key may not.
+    if key and not any(column.null_count for batch in rows.batches(settings.key) for column in batch.columns):
+        key += map(NotNull, settings.key)
+    return log.name, rows.schema, [*key, *parse_rules(settings.rules)]
 
 
 def diff_contracts(old: FilePath, new: FilePath, project: ProjectDirectory, object: str | None) -> ContractDiff:
-    """Compare the contracts at two locations, in whichever formats they are."""
+    """Two records are compared as they are, and anything else as ODCS."""
     require_stdin_once([old, new])
     words = os.fspath(old), os.fspath(new)
-    files = {word: find(word, project) for word in words if not names_table(word, project.names())}
-    if any(found.kind == "odcs" for found in files.values()):
-        from sverify_cli.operations.as_odcs import diff_with_odcs
+    sides = {word: _look_up(word, project) for word in words}
+    records = [found for found in map(sides.get, words) if isinstance(found, Found) and found.kind != "odcs"]
+    if len(records) == len(words):
+        return diff(*(cast(Contract, found.noting_staleness().promises(object)) for found in records))
+    from sverify_cli.contracts.odcs.diff import diff as diff_odcs
 
-        return diff_with_odcs(words, files, project, object)
-    sides = [(files.get(word) or find(word, project)).noting_staleness().promises(object) for word in words]
-    return diff(*cast(list[Contract], sides))
+    files = {word: each.odcs(object) for word, each in sides.items() if isinstance(each, Found) and each.kind == "odcs"}
+    others = {word: _standing_for(word, sides[word], project) for word in sides if word not in files}
+    for other in others.values():
+        files = {word: contract.about(other.objects[0]["name"]) for word, contract in files.items()}
+    return diff_odcs(*((files | others)[word] for word in words))
 
 
-State = Literal["current", "behind", Mismatch]
+def _standing_for(word: str, found: Found | Settings, project: ProjectDirectory) -> OdcsContract:
+    """A source's copy of the contract that it requires, or else the export."""
+    from sverify_cli.contracts.odcs.contract import OdcsContract
+
+    if isinstance(found, Found) or not found.odcs or parse_reference(word)[1] is not None:
+        return _exported(word, found, project)
+    if found.key or found.require:
+        notice(f"{word} stands for its copy of {found.require_contract}. Its own key and rules are left out.")
+    return OdcsContract.parse(found.odcs["text"]).choose(found.odcs["object"])
+
+
 _MISMATCHES = {
     "other-table": "the project's table of that name is another one",
     "missing": "the table has no such version; it is at v{}",
@@ -106,7 +190,7 @@ class SourceStatus:
     """How one source of a contract stands in the project."""
 
     name: str
-    status: State
+    status: Literal["current", "behind"] | lineage.Mismatch
     recorded_version: int
     current_version: int | None
     detail: str
@@ -134,8 +218,15 @@ class ContractStatus:
         return all(source.status == "current" for source in self.sources) and not self.plan_changed and not self.stale
 
 
-def source_statuses(contract: Contract, project: ProjectDirectory) -> list[SourceStatus]:
-    return [_status(contract, name, project) for name in contract.sources]
+def contract_status(
+    location: FilePath, plans: Sequence[FilePath], project: ProjectDirectory, at: int | None
+) -> ContractStatus:
+    from sverify_cli.operations.refresh.view_file import is_plan
+
+    require_stdin_once([location, *plans])
+    contract = (found := find(location, project, at)).contract
+    sources = project.at_one_moment(lambda: [_status(contract, name, project) for name in contract.sources])
+    return ContractStatus(contract.view, sources, not is_plan(contract.plan, plans) if plans else None, found.stale)
 
 
 def _status(contract: Contract, name: str, project: ProjectDirectory) -> SourceStatus:
@@ -143,20 +234,19 @@ def _status(contract: Contract, name: str, project: ProjectDirectory) -> SourceS
     if name not in project.names():
         return SourceStatus(name, "missing", version, None, "the project has no such table")
     head = project.log(name).head()
-
-    def status(state: State, detail: str, inserted: int | None = None, deleted: int | None = None) -> SourceStatus:
-        return SourceStatus(name, state, version, head.version, detail, inserted, deleted)
-
-    if not isinstance(recorded := find_recorded(contract, name, project, head), Entry):
-        return status(recorded, _MISMATCHES[recorded].format(head.version))
+    status = partial(SourceStatus, name, recorded_version=version, current_version=head.version)
+    if not isinstance(recorded := lineage.find_recorded(contract, name, project, head), Entry):
+        return status(recorded, detail=_MISMATCHES[recorded].format(head.version))
+    if recorded == head and (lag := lag_of(project, name)):
+        return status("behind", detail=f"the view itself is {lag}; refresh {name}")
     if recorded == head:
-        lag = lag_of(project, name)
-        return status("behind", f"the view itself is {lag}; refresh {name}") if lag else status("current", "", 0, 0)
+        return status("current", detail="", inserted=0, deleted=0)
     try:
         inserted, deleted = _distance(project, name, recorded, head)
     except Collected:
-        return status("behind", f"now v{head.version}; the recorded version's rows were collected")
-    return status("behind", f"now v{head.version}: {inserted} insert(s), {deleted} delete(s)", inserted, deleted)
+        return status("behind", detail=f"now v{head.version}; the recorded version's rows were collected")
+    detail = f"now v{head.version}: {inserted} insert(s), {deleted} delete(s)"
+    return status("behind", detail=detail, inserted=inserted, deleted=deleted)
 
 
 def _distance(project: ProjectDirectory, name: str, recorded: Entry, head: Entry) -> tuple[int, int]:

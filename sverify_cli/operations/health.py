@@ -220,9 +220,9 @@ def _columns(past: list[_Record], days: Sequence[date], step: int) -> tuple[list
 
 def _recorded_from(past: list[_Record]) -> date:
     """Before this, a delivery that made no version may have left no trace: `gc` took it, or a release kept none."""
-    versions = [each for each in past if isinstance(each, VersionDescription) and each.user and not each.collected]
-    known = versions or [each for each in past if each.status != "committed"]
-    return max(min(map(_day_of, known), default=now().date()), (now() - journal.KEPT_FOR).date())
+    kept = [_day_of(each) for each in past if each.status == "committed" and each.user and not each.collected]
+    noted = [_day_of(each) for each in past if each.status != "committed"]
+    return max(min(kept or noted, default=now().date()), (now() - journal.KEPT_FOR).date())
 
 
 def _troubled_since(project: ProjectDirectory, status: TableStatus, max_age: timedelta | None) -> str | None:

@@ -191,7 +191,7 @@ class _Book:
         sheet = self._book.add_worksheet("summary")
         sheet.set_column(0, 1, _WIDEST_COLUMN // 2)
         above = [("Compared", legible(report.title)), ("Result", report.summary), *report.details.items(), ()]
-        counts = [("Column", "Updates"), *report.columns.items()] if report.columns else []
+        counts: list[tuple[Value, ...]] = [("Column", "Updates"), *report.columns.items()] if report.columns else []
         for row, values in enumerate([*above, *counts]):
             for number, value in enumerate(values):
                 self._put(sheet, row, number, value, _HEADER if row == len(above) else _PLAIN)

@@ -6,9 +6,9 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from sverify_cli.contracts.diff import ContractDiff, moved
 from sverify_cli.contracts.odcs.contract import TEMPORAL, OdcsContract, OdcsRule, Step, Threshold, Unsupported, exact
 from sverify_cli.contracts.odcs.document import Element, operators
+from sverify_cli.contracts.promises import ContractDiff, moved
 
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")

@@ -17,9 +17,9 @@ from sverify_cli.words import quoted
 _NAME_IN_REFERENCE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-def export(name: str, schema: pa.Schema, rules: Sequence[Rule]) -> OdcsContract:
+def export(name: str, schema: pa.Schema | None, rules: Sequence[Rule]) -> OdcsContract:
     """The first `unique` whose columns are all `not_null` becomes the primary key."""
-    table = _Table(schema)
+    table = _Table(schema := schema or pa.schema([]))
     required = [table.column(rule.column) for rule in rules if isinstance(rule, NotNull)]
     for column in required:
         column["required"] = True

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from sverify_cli.contracts.record import Contract, promised
+from sverify_cli.contracts.promises import promised
+from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import NotFound, Refused, UsageError, listed, suggestion
 from sverify_cli.events import notice
 from sverify_cli.operations.dependents import due_now

@@ -14,7 +14,7 @@ from deltalake import DeltaTable
 from sverify_cli import Project
 from sverify_cli.connectors.delta.constraints import constraints_of
 from sverify_cli.connectors.spark.cluster import spark_session
-from sverify_cli.contracts.record import as_promises
+from sverify_cli.contracts.promises import as_promises
 from sverify_cli.errors import UsageError
 from sverify_cli.rules.model import parse_rules
 from sverify_cli.words import quoted

@@ -1,15 +1,30 @@
-"""What one contract promises that another does not."""
+"""A record's promises as rules, and what one contract promises that another does not."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sverify_cli.contracts.record import Contract, promised
-from sverify_cli.rules.model import Rule, Unique
+from sverify_cli.contracts.record import Contract
+from sverify_cli.rules.model import Condition, NotNull, Rule, Unique
 
 if TYPE_CHECKING:
     from sverify_cli.contracts.odcs.contract import OdcsRule
 
-_PROMISES = ("not_null", "unique", "checks")
+
+def promised(contract: Contract) -> list[Rule]:
+    uniques = (Unique(tuple(columns)) for columns in contract.unique)
+    return [*map(NotNull, contract.not_null), *uniques, *map(Condition, contract.checks.values())]
+
+
+def as_promises(rules: Iterable[Rule]) -> dict[str, Any]:
+    """The inverse of `promised`: arguments for `Contract`."""
+    rules = list(dict.fromkeys(rules))
+    conditions = [rule.sql for rule in rules if isinstance(rule, Condition)]
+    return {
+        "not_null": [rule.column for rule in rules if isinstance(rule, NotNull)],
+        "unique": [list(rule.columns) for rule in rules if isinstance(rule, Unique)],
+        "checks": {f"sverify_{number}": sql for number, sql in enumerate(conditions, 1)},
+    }
 
 
 @dataclass(frozen=True)
@@ -48,10 +63,7 @@ def _not_kept(contract: Contract, by: Contract) -> list[Rule]:
 
 
 def _facts(contract: Contract) -> dict[str, Any]:
-    facts: dict[str, Any] = {}
-    for key, value in vars(contract).items():
-        if key not in _PROMISES:
-            facts |= (
-                {f"{key}.{name}": each for name, each in value.items()} if isinstance(value, dict) else {key: value}
-            )
+    facts = {key: value for key, value in vars(contract).items() if key not in ("not_null", "unique", "checks")}
+    for key in [key for key, value in facts.items() if isinstance(value, dict)]:
+        facts |= {f"{key}.{name}": each for name, each in facts.pop(key).items()}
     return facts
