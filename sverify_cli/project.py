@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from sverify_cli.operations.history import History
     from sverify_cli.operations.query import QueryResult
     from sverify_cli.operations.read import TableRows
-    from sverify_cli.operations.refresh.report import RefreshReport
+    from sverify_cli.operations.refresh.refresh import RefreshReport
     from sverify_cli.operations.status import ProjectStatus
     from sverify_cli.operations.sync.comparison import SyncResult
     from sverify_cli.operations.transaction import TransactionResult
@@ -443,7 +443,7 @@ class Project:
 
     def quarantined(self, reference: str, source: str | None = None) -> TableRows:
         """`quarantine`, to stream or to write."""
-        from sverify_cli.operations.refresh.quarantine import quarantined_rows
+        from sverify_cli.operations.refresh.inputs import quarantined_rows
 
         return quarantined_rows(self._table(parse_reference(reference)[0]), self.entry(reference), source)
 

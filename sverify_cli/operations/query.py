@@ -1,8 +1,7 @@
 """`query`: one question, asked of any versions and files."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -15,9 +14,8 @@ from sverify_cli.reports.report import RowSet
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types
-from sverify_cli.sql.names import FindTable, by_lower_case, suggesting_tables
 from sverify_cli.sql.session import Session
-from sverify_cli.sql.statement import Statement
+from sverify_cli.sql.statement import Statement, find_table, require_table
 from sverify_cli.sql.types import storable
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
@@ -39,51 +37,37 @@ class QueryResult(RowSet):
         parameters: Mapping[str, Any],
         options: ReadOptions,
     ) -> None:
-        self._parameters = parameters
-        self._tables: dict[str, Bag] = {}
-        self.sources: dict[str, int] = {}
+        if len({name.lower() for name in files}) < len(files):
+            raise UsageError("SQL cannot tell apart two files whose names differ only in case.", hint="Rename one.")
+        self._statement, self._parameters = Statement(sql, _LABEL), parameters
+        self._statement.require_parameters(parameters)
+        self.sources: dict[str, int]
         """The version that was read of each table, by the name that the query has for it."""
         self.rows: int | None = None
         """How many there are, once they have all been read."""
-        with ExitStack() as on_failure:
-            session = on_failure.enter_context(Session(_LABEL))
-            self._statement = Statement(sql, _LABEL, session)
-            self._statement.require_parameters(parameters)
-            self._open_tables(project, files, options)
-            self._first_pass: Stream | None = self._run(session)
-            on_failure.pop_all()
-        self._layout = self._first_pass.layout
-
-    def _open_tables(self, project: ProjectDirectory, files: Mapping[str, FilePath], options: ReadOptions) -> None:
-        if len({name.lower() for name in files}) < len(files):
-            raise UsageError(
-                "two files have names that differ only in case, which SQL cannot tell apart.", hint="Rename one."
-            )
-        found, self._tables, self.sources = project.at_one_moment(partial(self._open_stored, project, files))
-        for typed, name in found.items():
+        self._tables, self.sources = project.at_one_moment(lambda: self._stored_tables(project, files))
+        for name in (name for name in files if find_table(name, self._statement.table_names)):
             from sverify_cli.connectors.lookup import as_input
             from sverify_cli.formats.read import file_bag
 
-            self._tables[typed] = file_bag(as_input(locate(files[name])), options)
+            self._tables[name] = file_bag(as_input(locate(files[name])), options)
+        self._first_pass: Stream | None = self._run()
+        self._layout = self._first_pass.layout
 
-    def _open_stored(
-        self, project: ProjectDirectory, files: Mapping[str, FilePath]
-    ) -> tuple[dict[str, str], dict[str, Bag], dict[str, int]]:
-        """The files that the query names, the rows of the tables that it names, and their versions."""
+    def _stored_tables(self, project: ProjectDirectory, files: Iterable[str]) -> tuple[dict[str, Bag], dict[str, int]]:
+        """The rows of those that the query names, and their versions."""
         heads: dict[str, Entry] = {}
-        named_files, tables, versions = {}, {}, {}
-        with suggesting_tables([*files, *project.names()], "Give a file a name with --file NAME=PATH."):
-            found = self._statement.tables(partial(_find, by_lower_case([*project.names(), *files])))
-        for typed, reference in {typed.lower(): (typed, reference) for typed, reference in found}.values():
-            if reference in files:
-                named_files[typed] = reference
+        tables, versions, known = {}, {}, [*project.names(), *files]
+        for typed in {typed.lower(): typed for typed in self._statement.table_names}.values():
+            name, marked, version = typed.partition("@")
+            if find_table(typed, files) or not (self._statement.tree or find_table(name, known)):
                 continue
-            name, wanted = parse_reference(reference)
-            table = DiskTable(project, name)
+            name = require_table(name, known, _LABEL, "Give a file a name with --file NAME=PATH.")
+            table, reference = DiskTable(project, name), f"{name}{marked}{version}"
             # All versions of one table count from the same head, whatever is committed meanwhile.
-            entry = table.log.at(wanted, heads.setdefault(name, table.log.head()))
+            entry = table.log.at(parse_reference(reference)[1], heads.setdefault(name, project.log(name).head()))
             tables[typed], versions[reference] = table.rows(entry), entry.version
-        return named_files, tables, versions
+        return tables, versions
 
     @property
     def schema(self) -> list[dict[str, str]]:
@@ -91,16 +75,16 @@ class QueryResult(RowSet):
         return [{"name": name, "type": kind} for name, kind in named_types(self._layout).items()]
 
     def _stream(self) -> Stream:
-        rows, self._first_pass = self._first_pass or self._run(Session(_LABEL)), None
+        rows, self._first_pass = self._first_pass or self._run(), None
         return rows
 
-    def _run(self, session: Session) -> Stream:
-        """The session is closed after the last row."""
-        session.show(self._tables)
-        result = session.run(self._statement.sql, self._parameters)
-        layout = storable(
-            pa.schema(zip(_distinct(result.layout.names), result.layout.types, strict=True)), session.label
-        )
+    def _run(self) -> Stream:
+        with ExitStack() as on_failure:
+            session = on_failure.enter_context(Session(_LABEL))
+            session.show(self._tables)
+            result = session.run(self._statement.sql, self._parameters)
+            layout = storable(pa.schema(zip(_distinct(result.layout.names), result.layout.types, strict=True)), _LABEL)
+            on_failure.pop_all()
 
         def batches() -> Iterator[pa.RecordBatch]:
             total = 0
@@ -124,11 +108,6 @@ def query_text(sql: str | None, sql_file: FilePath | None, files: Mapping[str, F
     location = locate(sql_file)
     with location.reading() as file:
         return sql_text(file.read(), location.label)
-
-
-def _find(known: FindTable, typed: str) -> str | None:
-    name, marked, version = typed.partition("@")
-    return known(typed) or ((table := known(name)) and f"{table}{marked}{version}")
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

@@ -125,7 +125,7 @@ class Survey:
             return False
         if fs.read(path) == text.sql.encode():
             return False
-        from sverify_cli.operations.refresh.definition import is_edited
+        from sverify_cli.operations.refresh.view_file import is_edited
 
         return is_edited(self._project, name)
 

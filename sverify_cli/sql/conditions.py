@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.sql.errors import SqlError, deep_trees, volatile
-from sverify_cli.sql.functions import CLOCKS, aggregates, is_repeatable
+from sverify_cli.sql.errors import SqlError, deep_trees
+from sverify_cli.sql.functions import CLOCKS, aggregates, require_repeatable
 from sverify_cli.sql.session import Session
 from sverify_cli.sql.statement import require_inside
-from sverify_cli.sql.tree import Node, column_name, function_name, nodes, parse
+from sverify_cli.sql.tree import Node, function_name, nodes, parse
 from sverify_cli.sql.types import obstacles
 from sverify_cli.words import quoted
 
@@ -114,14 +114,10 @@ def type_of(sql: str, schema: pa.Schema) -> str:
         return Binder(schema, session).expression(sql)[1]
 
 
-def require_repeatable(sql: str, label: str) -> None:
-    """Refuse a condition that reads the clock or draws a random number. Its other faults are left for `Binder`."""
+def require_repeatable_condition(sql: str, label: str) -> None:
+    """Its other faults are left for `Binder`."""
     with deep_trees(label):
-        for node in nodes(parse(f"SELECT {sql}")):
-            if function_name(node) and not is_repeatable(node):
-                raise volatile(label, function_name(node))
-            if (name := (column_name(node) or "").lower()) in CLOCKS and quoted(name) not in sql.lower():
-                raise volatile(label, name)
+        require_repeatable(parse(f"SELECT {sql}"), label, {name for name in CLOCKS if quoted(name) in sql.lower()})
 
 
 def _names_in(tree: Node | list[Node]) -> list[str]:

@@ -66,7 +66,11 @@ class Delta:
         """The new rows of the touched groups, if one scan of the table can serve both sides."""
         self.groups: Node | None = None
         """Otherwise, a row for each touched group."""
-        self.lost, self.gained, _ = self._of_query(root)
+        self.table = query.tables[tag]
+        try:
+            self.lost, self.gained, _ = self._of_query(root)
+        except Obstacle as step:
+            raise Obstacle(f"{self.table} passes through {step}") from None
 
     def _is_moving(self, node: Node) -> bool:
         return node.get("table_name") == self._tag
@@ -130,7 +134,7 @@ class Delta:
         node, table = own.node, own.node["from_table"]
         if not self._is_moving(table) or table["column_name_alias"]:
             return None
-        named, schema = names_in(node), self._query.schemas[self._query.tables[self._tag]]
+        named, schema = names_in(node), self._query.schemas[self.table]
         reads_all = any(_reads_whole_row(each, table["alias"].lower()) for each in nodes(node))
         fields = [field for field in schema if reads_all or field.name.lower() in named]
         # DuckDB's tables have no type for NULL alone, and its maps are equal only in the same order.

@@ -26,11 +26,3 @@ def deep_trees(label: str = "") -> Iterator[None]:
         yield
     except RecursionError:
         raise SqlError("the SQL is nested too deeply.", hint="Flatten it.", label=label) from None
-
-
-def volatile(label: str, what: str) -> UsageError:
-    return UsageError(
-        f"{label}: {what} changes from run to run, so the input versions would not determine the rows.",
-        "volatile-query",
-        hint="Keep the value in a source, and join that.",
-    )

@@ -1,10 +1,12 @@
 """What DuckDB's catalog says of its functions."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cache
 
+from sverify_cli.errors import UsageError
 from sverify_cli.sql.session import shared_database
-from sverify_cli.sql.tree import Node, column_name, expression, function_name, nodes
+from sverify_cli.sql.tree import Node, column_name, expression, function_name, nodes, stored_tables
 
 # They need no brackets, so they look like columns.
 CLOCKS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
@@ -83,3 +85,30 @@ def _is_repeatable(name: str) -> bool:
     """A form that follows the time zone counts as unstable, but ours is fixed: one stable form speaks for all."""
     stabilities = _function(name).stabilities - {None}
     return _IS_REPEATABLE.get(name, not stabilities or "CONSISTENT" in stabilities)
+
+
+def require_repeatable(query: Node | None, label: str, columns: Container[str]) -> None:
+    """Refuse what is not settled by the rows of its tables. One of `columns` hides a clock of its name."""
+    stored = stored_tables(query)
+    for node in nodes(query):
+        if node.get("ref_type") == "POSITIONAL" and (node["left"] in stored or node["right"] in stored):
+            raise UsageError(
+                f"{label}: POSITIONAL JOIN pairs rows by their order, and a table's rows have none.",
+                "volatile-query",
+                hint="Join on a key, or join subqueries that each have an ORDER BY.",
+            )
+        if what := _volatile_part(node, columns):
+            raise UsageError(
+                f"{label}: {what} changes from run to run, so the input versions would not determine the rows.",
+                "volatile-query",
+                hint="Keep the value in a source, and join that.",
+            )
+
+
+def _volatile_part(node: Node, columns: Container[str]) -> str | None:
+    if function_name(node) and not is_repeatable(node):
+        return function_name(node)
+    if node.get("sample") and node["sample"]["seed"] < 0:
+        return "a sample without a seed"
+    name = (column_name(node) or "").lower()
+    return name if name in CLOCKS and name not in columns else None

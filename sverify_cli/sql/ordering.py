@@ -9,7 +9,7 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from itertools import count
 
-from sverify_cli.sql.exact_sum import SUMS, exact_sum
+from sverify_cli.sql.exact_sum import EXACT, SUMS
 from sverify_cli.sql.functions import aggregates, is_aggregate, macro_of
 from sverify_cli.sql.tree import (
     Node,
@@ -96,7 +96,9 @@ class _Rewrite:
         shown = [copied(each) for call in totals if _shows_values(call) for each in arguments(call)]
         has_few_sums = sum(function_name(call) in SUMS for call in totals) <= _MOST_EXACT_SUMS
         for call in reversed(totals):
-            self._sort_input(call, shown if may_reorder else [], may_wrap=has_few_sums and id(call) not in in_pivots)
+            self._sort_input(
+                call, shown if may_reorder else [], may_be_exact=has_few_sums and id(call) not in in_pivots
+            )
         for call in reversed(windows):
             self._window(call, ties)
         if not _keeps_first_rows(node):
@@ -118,15 +120,15 @@ class _Rewrite:
             if counts_rows:
                 return
             call["arg_orders"] = list(map(copied, call["orders"])) if ties else []
-        self._sort_input(call, ties, may_wrap=True)
+        self._sort_input(call, ties, may_be_exact=True)
 
-    def _sort_input(self, call: Node, shared: list[Node], *, may_wrap: bool) -> None:
+    def _sort_input(self, call: Node, shared: list[Node], *, may_be_exact: bool) -> None:
         name = function_name(call)
         own_order = call["arg_orders"] if call["class"] == "WINDOW" else call["order_bys"]["orders"]
         if name in _IGNORE_ORDER:
             return
-        if name in SUMS and may_wrap and len(arguments(call)) == 1 and not (own_order or call["distinct"]):
-            become(call, exact_sum(call))
+        if name in SUMS and may_be_exact and len(arguments(call)) == 1 and not (own_order or call["distinct"]):
+            call[EXACT] = True
         elif macro_of(name) or call["schema"] or (_shows_values(call) and not shared):
             self.follows_arrival = True
         else:

@@ -121,11 +121,6 @@ class Session(ExitStack):
                     CREATE OR REPLACE TEMP TABLE {copy} AS SELECT {", ".join(kept)} FROM {quoted(raw)} ORDER BY ALL;
                     CREATE OR REPLACE TEMP VIEW {quoted(name)} AS SELECT {", ".join(shown)} FROM {copy}""")
 
-    def fill(self, table: str, sql: str) -> int:
-        """Keep the rows of a query in a table, which can spill to disk. Gives their number."""
-        with self.errors():
-            return int(self.connection.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS {sql}").fetchall()[0][0])
-
     @contextmanager
     def errors(self) -> Iterator[None]:
         try:

@@ -5,13 +5,13 @@ message that names no cure.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
 import duckdb
 
+from sverify_cli.errors import NotFound, suggestion
 from sverify_cli.sql.errors import SqlError, deep_trees
-from sverify_cli.sql.names import FindTable, found_table
 from sverify_cli.sql.session import Session
 from sverify_cli.sql.tree import function_name, nodes, parse, stored_tables, table_name
 from sverify_cli.words import unquoted_name
@@ -24,16 +24,14 @@ _REACHING_OUT = {
 
 
 class Statement:
-    """Given the `session` that is to run it, it is parsed there, which spares starting a database for that."""
-
-    def __init__(self, sql: str, label: str, session: Session | None = None) -> None:
+    def __init__(self, sql: str, label: str) -> None:
+        """`label` starts every message about it."""
         self.sql, self.label = sql, label
         with deep_trees(label):
-            self.tree = parse(sql, session.connection if session else None)
+            self.tree = parse(sql)
             """None for a PIVOT that finds its columns in the rows, which DuckDB runs as several statements."""
-            self._tables = [] if self.tree is None else stored_tables(self.tree)
-        if self.tree is None:
-            self._require_pivot()
+            self.table_names = list(map(table_name, stored_tables(self.tree))) if self.tree else self._pivot_words()
+            """As typed. Without a tree, every word may be one."""
         for node in nodes(self.tree):
             if node.get("type") == "TABLE_FUNCTION":
                 require_inside(function_name(node["function"]), label, makes_table=True)
@@ -44,12 +42,6 @@ class Statement:
                     label=label,
                 )
             require_inside(function_name(node), label)
-
-    def tables(self, find_table: FindTable) -> list[tuple[str, str]]:
-        """For each occurrence of a table, its name as typed and the table that it stands for."""
-        if self.tree is None:
-            return [(word, name) for word in self._words() if (name := find_table(word))]
-        return [(typed, found_table(typed, find_table, self.label)) for typed in map(table_name, self._tables)]
 
     def require_parameters(self, given: Mapping[str, object]) -> None:
         wanted = {node["identifier"].lower() for node in nodes(self.tree) if node.get("class") == "PARAMETER"}
@@ -71,26 +63,24 @@ class Statement:
                     hint=f"Write ${name}::{kind}, or ${name}::VARCHAR if it is text.",
                 )
 
-    def _require_pivot(self) -> None:
+    def _pivot_words(self) -> list[str]:
+        """The name or the first sign of each of DuckDB's tokens. Any other text without a tree is refused."""
+        content = self.sql.encode()
+        spans = pairwise([*duckdb.tokenize(self.sql), (len(content), None)])
+        tokens = (content[start:end].decode() for (start, kind), (end, _) in spans if kind != duckdb.token_type.comment)
+        words = [unquoted_name(word[0]) for token in tokens if (word := re.match(r'"(?:[^"]|"")*"|\w+|.', token))]
         with Session(self.label, is_small=True) as session, session.errors():
             kinds = [statement.type.name for statement in session.connection.extract_statements(self.sql)]
-            words = [word.lower() for word in self._words()]
-            if kinds != ["MULTI"] or words[0] not in ("pivot", "pivot_wider", "select", "from", "with", "("):
+            if kinds != ["MULTI"] or words[0].lower() not in ("pivot", "pivot_wider", "select", "from", "with", "("):
                 raise SqlError("SQL here only reads.", hint="Give exactly one SELECT query.", label=self.label)
             listing = (
                 "SELECT function_name FROM duckdb_functions() GROUP BY 1 HAVING bool_and(function_type ^@ 'table')"
             )
             makes_table = {name for (name,) in session.connection.execute(listing).fetchall()}
-        for word, after in pairwise(words):
+        for word, after in pairwise(map(str.lower, words)):
             if after == "(":
                 require_inside(word, self.label, makes_table=word in makes_table)
-
-    def _words(self) -> list[str]:
-        """For a query that has no tree: the name or the first sign of each of DuckDB's tokens."""
-        content = self.sql.encode()
-        spans = pairwise([*duckdb.tokenize(self.sql), (len(content), None)])
-        tokens = (content[start:end].decode() for (start, kind), (end, _) in spans if kind != duckdb.token_type.comment)
-        return [unquoted_name(word[0]) for token in tokens if (word := re.match(r'"(?:[^"]|"")*"|\w+|.', token))]
+        return words
 
 
 def require_inside(function: str, label: str = "", *, makes_table: bool = False) -> None:
@@ -110,3 +100,15 @@ def _roundable_as(text: str) -> str | None:
     if moment := re.fullmatch(r"\d{4}-\d\d?-\d\d?[ T]\d\d?:[\d:.]+(.*)", text):
         return "TIMESTAMPTZ" if moment[1] else "TIMESTAMP"
     return None
+
+
+def find_table(typed: str, tables: Iterable[str]) -> str | None:
+    """SQL names a table in any letter case. Of two that differ only in that, the later hides the earlier."""
+    return {table.lower(): table for table in tables}.get(typed.lower())
+
+
+def require_table(typed: str, tables: Sequence[str], label: str, advice: str) -> str:
+    if (name := find_table(typed, tables)) is None:
+        hint = f"{suggestion(typed, tables).strip() or advice} A name with '-' or '@' needs double quotes."
+        raise NotFound(f"{label}: no table {typed!r}.", "no-table", hint=hint)
+    return name

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from duckdb.sqltypes import DuckDBPyType
 
-from sverify_cli.sql.exact_sum import SUMS, float_test
+from sverify_cli.sql.exact_sum import EXACT, FROM_PARTS, IS_MISFIT, PARTS, SUMS, called, sum_of
 from sverify_cli.sql.flat import FlatQuery, Obstacle, Select, names_in, own_names
 from sverify_cli.sql.functions import aggregates
 from sverify_cli.sql.tree import (
@@ -20,6 +20,7 @@ from sverify_cli.sql.tree import (
     function_name,
     named_table,
     nodes,
+    own_query,
     rewritten,
     select,
     stored_tables,
@@ -29,7 +30,7 @@ from sverify_cli.sql.tree import (
 TOTALS = "running$totals"
 _ROWS = "total$0"
 _COUNTS = ("count", "count_star")
-_EXACT = ("bigint", "hugeint", "decimal")
+_EXACT_TYPES = ("bigint", "hugeint", "decimal")
 _KEPT_AS_IT_IS = re.compile(r"boolean|varchar|blob|decimal|date|time|timestamp.*|u?(tiny|small|big|huge)?int(eger)?")
 # Text tells apart values that are equal but look different, such as 0.0 and -0.0, so none outlives its rows.
 _KEPT_AS_TEXT = ("float", "double", "interval", "uuid", "enum")
@@ -52,8 +53,9 @@ class Totals:
         self._parts = [expression("count(*)")]
         self._types: dict[str, DuckDBPyType] = {}
         self._where = own.node["where_clause"] and own.resolved(own.node["where_clause"])
-        self._choose_arithmetic()
         self._bind(self._keys)
+        self._bind([called("sum", call) for call in _calls(own.node) if function_name(call) in SUMS])
+        self._divide_averages()
         stored = [self._stored_key(key) | {"alias": f"key${n}"} for n, key in enumerate(self._keys)]
         reading = self._reading_totals()
         self.from_totals: Node = rewritten(self.plain, lambda node: reading if node is own.node else None)
@@ -64,16 +66,18 @@ class Totals:
             "group_sets": [list(range(len(stored)))] if stored else [],
         }
         """The query that gives that table."""
+        self.identity = as_sql(self.adding)
+        """Totals that other SQL added up are of no use."""
         whole = rewritten(self.from_totals, lambda node: as_table(self.adding) if node == named_table(TOTALS) else None)
         if query.bound(whole).types != query.bound(query.tree).types:
             raise Obstacle("totals of other types")
 
-    def merging(self, gained: Sequence[str], lost: Sequence[str]) -> str:
-        """The SQL that adds up tables which `adding` gave. A group without rows leaves no trace."""
+    def merging(self, gained: Sequence[str], lost: Sequence[str]) -> Node:
+        """The query that adds up tables which `adding` gave. A group without rows leaves no trace."""
         keys = [f"key${n}" for n in range(len(self._keys))]
         sums = [f"coalesce(sum(if(is_lost, -total${n}, total${n})), 0) AS total${n}" for n in range(len(self._parts))]
         rows = " UNION ALL ".join(f"SELECT *, {name in lost} AS is_lost FROM {name}" for name in (*gained, *lost))
-        return f"FROM (SELECT {', '.join([*keys, *sums])} FROM ({rows}) GROUP BY ALL) WHERE {_ROWS} <> 0"
+        return own_query(f"* FROM (SELECT {', '.join([*keys, *sums])} FROM ({rows}) GROUP BY ALL) WHERE {_ROWS} <> 0")
 
     def _grouping(self) -> Select:
         """The outermost one. The rest of the query is run again on all its groups."""
@@ -96,27 +100,14 @@ class Totals:
     def _type(self, value: Node) -> DuckDBPyType:
         return self._types[str(unnamed(value))]
 
-    def _choose_arithmetic(self) -> None:
-        """Now that types are known, keep the one branch of each exact sum that applies."""
-        node = self._select.node
-        self._bind(_calls(node))
-        own = nodes([node[clause] for clause in _CLAUSES], into_queries=False)
-        cases = [(case, total) for case in own if (total := float_test(case)) and aggregates(total)]
-        exact = {id(each) for case, _ in cases for each in nodes(case)}
-        if any(id(call) not in exact and self._type(call).id == "double" for call in _calls(node)):
-            raise Obstacle("floats that are added in order")
-        for case, total in cases:
-            kind, call = self._type(total), case["else_expr"]
-            if kind.id == "double":
-                become(case, case["case_checks"][0]["then_expr"])
-            elif kind.id in _EXACT and function_name(call) in ("avg", "mean"):
-                # DuckDB divides in a precision that SQL cannot ask for. This division is rounded once.
+    def _divide_averages(self) -> None:
+        """DuckDB divides integers and decimals in a precision that SQL cannot ask for. Ours are rounded once."""
+        for call in _calls(self._select.node):
+            if function_name(call) in ("avg", "mean") and (kind := self._type(called("sum", call))).id in _EXACT_TYPES:
                 scale = dict(kind.children)["scale"] if kind.id == "decimal" else 0
                 quotient = f"replace(total::VARCHAR, '.', '')::DOUBLE / (n * 1e{scale})"
-                become(case, expression(quotient, total=total, n=_called("count", call)))
-            elif kind.id in _EXACT:
-                become(case, call)
-        self._select = Select(node, self._query)
+                become(call, expression(quotient, total=called("sum", call), n=called("count", call)))
+        self._select = Select(self._select.node, self._query)
 
     def _stored_key(self, key: Node) -> Node:
         if (kind := self._type(key)).id in _KEPT_AS_TEXT:
@@ -171,23 +162,22 @@ class Totals:
     def _total(self, call: Node) -> Node:
         if function_name(call) in _COUNTS:
             return expression(f"coalesce(sum({self._column(call)}), 0)::BIGINT")
-        has_terms, kind = f"sum({self._column(_called('count', call))}) > 0", self._type(call)
-        if kind.id in _EXACT and function_name(call) == "sum":
-            return expression(f"CASE WHEN {has_terms} THEN sum({self._column(call)})::{kind} END")
-        if kind.id == "double":
-            return expression(f"CASE WHEN {has_terms} THEN error('a float is too large or too small')::DOUBLE END")
-        raise Obstacle(f"a sum of the type {kind}")
+        count, kind = f"sum({self._column(called('count', call))})", self._type(called("sum", call))
+        if kind.id in _EXACT_TYPES:
+            return expression(f"CASE WHEN {count} > 0 THEN sum({self._column(call)})::{kind} END")
+        if kind.id != "double" or EXACT not in call:
+            raise Obstacle(f"a sum of the type {kind} that is not exact")
+        parts = {name: expression(f"sum({self._column(sum_of(sql, call))})::HUGEINT") for name, sql in PARTS.items()}
+        misfits = f"sum({self._column(sum_of(f'{IS_MISFIT}::INT', call))})"
+        divisor = "1" if function_name(call) == "sum" else f"{count}::BIGINT"
+        total = f"WHEN {misfits} > 0 THEN error('a float does not fit') WHEN {count} > 0 THEN {FROM_PARTS} / {divisor}"
+        return expression(f"CASE {total} END", **parts)
 
     def _column(self, call: Node) -> str:
-        part = self._select.resolved(_called(function_name(call), call))
+        part = self._select.resolved(called(function_name(call), call))
         if part not in self._parts:
             self._parts.append(part)
         return f"total${self._parts.index(part)}"
-
-    @property
-    def identity(self) -> str:
-        """Totals that other SQL added up are of no use."""
-        return as_sql(self.adding)
 
 
 def _calls(query: Node) -> list[Node]:
@@ -196,9 +186,3 @@ def _calls(query: Node) -> list[Node]:
 
 def _is_total(call: Node) -> bool:
     return function_name(call) in (*_COUNTS, *SUMS) and not call["distinct"] and len(arguments(call)) < 2
-
-
-def _called(function: str, call: Node) -> Node:
-    """Another aggregate of the same values, in any order."""
-    name = {"function_name": function, "qualified_name": {"path": [function]}}
-    return unnamed(call) | name | {"order_bys": call["order_bys"] | {"orders": []}}

@@ -38,26 +38,27 @@ def as_sql(query: Node) -> str:
 
 
 @lru_cache(maxsize=256)
-def _select(sql: str) -> Node:
+def own_query(sql: str) -> Node:
+    """The tree of our own SQL, which follows the word SELECT. It is shared, so it must not be changed."""
     query = parse(f"SELECT {sql}")
     assert query is not None
     return query
 
 
 def expression(sql: str, **parts: Node) -> Node:
-    """The tree of our own SQL, with each of `parts` in place of the column of its name."""
-    query = copied(_select(sql))
+    """Our own expression, with each of `parts` in place of the column of its name."""
+    query = copied(own_query(sql))
     for node in [node for node in nodes(query) if (column_name(node) or "") in parts]:
         become(node, copied(parts[column_name(node) or ""]))
     return dict(query["select_list"][0])
 
 
 def expression_text(node: Node) -> str:
-    return as_sql(_select("1") | {"select_list": [node]}).removeprefix("SELECT ")
+    return as_sql(own_query("1") | {"select_list": [node]}).removeprefix("SELECT ")
 
 
 def select(items: Sequence[Node], source: Node, where: Node | None = None) -> Node:
-    return _select("1") | {"select_list": list(items), "from_table": source, "where_clause": where}
+    return own_query("1") | {"select_list": list(items), "from_table": source, "where_clause": where}
 
 
 def everything_in(source: Node) -> Node:
@@ -65,21 +66,21 @@ def everything_in(source: Node) -> Node:
 
 
 def named_table(name: str, alias: str = "") -> Node:
-    return dict(_select("1 FROM t")["from_table"], table_name=name, qualified_name={"path": [name]}, alias=alias)
+    return dict(own_query("1 FROM t")["from_table"], table_name=name, qualified_name={"path": [name]}, alias=alias)
 
 
 def as_table(query: Node, alias: str = "") -> Node:
-    template = _select("1 FROM (SELECT 1)")["from_table"]
+    template = own_query("1 FROM (SELECT 1)")["from_table"]
     return dict(template, subquery=template["subquery"] | {"node": query}, alias=alias)
 
 
 def union_all(queries: Sequence[Node]) -> Node:
-    return _select("1 UNION ALL SELECT 1") | {"children": list(queries)} if len(queries) > 1 else queries[0]
+    return own_query("1 UNION ALL SELECT 1") | {"children": list(queries)} if len(queries) > 1 else queries[0]
 
 
 def limited(query: Node, count: int) -> Node:
     """In place of its own DISTINCT, ORDER BY and LIMIT."""
-    return query | {"modifiers": _select(f"1 LIMIT {count}")["modifiers"]}
+    return query | {"modifiers": own_query(f"1 LIMIT {count}")["modifiers"]}
 
 
 def filtered(query: Node, condition: Node) -> Node:

@@ -18,10 +18,10 @@ from sverify_cli import Project
 from sverify_cli.errors import UsageError
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import is_nested, leaf_types
-from sverify_cli.sql import functions, query, types
+from sverify_cli.sql import functions, plan, types
 from sverify_cli.sql.errors import SqlError
-from sverify_cli.sql.names import by_lower_case
 from sverify_cli.sql.session import Session
+from sverify_cli.sql.statement import Statement
 from sverify_cli.store.table import DiskTable
 from sverify_cli.values.cast import exact_cast
 from tests import oracle
@@ -89,7 +89,7 @@ def test_a_group_follows_its_own_rows_and_not_their_order_or_the_threads(cli, mo
     project.refresh(view(sql))
     chance.shuffle(rows)
     project.source("t").replace(pa.Table.from_pylist([{"g": -1, "k": 0, "f": 0.5}, *rows]), 1)
-    monkeypatch.setattr(query, "_THREADS", 5)
+    monkeypatch.setattr(plan, "_THREADS", 5)
     (report,) = project.refresh("v.sql")
     assert (report.inserted, report.deleted) == (1, 0)
 
@@ -234,7 +234,7 @@ def test_every_function_that_the_catalog_calls_unstable_is_refused():
     assert {"random", "now", "nextval"} < unstable
     for name in unstable - {"error"}:
         with pytest.raises(UsageError):
-            query.Query(f'SELECT "{name}"() AS x', "v", by_lower_case([]))
+            functions.require_repeatable(Statement(f'SELECT "{name}"() AS x', "v").tree, "v", ())
 
 
 OUTSIDE = [

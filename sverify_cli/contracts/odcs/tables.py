@@ -24,9 +24,8 @@ from sverify_cli.rows.types import is_number, type_name
 from sverify_cli.rules.evaluate import POSITION, ROWS, Check, Numbered
 from sverify_cli.sql.conditions import Binder
 from sverify_cli.sql.errors import SqlError
-from sverify_cli.sql.names import by_lower_case
 from sverify_cli.sql.session import FEW_ROWS, Session
-from sverify_cli.sql.statement import Statement
+from sverify_cli.sql.statement import Statement, find_table
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.table import DiskTable
 from sverify_cli.words import quoted
@@ -57,7 +56,7 @@ class Tables:
         return Step.to(described).names if described else [name]
 
     def _in_project(self, name: str) -> str | None:
-        return next(filter(None, map(by_lower_case(self._project.names()), self._names(name))), None)
+        return next(filter(None, (find_table(each, self._project.names()) for each in self._names(name))), None)
 
     def _is_own(self, name: str) -> bool:
         """Whether it names the object of the rows being checked, or the table that they are from or for."""
@@ -197,7 +196,7 @@ def _read_only(query: str) -> tuple[str, list[str]]:
     statement.require_parameters({})
     if statement.tree is None:
         raise Unsupported("its query is a PIVOT that does not list its columns")
-    return statement.sql, sorted({typed.lower(): typed for typed, _ in statement.tables(lambda typed: typed)}.values())
+    return statement.sql, sorted({typed.lower(): typed for typed in statement.table_names}.values())
 
 
 def _one_value(result: Stream) -> Fraction | float | None:

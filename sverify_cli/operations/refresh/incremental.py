@@ -2,22 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from typing import Literal
 
 import pyarrow as pa
 
 from sverify_cli.errors import Collected
-from sverify_cli.operations.refresh.inputs import Input
-from sverify_cli.operations.refresh.report import Method
+from sverify_cli.operations.refresh.inputs import Input, admitted
 from sverify_cli.operations.refresh.totals_cache import TotalsCache
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.sql.delta import CHANGED, DELETES, INSERTS, NEARBY, NEW, OLD, Delta
 from sverify_cli.sql.errors import SqlError
-from sverify_cli.sql.final_order import FinalOrder, is_sorted_or_limited
 from sverify_cli.sql.flat import OTHER_ROWS, Obstacle
-from sverify_cli.sql.query import Plan
+from sverify_cli.sql.plan import FinalOrder, Plan, is_sorted_or_limited
 from sverify_cli.sql.totals import TOTALS, Totals
-from sverify_cli.sql.tree import Node, as_sql, as_table, everything_in, limited, nodes
+from sverify_cli.sql.tree import Node, as_table, everything_in, limited, nodes
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.proposal import Staged
 
@@ -26,7 +25,9 @@ _MANY_ROWS = 500_000
 # All running totals are read and written in each refresh. With more groups than this, few are likely to be touched.
 _MOST_TOTALS = 100_000
 _TOO_MANY_TOTALS = pa.table({})
+_STORED = "stored$totals"
 
+Method = Literal["changed rows", "touched groups", "running totals"]
 Write = Callable[[Iterable[pa.RecordBatch]], Staged]
 
 
@@ -42,12 +43,12 @@ class Updater:
         if plan.totals is not None:
             tables = {tag: self._inputs[name].admitted for tag, name in plan.flat.tables.items()}
             with suppress(SqlError):  # The query itself may still run, and if not, it says why in its own terms.
-                self._set_totals(plan.totals.identity, tables)
-                return write(plan.results(as_sql(plan.totals.from_totals), {}))
-        return write(plan.run({name: self._inputs[name].admitted for name in plan.occurrences}))
+                self._set_totals(plan.totals.adding, tables)
+                return write(plan.results(plan.totals.from_totals))
+        return write(plan.run(admitted(self._inputs)))
 
     def keep_totals(self, entry: Entry) -> None:
-        """Once that is the view's version."""
+        """They are believed only once that is the view's version."""
         if self._plan.totals is not None:
             self._cache.store(entry, self._plan.totals.identity, self._totals)
 
@@ -78,55 +79,45 @@ class Updater:
             raise Obstacle("its running totals are not in the cache")
         if not stored.num_columns:
             return None
-        gained: dict[str, Bag] = {"gained$stored": MemoryBag(stored)}
-        lost: dict[str, Bag] = {}
-        for number, (delta, name) in enumerate(self._deltas(totals.adding, adds_up=True)):
-            for parts, part, query in ((lost, "lost", delta.lost), (gained, "gained", delta.gained)):
-                rows = self._plan.session({}).run(as_sql(query))
-                parts[f"{part}${number}"] = self._loaded(rows.batches, rows.schema, name)
-        self._set_totals(totals.merging(list(gained), list(lost)), gained | lost)
+        gained, lost = [_STORED], []
+        for number, delta in enumerate(self._deltas(totals.adding, adds_up=True)):
+            lost.append(f"lost${number}")
+            gained.append(f"gained${number}")
+            self._plan.fill(lost[-1], delta.lost)
+            self._plan.fill(gained[-1], delta.gained)
+        self._set_totals(totals.merging(gained, lost), {_STORED: MemoryBag(stored)})
         with suppress(SqlError):  # A group has a float that only its own rows can add up.
-            return MemoryBag(
-                pa.Table.from_batches(self._plan.results(as_sql(totals.from_totals), {}), self._plan.schema)
-            )
+            return MemoryBag(pa.Table.from_batches(self._plan.results(totals.from_totals), self._plan.schema))
         return None
 
-    def _set_totals(self, sql: str, tables: Mapping[str, Bag]) -> None:
-        session = self._plan.session(tables)
-        if session.fill(TOTALS, sql) <= _MOST_TOTALS:
-            self._totals = session.run(f"FROM {TOTALS}").loaded().table()
+    def _set_totals(self, query: Node, tables: Mapping[str, Bag]) -> None:
+        if self._plan.fill(TOTALS, query, tables) <= _MOST_TOTALS:
+            self._totals = self._plan.session().run(f"FROM {TOTALS}").loaded().table()
 
     def _change(self, query: Node, rows_before: int | None) -> Change:
-        plan, steps = self._plan, [Change.none(self._plan.schema)]
-        for delta, name in self._deltas(query):
+        steps = [Change.none(self._plan.schema)]
+        for delta in self._deltas(query):
             if delta.cuts:
                 self.method = "touched groups"
             # Without the table's rows to count, the view's own must do for the number of groups.
-            if delta.groups and rows_before and len(self._inputs[name].admitted) > _MANY_ROWS:
-                self._require_few(delta.groups, "touched$groups", rows_before // 4, name)
-            sides = (plan.results(as_sql(side), {}) for side in (delta.lost, delta.gained))
-            steps.append(Change(*(self._loaded(side, plan.schema, name) for side in sides)))
+            if delta.groups and rows_before and len(self._inputs[delta.table].admitted) > _MANY_ROWS:
+                self._require_few(delta.groups, "touched$groups", rows_before // 4, delta.table)
+            steps.append(Change(self._loaded(delta.lost, delta.table), self._loaded(delta.gained, delta.table)))
         return Change.sum(steps).loaded()
 
     def _changed(self) -> dict[str, Change]:
         changes = {}
         for name, source in self._inputs.items():
-            if name in self._plan.occurrences and source.comparison and source.admits_other_rows:
+            if name in self._plan.schemas and source.comparison and source.admits_other_rows:
                 if len(source.comparison.change) > max(_MANY_ROWS, source.entry.contents.rows // 4):
                     raise Obstacle(f"much of {name} changed")
                 changes[name] = source.admitted_change.loaded()
         return {name: change for name, change in changes.items() if change}
 
-    def _deltas(self, query: Node, *, adds_up: bool = False) -> Iterator[tuple[Delta, str]]:
+    def _deltas(self, query: Node, *, adds_up: bool = False) -> Iterator[Delta]:
         """Move the occurrences from old to new one at a time. Each step comes when the session has its tables."""
         flat, changes = self._plan.flat, self._changed()
-        deltas: dict[str, Delta] = {}
-        for tag, name in flat.tables.items():
-            try:
-                if name in changes:
-                    deltas[tag] = Delta(flat, query, tag, adds_up=adds_up)
-            except Obstacle as obstacle:
-                raise Obstacle(f"{name} passes through {obstacle}") from None
+        deltas = {tag: Delta(flat, query, tag, adds_up=adds_up) for tag, name in flat.tables.items() if name in changes}
         waiting = set(deltas)
         for tag, delta in deltas.items():
             waiting.remove(tag)
@@ -143,16 +134,16 @@ class Updater:
             self._plan.session(tables)
             if delta.nearby:
                 self._require_few(delta.nearby, NEARBY, max(_MANY_ROWS, len(source.admitted) // 10), name)
-            yield delta, name
+            yield delta
 
     def _require_few(self, query: Node, table: str, most: int, name: str) -> None:
-        if self._plan.session({}).fill(table, as_sql(limited(everything_in(as_table(query)), most + 1))) > most:
+        if self._plan.fill(table, limited(everything_in(as_table(query)), most + 1)) > most:
             raise Obstacle(f"the change touches much of {name}")
 
-    def _loaded(self, batches: Iterable[pa.RecordBatch], schema: pa.Schema, name: str) -> MemoryBag:
+    def _loaded(self, query: Node, name: str) -> MemoryBag:
         kept, room = [], max(_MANY_ROWS, max(len(source.admitted) for source in self._inputs.values()) // 4)
-        for batch in batches:
+        for batch in self._plan.results(query):
             if (room := room - batch.num_rows) < 0:
                 raise Obstacle(f"the change of {name} touches much of the view")
             kept.append(batch)
-        return MemoryBag(pa.Table.from_batches(kept, schema))
+        return MemoryBag(pa.Table.from_batches(kept, self._plan.schema))

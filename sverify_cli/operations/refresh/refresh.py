@@ -1,8 +1,8 @@
 """Bringing one view up to its inputs' current versions. Its rows, contract and quarantined rows are one commit."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import Literal, Self
 
 import pyarrow as pa
 
@@ -12,21 +12,18 @@ from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Refused, SverifyError, UsageError
 from sverify_cli.events import notice
 from sverify_cli.operations.dependents import require_no_new_orphans
-from sverify_cli.operations.refresh.definition import text_to_store
-from sverify_cli.operations.refresh.engine_change import has_old_query, require_same_values
-from sverify_cli.operations.refresh.incremental import Updater
-from sverify_cli.operations.refresh.inputs import Input, examine
+from sverify_cli.operations.refresh.incremental import Method, Updater
+from sverify_cli.operations.refresh.inputs import Input, InputReport, Quarantine, admitted, examine
 from sverify_cli.operations.refresh.planning import ViewQuery
-from sverify_cli.operations.refresh.quarantine import Quarantine
-from sverify_cli.operations.refresh.report import RefreshReport, Status
 from sverify_cli.operations.refresh.totals_cache import TotalsCache
+from sverify_cli.operations.refresh.view_file import text_to_store
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rules.check import require
 from sverify_cli.rules.model import Unique
 from sverify_cli.sql.flat import Obstacle
-from sverify_cli.sql.query import Plan
+from sverify_cli.sql.plan import Plan
 from sverify_cli.sql.text_order import notice_numbers_ordered_as_text
 from sverify_cli.store.commit import Commit
 from sverify_cli.store.data_files import schema_of, stored_layout
@@ -35,6 +32,55 @@ from sverify_cli.store.names import stored_moment
 from sverify_cli.store.notes import forget_held, keep_text, note_held
 from sverify_cli.store.proposal import Proposal, Staged
 from sverify_cli.store.table import DiskTable
+
+Status = Literal["refreshed", "unchanged", "held"]
+
+
+@dataclass(frozen=True)
+class RefreshReport:
+    """What `refresh` did to one view."""
+
+    name: str
+    status: Status
+    mode: Literal["incremental", "recomputed"] | None
+    version: int | None
+    """None for a view that is held before its first version."""
+    inserted: int
+    deleted: int
+    quarantined: int
+    """All rows now set aside, not only the new ones."""
+    reason: str | None
+    """Why the view was recomputed or held."""
+    inputs: list[InputReport]
+    sources: dict[str, int]
+    """The versions that the view's rows now come from."""
+    method: Method | None = None
+    """How an incremental refresh found the view's change."""
+
+    @classmethod
+    def at(cls, name: str, entry: Entry | None, status: Status, reason: str | None) -> Self:
+        """The report of a view that stands at `entry`, with no rows moved."""
+        if entry is None or entry.contract is None:
+            return cls(name, status, None, None, 0, 0, 0, reason, [], {})
+        return cls(name, status, None, entry.version, 0, 0, entry.quarantined, reason, [], entry.contract["sources"])
+
+    @property
+    def has_violations(self) -> bool:
+        """Whether the view is held or has rows in quarantine."""
+        return self.status == "held" or bool(self.quarantined)
+
+    def __str__(self) -> str:
+        lines = [f"{self.name}:", *map(str, self.inputs)]
+        if self.mode == "recomputed":
+            lines.append(f"recomputed: {self.reason}")
+        elif self.method not in (None, "changed rows"):
+            lines.append(f"updated from {self.method}")
+        versions = ", ".join(f"{name}@v{version}" for name, version in self.sources.items())
+        note = {"refreshed": "", "unchanged": " (unchanged)", "held": " (held)"}[self.status]
+        lines.append(
+            f"view {self.name}: {versions or ('no inputs' if self.version is not None else 'no rows yet')}{note}"
+        )
+        return "\n  ".join(lines)
 
 
 @dataclass(frozen=True)
@@ -73,8 +119,8 @@ class Refresh:
         return self._query.plan(self._schemas)
 
     def run(self, options: RefreshOptions) -> RefreshReport:
-        if self._head and "engine" not in options.accept and has_old_query(self._table.project, self._view, self._head):
-            require_same_values(self._query, self._table, self._head, self._commit)
+        if self._head and "engine" not in options.accept and self._query.is_of_old_engine(self._head):
+            self._query.require_same_values(self._table, self._head, self._commit)
         with self._plan:
             report = self._run(options)
         project, name = self._table.project, self._view.name
@@ -90,11 +136,11 @@ class Refresh:
         has_moved = any(source.has_moved for source in self._inputs.values())
         examine(self._inputs.values(), from_change=reason is None)
         if held := self._apply_policies():
-            return self._report(self._head, status="held", reason=held)
+            return self._report(self._head, "held", held)
         if self._head is not None and reason is None and not has_moved:
             if options.audit:
                 self._audit(self._head.contents)
-            return self._report(self._head, status="unchanged")
+            return self._report(self._head, "unchanged")
 
         updater = Updater(self._plan, self._inputs, TotalsCache(self._table), self._head)
         proposal, reason = self._propose(updater, reason)
@@ -164,8 +210,7 @@ class Refresh:
         return self._commit.write_rows(Stream(self._plan.schema, rows))
 
     def _audit(self, contents: Contents) -> None:
-        rows = self._plan.run({name: self._inputs[name].admitted for name in self._plan.occurrences})
-        if self._write(rows).contents.digest != contents.digest:
+        if self._write(self._plan.run(admitted(self._inputs))).contents.digest != contents.digest:
             raise SverifyError(
                 f"the audit failed: {self._view.name} differs from a recomputation, so nothing was committed.",
                 "audit-failed",
@@ -204,19 +249,13 @@ class Refresh:
                 name: stored_layout(source.schema) for name, source in self._inputs.items() if not source.aside.rows
             },
         )
+        updater.keep_totals(draft)
         if head and _outcome(head) == _outcome(draft):
-            updater.keep_totals(head)
-            return replace(self._report(head, status="unchanged", reason=recomputed_because), mode="recomputed")
-        proposal = replace(proposal, around_commit=lambda _: _then(lambda: updater.keep_totals(draft)))
+            return replace(self._report(head, "unchanged", recomputed_because), mode="recomputed")
         entry = self._commit.stage(proposal, draft, swaps_table=recomputed_because is not None)
-        report = self._report(entry, status="refreshed", reason=recomputed_because)
-        return replace(
-            report,
-            mode="recomputed" if recomputed_because else "incremental",
-            inserted=entry.inserted,
-            deleted=entry.deleted,
-            method=None if recomputed_because else updater.method,
-        )
+        report = self._report(entry, "refreshed", recomputed_because)
+        report = replace(report, inserted=entry.inserted, deleted=entry.deleted, mode="recomputed")
+        return report if recomputed_because else replace(report, mode="incremental", method=updater.method)
 
     def _as_of(self) -> str | None:
         """That of the newest input, so that a backfill can be asked by date. None, which is now, after an edit."""
@@ -224,17 +263,11 @@ class Refresh:
             return None
         return stored_moment(max(entry.moment for entry in (*self._entries().values(), self._head) if entry))
 
-    def _report(self, entry: Entry | None, *, status: Status, reason: str | None = None) -> RefreshReport:
+    def _report(self, entry: Entry | None, status: Status, reason: str | None = None) -> RefreshReport:
         report = RefreshReport.at(self._view.name, entry, status, reason)
         if report.quarantined and status != "held":
             notice(f"{report.quarantined} row(s) are set aside; see `sverify-cli quarantine {self._view.name}`.")
         return replace(report, inputs=[source.report() for source in self._inputs.values()])
-
-
-@contextmanager
-def _then(work: Callable[[], None]) -> Iterator[None]:
-    yield
-    work()
 
 
 def _outcome(entry: Entry) -> tuple[object, ...]:

@@ -1,10 +1,11 @@
-"""A view's SQL file: its header of rules, its query, and the plan that identifies both."""
+"""A view's SQL file: where it is found, its header of rules, and the plan that identifies its rules and query."""
 
 import hashlib
 import io
 import json
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -13,13 +14,14 @@ from pathlib import Path, PurePath
 from typing import Self, cast, get_args
 
 from sverify_cli.contracts.lineage import plan_of, read_plans
-from sverify_cli.errors import UnreadableInput, UsageError
+from sverify_cli.errors import SverifyError, UnreadableInput, UsageError, suggestion
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import TreeLocation
-from sverify_cli.operations.refresh.tokens import Token, hashed_words, tokenize
 from sverify_cli.rules.model import Rule, parse_promises, parse_rules
+from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import ENGINE
 from sverify_cli.store.names import NAME
+from sverify_cli.store.notes import ViewText, text_of
 from sverify_cli.words import FilePath, Policy
 
 _DIRECTIVE = re.compile(
@@ -31,6 +33,24 @@ _PROSE = re.compile(r" (?:by\b.*|(?:that|the|an?|every|each|all|no|we|this|it|to
 # A row of signs, such as `=====`, only rules off the header.
 _CONTINUATION = re.compile(r"\s*(?:(?:and|or)\b|(?:[<>=!]=?|<>|\|\||[-+*/%](?=\s))\s*[\w'\"(-]*[\w'\"])", re.IGNORECASE)
 _HEADER_FORMS = "`-- requires TABLE: RULE`, `-- ensures: RULE` or `-- on_violation: error|quarantine|hold`"
+
+# Stored plans are hashed from these tokens, so they never change. The case of the words below is layout.
+_TOKEN = re.compile(
+    r"""\s+ | --[^\r\n]* | /\*
+      | [eE]'(?:[^'\\]|\\.|'')*+' | (?:[xXnNbB]|[uU]&)?'(?:[^']|'')*+' | \$(?P<tag>\w*)\$.*?\$(?P=tag)\$
+      | "(?:[^"]|"")*+"
+      | 0x[0-9a-fA-F]+ | (?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?
+      | [^\W\d][\w$]* | [^'"]""",
+    re.VERBOSE | re.DOTALL,
+)
+_COMMON_CALLS = {"AVG", "CAST", "COALESCE", "COUNT", "MAX", "MIN", "SUM"}
+_KEYWORD = re.compile(
+    """ALL|AND|AS|ASC|BETWEEN|BY|CASE|CROSS|DESC|DISTINCT|ELSE|END|EXCEPT|EXISTS|FALSE|FROM|FULL|GROUP|HAVING|IN|INNER
+    |INTERSECT|IS|JOIN|LEFT|LIKE|LIMIT|NOT|NULL|OFFSET|ON|OR|ORDER|OUTER|OVER|PARTITION|RIGHT|SELECT|THEN|TRUE|UNION
+    |USING|VALUES|WHEN|WHERE|WITH""",
+    re.VERBOSE,
+)
+_COMMENT_MARKS = ("--", "/*")
 
 
 @dataclass(frozen=True)
@@ -52,17 +72,15 @@ class ViewFile:
     def load(cls, given: FilePath) -> Self:
         location = locate(given)
         if not isinstance(location, TreeLocation):
-            raise UsageError(
-                "a view is named after its file, so it cannot come from stdin. Save it as NAME.sql.", "bad-name"
-            )
+            raise UsageError("a view is named after its file, and stdin has no name.", "bad-name", hint="Use NAME.sql.")
         try:
             with location.reading() as file:
                 text = sql_text(file.read(), location.label)
         except UnreadableInput as error:
-            raise UnreadableInput(f"{error} A view is an SQL file, such as big_orders.sql.") from None
+            raise UnreadableInput(str(error), hint="A view is an SQL file, such as big_orders.sql.") from None
         if not NAME.fullmatch(name := PurePath(location.path or location.label).stem):
             raise UsageError(
-                f"{location}: a view is named after its file, so use letters, digits, '_' and '-' there.", "bad-name"
+                f"{location}: a view is named after its file.", "bad-name", hint="Use letters, digits, '_' and '-'."
             )
         # Only here: SQL that is stored already must stay readable, or its file could not be found to be mended.
         for number, (above, line) in enumerate(pairwise(map(str.strip, text.split("\n"))), 2):
@@ -72,16 +90,14 @@ class ViewFile:
 
     @classmethod
     def parse(cls, name: str, text: str, label: str, path: Path | None = None) -> Self:
-        tokens = tokenize(text, label)
+        tokens = list(_tokens(text, label))
         requires: dict[str, list[str]] = {}
         ensures, policies, engines, line = [], set(), set(), 1
         for token in tokens:
-            place, line = f"{label}, line {line}", line + token.text.count("\n")
-            if token.kind != "comment":
-                continue
-            if engine := _ENGINE_LINE.fullmatch(token.text):
+            place, line = f"{label}, line {line}", line + token.count("\n")
+            if engine := _ENGINE_LINE.fullmatch(token):
                 engines.add(engine[1].lower())
-            elif directive := _directive(token.text, place):
+            elif token.startswith(_COMMENT_MARKS) and (directive := _directive(token, place)):
                 value = directive["value"].strip()
                 if directive["table"]:
                     requires.setdefault(directive["table"], []).append(value)
@@ -91,12 +107,14 @@ class ViewFile:
                     policies.add(value)
         if len(policies) > 1 or policies - set(get_args(Policy)):
             raise UsageError(f"{label}: give on_violation once, as error, quarantine or hold.", "bad-header")
+        while tokens and (_is_layout(tokens[-1]) or tokens[-1] == ";"):
+            tokens.pop()
         return cls(
             name,
             label,
             path,
             text,
-            _without_ending(tokens),
+            "".join(tokens),
             {table: parse_rules(texts) for table, texts in requires.items()},
             parse_promises(ensures),
             cast(Policy | None, next(iter(policies), None)),
@@ -113,7 +131,7 @@ class ViewFile:
     @property
     def words(self) -> list[str]:
         """The query without its layout and comments."""
-        return hashed_words(self.sql, self.label)
+        return _hashed_words(self.sql, self.label)
 
     @property
     def plan(self) -> str:
@@ -124,16 +142,10 @@ class ViewFile:
         """The engine is hashed too, so that no view is ever updated in place with rows of another dialect."""
 
         def rule_words(rules: list[Rule]) -> list[list[str]]:
-            return [hashed_words(str(rule), self.label) for rule in rules]
+            return [_hashed_words(str(rule), self.label) for rule in rules]
 
         requires = {table: rule_words(rules) for table, rules in self.requires.items()}
-        parts = [
-            "sverify-cli view 1",
-            self.words,
-            requires,
-            rule_words(self.ensures),
-            self.on_violation,
-        ]
+        parts = ["sverify-cli view 1", self.words, requires, rule_words(self.ensures), self.on_violation]
         if engine:
             parts.append(engine)
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
@@ -187,8 +199,105 @@ def _require_unwrapped(rule: str, comment: str, place: str) -> None:
         )
 
 
-def _without_ending(tokens: list[Token]) -> str:
-    end = len(tokens)
-    while end and (tokens[end - 1].is_layout or tokens[end - 1].keyword == ";"):
-        end -= 1
-    return "".join(token.text for token in tokens[:end])
+def _tokens(sql: str, label: str) -> Iterator[str]:
+    start = 0
+    while start < len(sql):
+        match = _TOKEN.match(sql, start)
+        end = _comment_end(sql, start) if match and match[0] == "/*" else match and match.end()
+        if not end:
+            raise UsageError(f"{label}: the quote or comment {sql[start : start + 30]!r} is never closed.", "bad-sql")
+        yield sql[start:end]
+        start = end
+
+
+def _comment_end(sql: str, start: int) -> int | None:
+    depth = 0
+    for mark in re.finditer(r"/\*|\*/", sql[start:]):
+        depth += 1 if mark[0] == "/*" else -1
+        if not depth:
+            return start + mark.end()
+    return None
+
+
+def _is_layout(token: str) -> bool:
+    return token.isspace() or token.startswith(_COMMENT_MARKS)
+
+
+def _hashed_words(sql: str, label: str) -> list[str]:
+    tokens = [token for token in _tokens(sql, label) if not _is_layout(token)]
+    words = ["", *map(str.upper, tokens), ""]
+    # After AS a word may name an output column, whose case counts.
+    return [
+        word if (_KEYWORD.fullmatch(word) and before != "AS") or (word in _COMMON_CALLS and after == "(") else token
+        for token, before, word, after in zip(tokens, words, words[1:], words[2:], strict=False)
+    ]
+
+
+def text_to_store(view: ViewFile, project: ProjectDirectory) -> ViewText:
+    return ViewText(view.text, os.path.relpath(view.path.absolute(), project.root) if view.path else "")
+
+
+def is_view(project: ProjectDirectory, name: str) -> bool:
+    return name in project.names() and project.log(name).head().kind == "view"
+
+
+def stored_view(project: ProjectDirectory, name: str) -> ViewFile | None:
+    """As its last refresh was given it. None if no SQL was stored."""
+    if (text := text_of(project, name, project.log(name).head())) is None:
+        return None
+    return ViewFile.parse(name, text.sql, f"the stored SQL of {name}", project.root / text.path if text.path else None)
+
+
+def current_view(project: ProjectDirectory, name: str) -> ViewFile:
+    """From its file while that is there, and otherwise from the copy that was stored with it."""
+    if (stored := stored_view(project, name)) is None:
+        raise UsageError(
+            f"{name} could not be refreshed, because an earlier release stored no SQL with its views.",
+            "needs-its-file",
+            hint=f"Give the file once, as in `sverify-cli refresh {name}.sql`.",
+        )
+    return ViewFile.load(os.path.relpath(stored.path)) if stored.path and stored.path.is_file() else stored
+
+
+def is_edited(project: ProjectDirectory, name: str) -> bool:
+    """Whether its file now means something other than its stored SQL."""
+    try:
+        stored = stored_view(project, name)
+        return stored is not None and stored.plan != current_view(project, name).plan
+    except SverifyError:
+        return True
+
+
+def named_views(project: ProjectDirectory, given: Sequence[FilePath]) -> dict[str, ViewFile]:
+    """Each word is a view's name, an SQL file, or a directory of such files."""
+    views: list[ViewFile] = []
+    for word in map(os.fspath, given):
+        if Path(word).is_dir() and not is_view(project, word):
+            views += map(ViewFile.load, _sql_files(Path(word)))
+        elif not NAME.fullmatch(word) or Path(word).is_file():
+            views.append(ViewFile.load(word))
+        else:
+            views.append(current_view(project, _require_view(project, word)))
+    files = {view.path.resolve() if view.path else view.label for view in views}
+    if len({view.name.lower() for view in views}) < len(files):
+        raise UsageError("two of these files would make views of one name.", "bad-name", hint="Rename one.")
+    return {view.name: view for view in views}
+
+
+def _sql_files(directory: Path) -> list[Path]:
+    found = (path for path in sorted(directory.rglob("*.sql")) if path.is_file())
+    files = [path for path in found if not any(part.startswith(".") for part in path.relative_to(directory).parts)]
+    if not files:
+        raise UnreadableInput(f"{directory} has no .sql file.", hint="Name a view's file, or a directory of them.")
+    return files
+
+
+def _require_view(project: ProjectDirectory, name: str) -> str:
+    if name not in (names := project.names()):
+        hint = suggestion(name, names).lstrip() or f"A new view comes from an SQL file, such as {name}.sql."
+        raise UnreadableInput(f"there is no view or file {name!r}.", hint=hint)
+    if not is_view(project, name):
+        raise UnreadableInput(
+            f"{name} is a source, not a view.", hint=f"Give it new rows with `sverify-cli replace {name} FILE`."
+        )
+    return name

@@ -1,0 +1,185 @@
+"""A view's query, bound to the schemas of its tables."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from functools import cached_property
+
+import pyarrow as pa
+
+from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.change import Change
+from sverify_cli.sql import types
+from sverify_cli.sql.errors import SqlError, deep_trees
+from sverify_cli.sql.exact_sum import with_exact_sums
+from sverify_cli.sql.flat import OTHER_ROWS, WHOLE_ROW, FlatQuery, Obstacle
+from sverify_cli.sql.functions import require_repeatable
+from sverify_cli.sql.ordering import Ordered, ordered
+from sverify_cli.sql.session import Session
+from sverify_cli.sql.statement import Statement
+from sverify_cli.sql.text_order import ordered_columns
+from sverify_cli.sql.totals import Totals
+from sverify_cli.sql.tree import (
+    Node,
+    as_sql,
+    column_name,
+    copied,
+    everything_in,
+    expression,
+    integer,
+    named_table,
+    nodes,
+    parse,
+    unnamed,
+)
+
+_CANDIDATES = "unsorted$rows"
+_THREADS: int | None = None  # As many as DuckDB finds cores.
+
+
+class Plan(ExitStack):
+    """It runs on any rows put in its tables' place, and gives the same for the same. Close it to free its files."""
+
+    def __init__(self, statement: Statement, schemas: Mapping[str, pa.Schema]) -> None:
+        super().__init__()
+        self._label, self._sql, self.schemas = statement.label, statement.sql, schemas
+        if (tree := statement.tree) is None:
+            hint = "List the PIVOT's values: ON g IN ('a', 'b')."
+            raise SqlError("a view's columns cannot depend on its rows.", hint=hint, label=self._label)
+        columns = {name.lower() for schema in schemas.values() for name in schema.names}
+        self._session: Session | None = None
+        with deep_trees(self._label), Session(self._label, is_small=True) as session:
+            # Only a query of one SELECT surely has a column in reach.
+            is_simple = sum(node.get("type") == "SELECT_NODE" for node in nodes(tree)) == 1
+            require_repeatable(tree, self._label, columns if is_simple else ())
+            session.show({name: MemoryBag.empty(schema) for name, schema in schemas.items()})
+            self.schema = types.storable(session.schema_of(self._sql), self._label)
+            self._ordered = next(self._faithful_rewrites(tree, columns, session), None)
+        self.ordered_columns = ordered_columns(tree)
+
+    def _faithful_rewrites(self, tree: Node, columns: set[str], session: Session) -> Iterator[Ordered]:
+        """Best first. A tree is changed only if DuckDB reads its own text of it back as the same tree."""
+        if _unwrapped(parse(as_sql(tree))) != _unwrapped(tree):
+            return
+        may_read_all = not any(map(types.obstacles, self.schemas.values()))
+        for break_ties in (True, False) if may_read_all else (False,):
+            candidate = ordered(tree, columns, break_ties=break_ties)
+            with suppress(SqlError):
+                if session.schema_of(_runnable(candidate.query)).types == self.schema.types:
+                    yield candidate
+
+    @cached_property
+    def flat(self) -> FlatQuery:
+        """Raises `Obstacle` for a query that no change can be followed through."""
+        if self._ordered is None:
+            raise Obstacle("its query cannot be rewritten")
+        return FlatQuery(self._ordered, self.schemas)
+
+    @cached_property
+    def totals(self) -> Totals | None:
+        """None unless the query can be answered from running totals."""
+        with suppress(Obstacle, SqlError):
+            return Totals(self.flat)
+        return None
+
+    def run(self, tables: Mapping[str, Bag]) -> Iterator[pa.RecordBatch]:
+        if self.totals is not None:
+            return self.results(self.totals.plain, {tag: tables[name] for tag, name in self.flat.tables.items()})
+        return self.results(self._ordered and self._ordered.query, {name: tables[name] for name in self.schemas})
+
+    def results(self, rewrite: Node | None, tables: Mapping[str, Bag] = {}) -> Iterator[pa.RecordBatch]:
+        """Run the query, or a rewrite of it that gives the same columns."""
+        rows = self.session(tables).run(_runnable(rewrite) if rewrite else self._sql)
+        if rows.layout.types != self.schema.types:
+            raise SqlError("a rewrite of the query gives other types.", label=self._label)
+        return (pa.RecordBatch.from_arrays(batch.columns, schema=self.schema) for batch in rows.batches)
+
+    def fill(self, table: str, query: Node, tables: Mapping[str, Bag] = {}) -> int:
+        """Keep the rows of a query in a table, which can spill to disk. Gives their number."""
+        with (session := self.session(tables)).errors():
+            filling = session.connection.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS {_runnable(query)}")
+            return int(filling.fetchall()[0][0])
+
+    def session(self, tables: Mapping[str, Bag] = {}) -> Session:
+        """Where the query runs, with these tables beside those that it was shown before."""
+        follows_arrival = self._ordered is None or self._ordered.follows_arrival
+        if self._session is None:
+            self._session = self.enter_context(Session(self._label, threads=1 if follows_arrival else _THREADS))
+            self.callback(setattr, self, "_session", None)
+        (self._session.show_sorted if follows_arrival else self._session.show)(tables)
+        return self._session
+
+
+def _runnable(query: Node) -> str:
+    return as_sql(with_exact_sums(query))
+
+
+def _unwrapped(query: Node | None) -> Node | None:
+    """DuckDB writes a list of VALUES inside one more `SELECT * FROM` each time."""
+    query = query and copied(query)
+    for node in reversed(list(nodes(query))):
+        inner = (node.get("from_table") or {}).get("subquery", {}).get("node", {})
+        if inner.get("from_table", {}).get("type") == "EXPRESSION_LIST" and node["from_table"]["alias"] == "valueslist":
+            node["from_table"] = inner["from_table"]
+    return query
+
+
+def is_sorted_or_limited(query: Node) -> bool:
+    return any(each["type"] != "DISTINCT_MODIFIER" for each in query["modifiers"])
+
+
+class FinalOrder:
+    """A final ORDER BY and LIMIT, which are run again on the view's own rows and their change.
+
+    Raises `Obstacle` unless the view's own columns tell the order of its rows.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, tree = plan, plan.flat.tree
+        distinct = [each for each in tree["modifiers"] if each["type"] == "DISTINCT_MODIFIER"]
+        order, *limits = tree["modifiers"][len(distinct) :]
+        if plan.flat.follows_arrival or order["type"] != "ORDER_MODIFIER":
+            raise Obstacle("its query leaves an order open, or has a collation")
+        self._count = integer(limits[0].get("limit")) if limits else None
+        if limits and (not self._count or limits[0]["offset"] or limits[0].get("limit_type") != "ROW_COUNT"):
+            raise Obstacle("its LIMIT has an OFFSET, or is not a plain number")
+        if any(name in str(kind) for kind in plan.flat.bound(tree).types for name in ("ENUM", "UUID", "INTERVAL")):
+            raise Obstacle("it is sorted, and has a type that is stored as another")
+        is_order_needed = any(each["distinct_on_targets"] for each in distinct)
+        self.unsorted = tree | {"modifiers": [*distinct, order] if is_order_needed else distinct}
+        terms = [term | {"expression": _as_output(term["expression"], tree)} for term in order["orders"]]
+        modifiers = [order | {"orders": terms}, *limits]
+        self._sorting = everything_in(named_table(_CANDIDATES)) | {"modifiers": modifiers}
+
+    def after(self, before: Bag, change: Change) -> Iterator[pa.RecordBatch]:
+        """`change` is that of `unsorted`. Every row that a LIMIT cut off comes after the last of `before`."""
+        if len(before) != self._count:
+            if before.lacking(change.deletes.loaded()):
+                raise Obstacle(OTHER_ROWS)
+            return self._sorted(change.applied_to(before))
+        first = self._loaded(before)
+        candidates = MemoryBag.concat([Change.between(first, change.deletes).deletes.loaded(), change.inserts.loaded()])
+        rows, last = self._loaded(candidates), MemoryBag(first.table().slice(len(first) - 1))
+        if Change.between(rows, self._loaded(MemoryBag.concat([candidates, last]))):
+            raise Obstacle("a row has left its LIMIT, and the next one is not known")
+        return rows.batches()
+
+    def _sorted(self, rows: Bag) -> Iterator[pa.RecordBatch]:
+        return self._plan.results(self._sorting, {_CANDIDATES: rows})
+
+    def _loaded(self, rows: Bag) -> MemoryBag:
+        return MemoryBag(pa.Table.from_batches(self._sorted(rows), rows.schema))
+
+
+def _as_output(term: Node, query: Node) -> Node:
+    """A term of ORDER BY, as it is written for the stored rows."""
+    items = query.get("select_list", [expression("*")])
+    if integer(term) or (term["class"] == "STAR" and not any(term.get(key) for key in ("expr", "exclude_list"))):
+        return term
+    if items == [expression("*")] and (term == expression(WHOLE_ROW) or column_name(term)):
+        return term
+    if not any(each.get("class") == "STAR" for each in nodes(items, into_queries=False)):
+        name = (column_name(term) or "").lower()
+        by_alias = [number for number, item in enumerate(items, 1) if name and item["alias"].lower() == name]
+        if numbers := by_alias or [number for number, item in enumerate(items, 1) if unnamed(item) == term]:
+            return expression(str(numbers[-1]))
+    raise Obstacle("it is sorted by something that is not one of its columns")
