@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 import pyarrow as pa
 
 from sverify_cli.errors import UsageError
-from sverify_cli.operations.read import Changes, Snapshot, SourceBatch, compare_since, read_version
+from sverify_cli.operations.read import Changes, Snapshot, SourceBatch, compare_since, snapshot
 from sverify_cli.operations.settings import Guards
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.layout import all_laid_out
@@ -93,8 +93,8 @@ class StaticSource:
 
     def snapshot(self, version: int | None = None) -> Snapshot:
         """The rows. `version`, if given, must be the current one: `at` reads earlier ones."""
-        entry, rows = read_version(self._table, self._pinned, version)
-        return Snapshot(entry.version, _in_layout(rows, layout_of(entry.contents)))
+        rows = snapshot(self._table, self._pinned, version)
+        return Snapshot(rows.version, rows.table)
 
     def changes(self, since: int | str | datetime, until: int | None = None) -> SourceBatch:
         """The net change after version `since`. `until`, if given, must be the current version."""

@@ -111,8 +111,10 @@ def diff(
       sverify-cli diff orders tonight.csv --tolerance 0.01 -o report.html
       sverify-cli diff sales.orders staging.orders --stat --spark sc://HOST:15002
     """
-    if git and not (writing.format or writing.excel or app.output.as_json):
-        writing.format = "table"
+    if git:
+        reading.accept = ["partial"]  # What is under git is not in transit.
+        if not (writing.format or writing.excel or app.output.as_json):
+            writing.format = "table"
     out = ChangesOut(writing, app, comparing)
     if comparing.stat and writing.format and not out.is_for_people and not out.in_json:
         raise UsageError(

@@ -30,10 +30,10 @@ class Output(Listener):
         self.is_quiet = False
         self.shows_progress = sys.stderr is not None and sys.stderr.isatty()
         self.commits: list[str] = []
-        self._held_notices: list[str] = []
-        self._noticed: set[str] = set()
+        self._notices: list[str] = []
+        self._lost = ""
+        """Why the user may not have heard of a commit."""
         self._bars: Progress | None = None
-        self._is_stdout_lost = False
 
     def result(self, facts: Facts, page: Iterable[Line] | str) -> None:
         """What the command was asked for."""
@@ -51,9 +51,7 @@ class Output(Listener):
             # A write is done whether or not anyone hears of it. To fail now would make a script do it twice.
             if not self.commits:
                 raise
-            if not self._is_stdout_lost:
-                self._is_stdout_lost = True
-                self.notice(f"the report could not be printed ({error.strerror}). {self._commits_so_far()}")
+            self._lost = f"the report could not be printed ({error.strerror})"
 
     def committed(self, what: str) -> None:
         self.commits.append(what)
@@ -64,13 +62,10 @@ class Output(Listener):
         return f"This is committed: {', '.join(self.commits)}."
 
     def notice(self, text: str) -> None:
-        if text in self._noticed:
-            return
-        self._noticed.add(text)
-        if self.as_json:
-            self._held_notices.append(text)  # If the command fails, stderr must be one JSON object.
-        else:
-            self._tell(("notice: ", "yellow"), text)
+        if text not in self._notices:
+            self._notices.append(text)
+            if not self.as_json:  # Those wait for the end: if the command fails, stderr must be one JSON object.
+                self._tell(("notice: ", "yellow"), text)
 
     @contextmanager
     def progress(self, label: str, total: int) -> Iterator[Advance]:
@@ -97,11 +92,11 @@ class Output(Listener):
     def finish(self, status: int) -> None:
         if status <= _SIGNALLED:
             self.page([])
-        elif self.commits:
-            self.notice(f"stopped early. {self._commits_so_far()}")
+        if self.commits and (why := "stopped early" if status > _SIGNALLED else self._lost):
+            self.notice(f"{why}. {self._commits_so_far()}")
         self._stop_bars()
-        while self._held_notices:
-            self._tell(("notice: ", "yellow"), self._held_notices.pop(0))
+        for text in self._notices if self.as_json else ():
+            self._tell(("notice: ", "yellow"), text)
 
     def fail(self, error: SverifyError) -> None:
         message = f"{error}\n{self._commits_so_far()}" if self.commits else str(error)
@@ -110,7 +105,7 @@ class Output(Listener):
             return
         self._stop_bars()
         fields = {"code": error.code, "message": message, "hint": error.hint or None}
-        parts = {"error": fields, "notices": self._held_notices, "committed": self.commits}
+        parts = {"error": fields, "notices": self._notices, "committed": self.commits}
         with suppress(OSError):
             print(json.dumps({key: part for key, part in parts.items() if part}), file=sys.stderr)
 

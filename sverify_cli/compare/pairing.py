@@ -92,8 +92,9 @@ def repeated_keys(sides: Mapping[str, Bag], key: list[str], *, refuse: bool = Fa
             continue
         problem = f"the key ({', '.join(key)}) repeats among {label}, so"
         if refuse:
-            hint = "Add columns to --key, or leave it out."
-            raise UsageError(f"{problem} they cannot be paired:{row_lines(rows)}", "repeated-key", hint=hint)
+            raise UsageError(
+                f"{problem} they cannot be told apart:{row_lines(rows)}", "repeated-key", hint="Add columns to --key."
+            )
         found.append(keys := MemoryBag(rows.table(key)))
         distinct = row_lines(keys.select(keys.index.rows(~keys.index.later_copies())))
         notice(

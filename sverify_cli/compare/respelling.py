@@ -45,7 +45,9 @@ def as_spelled_in(rows: Bag, field: pa.Field) -> Callable[[pa.Array], pa.Array]:
             texts = texts.filter(pc.invert(is_ambiguous))  # 1.500 may not be the 1.5 that it is compared with.
         standard = as_text(reading.parse(Cells(texts)))
         # Sorted for a search, since a hash table would be built anew for every batch.
-        order = pc.sort_indices(standard)
+        # Of 2.10 and 2.1 the exact one comes first, and so is the one that is found.
+        keys = pa.table({"value": standard, "is_inexact": pc.not_equal(standard, texts)})
+        order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])
         return partial(_respelled, standard=standard.take(order), spelled=texts.take(order)) if len(order) else as_text
     return as_text
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from sverify_cli.compare.history import MOMENT
+from sverify_cli.compare.pairing import repeated_keys
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice, progress
 from sverify_cli.operations.history import Timeline, added_fields
@@ -23,7 +24,7 @@ from sverify_cli.rows.types import require_columns
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import VersionSpec
 from sverify_cli.store.table import Table
-from sverify_cli.values.render import as_text, row_lines
+from sverify_cli.values.render import as_text
 
 _ADDED = {
     "_column": pa.string(),
@@ -44,17 +45,13 @@ class Blame(RowSet):
         until, present = table.read(at)
         names = present.schema.names
         self.name, self.version = table.name, until.version
+        self.title = f"Where the cells of {self.name}@v{self.version} came from"
         self.key = require_columns(key or Settings.of(table.log).key, names, "--key")
         if not self.key:
             raise UsageError(f"blame follows a row by its key, and {self.name} has none.", "no-key", hint="Give --key.")
         self._columns = require_columns(columns, names, "--columns") or names
         self._rows = rows_where(present, where).loaded()
-        if len(repeated := repeated_rows(self._rows, self.key)):
-            raise UsageError(
-                f"the key ({', '.join(self.key)}) repeats in {table.name}:{row_lines(self._rows.select(repeated))}",
-                "repeated-key",
-                hint="Add columns to --key.",
-            )
+        repeated_keys({f"these rows of {self.name}": self._rows}, self.key, refuse=True)
         timeline = Timeline(table, until)
         self._entries = timeline.entries
         self._sources = self._trace(timeline)
@@ -66,11 +63,6 @@ class Blame(RowSet):
                 f"gc removed the versions before v{self.cut_at}. A cell that is given that version may be older, "
                 "so its _user and _input are NULL."
             )
-
-    @property
-    def title(self) -> str:
-        """What a report of these rows is headed with."""
-        return f"Where the cells of {self.name}@v{self.version} came from"
 
     def _trace(self, timeline: Timeline) -> Ints:
         """For each cell, the place of its version among the entries. Rows are followed back, change by change."""

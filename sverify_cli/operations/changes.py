@@ -2,11 +2,9 @@
 
 from contextlib import suppress
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from sverify_cli.compare.pairing import PairedChange, repeated_keys
-from sverify_cli.connectors.lookup import find, in_file
-from sverify_cli.contracts.lineage import copy_contract, find_recorded, is_copy, write_contract
-from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import InvalidContract, NotFound, Refused, UsageError
 from sverify_cli.events import notice
 from sverify_cli.formats.options import WriteOptions
@@ -23,6 +21,9 @@ from sverify_cli.store.names import VersionSpec, optional_version, parse_version
 from sverify_cli.store.table import DiskTable
 from sverify_cli.words import FilePath
 
+if TYPE_CHECKING:
+    from sverify_cli.contracts.record import Contract
+
 
 class ChangeSet(ChangedRows):
     """The net change between two versions. Its rows are deletes, updates and inserts, labelled in a first column."""
@@ -35,7 +36,9 @@ class ChangeSet(ChangedRows):
         """None stands for the start."""
         self.until = comparison.until.version
         self.mode = comparison.mode
+        self.title = f"{name}@{'start' if self.since is None else f'v{self.since}'}→v{self.until}"
         self._comparison, self._standing_key = comparison, standing_key
+        self._write_options = WriteOptions(remembered=comparison.until.read_options)
         layout = comparison.layout
         key = require_columns(options.key or (), layout.names, "--key")
         if not key and (for_people or options.cells or options.tolerance) and set(standing_key) <= set(layout.names):
@@ -54,23 +57,28 @@ class ChangeSet(ChangedRows):
         return ChangeSet(self.name, self._comparison, self._options, self._standing_key, for_people=True)
 
     @property
-    def title(self) -> str:
-        """The table and both versions."""
-        return f"{self.name}@{'start' if self.since is None else f'v{self.since}'}→v{self.until}"
-
-    @property
-    def cursor(self) -> Contract:
+    def cursor(self) -> "Contract":
         """The contract to hand back next time, to go on from the version that was read."""
+        from sverify_cli.contracts.lineage import copy_contract
+
         self._require_nothing_hidden()
         return copy_contract(self.name, self._comparison.until)
 
     def check_cursor_file(self, location: FilePath) -> None:
         """Raise what `save_cursor` would, so that a caller can find out before it takes the rows."""
         self._require_nothing_hidden()
-        _require_cursor_fits(locate(location))
+        (place := locate(location)).require_writable()
+        if place.held_now(1) and _holds_promises(place):
+            raise Refused(
+                f"{place} holds a recorded or an ODCS contract, whose promises a cursor would drop.",
+                "not-a-cursor",
+                hint="Name another file with --cursor-out, or write a record anew with `sverify-cli contract record`.",
+            )
 
     def save_cursor(self, location: FilePath) -> None:
         """Write `cursor` to a file, once the rows are safe. A contract that is no cursor is never overwritten."""
+        from sverify_cli.contracts.lineage import write_contract
+
         self.check_cursor_file(location)
         write_contract(self.cursor, locate(location))
 
@@ -84,10 +92,6 @@ class ChangeSet(ChangedRows):
 
     def _report(self, *, for_people: bool) -> Report:
         return ChangedRows._report(self.for_people() if for_people else self, for_people=for_people)
-
-    @property
-    def _write_options(self) -> WriteOptions:
-        return WriteOptions(remembered=self._comparison.until.read_options)
 
 
 def changes(
@@ -122,6 +126,9 @@ def changes(
 
 def _read_cursor(location: FilePath, name: str, project: ProjectDirectory, *, or_start: bool) -> Entry | None:
     """The version that a consumer has loaded, or None for the start. Refuses a contract about other rows."""
+    from sverify_cli.connectors.lookup import find
+    from sverify_cli.contracts.lineage import find_recorded
+
     try:
         found = find(location, project)
         contract = found.contract
@@ -144,24 +151,14 @@ def _read_cursor(location: FilePath, name: str, project: ProjectDirectory, *, or
     raise Refused(f"the contract was made from {trouble}.", "history-differs", hint=hint)
 
 
-def _require_cursor_fits(location: Location) -> None:
-    """A cursor promises nothing, so it must not take the place of a contract that records how an output was made."""
-    location.require_writable()
-    if not location.held_now(1):
-        return
-    try:
+def _holds_promises(location: Location) -> bool:
+    """Whether a file is a contract, even an invalid one, that says more than a cursor does."""
+    from sverify_cli.connectors.lookup import in_file
+    from sverify_cli.contracts.lineage import is_copy
+
+    is_contract = False
+    with suppress(InvalidContract, UsageError):
         found = in_file(location, location.label)
-        record = None if found.kind == "odcs" else found.record
-    except (InvalidContract, UsageError):
-        return
-    if found.kind == "odcs":
-        raise Refused(f"{location} is an ODCS contract.", "not-a-cursor", hint="Name another file with --cursor-out.")
-    is_record = isinstance(record, dict) and "plan" in record
-    with suppress(InvalidContract):
-        is_record = not (found.kind == "json" and is_copy(found.contract))
-    if is_record:
-        raise Refused(
-            f"{location} holds a recorded contract, whose plan and promises a cursor would drop.",
-            "not-a-cursor",
-            hint="Name another file with --cursor-out, or write this one anew with `sverify-cli contract record`.",
-        )
+        is_contract = found.kind != "json" or (isinstance(found.record, dict) and "plan" in found.record)
+        return found.kind != "json" or not is_copy(found.contract)
+    return is_contract

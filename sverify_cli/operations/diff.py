@@ -39,7 +39,6 @@ from sverify_cli.rows.bag import Bag, MemoryBag, projected
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import held
 from sverify_cli.rows.types import find_column, require_columns
-from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import NAME, parse_reference
@@ -97,6 +96,8 @@ class _Given:
 
     def like(self, version: Side, key: Sequence[str], ignore: Sequence[str]) -> Side:
         """As `replace --allow-schema-change` would read it, but nothing is in doubt in the columns to `ignore`."""
+        from sverify_cli.store.data_files import layout_of
+
         assert version.entry
         options, layout = self.options.over(version.entry.read_options), layout_of(version.entry.contents)
         target = Target(layout, key=key or version.key, rows=lambda: version.rows)
@@ -168,17 +169,12 @@ def _files(old: _Given, new: _Given, key: Sequence[str], ignore: Sequence[str]) 
         files = File(first, old.options, old.findings, key), File(second, new.options, new.findings, key)
         before, after, shared = typed_together(*files, key, ignore)
     # An option that was meant for one file can change the other's rows without any error.
-    both, footers = (
-        f"both {old.label} and {new.label}",
-        {each.findings.learned.get("footer_label") for each in (old, new)},
-    )
-    if old.options.skip_footer and old.options.skip_footer == new.options.skip_footer and len(footers - {None}) > 1:
+    both = f"both {old.label} and {new.label}"
+    footers = {each.findings.learned.get("footer_label") for each in (old, new)} - {None}
+    if old.options.skip_footer and old.options.skip_footer == new.options.skip_footer and len(footers) > 1:
         notice(f"--skip-footer left out the last line(s) of {both}, though they are not alike. {_ONE_SIDE}")
-    if (
-        old.options.decimal_comma
-        and new.options.decimal_comma
-        and len({first.delimiter, second.delimiter} - {None}) > 1
-    ):
+    separators = {first.delimiter, second.delimiter} - {None}
+    if old.options.decimal_comma and new.options.decimal_comma and len(separators) > 1:
         notice(f"--decimal-comma reads 1.234 as 1234 in {both}, though their separators differ. {_ONE_SIDE}")
     return old.side(before, shared), new.side(after, shared)
 
@@ -189,7 +185,9 @@ class TableDiff(ChangedRows):
     def __init__(self, old: Side, new: Side, options: DiffOptions) -> None:
         self.old, self.new = old.label, new.label
         """Each side's path, or its name and version."""
-        self._sides = old, new
+        self.title, self._sides = f"{self.old} → {self.new}", (old, new)
+        if entry := old.entry or new.entry:
+            self._write_options = WriteOptions(remembered=entry.read_options)
         lost = [field for field in old.rows.schema if field.name not in new.rows.schema.names]
         names = compared_columns(pa.schema([*new.rows.schema, *lost]), options.ignore)
         old_types, new_types = (types_of(side.rows.schema, names) for side in self._sides)
@@ -211,7 +209,9 @@ class TableDiff(ChangedRows):
         schema_change = describe_schema_change({name: old_types[name] for name in shared} | old_types, new_types)
         super().__init__(paired, schema_change, paired.inserts.schema, options)
         if schema_change:
-            notice(f"the columns differ: {schema_change}.{self._column_advice()}")
+            lone = list(map(as_typed, self.added_columns + self.removed_columns))
+            advice = f" To compare only the others, pass --ignore {shlex.quote(','.join(lone))}."
+            notice(f"the columns differ: {schema_change}.{advice if lone and shared and paired.change else ''}")
 
     def _compare(self, names: list[str], key: list[str], tolerance: Tolerance) -> PairedChange:
         sides = in_common_schema(*(side.rows for side in self._sides))
@@ -221,26 +221,10 @@ class TableDiff(ChangedRows):
         repeated = repeated_keys({f"the rows of {self.old}": before, f"the rows of {self.new}": after}, key)
         return PairedChange.of(Change.between(before, after), key, repeated, tolerance)
 
-    @property
-    def title(self) -> str:
-        """Both sides."""
-        return f"{self.old} → {self.new}"
-
     def suggested_key(self) -> str | None:
         """A column that is unique on both sides, and would pair some of the deletes and inserts as updates."""
         return likely_key(self._paired.change, [followed_by(side.rows, side.shared) for side in self._sides])
 
-    def _column_advice(self) -> str:
-        lone = list(map(as_typed, self.added_columns + self.removed_columns))
-        if 0 < len(lone) < len(self._layout) and self._paired.change:
-            return f" To compare only the others, pass --ignore {shlex.quote(','.join(lone))}."
-        return ""
-
     def _details(self) -> dict[str, str | None]:
         dropped = dict.fromkeys(name for side in self._sides for name in side.dropped)
         return super()._details() | {"Dropped": ", ".join(dropped)}
-
-    @property
-    def _write_options(self) -> WriteOptions:
-        entry = self._sides[0].entry or self._sides[1].entry
-        return WriteOptions(remembered=entry.read_options if entry else {})

@@ -138,16 +138,13 @@ class History(RowSet):
         fields = [*own, *added(_SPELL_END)] if scd2 else [*added(_EVENT_START), *own, *added(_EVENT_END)]
         self._layout, self._schema = pa.schema(fields), plain_schema(pa.schema(fields))
         self._shown = require_columns(columns, self._layout.names, "--columns") or self._layout.names
+        self._write_options = WriteOptions(remembered=until.read_options)
         if where is not None:
             self._matches(self._schema.empty_table(), where)
         if self.cut_at is not None:
             notice(f"gc removed the versions before v{self.cut_at}, so every row of that one appears to begin there.")
         if reshaped := [f"v{entry.version}" for entry in entries[1:] if entry.schema_change]:
             notice(f"the schema changed at {', '.join(reshaped)}. The columns of all versions are given.")
-
-    @property
-    def _write_options(self) -> WriteOptions:
-        return WriteOptions(remembered=self._timeline.entries[-1].read_options)
 
     def _stream(self) -> Stream:
         tables = self._spells() if self._scd2 else map(self._labelled, self._events())

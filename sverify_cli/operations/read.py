@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Literal
 import pyarrow as pa
 
 from sverify_cli.compare.difference import compared_columns, describe_schema_change, in_columns, net_change, types_of
-from sverify_cli.contracts.record import FOOTER_KEY, Contract
 from sverify_cli.errors import Collected, Refused, UsageError
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.reports.report import Report, RowSet
@@ -34,12 +33,15 @@ class TableRows(RowSet):
 
     def __init__(self, name: str, entry: Entry, rows: Bag, layout: pa.Schema, *, is_whole: bool = False) -> None:
         """`layout` has the columns to give, as declared. Only a whole version carries its contract into a file."""
-        self.name = name
-        self.version = entry.version
-        """The version that was read."""
+        self.name, self.version, self.title = name, entry.version, f"{name}@v{entry.version}"
         self.digest = entry.contents.digest
-        """The digest of that whole version."""
-        self._entry, self._rows, self._layout, self._is_whole = entry, rows, layout, is_whole
+        """That of the whole version."""
+        self._rows, self._layout, footer = rows, layout, {}
+        if is_whole and entry.contract:
+            from sverify_cli.contracts.record import FOOTER_KEY, Contract
+
+            footer[FOOTER_KEY] = Contract.from_record(entry.contract).to_json()
+        self._write_options = WriteOptions(remembered=entry.read_options, footer=footer)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -47,36 +49,19 @@ class TableRows(RowSet):
     def __repr__(self) -> str:
         return f"<TableRows {self.title}>"
 
-    @property
-    def title(self) -> str:
-        """The table and its version."""
-        return f"{self.name}@v{self.version}"
-
     def _stream(self) -> Stream:
         return Stream(self._layout, self._rows.batches(self._layout.names))
 
     def _report(self, *, for_people: bool) -> Report:
         return replace(super()._report(for_people=for_people), total=len(self))
 
-    @property
-    def _write_options(self) -> WriteOptions:
-        record = self._entry.contract if self._is_whole else None
-        footer = {FOOTER_KEY: Contract.from_record(record).to_json()} if record else {}
-        return WriteOptions(remembered=self._entry.read_options, footer=footer)
-
-
-def read_version(table: Table, at: VersionSpec | None = None, expected: int | None = None) -> tuple[Entry, Bag]:
-    """A version with its files open. No row is loaded."""
-    entry, rows = table.read(at)
-    _require_expected(table, entry, expected)
-    return entry, rows
-
 
 def snapshot(
-    table: Table, at: VersionSpec | None, expected: int | None, columns: Sequence[str], limit: int | None
+    table: Table, at: VersionSpec | None, expected: int | None, columns: Sequence[str] = (), limit: int | None = None
 ) -> TableRows:
     """A version's rows, or only some columns or the first few."""
-    entry, rows = read_version(table, at, expected)
+    entry, rows = table.read(at)
+    _require_expected(table, entry, expected)
     if limit is not None and limit < 0:
         raise UsageError(f"--limit cannot be {limit}.", hint="Give a count of rows, from 0.")
     chosen = require_columns(columns, rows.schema.names, "--columns") or None

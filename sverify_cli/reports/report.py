@@ -160,24 +160,19 @@ class RowSet(ABC):
     Members with an underscore are for this package, which prints them, and give its internal types.
     """
 
+    title = ""
+    """What a report of these rows is headed with."""
+    _write_options = WriteOptions()
+    """What a file of these rows must carry or allow for, beyond what the caller asks."""
+
     @abstractmethod
     def _stream(self) -> Stream:
         """One pass over the rows, in plain types."""
-
-    @property
-    def _write_options(self) -> WriteOptions:
-        """What a file of these rows must carry or allow for, beyond what the caller asks."""
-        return WriteOptions()
 
     def _report(self, *, for_people: bool) -> Report:
         """One pass over the rows, with what a report says of them. No program reads back one that is `for_people`."""
         rows = self._stream()
         return Report(rows.layout, rows.batches, title=self.title)
-
-    @property
-    def title(self) -> str:
-        """What a report of these rows is headed with."""
-        return ""
 
     def batches(self) -> pa.RecordBatchReader:
         """The rows, a batch at a time."""

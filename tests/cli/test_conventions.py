@@ -162,6 +162,20 @@ def test_reading_the_log_loads_no_options_for_files(orders, command):
     assert not re.search(r" sverify_cli\.(formats|cli)\.options", imports)
 
 
+@pytest.mark.parametrize(
+    ("command", "needless"),
+    [
+        ("changes orders --since 0", r"duckdb|sverify_cli\.(connectors|contracts|formats\.csv)"),
+        ("diff orders.csv orders.csv", r"duckdb|pyarrow\.parquet|sverify_cli\.store\.table"),
+    ],
+    ids=["changes", "diff"],
+)
+def test_comparing_loads_only_what_it_uses(orders, command, needless):
+    imports = orders.process(command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).err
+    assert " sverify_cli.compare.pairing\n" in imports
+    assert not re.search(rf" ({needless})\n", imports)
+
+
 def test_publishing_loads_neither_options_for_files_nor_the_commit_protocol(orders):
     imports = orders.process("publish orders sqlite:///shop.db", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).err
     assert " sverify_cli.store.table\n" in imports

@@ -312,7 +312,7 @@ def test_an_ignored_column_is_never_in_doubt(cli, old):
         ([2, 7, 1, 2], ["2.0", "007", "1", "2.5"], [1, 3]),
         ([Decimal("1.50")] * 3, ["1.5", "1.504", "123456.5"], [1, 2]),
         ([datetime(2030, 1, 31, 10)] * 2, ["2030-01-31 10:00", "2030-01-31 10:00Z"], [1]),
-        ([True, False], ["1", "true"], [1]),
+        ([True, False], ["1", "1"], [1]),
     ],
 )
 def test_one_word_among_typed_values_changes_only_its_row(cli, values, cells, differing):
@@ -322,6 +322,13 @@ def test_one_word_among_typed_values_changes_only_its_row(cli, values, cells, di
     for sides, side in (("a.parquet b.csv", "inserts"), ("b.csv a.parquet", "deletes"), ("t b.csv", "inserts")):
         rows = cli(f"diff {sides} --json", status=1).json[side]
         assert rows == [*({"id": n, "v": cells[n]} for n in differing), {"id": len(cells), "v": "oops"}]
+
+
+def test_of_two_spellings_a_value_takes_its_own(cli):
+    cli.init("t", "id,v\n1,2.1\n")
+    write("b.csv", "id,v\n2,2.10\n1,2.1\n3,oops\n")
+    changed = cli("diff t b.csv --json", status=1).json
+    assert (changed["deletes"], [row["v"] for row in changed["inserts"]]) == ([], ["2.10", "oops"])
 
 
 def test_text_is_not_respelled_where_it_could_mean_something_else(cli):
