@@ -167,13 +167,11 @@ class Project:
         key: Sequence[str] = (),
     ) -> WriteResult:
         """Create a source. `key`, and the key, rules and limits of `guards`, become its standing settings."""
-        from sverify_cli.operations.write.delivery import FromDelivery
-        from sverify_cli.operations.write.write import write
-
         self.store.require_free(require_name(name))
-        return write(
-            self._table(name, exists=False),
-            FromDelivery(rows, options),
+        return self._deliver(
+            name,
+            rows,
+            options,
             create="only",
             version=parse_version(version),
             guards=replace(guards or Guards(), key=key) if key else guards,
@@ -196,12 +194,10 @@ class Project:
         time: str | datetime | None = None,
     ) -> WriteResult:
         """Swap a source's rows for a delivery, with the command line's guards against empty and reshaped ones."""
-        from sverify_cli.operations.write.delivery import FromDelivery
-        from sverify_cli.operations.write.write import write
-
-        return write(
-            self._table(name, exists=not create),
-            FromDelivery(rows, options),
+        return self._deliver(
+            name if create else self.store.log(name).name,
+            rows,
+            options,
             create="if-missing" if create else "never",
             version=optional_version(version),
             guards=guards,
@@ -209,6 +205,15 @@ class Project:
             on_violation=on_violation,
             time=time,
         )
+
+    def _deliver(self, name: str, rows: pa.Table | Files, options: ReadOptions | None, **how: Any) -> WriteResult:
+        from sverify_cli.locations.receipt import received
+
+        given = received(rows)  # First, so that a large file is hashed beside the imports.
+        from sverify_cli.operations.write.delivery import FromDelivery
+        from sverify_cli.operations.write.write import write
+
+        return write(self._table(name, exists=False), FromDelivery(given, options), **how)
 
     def apply(
         self,
@@ -230,8 +235,9 @@ class Project:
         from sverify_cli.operations.write.batch import FromFiles
         from sverify_cli.operations.write.write import write
 
-        table, files = self._table(name), [changes, as_list(insert), as_list(delete), as_list(upsert)]
-        origin = FromFiles(files, [as_list(insert_row), as_list(delete_row)], op_column, options)
+        files = {"changes": changes, "inserts": as_list(insert), "deletes": as_list(delete), "upserts": as_list(upsert)}
+        table = self._table(name)
+        origin = FromFiles(files, as_list(insert_row), as_list(delete_row), op_column, options)
         return write(table, origin, version=optional_version(version), guards=guards, message=message, time=time)
 
     def restore(

@@ -120,10 +120,10 @@ class StaticSource:
 
         Raises ValueError, and changes nothing, if `version` is not above the current one or a deleted row is absent.
         """
-        from sverify_cli.operations.write.batch import FromBatch
+        from sverify_cli.operations.write.batch import FromChanges
         from sverify_cli.operations.write.write import write
 
-        return write(self._writable(), FromBatch(changes), version=version, guards=guards, message=message, time=time)
+        return write(self._writable(), FromChanges(changes), version=version, guards=guards, message=message, time=time)
 
     def replace(
         self,

@@ -52,6 +52,7 @@ class Guarding:
     require: Require = None
     max_delete: MaxDelete = None
     max_update: MaxUpdate = None
+    accept: Accept = None
     expect_version: Annotated[int | None, Option(metavar="N", help="Refuse unless the table is at this version.")] = (
         None
     )
@@ -181,7 +182,6 @@ def replace(
     where: Annotated[
         str | None, Option(metavar="COND", help="Replace only the rows that meet this, as all delivered ones must.")
     ] = None,
-    accept: Accept = None,
     allow_empty: Annotated[bool, Option("--allow-empty", help="Accept a file with no rows.")] = False,
     any_order: Annotated[
         bool, Option("--any-order", help="The rows' order need not be kept, so a shuffled file costs only its change.")
@@ -204,7 +204,6 @@ def replace(
         on_violation=on_violation,
         guards=guarding.guards(
             key=key,
-            accept=accept,
             partition=partition,
             where=where,
             allow_schema_change=allow_schema_change,

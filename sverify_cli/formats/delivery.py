@@ -16,7 +16,8 @@ from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import Location
 from sverify_cli.locations.parts import Part, is_tar, parts_at, signs_of_more
-from sverify_cli.locations.seekable import SUFFIX, Receipt
+from sverify_cli.locations.receipt import Receipt
+from sverify_cli.locations.seekable import SUFFIX
 
 _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": ("an old or encrypted Excel file", "Save it as .xlsx or CSV."),

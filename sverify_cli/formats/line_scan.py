@@ -7,7 +7,7 @@ it only to a quiet success: at anything else `NotByLines` is raised, and the cal
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -125,12 +125,6 @@ def hash_lines(lines: Lines, rows: int) -> KnownLines:
     if len(hashes) != rows or not lines.file.is_untouched:
         raise NotByLines
     return KnownLines(secret, hashes)
-
-
-def first_hashes(lines: Lines, secret: bytes) -> Hashes:
-    """Those of the first span alone."""
-    data, size = _read(lines, *islice(_cuts(lines), 2))
-    return line_hashes(data, *_split(data, size), secret)
 
 
 def _scan(lines: Lines, secret: bytes, most: int) -> tuple[Hashes, list[_Span]]:

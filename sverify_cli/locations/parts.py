@@ -14,7 +14,8 @@ from sverify_cli.errors import UsageError
 from sverify_cli.locations.bookkeeping import lake_table_around, require_plain_files, up_to_its_table
 from sverify_cli.locations.database import Database, database_at, require_no_log, require_none_beside
 from sverify_cli.locations.location import Location, Snapshot
-from sverify_cli.locations.seekable import Receipt, SeekableFile, codec_of, decompressing, seekable, unpacked_name
+from sverify_cli.locations.receipt import Receipt
+from sverify_cli.locations.seekable import SeekableFile, codec_of, decompressing, seekable, unpacked_name
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _HIDDEN = re.compile(r"\.(?!\.$).*|__MACOSX", re.DOTALL)

@@ -1,21 +1,20 @@
-"""The bytes at a location, made ready to be read more than once, and a receipt of their size and SHA-256."""
+"""The bytes at a location, made ready to be read more than once."""
 
-import hashlib
+from __future__ import annotations
+
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from threading import BoundedSemaphore, Thread
-from typing import IO, cast
-
-import pyarrow as pa
+from typing import IO, TYPE_CHECKING, cast
 
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.locations.local import StandardStream
 from sverify_cli.locations.location import Location
-from sverify_cli.parallel import THREADS
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 BLOCK_SIZE = 4 << 20
 _MOST_EXPANSION = 2000  # Twice what gzip can reach.
@@ -58,6 +57,8 @@ class SeekableFile:
         return os.pread(self.file.fileno(), count, offset)
 
     def as_arrow_file(self) -> pa.NativeFile:
+        import pyarrow as pa
+
         os.lseek(self.file.fileno(), 0, os.SEEK_SET)
         return pa.OSFile(os.dup(self.file.fileno()))
 
@@ -114,6 +115,8 @@ def codec_of(head: bytes) -> str | None:
 def decompressing(packed: pa.NativeFile, codec: str, label: str) -> Iterator[IO[bytes]]:
     import lzma
 
+    import pyarrow as pa
+
     try:
         if codec == "xz":
             with lzma.open(packed) as stream:
@@ -141,95 +144,3 @@ def require_modest(label: str, packed: int, expanded: int, ratio: int) -> None:
 def unpacked_name(name: str) -> str:
     """What a file is called once it has been decompressed."""
     return re.sub(f"{SUFFIX}$", "", name)
-
-
-_BLOCK_SIZE = 1 << 20
-
-
-class _Opening:
-    """A file as it was when it was opened. A thread hashes it through a descriptor of its own."""
-
-    def __init__(self, location: Location, file: IO[bytes], turns: BoundedSemaphore) -> None:
-        self.location, self.status = location, os.fstat(file.fileno())
-        is_original = location.path is not None and not location.is_stream
-        self.modified = self.status.st_mtime_ns if is_original else location.modified
-        self._sha256: str | None = None
-        turns.acquire()
-        self._thread = Thread(target=self._hash, args=(os.dup(file.fileno()), turns.release), daemon=True)
-        self._thread.start()
-
-    def _hash(self, descriptor: int, done: Callable[[], None]) -> None:
-        try:
-            with suppress(OSError):  # The reader meets the same fault, and reports it.
-                digest = hashlib.sha256()
-                for offset in range(0, self.status.st_size, _BLOCK_SIZE):
-                    digest.update(os.pread(descriptor, _BLOCK_SIZE, offset))
-                self._sha256 = digest.hexdigest()
-        finally:
-            done()
-            os.close(descriptor)
-
-    @property
-    def sha256(self) -> str | None:
-        self._thread.join()
-        return self._sha256
-
-    def is_of(self, status: os.stat_result) -> bool:
-        """Whether that is this local file, untouched."""
-        same_times = (status.st_size, status.st_mtime_ns) == (self.status.st_size, self.modified)
-        return same_times and os.path.samestat(status, self.status)
-
-    @property
-    def was_written_to(self) -> bool:
-        """Another file that has taken its name since does no harm."""
-        with suppress(OSError):
-            if self.location.path is not None and not self.location.is_stream:
-                status = self.location.path.stat()
-                return os.path.samestat(status, self.status) and not self.is_of(status)
-        return False
-
-
-class Receipt:
-    """For one location that a user has named. What is never opened, such as a database, has only a name."""
-
-    def __init__(self, location: Location) -> None:
-        self.location = location
-        self.name = "-" if isinstance(location, StandardStream) else location.label
-        self._openings: dict[str, list[_Opening]] = {}
-        self._turns = BoundedSemaphore(THREADS)  # A directory may have more files than can be open at once.
-
-    def open(self, location: Location, inside: str = "") -> IO[bytes]:
-        """`seekable`, of the location itself or of the file at a path inside it."""
-        file, openings = seekable(location), self._openings.setdefault(inside, [])
-        if not (openings and openings[-1].is_of(os.fstat(file.fileno()))):
-            openings.append(_Opening(location, file, self._turns))
-        return file
-
-    def _files(self) -> list[tuple[str, _Opening]]:
-        return [(inside, openings[-1]) for inside, openings in sorted(self._openings.items()) if openings]
-
-    @property
-    def size(self) -> int | None:
-        return sum(file.status.st_size for _, file in files) if (files := self._files()) else None
-
-    @property
-    def sha256(self) -> str | None:
-        """Of a directory, that of the lines which `sha256sum` prints for the files that were read, by name."""
-        if not (files := self._files()) or not files[0][0]:
-            return files[0][1].sha256 if files else None
-        return hashlib.sha256(os.fsencode("".join(f"{file.sha256}  {name}\n" for name, file in files))).hexdigest()
-
-    @property
-    def modified(self) -> int | None:
-        """The latest modification time, in nanoseconds. A pipe has none."""
-        return max((file.modified for _, file in self._files() if file.modified is not None), default=None)
-
-    def require_unchanged(self) -> None:
-        """After the last pass. Rows from two states of a file would be those of neither."""
-        for openings in filter(None, self._openings.values()):
-            if len({each.sha256 for each in openings}) > 1 or openings[-1].was_written_to:
-                raise UnreadableInput(
-                    f"{openings[0].location} changed while it was being read.",
-                    "input-changed",
-                    hint="Run this again when it is whole.",
-                )

@@ -294,6 +294,10 @@ def test_an_upload_under_way_is_never_read(cli, name):
     for command, out in (("query 'FROM f' --file f=parts", "id\n1\n"), ("diff parts parts/a.csv", "_op,id\n")):
         cli.refused(command, "still being uploaded", "--accept partial", code="partial", status=2)
         assert cli(f"{command} --accept partial").out == out
+    cli("source init t parts/a.csv")
+    cli.refused("apply t --insert parts", "still being uploaded", "--accept partial", code="partial", status=3)
+    cli("apply t --insert parts --accept partial")
+    assert cli("snapshot t").out == "id\n1\n1\n"
 
 
 @pytest.mark.parametrize(

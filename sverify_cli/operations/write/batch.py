@@ -1,9 +1,10 @@
 """A proposal from a batch, as `apply` makes it: rows to insert, to delete and to upsert."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import TypeVar
@@ -11,19 +12,18 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.connectors.lookup import as_input
 from sverify_cli.errors import Refused, UnreadableInput, UsageError
 from sverify_cli.formats.change_file import load_change
 from sverify_cli.formats.delivery import Delivery, EmptyInput
 from sverify_cli.formats.findings import Findings
-from sverify_cli.formats.options import OP_COLUMN, ReadOptions
+from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import load_line, read_grid, read_rows, table_rows
 from sverify_cli.formats.target import Target
-from sverify_cli.locations.locate import locate, require_stdin_once
-from sverify_cli.locations.seekable import Receipt
+from sverify_cli.locations.receipt import received
 from sverify_cli.operations.read import Changes
+from sverify_cli.operations.write.delivery_guards import require_accepted
 from sverify_cli.operations.write.guards import require_unique_key
-from sverify_cli.operations.write.origin import Origin, Write, spared_rows
+from sverify_cli.operations.write.origin import Origin, Write, delivery_of, spared_rows
 from sverify_cli.rows.bag import Bag, MemoryBag, projected
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import paired_rows, rows_with_keys
@@ -38,20 +38,6 @@ from sverify_cli.values.render import row_lines
 from sverify_cli.words import FilePath
 
 Loaded = TypeVar("Loaded")
-
-
-@dataclass(frozen=True)
-class BatchFiles:
-    """A batch as the command line takes it, opened."""
-
-    changes: Sequence[Delivery] = ()
-    inserts: Sequence[Delivery] = ()
-    deletes: Sequence[Delivery] = ()
-    upserts: Sequence[Delivery] = ()
-    insert_rows: Sequence[str] = ()
-    delete_rows: Sequence[str] = ()
-    op_column: str = OP_COLUMN
-    findings: Findings = field(default_factory=Findings)
 
 
 @dataclass(frozen=True)
@@ -116,15 +102,8 @@ class Batch:
         return found
 
 
-class FromBatch(Origin):
+class _FromBatch(Origin):
     operation = "apply"
-
-    def __init__(self, given: Changes | BatchFiles, options: ReadOptions | None = None) -> None:
-        self.options = options or ReadOptions()
-        if isinstance(given, Changes):  # A rerun reads the batch twice, which an iterator does not allow.
-            once = {side: list(rows) for side, rows in vars(given).items() if isinstance(rows, Iterator)}
-            given = replace(given, **once)
-        self._given = given
 
     def has_made(self, write: Write, entry: Entry) -> bool:
         return entry.batch == self._loaded(write, entry, layout_of(entry.contents)).identity
@@ -141,99 +120,108 @@ class FromBatch(Origin):
         return write.changing(_grown(layout, batch.inserts.schema), partial(batch.resolve, write.table.name))
 
     def _layout(self, write: Write, head: Entry) -> pa.Schema:
-        """The table's, with the columns that upserts may add."""
-        layout = layout_of(head.contents)
-        if isinstance(self._given, BatchFiles) and write.guards.allow_new_columns:
-            for delivery in self._given.upserts:
-                target = Target(layout, may_grow=True, is_batch=True, is_patch=True, key=write.key)
-                with suppress(EmptyInput), self._given.findings.on_trial():
-                    for part in read_rows(delivery, target, self.options_at(head)).patches():
-                        layout = _grown(layout, part.schema)
-        return layout
+        return layout_of(head.contents)
 
     def _loaded(self, write: Write, like: Entry, layout: pa.Schema) -> Batch:
         key = require_columns(write.guards.key, layout.names, "--key")
         target = Target(layout, required=key, is_batch=True, key=write.key, rows=partial(write.table.rows, like))
-        if isinstance(given := self._given, Changes):
-            target = replace(target, may_type_empty=False)
-            deletes, inserts = (_python_rows(getattr(given, side), side, target) for side in ("deletes", "inserts"))
-            nothing = MemoryBag.empty(plain_schema(layout))
-            return Batch(deletes, inserts, nothing, MemoryBag(nothing.table(key)), key)
-        reader = _BatchReader(given, self.options_at(like), write.guards.allow_empty)
-        # A key changes what a batch's other parts mean, so a standing one applies only where one is needed.
-        if not key and (given.upserts or reader.deletes_only_name(write.settings.key, target)):
-            key = list(write.settings.key)
-        if given.upserts and not key:
-            raise UsageError("--upsert needs --key or a standing key, to know which row each one replaces.")
-        with given.findings.reading(reader.options, strict=write.guards.strict):
-            batch = reader.batch(replace(target, required=key), layout, key)
-        if batch.deletes and (rejected := given.findings.rejected_keys()):
-            spared = spared_rows(batch.deletes, batch.inserts, rejected)
-            return replace(batch, deletes=batch.deletes.select(np.flatnonzero(all_but(spared, len(batch.deletes)))))
-        return batch
+        return self._read(write, target, key, self.options_at(like))
+
+    @abstractmethod
+    def _read(self, write: Write, target: Target, key: list[str], options: ReadOptions) -> Batch: ...
 
 
-class FromFiles(FromBatch):
+class FromChanges(_FromBatch):
+    """Rows that Python gives."""
+
+    def __init__(self, changes: Changes) -> None:
+        # A rerun reads the batch twice, which an iterator does not allow.
+        self._sides = {side: list(rows) if isinstance(rows, Iterator) else rows for side, rows in vars(changes).items()}
+
+    def _read(self, write: Write, target: Target, key: list[str], options: ReadOptions) -> Batch:
+        target = replace(target, may_type_empty=False)
+        deletes, inserts = (_python_rows(self._sides[side], side, target) for side in ("deletes", "inserts"))
+        nothing = MemoryBag.empty(plain_schema(target.layout))
+        return Batch(deletes, inserts, nothing, MemoryBag(nothing.table(key)), key)
+
+
+class FromFiles(_FromBatch):
+    """Files of "changes", "inserts", "deletes" and "upserts", and lines of CSV to insert and to delete."""
+
     def __init__(
         self,
-        files: Sequence[Sequence[FilePath]],
-        lines: Sequence[Sequence[str]],
+        files: Mapping[str, Sequence[FilePath]],
+        insert_rows: Sequence[str],
+        delete_rows: Sequence[str],
         op_column: str,
         options: ReadOptions | None,
     ) -> None:
-        """`files` and `lines` are in the order of the fields of `BatchFiles`."""
-        if not any((*files, *lines)):
+        if not any((*files.values(), insert_rows, delete_rows)):
             raise UsageError(
                 "nothing to apply.",
                 hint="Give a change file, --insert, --delete, --upsert, --insert-row or --delete-row.",
             )
-        require_stdin_once(chain(*files))
-        self._unopened = BatchFiles(insert_rows=lines[0], delete_rows=lines[1], op_column=op_column)
-        super().__init__(self._unopened, options)
-        self._groups = [[Receipt(locate(file)) for file in group] for group in files]
-        self.receipts = list(chain(*self._groups))
+        self.options, self._findings, self._op_column = options or ReadOptions(), Findings(), op_column
+        self.receipts = received(list(chain(*files.values())))
+        self._roles = [role for role, paths in files.items() for _ in paths]
+        self._lines = {"--insert-row": insert_rows, "--delete-row": delete_rows}
 
     def open(self) -> None:
-        changes, inserts, deletes, upserts = (
-            [Delivery([as_input(each.location)], self._unopened.findings, [each]) for each in group]
-            for group in self._groups
-        )
-        self._given = replace(self._unopened, changes=changes, inserts=inserts, deletes=deletes, upserts=upserts)
+        self._deliveries = [delivery_of([receipt], self._findings) for receipt in self.receipts]
 
+    def _files(self, role: str) -> list[Delivery]:
+        return [delivery for delivery, its in zip(self._deliveries, self._roles, strict=True) if its == role]
 
-@dataclass(frozen=True)
-class _BatchReader:
-    files: BatchFiles
-    options: ReadOptions
-    allow_empty: bool
+    def _layout(self, write: Write, head: Entry) -> pa.Schema:
+        """The table's, with the columns that upserts may add."""
+        layout = layout_of(head.contents)
+        for delivery in self._files("upserts") if write.guards.allow_new_columns else ():
+            target = Target(layout, may_grow=True, is_batch=True, is_patch=True, key=write.key)
+            with suppress(EmptyInput), self._findings.on_trial():
+                for part in read_rows(delivery, target, self.options_at(head)).patches():
+                    layout = _grown(layout, part.schema)
+        return layout
 
-    def batch(self, target: Target, layout: pa.Schema, key: list[str]) -> Batch:
-        files, options, schema = self.files, self.options, plain_schema(layout)
-        changes = list(self._each(files.changes, lambda file: load_change(file, target, options, files.op_column)))
-        deletes = [
-            *(change.deletes.loaded() for change in changes),
-            *self._lines(files.delete_rows, "--delete-row", target),
-        ]
-        inserts = [
-            *(change.inserts.loaded() for change in changes),
-            *self._rows(files.inserts, target),
-            *self._lines(files.insert_rows, "--insert-row", target),
-        ]
+    def _read(self, write: Write, target: Target, key: list[str], options: ReadOptions) -> Batch:
+        has_upserts, standing = "upserts" in self._roles, list(write.settings.key)
+        # A key changes what a batch's other parts mean, so a standing one applies only where one is needed.
+        if standing and not key and (has_upserts or self._deletes_only_name(write, standing, target, options)):
+            key = standing
+        if has_upserts and not key:
+            raise UsageError("--upsert needs --key or a standing key, to know which row each one replaces.")
+        with self._findings.reading(options, strict=write.guards.strict):
+            batch = self._batch(write, replace(target, required=key), key, options)
+        if reasons := [reason for delivery in self._deliveries for reason in delivery.partial]:
+            write.details["accepted"] = require_accepted(write.table.name, {"partial": " ".join(reasons)}, write.guards)
+        if batch.deletes and (rejected := self._findings.rejected_keys()):
+            spared = spared_rows(batch.deletes, batch.inserts, rejected)
+            return replace(batch, deletes=batch.deletes.select(np.flatnonzero(all_but(spared, len(batch.deletes)))))
+        return batch
+
+    def _batch(self, write: Write, target: Target, key: list[str], options: ReadOptions) -> Batch:
+        def rows(role: str, target: Target) -> list[MemoryBag]:
+            return self._each(write, role, lambda file: read_rows(file, target, options).feed(Stream.loaded))
+
+        def lines(flag: str) -> list[MemoryBag]:
+            return [load_line(text, flag, target, options, self._findings) for text in self._lines[flag]]
+
+        layout, schema = target.layout, plain_schema(target.layout)
+        changes = self._each(write, "changes", lambda file: load_change(file, target, options, self._op_column))
+        deletes = [*(change.deletes.loaded() for change in changes), *lines("--delete-row")]
+        inserts = [*(change.inserts.loaded() for change in changes), *rows("inserts", target), *lines("--insert-row")]
         patch = replace(target, is_patch=True)
-        upserts = list(chain(*self._each(files.upserts, lambda file: read_rows(file, patch, options).patches())))
+        upserts = list(chain(*self._each(write, "upserts", lambda file: read_rows(file, patch, options).patches())))
         deleted_keys = []
         if key:
             others = [name for name in schema.names if name not in key]
-            deleted_keys = self._rows(
-                files.deletes, replace(target, layout=projected(layout, key), ignored=others, may_type_empty=False)
-            )
+            only_keys = replace(target, layout=projected(layout, key), ignored=others, may_type_empty=False)
+            deleted_keys = rows("deletes", only_keys)
         else:
-            deletes += self._rows(files.deletes, replace(target, is_deletion=True))
+            deletes += rows("deletes", replace(target, is_deletion=True))
         # A column that never had a value takes the type of its first ones, and then has it in every part.
         fields = (field for rows in (*deletes, *inserts, *upserts) for field in rows.schema)
         if typed := [field for field in fields if field.type not in (pa.string(), schema.field(field.name).type)]:
-            layout = _grown(layout, pa.schema(typed[:1]))
-            return self.batch(replace(target, layout=layout), layout, key)
+            return self._batch(write, replace(target, layout=_grown(layout, pa.schema(typed[:1]))), key, options)
         nothing = MemoryBag.empty(schema)
         return Batch(
             MemoryBag.concat([nothing, *deletes]),
@@ -244,29 +232,22 @@ class _BatchReader:
             [rows for rows in upserts if rows and rows.schema != schema],
         )
 
-    def deletes_only_name(self, key: Sequence[str], target: Target) -> bool:
+    def _deletes_only_name(self, write: Write, key: Sequence[str], target: Target, options: ReadOptions) -> bool:
         """Whether a file of rows to delete has the columns of a key and no others."""
-        with self.files.findings.on_trial():
-            grids = list(
-                self._each(self.files.deletes if key else (), lambda file: read_grid(file, target, self.options))
-            )
+        with self._findings.on_trial():
+            grids = self._each(write, "deletes", lambda file: read_grid(file, target, options))
         return any({find_column(name, target.names) for name in grid.names} == set(key) for grid in grids)
 
-    def _each(self, deliveries: Sequence[Delivery], load: Callable[[Delivery], Loaded]) -> Iterator[Loaded]:
-        for delivery in deliveries:
+    def _each(self, write: Write, role: str, load: Callable[[Delivery], Loaded]) -> list[Loaded]:
+        loaded = []
+        for delivery in self._files(role):
             try:
-                yield load(delivery)
+                loaded.append(load(delivery))
             except EmptyInput as error:
-                if not self.allow_empty:
-                    raise UnreadableInput(
-                        str(error), hint="If this is a night with no rows, pass --allow-empty."
-                    ) from None
-
-    def _rows(self, deliveries: Sequence[Delivery], target: Target) -> list[MemoryBag]:
-        return list(self._each(deliveries, lambda file: read_rows(file, target, self.options).feed(Stream.loaded)))
-
-    def _lines(self, texts: Sequence[str], option: str, target: Target) -> list[MemoryBag]:
-        return [load_line(text, option, target, self.options, self.files.findings) for text in texts]
+                if not write.guards.allow_empty:
+                    hint = "If this is a night with no rows, pass --allow-empty."
+                    raise UnreadableInput(str(error), hint=hint) from None
+        return loaded
 
 
 def _grown(layout: pa.Schema, read: pa.Schema) -> pa.Schema:

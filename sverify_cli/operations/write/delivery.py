@@ -1,7 +1,6 @@
 """A proposal from a whole delivery, as `source init` and `replace` make it."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,7 +12,6 @@ import pyarrow as pa
 
 from sverify_cli import __version__
 from sverify_cli.compare.difference import Recast, common_schema, describe_schema_change, net_change
-from sverify_cli.connectors.lookup import as_input
 from sverify_cli.errors import Damaged, Refused
 from sverify_cli.events import notice
 from sverify_cli.formats.delivery import Delivery
@@ -21,13 +19,11 @@ from sverify_cli.formats.findings import Findings, RejectedKeys
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import read_rows, table_rows
 from sverify_cli.formats.target import Target
-from sverify_cli.locations.locate import locate, require_stdin_once
-from sverify_cli.locations.location import Location
-from sverify_cli.locations.seekable import Receipt
+from sverify_cli.locations.receipt import Receipt
 from sverify_cli.operations.settings import Guards
 from sverify_cli.operations.write.delivery_guards import Delivered
 from sverify_cli.operations.write.line_matcher import LineMatcher
-from sverify_cli.operations.write.origin import Origin, Write, spared_rows
+from sverify_cli.operations.write.origin import Origin, Write, delivery_of, spared_rows
 from sverify_cli.operations.write.slices import Slice
 from sverify_cli.parallel import meanwhile
 from sverify_cli.rows.bag import Bag, MemoryBag
@@ -40,7 +36,6 @@ from sverify_cli.store.entry import Contents, Entry
 from sverify_cli.store.proposal import Proposal, Staged
 from sverify_cli.store.storage import may_be_patched
 from sverify_cli.store.table import Table
-from sverify_cli.words import FilePath, as_list
 
 _NEWEST_ROWS = 1000
 
@@ -48,21 +43,17 @@ _NEWEST_ROWS = 1000
 class FromDelivery(Origin):
     operation = "replace"
 
-    def __init__(self, rows: pa.Table | FilePath | Sequence[FilePath], options: ReadOptions | None = None) -> None:
+    def __init__(self, rows: pa.Table | list[Receipt], options: ReadOptions | None = None) -> None:
         self.options, self._findings = options or ReadOptions(), Findings()
-        self._locations: list[Location] = []
         self._given: pa.Table | Delivery = rows
-        if not isinstance(rows, pa.Table):
-            paths = as_list(rows)
-            if not isinstance(rows, str | os.PathLike | list | tuple) or not all(map(_is_path, paths)):
-                raise TypeError(f"expected a pyarrow.Table, a path or a list of paths, not {type(rows).__name__}")
-            require_stdin_once(paths)
-            self._locations = list(map(locate, paths))
-            self.receipts = list(map(Receipt, self._locations))
+        if isinstance(rows, list):
+            self.receipts = rows
+        elif not isinstance(rows, pa.Table):
+            raise TypeError(f"expected a pyarrow.Table, a path or a list of paths, not {type(rows).__name__}")
 
     def open(self) -> None:
         if not isinstance(self._given, pa.Table):
-            self._given = Delivery(list(map(as_input, self._locations)), self._findings, self.receipts)
+            self._given = delivery_of(self.receipts, self._findings)
 
     def circumstances(self, write: Write) -> str | None:
         """Only for a lone file that gets no notice, so that leaving it unread keeps nothing from the user."""
@@ -91,8 +82,7 @@ class FromDelivery(Origin):
             may_match = not (part or self._may_be_cut(write))
             matcher = LineMatcher.of(table, head, rows, any_order=guards.any_order) if may_match else None
             if (staged := matcher.stage() if matcher else None) is None:
-                is_change_likely = bool(head and part) or (matcher is not None and matcher.expects_change())
-                staged = rows.feed(partial(write.commit.write_rows, is_change_likely=is_change_likely))
+                staged = rows.feed(partial(write.commit.write_rows, is_change_likely=bool(head and part)))
         write.details["read_options"] = self.options_at(head).to_remember() | self._findings.learned
         if head and not isinstance(self._given, Delivery):  # A reader refuses other columns by itself.
             _require_same_schema(head, staged.contents, guards)
@@ -131,7 +121,7 @@ class FromDelivery(Origin):
         return write.changing(layout_of(staged.contents), find_change)
 
     def _local_files(self) -> Iterator[Path]:
-        for location in self._locations:
+        for location in (receipt.location for receipt in self.receipts):
             if location.path is not None and not location.is_stream:
                 yield from (location.path, *(location.path.rglob("[!._]*") if location.path.is_dir() else ()))
 
@@ -178,10 +168,6 @@ class FromDelivery(Origin):
         if options.reshapes or (target.may_grow and not target.may_change):
             return table_rows(self._given, "the new table", target, options, self._findings)
         return Stream.of_table(self._given)
-
-
-def _is_path(given: object) -> bool:
-    return isinstance(given, str | os.PathLike)
 
 
 def _require_same_schema(head: Entry, contents: Contents, guards: Guards) -> None:

@@ -66,6 +66,10 @@ def check_delivery(name: str, delivered: Delivered, guards: Guards) -> list[str]
         with suppress(Damaged):  # The delivery may be what mends the table.
             if fault := find(delivered, guards):
                 faults[guard] = fault
+    return require_accepted(name, faults, guards)
+
+
+def require_accepted(name: str, faults: dict[str, str], guards: Guards) -> list[str]:
     if refused := [guard for guard in faults if guard not in guards.accept]:
         reasons = "".join(f"\n{guard}: {faults[guard]}" for guard in refused).replace("\n", "\n  ")
         flags = " ".join(f"--accept {guard}" for guard in refused)

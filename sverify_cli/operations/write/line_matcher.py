@@ -12,17 +12,16 @@ import numpy as np
 
 from sverify_cli.errors import Damaged
 from sverify_cli.formats.grid import Lines
-from sverify_cli.formats.line_scan import LineMatch, NotByLines, first_hashes, hash_lines, worth_matching
+from sverify_cli.formats.line_scan import LineMatch, NotByLines, hash_lines, worth_matching
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.parallel import meanwhile
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.change import Change, MatchedRows, RowMoves, fits_in_memory
 from sverify_cli.rows.hashes import Hashes
-from sverify_cli.rows.index import origins, spliced
+from sverify_cli.rows.index import spliced
 from sverify_cli.rows.line_hashes import KnownLines
 from sverify_cli.rows.ordering import is_shuffled
-from sverify_cli.rows.placement import GONE
 from sverify_cli.rows.stream import Rows
 from sverify_cli.rows.types import named_types, plain_schema
 from sverify_cli.store.caches import LineCache
@@ -32,9 +31,7 @@ from sverify_cli.store.storage import may_be_patched
 from sverify_cli.store.table import Table
 
 _MOST_BYTES_LOADED = 128 << 20
-_SAMPLED_ROWS = 1000
-# To tell a shuffle early, a file's first lines are looked for among this many times as many of the first known ones.
-_SHUFFLE_WINDOW = 4
+_SAMPLED_ROWS = 100_000
 
 
 @dataclass
@@ -98,21 +95,8 @@ class LineMatcher:
         if not (self._has_the_columns_of(head) and self._can_stand_in(head.contents)):
             return None
         with self.reader.findings.on_trial(), suppress(NotByLines, Damaged):
-            known = self.cache.load(head.contents, meaning)
-            if known is not None and (self.any_order or not self._begins_shuffled(known)):
-                return unwritten(*self._match(head, known), self.reader.layout, is_canonical=head.contents.is_canonical)
+            return unwritten(*self._match(head, meaning), self.reader.layout, is_canonical=head.contents.is_canonical)
         return None
-
-    def expects_change(self) -> bool:
-        """Whether the whole file is likely to be stored as a change, where no earlier delivery shows it."""
-        if self.head is None or self.head.operation == "replace" or not self._has_the_columns_of(self.head):
-            return False
-        if self.any_order:
-            return True
-        with suppress(Damaged):
-            first = self.reader.first_rows().head(_SAMPLED_ROWS).loaded()
-            return 2 * len(self.table.rows(self.head).head(2 * _SAMPLED_ROWS).lacking(first)) < len(first)
-        return False
 
     def cache_update(self, delivered: Staged, stored: Contents, changed: int) -> LineCacheUpdate | None:
         """None unless the next delivery is likely to gain from this one's lines."""
@@ -137,15 +121,14 @@ class LineMatcher:
         """Whether the stored rows can stand in for their lines. A stored -0.0 may have been delivered as 0.0."""
         return self.any_order or contents.is_canonical
 
-    def _begins_shuffled(self, known: KnownLines) -> bool:
-        first = first_hashes(self.lines, known.secret)
-        were = origins(known.hashes[: _SHUFFLE_WINDOW * len(first)], first)
-        return is_shuffled(were[were != GONE])
-
-    def _match(self, head: Entry, known: KnownLines) -> tuple[MatchedRows, KnownLines]:
+    def _match(self, head: Entry, meaning: str) -> tuple[MatchedRows, KnownLines]:
+        if (known := self.cache.load(head.contents, meaning)) is None:
+            raise NotByLines
         old = self.table.rows(head)
         with meanwhile(old.check):  # Its rows will stand in for the delivery's, so they must not be damaged.
             match = LineMatch(self.reader, self.lines, known)
+            if not self.any_order and is_shuffled(match.origins[:_SAMPLED_ROWS]):
+                raise NotByLines
             moves = RowMoves.of(match.origins, len(old), any_order=self.any_order)
         # A new snapshot has the delivery's own order, which `any_order` has not kept.
         has_room = not self.any_order or may_be_patched(head.contents, len(match.hashes), len(moves.fresh))

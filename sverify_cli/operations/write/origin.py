@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from sverify_cli.compare.difference import Recast, net_change
+from sverify_cli.connectors.lookup import as_input
 from sverify_cli.events import notice
-from sverify_cli.formats.findings import RejectedKeys
+from sverify_cli.formats.delivery import Delivery
+from sverify_cli.formats.findings import Findings, RejectedKeys
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.locations.seekable import Receipt
+from sverify_cli.locations.receipt import Receipt
 from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.operations.write.delivery_guards import Delivered
 from sverify_cli.rows.bag import Bag, MemoryBag
@@ -93,6 +95,10 @@ class Origin(ABC):
     def options_at(self, entry: Entry | None) -> ReadOptions:
         """The read options that were given, over those that a version remembers."""
         return self.options.over(entry.read_options if entry else {})
+
+
+def delivery_of(receipts: Sequence[Receipt], findings: Findings) -> Delivery:
+    return Delivery([as_input(receipt.location) for receipt in receipts], findings, receipts)
 
 
 def spared_rows(leaving: Bag, arriving: Bag, rejected: RejectedKeys) -> Ints:

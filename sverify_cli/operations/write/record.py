@@ -75,9 +75,8 @@ class Record:
         if [each["bytes"] for each in before.good.read_from or ()] != [each.size for each in self._origin.receipts]:
             return False
         with suppress(Damaged):
-            if reading == self._reading(write, head.contents.digest):
-                write.table.rows(head).check()
-                return True
+            write.table.rows(head).check()
+            return reading == self._reading(write, head.contents.digest)
         return False
 
     def tell_if_seen(self, head: Entry) -> None:
