@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,7 +13,8 @@ from sverify_cli.compare.difference import Recast
 from sverify_cli.errors import Refused, SverifyError
 from sverify_cli.locations.location import Location
 from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.buffers import elements, is_nested, leaf_types, with_leaves
+from sverify_cli.rows.buffers import Ints, as_mask, elements, is_nested, leaf_types, with_leaves
+from sverify_cli.rows.hashes import joined
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.types import ConversionError, plain_schema, type_name
 from sverify_cli.values.cast import exact_cast
@@ -137,6 +139,10 @@ class Removal:
         ordered = [field.name for field in deletes.schema if has_useful_bounds(field)]
         sample = deletes.head(_MOST_ROWS_COMPARED).table().select(ordered)
         self._files, self._read = sorted(files, key=lambda file: not file.seems_to_hold_any(sample)), read
+        self._telltale = None
+        """If few rows are deleted, a column and their values in it. Only rows with one of those are hashed."""
+        if ordered and len(sample) == len(deletes):
+            self._telltale = max(((name, sample[name].unique()) for name in ordered), key=lambda each: len(each[1]))
         self.missing = deletes.index
         """The rows that have not been found so far."""
         self.touched: list[DataFile] = []
@@ -146,8 +152,17 @@ class Removal:
         for file in self._files:
             if not self.missing or (rows := self._read(file)) is None:
                 return
-            deleted, found = rows.index.matched(self.missing)
+            suspects = self._suspects(rows)
+            index = rows.select(suspects).index
+            deleted, found = index.matched(self.missing)
             if found.any():
                 self.missing = HashIndex(self.missing.hashes[~found], self.missing.positions[~found])
                 self.touched.append(file)
-                yield from rows.batches_at(rows.index.rows(~deleted))
+                yield from rows.batches_at(np.delete(np.arange(len(rows)), suspects[index.rows(deleted)]))
+
+    def _suspects(self, rows: Bag) -> Ints:
+        if self._telltale is None:
+            return np.arange(len(rows))
+        name, values = self._telltale
+        marks = (as_mask(pc.is_in(batch[0], values)) for batch in rows.batches([name]))
+        return np.flatnonzero(joined(marks, np.dtype(bool)))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 from sverify_cli.contracts.found import Found
@@ -28,12 +29,11 @@ class Decision(NamedTuple):
 
 @dataclass(frozen=True)
 class VersionToPublish:
-    """A version, the contract that goes with it, and how it is to be written."""
+    """A version, and how it is to be written."""
 
     table: DiskTable
     entry: Entry
     rows: Bag
-    contract: Contract
     key: Sequence[str]
     force: bool
     allow_empty: bool
@@ -42,23 +42,31 @@ class VersionToPublish:
     def __str__(self) -> str:
         return f"{self.table.name}@v{self.entry.version}"
 
+    @cached_property
+    def contract(self) -> Contract:
+        return self._contract_of(self.entry)
+
+    def _contract_of(self, entry: Entry) -> Contract:
+        """A source has no contract of its own, so it gets one that names it and promises nothing."""
+        return Contract.from_record(entry.contract) if entry.contract else copy_contract(self.table.name, entry)
+
     def decide(self, record: Callable[[], Found], *, has_rows: bool, adds_columns: bool = False) -> Decision:
         """For a target that exists, by the rules of "Exactly once" in docs/publishing.md. Refuses one that is not ours.
 
         A target that `adds_columns` can give the rows that it has a new column of NULLs.
         """
         try:
-            recorded = self._own_record(record)
+            recorded, published = self._own_record(record)
         except Refused:
             if not self.force:
                 raise
-            recorded = None
+            recorded = published = None
         if has_rows and not (self.rows or self.allow_empty):
             problem = f"{self} has no rows, so every row of the target would be deleted."
             raise Refused(problem, "empty-publish", hint="If that is meant, pass --allow-empty.")
         if recorded == self.contract:
             return Decision(Change.none(self.rows.schema), is_current=True)
-        if recorded and (published := self._version_with(recorded)):
+        if recorded and published and self._follows(recorded, published):
             with suppress(Collected):
                 if published.contents.schema == self.entry.contents.schema:
                     return Decision(self.table.change(published, self.entry))
@@ -68,46 +76,37 @@ class VersionToPublish:
                     return Decision(Change.between(Recast(earlier, self.rows.schema), self.rows))
         return Decision()
 
-    def _own_record(self, record: Callable[[], Found]) -> Contract:
+    def _own_record(self, record: Callable[[], Found]) -> tuple[Contract, Entry | None]:
+        """The target's contract, and the version that has it. One that our own log has needs no validation."""
         try:
-            recorded = (found := record()).contract
+            stored, entries = (found := record()).record, self.table.log.newest_first()
+            published = next((each for each in entries if self._contract_of(each).to_record() == stored), None)
+            recorded = self._contract_of(published) if published else found.contract
         except InvalidContract as error:
             raise not_ours(error.problem) from None
         if found.stale:
             raise not_ours(f"The contract of {found.location} is stale: {found.stale}.")
         if recorded.view != self.contract.view:
             raise not_ours(f"{found.location} holds {recorded.view}, not {self.contract.view}.")
-        if not self._is_from_this_project(recorded):
+        if not (published or self._shares_a_table_with(recorded)):
             raise not_ours(
                 f"{found.location} holds another table called {recorded.view!r}: one of another project, or one that "
                 "was dropped."
             )
         project = self.table.project
         require_no_rewind(recorded, recorded_entries(self.contract, project), project, found.location)
-        return recorded
+        return recorded, published
 
-    def _is_from_this_project(self, recorded: Contract) -> bool:
-        """Tables have random ids, so one that the project shares with the record is proof."""
+    def _shares_a_table_with(self, recorded: Contract) -> bool:
+        """Tables have random ids, so that proves that the record is this project's."""
         project, names = self.table.project, self.table.project.names()
         ids = recorded.table_ids.items()
-        if any(name in names and project.log(name).head().table_id == table_id for name, table_id in ids):
-            return True
-        return self._entry_with(recorded, self.table.log.head()) is not None
+        return any(name in names and project.log(name).head().table_id == table_id for name, table_id in ids)
 
-    def _version_with(self, recorded: Contract) -> Entry | None:
-        """The earlier version that was published with this contract, if today's has the same plan and policies."""
-        if self.entry.contract is None:
-            earlier = self.table.log.find(recorded.sources.get(self.table.name, -1), self.entry)
-            earlier = earlier if earlier and copy_contract(self.table.name, earlier) == recorded else None
-        elif (self.contract.plan, self.contract.table_ids) == (recorded.plan, recorded.table_ids):
-            earlier = self._entry_with(recorded, self.entry)
-        else:
-            return None
-        return earlier if earlier and earlier.policies == self.entry.policies else None
-
-    def _entry_with(self, recorded: Contract, newest: Entry) -> Entry | None:
-        record = recorded.to_record()
-        return next((each for each in self.table.log.newest_first(newest) if each.contract == record), None)
+    def _follows(self, recorded: Contract, published: Entry) -> bool:
+        """Whether this version came later from the same plan and policies, so that the change will do."""
+        is_same_plan = (self.contract.plan, self.contract.table_ids) == (recorded.plan, recorded.table_ids)
+        return is_same_plan and published.version <= self.entry.version and published.policies == self.entry.policies
 
 
 def not_ours(why: str) -> Refused:

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from sverify_cli.connectors.delta import log as delta_log
 from sverify_cli.connectors.iceberg.metadata import metadata_for_rows
 from sverify_cli.connectors.publication import DatabasePublication, LakePublication, VersionToPublish
-from sverify_cli.contracts.lineage import copy_contract
-from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import UsageError
 from sverify_cli.locations.database import Database, database_at
 from sverify_cli.locations.locate import locate, locate_directory
@@ -30,7 +28,6 @@ def publish(
     table: str | None,
     key: Sequence[str],
 ) -> LakePublication | DatabasePublication:
-    """A source has no contract of its own, so it gets one that names it and promises nothing."""
     place = _place_of(target, table)
     if not isinstance(place, Database) and (table is not None or key):
         hint = "Leave them out. To make a SQLite file, write sqlite:///FILE."
@@ -38,9 +35,8 @@ def publish(
     if change_feed and not isinstance(place, TreeLocation):
         raise UsageError("--change-feed is for a Delta table, which the target is not.", hint="Leave it out.")
     entry, rows = source.read(version)
-    contract = Contract.from_record(entry.contract) if entry.contract else copy_contract(source.name, entry)
     key = key or Settings.of(source.log).key
-    sent = VersionToPublish(source, entry, rows, contract, key, force, allow_empty, change_feed)
+    sent = VersionToPublish(source, entry, rows, key, force, allow_empty, change_feed)
     if isinstance(place, Database):
         from sverify_cli.connectors.database import publish as database
 

@@ -48,6 +48,7 @@ _TYPES = LakeTypes(
 )
 # In memory, as pyiceberg counts. A deleted row costs the rewriting of its file, so ours are small.
 _FILE_SIZE = 32 << 20
+_REWRITTEN_SIZE = _FILE_SIZE // 2  # Two threads can then rewrite one file.
 # For our copy of the metadata only. A retry would commit on top of the other writer, and we cut the files ourselves.
 _WHILE_WRITING = {TableProperties.COMMIT_NUM_RETRIES: "0", TableProperties.WRITE_TARGET_FILE_SIZE_BYTES: str(1 << 62)}
 
@@ -77,7 +78,7 @@ class _Commit:
     ) -> None:
         self._version, self._place, self._schema, self._transaction = version, place, schema, transaction
         self._tasks, table = {task.file.file_path: task for task in tasks}, transaction._table
-        self._file_size = int(table.properties.get(TableProperties.WRITE_TARGET_FILE_SIZE_BYTES, _FILE_SIZE))
+        self._own_size = int(table.properties.get(TableProperties.WRITE_TARGET_FILE_SIZE_BYTES, 0))
         table.metadata = table.metadata.model_copy(update={"properties": table.properties | _WHILE_WRITING})
         self._io = table.io
 
@@ -126,13 +127,14 @@ class _Commit:
         if change is not None:
             files = (self._described(task.file) for task in self._tasks.values())
             removal = Removal(files, in_types(change.deletes, self._schema), self._rows_of)
-            added = self._written(chain(removal.survivors(), in_types(change.inserts, self._schema).batches()))
+            rows = chain(in_types(change.inserts, self._schema).batches(), removal.survivors())
+            added = self._written(rows, _REWRITTEN_SIZE if change.deletes else _FILE_SIZE)
             if not removal.missing:
                 return [self._tasks[file.path].file for file in removal.touched], added
             notice(f"{self._place} has a data file that is missing, damaged or altered, so all of it is rewritten.")
             for file in added:
                 self._io.delete(file.file_path)
-        added = self._written(in_types(self._version.rows, self._schema).batches())
+        added = self._written(in_types(self._version.rows, self._schema).batches(), _FILE_SIZE)
         return [task.file for task in self._tasks.values()], added
 
     @cached_property
@@ -155,7 +157,7 @@ class _Commit:
             return held(rows_in([self._tasks[file.path]], self._metadata, self._io))
         return None
 
-    def _written(self, batches: Iterable[pa.RecordBatch]) -> Files:
+    def _written(self, batches: Iterable[pa.RecordBatch], size: int) -> Files:
         def write(group: list[pa.RecordBatch]) -> Files:
             rows = pa.Table.from_batches(group)
             files = list(_dataframe_to_data_files(self._metadata, rows, self._io)) if rows.num_rows else []
@@ -166,7 +168,7 @@ class _Commit:
 
         written: Files = []
         with progress(f"writing {self._place}", len(self._version.rows)) as advance:
-            for files in ordered_map(write, bin_pack_record_batches(batches, self._file_size)):
+            for files in ordered_map(write, bin_pack_record_batches(batches, self._own_size or size)):
                 written += files
                 advance(sum(file.record_count for file in files))
         return written
