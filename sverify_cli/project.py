@@ -632,15 +632,9 @@ class Project:
         self, name: str | None = None, *, full: bool = False, repair: bool = False, remote: FilePath | None = None
     ) -> list[Verification]:
         """Look for damage in one table, or in all. `repair` mends it from `remote`, or from the one last used."""
-        from sverify_cli.store.verify import verify
+        from sverify_cli.operations.upkeep import verify_tables
 
-        if repair:
-            from sverify_cli.operations.sync.repair import verify_and_repair
-
-            return verify_and_repair(self.store, self._names(name), remote, full=full)
-        if remote is not None:
-            raise UsageError("--from names the remote to repair from.", hint="Add --repair.")
-        return [verify(self.store, each, full=full) for each in self._names(name)]
+        return verify_tables(self.store, self._names(name), remote, full=full, repair=repair)
 
     def push(self, remote: FilePath | None = None, *, prune: bool = False, dry_run: bool = False) -> SyncResult:
         """Send what a directory or `s3://` prefix lacks. `prune` removes there what was dropped or collected here."""
@@ -663,23 +657,9 @@ class Project:
         dry_run: bool = False,
     ) -> list[Collection]:
         """Remove leftovers of interrupted writes, and the data of versions that `keep` and `older_than` both let go."""
-        from sverify_cli.operations.refresh.totals_cache import forget_outlived_totals
-        from sverify_cli.store.gc import collect, collect_stages
+        from sverify_cli.operations.upkeep import gc
 
-        self.store.require_no_transaction("gc")
-        if keep is not None and keep < 1:
-            raise UsageError("--keep must be at least 1: the current version always stays.")
-        age = None if older_than is None else parse_age(older_than, "--older-than")
-        names = self._names(name)
-        orphans = set() if name else set(self.store.scratch_names()) - set(map(str.lower, names))
-        try:
-            everything = [*names, *sorted(orphans)]
-            return collect_stages(self.store, dry_run=dry_run) + [
-                collect(self.store, each, keep=keep, older_than=age, dry_run=dry_run) for each in everything
-            ]
-        finally:
-            if not dry_run:
-                forget_outlived_totals(self.store)
+        return gc(self.store, name, keep, older_than, dry_run=dry_run)
 
 
 def _first(items: Iterator[_Result], count: int | None) -> list[_Result]:

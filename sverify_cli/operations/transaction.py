@@ -15,7 +15,6 @@ from sverify_cli.store import journal
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.stage import Stage
-from sverify_cli.store.transaction import commit_stage, staging
 from sverify_cli.words import FilePath
 
 if TYPE_CHECKING:
@@ -100,14 +99,13 @@ def transaction(
 
             write = preview_writer(report)
             stack.callback(lambda: write(_preview(result)))
-        gate = stack.enter_context(ExitStack())  # It stays shut until the stage is gone.
-        stage = stack.enter_context(staging(project, message=message, dry_run=dry_run))
-        staged, needs_rows = ProjectDirectory(project.root, stage), dry_run or report is not None
+        staged, stage = stack.enter_context(project.transaction(message=message, dry_run=dry_run))
+        needs_rows = dry_run or report is not None
         try:
             try:
                 yield staged, result
             finally:
-                gate.enter_context(stage.closed())
+                stage.close()
                 result.failures += [Failure(**noted) for noted in stage.notes("failure")]
         except Exception as error:
             _add_failure(result, error)
@@ -118,7 +116,7 @@ def transaction(
             _describe(staged, stage, result, needs_rows=needs_rows)
             _require_references(staged, stage, result.tables)
             if not dry_run:
-                commit_stage(stage, ", ".join(map(_as_committed, result.tables)))
+                stage.commit(", ".join(map(_as_committed, result.tables)))
         except Exception as error:
             _add_failure(result, error)
             raise

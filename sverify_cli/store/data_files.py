@@ -4,7 +4,7 @@ import base64
 import hashlib
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -21,7 +21,7 @@ from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.rows.placement import Placement, run_starts, spans
 from sverify_cli.rows.types import plain_schema
 from sverify_cli.store import fs
-from sverify_cli.store.caches import HashCache
+from sverify_cli.store.caches import Cache
 from sverify_cli.store.entry import DRAFT, Contents, DataFile
 
 _READ_SIZE = 1 << 20
@@ -38,11 +38,9 @@ class _ChecksummedFile(fs.NewFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self.sha256 = hashlib.sha256()
-        self.size = 0
 
     def write(self, data: bytes) -> None:
         self.sha256.update(data)
-        self.size += len(data)
         super().write(data)
 
 
@@ -58,18 +56,11 @@ def write_parquet(
         for field in schema
         if field.type in _ENCODINGS and field.name not in repetitive
     }
-    settings = {
-        "use_dictionary": repetitive,
-        "column_encoding": encodings,
-        "compression": "zstd",
-        "write_statistics": False,
-    }
-    rows = 0
-    with _ChecksummedFile(path) as file, _writer(file, schema, settings) as writer:
+    rows, file = 0, _ChecksummedFile(path)
+    with _writer(file, schema, use_dictionary=repetitive, column_encoding=encodings, compression="zstd") as writer:
         for group in chain(first, groups):
-            start = file.size
             writer.write_table(group, _PATCH_GROUP_ROWS if footer else None)
-            file.start_flushing(start)
+            file.start_flushing()
             rows += group.num_rows
         if footer:
             writer.add_key_value_metadata(footer)
@@ -79,8 +70,8 @@ def write_parquet(
 
 def write_draft(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> DataFile:
     """Write rows that will probably not be kept, as cheaply as can be. No entry can name the result."""
-    rows, settings = 0, {"use_dictionary": False, "compression": "none", "write_statistics": False}
-    with fs.NewFile(path) as file, _writer(file, schema, settings) as writer:
+    rows = 0
+    with _writer(fs.NewFile(path), schema, use_dictionary=False, compression="none") as writer:
         for group in regrouped(batches):
             writer.write_table(group)
             rows += group.num_rows
@@ -88,9 +79,9 @@ def write_draft(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
 
 
 @contextmanager
-def _writer(file: fs.NewFile, schema: pa.Schema, settings: Mapping[str, object]) -> Iterator[pq.ParquetWriter]:
+def _writer(file: fs.NewFile, schema: pa.Schema, **settings: object) -> Iterator[pq.ParquetWriter]:
     try:
-        with pq.ParquetWriter(file, schema, **settings) as writer:
+        with closing(file), pq.ParquetWriter(file, schema, write_statistics=False, **settings) as writer:
             yield writer
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise Refused(f"Parquet cannot hold these rows: {error}", "value-does-not-fit") from None
@@ -127,7 +118,7 @@ def _parse_runs(text: bytes) -> Ints:
 class StoredBag(ParquetBag):
     """A data file. It is opened at once, so that gc cannot take it away, and checked before its first row is used."""
 
-    def __init__(self, path: Path, file: DataFile, schema: pa.Schema, cache: HashCache | None) -> None:
+    def __init__(self, path: Path, file: DataFile, schema: pa.Schema, cache: Cache | None) -> None:
         self.file = file
         self._path = path
         self._cache = cache
@@ -156,11 +147,11 @@ class StoredBag(ParquetBag):
 
     @cached_property
     def index(self) -> HashIndex:
-        index = self._cache.load(self.file) if self._cache else None
+        index = self._cache.index([self.file]) if self._cache else None
         if index is None:
             index = HashIndex.of(self.hashes())
             if self._cache:
-                self._cache.store(self.file, index)
+                self._cache.store_index([self.file], index)
         return index
 
 

@@ -2,20 +2,18 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from copy import copy
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
 from sverify_cli.errors import NotFound, Refused, UsageError, suggestion
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.locate import local_directory
-from sverify_cli.store import fs
+from sverify_cli.store import fs, locks
 from sverify_cli.store.layers import Layers
-from sverify_cli.store.locks import in_use, locked, unused
 from sverify_cli.store.log import DiskLog
-from sverify_cli.store.names import NAME, require_name
-from sverify_cli.store.stage import Stage, StagedLog
+from sverify_cli.store.names import require_name
+from sverify_cli.store.stage import Stage
 from sverify_cli.words import FilePath
 
 STATE = ".sverify"
@@ -23,22 +21,20 @@ _GIT_FILES = {
     ".gitignore": b"# Keep every table, whatever the outer rules say.\n!*\n/locks/\n/cache/\n/tmp/\n",
     ".gitattributes": b"# Converted line ends would break the checksums.\n* -text\n",
 }
-
-
 _Result = TypeVar("_Result")
 
 
 class ProjectDirectory:
     """As this process sees it: through a stage, inside a transaction."""
 
-    def __init__(self, root: Path, stage: Stage | None = None) -> None:
+    def __init__(self, root: Path, layers: Layers | None = None) -> None:
         self.root = root.absolute()
         self.state = self.root / STATE
-        self._transaction = stage or Stage.inherited()
-        is_ours = self._transaction and self._transaction.outside.state == self.state.resolve()
-        self.stage = self._transaction if is_ours else None
-        self.layers = Layers(self.state, self.stage.directory if self.stage else None)
-        self._pins = True
+        self._inherited = Stage.inherited()
+        if layers is None and self._inherited and self._inherited.state == self.state.resolve():
+            layers = self._inherited
+        self.layers = layers or Layers(self.state)
+        self.stage = layers if isinstance(layers, Stage) else None
 
     @classmethod
     def at(cls, directory: FilePath) -> Self:
@@ -54,24 +50,15 @@ class ProjectDirectory:
 
     def outside(self) -> Self:
         """As it is for those who are in no transaction."""
-        other = copy(self)
-        other.stage, other.layers = None, Layers(self.state)
-        return other
+        return type(self)(self.root, Layers(self.state))
 
     def scanning(self) -> Self:
         """For a look at every table. In a transaction that is no read of them, or any write would be a conflict."""
-        other = copy(self)
-        other._pins = False
-        return other
-
-    @property
-    def is_dry_run(self) -> bool:
-        """Whether this is inside a transaction that is to leave no trace."""
-        return bool(self.stage and self.stage.option("dry_run"))
+        return type(self)(self.root, Stage(self.stage.top, pins=False)) if self.stage else self
 
     def require_no_transaction(self, command: str) -> None:
         """For a command whose work no abort could take back."""
-        if self._transaction:
+        if self.stage or self._inherited:
             raise UsageError(
                 f"`{command}` cannot run inside a transaction.", "in-transaction", hint="Run it afterwards."
             )
@@ -85,16 +72,13 @@ class ProjectDirectory:
 
     def unchecked_log(self, name: str) -> DiskLog:
         """The log of a table that need not exist."""
-        return StagedLog(name, self.layers, self.stage, pins=self._pins) if self.stage else DiskLog(name, self.layers)
-
-    def _reading(self, name: str) -> AbstractContextManager[None]:
-        return self.stage.reading(name, pins=self._pins) if self.stage else nullcontext()
+        return DiskLog(name, self.layers)
 
     def log(self, name: str) -> DiskLog:
         """The log of a table that exists."""
         if require_name(name) in self.names():
             return self.unchecked_log(name)
-        with self._reading(name):
+        with self.layers.reading(name):
             names = self.names()
         self.require_project(f"no table {name!r}: ")
         hint = suggestion(name, names).lstrip() or "`sverify-cli source list` shows the tables."
@@ -118,56 +102,56 @@ class ProjectDirectory:
                     hint=f"Choose another name, or give it new rows with `sverify-cli replace {taken} FILE`.",
                 )
 
-    def cache(self, name: str) -> Path:
-        return self.stage.cache(name) if self.stage else self.state / "cache" / name.lower()
-
-    def scratch_names(self) -> list[str]:
-        """The names, in lower case, that have files of a running or interrupted write."""
-        return [name for name in fs.names(self.state / "tmp") if NAME.fullmatch(name)]
-
     def scratch(self, name: str) -> Path:
         return self.layers.top / "tmp" / name.lower()
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         """Hold a table's lock. Yields an empty scratch directory on the table's file system."""
-        if self._transaction and not self.stage:
+        if self._inherited and not self.stage:
             raise UsageError(
-                f"{self.root} cannot be written inside a transaction of {self._transaction.outside.state.parent}.",
+                f"{self.root} cannot be written inside a transaction of {self._inherited.state.parent}.",
                 "in-transaction",
                 hint="Write it afterwards, or start the transaction with that --project.",
             )
-        entered = self.stage.entered() if self.stage else self.started()
-        with entered, locked(self.layers.top / "locks" / name.lower(), name):
-            with self._reading(name):
+        entered = self.stage.entered() if self.stage else self._started()
+        with entered, locks.locked(self.layers.top / "locks" / name.lower(), name):
+            with self.layers.reading(name):
                 self.layers.finish_commit()
             scratch = self.scratch(name)
             fs.remove(scratch)
             fs.make_directory(scratch, durable=False)
             try:
-                self.write_git_files(scratch)
+                self._write_git_files(scratch)
                 yield scratch
             finally:
                 with suppress(OSError):  # The next writer, or gc, clears what is left.
                     fs.remove(scratch)
 
-    def write_git_files(self, scratch: Path) -> None:
+    @contextmanager
+    def transaction(self, *, message: str | None = None, dry_run: bool = False) -> Iterator[tuple[Self, Stage]]:
+        """Yields the project as it is inside a new one, and the stage, which is undone unless it is committed."""
+        with self._started(), Stage.begun(self.state, message=message, dry_run=dry_run) as stage:
+            self._write_git_files(stage.top)
+            yield type(self)(self.root, stage), stage
+
+    def _write_git_files(self, scratch: Path) -> None:
         for file, content in _GIT_FILES.items():
             if not fs.exists(self.state / file):
-                fs.replace_durably(self.state / file, content, scratch)
+                fs.put_durably(self.state / file, content, scratch)
 
     def _has_tables(self) -> bool:
         return fs.exists(self.layers.committing) or fs.exists(self.state / "tables")
 
     @contextmanager
-    def started(self) -> Iterator[None]:
+    def _started(self) -> Iterator[None]:
         """Start the project if there is none, and take it away again if its first write comes to nothing."""
         if self.root.exists() and not self.root.is_dir():
             raise UsageError(f"the project {self.root} is a file.", hint="Name a directory.")
         made = [place for place in (self.state, self.root, *self.root.parents) if not fs.exists(place)]
         try:
             # Once there are tables the project stays, so it needs no holding.
-            with nullcontext() if self._has_tables() else in_use(self.state):
+            with nullcontext() if self._has_tables() else locks.in_use(self.state, locks.SHARED, durable=True):
                 fs.make_directory(self.state / "locks", durable=False)
                 yield
         finally:
@@ -177,8 +161,8 @@ class ProjectDirectory:
                 self._unstart(made[1:])
 
     def _unstart(self, parents: list[Path]) -> None:
-        with suppress(OSError), unused(self.state):
-            if not self._has_tables():
+        with suppress(OSError), locks.tried(self.state, locks.EXCLUSIVE) as is_unused:
+            if is_unused and not self._has_tables():
                 # Renamed first, so that a writer who comes now starts afresh and not in what is being removed.
                 fs.rename(self.state, abandoned := self.root / f"{STATE}-{os.urandom(4).hex()}.tmp")
                 fs.remove(abandoned)
@@ -195,7 +179,7 @@ class ProjectDirectory:
             self.tell_committed(f"the drop of {name}")
             fs.sync(log.directory.parent)
             with suppress(OSError):
-                fs.remove(self.cache(name))
+                fs.remove(self.layers.cache(name))
 
     def tell_committed(self, what: str) -> None:
         committed(f"{what} (to the transaction)" if self.stage else what)

@@ -4,10 +4,11 @@ import errno
 import os
 import stat
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
-from types import TracebackType
-from typing import Any, Self
+from typing import Any
+
+from sverify_cli.errors import SverifyError
 
 _NO_HARD_LINKS = {errno.EPERM, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK}
 
@@ -18,55 +19,65 @@ class NewFile:
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
         self.closed = False
+        self.size = self._flushed = 0
 
     def write(self, data: Any) -> None:
-        remaining = memoryview(data).cast("B")
+        remaining = memoryview(data)
+        self.size += remaining.nbytes
         while remaining:
             remaining = remaining[os.write(self._descriptor, remaining) :]
 
-    def start_flushing(self, offset: int) -> None:
-        """Ask Linux to send what follows `offset` to the disk now. A mere hint, which shortens a later `sync`."""
+    def start_flushing(self) -> None:
+        """Ask Linux to send what has been written to the disk now. A mere hint, which shortens a later `sync`."""
         with suppress(AttributeError, OSError):
-            os.posix_fadvise(self._descriptor, offset, 0, os.POSIX_FADV_DONTNEED)
+            os.posix_fadvise(self._descriptor, self._flushed, 0, os.POSIX_FADV_DONTNEED)
+        self._flushed = self.size
 
     def close(self) -> None:
         if not self.closed:
             self.closed = True
             os.close(self._descriptor)
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        self.close()
-
-
-def write(path: Path, parts: Iterable[Any]) -> None:
-    with NewFile(path) as file:
-        for part in parts:
-            file.write(part)
-
-
-def write_flushing(path: Path, chunks: Iterable[bytes]) -> None:
-    """With the disk at work meanwhile. Writing many files so, and only then syncing each, makes one wait of many."""
-    with NewFile(path) as file:
-        offset = 0
+def write(path: Path, chunks: Iterable[Any], *, flushing: bool = False) -> None:
+    with closing(NewFile(path)) as file:
         for chunk in chunks:
             file.write(chunk)
-            file.start_flushing(offset)
-            offset += len(chunk)
+            if flushing:
+                file.start_flushing()
 
 
-def write_durably(path: Path, content: bytes) -> None:
-    write(path, [content])
-    sync(path)
+def put(
+    path: Path, chunks: Iterable[Any], scratch: Path | None = None, *, synced: bool = True, exclusive: bool = False
+) -> None:
+    """Write a draft, in `scratch` or beside the file, and give it the name. Readers see the old file or the new, whole.
+
+    Unless it is `synced`, a power cut may leave it empty. The name itself is durable once its directory is synced.
+    If `exclusive`, an old file is a `FileExistsError`.
+    """
+    draft = (scratch or path.parent) / f".{os.urandom(8).hex()}.tmp"
+    try:
+        write(draft, chunks)
+        if synced:
+            sync(draft)
+        (link_new if exclusive else rename)(draft, path)
+    finally:
+        if scratch is None:
+            with suppress(OSError):
+                os.unlink(draft)
 
 
-def replace_durably(path: Path, content: bytes, scratch: Path) -> None:
-    """After a crash `path` holds its old content or the new, whole."""
-    write_durably(scratch / path.name, content)
-    rename(scratch / path.name, path)
+def put_durably(path: Path, content: bytes, scratch: Path) -> None:
+    put(path, [content], scratch)
     sync(path.parent)
+
+
+def put_in_cache(path: Path, chunks: Iterable[Any]) -> None:
+    """Readers write too, without a lock and perhaps without write access, so a failure is none."""
+    with suppress(OSError):
+        make_directory(path.parent, durable=False)
+        remove(path)  # Renaming over a file would make ext4 write the new one out at once.
+        put(path, chunks, synced=False)
 
 
 def sync(path: Path) -> None:
@@ -76,6 +87,18 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def confirm(directory: Path, what: str, command: str) -> None:
+    """Make a commit durable that others can already see. `command` shows whether it stands."""
+    try:
+        sync(directory)
+    except OSError as error:
+        raise SverifyError(
+            f"{what} is visible, but the disk did not confirm it ({error.strerror}) and a power cut could undo it.",
+            "outcome-unknown",
+            hint=f"Check `sverify-cli {command}` before you write again.",
+        ) from error
 
 
 def rename(old: Path, new: Path) -> None:
@@ -107,6 +130,12 @@ def make_directory(path: Path, *, durable: bool = True) -> None:
         os.mkdir(path)
     if durable:
         sync(path.parent)
+
+
+def make_restricted(directory: Path, access: int) -> None:
+    """Make a directory if it is missing, with no permission that `access` lacks. It is not synced."""
+    make_directory(directory, durable=False)
+    restrict(directory, access)
 
 
 def make_like(directory: Path, model: Path) -> None:

@@ -15,15 +15,14 @@ from pathlib import Path
 from typing import Literal
 
 from sverify_cli.errors import SverifyError
-from sverify_cli.locations.local import atomic_write
 from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Arrival, Entry, Input, Operation, current_user, known_fields
-from sverify_cli.store.log import DiskLog, checksummed_json, parse_checksummed
+from sverify_cli.store.log import DiskLog, checksummed_json, if_intact
 from sverify_cli.store.names import now, stored_moment
 
 KEPT_FOR = timedelta(days=400)
-EVENT_NAME = re.compile(r"(?P<sequence>[0-9]{20})-(?P<event>(?P<nanoseconds>[0-9]{20})-[0-9a-f]{8})\.json")
+EVENT_NAME = re.compile(r"(?P<sequence>[0-9]{20})-(?P<event>[0-9]{20}-[0-9a-f]{8})\.json")
 
 
 @dataclass(frozen=True)
@@ -47,25 +46,19 @@ class Event:
 def record(project: ProjectDirectory, name: str, event: Event) -> None:
     """A refusal outlives its transaction, and an unchanged delivery counts only if that commits."""
     with suppress(OSError, SverifyError):
-        if project.is_dry_run:
+        if project.stage and project.stage.option("dry_run"):
             return
-        views = [project.scanning()]
-        if project.stage and event.status == "refused":
-            views.insert(0, project.outside())
-        identity, table_id = f"{time.time_ns():020}-{os.urandom(4).hex()}", views[-1].log(name).head().table_id
+        logs = [project.scanning().log(name)]
+        if project.stage and event.status == "refused" and name in project.outside().names():
+            logs.append(project.outside().log(name))
+        identity, table_id = f"{time.time_ns():020}-{os.urandom(4).hex()}", logs[0].head().table_id
         # After a staged version it is written twice. The copy in the stage puts it in its place if that commits.
-        written = set()
-        for log in (view.log(name) for view in views if name in view.names()):
-            if (head := log.head()).table_id == table_id and head.sequence not in written:
-                written.add(head.sequence)
-                _write(log, f"{head.sequence:020}-{identity}.json", replace(event, sequence=head.sequence))
-
-
-def _write(log: DiskLog, file_name: str, event: Event) -> None:
-    log.prepare()
-    fs.make_like(log.directory / "journal", log.path("log"))
-    with atomic_write(log.directory / "journal" / file_name) as file:
-        file.write(checksummed_json(asdict(event))[0])
+        places = {head.sequence: log for log in logs if (head := log.head()).table_id == table_id}
+        for sequence, log in sorted(places.items()):
+            log.prepare()
+            fs.make_like(directory := log.directory / "journal", log.path("log"))
+            content = checksummed_json(asdict(replace(event, sequence=sequence)))
+            fs.put(directory / f"{sequence:020}-{identity}.json", [content])
 
 
 def events(log: DiskLog, since: int = 0) -> Iterator[Event]:
@@ -81,14 +74,8 @@ def _named_events(log: DiskLog, since: int) -> Iterator[tuple[str, Event]]:
                 return
             if name["event"] not in seen:
                 seen.add(name["event"])
-                if event := _read(log, name[0]):
-                    yield name[0], event
-
-
-def _read(log: DiskLog, file_name: str) -> Event | None:
-    with suppress(SverifyError, OSError, TypeError):
-        return Event(**known_fields(Event, parse_checksummed(log.file(f"journal/{file_name}") or b"", Path())))
-    return None
+                with suppress(SverifyError, OSError, TypeError):
+                    yield name[0], Event(**known_fields(Event, if_intact(log.file(f"journal/{name[0]}"))))
 
 
 @dataclass(frozen=True)
@@ -120,11 +107,8 @@ def _last_delivered(log: DiskLog, head: Entry) -> Entry:
 
 
 def is_expired(file_name: str, oldest_kept_sequence: int) -> bool:
-    name = EVENT_NAME.fullmatch(file_name)
-    if name is None:
-        return True
-    age = time.time() - int(name["nanoseconds"]) / 1e9
-    return int(name["sequence"]) < oldest_kept_sequence or age > KEPT_FOR.total_seconds()
+    sequence, nanoseconds, _ = file_name.split("-")
+    return int(sequence) < oldest_kept_sequence or time.time() - int(nanoseconds) / 1e9 > KEPT_FOR.total_seconds()
 
 
 def garbage(log: DiskLog, head: Entry, oldest_kept: Entry) -> list[Path]:
@@ -134,12 +118,9 @@ def garbage(log: DiskLog, head: Entry, oldest_kept: Entry) -> list[Path]:
         needed.add(name)
         if event.status == "unchanged":
             break
-    paths = [log.directory / "journal" / name for name in sorted(log.listed("journal") - needed)]
+    directory, an_hour_ago = log.directory / "journal", time.time_ns() - 3600 * 10**9
+    names = sorted(set(fs.names(directory)) - needed) if fs.is_real_directory(directory) else []
+    expired = [name for name in names if EVENT_NAME.fullmatch(name) and is_expired(name, oldest_kept.sequence)]
     # A file under another name is being written, or was left by a writer that was killed.
-    an_hour_ago = time.time_ns() - 3600 * 10**9
-    return [
-        path
-        for path in (paths if fs.is_real_directory(log.directory / "journal") else ())
-        if is_expired(path.name, oldest_kept.sequence)
-        and (EVENT_NAME.fullmatch(path.name) or fs.modified(path) < an_hour_ago)
-    ]
+    drafts = [name for name in names if not EVENT_NAME.fullmatch(name) and fs.modified(directory / name) < an_hour_ago]
+    return [directory / name for name in expired + drafts]

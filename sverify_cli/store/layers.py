@@ -6,7 +6,7 @@ they miss none that is moving, and what they see is the same however far that ha
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,8 +14,8 @@ from sverify_cli.store import fs
 from sverify_cli.store.locks import locked
 from sverify_cli.store.names import NAME
 
-TRANSACTION_ID = "locks/.transaction"
-"""A stage's own. In the project, that of the last one to be committed."""
+TRANSACTION = "locks/.transaction"
+"""A stage's id and options. In the project, those of the last one to be committed."""
 REMOTES = "REMOTES"
 """What push and pull remember. A pull commits it with its tables."""
 
@@ -27,25 +27,32 @@ class Layers:
         self.state, self.committing = state, state / "committing"
         self.top = stage or state
         """Where writes go."""
-        self._stage = [stage] if stage else []
 
-    def _shared(self) -> list[Path]:
-        return [self.committing, self.state] if fs.exists(self.committing) else [self.state]
+    def _top_down(self) -> list[Path]:
+        shared = [self.committing, self.state] if fs.exists(self.committing) else [self.state]
+        return shared if self.top is self.state else [self.top, *shared]
 
     def names(self) -> list[str]:
         found: set[str] = set()
         dropped: set[str] = set()
-        for layer in self._stage + self._shared():
+        for layer in self._top_down():
             found |= set(fs.names(layer / "tables")) - dropped
             dropped.update(() if layer is self.state else fs.names(layer / "dropped"))
         return sorted(filter(NAME.fullmatch, found))
 
     def directories(self, name: str) -> Iterator[Path]:
         """Where a table's files may be. A drop hides the layers below it."""
-        for layer in self._stage + self._shared():
+        for layer in self._top_down():
             yield layer / "tables" / name
             if layer is not self.state and fs.exists(layer / "dropped" / name):
                 return
+
+    def cache(self, name: str) -> Path:
+        return self.top / "cache" / name.lower()
+
+    def reading(self, name: str) -> AbstractContextManager[None]:
+        """Around each look at how a table stands, of which a transaction takes note."""
+        return nullcontext()
 
     def at_one_moment(self, read: Callable[[], _Result]) -> _Result:
         """Read again until no transaction has committed meanwhile. Writes to single tables cause no retry."""
@@ -61,7 +68,7 @@ class Layers:
                     return result
 
     def _last_transaction(self) -> bytes | None:
-        return fs.read(self.committing / TRANSACTION_ID) or fs.read(self.state / TRANSACTION_ID)
+        return fs.read(self.committing / TRANSACTION) or fs.read(self.state / TRANSACTION)
 
     def commit_lock(self) -> AbstractContextManager[None]:
         """It is held only for some renames, and its holder never waits for a table's lock."""
@@ -82,22 +89,17 @@ class Layers:
         fs.sync(self.state)  # Whoever committed may have been stopped before that was durable.
         for name in fs.names(source / "dropped"):
             self._drop(name)
-        for name in fs.names(source / "tables"):
-            if fs.exists(tables / name):
-                _move_files(source / "tables" / name, tables / name)
-            else:
-                fs.make_directory(tables)
-                fs.rename(source / "tables" / name, tables / name)
+        if fs.names(source / "tables"):
+            fs.make_directory(tables)
+            _move_down(source / "tables", tables)
         for name in fs.names(source / "cache"):
             with suppress(OSError):
                 fs.make_directory(self.state / "cache", durable=False)
                 fs.remove(self.state / "cache" / name)
                 fs.rename(source / "cache" / name, self.state / "cache" / name)
-        for name in (REMOTES, TRANSACTION_ID):
+        for name in (REMOTES, TRANSACTION):
             if fs.exists(source / name):
                 fs.rename(source / name, self.state / name)
-        if fs.exists(tables):
-            fs.sync(tables)
         fs.remove(source)
         fs.sync(self.state)
 
@@ -112,16 +114,14 @@ class Layers:
         fs.sync(marker.parent)
 
 
-def _move_files(source: Path, table: Path) -> None:
+def _move_down(source: Path, target: Path) -> None:
     """In the order of any commit: data, entries, settings, and then the `HEAD` that tells of them."""
-    for part in ("data", "log", "journal"):
-        if fs.exists(source / part):
-            fs.make_like(table / part, source / part)
-            fs.restrict(table / part, fs.permissions(source / part))
-            for name in fs.names(source / part):
-                fs.rename(source / part / name, table / part / name)
-            fs.sync(table / part)
-    for names in (("KEPT", "SETTINGS", "SQL"), ("HEAD",)):
-        for name in (name for name in names if fs.exists(source / name)):
-            fs.rename(source / name, table / name)
-        fs.sync(table)
+    if not (fs.is_real_directory(source) and fs.exists(target)):
+        fs.rename(source, target)
+        return
+    fs.restrict(target, fs.permissions(source))
+    for name in sorted(fs.names(source), key=lambda name: (name.isupper(), name == "HEAD")):
+        if name == "HEAD":
+            fs.sync(target)
+        _move_down(source / name, target / name)
+    fs.sync(target)

@@ -4,52 +4,46 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sverify_cli.errors import Refused, UsageError
 from sverify_cli.events import notice
 from sverify_cli.store import fs
 
-DEFAULT_TIMEOUT_SECONDS = 600
+SHARED, EXCLUSIVE = fcntl.LOCK_SH, fcntl.LOCK_EX
+_DEFAULT_TIMEOUT_SECONDS = 600
 _POLL_SECONDS = 0.02
 _ATTEMPTS = 100
 
 
 @contextmanager
-def locked(path: Path, table: str, *, is_brief: bool = False) -> Iterator[None]:
+def locked(path: Path, what: str, *, is_brief: bool = False) -> Iterator[None]:
     """One writer at a time. The wait for a lock that `is_brief` gets no notice."""
     timeout = lock_timeout()
     deadline = time.monotonic() + timeout
-    descriptor = fs.open_descriptor(path, create=True)
-    try:
-        if not _try_lock(descriptor):
-            if not is_brief:
-                notice(f"waiting for another writer of {table}")
-            while not _try_lock(descriptor):
-                if time.monotonic() >= deadline:
-                    raise Refused(
-                        f"another process still writes {table} after {timeout:g} s.",
-                        "lock-timeout",
-                        hint="Try again, or raise SVERIFY_LOCK_TIMEOUT.",
-                    )
-                time.sleep(_POLL_SECONDS)
+    with ExitStack() as closing:
+        closing.callback(os.close, descriptor := fs.open_descriptor(path, create=True))
+        if not (is_brief or _try_lock(descriptor, EXCLUSIVE)):
+            notice(f"waiting for another writer of {what}")
+        while not _try_lock(descriptor, EXCLUSIVE):
+            if time.monotonic() >= deadline:
+                hint = "Try again, or raise SVERIFY_LOCK_TIMEOUT."
+                raise Refused(f"another process still writes {what} after {timeout:g} s.", "lock-timeout", hint=hint)
+            time.sleep(_POLL_SECONDS)
         yield
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager
-def in_use(directory: Path, *, alone: bool = False) -> Iterator[None]:
-    """Make a directory if it is missing, and hold a shared lock on it, or with `alone` an exclusive one."""
+def in_use(directory: Path, kind: int, *, durable: bool) -> Iterator[None]:
+    """Make a directory if it is missing, and hold a lock on it."""
     with ExitStack() as closing:
         # Until it is locked, it may be taken away as unused.
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                fs.make_directory(directory)
-                descriptor = fs.open_descriptor(directory)
-                closing.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+                fs.make_directory(directory, durable=durable)
+                closing.callback(os.close, descriptor := fs.open_descriptor(directory))
+                fcntl.flock(descriptor, kind)
                 if os.path.samestat(os.fstat(descriptor), directory.stat()):
                     break
             except FileNotFoundError:
@@ -59,34 +53,17 @@ def in_use(directory: Path, *, alone: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def unused(directory: Path) -> Iterator[None]:
-    """Hold an exclusive lock without waiting. Raises BlockingIOError if it is in use."""
-    descriptor = fs.open_descriptor(directory)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def shared(path: Path) -> Iterator[bool]:
-    """Hold a shared lock without waiting. Yields False if someone has an exclusive one, or the file is gone."""
+def tried(path: Path, kind: int) -> Iterator[bool | None]:
+    """Hold a lock if that takes no waiting. Yields whether it is held, or None if the file is gone."""
     with ExitStack() as closing:
-        try:
+        is_held = None
+        with suppress(FileNotFoundError):
             closing.callback(os.close, descriptor := fs.open_descriptor(path))
-        except FileNotFoundError:
-            descriptor = -1
-        yield descriptor >= 0 and _try_lock(descriptor, fcntl.LOCK_SH)
+            is_held = _try_lock(descriptor, kind)
+        yield is_held
 
 
-def is_held(path: Path) -> bool:
-    """Whether it exists, and someone has an exclusive lock on it."""
-    with shared(path) as is_free:
-        return not is_free and fs.exists(path)
-
-
-def _try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
+def _try_lock(descriptor: int, kind: int) -> bool:
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -96,7 +73,7 @@ def _try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
 
 def lock_timeout() -> float:
     """How many seconds a writer waits for another."""
-    text = os.environ.get("SVERIFY_LOCK_TIMEOUT") or str(DEFAULT_TIMEOUT_SECONDS)
+    text = os.environ.get("SVERIFY_LOCK_TIMEOUT") or str(_DEFAULT_TIMEOUT_SECONDS)
     if not text.replace(".", "", 1).isdecimal():
         raise UsageError(f"SVERIFY_LOCK_TIMEOUT is {text!r}.", hint="Set it to a number of seconds, such as 60.")
     return float(text)

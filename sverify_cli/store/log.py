@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 from sverify_cli.errors import Collected, Damaged, NotFound, TooNew
 from sverify_cli.events import notice
@@ -24,22 +24,20 @@ from sverify_cli.store.upgrade import upgraded_entry
 
 STORE_FORMAT = 3
 """The one that this release writes. It reads all earlier ones too."""
+Stored = tuple[bytes, object]
+"""A small file of a table, and the path by which an error is to name it."""
 
 
-def _first_line(checksum: str) -> bytes:
-    return b'{"checksum": "%s",\n' % checksum.encode()
+def _with_checksum(body: bytes) -> bytes:
+    return b'{"checksum": "%s",\n%s' % (hashlib.sha256(body).hexdigest().encode(), body)
 
 
-def checksummed_json(fields: dict[str, Any]) -> tuple[bytes, str]:
-    """The file's content, and its checksum."""
-    body = json.dumps({"format": STORE_FORMAT, **fields}, indent=1).removeprefix("{\n").encode() + b"\n"
-    checksum = hashlib.sha256(body).hexdigest()
-    return _first_line(checksum) + body, checksum
+def checksummed_json(fields: dict[str, Any]) -> bytes:
+    return _with_checksum(json.dumps({"format": STORE_FORMAT, **fields}, indent=1).removeprefix("{\n").encode() + b"\n")
 
 
-def parse_checksummed(content: bytes, path: Path) -> dict[str, Any]:
-    body = content.partition(b"\n")[2]
-    if content != _first_line(hashlib.sha256(body).hexdigest()) + body:
+def parse_checksummed(content: bytes, path: object) -> dict[str, Any]:
+    if content != _with_checksum(content.partition(b"\n")[2]):
         claim = re.search(rb'"format": ?(\d{1,9})', content)
         newer = claim and int(claim[1]) > STORE_FORMAT
         raise Damaged(path, "fails its checksum" + (" (if a newer release wrote it, upgrade)" if newer else ""))
@@ -56,6 +54,13 @@ def parse_checksummed(content: bytes, path: Path) -> dict[str, Any]:
     return fields
 
 
+def if_intact(content: bytes | None, path: object = "a file of the store") -> dict[str, Any]:
+    """What a checksummed file says, or nothing if it is missing or damaged."""
+    with suppress(Damaged):
+        return parse_checksummed(content or b"", path)
+    return {}
+
+
 @dataclass(frozen=True)
 class Kept:
     oldest_version: int = 0
@@ -66,7 +71,7 @@ class Kept:
     """The first and last version of each older run. Those in between were collected before a push could send them."""
 
     @classmethod
-    def parse(cls, content: bytes | None, path: Path) -> Self:
+    def parse(cls, content: bytes | None, path: object) -> Self:
         if content is None:
             return cls()
         stored = parse_checksummed(content, path)
@@ -77,7 +82,7 @@ class Kept:
             raise Damaged(path, "is not a record of this store") from None
 
     def content(self) -> bytes:
-        return checksummed_json(asdict(self))[0]
+        return checksummed_json(asdict(self))
 
     @property
     def first(self) -> int:
@@ -132,7 +137,11 @@ class Log(ABC):
         """The entry of a version, or of the current one for None."""
         head = head or self.head()
         if isinstance(version, datetime):
-            return self.as_of(version, head) or self._refuse_as_too_early(version, head)
+            if entry := self.as_of(version, head):
+                return entry
+            asked, first = stored_moment(version.replace(microsecond=0)), stored_moment(self.read(0, head).moment)
+            problem = f"{self.name} has no version as of {asked}: its first is as of {first}."
+            raise NotFound(problem, "no-version", hint="Name a later time.")
         if isinstance(version, Back):
             if version.commits <= head.sequence:
                 return self.read(head.sequence - version.commits, head) if version.commits else head
@@ -146,14 +155,6 @@ class Log(ABC):
     def as_of(self, moment: datetime, head: Entry) -> Entry | None:
         """Not a binary search: the clock may have gone backwards between two commits of the first release."""
         return next((entry for entry in self.newest_first(head) if entry.moment <= moment), None)
-
-    def _refuse_as_too_early(self, moment: datetime, head: Entry) -> NoReturn:
-        raise NotFound(
-            f"{self.name} has no version as of {stored_moment(moment.replace(microsecond=0))}: its first is as of "
-            f"{stored_moment(self.read(0, head).moment)}.",
-            "no-version",
-            hint="Name a later time.",
-        )
 
     def newest_first(self, head: Entry | None = None) -> Iterator[Entry]:
         head = head or self.head()
@@ -176,7 +177,7 @@ def entry_file(sequence: int) -> str:
     return f"log/{sequence:020}.json"
 
 
-def parse_entry(content: bytes, path: Path, sequence: int, rewritten: dict[str, dict[str, Any]]) -> Entry:
+def parse_entry(content: bytes, path: object, sequence: int, rewritten: dict[str, dict[str, Any]]) -> Entry:
     stored = parse_checksummed(content, path)
     try:
         if files := rewritten.get(stored["checksum"]):
@@ -195,13 +196,13 @@ class DiskLog(Log):
         self._layers = layers
         self.directory = layers.top / "tables" / name
         """Where its files are written. `path` says where one is read."""
-        self.entries_directory = self.directory / "log"
-        self.data_directory = self.directory / "data"
         self._noticed = False
         self._parsed_kept: tuple[bytes | None, Kept] = None, Kept()
 
     def prepare(self) -> None:
-        """Make sure of the directories to write in, for a table that exists."""
+        """Before a write to a table that exists: a stage has no directories for it yet."""
+        for part in () if self._layers.top is self._layers.state else ("", "data", "log"):
+            fs.make_like(self.directory / part, self.path(part))
 
     def path(self, file: str) -> Path:
         """Where a file is now or, if it is missing, where it belongs."""
@@ -212,6 +213,12 @@ class DiskLog(Log):
 
     def file(self, file: str) -> bytes | None:
         return self._located(file)[0]
+
+    def required(self, file: str) -> Stored:
+        content, path = self._located(file)
+        if content is None:
+            raise Damaged(path, "is missing")
+        return content, path
 
     def _located(self, file: str) -> tuple[bytes | None, Path]:
         for directory in self._layers.directories(self.name):
@@ -232,7 +239,8 @@ class DiskLog(Log):
         return sorted(int(name[:20]) for name in self.listed("log") if _ENTRY_NAME.fullmatch(name))
 
     def head(self) -> Entry:
-        return self._layers.at_one_moment(self._head)
+        with self._layers.reading(self.name):
+            return self._layers.at_one_moment(self._head)
 
     def _head(self) -> Entry:
         while True:
@@ -257,9 +265,7 @@ class DiskLog(Log):
         return entry
 
     def _pointed_at(self, pointer: bytes | None) -> Entry | None:
-        try:
-            newest = parse_checksummed(pointer or b"", self.directory)
-        except Damaged:
+        if not (newest := if_intact(pointer, self.directory)):
             return None
         entry = self.load(newest["sequence"])
         if entry.checksum != newest["entry"]:
@@ -276,10 +282,7 @@ class DiskLog(Log):
         return entry
 
     def load(self, sequence: int) -> Entry:
-        content, path = self._located(entry_file(sequence))
-        if content is None:
-            raise Damaged(path, "is missing")
-        return parse_entry(content, path, sequence, self.kept().files)
+        return parse_entry(*self.required(entry_file(sequence)), sequence, self.kept().files)
 
     def read(self, sequence: int, head: Entry) -> Entry:
         try:
@@ -311,16 +314,12 @@ class DiskLog(Log):
 
     def settings(self) -> dict[str, Any]:
         # The file comes before the HEAD that tells of it and is never removed, so they are read the other way round.
-        pointer = self.file("HEAD")
-        content, path = self._located("SETTINGS")
-        if content is not None:
-            return dict(parse_checksummed(content, path)["settings"])
-        is_lost = False
-        with suppress(Damaged):
-            is_lost = parse_checksummed(pointer or b"", path).get("has_settings", False)
-        if is_lost and self.file("HEAD") == pointer:
-            raise Damaged(path, "is missing")
-        return {}
+        with self._layers.reading(self.name):
+            pointer = self.file("HEAD")
+            content, path = self._located("SETTINGS")
+            if content is None and if_intact(pointer).get("has_settings") and self.file("HEAD") == pointer:
+                raise Damaged(path, "is missing")
+            return {} if content is None else dict(parse_checksummed(content, path)["settings"])
 
     def write_head(self, entry: Entry, scratch: Path) -> None:
         """It tells whether there are settings, so that their loss is noticed."""
@@ -328,15 +327,5 @@ class DiskLog(Log):
             has_settings = bool(self.settings())
         except Damaged:
             has_settings = True
-        content, _ = checksummed_json(
-            {"sequence": entry.sequence, "entry": entry.checksum, "has_settings": has_settings}
-        )
-        fs.replace_durably(self.directory / "HEAD", content, scratch)
-
-    def write_settings(self, settings: dict[str, Any], scratch: Path) -> None:
-        """Not yet durable: sync the directory, and then write `HEAD`."""
-        fs.write_durably(scratch / "SETTINGS", checksummed_json({"settings": settings})[0])
-        fs.rename(scratch / "SETTINGS", self.directory / "SETTINGS")
-
-    def write_kept(self, kept: Kept, scratch: Path) -> None:
-        fs.replace_durably(self.directory / "KEPT", kept.content(), scratch)
+        pointer = {"sequence": entry.sequence, "entry": entry.checksum, "has_settings": has_settings}
+        fs.put_durably(self.directory / "HEAD", checksummed_json(pointer), scratch)

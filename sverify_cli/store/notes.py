@@ -5,20 +5,14 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
-from sverify_cli.errors import Damaged
-from sverify_cli.locations.local import atomic_write
 from sverify_cli.locations.location import Location
 from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.log import checksummed_json, parse_checksummed
-from sverify_cli.store.stage import Stage
-
-HELD_FILE = "held"
-_STAMPS = "cache/.stamps"
+from sverify_cli.store.log import checksummed_json, if_intact
+from sverify_cli.store.stage import STAMPS
 
 
 @dataclass(frozen=True)
@@ -36,28 +30,20 @@ def stamp(project: ProjectDirectory, name: str, entry: Entry, location: Location
     content, checksum = f"{entry.version}\n".encode(), entry.checksum.encode()
     location.require_writable()
     is_current = location.held_now(len(content) + 1) == content
-    note = None if location.path is None else _stamp_note(project, location.path)
-    if note and project.stage:
-        project.stage.note("stamp", note.name)
-    if note and location.path and is_current:
-        is_younger = location.path.stat().st_mtime_ns >= fs.modified(project.log(name).entry_path(entry.sequence))
-        is_current = written_for == checksum if (written_for := fs.read(note)) else is_younger
+    note = None
+    if path := location.path:
+        relative = os.fsencode(os.path.relpath(path.resolve(), project.root.resolve()))
+        note = project.state / STAMPS / hashlib.sha256(relative).hexdigest()
+        if project.stage:
+            project.stage.note("stamp", note.name)
+        if is_current:
+            is_younger = path.stat().st_mtime_ns >= fs.modified(project.log(name).entry_path(entry.sequence))
+            is_current = written_for == checksum if (written_for := fs.read(note)) else is_younger
     if not is_current:
         location.write(content)
     if note:
-        _write_note(note, checksum)
+        fs.put_in_cache(note, [checksum])
     return VersionStamp(name, entry.version, entry.table_id, not is_current)
-
-
-def void_stamps(project: ProjectDirectory, stage: Stage) -> None:
-    """An output that an abort puts back looks newer than its version file, so that file must be written again."""
-    for name in stage.notes("stamp"):
-        _write_note(project.state / _STAMPS / name, b"void")
-
-
-def _stamp_note(project: ProjectDirectory, path: Path) -> Path:
-    relative = os.path.relpath(path.resolve(), project.root.resolve())
-    return project.state / _STAMPS / hashlib.sha256(os.fsencode(relative)).hexdigest()
 
 
 # A refresh that makes no version leaves notes. Each names the entry that it is about, so an old one is ignored.
@@ -80,46 +66,30 @@ def text_of(project: ProjectDirectory, name: str, entry: Entry) -> ViewText | No
 def keep_text(project: ProjectDirectory, name: str, entry: Entry, text: ViewText) -> None:
     """For the holder of the view's lock, with a text that has the entry's plan."""
     if text != text_of(project, name, entry):
-        content, _ = checksummed_json({"entry": entry.checksum, "view_file": asdict(text)})
+        content = checksummed_json({"entry": entry.checksum, "view_file": asdict(text)})
         (log := project.log(name)).prepare()
-        fs.replace_durably(log.directory / "SQL", content, project.scratch(name))
+        fs.put_durably(log.directory / "SQL", content, project.scratch(name))
 
 
 def note_held(project: ProjectDirectory, name: str, entry: Entry, inputs: Mapping[str, Entry]) -> None:
     """It is in the cache: without it, the view is merely behind."""
-    path = _held_path(project, name)
-    content, _ = checksummed_json(
-        {"entry": entry.checksum, "inputs": {each: read.checksum for each, read in inputs.items()}}
-    )
-    _write_note(path, content)
+    note = {"entry": entry.checksum, "inputs": {each: read.checksum for each, read in inputs.items()}}
+    fs.put_in_cache(project.layers.cache(name) / "held", [checksummed_json(note)])
 
 
 def forget_held(project: ProjectDirectory, name: str) -> None:
     with suppress(OSError):
-        fs.remove(_held_path(project, name))
+        fs.remove(project.layers.cache(name) / "held")
 
 
 def is_held(project: ProjectDirectory, name: str, entry: Entry) -> bool:
     """Whether its last refresh was held, by inputs that have not moved since."""
-    note, tables = _about(entry, fs.read(_held_path(project, name))), project.names()
+    note, tables = _about(entry, fs.read(project.layers.cache(name) / "held")), project.names()
     inputs = note["inputs"].items() if note else ()
     return bool(note) and all(each in tables and project.log(each).head().checksum == read for each, read in inputs)
 
 
-def _write_note(path: Path, content: bytes) -> None:
-    with suppress(OSError):  # Readers need no write access.
-        fs.make_directory(path.parent, durable=False)
-        with atomic_write(path, durable=False) as file:
-            file.write(content)
-
-
-def _held_path(project: ProjectDirectory, name: str) -> Path:
-    return project.cache(name) / HELD_FILE
-
-
 def _about(entry: Entry, content: bytes | None) -> dict[str, Any] | None:
     """A damaged note is as good as none: the next refresh with the view's file writes it again."""
-    with suppress(Damaged):
-        note = parse_checksummed(content or b"", Path())
-        return note if note["entry"] == entry.checksum else None
-    return None
+    note = if_intact(content)
+    return note if note.get("entry") == entry.checksum else None

@@ -1,6 +1,6 @@
 """Rows that may become a table's next version. Every write makes a proposal, has it checked, and stages it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Literal, Self
@@ -20,7 +20,10 @@ from sverify_cli.rows.types import named_types
 from sverify_cli.store.data_files import layout_of, stored_layout
 from sverify_cli.store.entry import DRAFT, Contents, DataFile, Entry
 
-_Writer = Callable[[pa.Schema, Iterable[pa.RecordBatch]], tuple[DataFile, Bag]]
+Batches = Iterable[pa.RecordBatch]
+Footer = Mapping[bytes, bytes] | None
+Write = Callable[[pa.Schema, Batches, Footer], tuple[DataFile, Bag]]
+"""Makes a file that belongs to no version until an entry names it."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class _Survey:
         return Contents(rows.digest, len(rows), columns, layout, file, is_canonical=self.is_canonical)
 
 
-def written_and_hashed(stream: Stream, write: _Writer) -> Staged:
+def written_and_hashed(stream: Stream, write: Write) -> Staged:
     """Both in one pass."""
     survey, hashes = _Survey(stream.layout), bytearray()
 
@@ -62,7 +65,7 @@ def written_and_hashed(stream: Stream, write: _Writer) -> Staged:
             survey.watch(batch)
             yield from bounded([batch])
 
-    file, rows = write(stream.schema, hashed_batches())
+    file, rows = write(stream.schema, hashed_batches(), None)
     pa.default_memory_pool().release_unused()  # Sorting is the peak of memory.
     rows.index = HashIndex.of(np.frombuffer(hashes, HASH))
     return Staged(survey.contents(rows, file), rows)

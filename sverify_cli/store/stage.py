@@ -1,86 +1,110 @@
-"""A transaction's private layer, as the processes inside it use it.
+"""A transaction's private layer: made, written by any process inside, and then committed, undone or abandoned.
 
 Beside `tables/`, `dropped/` and its own `locks/`, `tmp/` and `cache/`, a stage has `pins/`: how each table stood in the
 project when it was first read. A table that stands otherwise later is a conflict.
+
+The transaction's process holds a lock on the directory, which tells a live stage from an abandoned one. Each write
+inside holds a shared lock on the `TRANSACTION` file, so that the end can wait for it.
 """
 
 import hashlib
 import json
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from sverify_cli.errors import NotFound, Refused
-from sverify_cli.locations.undo import STAGE_VARIABLE, transaction_ended
+from sverify_cli.events import committed, notice
+from sverify_cli.locations import undo
 from sverify_cli.store import fs, locks
-from sverify_cli.store.entry import Entry
-from sverify_cli.store.layers import Layers
+from sverify_cli.store.layers import TRANSACTION, Layers
 from sverify_cli.store.log import DiskLog
 
-_Standing = dict[str, str | None]
+STAMPS = "cache/.stamps"
+"""For each version file that `latest -o` wrote, the checksum of the entry that it stands for."""
+_PREFIX = ".transaction-"  # No table's scratch directory begins with a dot.
 
 
-class Stage:
-    def __init__(self, directory: Path) -> None:
-        self.directory = directory
-        self.outside = Layers(directory.parent.parent)
+class Stage(Layers):
+    def __init__(self, directory: Path, *, pins: bool = True) -> None:
+        super().__init__(directory.parent.parent, directory)
+        self.outside = Layers(self.state)
         """The project as others see it."""
         self.is_committed = False
+        self._pins, self._closed = pins, ExitStack()
 
     @classmethod
     def inherited(cls) -> Self | None:
         """That of the transaction which started this process."""
-        return cls(Path(named)) if (named := os.environ.get(STAGE_VARIABLE)) else None
+        return cls(Path(named)) if (named := os.environ.get(undo.STAGE_VARIABLE)) else None
+
+    @classmethod
+    @contextmanager
+    def begun(cls, state: Path, **options: object) -> Iterator[Self]:
+        """A new stage. Unless it has been committed when the block ends, it is undone."""
+        remove_abandoned(Layers(state))
+        stage = cls(top := state.resolve() / "tmp" / f"{_PREFIX}{os.urandom(8).hex()}")
+        with stage._closed, locks.in_use(top, locks.EXCLUSIVE, durable=False), undo.recording(top):
+            try:
+                for part in ("tables", "dropped", "cache", "locks", "pins"):
+                    fs.make_like(top / part, state / part)
+                for part in ("notes", undo.DIRECTORY):  # Error messages and output files hold rows.
+                    fs.make_restricted(top / part, 0o700)
+                fs.write(top / TRANSACTION, [json.dumps({"id": top.name, **options}).encode()])
+                yield stage
+            finally:
+                try:
+                    stage._undo(is_abandoned=False)
+                except OSError as error:
+                    notice(f"{error.filename} could not be tidied away ({error.strerror}). The next gc tries again.")
 
     def option(self, name: str) -> Any:
         """The transaction's `message` or `dry_run`."""
-        return json.loads(fs.read(self.directory / "options") or b"{}").get(name)
-
-    def require_alive(self) -> None:
-        if not locks.is_held(self.directory):
-            raise transaction_ended()
+        return json.loads(fs.read(self.top / TRANSACTION) or b"{}").get(name)
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        """For a write. The transaction waits for those under way before it ends, and admits no other."""
-        with locks.shared(self.directory / "gate") as is_open:
+        """For a write."""
+        with locks.tried(self.top / TRANSACTION, locks.SHARED) as is_open:
             if not is_open:
-                raise transaction_ended()
-            self.require_alive()
+                raise undo.transaction_ended()
+            self._require_alive()
             yield
 
-    def closed(self) -> AbstractContextManager[None]:
-        return locks.locked(self.directory / "gate", "this transaction")
+    def _require_alive(self) -> None:
+        with locks.tried(self.top, locks.SHARED) as is_abandoned:
+            if is_abandoned is not False:
+                raise undo.transaction_ended()
 
     def written(self) -> list[str]:
-        return sorted({*fs.names(self.directory / "tables"), *fs.names(self.directory / "dropped")})
-
-    def pinned(self) -> list[str]:
-        """In lower case, like the names of locks."""
-        return fs.names(self.directory / "pins")
+        return sorted({*fs.names(self.top / "tables"), *fs.names(self.top / "dropped")})
 
     @contextmanager
-    def reading(self, name: str, *, pins: bool = True) -> Iterator[None]:
+    def reading(self, name: str) -> Iterator[None]:
         """Whatever is read or goes wrong in the block counts only if the table has not moved by its end."""
-        self.require_alive()
-        if pins and not fs.exists(pin := self.directory / "pins" / name.lower()):
-            self._write_new(pin, self._standing(name))
+        self._require_alive()
+        if self._pins:
+            self.pin(name)
         try:
             yield
         except Exception:
-            self.require_unmoved(name)
+            self._require_unmoved(name)
             raise
-        self.require_unmoved(name)
+        self._require_unmoved(name)
 
-    def require_unmoved(self, name: str) -> bool:
+    def pin(self, name: str) -> None:
+        if not fs.exists(pin := self.top / "pins" / name.lower()):
+            self._write_new(pin, self._standing(name))
+
+    def _require_unmoved(self, name: str) -> bool:
         """Gives whether gc has left it alone too. Staged versions may rest on the files that gc replaces."""
-        if (content := fs.read(self.directory / "pins" / name.lower())) is None:
+        if (content := fs.read(self.top / "pins" / name.lower())) is None:
             return False
         then, now = json.loads(content), self._standing(name)
         moved = {key for key in then.keys() | now.keys() if then.get(key) != now.get(key)}
-        if moved - {"KEPT"} or (moved and then["name"] in fs.names(self.directory / "tables")):
+        if moved - {"KEPT"} or (moved and then["name"] in fs.names(self.top / "tables")):
             raise Refused(
                 f"{then.get('name') or now['name']} was changed from outside after this transaction had read it, "
                 "so the transaction cannot commit.",
@@ -89,8 +113,8 @@ class Stage:
             )
         return not moved
 
-    def _standing(self, name: str) -> _Standing:
-        def read() -> _Standing:
+    def _standing(self, name: str) -> dict[str, str]:
+        def read() -> dict[str, str]:
             for spelled in (each for each in self.outside.names() if each.lower() == name.lower()):
                 log = DiskLog(spelled, self.outside)
                 with suppress(NotFound):
@@ -102,8 +126,8 @@ class Stage:
 
     def cache(self, name: str) -> Path:
         """It starts as hard links to the project's, whose files are never changed in place."""
-        own, shared = (layer / "cache" / name.lower() for layer in (self.directory, self.outside.state))
-        if not fs.exists(own) and name not in fs.names(self.directory / "dropped"):
+        own, shared = super().cache(name), self.outside.cache(name)
+        if not fs.exists(own) and name not in fs.names(self.top / "dropped"):
             with suppress(OSError):
                 fs.make_like(own, shared)
                 for file in fs.names(shared):
@@ -112,40 +136,80 @@ class Stage:
 
     def note(self, kind: str, content: Any) -> None:
         """Leave something for the end of the transaction."""
-        self._write_new(self.directory / "notes" / f"{kind}.{os.urandom(8).hex()}", content)
+        self._write_new(self.top / "notes" / f"{kind}.{os.urandom(8).hex()}", content)
 
     def note_failure(self, code: str, message: str) -> None:
         self.note("failure", {"code": code, "message": message})
 
     def notes(self, kind: str) -> list[Any]:
-        directory = self.directory / "notes"
-        paths = [directory / name for name in fs.names(directory) if name.partition(".")[0] == kind]
+        paths = [self.top / "notes" / name for name in fs.names(self.top / "notes") if name.startswith(f"{kind}.")]
         contents = map(fs.read, sorted(paths, key=fs.modified))
         return [json.loads(content) for content in contents if content]  # A power cut may have emptied one.
 
     def _write_new(self, path: Path, content: Any) -> None:
-        """Whole or not at all, and the first writer wins."""
-        draft = self.directory / "notes" / f".{os.urandom(8).hex()}"
-        fs.write(draft, [json.dumps(content).encode()])
-        with suppress(FileExistsError):
-            fs.link_new(draft, path)
+        with suppress(FileExistsError):  # The first writer wins.
+            fs.put(path, [json.dumps(content).encode()], self.top / "notes", synced=False, exclusive=True)
+
+    def close(self) -> None:
+        """Wait for the writes under way, and admit no other for as long as the stage is there."""
+        self._closed.enter_context(locks.locked(self.top / TRANSACTION, "this transaction"))
+
+    def commit(self, what: str) -> None:
+        """After `close`. `what` names its new versions, for messages."""
+        pinned = fs.names(self.top / "pins")
+        with ExitStack() as held:
+            for name in pinned:  # In one order for all, so that no two writers wait for each other.
+                held.enter_context(locks.locked(self.state / "locks" / name, name))
+            for name in set(fs.names(self.top / "cache")) - set(filter(self._require_unmoved, pinned)):
+                fs.remove(self.top / "cache" / name)  # It may know of rows that gc has forgotten since.
+            for name in set(fs.names(self.top / "dropped")) - set(self.outside.names()):
+                fs.remove(self.top / "dropped" / name)  # It was both made and dropped inside.
+            self._make_durable()
+            held.enter_context(self.commit_lock())
+            self.roll_forward()
+            fs.rename(self.top, self.committing)
+            self.is_committed = True
+            if what:
+                committed(what)
+            fs.confirm(self.state, "the transaction", "status")
+            try:
+                self.roll_forward()
+            except OSError as error:
+                notice(f"it is committed, but not all filed away ({error.strerror}). The next write does that.")
+
+    def _make_durable(self) -> None:
+        """Files are synced before they get their names, but a writer may have been stopped before it synced those."""
+        tables = [layer / "tables" / name for name in self.written() for layer in (self.top, self.state)]
+        paths = [table / part for table in tables for part in ("data", "log", "journal", "")]
+        paths += [self.top / "tables", self.top / "dropped", self.top, self.state / "tables", self.state.parent]
+        for path in filter(fs.exists, paths):
+            fs.sync(path)
+
+    def _undo(self, *, is_abandoned: bool) -> None:
+        if not fs.exists(self.top):
+            return
+        # An output that is put back looks newer than its version file, so that file must be written again.
+        for name in self.notes("stamp"):
+            fs.put_in_cache(self.state / STAMPS / name, [b"void"])
+        undo.put_back(self.top, unless_written_since=is_abandoned)
+        fs.remove(self.top)
 
 
-class StagedLog(DiskLog):
-    """A table's log as it is seen from inside a transaction."""
-
-    def __init__(self, name: str, layers: Layers, stage: Stage, *, pins: bool) -> None:
-        super().__init__(name, layers)
-        self._stage, self._pins = stage, pins
-
-    def head(self) -> Entry:
-        with self._stage.reading(self.name, pins=self._pins):
-            return super().head()
-
-    def settings(self) -> dict[str, Any]:
-        with self._stage.reading(self.name, pins=self._pins):
-            return super().settings()
-
-    def prepare(self) -> None:
-        for part in ("", "data", "log"):
-            fs.make_like(self.directory / part, self.path(part))
+def remove_abandoned(project: Layers, *, dry_run: bool = False) -> dict[str, list[int]]:
+    """Undo each stage whose process is gone. Gives the sizes of its files."""
+    found = {}
+    if not dry_run:
+        project.finish_commit()
+    for name in (name for name in fs.names(project.state / "tmp") if name.startswith(_PREFIX)):
+        stage = Stage(project.state / "tmp" / name)
+        # The first lock keeps a stage from coming to life, and the second keeps out whoever outlived its process.
+        with (
+            suppress(FileNotFoundError, PermissionError),  # Someone else is tidying it, or it is another user's.
+            locks.tried(stage.top, locks.SHARED) as is_abandoned,
+        ):
+            if is_abandoned:
+                found[name] = fs.sizes(stage.top)
+                with locks.tried(stage.top / TRANSACTION, locks.EXCLUSIVE) as is_unused:
+                    if not dry_run and is_unused is not False:
+                        stage._undo(is_abandoned=True)
+    return found

@@ -16,8 +16,7 @@ from sverify_cli.rows.placement import Placement, combined
 from sverify_cli.rows.stream import Stream
 from sverify_cli.store.data_files import layout_of, stored_placement
 from sverify_cli.store.entry import DRAFT, Contents, DataFile
-from sverify_cli.store.proposal import Proposal, written_and_hashed
-from sverify_cli.store.writer import TableWriter
+from sverify_cli.store.proposal import Proposal, Write, written_and_hashed
 
 # Patches are streamed. At this share of the table's rows, a read takes about half as long again as from a snapshot.
 PATCHED_SHARE = 1 / 2
@@ -34,28 +33,28 @@ class Storage:
     """That of the rows, if they were all hashed, which makes it worth keeping."""
 
 
-def choose_storage(writer: TableWriter, old: Contents | None, proposal: Proposal) -> Storage:
+def choose_storage(write: Write, old: Contents | None, proposal: Proposal) -> Storage:
     """Write the files that a proposal needs. `old` is what its rows come after."""
     contents, change_file = proposal.contents, None
     if proposal.form == "stored":
         return Storage(contents)
     if old and proposal.before is not None and old.schema == contents.schema:
         try:
-            if storage := _as_patch(writer, old, proposal.before, proposal):
+            if storage := _as_patch(write, old, proposal.before, proposal):
                 return storage
             if _is_worth_keeping(len(proposal.change), contents):
-                change_file = _write_change(writer, proposal.change)
+                change_file = _write_change(write, proposal.change)
         except Damaged as error:
             if proposal.form == "patched":
                 raise
             notice(f"the previous version is damaged, but the new one does not need it: {error}")
     if proposal.form == "patched":
-        compacted = written_and_hashed(Stream(layout_of(contents), proposal.rows.batches()), writer.write)
+        compacted = written_and_hashed(Stream(layout_of(contents), proposal.rows.batches()), write)
         if compacted.contents.digest != contents.digest:
             raise AssertionError("compaction changed the digest")
         return Storage(compacted.contents, change_file, compacted.rows.index)
     if contents.snapshot.path == DRAFT:
-        snapshot, _ = writer.write(proposal.rows.schema, proposal.rows.batches())
+        snapshot, _ = write(proposal.rows.schema, proposal.rows.batches(), None)
         contents = replace(contents, snapshot=snapshot)
     return Storage(contents, change_file, proposal.rows.index)
 
@@ -78,7 +77,7 @@ def _is_worth_keeping(changed: int, after: Contents) -> bool:
     return changed > 0 and is_small and fits_in_memory(changed, len(after.schema))
 
 
-def _as_patch(writer: TableWriter, old: Contents, before: Bag, proposal: Proposal) -> Storage | None:
+def _as_patch(write: Write, old: Contents, before: Bag, proposal: Proposal) -> Storage | None:
     """None if the patch would be too large."""
     rows, change, index = proposal.rows, proposal.change, None
     if change and not may_be_patched(old, len(rows), len(change.inserts)):
@@ -98,12 +97,12 @@ def _as_patch(writer: TableWriter, old: Contents, before: Bag, proposal: Proposa
     assert isinstance(rows, PatchedBag)
     if not may_be_patched(old, len(rows), len(rows.patches[-1].placement.inserted)):
         return None
-    patches, change_file = _write_patch(writer, old.patches, rows, change)
+    patches, change_file = _write_patch(write, old.patches, rows, change)
     return Storage(replace(proposal.contents, snapshot=old.snapshot, patches=patches), change_file, index)
 
 
 def _write_patch(
-    writer: TableWriter, earlier: Sequence[DataFile], rows: PatchedBag, change: Change
+    write: Write, earlier: Sequence[DataFile], rows: PatchedBag, change: Change
 ) -> tuple[tuple[DataFile, ...], DataFile | None]:
     """All patches of `rows`, and the change's file. That is the last patch too, unless rows moved or patches fold."""
     placements, kept = [patch.placement for patch in rows.patches], len(earlier)
@@ -111,10 +110,10 @@ def _write_patch(
         kept = _left_unfolded(list(map(len, placements)), len(rows))
     placement, _ = combined(placements[kept:])
     if kept == len(placements) - 1 and len(placement) == len(change):
-        patch = _write_change(writer, change, placement)
+        patch = _write_change(write, change, placement)
         return (*earlier[:kept], patch), patch
-    patch, _ = writer.write(rows.schema, rows.batches_at(placement.inserted), stored_placement(placement))
-    return (*earlier[:kept], patch), _write_change(writer, change) if change else None
+    patch, _ = write(rows.schema, rows.batches_at(placement.inserted), stored_placement(placement))
+    return (*earlier[:kept], patch), _write_change(write, change) if change else None
 
 
 def _left_unfolded(sizes: Sequence[int], rows: int) -> int:
@@ -126,7 +125,7 @@ def _left_unfolded(sizes: Sequence[int], rows: int) -> int:
     )
 
 
-def _write_change(writer: TableWriter, change: Change, placement: Placement | None = None) -> DataFile:
+def _write_change(write: Write, change: Change, placement: Placement | None = None) -> DataFile:
     batches = chain(change.deletes.batches(), change.inserts.batches())
-    file, _ = writer.write(change.inserts.schema, batches, stored_placement(placement) if placement else None)
+    file, _ = write(change.inserts.schema, batches, stored_placement(placement) if placement else None)
     return replace(file, deletes=len(change.deletes))

@@ -1,12 +1,8 @@
 """A versioned table, in a project or in memory: its log, and the rows and changes that the entries describe."""
 
 import threading
-import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
-from pathlib import Path
 from weakref import WeakValueDictionary
 
 import pyarrow as pa
@@ -14,17 +10,15 @@ import pyarrow as pa
 from sverify_cli.errors import Collected, Damaged, UsageError
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change, fits_in_memory
-from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.patched_bag import Patch, PatchedBag
 from sverify_cli.store import fs
-from sverify_cli.store.caches import HashCache, LineCache, as_one_file
+from sverify_cli.store.caches import Cache
 from sverify_cli.store.data_files import StoredBag, parse_placement, schema_of
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.entry import Contents, DataFile, Entry
+from sverify_cli.store.entry import DataFile, Entry
 from sverify_cli.store.log import DiskLog, Log
 from sverify_cli.store.names import VersionSpec, require_name
 from sverify_cli.store.upgrade import with_pending
-from sverify_cli.store.writer import Batches, DiskWriter, Footer, TableWriter
 
 # Beyond this many commits, comparing the two versions is quicker than opening every change between them.
 _MOST_CHANGES_ADDED = 100
@@ -32,7 +26,8 @@ _MOST_CHANGES_ADDED = 100
 
 class Table(ABC):
     log: Log
-    line_cache: LineCache | None = None
+    cache: Cache | None = None
+    _indexes: Cache | None = None
 
     @property
     def name(self) -> str:
@@ -41,10 +36,6 @@ class Table(ABC):
     @abstractmethod
     def open(self, file: DataFile, schema: pa.Schema, entry: Entry) -> Bag:
         """The rows of one of an entry's files."""
-
-    @abstractmethod
-    def writer(self, *, dry_run: bool) -> AbstractContextManager[TableWriter]:
-        """Exclusive access, for one commit."""
 
     def read(self, version: VersionSpec | None) -> tuple[Entry, Bag]:
         """A version with its files open, or the current one for None."""
@@ -59,17 +50,14 @@ class Table(ABC):
 
     def rows(self, entry: Entry) -> Bag:
         self.log.require_kept(entry)
-        schema = schema_of(entry.contents)
-        snapshot = self.open(entry.contents.snapshot, schema, entry)
-        if files := entry.contents.patches:
-            patches = [_patch(self.open(file, schema, entry)) for file in files]
-            return PatchedBag(snapshot, patches, entry.contents.rows, lambda: self._known_index(entry.contents))
-        pending = [self.open_change(file, schema, entry) for file in entry.contents.pending]
+        schema = schema_of(contents := entry.contents)
+        snapshot = self.open(contents.snapshot, schema, entry)
+        if contents.patches:
+            patches = [_patch(self.open(file, schema, entry)) for file in contents.patches]
+            cache = self._indexes
+            return PatchedBag(snapshot, patches, contents.rows, lambda: cache.index(contents.files) if cache else None)
+        pending = [self.open_change(file, schema, entry) for file in contents.pending]
         return with_pending(snapshot, pending) if pending else snapshot
-
-    def _known_index(self, contents: Contents) -> HashIndex | None:
-        """The index of a version with patches, if it need not be put together from theirs."""
-        return None
 
     def neighbour(self, name: str) -> "Table":
         """Another table of the same project."""
@@ -107,23 +95,17 @@ def _tells_its_change(entry: Entry) -> bool:
     return entry.change is not None or not (entry.inserted or entry.deleted or entry.schema_change)
 
 
-class _Rewritten(Collected):
-    def __init__(self, entry: Entry) -> None:
-        super().__init__(f"gc has moved the rows of v{entry.version} to other files.", hint="Run this again.")
-        self.entry = entry
-
-
 class DiskTable(Table):
     """The table of this name, which need not exist yet."""
 
     log: DiskLog
+    cache: Cache
 
-    def __init__(self, project: ProjectDirectory, name: str, *, use_cache: bool = True) -> None:
+    def __init__(self, project: ProjectDirectory, name: str, *, use_indexes: bool = True) -> None:
         self.project = project
         self.log = project.unchecked_log(require_name(name))
-        self.cache = HashCache(project.cache(name))
-        self.line_cache = LineCache(project.cache(name))
-        self._use_cache = use_cache
+        self.cache = Cache(project.layers.cache(name))
+        self._indexes = self.cache if use_indexes else None
         # Versions that share a snapshot share its checksum work and its index.
         self._open_files: WeakValueDictionary[str, StoredBag] = WeakValueDictionary()
 
@@ -142,14 +124,16 @@ class DiskTable(Table):
     def rows(self, entry: Entry) -> Bag:
         try:
             return super().rows(entry)
-        except _Rewritten as moved:
-            return self.rows(moved.entry)
+        except Collected:
+            if (current := self.log.read(entry.sequence, entry)).contents == entry.contents:
+                raise
+            return self.rows(current)
 
     def open(self, file: DataFile, schema: pa.Schema, entry: Entry) -> StoredBag:
         bag = self._open_files.get(file.sha256)
         if bag is None:
             is_indexed = file in (entry.contents.snapshot, *entry.contents.patches)
-            cache = self.cache if self._use_cache and is_indexed else None
+            cache = self._indexes if is_indexed else None
             try:
                 bag = StoredBag(path := self.log.path(file.path), file, schema, cache)
             except Damaged:
@@ -158,32 +142,12 @@ class DiskTable(Table):
                 # A drop or a gc may have run since the entry was read.
                 self.log.require_same_table(entry)
                 self.log.require_kept(entry)
-                if (current := self.log.load(entry.sequence)).contents != entry.contents:
-                    raise _Rewritten(current) from None
+                if self.log.load(entry.sequence).contents != entry.contents:
+                    raise Collected(f"gc has moved the rows of v{entry.version}.", hint="Run this again.") from None
                 raise
             bag.reads_ahead = file not in entry.contents.patches
             self._open_files[file.sha256] = bag
         return bag
-
-    def _known_index(self, contents: Contents) -> HashIndex | None:
-        return self.cache.load(as_one_file(contents)) if self._use_cache else None
-
-    @contextmanager
-    def writer(self, *, dry_run: bool) -> Iterator[TableWriter]:
-        from tempfile import TemporaryDirectory
-
-        with TemporaryDirectory(prefix="sverify-") if dry_run else self.project.writing(self.name) as scratch:
-            yield DiskWriter(self.project, self.log, self.cache, Path(scratch))
-
-
-class _MemoryFile(MemoryBag):
-    def __init__(self, table: pa.Table, footer: Footer) -> None:
-        super().__init__(table)
-        self._footer = footer
-
-    @property
-    def footer(self) -> Footer:
-        return self._footer
 
 
 class _MemoryLog(Log):
@@ -204,29 +168,7 @@ class MemoryTable(Table):
     def __init__(self, name: str) -> None:
         self.log = _MemoryLog(name)
         self.bags: dict[str, Bag] = {}
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
 
     def open(self, file: DataFile, schema: pa.Schema, entry: Entry) -> Bag:
         return self.bags[file.path]
-
-    @contextmanager
-    def writer(self, *, dry_run: bool) -> Iterator[TableWriter]:
-        with self._lock:
-            yield _MemoryWriter(self)
-
-
-class _MemoryWriter(TableWriter):
-    def __init__(self, table: MemoryTable) -> None:
-        self.head = table.log.head() if table.log.entries else None
-        self._table = table
-        self._written: dict[str, Bag] = {}
-
-    def write(self, schema: pa.Schema, batches: Batches, footer: Footer | None = None) -> tuple[DataFile, Bag]:
-        name = uuid.uuid4().hex
-        bag = self._written[name] = _MemoryFile(pa.Table.from_batches(batches, schema), footer or {})
-        return DataFile(name, size=0, sha256="", rows=len(bag)), bag
-
-    def append(self, entry: Entry, index: HashIndex | None) -> None:
-        named = {file.path for file in (*entry.contents.files, entry.change) if file}
-        self._table.bags |= {name: bag for name, bag in self._written.items() if name in named}
-        self._table.log.entries.append(entry)

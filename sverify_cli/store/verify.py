@@ -44,7 +44,7 @@ class Verification:
 
 def verify(project: ProjectDirectory, name: str, *, full: bool) -> Verification:
     """Check the log's chain and every file's checksum; with `full`, each version's digest against its rows."""
-    table, report = DiskTable(project, name, use_cache=False), Verification(name)
+    table, report = DiskTable(project, name, use_indexes=False), Verification(name)
     entries = _intact_entries(table, report)
     runs = Kept()
     with report.noting_damage():

@@ -128,7 +128,6 @@ def test_a_dry_refresh_that_breaks_nothing(views):
 def test_a_rule_that_would_break_at_the_end_leads_the_preview(orders):
     orders.init("lines", "id\n1\n", "--require 'references(id, orders.id)'")
     with pytest.raises(SverifyError), Project(".").transaction(dry_run=True, report="plan.md") as staged:
-        assert staged.store.is_dry_run
         staged.apply("lines", insert_row="77")
     assert re.match(
         r"## Dry run: this would fail.\s+### What breaks\s+```text\nlines .*77", Path("plan.md").read_text(), re.S

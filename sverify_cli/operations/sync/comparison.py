@@ -1,22 +1,27 @@
 """How each table stands between a project and a remote, and the frame that push and pull both run in."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable, Collection
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
 
-from sverify_cli.errors import NotFound, Refused, SverifyError
-from sverify_cli.operations.sync.record import Record
+from sverify_cli.errors import Damaged, NotFound, Refused, SverifyError, UsageError
+from sverify_cli.locations.locate import locate_directory
+from sverify_cli.operations.settings import Settings
+from sverify_cli.rules.model import References, parse_rules
 from sverify_cli.store import fs
-from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.locks import locked
-from sverify_cli.store.log import parse_entry
-from sverify_cli.store.remote.remote import Remote, RemoteTable
-from sverify_cli.store.remote.tables import LocalTable, State, local_tables
+from sverify_cli.store.directory import STATE, ProjectDirectory
+from sverify_cli.store.entry import known_fields
+from sverify_cli.store.layers import REMOTES
+from sverify_cli.store.log import checksummed_json, if_intact, parse_checksummed
+from sverify_cli.store.remote import Index, Remote, RemoteTable
+from sverify_cli.store.replica import State, local_tables
 from sverify_cli.words import FilePath
 
 Standing = Literal["same", "ahead", "behind", "diverged", "dropped here", "dropped there"]
 _ATTEMPTS = 20
+_LOCK = ".remotes"
 
 
 @dataclass(frozen=True)
@@ -52,18 +57,74 @@ class SyncResult:
     removed_files: int = 0
 
 
+def _record(project: ProjectDirectory) -> dict[str, Any]:
+    """`.sverify/REMOTES`: the `last` remote, and how each table stood when it was last the same here and at a remote.
+
+    Only that tells a drop here from a new table there, and on which side the settings have changed.
+    """
+    content = fs.read(project.layers.committing / REMOTES) or fs.read(project.state / REMOTES)
+    try:
+        stored = {} if content is None else parse_checksummed(content, project.state / REMOTES)
+    except Damaged as error:
+        error.hint = "Remove it and name the remote. The next pull then also fetches the tables that were dropped here."
+        raise
+    return {"last": stored.get("last"), "remotes": stored.get("remotes", {})}
+
+
+def remote_of(project: ProjectDirectory, given: FilePath | None) -> Remote:
+    """The one that is given, or else the one last used."""
+    if given is None:
+        if not (last := _record(project)["last"]):
+            raise UsageError("this project has no remote yet.", "no-remote", hint="Name a directory or an s3:// URL.")
+        given = last["location"]
+    location = locate_directory(given, "a remote")
+    if location.path and STATE in location.path.resolve().parts:
+        raise UsageError(f"{location} is inside a project's store.", "not-a-remote", hint="Name a new directory.")
+    return Remote(location)
+
+
+def no_remote(remote: Remote) -> NotFound:
+    hint = "Check its name. `sverify-cli push REMOTE` starts a remote."
+    return NotFound(f"nothing has been pushed to {remote.location}.", "no-remote", hint=hint)
+
+
 class Comparison:
     """A project and a remote, each at one moment. Tables go by their names in lower case."""
 
     def __init__(self, project: ProjectDirectory, remote: Remote) -> None:
-        self.project, self.remote, self.record = project, remote, Record(project)
+        self.project, self.remote, self.record = project, remote, _record(project)
         self.index = remote.index(remote.newest())
         self.ours = local_tables(project)
         self.theirs = {key: RemoteTable(remote, each, self.index.prunes) for key, each in self.index.tables.items()}
         self.keys = sorted(self.ours.keys() | self.theirs.keys())
-        self.common = {key: state for key, state in self.record.common(self.index).items() if key in self.keys}
+        known = self.record["remotes"].get(self.index.id, {})
+        self.last_seen: int = known.get("number", 0)
+        self.common = self._in_common(known)
         self.is_done = False
         """Whether the change is visible, so that a later failure is no reason to try again."""
+
+    def _in_common(self, known: dict[str, Any]) -> dict[str, State]:
+        there = {key: table.state for key, table in self.theirs.items()}
+        common, offered = (
+            {key: State(**state) for key, state in known.get(part, {}).items() if key in self.keys}
+            for part in ("common", "offered")
+        )
+        if self.index.number < self.last_seen:  # It has lost pushes, which nobody meant as a change.
+            return {key: state for key, state in there.items() if _is_one_table(state, common.get(key))}
+        return common | {key: state for key, state in offered.items() if there.get(key) == state}
+
+    def remember(
+        self, layer: Path, index: Index, common: dict[str, State], offered: dict[str, State] | None = None
+    ) -> None:
+        """A push notes what it has `offered` first, since it may be killed just after that has become visible."""
+        parts = {"common": common, "offered": offered or {}}
+        states = {part: {key: asdict(state) for key, state in each.items()} for part, each in parts.items()}
+        record = self.record | {"remotes": self.record["remotes"] | {index.id: {"number": index.number, **states}}}
+        if offered is None:
+            location = self.remote.location
+            record["last"] = {"id": index.id, "location": str(location.path.resolve() if location.path else location)}
+        if record != self.record:
+            fs.put_durably(layer / REMOTES, checksummed_json(record), self.project.scratch(_LOCK))
 
     def name(self, key: str) -> str:
         return (self.ours.get(key) or self.theirs[key]).state.name
@@ -88,8 +149,17 @@ class Comparison:
     def _leads_to(self, ours: State, theirs: RemoteTable, common: State | None) -> bool:
         if ours.sequence == theirs.state.sequence or (common and common.entry == ours.entry):
             return ours.sequence < theirs.state.sequence or ours.entry == theirs.state.entry
-        sequence = ours.sequence + 1
-        return parse_entry(*theirs.entries(sequence)[0], sequence, {}).previous == ours.entry
+        return parse_checksummed(*theirs.entries(ours.sequence + 1)[0]).get("previous") == ours.entry
+
+    def references_between(self, ahead: Collection[str], behind: Collection[str]) -> dict[str, list[References]]:
+        """By their table, the rules that neither side has checked, since each changed one of the two tables."""
+        found = {}
+        for key in (*ahead, *behind) if ahead and behind else ():
+            note = self.ours[key].notes.get("SETTINGS") if key in ahead else self.theirs[key].note("SETTINGS")
+            stored, others = if_intact(note).get("settings", {}), behind if key in ahead else ahead
+            rules = parse_rules(Settings(**known_fields(Settings, stored)).rules)
+            found[key] = [rule for rule in rules if isinstance(rule, References) and rule.table.lower() in others]
+        return {key: rules for key, rules in found.items() if rules}
 
     def refuse(self, keys: list[str]) -> None:
         if keys:
@@ -116,11 +186,13 @@ class Comparison:
         since = f"Both had v{common.version}." if common else "No version is known to be in common."
         return f"{self.name(key)} is {here} here, and {there} there. {since}"
 
-    def is_outdated(self) -> bool:
-        def marks(tables: dict[str, LocalTable]) -> object:
-            return {key: (table.state, table.kept) for key, table in tables.items()}
-
-        return self.remote.newest() != self.index.number or marks(local_tables(self.project)) != marks(self.ours)
+    def moved_here(self) -> set[str]:
+        """The tables of the project that have been written or collected since."""
+        then, now = (
+            {key: (table.state, table.kept) for key, table in tables.items()}
+            for tables in (self.ours, local_tables(self.project))
+        )
+        return {key for key in then.keys() | now.keys() if then.get(key) != now.get(key)}
 
 
 def _is_one_table(one: State | None, other: State | None) -> bool:
@@ -135,33 +207,21 @@ def _adds_nothing(one: State, other: State, common: State | None) -> bool:
     return bool(one.sequence <= other.sequence and has_settings and has_sql)
 
 
-def no_remote(remote: Remote) -> NotFound:
-    return NotFound(
-        f"nothing has been pushed to {remote.location}.",
-        "no-remote",
-        hint="Check its name. `sverify-cli push REMOTE` starts a remote.",
-    )
-
-
 def synchronise(
     project: ProjectDirectory, given: FilePath | None, attempt: Callable[[Comparison], SyncResult], *, dry_run: bool
 ) -> SyncResult:
     """Neither side is held still, so an attempt that fails after one of them has moved is made again."""
-    remote = Remote(Record(project).locate(given))
-    with remote.blamed(), ExitStack() as held:
-        if not dry_run:
-            held.enter_context(project.started())
-            fs.make_directory(project.state / "locks", durable=False)
-            held.enter_context(locked(project.state / "locks" / ".remote", "this project's remotes"))
-            project.layers.finish_commit()
+    remote = remote_of(project, given)
+    with nullcontext() if dry_run else project.writing(_LOCK), remote.blamed():
         for _ in range(_ATTEMPTS):
             sides = Comparison(project, remote)
-            if given is None:
-                sides.record.require_last(remote.location, sides.index)
+            if given is None and sides.record["last"]["id"] != sides.index.id:  # As when a disk is not mounted.
+                hint = "Check that it is mounted, or name the remote."
+                raise NotFound(f"{remote.location} no longer holds the remote last used.", "no-remote", hint=hint)
             try:
                 return attempt(sides)
             except (SverifyError, OSError) as error:
                 is_final = isinstance(error, SverifyError) and error.code not in ("damaged", "no-table", "conflict")
-                if is_final or sides.is_done or not sides.is_outdated():
+                if is_final or sides.is_done or (remote.newest() == sides.index.number and not sides.moved_here()):
                     raise
     raise Refused(f"others were quicker {_ATTEMPTS} times, so nothing was changed.", "conflict", hint="Run it again.")

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from sverify_cli.errors import Refused
-from sverify_cli.events import committed, progress
+from sverify_cli.errors import Damaged, Refused
+from sverify_cli.events import committed
 from sverify_cli.operations.sync.comparison import Comparison, Standing, SyncResult, TableSync, synchronise
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.log import Kept, checksummed_json
-from sverify_cli.store.remote.remote import OBJECTS, Index, Listed, RemoteTable, entry_key
-from sverify_cli.store.remote.tables import History, LocalTable, advancing, several_at_a_time, sha256
+from sverify_cli.store.remote import OBJECTS, Index, Listed, RemoteTable, entry_key, several_at_a_time, with_progress
+from sverify_cli.store.replica import History, LocalTable, Payload, sha256
 from sverify_cli.words import FilePath
 
 _SKIPPED = {
@@ -31,7 +31,7 @@ class _Push:
         self._sides, self._remote, self._prune, self._dry_run = sides, sides.remote, prune, dry_run
         self._sent = sent
         """The size of each object, also of those from attempts that lost a race. None is sent twice."""
-        self._unsent: dict[str, tuple[int, Iterable[bytes]]] = {}
+        self._unsent: dict[str, Payload] = {}
         self._needed: dict[str, set[str]] = {}
         """For a prune: by a table's directory, the keys of the objects that stay."""
         self._result = SyncResult(str(sides.remote.location), dry_run, sides.index.number)
@@ -40,8 +40,15 @@ class _Push:
         sides, result = self._sides, self._result
         standings = {key: self._standing(key) for key in sides.keys}
         sides.refuse([key for key, standing in standings.items() if standing == "diverged"])
+        ahead, behind = ([key for key in sides.keys if standings[key] == each] for each in ("ahead", "behind"))
+        for key, (rule, *_) in sides.references_between(ahead, behind).items():
+            problem = f"{sides.name(key)} requires {rule}, and each side has changed one of the two tables."
+            raise Refused(problem, "behind", hint="Run `sverify-cli pull`, which checks that rule, and push again.")
         tables = {key: listed for key in sides.keys if (listed := self._table(key, standings[key]))}
-        self._send()
+        if self._unsent and not self._dry_run:
+            with with_progress("pushing", self._unsent) as chunks:
+                self._remote.files.write(chunks)
+        self._sent |= {path: size for path, (size, _) in self._unsent.items()}
         garbage = self._garbage(tables.values()) if self._prune else set()
         offered = {key: sides.ours[key].state for key in sides.ours if standings[key] in ("same", "ahead")}
         index = old = sides.index
@@ -52,15 +59,12 @@ class _Push:
         if self._dry_run:
             return result
         if index is not old:
-            sides.record.note(old, sides.common, offered)
-            sides.record.save(sides.project.state)
+            sides.remember(sides.project.state, old, sides.common, offered)
             self._remote.publish(index)
             sides.is_done = True
             committed(f"push {index.number} to {self._remote.location}")
-        sides.record.note(index, sides.common | offered)
-        sides.record.note_last(self._remote.location, index)
-        sides.record.save(sides.project.state)
-        several_at_a_time(self._remote.backend.remove, sorted(garbage))
+        sides.remember(sides.project.state, index, sides.common | offered)
+        several_at_a_time(self._remote.files.remove, sorted(garbage))
         return result
 
     def _standing(self, key: str) -> Standing:
@@ -88,7 +92,7 @@ class _Push:
         table = theirs or RemoteTable(self._remote, Listed(ours.state), self._sides.index.prunes)
         access = table.listed.access & ours.access
         if access != table.listed.access and not self._dry_run:
-            self._remote.backend.restrict(table.directory, access)
+            self._remote.files.restrict(table.directory, access)
         listed = replace(table.listed, access=access)
         if standing == "ahead" or (standing == "same" and self._prune):
             listed = Listed(ours.state, access, self._add_versions(table, ours, theirs))
@@ -117,7 +121,7 @@ class _Push:
         return {name: self._add_note(table, name, content) for name, content in notes.items()}
 
     def _add_journal(self, table: RemoteTable, ours: LocalTable) -> dict[str, str]:
-        new = ours.read_events(ours.events() - table.events)
+        new = ours.read_events(ours.events - table.events)
         for name, content in new.items():
             self._add(table, name, len(content), [content])
         events = new.keys() | (ours.unexpired(table.events) if self._prune else table.events)
@@ -125,7 +129,7 @@ class _Push:
             self._needed[table.directory] |= events
         if not (events or "JOURNAL" in table.listed.notes):
             return {}
-        return {"JOURNAL": self._add_note(table, "JOURNAL", checksummed_json({"events": sorted(events)})[0])}
+        return {"JOURNAL": self._add_note(table, "JOURNAL", checksummed_json({"events": sorted(events)}))}
 
     def _add_note(self, table: RemoteTable, name: str, content: bytes) -> str:
         if table.listed.checksum_of(name) == sha256(content):
@@ -138,13 +142,6 @@ class _Push:
             self._unsent[path] = size, chunks
         return name
 
-    def _send(self) -> None:
-        sizes = {path: size for path, (size, _) in self._unsent.items()}
-        if sizes and not self._dry_run:
-            with progress("pushing", sum(sizes.values())) as advance:
-                self._remote.backend.write({path: advancing(each, advance) for path, (_, each) in self._unsent.items()})
-        self._sent |= sizes
-
     def _garbage(self, tables: Iterable[Listed]) -> set[str]:
         """If something that stays is lost already, what would go may be the last copy of its rows."""
         prunes, needed = self._sides.index.prunes, set()
@@ -155,7 +152,7 @@ class _Push:
         present = self._remote.objects(OBJECTS, prunes)
         for directory, key in sorted(needed - set(present.values())):
             if f"{directory}/{prunes}-{key}" not in self._sent:
-                raise self._remote.damaged(f"{directory}/*-{key}", "is missing, so nothing was pruned")
+                raise Damaged(self._remote.label(f"{directory}/*-{key}"), "is missing, so nothing was pruned")
         return {path for path, key in present.items() if key not in needed}
 
 

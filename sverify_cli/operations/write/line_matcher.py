@@ -24,7 +24,7 @@ from sverify_cli.rows.line_hashes import KnownLines
 from sverify_cli.rows.ordering import is_shuffled
 from sverify_cli.rows.stream import Rows
 from sverify_cli.rows.types import named_types, plain_schema
-from sverify_cli.store.caches import LineCache
+from sverify_cli.store.caches import Cache
 from sverify_cli.store.entry import Contents, Entry
 from sverify_cli.store.proposal import Staged, unwritten
 from sverify_cli.store.storage import may_be_patched
@@ -57,7 +57,7 @@ class LineCacheUpdate:
 
     def store(self, table: Table) -> None:
         """After the commit, and under its lock."""
-        if (known := self.known) is None or table.line_cache is None:
+        if (known := self.known) is None or table.cache is None:
             return
         with suppress(Damaged, OSError, MemoryError):
             entry = table.log.head()
@@ -66,7 +66,7 @@ class LineCacheUpdate:
                 order = np.empty_like(self.staged_positions)
                 order[table.rows(entry).index.positions] = self.staged_positions
                 known = replace(known, hashes=known.hashes[order])
-            table.line_cache.store(entry.contents, self.meaning, known)
+            table.cache.store_lines(entry.contents, self.meaning, known)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class LineMatcher:
     """For one delivery to a table whose current version is `head`. A first load only leaves its lines."""
 
     table: Table
-    cache: LineCache
+    cache: Cache
     head: Entry | None
     reader: TypedRows
     lines: Lines
@@ -83,10 +83,10 @@ class LineMatcher:
     @classmethod
     def of(cls, table: Table, head: Entry | None, rows: Rows, *, any_order: bool) -> Self | None:
         """None for anything but a large text file."""
-        if table.line_cache is None or not isinstance(rows, TypedRows):
+        if table.cache is None or not isinstance(rows, TypedRows):
             return None
         lines = worth_matching(rows)
-        return cls(table, table.line_cache, head, rows, lines, any_order) if lines else None
+        return cls(table, table.cache, head, rows, lines, any_order) if lines else None
 
     def stage(self) -> Staged | None:
         """None if the whole file must be read."""
@@ -122,7 +122,7 @@ class LineMatcher:
         return self.any_order or contents.is_canonical
 
     def _match(self, head: Entry, meaning: str) -> tuple[MatchedRows, KnownLines]:
-        if (known := self.cache.load(head.contents, meaning)) is None:
+        if (known := self.cache.lines(head.contents, meaning)) is None:
             raise NotByLines
         old = self.table.rows(head)
         with meanwhile(old.check):  # Its rows will stand in for the delivery's, so they must not be damaged.

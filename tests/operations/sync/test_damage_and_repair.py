@@ -172,20 +172,21 @@ class Forger:
         return name
 
     def keep(self, **fields):
-        self.table["notes"]["KEPT"] = self.object(checksummed_json({"oldest_version": 0} | fields)[0])
+        self.table["notes"]["KEPT"] = self.object(checksummed_json({"oldest_version": 0} | fields))
 
     def save(self):
         del self.entry["checksum"], self.index["checksum"]
-        content, self.table["state"]["entry"] = checksummed_json(self.entry)
+        content = checksummed_json(self.entry)
+        self.table["state"]["entry"] = json.loads(content)["checksum"]
         write(self.directory / f"0-0.{self.table['state']['entry']}", content)
-        self.path.write_bytes(checksummed_json(self.index)[0])
+        self.path.write_bytes(checksummed_json(self.index))
 
 
 OUT = "../" * 6 + "escaped"
 FORGERIES = {
     "nothing": (None, lambda forger: None),
     "stray object": (None, lambda forger: write(forger.directory / "0-escaped.json", "x")),
-    "event": (None, lambda f: f.table["notes"].update(JOURNAL=f.object(checksummed_json({"events": [OUT]})[0]))),
+    "event": (None, lambda f: f.table["notes"].update(JOURNAL=f.object(checksummed_json({"events": [OUT]})))),
     "table name": ("damaged", lambda forger: forger.table["state"].update(name=OUT)),
     "table id": ("damaged", lambda forger: forger.table["state"].update(table_id=OUT)),
     "endless log": ("damaged", lambda forger: forger.table["state"].update(sequence=10**18)),

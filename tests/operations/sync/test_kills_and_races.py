@@ -11,9 +11,8 @@ import pytest
 from sverify_cli import Changes, Refused
 from sverify_cli.operations.sync import push
 from sverify_cli.store import fs
-from sverify_cli.store.remote import tables
-from sverify_cli.store.remote.remote import Remote, RemoteTable
-from sverify_cli.store.remote.tables import LocalTable
+from sverify_cli.store.remote import Remote, RemoteTable
+from sverify_cli.store.replica import LocalTable
 from tests.operations.sync.sides import Machine, files_in, spelled_out
 from tests.store.faults import FileSystem, Killed
 from tests.support import PROGRAM
@@ -40,7 +39,7 @@ def busy_night(a):
 @only_a_directory
 @pytest.mark.parametrize("command", ["first push", "push", "push --prune", "first pull", "pull", "pull --theirs t"])
 def test_a_kill_at_any_call_leaves_the_old_state_or_the_new(cli, a, b, remote, command, monkeypatch):
-    monkeypatch.setattr(tables, "_TRANSFERS", 1)  # So that the calls come in the same order every time.
+    monkeypatch.setattr("sverify_cli.store.remote._TRANSFERS", 1)  # So that the calls always come in one order.
     a.init("t")
     a.init("u")
     if "first" not in command:
@@ -227,7 +226,7 @@ MEANWHILE = {
 }
 
 
-@pytest.mark.parametrize("step", ["__init__", "read", "chunks"])
+@pytest.mark.parametrize("step", ["__init__", "entries", "chunks"])
 @pytest.mark.parametrize("other", MEANWHILE)
 def test_a_push_sends_one_moment_of_a_project_at_work(cli, a, remote, overtake, other, step):
     a.init("t")

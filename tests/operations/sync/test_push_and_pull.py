@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sverify_cli import Changes
-from sverify_cli.store.remote.backends import Directory, Prefix
+from sverify_cli.store.remote import _Directory, _Prefix
 from tests.operations.sync.sides import PEOPLE, Machine, files_in, spelled_out
 from tests.store.test_released import RELEASED
 from tests.support import write
@@ -64,6 +64,29 @@ def test_work_on_different_tables_merges(a, b, shared):
     a("push")
     b("pull")
     assert not b.project.settings("u").key
+
+
+@only_a_directory
+@pytest.mark.parametrize("is_orphaned", [False, True])
+@pytest.mark.parametrize("first", ["t", "u"])
+def test_a_merge_leaves_no_orphan(a, b, c, shared, first, is_orphaned):
+    a("source set u --require 'references(id, t.id)'")
+    a.add("t", 200)
+    a("push")
+    b("pull")
+    row = 200 if is_orphaned else 5
+    writes = {"t": "apply t --delete-row 200,person-200-", "u": f"apply u --insert-row {row},x"}
+    a(writes.pop(first))
+    a("push")
+    b(*writes.values())
+    b.refused("push", "behind")
+    if is_orphaned:
+        assert "id=200" in b.refused("pull", "rule-broken")
+        b(f"restore {next(iter(writes))}@previous")
+    b("pull")
+    b("push")
+    c("pull", shared)
+    assert c("query 'FROM u ANTI JOIN t USING (id)'").out == "id,name\n"
 
 
 def test_journals_merge(a, b, shared):
@@ -283,7 +306,7 @@ def test_a_dry_run_tells_what_a_run_does_and_changes_nothing(a, b, remote):
 
 def test_requests_do_not_grow_with_the_history(a, b, remote, monkeypatch):
     calls = []
-    for backend in (Directory, Prefix):
+    for backend in (_Directory, _Prefix):
         for method in ("reading", "names", "walk", "write"):
             real = getattr(backend, method)
             monkeypatch.setattr(

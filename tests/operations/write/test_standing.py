@@ -177,7 +177,7 @@ def test_a_release_that_would_not_enforce_them_refuses_the_table(orders, monkeyp
 
 
 def test_a_setting_of_a_later_release_is_not_passed_over(orders):
-    FILE.write_bytes(store_log.checksummed_json({"settings": {"min_rows": 5}})[0])
+    FILE.write_bytes(store_log.checksummed_json({"settings": {"min_rows": 5}}))
     orders.refused("apply orders --insert-row 3,3", "min_rows", code="newer-format", status=2)
 
 
