@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import stringzilla
 
-from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.hashes import HASH
 from sverify_cli.rows.index import POSITION, HashIndex
 from sverify_cli.rows.line_hashes import KnownLines
@@ -23,7 +23,6 @@ from sverify_cli.store import fs
 from sverify_cli.store.entry import Contents, DataFile
 
 _HEADER_SIZE = 128
-_SEGMENT = 4 << 20
 
 
 class Cache:
@@ -88,8 +87,6 @@ def _index_name(files: Sequence[DataFile]) -> str:
 
 
 def _header(subject: object, parts: Sequence[memoryview]) -> bytes:
-    segments = [part[start : start + _SEGMENT] for part in parts for start in range(0, len(part), _SEGMENT)]
-    hashing = map if sum(map(len, parts)) < _SEGMENT else ordered_map
-    digests = hashing(lambda segment: hashlib.sha256(segment).digest(), segments)
-    checksum = hashlib.sha256(ascii(subject).encode() + b"".join(digests)).hexdigest()
+    """The parts need a check against damage only, for which SHA-256 is many times too slow."""
+    checksum = hashlib.sha256(ascii([subject, *map(stringzilla.hash, parts)]).encode()).hexdigest()
     return " ".join([checksum, *(str(len(part)) for part in parts)]).ljust(_HEADER_SIZE).encode()
