@@ -34,6 +34,7 @@ Hashes = NDArray[np.bytes_]
 _DIGEST_TAG = b"sverify-cli digest 1\n"
 _NAN_BITS = {2: 0x7E00, 4: 0x7FC00000, 8: 0x7FF8000000000000}
 _SPARSE = 0.9
+_ROWS_AT_ONCE = 8192  # So that the states of their hashes stay in the processor's cache.
 _NOTHING = pa.scalar(b"")
 
 
@@ -42,7 +43,9 @@ def row_hashes(batch: pa.RecordBatch) -> Hashes:
     # `Strs` ignores the offset of a sliced array. Encoded rows are always a new array, which has none.
     encoded = Strs(encode_rows(batch.columns), view=True)
     digests = np.empty((batch.num_rows, 2 * HASH.itemsize), np.uint8)
-    Sha256s(batch.num_rows).update(encoded).digest(out=digests)
+    for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
+        some = encoded[start : start + _ROWS_AT_ONCE]
+        Sha256s(len(some)).update(some).digest(out=digests[start : start + _ROWS_AT_ONCE])
     return digests.view(HASH)[:, 0].copy()
 
 

@@ -36,12 +36,13 @@ def _is_narrow(kind: pa.DataType) -> bool:
     return bool(pa.types.is_primitive(kind) and kind != pa.null() and kind.bit_width <= 64)
 
 
-def scan_fingerprints(bag: Bag, columns: Sequence[str]) -> Fingerprints:
+def _scan_fingerprints(bag: Bag, columns: Sequence[str]) -> Fingerprints:
     return joined(ordered_map(fingerprints, bounded(bag.batches(columns))), FINGERPRINT)
 
 
 def _suspects(bag: Bag, columns: Sequence[str], wanted: Fingerprints) -> Ints:
     """The positions of the rows that have one of these sorted fingerprints."""
+    wanted = np.delete(wanted, np.flatnonzero(wanted[1:] == wanted[:-1]))  # `np.unique` is 50 times slower.
 
     def are_wanted(batch: pa.RecordBatch) -> Mask:
         prints = fingerprints(batch)
@@ -52,11 +53,11 @@ def _suspects(bag: Bag, columns: Sequence[str], wanted: Fingerprints) -> Ints:
     return np.flatnonzero(joined(ordered_map(are_wanted, batches), np.dtype(np.bool_)))
 
 
-def repeated_rows(bag: Bag, columns: Sequence[str], prints: Fingerprints | None = None) -> Ints:
-    """The positions of all rows that share these columns' values with another row. Uses up `prints`."""
+def repeated_rows(bag: Bag, columns: Sequence[str]) -> Ints:
+    """The positions of all rows that share these columns' values with another row."""
     if not columns:
         return np.arange(len(bag) if len(bag) > 1 else 0)
-    prints = scan_fingerprints(bag, columns) if prints is None else prints
+    prints = _scan_fingerprints(bag, columns)
     prints.sort()  # In place, since usually nothing repeats and their order is not needed again.
     shared = prints[1:][prints[1:] == prints[:-1]]
     suspects = _suspects(bag, columns, shared)
@@ -67,7 +68,7 @@ def repeated_rows(bag: Bag, columns: Sequence[str], prints: Fingerprints | None 
 def possibly_repeated_rows(bag: Bag, columns: Sequence[str]) -> Ints:
     """`repeated_rows`, and perhaps a few more. Only rows that look alike at a glance are hashed."""
     suspects = _alike(joined(ordered_map(_rough_fingerprints, bounded(bag.batches(columns))), FINGERPRINT))
-    return suspects[_alike(scan_fingerprints(bag.select(suspects), columns))]
+    return suspects[_alike(_scan_fingerprints(bag.select(suspects), columns))]
 
 
 def _alike(prints: Fingerprints) -> Ints:
@@ -95,7 +96,7 @@ def _rough_fingerprints(batch: pa.RecordBatch) -> Fingerprints:
 def rows_with_keys(bag: Bag, wanted: Bag) -> Ints:
     """The positions of the rows of `bag` that agree with a row of `wanted` on all of its columns."""
     columns = wanted.schema.names
-    suspects = _suspects(bag, columns, np.sort(scan_fingerprints(wanted, columns)))
+    suspects = _suspects(bag, columns, np.sort(_scan_fingerprints(wanted, columns)))
     return suspects[wanted.index.contains(bag.select(suspects).hashes(columns))]
 
 

@@ -74,6 +74,7 @@ def one_day(_):
     change = f"""SELECT 'delete' AS _op, * FROM (({old}) EXCEPT ({new}))
         UNION ALL SELECT 'insert', * FROM (({new}) EXCEPT ({old}))"""
     duckdb.execute(f"COPY ({new}) TO 'day.csv'; COPY ({change}) TO 'day-change.csv'")
+    duckdb.execute("COPY (FROM 'old.parquet' ORDER BY day) TO 'by-day.parquet'")
 
 
 def json_files(rows):

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import subprocess
 import tempfile
 from contextlib import chdir
@@ -60,10 +61,7 @@ def bulk(shape, rows, repeat, small, versions):
     added = table_size() - before
     copy(".sverify", "applied")
     if shape == "narrow" and rows >= MODEST_ROWS:  # A small table has too few rows of a day.
-        run(script("make_data.py", "slice", 0))
-        slice_job = Job([ours("replace t day.csv --partition day")], from_state("loaded"))
-        same_change = Job([ours("apply t day-change.csv")], from_state("loaded"))
-        compare("`replace --partition`", slice_job, "`apply` of its change", same_change, repeat)
+        one_day(repeat)
     if not small.exists():
         copy("applied", small / ".sverify")
 
@@ -87,6 +85,17 @@ def bulk(shape, rows, repeat, small, versions):
     print(f"\nThe `apply` added {added / 1000:,.0f} kB to the table's directory.")
 
 
+def one_day(repeat):
+    run(script("make_data.py", "slice", 0))
+    remove(".sverify")
+    run(ours("source init t by-day.parquet"))
+    copy(".sverify", "by-day")
+    for case, state in (("in order of day", "by-day"), ("scattered", "loaded")):
+        job = Job([ours("replace t day.csv --partition day")], from_state(state))
+        same_change = Job([ours("apply t day-change.csv")], from_state(state))
+        compare(f"`replace --partition`, {case}", job, "`apply` of its change", same_change, repeat)
+
+
 def nightly(repeat):
     """`replace` and `changes`, against converting the file and comparing it with last night's."""
     run(script("peers.py", "duckdb_convert", "old.csv", "yesterday.parquet"))
@@ -104,6 +113,9 @@ def nightly(repeat):
         compare(f"nightly job, {case}", job, "DuckDB", peer("duckdb_nightly", file), repeat)
         require_lines("ours.csv", "peer.csv")
     compare("`changes` across it", Job([ours(CHANGES)]), "DuckDB diff", peer("duckdb_diff"), repeat)
+    shutil.copyfile("old.csv", "again.csv")
+    again = Job([ours("replace t again.csv --if-changed")], from_state("delivered"))
+    compare("the same file again", again, "DuckDB", peer("duckdb_nightly", "again.csv"), repeat)
 
 
 def aggregates(repeat):
