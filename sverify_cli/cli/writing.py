@@ -24,9 +24,6 @@ Files = Annotated[
 ]
 Version = Annotated[str | None, Option(metavar="N", help="The new version. Default: the current one plus 1.")]
 Message = Annotated[str | None, Option("--message", "-m", metavar="TEXT", help="A message for the log.")]
-Time = Annotated[
-    str | None, Option(metavar="WHEN", help="When these rows came to hold, in ISO 8601, for a backfill. Default: now.")
-]
 OnViolation = Annotated[
     Policy | None, Option(help="What a view does with rows that break its `requires`, unless it says itself.")
 ]
@@ -63,25 +60,40 @@ class Guarding:
     allow_new_columns: AllowNewColumns = False
     strict: Strict = False
 
-    def guards(self, **more: Any) -> Guards:
-        return Guards(**{name: value for name, value in (asdict(self) | more).items() if value is not None})
+
+@dataclass
+class ForTheLog:
+    message: Message = None
+    time: Annotated[
+        str | None,
+        Option(metavar="WHEN", help="When these rows came to hold, in ISO 8601, for a backfill. Default: now."),
+    ] = None
+
+
+@dataclass
+class FirstGuards:
+    key: Annotated[list[str] | None, Option(metavar="COLS", help="The columns that identify a row.")] = None
+    require: Require = None
+    max_delete: MaxDelete = None
+    max_update: MaxUpdate = None
+    accept: Accept = None
+    strict: Strict = False
+
+
+def given(*bundles: Any) -> dict[str, Any]:
+    """The flags of these bundles that have a value, as keywords."""
+    return {name: value for bundle in bundles for name, value in vars(bundle).items() if value is not None}
 
 
 def init(
     app: Invocation,
     name: Annotated[str, Argument(metavar="NAME", help="Letters, digits, '_' and '-'.")],
     files: Files,
+    guarding: FirstGuards,
+    noted: ForTheLog,
     reading: ReadFlags,
     version: Annotated[str, Option(metavar="N", help="The first version.")] = "0",
-    key: Annotated[list[str] | None, Option(metavar="COLS", help="The columns that identify a row.")] = None,
     on_violation: OnViolation = None,
-    require: Require = None,
-    max_delete: MaxDelete = None,
-    max_update: MaxUpdate = None,
-    accept: Accept = None,
-    strict: Strict = False,
-    message: Message = None,
-    time: Time = None,
 ) -> None:
     """Create a source from a file, or from several as one table.
 
@@ -91,18 +103,9 @@ def init(
     Example:
       sverify-cli source init orders orders.csv --type zip=string
     """
+    guards, options = Guards(**given(guarding)), reading.options()
     result = app.project.init(
-        name,
-        files,
-        version=version,
-        on_violation=on_violation,
-        guards=Guards(
-            require=require or (), max_delete=max_delete, max_update=max_update, accept=accept or (), strict=strict
-        ),
-        options=reading.options(),
-        message=message,
-        time=time,
-        key=key or (),
+        name, files, version=version, on_violation=on_violation, guards=guards, options=options, **given(noted)
     )
     _report(app, result)
 
@@ -128,6 +131,7 @@ def apply(
     name: Name,
     batch: BatchOptions,
     guarding: Guarding,
+    noted: ForTheLog,
     reading: ReadFlags,
     changes: Annotated[
         list[str] | None, Argument(metavar="[CHANGES]...", help="What `changes` writes, in any format.")
@@ -138,8 +142,6 @@ def apply(
     ] = None,
     allow_empty: Annotated[bool, Option("--allow-empty", help="Take zero bytes as a batch of no rows.")] = False,
     version: Version = None,
-    message: Message = None,
-    time: Time = None,
 ) -> None:
     """Insert and delete rows, as one version.
 
@@ -149,46 +151,42 @@ def apply(
       sverify-cli apply orders --insert-row 3,50 --delete-row 1,30
       sverify-cli apply orders --key id --upsert fixes.csv
     """
+    guards, options = Guards(key=key or (), allow_empty=allow_empty, **given(guarding)), reading.options()
     result = app.project.apply(
-        name,
-        *changes or (),
-        **{option: value for option, value in asdict(batch).items() if value is not None},
-        version=version,
-        guards=guarding.guards(key=key, allow_empty=allow_empty),
-        options=reading.options(),
-        message=message,
-        time=time,
+        name, *changes or (), version=version, guards=guards, options=options, **given(batch, noted)
     )
     _report(app, result)
+
+
+@dataclass
+class DeliveryGuards:
+    key: Annotated[list[str] | None, Option(metavar="COLS", help="Refuse rows that share these columns' values.")] = (
+        None
+    )
+    allow_schema_change: Annotated[bool, Option("--allow-schema-change", help="Accept other columns or types.")] = False
+    partition: Partition = None
+    where: Annotated[
+        str | None, Option(metavar="COND", help="Replace only the rows that meet this, as all delivered ones must.")
+    ] = None
+    allow_empty: Annotated[bool, Option("--allow-empty", help="Accept a file with no rows.")] = False
+    any_order: Annotated[
+        bool, Option("--any-order", help="The rows' order need not be kept, so a shuffled file costs only its change.")
+    ] = False
 
 
 def replace(
     app: Invocation,
     name: Name,
     files: Files,
+    delivery: DeliveryGuards,
     guarding: Guarding,
+    noted: ForTheLog,
     reading: ReadFlags,
     version: Version = None,
-    key: Annotated[
-        list[str] | None, Option(metavar="COLS", help="Refuse rows that share these columns' values.")
-    ] = None,
     create: Annotated[
         bool, Option("--create", help="Create the source if it is missing, as `source init` does.")
     ] = False,
-    allow_schema_change: Annotated[
-        bool, Option("--allow-schema-change", help="Accept other columns or types.")
-    ] = False,
-    partition: Partition = None,
-    where: Annotated[
-        str | None, Option(metavar="COND", help="Replace only the rows that meet this, as all delivered ones must.")
-    ] = None,
-    allow_empty: Annotated[bool, Option("--allow-empty", help="Accept a file with no rows.")] = False,
-    any_order: Annotated[
-        bool, Option("--any-order", help="The rows' order need not be kept, so a shuffled file costs only its change.")
-    ] = False,
     on_violation: OnViolation = None,
-    message: Message = None,
-    time: Time = None,
 ) -> None:
     """Swap a source's rows for those of a file.
 
@@ -196,23 +194,16 @@ def replace(
       sverify-cli replace orders tonight.csv --if-changed --key id --max-delete 5%
       sverify-cli replace orders 2026-03-03.csv --partition day
     """
+    guards, options = Guards(**given(delivery, guarding)), reading.options()
     result = app.project.replace(
         name,
         files,
         version=version,
         create=create,
         on_violation=on_violation,
-        guards=guarding.guards(
-            key=key,
-            partition=partition,
-            where=where,
-            allow_schema_change=allow_schema_change,
-            allow_empty=allow_empty,
-            any_order=any_order,
-        ),
-        options=reading.options(),
-        message=message,
-        time=time,
+        guards=guards,
+        options=options,
+        **given(noted),
     )
     _report(app, result)
 

@@ -205,8 +205,10 @@ def test_ctrl_c_is_130_and_silent(orders):
     # A test run that was started in the background ignores SIGINT, and would pass that on.
     listening = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     process = subprocess.Popen([*PROGRAM, "replace", "orders", "slow"], stderr=subprocess.PIPE, preexec_fn=listening)
-    with process, Path("slow").open("wb"):
-        process.send_signal(signal.SIGINT)
+    with process:
+        with Path("slow").open("wb", buffering=0) as pipe:
+            pipe.write(bytes(1 << 20))  # More than a pipe holds, so the program is past its imports, and reading.
+            process.send_signal(signal.SIGINT)
         assert (process.wait(60), process.stderr.read()) == (130, b"")
     assert store_files() == before
 
