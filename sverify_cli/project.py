@@ -405,7 +405,7 @@ class Project:
         columns: Sequence[str] = (),
         scd2: bool = False,
     ) -> History:
-        """Every change of every version, or with `scd2` each spell of a row. `key` defaults to the standing key."""
+        """Every change of every version, or with `scd2` each period of a row. `key` defaults to the standing key."""
         from sverify_cli.operations.history import History
 
         return History(*self._reading(reference), since, key, where, ignore, columns, scd2)

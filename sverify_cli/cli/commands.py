@@ -207,7 +207,8 @@ class _Command(TyperCommand):
         for parameter in self.get_params(ctx):
             usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
             if entry := parameter.get_help_record(ctx):
-                sections.setdefault(self.headings.get(parameter.name or "", usual), []).append(entry)
+                line = entry[0], entry[1].removesuffix("[x>=0]")  # Typer's note on a count.
+                sections.setdefault(self.headings.get(parameter.name or "", usual), []).append(line)
         _write_sections(formatter, sections)
 
 

@@ -88,7 +88,9 @@ def diff(
     app: Invocation,
     sides: Annotated[
         list[str],
-        Argument(metavar="A B", help="Each is a file, '-', or a table's NAME[@V].", autocompletion=complete_table),
+        Argument(
+            metavar="A B", help="Each is a file, a URL, '-', or a table's NAME[@V].", autocompletion=complete_table
+        ),
     ],
     comparing: Comparing,
     writing: Writing,
@@ -190,18 +192,18 @@ def changes(
     ] = None,
     until: Annotated[str | None, Option(metavar="V", help="Refuse unless this is the version being read.")] = None,
     since_contract: Annotated[
-        str | None, Option(metavar="LOCATION", help="Start from the version that this contract records.")
+        str | None, Option(metavar="LOCATION", help="Start from the version that this cursor or contract records.")
     ] = None,
-    or_start: Annotated[bool, Option("--or-start", help="If that is missing or empty, start from no rows.")] = False,
+    or_start: Annotated[bool, Option("--or-start", help="If there is no cursor yet, give every row.")] = False,
     cursor_out: Annotated[
-        str | None, Option(metavar="FILE", help="Also write a contract for the version read, to hand back next time.")
+        str | None, Option(metavar="FILE", help="Also write a cursor, for the next --since-contract.")
     ] = None,
     exit_code: Annotated[bool, Option("--exit-code", help="Exit 1 if any row or the schema differs.")] = False,
 ) -> int:
     """Print the rows that differ between two versions.
 
-    The change is net: a row that was inserted and deleted again is absent. Deletes come first. The formats
-    for people pair rows by the standing key; those for programs only under --key.
+    The change is net: a row that was inserted and deleted again is absent. It ends at the current version, or at
+    NAME@V. Tables and reports pair updates by the standing key; CSV, JSON and the like do so only under --key.
 
     Example:
       sverify-cli changes orders --since 0 --key id

@@ -34,7 +34,7 @@ def log(
 ) -> None:
     """List a table's versions, newest first.
 
-    Each says who wrote it and from what. --json and --format also give each input's size and SHA-256.
+    Each says who wrote it and from what. As JSON or CSV it also has each input's size and SHA-256.
 
     Example:
       sverify-cli log orders -n 5
@@ -75,11 +75,11 @@ def status(
     writing: Writing,
     names: Annotated[
         list[str] | None,
-        Argument(metavar="[NAME]...", help="Some tables. Default: all.", autocompletion=complete_table),
+        Argument(metavar="[NAME]...", help="Only these tables.", autocompletion=complete_table),
     ] = None,
     max_age: MaxAge = None,
 ) -> int:
-    """Say how the tables stand.
+    """Say whether each table is up to date.
 
     Exits 1 if a source's newest delivery was refused or its last good one is older than --max-age, or if a view is
     edited, behind or held or has rows in quarantine.

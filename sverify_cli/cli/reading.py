@@ -44,12 +44,13 @@ def history(
     key: Key = None,
     since: Annotated[str | None, Option(metavar="V", help="Only what came after this version or date.")] = None,
     where: Annotated[
-        str | None, Option(metavar="COND", help="Only rows that meet this SQL condition; of an update, both.")
+        str | None,
+        Option(metavar="COND", help="Only rows that meet this SQL condition, with the rest of their update."),
     ] = None,
     ignore: Annotated[list[str] | None, Option(metavar="COLS", help="Drop these columns before comparing.")] = None,
     columns: Annotated[list[str] | None, Option(metavar="COLS", help="Print only these columns.")] = None,
-    scd2: Annotated[bool, Option("--scd2", help="One row for each spell that a row lasted.")] = False,
-    stat: Annotated[bool, Option("--stat", help="Only count: by version, and with a key by column.")] = False,
+    scd2: Annotated[bool, Option("--scd2", help="One row for each period that a row lasted.")] = False,
+    stat: Annotated[bool, Option("--stat", help="Only count the changes of each version and column.")] = False,
 ) -> None:
     """Print every change of every version, oldest first.
 
@@ -58,7 +59,7 @@ def history(
 
     Example:
       sverify-cli history orders --key id --where 'id = 7'
-      sverify-cli history orders --scd2 -o spells.parquet
+      sverify-cli history orders --scd2 -o periods.parquet
     """
     from sverify_cli.operations.history import VersionCounts
 

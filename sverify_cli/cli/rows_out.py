@@ -38,7 +38,7 @@ class Writing:
     path: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write to this file, atomically.")] = None
     format: Annotated[
         OutputFormat | None,
-        Option(help="Default: by the extension of -o, else a table. A table's rows go into a pipe as CSV."),
+        Option(help="Default: by the extension of -o. Otherwise a table, or CSV where rows go into a pipe."),
     ] = None
     null_as: Annotated[str | None, Option(metavar="TEXT", help="How CSV spells NULL. Default: an empty field.")] = None
     excel: Annotated[

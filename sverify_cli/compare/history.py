@@ -1,4 +1,4 @@
-"""A table's changes, one version after another: as labelled rows, and as the spells that rows lasted.
+"""A table's changes, one version after another: as labelled rows, and as the periods that rows lasted.
 
 The change that leads to a version is a step. Many small steps are worked on at once, as a chunk whose rows each have
 their step's number, so that a long history takes few calls.
@@ -102,7 +102,7 @@ class Events:
         return np.column_stack([np.bincount(self.steps[each], minlength=steps) for each in chosen])
 
 
-def spells(read: Callable[[], Iterable[Change]], steps: int) -> Iterator[tuple[pa.Table, Ints, Ints]]:
+def periods(read: Callable[[], Iterable[Change]], steps: int) -> Iterator[tuple[pa.Table, Ints, Ints]]:
     """The chunks' inserts, with the steps at which they came and went. Of equal rows the oldest goes first."""
     came, went, deleted_at = [], [], []
     for chunk in read():

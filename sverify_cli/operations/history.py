@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sverify_cli.compare.difference import Recast, Spellings, compared_columns, schema_of_all, spellings_in
-from sverify_cli.compare.history import MOMENT, Events, chunks, spells
+from sverify_cli.compare.history import MOMENT, Events, chunks, periods
 from sverify_cli.compare.pairing import ranked
 from sverify_cli.errors import NotFound, UsageError, listed, suggestion
 from sverify_cli.events import notice
@@ -35,7 +35,7 @@ from sverify_cli.store.table import Table
 
 _EVENT_START = {"_version": pa.int64(), "_as_of": MOMENT, "_op": pa.string()}
 _EVENT_END = {"_changed": pa.string()}
-_SPELL_END = {"_from_version": pa.int64(), "_to_version": pa.int64(), "_valid_from": MOMENT, "_valid_to": MOMENT}
+_PERIOD_END = {"_from_version": pa.int64(), "_to_version": pa.int64(), "_valid_from": MOMENT, "_valid_to": MOMENT}
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Timeline:
 
 
 class History(RowSet):
-    """Every change of every version, oldest first; or with `scd2`, each spell that a row lasted."""
+    """Every change of every version, oldest first; or with `scd2`, each period that a row lasted."""
 
     def __init__(
         self,
@@ -121,7 +121,7 @@ class History(RowSet):
         self.name, self.until = table.name, until.version
         self.since = start.version if start else None
         """None stands for the start."""
-        self._from_nothing = start is None or scd2  # A spell may have begun long before `since`.
+        self._from_nothing = start is None or scd2  # A period may have begun long before `since`.
         self._timeline = Timeline(table, until, None if self._from_nothing else self.since)
         entries, schema = self._timeline.entries, self._timeline.schema
         self._steps = entries if self._from_nothing else entries[1:]
@@ -135,7 +135,7 @@ class History(RowSet):
         is_stable = len({entry.contents.arrow_schema for entry in entries}) == 1
         own = projected(layout_of(until.contents) if is_stable else schema, compared)
         added = partial(added_fields, taken=compared)
-        fields = [*own, *added(_SPELL_END)] if scd2 else [*added(_EVENT_START), *own, *added(_EVENT_END)]
+        fields = [*own, *added(_PERIOD_END)] if scd2 else [*added(_EVENT_START), *own, *added(_EVENT_END)]
         self._layout, self._schema = pa.schema(fields), plain_schema(pa.schema(fields))
         self._shown = require_columns(columns, self._layout.names, "--columns") or self._layout.names
         self._write_options = WriteOptions(remembered=until.read_options)
@@ -147,14 +147,14 @@ class History(RowSet):
             notice(f"the schema changed at {', '.join(reshaped)}. The columns of all versions are given.")
 
     def _stream(self) -> Stream:
-        tables = self._spells() if self._scd2 else map(self._labelled, self._events())
+        tables = self._periods() if self._scd2 else map(self._labelled, self._events())
         batches = (batch for table in tables for batch in table.select(self._shown).combine_chunks().to_batches())
         return Stream(projected(self._layout, self._shown), (batch for batch in batches if batch.num_rows))
 
     def counts(self) -> HistoryCounts:
         """The changes counted by version and, with a key, by column."""
         if self._scd2:
-            raise UsageError("--stat counts changes, and --scd2 gives spells.", hint="Leave out one of them.")
+            raise UsageError("--stat counts changes, and --scd2 gives periods.", hint="Leave out one of them.")
         rows, cells = np.zeros((len(self._steps), 3), np.int64), np.zeros(len(self._compared), np.int64)
         for events in self._events():
             rows += events.counts(len(rows))
@@ -187,9 +187,9 @@ class History(RowSet):
     def _labelled(self, events: Events) -> pa.Table:
         return pa.table([*self._stamps(events.steps), *events.columns()], schema=self._schema)
 
-    def _spells(self) -> Iterator[pa.Table]:
+    def _periods(self) -> Iterator[pa.Table]:
         start = -1 if self.since is None else [entry.version for entry in self._steps].index(self.since)
-        for rows, came, went in spells(self._chunks, len(self._steps)):
+        for rows, came, went in periods(self._chunks, len(self._steps)):
             (first, since), (last, until) = self._stamps(came), self._stamps(went)
             table = pa.table([*rows.columns, first, last, since, until], schema=self._schema).filter(went > start)
             yield table if self._where is None else table.filter(self._matches(table, self._where))
