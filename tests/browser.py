@@ -24,6 +24,7 @@ class Tab:
         self._session = self.call("Target.attachToTarget", **target, flatten=True)
         for domain in ("Page", "Network", "Log", "Runtime"):
             self.call(f"{domain}.enable")
+        self.call("Page.setLifecycleEventsEnabled", enabled=True)
 
     def _receive(self):
         message = bytearray()
@@ -46,8 +47,9 @@ class Tab:
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=800, deviceScaleFactor=1, mobile=False)
         self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
         self.events.clear()
-        self.call("Page.navigate", url=Path(path).resolve().as_uri())
-        while not self.seen("Page.loadEventFired"):
+        loader = self.call("Page.navigate", url=Path(path).resolve().as_uri())["loaderId"]
+        # A late event of the page before must not be taken for this one's.
+        while ("load", loader) not in [(each["name"], each["loaderId"]) for each in self.seen("Page.lifecycleEvent")]:
             self._receive()
 
     def seen(self, method):

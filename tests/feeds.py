@@ -12,10 +12,11 @@ VIEWS = {
     "revenue": "SELECT id % 12 AS region, sum(amount) AS total FROM sales GROUP BY ALL",
     "margins": "SELECT s.id, s.amount - p.amount AS margin FROM sales s JOIN prices p USING (id)",
 }
+STARTED = datetime.now(UTC)
 
 
 def night(days_ago):
-    return datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=days_ago)
+    return STARTED.replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=days_ago)
 
 
 def shop(directory, nights=31):

@@ -68,12 +68,13 @@ def validate(
 
 
 def _validation_page(result: "Validation") -> Iterator[Line]:
-    checked = f"checked {len(result.outcomes)} rule(s) on {len(result.rows or ()):,} row(s)"
-    if result.not_checked:
-        checked += f"; {len(result.not_checked)} not checked"
-    elif result.rows is None and result.rules:
-        checked += f" ({'--data' if result.is_odcs else '--rows or --data'} checks its {len(result.rules)} rule(s))"
-    yield [f"{result.location}: ", verdict(result.valid, "valid", result.verdict), f"; {checked}"]
+    checked = ""
+    if result.rows is not None:
+        checked = f"; checked {len(result.outcomes)} rule(s) on {len(result.rows):,} row(s)"
+        checked += f"; {len(result.not_checked)} not checked" if result.not_checked else ""
+    elif result.rules:
+        checked = f"; no rows were checked ({'--data' if result.is_odcs else '--rows or --data'} does that)"
+    yield [f"{result.location}: ", verdict(result.valid, "valid", result.verdict), checked]
     findings = [
         *([("stale: ", "red", result.stale)] if result.stale else []),
         *((f"{fault.path}: ", "red", fault.message) for fault in result.faults),

@@ -115,7 +115,7 @@ def parse_record(text: str | bytes) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_without_repeats, parse_constant=_no_constant)
     except (ValueError, RecursionError) as error:
-        cure = "If these are rows, check them with `contract validate CONTRACT --data FILE`."
+        cure = "ODCS must say `kind: DataContract`. For rows, write `contract validate CONTRACT --data FILE`."
         hint = "" if text.lstrip()[:1] in ("{", b"{") else cure
         raise InvalidContract(f"the record is not valid JSON: {error}.", hint=hint) from None
 

@@ -280,8 +280,8 @@ def _as_markdown(health: HealthReport) -> str:
         facts = f"v{table.version}", f"{table.rows:,}", _minute(table.last_good)
         lines.append(line([f"`{table.name}`", str(STATES[table.state]), *facts, f"`{strip}`"]))
     unit = "a day" if health.days_per_column == 1 else f"{health.days_per_column} days"
-    legend = ", ".join(f"`{sign}` {words}" for sign, words in DAYS.values())
-    lines += ["", f"A sign is {unit}: {legend}. As of {_minute(health.time)}; times are UTC."]
+    legend = "; ".join(f"`{sign}` {words}" for sign, words in DAYS.values())
+    lines += ["", f"A sign is {unit}: {legend}. As of {_minute(health.time)}, in UTC like all times."]
     return "\n".join(lines if health.tables else lines[:1]) + "\n"
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from sverify_cli import Project
 from tests.browser import chromium
-from tests.feeds import night, shop
+from tests.feeds import STARTED, night, shop
 from tests.support import write
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
@@ -38,6 +38,12 @@ def found(cli, flags=""):
 
 def stamp(days_ago):
     return f"{night(days_ago):%FT%TZ}"
+
+
+@pytest.fixture(autouse=True)
+def one_day(monkeypatch):
+    """Midnight may pass while the tests run."""
+    monkeypatch.setattr("sverify_cli.operations.health.now", lambda: STARTED)
 
 
 @pytest.fixture

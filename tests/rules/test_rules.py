@@ -220,3 +220,9 @@ def test_counts_agree_with_duckdb(cli, rows):
     database.from_arrow(table).create("t")
     found = outcomes(cli, promising(*CHECKS, not_null=["a", "s"], unique=UNIQUE), "rows.parquet", None)
     assert [each["offending_rows"] for each in found] == [database.sql(query).fetchall()[0][0] for query in queries]
+
+
+def test_text_in_double_quotes_is_told_of_single_ones(cli):
+    cli.init("t", "city\nOslo\n")
+    cli.refused("""source set t --require 'city <> "Paris"'""", "single quotes", code="rule-broken")
+    cli("source set t --require", "city <> 'Paris'")

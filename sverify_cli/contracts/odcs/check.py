@@ -24,7 +24,7 @@ from sverify_cli.rules.model import References, Rule, parse_rules
 from sverify_cli.rules.outcome import Outcome, RuleError, first_line
 from sverify_cli.sql.conditions import Binder
 from sverify_cli.sql.errors import SqlError
-from sverify_cli.sql.session import Session
+from sverify_cli.sql.session import FEW_ROWS, Session
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.table import DiskTable, Table
 
@@ -37,7 +37,8 @@ def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: 
     tables = Tables(contract, rows, project, origin)
     checks: list[tuple[_Outcome, Check]] = []
     custom: list[tuple[_Outcome, Rule]] = []
-    with Session() as session:
+    is_small = len(rows) <= FEW_ROWS and all(rule.kind != "relationship" for rule in contract.rules)
+    with Session(is_small=is_small) as session:
         binder = Binder(rows.schema, session)
         for outcome in outcomes:
             with _recording(outcome):

@@ -195,11 +195,12 @@ def _faults(part: Any, path: _Path, definition: str | None) -> Iterator[Finding]
     schema = _schema()
     validator = Draft201909Validator(schema).evolve(schema=schema["$defs"].get(definition, schema))
     errors = list(validator.iter_errors(part))
+    named = f" (in {part['name']!r:.60})" if path and isinstance(part, dict) and "name" in part else ""
     # One fault makes the keys around and above it "unevaluated" too, which would bury it.
     causes = [error for error in errors if error.validator != "unevaluatedProperties"]
     for error in causes or sorted(errors, key=lambda each: (-len(each.path), len(each.message)))[:1]:
         is_operator = error.validator == "oneOf" and "mustBe" in str(error.validator_value)
-        yield Finding.at([*path, *error.path], _ONE_OPERATOR if is_operator else error.message)
+        yield Finding.at([*path, *error.path], (_ONE_OPERATOR if is_operator else error.message) + named)
 
 
 @cache

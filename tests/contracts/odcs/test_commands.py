@@ -294,3 +294,15 @@ def test_export_replaces_neither_rows_nor_the_required_contract(shop):
     assert (Path("c.odcs.yaml").read_text(), Path("rows.csv").read_text()) == (edited, "id")
     for _ in range(2):
         shop("contract export orders -o other.yaml")
+
+
+def test_a_fault_names_its_column_and_claims_no_check(cli):
+    out = cli("contract validate", odcs("- {name: t, properties: [{name: qty, minimum: 0}]}"), status=1).out
+    assert out.startswith("c.odcs.yaml: invalid\n") and out.endswith("(in 'qty')\n")
+    assert "no rows were checked" in cli("contract validate", odcs(CUSTOM)).out
+
+
+def test_two_versions_of_a_source_are_compared_as_their_exports(orders):
+    orders("replace orders --allow-schema-change", write("new.csv", "id\n1\n2\n"))
+    dropped = orders("contract diff orders@0 orders --json", status=1).json["dropped"]
+    assert dropped == ["amount: present", "amount: logicalType integer"]
