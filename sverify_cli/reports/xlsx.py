@@ -60,7 +60,6 @@ _SMALLEST, _LARGEST = 1e-307, 1e307
 _DAY = 86_400_000
 _EPOCH = 25_569  # The serial of 1970-01-01.
 _FIRST_DAY = 61  # 1900-03-01. Programs disagree on earlier serials, because Excel takes 1900 for a leap year.
-_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 _OTHER_ROWS = "the workbook does not read back as the same rows: {}. For an exact copy, write Parquet."
 _MOST_NAMED = 5
@@ -89,13 +88,11 @@ def _numbers(text: pa.Array, kind: pa.DataType) -> pa.Array:
 def _serials(array: pa.Array) -> tuple[pa.Array, str]:
     """Days, whose fraction is good to the millisecond, and the format that shows them."""
     kind = array.type
-    ticks = fixed_values(array, f"i{kind.byte_width}").astype(np.int64)
-    per_second = _TICKS_PER_SECOND[getattr(kind, "unit", "ms")]
-    seconds, rest = np.divmod(ticks * _DAY if kind == pa.date32() else ticks, per_second)
-    milliseconds, finer = np.divmod(rest * 1000, per_second)
-    days = (seconds * 1000 + milliseconds) / _DAY
-    is_exact = as_mask(array.is_valid()) & (finer == 0)
-    clock = "hh:mm:ss.000" if milliseconds[is_exact].any() else "hh:mm:ss"
+    coarse = array.cast(pa.time32("ms") if pa.types.is_time(kind) else pa.timestamp("ms"), safe=False)
+    is_exact = as_mask(pc.equal(coarse.cast(kind, safe=False), array))
+    milliseconds = fixed_values(coarse, f"i{coarse.type.byte_width}")
+    days = milliseconds / _DAY
+    clock = "hh:mm:ss.000" if (milliseconds[is_exact] % 1000).any() else "hh:mm:ss"
     if pa.types.is_time(kind):
         return _only(pa.array(days), is_exact), clock
     shape = "yyyy-mm-dd" if pa.types.is_date(kind) else f"yyyy-mm-dd {clock}"

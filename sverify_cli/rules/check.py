@@ -50,15 +50,6 @@ def explain_broken(outcomes: Sequence[Outcome[Any]], rows: Bag) -> str:
 
 def check(rows: Bag, rules: Sequence[Rule], tables: Tables = no_tables) -> list[Outcome[Rule]]:
     """One outcome for each rule. A rule that cannot be evaluated raises `RuleError`: it never passes."""
-    outcomes = check_each(rows, rules, tables)
-    for outcome in outcomes:
-        if outcome.error:
-            raise outcome.error
-    return outcomes
-
-
-def check_each(rows: Bag, rules: Sequence[Rule], tables: Tables = no_tables) -> list[Outcome[Rule]]:
-    """As `check`, but a rule that cannot be evaluated has that as its outcome's `error`."""
     names = rows.schema.names
     outcomes = [_spelled(rule, names) for rule in rules]
 

@@ -133,7 +133,7 @@ def _ascending(parts: Sequence[Ints]) -> Ints:
 
 
 def check_conditions(rows: Bag, outcomes: Sequence[Outcome[Condition]]) -> None:
-    """Fill in the outcomes."""
+    """Fill in the outcomes, or raise `RuleError`."""
     numbers = {name: number for number, name in enumerate(rows.schema.names)}
     bound: list[tuple[Outcome[Condition], BoundCondition]] = []
     with Session(is_small=len(rows) <= FEW_ROWS) as session:
@@ -144,7 +144,7 @@ def check_conditions(rows: Bag, outcomes: Sequence[Outcome[Condition]]) -> None:
             except MissingColumn as missing:
                 outcome.missing_column = missing.name
             except SqlError as error:
-                outcome.error = RuleError(outcome.rule, error)
+                raise RuleError(outcome.rule, error) from None
         columns = {typed: name for _, condition in bound for typed, name in condition.columns.items()}
         as_typed = (f"c{numbers[name]} AS {quoted(typed)}" for typed, name in columns.items())
         source = f"(SELECT {', '.join([POSITION, *as_typed])} FROM {ROWS})"
@@ -152,8 +152,7 @@ def check_conditions(rows: Bag, outcomes: Sequence[Outcome[Condition]]) -> None:
         results = evaluate([Check.unless(source, condition.sql) for _, condition in bound], session)
     for (outcome, condition), result in zip(bound, results, strict=True):
         if isinstance(result, SqlError):
-            outcome.error = RuleError(outcome.rule, result, is_about_rows=len(rows) > 0)
-            continue
+            raise RuleError(outcome.rule, result, is_about_rows=len(rows) > 0)
         outcome.offenders = result.offenders
         if result.offending and outcome.rule.noun == "rule":
             outcome.remark = _about_floats(condition, rows)

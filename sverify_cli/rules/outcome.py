@@ -15,7 +15,6 @@ from sverify_cli.values.render import row_lines
 
 AnyRule = TypeVar("AnyRule", covariant=True)
 _EXAMPLES = 5
-_QUOTES = " If it is meant as text, put it in single quotes."
 
 
 @dataclass
@@ -55,8 +54,8 @@ class Outcome(Generic[AnyRule]):
 
     def explain(self, rows: Bag) -> str:
         if (missing := self.missing_column) is not None:
-            remark = self.remark or f"there is no column {missing!r}.{suggestion(missing, rows.schema.names)}"
-            return f"{self.rule}: {remark}{_QUOTES if isinstance(self.rule, Condition) else ''}"
+            quotes = " If it is meant as text, put it in single quotes." if isinstance(self.rule, Condition) else ""
+            return f"{self.rule}: there is no column {missing!r}.{suggestion(missing, rows.schema.names)}{quotes}"
         count = self.offending_rows
         broken_by = f"broken by {count:,} row(s)" if count and self.measured is None else ""
         said = "; ".join(filter(None, [broken_by, self.remark]))

@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.rules.check import check_each
+from sverify_cli.rules.check import check
 from sverify_cli.rules.model import parse_rules
+from sverify_cli.rules.outcome import RuleError
 from tests.contracts.records import promising
 from tests.support import write
 
@@ -65,8 +66,8 @@ def test_a_missing_column_is_broken_even_on_no_rows(cli, promise):
 def test_null_breaks_a_check(cli):
     (outcome,) = outcomes(cli, promising("a > 0"), write("rows.csv", "a,b\n,x\n1,y\n"), 1)
     assert (outcome["offending_rows"], outcome["examples"]) == (1, [{"a": None, "b": "x"}])
-    for check in ("NULL", "a NOT IN (1, 2) OR a NOT IN (3, 4)"):
-        assert not outcomes(cli, promising(check, "coalesce(a, 1) = 1"), "rows.csv", 1)[0]["holds"]
+    for rule in ("NULL", "a NOT IN (1, 2) OR a NOT IN (3, 4)"):
+        assert not outcomes(cli, promising(rule, "coalesce(a, 1) = 1"), "rows.csv", 1)[0]["holds"]
 
 
 def test_no_rules_says_so(cli):
@@ -131,16 +132,16 @@ def test_what_cannot_be_evaluated_is_exit_2_and_touches_nothing(cli, check):
 
 def test_each_failure_stays_with_its_rule():
     rows = MemoryBag(pa.table({"n": [1, 0, 2], "s": ["1", "x", "2"]}))
-    rules = parse_rules(["n > 0", "s::INT > 0", "nope(n)", "n < 2", "1 // n = 1", "not_null(s)"])
-    found = [each.error and each.error.is_about_rows for each in check_each(rows, rules)]
-    assert found == [None, True, False, None, True, None]
-    assert [check_each(rows, rules)[number].offenders.tolist() for number in (0, 3, 5)] == [[1], [2], []]
+    for rule, is_about_rows in (("s::INT > 0", True), ("nope(n)", False), ("1 // n = 1", True)):
+        with pytest.raises(RuleError) as caught:
+            check(rows, parse_rules(["n > 0", rule, "n < 2", "not_null(s)"]))
+        assert (caught.value.rule.sql, caught.value.is_about_rows) == (rule, is_about_rows)
 
 
 def test_offenders_are_found_across_batches():
     size = 300_000
     rows = MemoryBag(pa.table({"position": range(size), "Änderung": range(size)}))
-    found = check_each(rows, parse_rules(["position % 131072 <> 5", f"änderung < {size - 1}"]))
+    found = check(rows, parse_rules(["position % 131072 <> 5", f"änderung < {size - 1}"]))
     assert [each.offenders.tolist() for each in found] == [[5, 131_077, 262_149], [size - 1]]
 
 

@@ -7,22 +7,20 @@ from fractions import Fraction
 from functools import reduce
 from typing import TypedDict
 
-import numpy as np
 import pyarrow as pa
 
 from sverify_cli.contracts.odcs import constraints
 from sverify_cli.contracts.odcs.contract import OWN_ENGINE, OdcsContract, OdcsRule, Step, Threshold, Unsupported
-from sverify_cli.contracts.odcs.subjects import Missing, Subject
+from sverify_cli.contracts.odcs.subjects import Subject
 from sverify_cli.contracts.odcs.tables import Origin, Tables
-from sverify_cli.errors import Refused, UsageError, suggestion
+from sverify_cli.errors import Refused, UsageError
 from sverify_cli.events import notice
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.types import find_column
-from sverify_cli.rules.check import check_each, explain_broken
+from sverify_cli.rules.check import explain_broken
 from sverify_cli.rules.evaluate import Check, Tally, evaluate
-from sverify_cli.rules.model import References, Rule, parse_rules
-from sverify_cli.rules.outcome import Outcome, RuleError, first_line
-from sverify_cli.sql.conditions import Binder
+from sverify_cli.rules.outcome import Outcome, first_line
+from sverify_cli.sql.conditions import Binder, MissingColumn
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.session import FEW_ROWS, Session
 from sverify_cli.store.directory import ProjectDirectory
@@ -34,18 +32,13 @@ _Outcome = Outcome[OdcsRule]
 def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: Origin) -> list[_Outcome]:
     """One outcome for each rule of the one object, but for prose."""
     outcomes = [Outcome(rule) for rule in contract.rules if not rule.is_prose]
-    tables = Tables(contract, rows, project, origin)
     checks: list[tuple[_Outcome, Check]] = []
-    custom: list[tuple[_Outcome, Rule]] = []
     is_small = len(rows) <= FEW_ROWS and all(rule.kind != "relationship" for rule in contract.rules)
     with Session(is_small=is_small) as session:
-        binder = Binder(rows.schema, session)
+        tables = Tables(contract, rows, project, origin, Binder(rows.schema, session))
         for outcome in outcomes:
             with _recording(outcome):
-                rule, subject = outcome.rule, _subject_of(outcome.rule, tables)
-                if rule.kind == "custom":
-                    custom += [(outcome, each) for each in _own_rules(rule)]
-                elif each := tables.counting(rule, binder) if rule.kind == "sql" else _check_of(rule, subject, tables):
+                if each := _check_of(outcome.rule, tables):
                     checks.append((outcome, each))
                 else:
                     _run_query(outcome, tables)
@@ -57,15 +50,10 @@ def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: 
                 _judge_count(outcome, found, each.remark)
             elif outcome.rule.kind == "sql":
                 _run_query(outcome, tables)
+            elif outcome.rule.kind == "custom" and len(rows):
+                _fail_on_rows(outcome, found)
             else:
                 outcome.error = found
-    for (outcome, _), own in zip(custom, check_each(rows, [each for _, each in custom]), strict=True):
-        if isinstance(own.error, RuleError) and own.error.is_about_rows:
-            _fail_on_rows(outcome, own.error)
-        else:
-            outcome.missing_column = outcome.missing_column or own.missing_column
-            outcome.offenders = np.union1d(outcome.offenders, own.offenders)
-            outcome.remark, outcome.error = own.remark, own.error
     return outcomes
 
 
@@ -82,23 +70,25 @@ def undescribed(contract: OdcsContract, rows: Bag) -> list[str]:
 def _recording(outcome: _Outcome) -> Iterator[None]:
     try:
         yield
-    except Missing as missing:
+    except MissingColumn as missing:
         outcome.missing_column = missing.name
-        outcome.remark = f"there is no column {missing.name!r}.{suggestion(missing.name, missing.among)}"
     except (Unsupported, SqlError) as error:
         outcome.error = error
 
 
-def _subject_of(rule: OdcsRule, tables: Tables) -> Subject:
+def _check_of(rule: OdcsRule, tables: Tables) -> Check | None:
+    """None for a query that has to run by itself."""
     subject = replace(reduce(Subject.enter, rule.path, tables.root), element=rule.element)
     if rule.kind not in ("present", "logicalType"):
         subject.require_readable()
     if rule.keyword == "quality" and rule.kind != "library" and "metric" in rule.value:
         raise Unsupported(f"it has both a metric and `type: {rule.kind}`. Take one away")
-    return subject
-
-
-def _check_of(rule: OdcsRule, subject: Subject, tables: Tables) -> Check:
+    if rule.kind == "sql":
+        return tables.counting(rule)
+    if rule.kind == "custom":
+        if rule.value["engine"] != OWN_ENGINE:
+            raise Unsupported(f"it is written for another engine, {rule.value['engine']}")
+        return tables.unless(str(rule.value["implementation"]))
     if rule.kind == "relationship":
         return tables.orphans(subject, rule.value)
     is_date = (rule.kind, rule.value) == ("logicalType", "date")
@@ -108,19 +98,9 @@ def _check_of(rule: OdcsRule, subject: Subject, tables: Tables) -> Check:
     return constraints.offenders(subject, rule.kind, rule.value)
 
 
-def _own_rules(rule: OdcsRule) -> list[Rule]:
-    engine, text = rule.value["engine"], rule.value["implementation"]
-    if engine != OWN_ENGINE or not isinstance(text, str):
-        raise Unsupported(f"it is written for another engine, {engine}")
-    rules = parse_rules(text)
-    if any(isinstance(each, References) for each in rules):
-        raise Unsupported("it names another table. State that as a relationship")
-    return rules
-
-
 def _judge_count(outcome: _Outcome, tally: Tally, remark: str) -> None:
     offending, examined, offenders = tally
-    if outcome.rule.keyword != "quality":
+    if outcome.rule.kind not in ("library", "sql"):
         outcome.has_failed, outcome.remark = offending > 0, remark
     elif outcome.rule.kind == "library" and outcome.rule.value.get("unit") == "percent":
         _judge(outcome, Fraction(100 * offending, examined or 1), f"%, {offending:,} of {examined:,}")

@@ -15,7 +15,7 @@ from sverify_cli.errors import NotFound, UsageError, listed, suggestion
 from sverify_cli.words import as_list
 
 OWN_ENGINE = "sverify"
-"""The `engine` of a custom rule whose `implementation` is a rule as `--require` takes it."""
+"""The `engine` of a custom rule whose `implementation` is a condition as `--require` takes it."""
 ITEMS, KEYS, VALUES = "[]", "{key}", "{value}"
 TEMPORAL = ("date", "timestamp", "time")
 

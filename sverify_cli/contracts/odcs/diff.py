@@ -76,11 +76,8 @@ def _implies(strong: OdcsRule, weak: OdcsRule) -> bool:
             return exact(strong.value) % exact(weak.value) == 0
         if weak.keyword == "requiredProperties":
             return set(weak.value) <= set(strong.value)
-    return strong.value == weak.value or (weak.keyword, strong.value, weak.value) == (
-        "logicalType",
-        "integer",
-        "number",
-    )
+    is_narrower = weak.keyword == "logicalType" and (strong.value, weak.value) == ("integer", "number")
+    return is_narrower or strong.value == weak.value
 
 
 def _is_as_tight(strong: OdcsRule, weak: OdcsRule) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, time
@@ -17,6 +17,7 @@ from sverify_cli.contracts.odcs.document import Element
 from sverify_cli.contracts.odcs.patterns import time_format
 from sverify_cli.rows.types import find_column, is_number, type_name
 from sverify_cli.rules.evaluate import POSITION, ROWS, Check
+from sverify_cli.sql.conditions import MissingColumn
 from sverify_cli.sql.types import obstacles
 from sverify_cli.words import quoted
 
@@ -45,13 +46,6 @@ STORED_AS: dict[str, Callable[[pa.DataType], bool]] = {
 def logical_type(kind: pa.DataType) -> str | None:
     """The narrowest that holds a type. The standard has none for bytes or durations."""
     return next((name for name, holds in STORED_AS.items() if holds(kind)), None)
-
-
-class Missing(Exception):
-    """The rows lack a column or field."""
-
-    def __init__(self, name: str, among: Sequence[str] = ()) -> None:
-        self.name, self.among = name, among
 
 
 class Mistyped(Exception):
@@ -120,7 +114,7 @@ class Subject:
             return step.names[0]
         names = [each.name for each in self.kind]
         if (name := next(filter(None, (find_column(each, names) for each in step.names)), None)) is None:
-            raise Missing(step.names[0], names)
+            raise MissingColumn(step.names[0])
         return name
 
     def child(self, name: str) -> "Subject":

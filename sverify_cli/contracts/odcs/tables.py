@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from sverify_cli.contracts.odcs.contract import OdcsContract, OdcsRule, Step, Unsupported, exact
 from sverify_cli.contracts.odcs.document import Element
-from sverify_cli.contracts.odcs.subjects import Missing, Subject, failing_if, logical_type
+from sverify_cli.contracts.odcs.subjects import Subject, failing_if, logical_type
 from sverify_cli.errors import NotFound
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import file_bag
@@ -22,7 +22,7 @@ from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import is_number, type_name
 from sverify_cli.rules.evaluate import POSITION, ROWS, Check, Numbered
-from sverify_cli.sql.conditions import Binder
+from sverify_cli.sql.conditions import Binder, MissingColumn
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.session import FEW_ROWS, Session
 from sverify_cli.sql.statement import Statement, find_table
@@ -42,8 +42,10 @@ Origin = str | Database | None
 class Tables:
     """The rows being checked go by the names of their object. Any other name is looked for in the project."""
 
-    def __init__(self, contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: Origin) -> None:
-        self.contract, self.rows, self._project, self._origin = contract, rows, project, origin
+    def __init__(
+        self, contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: Origin, binder: Binder
+    ) -> None:
+        self.contract, self.rows, self._project, self._origin, self._binder = contract, rows, project, origin, binder
         (self._own,) = contract.objects
         self.root = Subject.of(rows.schema, self._own)
         self.shown: dict[str, Bag] = {ROWS: Numbered(rows)}
@@ -88,13 +90,12 @@ class Tables:
         rows, alias = self._related(table), f"other_{len(self.shown)}"
         try:
             targets = list(map(Subject.of(rows.schema, self.contract.named(table) or {}).child, names))
-        except Missing as missing:
-            raise Missing(f"{table}.{missing.name}") from None
+        except MissingColumn as missing:
+            raise MissingColumn(f"{table}.{missing.name}") from None
         self.shown[alias] = Numbered(rows)
         present, keys, equal = " AND ".join(f"{each.sql} IS NOT NULL" for each in subjects), [], []
-        for number, (mine, theirs) in enumerate(
-            zip(map(Subject.parsed, subjects), map(Subject.parsed, targets), strict=True)
-        ):
+        for number, ends in enumerate(zip(subjects, targets, strict=True)):
+            mine, theirs = map(Subject.parsed, ends)
             if _family(mine.kind) != _family(theirs.kind):  # DuckDB would cast one side, and find 007 where 7 is.
                 kinds = f"{type_name(mine.kind)} with {type_name(theirs.kind)}"
                 both = f"{present} AND EXISTS (FROM {alias} WHERE {theirs.sql} IS NOT NULL)"
@@ -108,11 +109,14 @@ class Tables:
         matching = f"FROM (SELECT {', '.join(keys)} FROM {alias}) WHERE {' AND '.join(equal)}"
         return Check(subjects[0].source, f"{present} AND NOT EXISTS ({matching})")
 
-    def counting(self, rule: OdcsRule, binder: Binder) -> Check | None:
+    def unless(self, condition: str) -> Check:
+        return Check.unless(self._typed_rows, self._binder.condition(condition).sql)
+
+    def counting(self, rule: OdcsRule) -> Check | None:
         """Most queries count the rows that meet a condition. As checks they share one pass, and can show those rows."""
         if counting := _COUNTING.fullmatch(self._query(rule, _OBJECT)):
             with suppress(SqlError):
-                return Check(self._typed_rows, binder.condition(counting[1]).sql)
+                return Check(self._typed_rows, self._binder.condition(counting[1]).sql)
         return None
 
     def measure(self, rule: OdcsRule, rows: Bag) -> Fraction | float | None:
@@ -159,7 +163,7 @@ class Tables:
         """A select list over `Numbered` rows, which gives each column its own name and its logical type."""
         root, elements = Subject.of(schema, self._own), {}
         for element in self._own.get("properties", ()):
-            with suppress(Missing):
+            with suppress(MissingColumn):
                 elements[root.field_name(Step.to(element))] = element
         subjects = {name: replace(root.enter(Step(name)), element=elements.get(name, {})) for name in schema.names}
         return ", ".join(f"{subject.parsed().sql} AS {quoted(name)}" for name, subject in subjects.items())

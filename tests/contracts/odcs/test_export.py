@@ -121,3 +121,11 @@ def test_a_table_with_a_hyphen_is_referred_to_in_sql(cli):
     assert "relationships" not in text
     cli(f"contract validate {write('c.yaml', text)} --data orders")
     cli("contract validate c.yaml --data", write("bad.csv", "who\n2\n"), status=1)
+
+
+def test_a_custom_rule_runs_beside_columns_that_duckdb_cannot_hold(cli):
+    rows = pa.table({"n": [2, 3], "wide": pa.array([1, 2], pa.decimal256(50, 0)), "x": [1, 1], "X": [1, 1]})
+    Project(".").init("t", rows)
+    contract = write("c.yaml", export("t", rows.schema, parse_rules(["n / 2 = 1", "gone / 2 = 1"])).text)
+    (result,) = Project(".").validate_contracts(contract, data="t").results
+    assert [(each.offenders.tolist(), each.missing_column) for each in result.broken] == [([1], None), ([], "gone")]
