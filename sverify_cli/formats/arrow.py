@@ -1,21 +1,24 @@
 """Parquet, Arrow IPC, lake tables and tables in memory: rows that bring their own types."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import IO
+from functools import partial
+from typing import IO, TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sverify_cli.errors import SverifyError, UnreadableInput
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid, numbered_blocks, renamed, require_few_columns
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import WriteOptions
-from sverify_cli.formats.parquet_quirks import RangeIndex, open_parquet
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.location import Snapshot
-from sverify_cli.rows.buffers import leaf_types
+from sverify_cli.rows.buffers import elements, is_nested, leaf_types
 from sverify_cli.rows.layout import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -26,18 +29,22 @@ from sverify_cli.rows.layout import (
     with_categories,
 )
 from sverify_cli.rows.stream import Stream
-from sverify_cli.rows.types import ConversionError, plain_schema, require_distinct_names
+from sverify_cli.rows.types import ConversionError, checked_cast, plain_schema, require_distinct_names
 from sverify_cli.values.cells import Cells
 
+if TYPE_CHECKING:
+    import pyarrow.parquet as pq
+
+_MONTHS_IN = {"M": 1, "Q-DEC": 3, "Y-DEC": 12, "A-DEC": 12}
+PERIODS_WITH_DAYS = ("D", *_MONTHS_IN)
 _OUR_METADATA = b"sverify."
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def read_parquet(source: TextFile, naming: Naming) -> Grid:
     with unless_broken(source.label, "Parquet"):
-        file = open_parquet(source)
-        layout, extent = file.schema_arrow, file.metadata.num_rows
-        index = RangeIndex.of(layout, extent)
+        file = _open_parquet(source)
+        layout, extent, index = file.schema_arrow, file.metadata.num_rows, _range_index(file)
         size = sum(file.metadata.row_group(number).total_byte_size for number in range(file.num_row_groups))
         batch_rows = max(1, min(BATCH_ROWS // 2, 4 * BATCH_BYTES * extent // max(size, 1)))
 
@@ -46,13 +53,21 @@ def read_parquet(source: TextFile, naming: Naming) -> Grid:
             rows = 0
             for batch in file.iter_batches(batch_rows):
                 batch.validate(full=True)
-                yield batch.append_column(index.name, index.column(rows, batch.num_rows)) if index else batch
+                for name, values in index.items():
+                    batch = batch.append_column(
+                        name, pa.array(values.start + values.step * np.arange(rows, rows + len(batch)))
+                    )
+                yield batch
                 rows += batch.num_rows
             if rows != extent:
                 raise ValueError(f"it has {rows} rows and claims {extent}")
 
-    grid = typed_grid(source.label, index.added_to(layout) if index else layout, batches, extent)
-    return _by_position(replace(grid, optional=[index.name] if index else ()), naming, source.findings)
+    for name in index:
+        # The metadata goes, or pandas would number the rows anew in whatever order they come to have.
+        metadata = {key: value for key, value in layout.metadata.items() if key != b"pandas"}
+        layout = layout.append(pa.field(name, pa.int64())).with_metadata(metadata)
+    grid = replace(typed_grid(source.label, layout, batches, extent), optional=list(index))
+    return _by_position(grid, naming, source.findings)
 
 
 def read_arrow(source: TextFile, naming: Naming) -> Grid:
@@ -84,9 +99,7 @@ def snapshot_grid(snapshot: Snapshot, naming: Naming, findings: Findings) -> Gri
 
 def _by_position(grid: Grid, naming: Naming, findings: Findings) -> Grid:
     names = naming.in_place_of(grid.names, grid.label, findings)
-    return (
-        grid if names is None else renamed(grid, {old: new for old, new in zip(grid.names, names, strict=False) if new})
-    )
+    return renamed(grid, {old: new for old, new in zip(grid.names, names, strict=False) if new}) if names else grid
 
 
 def typed_grid(label: str, layout: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]], extent: int) -> Grid:
@@ -111,9 +124,8 @@ def unless_broken(label: str, kind: str) -> Iterator[None]:
         raise
     except (pa.ArrowException, OSError, ValueError, ConversionError) as error:
         reason = " ".join(str(error).split())[:200]
-        raise UnreadableInput(
-            f"{label} is cut off, damaged or not {kind} ({reason}).", hint="Fetch it again."
-        ) from None
+        problem = f"{label} is cut off, damaged or not {kind} ({reason})."
+        raise UnreadableInput(problem, hint="Fetch it again.") from None
 
 
 def write_parquet(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:
@@ -146,3 +158,76 @@ def _with_footer(layout: pa.Schema, footer: Mapping[str, str]) -> pa.Schema:
     """A contract that came in with a file says nothing of the rows that go out."""
     metadata = {name: value for name, value in (layout.metadata or {}).items() if not name.startswith(_OUR_METADATA)}
     return layout.with_metadata(metadata | dict(footer))
+
+
+def _open_parquet(file: TextFile) -> "pq.ParquetFile":
+    """Spark's INT96 timestamps are read in nanoseconds, unless one lies beyond those, as 9999-12-31 does."""
+    import pyarrow.parquet as pq
+
+    opened = partial(pq.ParquetFile, file.as_arrow_file(), pre_buffer=False, page_checksum_verification=True)
+    if not (paths := _int96_columns(fine := opened())):
+        return fine
+    coarse = opened(coerce_int96_timestamp_unit="us")
+    overflows = has_nanoseconds = False
+    for nanoseconds, microseconds in zip(_instants(fine, paths), _instants(coarse, paths), strict=True):
+        overflows |= bool((nanoseconds // 1000 != microseconds).any())
+        has_nanoseconds |= bool((microseconds * 1000 != nanoseconds).any())  # Both overflow alike.
+    if overflows and has_nanoseconds:
+        problem = "has timestamps with nanoseconds, and others outside the years 1678 to 2261: no type holds both"
+        raise UnreadableInput(f"{file.label} {problem}.", hint="Write it with microseconds.")
+    return coarse if overflows else fine
+
+
+def has_quirks(file: "pq.ParquetFile") -> bool:
+    """Whether Spark or pandas has put something into it that a plain reader gets wrong."""
+    layout = file.schema_arrow
+    return bool(_int96_columns(file) or _range_index(file) or any(map(period_of, layout)))
+
+
+def _int96_columns(file: "pq.ParquetFile") -> list[str]:
+    columns = map(file.schema.column, range(file.metadata.num_columns))
+    return [column.path for column in columns if column.physical_type == "INT96"]
+
+
+def _instants(file: "pq.ParquetFile", paths: list[str]) -> Iterator[np.ndarray]:
+    def leaves(array: pa.Array) -> Iterator[np.ndarray]:
+        if pa.types.is_timestamp(array.type):
+            yield array.view(pa.int64()).fill_null(0).to_numpy()
+        elif is_nested(array.type):
+            for child in array.flatten() if pa.types.is_struct(array.type) else [elements(array)[1]]:
+                yield from leaves(child)
+
+    return (leaf for batch in file.iter_batches(columns=paths) for column in batch.columns for leaf in leaves(column))
+
+
+def _range_index(file: "pq.ParquetFile") -> dict[str, range]:
+    """pandas keeps an evenly rising index as three numbers in the metadata, even if it has a name."""
+    try:
+        (index,) = json.loads(file.schema_arrow.metadata[b"pandas"])["index_columns"]
+        name, values = index["name"], range(index["start"], index["stop"], index["step"])
+    except (KeyError, TypeError, ValueError):
+        return {}
+    # Another tool may have filtered the rows and kept the metadata.
+    is_new = isinstance(name, str) and name not in ("", *file.schema_arrow.names)
+    return {name: values} if is_new and len(values) == file.metadata.num_rows else {}
+
+
+def period_of(field: pa.Field) -> str | None:
+    """The frequency of a column of pandas periods, which holds counts since 1970."""
+    if getattr(field.type, "extension_name", None) == "pandas.period":
+        return str(field.type.freq)
+    metadata = field.metadata or {}
+    if metadata.get(b"ARROW:extension:name") != b"pandas.period" or field.type != pa.int64():
+        return None
+    settings: bytes = metadata.get(b"ARROW:extension:metadata", b"")
+    return settings.decode(errors="replace").rpartition(":")[2].strip(' "}')
+
+
+def first_days(counts: pa.Array, frequency: str) -> pa.Array:
+    if counts.type != pa.int64():
+        raise ConversionError
+    counts = pc.if_else(pc.equal(counts, np.iinfo(np.int64).min), None, counts)  # NaT
+    if frequency != "D":
+        months = (counts.fill_null(0).to_numpy() * _MONTHS_IN[frequency]).astype("datetime64[M]")
+        counts = pc.if_else(counts.is_valid(), months.astype("datetime64[D]").astype(np.int64), None)
+    return checked_cast(counts, pa.int32()).view(pa.date32())

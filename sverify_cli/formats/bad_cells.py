@@ -14,26 +14,24 @@ from sverify_cli.errors import Refused, SverifyError, UnreadableInput
 from sverify_cli.formats.columns import Column
 from sverify_cli.formats.findings import RejectedKeys
 from sverify_cli.formats.grid import Block, Reject
-from sverify_cli.formats.target import Target
 from sverify_cli.rows.buffers import as_mask, is_nested
 from sverify_cli.rows.types import ConversionError, is_number, type_name
 from sverify_cli.values import numbers
 from sverify_cli.values.cells import Cells, matches, nulled
-from sverify_cli.values.date_formats import SERIAL, format_flags
 from sverify_cli.values.infer import OR_TEXT, growing_candidates
-from sverify_cli.values.locale import CURRENCY, PERCENT, Locale
+from sverify_cli.values.locale import CURRENCY, PERCENT
 from sverify_cli.values.parse import parse
 from sverify_cli.values.readings import Reading, first_failure, narrowed, unfit_rows
 from sverify_cli.values.render import as_json, as_text, for_people
-from sverify_cli.values.times import SHORT_YEAR
+from sverify_cli.values.times import SERIAL, SHORT_YEAR, format_flags
 
 
-def conversion_error(column: Column, block: Block, target: Target, locale: Locale, or_aside: str) -> SverifyError:
+def conversion_error(column: Column, block: Block, or_aside: str) -> SverifyError:
     """The reading that gets furthest is the one that the file meant, so its first failure is the real one."""
-    cells = column.tolerant(column.cells(block))
+    cells, target, locale = column.tolerant(column.cells(block)), column.plan.target, column.plan.locale
     row = max(first_failure(reading.parse, cells) or 0 for reading in column.candidates)
     own = f" is {type_name(cells.values.type)} and" if column.is_typed else ""
-    problem = f"{column.cell_at(block, row)}{own} does not fit {type_name(column.type)}."
+    problem = f"{block.place(row)}, {column.named_value(block, row)}{own} does not fit {type_name(column.type)}."
     failure = UnreadableInput if column.is_declared or column.stored is None else Refused
     otherwise = f"If the column has changed, {target.schema_cure}"
     if failure is UnreadableInput:
@@ -56,7 +54,7 @@ def conversion_error(column: Column, block: Block, target: Target, locale: Local
 def _may_be_no_row(column: Column, block: Block, row: int) -> bool:
     """A word starts the line, and stands alone or at the end. A change of schema would only store such a fault."""
     label, *others = block.texts(row)
-    is_worded = column.name_in_file == next(iter(block.columns)) and re.match(r"[^\W\d]{3,}(?:[ :]|$)", label)
+    is_worded = column.name == next(iter(block.columns)) and re.match(r"[^\W\d]{3,}(?:[ :]|$)", label)
     return bool(is_worded and others) and (not any(others) or (row > 0 and block.footer_from(row) == 1))
 
 
@@ -97,8 +95,7 @@ def sifted(block: Block, columns: Sequence[Column]) -> Block:
         return {name: for_people(cells.slice(row, row + 1).values, as_text)[0] for name, cells in keys.items()}
 
     rejects = (Reject(block.place(row), reason, text(row), key(row)) for row, reason in reasons.items())
-    kept = replace(block, text=text).take(np.delete(np.arange(len(block)), list(reasons)))
-    return replace(kept, rejects=[*block.rejects, *rejects])
+    return replace(block, text=text).without(reasons, rejects)
 
 
 def keys_of(rejects: Sequence[Reject], columns: Sequence[Column]) -> RejectedKeys:

@@ -1,77 +1,31 @@
-"""What a command is given to read: one or more files, each recognised when it is opened."""
+"""What a command is given to read: one or more files, and all of them as one grid."""
 
 import re
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import PurePosixPath
-from typing import IO
 
-from sverify_cli.errors import UnreadableInput, UsageError
+import pyarrow as pa
+
+from sverify_cli.errors import UnreadableInput, UsageError, listed
 from sverify_cli.formats.arrow import snapshot_grid
-from sverify_cli.formats.catalog import FORMATS, READABLE, Format, by_extension, by_signature
 from sverify_cli.formats.findings import Findings
-from sverify_cli.formats.grid import Grid, Page
+from sverify_cli.formats.grid import Block, Grid, Page, mapped, renamed, with_names_of
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.text import TextFile
+from sverify_cli.formats.strays import without_strays
+from sverify_cli.formats.target import Target
+from sverify_cli.formats.text import EmptyInput, TextFile
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import Location
-from sverify_cli.locations.parts import Part, is_tar, parts_at, signs_of_more
+from sverify_cli.locations.parts import Part, partition_of, parts_at, signs_of_more
 from sverify_cli.locations.receipt import Receipt
-from sverify_cli.locations.seekable import SUFFIX
-
-_OTHER_FORMATS = {
-    rb"\xd0\xcf\x11\xe0": ("an old or encrypted Excel file", "Save it as .xlsx or CSV."),
-    rb"(?s).{8}DUCK[^ -~]": ("a DuckDB database", "Export a table as Parquet."),
-    rb"Obj\x01": ("an Avro file", "Convert it to Parquet or JSON Lines."),
-    rb"ORC[\x00-\x08]": ("an ORC file", "Convert it to Parquet."),
-    rb"%PDF-\d": ("a PDF document, not a table", "Check the download."),
-    rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18": ("packed with 7-Zip, RAR or LZ4", "Unpack it first."),
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml)": ("an HTML or XML page, not a table", "Check the download."),
-}
-_JSON_START = re.compile(rb'\s*(\[\s*(\{|\[|\]\s*$)|\{\s*["}])')
-
-
-class EmptyInput(UnreadableInput):
-    """There is not even a header."""
-
-
-class InputFile(TextFile):
-    """One file: decompressed, of a known format and, if that is text, in UTF-8."""
-
-    def __init__(self, label: str, file: IO[bytes], findings: Findings) -> None:
-        super().__init__(label, file, findings)
-        self._format: Format | None = None
-
-    def recognise(self, options: ReadOptions) -> Format:
-        """Make the content readable, once, and say what it is."""
-        self._format = self._format or self._recognise(options)
-        return self._format
-
-    def _recognise(self, options: ReadOptions) -> Format:
-        self.decompress()
-        head = self.read(0, 512)
-        for pattern, (what, hint) in _OTHER_FORMATS.items():
-            if re.match(pattern, head) and not options.input_format:
-                raise UnreadableInput(f"{self.label} is {what}.", hint=hint)
-        if is_tar(head):
-            raise UnreadableInput(
-                f"{self.label} is an archive inside a delivery.", hint="Give it as a file of its own."
-            )
-        declared = FORMATS[options.input_format] if options.input_format else None
-        named = by_extension(re.sub(rf"(?i){SUFFIX}$", "", self.label), READABLE)
-        # Text that says nothing of itself is CSV, of any separator.
-        kind = declared or by_signature(head) or named or FORMATS["csv"]
-        # JSON Lines has no other way to say "no rows".
-        if not head and kind.name != "jsonl":
-            raise EmptyInput(f"{self.label} is empty (zero bytes).", hint="Check the delivery; a table has a header.")
-        if not kind.is_text:
-            return kind
-        self.to_utf8(options)
-        is_json = kind.name == "csv" and not declared and _JSON_START.match(self.read(self.start, 4096))
-        kind = FORMATS["json"] if is_json else kind
-        if kind.name in ("json", "jsonl") and (prefix := options.usual("comment")):
-            self.blank_comments(prefix)
-        return kind
+from sverify_cli.rows.types import find_column, is_number, plain_type
+from sverify_cli.values.cells import Cells, matches, nulled
+from sverify_cli.values.numbers import MAYBE_GROUPED
+from sverify_cli.values.render import as_text
 
 
 class Delivery:
@@ -94,7 +48,7 @@ class Delivery:
         self._locations = locations
         self._receipts = {receipt.name: receipt for receipt in receipts}
         is_lone_file = len(self.parts) == 1 and not (self.parts[0].database or self.parts[0].snapshot)
-        self.only_file = self.file(self.parts[0]) if is_lone_file else None
+        self.only_file = TextFile(self.parts[0].label, self.parts[0].open(), self.findings) if is_lone_file else None
         """A lone file stays open, so that it is unpacked once and every pass reads the same bytes."""
         self._databases: dict[str, Callable[[Naming], Grid]] = {}
 
@@ -102,55 +56,41 @@ class Delivery:
     def partial(self) -> list[str]:
         """Why the delivery says of itself that it is not whole. Complete once its grid is made."""
         reasons, pages = list(self._reasons), self._pages
+        rows, total = sum(page.rows for page in pages.values()), max((page.total for page in pages.values()), default=0)
         if pages and all(page.more for page in pages.values()):
-            label = next(reversed(pages))
-            reasons.append(f"{label} is a page with more to come: {pages[label].more}.")
-        elif (rows := sum(page.rows for page in pages.values())) < max(
-            (page.total for page in pages.values()), default=0
-        ):
+            reasons.append(f"{(label := next(reversed(pages)))} is a page with more to come: {pages[label].more}.")
+        elif rows < total:
             reasons.append(f"{self.label} has {rows:,} row(s), and says that there are more in all.")
         return reasons
 
     def require_whole(self, accept: Sequence[str]) -> None:
         """The guard `partial`, for a command that only reads."""
         if (reasons := " ".join(self.partial)) and "partial" not in accept:
-            raise UnreadableInput(
-                f"not all rows are there: {reasons}", "partial", hint="To read those that are, pass --accept partial."
-            )
+            hint = "To read those that are, pass --accept partial."
+            raise UnreadableInput(f"not all rows are there: {reasons}", "partial", hint=hint)
 
     def grid(self, part: Part, naming: Naming) -> Grid:
         """The cells of one part."""
-        grid = self._grid(part, naming)
+        is_database = part.database is not None
+        if part.database is not None:
+            from sverify_cli.formats.database import DatabaseInput
+
+            grid = self._databases.setdefault(part.label, DatabaseInput(part.database, self.findings).grid)(naming)
+            if receipt := self._receipts.get(part.label):
+                receipt.name = grid.label  # With the table that was chosen.
+        elif part.snapshot is not None:
+            grid = snapshot_grid(part.snapshot, naming, self.findings)
+        else:
+            file = self.only_file or TextFile(part.label, part.open(), self.findings)
+            kind = file.recognise(naming.options)
+            grid, is_database = kind.read(file, naming), kind.name == "sqlite"
+        if naming.options.query is not None and not is_database:
+            self.findings.note("query", f"--query is for a database, so all rows of {part.label} are read.")
         self._reasons |= dict.fromkeys(grid.partial)
         self.ends_in_line_end = grid.ends_in_line_end
         if grid.page:
             self._pages[part.label] = grid.page
         return grid
-
-    def _grid(self, part: Part, naming: Naming) -> Grid:
-        if part.database is not None:
-            from sverify_cli.formats.database import DatabaseInput
-
-            read = self._databases.setdefault(part.label, DatabaseInput(part.database, self.findings).grid)(naming)
-            if receipt := self._receipts.get(part.label):
-                receipt.name = read.label  # With the table that was chosen.
-            return read
-        if (snapshot := part.snapshot) is not None:
-            self._note_unused_query(part, naming)
-            return snapshot_grid(snapshot, naming, self.findings)
-        file = self.only_file or self.file(part)
-        kind = file.recognise(naming.options)
-        if kind.name != "sqlite":
-            self._note_unused_query(part, naming)
-        grid: Grid = kind.read(file, naming)
-        return grid
-
-    def _note_unused_query(self, part: Part, naming: Naming) -> None:
-        if naming.options.query is not None:
-            self.findings.note("query", f"--query is for a database, so all rows of {part.label} are read.")
-
-    def file(self, part: Part) -> InputFile:
-        return InputFile(part.label, part.open(), self.findings)
 
     def check_rejects(self, options: ReadOptions) -> None:
         """Before anything is read: the file of rejects can be written, and would not become or replace input."""
@@ -159,9 +99,7 @@ class Delivery:
         (place := locate(options.rejects)).require_writable()
         for location in self._locations:
             if location.holds(place) or (not place.is_stream and place.is_same(location)):
-                raise UsageError(
-                    f"--rejects {place} would be written over or into {location}.", hint="Name a file elsewhere."
-                )
+                raise UsageError(f"--rejects {place} would be written over or into {location}.", hint="Name another.")
 
 
 def _require_plain_parts(found: Sequence[Part], parts: Sequence[Part]) -> None:
@@ -179,3 +117,178 @@ def _require_plain_parts(found: Sequence[Part], parts: Sequence[Part]) -> None:
                 "ambiguous-part",
                 hint="Give the whole table, or name the files one by one if all of them count.",
             )
+
+
+# Spark, Hive and Redshift write such a file for a task that had no rows.
+_TASK_OUTPUT = re.compile(r"(?:.*/)?(?:part-[^/]*|\d{6}_\d+[^/]*|[^/]*(?<!\d)0\d{3}_part_\d\d[^/]*)")
+_NO_PART = "If it is no part of the table, name the other files: one by one or, outside a bucket, as DIR/*.csv does."
+_STEPS = 1000  # Of progress, in each part.
+
+
+def combined_grid(delivery: Delivery, target: Target, options: ReadOptions) -> Grid:
+    """A grid with no names has no rows."""
+    if not delivery.parts:
+        why = "".join(f" {reason}" for reason in delivery.partial)
+        failure = UnreadableInput if why else EmptyInput
+        raise failure(f"{delivery.label} holds no files to read.{why}", hint="Check the delivery.")
+    naming, target = Naming(options, target.names), replace(target, rows=target.rows and cache(target.rows))
+    if len(delivery.parts) == 1:
+        return _part_grid(delivery, delivery.parts[0], naming, target)
+    return _Parts(delivery, naming, target).grid()
+
+
+def _part_grid(delivery: Delivery, part: Part, naming: Naming, target: Target) -> Grid:
+    options = naming.options
+    in_path = Naming(options, ()).changed(list(part.partition)).values()
+    in_file = [name for name in naming.expected if find_column(name, list(in_path)) is None]
+    grid = delivery.grid(part, Naming(options, in_file))
+    reshape = partial(_reshaped, part=part, naming=naming)
+    return without_strays(grid, naming, target, reshape, delivery.findings) if grid.names else grid
+
+
+def _reshaped(grid: Grid, part: Part, naming: Naming) -> Grid:
+    """With the columns that the part's directories name, and under the table's names."""
+    constants = {name: value for name, value in part.partition.items() if find_column(name, grid.names) is None}
+
+    def cells(value: str | None, count: int) -> Cells:
+        plain = Cells(nulled(pa.repeat(pa.scalar(value, pa.string()), count), ["", *naming.options.null]))
+        return _with_decimal_points(plain) if "." in (value or "") else plain
+
+    def with_constants(columns: Mapping[str, Cells], count: int) -> dict[str, Cells]:
+        return {**columns, **{name: cells(value, count) for name, value in constants.items()}}
+
+    if constants:
+        grid = mapped(replace(grid, names=[*grid.names, *constants]), with_constants, repr(constants))
+    return renamed(grid, naming.changed(grid.names))
+
+
+@dataclass
+class _Parts:
+    """Each pass opens the parts anew, one after another. The first only gathers their columns."""
+
+    delivery: Delivery
+    naming: Naming
+    target: Target
+
+    def grid(self) -> Grid:
+        names: list[str] = []
+        fields: dict[str, list[pa.Field]] = {}
+        delimiters: dict[str | None, None] = {}
+        first, as_text = None, set()
+        for grid in filter(lambda grid: grid.names, self._grids()):
+            if first is None:
+                first = replace(grid, blocks=lambda: iter(()))
+                # Title lines in later parts are recognised by the names in this one.
+                self.naming = self.naming if self.naming.expected else replace(self.naming, expected=grid.names)
+                names = list(grid.names)
+            grid = with_names_of(grid, names)
+            self._require_same(grid, first)
+            names += [name for name in grid.names if name not in names]
+            delimiters[grid.delimiter] = None
+            for name in grid.names:
+                if (field := grid.field(name)) is None:
+                    as_text.add(name)
+                elif all(field.type != each.type for each in fields.setdefault(name, [])):
+                    fields[name].append(field)
+        if self.target.layout is None:
+            self._require_partitions(names)
+        typed = {name: sorted(found, key=_width, reverse=True) for name, found in fields.items() if name not in as_text}
+        metadata = first.layout.metadata if first and first.layout is not None else None
+        return Grid(
+            self.delivery.label,
+            names,
+            partial(self._blocks, names, as_text, has_semicolons=";" in delimiters),
+            _STEPS * len(self.delivery.parts),
+            pa.schema([found[0] for found in typed.values()], metadata) if typed else None,
+            ";" if ";" in delimiters else None if None in delimiters else next(iter(delimiters), None),
+            {name: [plain_type(field.type) for field in found[1:]] for name, found in typed.items()},
+            first.optional if first else (),
+        )
+
+    def _grids(self) -> Iterator[Grid]:
+        empty = 0
+        for part in self.delivery.parts:
+            try:
+                yield _part_grid(self.delivery, part, self.naming, self.target)
+            except EmptyInput as error:
+                if not _TASK_OUTPUT.fullmatch(part.label):
+                    raise UnreadableInput(error.problem, hint=error.hint) from None
+                empty += 1
+            except UnreadableInput as error:
+                suffix = PurePosixPath(part.label).suffix
+                if sum(PurePosixPath(each.label).suffix == suffix for each in self.delivery.parts) > 1:
+                    raise
+                raise UnreadableInput(error.problem, error.code, hint=f"{error.hint} {_NO_PART}".strip()) from None
+        if empty == len(self.delivery.parts):
+            raise EmptyInput(f"all files of {self.delivery.label} are empty (zero bytes).", hint="Check the delivery.")
+
+    def _require_same(self, grid: Grid, first: Grid) -> None:
+        lacks, more = ([name for name in a.names if name not in b.names] for a, b in ((first, grid), (grid, first)))
+        if len(lacks) == len(first.names) > 0:
+            raise UnreadableInput(
+                f"{grid.label} has no column in common with {first.label}: its header is {listed(grid.names):.200}.",
+                hint=f"{_NO_PART} If it has no header, join the files with `cat`. "
+                "Otherwise --rename OLD=NEW matches two names.",
+            )
+        # A patch keeps the values of a column that it lacks, so one part cannot stand for it with NULLs.
+        if (lacks or more) and (self.target.is_patch or not self.naming.options.fill_missing):
+            faults = [f"{verb} {listed(names)}" for verb, names in (("lacks", lacks), ("has", more)) if names]
+            cure = "--rename OLD=NEW matches two names" if lacks and more else "--drop COL leaves a column out"
+            if not self.naming.options.fill_missing:
+                cure += ", and --fill-missing reads an absent one as NULL"
+            raise UnreadableInput(
+                f"{grid.label} has other columns than {first.label}: it {' and '.join(faults)}.",
+                hint=f"If it belongs, {cure}.",
+            )
+
+    def _require_partitions(self, names: list[str]) -> None:
+        """Files that are named one by one lack the columns of their directories, which may be all that parts them."""
+        parts = self.delivery.parts
+        values = [partition_of(part.label) for part in parts if not part.partition]
+        differing = [name for name in next(iter(values), ()) if len({each.get(name) for each in values}) > 1]
+        if lost := [name for name in self.naming.changed(differing).values() if name not in names]:
+            raise UnreadableInput(
+                f"the path of {parts[0].label} names {listed(lost)}, which would not be read.",
+                "ambiguous-part",
+                hint="Give the directory above the partitions to have them as columns, "
+                f"or pass --drop {shlex.quote(','.join(lost))}.",
+            )
+
+    def _blocks(self, names: list[str], as_text: set[str], *, has_semicolons: bool) -> Iterator[Callable[[], Block]]:
+        may_infer_commas = has_semicolons and not self.naming.options.decimal_comma
+
+        def whole(parse: Callable[[], Block], part: Grid) -> Block:
+            block = parse()
+            absent = Cells(pa.nulls(len(block), pa.string()))
+            columns = {name: block.columns.get(name, absent) for name in names}
+            columns |= {name: _untyped(columns[name].values) for name in as_text if part.field(name) is not None}
+            if may_infer_commas and part.delimiter == ",":
+                columns = {name: _with_decimal_points(cells) for name, cells in columns.items()}
+            return replace(block, columns=columns, share=_STEPS * block.share // max(part.extent, block.share, 1))
+
+        for grid in self._grids():
+            grid = with_names_of(grid, names)
+            if unknown := [name for name in grid.names if name not in names]:
+                raise UnreadableInput(f"{grid.label} gained {listed(unknown)} while it was read.", hint="Try again.")
+            for parse in grid.blocks():
+                yield partial(whole, parse, grid)
+
+
+def _untyped(values: pa.Array) -> Cells:
+    """A typed column beside parts of text, as JSON would have it."""
+    return Cells(as_text(values), pa.repeat(values.type != pa.string(), len(values)), from_json=True)
+
+
+def _with_decimal_points(cells: Cells) -> Cells:
+    """In a path, or between commas, 1.234 is a fraction even if other cells would write a thousand so."""
+    if cells.values.type != pa.string():
+        return cells
+    return replace(cells, literal=matches(cells.bare, MAYBE_GROUPED).fill_null(False))
+
+
+def _width(field: pa.Field) -> tuple[bool, bool, int, int, str]:
+    """The widest of the parts' types is tried first, so that their order does not matter."""
+    kind = plain_type(field.type)
+    unit = ["s", "ms", "us", "ns"].index(getattr(kind, "unit", "s"))
+    bits = kind.bit_width if is_number(kind) else len(str(kind))
+    return kind != pa.null(), is_number(kind) and not pa.types.is_integer(kind), bits, unit, str(kind)

@@ -1,8 +1,8 @@
 """Lines that speak of the rows instead of being one: totals, counts of rows, and what `--skip-footer` leaves out."""
 
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -13,14 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import MOST_FOOTER_LINES, AmbiguousLine, Block, Grid, Stray
 from sverify_cli.formats.header import SAMPLE_ROWS, Row, filled, has_values, is_value
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.rows.buffers import Ints, Mask, as_mask, offsets_and_bytes
+from sverify_cli.formats.text import TextFile
+from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes
 from sverify_cli.values.cells import Cells, matches
 
 Floats = NDArray[np.float64]
+_Line = tuple[Block, int]
 
 _TOTAL_WORDS = (
     *("total", "totals", "subtotal", "sub-total", "sub total", "grand total", "sum", "totaal", "totale", "totales"),
@@ -50,15 +51,9 @@ def _sketch(first_bytes: Ints) -> Ints:
     return (first_bytes << 8) * np.uint32(2654435761) >> 16
 
 
-def _starts_of_totals() -> Mask:
-    spellings = (each for word in _TOTAL_WORDS for each in (word, word.upper(), word.capitalize()))
-    starts = np.zeros(1 << 16, np.bool_)
-    starts[_sketch(np.frombuffer(b"".join(each.encode()[:3] + b" " for each in spellings), "<u4"))] = True
-    return starts
-
-
 # A look at the start of each cell spares nearly all of them the pattern.
-_STARTS_OF_TOTALS = _starts_of_totals()
+_STARTS = (spell(word).encode()[:3] + b" " for word in _TOTAL_WORDS for spell in (str, str.upper, str.capitalize))
+_STARTS_OF_TOTALS = np.bincount(_sketch(np.frombuffer(b"".join(_STARTS), "<u4")), minlength=1 << 16) > 0
 
 
 def is_total(row: Row) -> bool:
@@ -136,31 +131,27 @@ def totals_in(grid: Grid, key: Sequence[str], set_aside: str) -> dict[int, dict[
     """By block and row, the suspects that are no rows, or may be none. This reads the file twice."""
     found: list[_Suspects] = []
     closing: dict[int, Block] = {}  # The blocks from the last plain row on.
-    last_rows = deque[tuple[Block, int]](maxlen=SAMPLE_ROWS)
-    count = 0
-    for number, (parse, is_last) in enumerate(with_last(grid.blocks())):
+    last_rows, count = deque[_Line](maxlen=SAMPLE_ROWS), 0
+    for number, parse, is_last in grid.numbered():
         rows = suspects(block := parse(), key, is_last=is_last)
         plain = np.delete(np.arange(len(block)), np.append(rows, list(block.strays)).astype(int))
         found.append(_Suspects(rows, block.take(rows).columns, count + plain.searchsorted(rows)))
         closing = ({} if len(plain) else closing) | {number: block}
         last_rows.extend((block, row) for row in plain[-SAMPLE_ROWS:])
         count += len(plain)
-    evidence, rows = _evidence(grid, found), np.concatenate([each.rows for each in found])
-    blocks = np.repeat(np.arange(len(found)), [len(each.rows) for each in found])
+    evidence, rows = _evidence(grid, found), np.concatenate([each.rows for each in found]).tolist()
+    blocks = np.repeat(np.arange(len(found)), [len(each.rows) for each in found]).tolist()
     is_inner = np.concatenate([each.rows_above for each in found]) < count
     is_inner[:-MOST_FOOTER_LINES] = True
     subtotals = np.flatnonzero(is_inner & (evidence >= _Evidence.SOME_SUMS))
-    verdicts: dict[int, Stray | None] = {}
+    strays: dict[int, dict[int, Stray]] = defaultdict(dict)
     # Among many rows that are called Total, a few have the sum of their neighbours by chance.
-    if 2 * len(subtotals) >= is_inner.sum():
-        verdicts = dict.fromkeys(subtotals.tolist(), _in_doubt(_MAY_BE_TOTAL, set_aside))
-    for suspect in np.flatnonzero(~is_inner).tolist():
-        line = _ClosingLine(closing[blocks[suspect]], rows[suspect], last_rows, count, count + suspect)
-        verdicts[suspect] = line.verdict(evidence[suspect], key, set_aside)
-    strays: dict[int, dict[int, Stray]] = {}
-    for suspect, stray in verdicts.items():
-        if stray:
-            strays.setdefault(int(blocks[suspect]), {})[int(rows[suspect])] = stray
+    for each in subtotals if 2 * len(subtotals) >= is_inner.sum() else ():
+        strays[blocks[each]][rows[each]] = _in_doubt(_MAY_BE_TOTAL, set_aside)
+    for each in np.flatnonzero(~is_inner):
+        line = closing[blocks[each]], rows[each]
+        if stray := _closing_line(line, last_rows, (count, count + int(each)), evidence[each], key, set_aside):
+            strays[blocks[each]][rows[each]] = stray
     return strays
 
 
@@ -168,70 +159,59 @@ def _in_doubt(what: str, cure: str) -> Stray:
     return Stray(what, f"If it is no row, {cure}; pass {_IF_A_ROW}.", can_be_rejected=True)
 
 
-@dataclass(frozen=True)
-class _ClosingLine:
-    """A suspect that no plain row follows."""
+def _closing_line(
+    line: _Line, above: Sequence[_Line], counts: Sequence[int], evidence: _Evidence, key: Sequence[str], set_aside: str
+) -> Stray | None:
+    """A suspect that no plain row follows. `counts` are of the rows above it, without and with other suspects."""
+    (block, row), count = line, counts[0]
+    cells, footer = block.texts(row), block.footer_from(row)
+    cure = f"--skip-footer {footer} leaves it out" if footer else set_aside
+    if (stated := _count_in(cells)) in counts:
+        return _IS_COUNT
+    if stated is not None:
+        what = f"counts {stated:,} row(s), but the file has {count:,}"
+        return Stray(what, f"Fetch it again if rows are missing. {_in_doubt(what, cure).hint}")
+    # "Colgate Total" only contains the word, and any number is the sum of one row that has it too.
+    has_word = any(_TOTAL_OF_SOMETHING.fullmatch(cell.strip()) for cell in filled(cells)[:1])
+    is_unlike, has_all_sums = _is_unlike(line, above), evidence == _Evidence.ALL_SUMS
+    if has_all_sums and ((is_total(cells) and count > 1) or (has_word and is_unlike) or _lacks(key, block, row)):
+        return _IS_TOTAL
+    if (has_all_sums and count > 1 and not cells[0].strip()) or (has_word and evidence >= _Evidence.SOME_SUMS):
+        return _in_doubt(_MAY_BE_TOTAL, cure)
+    if is_unlike and has_word and evidence == _Evidence.COUNT:
+        return _IS_COUNT
+    if is_unlike:
+        return _in_doubt("may be a closing line, since it is unlike the rows above", cure)
+    if not (count and is_total(cells) and has_values(cells)):
+        return None
+    may_be_name = evidence == _Evidence.NONE and cells[0].istitle() and cells[0].isalpha()
+    return replace(_in_doubt("may be a total, though it lacks the sum of the rows above", cure), is_hunch=may_be_name)
 
-    block: Block
-    row: int
-    last_rows: Sequence[tuple[Block, int]]
-    count: int
-    """Of the plain rows."""
-    count_with_suspects: int
 
-    def verdict(self, evidence: _Evidence, key: Sequence[str], set_aside: str) -> Stray | None:
-        cells, footer = self.block.texts(self.row), self.block.footer_from(self.row)
-        cure = f"--skip-footer {footer} leaves it out" if footer else set_aside
-        if (stated := _count_in(cells)) in (self.count, self.count_with_suspects):
-            return _IS_COUNT
-        if stated is not None:
-            what = f"counts {stated:,} row(s), but the file has {self.count:,}"
-            return Stray(what, f"Fetch it again if rows are missing. {_in_doubt(what, cure).hint}")
-        # "Colgate Total" only contains the word, and any number is the sum of one row that has it too.
-        has_word = any(_TOTAL_OF_SOMETHING.fullmatch(cell.strip()) for cell in filled(cells)[:1])
-        is_unlike = self._is_unlike(cells)
-        is_sure = (is_total(cells) and self.count > 1) or (has_word and is_unlike) or _lacks(key, self.block, self.row)
-        if evidence == _Evidence.ALL_SUMS and is_sure:
-            return _IS_TOTAL
-        is_bare_sum = evidence == _Evidence.ALL_SUMS and self.count > 1 and not cells[0].strip()
-        if is_bare_sum or (has_word and evidence >= _Evidence.SOME_SUMS):
-            return _in_doubt(_MAY_BE_TOTAL, cure)
-        if is_unlike and has_word and evidence == _Evidence.COUNT:
-            return _IS_COUNT
-        if is_unlike:
-            return _in_doubt("may be a closing line, since it is unlike the rows above", cure)
-        if not (self.count and is_total(cells) and has_values(cells)):
-            return None
-        may_be_name = evidence == _Evidence.NONE and cells[0].istitle() and cells[0].isalpha()
-        return replace(
-            _in_doubt("may be a total, though it lacks the sum of the rows above", cure), is_hunch=may_be_name
-        )
-
-    def _is_unlike(self, cells: Row) -> bool:
-        above = [block.texts(row) for block, row in self.last_rows]
-        if not above or len(cells) < 2 or is_value(cells[0]):
-            return False
-        is_under_values = bool(cells[0]) and all(is_value(each[0]) for each in above)
-        if is_total(cells) or _STATISTIC.fullmatch(cells[0]):
-            return is_under_values or any(all(column) for cell, *column in zip(cells, *above, strict=True) if not cell)
-        if is_under_values and _TOTAL_OF_SOMETHING.fullmatch(cells[0]):
-            return True
-        if self.block.last_line is None or filled(cells) != cells[:1]:
-            return False
-        block, row = self.last_rows[-1]
-        is_set_off = self.block.place(self.row).number > block.place(row).number + "".join(above[-1]).count("\n") + 1
-        is_sentence = " " in cells[0].strip()
-        return (is_set_off and (is_sentence or has_values(above[-1]))) or (is_under_values and is_sentence)
+def _is_unlike(line: _Line, last_rows: Sequence[_Line]) -> bool:
+    cells, *above = (block.texts(row) for block, row in (line, *last_rows))
+    if not above or len(cells) < 2 or is_value(cells[0]):
+        return False
+    is_under_values = bool(cells[0]) and all(is_value(each[0]) for each in above)
+    if is_total(cells) or _STATISTIC.fullmatch(cells[0]):
+        return is_under_values or any(all(column) for cell, *column in zip(cells, *above, strict=True) if not cell)
+    if is_under_values and _TOTAL_OF_SOMETHING.fullmatch(cells[0]):
+        return True
+    if line[0].last_line is None or filled(cells) != cells[:1]:
+        return False
+    own, previous = (block.place(row).number for block, row in (line, last_rows[-1]))
+    is_set_off, is_sentence = own > previous + "".join(above[-1]).count("\n") + 1, " " in cells[0].strip()
+    return (is_set_off and (is_sentence or has_values(above[-1]))) or (is_under_values and is_sentence)
 
 
 def _evidence(grid: Grid, found: list[_Suspects]) -> Ints:
     """A sum is of the rows above, with or without other suspects, of those since the last suspect, or of all."""
     counts = np.concatenate([each.rows_above for each in found])
     texts = {name: pa.concat_arrays([each.columns[name].bare for each in found]) for name in grid.names}
-    stated = {name: own for name, text in texts.items() if not np.isnan(own := _numbers(text)).all()}
+    stated = {name: own for name, text in texts.items() if (own := _numbers(text)).any()}
     has_sum, has_telling_sum, has_near_sum, has_count, has_other = np.zeros((5, len(counts)), np.bool_)
     for name, (above, whole) in _running_sums(grid, list(stated), found).items():
-        own = np.nan_to_num(stated[name], posinf=0, neginf=0)
+        own = stated[name]
         sums = (above, above + own.cumsum(axis=1) - own, np.diff(above, prepend=0), whole)
         # Amounts in cents may each have been rounded for display.
         error = 0.005 * np.sqrt(counts) * as_mask(matches(texts[name], r".*[.,]\d\d\D*")) + 1e-9 * np.abs(own)
@@ -240,9 +220,8 @@ def _evidence(grid: Grid, found: list[_Suspects]) -> Ints:
         is_telling = own[0] != counts + 1  # The running number 3 is 1 + 2 by chance.
         has_sum |= is_sum
         has_telling_sum |= is_sum & is_telling
-        has_near_sum |= ((0.9 * np.abs(above) < np.abs(own)) & (np.abs(own) < 2 * np.abs(above))).any(
-            axis=0
-        ) & is_telling
+        is_near = (0.9 * np.abs(above) < np.abs(own)) & (np.abs(own) < 2 * np.abs(above))
+        has_near_sum |= is_near.any(axis=0) & is_telling
         has_count |= is_count
         has_other |= own.any(axis=0) & ~is_sum & ~is_count
     cases = {
@@ -261,7 +240,7 @@ def _running_sums(grid: Grid, names: list[str], found: list[_Suspects]) -> dict[
     for parse, here in zip(grid.blocks() if names else (), found, strict=False):
         block = parse()
         for name in names:
-            numbers = np.nan_to_num(_numbers(block.columns[name].bare), posinf=0, neginf=0)
+            numbers = _numbers(block.columns[name].bare)
             numbers[:, here.rows] = numbers[:, list(block.strays)] = 0
             running = np.hstack([so_far[name], numbers]).cumsum(axis=1)
             above[name].append(running[:, here.rows])
@@ -270,40 +249,29 @@ def _running_sums(grid: Grid, names: list[str], found: list[_Suspects]) -> dict[
 
 
 def _numbers(text: pa.Array) -> Floats:
-    """The cells as numbers with a decimal point and, in a second row, with a decimal comma. NaN for other text."""
+    """The cells as numbers with a decimal point and, in a second row, with a decimal comma. Zero for other text."""
     with suppress(pa.ArrowInvalid):
         plain = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
         if not pc.match_substring_regex(text[:1000], r"\.\d{3}$").true_count:
-            return np.array([plain, plain])
-    if not (is_amount := matches(text, _AMOUNT)).true_count:
-        return np.full((2, len(text)), np.nan)
-    text = pc.if_else(is_amount, text, None)
+            return np.nan_to_num([plain, plain], posinf=0, neginf=0)
+    text = pc.if_else(matches(text, _AMOUNT), text, None)
     signs = np.where(as_mask(pc.match_substring_regex(text, r"[-(\x{2212}]")), -1, 1)
     readings = []
     for mark in ".,":
         digits = pc.replace_substring(pc.replace_substring_regex(text, rf"[^\d{mark}]", ""), mark, ".")
         digits = pc.if_else(matches(digits, r"\d*\.?\d+"), digits, None)
         readings.append(signs * digits.cast(pa.float64()).to_numpy(zero_copy_only=False))
-    return np.array(readings)
-
-
-def with_last(parsers: Iterable[Callable[[], Block]]) -> Iterator[tuple[Callable[[], Block], bool]]:
-    """Each with whether it is the last."""
-    remaining = iter(parsers)
-    current = next(remaining, None)
-    while current is not None:
-        following = next(remaining, None)
-        yield current, following is None
-        current = following
+    return np.nan_to_num(readings, posinf=0, neginf=0)
 
 
 def footer_length(
-    closing: Sequence[Row], above: Row, is_row: Callable[[Row], bool], options: ReadOptions, label: str, found: Findings
+    closing: Sequence[Row], above: Row, is_row: Callable[[Row], bool], options: ReadOptions, file: TextFile
 ) -> tuple[int, Stray | None]:
     """How many of the last lines `--skip-footer` leaves out, and any doubt about the line that is then the last.
 
     A count that is only remembered never takes what looks like a row.
     """
+    label, found = file.label, file.findings
     usual, before = options.usual("skip_footer"), options.remembered.get("footer_label", "").split("\n")
     # With no row above to go by, a line that starts with a number is taken for one.
     footer_labels = set(before) - {"", _label(above or ["9"])}
@@ -324,9 +292,7 @@ def footer_length(
         return len(closing), None
     if length == len(closing):
         return length, None
-    found.note(
-        "footer", f"{label} has a footer of {length} line(s), not {usual}, and is read as by --skip-footer {length}."
-    )
+    found.note("footer", f"{label} has a footer of {length} line(s), not {usual}, as by --skip-footer {length}.")
     if length or is_value(closing[-1][0]):
         return length, None
     return 0, Stray(

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain, pairwise
 
+import numpy as np
 import pyarrow as pa
 
-from sverify_cli.errors import UnreadableInput, listed
+from sverify_cli.errors import Refused, UnreadableInput, listed
 from sverify_cli.locations.seekable import SeekableFile
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.types import find_column
@@ -24,6 +26,12 @@ class AmbiguousLine(UnreadableInput):
 
     def __init__(self, problem: str, cells: Sequence[str], hint: str) -> None:
         super().__init__(f"{problem.removesuffix('.')}: {','.join(cells)!r:.200}.", hint=hint)
+
+
+class AmbiguousValue(Refused):
+    """A cell has several readings, or has lost something. The hint has a flag for each."""
+
+    code = "ambiguous-value"
 
 
 def require_few_columns(count: int, where: object) -> None:
@@ -105,6 +113,10 @@ class Block:
             strays={},
         )
 
+    def without(self, rows: Iterable[int], rejects: Iterable[Reject] = ()) -> "Block":
+        kept = self.take(np.delete(np.arange(len(self)), np.fromiter(rows, np.int64)))
+        return replace(kept, rejects=[*self.rejects, *rejects])
+
     def texts(self, row: int) -> list[str]:
         """A row's cells, but for those that bring their own types."""
         columns = (cells.slice(row, row + 1).values for cells in self.columns.values())
@@ -125,8 +137,8 @@ class Lines:
     end: int
     spelling: str
     """Everything that decides which cells a line has."""
-    parse: Callable[[bytes, int], Block | None]
-    """Takes whole lines and their offset. None if they are not well-formed, or one may be no row."""
+    parse: Callable[[bytes, int], Block]
+    """Takes whole lines and their offset. Raises UnreadableInput if they are malformed, or one may be no row."""
     stand_alone: Callable[[], bool] = lambda: True
     """After a whole pass, whether each line would have been a row among any other lines too."""
 
@@ -169,6 +181,15 @@ class Grid:
     as_written: "Callable[[], Grid] | None" = None
     """The same file with every cell as it is stored, where the reader has trimmed, filled or formatted some."""
 
+    @property
+    def first_block(self) -> Block | None:
+        return next((parse() for parse in self.blocks()), None)
+
+    def numbered(self) -> Iterator[tuple[int, Callable[[], Block], bool]]:
+        """`blocks`, each with its number and whether it is the last."""
+        pairs = enumerate(pairwise(chain(self.blocks(), [None])))
+        return ((number, parse, following is None) for number, (parse, following) in pairs if parse)
+
     def field(self, name: str) -> pa.Field | None:
         return self.layout.field(name) if self.layout is not None and self.layout.get_all_field_indices(name) else None
 
@@ -203,35 +224,24 @@ def renamed(grid: Grid, names: Mapping[str, str]) -> Grid:
     if layout is not None:
         layout = pa.schema([f.with_name(names[f.name]) for f in layout if f.name in names], layout.metadata)
     optional = [names[name] for name in grid.optional if name in names]
-    grid = replace(grid, names=list(names.values()), layout=layout, optional=optional)
-
-    def rename(block: Block) -> Block:
-        return replace(block, columns={new: block.columns[old] for old, new in names.items()})
-
-    return mapped(grid, rename, repr(names))
+    others = {names[name]: kinds for name, kinds in grid.other_types.items() if name in names}
+    grid = replace(grid, names=list(names.values()), layout=layout, optional=optional, other_types=others)
+    return mapped(grid, lambda columns, _: {new: columns[old] for old, new in names.items()}, repr(names))
 
 
-def mapped(grid: Grid, change: Callable[[Block], Block], description: str) -> Grid:
-    """Changes each block as it is parsed. Changes that differ must differ in their description."""
+def mapped(grid: Grid, change: Callable[[Mapping[str, Cells], int], Mapping[str, Cells]], description: str) -> Grid:
+    """Changes the columns of each block, given its length. Changes that differ must differ in their description."""
 
-    def changed(parse: Callable[[], Block]) -> Block:
-        return change(parse())
+    def changed(parse: Callable[..., Block], *arguments: object) -> Block:
+        return replace(block := parse(*arguments), columns=change(block.columns, len(block)))
 
-    def with_change(lines: Lines) -> Lines:
-        def parse(data: bytes, offset: int) -> Block | None:
-            return None if (block := lines.parse(data, offset)) is None else change(block)
-
-        return replace(lines, spelling=lines.spelling + description, parse=parse)
-
-    return replace(
-        grid,
-        blocks=lambda: (partial(changed, parse) for parse in grid.blocks()),
-        lines=grid.lines and with_change(grid.lines),
-    )
+    if lines := grid.lines:
+        lines = replace(lines, spelling=lines.spelling + description, parse=partial(changed, lines.parse))
+    return replace(grid, blocks=lambda: (partial(changed, parse) for parse in grid.blocks()), lines=lines)
 
 
 def with_names_of(grid: Grid, names: Sequence[str]) -> Grid:
     """Each column that differs from one of `names` only in case or spaces takes that name."""
-    unclaimed = [name for name in names if name not in grid.names]
-    matched = {name: name if name in names else find_column(name, unclaimed) or name for name in grid.names}
+    known, unclaimed = set(names), list(set(names) - set(grid.names))
+    matched = {name: name if name in known else find_column(name, unclaimed) or name for name in grid.names}
     return renamed(grid, matched) if matched else grid

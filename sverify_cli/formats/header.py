@@ -44,8 +44,11 @@ class Top:
 
     rows: list[list[str]]
     place: Callable[[int], Place]
-    skip_to: Callable[[int], int]
-    """The `--skip-rows` that leads to a row."""
+    first_line: int
+    """The one from which `--skip-rows` counts."""
+
+    def skip_to(self, row: int) -> int:
+        return self.place(row).number - self.first_line
 
     @property
     def first(self) -> int:
@@ -106,28 +109,19 @@ def find_header(
     findings: Findings,
 ) -> tuple[AnyTop, int]:
     """Each of `skips_to_try` comes with the ways to split the rows after it. Returns the right way, and the row."""
-    top, row = _header_row(by_skip, best_first, naming)
+
+    def first_among(tops: Iterable[AnyTop], find: Callable[[Top, Naming], int | None]) -> tuple[AnyTop, int] | None:
+        return next(((top, row) for top in tops if (row := find(top, naming)) is not None), None)
+
+    if not (found := first_among(chain(*by_skip.values()), lambda top, naming: known_header(top.rows, naming))):
+        options, tops = naming.options, best_first(by_skip[skip := _likeliest_skip(by_skip, naming)])
+        is_told = skip or options.skip_rows == 0 or options.header or options.usual("no_header")
+        found = first_among(() if is_told else tops, _header_below_title) or (tops[0], tops[0].first)
+    top, row = found
     if row > top.first:
-        findings.note(
-            "titles",
-            f"{top.place(row)} is the header; what is above it was left out, as by --skip-rows {top.skip_to(row)}.",
-        )
+        flag = f"--skip-rows {top.skip_to(row)}"
+        findings.note("titles", f"{top.place(row)} is the header; what is above it was left out, as by {flag}.")
     return top, row
-
-
-def _header_row(
-    by_skip: Mapping[int, Sequence[AnyTop]], best_first: Callable[[Sequence[AnyTop]], Sequence[AnyTop]], naming: Naming
-) -> tuple[AnyTop, int]:
-    for top in chain(*by_skip.values()):
-        if (row := known_header(top.rows, naming)) is not None:
-            return top, row
-    options, skip = naming.options, _likeliest_skip(by_skip, naming)
-    tops = best_first(by_skip[skip])
-    if not (skip or options.skip_rows == 0 or options.header or options.usual("no_header")):
-        for top in tops:
-            if (row := _header_below_title(top, naming)) is not None:
-                return top, row
-    return tops[0], tops[0].first
 
 
 def known_header(rows: Sequence[Row], naming: Naming) -> int | None:
@@ -149,21 +143,18 @@ def _likeliest_skip(by_skip: Mapping[int, Sequence[Top]], naming: Naming) -> int
         return usual
     first_rows = {skip: [top.rows[top.first] for top in tops if top.rows] for skip, tops in by_skip.items()}
     start = by_skip[0][0].place(0)
-    if not naming.goes_by_position:
+    if not (naming.options.usual("no_header") or naming.options.usual("columns")):
         shared = {skip: max((len(naming.known(row)) for row in rows), default=0) for skip, rows in first_rows.items()}
         if not any(shared.values()):
-            raise UnreadableInput(
-                f"{start.label}: no line has the table's columns.", hint="Say where the header is with --skip-rows N."
-            )
+            raise UnreadableInput(f"{start.label}: no line has the table's columns.", hint="Pass --skip-rows N.")
         return max(shared, key=shared.__getitem__)
     if named := [skip for skip, rows in first_rows.items() if any(map(naming.is_header, rows))]:
         return named[0]
     for skipped, row in zip(first_rows[0], first_rows[usual], strict=False):
         if has_values(skipped) and list(map(_kind, skipped)) == list(map(_kind, row)):
+            hint = f"Pass --skip-rows 0 if it is one, or --skip-rows {usual} if not."
             raise AmbiguousLine(
-                f"{start} looks like a row, which the remembered --skip-rows would leave out.",
-                skipped,
-                f"Pass --skip-rows 0 if it is one, or --skip-rows {usual} if not.",
+                f"{start} looks like a row, which the remembered --skip-rows leaves out.", skipped, hint
             )
     return usual
 
@@ -243,7 +234,7 @@ def read_header(top: Top, number: int, naming: Naming, findings: Findings) -> He
 def _names(top: Top, number: int, naming: Naming, findings: Findings) -> Header:
     first, below, place, options = top.rows[number], top.below(number), top.place(number), naming.options
     require_few_columns(len(first), place)
-    if not naming.has_header(first):
+    if options.no_header or (options.usual("no_header") and not naming.is_header(first)):
         return _distinct(Header(naming.without_header(len(first)), None), place)
     is_vouched_for = options.header or options.skip_rows == 0 or bool(naming.known(first))
     if (columns := options.usual("columns")) and any(len(row) == len(columns) for row in below):
@@ -252,9 +243,7 @@ def _names(top: Top, number: int, naming: Naming, findings: Findings) -> Header:
     if (given := naming.in_place_of(first, place, findings)) is not None:
         is_new = not set(before) & set(first) if before else _looks_like_row(first, below)
         if is_new and not (is_vouched_for or options.skip_rows):
-            raise AmbiguousLine(
-                f"{place} may be a row, and not a header for --columns to replace.", first, ROW_OR_HEADER
-            )
+            raise AmbiguousLine(f"{place} may be a row, not a header for --columns to replace.", first, ROW_OR_HEADER)
         return _distinct(Header(given, first), place)
     if not (is_vouched_for or options.usual("header")):
         _require_header(top, number)
@@ -277,7 +266,8 @@ def _require_header(top: Top, number: int) -> None:
     second, rest, next_number = below[0], below[1:], top.rows.index(below[0], number + 1)
     skip, names = f"--skip-rows {top.skip_to(next_number)}", [name.strip() for name in first]
     is_header_too = _heads(second, rest, surely=all(names)) and second != first
-    if is_header_too and len(set(filled(second))) == len(second):
+    is_list_title = len(first) == 1 and " " in first[0] and second[0].isidentifier() and _follows_gap(top, next_number)
+    if is_list_title or (is_header_too and len(set(filled(second))) == len(second)):
         cure = f"Pass {skip} if it is the header"
     elif is_header_too and not all(names):
         groups: Iterable[str] = accumulate(names, lambda group, name: name or group)
@@ -285,21 +275,15 @@ def _require_header(top: Top, number: int) -> None:
         cure = f"Pass {skip} {columns_flag(joined)} if the header takes two rows"
     elif is_header_too:
         cure = f"Pass {skip} {columns_flag(names)} if it gives units"
-    elif len(first) == 1 and " " in first[0] and second[0].isidentifier() and _follows_gap(top, next_number):
-        cure = f"Pass {skip} if it is the header"
     elif (comment := comment_prefix(first[0])) and not has_values(second):
         cure = f"Pass --comment {shlex.quote(comment)} if it is the header, below a comment"
     elif not _are_few_nameless([name for name, *cells in zip(first, second, strict=True) if name or filled(cells)]):
-        raise AmbiguousLine(
-            f"{place} has few names for a header.",
-            first,
-            f"Pass {skip} if it is a title, or --header to have the other columns numbered.",
-        )
+        hint = f"Pass {skip} if it is a title, or --header to have the other columns numbered."
+        raise AmbiguousLine(f"{place} has few names for a header.", first, hint)
     else:
         return
-    raise AmbiguousLine(
-        f"{top.place(next_number)} does not look like a row.", second, f"{cure}, or --header if it is a row."
-    )
+    hint = f"{cure}, or --header if it is a row."
+    raise AmbiguousLine(f"{top.place(next_number)} does not look like a row.", second, hint)
 
 
 def _are_few_nameless(row: Row) -> bool:

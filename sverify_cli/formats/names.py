@@ -18,10 +18,6 @@ class Naming:
     expected: Sequence[str]
     """The table's columns, if there is a table."""
 
-    @property
-    def goes_by_position(self) -> bool:
-        return bool(self.options.usual("no_header") or self.options.usual("columns"))
-
     @cached_property
     def _changes(self) -> dict[str, str | None]:
         dropped = (name for item in self.options.usual("drop") for name in names_in(item))
@@ -61,9 +57,6 @@ class Naming:
         """Whether a row names all of the table's columns, or nothing else. Remembered names then give way."""
         return 0 < len(self.known(row)) >= min(len(self.changed(row)), len(self.expected))
 
-    def has_header(self, first: Sequence[str]) -> bool:
-        return not self.options.no_header and (not self.options.usual("no_header") or self.is_header(first))
-
     def without_header(self, width: int) -> list[str]:
         if columns := self.options.usual("columns"):
             return list(columns)
@@ -74,11 +67,9 @@ class Naming:
 
     def replaced_header(self, findings: Findings) -> list[str]:
         """The header that the same names replaced in an earlier part or delivery, if any."""
-        remembered = self.options.remembered
-        are_usual = list(self.options.usual("columns")) == remembered.get("columns")
-        return list(
-            findings.learned.get("replaced_header") or (remembered.get("replaced_header", ()) if are_usual else ())
-        )
+        usual = self.options.remembered
+        are_usual = list(self.options.usual("columns")) == usual.get("columns")
+        return list(findings.learned.get("replaced_header") or (usual.get("replaced_header", ()) if are_usual else ()))
 
     def in_place_of(self, header: Sequence[str], place: object, findings: Findings) -> list[str] | None:
         """The names of `--columns`, if they apply to a file with this header."""

@@ -1,6 +1,5 @@
 """How to read a file, as the user says now and as a source remembers, and how to write one."""
 
-import codecs
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -98,7 +97,10 @@ class ReadOptions:
             object.__setattr__(self, "delimiter", _delimiter(self.delimiter))
         if self.input_format is not None:
             by_name(self.input_format, READABLE, "--input-format")
-        _check_encoding(self.encoding or "utf-8")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, UnicodeError):
+            raise UsageError(f"--encoding {self.encoding!r} is unknown.", hint="Try windows-1252 or utf-16.") from None
         for pattern in as_list(self.date_format):
             _check_date_format(pattern)
         for flag, count in (("--skip-rows", self.skip_rows), ("--skip-footer", self.skip_footer)):
@@ -108,17 +110,12 @@ class ReadOptions:
             if getattr(self, name) not in (None, *choices):
                 raise UsageError(f"--{name} must be one of {listed(choices)}.")
         if self.comment and (re.search(r'["\r\n\0]', self.comment) or not _is_text(self.comment)):
-            raise UsageError(
-                f"--comment {self.comment!r} cannot start a line.",
-                hint="Give the text that starts a comment line, such as '#'.",
-            )
+            raise UsageError(f"--comment {self.comment!r} cannot start a line.", hint="Give a prefix, such as '#'.")
         if not all(map(_is_text, [*self.columns, *self.rename.values()])) or not all(self.rename.values()):
             raise UsageError("--columns and --rename take names that are text, as in --rename Company=name.")
         if self.latest_year is not None and not 1099 <= self.latest_year <= 9999:
             raise UsageError("--latest-year takes a year of four digits.")
-        if self.table is not None and self.query is not None:
-            raise UsageError("--table and --query each say which rows of a database to read.", hint="Give one of them.")
-        for pair in (("header", "no_header"), ("decimal_comma", "decimal_point")):
+        for pair in _ALTERNATIVES:
             if all(getattr(self, name) for name in pair):
                 flags = " and ".join(f"--{name.replace('_', '-')}" for name in pair)
                 raise UsageError(f"{flags} contradict each other.", hint="Give one of them.")
@@ -168,10 +165,6 @@ class ReadOptions:
         return kept
 
 
-def expects_decimal_commas(remembered: Mapping[str, Any]) -> bool:
-    return not {",", MIXED}.isdisjoint(remembered.get("decimal_marks", {}).values())
-
-
 def markers_of(column: str, null: Sequence[str]) -> list[str]:
     """Those that `--null COL=TEXT` names for this column alone."""
     prefix = f"{column}=".casefold()
@@ -180,10 +173,8 @@ def markers_of(column: str, null: Sequence[str]) -> list[str]:
 
 def require_free(op_column: str, names: list[str]) -> None:
     if op_column in names or not op_column:
-        raise UsageError(
-            f"the operation column cannot be called {op_column!r}, which the table uses or is no name.",
-            hint="Choose another with --op-column.",
-        )
+        problem = f"the operation column cannot be called {op_column!r}, which the table uses or is no name."
+        raise UsageError(problem, hint="Choose another with --op-column.")
 
 
 def require_share(limit: int | str, option: str) -> None:
@@ -208,19 +199,9 @@ def _delimiter(typed: str) -> str:
     text = _DELIMITER_NAMES.get(typed) or re.sub(r"\\x([0-7][0-9a-fA-F])", lambda code: chr(int(code[1], 16)), typed)
     is_word = len(text) > 1 and (text.isalpha() or "\\" in text)
     if not text or is_word or re.search(r'["\r\n\0]', text) or not _is_text(text):
-        raise UsageError(
-            f"--delimiter {typed!r} cannot part fields.",
-            hint="Give the separator itself, with no quote in it, or 'tab', or a code as \\x1f.",
-        )
+        hint = "Give the separator itself, with no quote in it, or 'tab', or a code as \\x1f."
+        raise UsageError(f"--delimiter {typed!r} cannot part fields.", hint=hint)
     return text
-
-
-def _check_encoding(typed: str) -> None:
-    try:
-        "".encode(typed)
-        codecs.lookup(typed)
-    except (LookupError, UnicodeError):
-        raise UsageError(f"--encoding {typed!r} is unknown.", hint="Try windows-1252, latin-1 or utf-16.") from None
 
 
 def _check_date_format(pattern: str) -> None:

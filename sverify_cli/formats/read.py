@@ -1,26 +1,26 @@
-"""Reading rows from anything a user can hand over: once, or as a bag for work that reads them again."""
+"""Reading rows from anything a user can hand over: a delivery, a table, a typed line, or a file of changes."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sverify_cli.errors import Refused, UnreadableInput, listed
-from sverify_cli.formats.arrow import typed_grid, unless_broken
-from sverify_cli.formats.combined import combined_grid
+from sverify_cli.formats.arrow import has_quirks, typed_grid, unless_broken
 from sverify_cli.formats.csv.dialect import Dialect, asked_syntax
 from sverify_cli.formats.csv.read import CsvBody
-from sverify_cli.formats.delivery import Delivery, InputFile
+from sverify_cli.formats.delivery import Delivery, combined_grid
 from sverify_cli.formats.findings import Findings
-from sverify_cli.formats.grid import Grid, renamed
+from sverify_cli.formats.grid import Grid, Place, renamed
 from sverify_cli.formats.header import Header
-from sverify_cli.formats.names import Naming
-from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.parquet_quirks import RangeIndex, int96_columns, period_of
+from sverify_cli.formats.json.read import json_grid
+from sverify_cli.formats.json.records import JsonFile, Records
+from sverify_cli.formats.names import Naming, columns_among
+from sverify_cli.formats.options import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE, ReadOptions, require_free
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.text import TextFile
 from sverify_cli.formats.typed_rows import TypedRows
@@ -28,23 +28,23 @@ from sverify_cli.locations import seekable
 from sverify_cli.locations.location import Location
 from sverify_cli.rows.bag import Bag, Columns, MemoryBag
 from sverify_cli.rows.buffers import Ints
+from sverify_cli.rows.change import Change
 from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.rows.stream import Stream, spooled
 from sverify_cli.rows.types import find_column, plain_schema, require_columns
-from sverify_cli.values.cells import Cells
+from sverify_cli.values.cells import matches
+from sverify_cli.values.json_tokens import Tokens
 
 
 def read_grid(delivery: Delivery, target: Target, options: ReadOptions) -> Grid:
     delivery.check_rejects(options)
-    return named(combined_grid(delivery, target, options), target)
+    return _named(combined_grid(delivery, target, options), target)
 
 
-def named(grid: Grid, target: Target) -> Grid:
+def _named(grid: Grid, target: Target) -> Grid:
     """JSON with no rows has no names either, and takes the table's."""
     if not grid.names and not target.names:
-        raise UnreadableInput(
-            f"{grid.label} has no rows, so it names no columns.", hint="Start from a file that has some."
-        )
+        raise UnreadableInput(f"{grid.label} has no rows, so it names no columns.", hint="Start from one with rows.")
     return grid if grid.names else replace(grid, names=target.names)
 
 
@@ -63,29 +63,21 @@ def load(grid: Grid, target: Target, options: ReadOptions, findings: Findings) -
 
 def load_line(line: str, label: str, target: Target, options: ReadOptions, findings: Findings) -> MemoryBag:
     """One row, typed as a line of CSV in the table's column order."""
-    usual = {
-        name: options.remembered[name] for name in ("money", "percent", "currencies") if name in options.remembered
-    }
+    usual = {name: each for name, each in options.remembered.items() if name in ("money", "percent", "currencies")}
     if len(orders := set(options.remembered.get("date_orders", {}).values())) == 1:
         usual["date_orders"] = {options.delimiter or ",": orders.pop()}
-    options = replace(
-        options, remembered=usual, rejects=None, max_rejects=None, escape=options.escape or "none", comment=""
-    )
+    escape = options.escape or "none"
+    options = replace(options, remembered=usual, rejects=None, max_rejects=None, escape=escape, comment="")
     file = TextFile(f"{label} {line!r:.80}", seekable.spooled([os.fsencode(line) + b"\n"]), findings)
     syntax = replace(asked_syntax(file, options), delimiter=options.delimiter or ",")
     for fields, *_ in syntax.leading_records(file.read(0, file.size), 0):
         if len(fields) < len(target.names) and not options.pad_short_rows:
             by_key = " To delete by key alone, give --delete a file of keys." if label == "--delete-row" else ""
-            raise file.fault(
-                0,
-                f"{len(fields)} field(s) where there are {len(target.names)} column(s)",
-                f"Give a value for each of {listed(target.names)}.{by_key}",
-            )
-    grid = CsvBody(file, Dialect(syntax, Header(target.names, None), 0), options, file.size).grid()
+            problem = f"{len(fields)} field(s) where there are {len(target.names)} column(s)"
+            raise file.fault(0, problem, f"Give a value for each of {listed(target.names)}.{by_key}")
+    grid = CsvBody(file, Dialect(syntax, Header(target.names, None), 0), options, file.size, file.size).grid()
     if len(rows := load(grid, target, options, findings)) != 1:
-        raise UnreadableInput(
-            f"{label} {line!r:.80} is not one row.", hint="Give one line of CSV, and repeat the option for more."
-        )
+        raise UnreadableInput(f"{file.label} is not one row.", hint="Give one line of CSV; the option repeats.")
     return rows
 
 
@@ -93,58 +85,105 @@ def file_bag(location: Location, options: ReadOptions, text_columns: Sequence[st
     """Those of `text_columns` that the file has as text stay text, whatever they look like."""
     delivery = Delivery([location])
     with delivery.findings.reading(options):
-        file = None if any(part.partition for part in delivery.parts) else delivery.only_file
-        if file and file.recognise(options).name == "parquet" and not options.reshapes and _is_plain(file):
-            delivery.require_whole(options.accept)
-            return _ForeignParquet(file)
         grid = read_grid(delivery, Target(), options)
         delivery.require_whole(options.accept)
+        if (file := delivery.only_file) and file.recognise(options).name == "parquet":
+            with unless_broken(file.label, "Parquet"):
+                parquet = pq.ParquetFile(file.as_arrow_file())
+            if not (options.reshapes or delivery.parts[0].partition or has_quirks(parquet)):
+                return _ParquetInPlace(file, parquet)
+        declared = (
+            require_columns([*options.types, *options.money, *options.percent], grid.names, "--type")
+            if text_columns
+            else []
+        )
+        texts = [
+            name for name in columns_among(text_columns, grid.names) if name not in declared and not grid.field(name)
+        ]
+        if texts and (first := grid.first_block):
+            # JSON and Excel tell a number from a string, and a number there is no text. A date is.
+            cells = {name: first.columns[name].present for name in texts}
+            texts = [
+                name for name, each in cells.items() if each.has_strings or matches(each.bare, r"\d+[-:].*").true_count
+            ]
+        options = replace(options, types={**dict.fromkeys(texts, "string"), **options.types})
         try:
-            return _read(grid, options, delivery.findings, text_columns)
+            return TypedRows(grid, Target(), options, delivery.findings).feed(spooled)
         except Refused as error:  # No write was turned down: the file could not be read.
             raise UnreadableInput(error.problem, error.code, hint=error.hint) from None
 
 
-def _read(grid: Grid, options: ReadOptions, findings: Findings, text_columns: Sequence[str]) -> Bag:
-    declared = [name for flag in (options.types, options.money, options.percent) for name in flag]
-    own = require_columns(declared, grid.names, "--type") if text_columns else []
-    found = (find_column(name, grid.names) for name in text_columns)
-    texts = [name for name in found if name and name not in own and grid.field(name) is None]
+class _ParquetInPlace(ParquetBag):
+    """A file that needs no copy, and of which only the columns that are asked for are read."""
 
-    def read(names: Sequence[str]) -> Bag:
-        as_text = replace(options, types={**dict.fromkeys(names, "string"), **options.types})
-        return TypedRows(grid, Target(), as_text, findings).feed(spooled)
-
-    if grid.delimiter is not None or not texts:
-        return read(texts)
-    # JSON and Excel tell a number from a string, and a number there is no text.
-    first = [parse() for parse in islice(grid.blocks(), 1)]
-    strings = [name for name in texts for block in first if _has_strings(block.columns[name].present)]
-    rows = read(strings)
-    dates = [name for name in texts if pa.types.is_temporal(rows.schema.field(name).type)]
-    return read([*strings, *dates]) if dates else rows
-
-
-def _has_strings(cells: Cells) -> bool:
-    return cells.literal is None or bool(pc.and_not(cells.bare.is_valid(), cells.literal).true_count)
-
-
-def _is_plain(source: InputFile) -> bool:
-    """Whether its columns are what they seem, so that it can be read where it is."""
-    with unless_broken(source.label, "Parquet"):
-        file = pq.ParquetFile(source.as_arrow_file())
-        layout = file.schema_arrow
-        return not (int96_columns(file) or RangeIndex.of(layout, file.metadata.num_rows) or any(map(period_of, layout)))
-
-
-class _ForeignParquet(ParquetBag):
-    def __init__(self, given: InputFile) -> None:
-        self._label = given.label
-        source = given.as_arrow_file()
-        with unless_broken(self._label, "Parquet"):
-            file = pq.ParquetFile(source)
-            super().__init__(source, plain_schema(file.schema_arrow), file.metadata.num_rows)
+    def __init__(self, file: TextFile, parquet: pq.ParquetFile) -> None:
+        super().__init__(file.as_arrow_file(), plain_schema(parquet.schema_arrow), parquet.metadata.num_rows)
+        self._label = file.label
 
     def _scan(self, positions: Ints | None, columns: Columns) -> Iterator[pa.RecordBatch]:
         with unless_broken(self._label, "Parquet"):
             yield from super()._scan(positions, columns)
+
+
+# What `changes --json` and `diff --json` print beside the rows.
+_SUMMARY_KEYS = {"name", "since", "until", "mode", "inserted", "deleted", "updated", "hidden", "schema_change"}
+_SUMMARY_KEYS |= {"old", "new", "differs", "key", "added_columns", "removed_columns"}
+
+
+def load_change(delivery: Delivery, table: Target, options: ReadOptions, op_column: str) -> Change:
+    """The deletes and inserts as given: not netted."""
+    members = _members_of_only_object(delivery, options)
+    if op_column not in members and members.keys() & {"inserts", "deletes"}:
+        if unknown := sorted(members.keys() - {"inserts", "deletes"} - _SUMMARY_KEYS):
+            raise UnreadableInput(
+                f"{delivery.label}: unknown key {listed(unknown)}.", hint="Use 'inserts' and 'deletes'."
+            )
+        return Change(*(_load_side(delivery, members, side, table, options) for side in ("deletes", "inserts")))
+
+    require_free(op_column, table.names)
+    target = replace(table, layout=pa.schema([(op_column, pa.string()), *(table.layout or ())]))
+    grid = read_grid(delivery, target, options)
+    if (op_in_file := find_column(op_column, grid.names)) is None:
+        raise UnreadableInput(
+            f"{delivery.label} has no column {op_column!r} to say what each row is.",
+            hint="For plain rows use --insert, --delete or --upsert; for another name, --op-column.",
+        )
+    read = load(grid, target, options, delivery.findings).table()
+    operations, rows = pc.utf8_lower(pc.utf8_trim_whitespace(read[op_column])), read.drop_columns(op_column)
+    deletes, inserts = (
+        pc.is_in(operations, pa.array(ops)) for ops in ([DELETE, UPDATE_BEFORE], [INSERT, UPDATE_AFTER])
+    )
+    if (row := pc.index(pc.or_(deletes, inserts), False).as_py()) >= 0:
+        word = read[op_column][row].as_py()
+        raise UnreadableInput(
+            f"{_place(grid, op_in_file, word)}, column {op_column!r}: {word!r:.80} is not an operation.",
+            hint=f"Use {listed([INSERT, DELETE, UPDATE_BEFORE, UPDATE_AFTER])}.",
+        )
+    return Change(MemoryBag(rows.filter(deletes)), MemoryBag(rows.filter(inserts)))
+
+
+def _members_of_only_object(delivery: Delivery, options: ReadOptions) -> Mapping[str, pa.Array]:
+    if (file := delivery.only_file) and not options.records and file.recognise(options).name in ("json", "jsonl"):
+        with suppress(UnreadableInput):  # Reading it as rows says what is wrong, or sets the line aside.
+            return JsonFile(file).members_of_only_object
+    return {}
+
+
+def _place(grid: Grid, column: str, word: str | None) -> object:
+    for parse in grid.blocks():
+        block = parse()
+        values = block.columns[column].values
+        if (row := pc.index(pc.is_in(values, pa.array([word], values.type)), True).as_py()) >= 0:
+            return block.place(row)
+    return grid.label
+
+
+def _load_side(
+    delivery: Delivery, members: Mapping[str, pa.Array], side: str, target: Target, options: ReadOptions
+) -> MemoryBag:
+    label, naming, value = delivery.label, Naming(options, target.names), members.get(side, pa.array(["[]"]))
+    if not value[0].as_py().startswith("["):
+        raise UnreadableInput(f"{label}: {side!r} must be an array of rows.")
+    rows = Records(Tokens.of(value).children()[1], lambda row: Place(label, row, side + "[{}]"), 1, target.names)
+    grid = _named(json_grid(label, lambda: iter([lambda: rows]), 1, naming), target)
+    return load(renamed(grid, naming.changed(grid.names)), target, options, delivery.findings)

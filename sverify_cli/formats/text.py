@@ -1,4 +1,4 @@
-"""A text file in UTF-8, whatever it came in, and the line that a byte of it is on."""
+"""One file of a delivery: decompressed, of a known format and, if that is text, in UTF-8 and with its lines counted."""
 
 import codecs
 import re
@@ -7,13 +7,14 @@ from itertools import islice
 from typing import IO
 
 from sverify_cli.errors import UnreadableInput
+from sverify_cli.formats.catalog import FORMATS, READABLE, Format, by_extension, by_signature
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Place
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.locations.seekable import SeekableFile
+from sverify_cli.locations.parts import is_tar
+from sverify_cli.locations.seekable import BLOCK_SIZE, SUFFIX, SeekableFile
 
 MAX_RECORD_SIZE = 128 << 20
-
 TOO_LONG = f"this row is longer than the limit of {MAX_RECORD_SIZE >> 20} MiB"
 
 # UTF-32's mark starts with UTF-16's, so it is tried first.
@@ -24,9 +25,23 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
+_OTHER_FORMATS = {
+    rb"\xd0\xcf\x11\xe0": ("an old or encrypted Excel file", "Save it as .xlsx or CSV."),
+    rb"(?s).{8}DUCK[^ -~]": ("a DuckDB database", "Export a table as Parquet."),
+    rb"Obj\x01": ("an Avro file", "Convert it to Parquet or JSON Lines."),
+    rb"ORC[\x00-\x08]": ("an ORC file", "Convert it to Parquet."),
+    rb"%PDF-\d": ("a PDF document, not a table", "Check the download."),
+    rb"7z\xbc\xaf|Rar!\x1a|\x04\x22\x4d\x18": ("packed with 7-Zip, RAR or LZ4", "Unpack it first."),
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml)": ("an HTML or XML page, not a table", "Check the download."),
+}
+_JSON_START = re.compile(rb'\s*(\[\s*(\{|\[|\]\s*$)|\{\s*["}])')
 _LINE_STRIDE = 1 << 16
 # Nearly any bytes are valid in any code page, so an example here would be followed and would garble the text.
 _NAME_IT = "Ask which encoding the file was saved in, and name that with --encoding, or have it saved as UTF-8."
+
+
+class EmptyInput(UnreadableInput):
+    """There is not even a header."""
 
 
 class TextFile(SeekableFile):
@@ -35,13 +50,43 @@ class TextFile(SeekableFile):
         self.findings = findings
         self.start = 0
         """Where the content begins, after any byte-order mark."""
+        self._format: Format | None = None
         self._lines_at_strides = {0: 1}
 
-    def to_utf8(self, options: ReadOptions) -> None:
-        encoding = self._encoding(options)
-        if not _is_utf8_codec(encoding):
-            self._recode(map(str.encode, self._decoded(encoding)))
-        self._skip_mark()
+    def recognise(self, options: ReadOptions) -> Format:
+        """Make the content readable, once, and say what it is."""
+        if self._format is None:
+            self.decompress()
+            self._format = self._recognise(options)
+        return self._format
+
+    def _recognise(self, options: ReadOptions) -> Format:
+        head = self.read(0, 512)
+        for pattern, (what, hint) in _OTHER_FORMATS.items():
+            if re.match(pattern, head) and not options.input_format:
+                raise UnreadableInput(f"{self.label} is {what}.", hint=hint)
+        if is_tar(head):
+            raise UnreadableInput(f"{self.label} is an archive inside a delivery.", hint="Give it by itself.")
+        declared = FORMATS.get(options.input_format or "")
+        # Text that says nothing of itself is CSV, of any separator.
+        named = by_extension(re.sub(rf"(?i){SUFFIX}$", "", self.label), READABLE) or FORMATS["csv"]
+        kind = declared or by_signature(head) or named
+        # JSON Lines has no other way to say "no rows".
+        if not head and kind.name != "jsonl":
+            raise EmptyInput(f"{self.label} is empty (zero bytes).", hint="Check the delivery; a table has a header.")
+        if not kind.is_text:
+            return kind
+        if not _is_utf8_codec(encoding := self._encoding(options)):
+            self.become(map(str.encode, self._decoded(encoding)))
+        self.start = 3 if self.read(0, 3) == codecs.BOM_UTF8 else 0
+        if kind.name == "csv" and not declared and _JSON_START.match(self.read(self.start, 4096)):
+            kind = FORMATS["json"]
+        if kind.name in ("json", "jsonl") and (prefix := options.usual("comment")):
+            # No value of JSON spans lines. The lines stay, so that their numbers do.
+            comment = re.compile(rb"(?m)^[ \t]*" + re.escape(prefix.encode()) + rb"[^\r\n]*")
+            self.become(comment.sub(b"", data) for data, _ in self.whole_lines())
+            self.start = 0
+        return kind
 
     def _encoding(self, options: ReadOptions) -> str:
         head, named = self.read(0, 4), options.usual("encoding") or "utf-8"
@@ -80,31 +125,20 @@ class TextFile(SeekableFile):
         try:
             data.isascii() or data.decode()
         except UnicodeDecodeError as error:
-            raise self.fault(
-                offset + error.start, f"the byte 0x{data[error.start]:02X} is not UTF-8", _NAME_IT
-            ) from None
+            problem = f"the byte 0x{data[error.start]:02X} is not UTF-8"
+            raise self.fault(offset + error.start, problem, _NAME_IT) from None
 
-    def blank_comments(self, prefix: str) -> None:
-        """For JSON, in which no value spans lines. The lines stay, so that their numbers do."""
-        comment = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?[ \t]*" + re.escape(prefix.encode()) + rb"[^\r\n]*")
-        self._recode(comment.sub(b"", block) for block in self._whole_lines())
-        self._skip_mark()
-
-    def _whole_lines(self) -> Iterator[bytes]:
-        rest = b""
-        for block in self.blocks():
-            data = rest + block
-            end = len(data) if len(rest) > MAX_RECORD_SIZE else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-            yield data[:end]
-            rest = data[end:]
-        yield rest
-
-    def _recode(self, content: Iterator[bytes]) -> None:
-        self.become(content)
-        self._lines_at_strides = {0: 1}
-
-    def _skip_mark(self) -> None:
-        self.start = 3 if self.read(0, 3) == codecs.BOM_UTF8 else 0
+    def whole_lines(self) -> Iterator[tuple[bytes, int]]:
+        """Blocks of them, each with its offset."""
+        offset = self.start
+        while data := self.read(offset, BLOCK_SIZE):
+            while b"\n" not in data and offset + len(data) < self.size:
+                if len(data) >= MAX_RECORD_SIZE:
+                    raise self.fault(offset, TOO_LONG)
+                data = self.read(offset, 2 * len(data))
+            length = len(data) if offset + len(data) == self.size else data.rfind(b"\n") + 1
+            yield data[:length], offset
+            offset += length
 
     def line_at(self, offset: int) -> int:
         """Lines are counted only when there is something to report, and then only once."""

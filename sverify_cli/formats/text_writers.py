@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
-from sverify_cli.formats.options import WriteOptions, expects_decimal_commas, markers_of
+from sverify_cli.formats.options import MIXED, WriteOptions, markers_of
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import is_nested, offsets_and_bytes
 from sverify_cli.rows.stream import Stream
@@ -69,7 +69,7 @@ class _CsvWriter:
 
     def _lines(self, batch: pa.RecordBatch, special: str) -> pa.Array:
         fields, remembered = [], self._options.remembered
-        points_mislead = expects_decimal_commas(remembered)
+        points_mislead = not {",", MIXED}.isdisjoint(remembered.get("decimal_marks", {}).values())
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
             text = _unmistakable(
                 as_text(column), column.type, _markers(name, remembered), points_mislead=points_mislead

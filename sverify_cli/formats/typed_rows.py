@@ -13,14 +13,13 @@ import numpy as np
 import pyarrow as pa
 
 from sverify_cli import __version__
-from sverify_cli.errors import Refused
 from sverify_cli.events import progress
 from sverify_cli.formats.ambiguity import Review, Undecided
 from sverify_cli.formats.bad_cells import conversion_error, keys_of, sifted
-from sverify_cli.formats.columns import Column, Planner
+from sverify_cli.formats.columns import Column, Plan
 from sverify_cli.formats.findings import Findings, rejects_batch
-from sverify_cli.formats.grid import Block, Grid
-from sverify_cli.formats.options import MIXED, ReadOptions
+from sverify_cli.formats.grid import AmbiguousValue, Block, Grid
+from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Target
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import MemoryBag
@@ -28,9 +27,10 @@ from sverify_cli.rows.buffers import Mask, as_mask, spread
 from sverify_cli.rows.stream import Stream, with_hashes
 from sverify_cli.rows.types import ConversionError
 from sverify_cli.values.cells import BATCH_CELLS, Cells, SparseCells
-from sverify_cli.values.date_formats import EXCEL, DateFormat
-from sverify_cli.values.locale import MONEY, Locale
-from sverify_cli.values.readings import COMMA, POINT, Reading, narrowed, unfit_rows
+from sverify_cli.values.infer import AS_WRITTEN
+from sverify_cli.values.locale import MONEY
+from sverify_cli.values.readings import Reading, narrowed, unfit_rows
+from sverify_cli.values.times import EXCEL
 from sverify_cli.words import as_list
 
 Result = TypeVar("Result")
@@ -45,16 +45,15 @@ class TypedRows:
         self, grid: Grid, target: Target, options: ReadOptions, findings: Findings, *, may_defer: bool = False
     ) -> None:
         """With `may_defer`, a column that has several readings stays text, and is listed in `undecided`."""
-        self.grid, self.findings = grid, findings
+        self._plan = plan = Plan(grid, target, options, findings)
+        self.grid, self.findings = plan.grid, findings
         self._target, self._options, self._may_defer = target, options, may_defer
         self.undecided: dict[str, Undecided] = {}
-        self._locale = _locale_of(options, grid.delimiter)
         self._absences: list[Mask] = []
         self._learned: dict[str, Any] = {}
         # Looking for a second block checks a short file to its end before anything is written.
-        first = [parse() for parse in list(islice(grid.blocks(), 2))[:1]]
-        self._columns = Planner(grid, target, options, self._locale).columns(first[0] if first else None, findings)
-        self._has_key = any(column.is_key for column in self._columns)
+        first = [parse() for parse in list(islice(self.grid.blocks(), 2))[:1]]
+        self._columns = [Column(name, plan, first[0] if first else None) for name in plan.names]
         self._first = list(map(self._cleaned, first))
         for block in self._first:
             self._adapt(block)
@@ -84,22 +83,16 @@ class TypedRows:
         # A column is often dropped because it changes every time, and then so does every line.
         if self.grid.lines is None or self._options.rejects is not None or self._options.usual("drop"):
             return None
-        readings = [
-            (each.name, each.name_in_file, each.type, each.reading.style, each.reading.choice) for each in self._columns
-        ]
-        is_simple = self._is_settled_by_first_block and not self.undecided
-        return repr((__version__, pa.__version__, self.grid.lines.spelling, readings)) if is_simple else None
-
-    @property
-    def _is_settled_by_first_block(self) -> bool:
-        review = self._review()
+        review = Review(self._columns, self._plan)
         for block, batch in map(self._converted, self._first):
             if batch is None:
-                return False
+                return None
             review.watch(block)
-        if review.is_complete:  # Other lines may now be passed over, and would teach nothing more.
-            self._learn(review)
-        return review.is_complete
+        if self.undecided or not review.is_complete:
+            return None
+        self._learn(review)  # Other lines may now be passed over, and would teach nothing more.
+        readings = [(each.name, each.type, each.reading.style, each.reading.choice) for each in self._columns]
+        return repr((__version__, pa.__version__, self.grid.lines.spelling, readings))
 
     def reads_as(self, other: "TypedRows") -> bool:
         """Whether a line of the other's is the same row here, and rules out no reading."""
@@ -117,16 +110,11 @@ class TypedRows:
         """Those of the first block."""
         return Stream(self.layout, filter(None, (self._converted(block)[1] for block in self._first))).loaded()
 
-    def _review(self) -> Review:
-        return Review(self._columns, self._target, self._options, self._locale)
-
-    def _cleaned(self, block: Block) -> Block:
-        return self._with_cells(block, Column.cleaned)
-
-    def _with_cells(self, block: Block, change: Callable[[Column, Cells], Cells]) -> Block:
-        present = ((each, each.name_in_file) for each in self._columns if each.name_in_file in block.columns)
-        changed = {name: change(column, block.columns[name]) for column, name in present if name}
-        return replace(block, columns={**block.columns, **changed})
+    def _cleaned(self, block: Block, change: Callable[[Column, Cells], Cells] = Column.cleaned) -> Block:
+        present = (each for each in self._columns if each.name in block.columns)
+        return replace(
+            block, columns={**block.columns, **{each.name: change(each, each.cells(block)) for each in present}}
+        )
 
     def _sifted(self, block: Block) -> Block:
         return block if self._options.rejects is None else sifted(block, self._columns)
@@ -137,7 +125,7 @@ class TypedRows:
         def work(parse: Callable[[], Block] | Block) -> tuple[Block, bool, Iterable[Result]]:
             block = self._sifted(parse if isinstance(parse, Block) else self._cleaned(parse()))
             if len(block) and any(isinstance(cells, SparseCells) for cells in block.columns.values()):
-                block = self._with_cells(block, Column.tolerant)
+                block = self._cleaned(block, Column.tolerant)
                 batches = _sparse_batches(block, self._columns, finish)
                 return block, batches is not None, batches or []
             block, batch = self._converted(block)
@@ -145,7 +133,7 @@ class TypedRows:
 
         parsers = chain[Callable[[], Block] | Block](self._first, islice(self.grid.blocks(), 1, None))
         fits, rows, rejects, keys, self._absences = True, 0, [], [], []
-        review = self._review()
+        review = Review(self._columns, self._plan)
         with progress(f"reading {self.grid.label}", self.grid.extent) as advance:
             for block, is_typed, finished in ordered_map(work, parsers):
                 if not is_typed:
@@ -157,7 +145,7 @@ class TypedRows:
                     rows += len(block)
                     if block.rejects:
                         rejects.append(rejects_batch(block.rejects))
-                        keys += [keys_of(block.rejects, self._columns)] if self._has_key else []
+                        keys += [keys_of(block.rejects, self._columns)] if self._plan.key else []
                     yield from finished
                 advance(block.share)
         if not fits or review.revise() or self._defer(review):
@@ -175,29 +163,21 @@ class TypedRows:
         for refusal in refusals:
             if not (self._may_defer and isinstance(refusal, Undecided)):
                 raise refusal
-            self.undecided[refusal.column] = refusal
-        for column in self._columns:
-            if column.name in self.undecided:
-                column.keep_as_text()
+            self.undecided[refusal.column.name] = refusal
+            refusal.column.limit_to([AS_WRITTEN])
         return bool(refusals)
 
     def _require_serials_used(self) -> None:
         if self._may_defer or self._target.layout is not None or EXCEL not in as_list(self._options.date_format):
             return
         if not any(pa.types.is_temporal(column.type) for column in self._columns):
-            raise Refused(
-                f"--date-format excel does not say which numbers of {self.grid.label} are dates.",
-                "ambiguous-value",
-                hint="Name their columns with --type COLUMN=date.",
-            )
+            problem = f"--date-format excel does not say which numbers of {self.grid.label} are dates."
+            raise AmbiguousValue(problem, hint="Name their columns with --type COLUMN=date.")
 
     def _learn(self, review: Review) -> None:
         for name in self._learned:
             self.findings.learned.pop(name, None)
-        self._learned = review.learned()
-        if texts := [column.name for column in self._columns if self._stays_text(column)]:
-            usual = self._options.remembered.get("text_columns", ())
-            self._learned["text_columns"] = list(dict.fromkeys([*usual, *texts]))
+        self._learned = review.learned([column.name for column in self._columns if self._stays_text(column)])
         self.findings.learned |= self._learned
 
     def _stays_text(self, column: Column) -> bool:
@@ -235,7 +215,7 @@ class TypedRows:
                 try:
                     arrays.append(column.reading.parse(cells := column.cells(block)))
                 except ConversionError:  # Only now are markers looked for, which costs a clean file nothing.
-                    tolerant[column.name_in_file or ""] = cells = column.tolerant(cells)
+                    tolerant[column.name] = cells = column.tolerant(cells)
                     arrays.append(column.reading.parse(cells))
             except ConversionError:
                 return block, None
@@ -254,7 +234,7 @@ class TypedRows:
     def _pin(self, column: Column, block: Block) -> None:
         """Where cells fit different spellings, `--rejects` keeps the one that most of them have."""
         if self._options.rejects is None or len(column.all_candidates) == 1:
-            raise conversion_error(column, block, self._target, self._locale, self.findings.bad_row_advice)
+            raise conversion_error(column, block, self.findings.bad_row_advice)
         cells = column.tolerant(column.cells(block))
 
         def failures(reading: Reading) -> int:
@@ -262,16 +242,7 @@ class TypedRows:
 
         # A currency that only some cells have is one of the faults to set aside.
         plain = [each for each in column.all_candidates if column.amount or each.style != MONEY.name]
-        column.candidates = column.all_candidates = (min(plain, key=failures),)
-
-
-def _locale_of(options: ReadOptions, separator: str | None) -> Locale:
-    formats = [DateFormat(pattern, options.latest_year) for pattern in dict.fromkeys(as_list(options.date_format))]
-    mark, order = (options.remembered.get(name, {}).get(separator or "") for name in ("decimal_marks", "date_orders"))
-    if orders := {each.order for each in formats} - {None}:
-        order = orders.pop() if len(orders) == 1 else MIXED
-    given_mark = COMMA if options.decimal_comma else POINT if options.decimal_point else None
-    return Locale(separator, formats, given_mark, mark, order)
+        column.limit_to([min(plain, key=failures)])
 
 
 def _sparse_batches(

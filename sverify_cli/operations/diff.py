@@ -23,8 +23,7 @@ from sverify_cli.connectors.lookup import as_input
 from sverify_cli.errors import NotFound, Refused, UnreadableInput, UsageError
 from sverify_cli.events import notice
 from sverify_cli.formats.arrow import typed_grid
-from sverify_cli.formats.combined import combined_grid
-from sverify_cli.formats.delivery import Delivery
+from sverify_cli.formats.delivery import Delivery, combined_grid
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid, renamed, with_names_of
 from sverify_cli.formats.names import Naming

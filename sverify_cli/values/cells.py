@@ -71,6 +71,11 @@ class Cells:
         unnamed = sorted(set(COMMON_MARKERS) - set(self.null_markers[: -len(COMMON_MARKERS)]))
         return pc.is_in(pc.ascii_trim_whitespace(self.values), pa.array(unnamed, pa.string()))
 
+    @property
+    def has_strings(self) -> bool:
+        """Whether some value is written as text, as all are in CSV."""
+        return self.literal is None or bool(pc.and_not(self.bare.is_valid(), self.literal).true_count)
+
     def spelled(self, pattern: str) -> pa.Array:
         """Which cells match. A number in JSON or a spreadsheet has no spelling of its own, and never does."""
         found = matches(self.bare, pattern)
@@ -91,16 +96,13 @@ class Cells:
         """The text as a column that is not text takes it: trimmed, with what is empty or a marker as NULL."""
         # In Python 3.11 a `cached_property` has one lock for all instances, so threads would wait for each other.
         if "_bare" not in vars(self):
-            vars(self)["_bare"] = self._stripped()
+            offsets, content = offsets_and_bytes(text := self.values)
+            has_empty = (offsets[1:] == offsets[:-1]).sum() > text.null_count
+            edges = (content.take(each, mode="clip").min() for each in (offsets[:-1], offsets[1:] - 1))
+            if self.null_markers or has_empty or (content.min(initial=255) <= ord(" ") and min(edges) <= ord(" ")):
+                text = nulled(pc.ascii_trim_whitespace(text), ["", *self.null_markers])
+            vars(self)["_bare"] = text
         return vars(self)["_bare"]
-
-    def _stripped(self) -> pa.Array:
-        offsets, content = offsets_and_bytes(self.values)
-        has_empty = (offsets[1:] == offsets[:-1]).sum() > self.values.null_count
-        edges = (content.take(each, mode="clip").min() for each in (offsets[:-1], offsets[1:] - 1))
-        if self.null_markers or has_empty or (content.min(initial=255) <= ord(" ") and min(edges) <= ord(" ")):
-            return nulled(pc.ascii_trim_whitespace(self.values), ["", *self.null_markers])
-        return self.values
 
 
 class SparseCells(Cells):
@@ -141,13 +143,11 @@ class SparseCells(Cells):
         return SparseCells(present, self.rows, self._count, tells_absent=self._tells_absent)
 
     def slice(self, start: int, stop: int) -> Cells:
-        first, last = self.rows.searchsorted([start, stop]).tolist()
-        present, count = self._present.slice(first, last), len(range(self._count)[start:stop])
-        return SparseCells(present, self.rows[first:last] - start, count, tells_absent=self._tells_absent)
+        return self.take(np.arange(start, min(stop, self._count)))
 
     def take(self, rows: Ints) -> Cells:
-        sources = spread(pa.array(np.arange(len(self.rows))), self.rows, self._count).take(rows)
-        present, kept = self._present.take(sources.drop_null()), np.flatnonzero(as_mask(sources.is_valid()))
+        kept = np.flatnonzero(np.isin(rows, self.rows))
+        present = self._present.take(self.rows.searchsorted(rows[kept]))
         return SparseCells(present, kept, len(rows), tells_absent=self._tells_absent)
 
 

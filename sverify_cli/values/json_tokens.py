@@ -83,16 +83,6 @@ def find_marks(content: Bytes, is_wanted: Callable[[Bytes], Mask] = _is_mark) ->
     return Marks(places.astype(np.int32), signs, steps, np.cumsum(steps, dtype=np.int32))
 
 
-def minified(texts: pa.Array) -> pa.Array:
-    """Valid JSON without the space between its tokens."""
-    offsets, content = offsets_and_bytes(texts)
-    spaces = _bits(content, lambda tile: tile <= ord(" "))
-    if not spaces.any() or not (spaces := spaces & _outside_strings(content)).any():
-        return texts
-    is_space = _flags(spaces)[: len(content)]
-    return from_offsets(pa.string(), offsets - np.flatnonzero(is_space).searchsorted(offsets), content[~is_space])
-
-
 def _outside_strings(content: Bytes) -> _Bits:
     """A byte is inside a string if an odd number of quotes leads up to it."""
     is_odd = _bits(content, lambda tile: tile == ord('"'))
@@ -157,12 +147,17 @@ class Tokens:
         return pc.take(pieces, np.arange(1, len(pieces), 2, dtype=np.int32), boundscheck=False)
 
     def texts(self, chosen: Ints | slice = slice(None)) -> pa.Array:
-        """Some of the values, or all of them, minified."""
-        texts = self.written(chosen)
-        offsets, content = offsets_and_bytes(texts)
+        """Some of the values, or all of them, without the space around and between their tokens."""
+        offsets, content = offsets_and_bytes(texts := self.written(chosen))
         if min(content.take(offsets[:-1]).min(initial=255), content.take(offsets[1:] - 1).min(initial=255)) <= ord(" "):
             offsets, content = offsets_and_bytes(texts := pc.ascii_trim_whitespace(texts))
-        return minified(texts) if is_bracket(content.take(offsets[:-1])).any() else texts
+        if not is_bracket(content.take(offsets[:-1])).any():
+            return texts
+        spaces = _bits(content, lambda tile: tile <= ord(" "))
+        if not spaces.any() or not (spaces := spaces & _outside_strings(content)).any():
+            return texts
+        is_space = _flags(spaces)[: len(content)]
+        return from_offsets(pa.string(), offsets - np.flatnonzero(is_space).searchsorted(offsets), content[~is_space])
 
     def text(self, row: int) -> str:
         """One value, minified."""
@@ -222,14 +217,9 @@ def as_cells(texts: pa.Array) -> Cells:
     return Cells(values, pc.invert(is_string), from_json=True)
 
 
-def check_syntax(text: str | bytes) -> object:
-    """Raises JSONDecodeError. Numbers are not converted, since they may be of any length."""
-    return json.loads(text, parse_int=len, parse_float=len)
-
-
 def check_text(document: bytes) -> object:
-    """`check_syntax`, which also raises UnicodeError unless every string is text."""
-    values = check_syntax(document.decode())
+    """Raises JSONDecodeError, or UnicodeError unless every string is text. Numbers may be of any length."""
+    values = json.loads(document.decode(), parse_int=len, parse_float=len)
     if _SURROGATE.search(document):
         json.dumps(values, ensure_ascii=False).encode()
     return values
@@ -274,22 +264,32 @@ class BadRecord(ConversionError):
 
 
 class Members(Mapping[str, pa.Array]):
-    """Minified values by key, NULL where an object lacks the key. Arrays take their keys from `positional`.
+    """Minified values by key, NULL where an object lacks the key. With `positional` keys, the records are arrays.
 
     A column is made only when it is asked for, so the keys alone are cheap.
     """
 
     def __init__(self, records: Tokens, positional: Sequence[str] = ()) -> None:
         offsets, self._tokens = records.children()
-        self._count, sizes = len(records), np.diff(offsets)
-        owners, values, written_keys = _entries(records, self._tokens, offsets, positional)
-        keys, codes = _numbered(written_keys)
+        self._count, sizes, step = len(records), np.diff(offsets), 1 if positional else 2
+        owners = np.arange(len(records), dtype=np.int32).repeat(sizes // step)
+        values = np.arange(step - 1, len(self._tokens), step)
+        if not positional:
+            # One key has many spellings.
+            spellings = self._tokens.written(slice(0, None, 2)).dictionary_encode()
+            names = unquoted(pc.ascii_trim_whitespace(spellings.dictionary)).dictionary_encode()
+            keys, codes = names.dictionary.to_pylist(), names.indices.to_numpy().take(spellings.indices.to_numpy())
+        elif len(uneven := np.flatnonzero(sizes != len(positional))):
+            raise BadRecord(uneven[0], f"{sizes[uneven[0]]} value(s) where there are {len(positional)} column(s)")
+        else:
+            keys, codes = list(positional), values % len(positional)
         if len(keys) > MAX_KEYS:
             raise BadRecord(0, f"the objects have more than {MAX_KEYS:,} different keys")
 
         # The fullest object gives the order, so that it does not depend on which keys the first one leaves out.
-        fullest = codes[owners == sizes.argmax()].tolist() if keys else []
+        fullest = codes[owners == sizes.argmax()].tolist() if len(codes) else []
         by_key = codes.astype(np.uint16).argsort(kind="stable")
+        self.value_count = len(values)
         codes, self._owners, self._values = codes[by_key], owners[by_key], values[by_key]
         if len(twice := np.flatnonzero((self._owners[1:] == self._owners[:-1]) & (codes[1:] == codes[:-1]))):
             raise BadRecord(self._owners[twice[0]], f"the key {keys[codes[twice[0]]]!r} is repeated in one object")
@@ -298,10 +298,6 @@ class Members(Mapping[str, pa.Array]):
 
     def __len__(self) -> int:
         return len(self._spans)
-
-    @property
-    def value_count(self) -> int:
-        return len(self._values)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._spans)
@@ -318,28 +314,3 @@ class Members(Mapping[str, pa.Array]):
         """The values of the objects that have the key, if any do, and which objects those are."""
         span = self._spans.get(key, slice(0))
         return self._tokens.texts(self._values[span]), self._owners[span]
-
-
-def _entries(records: Tokens, tokens: Tokens, offsets: Ints, positional: Sequence[str]) -> tuple[Ints, Ints, pa.Array]:
-    """For each value in the records: which record has it, which of the tokens it is, and its key as JSON."""
-    rows, sizes = np.arange(len(records), dtype=np.int32), np.diff(offsets)
-    if not (positional and (is_array := records.brackets() == ord("[")).any()):
-        return rows.repeat(sizes // 2), np.arange(1, len(tokens), 2), tokens.written(slice(0, None, 2))
-    if len(uneven := np.flatnonzero(is_array & (sizes != len(positional)))):
-        raise BadRecord(uneven[0], f"{sizes[uneven[0]]} value(s) where there are {len(positional)} column(s)")
-    owners = rows.repeat(sizes)
-    ranks = np.arange(len(tokens)) - offsets[owners]
-    values = np.flatnonzero(is_array[owners] | (ranks % 2 == 1))
-    keys = pa.concat_arrays([tokens.written(slice(None)), pa.array(map(json.dumps, positional), pa.string())])
-    return (
-        owners[values],
-        values,
-        keys.take(np.where(is_array[owners[values]], len(tokens) + ranks[values], values - 1)),
-    )
-
-
-def _numbered(written_keys: pa.Array) -> tuple[list[str], Ints]:
-    """The distinct keys in their order of appearance, and which each of these is. One key has many spellings."""
-    spellings = written_keys.dictionary_encode()
-    keys = unquoted(pc.ascii_trim_whitespace(spellings.dictionary)).dictionary_encode()
-    return keys.dictionary.to_pylist(), keys.indices.to_numpy().take(spellings.indices.to_numpy())

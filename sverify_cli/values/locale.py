@@ -1,9 +1,10 @@
 """Reading text as a known type, in the standard spelling or a local one: with separators, signs, a currency."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,7 +13,6 @@ from sverify_cli.rows.buffers import offsets_and_bytes
 from sverify_cli.rows.types import ConversionError, checked_cast, is_number
 from sverify_cli.values import numbers, times
 from sverify_cli.values.cells import Cells, matches, replaced_where, require
-from sverify_cli.values.date_formats import DateFormat, formatted_dates
 from sverify_cli.values.parse import parse, parse_scalar
 from sverify_cli.values.readings import (
     COMMA,
@@ -20,11 +20,13 @@ from sverify_cli.values.readings import (
     MONTH_FIRST,
     POINT,
     Candidates,
+    Parse,
     Reading,
     Spelling,
     Standardise,
     decimal_reading,
 )
+from sverify_cli.values.times import DateFormat, formatted_dates
 
 # Letters are on a list, since others change the value: 5 CR, 5 MIO. So does the sign for cents.
 _CODES = (
@@ -147,37 +149,40 @@ def spelled(readings: Iterable[Reading], spelling: Spelling, style: Style) -> Ca
 def stored_candidates(kind: pa.DataType, locale: Locale) -> Candidates:
     standard = Reading(kind, partial(parse, kind=kind))
     if is_number(kind):
-        return tuple(_stored_numbers(standard, locale))
+        styles = (GROUPED, SIGNED, ONE_CURRENCY)
+        amounts = [each for style in styles for each in amount_candidates(kind, style, locale)]
+        if pa.types.is_integer(kind):
+            return (whole_reading(kind), *amounts)
+        return tuple(amounts) if locale.likely_mark == COMMA else (replace(standard, spelling=STANDARD), *amounts)
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         groups = [each.with_times_of_day() for each in locale.date_formats]
         formatted = formatted_dates(kind, groups, or_iso=True) if groups else ()
-        return (standard, *formatted, *(replace(_reading(kind, order), spelling=order) for order in locale.orders()))
+        local = (replace(scalar_reading(kind, order.text), spelling=order) for order in locale.orders())
+        return (standard, *formatted, *local)
     return (standard,)
-
-
-def _stored_numbers(standard: Reading, locale: Locale) -> Iterator[Reading]:
-    def digits(cells: Cells) -> pa.Array:
-        if not numbers.is_plain(cells.bare, whole=True):
-            raise ConversionError
-        return checked_cast(cells.bare, standard.type)
-
-    if pa.types.is_integer(standard.type):
-        yield replace(standard, parse=digits)
-    elif locale.likely_mark != COMMA:
-        yield replace(standard, spelling=STANDARD)
-    for style in (GROUPED, SIGNED, ONE_CURRENCY):
-        yield from amount_candidates(standard.type, style, locale)
 
 
 def amount_candidates(kind: pa.DataType | None, style: Style, locale: Locale) -> Candidates:
     """With no type given, money is a decimal and anything else a float."""
     found: Candidates = ()
     for spelling in locale.marks(style):
-        is_decimal = kind is None and style == MONEY
-        reading = decimal_reading(spelling.text, 2) if is_decimal else _reading(kind or pa.float64(), spelling)
-        found += spelled([reading], spelling, style)
+        is_decimal, text = kind is None and style == MONEY, spelling.text
+        found += spelled(
+            [decimal_reading(text, 2) if is_decimal else scalar_reading(kind or pa.float64(), text)], spelling, style
+        )
     return found
 
 
-def _reading(kind: pa.DataType, spelling: Spelling) -> Reading:
-    return Reading(kind, lambda cells: parse_scalar(spelling.text(cells), kind))
+def scalar_reading(kind: pa.DataType, text_of: Parse = attrgetter("bare")) -> Reading:
+    return Reading(kind, lambda cells: parse_scalar(text_of(cells), kind))
+
+
+def whole_reading(kind: pa.DataType, text_of: Parse = attrgetter("bare")) -> Reading:
+    """Of digits alone, so not of 1.000."""
+
+    def whole(cells: Cells) -> pa.Array:
+        if not numbers.is_plain(text := text_of(cells), whole=True):
+            raise ConversionError
+        return checked_cast(text, kind) if pa.types.is_integer(kind) else numbers.parse_number(text, kind)
+
+    return Reading(kind, whole)

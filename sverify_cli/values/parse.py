@@ -1,7 +1,7 @@
 """Cells to values of a given type, which is the inverse of `render`, and the names of the types."""
 
-import json
 import re
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from sverify_cli.errors import UsageError, suggestion
 from sverify_cli.rows.buffers import Ints, assemble, entry_type, from_offsets, is_nested, offsets_and_bytes
 from sverify_cli.rows.types import SIMPLE_TYPES, ConversionError, is_number
 from sverify_cli.values.cells import Cells, matches, replaced_where, require
-from sverify_cli.values.json_tokens import Members, Tokens, as_cells, check_syntax, is_surely_valid
+from sverify_cli.values.json_tokens import Members, Tokens, as_cells, is_surely_valid
 from sverify_cli.values.numbers import parse_number
 from sverify_cli.values.render import concat
 from sverify_cli.values.times import parse_duration, parse_temporal
@@ -60,11 +60,12 @@ def parse(cells: Cells, kind: pa.DataType) -> pa.Array:
     if cells.bare.null_count == len(cells):
         return pa.nulls(len(cells), kind)
     if pa.types.is_struct(kind):
-        return _parse_struct(cells, kind)
+        return parse_struct(cells, kind, lambda members, field: parse(members, field.type))
+    if pa.types.is_map(kind):
+        return _parse_map(cells, kind)
     if is_nested(kind):
-        offsets, items = map_entries(cells) if pa.types.is_map(kind) else list_items(cells)
-        values = _parse_entries(items, kind) if pa.types.is_map(kind) else parse(items, kind.value_type)
-        return assemble(kind, offsets, values, cells.bare.is_null())
+        offsets, items = list_items(cells)
+        return assemble(kind, offsets, parse(items, kind.value_type), cells.bare.is_null())
     return parse_scalar(cells.bare, kind)
 
 
@@ -93,14 +94,9 @@ def _containers(cells: Cells, opening: str) -> Tokens:
     text = cells.bare
     require(pc.starts_with(text, opening))
     tokens = Tokens.of(text.fill_null(""))
-    if cells.from_json and cells.literal is not None and not pc.and_not(text.is_valid(), cells.literal).true_count:
-        return tokens
-    if not is_surely_valid(Tokens.of(text.drop_null()) if text.null_count else tokens):
-        try:
-            for value in text.drop_null().unique().to_pylist():
-                check_syntax(value)
-        except (json.JSONDecodeError, RecursionError):
-            raise ConversionError from None
+    is_known = cells.from_json and not cells.has_strings
+    if not (is_known or is_surely_valid(Tokens.of(text.drop_null()) if text.null_count else tokens)):
+        raise ConversionError
     return tokens
 
 
@@ -114,30 +110,25 @@ def struct_members(cells: Cells) -> Members:
     return Members(_containers(cells, "{"))
 
 
-def _parse_struct(cells: Cells, kind: pa.DataType) -> pa.Array:
+def parse_struct(cells: Cells, kind: pa.DataType, parse_field: Callable[[Cells, pa.Field], pa.Array]) -> pa.Array:
     found = struct_members(cells)
-    if found.keys() - {field.name for field in kind}:
+    if found.keys() - kind.names:
         raise ConversionError
-    fields = [parse(as_cells(found[f.name]), f.type) if f.name in found else pa.nulls(len(cells), f.type) for f in kind]
+    fields = [
+        parse_field(as_cells(found[f.name]), f) if f.name in found else pa.nulls(len(cells), f.type) for f in kind
+    ]
     return pa.StructArray.from_arrays(fields, fields=list(kind), mask=cells.bare.is_null())
 
 
-def map_entries(cells: Cells) -> tuple[Ints, Cells]:
-    """Maps are objects, or arrays of `[key, value]`. Either way the result alternates keys and values."""
-    if not pc.starts_with(cells.bare, "[").true_count:
+def _parse_map(cells: Cells, kind: pa.DataType) -> pa.Array:
+    """Maps are objects, or arrays of `[key, value]`. Either way their items alternate keys and values."""
+    if pc.starts_with(cells.bare, "[").true_count:
+        offsets, pairs = list_items(cells)
+        bounds, items = list_items(pairs)
+        require(pa.array(np.diff(bounds) == 2))
+    else:
         offsets, tokens = _containers(cells, "{").children()
-        return offsets // 2, as_cells(tokens.texts())
-    offsets, pairs = list_items(cells)
-    bounds, items = list_items(pairs)
-    if (np.diff(bounds) != 2).any():
-        raise ConversionError
-    return offsets, items
-
-
-def _parse_entries(items: Cells, kind: pa.DataType) -> pa.Array:
-    sides = []
-    for side, field in enumerate(entry_type(kind)):
-        sides.append(parse(items.take(np.arange(side, len(items), 2)), field.type))
-    if sides[0].null_count:
-        raise ConversionError
-    return pa.StructArray.from_arrays(sides, fields=list(entry_type(kind)))
+        offsets, items = offsets // 2, as_cells(tokens.texts())
+    fields = list(entry_type(kind))
+    sides = [parse(items.take(np.arange(side, len(items), 2)), field.type) for side, field in enumerate(fields)]
+    return assemble(kind, offsets, pa.StructArray.from_arrays(sides, fields=fields), cells.bare.is_null())

@@ -54,13 +54,16 @@ class Spelling:
         return self.choice in (DAY_FIRST, MONTH_FIRST)
 
     def text(self, cells: Cells) -> pa.Array:
-        return standardised(cells, self.standardise)
+        return _standardised(cells, self.standardise)
+
+    def rival_text(self, cells: Cells) -> pa.Array:
+        return _standardised(cells, self.rival)
 
     def ambiguous(self, cells: Cells) -> pa.Array | None:
         """Which cells the rival reads otherwise. None if there is one that it cannot read, which settles the matter."""
         try:
-            standardised(cells.slice(0, _QUICK_LOOK), self.rival)
-            theirs = standardised(cells, self.rival)
+            self.rival_text(cells.slice(0, _QUICK_LOOK))
+            theirs = self.rival_text(cells)
         except ConversionError:
             return None
         return pc.not_equal(self.text(cells), theirs)
@@ -89,7 +92,7 @@ class Reading:
 Candidates = tuple[Reading, ...]
 
 
-def standardised(cells: Cells, standardise: Standardise) -> pa.Array:
+def _standardised(cells: Cells, standardise: Standardise) -> pa.Array:
     if cells.has_fractions and len(fractions := cells.bare.filter(matches(cells.bare, numbers.MAYBE_GROUPED))):
         require(pc.equal(standardise(fractions), fractions))
     if cells.literal is None:

@@ -1,14 +1,21 @@
-"""Text to dates and times, exactly or not at all. Each function raises ConversionError unless every cell fits."""
+"""Text to dates and times, exactly or not at all: ISO, its near relatives, and what `--date-format` describes."""
 
-from functools import partial
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
+from functools import partial, reduce
+from itertools import combinations
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import as_mask
 from sverify_cli.rows.types import ConversionError, checked_cast, converting
-from sverify_cli.values.cells import matches, replaced_where, require
+from sverify_cli.values.cells import Cells, matches, replaced_where, require
 from sverify_cli.values.numbers import parse_number
+from sverify_cli.values.readings import DAY_FIRST, MONTH_FIRST, Candidates, Doubt, Reading
 
 _DAY = r"\d{4}-\d\d-\d\d"
 ISO_TIMESTAMP = rf"{_DAY}(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d(?::?\d\d)?)?)?"
@@ -130,3 +137,164 @@ def parse_duration(text: pa.Array, kind: pa.DataType) -> pa.Array:
         return pc.if_else(pc.equal(sign, "-"), pc.negate(ticks), ticks).cast(pa.string())
 
     return parse_number(replaced_where(text, pc.match_substring_regex(text, _ELAPSED), count), pa.int64()).view(kind)
+
+
+EXCEL = "excel"
+SERIAL = r"[1-9]\d{4}(?:\.\d+)?"
+_NO_TEXT = pa.scalar(None, pa.string())
+# Before March 1900, Excel counts a leap day that never was.
+_SERIALS = (61, 2_958_466)
+_SERIAL_OF_1970 = 25_569
+_DAYS_FROM_1900_TO_1904 = 1462
+
+
+@dataclass(frozen=True)
+class DateFormat:
+    pattern: str
+    latest_year: int | None = None
+    """The last year that two digits can stand for."""
+
+    @property
+    def type(self) -> pa.DataType:
+        if not re.search("%[HIMSTRf]", self.pattern):
+            return pa.date32()
+        return pa.timestamp("us", "UTC" if "%z" in self.pattern else None)
+
+    def with_times_of_day(self) -> list["DateFormat"]:
+        times = (" %H:%M", " %H:%M:%S") if self.type == pa.date32() and self.pattern != EXCEL else ()
+        return [self, *(replace(self, pattern=self.pattern + time) for time in times)]
+
+    @property
+    def has_short_year(self) -> bool:
+        return bool(re.search("%[yD]", self.pattern))
+
+    @property
+    def order(self) -> str | None:
+        """That of day and month, where both are numbers and come before the year."""
+        found = re.match(r"%[de]\W*(%m)|%m\W*%[de]|%D", self.pattern)
+        return None if found is None else DAY_FIRST if found[1] else MONTH_FIRST
+
+    def attempt(self, cells: Cells) -> pa.Array:
+        """The values as ISO text, and NULL where they are not in this format."""
+        pattern, text = self.pattern, cells.bare
+        if pattern == EXCEL:
+            return _from_serials(text, counts_from_1904=cells.counts_from_1904).cast(pa.string())
+        if re.fullmatch("(%[YymdHMS])+", pattern):
+            # With nothing between the parts, strptime would find a date in almost any number.
+            is_whole = pc.equal(pc.binary_length(text), len(datetime(2000, 1, 1).strftime(pattern)))
+            text = pc.if_else(is_whole, text, _NO_TEXT)
+        with converting():
+            zoned = _python_strptime(text, pattern) if "%f" in pattern else pc.strptime(text, pattern, "s", True)
+        instants = zoned.view(pa.timestamp(zoned.type.unit))
+        years = pc.year(instants)
+        iso = pc.if_else(pc.greater_equal(years, 100), instants.cast(pa.string()), _NO_TEXT)  # %Y takes "30" for 30.
+        if self.latest_year and self.has_short_year:
+            years = pa.array(
+                self.latest_year - (self.latest_year - years.fill_null(0).to_numpy()) % 100, pa.int64()
+            ).cast(pa.string())
+            iso = pc.binary_join_element_wise(years, pc.utf8_slice_codeunits(iso, 4), "")
+        return pc.binary_join_element_wise(iso, "Z", "") if "%z" in pattern else iso
+
+
+def formatted_dates(kind: pa.DataType, groups: Sequence[Sequence[DateFormat]], *, or_iso: bool) -> Candidates:
+    """Each group is one `--date-format`. Where several disagree, a column must fit just one of them."""
+
+    def reading(formats: Sequence[DateFormat]) -> Reading:
+        return Reading(
+            kind,
+            lambda cells: parse_temporal(_as_iso(cells, formats, or_iso), kind),
+            style=repr(formats),
+            doubt=_century_doubt(formats),
+        )
+
+    def undecided(one: Sequence[DateFormat], other: Sequence[DateFormat]) -> Reading:
+        def differing(cells: Cells) -> pa.Array:
+            return pc.not_equal(_as_iso(cells, one, or_iso), _as_iso(cells, other, or_iso))
+
+        doubt = Doubt(
+            differing, "fits two of the formats, as different dates", "Pass only the --date-format that is meant"
+        )
+        return Reading(kind, lambda cells: pa.nulls(len(differing(cells)), kind), style="undecided", doubt=doubt)
+
+    together = reading([each for group in groups for each in group])
+    if len(groups) == 1:
+        return (together,)
+    return (together, *(undecided(*pair) for pair in combinations(groups, 2)), *map(reading, groups))
+
+
+def _as_iso(cells: Cells, formats: Sequence[DateFormat], or_iso: bool) -> pa.Array:
+    """Each cell must be in one of the formats, and mean the same in all that it is in."""
+    iso, *others = (each.attempt(cells) for each in formats)
+    for other in others:
+        require(pc.equal(iso, other))
+        iso = pc.coalesce(iso, other)
+    if or_iso:
+        iso = pc.if_else(matches(cells.bare, ISO_TIMESTAMP), cells.bare, iso)
+    if iso.null_count > cells.bare.null_count:
+        raise ConversionError
+    return iso
+
+
+def _century_doubt(formats: Sequence[DateFormat]) -> Doubt | None:
+    """strptime puts 00 to 68 in this century, which is wrong for a date of birth."""
+    if not (short := [each for each in formats if each.has_short_year and not each.latest_year]):
+        return None
+    far_ahead = str(date.today().year + 2)
+
+    def in_future(cells: Cells) -> pa.Array:
+        return reduce(pc.or_kleene, (pc.greater_equal(each.attempt(cells), far_ahead) for each in short))
+
+    return Doubt(in_future, "could be of this century or the last", f"Pass {_century_flags()}")
+
+
+def _century_flags() -> str:
+    return f"--latest-year {date.today().year} if these dates are past, or --latest-year 2068 if not"
+
+
+def format_flags(cell: str) -> str:
+    """A `--date-format` for each way to read a date such as 03/04/2030 or 25-Mar-57."""
+    template = re.sub(r"\d\d?:\d\d(:\d\d)?( ?[AaPp][Mm])?", _time_pattern, cell)
+    template = re.sub(r"(?<![%a-zA-Z])[a-zA-Z]{3,}", lambda name: "%b" if len(name[0]) == 3 else "%B", template)
+    is_named = "%b" in template.lower()
+    year = "%Y" if re.search(r"\d{4}", template) else "%y"
+    orders = [("%d", year)] if is_named else [("%d", "%m", year), ("%m", "%d", year), (year, "%m", "%d")]
+    patterns = [reduce(_with_first_number, order, template) for order in orders]
+    fitting = [each for each in patterns if _is_in_format(cell, each)] or patterns[:2]
+    flags = " or ".join(f"--date-format {shlex.quote(each)}" for each in fitting)
+    return f"{flags}, with {_century_flags()}" if year == "%y" else flags
+
+
+def _time_pattern(time: re.Match[str]) -> str:
+    seconds = ":%S" if time[1] else ""
+    return f"%I:%M{seconds}{time[2][:-2]}%p" if time[2] else f"%H:%M{seconds}"
+
+
+def _with_first_number(template: str, code: str) -> str:
+    return re.sub(r"\d+", code, template, count=1)
+
+
+def _is_in_format(cell: str, pattern: str) -> bool:
+    return not _python_strptime(pa.array([cell]), pattern).null_count
+
+
+def _from_serials(text: pa.Array, *, counts_from_1904: bool) -> pa.Array:
+    days = pc.if_else(matches(text, r"[1-9]\d{1,6}(?:\.\d+)?"), text, _NO_TEXT).cast(pa.float64())
+    if counts_from_1904:
+        days = pc.add(days, _DAYS_FROM_1900_TO_1904)
+    is_date = pc.and_(pc.greater_equal(days, _SERIALS[0]), pc.less(days, _SERIALS[1]))
+    milliseconds = pc.round(pc.multiply(pc.subtract(days, _SERIAL_OF_1970), 86_400_000))
+    return pc.if_else(is_date, milliseconds, None).cast(pa.int64()).view(pa.timestamp("ms"))
+
+
+def _python_strptime(text: pa.Array, pattern: str) -> pa.Array:
+    """Arrow's strptime has no fractions of a second."""
+
+    def parse(value: str) -> datetime | None:
+        try:
+            parsed = datetime.strptime(value, pattern)
+            return parsed.astimezone(UTC).replace(tzinfo=None) if parsed.tzinfo else parsed
+        except (ValueError, OverflowError, re.error):
+            return None
+
+    encoded = text.dictionary_encode()
+    return pa.array(map(parse, encoded.dictionary.to_pylist()), pa.timestamp("us")).take(encoded.indices)

@@ -178,7 +178,7 @@ def test_a_key_of_the_last_row_alone_is_a_column(cli):
 def test_blocks_adjoin_even_if_the_file_is_rewritten_after_the_first_look():
     file = TextFile("t", spooled([b'{"id": 1}\n' * 50 + b'{"id": 1}\n'.rjust(600) * 3]), Findings())
     values = JsonFile(file)
-    assert values.only_object is None
+    assert values.members_of_only_object == {}
     file.become([b'{"id": 2}\n' * 250])
     assert sum(len(parse().values) for parse in values.survey()[0]()) == 250
 

@@ -103,14 +103,8 @@ def _sample(file: TextFile, start: int, skip: int, syntax: CsvSyntax, naming: Na
         return _sample(file, start, skip, replace(syntax, trims=True), naming)
     ends = [start + end for *_, end in records]
     starts = [*(start + offset for _, offset, _ in records), *(ends[-1:] or [start + skipped])]
-    return _Sample(
-        [row for row, *_ in records],
-        lambda row: file.place(starts[row]),
-        lambda row: file.line_at(starts[row]) - file.line_at(start),
-        syntax,
-        starts,
-        ends,
-    )
+    rows = [row for row, *_ in records]
+    return _Sample(rows, lambda row: file.place(starts[row]), file.line_at(start), syntax, starts, ends)
 
 
 def _sample_bytes(file: TextFile, start: int) -> bytes:
@@ -142,9 +136,9 @@ def _best_first(file: TextFile, samples: Sequence[_Sample], usual: str | None) -
     if decided := [sample for sample in even if sample.syntax.delimiter in (usual, "\t")]:
         return decided[:1]
     if len(even) > 1:
+        both = listed(sample.syntax.delimiter for sample in even)
         raise UnreadableInput(
-            f"{file.label} can be split by {listed(sample.syntax.delimiter for sample in even)} alike.",
-            hint="Name the separator with --delimiter.",
+            f"{file.label} can be split by {both} alike.", hint="Name the separator with --delimiter."
         )
     return even or sorted(samples, key=lambda sample: -sample.width)
 
@@ -170,14 +164,9 @@ def _dialect(file: TextFile, sample: _Sample, row: int, naming: Naming) -> Diale
     data = _sample_bytes(file, start)
     has_plain_name = any(re.fullmatch(r"\w([\w .-]*\w)?", name) for name in first)
     quotes_names = syntax.quotes and has_plain_name and _is_all_quoted(line, syntax)
-    return Dialect(
-        syntax,
-        header,
-        start if header.written is None else end,
-        quotes_names,
-        quotes_names and _is_all_quoted(data[: sample.starts[-1] - start], syntax),
-        b"\\" in data and re.search(rb"\\[^\\tnrN]|\b[A-Z]:\\", data.replace(b"\\\\", b"")) is not None,
-    )
+    quotes_nulls = quotes_names and _is_all_quoted(data[: sample.starts[-1] - start], syntax)
+    has_paths = b"\\" in data and bool(re.search(rb"\\[^\\tnrN]|\b[A-Z]:\\", data.replace(b"\\\\", b"")))
+    return Dialect(syntax, header, start if header.written is None else end, quotes_names, quotes_nulls, has_paths)
 
 
 def _is_all_quoted(lines: bytes, syntax: CsvSyntax) -> bool:
@@ -198,11 +187,8 @@ def _require_whole_separator(sample: _Sample, row: int) -> None:
         wider = found[0] if found and len({each[0].count(found[0]) for each in rows}) == 1 else gap
     if wider != gap:
         flags = [shlex.quote(each if each.isprintable() else repr(each)[1:-1]) for each in (wider, gap)]
-        raise AmbiguousLine(
-            f"{sample.place(row)} seems to have the separator {wider!r}.",
-            rows[0],
-            f"Pass --delimiter {flags[0]} if it does, or --delimiter {flags[1]} if not.",
-        )
+        hint = f"Pass --delimiter {flags[0]} if it does, or --delimiter {flags[1]} if not."
+        raise AmbiguousLine(f"{sample.place(row)} seems to have the separator {wider!r}.", rows[0], hint)
 
 
 def _shared_marks(cells: Iterator[str]) -> str:
@@ -252,11 +238,8 @@ def asked_syntax(file: TextFile, options: ReadOptions) -> CsvSyntax:
     if syntax == as_given or not any(_is_as_written(file, replace(syntax, delimiter=gap), options) for gap in ",\t"):
         return syntax
     if syntax.escapes != as_given.escapes and any(b"\\" in block for block in file.blocks()):
-        file.findings.note(
-            "escapes",
-            f"{file.label} is quoted as this tool writes it, so its backslashes are read as text, "
-            "as --escape none would.",
-        )
+        done = "its backslashes are read as text, as by --escape none"
+        file.findings.note("escapes", f"{file.label} is quoted as this tool writes it, so {done}.")
     return as_given
 
 

@@ -11,12 +11,14 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.csv.dialect import Dialect, find_dialect
 from sverify_cli.formats.csv.syntax import literal
 from sverify_cli.formats.footer import ROW_COUNT, footer_length
@@ -40,6 +42,8 @@ from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes, single
 from sverify_cli.values.cells import Cells, blank_rows, matches, nulled
 
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r)")
+_Split = tuple[list[pa.Array], Ints | None, list[Reject]]
+"""The columns, which of the lines they hold if not all, and the others."""
 _AROUND = 1 << 14
 _UNCLOSED = (
     "a quote opens here and is never closed",
@@ -58,15 +62,17 @@ _JOINED = Stray(
 
 def read_csv(file: TextFile, naming: Naming, likeliest_delimiter: str = ",") -> Grid:
     options, dialect = naming.options, find_dialect(file, naming, likeliest_delimiter)
-    end, doubt = _before_footer(file, dialect, options)
-    padding = _empty_rows(file, dialect) if end == _before_padding(file, dialect, _size(file)) else 0
+    # DOS ended a file with a mark.
+    size = file.size - (file.read(max(file.size - 2, 0), 2) in (b"\n\x1a", b"\r\x1a"))
+    last = _before_padding(file, dialect, size)
+    end, doubt = _before_footer(file, dialect, options, last)
+    empty_row = dialect.syntax.gap * (len(dialect.header.names) - 1)
+    padding = file.read(end, max(size - end, 0)).splitlines().count(empty_row) if end == last else 0
+    ends_in_line_end = file.read(end - 1, 1) in (b"\n", b"\r")
 
     def grid(dialect: Dialect) -> Grid:
-        return replace(
-            CsvBody(file, dialect, options, end, doubt).grid(),
-            ends_in_line_end=file.read(end - 1, 1) in (b"\n", b"\r"),
-            padding=padding,
-        )
+        body = CsvBody(file, dialect, options, end, last, doubt)
+        return replace(body.grid(), ends_in_line_end=ends_in_line_end, padding=padding)
 
     as_written = replace(dialect, syntax=replace(dialect.syntax, trims=options.usual("trim")), quotes_nulls=False)
     return replace(grid(dialect), as_written=None if as_written == dialect else partial(grid, as_written))
@@ -77,18 +83,14 @@ def read_tsv(file: TextFile, naming: Naming) -> Grid:
 
 
 class CsvBody:
-    """The rows from the header to `end`. `last_doubt` is about the last of them."""
+    """The rows from the header to `end`. A footer reaches to `last`, and `doubt` is about the last row."""
 
     def __init__(
-        self, file: TextFile, dialect: Dialect, options: ReadOptions, end: int, last_doubt: Stray | None = None
+        self, file: TextFile, dialect: Dialect, options: ReadOptions, end: int, last: int, doubt: Stray | None = None
     ) -> None:
-        self._file = file
-        self._dialect = dialect
-        self._options = options
-        self._syntax = dialect.syntax
-        self._width = len(dialect.header.names)
-        self._end = end
-        self._last_doubt = last_doubt
+        self._file, self._dialect, self._options = file, dialect, options
+        self._syntax, self._width = dialect.syntax, len(dialect.header.names)
+        self._end, self._last, self._last_doubt = end, last, doubt
 
     def grid(self) -> Grid:
         file, start, options = self._file, self._dialect.body, self._options
@@ -97,8 +99,14 @@ class CsvBody:
         lines = Lines(file, start, self._end, spelling, self._parse_if_valid)
         return Grid(file.label, names, self._blocks, self._end - start, delimiter=self._syntax.delimiter, lines=lines)
 
-    def _parse_if_valid(self, data: bytes, offset: int) -> Block | None:
-        return self._parse(data, offset) if self._syntax.valid_length(data) == len(data) else None
+    def _parse_if_valid(self, data: bytes, offset: int) -> Block:
+        if self._syntax.valid_length(data) < len(data):
+            raise UnreadableInput("these lines are not whole rows.")
+        return self._parse(data, offset)
+
+    def _last_line(self) -> int:
+        """The number of the line from which `--skip-footer` counts."""
+        return self._file.line_at(self._last) - (self._file.read(self._last - 1, 1) in (b"\n", b"\r"))
 
     def _blocks(self) -> Iterator[Callable[[], Block]]:
         offset, size = self._dialect.body, BLOCK_SIZE
@@ -125,9 +133,8 @@ class CsvBody:
 
     def _is_row_at(self, data: bytes, start: int) -> bool:
         """Tells a stray quote from a file that is cut off inside a value."""
-        return any(
-            len(row) == self._width for row, *_ in [*self._syntax.leading_records(data[: start + _AROUND], start)][:1]
-        )
+        records = self._syntax.leading_records(data[: start + _AROUND], start)
+        return any(len(row) == self._width for row, *_ in islice(records, 1))
 
     def _lone_reject(self, reject: Reject, length: int) -> Block:
         nothing = {name: Cells(pa.array([], pa.string())) for name in self._dialect.header.names if name}
@@ -136,11 +143,13 @@ class CsvBody:
     def _parse(self, data: bytes, offset: int) -> Block:
         if self._options.rejects is None:
             self._file.require_utf8(data, offset)
-        rows: Callable[[], tuple[pa.Array, Ints]] = cache(partial(self._syntax.rows, data, keep_blank=self._width == 1))
-        rejects: list[Reject] = []
-        if (values := self._split(data)) is None:
-            values, kept, rejects = self._split_slowly(data, offset, *rows())
-            rows = cache(partial(_taken, rows, kept))
+        records = cache(partial(self._syntax.rows, data, keep_blank=self._width == 1))
+        values, kept, rejects = self._split(data) or self._split_slowly(data, offset, *records())
+
+        @cache
+        def rows() -> tuple[pa.Array, Ints]:
+            lines, starts = records()
+            return (lines, starts) if kept is None else (lines.take(kept), starts[kept])
 
         def place(row: int) -> Place:
             return self._file.place(offset + int(rows()[1][row]))
@@ -149,15 +158,28 @@ class CsvBody:
         markers, header = self._options.null, self._dialect.header
         quoted_markers = [each for each in markers if self._dialect.quotes_names or not each]
         columns = [Cells(nulled(each, quoted_markers), null_markers=markers) for each in values]
-        strays = doubtful_rows(data, lambda: rows()[0], columns, self._dialect, self._options) | header.strays_in(
-            columns
-        )
+        strays = self._doubtful(data, columns, lambda: rows()[0]) | header.strays_in(columns)
         strays |= dict.fromkeys(self._empty(columns, lambda: rows()[0]), EMPTY_ROW)
         if self._last_doubt and offset + len(data) >= self._end and len(values[0]):
             strays[len(values[0]) - 1] = self._last_doubt
-        end = partial(_last_line, self._file, self._dialect)
         named = header.named(columns, place)
-        return Block(named, place, len(data), lambda row: _text(rows()[0][row].as_py()), rejects, strays, end)
+        return Block(
+            named, place, len(data), lambda row: _text(rows()[0][row].as_py()), rejects, strays, self._last_line
+        )
+
+    def _doubtful(self, data: bytes, columns: Sequence[Cells], lines: Callable[[], pa.Array]) -> dict[int, Stray]:
+        """Rows that may not be what their writer meant: the first of each kind, unless an option settles it."""
+        found: dict[int, Stray] = {}
+        options, is_wide = self._options, len(columns) > 1
+        if b"\\" in data and not options.usual("escape"):
+            found |= dict.fromkeys(_escaped(columns, lines, self._dialect), _ESCAPE)
+        if is_wide and b'"' in data and not options.usual("quote"):
+            found |= dict.fromkeys(_joined_lines(columns, self._syntax.delimiter), _JOINED)
+        if is_wide and b"#" in data and b'"# ' not in data and options.usual("comment") is None:
+            row = pc.index(pc.starts_with(columns[0].values, "# "), True).as_py()
+            if row >= 0 and not any(is_value(cells.values[row].as_py() or "") for cells in columns):
+                found[row] = _COMMENT
+        return found
 
     def _empty(self, columns: list[Cells], lines: Callable[[], pa.Array]) -> list[int]:
         """Rows of separators and spaces. A row of markers is one of NULLs, and so is an empty line in a lone column."""
@@ -169,7 +191,7 @@ class CsvBody:
             rows = rows[as_mask(matches(lines().take(rows), f"(?:{filler}|{literal(self._syntax.delimiter)})*"))]
         return list(rows.tolist())
 
-    def _split(self, data: bytes) -> list[pa.Array] | None:
+    def _split(self, data: bytes) -> _Split | None:
         if not self._syntax.is_plain(data) or (self._options.rejects is not None and not is_utf8(data)):
             return None
         names = [str(number) for number in range(self._width)]
@@ -197,13 +219,11 @@ class CsvBody:
             return None
         columns = list(map(single, table.columns))
         if self._syntax.trims:
-            return [nulled(pc.ascii_trim(each, " "), ["", *self._options.null]) for each in columns]
-        return columns
+            columns = [nulled(pc.ascii_trim(each, " "), ["", *self._options.null]) for each in columns]
+        return columns, None, []
 
-    def _split_slowly(
-        self, data: bytes, offset: int, lines: pa.Array, starts: Ints
-    ) -> tuple[list[pa.Array], Ints, list[Reject]]:
-        """The columns, which of the lines they hold, and the others. Short rows are filled up if that is allowed."""
+    def _split_slowly(self, data: bytes, offset: int, lines: pa.Array, starts: Ints) -> _Split:
+        """Short rows are filled up if that is allowed."""
         counts, fields = self._syntax.fields(lines)
         may_pad = np.full(len(counts), self._options.usual("pad_short_rows"))
         # A short last row with no line end is what a cut-off download looks like.
@@ -241,7 +261,7 @@ class CsvBody:
             cures += filter(None, [syntax.cure_for(line)])
         elif not is_unlike:
             cures.append("--pad-short-rows if it only lacks its last cells")
-        footer = _last_line(file, self._dialect) - file.line_at(start) + 1
+        footer = self._last_line() - file.line_at(start) + 1
         later = (row for row, *_ in syntax.leading_records(file.read(start, _AROUND) + b"\n", 0) if filled(row))
         if not is_value(fields[0]) and footer <= MOST_FOOTER_LINES and self._width not in map(len, later):
             cures.append(f"--skip-footer {footer} if it closes the file")
@@ -249,9 +269,8 @@ class CsvBody:
         return f"{flags}If the file is cut off, fetch it again. If the line is broken, {file.findings.bad_row_advice}."
 
 
-def _before_footer(file: TextFile, dialect: Dialect, options: ReadOptions) -> tuple[int, Stray | None]:
+def _before_footer(file: TextFile, dialect: Dialect, options: ReadOptions, end: int) -> tuple[int, Stray | None]:
     """Where the rows end, and any doubt about the last."""
-    end = _before_padding(file, dialect, _size(file))
     if not (count := options.usual("skip_footer")):
         return end, None
     above, closing = _last_lines(file, dialect.body, end, count)
@@ -263,14 +282,8 @@ def _before_footer(file: TextFile, dialect: Dialect, options: ReadOptions) -> tu
     rows, width = list(map(fields, closing)), len(dialect.header.names)
     # A last line without a line end may be a row that was cut short.
     cut = rows[-1] if closing and not closing[-1].endswith((b"\n", b"\r")) else None
-    length, doubt = footer_length(
-        rows,
-        fields(above[-1]) if above else [],
-        lambda row: len(row) == width or row is cut,
-        options,
-        file.label,
-        file.findings,
-    )
+    previous = fields(above[-1]) if above else []
+    length, doubt = footer_length(rows, previous, lambda row: len(row) == width or row is cut, options, file)
     return _before_padding(file, dialect, end - sum(map(len, closing[len(closing) - length :]))), doubt
 
 
@@ -283,17 +296,6 @@ def _last_lines(file: TextFile, start: int, end: int, count: int) -> tuple[list[
         if len(lines) > count + 1 or offset == start:
             return lines[:-count], lines[-count:]
         size *= 4
-
-
-def _last_line(file: TextFile, dialect: Dialect) -> int:
-    """The number of the line from which `--skip-footer` counts."""
-    end = _before_padding(file, dialect, _size(file))
-    return file.line_at(end) - file.read(end - 1, 1).endswith((b"\n", b"\r"))
-
-
-def _size(file: TextFile) -> int:
-    """Without the mark with which DOS ended a file."""
-    return file.size - (file.read(max(file.size - 2, 0), 2) in (b"\n\x1a", b"\r\x1a"))
 
 
 def _before_padding(file: TextFile, dialect: Dialect, end: int) -> int:
@@ -309,35 +311,8 @@ def _before_padding(file: TextFile, dialect: Dialect, end: int) -> int:
     return last
 
 
-def _empty_rows(file: TextFile, dialect: Dialect) -> int:
-    """How many of the lines of padding could be rows of NULLs."""
-    end, width = _before_padding(file, dialect, size := _size(file)), len(dialect.header.names)
-    return file.read(end, max(size - end, 0)).splitlines().count(dialect.syntax.gap * (width - 1))
-
-
-def _taken(rows: Callable[[], tuple[pa.Array, Ints]], kept: Ints) -> tuple[pa.Array, Ints]:
-    lines, starts = rows()
-    return lines.take(kept), starts[kept]
-
-
 def _text(line: bytes) -> str:
     return line.decode(errors="backslashreplace")
-
-
-def doubtful_rows(
-    data: bytes, lines: Callable[[], pa.Array], columns: Sequence[Cells], dialect: Dialect, options: ReadOptions
-) -> dict[int, Stray]:
-    """Rows that parse but may not be what their writer meant: the first of each kind, unless an option settles it."""
-    found: dict[int, Stray] = {}
-    if b"\\" in data and not options.usual("escape"):
-        found |= dict.fromkeys(_escaped(columns, lines, dialect), _ESCAPE)
-    if len(columns) > 1 and b'"' in data and not options.usual("quote"):
-        found |= dict.fromkeys(_joined_lines(columns, dialect.syntax.delimiter), _JOINED)
-    if len(columns) > 1 and b"#" in data and b'"# ' not in data and options.usual("comment") is None:
-        row = pc.index(pc.starts_with(columns[0].values, "# "), True).as_py()
-        if row >= 0 and not any(is_value(cells.values[row].as_py() or "") for cells in columns):
-            found[row] = _COMMENT
-    return found
 
 
 def _escaped(columns: Sequence[Cells], lines: Callable[[], pa.Array], dialect: Dialect) -> list[int]:

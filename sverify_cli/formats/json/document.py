@@ -11,11 +11,12 @@ from sverify_cli.errors import UnreadableInput, listed, suggestion
 from sverify_cli.formats.grid import Page, Place
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TextFile
 from sverify_cli.rows.buffers import Ints
-from sverify_cli.values.json_tokens import check_syntax, find_marks
+from sverify_cli.values.json_tokens import find_marks
 
 _NOT_SPACE = re.compile(rb"[^ \t\r\n]")
 _KEY = re.compile(rb'\s*("(?:[^"\\]|\\.)*+")\s*:')
 _ASIDE = re.compile(r"(#|//|```)")
+CUT_OFF = "The file may be cut off: fetch it again."
 _STEP = 4096
 _DEEPEST_ARRAY = 5
 # Members by their names in lower case, without punctuation. These are the spellings of widely used APIs.
@@ -38,6 +39,7 @@ class NoSuchPath(UnreadableInput):
 class JsonWalk:
     def __init__(self, file: TextFile) -> None:
         self._file = file
+        self.start = self.next_content(file.start)
 
     def next_content(self, offset: int) -> int:
         while data := self._file.read(offset, _STEP):
@@ -67,9 +69,7 @@ class JsonWalk:
                     hint=f"The keys there are {listed(keys[:20])}." if keys else "Check the file.",
                 )
         if self._file.read(offset, 1) != b"[":
-            raise NoSuchPath(
-                f"{self._file.place(offset)}: --records {path} is not an array.", hint="Give the path of the rows."
-            )
+            raise NoSuchPath(f"{self._file.place(offset)}: --records {path} is not an array.", hint="Name the rows.")
         return offset
 
     def arrays_in(self, offset: int, path: tuple[str, ...] = ()) -> Iterator[tuple[str, bytes]]:
@@ -88,24 +88,21 @@ class JsonWalk:
         self._file.require_utf8(before, document)
         self._file.require_utf8(after, array_end)
         try:
-            check_syntax(before + b"[]" + after)
+            envelope = json.loads(before + b"[]" + after, parse_int=float)
         except json.JSONDecodeError as error:
             is_after = error.pos > len(before.decode())
             error.lineno -= before.count(b"\n") * is_after
             raise self.invalid(array_end if is_after else document, error) from None
         except RecursionError:
             raise self._file.fault(document, "values nest too deeply") from None
-        return json.loads(before + b"[]" + after, parse_int=float), self.next_content(end)
+        return envelope, self.next_content(end)
 
     def invalid(self, offset: int, error: json.JSONDecodeError, other_cure: str = "") -> UnreadableInput:
         cure = f"Correct it, or fetch the file again if it is cut off{other_cure}"
         if found := _ASIDE.match(error.doc, error.pos):
             cure = f"If lines that start with {found[1]} are comments, pass --comment '{found[1]}'"
-        return UnreadableInput(
-            f"{self._file.label}, line {self._file.line_at(offset) + error.lineno - 1}: this is not valid JSON "
-            f"({error.msg.removesuffix(' at')}).",
-            hint=f"{cure}.",
-        )
+        place = Place(self._file.label, self._file.line_at(offset) + error.lineno - 1)
+        return UnreadableInput(f"{place}: this is not valid JSON ({error.msg.removesuffix(' at')}).", hint=f"{cure}.")
 
     def members(self, offset: int) -> Iterator[tuple[str, int]]:
         """The keys of the object there, if it is one, and where each one's value starts."""
@@ -125,18 +122,13 @@ class JsonWalk:
         while size <= MAX_RECORD_SIZE:
             content = np.frombuffer(self._file.read(offset, size), np.uint8)
             marks = find_marks(content)
-            if len(
-                found := marks.places[(marks.depths < depth) | (marks.depths == depth) & (marks.signs == ord(mark))]
-            ):
-                return offset + int(found[0])
+            is_it = (marks.depths < depth) | (marks.depths == depth) & (marks.signs == ord(mark))
+            if is_it.any():
+                return offset + int(marks.places[is_it][0])
             if len(content) < size:
-                raise self._file.fault(
-                    offset, "the JSON document is never closed", "It may be cut off: fetch it again."
-                )
+                raise self._file.fault(offset, "the JSON document is never closed", CUT_OFF)
             size *= 2
-        raise self._file.fault(
-            offset, f"a value beside the rows is longer than the limit of {MAX_RECORD_SIZE >> 20} MiB"
-        )
+        raise self._file.fault(offset, f"a value beside the rows is over the limit of {MAX_RECORD_SIZE >> 20} MiB")
 
 
 def may_be_pages(keys: Sequence[str], path: str) -> bool:
@@ -162,9 +154,8 @@ def page_of(envelope: Any, rows: int) -> Page:
     more = next((f"{key!r} is {json.dumps(members[key]):.60}" for key, is_more in verdicts.items() if is_more), None)
     # Elsewhere "total" may as well be an order's amount.
     totals = named(_COUNTS_ALL) or (named(re.compile("total|count")) if named(_PAGING) else {})
-    return Page(
-        rows, max((int(each) for each in totals.values() if type(each) is float and each < 2**53), default=0), more
-    )
+    counts = (int(each) for each in totals.values() if type(each) is float and each < 2**53)
+    return Page(rows, max(counts, default=0), more)
 
 
 def _scalars(value: Any) -> Iterator[tuple[str, Any]]:

@@ -15,39 +15,33 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.grid import AmbiguousLine, Block, Grid, Reject, require_few_columns
-from sverify_cli.formats.json.document import JsonWalk, NoSuchPath, may_be_pages
+from sverify_cli.formats.json.document import CUT_OFF, JsonWalk, NoSuchPath, may_be_pages
 from sverify_cli.formats.json.records import JsonFile, Keys, Passes, Records
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile, is_utf8
-from sverify_cli.locations.seekable import BLOCK_SIZE
+from sverify_cli.formats.text import TextFile, is_utf8
 from sverify_cli.parallel import ordered_map
-from sverify_cli.rows.buffers import Ints, Mask, as_mask, offsets_and_bytes, spread
+from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes, spread
 from sverify_cli.rows.types import MAX_NESTING, require_distinct_names
-from sverify_cli.values.cells import BATCH_CELLS, Cells, SparseCells, nulled
+from sverify_cli.values.cells import BATCH_CELLS, Cells, SparseCells, matches, nulled
 from sverify_cli.values.json_tokens import Members, Tokens, are_well_nested, are_well_spelled, as_cells, check_text
 
 _FIRST_LINE = 1 << 20
 _ERRORS = re.compile(r"(?i)(.*\.)?(errors?|warnings)(\..*)?")
 
 
-def read_json(file: TextFile, naming: Naming) -> Grid:
-    return _read(file, naming, may_be_one_row=False)
-
-
 def read_json_lines(file: TextFile, naming: Naming) -> Grid:
-    return _read(file, naming, may_be_one_row=True)
+    return read_json(file, naming, may_be_one_row=True)
 
 
-def _read(file: TextFile, naming: Naming, *, may_be_one_row: bool) -> Grid:
+def read_json(file: TextFile, naming: Naming, *, may_be_one_row: bool = False) -> Grid:
     options, path = naming.options, _records_path(file, naming.options)
     values = JsonFile(file, path, options)
     if options.rejects is not None and not path and not values.is_array and _has_a_value_a_line(file, may_be_one_row):
         return _unless_pages(json_grid(file.label, partial(_lines_with_rejects, file), file.size, naming), file, naming)
     if not may_be_one_row and values.is_one_object and (path := _rows_inside(file, naming)):
-        file.findings.note(
-            "records", f"{file.label}: only its array {path!r} is read, as by --records {shlex.quote(path)}."
-        )
+        flag = f"--records {shlex.quote(path)}"
+        file.findings.note("records", f"{file.label}: only its array {path!r} is read, as by {flag}.")
         file.findings.learned["records"] = path
         values = JsonFile(file, path, options)
     passes, keys = values.survey()
@@ -59,24 +53,21 @@ def _unless_pages(grid: Grid, file: TextFile, naming: Naming) -> Grid:
     """Objects that follow one another are rows, but so they look too when each is a page of an API's answer."""
     if naming.options.input_format == "jsonl" or len(naming.known(grid.names)) == len(naming.changed(grid.names)):
         return grid
-    walk, paths = JsonWalk(file), []
+    walk, path = JsonWalk(file), None
     with suppress(UnreadableInput):  # Under --rejects the first line may be broken.
-        arrays = walk.arrays_in(walk.next_content(file.start))
-        paths = [path for path, first in arrays if first == b"{" and may_be_pages(grid.names, path)]
-    if paths:
-        raise UnreadableInput(
-            f"{file.label} may be a series of pages, each with its rows in {paths[0]!r}.",
-            AmbiguousLine.code,
-            hint=f"Pass --records {shlex.quote(paths[0])} if it is, or --input-format jsonl if each object is a row.",
-        )
-    return grid
+        arrays = walk.arrays_in(walk.start)
+        path = next((path for path, first in arrays if first == b"{" and may_be_pages(grid.names, path)), None)
+    if path is None:
+        return grid
+    problem = f"{file.label} may be a series of pages, each with its rows in {path!r}."
+    hint = f"Pass --records {shlex.quote(path)} if it is, or --input-format jsonl if each object is a row."
+    raise UnreadableInput(problem, AmbiguousLine.code, hint=hint)
 
 
 def _rows_inside(file: TextFile, naming: Naming) -> str | None:
     """The path of a lone object's only array of objects. None if the object is itself a row."""
     walk, usual = JsonWalk(file), naming.options.usual("records")
-    start = walk.next_content(file.start)
-    members = dict(walk.members(start))
+    members = dict(walk.members(start := walk.start))
     if usual and not naming.is_exactly(list(members)):
         raise UnreadableInput(
             f"{file.label} has nothing at the remembered --records {shlex.quote(usual)}, and may be an error message: "
@@ -103,9 +94,8 @@ def _records_path(file: TextFile, options: ReadOptions) -> str | None:
     """A remembered path gives way to a file that does not have it."""
     if options.records is not None or not (usual := options.usual("records")):
         return options.records or None
-    walk = JsonWalk(file)
     with suppress(NoSuchPath):
-        walk.array_at(walk.next_content(file.start), usual)
+        (walk := JsonWalk(file)).array_at(walk.start, usual)
         return str(usual)
     return None
 
@@ -178,22 +168,15 @@ def _cells(tokens: pa.Array, options: ReadOptions) -> Cells:
 
 def _lines_with_rejects(file: TextFile) -> Iterator[Callable[[], Records]]:
     """One pass over JSON Lines under `--rejects`, by the line, so that a broken one takes no other with it."""
-    offset = file.start
-    while data := file.read(offset, BLOCK_SIZE):
-        while b"\n" not in data and offset + len(data) < file.size:
-            if len(data) >= MAX_RECORD_SIZE:
-                raise file.fault(offset, TOO_LONG)
-            data = file.read(offset, 2 * len(data))
-        length = len(data) if offset + len(data) == file.size else data.rfind(b"\n") + 1
-        yield partial(_sifted, file, data[:length], offset)
-        offset += length
+    return (partial(_sifted, file, *block) for block in file.whole_lines())
 
 
 def _sifted(file: TextFile, data: bytes, offset: int) -> Records:
     """Each line is judged alone, since two broken ones can be valid together."""
     lines = pc.split_pattern(pa.array([data]), b"\n").flatten()
     starts = offset + np.arange(len(lines)) + offsets_and_bytes(lines)[0][:-1]
-    is_good = _are_surely_objects(lines.view(pa.string())) if is_utf8(data) else np.zeros(len(lines), np.bool_)
+    is_good = as_mask(matches(lines, r"(?s)\s*\{.*\}\s*")) & are_well_spelled(lines) & is_utf8(data)
+    is_good &= are_well_nested(Tokens.of(lines.filter(is_good)))
     others, rejects = np.flatnonzero(~is_good), []
     for row, start, line in zip(others, starts[others].tolist(), lines.take(others).to_pylist(), strict=True):
         if not line.strip():
@@ -201,17 +184,11 @@ def _sifted(file: TextFile, data: bytes, offset: int) -> Records:
         if (reason := _fault_of(line)) is None:
             is_good[row] = True
         elif start + len(line) == file.size:
-            raise file.fault(start, f"{reason}, and has no line end", "The file may be cut off: fetch it again.")
+            raise file.fault(start, f"{reason}, and has no line end", CUT_OFF)
         else:
             rejects.append(Reject(file.place(start), reason, line.decode(errors="backslashreplace").rstrip()))
     starts = starts[is_good]
     return Records(Tokens.of(lines.filter(is_good)), lambda row: file.place(starts[row]), len(data), rejects=rejects)
-
-
-def _are_surely_objects(lines: pa.Array) -> Mask:
-    bare = pc.ascii_trim_whitespace(lines)
-    likely = as_mask(pc.and_(pc.starts_with(bare, "{"), pc.ends_with(bare, "}"))) & are_well_spelled(lines)
-    return likely & are_well_nested(Tokens.of(lines.filter(likely)))
 
 
 def _fault_of(line: bytes) -> str | None:

@@ -14,7 +14,6 @@ from sverify_cli.formats.footer import footer_length
 from sverify_cli.formats.grid import EMPTY_ROW, Block, Grid, Place, Stray
 from sverify_cli.formats.header import (
     SAMPLE_ROWS,
-    Header,
     Top,
     filled,
     find_header,
@@ -25,7 +24,7 @@ from sverify_cli.formats.header import (
 from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import TextFile
-from sverify_cli.formats.xlsx.workbook import Area, Rows, Sheet, Workbook
+from sverify_cli.formats.xlsx.workbook import Rows, Sheet, Workbook
 from sverify_cli.values.cells import Cells, blank_rows, nulled
 
 _MOST_LINES_OF_NOTES = 20
@@ -38,7 +37,10 @@ def read_xlsx(file: TextFile, naming: Naming) -> Grid:
     rows, label = sheet.rows, sheet.label
     if len(sheet.tables) > 1 and not naming.expected and options.skip_rows is None:
         raise UnreadableInput(f"{label} has the tables {listed(sheet.tables)}.", hint="Choose one with --sheet.")
-    comments = _blank_comments(rows, options.usual("comment"))
+    prefix = options.usual("comment")
+    comments = {n for n, row in enumerate(rows) if row and str(row[0]).startswith(prefix)} if prefix else set()
+    for number in comments:
+        rows[number] = [""] * len(rows[number])
     by_skip = {skip: [_top(rows, skip, label)] for skip in skips_to_try(naming)}
     top, number = find_header(by_skip, lambda tops: tops, naming, file.findings)
     if not any(map(filled, top.rows)):
@@ -50,11 +52,29 @@ def read_xlsx(file: TextFile, naming: Naming) -> Grid:
     if count := options.usual("skip_footer"):
         cut = max(start, end - count)
         closing, above = list(map(_texts, rows[cut:end])), _texts(rows[cut - 1]) if cut > start else []
-        length, doubt = footer_length(closing, above, lambda row: True, options, label, file.findings)
+        length, doubt = footer_length(closing, above, lambda row: True, options, file)
         end = _before_padding(rows, start, end - length)
         strays |= {end - 1: doubt} if doubt else {}
     numbers = [number for number in range(start, end) if number not in comments]
-    grid = partial(_grid, label, header, numbers, options, counts_from_1904=workbook.counts_from_1904)
+    width, last_line = len(rows[0]), _before_padding(rows, 0, len(rows))
+    if width > len(header.names) or (width < len(header.names) and not options.usual("pad_short_rows")):
+        hint = "Name each with --columns. If the last are empty, pass --pad-short-rows."
+        raise UnreadableInput(f"{label} has {width} column(s), not {len(header.names)}.", hint=hint)
+
+    def place(row: int) -> Place:
+        return Place(label, numbers[row] + 1, "row {}")
+
+    def grid(rows: Rows, strays: dict[int, Stray]) -> Grid:
+        body = [rows[number] for number in numbers]
+        values = [*zip(*body, strict=True), *[("",) * len(body)] * len(header.names)][: len(header.names)]
+        columns = [_cells(column, options, workbook) for column in values]
+        named = header.named(columns, place)
+        found = {row: strays[number] for row, number in enumerate(numbers) if number in strays}
+        empty = [row for row in blank_rows(columns).tolist() if len(named) > 1 and not filled(_texts(body[row]))]
+        found |= header.strays_in(columns) | dict.fromkeys(empty, EMPTY_ROW)
+        block = Block(named, place, strays=found, last_line=lambda: last_line)
+        return Grid(label, list(named), lambda: iter([lambda: block]))
+
     shown, unfilled = _as_shown(sheet, range(start, end), fills_all=options.fill_merged)
     as_written = None if shown is rows or options.fill_merged else partial(grid, rows, strays)
     return replace(grid(shown, unfilled | strays), as_written=as_written)
@@ -63,14 +83,10 @@ def read_xlsx(file: TextFile, naming: Naming) -> Grid:
 def _choose_sheet(workbook: Workbook, label: str, naming: Naming) -> str:
     """The name of a sheet, or of an Excel table."""
     names, options = [*workbook.names, *workbook.tables], naming.options
-    if options.sheet is not None:
-        if options.sheet in names:
-            return options.sheet
-        raise UnreadableInput(
-            f"{label} has no sheet or table {options.sheet!r}.{suggestion(options.sheet, names)}",
-            hint=f"It has {listed(names)}.",
-        )
-    if (usual := options.remembered.get("sheet")) in names:
+    if options.sheet is not None and options.sheet not in names:
+        problem = f"{label} has no sheet or table {options.sheet!r}.{suggestion(options.sheet, names)}"
+        raise UnreadableInput(problem, hint=f"It has {listed(names)}.")
+    if (usual := options.usual("sheet")) in names:
         return str(usual)
     if not names:
         raise UnreadableInput(f"{label} has no sheets.", hint="Fetch it again.")
@@ -89,24 +105,16 @@ def _choose_sheet(workbook: Workbook, label: str, naming: Naming) -> str:
 def _is_tabular(rows: list[list[str]]) -> bool:
     """As opposed to notes: a line or two, or a few more that are mostly sentences."""
     lines = [cells for cells in map(filled, rows) if cells]
-    are_sentences = len(lines) <= _MOST_LINES_OF_NOTES and 2 * sum(len(each[0].split()) > 3 for each in lines) >= len(
-        lines
-    )
+    sentences = sum(len(each[0].split()) > 3 for each in lines)
+    are_sentences = len(lines) <= min(_MOST_LINES_OF_NOTES, 2 * sentences)
     return sum(len(cells) > 1 for cells in lines) > 1 or not (len(lines) <= 2 or are_sentences)
-
-
-def _blank_comments(rows: Rows, prefix: str | None) -> set[int]:
-    numbers = {n for n, row in enumerate(rows) if row and str(row[0]).startswith(prefix)} if prefix else set()
-    for number in numbers:
-        rows[number] = [""] * len(rows[number])
-    return numbers
 
 
 def _top(rows: Rows, skip: int, label: str) -> Top:
     """An Excel table may start far down its sheet."""
     skip = next((number for number in range(skip, len(rows)) if any(_texts(rows[number]))), skip)
     texts = list(map(_texts, rows[skip : skip + SAMPLE_ROWS]))
-    return Top(texts, lambda row: Place(label, skip + row + 1, "row {}"), lambda row: skip + row)
+    return Top(texts, lambda row: Place(label, skip + row + 1, "row {}"), first_line=1)
 
 
 def _before_padding(rows: Rows, start: int, end: int) -> int:
@@ -123,7 +131,10 @@ def _as_shown(sheet: Sheet, body: range, *, fills_all: bool) -> tuple[Rows, dict
         if row not in body or (value := cells.get(corner, [*sheet.rows[row][column:], ""][0])) == "":
             continue
         if type(value) in (int, float) and not fills_all and row not in sheet.totals:
-            unfilled[row] = _merged_number(merge)
+            unfilled[row] = Stray(
+                f"has a number in the merged cells {merge.name}, which may hold for each of them or for all together",
+                "Pass --fill-merged to give each the number, or unmerge them to keep it in the first.",
+            )
         else:
             columns = merge.columns if fills_all else merge.columns[:1]
             rows = range(row, min(merge.rows.stop, body.stop))
@@ -134,57 +145,12 @@ def _as_shown(sheet: Sheet, body: range, *, fills_all: bool) -> tuple[Rows, dict
     return shown, unfilled
 
 
-def _merged_number(merge: Area) -> Stray:
-    return Stray(
-        f"has a number in the merged cells {merge.name}, which may hold for each of them or for all together",
-        "Pass --fill-merged to give each the number, or unmerge them to keep it in the first.",
-    )
-
-
-def _grid(
-    label: str,
-    header: Header,
-    numbers: list[int],
-    options: ReadOptions,
-    rows: Rows,
-    strays: dict[int, Stray],
-    *,
-    counts_from_1904: bool,
-) -> Grid:
-    """`numbers` are the rows of the body."""
-    body, width = [rows[number] for number in numbers], len(rows[0])
-    if width > len(header.names):
-        raise UnreadableInput(
-            f"{label} has {width} columns, not {len(header.names)}.", hint="Name each with --columns."
-        )
-    if width < len(header.names) and not options.usual("pad_short_rows"):
-        raise UnreadableInput(
-            f"{label} has {width} column(s), not {len(header.names)}.",
-            hint="If the last are empty, pass --pad-short-rows.",
-        )
-    values = [*zip(*body, strict=True)] or [()] * width
-    values += [("",) * len(body)] * (len(header.names) - width)
-    columns = [replace(_cells(column, options), counts_from_1904=counts_from_1904) for column in values]
-
-    def place(row: int) -> Place:
-        return Place(label, numbers[row] + 1, "row {}")
-
-    named = header.named(columns, place)
-    found = {row: strays[number] for row, number in enumerate(numbers) if number in strays} | header.strays_in(columns)
-    found |= {
-        row: EMPTY_ROW for row in blank_rows(columns).tolist() if len(named) > 1 and not filled(_texts(body[row]))
-    }
-    last_line = _before_padding(rows, 0, len(rows))
-    block = Block(named, place, strays=found, last_line=lambda: last_line)
-    return Grid(label, list(named), lambda: iter([lambda: block]))
-
-
-def _cells(column: Sequence[Any], options: ReadOptions) -> Cells:
+def _cells(column: Sequence[Any], options: ReadOptions, workbook: Workbook) -> Cells:
     text = pa.array(_texts(column), pa.string())
     text = nulled(pc.ascii_trim(text, " ") if options.usual("trim") else text, ["", *options.null])
     literal = pa.array([type(value) is not str for value in column], pa.bool_())
-    are_durations = datetime.timedelta in map(type, column)
-    return Cells(text, literal, null_markers=options.null, are_durations=are_durations)
+    are_durations, from_1904 = datetime.timedelta in map(type, column), workbook.counts_from_1904
+    return Cells(text, literal, null_markers=options.null, are_durations=are_durations, counts_from_1904=from_1904)
 
 
 def _texts(values: Sequence[Any]) -> list[str]:

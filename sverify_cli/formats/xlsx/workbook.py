@@ -6,7 +6,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from xml.etree import ElementTree
@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from sverify_cli.errors import SverifyError, UnreadableInput
 from sverify_cli.formats.text import TextFile
@@ -58,14 +58,9 @@ class Area:
     name: str
     rows: range
     columns: range
-
-
-@dataclass(frozen=True)
-class _Table:
-    sheet: str
-    area: Area
-    totals: range
-    """Its last rows, if it declares them to be totals."""
+    sheet: str = ""
+    total_rows: int = 0
+    """Of an Excel table, how many of its last rows it declares to be totals."""
 
 
 @dataclass(frozen=True)
@@ -103,37 +98,30 @@ class Workbook:
             if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
         ]
         self.counts_from_1904 = self._is_set("workbookPr", "date1904")
-        self._checked: set[str] = set()
 
     def top(self, name: str, count: int) -> Rows:
         with self._unless_broken():
-            self._xml(name)
-            return self._calamine.get_sheet_by_name(name, load_merged_cells=False).to_python(nrows=count)
+            return self._open(name)[1].to_python(nrows=count)
 
     def sheet(self, wanted: str) -> Sheet:
         """By its name, or by that of a table in it. Then all other cells are empty."""
         name = wanted if wanted in self.names else self.tables[wanted].sheet
         tables = {key: table for key, table in self.tables.items() if table.sheet == name and wanted in (name, key)}
         with self._unless_broken():
-            xml, label = self._xml(name), self._label(name)
-            rows: Rows = self._calamine.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                skip_empty_area=False
-            )
+            (xml, cells), label = self._open(name), self._label(name)
+            rows: Rows = cells.to_python(skip_empty_area=False)
             self._require_results(xml, label)
             _mend(rows, xml, label)
-            formatted = {}
-            for attributes, shown in formatted_cells(self._optional("xl/styles.xml"), xml):
-                _, row, column = _reference(attributes)
-                formatted[row, column] = shown(rows[row][column])
+            formatted = dict(_formatted_cells(self._optional("xl/styles.xml"), xml, rows))
             merges = list(map(_area, _MERGED.findall(xml)))
         if wanted != name:
-            area = tables[wanted].area
+            area = tables[wanted]
             rows = [
                 [cell if row in area.rows and column in area.columns else "" for column, cell in enumerate(cells)]
                 for row, cells in enumerate(rows)
             ]
             formatted = {at: value for at, value in formatted.items() if rows[at[0]][at[1]] != ""}
-        totals = [row for table in tables.values() for row in table.totals]
+        totals = [row for table in tables.values() for row in table.rows[len(table.rows) - table.total_rows :]]
         return Sheet(label, rows, formatted, merges, list(tables), totals)
 
     def _label(self, name: str) -> str:
@@ -154,13 +142,12 @@ class Workbook:
             if each.get("Type", "").endswith(kind)
         }
 
-    def _tables(self) -> Iterator[tuple[str, _Table]]:
+    def _tables(self) -> Iterator[tuple[str, Area]]:
         for sheet, path in self._paths.items():
             for link in self._linked(path, "/table").values():
                 table = ElementTree.fromstring(self._archive.read(link))
-                area = _area(table.get("ref", "").encode())
-                totals = area.rows[len(area.rows) - int(table.get("totalsRowCount", 0)) :]
-                yield table.get("displayName", ""), _Table(sheet, area, totals)
+                area, totals = _area(table.get("ref", "").encode()), int(table.get("totalsRowCount", 0))
+                yield table.get("displayName", ""), replace(area, sheet=sheet, total_rows=totals)
 
     @contextmanager
     def _unless_broken(self) -> Iterator[None]:
@@ -169,9 +156,8 @@ class Workbook:
         except (SverifyError, MemoryError, KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A zip, XML or calamine error, or a panic, which is not even an Exception.
-            raise UnreadableInput(
-                f"{self._file.label} is not a whole xlsx workbook or zip archive ({error}).", hint="Fetch it again."
-            ) from None
+            problem = f"{self._file.label} is not a whole xlsx workbook or zip archive ({error})."
+            raise UnreadableInput(problem, hint="Fetch it again.") from None
 
     def _require_workbook(self) -> None:
         label, names = self._file.label, self._archive.namelist()
@@ -181,19 +167,13 @@ class Workbook:
             raise UnreadableInput(f"{label} is {what}.", hint=hint)
         size = sum(entry.file_size for entry in self._archive.infolist())
         if size > min(MOST_XML, max(_FREE_XML, _MOST_EXPANSION * self._file.size)):
-            raise UnreadableInput(
-                f"{label} expands to {size >> 20:,} MiB, more than the limit of {MOST_XML >> 30} GiB or "
-                f"{_MOST_EXPANSION} times its size.",
-                hint="Save the sheet as CSV.",
-            )
+            limit = f"the limit of {MOST_XML >> 30} GiB or {_MOST_EXPANSION} times its size"
+            raise UnreadableInput(f"{label} expands to {size >> 20:,} MiB, more than {limit}.", hint="Save it as CSV.")
 
-    def _xml(self, name: str) -> bytes:
-        """Checked before calamine sees it, which would fill in every cell up to the farthest."""
-        xml = self._archive.read(self._paths[name])
-        if name not in self._checked:
-            _require_compact(xml, self._label(name))
-            self._checked.add(name)
-        return xml
+    def _open(self, name: str) -> tuple[bytes, CalamineSheet]:
+        """A sheet is checked before calamine sees it, which would fill in every cell up to the farthest."""
+        _require_compact(xml := self._archive.read(self._paths[name]), self._label(name))
+        return xml, self._calamine.get_sheet_by_name(name, load_merged_cells=False)
 
     def _require_results(self, xml: bytes, label: str) -> None:
         """Libraries store nothing, or 0 all down a column, and ask the next program to calculate the results."""
@@ -203,10 +183,8 @@ class Workbook:
             calculated = {_reference(cell)[2] for cell, result in formulas if result != b"0"}
             lacking += [cell for cell, _ in formulas if _reference(cell)[2] not in calculated]
         if lacking:
-            raise UnreadableInput(
-                f"{label}, cell {_reference(lacking[0])[0]}: a formula with no result.",
-                hint="Open the workbook and save it again.",
-            )
+            problem = f"{label}, cell {_reference(lacking[0])[0]}: a formula with no result."
+            raise UnreadableInput(problem, hint="Open the workbook and save it again.")
 
 
 def _require_compact(xml: bytes, label: str) -> None:
@@ -222,15 +200,11 @@ def _require_compact(xml: bytes, label: str) -> None:
         gaps = np.diff(used, prepend=0)
         if gaps.max() >= _LEAST_GAP and gaps.max() * across >= _MOST_CELLS_IN_A_GAP:
             stray = cells[int(np.argmax(positions == used[gaps.argmax()]))]
-            raise UnreadableInput(
-                f"{label}, cell {stray} lies far outside the table, which it would stretch to {height:,} rows of "
-                f"{width:,} columns.",
-                hint="Delete that cell, or read another sheet with --sheet.",
-            )
+            problem = f"lies far outside the table, which it would stretch to {height:,} rows of {width:,} columns"
+            raise UnreadableInput(f"{label}, cell {stray} {problem}.", hint="Delete it, or choose another --sheet.")
     if height * width > MOST_CELLS:
-        raise UnreadableInput(
-            f"{label} reaches to cell {cells[-1]}, past the limit of {MOST_CELLS:,} cells.", hint="Save it as CSV."
-        )
+        problem = f"{label} reaches to cell {cells[-1]}, past the limit of {MOST_CELLS:,} cells."
+        raise UnreadableInput(problem, hint="Save it as CSV.")
 
 
 def _mend(rows: Rows, xml: bytes, label: str) -> None:
@@ -240,9 +214,7 @@ def _mend(rows: Rows, xml: bytes, label: str) -> None:
         rows[row][column] = error.decode()
     for cell, row, column in map(_reference, _NEGATIVE_CELL.findall(xml)):
         if isinstance(rows[row][column], datetime.time | datetime.date):
-            raise UnreadableInput(
-                f"{label}, cell {cell}: a date before 1900, which Excel lacks.", hint="Store it as text."
-            )
+            raise UnreadableInput(f"{label}, cell {cell}: Excel has no date before 1900.", hint="Store it as text.")
 
 
 def _area(reference: bytes) -> Area:
@@ -265,11 +237,8 @@ def _column_number(letters: str) -> int:
     return int(sum((ord(letter) - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters))))
 
 
-def formatted_cells(styles: bytes, sheet: bytes) -> Iterator[tuple[bytes, Callable[[Any], Any]]]:
-    """Cells whose number format says more than their value: leading zeros, a time of day at midnight, no date at all.
-
-    Each comes as its attributes, and what to make of calamine's value.
-    """
+def _formatted_cells(styles: bytes, sheet: bytes, rows: Rows) -> Iterator[tuple[tuple[int, int], Any]]:
+    """Cells whose number format says more than their value: leading zeros, a time of day at midnight, no date."""
     root = ElementTree.fromstring(styles)
     codes = _BUILT_IN | {each.get("numFmtId"): each.get("formatCode", "") for each in root.iterfind("{*}numFmts/*")}
     cases = {
@@ -282,7 +251,8 @@ def formatted_cells(styles: bytes, sheet: bytes) -> Iterator[tuple[bytes, Callab
         pattern = rb'<c ([^>]*?\bs="(%s)"[^>]*)>\s*(?:<f[^>]*/>|<f[^>]*>[^<]*</f>)?<v>(%s)<' % (chosen, numbers)
         for attributes, style, number in re.findall(pattern, sheet):
             if not re.search(rb'\bt="[^n]', attributes):
-                yield attributes, partial(cases[style][1], number.decode())
+                _, row, column = _reference(attributes)
+                yield (row, column), cases[style][1](number.decode(), rows[row][column])
 
 
 def _case_of(code: str) -> tuple[bytes, Shown] | None:

@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 from sverify_cli.errors import Refused, UnreadableInput, UsageError
-from sverify_cli.formats.change_file import load_change
-from sverify_cli.formats.delivery import Delivery, EmptyInput
+from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.read import load_line, read_grid, read_rows, table_rows
+from sverify_cli.formats.read import load_change, load_line, read_grid, read_rows, table_rows
 from sverify_cli.formats.target import Target
+from sverify_cli.formats.text import EmptyInput
 from sverify_cli.locations.receipt import received
 from sverify_cli.operations.read import Changes
 from sverify_cli.operations.write.delivery_guards import require_accepted
