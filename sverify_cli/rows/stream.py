@@ -10,10 +10,11 @@ from typing import Protocol, Self, TypeVar
 
 import pyarrow as pa
 
+from sverify_cli.events import progress
 from sverify_cli.parallel import ordered_map
-from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.bag import Bag, Columns, MemoryBag, projected
 from sverify_cli.rows.hashes import Hashes, joined, row_hashes
-from sverify_cli.rows.layout import bounded, plain_batch, regrouped, with_categories
+from sverify_cli.rows.layout import bounded, plain_batch, with_categories
 from sverify_cli.rows.types import plain_schema
 
 Result = TypeVar("Result")
@@ -69,20 +70,32 @@ class Stream:
         return MemoryBag(pa.Table.from_batches(self.batches, self.schema))
 
 
+class _Spooled(Bag):
+    def __init__(self, file: pa.OSFile, schema: pa.Schema, count: int) -> None:
+        super().__init__(schema, count)
+        self._file = file
+
+    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        names = projected(self.schema, columns).names
+        options = pa.ipc.IpcReadOptions(included_fields=list(map(self.schema.get_field_index, names)))
+        reader = pa.ipc.open_file(self._file, options=options)
+        with progress("reading rows", reader.num_record_batches) as advance:
+            for number in range(reader.num_record_batches):
+                yield reader.get_batch(number).select(names)
+                advance(1)
+
+
 def spooled(stream: Stream) -> Bag:
-    """The rows in a temporary file that goes when the bag does."""
-    import pyarrow.parquet as pq
-
-    from sverify_cli.rows.parquet_bag import ParquetBag
-
+    """The rows in a temporary file that goes when the bag does. Parquet would take several times as long to read."""
     count = 0
     with TemporaryFile() as file:
-        with pq.ParquetWriter(file, stream.schema, use_dictionary=False, write_statistics=False) as writer:
-            for group in regrouped(stream.batches):
-                writer.write_table(group)
-                count += group.num_rows
+        with pa.ipc.new_file(file, stream.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
+            for batch in bounded(stream.batches):
+                writer.write_batch(batch)
+                count += batch.num_rows
         file.flush()
-        return ParquetBag(pa.OSFile(os.dup(file.fileno())), stream.schema, count)
+        pa.default_memory_pool().release_unused()
+        return _Spooled(pa.OSFile(os.dup(file.fileno())), stream.schema, count)
 
 
 def held(stream: Stream) -> Bag:
