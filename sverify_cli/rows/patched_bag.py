@@ -3,18 +3,20 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.rows.bag import Bag, Columns, within
+from sverify_cli.rows.bag import Bag, Columns, projected, within
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.hashes import Hashes, joined
 from sverify_cli.rows.index import POSITION, HashIndex, first_slots, spliced
 from sverify_cli.rows.layout import bounded
 from sverify_cli.rows.placement import GONE, Placement, all_but, combined, looked_up
 
+_WORTH_A_SLICE = 4096  # So many rows take longer to copy than one more batch takes to pass on.
 _Placed = tuple[Iterable[pa.RecordBatch], Callable[[Ints], Ints]]
 """Rows, and where the nth of them goes. That ascends, and for the row after the last it is beyond every row."""
 
@@ -50,6 +52,9 @@ class PatchedBag(Bag):
         for part in (self.base, *(patch.rows for patch in self.patches)):
             part.check()
 
+    def with_dictionaries(self) -> Bag:
+        return PatchedBag(self.base.with_dictionaries(), self.patches, len(self))
+
     @cached_property
     def _combined(self) -> tuple[Placement, list[Ints]]:
         """The placement of all patches together, and for each row of each patch its position here, or GONE."""
@@ -82,9 +87,12 @@ class PatchedBag(Bag):
     ) -> Iterator[pa.RecordBatch]:
         self.check()  # Damage in any file must stop a command before its first row goes out.
         streams: list[_Placed] = [(stayers, placement.of_stayers)]
+        schema = projected(self.schema, columns)  # Where the base has dictionaries, a patch has plain text.
         for patch, own in zip(self.patches, places, strict=True):
             if len(wanted := np.flatnonzero(own != GONE)):
-                streams.append((patch.rows.batches_at(wanted, columns), np.append(own[wanted], len(self)).take))
+                rows = patch.rows.batches_at(wanted, columns)
+                batches = (batch if batch.schema == schema else batch.cast(schema) for batch in rows)
+                streams.append((batches, np.append(own[wanted], len(self)).take))
         return _interleaved(streams)
 
     def copies_of(self, rows: HashIndex) -> HashIndex:
@@ -126,51 +134,51 @@ def _without(batches: Iterable[pa.RecordBatch], removed: Ints) -> Iterator[pa.Re
     for batch in batches:
         here = within(removed, start, batch.num_rows)
         start += batch.num_rows
-        if len(here) < batch.num_rows:
-            yield batch.filter(all_but(here, batch.num_rows)) if len(here) else batch
+        if len(here) * _WORTH_A_SLICE > batch.num_rows:
+            yield batch.filter(all_but(here, batch.num_rows))
+        else:
+            yield from (batch[first + 1 : end] for first, end in pairwise([-1, *here.tolist(), batch.num_rows]))
 
 
 class _Cursor:
     """The batch at hand of one of the streams that are being merged."""
 
     def __init__(self, stream: _Placed) -> None:
-        self._batches, self._place = bounded(stream[0]), stream[1]
+        self._batches, self._place = iter(stream[0]), stream[1]
         self._seen = 0
 
     def advance(self) -> bool:
-        self._rows: pa.RecordBatch = next(self._batches, None)
-        if self._rows is None:
+        self.rows: pa.RecordBatch = next(filter(len, self._batches), None)
+        if self.rows is None:
             return False
-        places = self._place(np.arange(self._seen, self._seen + self._rows.num_rows + 1))
-        self._seen += self._rows.num_rows
-        self._places, self.reach = places[:-1], int(places[-1])
-        """It holds all its rows that go before `reach`."""
+        self._seen += len(self.rows)
+        self.first, self.reach = self._place(np.array([self._seen - len(self.rows), self._seen])).tolist()
+        """It holds all its rows that go from `first` to before `reach`."""
+        self._places: Ints | None = None
         return True
 
     def take(self, end: int) -> tuple[pa.RecordBatch, Ints]:
-        count = np.searchsorted(self._places, end)
-        taken = self._rows.slice(0, count), self._places[:count]
-        self._rows, self._places = self._rows.slice(count), self._places[count:]
+        if (places := self._places) is None:
+            places = self._place(np.arange(self._seen - len(self.rows), self._seen + 1))
+        count = np.searchsorted(places, end)
+        taken = self.rows[:count], places[:count]
+        self.rows, self._places, self.first = self.rows[count:], places[count:], int(places[count])
         return taken
-
-    @property
-    def holds_rows(self) -> bool:
-        return len(self._places) > 0
 
 
 def _interleaved(streams: Sequence[_Placed]) -> Iterator[pa.RecordBatch]:
     """Several streams as one, holding a batch of each. They must fill every position from 0, each once."""
-    cursors, start = [cursor for cursor in map(_Cursor, streams) if cursor.advance()], 0
+    cursors = [cursor for cursor in map(_Cursor, streams) if cursor.advance()]
     while cursors:
         end = min(cursor.reach for cursor in cursors)
-        pieces = [piece for cursor in cursors if len((piece := cursor.take(end))[1])]
-        batches, places = zip(*pieces, strict=True)
-        count = sum(map(len, places))
-        if len(batches) == 1:
-            yield batches[0]
+        due = [cursor for cursor in cursors if cursor.first < end]
+        if len(due) == 1:
+            yield due[0].rows
+            due[0].first = end
         else:
-            order = np.empty(count, np.int64)
-            order[np.concatenate(places) - start] = np.arange(count)
+            start = min(cursor.first for cursor in due)
+            batches, places = zip(*(cursor.take(end) for cursor in due), strict=True)
+            order = np.empty(sum(map(len, places)), np.int64)
+            order[np.concatenate(places) - start] = np.arange(len(order))
             yield from bounded(pa.Table.from_batches(batches).take(order).to_batches())
-        start += count
-        cursors = [cursor for cursor in cursors if cursor.holds_rows or cursor.advance()]
+        cursors = [cursor for cursor in cursors if cursor.first < cursor.reach or cursor.advance()]
