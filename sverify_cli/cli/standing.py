@@ -10,7 +10,7 @@ from sverify_cli.cli.invocation import Invocation, Name
 from sverify_cli.cli.options import Require, Strict
 from sverify_cli.cli.tables import setting_lines
 from sverify_cli.cli.text import aligned
-from sverify_cli.cli.writing import Accept, AllowNewColumns, MaxDelete, MaxUpdate, Partition, given
+from sverify_cli.cli.writing import Accept, AllowNewColumns, AnyOrder, MaxDelete, MaxUpdate, Partition, given
 
 
 @dataclass
@@ -27,7 +27,7 @@ class SettingFlags:
         str | None, Option(metavar="FILE", help="Refuse if the table would break what this contract now promises.")
     ] = None
     strict: Strict = False
-    any_order: Annotated[bool, Option("--any-order", help="A delivery's row order need not be kept.")] = False
+    any_order: AnyOrder = False
     allow_new_columns: AllowNewColumns = False
     unset: Annotated[
         list[str] | None, Option(metavar="SETTING", help="First take this one away, as in max-delete, or all. Repeats.")

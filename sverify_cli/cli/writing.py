@@ -19,13 +19,14 @@ Files = Annotated[
     list[str],
     Argument(
         metavar="FILE...",
-        help="CSV, TSV, JSON, JSON Lines, Parquet, Arrow or xlsx; a directory, zip or tar of them; '-' is stdin.",
+        help="CSV, TSV, JSON, JSON Lines, Parquet, Arrow or xlsx; a directory, zip or tar of them; a table in a "
+        "database or a lake; '-' for stdin.",
     ),
 ]
 Version = Annotated[str | None, Option(metavar="N", help="The new version. Default: the current one plus 1.")]
 Message = Annotated[str | None, Option("--message", "-m", metavar="TEXT", help="A message for the log.")]
 OnViolation = Annotated[
-    Policy | None, Option(help="What a view does with rows that break its `requires`, unless it says itself.")
+    Policy | None, Option(help="What a view does with rows that break its `requires`, unless its SQL says.")
 ]
 MaxDelete = Annotated[
     str | None, Option(metavar="N|P%", help="Refuse to lose more rows than this; with a key, more keys.")
@@ -35,8 +36,14 @@ Accept = Annotated[
     list[str] | None,
     Option(metavar="GUARD", help=f"Take a delivery that this guard refuses: {', '.join(GUARD_NAMES)}. Repeats."),
 ]
+AcceptPartial = Annotated[
+    list[str] | None, Option(metavar="GUARD", help="With `partial`: take a delivery that says that it is not whole.")
+]
 Partition = Annotated[
     list[str] | None, Option(metavar="COLS", help="Replace only the rows whose values here occur in the delivery.")
+]
+AnyOrder = Annotated[
+    bool, Option("--any-order", help="The rows' order need not be kept, so a shuffled file costs only its change.")
 ]
 AllowNewColumns = Annotated[
     bool, Option("--allow-new-columns", help="Accept added columns and nested keys, and no other change.")
@@ -49,7 +56,6 @@ class Guarding:
     require: Require = None
     max_delete: MaxDelete = None
     max_update: MaxUpdate = None
-    accept: Accept = None
     expect_version: Annotated[int | None, Option(metavar="N", help="Refuse unless the table is at this version.")] = (
         None
     )
@@ -76,7 +82,7 @@ class FirstGuards:
     require: Require = None
     max_delete: MaxDelete = None
     max_update: MaxUpdate = None
-    accept: Accept = None
+    accept: AcceptPartial = None
     strict: Strict = False
 
 
@@ -119,7 +125,7 @@ class BatchOptions:
         list[str] | None, Option(metavar="FILE", help="Rows to delete; with a key, their keys suffice.")
     ] = None
     upsert: Annotated[
-        list[str] | None, Option(metavar="FILE", help="With --key: rows that replace their key's row, or are new.")
+        list[str] | None, Option(metavar="FILE", help="Rows that replace the row of their key, or are new.")
     ] = None
     insert_row: Annotated[list[str] | None, Option(metavar="CSV", help="One row to insert, in column order.")] = None
     delete_row: Annotated[list[str] | None, Option(metavar="CSV", help="One row to delete, in column order.")] = None
@@ -140,6 +146,7 @@ def apply(
         list[str] | None,
         Option(metavar="COLS", help="The columns that identify a row. With --upsert, by default the standing key."),
     ] = None,
+    accept: AcceptPartial = None,
     allow_empty: Annotated[bool, Option("--allow-empty", help="Take zero bytes as a batch of no rows.")] = False,
     version: Version = None,
 ) -> None:
@@ -151,27 +158,26 @@ def apply(
       sverify-cli apply orders --insert-row 3,50 --delete-row 1,30
       sverify-cli apply orders --key id --upsert fixes.csv
     """
-    guards, options = Guards(key=key or (), allow_empty=allow_empty, **given(guarding)), reading.options()
+    guards = Guards(key=key or (), accept=accept or (), allow_empty=allow_empty, **given(guarding))
     result = app.project.apply(
-        name, *changes or (), version=version, guards=guards, options=options, **given(batch, noted)
+        name, *changes or (), version=version, guards=guards, options=reading.options(), **given(batch, noted)
     )
     _report(app, result)
 
 
 @dataclass
 class DeliveryGuards:
-    key: Annotated[list[str] | None, Option(metavar="COLS", help="Refuse rows that share these columns' values.")] = (
-        None
-    )
+    key: Annotated[
+        list[str] | None, Option(metavar="COLS", help="The columns that identify a row. Default: the standing key.")
+    ] = None
     allow_schema_change: Annotated[bool, Option("--allow-schema-change", help="Accept other columns or types.")] = False
     partition: Partition = None
     where: Annotated[
         str | None, Option(metavar="COND", help="Replace only the rows that meet this, as all delivered ones must.")
     ] = None
     allow_empty: Annotated[bool, Option("--allow-empty", help="Accept a file with no rows.")] = False
-    any_order: Annotated[
-        bool, Option("--any-order", help="The rows' order need not be kept, so a shuffled file costs only its change.")
-    ] = False
+    accept: Accept = None
+    any_order: AnyOrder = False
 
 
 def replace(
@@ -189,6 +195,8 @@ def replace(
     on_violation: OnViolation = None,
 ) -> None:
     """Swap a source's rows for those of a file.
+
+    By default it refuses other columns or types, an empty file, and a delivery that is unlike the source.
 
     Example:
       sverify-cli replace orders tonight.csv --if-changed --key id --max-delete 5%
@@ -230,7 +238,7 @@ def restore(
 
 
 def drop(
-    app: Invocation, name: Name, yes: Annotated[bool, Option("--yes", help="Confirm; nothing prompts.")] = False
+    app: Invocation, name: Name, yes: Annotated[bool, Option("--yes", help="Required, since nothing prompts.")] = False
 ) -> None:
     """Remove a source or a view, with its history.
 
