@@ -12,7 +12,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 from sverify_cli.errors import Refused, UsageError, listed, without_passwords
 from sverify_cli.events import notice
@@ -58,10 +58,25 @@ if TYPE_CHECKING:
     from sverify_cli.store.table import DiskTable
     from sverify_cli.store.verify import Verification
 
+    Rows: TypeAlias = pa.Table | FilePath | Sequence[FilePath]
+
 Version = int | str
 """3, or as the command line takes it."""
 Files = FilePath | Sequence[FilePath]
 _Result = TypeVar("_Result")
+
+
+class WriteFlags(TypedDict, total=False):
+    """The keywords of `init`, `replace` and `apply`."""
+
+    guards: Guards | None
+    message: str | None
+    time: str | datetime | None
+
+
+class DeliveryFlags(WriteFlags, total=False):
+    options: ReadOptions | None
+    on_violation: Policy | None
 
 
 class DiffFlags(TypedDict, total=False):
@@ -154,59 +169,28 @@ class Project:
     # Sources
 
     def init(
-        self,
-        name: str,
-        rows: pa.Table | Files,
-        *,
-        version: Version = 0,
-        on_violation: Policy | None = None,
-        guards: Guards | None = None,
-        options: ReadOptions | None = None,
-        message: str | None = None,
-        time: str | datetime | None = None,
-        key: Sequence[str] = (),
+        self, name: str, rows: Rows, *, version: Version = 0, key: Sequence[str] = (), **flags: Unpack[DeliveryFlags]
     ) -> WriteResult:
         """Create a source. `key`, and the key, rules and limits of `guards`, become its standing settings."""
         self.store.require_free(require_name(name))
-        return self._deliver(
-            name,
-            rows,
-            options,
-            create="only",
-            version=parse_version(version),
-            guards=replace(guards or Guards(), key=key) if key else guards,
-            message=message,
-            on_violation=on_violation,
-            time=time,
-        )
+        if key:
+            flags["guards"] = replace(flags.get("guards") or Guards(), key=key)
+        return self._deliver(name, rows, create="only", version=parse_version(version), **flags)
 
     def replace(
         self,
         name: str,
-        rows: pa.Table | Files,
+        rows: Rows,
         *,
         version: Version | None = None,
         create: bool = False,
-        on_violation: Policy | None = None,
-        guards: Guards | None = None,
-        options: ReadOptions | None = None,
-        message: str | None = None,
-        time: str | datetime | None = None,
+        **flags: Unpack[DeliveryFlags],
     ) -> WriteResult:
         """Swap a source's rows for a delivery, with the command line's guards against empty and reshaped ones."""
-        return self._deliver(
-            name if create else self.store.log(name).name,
-            rows,
-            options,
-            create="if-missing" if create else "never",
-            version=optional_version(version),
-            guards=guards,
-            message=message,
-            on_violation=on_violation,
-            time=time,
-        )
+        name, when = (name, "if-missing") if create else (self.store.log(name).name, "never")
+        return self._deliver(name, rows, create=when, version=optional_version(version), **flags)
 
-    def _deliver(self, name: str, rows: pa.Table | Files, options: ReadOptions | None, **how: Any) -> WriteResult:
+    def _deliver(self, name: str, rows: Rows, options: ReadOptions | None = None, **how: Any) -> WriteResult:
         from sverify_cli.locations.receipt import received
 
         given = received(rows)  # First, so that a large file is hashed beside the imports.
@@ -226,10 +210,8 @@ class Project:
         delete_row: Sequence[str] = (),
         op_column: str = "_op",
         version: Version | None = None,
-        guards: Guards | None = None,
         options: ReadOptions | None = None,
-        message: str | None = None,
-        time: str | datetime | None = None,
+        **flags: Unpack[WriteFlags],
     ) -> WriteResult:
         """Insert and delete the rows of files, as one version. For Python values, use `source(name).apply`."""
         from sverify_cli.operations.write.batch import FromFiles
@@ -238,7 +220,7 @@ class Project:
         files = {"changes": changes, "inserts": as_list(insert), "deletes": as_list(delete), "upserts": as_list(upsert)}
         table = self._table(name)
         origin = FromFiles(files, as_list(insert_row), as_list(delete_row), op_column, options)
-        return write(table, origin, version=optional_version(version), guards=guards, message=message, time=time)
+        return write(table, origin, version=optional_version(version), **flags)
 
     def restore(
         self,
@@ -252,14 +234,9 @@ class Project:
         """Make the rows of `NAME@V` the next version. A limit takes the place of the standing one."""
         name, wanted = parse_reference(reference)
         if wanted is None:
-            raise UsageError(f"say which version to restore, as in {name}@3. `sverify-cli log {name}` lists them.")
-        return self.source(name).restore(
-            self.entry(reference).version,
-            optional_version(version),
-            message=message,
-            max_delete=max_delete,
-            max_update=max_update,
-        )
+            raise UsageError(f"say which version to restore, as in {name}@3.", hint=f"See `sverify-cli log {name}`.")
+        source, limits = self.source(name), {"max_delete": max_delete, "max_update": max_update}
+        return source.restore(self.entry(reference).version, optional_version(version), message=message, **limits)
 
     def set(
         self,
