@@ -3,11 +3,13 @@
 import json
 import os
 import subprocess
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import pytest
 
 from sverify_cli import Project
+from sverify_cli.cli.main import main
 from tests.support import shell_environment, write
 
 pytestmark = pytest.mark.skipif(not Path("/dev/full").exists(), reason="no /dev/full here")
@@ -45,11 +47,12 @@ def test_nor_is_a_closed_pipe(orders):
         "contract record --view v --plan v.sql --source orders -o c.json",
     ],
 )
-def test_every_write_knows_when_it_is_done(orders, command):
+def test_every_write_knows_when_it_is_done(orders, capsys, command):
     write("v.sql", "SELECT * FROM orders")
     write("w.sql", "SELECT * FROM v")
-    status, said = shell(f"sverify-cli {command} >/dev/full")
-    assert (status, "This is committed" in said) == (0, True)
+    with suppress(OSError), Path("/dev/full").open("w") as full, redirect_stdout(full):  # Closing it fails too.
+        status = main(command.split())
+    assert (status, "This is committed" in capsys.readouterr().err) == (0, True)
     assert ("w" in Project(".").tables()) == command.startswith("refresh")
 
 

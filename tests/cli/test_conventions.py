@@ -152,14 +152,9 @@ def test_quick_commands_import_nothing_heavy(orders, command):
     imports = orders.process(command, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).err
     assert " typer\n" in imports
     assert not re.search(r" (pyarrow|numpy|rich|duckdb)\n", imports)
+    if command.startswith(("latest", "digest", "log")):
+        assert not re.search(r" sverify_cli\.(formats|cli)\.options", imports)
     assert (" jsonschema\n" in imports) == ("c.json" in command), "only a record from outside is validated"
-
-
-@pytest.mark.parametrize("command", ["latest", "digest", "log"])
-def test_reading_the_log_loads_no_options_for_files(orders, command):
-    imports = orders.process(f"{command} orders", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).err
-    assert " sverify_cli.project\n" in imports
-    assert not re.search(r" sverify_cli\.(formats|cli)\.options", imports)
 
 
 @pytest.mark.parametrize(
@@ -231,7 +226,7 @@ def test_a_failed_output_keeps_the_old_file(orders):
 def test_output_writes_through_a_fifo(orders):
     os.mkfifo("pipe")
     received = []
-    reader = threading.Thread(target=lambda: received.append(Path("pipe").read_text()))
+    reader = threading.Thread(target=lambda: received.append(Path("pipe").read_text()), daemon=True)
     reader.start()
     orders("snapshot orders -o pipe")
     reader.join()

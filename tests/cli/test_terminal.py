@@ -1,8 +1,26 @@
+import io
 import re
+import shlex
+from contextlib import redirect_stderr, redirect_stdout
+from unittest import mock
 
 import pytest
 
+from sverify_cli.cli.main import main
 from sverify_cli.cli.output import Output
+
+
+def on_screen(command, columns=100):
+    """`cli.terminal`, without the start of a process."""
+    screen = io.TextIOWrapper(io.BytesIO())
+    screen.isatty = lambda: True
+    with (
+        redirect_stdout(screen),
+        redirect_stderr(screen),
+        mock.patch.dict("os.environ", COLUMNS=str(columns), TERM="xterm"),
+    ):
+        main(shlex.split(command))
+    return screen.buffer.getvalue().decode()
 
 
 def plain(text):
@@ -11,7 +29,7 @@ def plain(text):
 
 def test_a_long_table_says_what_it_leaves_out(cli):
     cli.init("t", "n\n" + "".join(f"{n}\n" for n in range(100)))
-    assert "60 more row(s)" in plain(cli.terminal("snapshot t"))
+    assert "60 more row(s)" in plain(on_screen("snapshot t"))
     assert " 99\n" in " " + cli("snapshot t --format table").out.replace("\n", "\n ")
 
 
@@ -28,7 +46,7 @@ def test_a_wide_update_shows_only_what_changed(cli):
     header, row = ",".join(f"column_{n}" for n in range(50)), ",".join(f"value {n}" for n in range(50))
     cli.init("t", f"{header}\n{row}\n")
     cli("replace t -", stdin=f"{header}\n{row.replace('value 41', 'other')}\n")
-    lines = plain(cli.terminal("changes t --since 0 --key column_0", columns=80)).splitlines()
+    lines = plain(on_screen("changes t --since 0 --key column_0", columns=80)).splitlines()
     assert [line.split() for line in lines[:2]] == [
         ["~", "column_0:", "value", "0"],
         ["column_41", "value", "41", "→", "other"],
@@ -49,13 +67,13 @@ def test_a_wide_update_shows_only_what_changed(cli):
 def test_users_text_stays_text(cli, command):
     text = "[red]x[/red]\x1b[2J"
     cli.init("t", f"{text}\n{text}\n", f"-m '{text}'")
-    shown = cli.terminal(command)
+    shown = on_screen(command)
     assert "[red]x[/red]" in plain(shown)
     assert "\x1b[2J" not in shown
 
 
 def test_binary_formats_are_not_for_a_terminal(orders):
-    assert "not for a terminal" in orders.terminal("snapshot orders --format parquet")
+    assert "not for a terminal" in on_screen("snapshot orders --format parquet")
 
 
 def test_slow_work_gets_a_progress_bar(monkeypatch, capsys):

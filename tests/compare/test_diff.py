@@ -164,7 +164,7 @@ def test_columns_that_came_and_went(files):
 def test_pipes_and_nothing(files):
     expected = files("diff a.csv b.csv", status=1).out
     os.mkfifo("pipe")
-    writer = threading.Thread(target=write, args=("pipe", NEW))
+    writer = threading.Thread(target=write, args=("pipe", NEW), daemon=True)
     writer.start()
     assert files("diff - pipe", stdin=OLD, status=1).out == expected
     writer.join()
@@ -261,6 +261,7 @@ def records(text):
     return [{name: value or "" for name, value in row.items()} for row in csv.DictReader(io.StringIO(text, newline=""))]
 
 
+@pytest.mark.slow
 def test_sp500_agrees_with_dictionaries(cli):
     """Every ninth pair and those where the header changes; with SVERIFY_TEST_SEEDS, all. Revision 000 is malformed."""
     updates = 0

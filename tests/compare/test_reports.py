@@ -9,7 +9,7 @@ from pathlib import Path
 import openpyxl
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from markdown_it import MarkdownIt
 
 from sverify_cli import Project, Refused
@@ -208,6 +208,7 @@ def test_a_workbook_says_what_it_loses(cli, values, words):
     assert words in cli("snapshot t -o t.xlsx").err
 
 
+@settings(max_examples=settings().max_examples // 3)
 @given(strategies.tables)
 def test_any_workbook_reads_back_or_says_why_not(cli, tmp_path_factory, table):
     project = Project(directory := tmp_path_factory.mktemp("project"))

@@ -6,7 +6,7 @@ import pytest
 
 from sverify_cli.formats.csv import read as csv_grid
 from sverify_cli.rows import stream
-from tests.support import write
+from tests.support import mostly_slow, write
 
 CELLS = {
     "code": ["a", "b", "", '""', "x" * 70 + "1" + "x" * 9, "x" * 70 + "2" + "x" * 9],
@@ -33,7 +33,7 @@ def random_files(rng):
     ]
 
 
-@pytest.mark.parametrize("seed", range(28))
+@pytest.mark.parametrize("seed", mostly_slow(range(28), 3))
 def test_held_and_spooled_files_give_one_answer(cli, monkeypatch, seed):
     monkeypatch.setattr(csv_grid, "BLOCK_SIZE", 400)
     command = "diff {} {} ".format(*map(write, ["a.csv", "b.csv"], random_files(random.Random(seed))))

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from sverify_cli import Project
-from tests.support import write
+from tests.support import mostly_slow, write
 
 
 def replayed(project, until):
@@ -21,7 +21,7 @@ def replayed(project, until):
     return since
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", mostly_slow(range(8), 4))
 def test_it_equals_a_replay_of_the_snapshots(cli, seed):
     pick, project = random.Random(seed), Project(".")
     rows, columns = {key: {"a": 0, "b": 0, "c": None} for key in range(30)}, {"a": pa.int64(), "b": pa.int64()}
