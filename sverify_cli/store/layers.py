@@ -71,7 +71,7 @@ class Layers:
         return fs.read(self.committing / TRANSACTION) or fs.read(self.state / TRANSACTION)
 
     def commit_lock(self) -> AbstractContextManager[None]:
-        """It is held only for some renames, and its holder never waits for a table's lock."""
+        """It is held only to rename and remove files, and its holder never waits for a table's lock."""
         fs.make_directory(self.state / "locks", durable=False)
         return locked(self.state / "locks" / ".commit", "the project", is_brief=True)
 

@@ -44,7 +44,7 @@ def in_use(directory: Path, kind: int, *, durable: bool) -> Iterator[None]:
                 fs.make_directory(directory, durable=durable)
                 closing.callback(os.close, descriptor := fs.open_descriptor(directory))
                 fcntl.flock(descriptor, kind)
-                if os.path.samestat(os.fstat(descriptor), directory.stat()):
+                if _is_at(directory, descriptor):
                     break
             except FileNotFoundError:
                 if not attempts_left:
@@ -59,8 +59,14 @@ def tried(path: Path, kind: int) -> Iterator[bool | None]:
         is_held = None
         with suppress(FileNotFoundError):
             closing.callback(os.close, descriptor := fs.open_descriptor(path))
-            is_held = _try_lock(descriptor, kind)
+            is_free = _try_lock(descriptor, kind)
+            is_held = is_free if _is_at(path, descriptor) else None
         yield is_held
+
+
+def _is_at(path: Path, descriptor: int) -> bool:
+    """Between its opening and its locking, another file may have taken its name."""
+    return os.path.samestat(os.fstat(descriptor), path.stat())
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:

@@ -10,8 +10,9 @@ inside holds a shared lock on the `TRANSACTION` file, so that the end can wait f
 import hashlib
 import json
 import os
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -104,7 +105,8 @@ class Stage(Layers):
             return False
         then, now = json.loads(content), self._standing(name)
         moved = {key for key in then.keys() | now.keys() if then.get(key) != now.get(key)}
-        if moved - {"KEPT"} or (moved and then["name"] in fs.names(self.top / "tables")):
+        is_being_written = fs.exists(self.top / "tmp" / name.lower())
+        if moved - {"KEPT"} or (moved and (is_being_written or then["name"] in fs.names(self.top / "tables"))):
             raise Refused(
                 f"{then.get('name') or now['name']} was changed from outside after this transaction had read it, "
                 "so the transaction cannot commit.",
@@ -136,14 +138,14 @@ class Stage(Layers):
 
     def note(self, kind: str, content: Any) -> None:
         """Leave something for the end of the transaction."""
-        self._write_new(self.top / "notes" / f"{kind}.{os.urandom(8).hex()}", content)
+        self._write_new(self.top / "notes" / f"{kind}.{time.time_ns():020}.{os.urandom(4).hex()}", content)
 
     def note_failure(self, code: str, message: str) -> None:
         self.note("failure", {"code": code, "message": message})
 
     def notes(self, kind: str) -> list[Any]:
-        paths = [self.top / "notes" / name for name in fs.names(self.top / "notes") if name.startswith(f"{kind}.")]
-        contents = map(fs.read, sorted(paths, key=fs.modified))
+        directory = self.top / "notes"
+        contents = [fs.read(directory / name) for name in fs.names(directory) if name.startswith(f"{kind}.")]
         return [json.loads(content) for content in contents if content]  # A power cut may have emptied one.
 
     def _write_new(self, path: Path, content: Any) -> None:
@@ -196,20 +198,19 @@ class Stage(Layers):
 
 
 def remove_abandoned(project: Layers, *, dry_run: bool = False) -> dict[str, list[int]]:
-    """Undo each stage whose process is gone. Gives the sizes of its files."""
+    """Undo each stage whose process is gone, unless it is another user's. Gives the sizes of its files."""
     found = {}
-    if not dry_run:
-        project.finish_commit()
-    for name in (name for name in fs.names(project.state / "tmp") if name.startswith(_PREFIX)):
-        stage = Stage(project.state / "tmp" / name)
-        # The first lock keeps a stage from coming to life, and the second keeps out whoever outlived its process.
-        with (
-            suppress(FileNotFoundError, PermissionError),  # Someone else is tidying it, or it is another user's.
-            locks.tried(stage.top, locks.SHARED) as is_abandoned,
-        ):
-            if is_abandoned:
-                found[name] = fs.sizes(stage.top)
-                with locks.tried(stage.top / TRANSACTION, locks.EXCLUSIVE) as is_unused:
-                    if not dry_run and is_unused is not False:
-                        stage._undo(is_abandoned=True)
+    # One at a time: a stage that is removed before it is locked is made again, and must not be removed a second time.
+    with nullcontext() if dry_run else project.commit_lock():
+        if not dry_run:
+            project.roll_forward()
+        for name in (name for name in fs.names(project.state / "tmp") if name.startswith(_PREFIX)):
+            stage = Stage(project.state / "tmp" / name)
+            # The first lock keeps a stage from coming to life, and the second keeps out whoever outlived its process.
+            with suppress(PermissionError), locks.tried(stage.top, locks.SHARED) as is_abandoned:
+                if is_abandoned:
+                    found[name] = fs.sizes(stage.top)
+                    with locks.tried(stage.top / TRANSACTION, locks.EXCLUSIVE) as is_unused:
+                        if not dry_run and is_unused is not False:
+                            stage._undo(is_abandoned=True)
     return found

@@ -141,9 +141,9 @@ class DiskTable(Table):
                     return self.open(file, schema, entry)
                 # A drop or a gc may have run since the entry was read.
                 self.log.require_same_table(entry)
-                self.log.require_kept(entry)
                 if self.log.load(entry.sequence).contents != entry.contents:
                     raise Collected(f"gc has moved the rows of v{entry.version}.", hint="Run this again.") from None
+                self.log.require_kept(entry)  # Last, since a collected entry names its first files again.
                 raise
             bag.reads_ahead = file not in entry.contents.patches
             self._open_files[file.sha256] = bag

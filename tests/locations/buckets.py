@@ -80,6 +80,10 @@ class _Relay(BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128  # A transfer opens more connections at once than the default lets wait.
+
+
 @pytest.fixture
 def bucket():
     return Bucket()
@@ -89,7 +93,7 @@ def bucket():
 def proxy(monkeypatch):
     """Set its `fault` to a function from `METHOD /path` to "drop", "cut", "lose the answer", one of `ANSWERS` or
     None."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Relay) as server:
+    with _Server(("127.0.0.1", 0), _Relay) as server:
         server.requests, server.fault = [], lambda request: None
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")

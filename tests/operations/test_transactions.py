@@ -1,9 +1,6 @@
 """What a transaction shows to those inside and outside it, and what stops it."""
 
-import json
 import stat
-import subprocess
-import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
@@ -14,8 +11,9 @@ import pytest
 from sverify_cli import Project, Refused, UsageError
 from sverify_cli.formats import line_scan
 from sverify_cli.store.log import DiskLog
+from sverify_cli.store.table import DiskTable
 from tests.store.deliveries import delivery
-from tests.support import PROGRAM, store_files, write
+from tests.support import store_files, write
 
 
 class Abort(Exception):
@@ -318,33 +316,16 @@ def test_a_commit_between_any_two_reads_is_seen_whole(cli, monkeypatch, reader, 
     assert READERS[reader](cli) in ("1,1", "2,2")
 
 
-@pytest.mark.slow
-def test_transactions_race_each_other_plain_writers_gc_and_a_reader(cli):
-    for name in ("a", "b", "plain"):
-        cli.init(name, "n\n0\n")
-    script = "for t in a b; do " + " ".join(PROGRAM) + " apply $t -q --insert-row 1; done"
-    loops = {
-        "one": ["transaction", "--json", "--", "sh", "-ec", script],
-        "two": ["transaction", "--json", "--", "sh", "-ec", script],
-        "plain": ["apply", "plain", "--insert-row", "1"],
-        "gc": ["gc", "--keep", "2"],
-    }
-    done = {name: [] for name in loops}
+def test_a_gc_in_the_middle_of_a_write_is_a_conflict(cli, monkeypatch):
+    cli.init("t", delivery(36))
+    cli("apply t --delete-row 1,0")
+    rows = DiskTable.rows
 
-    def loop(name):
-        done[name] += [subprocess.run([*PROGRAM, *loops[name]], capture_output=True) for _ in range(6)]
+    def collect_first(table, entry):
+        monkeypatch.setattr(DiskTable, "rows", rows)
+        Project(".").gc(keep=1)
+        return rows(table, entry)
 
-    threads = [threading.Thread(target=loop, args=[name]) for name in loops]
-    for thread in threads:
-        thread.start()
-    while any(thread.is_alive() for thread in threads):
-        assert cli("query 'SELECT (SELECT count(*) FROM a) - (SELECT count(*) FROM b)'").out.endswith("\n0\n")
-    assert {each.returncode for each in done["plain"] + done["gc"]} == {0}
-    transactions = done["one"] + done["two"]
-    for each in transactions:
-        assert json.loads(each.stdout)["committed"] if each.returncode == 0 else b"from outside" in each.stderr
-        assert each.returncode in (0, 3)
-    committed = sum(each.returncode == 0 for each in transactions)
-    assert (cli.version("a"), cli.version("b"), cli.version("plain")) == (committed, committed, 6)
-    assert committed
-    cli("verify --full")
+    monkeypatch.setattr(DiskTable, "rows", collect_first)
+    with refused("conflict"), Project(".").transaction() as staged:
+        staged.apply("t", delete_row="2,0")

@@ -1,5 +1,6 @@
 import os
 import shutil
+import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -130,6 +131,34 @@ def test_a_failure_at_any_call_leaves_the_old_state_or_the_new(cli, monkeypatch,
         assert recovers(left), call
     assert outcomes == sorted(outcomes) or how == "full disk"
     assert set(outcomes) == {False, True}
+
+
+@pytest.mark.parametrize(("file", "status"), [("bad.csv", "refused"), ("t.csv --if-changed", "unchanged")])
+def test_the_journal_survives_a_kill_at_any_call(cli, monkeypatch, file, status):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    cli.init("t", "id\n1\n", "--key id")
+    cli("replace t", write("bad.csv", "id\n2\n2\n"), status=3)
+    shutil.copytree(".sverify", "start")
+
+    def story():
+        return [each["status"] for each in cli("log t --all --json").json["versions"] if each["version"] is None]
+
+    run_on(watched := FileSystem(), cli, f"replace t {file}")
+    lengths = set()
+    for number, call in enumerate(watched.calls, 1):
+        if call[0] in ("write", "replace", "unlink", "rmdir"):
+            shutil.rmtree(".sverify")
+            shutil.copytree("start", ".sverify")
+            run_on(FileSystem(number, "kill"), cli, f"replace t {file}")
+            left = story()
+            assert left in (["refused"], [status, "refused"]), call
+            lengths.add(len(left))
+            cli(f"replace t {file}", status=3 if status == "refused" else 0)
+            with mock.patch("time.time_ns", return_value=time.time_ns() + 7200 * 10**9):
+                cli("gc")
+            assert story() == [status, *left]
+            assert len(list(Path(".sverify/tables/t/journal").iterdir())) == len(left) + 1, "a draft is left"
+    assert lengths == {1, 2}
 
 
 @pytest.mark.parametrize("operation", COMMANDS)

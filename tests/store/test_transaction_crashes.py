@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import time
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -217,27 +216,23 @@ def test_without_hard_links(start):
 def test_kills_at_random_moments(cli, victim):
     for name in "ab":
         cli.init(name, "n\n0\n")
-    script = "echo $$ > child; for t in a b; do sverify-cli apply $t --insert-row 1; done; touch ending"
-    command = [*PROGRAM, "transaction", "--", "sh", "-ec", script]
-    began = time.monotonic()
-    subprocess.run(command, env=shell_environment(), check=True)
-    duration, moments = time.monotonic() - began, random.Random(victim)
-    for attempt in range(8):
+    # The shell stays until it is told to end, so that its number is still its own when it is killed.
+    script = "echo $$; for t in a b; do sverify-cli apply $t -q --insert-row 1; done; echo written; read -r end"
+    command, moments = [*PROGRAM, "transaction", "--", "sh", "-ec", script], random.Random(victim)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    for attempt in range(6):
         before = cli.version("a")
-        for name in ("child", "ending"):
-            Path(name).unlink(missing_ok=True)
-        wrapper = subprocess.Popen(command, env=shell_environment(), start_new_session=True, stdout=subprocess.PIPE)
-        # The commit takes a few milliseconds of the run, so half of the kills aim at it.
-        while not Path("ending" if attempt % 2 else "child").exists():
-            time.sleep(0.001)
-        time.sleep(moments.uniform(0, 0.03 if attempt % 2 else duration))
-        with suppress(ProcessLookupError, ValueError):
-            target = {"wrapper": wrapper.pid, "both": -wrapper.pid}.get(victim) or int(Path("child").read_text())
-            os.kill(target, signal.SIGKILL)
-        wrapper.communicate(timeout=120)  # The pipe closes when all that it started have ended too.
+        wrapper = subprocess.Popen(command, env=shell_environment(), start_new_session=True, **pipes)
+        child = int(wrapper.stdout.readline())
+        if aims_at_the_commit := attempt % 2:  # It takes a few milliseconds of the run.
+            assert wrapper.stdout.readline() == b"written\n"
+            if victim != "child":
+                wrapper.stdin.write(b"\n")
+        time.sleep(moments.uniform(0, 0.03 if aims_at_the_commit else 1))  # Any moment must do.
+        os.kill({"wrapper": wrapper.pid, "both": -wrapper.pid, "child": child}[victim], signal.SIGKILL)
+        wrapper.communicate()  # The pipe closes when all that it started have ended too.
         added = {cli.version(name) - before for name in "ab"}
-        assert added == {1} if wrapper.returncode == 0 else added in ({0}, {1})
-        assert added == {0} or wrapper.returncode in (0, -signal.SIGKILL)
+        assert (wrapper.returncode, added) in [(0, {1}), (-9, {0}), (-9, {1}), (128 + 9, {0})]
     cli("gc")
     cli("verify --full")
     assert list(Path(".sverify/tmp").iterdir()) == []

@@ -83,7 +83,7 @@ class _Pull:
 
     def _commit(self) -> None:
         sides = self._sides
-        ahead = {key for key in self._ours if self._standings[key] == "ahead"}
+        ahead = {key for key in self._ours if self._standings[key] in ("ahead", "dropped there")}
         behind = {key for key in self._files if self._standings[key] == "behind" or key in self._forced}
         with sides.project.transaction() as (staged, stage):
             for name, ours in self._renamed.items():

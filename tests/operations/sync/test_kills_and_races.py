@@ -1,8 +1,7 @@
 import json
 import shutil
-import subprocess
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from unittest import mock
 
@@ -14,8 +13,8 @@ from sverify_cli.store import fs
 from sverify_cli.store.remote import Remote, RemoteTable
 from sverify_cli.store.replica import LocalTable
 from tests.operations.sync.sides import Machine, files_in, spelled_out
-from tests.store.faults import FileSystem, Killed
-from tests.support import PROGRAM
+from tests.store.faults import FileSystem, Killed, Turns, code_of
+from tests.support import mostly_slow
 
 only_a_directory = pytest.mark.parametrize("remote", ["directory"], indirect=True)
 
@@ -202,14 +201,23 @@ def test_a_slow_prune_takes_nothing_from_a_later_push(cli, a, b, shared, overtak
     assert pulled(cli, shared)["t@2"] == b.state()["t@2"]
 
 
-def test_of_pushes_that_race_on_one_table_one_gets_through(cli, a, b, c, shared):
+def test_a_push_that_loses_a_race_on_one_table_is_refused(cli, a, b, shared, overtake):
+    a.add("t", 200)
+    b.add("t", 300)
+    overtake(Remote, "publish", lambda: b("push"))
+    assert code_of(a.project.push) == "diverged"
+    assert pulled(cli, shared) == b.state()
+
+
+@only_a_directory
+@pytest.mark.parametrize("seed", mostly_slow(range(6), 6))
+def test_of_pushes_that_race_on_one_table_one_gets_through(cli, a, b, c, shared, seed):
     c("pull", shared)
     for number, machine in enumerate([a, b, c]):
         machine.add("t", 200 + number)
-    racers = [subprocess.Popen([*PROGRAM, "--project", name, "push"], stderr=subprocess.DEVNULL) for name in "abc"]
-    statuses = [racer.wait(120) for racer in racers]
-    assert sorted(statuses) == [0, 3, 3]
-    assert pulled(cli, shared) == [a, b, c][statuses.index(0)].state()
+    codes = Turns(seed).run(*(partial(code_of, machine.project.push) for machine in (a, b, c)))
+    assert codes.count("diverged") == 2
+    assert pulled(cli, shared) == [a, b, c][codes.index(None)].state()
 
 
 def in_a_transaction(machine):

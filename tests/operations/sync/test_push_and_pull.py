@@ -89,6 +89,19 @@ def test_a_merge_leaves_no_orphan(a, b, c, shared, first, is_orphaned):
     assert c("query 'FROM u ANTI JOIN t USING (id)'").out == "id,name\n"
 
 
+@only_a_directory
+def test_a_pull_leaves_no_orphan_in_a_table_that_only_we_still_have(a, b, shared):
+    a("source set u --require 'references(id, t.id)'")
+    a("push")
+    b("pull")
+    a("source drop u --yes")
+    a("apply t --delete-row 7,person-7-")
+    a("push --prune")
+    assert "id=7" in b.refused("pull", "rule-broken")
+    b("source drop u --yes")
+    b("pull")
+
+
 def test_journals_merge(a, b, shared):
     for machine in (a, b):
         machine("apply t --delete-row 999,x", status=3)
