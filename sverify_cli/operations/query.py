@@ -39,19 +39,23 @@ class QueryResult(RowSet):
     ) -> None:
         if len({name.lower() for name in files}) < len(files):
             raise UsageError("SQL cannot tell apart two files whose names differ only in case.", hint="Rename one.")
-        self._statement, self._parameters = Statement(sql, _LABEL), parameters
-        self._statement.require_parameters(parameters)
+        self._parameters = parameters
         self.sources: dict[str, int]
         """The version that was read of each table, by the name that the query has for it."""
         self.rows: int | None = None
         """How many there are, once they have all been read."""
-        self._tables, self.sources = project.at_one_moment(lambda: self._stored_tables(project, files))
-        for name in (name for name in files if find_table(name, self._statement.table_names)):
-            from sverify_cli.connectors.lookup import as_input
-            from sverify_cli.formats.read import file_bag
+        with ExitStack() as on_failure:
+            session = on_failure.enter_context(Session(_LABEL))
+            self._statement = Statement(sql, _LABEL, session.connection)
+            self._statement.require_parameters(parameters)
+            self._tables, self.sources = project.at_one_moment(lambda: self._stored_tables(project, files))
+            for name in (name for name in files if find_table(name, self._statement.table_names)):
+                from sverify_cli.connectors.lookup import as_input
+                from sverify_cli.formats.read import file_bag
 
-            self._tables[name] = file_bag(as_input(locate(files[name])), options)
-        self._first_pass: Stream | None = self._run()
+                self._tables[name] = file_bag(as_input(locate(files[name])), options)
+            self._first_pass: Stream | None = self._run(session)
+            on_failure.pop_all()
         self._layout = self._first_pass.layout
 
     def _stored_tables(self, project: ProjectDirectory, files: Iterable[str]) -> tuple[dict[str, Bag], dict[str, int]]:
@@ -75,16 +79,14 @@ class QueryResult(RowSet):
         return [{"name": name, "type": kind} for name, kind in named_types(self._layout).items()]
 
     def _stream(self) -> Stream:
-        rows, self._first_pass = self._first_pass or self._run(), None
+        rows, self._first_pass = self._first_pass or self._run(Session(_LABEL)), None
         return rows
 
-    def _run(self) -> Stream:
-        with ExitStack() as on_failure:
-            session = on_failure.enter_context(Session(_LABEL))
-            session.show(self._tables)
-            result = session.run(self._statement.sql, self._parameters)
-            layout = storable(pa.schema(zip(_distinct(result.layout.names), result.layout.types, strict=True)), _LABEL)
-            on_failure.pop_all()
+    def _run(self, session: Session) -> Stream:
+        """The session is closed after the last row."""
+        session.show(self._tables)
+        result = session.run(self._statement.sql, self._parameters)
+        layout = storable(pa.schema(zip(_distinct(result.layout.names), result.layout.types, strict=True)), _LABEL)
 
         def batches() -> Iterator[pa.RecordBatch]:
             total = 0

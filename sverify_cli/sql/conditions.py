@@ -10,7 +10,7 @@ from sverify_cli.sql.errors import SqlError, deep_trees
 from sverify_cli.sql.functions import CLOCKS, aggregates, require_repeatable
 from sverify_cli.sql.session import Session
 from sverify_cli.sql.statement import require_inside
-from sverify_cli.sql.tree import Node, function_name, nodes, parse
+from sverify_cli.sql.tree import Node, function_name, nodes, of_class, parse
 from sverify_cli.sql.types import obstacles
 from sverify_cli.words import quoted
 
@@ -44,28 +44,22 @@ class Binder:
         self._bare_select = self._parse("SELECT 1")
 
     def condition(self, sql: str) -> BoundCondition:
-        bound, kind = self.expression(sql)
-        if kind not in ("BOOLEAN", '"NULL"'):
-            raise SqlError("it is not true or false.", hint="Compare it with something.")
-        return bound
-
-    def expression(self, sql: str) -> tuple[BoundCondition, str]:
-        """With the name of its type in DuckDB."""
-        session, bracketed = self._session, f"({sql}\n)"
+        bracketed = f"({sql}\n)"
         with deep_trees():
             tree = self._one_expression(sql, bracketed)
         columns = self._columns(tree)
         fields = [self._schema.field(name).with_name(typed) for typed, name in columns.items()]
-        session.show({_TABLE: MemoryBag.empty(pa.schema([*fields, (_TABLE, pa.bool_())]))})
+        self._session.show({_TABLE: MemoryBag.empty(pa.schema([*fields, (_TABLE, pa.bool_())]))})
         try:
-            with session.errors():
-                # WHERE admits no aggregate and no `unnest`, even inside a macro.
-                query = session.connection.sql(f"SELECT {bracketed} FROM {quoted(_TABLE)} WHERE {bracketed} IS NULL")
+            # WHERE admits no aggregate and no `unnest`, even inside a macro.
+            query = self._session.bound(f"SELECT {bracketed} FROM {quoted(_TABLE)} WHERE {bracketed} IS NULL")
         except SqlError:
             if any(map(aggregates, nodes(tree))):
                 raise SqlError(_NOT_ONE_ROW) from None
             raise
-        return BoundCondition(bracketed, tree, columns), str(query.types[0])
+        if str(query.types[0]) not in ("BOOLEAN", '"NULL"'):
+            raise SqlError("it is not true or false.", hint="Compare it with something.")
+        return BoundCondition(bracketed, tree, columns)
 
     def _one_expression(self, sql: str, bracketed: str) -> Node:
         """Text that closes our bracket cannot be read without it, and a clause or a `;` cannot be read within it."""
@@ -108,12 +102,6 @@ class Binder:
         return name
 
 
-def type_of(sql: str, schema: pa.Schema) -> str:
-    """DuckDB's name for the type of an expression, such as `DECIMAL(10,2)`."""
-    with Session(is_small=True) as session:
-        return Binder(schema, session).expression(sql)[1]
-
-
 def require_repeatable_condition(sql: str, label: str) -> None:
     """Its other faults are left for `Binder`."""
     with deep_trees(label):
@@ -121,4 +109,4 @@ def require_repeatable_condition(sql: str, label: str) -> None:
 
 
 def _names_in(tree: Node | list[Node]) -> list[str]:
-    return [node["column_names"][0] for node in nodes(tree) if node.get("class") == "COLUMN_REF"]
+    return [node["column_names"][0] for node in of_class("COLUMN_REF", tree)]

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from sverify_cli.rows.buffers import is_nested
-from sverify_cli.sql.flat import WHOLE_ROW, FlatQuery, Obstacle, Select, names_in, own_names
+from sverify_cli.sql.flat import FlatQuery, Obstacle, Select, names_in, own_names
+from sverify_cli.sql.ordering import WHOLE_ROW
 from sverify_cli.sql.tree import (
     Node,
     as_table,
@@ -21,6 +22,7 @@ from sverify_cli.sql.tree import (
     limited,
     named_table,
     nodes,
+    own_query,
     rewritten,
     select,
     union_all,
@@ -120,8 +122,7 @@ class Delta:
         hashed = expression("hash(key)", key=keys[0])
         for key in keys[1:]:
             hashed = expression("hash(others, key)", others=hashed, key=key)
-        sources = [(each["from_table"], each["where_clause"]) for each in rows.touched]
-        touched = [select([hashed], source, where and own.resolved(where)) for source, where in sources]
+        touched = [select([hashed], each["from_table"], own.resolved(each["where_clause"])) for each in rows.touched]
         is_touched = _among(hashed, union_all(touched))
         whole = self._cut(filtered(node, is_touched))
         if nearby := self._from_nearby(own, is_touched):
@@ -140,8 +141,8 @@ class Delta:
         # DuckDB's tables have no type for NULL alone, and its maps are equal only in the same order.
         if not fields or any(field.type == pa.null() or is_nested(field.type) for field in fields):
             return None
-        where = node["where_clause"] and own.resolved(node["where_clause"])
-        rows = filtered(select([expression(quoted(field.name)) for field in fields], table, where), is_touched)
+        items = own_query(", ".join(quoted(field.name) for field in fields))["select_list"]
+        rows = filtered(select(items, table, own.resolved(node["where_clause"])), is_touched)
         self.nearby = self._reading(rows, NEW)
         restored = union_all([everything_in(named_table(NEARBY)), self._reading(rows, DELETES)])
         old = union_all([restored, self._reading(rows, INSERTS)]) | {"setop_type": "EXCEPT"}

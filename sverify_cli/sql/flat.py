@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from functools import cached_property
 from itertools import count
+from typing import Any
 
 import pyarrow as pa
 from duckdb import DuckDBPyRelation
 
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.sql.functions import aggregates
-from sverify_cli.sql.ordering import Ordered
+from sverify_cli.sql.functions import aggregates, needs_many_rows
+from sverify_cli.sql.ordering import WHOLE_ROW, Ordered
 from sverify_cli.sql.session import Session
 from sverify_cli.sql.tree import (
     Node,
@@ -18,18 +19,19 @@ from sverify_cli.sql.tree import (
     column_name,
     definitions,
     everything_in,
+    expands,
     expression,
     function_name,
     integer,
     named_table,
     nodes,
+    of_class,
     rewritten,
     table_name,
     unnamed,
 )
 
 _MOST_COPIES = 100
-WHOLE_ROW = "row(*COLUMNS(*))"
 OTHER_ROWS = "its stored rows are not those that the query gave"
 
 
@@ -40,11 +42,10 @@ class Obstacle(Exception):
 class FlatQuery:
     """Each WITH query is copied to where it is read, and each occurrence of a table has a tag for its name."""
 
-    def __init__(self, ordered: Ordered, schemas: Mapping[str, pa.Schema]) -> None:
-        self.follows_arrival, self.schemas = ordered.follows_arrival, schemas
+    def __init__(self, ordered: Ordered, schemas: Mapping[str, pa.Schema], session: Session) -> None:
+        self.follows_arrival, self.schemas, self._session = ordered.follows_arrival, schemas, session
         self.tables: dict[str, str] = {}
         """The table that each tag stands for."""
-        self._session = Session(is_small=True)
         self._defined, self._copies = definitions(ordered.query), count()
         withs = [each["value"] for node in nodes(ordered.query) for each in node.get("cte_map", {}).get("map", ())]
         self._aliases = {id(each["query_node"]): each["aliases"] for each in withs}
@@ -76,8 +77,7 @@ class FlatQuery:
 
     def bound(self, query: Node) -> DuckDBPyRelation:
         """For the names and types of a part of the query. Raises SqlError if it cannot stand alone."""
-        with self._session.errors():
-            return self._session.connection.sql(as_sql(query))
+        return self._session.bound(as_sql(query))
 
 
 class Select:
@@ -88,17 +88,12 @@ class Select:
         self.items: list[Node] = node["select_list"]
         self.aliases = {item["alias"].lower(): unnamed(item) for item in self.items if item["alias"]}
         own = [self.items, node["having"], node["qualify"], node["modifiers"]]
-        self.windows = [each for each in nodes(own, into_queries=False) if each.get("class") == "WINDOW"]
-        self.has_aggregate = any(map(aggregates, nodes(own, into_queries=False)))
+        self.windows = of_class("WINDOW", own, into_queries=False)
+        self.aggregates = list(filter(aggregates, nodes(own, into_queries=False)))
         # One that names only our columns is ours, wherever it stands.
-        self.may_hide_aggregate = any(
-            any(map(aggregates, nodes(each["subquery"]))) for each in nodes(own) if each.get("class") == "SUBQUERY"
-        )
-        self.is_grouped = bool(self.has_aggregate or node["group_sets"] or node["having"] or self._groups_by_all)
-
-    @property
-    def _groups_by_all(self) -> bool:
-        return bool(self.node["aggregate_handling"] != "STANDARD_HANDLING")
+        self.may_hide_aggregate = any(map(aggregates, nodes([each["subquery"] for each in of_class("SUBQUERY", own)])))
+        self._groups_by_all = node["aggregate_handling"] != "STANDARD_HANDLING"
+        self.is_grouped = bool(self.aggregates or node["group_sets"] or node["having"] or self._groups_by_all)
 
     @cached_property
     def columns(self) -> set[str]:
@@ -107,31 +102,31 @@ class Select:
         tables = [each.get("alias", "") for each in nodes(source, into_queries=False) if "sample" in each]
         return {name.lower() for name in (*self._query.bound(everything_in(source)).columns, *tables)}
 
-    def resolved(self, value: Node, within: frozenset[str] = frozenset()) -> Node:
+    def resolved(self, value: Any, within: frozenset[str] = frozenset()) -> Any:
         """An expression with each alias spelled out, so that it means the same without the select list."""
 
         def spelled_out(node: Node) -> Node | None:
             name = (column_name(node) or "").lower()
             if name in self.aliases and name not in within and name not in self.columns:
-                return self.resolved(self.aliases[name], within | {name})
+                return dict(self.resolved(self.aliases[name], within | {name}))
             if node.get("class") in ("SUBQUERY", "LAMBDA"):  # They have names of their own.
                 if names_in(node) & (self.aliases.keys() - self.columns):
                     raise Obstacle("a subquery or a lambda that may use an alias")
                 return node
             return None
 
-        return unnamed(rewritten(value, spelled_out))
+        return value and unnamed(rewritten(value, spelled_out))
 
     def groups(self) -> list[Node]:
         if not self._groups_by_all:
             return [self.resolved(self._item_at(each) or each) for each in self.node["group_expressions"]]
         items = map(self.resolved, self.items)
-        return [item for item in items if names_in(item) and not any(map(_needs_many_rows, nodes(item)))]
+        return [item for item in items if names_in(item) and not any(map(needs_many_rows, nodes(item)))]
 
     def _item_at(self, value: Node) -> Node | None:
         if (number := integer(value)) is None:
             return None
-        if any(map(_expands, nodes(self.items[:number], into_queries=False))):
+        if any(map(expands, nodes(self.items[:number], into_queries=False))):
             raise Obstacle("a position among columns that a star or unnest gives")
         return self.items[number - 1]
 
@@ -175,14 +170,6 @@ def own_names(node: Node) -> set[str]:
     return set(map(str.lower, names))
 
 
-def _needs_many_rows(node: Node) -> bool:
-    return node.get("class") == "WINDOW" or aggregates(node)
-
-
-def _expands(node: Node) -> bool:
-    return node.get("class") == "STAR" or function_name(node) in ("unnest", "unlist")
-
-
 def _is_of_one_row(value: Node) -> bool:
     barred = ("SUBQUERY", "POSITIONAL_REFERENCE")
-    return not any(_needs_many_rows(each) or _expands(each) or each.get("class") in barred for each in nodes(value))
+    return not any(needs_many_rows(each) or expands(each) or each.get("class") in barred for each in nodes(value))

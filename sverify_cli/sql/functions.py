@@ -1,8 +1,8 @@
 """What DuckDB's catalog says of its functions."""
 
 from collections.abc import Container
-from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 from sverify_cli.errors import UsageError
 from sverify_cli.sql.session import shared_database
@@ -14,57 +14,39 @@ CLOCKS = {"current_date", "current_time", "current_timestamp", "localtime", "loc
 _IS_REPEATABLE = {"error": True, "version": False, **dict.fromkeys(CLOCKS, False)}
 
 
-@dataclass
-class Function:
-    kinds: set[str] = field(default_factory=set)
-    stabilities: set[str | None] = field(default_factory=set)
+class Function(NamedTuple):
+    is_aggregate: bool = False
+    is_stable: bool = True
     macro: tuple[list[str], str] | None = None
     """Its parameters and its body."""
 
 
 # Listing the catalog takes longer than all the rest of planning, so the commonest functions are known without it.
-_COMMON_SCALARS = (
-    *("*", "**", "/", "%", "||", "~~", "abs", "cast_to_type", "lower", "replace", "round", "row"),
-    *("trunc", "typeof"),
-)
-_COMMON = {
-    **{name: Function({"aggregate"}, {"CONSISTENT"}) for name in ("avg", "count", "count_star", "max", "min", "sum")},
-    **{name: Function({"scalar"}, {"CONSISTENT"}) for name in _COMMON_SCALARS},
-    **{name: Function() for name in ("dense_rank", "lag", "lead", "rank", "row_number")},
-    **{name: Function({"scalar"}, {"CONSISTENT", "CONSISTENT_WITHIN_QUERY"}) for name in ("+", "-", "date_trunc")},
-}
+_COMMON = dict.fromkeys(("avg", "count", "count_star", "max", "median", "min", "sum"), Function(is_aggregate=True))
+_COMMON |= dict.fromkeys(("+", "-", "*", "/", "%", "||", "~~", "abs", "round", "row", "lower", "upper"), Function())
+_COMMON |= dict.fromkeys(("date_trunc", "year", "month", "dense_rank", "lag", "lead", "rank", "row_number"), Function())
+_COMMON |= dict.fromkeys(("exact$whole", "exact$upper", "exact$lower", "exact$misfit"), Function())
 
 
-def _function(name: str) -> Function:
+def function(name: str) -> Function:
     return _COMMON.get(name) or _catalog().get(name, Function())
 
 
 @cache
 def _catalog() -> dict[str, Function]:
-    listing = """SELECT lower(function_name), function_type, stability, parameters, macro_definition
-        FROM duckdb_functions() WHERE function_type IN ('scalar', 'aggregate', 'macro')"""
-    functions: dict[str, Function] = {}
+    """A form that follows the time zone counts as unstable, but ours is fixed: one stable form speaks for all."""
+    listing = """SELECT lower(function_name), bool_or(function_type = 'aggregate'),
+            coalesce(bool_or(stability = 'CONSISTENT'), true),
+            last((parameters, macro_definition)) FILTER (function_type = 'macro')
+        FROM duckdb_functions() WHERE function_type IN ('scalar', 'aggregate', 'macro') GROUP BY 1"""
     with shared_database().cursor() as cursor:
-        for name, kind, stability, parameters, body in cursor.execute(listing).fetchall():
-            function = functions.setdefault(name, Function())
-            function.kinds.add(kind)
-            function.stabilities.add(stability)
-            function.macro = (parameters, body) if kind == "macro" else function.macro
-    return functions
-
-
-def macro_of(name: str) -> tuple[list[str], str] | None:
-    return _function(name).macro
-
-
-def is_aggregate(name: str) -> bool:
-    return "aggregate" in _function(name).kinds
+        return {name: Function(*facts) for name, *facts in cursor.execute(listing).fetchall()}
 
 
 @cache
 def _with_callees(name: str) -> frozenset[str]:
     """A function and, if it is a macro, all that it calls."""
-    body = expression(macro[1]) if (macro := macro_of(name)) else {}
+    body = expression(macro[1]) if (macro := function(name).macro) else {}
     inner = {function_name(node) for node in nodes(body)} - {"", name}
     inner |= CLOCKS & {(column_name(node) or "").lower() for node in nodes(body)}
     return frozenset({name}.union(*map(_with_callees, inner)))
@@ -72,19 +54,18 @@ def _with_callees(name: str) -> frozenset[str]:
 
 def aggregates(node: Node) -> bool:
     """Whether this is a call that makes one value of many rows."""
-    return node.get("class") == "FUNCTION" and any(map(is_aggregate, _with_callees(function_name(node))))
+    called = _with_callees(function_name(node)) if node.get("class") == "FUNCTION" else ()
+    return any(function(name).is_aggregate for name in called)
+
+
+def needs_many_rows(node: Node) -> bool:
+    return node.get("class") == "WINDOW" or aggregates(node)
 
 
 def is_repeatable(call: Node) -> bool:
     if function_name(call) == "age" and len(call["arguments"]) < 2:
         return False  # It counts from today.
-    return all(map(_is_repeatable, _with_callees(function_name(call))))
-
-
-def _is_repeatable(name: str) -> bool:
-    """A form that follows the time zone counts as unstable, but ours is fixed: one stable form speaks for all."""
-    stabilities = _function(name).stabilities - {None}
-    return _IS_REPEATABLE.get(name, not stabilities or "CONSISTENT" in stabilities)
+    return all(_IS_REPEATABLE.get(name, function(name).is_stable) for name in _with_callees(function_name(call)))
 
 
 def require_repeatable(query: Node | None, label: str, columns: Container[str]) -> None:

@@ -6,27 +6,30 @@ it must run on one thread, over sorted copies of its tables.
 
 import re
 from collections.abc import Iterator, Set
-from dataclasses import dataclass
 from itertools import count
 
 from sverify_cli.sql.exact_sum import EXACT, SUMS
-from sverify_cli.sql.functions import aggregates, is_aggregate, macro_of
+from sverify_cli.sql.functions import aggregates, function, needs_many_rows
 from sverify_cli.sql.tree import (
     Node,
     arguments,
     ascending,
-    become,
     copied,
     definitions,
+    expands,
     expression,
     expression_text,
     function_name,
+    integer,
     nodes,
-    parse,
+    of_class,
+    own_query,
     reachable,
+    rewritten,
 )
 from sverify_cli.words import quoted
 
+WHOLE_ROW = "row(*COLUMNS(*))"
 _IGNORE_ORDER = {
     *("approx_count_distinct", "bit_and", "bit_or", "bit_xor", "bitstring_agg", "bool_and", "bool_or", "count"),
     *("count_if", "count_star", "countif", "histogram", "histogram_exact", "mad", "max", "median", "min", "quantile"),
@@ -37,81 +40,47 @@ _IGNORE_ORDER = {
 _SUMMARIES = re.compile(
     r"sum|avg|mean|f(sum|avg)|kahan_sum|product|(std|var|covar|regr_|kurt|skew)\w*|corr|sem|entropy|mode"
 )
-# DuckDB plans an exact sum in some 20 ms, so a query with more of them adds each one's terms in sorted order instead.
+# DuckDB plans an exact sum in some 10 ms, so a query with more of them adds each one's terms in sorted order instead.
 _MOST_EXACT_SUMS = 50
 _PICK_FROM_FRAME = {"first_value", "last_value", "nth_value"}
 
 
-@dataclass(frozen=True)
 class Ordered:
-    query: Node
-    follows_arrival: bool
+    """Ties are broken by all columns, which may not be to hand. Without `break_ties`, they too follow arrival."""
 
+    def __init__(self, original: Node, columns: Set[str], *, break_ties: bool) -> None:
+        self.query: Node = rewritten(_with_names(copied(original)), _expanded)
+        self.follows_arrival = any(map(_follows_arrival, nodes(self.query)))
+        self._columns = {*columns, *_names_given(self.query)}
+        self._break_ties, self._numbers = break_ties, count()
+        defined, queries = definitions(self.query), [node for node in nodes(self.query) if "modifiers" in node]
+        free = [not any(_gives_an_order(n) for n in reachable(each, defined) if n is not each) for each in queries]
+        for node, may_reorder in reversed(list(zip(queries, free, strict=True))):
+            self._rewrite(node, may_reorder)
 
-def ordered(original: Node, columns: Set[str], *, break_ties: bool) -> Ordered:
-    """Ties are broken by all columns, which may not be to hand. Without that, they too follow arrival."""
-    query = copied(original)
-    _keep_names(query)
-    for call in reversed([node for node in nodes(query) if aggregates(node) and macro_of(function_name(node))]):
-        parameters, body = macro_of(function_name(call)) or ([], "")
-        if not (call["filter"] or call["distinct"] or call["order_bys"]["orders"] or call["schema"]):
-            become(call, expression(body, **dict(zip(parameters, arguments(call), strict=False))))
-    rewrite = _Rewrite(query, columns, break_ties)
-    for node in reversed([node for node in nodes(query) if "modifiers" in node]):
-        rewrite.query(node)
-    return Ordered(query, rewrite.follows_arrival)
-
-
-class _Rewrite:
-    def __init__(self, query: Node, columns: Set[str], break_ties: bool) -> None:
-        self._columns = {*columns, *_names_given(query)}
-        self._break_ties = break_ties
-        self._numbers = count()
-        defined = definitions(query)
-        self._reads_an_order = {
-            id(node): any(_gives_an_order(each) for each in reachable(node, defined) if each is not node)
-            for node in nodes(query)
-            if "modifiers" in node
-        }
-        self.follows_arrival = any(map(_follows_arrival, nodes(query)))
-
-    def query(self, node: Node) -> None:
+    def _rewrite(self, node: Node, may_reorder: bool) -> None:
         own = [part for key, part in node.items() if key not in ("cte_map", "children", "left", "right")]
-        calls = [call for call in nodes(own, into_queries=False) if call.get("class") == "WINDOW" or aggregates(call)]
-        windows, totals = ([call for call in calls if call["class"] == kind] for kind in ("WINDOW", "FUNCTION"))
-        is_grouped = node.get("group_sets") or totals
-        may_reorder = not self._reads_an_order.get(id(node), True)
-        rows = (
-            _groups(node)
-            if is_grouped
-            else self._whole_rows(node["from_table"])
-            if windows and "from_table" in node
-            else []
-        )
-        ties = rows if may_reorder and self._break_ties else []
+        windows = of_class("WINDOW", own, into_queries=False)
+        totals = list(filter(aggregates, nodes(own, into_queries=False)))
+        is_grouped, may_break = node.get("group_sets") or totals, may_reorder and self._break_ties
+        rows = _groups(node) if is_grouped else self._whole_rows(node.get("from_table")) if windows else []
 
-        pivots = (each["aggregates"] for each in nodes(own) if each.get("type") == "PIVOT")
-        in_pivots = set(map(id, nodes(list(pivots))))
+        in_pivots = set(map(id, nodes([each["aggregates"] for each in nodes(own) if each.get("type") == "PIVOT"])))
         # Calls that show values take one order, or `first(a), first(b)` would make up a row.
-        shown = [copied(each) for call in totals if _shows_values(call) for each in arguments(call)]
+        shown = [copied(each) for call in totals if may_reorder and _shows_values(call) for each in arguments(call)]
         has_few_sums = sum(function_name(call) in SUMS for call in totals) <= _MOST_EXACT_SUMS
         for call in reversed(totals):
-            self._sort_input(
-                call, shown if may_reorder else [], may_be_exact=has_few_sums and id(call) not in in_pivots
-            )
+            self._sort_input(call, shown, may_be_exact=has_few_sums and id(call) not in in_pivots)
         for call in reversed(windows):
-            self._window(call, ties)
-        if not _keeps_first_rows(node):
-            return
-        if may_reorder and self._break_ties:
-            self._cut(node, _outputs(node) or (rows if is_grouped else [expression("row(*COLUMNS(*))")]))
-        else:
-            self._cut(node, [])
+            self._window(call, rows if may_break else [])
+        if _keeps_first_rows(node):
+            ties = _outputs(node) or (rows if is_grouped else [expression(WHOLE_ROW)])
+            self._cut(node, ties if may_break else [])
 
     def _window(self, call: Node, ties: list[Node]) -> None:
         name = function_name(call)
         counts_rows = call["start"].endswith("_ROWS") or call["end"].endswith("_ROWS")
-        if not is_aggregate(name) and name not in _PICK_FROM_FRAME | _IGNORE_ORDER:
+        if not function(name).is_aggregate and name not in _PICK_FROM_FRAME | _IGNORE_ORDER:
             self._break(call["arg_orders"] or call["orders"], ties)
             return
         if counts_rows:  # These exclusions go by ties, so theirs must stay.
@@ -129,23 +98,22 @@ class _Rewrite:
             return
         if name in SUMS and may_be_exact and len(arguments(call)) == 1 and not (own_order or call["distinct"]):
             call[EXACT] = True
-        elif macro_of(name) or call["schema"] or (_shows_values(call) and not shared):
+        elif function(name).macro or call["schema"] or (_shows_values(call) and not shared):
             self.follows_arrival = True
         else:
             terms = shared if _shows_values(call) else arguments(call)
             own_order += [ascending(each) for each in terms if each["class"] != "CONSTANT"]
 
     def _cut(self, node: Node, ties: list[Node]) -> None:
-        orders: list[Node] = next(
-            (each["orders"] for each in node["modifiers"] if each["type"] == "ORDER_MODIFIER"), []
-        )
+        orders: list[Node] = next((each["orders"] for each in node["modifiers"] if "orders" in each), [])
         stars = [order["expression"] for order in orders if order["expression"]["class"] == "STAR"]
-        if stars != [_order_by_all()]:
+        # ORDER BY ALL leaves no ties, which a star that picks only some columns may.
+        if stars != [own_query("1 ORDER BY ALL")["modifiers"][0]["orders"][0]["expression"]]:
             self._break(orders, [] if stars else ties)
 
-    def _whole_rows(self, source: Node) -> list[Node]:
+    def _whole_rows(self, source: Node | None) -> list[Node]:
         """A table's name stands for its whole row, unless a column has that name too."""
-        if source["type"] == "EMPTY":
+        if source is None or source["type"] == "EMPTY":
             return []
         if source["type"] == "JOIN":
             sides = [self._whole_rows(source[side]) for side in ("left", "right")]
@@ -163,13 +131,6 @@ class _Rewrite:
             self.follows_arrival = True
 
 
-def _order_by_all() -> Node:
-    """It leaves no ties, which a star that picks only some columns may."""
-    query = parse("SELECT 1 ORDER BY ALL")
-    assert query is not None
-    return dict(query["modifiers"][0]["orders"][0]["expression"])
-
-
 def _keeps_first_rows(node: Node) -> bool:
     return any(each["type"].startswith("LIMIT") or each.get("distinct_on_targets") for each in node["modifiers"])
 
@@ -179,16 +140,21 @@ def _shows_values(call: Node) -> bool:
     return not (name in _IGNORE_ORDER or _SUMMARIES.fullmatch(name) or call["distinct"])
 
 
-def _keep_names(query: Node) -> None:
+def _with_names(query: Node) -> Node:
     """A column without AS is named by its text, which must not become that of a rewrite."""
-    for select in nodes(query):
-        for item in select.get("select_list", ()):
-            parts = list(nodes(item))
-            is_rewritten = any(
-                part.get("class") == "WINDOW" or aggregates(part) or "modifiers" in part for part in parts
-            )
-            if is_rewritten and not item["alias"] and not any(part.get("class") == "STAR" for part in parts):
-                item["alias"] = expression_text(item)
+    for item in (item for select in nodes(query) for item in select.get("select_list", ()) if not item["alias"]):
+        if any(needs_many_rows(part) or "modifiers" in part for part in nodes(item)) and not of_class("STAR", item):
+            item["alias"] = expression_text(item)
+    return query
+
+
+def _expanded(call: Node) -> Node | None:
+    """The body of a macro such as `geomean`, so that the aggregates in it can be rewritten."""
+    macro = aggregates(call) and function(function_name(call)).macro
+    if not macro or call["filter"] or call["distinct"] or call["order_bys"]["orders"] or call["schema"]:
+        return None
+    given = dict(zip(macro[0], rewritten(arguments(call), _expanded), strict=False))
+    return expression(macro[1], **given) | {"alias": call["alias"]}
 
 
 def _gives_an_order(node: Node) -> bool:
@@ -215,22 +181,15 @@ def _names_given(query: Node) -> Iterator[str]:
 
 def _groups(node: Node) -> list[Node]:
     """Expressions that tell apart any two rows of a grouped query."""
-    if "select_list" not in node:
-        return []
-    if node["aggregate_handling"] == "FORCE_AGGREGATES":
-        plain = (
-            each
-            for each in node["select_list"]
-            if not any(n.get("class") == "WINDOW" or aggregates(n) for n in nodes(each))
-        )
-        return [each for each in plain if each["class"] != "CONSTANT"]
-    outputs = {str(number): each for number, each in enumerate(node["select_list"], 1)}
-    return [outputs.get(each.get("literal", {}).get("text"), each) for each in node["group_expressions"]]
+    items = node.get("select_list", [])
+    if node.get("aggregate_handling") == "FORCE_AGGREGATES":
+        return [item for item in items if item["class"] != "CONSTANT" and not any(map(needs_many_rows, nodes(item)))]
+    return [dict(enumerate(items, 1)).get(integer(each) or 0, each) for each in node.get("group_expressions", ())]
 
 
 def _outputs(node: Node) -> list[Node]:
     """The positions of a query's columns, unless a star hides how many they are."""
     items = node.get("select_list", [])
-    if any(part.get("class") == "STAR" or function_name(part) == "unnest" for part in nodes(items, into_queries=False)):
+    if any(map(expands, nodes(items, into_queries=False))):
         return []
     return [expression(str(number)) for number in range(1, len(items) + 1)]

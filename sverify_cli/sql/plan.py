@@ -10,10 +10,10 @@ from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.sql import types
 from sverify_cli.sql.errors import SqlError, deep_trees
-from sverify_cli.sql.exact_sum import with_exact_sums
-from sverify_cli.sql.flat import OTHER_ROWS, WHOLE_ROW, FlatQuery, Obstacle
+from sverify_cli.sql.exact_sum import MACROS, with_exact_sums
+from sverify_cli.sql.flat import OTHER_ROWS, FlatQuery, Obstacle
 from sverify_cli.sql.functions import require_repeatable
-from sverify_cli.sql.ordering import Ordered, ordered
+from sverify_cli.sql.ordering import WHOLE_ROW, Ordered
 from sverify_cli.sql.session import Session
 from sverify_cli.sql.statement import Statement
 from sverify_cli.sql.text_order import ordered_columns
@@ -28,6 +28,7 @@ from sverify_cli.sql.tree import (
     integer,
     named_table,
     nodes,
+    of_class,
     parse,
     unnamed,
 )
@@ -47,32 +48,33 @@ class Plan(ExitStack):
             raise SqlError("a view's columns cannot depend on its rows.", hint=hint, label=self._label)
         columns = {name.lower() for schema in schemas.values() for name in schema.names}
         self._session: Session | None = None
-        with deep_trees(self._label), Session(self._label, is_small=True) as session:
+        self._planning = Session(self._label, is_small=True)
+        self._planning.connection.execute(MACROS)
+        self._planning.show({name: MemoryBag.empty(schema) for name, schema in schemas.items()})
+        with deep_trees(self._label):
             # Only a query of one SELECT surely has a column in reach.
             is_simple = sum(node.get("type") == "SELECT_NODE" for node in nodes(tree)) == 1
             require_repeatable(tree, self._label, columns if is_simple else ())
-            session.show({name: MemoryBag.empty(schema) for name, schema in schemas.items()})
-            self.schema = types.storable(session.schema_of(self._sql), self._label)
-            self._ordered = next(self._faithful_rewrites(tree, columns, session), None)
+            self.schema = types.storable(self._planning.run(self._sql, limit=0).layout, self._label)
+            self._ordered = self._faithful_rewrite(tree, columns)
         self.ordered_columns = ordered_columns(tree)
 
-    def _faithful_rewrites(self, tree: Node, columns: set[str], session: Session) -> Iterator[Ordered]:
-        """Best first. A tree is changed only if DuckDB reads its own text of it back as the same tree."""
-        if _unwrapped(parse(as_sql(tree))) != _unwrapped(tree):
-            return
-        may_read_all = not any(map(types.obstacles, self.schemas.values()))
-        for break_ties in (True, False) if may_read_all else (False,):
-            candidate = ordered(tree, columns, break_ties=break_ties)
-            with suppress(SqlError):
-                if session.schema_of(_runnable(candidate.query)).types == self.schema.types:
-                    yield candidate
+    def _faithful_rewrite(self, tree: Node, columns: set[str]) -> Ordered | None:
+        """A tree is changed only if DuckDB reads its own text of it back as the same tree."""
+        if _unwrapped(parse(as_sql(tree))) == _unwrapped(tree):
+            for break_ties in (False,) if any(map(types.obstacles, self.schemas.values())) else (True, False):
+                candidate = Ordered(tree, columns, break_ties=break_ties)
+                with suppress(SqlError):
+                    if self._planning.bound(_runnable(candidate.query)).types == self._planning.bound(self._sql).types:
+                        return candidate
+        return None
 
     @cached_property
     def flat(self) -> FlatQuery:
         """Raises `Obstacle` for a query that no change can be followed through."""
         if self._ordered is None:
             raise Obstacle("its query cannot be rewritten")
-        return FlatQuery(self._ordered, self.schemas)
+        return FlatQuery(self._ordered, self.schemas, self._planning)
 
     @cached_property
     def totals(self) -> Totals | None:
@@ -82,8 +84,6 @@ class Plan(ExitStack):
         return None
 
     def run(self, tables: Mapping[str, Bag]) -> Iterator[pa.RecordBatch]:
-        if self.totals is not None:
-            return self.results(self.totals.plain, {tag: tables[name] for tag, name in self.flat.tables.items()})
         return self.results(self._ordered and self._ordered.query, {name: tables[name] for name in self.schemas})
 
     def results(self, rewrite: Node | None, tables: Mapping[str, Bag] = {}) -> Iterator[pa.RecordBatch]:
@@ -104,6 +104,7 @@ class Plan(ExitStack):
         follows_arrival = self._ordered is None or self._ordered.follows_arrival
         if self._session is None:
             self._session = self.enter_context(Session(self._label, threads=1 if follows_arrival else _THREADS))
+            self._session.connection.execute(MACROS)
             self.callback(setattr, self, "_session", None)
         (self._session.show_sorted if follows_arrival else self._session.show)(tables)
         return self._session
@@ -177,7 +178,7 @@ def _as_output(term: Node, query: Node) -> Node:
         return term
     if items == [expression("*")] and (term == expression(WHOLE_ROW) or column_name(term)):
         return term
-    if not any(each.get("class") == "STAR" for each in nodes(items, into_queries=False)):
+    if not of_class("STAR", items, into_queries=False):
         name = (column_name(term) or "").lower()
         by_alias = [number for number, item in enumerate(items, 1) if name and item["alias"].lower() == name]
         if numbers := by_alias or [number for number, item in enumerate(items, 1) if unnamed(item) == term]:

@@ -106,9 +106,8 @@ class Session(ExitStack):
         for name, rows in tables.items():
             raw, copy = f"{name}$raw", quoted(f"{name}$sorted")
             self.show({raw: rows})
-            unreadable = types.obstacles(rows.schema)
+            unreadable, kinds = types.obstacles(rows.schema), self.bound(f"FROM {quoted(raw)}").types
             with self.errors():
-                kinds = self.connection.sql(f"FROM {quoted(raw)}").types
                 kept, shown = ["NULL"], []  # A table needs a column, even if none can be read.
                 for number, (column, kind) in enumerate(zip(rows.schema.names, kinds, strict=True), 1):
                     if column in unreadable:
@@ -129,23 +128,19 @@ class Session(ExitStack):
             failure, self.scan_failure = self.scan_failure, None
             raise failure or _as_ours(error, self.label) from None
 
-    def schema_of(self, sql: str) -> pa.Schema:
-        """The columns of a query, which is not run."""
+    def bound(self, sql: str) -> duckdb.DuckDBPyRelation:
+        """For the names and types of a query, which is not run."""
         with self.errors():
-            names, relation = self._relation(sql, None)
-            return _result_schema(names, relation.limit(0).to_arrow_table().schema)
+            return self.connection.sql(sql)
 
-    def run(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Stream:
+    def run(self, sql: str, parameters: Mapping[str, Any] | None = None, *, limit: int | None = None) -> Stream:
         with self.errors():
-            names, relation = self._relation(sql, dict(parameters) if parameters else None)
-            reader = relation.to_arrow_reader(BATCH_ROWS // 2)
-        schema = _result_schema(names, reader.schema)
+            relation = self.connection.sql(sql, params=dict(parameters) if parameters else None)
+            names, checked = relation.columns, types.checked_columns(relation.columns, relation.types, self.label)
+            relation = relation.project(checked) if checked else relation
+            reader = (relation if limit is None else relation.limit(limit)).to_arrow_reader(BATCH_ROWS // 2)
+        schema = pa.schema(zip(names, map(types.result_type, reader.schema.types), strict=True))
         return Stream(schema, self._batches(reader, schema))
-
-    def _relation(self, sql: str, parameters: dict[str, Any] | None) -> tuple[list[str], duckdb.DuckDBPyRelation]:
-        relation = self.connection.sql(sql, params=parameters)
-        checked = types.checked_columns(relation.columns, relation.types, self.label)
-        return relation.columns, relation.project(checked) if checked else relation
 
     def _batches(self, reader: pa.RecordBatchReader, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         with self.errors():
@@ -161,10 +156,6 @@ class Session(ExitStack):
                 hint="CAST it to VARCHAR.",
                 label=self.label,
             ) from None
-
-
-def _result_schema(names: Sequence[str], exported: pa.Schema) -> pa.Schema:
-    return pa.schema(zip(names, map(types.result_type, exported.types), strict=True))
 
 
 def _as_ours(error: Exception, label: str) -> BaseException:
@@ -214,8 +205,7 @@ class _Scan(ArrowScanSource):
             for name, obstacle in types.obstacles(self._bag.schema).items():
                 if name in schema.names:
                     raise SqlError(f"DuckDB cannot read {self._name}: {obstacle}.", label=self._session.label)
-            for batch in rows.batches(schema.names):
-                yield types.canonical_batch(batch, schema)
+            yield from types.canonical_batches(rows.batches(schema.names), schema)
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:

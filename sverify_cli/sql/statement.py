@@ -13,7 +13,7 @@ import duckdb
 from sverify_cli.errors import NotFound, suggestion
 from sverify_cli.sql.errors import SqlError, deep_trees
 from sverify_cli.sql.session import Session
-from sverify_cli.sql.tree import function_name, nodes, parse, stored_tables, table_name
+from sverify_cli.sql.tree import function_name, nodes, of_class, parse, stored_tables, table_name
 from sverify_cli.words import unquoted_name
 
 _TABLE_FUNCTIONS = {"generate_series", "json_each", "json_tree", "range", "repeat", "repeat_row", "unnest"}
@@ -24,11 +24,11 @@ _REACHING_OUT = {
 
 
 class Statement:
-    def __init__(self, sql: str, label: str) -> None:
-        """`label` starts every message about it."""
+    def __init__(self, sql: str, label: str, database: duckdb.DuckDBPyConnection | None = None) -> None:
+        """`label` starts every message about it. A database that is open anyway saves starting one."""
         self.sql, self.label = sql, label
         with deep_trees(label):
-            self.tree = parse(sql)
+            self.tree = parse(sql, database)
             """None for a PIVOT that finds its columns in the rows, which DuckDB runs as several statements."""
             self.table_names = list(map(table_name, stored_tables(self.tree))) if self.tree else self._pivot_words()
             """As typed. Without a tree, every word may be one."""
@@ -44,18 +44,16 @@ class Statement:
             require_inside(function_name(node), label)
 
     def require_parameters(self, given: Mapping[str, object]) -> None:
-        wanted = {node["identifier"].lower() for node in nodes(self.tree) if node.get("class") == "PARAMETER"}
-        names = {name.lower() for name in given}
+        uses = of_class("PARAMETER", self.tree)
+        wanted, names = {use["identifier"].lower() for use in uses}, set(map(str.lower, given))
         if missing := sorted(wanted - names):
             raise SqlError(f"{self.label} has ${missing[0]}.", hint=f"Give its value with --param {missing[0]}=VALUE.")
         if self.tree is not None and (unused := sorted(names - wanted)):
             raise SqlError(
                 f"{self.label} has no ${unused[0]}.", hint="Use it there, outside quotes, or leave out its --param."
             )
-        cast = {id(node["child"]) for node in nodes(self.tree) if node.get("class") == "CAST"}
-        bare = {
-            n["identifier"].lower() for n in nodes(self.tree) if n.get("class") == "PARAMETER" and id(n) not in cast
-        }
+        cast = {id(node["child"]) for node in of_class("CAST", self.tree)}
+        bare = {use["identifier"].lower() for use in uses if id(use) not in cast}
         for name, value in given.items():
             if name.lower() in bare and isinstance(value, str) and (kind := _roundable_as(value.strip())):
                 raise SqlError(

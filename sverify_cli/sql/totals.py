@@ -5,21 +5,17 @@ from collections.abc import Sequence
 
 from duckdb.sqltypes import DuckDBPyType
 
-from sverify_cli.sql.exact_sum import EXACT, FROM_PARTS, IS_MISFIT, PARTS, SUMS, called, sum_of
+from sverify_cli.sql.exact_sum import EXACT, MACROS, PARTS, SUMS, called
 from sverify_cli.sql.flat import FlatQuery, Obstacle, Select, names_in, own_names
 from sverify_cli.sql.functions import aggregates
 from sverify_cli.sql.tree import (
     Node,
     arguments,
     as_sql,
-    as_table,
-    become,
     column_name,
-    copied,
     expression,
     function_name,
     named_table,
-    nodes,
     own_query,
     rewritten,
     select,
@@ -34,7 +30,6 @@ _EXACT_TYPES = ("bigint", "hugeint", "decimal")
 _KEPT_AS_IT_IS = re.compile(r"boolean|varchar|blob|decimal|date|time|timestamp.*|u?(tiny|small|big|huge)?int(eger)?")
 # Text tells apart values that are equal but look different, such as 0.0 and -0.0, so none outlives its rows.
 _KEPT_AS_TEXT = ("float", "double", "interval", "uuid", "enum")
-_CLAUSES = ("select_list", "having", "qualify", "modifiers")
 
 
 class Totals:
@@ -42,35 +37,28 @@ class Totals:
 
     def __init__(self, query: FlatQuery) -> None:
         self._query = query
-        self.plain = copied(query.tree)
-        """The query on its tables, with the very arithmetic of `from_totals`."""
         self._select = own = self._grouping()
         self._keys = own.groups()
         named = list(map(names_in, self._keys))
         # In a subtotal it matters which of two keys an expression is taken for.
         if not all(named) or (len(own.node["group_sets"]) > 1 and sum(map(len, named)) > len(set().union(*named))):
             raise Obstacle("keys that are constant or alike")
-        self._parts = [expression("count(*)")]
-        self._types: dict[str, DuckDBPyType] = {}
-        self._where = own.node["where_clause"] and own.resolved(own.node["where_clause"])
-        self._bind(self._keys)
-        self._bind([called("sum", call) for call in _calls(own.node) if function_name(call) in SUMS])
-        self._divide_averages()
-        stored = [self._stored_key(key) | {"alias": f"key${n}"} for n, key in enumerate(self._keys)]
+        self._parts = [called("count_star", expression("count(*)"))]
+        self._key_types = self._types(self._keys)
+        sums = [call for call in own.aggregates if function_name(call) in SUMS]
+        self._sum_types = dict(zip(map(id, sums), self._types([called("sum", call) for call in sums]), strict=True))
+        stored = [_stored(key, self._key_types[n]) | {"alias": f"key${n}"} for n, key in enumerate(self._keys)]
         reading = self._reading_totals()
-        self.from_totals: Node = rewritten(self.plain, lambda node: reading if node is own.node else None)
+        self.from_totals: Node = rewritten(query.tree, lambda node: reading if node is own.node else None)
         """The query on the table `TOTALS`. It fails if a group has a float that cannot be added exactly."""
         parts = [part | {"alias": f"total${n}"} for n, part in enumerate(self._parts)]
-        self.adding = select([*stored, *parts], own.node["from_table"], self._where) | {
+        self.adding = select([*stored, *parts], own.node["from_table"], own.resolved(own.node["where_clause"])) | {
             "group_expressions": [expression(str(n + 1)) for n in range(len(stored))],
             "group_sets": [list(range(len(stored)))] if stored else [],
         }
         """The query that gives that table."""
-        self.identity = as_sql(self.adding)
+        self.identity = MACROS + as_sql(self.adding)
         """Totals that other SQL added up are of no use."""
-        whole = rewritten(self.from_totals, lambda node: as_table(self.adding) if node == named_table(TOTALS) else None)
-        if query.bound(whole).types != query.bound(query.tree).types:
-            raise Obstacle("totals of other types")
 
     def merging(self, gained: Sequence[str], lost: Sequence[str]) -> Node:
         """The query that adds up tables which `adding` gave. A group without rows leaves no trace."""
@@ -81,53 +69,33 @@ class Totals:
 
     def _grouping(self) -> Select:
         """The outermost one. The rest of the query is run again on all its groups."""
-        node = self.plain
+        node = self._query.tree
         while node["type"] == "SELECT_NODE" and not (node["sample"] or self._query.follows_arrival):
             own, source = Select(node, self._query), node["from_table"]
             in_from = len(stored_tables([source, node["where_clause"]]))
-            if own.has_aggregate and 0 < in_from == len(self._query.tables) and all(map(_is_total, _calls(node))):
+            if own.aggregates and 0 < in_from == len(self._query.tables) and all(map(_is_total, own.aggregates)):
                 return own
             if source["type"] != "SUBQUERY":
                 break
             node = source["subquery"]["node"]
         raise Obstacle("not only counts and sums")
 
-    def _bind(self, values: Sequence[Node]) -> None:
-        if values:
-            kinds = self._query.bound(select(list(map(self._select.resolved, values)), self._select.node["from_table"]))
-            self._types.update(zip((str(unnamed(each)) for each in values), kinds.types, strict=True))
-
-    def _type(self, value: Node) -> DuckDBPyType:
-        return self._types[str(unnamed(value))]
-
-    def _divide_averages(self) -> None:
-        """DuckDB divides integers and decimals in a precision that SQL cannot ask for. Ours are rounded once."""
-        for call in _calls(self._select.node):
-            if function_name(call) in ("avg", "mean") and (kind := self._type(called("sum", call))).id in _EXACT_TYPES:
-                scale = dict(kind.children)["scale"] if kind.id == "decimal" else 0
-                quotient = f"replace(total::VARCHAR, '.', '')::DOUBLE / (n * 1e{scale})"
-                become(call, expression(quotient, total=called("sum", call), n=called("count", call)))
-        self._select = Select(self._select.node, self._query)
-
-    def _stored_key(self, key: Node) -> Node:
-        if (kind := self._type(key)).id in _KEPT_AS_TEXT:
-            return expression("key::VARCHAR", key=key)
-        if not _KEPT_AS_IT_IS.fullmatch(kind.id):
-            raise Obstacle(f"a key of the type {kind}")
-        return key
+    def _types(self, values: Sequence[Node]) -> list[DuckDBPyType]:
+        query = select(list(map(self._select.resolved, values)), self._select.node["from_table"])
+        return self._query.bound(query).types if values else []
 
     def _reading_totals(self) -> Node:
         own = self._select
         # Such a name means the alias in some clauses and the column in others.
         ambiguous = {name for name, value in own.aliases.items() if name != (column_name(value) or "").lower()}
         ambiguous &= own.columns
-        keys = [expression(f"key${n}::{self._type(key)}") for n, key in enumerate(self._keys)]
+        keys = [expression(f"key${n}::{kind}") for n, kind in enumerate(self._key_types)]
 
         def from_totals(node: Node, *, is_item: bool = False) -> Node | None:
             if "class" not in node:
                 return None
             if aggregates(node):
-                return self._total(node) | {"alias": node["alias"]}
+                return expression(self._total(node)) | {"alias": node["alias"]}
             if node["class"] in ("SUBQUERY", "LAMBDA", "STAR", "POSITIONAL_REFERENCE"):
                 raise Obstacle("an expression with names of its own")
             is_key = unnamed(node) in self._keys
@@ -159,29 +127,36 @@ class Totals:
             "modifiers": rewritten(own.node["modifiers"], in_order),
         }
 
-    def _total(self, call: Node) -> Node:
+    def _total(self, call: Node) -> str:
+        """SQL that gives an aggregate from the totals."""
         if function_name(call) in _COUNTS:
-            return expression(f"coalesce(sum({self._column(call)}), 0)::BIGINT")
-        count, kind = f"sum({self._column(called('count', call))})", self._type(called("sum", call))
-        if kind.id in _EXACT_TYPES:
-            return expression(f"CASE WHEN {count} > 0 THEN sum({self._column(call)})::{kind} END")
-        if kind.id != "double" or EXACT not in call:
+            return f"coalesce({self._sum(function_name(call), call)}, 0)::BIGINT"
+        count, kind = f"{self._sum('count', call)}::BIGINT", self._sum_types[id(call)]
+        is_sum = function_name(call) == "sum"
+        if kind.id in _EXACT_TYPES and (is_sum or call.get(EXACT)):
+            total = f"{self._sum('sum', call)}::{kind}"
+        elif kind.id == "double" and call.get(EXACT):
+            parts = ", ".join(self._sum("sum", call, f"exact${part}(x)") for part in PARTS)
+            misfits = self._sum("sum", call, "exact$misfit(x)::INT")
+            total = f"CASE WHEN {misfits} > 0 THEN error('a float does not fit') ELSE exact$float({parts}) END"
+        else:
             raise Obstacle(f"a sum of the type {kind} that is not exact")
-        parts = {name: expression(f"sum({self._column(sum_of(sql, call))})::HUGEINT") for name, sql in PARTS.items()}
-        misfits = f"sum({self._column(sum_of(f'{IS_MISFIT}::INT', call))})"
-        divisor = "1" if function_name(call) == "sum" else f"{count}::BIGINT"
-        total = f"WHEN {misfits} > 0 THEN error('a float does not fit') WHEN {count} > 0 THEN {FROM_PARTS} / {divisor}"
-        return expression(f"CASE {total} END", **parts)
+        return f"CASE WHEN {count} > 0 THEN {total if is_sum else f'exact$mean({total}, {count})'} END"
 
-    def _column(self, call: Node) -> str:
-        part = self._select.resolved(called(function_name(call), call))
+    def _sum(self, function: str, call: Node, of: str = "") -> str:
+        """SQL that adds up the column of the totals which holds this aggregate."""
+        part = self._select.resolved(called(function, call, of))
         if part not in self._parts:
             self._parts.append(part)
-        return f"total${self._parts.index(part)}"
+        return f"sum(total${self._parts.index(part)})"
 
 
-def _calls(query: Node) -> list[Node]:
-    return list(filter(aggregates, nodes([query[clause] for clause in _CLAUSES], into_queries=False)))
+def _stored(key: Node, kind: DuckDBPyType) -> Node:
+    if kind.id in _KEPT_AS_TEXT:
+        return expression("key::VARCHAR", key=key)
+    if not _KEPT_AS_IT_IS.fullmatch(kind.id):
+        raise Obstacle(f"a key of the type {kind}")
+    return key
 
 
 def _is_total(call: Node) -> bool:

@@ -46,11 +46,12 @@ def own_query(sql: str) -> Node:
 
 
 def expression(sql: str, **parts: Node) -> Node:
-    """Our own expression, with each of `parts` in place of the column of its name."""
-    query = copied(own_query(sql))
-    for node in [node for node in nodes(query) if (column_name(node) or "") in parts]:
-        become(node, copied(parts[column_name(node) or ""]))
-    return dict(query["select_list"][0])
+    """Our own expression, with a copy of each of `parts` in place of the column of its name."""
+
+    def filled(node: Node) -> Node | None:
+        return unnamed(copied(parts[name])) if (name := column_name(node) or "") in parts else None
+
+    return dict(rewritten(own_query(sql)["select_list"][0], filled))
 
 
 def expression_text(node: Node) -> str:
@@ -113,12 +114,6 @@ def copied(tree: Node) -> Node:
     return dict(pickle.loads(pickle.dumps(tree)))
 
 
-def become(node: Node, other: Node) -> None:
-    alias = node.get("alias", "")
-    node.clear()
-    node.update(other, alias=alias)
-
-
 def nodes(tree: Any, *, into_queries: bool = True) -> Iterator[Node]:
     """Every node under `tree`, parents first."""
     waiting = [tree]
@@ -146,6 +141,15 @@ def integer(node: Node | None) -> int | None:
 
 def function_name(node: Node) -> str:
     return str(node["function_name"]).lower() if node.get("class") in ("FUNCTION", "WINDOW") else ""
+
+
+def expands(node: Node) -> bool:
+    """Whether it may stand for several columns."""
+    return node.get("class") == "STAR" or function_name(node) in ("unnest", "unlist")
+
+
+def of_class(name: str, tree: Any, *, into_queries: bool = True) -> list[Node]:
+    return [node for node in nodes(tree, into_queries=into_queries) if node.get("class") == name]
 
 
 def arguments(call: Node) -> list[Node]:

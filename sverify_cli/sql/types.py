@@ -1,7 +1,7 @@
 """The types that pass between our rows and DuckDB. One that is not listed here is refused by name."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -78,17 +78,18 @@ def declared(schema: pa.Schema) -> pa.Schema:
     return pa.schema([(column.name, with_leaves(column.type, leaf)) for column in schema])
 
 
-def canonical_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+def canonical_batches(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """With one zero and one NaN: values that are equal to us must not be told apart by DuckDB."""
-    return pa.RecordBatch.from_arrays(list(map(_canonical_array, batch.columns, schema.types)), schema=schema)
+    floats = [n for n, kind in enumerate(schema.types) if any(map(pa.types.is_floating, leaf_types(kind)))]
+    for batch in batches:
+        for number in floats:
+            batch = batch.set_column(number, schema[number], _canonical_array(batch[number], schema[number].type))
+        yield batch
 
 
 def _canonical_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    if array.type == kind and not any(map(pa.types.is_floating, leaf_types(kind))):
-        return array
     if is_nested(kind):
         return with_children(array, kind, _canonical_array)
-    array = array if array.type == kind else array.cast(kind)
     if not pa.types.is_floating(kind) or not _may_have_twins(array):
         return array
     validity = array.is_valid().buffers()[1] if array.null_count else None

@@ -230,7 +230,7 @@ def test_what_is_volatile_is_refused(tables, expression):
 
 
 def test_every_function_that_the_catalog_calls_unstable_is_refused():
-    unstable = {name for name, each in functions._catalog().items() if not each.stabilities & {"CONSISTENT", None}}
+    unstable = {name for name, each in functions._catalog().items() if not each.is_stable}
     assert {"random", "now", "nextval"} < unstable
     for name in unstable - {"error"}:
         with pytest.raises(UsageError):

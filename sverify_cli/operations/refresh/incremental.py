@@ -1,24 +1,28 @@
 """A view's new rows: from its inputs' changes where that is known to be safe, and otherwise from all their rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Literal
 
 import pyarrow as pa
 
+from sverify_cli.compare.difference import net_change
 from sverify_cli.errors import Collected
 from sverify_cli.operations.refresh.inputs import Input, admitted
-from sverify_cli.operations.refresh.totals_cache import TotalsCache
+from sverify_cli.operations.refresh.totals_cache import load_totals, store_totals
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
+from sverify_cli.rows.stream import Stream
 from sverify_cli.sql.delta import CHANGED, DELETES, INSERTS, NEARBY, NEW, OLD, Delta
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.flat import OTHER_ROWS, Obstacle
 from sverify_cli.sql.plan import FinalOrder, Plan, is_sorted_or_limited
 from sverify_cli.sql.totals import TOTALS, Totals
 from sverify_cli.sql.tree import Node, as_table, everything_in, limited, nodes
+from sverify_cli.store.commit import Commit
 from sverify_cli.store.entry import Entry
-from sverify_cli.store.proposal import Staged
+from sverify_cli.store.proposal import Proposal, Staged
+from sverify_cli.store.table import DiskTable
 
 # A change is held in memory while a recomputation streams, so past this size and a share recomputing is cheaper.
 _MANY_ROWS = 500_000
@@ -28,43 +32,58 @@ _TOO_MANY_TOTALS = pa.table({})
 _STORED = "stored$totals"
 
 Method = Literal["changed rows", "touched groups", "running totals"]
-Write = Callable[[Iterable[pa.RecordBatch]], Staged]
 
 
 class Updater:
-    def __init__(self, plan: Plan, inputs: Mapping[str, Input], cache: TotalsCache, head: Entry | None) -> None:
-        self._plan, self._inputs, self._cache, self._head = plan, inputs, cache, head
+    def __init__(self, plan: Plan, inputs: Mapping[str, Input], view: DiskTable, commit: Commit) -> None:
+        self._plan, self._inputs, self._view, self._commit = plan, inputs, view, commit
         self._totals = _TOO_MANY_TOTALS
         self.method: Method = "changed rows"
 
-    def recompute(self, write: Write) -> Staged:
+    def propose(self, reason: str | None) -> tuple[Proposal, str | None]:
+        """Takes a reason to recompute, if there is one, and gives the one that it had."""
+        head = self._commit.head
+        before = self._view.rows(head) if head else MemoryBag.empty(self._plan.schema)
+        try:
+            new = self._update(head, before) if head and not reason else self._recompute()
+        except Obstacle as obstacle:
+            new, reason = self._recompute(), str(obstacle)
+        if isinstance(new, Change):
+            assert head is not None
+            return Proposal.of_change(head, before, new), None
+        return Proposal.of_rows(new, before if head else None, net_change(before, new.rows)), reason
+
+    def _write(self, rows: Iterable[pa.RecordBatch]) -> Staged:
+        return self._commit.write_rows(Stream(self._plan.schema, rows))
+
+    def keep_totals(self, entry: Entry) -> None:
+        """They are believed only once that is the view's version."""
+        if self._plan.totals is not None:
+            store_totals(self._view, entry, self._plan.totals.identity, self._totals)
+
+    def _recompute(self) -> Staged:
         plan, self._totals = self._plan, _TOO_MANY_TOTALS
         plan.close()  # Nothing of an attempt that failed stays in DuckDB.
         if plan.totals is not None:
             tables = {tag: self._inputs[name].admitted for tag, name in plan.flat.tables.items()}
             with suppress(SqlError):  # The query itself may still run, and if not, it says why in its own terms.
                 self._set_totals(plan.totals.adding, tables)
-                return write(plan.results(plan.totals.from_totals))
-        return write(plan.run(admitted(self._inputs)))
+                return self._write(plan.results(plan.totals.from_totals))
+        return self._write(plan.run(admitted(self._inputs)))
 
-    def keep_totals(self, entry: Entry) -> None:
-        """They are believed only once that is the view's version."""
-        if self._plan.totals is not None:
-            self._cache.store(entry, self._plan.totals.identity, self._totals)
-
-    def update(self, before: Bag, write: Write) -> Change | Staged:
+    def _update(self, head: Entry, before: Bag) -> Change | Staged:
         """The view's change or, if they have an order, all its rows. Raises `Obstacle` if it has to be recomputed."""
         plan = self._plan
         try:
-            if plan.totals is not None and (rows := self._from_totals(plan.totals)) is not None:
+            if plan.totals is not None and (rows := self._from_totals(plan.totals, head)) is not None:
                 self.method = "running totals"
                 is_sorted = any(is_sorted_or_limited(node) for node in nodes(plan.flat.tree) if "modifiers" in node)
-                return write(rows.batches()) if is_sorted else Change.between(before, rows).loaded()
+                return self._write(rows.batches()) if is_sorted else Change.between(before, rows).loaded()
             if not self._changed():
                 return Change.none(plan.schema)
             if is_sorted_or_limited(plan.flat.tree):
                 order = FinalOrder(plan)
-                return write(order.after(before, self._change(order.unsorted, None)))
+                return self._write(order.after(before, self._change(order.unsorted, None)))
             change = self._change(plan.flat.tree, len(before))
         except (SqlError, Collected):
             # A join's change pairs rows that never coexisted, so it can fail where the whole query does not.
@@ -73,9 +92,8 @@ class Updater:
             raise Obstacle(OTHER_ROWS)
         return change
 
-    def _from_totals(self, totals: Totals) -> MemoryBag | None:
-        stored = self._cache.load(self._head, totals.identity) if self._head else None
-        if stored is None:
+    def _from_totals(self, totals: Totals, head: Entry) -> MemoryBag | None:
+        if (stored := load_totals(self._view, head, totals.identity)) is None:
             raise Obstacle("its running totals are not in the cache")
         if not stored.num_columns:
             return None

@@ -1,12 +1,10 @@
 """Bringing one view up to its inputs' current versions. Its rows, contract and quarantined rows are one commit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Literal, Self
 
-import pyarrow as pa
-
-from sverify_cli.compare.difference import describe_schema_change, net_change
+from sverify_cli.compare.difference import describe_schema_change
 from sverify_cli.contracts.lineage import is_other_table, make_contract, require_no_rewind
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Refused, SverifyError, UsageError
@@ -15,14 +13,10 @@ from sverify_cli.operations.dependents import require_no_new_orphans
 from sverify_cli.operations.refresh.incremental import Method, Updater
 from sverify_cli.operations.refresh.inputs import Input, InputReport, Quarantine, admitted, examine
 from sverify_cli.operations.refresh.planning import ViewQuery
-from sverify_cli.operations.refresh.totals_cache import TotalsCache
 from sverify_cli.operations.refresh.view_file import text_to_store
-from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rules.check import require
 from sverify_cli.rules.model import Unique
-from sverify_cli.sql.flat import Obstacle
 from sverify_cli.sql.plan import Plan
 from sverify_cli.sql.text_order import notice_numbers_ordered_as_text
 from sverify_cli.store.commit import Commit
@@ -30,7 +24,7 @@ from sverify_cli.store.data_files import schema_of, stored_layout
 from sverify_cli.store.entry import ENGINE, Contents, Entry
 from sverify_cli.store.names import stored_moment
 from sverify_cli.store.notes import forget_held, keep_text, note_held
-from sverify_cli.store.proposal import Proposal, Staged
+from sverify_cli.store.proposal import Proposal
 from sverify_cli.store.table import DiskTable
 
 Status = Literal["refreshed", "unchanged", "held"]
@@ -142,27 +136,13 @@ class Refresh:
                 self._audit(self._head.contents)
             return self._report(self._head, "unchanged")
 
-        updater = Updater(self._plan, self._inputs, TotalsCache(self._table), self._head)
-        proposal, reason = self._propose(updater, reason)
+        updater = Updater(self._plan, self._inputs, self._table, self._commit)
+        proposal, reason = updater.propose(reason)
         read = (source.admitted if reason else source.admitted_change.inserts for source in self._inputs.values())
         notice_numbers_ordered_as_text(self._view.label, self._plan.ordered_columns, read)
         if options.audit and reason is None:
             self._audit(proposal.contents)
         return self._stage(proposal, updater, reason, options)
-
-    def _propose(self, updater: Updater, reason: str | None) -> tuple[Proposal, str | None]:
-        """The view's new rows, from its inputs' change unless there is a reason to recompute. Gives that reason too."""
-        if self._head is None:
-            staged = updater.recompute(self._write)
-            return Proposal.of_rows(staged, None, Change(MemoryBag.empty(staged.rows.schema), staged.rows)), reason
-        before = self._table.rows(self._head)
-        try:
-            new = updater.recompute(self._write) if reason else updater.update(before, self._write)
-        except Obstacle as obstacle:
-            new, reason = updater.recompute(self._write), str(obstacle)
-        if isinstance(new, Change):
-            return Proposal.of_change(self._head, before, new), None
-        return Proposal.of_rows(new, before, net_change(before, new.rows)), reason
 
     def _reason_to_start_over(self, options: RefreshOptions) -> str | None:
         """Links each input to the version last read, and says why the stored rows are no base to build on."""
@@ -206,11 +186,9 @@ class Refresh:
             notice(f"{self._view.name} is held until the bad rows are gone: {held}")
         return held or None
 
-    def _write(self, rows: Iterable[pa.RecordBatch]) -> Staged:
-        return self._commit.write_rows(Stream(self._plan.schema, rows))
-
     def _audit(self, contents: Contents) -> None:
-        if self._write(self._plan.run(admitted(self._inputs))).contents.digest != contents.digest:
+        recomputed = self._commit.write_rows(Stream(self._plan.schema, self._plan.run(admitted(self._inputs))))
+        if recomputed.contents.digest != contents.digest:
             raise SverifyError(
                 f"the audit failed: {self._view.name} differs from a recomputation, so nothing was committed.",
                 "audit-failed",

@@ -16,43 +16,33 @@ from sverify_cli.store.table import DiskTable
 _FILE = "totals"
 
 
-class TotalsCache:
-    def __init__(self, view: DiskTable) -> None:
-        self._view = view
-        self._path = view.cache.directory / _FILE
+def load_totals(view: DiskTable, entry: Entry, sql: str) -> pa.Table | None:
+    """Those that `sql` added up for this version."""
+    parts = view.cache.load(_FILE, _origin(entry))
+    return pa.ipc.open_stream(parts[0]).read_all() if parts and parts[1] == sql.encode() else None
 
-    def load(self, entry: Entry, sql: str) -> pa.Table | None:
-        """Those that `sql` added up for this version."""
-        parts = self._view.cache.load(_FILE, _origin(entry))
-        return pa.ipc.open_stream(parts[0]).read_all() if parts and parts[1] == sql.encode() else None
 
-    def store(self, entry: Entry, sql: str, totals: pa.Table) -> None:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, totals.schema) as writer:
-            writer.write_table(totals)
-        with suppress(OSError):
-            fs.make_restricted(self._path.parent, self._view.access)
-            self._view.cache.store(_FILE, _origin(entry), [sink.getvalue(), sql.encode()])
-
-    def forget_if_outlived(self) -> None:
-        """Totals hold keys and sums that the view may not show, so they go with the versions that they came from."""
-        if fs.exists(self._path) and not self._is_of_kept_versions():
-            fs.remove(self._path)
-
-    def _is_of_kept_versions(self) -> bool:
-        project = self._view.project
-        with suppress(SverifyError):
-            head = self._view.log.head()
-            if head.contract and self._view.cache.load(_FILE, _origin(head)):
-                read = recorded_entries(Contract.from_record(head.contract), project)
-                kept = [name for name, entry in read.items() if project.log(name).kept().has(entry.version)]
-                return len(kept) == len(head.inputs)
-        return False
+def store_totals(view: DiskTable, entry: Entry, sql: str, totals: pa.Table) -> None:
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), totals.schema) as writer:
+        writer.write_table(totals)
+    with suppress(OSError):
+        fs.make_restricted(view.cache.directory, view.access)
+        view.cache.store(_FILE, _origin(entry), [sink.getvalue(), sql.encode()])
 
 
 def forget_outlived_totals(project: ProjectDirectory) -> None:
-    for name in project.names():
-        TotalsCache(DiskTable(project, name)).forget_if_outlived()
+    """Totals hold keys and sums that the view may not show, so they go with the versions that they came from."""
+    for view in (DiskTable(project, name) for name in project.names()):
+        if fs.exists(path := view.cache.directory / _FILE) and not _are_of_kept_versions(view):
+            fs.remove(path)
+
+
+def _are_of_kept_versions(view: DiskTable) -> bool:
+    with suppress(SverifyError):
+        if (head := view.log.head()).contract and view.cache.load(_FILE, _origin(head)):
+            read = recorded_entries(Contract.from_record(head.contract), view.project)
+            return all(name in read and view.project.log(name).kept().has(read[name].version) for name in head.inputs)
+    return False
 
 
 def _origin(entry: Entry) -> str:

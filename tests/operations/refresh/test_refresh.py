@@ -203,7 +203,7 @@ def test_rows_that_never_coexisted_do_not_fail_a_join(cli):
 def test_an_audit_catches_a_wrong_update(orders, monkeypatch):
     orders(f"refresh {write('v.sql', BIG)}")
     orders("apply orders --insert-row 3,50")
-    monkeypatch.setattr(refresh.Updater, "update", lambda _, before, write: Change.none(before.schema))
+    monkeypatch.setattr(refresh.Updater, "_update", lambda _, head, before: Change.none(before.schema))
     orders.refused("refresh v.sql --audit", "audit failed", status=4, code="audit-failed")
     orders("refresh v.sql")
     assert (refreshed(orders, "--full")["inserted"], orders.rows("v")) == (1, [(1, 30), (3, 50)])

@@ -3,6 +3,7 @@
 import random
 import stat
 from collections import Counter
+from itertools import chain
 from pathlib import Path
 
 import duckdb
@@ -173,6 +174,20 @@ def test_rows_that_enter_and_leave_quarantine(cli, sql):
 def test_with_many_groups_no_totals_are_kept(cli, monkeypatch, sql):
     monkeypatch.setattr(incremental, "_MOST_TOTALS", 0)
     assert {report.method for report, _ in history(sql, steps=["a"] * 4)} == {GROUPS}
+
+
+@pytest.mark.parametrize("most_totals", [0, 10_000])
+def test_an_average_of_exact_numbers_is_rounded_once_by_every_method(cli, monkeypatch, most_totals):
+    """DuckDB rounds twice, which shows in a few groups of some thousands."""
+    monkeypatch.setattr(incremental, "_MOST_TOTALS", most_totals)
+    chance, project = random.Random(0), Project(".")
+    groups = [[chance.randrange(10**9) for _ in range(7)] for _ in range(5000)]
+    table = pa.table({"g": [g for g, each in enumerate(groups) for _ in each], "n": list(chain(*groups))})
+    project.init("t", table.slice(0, 1))
+    project.refresh(write("v.sql", "SELECT g, avg(n), avg(n::DECIMAL(12,0) * 0.001) FROM t GROUP BY g"))
+    project.source("t").replace(table, 1)
+    assert project.refresh("v", audit=True)[0].method == (TOTALS if most_totals else GROUPS)
+    assert sorted(cli.rows("v")) == [(g, sum(each) / 7, sum(each) / 7000) for g, each in enumerate(groups)]
 
 
 @pytest.mark.parametrize("sql", FIRST_ROWS)
