@@ -209,6 +209,7 @@ def test_a_workbook_says_what_it_loses(cli, values, words):
 
 
 @settings(max_examples=settings().max_examples // 3)
+@pytest.mark.slow
 @given(strategies.tables)
 def test_any_workbook_reads_back_or_says_why_not(cli, tmp_path_factory, table):
     project = Project(directory := tmp_path_factory.mktemp("project"))

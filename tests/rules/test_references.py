@@ -103,6 +103,7 @@ def test_each_policy_sees_the_other_table_move(shop, policy, status, ids):
     assert sorted(shop.table("v")["id"].to_pylist()) == [10, 11]
 
 
+@pytest.mark.slow
 def test_random_histories_agree_with_plain_python(cli):
     chance, project = random.Random(3), Project(".")
     header = ["customers: id <> 3", "customers: references(boss, customers.id)", f"orders: {RULE}"]

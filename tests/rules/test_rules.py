@@ -205,8 +205,14 @@ row = st.tuples(
 )
 
 
+@pytest.fixture
+def database():
+    with duckdb.connect() as connection:
+        yield connection
+
+
 @given(st.lists(row, max_size=25))
-def test_counts_agree_with_duckdb(cli, rows):
+def test_counts_agree_with_duckdb(cli, database, rows):
     table = pa.Table.from_pylist([dict(zip(SCHEMA.names, each, strict=True)) for each in rows], SCHEMA)
     pq.write_table(table, "rows.parquet", row_group_size=7)
     queries = [
@@ -217,7 +223,7 @@ def test_counts_agree_with_duckdb(cli, rows):
         ),
         *(f"SELECT count(*) FROM t WHERE ({check}) IS NOT TRUE" for check in CHECKS),
     ]
-    database = duckdb.connect()
+    database.execute("DROP TABLE IF EXISTS t")
     database.from_arrow(table).create("t")
     found = outcomes(cli, promising(*CHECKS, not_null=["a", "s"], unique=UNIQUE), "rows.parquet", None)
     assert [each["offending_rows"] for each in found] == [database.sql(query).fetchall()[0][0] for query in queries]

@@ -183,7 +183,7 @@ LAUGHS = "- &a0 [1, 1]\n" + "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for n in ran
         ("- [", "not valid YAML: line"),
         ("- !!python/name:os.getcwd", "not valid YAML"),
         ("- &a [*a]", "holds itself"),
-        pytest.param(LAUGHS, "aliases expand", id="aliases"),
+        pytest.param(LAUGHS, "aliases expand", id="aliases", marks=pytest.mark.slow),
     ],
 )
 def test_a_malformed_file_is_invalid_for_one_reason(orders, schema, words):
