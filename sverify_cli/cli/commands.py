@@ -32,7 +32,7 @@ JOBS: dict[str, dict[str, list[str]]] = {
         "Describe it": ["monitoring.log", "tables.latest", "tables.digest", "tables.schema"],
         "Derive, check and publish": ["views.refresh", "views.quarantine", "contract", "publish.publish"],
         "Look after a project": ["monitoring.status", "monitoring.report", "upkeep.verify", "upkeep.gc"],
-        "Back it up and share it": ["sync.push", "sync.pull"],
+        "Back it up and share it": ["upkeep.push", "upkeep.pull"],
     },
     "source": {
         "Commands": ["writing.init", "tables.list_", "tables.show", "standing.set_", "writing.drop"],

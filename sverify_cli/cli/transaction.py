@@ -46,9 +46,9 @@ def transaction(
 ) -> int:
     """Run a command, and commit all of its writes or none.
 
-    Each sverify-cli call inside sees its own writes, which nobody else does until the command exits 0. Otherwise its
-    status is passed on, and the files of -o are put back. The summary goes to stderr. With --json, stdout has only
-    that object, and the command's stdout goes to stderr.
+    Each sverify-cli call inside sees its own writes, which nobody else does until the command exits 0. If it fails,
+    nothing is committed, its status is passed on, and the files of -o are put back. The summary goes to stderr. With
+    --json, stdout has only that object, and the command's stdout goes to stderr.
 
     Example:
       sverify-cli transaction -m 'night of 3 March' -- make nightly

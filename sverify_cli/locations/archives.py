@@ -4,22 +4,12 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from functools import partial
 from lzma import LZMAError
-from typing import IO, cast
+from typing import IO
 
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.locations.seekable import (
-    BLOCK_SIZE,
-    SeekableFile,
-    chunks,
-    codec_of,
-    damaged,
-    decompressing,
-    require_modest,
-    spooled,
-)
+from sverify_cli.locations.seekable import SeekableFile, chunks, damaged, require_modest, spooled
 
 MOST_FILES = 100_000
 _MOST_EXPANSION = 200
@@ -41,7 +31,7 @@ def zip_members(file: SeekableFile) -> list[Member] | None:
         return None
     entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
     # `zipfile` yields no more than an entry declares.
-    _require_within_limits(file, len(entries), sum(entry.file_size for entry in entries))
+    _require_within_limits(file.label, file.size, len(entries), sum(entry.file_size for entry in entries))
 
     def unpacked(entry: zipfile.ZipInfo) -> Iterator[bytes]:
         label = f"{file.label}/{entry.filename}"
@@ -62,60 +52,33 @@ def zip_members(file: SeekableFile) -> list[Member] | None:
 
 
 def tar_members(file: SeekableFile) -> list[Member]:
-    """A compressed tar can only be read from its start, so its files are copied out once, end to end."""
-    spans: list[tuple[str, int, int]] = []
-
-    def contents(archive: tarfile.TarFile) -> Iterator[bytes]:
-        end = 0
-        for count, entry in enumerate(archive, 1):
-            _require_within_limits(file, count, end + entry.size)
-            if entry.isfile():
-                spans.append((entry.name, end, end := end + entry.size))
-                yield from chunks(cast(IO[bytes], archive.extractfile(entry)))
-            elif not entry.isdir():
-                raise UnreadableInput(f"{file.label}/{entry.name} is a link or a device.", hint="Pack the file itself.")
-
-    codec, packed = codec_of(file.read(0, 16)), file.as_arrow_file()
-    with decompressing(packed, codec, file.label) if codec else nullcontext(packed) as stream:
-        watched = _Watched(stream, file)
-        try:
-            with tarfile.open(fileobj=cast(IO[bytes], watched), mode="r|", bufsize=1 << 16) as archive:
-                copies = SeekableFile(file.label, spooled(contents(archive)))
-        except tarfile.TarError as error:
-            raise damaged(file.label, f"tar: {error}") from None
-        while watched.read(BLOCK_SIZE):
-            pass
+    packed, expanded, entries = file.size, 0, []
+    file.decompress(_MOST_EXPANSION)
+    file.file.seek(0)
+    try:
+        with tarfile.open(fileobj=file.file, mode="r:") as archive:
+            for count, entry in enumerate(archive, 1):
+                _require_within_limits(file.label, packed, count, expanded := expanded + entry.size)
+                if entry.isfile() and not entry.issparse():
+                    entries.append(entry)
+                elif not entry.isdir():
+                    problem = f"{file.label}/{entry.name} is a link, a device or a sparse file."
+                    raise UnreadableInput(problem, hint="Unpack the archive, and give the directory.")
+    except (tarfile.TarError, ValueError, OverflowError, MemoryError) as error:  # A header may claim any size.
+        raise damaged(file.label, f"tar: {error}") from None
     # `tarfile` takes a missing or broken header for the end, which is really marked by zeros.
-    if not watched.content_end <= archive.offset <= watched.length - tarfile.BLOCKSIZE:
+    if file.size - archive.offset < tarfile.BLOCKSIZE or any(each.strip(b"\0") for each in file.blocks(archive.offset)):
         raise damaged(file.label, "tar: it does not end after its last file")
 
-    def copy(start: int, end: int) -> IO[bytes]:
-        return spooled(copies.blocks(start, end))
+    def copy(entry: tarfile.TarInfo) -> IO[bytes]:
+        return spooled(file.blocks(entry.offset_data, entry.offset_data + entry.size))
 
-    return [(name, partial(copy, start, end)) for name, start, end in spans]
-
-
-class _Watched:
-    """A stream that knows how long it has been, and where its last byte other than zero was."""
-
-    def __init__(self, stream: IO[bytes], archive: SeekableFile) -> None:
-        self._stream = stream
-        self._archive = archive
-        self.length = self.content_end = 0
-
-    def read(self, count: int) -> bytes:
-        data = self._stream.read(count)
-        if content := data.rstrip(b"\0"):
-            self.content_end = self.length + len(content)
-        self.length += len(data)
-        _require_within_limits(self._archive, 0, self.length)
-        return data
+    return [(entry.name, partial(copy, entry)) for entry in entries]
 
 
-def _require_within_limits(archive: SeekableFile, files: int, expanded: int) -> None:
+def _require_within_limits(label: str, packed: int, files: int, expanded: int) -> None:
     if files > MOST_FILES:
         raise UnreadableInput(
-            f"{archive.label} holds more than the limit of {MOST_FILES:,} files.",
-            hint="Unpack it, and give the directory.",
+            f"{label} holds more than the limit of {MOST_FILES:,} files.", hint="Unpack it, and give the directory."
         )
-    require_modest(archive.label, archive.size, expanded, _MOST_EXPANSION)
+    require_modest(label, packed, expanded, _MOST_EXPANSION)

@@ -28,10 +28,7 @@ class Database(TableLocation):
         self.address = address
         """SQLite's file, or the URL that libpq is given."""
         self.table = table
-
-    @property
-    def path(self) -> Path | None:
-        return self.address if isinstance(self.address, Path) else None
+        self.path = address if isinstance(address, Path) else None
 
     @property
     def url(self) -> str:

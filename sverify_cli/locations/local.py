@@ -14,36 +14,34 @@ from sverify_cli.locations.location import Absent, Location, TreeLocation
 
 
 class LocalFile(TreeLocation):
+    path: Path
+
     def __init__(self, label: str, path: Path) -> None:
         super().__init__(label)
-        self._path = path
+        self.path = path
 
     def __truediv__(self, name: str) -> Self:
-        return type(self)(str(self._path / name), self._path / name)
-
-    @property
-    def path(self) -> Path:
-        return self._path
+        return type(self)(str(self.path / name), self.path / name)
 
     @property
     def is_stream(self) -> bool:
-        path = self._path
+        path = self.path
         names_a_descriptor = str(path.absolute()).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
         return names_a_descriptor or (path.exists() and not path.is_file() and not path.is_dir())
 
     @property
     def is_directory(self) -> bool:
-        return os.path.isdir(self._path)  # noqa: PTH112 (`Path.is_dir` raises for a name that is too long)
+        return os.path.isdir(self.path)  # noqa: PTH112 (`Path.is_dir` raises for a name that is too long)
 
     def names(self) -> list[str]:
-        return [path.name for path in self._path.iterdir()]
+        return [path.name for path in self.path.iterdir()]
 
     def parents(self) -> list[Self]:
-        return [type(self)(str(path), path) for path in self._path.resolve().parents]
+        return [type(self)(str(path), path) for path in self.path.resolve().parents]
 
     def reading(self) -> IO[bytes]:
         try:
-            return self._path.open("rb")
+            return self.path.open("rb")
         except OSError as error:
             failure = Absent if isinstance(error, FileNotFoundError) else UnreadableInput
             cure = f"Write sqlite:///{self} to choose a table" if "?table=" in self.label else "Check the path"
@@ -58,18 +56,18 @@ class LocalFile(TreeLocation):
 
         found: list[tuple[str, Location]] = []
         visited = set()
-        for directory, _, names in os.walk(self._path, onerror=fail, followlinks=True):
+        for directory, _, names in os.walk(self.path, onerror=fail, followlinks=True):
             if (real := Path(directory).resolve()) in visited:
                 raise UnreadableInput(f"a link in {self} leads to {real} a second time.", hint="Remove the link.")
             visited.add(real)
             paths = (Path(directory, name) for name in names)
-            found += [(path.relative_to(self._path).as_posix(), LocalFile(str(path), path)) for path in paths]
+            found += [(path.relative_to(self.path).as_posix(), LocalFile(str(path), path)) for path in paths]
         return found
 
     def require_writable(self) -> None:
         if self.is_stream:
             return
-        target = self._path.resolve()
+        target = self.path.resolve()
         if target.is_dir():
             raise UsageError(f"cannot write {self}: it is a directory.", hint="Name a file.")
         if not target.parent.is_dir():
@@ -81,11 +79,11 @@ class LocalFile(TreeLocation):
     def replacing(self) -> Iterator[IO[bytes]]:
         self.require_writable()
         if self.is_stream:
-            with self._path.open("ab") as stream:
+            with self.path.open("ab") as stream:
                 yield stream
             return
-        target = self._path.resolve()
-        with atomic_write(target) as file:
+        target = self.path.resolve()
+        with _atomic_write(target) as file:
             if target.exists():
                 os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
             yield file
@@ -95,24 +93,23 @@ class LocalFile(TreeLocation):
     def create(self, content: IO[bytes]) -> None:
         from shutil import copyfileobj
 
-        self._path.parent.mkdir(exist_ok=True)
-        with atomic_write(self._path, exclusive=True) as file:
+        self.path.parent.mkdir(exist_ok=True)
+        with _atomic_write(self.path, exclusive=True) as file:
             copyfileobj(content, file)
 
 
 @contextmanager
-def atomic_write(target: Path, *, durable: bool = True, exclusive: bool = False) -> Iterator[IO[bytes]]:
+def _atomic_write(target: Path, *, exclusive: bool = False) -> Iterator[IO[bytes]]:
     """A file that takes the name `target` when the block ends well. Readers see the old one or the new, whole.
 
-    Unless it is `durable`, a power cut may leave it empty. If `exclusive`, an old one is a `FileExistsError`.
+    If `exclusive`, an old one is a `FileExistsError`.
     """
     temporary = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
     try:
         with temporary.open("xb") as file:
             yield file
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+            file.flush()
+            os.fsync(file.fileno())
         (os.link if exclusive else os.replace)(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
@@ -132,9 +129,6 @@ class StandardStream(Location):
         if sys.stdin is None or sys.stdin.isatty():
             raise UnreadableInput("'-' means standard input, but nothing is piped in.", hint="Pipe a file or name one.")
         return nullcontext(sys.stdin.buffer)
-
-    def require_writable(self) -> None:
-        pass
 
     @contextmanager
     def replacing(self) -> Iterator[IO[bytes]]:

@@ -36,7 +36,7 @@ def locate(given: FilePath) -> Location:
     if scheme[0].lower() == "file":
         return LocalFile(word, _path_in(word))
     if scheme[0].lower() == "s3":
-        from sverify_cli.locations.s3.objects import StoredObject
+        from sverify_cli.locations.s3 import StoredObject
 
         return StoredObject.at(word)
     if scheme[0].lower() == "iceberg":

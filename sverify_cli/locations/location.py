@@ -25,6 +25,8 @@ class Absent(UnreadableInput):
 class Location(ABC):
     """A place that a user has named. `locate` makes one."""
 
+    path: Path | None = None
+    """Where it is on this machine's file system, if it is there."""
     modified: int | None = None
     """Of an object in a bucket that has been read: when it was written, in nanoseconds."""
 
@@ -35,14 +37,9 @@ class Location(ABC):
         return self.label
 
     @property
-    def path(self) -> Path | None:
-        """Where it is on this machine's file system, if it is there."""
-        return None
-
-    @property
-    @abstractmethod
     def is_stream(self) -> bool:
         """Whether its bytes pass once, so that it can be neither read again nor replaced."""
+        return False
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[IO[bytes]]:
@@ -52,8 +49,7 @@ class Location(ABC):
         """If it is a directory, every file at any depth, with its path from here."""
         return None
 
-    @abstractmethod
-    def require_writable(self) -> None:
+    def require_writable(self) -> None:  # noqa: B027
         """Lets a command fail before it commits anything, rather than after."""
 
     @abstractmethod
@@ -89,10 +85,6 @@ class TableLocation(Location):
     """A place that holds rows, and no bytes that could be read or replaced."""
 
     kind: str
-
-    @property
-    def is_stream(self) -> bool:
-        return False
 
     def reading(self) -> NoReturn:
         raise UnreadableInput(f"{self} is {self.kind}, and a file is needed here.", hint="Name a file.")
@@ -155,12 +147,8 @@ class Snapshot(TableLocation):
 
     def __init__(self, place: Location, version: str, stream: Callable[[], Stream], estimated_rows: int) -> None:
         super().__init__(place.label)
-        self._place, self.stream, self.estimated_rows = place, stream, estimated_rows
+        self.path, self.stream, self.estimated_rows = place.path, stream, estimated_rows
         self.name = f"{place}, {version}"
-
-    @property
-    def path(self) -> Path | None:
-        return self._place.path
 
 
 def require_extra(extra: str, package: str) -> None:

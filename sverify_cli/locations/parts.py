@@ -1,19 +1,22 @@
-"""Where the parts of a delivery come from: files, directories as Spark and Hive write them, and archives."""
+"""Where the parts of a delivery come from: files, directories as Spark and Hive write them, and archives.
+
+Some writers keep books on which files of a directory count. Reading every file would bring back rows that are gone.
+"""
 
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from pathlib import PurePosixPath
 from typing import IO
 from urllib.parse import unquote
 
-from sverify_cli.errors import UsageError
-from sverify_cli.locations.bookkeeping import lake_table_around, require_plain_files, up_to_its_table
+from sverify_cli.errors import UnreadableInput, UsageError
 from sverify_cli.locations.database import Database, database_at, require_no_log, require_none_beside
-from sverify_cli.locations.location import Location, Snapshot
+from sverify_cli.locations.location import Location, Snapshot, TreeLocation
 from sverify_cli.locations.receipt import Receipt
 from sverify_cli.locations.seekable import SeekableFile, codec_of, decompressing, seekable, unpacked_name
 
@@ -31,6 +34,14 @@ _UNDER_WAY = re.compile(
     r"|(?!\d+\.part$).+\.part|(?P<is_weak>.*\.te?mp)|\..+\.(?:csv|tsv|jsonl?|parquet|xlsx|gz)\.[a-z0-9]{6}",
     re.DOTALL,
 )
+_LAKE_TABLES = {
+    r"_delta_log/": "a Delta table",
+    r"metadata/[^/]*\.metadata\.json$": "an Iceberg table",
+    r"\.hoodie/": "a Hudi table",
+}
+_STREAM_LOGS = "_spark_metadata"
+_SPARK_LOG = re.compile(rf"(?P<root>(?:.*/)?)(?:{_STREAM_LOGS}/[^/.][^/]*|_(?:started|committed)_(?P<job>\w+))")
+_SPARK_PART = re.compile(r"(?:.*/)?(?P<name>part-(?:\d+-tid-(?P<job>\d+)-)?[^/]*)")
 _ONE_OF_SO_MANY = re.compile(
     r"(?i)(?P<before>.*?)(?P<number>\d{1,9})(?P<after>[-_ ]?of[-_ ]?(?P<count>\d{1,9})(?:\.\w+)*)"
 )
@@ -38,13 +49,16 @@ _NUMBERED = re.compile(
     r"(?i)(?P<before>[^=]*(?:part|chunk|shard|page)[-_.]?)(?P<number>\d{1,9})(?P<after>(?:\.[a-z]\w*)*)"
 )
 
+_Opener = Callable[[], IO[bytes]]
+_Files = Mapping[str, _Opener]
+
 
 @dataclass(frozen=True, slots=True)
 class Part:
     """One file of a delivery. It is open only while it is read, so that there can be any number."""
 
     label: str
-    open: Callable[[], IO[bytes]]
+    open: _Opener
     """Gives a regular file, which the caller closes."""
     partition: Mapping[str, str | None] = field(default_factory=dict)
     """The columns that its directories name, as in `year=2030/`."""
@@ -123,7 +137,7 @@ def _parts_at(location: Location, receipt: Receipt | None) -> Iterator[Part]:
     def opened(file: Location, inside: str = "") -> IO[bytes]:
         return receipt.open(file, inside) if receipt else seekable(file)
 
-    members: list[tuple[str, Callable[[], IO[bytes]]]] | None
+    members: list[tuple[str, _Opener]] | None
     if isinstance(location, Snapshot):
         if receipt:
             receipt.name = location.name
@@ -142,9 +156,9 @@ def _parts_at(location: Location, receipt: Receipt | None) -> Iterator[Part]:
         reopen = partial(_reopened, file) if is_copy else partial(opened, location)
         yield Part(location.label, reopen, is_under_way=mark is not None and not mark["is_weak"])
         return
-    files, folders = dict(members), [] if inside is None else up_to_its_table(location)
-    require_plain_files(location, files, folders)
-    lake_table = lake_table_around(files, folders)
+    files, folders = dict(members), [] if inside is None else _up_to_its_table(location)
+    _require_plain_files(location, files, folders)
+    lake_table = _lake_table_around(files, folders)
     for name, opener in sorted(members, key=lambda member: member[0]):
         path = PurePosixPath(name)
         label = f"{location.label.rstrip('/')}/{path}"
@@ -163,7 +177,7 @@ def _reopened(file: SeekableFile) -> IO[bytes]:
     return os.fdopen(os.dup(file.file.fileno()), "rb")
 
 
-def _archived(file: SeekableFile) -> list[tuple[str, Callable[[], IO[bytes]]]] | None:
+def _archived(file: SeekableFile) -> list[tuple[str, _Opener]] | None:
     head = file.read(0, 512)
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         from sverify_cli.locations.archives import zip_members
@@ -177,3 +191,78 @@ def _archived(file: SeekableFile) -> list[tuple[str, Callable[[], IO[bytes]]]] |
 
         return tar_members(file)
     return None
+
+
+def _up_to_its_table(directory: Location) -> list[TreeLocation]:
+    """A directory that may be inside a table, and those above it while they are partitions."""
+    if not (isinstance(directory, TreeLocation) and re.search("=|^data$", directory.name)):
+        return []
+    folders = [directory, *directory.parents()]
+    return folders[: 1 + len(list(takewhile(lambda folder: "=" in folder.name, folders)))]
+
+
+def _require_plain_files(location: Location, files: _Files, folders: list[TreeLocation]) -> None:
+    """Refuses a directory or an archive whose data files are not its table."""
+    for pattern, kind in _LAKE_TABLES.items():
+        if _has(files, pattern):
+            raise UnreadableInput(
+                f"{location} holds {kind}, whose files include deleted rows.",
+                hint="Export its rows." if "Hudi" in kind else "Name the table's own directory, unpacked.",
+            )
+    if _has(files, "_temporary/"):
+        raise UnreadableInput(
+            f"{location} has files in _temporary, so the job that writes it has not finished.",
+            hint="Wait, or run that again.",
+        )
+    if stray := min(_uncommitted({**files, **_logs_above(folders)}), default=None):
+        raise UnreadableInput(
+            f"{location} has the file {stray}, which by Spark's log is not committed or has been replaced.",
+            hint="Wait until the job has ended, and then move such files aside, or name the others.",
+        )
+
+
+def _lake_table_around(files: _Files, folders: list[TreeLocation]) -> str | None:
+    """The kind of table that a directory is a partition of."""
+    if _has(files, r"\.hoodie_partition_metadata"):
+        return "a Hudi table"
+    with suppress(UnreadableInput, PermissionError):  # The right to list often ends at one's own directory.
+        for folder in folders:
+            if (folder / "_delta_log").is_directory:
+                return "a Delta table"
+            # Iceberg keeps the partitions under `data`, and its books beside that.
+            books = folder.parents()[0] / "metadata" if folder.name == "data" and folder.parents() else None
+            if books and books.is_directory and any(name.endswith(".metadata.json") for name in books.names()):
+                return "an Iceberg table"
+    return None
+
+
+def _has(files: _Files, pattern: str) -> bool:
+    return any(re.search(f"(?:^|/){pattern}", name) for name in files)
+
+
+def _logs_above(folders: list[TreeLocation]) -> _Files:
+    """Those of the stream that a directory is a partition of."""
+    with suppress(UnreadableInput, PermissionError):
+        for folder in folders[1:]:
+            if logs := (folder / _STREAM_LOGS).files_inside():
+                return {f"{_STREAM_LOGS}/{name}": partial(seekable, file) for name, file in logs}
+    return {}
+
+
+def _uncommitted(files: _Files) -> Iterator[str]:
+    """A streaming job and Databricks both list the files that count. The latter then lists those that it `removed`.
+
+    Only the names are looked for, so a log of any other layout leads to a refusal.
+    """
+    streams, jobs, added, removed = (set[str]() for _ in range(4))
+    for log in filter(None, map(_SPARK_LOG.fullmatch, files)):
+        (jobs if log["job"] else streams).add(log["job"] or log["root"])
+        with files[log[0]]() as content:
+            before, _, after = content.read().decode(errors="replace").partition('"removed"')
+        for names, text in ((added, before), (removed, after)):
+            names.update(map(unpacked_name, re.findall(r'[/"](part-[^/"]*)"', text)))
+    roots = tuple(streams)
+    for part in filter(None, map(_SPARK_PART.fullmatch, files)):
+        name, must_be_listed = unpacked_name(part["name"]), part["job"] in jobs or part[0].startswith(roots)
+        if name in removed or (must_be_listed and name not in added):
+            yield part[0]

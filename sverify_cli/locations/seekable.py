@@ -72,15 +72,15 @@ class SeekableFile:
         self.file = replacement
         self._stamp = self._stamp_now()
 
-    def decompress(self) -> None:
+    def decompress(self, most_expansion: int = _MOST_EXPANSION) -> None:
         if codec := codec_of(self.read(0, 16)):
-            self.become(self._decompressed(codec))
+            self.become(self._decompressed(codec, most_expansion))
 
-    def _decompressed(self, codec: str) -> Iterator[bytes]:
+    def _decompressed(self, codec: str, most_expansion: int) -> Iterator[bytes]:
         length = 0
         with decompressing(self.as_arrow_file(), codec, self.label) as stream:
             for chunk in chunks(stream):
-                require_modest(self.label, self.size, length := length + len(chunk), _MOST_EXPANSION)
+                require_modest(self.label, self.size, length := length + len(chunk), most_expansion)
                 yield chunk
 
 

@@ -7,6 +7,7 @@ import hashlib
 import json
 import re
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -122,16 +123,12 @@ class Log(ABC):
         """The entry of a version up to `head`."""
         if version >= head.version:
             return head if version == head.version else None
-        # Versions rise by at least one a commit, so where they have no gaps the first probe is the answer.
-        low, high = max(0, head.sequence - (head.version - version)), head.sequence - 1
-        probe = low
-        while low <= high:
-            entry = self.read(probe, head)
-            if entry.version == version:
-                return entry
-            low, high = (probe + 1, high) if entry.version < version else (low, probe - 1)
-            probe = (low + high) // 2
-        return None
+        # Versions rise by at least one a commit, so where they have no gaps the lowest candidate is the answer.
+        low = max(0, head.sequence - (head.version - version))
+        if (entry := self.read(low, head)).version < version:
+            found = bisect_left(range(head.sequence), version, low, key=lambda each: self.read(each, head).version)
+            entry = self.read(found, head)
+        return entry if entry.version == version else None
 
     def at(self, version: VersionSpec | None, head: Entry | None = None) -> Entry:
         """The entry of a version, or of the current one for None."""

@@ -22,7 +22,7 @@ from sverify_cli.errors import Damaged, UsageError
 from sverify_cli.events import progress
 from sverify_cli.locations.local import LocalFile
 from sverify_cli.locations.location import Absent, TreeLocation
-from sverify_cli.locations.s3.objects import StoredObject
+from sverify_cli.locations.s3 import StoredObject
 from sverify_cli.store import fs
 from sverify_cli.store.entry import DataFile
 from sverify_cli.store.journal import EVENT_NAME
@@ -164,7 +164,7 @@ class _Prefix:
         return (self._root / name).reading()
 
     def names(self, directory: str) -> Iterable[str]:
-        return (self._root / directory).first_names()
+        return (self._root / directory).names_in_order(page_size=10)
 
     def walk(self, directory: str) -> list[str]:
         return [f"{directory}/{name}" for name, _ in (self._root / f"{directory}/").files_inside() or ()]

@@ -162,7 +162,8 @@ class Stage(Layers):
         with ExitStack() as held:
             for name in pinned:  # In one order for all, so that no two writers wait for each other.
                 held.enter_context(locks.locked(self.state / "locks" / name, name))
-            for name in set(fs.names(self.top / "cache")) - set(filter(self._require_unmoved, pinned)):
+            untouched = {name for name in pinned if self._require_unmoved(name)}
+            for name in set(fs.names(self.top / "cache")) - untouched:
                 fs.remove(self.top / "cache" / name)  # It may know of rows that gc has forgotten since.
             for name in set(fs.names(self.top / "dropped")) - set(self.outside.names()):
                 fs.remove(self.top / "dropped" / name)  # It was both made and dropped inside.

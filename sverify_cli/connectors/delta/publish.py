@@ -24,7 +24,7 @@ from sverify_cli.errors import Refused, SverifyError, UnreadableInput, UsageErro
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.location import TreeLocation
 from sverify_cli.locations.parts import NULL_PARTITION
-from sverify_cli.locations.s3.bucket import Denied
+from sverify_cli.locations.s3 import Denied
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import spooled

@@ -12,7 +12,7 @@ from deltalake import DeltaTable, QueryBuilder, write_deltalake
 from sverify_cli.connectors.lake import DataFile, library_errors
 from sverify_cli.errors import SverifyError, UnreadableInput, UsageError
 from sverify_cli.locations.location import Snapshot, TreeLocation
-from sverify_cli.locations.s3.objects import StoredObject
+from sverify_cli.locations.s3 import StoredObject
 from sverify_cli.rows.stream import Stream, started
 from sverify_cli.rows.types import plain_schema
 

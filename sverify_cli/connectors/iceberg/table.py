@@ -21,7 +21,7 @@ from sverify_cli.connectors.lake import library_errors
 from sverify_cli.contracts.found import Found
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError
 from sverify_cli.locations.location import CatalogTable, Location, Snapshot
-from sverify_cli.locations.s3.bucket import Bucket
+from sverify_cli.locations.s3 import Bucket
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import plain_schema
 

@@ -1,24 +1,150 @@
-"""What an `s3://` URL names: an object, or a prefix that stands for a directory."""
+"""What an `s3://` URL names: an object, or a prefix that stands for a directory. It needs the optional `boto3`.
+
+`pyarrow.fs` would need no extra, but it cannot write on condition that a key is free, which a commit needs, and it
+completes an upload that was abandoned halfway.
+"""
 
 import io
 import itertools
+import os
 import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from tempfile import TemporaryFile
 from typing import IO, TYPE_CHECKING, Any, Self
 
-from sverify_cli.errors import UnreadableInput, UsageError
-from sverify_cli.locations.location import Absent, Location, TreeLocation
-from sverify_cli.locations.s3.bucket import Bucket, Denied
+from sverify_cli.errors import SverifyError, UnreadableInput, UsageError
+from sverify_cli.locations.location import Absent, Location, TreeLocation, require_extra
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 _URL = re.compile(r"s3://?([a-z0-9._-]+)(?:/([^\ud800-\udfff]*))?", re.IGNORECASE)
 _CONFLICT_RETRIES = 4
-_NAMES = "[Contents[].Key, CommonPrefixes[].Prefix][]"
+_SET_KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+_BAD_CREDENTIALS = {
+    "InvalidAccessKeyId": ("the store does not know the access key.", "Check AWS_ACCESS_KEY_ID or the profile."),
+    "SignatureDoesNotMatch": ("the secret key is wrong.", "Check AWS_SECRET_ACCESS_KEY or the profile."),
+    "ExpiredToken": ("the credentials have expired.", "Renew them."),
+    "InvalidToken": ("the session token is not valid.", "Check AWS_SESSION_TOKEN."),
+}
+
+
+class Denied(UnreadableInput):
+    """The credentials are not allowed to do this."""
+
+    code = "access-denied"
+
+
+@dataclass(frozen=True)
+class Access:
+    """What another library needs to reach the same bucket as the same user."""
+
+    endpoint: str | None
+    """None for Amazon's own."""
+    region: str
+    key_id: str = field(repr=False)
+    secret: str = field(repr=False)
+    token: str | None = field(repr=False)
+
+
+class Bucket:
+    """Nothing is imported or sent until it is first used."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @cached_property
+    def _session(self) -> Any:
+        import boto3
+
+        # boto3 alone among the SDKs reads only AWS_DEFAULT_REGION.
+        return boto3.Session(region_name=os.environ.get("AWS_REGION") or None)
+
+    @cached_property
+    def _client(self) -> Any:
+        from botocore.config import Config
+
+        try:
+            return self._session.client("s3", config=Config(connect_timeout=10, retries={"mode": "standard"}))
+        except ValueError:  # Its text repeats the endpoint, which may hold a password.
+            raise UnreadableInput(
+                "the S3 endpoint or region is not valid.",
+                hint="Check AWS_ENDPOINT_URL (https://HOST:PORT) and AWS_REGION.",
+            ) from None
+
+    @property
+    def _endpoint(self) -> str:
+        return re.sub(r"//.*@", "//", self._client.meta.endpoint_url)
+
+    def access(self) -> Access:
+        from botocore.exceptions import ClientError
+
+        with self.asking(f"cannot reach s3://{self.name}") as client:
+            keys, region = self._session.get_credentials(), client.meta.region_name
+            with suppress(ClientError):  # boto3 follows a bucket to its own region, and the other libraries do not.
+                region = client.head_bucket(Bucket=self.name).get("BucketRegion") or region
+            keys = keys.get_frozen_credentials()
+        is_amazon = re.fullmatch(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com", self._endpoint)
+        return Access(None if is_amazon else self._endpoint, region, keys.access_key, keys.secret_key, keys.token)
+
+    @contextmanager
+    def asking(self, failure: str) -> Iterator[Any]:
+        """Yields the client. Whatever goes wrong with it is raised as an error of ours that starts with `failure`."""
+        require_extra("s3", "boto3")
+        from botocore import exceptions
+
+        try:
+            yield self._client
+        except exceptions.ClientError as error:
+            raise self._answered(failure, error.response.get("Error", {}).get("Code", "no reason given")) from None
+        except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
+            raise UnreadableInput(f"{failure}: no credentials were found.", "no-credentials", hint=_SET_KEYS) from None
+        except exceptions.ProfileNotFound as error:
+            raise UnreadableInput(f"{failure}: {error}.", "no-credentials", hint=_SET_KEYS) from None
+        except (exceptions.BotoCoreError, EOFError) as error:
+            reason, hint = self._unanswered(error)
+            raise SverifyError(f"{failure}: {reason}.", "io-error", hint=hint) from None
+
+    def _unanswered(self, error: Exception) -> tuple[str, str]:
+        """Only the kind is told: the text may quote a credentials file, or what a credential program printed."""
+        from botocore import exceptions
+
+        cut = (exceptions.HTTPClientError, exceptions.IncompleteReadError, exceptions.ChecksumError, EOFError)
+        if isinstance(error, exceptions.SSLError):
+            return f"no secure connection to {self._endpoint}", "If its certificate is your own, set AWS_CA_BUNDLE."
+        if isinstance(error, exceptions.ConnectionError):
+            return f"{self._endpoint} does not answer", "Check AWS_ENDPOINT_URL and the network."
+        if isinstance(error, cut):
+            return "the transfer was cut off", "Try again."
+        return type(error).__name__, "Check the AWS settings."
+
+    def _answered(self, failure: str, code: str) -> SverifyError:
+        """From the code alone, since the rest of an answer can repeat the request with its token."""
+        if code == "NoSuchKey":
+            cure = "A URL has no wildcards: name the prefix" if "*" in failure else "Check the URL"
+            return Absent(f"{failure}: the bucket has no such key.", hint=f"{cure}.")
+        if code == "NoSuchBucket":
+            return UnreadableInput(
+                f"{failure}: there is no bucket {self.name!r} at {self._endpoint}.",
+                "no-bucket",
+                hint="Check the name, or create it.",
+            )
+        if code in _BAD_CREDENTIALS:
+            reason, hint = _BAD_CREDENTIALS[code]
+            return UnreadableInput(f"{failure}: {reason}", "bad-credentials", hint=hint)
+        if code == "AccessDenied":
+            return Denied(
+                f"{failure}: access is denied.", hint="Check the credentials, and what they may do in this bucket."
+            )
+        if code == "PreconditionFailed":
+            return SverifyError(f"{failure}: it was replaced while it was being read.", "io-error", hint="Try again.")
+        return SverifyError(
+            f"{failure}: the store answered {code!r:.80}.", "io-error", hint="Check the store, then retry."
+        )
 
 
 class StoredObject(TreeLocation):
@@ -46,20 +172,9 @@ class StoredObject(TreeLocation):
         return type(self)(self.bucket, self._prefix + name)
 
     @property
-    def is_stream(self) -> bool:
-        return False
-
-    @property
     def is_directory(self) -> bool:
         # The object is asked for first, since reading one needs no right to list the bucket.
-        if not self._names_prefix and self._has_content():
-            return False
-        with self.bucket.asking(f"cannot reach {self}") as client:
-            # A page may be empty and still not the last, as after many deletes in a bucket that keeps versions.
-            pages = client.get_paginator("list_objects_v2").paginate(
-                Bucket=self.bucket.name, Prefix=self._prefix, PaginationConfig={"PageSize": 1}
-            )
-            return any(page.get("Contents") for page in pages)
+        return (self._names_prefix or not self._has_content()) and any(self._listing("Contents", page_size=1))
 
     def _has_content(self) -> bool:
         """An empty object may only mark a folder."""
@@ -73,17 +188,12 @@ class StoredObject(TreeLocation):
                 return False
 
     def names(self) -> list[str]:
-        keys = self._listing(_NAMES, Delimiter="/")
-        return [name for key in keys if (name := key.removeprefix(self._prefix).removesuffix("/"))]
+        return list(self.names_in_order())
 
-    def first_names(self) -> Iterator[str]:
-        """`names` in S3's order, a few at a time, for a caller who stops early."""
-        with self.bucket.asking(f"cannot list {self}") as client:
-            pages = client.get_paginator("list_objects_v2").paginate(
-                Bucket=self.bucket.name, Prefix=self._prefix, Delimiter="/", PaginationConfig={"PageSize": 10}
-            )
-            keys = filter(None, pages.search(_NAMES))
-            yield from (name for key in keys if (name := key.removeprefix(self._prefix).removesuffix("/")))
+    def names_in_order(self, page_size: int | None = None) -> Iterator[str]:
+        """A caller who stops early asks for small pages."""
+        keys = self._listing("[Contents[].Key, CommonPrefixes[].Prefix][]", page_size, Delimiter="/")
+        return (name for key in keys if (name := key.removeprefix(self._prefix).removesuffix("/")))
 
     def parents(self) -> list[Self]:
         parts = self.key.split("/") if self.key else []
@@ -98,13 +208,13 @@ class StoredObject(TreeLocation):
             if not key.endswith("/")
         ]
 
-    def _listing(self, wanted: str, **more: Any) -> list[Any]:
-        """What the JMESPath expression `wanted` picks from each page."""
+    def _listing(self, wanted: str, page_size: int | None = None, **more: Any) -> Iterator[Any]:
+        """What the JMESPath expression `wanted` picks from each page. An empty page need not be the last."""
         with self.bucket.asking(f"cannot list {self}") as client:
             pages = client.get_paginator("list_objects_v2").paginate(
-                Bucket=self.bucket.name, Prefix=self._prefix, **more
+                Bucket=self.bucket.name, Prefix=self._prefix, PaginationConfig={"PageSize": page_size}, **more
             )
-            return list(filter(None, pages.search(wanted)))
+            yield from filter(None, pages.search(wanted))
 
     def holds(self, other: Location) -> bool:
         return other.label.startswith(f"{self}/")
