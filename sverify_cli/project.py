@@ -464,23 +464,9 @@ class Project:
     ) -> LakePublication | DatabasePublication:
         """Write a version exactly once: to a Delta or Iceberg table, or to a `table` of the database at that URL."""
         from sverify_cli.operations.publish import publish
-        from sverify_cli.operations.status import lag_of
 
-        self.store.require_no_transaction("publish")
-        name, version = parse_reference(reference)
-        if version is None and lag_of(self.store, name):
-            from sverify_cli.operations.refresh.graph import refresh_to_publish
-
-            refresh_to_publish(self.store, name)
         return publish(
-            self._table(name),
-            version,
-            directory,
-            force=force,
-            allow_empty=allow_empty,
-            change_feed=change_feed,
-            table=table,
-            key=key,
+            self.store, reference, directory, table, key, force=force, allow_empty=allow_empty, change_feed=change_feed
         )
 
     # Transactions

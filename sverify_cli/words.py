@@ -51,6 +51,15 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def column_list(names: Iterable[str]) -> str:
+    return ", ".join(map(quoted, names))
+
+
+def literal(text: str) -> str:
+    """Text without a NUL, quoted for SQL."""
+    return "'" + text.replace("'", "''") + "'"
+
+
 def as_typed(name: str) -> str:
     """As it must be written in a list of names."""
     return quoted(name) if "," in name or '"' in name else name

@@ -1,6 +1,7 @@
 """What Delta and Iceberg have in common: errors, exact types, and finding the files that hold deleted rows."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -46,6 +47,11 @@ def reason_of(error: BaseException) -> str:
     """Of an object store's answer only the code is kept, as the rest can repeat the request with its token."""
     reason = re.sub(r"(<\?xml.*)?<Error>.*?<Code>(\w*).*", r"\2", " ".join(str(error).split()))
     return re.sub(r"\b(External|Parquet) error: |\x1b\[\d+m", "", reason)[:500].rstrip(".") + "."
+
+
+def alike_but_for_case(names: Sequence[str]) -> list[str]:
+    spellings = Counter(map(str.lower, names))
+    return [name for name in names if spellings[name.lower()] > 1]
 
 
 def lost_race(place: Location) -> Refused:
@@ -124,7 +130,8 @@ class DataFile(NamedTuple):
         return bool(rows.num_rows)
 
 
-def has_useful_bounds(field: pa.Field) -> bool:
+def has_bounds(field: pa.Field) -> bool:
+    """Whether we look at its statistics. Its values are equal in Arrow just when their hashes are."""
     return any(is_kind(field.type) for is_kind in (pa.types.is_integer, pa.types.is_date, pa.types.is_string))
 
 
@@ -136,7 +143,7 @@ class Removal:
 
     def __init__(self, files: Iterable[DataFile], deletes: Bag, read: Callable[[DataFile], Bag | None]) -> None:
         """`read` gives None for a file that is gone or damaged, which ends the search."""
-        ordered = [field.name for field in deletes.schema if has_useful_bounds(field)]
+        ordered = [field.name for field in deletes.schema if has_bounds(field)]
         sample = deletes.head(_MOST_ROWS_COMPARED).table().select(ordered)
         self._files, self._read = sorted(files, key=lambda file: not file.seems_to_hold_any(sample)), read
         self._telltale = None

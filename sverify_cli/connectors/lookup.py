@@ -113,7 +113,8 @@ def stored_rows(word: str, found: Found, project: ProjectDirectory, at: int | No
     if found.kind == "iceberg":
         return spooled(_iceberg_rows(location, iceberg.current_metadata(location) or location).stream())
     rows = database_at(location, table) or as_input(location, at)
-    return spooled(rows.stream()) if isinstance(rows, Snapshot) else file_bag(rows, ReadOptions())
+    options = ReadOptions(accept=["partial"])  # If row-level security does hide rows, the record is stale.
+    return spooled(rows.stream()) if isinstance(rows, Snapshot) else file_bag(rows, options)
 
 
 def history(location: FilePath, project: ProjectDirectory, at: int | None = None) -> list[Found]:

@@ -55,12 +55,12 @@ class VersionToPublish:
 
         A target that `adds_columns` can give the rows that it has a new column of NULLs.
         """
+        recorded = published = None
         try:
             recorded, published = self._own_record(record)
         except Refused:
             if not self.force:
                 raise
-            recorded = published = None
         if has_rows and not (self.rows or self.allow_empty):
             problem = f"{self} has no rows, so every row of the target would be deleted."
             raise Refused(problem, "empty-publish", hint="If that is meant, pass --allow-empty.")

@@ -8,12 +8,13 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
 import pyarrow as pa
 
-from sverify_cli.connectors.database.session import DatabaseSession, TableName, column_list
+from sverify_cli.connectors.database.session import DatabaseSession, TableName
 from sverify_cli.connectors.database.tables import LEDGER, Receipt, existing_table, require_text, transaction
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.findings import Findings
@@ -25,8 +26,11 @@ from sverify_cli.locations.seekable import SeekableFile
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.types import find_column, require_distinct_names
 from sverify_cli.values.cells import Cells, nulled
-from sverify_cli.values.readings import Candidates, Reading, first_failure, narrowed
+from sverify_cli.values.readings import Candidates, Reading, first_failure
 from sverify_cli.values.render import shown
+from sverify_cli.words import column_list
+
+_TEXT = pa.schema({"text": pa.string()})
 
 
 class Extract:
@@ -37,7 +41,8 @@ class Extract:
 
     def __init__(self, database: Database, query: str | None) -> None:
         self._file = SeekableFile(database.name, TemporaryFile())  # noqa: SIM115 (it closes when it is dropped)
-        self._spans: list[tuple[int, int]] = []
+        self._spans: list[list[tuple[int, int]]] = []
+        """For each batch, where each of its columns is."""
         self.count = 0
         with transaction(database) as session:
             self.table = table = existing_table(session) if query is None else None
@@ -51,14 +56,17 @@ class Extract:
         require_distinct_names([column.name for column in self.columns], self.label)
 
     def _keep(self, texts: list[pa.Array]) -> None:
-        content = pa.record_batch(texts, [""] * len(texts)).serialize()
-        self._spans.append((self._file.file.tell(), len(content)))
-        self._file.file.write(content)
+        file, contents = self._file.file, (pa.record_batch([text], _TEXT).serialize() for text in texts)
+        self._spans.append([(file.tell(), file.write(content)) for content in contents])
         self.count += len(texts[0])
 
+    def texts(self, column: int) -> Iterator[pa.Array]:
+        contents = (pa.py_buffer(self._file.read(*spans[column])) for spans in self._spans)
+        return (pa.ipc.read_record_batch(content, _TEXT)[0] for content in contents)
+
     def batches(self) -> Iterator[pa.RecordBatch]:
-        schema = pa.schema([(column.name, pa.string()) for column in self.columns])
-        return (pa.ipc.read_record_batch(pa.py_buffer(self._file.read(*span)), schema) for span in self._spans)
+        names = [column.name for column in self.columns]
+        return (pa.record_batch(list(texts), names) for texts in zip(*map(self.texts, range(len(names))), strict=True))
 
 
 def _as_published(session: DatabaseSession, table: TableName) -> tuple[str, dict[str, pa.DataType]]:
@@ -114,18 +122,18 @@ def _grid(extract: Extract, naming: Naming, findings: Findings) -> Grid:
         f"{label} has row-level security, so this role may not see all of its rows. Connect as a role with "
         "BYPASSRLS or, if these are the rows that you want, select them with --query."
     )
-    choices = {column.name: _with_markers(column.candidates, markers) for column in extract.columns}
-    readings = _readings(extract, choices)
-    given = naming.in_place_of(list(choices), label, findings) or list(choices)
-    names = {own: name for own, name in zip(choices, given, strict=False) if name}
+    own_names = [column.name for column in extract.columns]
+    found = dict(zip(own_names, ordered_map(partial(_reading, extract, markers), range(len(own_names))), strict=True))
+    readings = {own: each for own, each in found.items() if isinstance(each, Reading)}
+    given = naming.in_place_of(own_names, label, findings) or own_names
+    names = {own: name for own, name in zip(own_names, given, strict=False) if name}
     require_distinct_names(list(names.values()), label)
     kept, settled = naming.changed(list(names.values())), [*naming.expected, *naming.options.types]
-    for column in extract.columns:
-        name = kept.get(names.get(column.name, ""))
-        if name and column.name not in readings and not (find_column(name, settled) or naming.options.all_text):
-            fault = _first_fault(extract, column.name, column.declared, choices[column.name])
+    for own, fault in found.items():
+        name = kept.get(names.get(own, ""))
+        if name and own not in readings and not (find_column(name, settled) or naming.options.all_text):
             findings.note(
-                f"database {column.name}",
+                f"database {own}",
                 f"{fault}, so the column is read as if from CSV. If such a value means a missing one, pass it as "
                 f"--null; --type {shlex.quote(f'{name}=string')} keeps the column as text.",
             )
@@ -138,9 +146,7 @@ def _grid(extract: Extract, naming: Naming, findings: Findings) -> Grid:
         return Cells(nulled(text, markers), has_fractions=own in with_fractions)
 
     def blocks() -> Iterator[Callable[[], Block]]:
-        return numbered_blocks(
-            label, extract.batches(), lambda batch: {names[own]: cells(own, batch[own]) for own in names}
-        )
+        return numbered_blocks(label, extract.batches(), lambda rows: {names[n]: cells(n, rows[n]) for n in names})
 
     layout = pa.schema([(name, readings[own].type) for own, name in names.items() if own in readings])
     return Grid(
@@ -157,28 +163,19 @@ def _with_markers(candidates: Candidates, markers: Sequence[str]) -> Candidates:
     return (*candidates, *map(marked, candidates)) if markers else candidates
 
 
-def _readings(extract: Extract, choices: dict[str, Candidates]) -> dict[str, Reading]:
-    """For each column that has one, the first reading that all of its values fit."""
-
-    def failing(batch: pa.RecordBatch) -> set[str]:
-        return {name for name, candidates in open_ones.items() if not narrowed(candidates[:1], Cells(batch[name]))}
-
-    readings: dict[str, Reading] = {}
-    while open_ones := {name: candidates for name, candidates in choices.items() if candidates}:
-        failed = set().union(*ordered_map(failing, extract.batches()))
-        readings |= {name: candidates[0] for name, candidates in open_ones.items() if name not in failed}
-        choices = {name: open_ones[name][1:] for name in failed}
-    return readings
-
-
-def _first_fault(extract: Extract, name: str, declared: str, candidates: Candidates) -> str:
-    start = 0
-    for batch in extract.batches() if candidates else ():
-        rows = [first_failure(reading.parse, Cells(batch[name])) for reading in candidates]
-        if None not in rows:
-            row = max(row or 0 for row in rows)
-            place = Place(extract.label, start + row + 1, "row {}")
-            value, wanted = shown(batch[name].slice(row, 1))[0], declared or "its other values"
-            return f"{place}, column {name!r}: {value} does not fit our type for {wanted}"
-        start += batch.num_rows
-    return f"{extract.label}, column {name!r} has values that no one type holds"
+def _reading(extract: Extract, markers: Sequence[str], number: int) -> Reading | str:
+    """The first reading that all values of a column fit. If there is none, a sentence on the value that ends them."""
+    column, misfits = extract.columns[number], []
+    for reading in _with_markers(column.candidates, markers):
+        start = 0
+        for text in extract.texts(number):
+            if (row := first_failure(reading.parse, Cells(text))) is not None:
+                misfits.append((start + row + 1, shown(text.slice(row, 1))[0]))
+                break
+            start += len(text)
+        else:
+            return reading
+    if not misfits:
+        return f"{extract.label}, column {column.name!r} has values that no one type holds"
+    (row, value), wanted = max(misfits), column.declared or "its other values"
+    return f"{Place(extract.label, row, 'row {}')}, column {column.name!r}: {value} does not fit our type for {wanted}"

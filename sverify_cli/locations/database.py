@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import quote, unquote
 
-from sverify_cli.errors import UnreadableInput, UsageError
+from sverify_cli.errors import Refused, UnreadableInput, UsageError
 from sverify_cli.locations.location import Location, TableLocation, TreeLocation
 
 SCHEMES = ("sqlite", "postgresql", "postgres")
@@ -40,6 +40,27 @@ class Database(TableLocation):
     def with_table(self, table: str | None) -> "Database":
         """A table in the URL is the more particular, so it stays."""
         return self if self.table is not None else Database(self.name, self.address, table)
+
+    def still_locked(self) -> Refused:
+        return Refused(f"{self.name} is still locked by another process.", "lock-timeout", hint="Try again later.")
+
+    def unreadable(self, reason: object, cure: str | None = None) -> UnreadableInput:
+        hint = cure or "Check --table or --query, which is one SELECT."
+        return UnreadableInput(f"cannot read {self}: {str(reason).rstrip('.')}.", hint=hint)
+
+    def refusal(self, reason: object, cure: str | None = None) -> Refused:
+        """Of a write, because of something in the database."""
+        problem = f"{self.name} refused the change, and nothing was written: {str(reason).rstrip('.')}."
+        hint = cure or "Remove what stands in the way there, or publish to another --table."
+        return Refused(problem, "database-refused", hint=hint)
+
+    def not_unique(self, reason: object) -> Refused:
+        """Our rows satisfy our own indexes."""
+        return self.refusal(
+            reason,
+            "If another writer edited the rows, pass --force. If the index or its constraint is your own, drop it for "
+            "this publish: it also refuses two rows that swap their values.",
+        )
 
 
 def parse_database_url(url: str) -> Database:

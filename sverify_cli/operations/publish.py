@@ -12,31 +12,32 @@ from sverify_cli.locations.locate import locate, locate_directory
 from sverify_cli.locations.location import CatalogTable, TreeLocation, require_extra
 from sverify_cli.locations.seekable import unpacked_name
 from sverify_cli.operations.settings import Settings
-from sverify_cli.store.names import VersionSpec
+from sverify_cli.operations.status import lag_of
+from sverify_cli.store.directory import ProjectDirectory
+from sverify_cli.store.names import parse_reference
 from sverify_cli.store.table import DiskTable
 from sverify_cli.words import FilePath
 
 
 def publish(
-    source: DiskTable,
-    version: VersionSpec | None,
-    target: FilePath,
-    *,
-    force: bool,
-    allow_empty: bool,
-    change_feed: bool,
-    table: str | None,
-    key: Sequence[str],
+    project: ProjectDirectory, reference: str, target: FilePath, table: str | None, key: Sequence[str], **flags: bool
 ) -> LakePublication | DatabasePublication:
+    """The `flags` are those of `VersionToPublish`. A view is refreshed only once the target has been understood."""
+    project.require_no_transaction("publish")
+    name, version = parse_reference(reference)
+    source = DiskTable(project, project.log(name).name)
     place = _place_of(target, table)
     if not isinstance(place, Database) and (table is not None or key):
         hint = "Leave them out. To make a SQLite file, write sqlite:///FILE."
         raise UsageError(f"--table and --key are for a database, which {target} is not.", hint=hint)
-    if change_feed and not isinstance(place, TreeLocation):
+    if flags["change_feed"] and not isinstance(place, TreeLocation):
         raise UsageError("--change-feed is for a Delta table, which the target is not.", hint="Leave it out.")
+    if version is None and lag_of(project, name):
+        from sverify_cli.operations.refresh.graph import refresh_to_publish
+
+        refresh_to_publish(project, name)
     entry, rows = source.read(version)
-    key = key or Settings.of(source.log).key
-    sent = VersionToPublish(source, entry, rows, key, force, allow_empty, change_feed)
+    sent = VersionToPublish(source, entry, rows, key or Settings.of(source.log).key, **flags)
     if isinstance(place, Database):
         from sverify_cli.connectors.database import publish as database
 

@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 
 import pyarrow as pa
 
-from sverify_cli.words import quoted
+from sverify_cli.words import literal, quoted
 
 NAN = "CAST('NaN' AS DOUBLE)"
 DIGITS_IN_FLOAT = 15
@@ -75,6 +75,9 @@ class Dialect:
     """Whether it would convert numbers otherwise than DuckDB does, unless it is told how."""
     orders_text: ClassVar[bool] = True
     most_operations: ClassVar[float] = math.inf
+    booleans: ClassVar[tuple[str, str]] = ("FALSE", "TRUE")
+    date: ClassVar[str] = "DATE '{}'"
+    timestamp: ClassVar[str | None] = None
 
     def compares(self, kinds: set[pa.DataType]) -> bool:
         """Whether it orders values of these types as we do."""
@@ -88,7 +91,7 @@ class Dialect:
         if not value.is_valid:
             return "NULL"
         if kind == pa.bool_():
-            return self.boolean(value.as_py())
+            return self.booleans[bool(value.as_py())]
         if kind == pa.string():
             return self.text(value.as_py())
         if pa.types.is_floating(kind):
@@ -96,18 +99,15 @@ class Dialect:
         if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
             return self.exact(plain_digits(value.as_py()))
         if pa.types.is_date(kind):
-            return self.date(_moment(value).date().isoformat())
-        if pa.types.is_timestamp(kind):
-            return self.timestamp(_moment(value).isoformat() + ("Z" if kind.tz else ""))
+            return self.date.format(_moment(value).date().isoformat())
+        if pa.types.is_timestamp(kind) and self.timestamp:
+            return self.timestamp.format(_moment(value).isoformat() + ("Z" if kind.tz else ""))
         raise Unexportable(f"a constant of the type {kind}")
-
-    def boolean(self, value: bool) -> str:
-        return "TRUE" if value else "FALSE"
 
     def text(self, value: str) -> str:
         if "\0" in value:
             raise Unexportable("the NUL character")
-        return "'" + value.replace("'", "''") + "'"
+        return literal(value)
 
     def double(self, value: float) -> str:
         if not math.isfinite(value):
@@ -116,12 +116,6 @@ class Dialect:
 
     def exact(self, digits: str) -> str:
         return digits
-
-    def date(self, day: str) -> str:
-        return f"DATE '{day}'"
-
-    def timestamp(self, moment: str) -> str:
-        raise Unexportable("a timestamp as a constant")
 
 
 class Odcs(Dialect):
@@ -144,23 +138,20 @@ class Postgresql(Dialect):
 
     orders_text = False
     most_operations = 500
+    date = "'{}'"
 
     def double(self, value: float) -> str:
         return _quotient(repr(value)) if math.isfinite(value) else super().double(value)
-
-    def date(self, day: str) -> str:
-        return f"'{day}'"
 
 
 class Sqlite(Postgresql):
     """It stores a decimal as a float, a longer number as text, and a timestamp as text with the digits of its unit."""
 
+    booleans = ("0", "1")
+
     def compares(self, kinds: set[pa.DataType]) -> bool:
         is_long = any(kind == pa.uint64() or getattr(kind, "precision", 0) > DIGITS_IN_FLOAT for kind in kinds)
         return not is_long and sum(map(pa.types.is_timestamp, kinds)) < 2
-
-    def boolean(self, value: bool) -> str:
-        return str(int(value))
 
     def exact(self, digits: str) -> str:
         if "." not in digits and abs(int(digits)) < 2**63:
@@ -175,6 +166,7 @@ class Lake(Dialect):
 
     operations = None
     needs_casts = True
+    timestamp = "'{}'"  # The two share no literal for one, but both give a text the type that it is compared with.
     # Only Spark reads backslash escapes and `${name}`, and its releases disagree about a doubled quote.
     _UNQUOTABLE = re.compile(r"(['\\\x00-\x1f]|\$(?=\{))")
 
@@ -195,10 +187,6 @@ class Lake(Dialect):
         if math.isinf(value):
             return f"CAST('{'-Infinity' if value < 0 else 'Infinity'}' AS DOUBLE)"
         return NAN if math.isnan(value) else super().double(value)
-
-    def timestamp(self, moment: str) -> str:
-        """The two share no literal for a timestamp, but both give a text the type that it is compared with."""
-        return f"'{moment}'"
 
 
 DialectName = Literal["delta", "spark", "postgresql", "sqlite", "odcs"]

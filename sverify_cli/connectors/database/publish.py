@@ -4,16 +4,14 @@ The table is locked before its contract is read, so a second publisher waits and
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 
-from sverify_cli.connectors.database.session import Constraint, DatabaseSession, Shape, TableName, turned_down
+from sverify_cli.connectors.database.session import Constraint, DatabaseSession, Shape, TableName
 from sverify_cli.connectors.database.tables import LEDGER, Receipt, existing_table, require_text, transaction
 from sverify_cli.connectors.database.writing import STAGE, RowWriter
 from sverify_cli.connectors.publication import DatabasePublication, Decision, Mode, VersionToPublish
 from sverify_cli.contracts.found import Found, no_record
-from sverify_cli.contracts.record import Contract
-from sverify_cli.errors import InvalidContract, NotFound, Refused, UsageError, listed
+from sverify_cli.errors import NotFound, Refused, UsageError, listed
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.database import Database
 from sverify_cli.locations.location import Absent
@@ -58,7 +56,7 @@ def publish(version: VersionToPublish, database: Database) -> DatabasePublicatio
             session.lock(table)
             if (before := session.describe(table)).hides_rows:
                 reason = f"row-level security may hide rows of {table} from this role."
-                raise turned_down(database, reason, _PAST_POLICIES)
+                raise database.refusal(reason, _PAST_POLICIES)
             lost = [column for column in before.columns if column not in schema.names]
             receipt = Receipt.read(session, table) if before.columns else None
             change, is_current = _decide(version, session, table, receipt, lost) if before.columns else Decision()
@@ -66,7 +64,7 @@ def publish(version: VersionToPublish, database: Database) -> DatabasePublicatio
             shape, left_out = _shape_for(version, session, table, key)
             if not is_current:
                 session.pause_watching(table)
-            with session.reshaping(shape, _not_null_in(receipt)) as cleared:
+            with session.reshaping(shape, receipt.not_null if receipt else []) as cleared:
                 writer, change = RowWriter(session, shape, key, version), None if cleared else change
                 inserted, updated, deleted = writer.everything() if change is None else writer.change(change)
             writer.require_all_rows()
@@ -103,12 +101,6 @@ def _decide(
             refusal.hint = f"{refusal.hint} That also drops the column(s) {listed(lost)}, with their values.".strip()
         raise
     return Decision() if version.force else decision  # --force also mends edits that were made while nothing watched.
-
-
-def _not_null_in(receipt: Receipt | None) -> list[str]:
-    with suppress(InvalidContract):
-        return Contract.from_json(receipt.contract).not_null if receipt else []
-    return []
 
 
 def _mode_of(change: Change | None, is_current: bool) -> Mode | None:

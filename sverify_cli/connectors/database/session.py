@@ -1,4 +1,4 @@
-"""One transaction in a database: what SQLite and PostgreSQL each have to provide, and how they refuse a write."""
+"""One transaction in a database: what SQLite and PostgreSQL each have to provide."""
 
 import hashlib
 import itertools
@@ -19,15 +19,6 @@ from sverify_cli.values.render import Unrenderable
 from sverify_cli.words import quoted
 
 OWN_NAME = r"sverify_[0-9a-f]{16}"
-IN_THE_WAY = "Remove what stands in the way there, or publish to another --table."
-ONE_SELECT = "Check --table or --query, which is one SELECT."
-# Our rows satisfy our own indexes.
-NOT_UNIQUE = (
-    "If another writer edited the rows, pass --force. If the index or its constraint is your own, drop it for this "
-    "publish: it also refuses two rows that swap their values."
-)
-
-Keep = Callable[[list[pa.Array]], None]
 
 
 class TableName(NamedTuple):
@@ -140,8 +131,8 @@ class DatabaseSession(ABC):
         """For a reader: wait for whoever is reloading or altering a query's tables, and see them as they are then."""
 
     @abstractmethod
-    def read(self, query: str, published: Mapping[str, pa.DataType], keep: Keep) -> list[ReadColumn]:
-        """Hands the rows to `keep` as columns of text. `published` has the types that we wrote columns from."""
+    def read(self, query: str, published: Mapping[str, pa.DataType], keep: Callable[..., None]) -> list[ReadColumn]:
+        """Hands `keep` lists of columns, as text. `published` has the types that we wrote columns from."""
 
     @abstractmethod
     def lock(self, table: TableName) -> None:
@@ -189,7 +180,7 @@ class DatabaseSession(ABC):
         if not self.has_rows(table):
             return 0
         for child, columns in self.describe(table).cascades:
-            raise would_cascade(self.database, table, child, columns)
+            raise self.would_cascade(table, child, columns)
         return int(self.run(f"DELETE FROM {table.sql}").rowcount)
 
     def add_indexes(self, table: TableName, indexes: Sequence[Constraint]) -> None:
@@ -206,6 +197,14 @@ class DatabaseSession(ABC):
         for name in present.keys() - {index.name for index in keep}:
             self.run(f"DROP INDEX {TableName(present[name], table.schema).sql}")
 
+    def would_cascade(self, table: TableName, child: str, columns: list[str]) -> Refused:
+        """The refusal to delete a row and insert it again, when the rows that refer to it would not come back."""
+        return self.database.refusal(
+            f"rows of {table} would be deleted and inserted again, which sets off the ON DELETE action of {child}.",
+            f"With ({', '.join(columns)}) as --key, rows are updated in place. If that is the key already, drop the "
+            "foreign key for this publish.",
+        )
+
     def _stored(self, batch: pa.RecordBatch, store: Callable[[pa.Array], Any]) -> list[Any]:
         columns = []
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
@@ -216,36 +215,3 @@ class DatabaseSession(ABC):
                 problem = f"{self.product} cannot hold {what} exactly: it takes {self.limits}."
                 raise Refused(problem, "database-cannot-hold", hint="Publish a view that casts or drops it.") from None
         return columns
-
-
-def column_list(names: Iterable[str]) -> str:
-    return ", ".join(map(quoted, names))
-
-
-def literal(text: str) -> str:
-    """Text without a NUL, quoted for a statement."""
-    return "'" + text.replace("'", "''") + "'"
-
-
-def lock_timed_out(database: Database) -> Refused:
-    return Refused(f"{database.name} is still locked by another process.", "lock-timeout", hint="Try again later.")
-
-
-def turned_down(database: Database, reason: object, cure: str = IN_THE_WAY) -> Refused:
-    """The refusal of a write because of something in the database."""
-    problem = f"{database.name} refused the change, and nothing was written: {str(reason).rstrip('.')}."
-    return Refused(problem, "database-refused", hint=cure)
-
-
-def not_ordinary(database: Database, table: TableName, what: str) -> Refused:
-    return turned_down(database, f"{table} is not an ordinary table: it {what}.", "Choose another --table.")
-
-
-def would_cascade(database: Database, table: TableName, child: str, columns: list[str]) -> Refused:
-    """The refusal to delete a row and insert it again, when the rows that refer to it would not come back."""
-    return turned_down(
-        database,
-        f"rows of {table} would be deleted and inserted again, which sets off the ON DELETE action of {child}.",
-        f"With ({', '.join(columns)}) as --key, rows are updated in place. If that is the key already, drop the "
-        "foreign key for this publish.",
-    )

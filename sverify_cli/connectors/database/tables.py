@@ -2,24 +2,21 @@
 
 import base64
 import json
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple, Self
 
 import pyarrow as pa
 
-from sverify_cli.connectors.database.session import DatabaseSession, TableName, literal
+from sverify_cli.connectors.database.session import DatabaseSession, TableName
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError, listed, suggestion
 from sverify_cli.locations.database import Database
 from sverify_cli.locations.location import require_extra
+from sverify_cli.words import literal
 
 LEDGER = "sverify_contracts"
-_COLUMNS = {
-    "table_name": "TEXT PRIMARY KEY",
-    "contract": "TEXT NOT NULL",
-    "row_count": "BIGINT NOT NULL",
-    "key_columns": "TEXT NOT NULL",
-    "arrow_schema": "TEXT NOT NULL",
-}
+_COLUMNS = "table_name, contract, row_count, key_columns, arrow_schema"
+_DECLARED = """table_name TEXT PRIMARY KEY, contract TEXT NOT NULL, row_count BIGINT NOT NULL,
+    key_columns TEXT NOT NULL, arrow_schema TEXT NOT NULL"""
 _MOST_LISTED = 20
 _EDITED = -1
 """The `row_count` that a trigger sets when another writer inserts or updates a row. Counting shows a delete."""
@@ -81,7 +78,7 @@ class Receipt(NamedTuple):
         """None if nothing was published there."""
         if not session.describe(ledger := TableName(LEDGER, table.schema)).columns:
             return None
-        found = session.run(f"SELECT {', '.join(_COLUMNS)} FROM {ledger.sql} WHERE table_name = {literal(table.name)}")
+        found = session.run(f"SELECT {_COLUMNS} FROM {ledger.sql} WHERE table_name = {literal(table.name)}")
         for _, contract, rows, key, encoded in found.fetchall():
             try:
                 schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded)))
@@ -91,15 +88,22 @@ class Receipt(NamedTuple):
                 raise UnreadableInput(f"the row for {table} in {LEDGER} is damaged.", hint=hint) from None
         return None
 
+    @property
+    def not_null(self) -> list[str]:
+        """The columns that we made so."""
+        with suppress(ValueError, TypeError, KeyError):  # --force replaces a contract that is damaged.
+            return list(map(str, json.loads(self.contract)["not_null"]))
+        return []
+
     def write(self, session: DatabaseSession, table: TableName) -> None:
         """A trigger marks the row when someone else edits the table."""
         if not session.describe(ledger := TableName(LEDGER, table.schema)).columns:
             session.lock(ledger)
-            session.run(f"CREATE TABLE IF NOT EXISTS {ledger.sql} ({', '.join(map(' '.join, _COLUMNS.items()))})")
+            session.run(f"CREATE TABLE IF NOT EXISTS {ledger.sql} ({_DECLARED})")
         schema = base64.b64encode(self.schema.with_metadata(_WATCHED).serialize()).decode()
         values = (table.name, self.contract, str(self.rows), json.dumps(self.key), schema)
         session.run(f"DELETE FROM {ledger.sql} WHERE table_name = {literal(table.name)}")
-        session.run(f"INSERT INTO {ledger.sql} ({', '.join(_COLUMNS)}) VALUES ({', '.join(map(literal, values))})")
+        session.run(f"INSERT INTO {ledger.sql} ({_COLUMNS}) VALUES ({', '.join(map(literal, values))})")
         if not session.describe(table).is_watched:
             session.watch(table, ledger, f"row_count = {_EDITED}")
 

@@ -9,21 +9,13 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.connectors.database.session import (
-    Constraint,
-    DatabaseSession,
-    Shape,
-    TableName,
-    column_list,
-    turned_down,
-    would_cascade,
-)
+from sverify_cli.connectors.database.session import Constraint, DatabaseSession, Shape, TableName
 from sverify_cli.connectors.publication import VersionToPublish, not_ours
 from sverify_cli.events import progress
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import paired_rows
-from sverify_cli.words import quoted
+from sverify_cli.words import column_list, quoted
 
 Counts = tuple[int, int, int]
 """Inserts, updates and deletes."""
@@ -71,7 +63,7 @@ class RowWriter:
         after, inserts = _split(change.inserts, new)
         for child, columns in self._present.cascades:
             if len(paired_rows(deletes, change.inserts, columns)[0]):
-                raise would_cascade(self._session.database, self._table, child, columns)
+                raise self._session.would_cascade(self._table, child, columns)
         self._set_aside([index for index in self._shape.indexes if before and self._hands_on(before, after, index)])
         if not (self._holds(before) and self._delete(deletes) and self._update(after)):
             otherwise = " Or else one of its triggers keeps them as they are." if self._present.has_triggers else ""
@@ -117,7 +109,7 @@ class RowWriter:
             return True
         _, first, counts = np.unique(rows.hashes(), return_index=True, return_counts=True)
         order, address = np.argsort(first), self._session.row_address(self._names)
-        with self._staged(_with_copies(rows.select(first[order]).batches(), counts[order].astype(np.int64)), "copies"):
+        with self._staged(_with_copies(rows.select(first[order]).batches(), counts[order]), "copies"):
             copies = (
                 f"SELECT t.{address} AS place, s.copies, row_number() OVER (PARTITION BY s.{address}) AS nth "
                 f"FROM {self._joined} WHERE {self._agree(self._names)}"
@@ -142,25 +134,25 @@ class RowWriter:
             for child, columns in self._present.cascades:
                 returns = f"EXISTS (SELECT 1 FROM {STAGE} s WHERE {self._agree(columns)})"
                 if session.count(f"{table} t WHERE {gone} AND {returns}"):
-                    raise would_cascade(session.database, self._table, child, columns)
+                    raise session.would_cascade(self._table, child, columns)
             deleted = self._delete_where(gone)
             self._require_gone(f"{table} t WHERE {gone}")
             due = session.count(f"{self._joined} WHERE {self._outdated()}") if self._present.has_triggers else 0
             if (updated := self._update_from_stage()) < due:
-                raise turned_down(session.database, f"a trigger or a rule discarded {due - updated:,} update(s)")
+                raise session.database.refusal(f"a trigger or a rule discarded {due - updated:,} update(s)")
             new = f"SELECT * FROM {STAGE} s WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {self._agree(self._key)})"
             inserted = session.run(f"INSERT INTO {table} ({column_list(self._names)}) {new}").rowcount
         return inserted, updated, deleted
 
     def _require_gone(self, deleted: str) -> None:
         if self._present.has_triggers and (kept := self._session.count(deleted)):
-            raise turned_down(self._session.database, f"a trigger or a rule kept {kept:,} row(s) that are to go")
+            raise self._session.database.refusal(f"a trigger or a rule kept {kept:,} row(s) that are to go")
 
     def require_all_rows(self) -> None:
         """A statement's own count does not show what triggers do afterwards."""
         wanted = len(self._version.rows)
         if self._present.has_triggers and (count := self._session.count(self._table.sql)) != wanted:
-            raise turned_down(self._session.database, f"a trigger or a rule left {count:,} of {wanted:,} row(s)")
+            raise self._session.database.refusal(f"a trigger or a rule left {count:,} of {wanted:,} row(s)")
 
     def _delete_where(self, condition: str) -> int:
         session, table = self._session, self._table
@@ -168,7 +160,7 @@ class RowWriter:
         deleted: int = session.run(f"DELETE FROM {table.sql} AS t WHERE {condition}").rowcount
         if before is not None and session.count(table.sql) != before - deleted:
             cure = "Drop the foreign key by which the table refers to itself for this publish."
-            raise turned_down(session.database, f"a delete would cascade to rows of {table} that are to stay.", cure)
+            raise session.database.refusal(f"a delete would cascade to rows of {table} that are to stay.", cure)
         return deleted
 
     def _update_from_stage(self) -> int:
@@ -208,14 +200,10 @@ class RowWriter:
 
 
 def _split(rows: Bag, positions: np.ndarray) -> tuple[Bag, Bag]:
-    is_chosen = np.zeros(len(rows), np.bool_)
-    is_chosen[positions] = True
-    return rows.select(np.flatnonzero(is_chosen)), rows.select(np.flatnonzero(~is_chosen))
+    return rows.select(np.sort(positions)), rows.select(np.delete(np.arange(len(rows)), positions))
 
 
 def _with_copies(batches: Iterable[pa.RecordBatch], copies: np.ndarray) -> Iterator[pa.RecordBatch]:
     for batch in batches:
-        # `pa.array` would import NumPy's masked arrays, which takes longer than staging a small change.
-        counts = pa.Array.from_buffers(pa.int64(), batch.num_rows, [None, pa.py_buffer(copies)])
-        yield batch.append_column("copies", counts)
+        yield batch.append_column("copies", pa.array(copies[: batch.num_rows], pa.int64()))
         copies = copies[batch.num_rows :]

@@ -15,7 +15,6 @@ from sverify_cli.connectors.lake import reason_of
 from sverify_cli.errors import Refused
 from sverify_cli.events import notice
 from sverify_cli.rules.dialects import Unexportable
-from sverify_cli.rules.export import export
 
 ALTERATION: dict[str, Any] = {
     "commit_properties": CommitProperties(max_commit_retries=0),
@@ -37,6 +36,8 @@ def exported(checks: dict[str, str], schema: pa.Schema) -> dict[str, str]:
     """The constraints for those checks that mean the same in Delta. The others get a notice."""
     wanted = {}
     for name, condition in checks.items():
+        from sverify_cli.rules.export import export  # It loads DuckDB.
+
         try:
             wanted[name] = export(condition, "delta", schema)
         except Unexportable as reason:

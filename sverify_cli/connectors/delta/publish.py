@@ -17,7 +17,7 @@ from deltalake.exceptions import CommitFailedError
 from sverify_cli.connectors.delta import constraints, log
 from sverify_cli.connectors.delta.commit import Obstacle, checkpoint_if_due, commit_change
 from sverify_cli.connectors.delta.table import FEED, address_of, data_files, is_on, snapshot, write_rows
-from sverify_cli.connectors.lake import LakeTypes, in_types, library_errors, lost_race, reason_of
+from sverify_cli.connectors.lake import LakeTypes, alike_but_for_case, in_types, library_errors, lost_race, reason_of
 from sverify_cli.connectors.publication import Decision, LakePublication, Mode, VersionToPublish
 from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput, UsageError, listed
@@ -56,8 +56,10 @@ class _Publisher:
             self._lacks_files = bool(paths and paths - set(place.names()))
         self._feeds = version.change_feed or (table is not None and is_on(table, FEED))
         self._schema = _schema_for(version, feeds=self._feeds)
-        if table is None:
-            _require_unshared(place, force=version.force)
+        if table is None and (danger := _danger_at(place)):
+            if not version.force:
+                raise Refused(f"{danger}.", "foreign-table", hint="Name a place of its own, or pass --force.")
+            notice(f"{danger}.")
         self._change, self._is_current = self._decide(table) if table else Decision()
         if table and not self._is_current:
             self._require_writable(table)
@@ -196,8 +198,7 @@ def _schema_for(version: VersionToPublish, *, feeds: bool) -> pa.Schema:
     rows, rename = version.rows, "Publish a view that renames the column."
     if version.contract.epoch > MAX_VERSION:
         raise _cannot_hold(f"the source versions add up to more than Delta's txn can hold, {MAX_VERSION}.", "")
-    folded = [name.lower() for name in rows.schema.names]
-    if alike := [name for name in rows.schema.names if folded.count(name.lower()) > 1]:
+    if alike := alike_but_for_case(rows.schema.names):
         raise _cannot_hold(f"Delta does not tell {listed(alike)} apart, as it ignores case.", rename)
     if taken := [name for name in rows.schema.names if feeds and name.lower() in _FEED_COLUMNS]:
         raise _cannot_hold(f"Delta's change feed needs the column name {listed(taken)} for itself.", rename)
@@ -220,15 +221,8 @@ def _require_room_at(place: TreeLocation) -> None:
         raise UsageError(f"deltalake mishandles {listed(sorted(odd))} in {path.absolute()}.", hint="Choose another.")
 
 
-def _require_unshared(place: TreeLocation, *, force: bool) -> None:
-    """For a new table. Vacuuming one deletes every file under it that its log does not name."""
-    if (danger := _danger_at(place)) and not force:
-        raise Refused(f"{danger}.", "foreign-table", hint="Name a place of its own, or pass --force.")
-    if danger:
-        notice(f"{danger}.")
-
-
 def _danger_at(place: TreeLocation) -> str | None:
+    """For a new table. Vacuuming one deletes every file under it that its log does not name."""
     names = place.names() if place.is_directory else []
     if other := min((name for name in names if not _HARMLESS.fullmatch(name)), default=None):
         return f"{place} holds other data, such as {other!r}, which vacuuming a Delta table there could delete"

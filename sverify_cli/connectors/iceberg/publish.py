@@ -4,10 +4,11 @@ We decide from the contract in the table, and commit without retries on the very
 racing writer makes the commit fail instead of doubling rows.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 from pyiceberg import manifest
@@ -20,15 +21,7 @@ from pyiceberg.table.metadata import TableMetadata
 
 from sverify_cli.connectors.iceberg.metadata import summary_of
 from sverify_cli.connectors.iceberg.table import opened, record, rows_in
-from sverify_cli.connectors.lake import (
-    DataFile,
-    LakeTypes,
-    Removal,
-    has_useful_bounds,
-    in_types,
-    library_errors,
-    lost_race,
-)
+from sverify_cli.connectors.lake import DataFile, LakeTypes, Removal, has_bounds, in_types, library_errors, lost_race
 from sverify_cli.connectors.publication import Decision, LakePublication, Mode, VersionToPublish
 from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import Refused, SverifyError
@@ -143,11 +136,13 @@ class _Commit:
         return self._transaction.table_metadata
 
     def _described(self, file: manifest.DataFile) -> DataFile:
+        fields: Sequence[Any] = self._metadata.schema().fields
+
         def bounds(encoded: Mapping[int, bytes] | None) -> dict[str, pa.Scalar]:
             return {
                 ours.name: pa.scalar(from_bytes(theirs.field_type, encoded[theirs.field_id]), ours.type)
-                for ours, theirs in zip(self._schema, self._metadata.schema().fields, strict=True)
-                if encoded and theirs.field_id in encoded and has_useful_bounds(ours)
+                for ours, theirs in zip(self._schema, fields, strict=True)
+                if encoded and theirs.field_id in encoded and has_bounds(ours)
             }
 
         return DataFile(file.file_path, file.file_size_in_bytes, bounds(file.lower_bounds), bounds(file.upper_bounds))

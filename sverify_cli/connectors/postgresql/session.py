@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import takewhile
 from typing import Any
@@ -10,35 +10,12 @@ from typing import Any
 import psycopg
 import pyarrow as pa
 
-from sverify_cli.connectors.database.session import (
-    IN_THE_WAY,
-    NOT_UNIQUE,
-    ONE_SELECT,
-    OWN_NAME,
-    DatabaseSession,
-    Description,
-    Keep,
-    ReadColumn,
-    Shape,
-    TableName,
-    column_list,
-    literal,
-    lock_timed_out,
-    not_ordinary,
-    turned_down,
-)
-from sverify_cli.connectors.postgresql.values import (
-    Selected,
-    copied_blocks,
-    copied_columns,
-    copy_field,
-    copy_lines,
-    declared_type,
-)
+from sverify_cli.connectors.database.session import OWN_NAME, DatabaseSession, Description, ReadColumn, Shape, TableName
+from sverify_cli.connectors.postgresql.values import Selected, copied_texts, copy_field, copy_lines, declared_type
 from sverify_cli.errors import NotFound, SverifyError, UnreadableInput, UsageError, listed
 from sverify_cli.locations.database import Database
 from sverify_cli.parallel import ordered_map
-from sverify_cli.words import quoted, unquoted_name
+from sverify_cli.words import column_list, literal, quoted, unquoted_name
 
 # How values are spelled must not depend on the server's or the role's settings.
 _SETTINGS = {
@@ -59,17 +36,8 @@ _CURES = {
     **dict.fromkeys(("25P03", "25P04"), "Allow the role more time, with ALTER ROLE ... SET."),
     **dict.fromkeys(("40001", "40P01"), "It ran into another transaction. Run it again."),
 }
-_FOR_REPLICATION = "Give the table a primary key, or run ALTER TABLE ... REPLICA IDENTITY FULL."
-_FOR_READ_ONLY = "Connect to the primary server, as a role without default_transaction_read_only."
 _NULLS_NOT_DISTINCT_SINCE = 15_00_00
 _PART = r'"(?:[^"]|"")+"|[^."][^.]*'
-_OTHER_KINDS = {
-    "r": "has tables that inherit from it",
-    "p": "is partitioned",
-    "v": "is a view",
-    "m": "is a materialized view",
-    "f": "is a foreign table",
-}
 _LONGEST_NAME = 63
 _SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 _UNFIT = (psycopg.DataError, psycopg.IntegrityError, psycopg.ProgrammingError)
@@ -141,21 +109,21 @@ def _failure(database: Database, error: psycopg.Error, writes: bool) -> SverifyE
     said = [error.diag.message_primary or " ".join(str(error).split()), error.diag.message_detail]
     reason, state = " ".join(f"{text[:500].rstrip('.')}." for text in said if text), error.sqlstate or ""
     if isinstance(error, psycopg.errors.LockNotAvailable):
-        return lock_timed_out(database)
+        return database.still_locked()
     if isinstance(error, psycopg.errors.InsufficientPrivilege):
         return UsageError(f"{database.name}: {reason}", "no-permission", hint="Grant that, or connect as another user.")
     if not state.startswith(_TURNED_DOWN):
         hint = "The table is wholly old or wholly new: publish again." if writes else "Try again."
         return SverifyError(f"{database.name} failed: {reason}", "database-failed", hint=hint)
     if not writes:
-        return UnreadableInput(f"cannot read {database}: {reason}", hint=_CURES.get(state, ONE_SELECT))
+        return database.unreadable(reason, _CURES.get(state))
     if isinstance(error, psycopg.errors.UniqueViolation):
-        return turned_down(database, reason, NOT_UNIQUE)
+        return database.not_unique(reason)
     if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
-        return turned_down(database, reason, _FOR_READ_ONLY)
+        return database.refusal(reason, "Connect to the primary, as a role without default_transaction_read_only.")
     if error.diag.source_function == "CheckCmdReplicaIdentity":  # Its SQLSTATE has many other causes.
-        return turned_down(database, reason, _FOR_REPLICATION)
-    return turned_down(database, reason, _CURES.get(state, IN_THE_WAY))
+        return database.refusal(reason, "Give the table a primary key, or run ALTER TABLE ... REPLICA IDENTITY FULL.")
+    return database.refusal(reason, _CURES.get(state))
 
 
 class PostgresqlSession(DatabaseSession):
@@ -204,7 +172,7 @@ class PostgresqlSession(DatabaseSession):
         return Description(**found[0]) if found else Description()
 
     def is_taken(self, name: TableName) -> bool:
-        return self._value(_oid(name) + "::text") is not None
+        return self._value(f"{_oid(name)}::text") is not None
 
     def _value(self, expression: str) -> Any:
         return self.run(f"SELECT {expression}").fetchall()[0][0]
@@ -218,9 +186,9 @@ class PostgresqlSession(DatabaseSession):
             self.run(locking)
             if not self._value(_LOCKED_A_NEWER_TABLE):
                 return
-        raise lock_timed_out(self.database)
+        raise self.database.still_locked()
 
-    def read(self, query: str, published: Mapping[str, pa.DataType], keep: Keep) -> list[ReadColumn]:
+    def read(self, query: str, published: Mapping[str, pa.DataType], keep: Callable[..., None]) -> list[ReadColumn]:
         rows = _as_subquery(query)
         empty = self.run(f"SELECT * FROM {rows} LIMIT 0")
         names, result = [column.name for column in empty.description or ()], empty.pgresult
@@ -230,8 +198,8 @@ class PostgresqlSession(DatabaseSession):
         columns = {f"c{n}": Selected(kind) for n, kind in enumerate(self._value(f"ARRAY[{types}]"))}
         selected = ", ".join(column.sql(alias) for alias, column in columns.items())
         statement = f"COPY (SELECT {selected} FROM {rows} ({', '.join(columns)})) TO STDOUT (FORMAT csv, FORCE_QUOTE *)"
-        with closing(copied_blocks(self._connection, statement)) as blocks:
-            for texts in (copied_columns(block, list(columns)) for block in blocks):
+        with closing(copied_texts(self._connection, statement, list(columns))) as blocks:
+            for texts in blocks:
                 for column, text in zip(columns.values(), texts, strict=True):
                     column.watch(text)
                 keep(texts)
@@ -244,13 +212,14 @@ class PostgresqlSession(DatabaseSession):
         """Readers go on. The advisory lock is for a table that two are about to create."""
         self.run(f"SELECT pg_advisory_xact_lock({int(hashlib.sha256(table.sql.encode()).hexdigest()[:15], 16)})")
         found = self.run(
-            "SELECT relkind::text, EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) "
+            "SELECT relkind = 'r' AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) "
             "FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
             f"WHERE relname = {literal(table.name)} AND nspname = {literal(table.schema or '')}"
-        ).fetchall()
-        for kind, has_children in found:
-            if kind != "r" or has_children:
-                raise not_ordinary(self.database, table, _OTHER_KINDS.get(kind, "is another kind of object"))
+        )
+        for (is_ordinary,) in found.fetchall():
+            if not is_ordinary:
+                what = "it is a view, is partitioned or foreign, or others inherit from it"
+                raise self.database.refusal(f"{table} is not an ordinary table: {what}", "Choose another --table.")
             self.run(f"LOCK TABLE {table.sql} IN SHARE ROW EXCLUSIVE MODE")
 
     @contextmanager

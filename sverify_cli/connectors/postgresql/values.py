@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGconn
+from pyarrow import csv
 
 from sverify_cli.connectors.database.json_text import comparable_json, parse_json
 from sverify_cli.rows.buffers import assemble, elements, is_nested, offsets_and_bytes, with_children
@@ -24,18 +25,35 @@ from sverify_cli.values.parse import list_items, parse_scalar
 from sverify_cli.values.readings import DECIMAL_DIGITS, Candidates, Reading
 from sverify_cli.values.render import as_text, concat
 
-_DECLARED = {
-    pa.bool_(): "boolean",
-    **dict.fromkeys([pa.int8(), pa.uint8(), pa.int16()], "smallint"),
-    **dict.fromkeys([pa.uint16(), pa.int32()], "integer"),
-    **dict.fromkeys([pa.uint32(), pa.int64()], "bigint"),
-    pa.uint64(): "numeric(20,0)",
-    **dict.fromkeys([pa.float16(), pa.float32()], "real"),
-    pa.float64(): "double precision",
-    **dict.fromkeys([pa.string(), pa.null()], "text"),
-    pa.binary(): "bytea",
-    **dict.fromkeys([pa.date32(), pa.date64()], "date"),
+_MOST_DIGITS = 76
+_TYPES = {
+    "boolean": pa.bool_(),
+    "smallint": pa.int16(),
+    "integer": pa.int32(),
+    "oid": pa.int64(),
+    "bigint": pa.int64(),
+    "real": pa.float32(),
+    "double precision": pa.float64(),
+    "text": pa.string(),
+    "bytea": pa.binary(),
+    "date": pa.date32(),
+    "timestamp without time zone": pa.timestamp("us"),
+    "timestamp with time zone": pa.timestamp("us", "UTC"),
+    "time without time zone": pa.time64("us"),
+    "interval": pa.duration("us"),
 }
+_DECLARED = {kind: name for name, kind in _TYPES.items() if name != "oid"} | {
+    **dict.fromkeys([pa.int8(), pa.uint8()], "smallint"),
+    pa.uint16(): "integer",
+    pa.uint32(): "bigint",
+    pa.uint64(): "numeric(20,0)",
+    pa.float16(): "real",
+    pa.date64(): "date",
+    pa.null(): "text",
+}
+_INTERVAL = r"^(?:(?P<days>-?\d{1,8}) days? ?)?\+?(?P<clock>-?\d+:[\d:.]+)?$"
+_BLOCK_BYTES = 4 << 20
+_IS_ROW = partial(le, (1,))  # libpq gives a size and data. The size is 0 while none has arrived, and -1 at the end.
 _COPY_ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}  # The backslash must go first.
 
 
@@ -104,27 +122,6 @@ def _input_text(array: pa.Array) -> pa.Array:
     if getattr(kind, "unit", None) == "ns":
         array = exact_cast(array, pa.time64("us") if pa.types.is_time(kind) else pa.timestamp("us", kind.tz))
     return as_text(array)
-
-
-_MOST_DIGITS = 76
-_TYPES = {
-    "boolean": pa.bool_(),
-    "smallint": pa.int16(),
-    "integer": pa.int32(),
-    "bigint": pa.int64(),
-    "oid": pa.int64(),
-    "real": pa.float32(),
-    "double precision": pa.float64(),
-    "bytea": pa.binary(),
-    "date": pa.date32(),
-    "timestamp without time zone": pa.timestamp("us"),
-    "timestamp with time zone": pa.timestamp("us", "UTC"),
-    "time without time zone": pa.time64("us"),
-    "interval": pa.duration("us"),
-}
-_INTERVAL = r"^(?:(?P<days>-?\d{1,8}) days? ?)?\+?(?P<clock>-?\d+:[\d:.]+)?$"
-_BLOCK_BYTES = 4 << 20
-_IS_ROW = partial(le, (1,))  # libpq gives a size and data. The size is 0 while none has arrived, and -1 at the end.
 
 
 class Selected:
@@ -215,10 +212,8 @@ def _parse_array(cells: Cells, kind: pa.DataType) -> pa.Array:
     return assemble(pa.list_(kind), offsets, _parse(items.values, kind), text.is_null())
 
 
-def copied_columns(block: bytearray, names: list[str]) -> list[pa.Array]:
+def _columns_in(block: bytearray, names: list[str]) -> list[pa.Array]:
     """Parse rows of `COPY ... (FORMAT csv, FORCE_QUOTE *)`, in which only NULL has no quotes."""
-    from pyarrow import csv
-
     texts = dict.fromkeys(names, pa.string())
     table = csv.read_csv(
         pa.BufferReader(block),
@@ -231,8 +226,8 @@ def copied_columns(block: bytearray, names: list[str]) -> list[pa.Array]:
     return [column.combine_chunks() for column in table.columns]
 
 
-def copied_blocks(connection: psycopg.Connection[Any], statement: str) -> Generator[bytearray, None, None]:
-    """Blocks of whole rows. Raises the driver's error if the statement fails, however many rows it has sent.
+def copied_texts(connection: psycopg.Connection[Any], statement: str, names: list[str]) -> Generator[Any, None, None]:
+    """The columns of each block of rows. Raises the driver's error if the statement fails at any point.
 
     They come straight from libpq: psycopg runs Python code for each row, which takes longer than the server does.
     """
@@ -241,13 +236,13 @@ def copied_blocks(connection: psycopg.Connection[Any], statement: str) -> Genera
         for rows in _arriving(connection.pgconn):
             block += rows
             if len(block) >= _BLOCK_BYTES:
-                yield block
+                yield _columns_in(block, names)
                 block = bytearray()
         for result in list(iter(connection.pgconn.get_result, None)):
             if result.status != ExecStatus.COMMAND_OK:
                 raise psycopg.errors.error_from_result(result)
     if block:
-        yield block
+        yield _columns_in(block, names)
 
 
 def _arriving(libpq: PGconn) -> Iterator[bytes]:

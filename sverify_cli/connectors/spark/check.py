@@ -20,18 +20,10 @@ _EXAMPLES = 5
 class _CheckedRows(ClusterRows):
     """Positions count only the rows fetched."""
 
-    def __init__(self, schema: pa.Schema, count: int) -> None:
-        super().__init__(schema, count)
-        self.fetched = MemoryBag(schema.empty_table())
+    fetched: MemoryBag
 
     def batches_at(self, positions: Ints, columns: Columns = None) -> Iterator[pa.RecordBatch]:
         return self.fetched.batches_at(positions, columns)
-
-    def fetch(self, outcome: Outcome[Rule], frame: Frame, count: int) -> None:
-        """Bring a few of the `count` rows that break a rule here, as its offenders."""
-        start, rows = len(self.fetched), frame.limit(_EXAMPLES).toArrow().cast(self.schema)
-        self.fetched = MemoryBag(pa.concat_tables([self.fetched.table(), rows]))
-        outcome.offenders, outcome.unfetched = np.arange(start, len(self.fetched)), count - len(rows)
 
 
 def check_on_spark(address: str, table: SparkTable, rules: Sequence[Rule]) -> tuple[Bag, list[Outcome[Rule]]]:
@@ -51,15 +43,16 @@ def check_on_spark(address: str, table: SparkTable, rules: Sequence[Rule]) -> tu
 
         counters = (f"count_if({breach}) AS c{number}" for number, (_, breach) in enumerate(tested))
         total, *counts = frame.selectExpr("count(*)", *counters).first()
-        rows = _CheckedRows(schema, total)
-        for (outcome, breach), count in zip(tested, counts, strict=True):
-            if count:
-                rows.fetch(outcome, frame.where(breach), count)
+        found = [(outcome, n, frame.where(breach)) for (outcome, breach), n in zip(tested, counts, strict=True)]
         for outcome in outcomes:
             if isinstance(outcome.rule, Unique) and outcome.missing_column is None and not outcome.error:
-                count, repeated = _repeated(frame, list(dict.fromkeys(outcome.rule.columns)))
-                if count:
-                    rows.fetch(outcome, repeated, count)
+                found.append((outcome, *_repeated(frame, list(dict.fromkeys(outcome.rule.columns)))))
+        rows = _CheckedRows(schema, total)
+        rows.fetched = MemoryBag.empty(schema)
+        for outcome, count, offenders in (each for each in found if each[1]):
+            few = MemoryBag(offenders.limit(_EXAMPLES).toArrow().cast(schema))
+            outcome.offenders, outcome.unfetched = len(rows.fetched) + np.arange(len(few)), count - len(few)
+            rows.fetched = MemoryBag.concat([rows.fetched, few])
         return rows, outcomes
 
 

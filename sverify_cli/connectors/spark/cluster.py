@@ -3,7 +3,6 @@
 import os
 import re
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import pyarrow as pa
 
 from sverify_cli.connectors.delta.log import table_at
 from sverify_cli.connectors.iceberg import metadata as iceberg
+from sverify_cli.connectors.lake import alike_but_for_case
 from sverify_cli.contracts.found import Found
 from sverify_cli.errors import SverifyError, UsageError, listed
 from sverify_cli.locations.locate import locate, names_table
@@ -132,7 +132,10 @@ class SparkTable:
         frame = session.read.format(self.format).options(**options).load(name)
         if self.parts:
             self._require_all_parts(session.read.format("binaryFile").load(name))
-            _require_one_spelling(frame.columns)
+            # Of a column that the files spell differently Spark makes two, each NULL in the other's files.
+            if twins := listed(alike_but_for_case(frame.columns)):
+                problem = f"the files have the columns {twins}, which differ only in letter case."
+                raise UsageError(problem, "spark-failed", hint="Leave out --spark.")
         return _with_plain_text(frame)
 
     def _require_all_parts(self, files: Frame) -> None:
@@ -172,29 +175,14 @@ def _with_plain_text(frame: Frame) -> Frame:
     )
 
 
-def _require_one_spelling(columns: list[str]) -> None:
-    """Of a column that the files spell differently Spark makes two, each NULL in the other's files."""
-    spellings = Counter(map(str.lower, columns))
-    if twins := [column for column in columns if spellings[column.lower()] > 1]:
-        raise UsageError(
-            f"the files have the columns {listed(twins)}, which differ only in letter case.",
-            "spark-failed",
-            hint="Leave out --spark.",
-        )
-
-
 def stored_table(word: str, found: Found, at: int | None) -> SparkTable:
     """The rows that a contract is stored with."""
     if found.kind not in ("parquet", "delta", "iceberg"):
-        raise UsageError(
-            f"--rows on {found.location}: Spark can read no rows there.",
-            "no-rows",
-            hint="Name them with --data, or leave out --spark.",
-        )
-    location = locate(word)
+        hint = "Name them with --data, or leave out --spark."
+        raise UsageError(f"--rows on {found.location}: Spark can read no rows there.", "no-rows", hint=hint)
     if found.kind == "iceberg":
-        return SparkTable("iceberg", _url(iceberg.current_metadata(location) or location))
-    return SparkTable("delta", _url(location), at) if found.kind == "delta" else _plain_files(location)
+        return SparkTable("iceberg", _url(iceberg.current_metadata(location := locate(word)) or location))
+    return _table_at(locate(word), at)
 
 
 def given_table(given: FilePath, project: ProjectDirectory) -> SparkTable:
@@ -210,15 +198,15 @@ def given_table(given: FilePath, project: ProjectDirectory) -> SparkTable:
     if re.match(r"(?!s3:|file:|iceberg:|postgres|sqlite)\w+://", word, re.IGNORECASE):
         # Read as plain Parquet, a lake table would show its deleted rows.
         raise UsageError("say which format is at that URL, as in 'parquet.`URL`' or 'delta.`URL`'.")
-    if table_at(location := locate(word)):
-        return SparkTable("delta", _url(location))
+    return _table_at(locate(word))
+
+
+def _table_at(location: Location, at: int | None = None) -> SparkTable:
+    """Listing plain files refuses what a check here refuses, such as a Hudi table or a job's unfinished output."""
+    if table_at(location):
+        return SparkTable("delta", _url(location), at)
     if metadata := iceberg.metadata_for_rows(location):
         return SparkTable("iceberg", _url(metadata))
-    return _plain_files(location)
-
-
-def _plain_files(location: Location) -> SparkTable:
-    """Listing the parts refuses what a check here refuses, such as a Hudi table or a job's unfinished output."""
     url, label = _url(location), location.label.rstrip("/")
     parts = parts_at([location]) if isinstance(location, TreeLocation) and location.is_directory else []
     urls = (url.rstrip("/") + part.label.removeprefix(label) for part in parts if not part.is_passed_over)

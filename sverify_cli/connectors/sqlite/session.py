@@ -3,34 +3,19 @@
 import re
 import sqlite3
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
 
-from sverify_cli.connectors.database.session import (
-    NOT_UNIQUE,
-    ONE_SELECT,
-    OWN_NAME,
-    DatabaseSession,
-    Description,
-    Keep,
-    ReadColumn,
-    Shape,
-    TableName,
-    column_list,
-    literal,
-    lock_timed_out,
-    not_ordinary,
-    turned_down,
-)
+from sverify_cli.connectors.database.session import OWN_NAME, DatabaseSession, Description, ReadColumn, Shape, TableName
 from sverify_cli.connectors.sqlite import values
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput
 from sverify_cli.events import notice
 from sverify_cli.locations.database import Database
 from sverify_cli.locations.local import LocalFile
-from sverify_cli.words import quoted
+from sverify_cli.words import column_list, literal, quoted
 
 _WATCHED_EVENTS = ("INSERT", "UPDATE")
 _CELLS_FETCHED = 100_000
@@ -67,17 +52,17 @@ def _failure(database: Database, error: sqlite3.Error, writes: bool) -> SverifyE
     extended = getattr(error, "sqlite_errorcode", 0)
     code = extended & 0xFF
     if code == sqlite3.SQLITE_BUSY:
-        return lock_timed_out(database)
+        return database.still_locked()
     if code in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
         return UnreadableInput(f"{database.name} is damaged or not a SQLite database: {error}.", hint="Check the file.")
     if isinstance(error, sqlite3.OperationalError) and not code:  # Python's own: a text is not UTF-8.
         return UnreadableInput(f"{database}: {error!s:.200}.", hint="Read it with CAST(... AS BLOB) in --query.")
     if not writes:
-        return UnreadableInput(f"cannot read {database}: {error}.", hint=ONE_SELECT)
+        return database.unreadable(error)
     if extended in (sqlite3.SQLITE_CONSTRAINT_UNIQUE, sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY):
-        return turned_down(database, error, NOT_UNIQUE)
+        return database.not_unique(error)
     if code in (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_TOOBIG):
-        return turned_down(database, error)
+        return database.refusal(error)
     return SverifyError(f"cannot write {database.name}: {error}.", "io-error", hint="Check its disk and permissions.")
 
 
@@ -126,7 +111,7 @@ class SqliteSession(DatabaseSession):
     def is_taken(self, name: TableName) -> bool:
         return bool(self._defined(f"name = {literal(name.name)} COLLATE NOCASE"))
 
-    def read(self, query: str, published: Mapping[str, pa.DataType], keep: Keep) -> list[ReadColumn]:
+    def read(self, query: str, published: Mapping[str, pa.DataType], keep: Callable[..., None]) -> list[ReadColumn]:
         # Only a SELECT can be a view, and only a view tells the declared types of a query's columns.
         self.run(f"CREATE TEMP VIEW sverify_query AS {query}")
         self.run("PRAGMA query_only = ON")
@@ -148,7 +133,7 @@ class SqliteSession(DatabaseSession):
 
     def lock(self, table: TableName) -> None:
         if self._defined(f"name = {literal(table.name)} AND (type = 'view' OR sql GLOB 'CREATE VIRTUAL *')"):
-            raise not_ordinary(self.database, table, "is a view, or virtual")
+            raise self.database.refusal(f"{table} is not an ordinary table, but a view or virtual", "Choose another.")
 
     @contextmanager
     def reshaping(self, shape: Shape, was_not_null: Collection[str]) -> Iterator[int]:
@@ -169,11 +154,11 @@ class SqliteSession(DatabaseSession):
             if (after := self._orphans(child, table)) is None:
                 reason = f"{table} would lose the primary key or unique index that a foreign key of {child} refers to."
                 cure = f"Pass those columns as --key, and have it name them: REFERENCES {table} (COLUMNS)."
-                raise turned_down(self.database, reason, cure)
+                raise self.database.refusal(reason, cure)
             if count := (after - before).total():
                 reason = f"{count:,} row(s) of {child} refer by a foreign key to rows that {table} would lose."
                 cure = f"Delete or change those rows of {child} first. A publish runs no ON DELETE action in SQLite."
-                raise turned_down(self.database, reason, cure)
+                raise self.database.refusal(reason, cure)
 
     def _orphans(self, child: str, table: TableName) -> Counter[int | None] | None:
         """The rowids of the child's rows that have no parent. None if its foreign keys cannot be checked."""
@@ -207,7 +192,7 @@ class SqliteSession(DatabaseSession):
         for statement in (f"DROP TABLE {table.sql}", _definition(shape, shape.columns), *attached):
             self.run(statement)
         if broken := working.difference(self._working_views()):
-            raise turned_down(self.database, f"the view {min(broken)} needs a column that {table} would lose.")
+            raise self.database.refusal(f"the view {min(broken)} needs a column that {table} would lose.")
         beyond_ours = re.sub(rf'(?s)"[^"]*"|CONSTRAINT {OWN_NAME} .*', "", definition)
         if re.search(r"(?i)\b(PRIMARY|UNIQUE|DEFAULT|COLLATE|REFERENCES|AS|CHECK)\b", beyond_ours):
             notice(f"{table} is made anew, with our columns and constraints in place of these: {definition}")

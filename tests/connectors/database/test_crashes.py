@@ -42,6 +42,7 @@ for line in sys.stdin:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delivery", ["id,amount\n1,31\n3,3\n", "id,amount\n1,much\n"], ids=["change", "reshaping"])
 def test_killed_after_each_statement(orders, db, delivery):
     orders(f"publish orders {db} --key id")

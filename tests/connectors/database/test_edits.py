@@ -87,11 +87,20 @@ def test_a_trigger_that_was_disabled_is_put_back(orders, postgresql):
 def test_a_deadlock_is_cured_by_running_again(orders, postgresql):
     orders(f"publish orders {postgresql}")
     orders("apply orders --insert-row 3,3")
-    with ThreadPoolExecutor(1) as pool, closing(postgresql.connect()) as other:
-        other.execute("SET deadlock_timeout = '1min'; BEGIN; SELECT FROM sverify_contracts FOR UPDATE")
-        postgresql(f"ALTER DATABASE {other.info.dbname} SET deadlock_timeout = '3s'")
+    postgresql(
+        "CREATE FUNCTION pause() RETURNS trigger AS $$BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END$$ "
+        "LANGUAGE plpgsql",
+        "CREATE TRIGGER pause AFTER INSERT ON orders EXECUTE FUNCTION pause()",
+    )
+    # A waiter looks for a deadlock only once, so the gate makes the publisher the one who closes the circle.
+    with ThreadPoolExecutor(2) as pool, closing(postgresql.connect()) as gate, closing(postgresql.connect()) as other:
+        gate.execute("BEGIN; SELECT pg_advisory_xact_lock(1)")
+        other.execute("SET deadlock_timeout = '1h'; BEGIN; SELECT FROM sverify_contracts FOR UPDATE")
         publishing = pool.submit(orders.process, f"publish orders {postgresql}")
         await_waiters(postgresql, 1, publishing)
-        other.execute("LOCK orders; ROLLBACK")
+        locking = pool.submit(other.execute, "LOCK orders; ROLLBACK")
+        await_waiters(postgresql, 2, publishing)
+        gate.execute("ROLLBACK")
+        locking.result()
     assert (publishing.result().status, "Run it again" in publishing.result().err) == (3, True)
     orders(f"publish orders {postgresql}")

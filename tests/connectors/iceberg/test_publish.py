@@ -113,6 +113,14 @@ def test_a_change_rewrites_only_the_files_that_it_touches(cli, catalog):
     cli(f"diff t {URL}")
 
 
+def test_rows_that_share_values_with_a_deleted_one_stay(cli, catalog):
+    rows = pa.table({"id": [1, None, 1, 2, None, 1], "f": [1.5, 2.5, 2.5, 1.5, 3.5, 1.5]})
+    for kept in (rows, rows.slice(2), rows.slice(2, 3)):
+        store(cli, kept)
+        assert "rewritten" not in cli(f"publish t {URL}").err
+        assert held(catalog) == counted(kept)
+
+
 def test_changes_of_columns(cli, catalog):
     for ids in ([1], [1, 2]):
         store(cli, pa.table({"id": ids}))

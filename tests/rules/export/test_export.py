@@ -19,7 +19,7 @@ from tests.rules.export.cases import OVERFLOWING, ROWS, UNEXPORTABLE, conditions
 PARTS = 12  # deltalake's time grows with the square of the number of constraints.
 
 
-@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize("part", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, PARTS))])
 def test_deltalake_judges_every_row_as_we_do(tmp_path, part):
     """Each constraint says that an exported condition agrees with a column of our own verdicts."""
     bag = MemoryBag(ROWS)
