@@ -90,7 +90,7 @@ def status(
     from sverify_cli.operations.status import TableStatus
 
     result = app.project.status(*names or (), max_age=max_age)
-    lines = [_status_line(table) for table in result.tables if table.detail or not app.output.is_quiet]
+    lines = [_status_line(table) for table in result.tables if table.state != "current" or not app.output.is_quiet]
     page = titled(("name", "kind", "version", "age", "rows", "bytes", "state"), lines) if lines else []
     page = page if result.tables else [[f"no tables in {app.project.directory}"]]
     writing.send_records(app.output, {"ok": result.ok, **asdict(result)}, page, result.tables, TableStatus)
@@ -101,7 +101,7 @@ def _status_line(table: "TableStatus") -> Line:
     """The age is the one that --max-age judges, in the largest unit of which it has two: 26 hours is not a day."""
     seconds = max(int((datetime.now(UTC) - datetime.fromisoformat(table.delivered or table.as_of)).total_seconds()), 0)
     age = next((f"{seconds // length}{unit}" for unit, length in _UNITS if seconds >= 2 * length), f"{seconds}s")
-    state = (f"{table.state}: {table.detail}", "bold red") if table.detail else (table.state, "green")
+    state = ": ".join(filter(None, [table.state, table.detail])), "green" if table.state == "current" else "bold red"
     return [table.name, table.kind, (f"v{table.version}", "cyan"), age, f"{table.rows:,}", f"{table.bytes:,}", state]
 
 

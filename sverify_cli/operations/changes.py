@@ -24,6 +24,8 @@ from sverify_cli.words import FilePath
 if TYPE_CHECKING:
     from sverify_cli.contracts.record import Contract
 
+_START_AGAIN = "Empty the consumer and load it with --since start."
+
 
 class ChangeSet(ChangedRows):
     """The net change between two versions. Its rows are deletes, updates and inserts, labelled in a first column."""
@@ -139,7 +141,8 @@ def _read_cursor(location: FilePath, name: str, project: ProjectDirectory, *, or
         hint = f"{error.hint} For a first load, add --or-start.".lstrip() if is_absent else error.hint
         raise UsageError(error.problem, error.code, hint=hint) from None
     if found.stale:
-        raise Refused(f"the contract of {location} is stale, so it is no cursor: {found.stale}.", "stale-contract")
+        problem = f"the contract of {location} is stale, so it is no cursor: {found.stale}."
+        raise Refused(problem, "stale-contract", hint=_START_AGAIN)
     if name not in contract.sources:
         raise NotFound(f"{location} records no version of {name}.", "no-cursor", hint="Check the location.")
     if isinstance(recorded := find_recorded(contract, name, project, project.log(name).head()), Entry):
@@ -147,8 +150,7 @@ def _read_cursor(location: FilePath, name: str, project: ProjectDirectory, *, or
     trouble = f"a {name}@v{contract.sources[name]} with a digest that this project does not have"
     if recorded == "other-table":
         trouble = f"another table called {name}, which was dropped or lives elsewhere"
-    hint = "Empty the consumer and load it with --since start."
-    raise Refused(f"the contract was made from {trouble}.", "history-differs", hint=hint)
+    raise Refused(f"the contract was made from {trouble}.", "history-differs", hint=_START_AGAIN)
 
 
 def _holds_promises(location: Location) -> bool:

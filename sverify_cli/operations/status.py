@@ -5,16 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal
 
 from sverify_cli.errors import SverifyError
 from sverify_cli.events import notice
 from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.entry import Entry
 from sverify_cli.store.journal import Deliveries
 from sverify_cli.store.names import now, parse_age, parse_reference, stored_moment
-from sverify_cli.store.notes import is_held, text_of
+from sverify_cli.store.notes import ViewText, is_held, text_of
 
 ViewState = Literal["current", "edited", "behind", "held", "quarantine"]
 
@@ -71,8 +71,11 @@ class Survey:
         age = max(int((now() - entry.moment).total_seconds()), 0)
         facts = name, entry.kind, entry.version, stored_moment(entry.moment), age, entry.contents.rows, log.size()
         if entry.kind == "view":
-            state, detail = self.view_state(name)
-            return TableStatus(*facts, state, entry.quarantined, detail)
+            state, why = self.view_state(name)
+            notes = [why, f"{entry.quarantined:,} row(s) in quarantine" if entry.quarantined else ""]
+            if (text := text_of(self._project, name, entry)) and text.path and not self._file(text):
+                notes.append(f"its file {text.path} is gone, so its stored SQL is used")
+            return TableStatus(*facts, state, entry.quarantined, "; ".join(filter(None, notes)))
         deliveries = Deliveries.of(log, entry)
         delivered = stored_moment(deliveries.fresh_as_of)
         if refused := deliveries.refused:
@@ -85,16 +88,13 @@ class Survey:
         return TableStatus(*facts, "too-old", 0, f"older than --max-age{why}", delivered)
 
     def view_state(self, name: str) -> tuple[ViewState, str]:
-        entry: Entry = self._head(name)
-        quarantined = entry.quarantined
-        aside = f"{quarantined:,} row(s) in quarantine" if quarantined else ""
         if self._is_edited(name):
-            return "edited", "; ".join(filter(None, ["its file differs from the SQL that made it", aside]))
-        if is_held(self._project, name, entry):
-            return "held", "; ".join(filter(None, ["an input breaks what it requires", aside]))
+            return "edited", "its file differs from the SQL that made it"
+        if is_held(self._project, name, self._head(name)):
+            return "held", "an input breaks what it requires"
         if lag := self._lag(name):
-            return "behind", "; ".join(filter(None, [lag, aside]))
-        return "quarantine" if quarantined else "current", aside
+            return "behind", lag
+        return "quarantine" if self._head(name).quarantined else "current", ""
 
     def _lag(self, name: str) -> str:
         """Why a table is not up to its inputs, or nothing."""
@@ -118,12 +118,13 @@ class Survey:
             return f"its input {name} is edited"
         return self._lag(name) and f"its input {name} is behind"
 
+    def _file(self, text: ViewText) -> Path | None:
+        return file if text.path and (file := self._project.root / text.path).is_file() else None
+
     def _is_edited(self, name: str) -> bool:
         """SQL is parsed only if the file's bytes have changed."""
         text = text_of(self._project, name, self._head(name)) if self._head(name).kind == "view" else None
-        if not text or not text.path or not (path := self._project.root / text.path).is_file():
-            return False
-        if fs.read(path) == text.sql.encode():
+        if not (text and (file := self._file(text))) or fs.read(file) == text.sql.encode():
             return False
         from sverify_cli.operations.refresh.view_file import is_edited
 
@@ -139,8 +140,8 @@ def lag_of(project: ProjectDirectory, name: str) -> str | None:
     """How a view is out of date. None for one that is not, and for a source."""
     if project.log(name).head().kind == "source":
         return None
-    state, detail = Survey(project, None).view_state(name)
-    return None if state in ("current", "quarantine") else f"{state}: {detail}"
+    state, why = Survey(project, None).view_state(name)
+    return f"{state}: {why}" if why else None
 
 
 def tell_if_behind(project: ProjectDirectory, *references: str) -> None:
