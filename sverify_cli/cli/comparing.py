@@ -114,7 +114,7 @@ def diff(
       sverify-cli diff sales.orders staging.orders --stat --spark sc://HOST:15002
     """
     if git:
-        reading.accept = ["partial"]  # What is under git is not in transit.
+        reading.accept = "partial"  # What is under git is not in transit.
         if not (writing.format or writing.excel or app.output.as_json):
             writing.format = "table"
     out = ChangesOut(writing, app, comparing)

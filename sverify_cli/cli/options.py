@@ -1,5 +1,8 @@
 """Options that several commands share."""
 
+# ruff: noqa: RUF009 (Typer reads a field's default as its declaration)
+
+import re
 import shlex
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -17,7 +20,7 @@ if TYPE_CHECKING:
 else:
     InputFormat = Literal[READABLE]
 
-OpColumn = Annotated[str, Option(metavar="NAME", help="The column that says whether a row is a delete or an insert.")]
+OpColumn = Annotated[str, Option(metavar="NAME", help="The column that labels each row as a delete, update or insert.")]
 Require = Annotated[
     list[str] | None,
     Option(
@@ -28,113 +31,85 @@ Require = Annotated[
 Strict = Annotated[bool, Option("--strict", help="Refuse a file that would get a notice.")]
 
 
+def _takes(metavar: str | None, text: str, *names: str) -> Any:
+    return Option(None, *names, metavar=metavar, help=text)
+
+
+def _switch(name: str, text: str) -> Any:
+    return Option(False, name, help=text)
+
+
 @dataclass
 class ReadFlags:
     heading = "Read options"
 
-    input_format: Annotated[InputFormat | None, Option(help="Default: by the file's name or content.")] = None
-    delimiter: Annotated[
-        str | None, Option(metavar="TEXT", help="The CSV separator, of any length, or 'tab'. Default: detected.")
-    ] = None
-    encoding: Annotated[
-        str | None, Option(metavar="NAME", help="For text that is not UTF-8, such as windows-1252.")
-    ] = None
-    null: Annotated[
-        list[str] | None, Option(metavar="[COL=]TEXT", help="Read this text as NULL, in one column or all. Repeats.")
-    ] = None
-    types: Annotated[list[str] | None, Option("--type", metavar="COL=TYPE", help="Set a column's type. Repeats.")] = (
-        None
-    )
-    all_text: Annotated[bool, Option("--all-text", help="Infer no types: new columns are text.")] = False
-    date_format: Annotated[
-        list[str] | None, Option(metavar="FORMAT", help="How dates are written: %d/%m/%Y, or 'excel'. Repeats.")
-    ] = None
-    latest_year: Annotated[int | None, Option(metavar="YYYY", help="The last year that two digits can mean.")] = None
-    decimal_comma: Annotated[bool, Option("--decimal-comma", help="Numbers are written like 1.234,5.")] = False
-    decimal_point: Annotated[bool, Option("--decimal-point", help="Numbers are written like 1,234.5.")] = False
-    money: Annotated[
-        list[str] | None, Option(metavar="COL", help="Read $1,200.50, (45.00) and 45.00- as decimals. Repeats.")
-    ] = None
-    percent: Annotated[list[str] | None, Option(metavar="COL", help="Read 12% as 0.12. Repeats.")] = None
-    quote: Annotated[Literal["double", "none"] | None, Option(help="With none, quotes are plain text.")] = None
-    escape: Annotated[
-        Literal["backslash", "none"] | None, Option(help='Read \\", \\t and \\N as databases dump them.')
-    ] = None
-    trim: Annotated[bool, Option("--trim", help="Ignore spaces around fields.")] = False
-    comment: Annotated[str | None, Option(metavar="PREFIX", help="Skip the lines that start with this.")] = None
-    skip_rows: Annotated[int | None, Option(metavar="N", help="Skip this many lines above the header.")] = None
-    skip_footer: Annotated[
-        int | None, Option(metavar="N", help="Skip this many lines at the end. With 0, the last line is a row.")
-    ] = None
-    header: Annotated[bool, Option("--header", help="The first line is the header, though it looks like a row.")] = (
-        False
-    )
-    no_header: Annotated[bool, Option("--no-header", help="The first line is a row.")] = False
-    columns: Annotated[str | None, Option(metavar="A,B,C", help="Names in place of the file's, in order.")] = None
-    rename: Annotated[
-        list[str] | None, Option(metavar="OLD=NEW", help="Read a column, if it is there, under another name. Repeats.")
-    ] = None
-    drop: Annotated[list[str] | None, Option(metavar="COL", help="Leave out a column, if it is there. Repeats.")] = None
-    fill_missing: Annotated[
-        bool, Option("--fill-missing", help="An absent column is NULL; with --upsert it keeps its value.")
-    ] = False
-    records: Annotated[
-        str | None, Option(metavar="PATH", help="The array of rows inside a JSON document, as in data.items.")
-    ] = None
-    fill_merged: Annotated[bool, Option("--fill-merged", help="Give every cell of a merged xlsx range its value.")] = (
-        False
-    )
-    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of an xlsx workbook.")] = None
+    input_format: InputFormat | None = _takes(None, "Default: by the file's name or content.")
+    delimiter: str | None = _takes("TEXT", "The CSV separator, of any length, or 'tab'. Default: detected.")
+    encoding: str | None = _takes("NAME", "For text that is not UTF-8, such as windows-1252.")
+    null: list[str] | None = _takes("[COL=]TEXT", "Read this text as NULL, in one column or all. Repeats.")
+    types: list[str] | None = _takes("COL=TYPE", "Set a column's type. Repeats.", "--type")
+    all_text: bool = _switch("--all-text", "Infer no types: new columns are text.")
+    date_format: list[str] | None = _takes("FORMAT", "How dates are written: %d/%m/%Y, or 'excel'. Repeats.")
+    latest_year: int | None = _takes("YYYY", "The last year that two digits can mean.")
+    decimal_comma: bool = _switch("--decimal-comma", "Numbers are written like 1.234,5.")
+    decimal_point: bool = _switch("--decimal-point", "Numbers are written like 1,234.5.")
+    money: list[str] | None = _takes("COL", "Read $1,200.50, (45.00) and 45.00- as decimals. Repeats.")
+    percent: list[str] | None = _takes("COL", "Read 12% as 0.12. Repeats.")
+    quote: Literal["double", "none"] | None = _takes(None, "With none, quotes are plain text.")
+    escape: Literal["backslash", "none"] | None = _takes(None, 'Read \\", \\t and \\N as databases dump them.')
+    trim: bool = _switch("--trim", "Ignore spaces around fields.")
+    comment: str | None = _takes("PREFIX", "Skip the lines that start with this.")
+    skip_rows: int | None = _takes("N", "Skip this many lines above the header.")
+    skip_footer: int | None = _takes("N", "Skip this many lines at the end. With 0, the last line is a row.")
+    header: bool = _switch("--header", "The first line is the header, though it looks like a row.")
+    no_header: bool = _switch("--no-header", "The first line is a row.")
+    columns: str | None = _takes("A,B,C", "Names in place of the file's, in order.")
+    rename: list[str] | None = _takes("OLD=NEW", "Read a column, if it is there, under another name. Repeats.")
+    drop: list[str] | None = _takes("COL", "Leave out a column, if it is there. Repeats.")
+    fill_missing: bool = _switch("--fill-missing", "An absent column is NULL; in `apply --upsert` it keeps its value.")
+    records: str | None = _takes("PATH", "The array of rows inside a JSON document, as in data.items.")
+    fill_merged: bool = _switch("--fill-merged", "Give every cell of a merged xlsx range its value.")
+    sheet: str | None = _takes("NAME", "The sheet, or the named table, of an xlsx workbook.")
     table: DatabaseTable = None
-    query: Annotated[str | None, Option(metavar="SQL", help="A SELECT that the database runs, in its own SQL.")] = None
-    pad_short_rows: Annotated[bool, Option("--pad-short-rows", help="Fill rows that lack fields with NULL.")] = False
-    rejects: Annotated[
-        str | None, Option(metavar="FILE", help="Set unreadable rows aside in this file, with line and reason.")
-    ] = None
-    max_rejects: Annotated[str | None, Option(metavar="N|P%", help="Refuse to set aside more rows than this.")] = None
-    forget: Annotated[bool, Option("--forget-options", help="Drop the read options that the source remembers.")] = False
+    query: str | None = _takes("SQL", "A SELECT that the database runs, in its own SQL.")
+    pad_short_rows: bool = _switch("--pad-short-rows", "Fill rows that lack fields with NULL.")
+    rejects: str | None = _takes("FILE", "Set unreadable rows aside in this file, with line and reason.")
+    max_rejects: str | None = _takes("N|P%", "Refuse to set aside more rows than this.")
+    forget: bool = _switch("--forget-options", "For a source: drop the read options that it remembers.")
 
     def options(self) -> ReadOptions:
-        types = {}
-        for item in self.types or ():
-            # A time zone brings a second '=', as in seen=timestamp[us, tz=UTC].
-            column = item[: item.rfind("=", 0, item.rfind("[") if item.endswith("]") else None) + 1]
-            if not column:
-                raise UsageError(
-                    f"--type {item!r} names no column.", hint="Write the column and its type, as in --type zip=string."
-                )
-            types[column[:-1]] = item[len(column) :]
-        rename = {}
-        for item in self.rename or ():
-            old, equals, rename[old] = item.rpartition("=")
-            if not equals:
-                raise UsageError(
-                    f"--rename {item!r} has no new name.",
-                    hint="Write the file's name and ours, as in --rename Company=name.",
-                )
         given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
-        given.update(types=types, rename=rename)
+        # A time zone brings a second '=', as in seen=timestamp[us, tz=UTC].
+        given["types"] = _pairs(self.types, r"(.*)=([^=\[\]]*(?:\[[^\[]*\])?)", "--type", "zip=string")
+        given["rename"] = _pairs(self.rename, "(.*)=(.*)", "--rename", "Company=name")
         return ReadOptions(**given)
+
+
+def _pairs(items: list[str] | None, pattern: str, flag: str, example: str) -> dict[str, str]:
+    pairs = {}
+    for item in items or ():
+        if not (found := re.fullmatch(pattern, item, re.DOTALL)):
+            raise UsageError(
+                f"{flag} {item!r} is not a column, '=' and a value.", hint=f"Write it as {flag} {example}."
+            )
+        pairs[found[1]] = found[2]
+    return pairs
 
 
 @dataclass
 class GuardedReadFlags(ReadFlags):
     """For a command that only reads. One that writes has an `--accept` of its own."""
 
-    accept: Annotated[
-        list[str] | None, Option(metavar="GUARD", help="Read a file that the guard partial or cut refuses. Repeats.")
-    ] = None
+    accept: Literal["partial"] | None = _takes(None, "Read a delivery that says that it is not whole.")
 
 
 @dataclass
 class SideReadFlags(GuardedReadFlags):
     """The options that set rows aside are known only so that `diff` can say why it refuses them."""
 
-    rejects: Annotated[str | None, Option(hidden=True)] = None
-    max_rejects: Annotated[str | None, Option(hidden=True)] = None
-    forget: Annotated[
-        bool, Option("--forget-options", help="Beside a table, read the file without the table's read options.")
-    ] = False
+    rejects: str | None = Option(None, hidden=True)
+    max_rejects: str | None = Option(None, hidden=True)
+    forget: bool = _switch("--forget-options", "Beside a table, read the file without the table's read options.")
 
     def options(self) -> ReadOptions:
         if self.max_rejects is not None and self.rejects is None:
@@ -144,10 +119,8 @@ class SideReadFlags(GuardedReadFlags):
 
 @dataclass
 class SideOptions:
-    old_options: Annotated[
-        str | None, Option(metavar="FLAGS", help="Read options for A alone, as in '--skip-rows 1'.")
-    ] = None
-    new_options: Annotated[str | None, Option(metavar="FLAGS", help="Read options for B alone.")] = None
+    old_options: str | None = _takes("FLAGS", "Read options for A alone, as in '--skip-rows 1'.")
+    new_options: str | None = _takes("FLAGS", "Read options for B alone.")
 
     def over(self, shared: ReadFlags) -> tuple[ReadOptions, ReadOptions]:
         """Each side's own options, over those for both. Options that repeat are added to them."""

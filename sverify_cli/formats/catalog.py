@@ -36,16 +36,15 @@ class Format:
         return self.reader is None
 
     def read(self, *arguments: Any) -> Any:
-        return self._function(self.reader, "read")(*arguments)
+        return _function(self.reader)(*arguments)
 
     def write(self, *arguments: Any) -> None:
-        self._function(self.writer, "written")(*arguments)
+        _function(self.writer)(*arguments)
 
-    def _function(self, home: str | None, verb: str) -> Any:
-        if home is None:
-            raise UsageError(f"the format {self.name} cannot be {verb}.", hint="Choose another.")
-        module, _, function = home.rpartition(".")
-        return getattr(import_module(module, __package__), function)
+
+def _function(home: str | None) -> Any:
+    module, _, function = str(home).rpartition(".")
+    return getattr(import_module(module, __package__), function)
 
 
 FORMATS = {

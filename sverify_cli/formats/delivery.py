@@ -152,7 +152,7 @@ def _reshaped(grid: Grid, part: Part, naming: Naming) -> Grid:
 
     def cells(value: str | None, count: int) -> Cells:
         plain = Cells(nulled(pa.repeat(pa.scalar(value, pa.string()), count), ["", *naming.options.null]))
-        return _with_decimal_points(plain) if "." in (value or "") else plain
+        return _with_decimal_points(plain, MAYBE_GROUPED) if "." in (value or "") else plain
 
     def with_constants(columns: Mapping[str, Cells], count: int) -> dict[str, Cells]:
         return {**columns, **{name: cells(value, count) for name, value in constants.items()}}
@@ -263,7 +263,7 @@ class _Parts:
             columns = {name: block.columns.get(name, absent) for name in names}
             columns |= {name: _untyped(columns[name].values) for name in as_text if part.field(name) is not None}
             if may_infer_commas and part.delimiter == ",":
-                columns = {name: _with_decimal_points(cells) for name, cells in columns.items()}
+                columns = {name: _with_decimal_points(cells, r"-?\d+\.\d+") for name, cells in columns.items()}
             return replace(block, columns=columns, share=_STEPS * block.share // max(part.extent, block.share, 1))
 
         for grid in self._grids():
@@ -279,11 +279,11 @@ def _untyped(values: pa.Array) -> Cells:
     return Cells(as_text(values), pa.repeat(values.type != pa.string(), len(values)), from_json=True)
 
 
-def _with_decimal_points(cells: Cells) -> Cells:
+def _with_decimal_points(cells: Cells, pattern: str) -> Cells:
     """In a path, or between commas, 1.234 is a fraction even if other cells would write a thousand so."""
     if cells.values.type != pa.string():
         return cells
-    return replace(cells, literal=matches(cells.bare, MAYBE_GROUPED).fill_null(False))
+    return replace(cells, literal=matches(cells.bare, pattern).fill_null(False))
 
 
 def _width(field: pa.Field) -> tuple[bool, bool, int, int, str]:

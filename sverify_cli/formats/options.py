@@ -9,8 +9,7 @@ from sverify_cli.errors import UsageError, listed
 from sverify_cli.formats.catalog import READABLE, by_name
 from sverify_cli.words import FilePath, as_list, keep_as_list, split_names, unquoted_name
 
-# The column that says what a change does with each row, and its words.
-OP_COLUMN = "_op"
+# What a change's operation column says of each row.
 DELETE, INSERT, UPDATE_BEFORE, UPDATE_AFTER = "delete", "insert", "update_before", "update_after"
 
 _MOST_SKIPPED = 1_000_000

@@ -23,10 +23,10 @@ from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Target
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.rows.buffers import Mask, as_mask, spread
+from sverify_cli.rows.buffers import Mask, as_mask
 from sverify_cli.rows.stream import Stream, with_hashes
 from sverify_cli.rows.types import ConversionError
-from sverify_cli.values.cells import BATCH_CELLS, Cells, SparseCells
+from sverify_cli.values.cells import BATCH_CELLS
 from sverify_cli.values.infer import AS_WRITTEN
 from sverify_cli.values.locale import MONEY
 from sverify_cli.values.readings import Reading, narrowed, unfit_rows
@@ -84,8 +84,8 @@ class TypedRows:
         if self.grid.lines is None or self._options.rejects is not None or self._options.usual("drop"):
             return None
         review = Review(self._columns, self._plan)
-        for block, batch in map(self._converted, self._first):
-            if batch is None:
+        for block, values in map(self._converted, self._first):
+            if values is None:
                 return None
             review.watch(block)
         if self.undecided or not review.is_complete:
@@ -106,15 +106,9 @@ class TypedRows:
         metadata = None if self.grid.layout is None else self.grid.layout.metadata
         return pa.schema([column.layout for column in self._columns], metadata)
 
-    def first_rows(self) -> MemoryBag:
-        """Those of the first block."""
-        return Stream(self.layout, filter(None, (self._converted(block)[1] for block in self._first))).loaded()
-
-    def _cleaned(self, block: Block, change: Callable[[Column, Cells], Cells] = Column.cleaned) -> Block:
-        present = (each for each in self._columns if each.name in block.columns)
-        return replace(
-            block, columns={**block.columns, **{each.name: change(each, each.cells(block)) for each in present}}
-        )
+    def _cleaned(self, block: Block) -> Block:
+        cleaned = {each.name: each.cleaned(each.cells(block)) for each in self._columns if each.name in block.columns}
+        return replace(block, columns={**block.columns, **cleaned})
 
     def _sifted(self, block: Block) -> Block:
         return block if self._options.rejects is None else sifted(block, self._columns)
@@ -123,13 +117,16 @@ class TypedRows:
         """One pass. `finish` gets each batch on the thread that parsed it."""
 
         def work(parse: Callable[[], Block] | Block) -> tuple[Block, bool, Iterable[Result]]:
-            block = self._sifted(parse if isinstance(parse, Block) else self._cleaned(parse()))
-            if len(block) and any(isinstance(cells, SparseCells) for cells in block.columns.values()):
-                block = self._cleaned(block, Column.tolerant)
-                batches = _sparse_batches(block, self._columns, finish)
-                return block, batches is not None, batches or []
-            block, batch = self._converted(block)
-            return block, batch is not None, [finish(batch)] if fits and batch else []
+            block, values = self._converted(self._sifted(parse if isinstance(parse, Block) else self._cleaned(parse())))
+            if not (fits and values):
+                return block, values is not None, []
+            # The rows of a sparse block are laid out a few at a time, when they are wanted.
+            starts = range(0, len(block), step := max(BATCH_CELLS // len(values), 1))
+
+            def batch(start: int) -> Result:
+                return finish(self._batch(block, values, start, min(start + step, len(block))))
+
+            return block, True, [batch(0)] if len(starts) == 1 else ordered_map(batch, starts)
 
         parsers = chain[Callable[[], Block] | Block](self._first, islice(self.grid.blocks(), 1, None))
         fits, rows, rejects, keys, self._absences = True, 0, [], [], []
@@ -198,29 +195,37 @@ class TypedRows:
 
     def typed(self, block: Block) -> pa.RecordBatch | None:
         """None if a cell does not fit its column as the types stand, or if there is anything to say of it."""
-        block, batch = self._converted(self._cleaned(block))
-        for column in self._columns if batch else ():
+        block, values = self._converted(self._cleaned(block))
+        for column in self._columns if values else ():
             cells, doubt = column.cells(block), column.reading.doubt
             if cells.has_common_markers or (doubt and doubt.cells(cells).true_count):
                 return None
-        return batch
+        return self._batch(block, values, 0, len(block)) if values else None
 
-    def _converted(self, block: Block) -> tuple[Block, pa.RecordBatch | None]:
-        """The block as it was read, and its rows if all cells fit."""
-        if not len(block):
-            return block, pa.record_batch([], names=[])
-        arrays, tolerant = [], {}
-        for column in self._columns:
+    def first_rows(self) -> MemoryBag:
+        """Those of the first block."""
+        converted = map(self._converted, self._first)
+        return Stream(
+            self.layout, (self._batch(block, each, 0, len(block)) for block, each in converted if each)
+        ).loaded()
+
+    def _converted(self, block: Block) -> tuple[Block, list[pa.Array] | None]:
+        """The block as it was read and, if all cells fit, the values of those that are present."""
+        values, tolerant = [], {}
+        for column in self._columns if len(block) else ():
             try:
                 try:
-                    arrays.append(column.reading.parse(cells := column.cells(block)))
+                    values.append(column.reading.parse((cells := column.cells(block)).present))
                 except ConversionError:  # Only now are markers looked for, which costs a clean file nothing.
                     tolerant[column.name] = cells = column.tolerant(cells)
-                    arrays.append(column.reading.parse(cells))
+                    values.append(column.reading.parse(cells.present))
             except ConversionError:
                 return block, None
-        batch = pa.RecordBatch.from_arrays(arrays, [column.name for column in self._columns])
-        return replace(block, columns={**block.columns, **tolerant}), batch
+        return replace(block, columns={**block.columns, **tolerant}), values
+
+    def _batch(self, block: Block, values: Sequence[pa.Array], start: int, stop: int) -> pa.RecordBatch:
+        pairs = zip(self._columns, values, strict=True)
+        return pa.record_batch({each.name: each.cells(block).laid_out(own, start, stop) for each, own in pairs})
 
     def _adapt(self, block: Block) -> None:
         block = self._sifted(block)
@@ -243,28 +248,3 @@ class TypedRows:
         # A currency that only some cells have is one of the faults to set aside.
         plain = [each for each in column.all_candidates if column.amount or each.style != MONEY.name]
         column.limit_to([min(plain, key=failures)])
-
-
-def _sparse_batches(
-    block: Block, columns: Sequence[Column], finish: Callable[[pa.RecordBatch], Result]
-) -> Iterator[Result] | None:
-    """Types the cells now, and makes and finishes each batch when it is wanted. None if a cell does not fit."""
-    cells = [column.cells(block) for column in columns]
-    try:
-        values = [column.reading.parse(each.present) for column, each in zip(columns, cells, strict=True)]
-    except ConversionError:
-        return None
-    count, step = len(block), max(BATCH_CELLS // len(columns), 1)
-
-    def batch(start: int) -> Result:
-        parts = [_part(*column, start, min(start + step, count)) for column in zip(cells, values, strict=True)]
-        return finish(pa.RecordBatch.from_arrays(parts, [column.name for column in columns]))
-
-    return ordered_map(batch, range(0, count, step))
-
-
-def _part(cells: Cells, values: pa.Array, start: int, stop: int) -> pa.Array:
-    if not isinstance(cells, SparseCells):
-        return values[start:stop]
-    first, last = cells.rows.searchsorted([start, stop])
-    return spread(values[first:last], cells.rows[first:last] - start, stop - start)

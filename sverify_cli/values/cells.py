@@ -53,6 +53,10 @@ class Cells:
         """The column with these cells in place of `present`."""
         return present
 
+    def laid_out(self, values: pa.Array, start: int, stop: int) -> pa.Array:
+        """Some rows of the column, given a value for each cell that is `present`."""
+        return values[start:stop]
+
     def with_common_markers(self) -> "Cells":
         offsets, content = offsets_and_bytes(self.present.values)
         last_bytes = content.take(offsets[1:] - 1, mode="clip") if len(content) else content
@@ -114,7 +118,7 @@ class SparseCells(Cells):
 
     def __init__(self, present: Cells, rows: Ints, count: int, *, tells_absent: bool) -> None:
         vars(self).update(from_json=present.from_json, null_markers=present.null_markers)
-        self._present, self.rows, self._count, self._tells_absent = present, rows, count, tells_absent
+        self._present, self._rows, self._count, self._tells_absent = present, rows, count, tells_absent
 
     def __len__(self) -> int:
         return self._count
@@ -125,29 +129,33 @@ class SparseCells(Cells):
 
     @property
     def values(self) -> pa.Array:
-        return spread(self._present.values, self.rows, self._count)
+        return spread(self._present.values, self._rows, self._count)
 
     @property
     def bare(self) -> pa.Array:
-        return spread(self._present.bare, self.rows, self._count)
+        return spread(self._present.bare, self._rows, self._count)
 
     @property
     def literal(self) -> pa.Array:
-        return spread(self._present.literal, self.rows, self._count)
+        return spread(self._present.literal, self._rows, self._count)
 
     @property
     def absent(self) -> pa.Array | None:
-        return spread(pa.array(self.rows), self.rows, self._count).is_null() if self._tells_absent else None
+        return spread(pa.array(self._rows), self._rows, self._count).is_null() if self._tells_absent else None
 
     def with_present(self, present: Cells) -> Cells:
-        return SparseCells(present, self.rows, self._count, tells_absent=self._tells_absent)
+        return SparseCells(present, self._rows, self._count, tells_absent=self._tells_absent)
+
+    def laid_out(self, values: pa.Array, start: int, stop: int) -> pa.Array:
+        first, last = self._rows.searchsorted([start, stop])
+        return spread(values[first:last], self._rows[first:last] - start, stop - start)
 
     def slice(self, start: int, stop: int) -> Cells:
         return self.take(np.arange(start, min(stop, self._count)))
 
     def take(self, rows: Ints) -> Cells:
-        kept = np.flatnonzero(np.isin(rows, self.rows))
-        present = self._present.take(self.rows.searchsorted(rows[kept]))
+        kept = np.flatnonzero(np.isin(rows, self._rows))
+        present = self._present.take(self._rows.searchsorted(rows[kept]))
         return SparseCells(present, kept, len(rows), tells_absent=self._tells_absent)
 
 

@@ -41,6 +41,11 @@ YEAR_LAST = rf"{_DAY_NUMBER}[/.-]{_DAY_NUMBER}[/.-][12]\d{{3}}{_TIME}"
 SHORT_YEAR = rf"(?:{_DAY_NUMBER}/{_DAY_NUMBER}/|[0-3]\d[.-](?:0[1-9]|[12]\d|3[01])[.-]|{_NAMED})\d\d{_TIME}"
 _TWELVE_HOURS = r"^(?P<day>.*[T ])(?P<hour>0?[1-9]|1[0-2])(?P<rest>:[\d:.]+)[ \x{202f}]?(?P<half>[AaPp])[Mm]$"
 _ELAPSED = r"^(?P<sign>-?)(?P<hours>\d{1,9}):(?P<rest>\d\d:\d\d(?:\.\d+)?)$"
+EXCEL = "excel"
+SERIAL = r"[1-9]\d{4}(?:\.\d+)?"
+# Before March 1900, Excel counts a leap day that never was.
+_SERIALS = (61, 2_958_466)
+_SERIAL_OF_1970, _DAYS_FROM_1900_TO_1904 = 25_569, 1462
 
 # Other ways to write the same ISO value, each with its repair.
 _VARIANTS = (
@@ -139,15 +144,6 @@ def parse_duration(text: pa.Array, kind: pa.DataType) -> pa.Array:
     return parse_number(replaced_where(text, pc.match_substring_regex(text, _ELAPSED), count), pa.int64()).view(kind)
 
 
-EXCEL = "excel"
-SERIAL = r"[1-9]\d{4}(?:\.\d+)?"
-_NO_TEXT = pa.scalar(None, pa.string())
-# Before March 1900, Excel counts a leap day that never was.
-_SERIALS = (61, 2_958_466)
-_SERIAL_OF_1970 = 25_569
-_DAYS_FROM_1900_TO_1904 = 1462
-
-
 @dataclass(frozen=True)
 class DateFormat:
     pattern: str
@@ -182,17 +178,15 @@ class DateFormat:
         if re.fullmatch("(%[YymdHMS])+", pattern):
             # With nothing between the parts, strptime would find a date in almost any number.
             is_whole = pc.equal(pc.binary_length(text), len(datetime(2000, 1, 1).strftime(pattern)))
-            text = pc.if_else(is_whole, text, _NO_TEXT)
+            text = pc.if_else(is_whole, text, None)
         with converting():
             zoned = _python_strptime(text, pattern) if "%f" in pattern else pc.strptime(text, pattern, "s", True)
         instants = zoned.view(pa.timestamp(zoned.type.unit))
         years = pc.year(instants)
-        iso = pc.if_else(pc.greater_equal(years, 100), instants.cast(pa.string()), _NO_TEXT)  # %Y takes "30" for 30.
+        iso = pc.if_else(pc.greater_equal(years, 100), instants.cast(pa.string()), None)  # %Y takes "30" for 30.
         if self.latest_year and self.has_short_year:
-            years = pa.array(
-                self.latest_year - (self.latest_year - years.fill_null(0).to_numpy()) % 100, pa.int64()
-            ).cast(pa.string())
-            iso = pc.binary_join_element_wise(years, pc.utf8_slice_codeunits(iso, 4), "")
+            years = self.latest_year - (self.latest_year - years.fill_null(0).to_numpy()) % 100
+            iso = pc.binary_join_element_wise(pa.array(years).cast(pa.string()), pc.utf8_slice_codeunits(iso, 4), "")
         return pc.binary_join_element_wise(iso, "Z", "") if "%z" in pattern else iso
 
 
@@ -211,15 +205,12 @@ def formatted_dates(kind: pa.DataType, groups: Sequence[Sequence[DateFormat]], *
         def differing(cells: Cells) -> pa.Array:
             return pc.not_equal(_as_iso(cells, one, or_iso), _as_iso(cells, other, or_iso))
 
-        doubt = Doubt(
-            differing, "fits two of the formats, as different dates", "Pass only the --date-format that is meant"
-        )
+        doubt = Doubt(differing, "fits two of the formats, as different dates", "Pass only the one that is meant")
         return Reading(kind, lambda cells: pa.nulls(len(differing(cells)), kind), style="undecided", doubt=doubt)
 
     together = reading([each for group in groups for each in group])
-    if len(groups) == 1:
-        return (together,)
-    return (together, *(undecided(*pair) for pair in combinations(groups, 2)), *map(reading, groups))
+    alone = map(reading, groups) if len(groups) > 1 else ()
+    return (together, *(undecided(*pair) for pair in combinations(groups, 2)), *alone)
 
 
 def _as_iso(cells: Cells, formats: Sequence[DateFormat], or_iso: bool) -> pa.Array:
@@ -258,8 +249,8 @@ def format_flags(cell: str) -> str:
     is_named = "%b" in template.lower()
     year = "%Y" if re.search(r"\d{4}", template) else "%y"
     orders = [("%d", year)] if is_named else [("%d", "%m", year), ("%m", "%d", year), (year, "%m", "%d")]
-    patterns = [reduce(_with_first_number, order, template) for order in orders]
-    fitting = [each for each in patterns if _is_in_format(cell, each)] or patterns[:2]
+    patterns = [reduce(lambda text, code: re.sub(r"\d+", code, text, count=1), order, template) for order in orders]
+    fitting = [each for each in patterns if _python_strptime(pa.array([cell]), each)[0].is_valid] or patterns[:2]
     flags = " or ".join(f"--date-format {shlex.quote(each)}" for each in fitting)
     return f"{flags}, with {_century_flags()}" if year == "%y" else flags
 
@@ -269,16 +260,8 @@ def _time_pattern(time: re.Match[str]) -> str:
     return f"%I:%M{seconds}{time[2][:-2]}%p" if time[2] else f"%H:%M{seconds}"
 
 
-def _with_first_number(template: str, code: str) -> str:
-    return re.sub(r"\d+", code, template, count=1)
-
-
-def _is_in_format(cell: str, pattern: str) -> bool:
-    return not _python_strptime(pa.array([cell]), pattern).null_count
-
-
 def _from_serials(text: pa.Array, *, counts_from_1904: bool) -> pa.Array:
-    days = pc.if_else(matches(text, r"[1-9]\d{1,6}(?:\.\d+)?"), text, _NO_TEXT).cast(pa.float64())
+    days = pc.if_else(matches(text, r"[1-9]\d{1,6}(?:\.\d+)?"), text, None).cast(pa.float64())
     if counts_from_1904:
         days = pc.add(days, _DAYS_FROM_1900_TO_1904)
     is_date = pc.and_(pc.greater_equal(days, _SERIALS[0]), pc.less(days, _SERIALS[1]))

@@ -96,9 +96,9 @@ def test_typed_parts_beside_text(cli):
 
 
 def test_one_parts_decimal_commas_do_not_spread_to_another(cli):
-    given = directory({"a.csv": "id,v\n1,1.234\n", "b.csv": "id;v\n2;1.000,5\n"})
+    given = directory({"a.csv": "id,v,w\n1,1.234,7.50\n", "b.csv": "id;v;w\n2;1.000,5;3\n"})
     cli(f"source init t {given} --strict")
-    assert cli.rows("t") == [(1, 1.234), (2, 1000.5)]
+    assert cli.rows("t") == [(1, 1.234, 7.5), (2, 1000.5, 3)]
 
 
 def test_a_partition_does_not_follow_the_files_decimal_commas(cli):
