@@ -10,7 +10,7 @@ import pytest
 
 from sverify_cli import Project
 from sverify_cli.cli.main import main
-from tests.support import shell_environment, write
+from tests.support import mostly_slow, shell_environment, write
 
 pytestmark = pytest.mark.skipif(not Path("/dev/full").exists(), reason="no /dev/full here")
 
@@ -20,7 +20,7 @@ def shell(script):
     return done.returncode, done.stderr
 
 
-@pytest.mark.parametrize("lost", [">/dev/full", ">&-", "--json >/dev/full"])
+@pytest.mark.parametrize("lost", mostly_slow([">&-", ">/dev/full", "--json >/dev/full"], 2))
 def test_a_report_that_cannot_be_printed_is_no_failure(orders, lost):
     status, said = shell(f"sverify-cli apply orders --insert-row 3,3 {lost}")
     assert (status, "committed: orders@v1" in said, "retry" in said) == (0, True, False)
@@ -56,7 +56,7 @@ def test_every_write_knows_when_it_is_done(orders, capsys, command):
     assert ("w" in Project(".").tables()) == command.startswith("refresh")
 
 
-@pytest.mark.parametrize("lost", ["2>/dev/full", "2>&-", ">&- 2>&- <&-"])
+@pytest.mark.parametrize("lost", mostly_slow(["2>/dev/full", "2>&-", ">&- 2>&- <&-"], 2))
 def test_a_notice_that_cannot_be_printed_is_no_failure(orders, lost):
     write("other.csv", "other\nx\n")
     assert shell(f"sverify-cli replace orders other.csv --allow-schema-change {lost}")[0] == 0

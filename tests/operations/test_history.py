@@ -1,6 +1,8 @@
 import json
+from contextlib import chdir
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from shutil import copytree
 from unittest import mock
 
 import pyarrow as pa
@@ -14,14 +16,24 @@ from sverify_cli.operations.history import History
 from sverify_cli.rows import layout
 from tests import oracle
 from tests.strategies import tables
+from tests.support import Cli
+
+
+@pytest.fixture(scope="module")
+def loaded(tmp_path_factory):
+    with chdir(directory := tmp_path_factory.mktemp("shop")):
+        cli, here = Cli(), "--project=."
+        cli.init("t", "id,city,n\n1,Oslo,10\n2,Rome,20\n", f"--time 2020-01-01 {here}")
+        cli("replace t - --time 2020-02-01", here, stdin="id,city,n\n1,Bern,11\n2,Rome,20\n3,Kyiv,30\n")
+        rows = "--delete-row 2,Rome,20 --delete-row 3,Kyiv,30 --insert-row 3,Kyiv,31"
+        cli(f"apply t {rows} --version 5 --time 2020-03-01", here)
+        cli("apply t --insert-row 2,Rome,20 --time 2020-04-01", here)
+    return directory
 
 
 @pytest.fixture
-def shop(cli):
-    cli.init("t", "id,city,n\n1,Oslo,10\n2,Rome,20\n", "--time 2020-01-01")
-    cli("replace t - --time 2020-02-01", stdin="id,city,n\n1,Bern,11\n2,Rome,20\n3,Kyiv,30\n")
-    cli("apply t --delete-row 2,Rome,20 --delete-row 3,Kyiv,30 --insert-row 3,Kyiv,31 --version 5 --time 2020-03-01")
-    cli("apply t --insert-row 2,Rome,20 --time 2020-04-01")
+def shop(cli, loaded):
+    copytree(loaded, ".", dirs_exist_ok=True)
     return cli
 
 
