@@ -8,6 +8,7 @@ import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -28,7 +29,7 @@ class FileSystem:
     def __init__(self, fail_at=None, how=None, hard_links=True):
         self.calls = []
         self._fail_at, self._how, self._hard_links = fail_at, how, hard_links
-        self._paths = {}
+        self._paths, self._numbers = {}, count(1)
 
     def __getattr__(self, name):
         real = getattr(os, name)
@@ -51,9 +52,10 @@ class FileSystem:
         return call
 
     def _maybe_fail(self, name, real, arguments):
+        number = next(self._numbers)  # In one step, since several threads may be calling.
         if name == "link" and not self._hard_links:
             raise OSError(errno.EPERM, "Operation not permitted")
-        if len(self.calls) == self._fail_at:
+        if number == self._fail_at:
             if name == "write":
                 real(arguments[0], arguments[1][: len(arguments[1]) // 2])
             raise {
@@ -61,7 +63,7 @@ class FileSystem:
                 "ctrl-c": KeyboardInterrupt(),
                 "kill": Killed(),
             }[self._how]
-        if self._how == "kill" and len(self.calls) > self._fail_at:
+        if self._how == "kill" and number > self._fail_at:
             raise Killed
 
 
