@@ -7,7 +7,7 @@ never an answer.
 import hashlib
 import mmap
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -56,12 +56,15 @@ class Cache:
         self.store(name := _index_name(files), name, [index.hashes, index.positions])
 
     def keep_only_indexes(self, kept: Iterable[Sequence[DataFile]]) -> None:
-        """Drafts that killed writers have left go too."""
+        """Whatever else is unknown goes too: killed writers' drafts, and the indexes of earlier releases."""
+        staying = {"lines", "held", "totals", *map(_index_name, kept)}
+        self._remove(lambda name: name not in staying)
+
+    def _remove(self, is_unwanted: Callable[[str], bool]) -> None:
         with suppress(OSError):
             if fs.is_real_directory(self.directory):
-                for name in set(fs.names(self.directory)) - set(map(_index_name, kept)):
-                    if name.endswith((".index", ".tmp")):
-                        fs.remove(self.directory / name)
+                for name in filter(is_unwanted, fs.names(self.directory)):
+                    fs.remove(self.directory / name)
 
     # All of the contents count, since one data file can be the deletes of one version and the inserts of another.
 
@@ -75,9 +78,11 @@ class Cache:
     def store_lines(self, contents: Contents, meaning: str, known: KnownLines) -> None:
         self.store("lines", contents, [known.hashes, known.secret, ascii(meaning).encode()])
 
-    def move_lines(self, old: Contents, new: Contents) -> None:
-        """The same rows are now in other files."""
-        if parts := self.load("lines", old):
+    def keep_only_lines(self, old: Contents, new: Contents) -> None:
+        """Those of one version, whose rows may now be in other files."""
+        if not (parts := self.load("lines", old)):
+            self._remove(lambda name: name == "lines")
+        elif new != old:
             self.store("lines", new, parts)
 
 

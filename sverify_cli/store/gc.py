@@ -79,8 +79,7 @@ def _forget(table: DiskTable, kept: list[Entry], stale: set[DataFile], scratch: 
         kept = [log.load(entry.sequence) for entry in kept]
     newest, snapshots = kept[0].contents, list(dict.fromkeys(entry.contents.snapshot for entry in kept))
     table.cache.keep_only_indexes([*([file] for file in (*snapshots[:2], *newest.patches)), newest.files])
-    if newest != head.contents:
-        table.cache.move_lines(head.contents, newest)
+    table.cache.keep_only_lines(head.contents, newest)
     return kept
 
 

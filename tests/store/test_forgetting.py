@@ -14,7 +14,7 @@ import pytest
 from sverify_cli import Project
 from sverify_cli.formats import line_scan
 from tests.store.test_released import RELEASED
-from tests.support import write
+from tests.support import mostly_slow, write
 
 
 def everything():
@@ -56,7 +56,7 @@ def test_nor_is_one_of_a_dictionary_column(cli):
     assert b"Forgotten" not in everything()
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", mostly_slow(range(6), 3))
 def test_kept_versions_stay_as_they_were_through_any_history(cli, seed):
     chance, project = random.Random(seed), Project(".")
     cli.init("t", csv(PEOPLE[:40]))
@@ -118,6 +118,17 @@ def test_the_line_cache_follows_the_rows(cli, monkeypatch):
     monkeypatch.setattr("sverify_cli.store.commit.written_and_hashed", None)  # Reading the whole file would fail.
     cli("replace t -", stdin=csv(PEOPLE[2:]))
     assert cli.rows("t") == PEOPLE[2:]
+
+
+def test_no_cache_keeps_the_hash_of_a_forgotten_row(cli, monkeypatch):
+    monkeypatch.setattr(line_scan, "SMALLEST_FILE", 0)
+    cli.init("t", csv(PEOPLE))
+    cli("apply t --delete-row 7,person-7-")
+    write(f".sverify/cache/t/{'0' * 64}.keys", "an index of an earlier release")
+    before = set(Path(".sverify/cache/t").iterdir())
+    assert Path(".sverify/cache/t/lines") in before
+    cli("gc --keep 1")
+    assert not any(map(Path.exists, before))
 
 
 def test_gc_removes_nothing_while_the_record_of_rewritten_files_is_lost(cli):
