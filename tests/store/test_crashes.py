@@ -36,7 +36,7 @@ ON_PATCHES = {
 }
 FAILURES = [*product(COMMANDS, ["full disk", "kill", "ctrl-c"]), *product(ON_PATCHES, ["kill"])]
 FAILURES += product(["patching replace", "gc that rewrites"], ["full disk"])
-QUICK = [("apply", "kill"), ("gc of patches", "kill")]
+QUICK = [("apply", "kill")]
 COMMANDS |= ON_PATCHES
 # These say so when the first run did get through.
 NOT_REPEATABLE = {"first init": 3, "init": 3, "restore": 3, "drop": 2}

@@ -10,7 +10,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from sverify_cli.store import storage
-from tests.support import PROGRAM, ROOT, store_files, write
+from tests.support import PROGRAM, ROOT, mostly_slow, store_files, write
 
 TABLE = Path(".sverify/tables/orders")
 READS = [
@@ -59,8 +59,7 @@ def reseal(path, change):
 
 
 @pytest.mark.parametrize(
-    "pattern",
-    ["tables/*/log/*", pytest.param("tables/*/data/*", marks=pytest.mark.slow), "tables/*/HEAD", "cache/orders/*"],
+    "pattern", mostly_slow(["cache/orders/*", "tables/*/log/*", "tables/*/data/*", "tables/*/HEAD"], 4)
 )
 def test_damage_never_gives_wrong_rows(history, pattern):
     right = [history(command).data for command in READS]

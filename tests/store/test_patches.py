@@ -14,7 +14,7 @@ from sverify_cli import Changes, Guards, Project
 from sverify_cli.store import log as store_log
 from tests.store.deliveries import delivery, stored_entries
 from tests.store.test_damage import harms
-from tests.support import ROOT, write
+from tests.support import ROOT, mostly_slow, write
 
 TABLE = Path(".sverify/tables/t")
 
@@ -35,7 +35,7 @@ def snapshots(name="t"):
     return len({entry["contents"]["snapshot"]["path"] for entry in stored_entries(name)})
 
 
-@pytest.mark.parametrize("any_order", [False, True])
+@pytest.mark.parametrize("any_order", mostly_slow([False, True], 2))
 def test_many_nights_give_back_every_delivery(cli, any_order):
     chance, project = random.Random(1), Project(".")
     rows = [(n, chance.randbytes(40).hex()) for n in range(400)]
@@ -153,7 +153,7 @@ def test_a_restored_version_takes_more_patches(mixed):
     assert (mixed("snapshot t").out, snapshots()) == (delivery(99, changed=8), 1)
 
 
-@pytest.mark.parametrize("pattern", ["tables/t/data/*", "cache/t/*"])
+@pytest.mark.parametrize("pattern", mostly_slow(["tables/t/data/*", "cache/t/*"], 2))
 def test_damage_never_gives_wrong_rows(mixed, pattern):
     reads = ["snapshot t", "snapshot t@2 --limit 1", "changes t --since 1", "apply t --delete-row 2,2 --dry-run --json"]
     reads.append(f"replace t {write('next.csv', delivery(99, changed=4))} --dry-run --json")

@@ -96,6 +96,7 @@ def test_transactions_race_each_other_a_plain_writer_gc_and_a_reader(cli, seed):
     cli("verify --full")
 
 
+@pytest.mark.slow
 def test_one_of_several_wins_a_version(orders):
     assert sorted(statuses(f"apply orders --insert-row {number},0 --version 7" for number in range(3))) == [0, 3, 3]
     assert len(orders.rows("orders")) == 3

@@ -8,7 +8,7 @@ import pytest
 
 from sverify_cli.store.log import checksummed_json
 from tests.operations.sync.sides import files_in, flipped
-from tests.support import write
+from tests.support import mostly_slow, write
 
 only_a_directory = pytest.mark.parametrize("remote", ["directory"], indirect=True)
 SPOILED = {"damaged": flipped, "cut": lambda content: content[:-9], "removed": lambda content: None}
@@ -34,7 +34,7 @@ def spoil(path, how):
         path.write_bytes(content)
 
 
-@pytest.mark.parametrize("how", SPOILED)
+@pytest.mark.parametrize("how", mostly_slow(SPOILED, 2))
 def test_repair_replaces_just_what_fails_its_check(full, remote, how):
     full("push", remote)
     whole = files_in(full.tables)

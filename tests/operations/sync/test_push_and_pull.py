@@ -10,7 +10,7 @@ from sverify_cli import Changes
 from sverify_cli.store.remote import _Directory, _Prefix
 from tests.operations.sync.sides import PEOPLE, Machine, files_in, spelled_out
 from tests.store.test_released import RELEASED
-from tests.support import write
+from tests.support import mostly_slow, write
 
 only_a_directory = pytest.mark.parametrize("remote", ["directory"], indirect=True)
 
@@ -127,7 +127,7 @@ WRITES = {
 
 @only_a_directory
 @pytest.mark.parametrize("there", WRITES)
-@pytest.mark.parametrize("here", ["version", "versions", "settings", "anew"])
+@pytest.mark.parametrize("here", mostly_slow(["version", "versions", "settings", "anew"], 2))
 def test_writes_to_one_table_on_both_sides_are_refused(a, b, shared, here, there):
     WRITES[there](a, 0)
     a("push --prune")
