@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from sverify_cli.formats.csv import read as csv_grid
 from tests.formats.made import tarred, workbook, zipped
-from tests.support import shell_environment, store_files, write
+from tests.support import mostly_slow, shell_environment, store_files, write
 
 CLEAN = "id,name,price,day\n1,Zoë,1.5,2030-04-03\n2,Bob,20,2030-12-25\n"
 JSON = """[{"id": 1, "name": "Zoë", "price": 1.5, "day": "2030-04-03"},
@@ -225,11 +225,17 @@ OPTIONS = [
 ]
 
 
-@settings(max_examples=max(300, settings().max_examples))
-@given(st.sampled_from(SEEDS), st.lists(edit, min_size=1, max_size=3), st.lists(st.sampled_from(OPTIONS), max_size=3))
-def test_mutated_files_are_read_or_refused(cli, content, edits, options):
-    if not store_files():
-        cli.init("t", CLEAN)
+@pytest.mark.parametrize("count", mostly_slow([80, 300], 2))
+def test_mutated_files_are_read_or_refused(cli, count):
+    cli.init("t", CLEAN)
+    options = st.lists(st.sampled_from(OPTIONS), max_size=3)
+    check = given(st.just(cli), st.sampled_from(SEEDS), st.lists(edit, min_size=1, max_size=3), options)(
+        is_read_or_refused
+    )
+    settings(max_examples=max(count, settings().max_examples))(check)()
+
+
+def is_read_or_refused(cli, content, edits, options):
     for where, removed, inserted in edits:
         start = int(where * len(content))
         content = content[:start] + inserted + content[start + removed :]

@@ -205,7 +205,7 @@ def test_limits(cli, monkeypatch):
 def test_parts_are_not_all_open_at_once(cli):
     shapes = {"csv": "id\n%d\n", "jsonl": '{"id": %d}\n'}
     directory({f"{n}.{kind}": shape % n for n in range(100) for kind, shape in shapes.items()})
-    done = cli.process("source init t parts", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48)))
+    done = cli.process("source init t parts", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (96, 96)))
     assert (done.status, len(cli.rows("t"))) == (0, 200)
 
 

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from sverify_cli import Project
 from tests import oracle
 from tests.strategies import schemas, tables, tables_of
-from tests.support import Cli, write
+from tests.support import Cli, mostly_slow, write
 
 FORMATS = ["csv", "tsv", "json", "jsonl", "parquet", "arrow"]
 
 
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", mostly_slow(FORMATS, 2))
 @given(tables)
 def test_snapshot_then_replace_keeps_the_digest(kind, table):
     with tempfile.TemporaryDirectory() as directory, chdir(directory):
@@ -28,7 +28,7 @@ def test_snapshot_then_replace_keeps_the_digest(kind, table):
         assert cli.digest("t") == oracle.digest(table)
 
 
-@pytest.mark.parametrize("kind", [*FORMATS, "object"])
+@pytest.mark.parametrize("kind", mostly_slow([*FORMATS, "object"], 3))
 @given(schemas.flatmap(lambda schema: st.tuples(tables_of(schema), tables_of(schema))), st.booleans())
 def test_changes_applied_to_the_old_version_give_the_new(kind, pair, keyed):
     with tempfile.TemporaryDirectory() as directory, chdir(directory):

@@ -12,7 +12,7 @@ from sverify_cli import Project
 from sverify_cli.formats.csv import read as csv_read
 from sverify_cli.formats.json import records as json_records
 from tests.formats.made import parquet, workbook
-from tests.support import write
+from tests.support import mostly_slow, write
 
 AB = [(1, "a"), (2, "b")]
 PLAIN = "id,v\n1,a\n2,b\n"
@@ -65,8 +65,12 @@ ONE_READING = {
 }
 
 
-@pytest.mark.parametrize(("name", "kind"), [(name, kind) for name, case in ONE_READING.items() for kind in case[2]])
-def test_every_command_takes_the_one_reading(cli, name, kind):
+SAVED = [(name, kind) for name, (*_, kinds) in ONE_READING.items() for kind in kinds]
+
+
+@pytest.mark.parametrize("case", mostly_slow(SAVED, 2), ids=" in ".join)
+def test_every_command_takes_the_one_reading(cli, case):
+    name, kind = case
     lines, words, _ = ONE_READING[name]
     file = write(f"night.{kind}", SAVE[kind](lines))
     assert words in cli(f"source init t {file}").err

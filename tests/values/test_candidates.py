@@ -10,6 +10,7 @@ from sverify_cli.values.cells import Cells
 from sverify_cli.values.infer import inferred_candidates
 from sverify_cli.values.locale import Locale
 from sverify_cli.values.readings import narrowed
+from tests.support import mostly_slow
 
 SPELLINGS = [
     *("0", "-7", "007", "+1", "1" * 25, "1.5", ".5", "-5.", "1e+5", "12E3", "0.10000000000000001", "47000", "0x1F"),
@@ -46,7 +47,7 @@ def random_cell(rng):
     return cell if rng.random() < 0.7 else cell[:place] + rng.choice(" \n-.,/0e$é\u0663") + cell[place + 1 :]
 
 
-@pytest.mark.parametrize("locale", [Locale(), Locale(";", usual_mark=","), Locale(",", given_mark=",")])
+@pytest.mark.parametrize("locale", mostly_slow([Locale(), Locale(";", usual_mark=","), Locale(",", given_mark=",")], 3))
 def test_no_reading_that_fits_is_passed_over(locale):
     rng, candidates = random.Random(1), inferred_candidates(locale)
     columns = [[cell] for cell in SPELLINGS] + [[None, random_cell(rng)] for _ in range(60)]

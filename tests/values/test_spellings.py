@@ -6,6 +6,7 @@ import json
 import re
 from datetime import date, datetime
 from decimal import Decimal
+from unittest import mock
 
 import pyarrow as pa
 import pytest
@@ -15,19 +16,25 @@ from sverify_cli.formats.csv import read as csv_reader
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import file_bag
 from sverify_cli.locations.locate import locate
+from sverify_cli.values import times
 from tests.formats.made import workbook, zipped
-from tests.support import write
+from tests.support import mostly_slow, write
 
 SEPARATORS = {"csv": ",", "tsv": "\t", "semicolons": ";"}
 FORMATS = [*SEPARATORS, "json", "jsonl", "xlsx"]
 DATES = [date(2029, 12, 25), date(2030, 4, 3)]
-PAST = f"--latest-year {date.today().year}"
+PAST = "--latest-year 2031"
 
 
 @pytest.fixture(autouse=True)
 def a_block_a_row(monkeypatch):
     """What one block shows must count for the others."""
     monkeypatch.setattr(csv_reader, "BLOCK_SIZE", 8)
+
+
+@pytest.fixture(autouse=True)
+def a_fixed_year(monkeypatch):
+    monkeypatch.setattr(times, "date", mock.Mock(today=lambda: date(2031, 1, 1)))
 
 
 def file(cells, kind="csv", name="night", **others):
@@ -237,7 +244,7 @@ def test_keys_never_fall_together(cli, kind):
     assert cli(f"diff {file(sections, kind)} {other} --key v --json", status=1).json["updated"] == 2
 
 
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", mostly_slow(FORMATS, 3))
 @pytest.mark.parametrize(
     "command",
     ["apply t --key v --upsert", "apply t --key v --delete", "apply t --key v --insert", "replace t --partition v"],
