@@ -268,3 +268,26 @@ def test_a_pull_never_overwrites_a_writer(a, b, shared, overtake, step):
         b.project.pull()
     assert refusal.value.code == "diverged"
     assert (b.project.source("t").table["id"][-1].as_py(), b.project.entry("u").version) == (300, 0)
+
+
+@only_a_directory
+@pytest.mark.parametrize("seed", mostly_slow(range(8), 8))
+def test_pushes_and_pulls_race_writers_gc_and_prunes(cli, a, b, shared, seed):
+    def work():
+        for number in (7, 8):
+            with a.project.transaction() as staged:
+                for name in "tu":
+                    staged.apply(name, delete_row=f"{number},person-{number}-")
+            a.project.gc(keep=1)
+
+    def pull():
+        for _ in range(3):
+            b.project.pull()
+            assert b.project.entry("t").version == b.project.entry("u").version
+
+    Turns(seed).run(work, lambda: [a.project.push(prune=True) for _ in range(3)], pull)
+    a("push --prune")
+    b("pull")
+    b("verify --full")
+    assert (b.project.entry("t").version, pulled(cli, shared)) == (2, a.state())
+    assert b"person-7-" not in spelled_out(shared.files())
