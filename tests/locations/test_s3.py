@@ -115,7 +115,7 @@ def test_contracts_cursors_and_views(orders, bucket):
     assert "1 rule(s) on 2 row(s)" in orders(f"contract validate {bucket}/v.parquet --rows").out
     orders(f"contract record {bucket}/v.parquet --view r --plan {view} --source orders -o {bucket}/r.json")
     orders(f"contract status {bucket}/r.json --plan {view}")
-    orders.refused(f"changes orders --since start -o x.csv --cursor-out {bucket}/r.json", "recorded contract")
+    orders.refused(f"changes orders --since start -o x.csv --cursor-out {bucket}/r.json", code="not-a-cursor")
 
     load = f"changes orders --since-contract {bucket}/cursor --or-start --cursor-out {bucket}/cursor"
     assert orders(load).out.count("insert") == 2
