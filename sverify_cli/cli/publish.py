@@ -7,31 +7,28 @@ from typer import Argument, Option
 
 from sverify_cli.cli.invocation import DatabaseTable, Invocation, Reference
 
+_PLACES = "A Delta table's directory or s3:// URL, iceberg://CATALOG/NAMESPACE.TABLE, sqlite:///FILE or postgresql://."
+_KEY = "Update a database's rows by these columns. Default: the standing key, else that of the last publish."
+
 
 def publish(
     app: Invocation,
     reference: Reference,
-    directory: Annotated[
-        str,
-        Argument(
-            metavar="LOCATION",
-            help="A Delta table's directory or s3:// URL, iceberg://CATALOG/NAMESPACE.TABLE, or a database.",
-        ),
-    ],
+    directory: Annotated[str, Argument(metavar="LOCATION", help=_PLACES)],
     table: DatabaseTable = None,
-    key: Annotated[list[str] | None, Option(metavar="COLS", help="Update a database's rows by these columns.")] = None,
+    key: Annotated[list[str] | None, Option(metavar="COLS", help=_KEY)] = None,
     force: Annotated[
         bool, Option("--force", help="Overwrite a table that another writer or project wrote, or a later state.")
     ] = False,
-    allow_empty: Annotated[bool, Option("--allow-empty", help="Publish a version with no rows over some.")] = False,
+    allow_empty: Annotated[bool, Option("--allow-empty", help="Let a version with no rows empty the target.")] = False,
     change_feed: Annotated[
         bool, Option("--change-feed", help="Turn on Delta's change data feed. It then stays on.")
     ] = False,
 ) -> None:
     """Write a table to Delta, Iceberg, SQLite or PostgreSQL, exactly once.
 
-    Rows and contract are one commit, and publishing the same state again commits nothing. All but SQLite need an
-    extra: 'delta', 'iceberg' or 'postgresql'.
+    Rows and contract are one commit, and publishing the same state again commits nothing. A view named without @V is
+    refreshed first, or is exit 3 if its file was edited. All but SQLite need an extra of their name.
 
     Example:
       sverify-cli publish big_orders warehouse/big_orders

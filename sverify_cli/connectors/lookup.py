@@ -8,7 +8,6 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from sverify_cli.connectors.delta import log as delta
@@ -143,7 +142,8 @@ def in_file(place: Location, location: str) -> Found:
         if content == b"PAR1":
             return _in_parquet(io.BytesIO(content + stream.read()) if place.is_stream else stream, location)
         is_gzip = content.startswith(b"\x1f\x8b")
-        limit = iceberg.MAX_METADATA_SIZE if is_gzip or iceberg.is_metadata_name(Path(file).name) else MAX_CONTRACT_SIZE
+        is_metadata = is_gzip or iceberg.METADATA_NAME.fullmatch(file.rpartition("/")[2])
+        limit = iceberg.MAX_METADATA_SIZE if is_metadata else MAX_CONTRACT_SIZE
         content += stream.read(limit + 1)
     if is_gzip:
         content = iceberg.gunzipped(content, file, limit)

@@ -59,10 +59,7 @@ class _ClusterDiff(TableDiff):
                     f"{count:,} value(s) of the key ({', '.join(key)}) repeat among the rows of {label}, so rows with "
                     "these keys are shown as deletes and inserts. Add columns to --key to pair them."
                 )
-        if self._stat:
-            return replace(comparison.counts(), has_repeats=any(comparison.repeated_keys))
-        change, repeated = comparison.rows()
-        paired = PairedChange.of(change, key, repeated, tolerance)
+        paired = comparison.counts() if self._stat else comparison.rows(tolerance)
         return replace(paired, has_repeats=any(comparison.repeated_keys))
 
     def suggested_key(self) -> None:

@@ -65,7 +65,8 @@ class RowWriter:
             if len(paired_rows(deletes, change.inserts, columns)[0]):
                 raise self._session.would_cascade(self._table, child, columns)
         self._set_aside([index for index in self._shape.indexes if before and self._hands_on(before, after, index)])
-        if not (self._holds(before) and self._delete(deletes) and self._update(after)):
+        steps = ((self._holds, before), (self._delete, deletes), (self._update, after))
+        if not all(step(rows) for step, rows in steps if rows):
             otherwise = " Or else one of its triggers keeps them as they are." if self._present.has_triggers else ""
             raise not_ours(
                 f"{self._session.database.name}, table {self._table} was edited by another writer: it does not hold "
@@ -98,15 +99,11 @@ class RowWriter:
 
     def _holds(self, rows: Bag) -> bool:
         """Whether the table has all of these rows, whose keys are distinct."""
-        if not rows:
-            return True
         with self._staged(rows.batches()):
             return self._session.count(f"{self._joined} WHERE {self._agree(self._names)}") == len(rows)
 
     def _delete(self, rows: Bag) -> bool:
         """Delete one copy for each of the rows, and say whether all were there."""
-        if not rows:
-            return True
         _, first, counts = np.unique(rows.hashes(), return_index=True, return_counts=True)
         order, address = np.argsort(first), self._session.row_address(self._names)
         with self._staged(_with_copies(rows.select(first[order]).batches(), counts[order]), "copies"):
@@ -119,8 +116,6 @@ class RowWriter:
 
     def _update(self, rows: Bag) -> bool:
         """Give the rows with these keys these values, and say whether all took them."""
-        if not rows:
-            return True
         with self._staged(rows.batches()):
             return self._update_from_stage() == len(rows)
 

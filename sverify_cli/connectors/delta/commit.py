@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import IO, Any
 from uuid import uuid4
 
 import pyarrow as pa
@@ -155,12 +155,7 @@ def _staged(
 def _moved(file: dict[str, Any], scratch: LocalFile, place: TreeLocation, folder: str) -> dict[str, Any]:
     path = folder + Path(file["path"]).name
     with (scratch / file["path"]).reading() as content:
-        try:
-            (place / path).create(content)
-        except FileExistsError:
-            # Nobody else has this name, so a request of ours was sent twice. The first may yet fail.
-            if not (place / path).held_now(1):
-                raise
+        _create(place / path, content)
     return file | {"path": path}
 
 
@@ -171,10 +166,15 @@ def _labelled(change: Change) -> Iterator[pa.RecordBatch]:
 
 
 def _commit(place: TreeLocation, version: int, actions: list[Action]) -> None:
-    file, content = commit_file(place, version), "".join(f"{json.dumps(action)}\n" for action in actions).encode()
+    _create(commit_file(place, version), io.BytesIO("".join(f"{json.dumps(each)}\n" for each in actions).encode()))
+
+
+def _create(file: TreeLocation, content: IO[bytes]) -> None:
+    """A request whose answer was lost is sent again, and meets our own file. A commit's start has its random txnId."""
+    start = content.read(4096)
+    content.seek(0)
     try:
-        file.create(io.BytesIO(content))
+        file.create(content)
     except FileExistsError:
-        # A request whose answer was lost is sent again, and then meets our own commit.
-        if file.held_now(len(content) + 1) != content:
+        if file.held_now(len(start)) != start:
             raise

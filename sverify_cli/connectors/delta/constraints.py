@@ -22,7 +22,7 @@ ALTERATION: dict[str, Any] = {
 }
 """For a commit that carries no contract: cleaning the log after it could remove the last one that does."""
 _PREFIX = "delta.constraints."
-_OURS = "sverify_"
+OURS = "sverify_"
 _ENFORCING_WRITER = 3
 
 
@@ -55,7 +55,7 @@ def _tell_unenforced(condition: str, reason: str) -> None:
 @contextmanager
 def without_outdated(table: DeltaTable, wanted: dict[str, str]) -> Iterator[None]:
     """Drop those of our constraints that are not wanted just as they are written. They return if the block fails."""
-    ours = {name: sql for name, sql in constraints_of(table).items() if name.startswith(_OURS)}
+    ours = {name: sql for name, sql in constraints_of(table).items() if name.startswith(OURS)}
     outdated = {name: sql for name, sql in ours.items() if wanted.get(name) != sql}
     for name in outdated:
         table.alter.drop_constraint(name, **ALTERATION)
@@ -67,11 +67,6 @@ def without_outdated(table: DeltaTable, wanted: dict[str, str]) -> Iterator[None
             with suppress(Exception):  # The first failure is the one to report.
                 store(table, outdated)
         raise
-
-
-def foreign_constraints(table: DeltaTable) -> list[str]:
-    """Each with its name."""
-    return [f"{name} ({sql:.100})" for name, sql in constraints_of(table).items() if not name.startswith(_OURS)]
 
 
 def add_missing(table: DeltaTable, wanted: dict[str, str], checks: dict[str, str]) -> list[str]:

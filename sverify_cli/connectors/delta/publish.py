@@ -175,7 +175,8 @@ class _Publisher:
             if self._lost_a_race(error):
                 raise lost_race(self._place) from None
             # deltalake names neither a constraint that a row breaks, nor one whose column is gone.
-            theirs = "" if self._table is None else ", ".join(constraints.foreign_constraints(self._table))
+            present = constraints.constraints_of(self._table) if self._table else {}
+            theirs = ", ".join(f"{n} ({sql:.100})" for n, sql in present.items() if not n.startswith(constraints.OURS))
             hint = f"If one of its constraints {theirs} is in the way, drop that one." if theirs else ""
             raise SverifyError(f"cannot write the Delta table {self._place}: {reason_of(error)}", hint=hint) from None
 

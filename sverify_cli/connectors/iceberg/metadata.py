@@ -14,11 +14,7 @@ from sverify_cli.parallel import ordered_map
 
 MAX_METADATA_SIZE = 256 << 20
 _HINT = "version-hint.text"
-_METADATA_NAME = re.compile(r"(?:v?(\d+)(?=[-.]))?.*metadata\.json(?:\.gz)?")
-
-
-def is_metadata_name(name: str) -> bool:
-    return bool(_METADATA_NAME.fullmatch(name))
+METADATA_NAME = re.compile(r"(?:v?(\d+)(?=[-.]))?.*metadata\.json(?:\.gz)?")
 
 
 def metadata_for_rows(location: Location) -> Location | None:
@@ -27,7 +23,7 @@ def metadata_for_rows(location: Location) -> Location | None:
         return location if isinstance(location, CatalogTable) else None
     if location.is_directory:
         return current_metadata(location) if (location / "metadata").is_directory else None
-    is_named_so = is_metadata_name(location.label.rpartition("/")[2])
+    is_named_so = METADATA_NAME.fullmatch(location.label.rpartition("/")[2])
     return location if is_named_so and b'"last-column-id"' in metadata_text(location) else None
 
 
@@ -37,7 +33,7 @@ def current_metadata(table: Location) -> TreeLocation | None:
         return None
     directory = table / "metadata" if (table / "metadata").is_directory else table
     names = directory.names()
-    matches = (_METADATA_NAME.fullmatch(name) for name in names if not name.startswith("."))
+    matches = (METADATA_NAME.fullmatch(name) for name in names if not name.startswith("."))
     numbers = {name[0]: int(name[1] or -1) for name in matches if name}
     _require_one_table(directory, sorted(numbers, key=lambda name: (numbers[name], name)))
     if _HINT in names:

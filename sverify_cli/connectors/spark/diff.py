@@ -14,9 +14,10 @@ import pyarrow as pa
 
 from sverify_cli.compare.difference import Recast
 from sverify_cli.compare.pairing import PairedChange
+from sverify_cli.compare.tolerance import Tolerance
 from sverify_cli.connectors.spark.cluster import Cluster, ClusterRows, Frame, SparkTable, schema_of
 from sverify_cli.errors import UsageError
-from sverify_cli.rows.bag import Bag, projected
+from sverify_cli.rows.bag import projected
 from sverify_cli.rows.buffers import as_mask, is_nested
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream, held
@@ -101,8 +102,8 @@ class Comparison:
                 return changed.join(keys, same, "left").selectExpr("*", "found IS NOT NULL AS repeats")
         return changed.selectExpr("*", "false AS repeats")
 
-    def rows(self) -> tuple[Change, Bag | None]:
-        """The differing rows, in the order of their key and values, and those of their keys that repeat."""
+    def rows(self, tolerance: Tolerance) -> PairedChange:
+        """The differing rows, in the order of their key and values."""
         ordered = self._changed.orderBy(*dict.fromkeys([*self._key_forms, *self._forms]))
         copies = ordered.selectExpr(*self._columns, "surplus", "repeats", "explode(sequence(1, abs(surplus)))")
         marked = copies.selectExpr(*self._columns, "surplus > 0 AS is_new", "repeats")
@@ -111,7 +112,7 @@ class Comparison:
         named = Recast(fetched, self.schema)
         change = Change(named.select(np.flatnonzero(~is_new)), named.select(np.flatnonzero(is_new)))
         keys = Recast(named.select(np.flatnonzero(repeats)), projected(self.schema, self._key))
-        return change, keys if self._key else None
+        return PairedChange.of(change, self._key, keys, tolerance)
 
     def counts(self) -> CountedChange:
         changed, others = self._changed, [n for n in range(len(self.schema)) if n not in self._key_numbers]
