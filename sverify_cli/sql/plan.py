@@ -1,7 +1,7 @@
 """A view's query, bound to the schemas of its tables."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cached_property
 
 import pyarrow as pa
@@ -37,19 +37,17 @@ _CANDIDATES = "unsorted$rows"
 _THREADS: int | None = None  # As many as DuckDB finds cores.
 
 
-class Plan(ExitStack):
+class Plan:
     """It runs on any rows put in its tables' place, and gives the same for the same. Close it to free its files."""
 
     def __init__(self, statement: Statement, schemas: Mapping[str, pa.Schema]) -> None:
-        super().__init__()
         self._label, self._sql, self.schemas = statement.label, statement.sql, schemas
         if (tree := statement.tree) is None:
             hint = "List the PIVOT's values: ON g IN ('a', 'b')."
             raise SqlError("a view's columns cannot depend on its rows.", hint=hint, label=self._label)
         columns = {name.lower() for schema in schemas.values() for name in schema.names}
         self._session: Session | None = None
-        self._planning = Session(self._label, is_small=True)
-        self._planning.connection.execute(MACROS)
+        self._planning = self._new_session(is_small=True)
         self._planning.show({name: MemoryBag.empty(schema) for name, schema in schemas.items()})
         with deep_trees(self._label):
             # Only a query of one SELECT surely has a column in reach.
@@ -99,15 +97,23 @@ class Plan(ExitStack):
             filling = session.connection.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS {_runnable(query)}")
             return int(filling.fetchall()[0][0])
 
-    def session(self, tables: Mapping[str, Bag] = {}) -> Session:
-        """Where the query runs, with these tables beside those that it was shown before."""
+    def session(self, tables: Mapping[str, Bag] = {}, *, is_small: bool = False) -> Session:
+        """Where the query runs, with these tables beside the earlier ones. Until `close`, it stays small or large."""
         follows_arrival = self._ordered is None or self._ordered.follows_arrival
         if self._session is None:
-            self._session = self.enter_context(Session(self._label, threads=1 if follows_arrival else _THREADS))
-            self._session.connection.execute(MACROS)
-            self.callback(setattr, self, "_session", None)
+            self._session = self._new_session(threads=1 if follows_arrival else _THREADS, is_small=is_small)
         (self._session.show_sorted if follows_arrival else self._session.show)(tables)
         return self._session
+
+    def _new_session(self, *, threads: int | None = None, is_small: bool) -> Session:
+        session = Session(self._label, threads=threads, is_small=is_small)
+        session.connection.execute(MACROS)
+        return session
+
+    def close(self) -> None:
+        if self._session is not None:
+            self._session.close()
+        self._session = None
 
 
 def _runnable(query: Node) -> str:
@@ -153,6 +159,7 @@ class FinalOrder:
 
     def after(self, before: Bag, change: Change) -> Iterator[pa.RecordBatch]:
         """`change` is that of `unsorted`. Every row that a LIMIT cut off comes after the last of `before`."""
+        self._plan.close()  # A session that was enough for the change may not be for the view.
         if len(before) != self._count:
             if before.lacking(change.deletes.loaded()):
                 raise Obstacle(OTHER_ROWS)

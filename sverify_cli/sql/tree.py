@@ -167,7 +167,7 @@ def references(tree: Any, scope: Mapping[str, Node] = {}) -> Iterator[tuple[Node
             scope = {**scope, defined["key"].lower(): defined["value"]["query_node"]}
         if tree.get("type") == "BASE_TABLE":
             yield tree, scope.get(table_name(tree).lower().removeprefix("recurring."))
-        for key in (key for key in tree if key != "cte_map"):
+        for key in (key for key, part in tree.items() if part and isinstance(part, _BRANCHES) and key != "cte_map"):
             recurs = tree.get("type") == "RECURSIVE_CTE_NODE" and key == "right"
             yield from references(tree[key], {**scope, tree["cte_name"].lower(): tree} if recurs else scope)
 

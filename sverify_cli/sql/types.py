@@ -82,9 +82,10 @@ def canonical_batches(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> I
     """With one zero and one NaN: values that are equal to us must not be told apart by DuckDB."""
     floats = [n for n, kind in enumerate(schema.types) if any(map(pa.types.is_floating, leaf_types(kind)))]
     for batch in batches:
+        columns = batch.columns
         for number in floats:
-            batch = batch.set_column(number, schema[number], _canonical_array(batch[number], schema[number].type))
-        yield batch
+            columns[number] = _canonical_array(columns[number], columns[number].type)
+        yield pa.RecordBatch.from_arrays(columns, schema=schema) if floats else batch
 
 
 def _canonical_array(array: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -17,6 +17,7 @@ from sverify_cli.sql.delta import CHANGED, DELETES, INSERTS, NEARBY, NEW, OLD, D
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.flat import OTHER_ROWS, Obstacle
 from sverify_cli.sql.plan import FinalOrder, Plan, is_sorted_or_limited
+from sverify_cli.sql.session import FEW_ROWS
 from sverify_cli.sql.totals import TOTALS, Totals
 from sverify_cli.sql.tree import Node, as_table, everything_in, limited, nodes
 from sverify_cli.store.commit import Commit
@@ -106,6 +107,7 @@ class Updater:
         self._set_totals(totals.merging(gained, lost), {_STORED: MemoryBag(stored)})
         with suppress(SqlError):  # A group has a float that only its own rows can add up.
             return MemoryBag(pa.Table.from_batches(self._plan.results(totals.from_totals), self._plan.schema))
+        self._plan.close()
         return None
 
     def _set_totals(self, query: Node, tables: Mapping[str, Bag]) -> None:
@@ -149,7 +151,7 @@ class Updater:
             if delta.cuts:
                 both = MemoryBag.concat([change.deletes.loaded(), change.inserts.loaded()])
                 tables |= {OLD: source.admitted_before, NEW: source.admitted, CHANGED: both}
-            self._plan.session(tables)
+            self._plan.session(tables, is_small=len(flat.tables) == 1 and sum(map(len, tables.values())) <= FEW_ROWS)
             if delta.nearby:
                 self._require_few(delta.nearby, NEARBY, max(_MANY_ROWS, len(source.admitted) // 10), name)
             yield delta

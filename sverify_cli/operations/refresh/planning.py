@@ -1,7 +1,7 @@
 """A view's query, bound to the project's tables, and its move from the engine of an earlier release."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pyarrow as pa
 
@@ -117,7 +117,7 @@ class ViewQuery:
     def _difference(self, table: DiskTable, head: Entry, commit: Commit) -> str | None:
         try:
             inputs = self._inputs_then(table, head)
-            with self.plan({name: source.schema for name, source in inputs.items()}) as plan:
+            with closing(self.plan({name: source.schema for name, source in inputs.items()})) as plan:
                 rows = commit.write_rows(Stream(plan.schema, plan.run(admitted(inputs))), is_change_likely=True).rows
         except (Collected, SqlError) as error:
             return f"its rows cannot be compared with DuckDB's: {error.problem}"

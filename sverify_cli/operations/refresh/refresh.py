@@ -1,6 +1,7 @@
 """Bringing one view up to its inputs' current versions. Its rows, contract and quarantined rows are one commit."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from typing import Literal, Self
 
@@ -115,7 +116,7 @@ class Refresh:
     def run(self, options: RefreshOptions) -> RefreshReport:
         if self._head and "engine" not in options.accept and self._query.is_of_old_engine(self._head):
             self._query.require_same_values(self._table, self._head, self._commit)
-        with self._plan:
+        with closing(self._plan):
             report = self._run(options)
         project, name = self._table.project, self._view.name
         if self._head is not None and report.status == "held":
