@@ -68,11 +68,13 @@ def refresh(
             help="An SQL file, after which its view is named; a directory of them; or a view's name. Default: all.",
         ),
     ] = None,
-    audit: Annotated[bool, Option("--audit", help="Compare with a recomputation before committing.")] = False,
+    audit: Annotated[
+        bool, Option("--audit", help="Compare with a recomputation first. Exit 4 if they differ.")
+    ] = False,
     full: Annotated[bool, Option("--full", help="Recompute instead of updating from the change.")] = False,
     force: Annotated[bool, Option("--force", help="Recompute even if a source was rolled back.")] = False,
     accept: Annotated[
-        list[str] | None, Option(metavar="engine", help="Take DuckDB's answer where an earlier release gave another.")
+        list[str] | None, Option(metavar="engine", help="Accept that DuckDB gives other rows than DataFusion did.")
     ] = None,
     exit_code: Annotated[
         bool, Option("--exit-code", help="Exit 1 if a view is held or has rows in quarantine.")
@@ -85,7 +87,7 @@ def refresh(
     """Bring views up to their inputs' current versions.
 
     Each view's file is read again, and the views that it reads come first. Where a query allows it, the view is
-    updated from its inputs' change.
+    updated from its inputs' change. -o writes the rows of one view, which must be named.
 
     Example:
       sverify-cli refresh big_orders.sql -o big_orders.parquet

@@ -104,7 +104,7 @@ def query_text(sql: str | None, sql_file: FilePath | None, files: Mapping[str, F
     if sql is not None and sql_file is None:
         return sql
     if sql is not None or sql_file is None:
-        raise UsageError("give the query once: as an argument, or in a file with -f FILE.")
+        raise UsageError("exactly one query is needed.", hint="Give it as an argument, or in a file with -f FILE.")
     from sverify_cli.operations.refresh.view_file import sql_text
 
     location = locate(sql_file)

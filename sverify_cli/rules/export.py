@@ -30,8 +30,8 @@ from sverify_cli.rules.dialects import (
 )
 from sverify_cli.sql.conditions import Binder
 from sverify_cli.sql.errors import SqlError
-from sverify_cli.sql.functions import is_repeatable
 from sverify_cli.sql.session import Session
+from sverify_cli.sql.statement import is_repeatable
 from sverify_cli.sql.tree import Node, arguments, column_name, expression_text, function_name, nodes
 
 _BOOL, _INT, _DOUBLE, _TEXT, _DATE = pa.bool_(), pa.int64(), pa.float64(), pa.string(), pa.date32()

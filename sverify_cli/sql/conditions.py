@@ -7,9 +7,8 @@ import pyarrow as pa
 
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.sql.errors import SqlError, deep_trees
-from sverify_cli.sql.functions import CLOCKS, aggregates, require_repeatable
 from sverify_cli.sql.session import Session
-from sverify_cli.sql.statement import require_inside
+from sverify_cli.sql.statement import CLOCKS, aggregates, require_inside, require_repeatable
 from sverify_cli.sql.tree import Node, function_name, nodes, of_class, parse
 from sverify_cli.sql.types import obstacles
 from sverify_cli.words import quoted

@@ -9,9 +9,9 @@ import pyarrow as pa
 from duckdb import DuckDBPyRelation
 
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.sql.functions import aggregates, needs_many_rows
 from sverify_cli.sql.ordering import WHOLE_ROW, Ordered
 from sverify_cli.sql.session import Session
+from sverify_cli.sql.statement import aggregates, needs_many_rows
 from sverify_cli.sql.tree import (
     Node,
     as_sql,

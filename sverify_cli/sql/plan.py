@@ -10,12 +10,10 @@ from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.sql import types
 from sverify_cli.sql.errors import SqlError, deep_trees
-from sverify_cli.sql.exact_sum import MACROS, with_exact_sums
 from sverify_cli.sql.flat import OTHER_ROWS, FlatQuery, Obstacle
-from sverify_cli.sql.functions import require_repeatable
-from sverify_cli.sql.ordering import WHOLE_ROW, Ordered
+from sverify_cli.sql.ordering import MACROS, WHOLE_ROW, Ordered, with_exact_sums
 from sverify_cli.sql.session import Session
-from sverify_cli.sql.statement import Statement
+from sverify_cli.sql.statement import Statement, require_repeatable
 from sverify_cli.sql.text_order import ordered_columns
 from sverify_cli.sql.totals import Totals
 from sverify_cli.sql.tree import (

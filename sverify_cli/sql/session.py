@@ -107,15 +107,15 @@ class Session(ExitStack):
             raw, copy = f"{name}$raw", quoted(f"{name}$sorted")
             self.show({raw: rows})
             unreadable, kinds = types.obstacles(rows.schema), self.bound(f"FROM {quoted(raw)}").types
+            kept, shown = ["NULL"], []  # A table needs a column, even if none can be read.
+            for number, (column, kind) in enumerate(zip(rows.schema.names, kinds, strict=True), 1):
+                if column in unreadable:
+                    refusal = types.failing(f"DuckDB cannot read {name}: {unreadable[column]}.")
+                    shown.append(f"{refusal}::{kind} AS {quoted(column)}")
+                else:
+                    kept.append(f"#{number} AS c{number}")
+                    shown.append(f"c{number} AS {quoted(column)}")
             with self.errors():
-                kept, shown = ["NULL"], []  # A table needs a column, even if none can be read.
-                for number, (column, kind) in enumerate(zip(rows.schema.names, kinds, strict=True), 1):
-                    if column in unreadable:
-                        refusal = f"DuckDB cannot read {name}: {unreadable[column]}.".replace("'", "''")
-                        shown.append(f"error('{refusal}')::{kind} AS {quoted(column)}")
-                    else:
-                        kept.append(f"#{number} AS c{number}")
-                        shown.append(f"c{number} AS {quoted(column)}")
                 self.connection.execute(f"""
                     CREATE OR REPLACE TEMP TABLE {copy} AS SELECT {", ".join(kept)} FROM {quoted(raw)} ORDER BY ALL;
                     CREATE OR REPLACE TEMP VIEW {quoted(name)} AS SELECT {", ".join(shown)} FROM {copy}""")
@@ -136,10 +136,12 @@ class Session(ExitStack):
     def run(self, sql: str, parameters: Mapping[str, Any] | None = None, *, limit: int | None = None) -> Stream:
         with self.errors():
             relation = self.connection.sql(sql, params=dict(parameters) if parameters else None)
-            names, checked = relation.columns, types.checked_columns(relation.columns, relation.types, self.label)
-            relation = relation.project(checked) if checked else relation
+            names, kinds = relation.columns, relation.types
+            columns = [types.exported(f"#{n + 1}", name, kinds[n], self.label) for n, name in enumerate(names)]
+            if any(kind.id == "interval" for kind in kinds):
+                relation = relation.project(", ".join(columns))
             reader = (relation if limit is None else relation.limit(limit)).to_arrow_reader(BATCH_ROWS // 2)
-        schema = pa.schema(zip(names, map(types.result_type, reader.schema.types), strict=True))
+        schema = pa.schema(zip(names, map(types.result_type, kinds, reader.schema.types), strict=True))
         return Stream(schema, self._batches(reader, schema))
 
     def _batches(self, reader: pa.RecordBatchReader, schema: pa.Schema) -> Iterator[pa.RecordBatch]:

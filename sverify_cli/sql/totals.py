@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from duckdb.sqltypes import DuckDBPyType
 
-from sverify_cli.sql.exact_sum import EXACT, MACROS, PARTS, SUMS, called
 from sverify_cli.sql.flat import FlatQuery, Obstacle, Select, names_in, own_names
-from sverify_cli.sql.functions import aggregates
+from sverify_cli.sql.ordering import EXACT, MACROS, PARTS, SUMS, called
+from sverify_cli.sql.statement import aggregates
 from sverify_cli.sql.tree import (
     Node,
     arguments,

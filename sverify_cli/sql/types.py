@@ -6,28 +6,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.rows.buffers import as_mask, fixed_values, is_nested, leaf_types, with_children, with_leaves
+from sverify_cli.rows.buffers import fixed_values, is_nested, leaf_types, with_children, with_leaves
 from sverify_cli.rows.hashes import fixed_payload
 from sverify_cli.rows.layout import plain_array
-from sverify_cli.rows.types import (
-    ConversionError,
-    converting,
-    plain_schema,
-    plain_type,
-    require_distinct_names,
-    type_name,
-)
+from sverify_cli.rows.types import converting, plain_schema, plain_type, require_distinct_names, type_name
 from sverify_cli.sql.errors import SqlError
 
 if TYPE_CHECKING:
     from duckdb.sqltypes import DuckDBPyType
 
-_MICROSECONDS_A_DAY = 86_400 * 10**6
-_MOST_HOURS = 2**63 // (3600 * 10**9) - 1
-_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 _CARRIED_IN = (
     *(pa.types.is_null, pa.types.is_boolean, pa.types.is_integer, pa.types.is_float32, pa.types.is_float64),
     *(pa.types.is_decimal32, pa.types.is_decimal64, pa.types.is_decimal128, pa.types.is_string, pa.types.is_binary),
@@ -123,39 +112,29 @@ def storable(result: pa.Schema, label: str) -> pa.Schema:
         raise SqlError(error.problem, hint="Use AS or CAST in the query.", label=label) from None
 
 
-def result_type(kind: pa.DataType) -> pa.DataType:
-    return pa.duration("us") if pa.types.is_interval(kind) else plain_type(kind)
+def exported(column: str, name: str, kind: "DuckDBPyType", label: str) -> str:
+    """SQL for what Arrow is given of a column. DuckDB would hand over an interval without a look at its range."""
+    if kind.id != "interval":
+        _require_carried(name, kind, label)
+        return column
+    fault = f"column {name!r} has an interval of months, which has no fixed length. CAST it to VARCHAR."
+    return f"CASE WHEN year({column}) <> 0 OR month({column}) <> 0 THEN {failing(fault)} ELSE epoch_us({column}) END"
 
 
-def checked_columns(names: Sequence[str], kinds: Sequence["DuckDBPyType"], label: str) -> str | None:
-    """Refuses a type that we cannot take. Gives a select list if some values must be checked before Arrow has them."""
-    columns = []
-    for number, (name, kind) in enumerate(zip(names, kinds, strict=True), 1):
-        if kind.id == "interval":  # Arrow counts nanoseconds, to which DuckDB converts without a look at the range.
-            fault = f"column {name!r} has an interval of over 292 years. CAST it to VARCHAR.".replace("'", "''")
-            columns.append(f"CASE WHEN abs(hour(#{number})) > {_MOST_HOURS} THEN error('{fault}') ELSE #{number} END")
-        else:
-            _require_carried(name, kind, label)
-            columns.append(f"#{number}")
-    return ", ".join(columns) if any(kind.id == "interval" for kind in kinds) else None
+def failing(message: str) -> str:
+    """SQL that stops the query."""
+    return "error('" + message.replace("'", "''") + "')"
+
+
+def result_type(kind: "DuckDBPyType", in_arrow: pa.DataType) -> pa.DataType:
+    return pa.duration("us") if kind.id == "interval" else plain_type(in_arrow)
 
 
 def result_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
     """Raises ConversionError for a value that `kind` cannot hold."""
     if is_nested(kind):
         return with_children(array, kind, result_array)
-    if pa.types.is_interval(array.type):
-        return _as_duration(array)
     if pa.types.is_decimal(kind) or pa.types.is_time(kind):
         with converting():
             array.validate(full=True)  # A HUGEINT may have 39 digits, and a TIME may be 24:00.
-    return plain_array(array, kind)
-
-
-def _as_duration(intervals: pa.Array) -> pa.Array:
-    parts, nulls = fixed_values(intervals, _INTERVAL), as_mask(intervals.is_null())
-    if parts["months"][~nulls].any():
-        raise ConversionError("an interval of months has no fixed length")
-    days, rest = (pa.array(each, pa.int64(), mask=nulls) for each in (parts["days"], parts["nanoseconds"] // 1000))
-    with converting():
-        return pc.add_checked(pc.multiply_checked(days, _MICROSECONDS_A_DAY), rest).view(pa.duration("us"))
+    return array.view(kind) if pa.types.is_duration(kind) else plain_array(array, kind)

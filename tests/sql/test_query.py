@@ -18,7 +18,7 @@ from sverify_cli import Project
 from sverify_cli.errors import UsageError
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import is_nested, leaf_types
-from sverify_cli.sql import functions, plan, types
+from sverify_cli.sql import plan, statement, types
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.session import Session
 from sverify_cli.sql.statement import Statement
@@ -194,8 +194,8 @@ def test_an_exact_sum_is_close_to_the_true_one_at_every_scale(cli):
 
 def test_the_common_functions_are_as_the_catalog_has_them():
     assert {
-        name: functions._catalog().get(name, functions.Function()) for name in functions._COMMON
-    } == functions._COMMON
+        name: statement._catalog().get(name, statement.Function()) for name in statement._COMMON
+    } == statement._COMMON
 
 
 def test_text_that_is_stored_as_a_dictionary(cli):
@@ -230,11 +230,11 @@ def test_what_is_volatile_is_refused(tables, expression):
 
 
 def test_every_function_that_the_catalog_calls_unstable_is_refused():
-    unstable = {name for name, each in functions._catalog().items() if not each.is_stable}
+    unstable = {name for name, each in statement._catalog().items() if not each.is_stable}
     assert {"random", "now", "nextval"} < unstable
     for name in unstable - {"error"}:
         with pytest.raises(UsageError):
-            functions.require_repeatable(Statement(f'SELECT "{name}"() AS x', "v").tree, "v", ())
+            statement.require_repeatable(Statement(f'SELECT "{name}"() AS x', "v").tree, "v", ())
 
 
 OUTSIDE = [
@@ -313,7 +313,7 @@ def test_only_a_column_that_is_read_is_refused(cli):
     cli("refresh", view("SELECT id FROM t LIMIT 1"))
     assert cli.rows("v") == [(1,)]
     cli.refused("query 'SELECT \"A\" FROM t'", "differs only in case", code="bad-sql", status=2)
-    cli.refused("query 'SELECT long FROM t'", "'long'", code="bad-sql", status=2)
+    assert Project(".").query("SELECT long FROM t").table["long"].combine_chunks() == columns["long"]
 
 
 @pytest.mark.parametrize(

@@ -41,19 +41,15 @@ class Quarantine:
     @classmethod
     def of(cls, rows: Bag, outcomes: Sequence[Outcome[Rule]], version: int, earlier: "Quarantine") -> Self:
         """The rows that break a row rule; for each `unique` in turn, the clashes among those left; then the orphans."""
-        later = Unique | References
-        broken = [(str(each.rule), each.offenders) for each in outcomes if not isinstance(each.rule, later)]
-        aside = np.unique(np.concatenate([np.empty(0, np.int64), *(positions for _, positions in broken)]))
-        for each in outcomes:
+        broken: list[tuple[Rule, Ints]] = []
+        aside = np.empty(0, np.int64)
+        for each in sorted(outcomes, key=lambda each: {Unique: 1, References: 2}.get(type(each.rule), 0)):
+            positions = each.offenders
             if isinstance(each.rule, Unique):
-                suspects = np.setdiff1d(each.offenders, aside)
-                clashing = suspects[_clashes(rows.select(suspects).loaded(), each.rule.columns)]
-                broken.append((str(each.rule), clashing))
-                aside = np.union1d(aside, clashing)
-        for each in outcomes:
-            if isinstance(each.rule, References):
-                broken.append((str(each.rule), each.offenders))
-                aside = np.union1d(aside, each.offenders)
+                suspects = np.setdiff1d(positions, aside)
+                positions = suspects[_clashes(rows.select(suspects).loaded(), each.rule.columns)]
+            broken.append((each.rule, positions))
+            aside = np.union1d(aside, positions)
 
         names = [pc.if_else(np.isin(aside, positions), f"; {rule}", "") for rule, positions in broken]
         held = rows.select(aside).loaded()
@@ -89,31 +85,22 @@ def _clashes(rows: MemoryBag, key: Sequence[str]) -> Ints:
 
 def quarantined_rows(view: DiskTable, entry: Entry, source: str | None) -> TableRows:
     """What a version of a view has set aside of one input."""
-    rows = MemoryBag(_set_aside(view, entry, _choose_input(view.name, entry, source)).as_table())
-    return TableRows(view.name, entry, rows, rows.schema)
-
-
-def _set_aside(view: DiskTable, entry: Entry, source: str) -> Quarantine:
-    if source in entry.quarantines:
-        return Quarantine.stored(view, entry, source)
-    if source in entry.input_layouts:
-        return Quarantine.empty(parse_layout(entry.input_layouts[source]))
-    # An entry without the input's columns: they are known only while it exists.
-    read = recorded_entries(Contract.from_record(entry.contract or {}), view.project).get(source)
-    return Quarantine.empty(schema_of(read.contents) if read else pa.schema([]))
-
-
-def _choose_input(view: str, entry: Entry, source: str | None) -> str:
     if entry.contract is None:
-        raise UsageError(f"{view} is a source. Rows are set aside by the views that read it: name one of those.")
-    inputs = entry.inputs
-    if source is not None and source not in inputs:
-        raise NotFound(f"{view} does not read {source!r}. Its inputs are {listed(inputs)}.", "no-table")
-    if source is None and (len(entry.quarantines) > 1 or not inputs):
-        raise UsageError(
-            f"{view} has set aside rows of {listed(entry.quarantines) or 'no input'}.", hint="Choose with --source."
-        )
-    return source or str(next(iter(entry.quarantines or inputs)))
+        raise UsageError(f"{view.name} is a source, which sets no rows aside.", hint="Name a view that reads it.")
+    if source is None and (len(entry.quarantines) > 1 or not entry.inputs):
+        having = listed(entry.quarantines) or "no input"
+        raise UsageError(f"{view.name} has set aside rows of {having}.", hint="Choose with --source.")
+    if (source := source or next(iter(entry.quarantines or entry.inputs))) not in entry.inputs:
+        raise NotFound(f"{view.name} does not read {source!r}.", "no-table", hint=f"It reads {listed(entry.inputs)}.")
+    if source in entry.quarantines:
+        aside = Quarantine.stored(view, entry, source)
+    elif source in entry.input_layouts:
+        aside = Quarantine.empty(parse_layout(entry.input_layouts[source]))
+    else:  # An entry without the input's columns: they are known only while it exists.
+        read = recorded_entries(Contract.from_record(entry.contract), view.project).get(source)
+        aside = Quarantine.empty(schema_of(read.contents) if read else pa.schema([]))
+    rows = MemoryBag(aside.as_table())
+    return TableRows(view.name, entry, rows, rows.schema)
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,8 @@ class ViewFile:
                 else:
                     policies.add(value)
         if len(policies) > 1 or policies - set(get_args(Policy)):
-            raise UsageError(f"{label}: give on_violation once, as error, quarantine or hold.", "bad-header")
+            hint = "Give it once, as error, quarantine or hold."
+            raise UsageError(f"{label}: its on_violation is not one known policy.", "bad-header", hint=hint)
         while tokens and (_is_layout(tokens[-1]) or tokens[-1] == ";"):
             tokens.pop()
         return cls(
@@ -124,6 +125,10 @@ class ViewFile:
     @property
     def rules(self) -> list[Rule]:
         return [*(rule for rules in self.requires.values() for rule in rules), *self.ensures]
+
+    @property
+    def is_gone(self) -> bool:
+        return self.path is not None and not self.path.is_file()
 
     def requires_of(self, table: str) -> list[Rule]:
         return [rule for name, rules in self.requires.items() if name.lower() == table.lower() for rule in rules]
@@ -256,7 +261,7 @@ def current_view(project: ProjectDirectory, name: str) -> ViewFile:
             "needs-its-file",
             hint=f"Give the file once, as in `sverify-cli refresh {name}.sql`.",
         )
-    return ViewFile.load(os.path.relpath(stored.path)) if stored.path and stored.path.is_file() else stored
+    return stored if stored.path is None or stored.is_gone else ViewFile.load(os.path.relpath(stored.path))
 
 
 def is_edited(project: ProjectDirectory, name: str) -> bool:

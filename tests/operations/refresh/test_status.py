@@ -83,8 +83,18 @@ def test_a_refresh_reads_the_file_again_or_else_the_stored_sql(chain, monkeypatc
     assert states(chain) == {"clean": "current", "orders": "current", "top": "edited"}
     chain("apply orders --insert-row 3,3")
     monkeypatch.chdir("sql")
-    assert (chain("refresh").err, chain("snapshot top").out) == ("", "amount\n30\n5\n3\n")
+    assert "the file of clean is gone" in chain("refresh").err
+    assert chain("snapshot top").out == "amount\n30\n5\n3\n"
     assert set(states(chain).values()) == {"current"}
+
+
+def test_a_view_whose_file_was_moved_says_so_until_it_is_refreshed_from_there(chain):
+    Path("sql/top.sql").rename("top.sql")
+    assert "sql/top.sql is gone" in chain("status top").out
+    assert chain("refresh top.sql").err == ""
+    assert "gone" not in chain("status top").out
+    write("top.sql", "SELECT amount FROM clean")
+    assert states(chain, "top") == {"top": "edited"}
 
 
 def test_a_file_that_no_longer_parses_is_edited_and_stops_only_its_own_readers(chain):
