@@ -17,7 +17,7 @@ from sverify_cli.rules.outcome import Outcome, RuleError
 from sverify_cli.sql.conditions import Binder, BoundCondition, MissingColumn
 from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.session import FEW_ROWS, Session
-from sverify_cli.sql.text_order import notice_numbers_ordered_as_text, ordered_columns
+from sverify_cli.sql.statement import notice_numbers_ordered_as_text, ordered_columns
 from sverify_cli.sql.tree import column_name, function_name, nodes
 from sverify_cli.words import quoted
 

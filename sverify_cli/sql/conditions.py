@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
@@ -40,6 +41,7 @@ class Binder:
         self._exact = set(schema.names)
         self._by_lower_case = {name.lower(): name for name in schema.names}
         self._obstacles = obstacles(schema)
+        self._parse = partial(parse, database=session.connection)
         self._bare_select = self._parse("SELECT 1")
 
     def condition(self, sql: str) -> BoundCondition:
@@ -79,9 +81,6 @@ class Binder:
                 raise SqlError("it must name each column that it reads, and takes no parameter.")
             require_inside(function_name(node))
         return dict(query["select_list"][0])
-
-    def _parse(self, sql: str) -> Node | None:
-        return parse(sql, self._session.connection)
 
     def _columns(self, tree: Node) -> dict[str, str]:
         lambdas = [node["lhs"] for node in nodes(tree) if node.get("syntax_type") == "LAMBDA_KEYWORD"]

@@ -5,7 +5,7 @@ run on the change below it. Any other is run on the old rows and on the new, bot
 touches: some groups, or the partners of some rows. To take too large a part costs only time, since the excess cancels.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -18,15 +18,12 @@ from sverify_cli.sql.tree import (
     as_table,
     everything_in,
     expression,
-    filtered,
     limited,
     named_table,
     nodes,
     own_query,
     rewritten,
     select,
-    union_all,
-    with_subquery,
 )
 from sverify_cli.words import quoted
 
@@ -103,7 +100,7 @@ class Delta:
         if node["type"] not in ("SELECT_NODE", "SET_OPERATION_NODE") or self._holds(node["modifiers"]):
             raise Obstacle("a subquery in ORDER BY")
         sides = self._of_select(node) if node["type"] == "SELECT_NODE" else self._of_set_operation(node)
-        return sides._replace(touched=[union_all(sides.touched)])
+        return sides._replace(touched=[_union_all(sides.touched)])
 
     def _of_select(self, node: Node) -> Sides:
         if other := next((key for key, value in node.items() if value and key not in _CLAUSES), None):
@@ -123,11 +120,11 @@ class Delta:
         for key in keys[1:]:
             hashed = expression("hash(others, key)", others=hashed, key=key)
         touched = [select([hashed], each["from_table"], own.resolved(each["where_clause"])) for each in rows.touched]
-        is_touched = _among(hashed, union_all(touched))
-        whole = self._cut(filtered(node, is_touched))
+        is_touched = _among(hashed, _union_all(touched))
+        whole = self._cut(_filtered(node, is_touched))
         if nearby := self._from_nearby(own, is_touched):
             return nearby
-        self.groups = union_all([*touched, limited(touched[0], 0)]) | {"setop_all": False}
+        self.groups = _union_all([*touched, limited(touched[0], 0)]) | {"setop_all": False}
         return whole
 
     def _from_nearby(self, own: Select, is_touched: Node) -> Sides | None:
@@ -136,16 +133,19 @@ class Delta:
         if not self._is_moving(table) or table["column_name_alias"]:
             return None
         named, schema = names_in(node), self._query.schemas[self.table]
-        reads_all = any(_reads_whole_row(each, table["alias"].lower()) for each in nodes(node))
+        reads_all = any(
+            each.get("class") in ("STAR", "POSITIONAL_REFERENCE") or own_names(each) == {table["alias"].lower()}
+            for each in nodes(node)
+        )
         fields = [field for field in schema if reads_all or field.name.lower() in named]
         # DuckDB's tables have no type for NULL alone, and its maps are equal only in the same order.
         if not fields or any(field.type == pa.null() or is_nested(field.type) for field in fields):
             return None
         items = own_query(", ".join(quoted(field.name) for field in fields))["select_list"]
-        rows = filtered(select(items, table, own.resolved(node["where_clause"])), is_touched)
+        rows = _filtered(select(items, table, own.resolved(node["where_clause"])), is_touched)
         self.nearby = self._reading(rows, NEW)
-        restored = union_all([everything_in(named_table(NEARBY)), self._reading(rows, DELETES)])
-        old = union_all([restored, self._reading(rows, INSERTS)]) | {"setop_type": "EXCEPT"}
+        restored = _union_all([everything_in(named_table(NEARBY)), self._reading(rows, DELETES)])
+        old = _union_all([restored, self._reading(rows, INSERTS)]) | {"setop_type": "EXCEPT"}
         return Sides.of(node | {"from_table": as_table(old, table["alias"])}, self._reading(node, NEARBY))
 
     def _of_subquery(self, node: Node, places: list[object]) -> Sides:
@@ -154,7 +154,7 @@ class Delta:
         if (condition := next(found, None)) is None or condition["subquery_type"] not in ("EXISTS", "ANY"):
             raise Obstacle("a subquery other than EXISTS or IN on single rows")
         (touched,) = self._of_query(condition["subquery"]["node"]).touched
-        return self._cut(filtered(node, expression("coalesce(met, true)", met=with_subquery(condition, touched))))
+        return self._cut(_filtered(node, expression("coalesce(met, true)", met=_with_subquery(condition, touched))))
 
     def _of_set_operation(self, node: Node) -> Sides:
         branches = node["children"]
@@ -169,11 +169,11 @@ class Delta:
             raise Obstacle(node["setop_type"].replace("_", " "))
 
         def in_common_types(branch: Node) -> Node:
-            return as_table(union_all([limited(node, 0), branch]))
+            return as_table(_union_all([limited(node, 0), branch]))
 
         hashed = expression(f"hash({WHOLE_ROW})")
         is_touched = _among(hashed, select([hashed], in_common_types(sides.touched[0])))
-        children = [filtered(everything_in(in_common_types(each)), is_touched) for each in branches]
+        children = [_filtered(everything_in(in_common_types(each)), is_touched) for each in branches]
         return self._cut(node | {"children": children})
 
     def _of_table(self, node: Node) -> Sides:
@@ -211,15 +211,24 @@ class Delta:
         def with_strays(join: Node, changed: Node) -> Node:
             """Of the moving side: the rows that match those partners, and the changed ones that match nothing."""
             parts = joined("SEMI", join[side], partners), joined("ANTI", changed, node[other])
-            return join | {side: as_table(union_all(list(map(everything_in, parts))), node[side]["alias"])}
+            return join | {side: as_table(_union_all(list(map(everything_in, parts))), node[side]["alias"])}
 
         return Sides.of(with_strays(cut.lost, sides.lost), with_strays(cut.gained, sides.gained))
 
 
+def _union_all(queries: Sequence[Node]) -> Node:
+    return own_query("1 UNION ALL SELECT 1") | {"children": list(queries)} if len(queries) > 1 else queries[0]
+
+
+def _filtered(query: Node, condition: Node) -> Node:
+    own = query["where_clause"]
+    return query | {"where_clause": expression("own AND added", own=own, added=condition) if own else condition}
+
+
+def _with_subquery(condition: Node, query: Node) -> Node:
+    """An EXISTS or an IN, asked of another query."""
+    return condition | {"subquery": condition["subquery"] | {"node": query}, "alias": ""}
+
+
 def _among(value: Node, query: Node) -> Node:
-    return with_subquery(expression("value IN (SELECT 1)", value=value), query)
-
-
-def _reads_whole_row(node: Node, table: str) -> bool:
-    is_table = own_names(node) == {table}
-    return is_table or node.get("class") in ("STAR", "POSITIONAL_REFERENCE")
+    return _with_subquery(expression("value IN (SELECT 1)", value=value), query)

@@ -47,9 +47,7 @@ class FlatQuery:
         self.tables: dict[str, str] = {}
         """The table that each tag stands for."""
         self._defined, self._copies = definitions(ordered.query), count()
-        withs = [each["value"] for node in nodes(ordered.query) for each in node.get("cte_map", {}).get("map", ())]
-        self._aliases = {id(each["query_node"]): each["aliases"] for each in withs}
-        self._outermost = {id(each["value"]["query_node"]) for each in ordered.query["cte_map"]["map"]}
+        self._outermost = {id(each["value"]) for each in ordered.query["cte_map"]["map"]}
         self.tree: Node = rewritten(ordered.query, self._flattened)
 
     def _flattened(self, node: Node) -> Node | None:
@@ -62,13 +60,13 @@ class FlatQuery:
         if node.get("type") != "BASE_TABLE":
             return None
         alias, renamed = node["alias"] or table_name(node), node["column_name_alias"]
-        if body := self._defined.get(id(node)):
+        if defined := self._defined.get(id(node)):
             if next(self._copies) > _MOST_COPIES:
                 raise Obstacle(f"its WITH queries are read over {_MOST_COPIES} times")
-            table = as_table(rewritten(body, self._flattened), alias)
-            if id(body) not in self._outermost:
+            table = as_table(rewritten(defined["query_node"], self._flattened), alias)
+            if id(defined) not in self._outermost:
                 self.bound(everything_in(table))  # A name from an outer query could mean another column here.
-            renamed = [*renamed, *self._aliases[id(body)][len(renamed) :]]
+            renamed = [*renamed, *defined["aliases"][len(renamed) :]]
         else:
             table = named_table(tag := f"occurrence${len(self.tables)}", alias)
             self.tables[tag] = {name.lower(): name for name in self.schemas}[table_name(node).lower()]

@@ -5,14 +5,13 @@ it must run on one thread, over sorted copies of its tables.
 """
 
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from itertools import count
 
 from sverify_cli.sql.statement import aggregates, function, needs_many_rows
 from sverify_cli.sql.tree import (
     Node,
     arguments,
-    ascending,
     copied,
     definitions,
     expands,
@@ -23,8 +22,8 @@ from sverify_cli.sql.tree import (
     nodes,
     of_class,
     own_query,
-    reachable,
     rewritten,
+    unnamed,
 )
 from sverify_cli.words import quoted
 
@@ -78,8 +77,7 @@ class Ordered:
         self._columns = {*columns, *_names_given(self.query)}
         self._break_ties, self._numbers = break_ties, count()
         defined, queries = definitions(self.query), [node for node in nodes(self.query) if "modifiers" in node]
-        free = [not any(_gives_an_order(n) for n in reachable(each, defined) if n is not each) for each in queries]
-        for node, may_reorder in reversed(list(zip(queries, free, strict=True))):
+        for node, may_reorder in reversed([(node, not _reads_an_order(node, defined)) for node in queries]):
             self._rewrite(node, may_reorder)
 
     def _rewrite(self, node: Node, may_reorder: bool) -> None:
@@ -126,7 +124,7 @@ class Ordered:
             self.follows_arrival = True
         else:
             terms = shared if _shows_values(call) else arguments(call)
-            own_order += [ascending(each) for each in terms if each["class"] != "CONSTANT"]
+            own_order += [_ascending(each) for each in terms if each["class"] != "CONSTANT"]
 
     def _cut(self, node: Node, ties: list[Node]) -> None:
         orders: list[Node] = next((each["orders"] for each in node["modifiers"] if "orders" in each), [])
@@ -150,9 +148,13 @@ class Ordered:
     def _break(self, orders: list[Node], ties: list[Node]) -> None:
         """With no order at all, the query asks for the order of arrival."""
         if orders and ties:
-            orders += map(ascending, ties)
+            orders += map(_ascending, ties)
         else:
             self.follows_arrival = True
+
+
+def _ascending(value: Node) -> Node:
+    return {"type": "ASCENDING", "null_order": "NULLS LAST", "expression": unnamed(copied(value))}
 
 
 def _keeps_first_rows(node: Node) -> bool:
@@ -179,6 +181,14 @@ def _expanded(call: Node) -> Node | None:
         return None
     given = dict(zip(macro[0], rewritten(arguments(call), _expanded), strict=False))
     return expression(macro[1], **given) | {"alias": call["alias"]}
+
+
+def _reads_an_order(query: Node, defined: Mapping[int, Node]) -> bool:
+    """In its own parts, or in the WITH queries that it reads."""
+    read = [query]
+    for tree in read:
+        read += [each for node in nodes(tree) if (each := defined.get(id(node))) and id(each) not in map(id, read)]
+    return any(_gives_an_order(node) for node in nodes(read) if node is not query)
 
 
 def _gives_an_order(node: Node) -> bool:
@@ -240,7 +250,7 @@ def _spelled_out(marked: Node) -> Node:
     rest, key = called("sum", call, "x"), "filter_expr" if call["class"] == "WINDOW" else "filter"
     rest[key] = expression("exact$misfit(x) AND kept", x=_as_float(call), kept=call[key] or expression("TRUE"))
     if call["class"] != "WINDOW":
-        rest["order_bys"]["orders"] = [ascending(_as_float(call))]
+        rest["order_bys"]["orders"] = [_ascending(_as_float(call))]
     parts = {part: called("sum", call, f"exact${part}(x)") for part in PARTS}
     parts |= {"plain": call, "total": called("sum", call), "n": called("count", call), "rest": rest}
     return expression(_SUM if function_name(call) == "sum" else _AVERAGE, **parts) | {"alias": call["alias"]}

@@ -13,14 +13,12 @@ from sverify_cli.sql.errors import SqlError, deep_trees
 from sverify_cli.sql.flat import OTHER_ROWS, FlatQuery, Obstacle
 from sverify_cli.sql.ordering import MACROS, WHOLE_ROW, Ordered, with_exact_sums
 from sverify_cli.sql.session import Session
-from sverify_cli.sql.statement import Statement, require_repeatable
-from sverify_cli.sql.text_order import ordered_columns
+from sverify_cli.sql.statement import Statement, ordered_columns, require_repeatable
 from sverify_cli.sql.totals import Totals
 from sverify_cli.sql.tree import (
     Node,
     as_sql,
     column_name,
-    copied,
     everything_in,
     expression,
     integer,
@@ -28,6 +26,7 @@ from sverify_cli.sql.tree import (
     nodes,
     of_class,
     parse,
+    rewritten,
     unnamed,
 )
 
@@ -57,7 +56,7 @@ class Plan:
 
     def _faithful_rewrite(self, tree: Node, columns: set[str]) -> Ordered | None:
         """A tree is changed only if DuckDB reads its own text of it back as the same tree."""
-        if _unwrapped(parse(as_sql(tree))) == _unwrapped(tree):
+        if rewritten(parse(as_sql(tree)), _unwrapped) == rewritten(tree, _unwrapped):
             for break_ties in (False,) if any(map(types.obstacles, self.schemas.values())) else (True, False):
                 candidate = Ordered(tree, columns, break_ties=break_ties)
                 with suppress(SqlError):
@@ -80,7 +79,8 @@ class Plan:
         return None
 
     def run(self, tables: Mapping[str, Bag]) -> Iterator[pa.RecordBatch]:
-        return self.results(self._ordered and self._ordered.query, {name: tables[name] for name in self.schemas})
+        query = self._ordered.query if self._ordered else None
+        return self.results(query, {name: tables[name] for name in self.schemas})
 
     def results(self, rewrite: Node | None, tables: Mapping[str, Bag] = {}) -> Iterator[pa.RecordBatch]:
         """Run the query, or a rewrite of it that gives the same columns."""
@@ -118,14 +118,12 @@ def _runnable(query: Node) -> str:
     return as_sql(with_exact_sums(query))
 
 
-def _unwrapped(query: Node | None) -> Node | None:
+def _unwrapped(table: Node) -> Node | None:
     """DuckDB writes a list of VALUES inside one more `SELECT * FROM` each time."""
-    query = query and copied(query)
-    for node in reversed(list(nodes(query))):
-        inner = (node.get("from_table") or {}).get("subquery", {}).get("node", {})
-        if inner.get("from_table", {}).get("type") == "EXPRESSION_LIST" and node["from_table"]["alias"] == "valueslist":
-            node["from_table"] = inner["from_table"]
-    return query
+    if table.get("type") != "SUBQUERY" or table.get("alias") != "valueslist":
+        return None
+    inner = rewritten(table["subquery"]["node"].get("from_table", {}), _unwrapped)
+    return dict(inner) if inner.get("type") == "EXPRESSION_LIST" else None
 
 
 def is_sorted_or_limited(query: Node) -> bool:

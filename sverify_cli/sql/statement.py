@@ -1,22 +1,27 @@
 """What SQL may do: one query that reads only tables, and for a view only functions that always answer alike.
 
 The session stops any access to a file or a setting by itself. What is refused here would be stopped too late, or with a
-message that names no cure.
+message that names no cure. SQL that is allowed but sorts numbers as text gets a notice.
 """
 
 import re
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence, Set
 from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from sverify_cli.errors import NotFound, UsageError, suggestion
+from sverify_cli.errors import NotFound, UsageError, listed, suggestion
+from sverify_cli.events import notice
+from sverify_cli.rows.bag import Bag
 from sverify_cli.sql.errors import SqlError, deep_trees
 from sverify_cli.sql.session import Session, shared_database
 from sverify_cli.sql.tree import (
     Node,
+    arguments,
     column_name,
     expression,
     function_name,
@@ -26,7 +31,9 @@ from sverify_cli.sql.tree import (
     stored_tables,
     table_name,
 )
-from sverify_cli.words import unquoted_name
+from sverify_cli.values import numbers
+from sverify_cli.values.cells import matches
+from sverify_cli.words import quoted, unquoted_name
 
 _TABLE_FUNCTIONS = {"generate_series", "json_each", "json_tree", "range", "repeat", "repeat_row", "unnest"}
 _REACHING_OUT = {
@@ -78,18 +85,14 @@ class Statement:
         content = self.sql.encode()
         spans = pairwise([*duckdb.tokenize(self.sql), (len(content), None)])
         tokens = (content[start:end].decode() for (start, kind), (end, _) in spans if kind != duckdb.token_type.comment)
-        words = [unquoted_name(word[0]) for token in tokens if (word := re.match(r'"(?:[^"]|"")*"|\w+|.', token))]
+        words = [unquoted_name(first[0]) for token in tokens if (first := re.match(r'"(?:[^"]|"")*"|\w+|.', token))]
         with Session(self.label, is_small=True) as session, session.errors():
             kinds = [statement.type.name for statement in session.connection.extract_statements(self.sql)]
-            if kinds != ["MULTI"] or words[0].lower() not in ("pivot", "pivot_wider", "select", "from", "with", "("):
-                raise SqlError("SQL here only reads.", hint="Give exactly one SELECT query.", label=self.label)
-            listing = (
-                "SELECT function_name FROM duckdb_functions() GROUP BY 1 HAVING bool_and(function_type ^@ 'table')"
-            )
-            makes_table = {name for (name,) in session.connection.execute(listing).fetchall()}
+        if kinds != ["MULTI"] or words[0].lower() not in ("pivot", "pivot_wider", "select", "from", "with", "("):
+            raise SqlError("SQL here only reads.", hint="Give exactly one SELECT query.", label=self.label)
         for word, after in pairwise(map(str.lower, words)):
             if after == "(":
-                require_inside(word, self.label, makes_table=word in makes_table)
+                require_inside(word, self.label, makes_table=function(word).makes_table)
         return words
 
 
@@ -132,6 +135,7 @@ _IS_REPEATABLE = {"error": True, "version": False, **dict.fromkeys(CLOCKS, False
 
 class Function(NamedTuple):
     is_aggregate: bool = False
+    makes_table: bool = False
     is_stable: bool = True
     macro: tuple[list[str], str] | None = None
     """Its parameters and its body."""
@@ -152,9 +156,9 @@ def function(name: str) -> Function:
 def _catalog() -> dict[str, Function]:
     """A form that follows the time zone counts as unstable, but ours is fixed: one stable form speaks for all."""
     listing = """SELECT lower(function_name), bool_or(function_type = 'aggregate'),
-            coalesce(bool_or(stability = 'CONSISTENT'), true),
+            bool_and(function_type ^@ 'table'), coalesce(bool_or(stability = 'CONSISTENT'), true),
             last((parameters, macro_definition)) FILTER (function_type = 'macro')
-        FROM duckdb_functions() WHERE function_type IN ('scalar', 'aggregate', 'macro') GROUP BY 1"""
+        FROM duckdb_functions() WHERE function_type <> 'pragma' GROUP BY 1"""
     with shared_database().cursor() as cursor:
         return {name: Function(*facts) for name, *facts in cursor.execute(listing).fetchall()}
 
@@ -209,3 +213,40 @@ def _volatile_part(node: Node, columns: Container[str]) -> str | None:
         return "a sample without a seed"
     name = (column_name(node) or "").lower()
     return name if name in CLOCKS and name not in columns else None
+
+
+_SAMPLE_ROWS = 10_000
+_BY_SIZE = ("COMPARE_LESSTHAN", "COMPARE_GREATERTHAN", "COMPARE_BETWEEN", "COMPARE_NOT_BETWEEN")
+
+
+def ordered_columns(query: Node) -> set[str]:
+    """The names, in lower case, of the columns that are sorted or compared by size."""
+    operands: list[Any] = []
+    for node in nodes(query):
+        if "null_order" in node or str(node.get("type")).startswith(_BY_SIZE):
+            operands += node.values()
+        elif function_name(node) in ("min", "max", "greatest", "least"):
+            operands += arguments(node)
+    return {each["column_names"][-1].lower() for each in operands if isinstance(each, dict) and "column_names" in each}
+
+
+def notice_numbers_ordered_as_text(subject: str, ordered: Set[str], tables: Iterable[Bag]) -> None:
+    """`ordered` are column names in lower case."""
+    suspects: dict[str, pa.Array] = {}
+    for rows in tables:
+        names = [field.name for field in rows.schema if field.name.lower() in ordered and field.type == pa.string()]
+        for name in names:
+            values = rows.head(_SAMPLE_ROWS).table([name]).column(0).combine_chunks().drop_null()
+            if len(values) and not matches(values, numbers.FINITE).false_count:
+                suspects[name] = values
+    if suspects and not _sort_alike(pa.concat_arrays(list(suspects.values()))):
+        first = quoted(next(iter(suspects)))
+        notice(
+            f"{subject} orders {listed(suspects)} as text, where 100 comes before 20, though the values are numbers. "
+            f"Write CAST({first} AS DOUBLE), or retype the source with `replace --allow-schema-change --type`."
+        )
+
+
+def _sort_alike(values: pa.Array) -> bool:
+    """Digits of one length, as in a code, are in the same order either way."""
+    return not matches(values, r"\d+").false_count and len(pc.binary_length(values).unique()) == 1

@@ -75,23 +75,9 @@ def as_table(query: Node, alias: str = "") -> Node:
     return dict(template, subquery=template["subquery"] | {"node": query}, alias=alias)
 
 
-def union_all(queries: Sequence[Node]) -> Node:
-    return own_query("1 UNION ALL SELECT 1") | {"children": list(queries)} if len(queries) > 1 else queries[0]
-
-
 def limited(query: Node, count: int) -> Node:
     """In place of its own DISTINCT, ORDER BY and LIMIT."""
     return query | {"modifiers": own_query(f"1 LIMIT {count}")["modifiers"]}
-
-
-def filtered(query: Node, condition: Node) -> Node:
-    own = query["where_clause"]
-    return query | {"where_clause": expression("own AND added", own=own, added=condition) if own else condition}
-
-
-def with_subquery(condition: Node, query: Node) -> Node:
-    """An EXISTS or an IN, asked of another query."""
-    return condition | {"subquery": condition["subquery"] | {"node": query}, "alias": ""}
 
 
 def rewritten(tree: Any, replace: Callable[[Node], Node | None]) -> Any:
@@ -164,7 +150,7 @@ def references(tree: Any, scope: Mapping[str, Node] = {}) -> Iterator[tuple[Node
     elif isinstance(tree, dict):
         for defined in tree.get("cte_map", {}).get("map", ()):
             yield from references(defined["value"], scope)
-            scope = {**scope, defined["key"].lower(): defined["value"]["query_node"]}
+            scope = {**scope, defined["key"].lower(): defined["value"]}
         if tree.get("type") == "BASE_TABLE":
             yield tree, scope.get(table_name(tree).lower().removeprefix("recurring."))
         for key in (key for key, part in tree.items() if part and isinstance(part, _BRANCHES) and key != "cte_map"):
@@ -180,20 +166,6 @@ def table_name(table: Node) -> str:
     return ".".join(table["qualified_name"]["path"])
 
 
-def reachable(node: Node, defined: Mapping[int, Node]) -> list[Node]:
-    """The nodes under one, and under the WITH queries that it reads. `defined` is from `definitions`."""
-    seen: dict[int, Node] = {}
-    waiting = [node]
-    while waiting:
-        fresh = {id(each): each for each in nodes(waiting.pop()) if id(each) not in seen}
-        seen |= fresh
-        waiting += [defined[each] for each in fresh.keys() & defined.keys()]
-    return list(seen.values())
-
-
 def definitions(query: Node) -> dict[int, Node]:
+    """By the `id` of each place that reads a WITH query."""
     return {id(node): defined for node, defined in references(query) if defined is not None}
-
-
-def ascending(value: Node) -> Node:
-    return {"type": "ASCENDING", "null_order": "NULLS LAST", "expression": unnamed(copied(value))}

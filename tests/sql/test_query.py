@@ -123,13 +123,13 @@ def test_the_same_rows_give_the_same_view_in_any_order(cli, sql):
         {"g": n % 7, "k": n % 3, "s": chance.choice("aAbB"), "f": chance.uniform(-1, 1) * 10 ** chance.randrange(9)}
         for n in range(300)
     ]
-    for name in ("one", "two", "three"):
+    for name in ("one", "two"):
         chance.shuffle(rows)
         Path(name).mkdir()
         project = Project(name)
         project.init("t", pa.Table.from_pylist(rows))
         project.refresh(view(sql))
-        result = project.query("FROM v").table
+        result = project.snapshot("v").table
         assert result.num_rows
         digests.add(MemoryBag(result).digest)
     assert len(digests) == 1

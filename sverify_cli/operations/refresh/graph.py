@@ -124,9 +124,7 @@ class _Views:
             notice(f"{name} is held too: its input {absent[0]} has no rows yet.")
             return RefreshReport.at(name, table.log.head() if table.exists() else None, "held", f"{absent[0]} is held")
         if query.view.is_gone:
-            notice(
-                f"the file of {name} is gone, so its stored SQL is used. If it has moved, refresh its new path."
-            )
+            notice(f"the file of {name} is gone, so its stored SQL is used. If it has moved, refresh its new path.")
         # What overrides a refusal is only for the views that were named.
         options = self._options if name in self.named or not self.named else RefreshOptions(self._options.audit)
         with commit(table) as staged:

@@ -18,8 +18,7 @@ from sverify_cli.operations.refresh.view_file import text_to_store
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rules.check import require
 from sverify_cli.rules.model import Unique
-from sverify_cli.sql.plan import Plan
-from sverify_cli.sql.text_order import notice_numbers_ordered_as_text
+from sverify_cli.sql.statement import notice_numbers_ordered_as_text
 from sverify_cli.store.commit import Commit
 from sverify_cli.store.data_files import schema_of, stored_layout
 from sverify_cli.store.entry import ENGINE, Contents, Entry
@@ -107,11 +106,7 @@ class Refresh:
             }
         )
         commit.restrict(DiskTable(table.project, name).access for name in query.inputs)
-        self._schemas = {name: source.schema for name, source in self._inputs.items()}
-
-    @property
-    def _plan(self) -> Plan:
-        return self._query.plan(self._schemas)
+        self._plan = query.plan({name: source.schema for name, source in self._inputs.items()})
 
     def run(self, options: RefreshOptions) -> RefreshReport:
         if self._head and "engine" not in options.accept and self._query.is_of_old_engine(self._head):

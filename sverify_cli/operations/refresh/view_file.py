@@ -71,17 +71,15 @@ class ViewFile:
     @classmethod
     def load(cls, given: FilePath) -> Self:
         location = locate(given)
-        if not isinstance(location, TreeLocation):
-            raise UsageError("a view is named after its file, and stdin has no name.", "bad-name", hint="Use NAME.sql.")
+        name = PurePath(location.path or location.label).stem if isinstance(location, TreeLocation) else ""
+        if not NAME.fullmatch(name):
+            hint = "Give a file such as NAME.sql, where NAME has only letters, digits, '_' and '-'."
+            raise UsageError(f"{location}: a view is named after its file.", "bad-name", hint=hint)
         try:
             with location.reading() as file:
                 text = sql_text(file.read(), location.label)
         except UnreadableInput as error:
             raise UnreadableInput(str(error), hint="A view is an SQL file, such as big_orders.sql.") from None
-        if not NAME.fullmatch(name := PurePath(location.path or location.label).stem):
-            raise UsageError(
-                f"{location}: a view is named after its file.", "bad-name", hint="Use letters, digits, '_' and '-'."
-            )
         # Only here: SQL that is stored already must stay readable, or its file could not be found to be mended.
         for number, (above, line) in enumerate(pairwise(map(str.strip, text.split("\n"))), 2):
             if _DIRECTIVE.fullmatch(above):
@@ -276,7 +274,7 @@ def is_edited(project: ProjectDirectory, name: str) -> bool:
 def named_views(project: ProjectDirectory, given: Sequence[FilePath]) -> dict[str, ViewFile]:
     """Each word is a view's name, an SQL file, or a directory of such files."""
     views: list[ViewFile] = []
-    for word in map(os.fspath, given):
+    for word in (os.fspath(each) for each in given):
         if Path(word).is_dir() and not is_view(project, word):
             views += map(ViewFile.load, _sql_files(Path(word)))
         elif not NAME.fullmatch(word) or Path(word).is_file():

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from itertools import product
 
 import duckdb
 import pyarrow as pa
@@ -37,9 +38,9 @@ def admitted(rows):
     return [row for row in good if keys[row[0]] == 1]
 
 
-@pytest.mark.parametrize("policy", [None, "error", "hold", "quarantine"])
-@pytest.mark.parametrize("sql", mostly_slow(QUERIES, 3))
-def test_a_view_equals_a_recomputation(cli, sql, policy):
+@pytest.mark.parametrize("case", mostly_slow(product(QUERIES, [None, "error", "hold", "quarantine"]), 7), ids=str)
+def test_a_view_equals_a_recomputation(cli, case):
+    sql, policy = case
     chance, project, database = random.Random(f"{sql}{policy}"), Project("."), duckdb.connect()
 
     def some_rows():
@@ -78,8 +79,9 @@ def test_a_view_equals_a_recomputation(cli, sql, policy):
 
         visible = admitted(rows["a"]) if policy else rows["a"]
         if len(visible) < len(rows["a"]) and policy == "error":
-            with pytest.raises(Refused, match="requires"):
+            with pytest.raises(Refused) as refusal:
                 project.refresh("v.sql")
+            assert refusal.value.code == "rule-broken"
         elif len(visible) < len(rows["a"]) and policy == "hold":
             assert project.refresh("v.sql")[0].status == "held"
         else:

@@ -148,7 +148,7 @@ def history(sql, *, quarantine=False, steps=("a", "b", "ab", "empty", "ab", "ab"
         for name, visible in (("a", admitted), ("b", rows["b"])):
             plain.execute(f"DROP TABLE IF EXISTS {name}")
             plain.from_arrow(table(name, visible)).create(name)
-        stored = project.query("FROM v").table
+        stored = project.snapshot("v").table
         plain.register("stored", stored)
         assert comparable(plain.sql("FROM stored").to_arrow_table()) == comparable(plain.sql(sql).to_arrow_table())
         if any(each.inserted or each.deleted for each in report.inputs):
@@ -164,13 +164,13 @@ def test_a_shape_takes_its_way_to_the_right_rows(cli, sql):
 
 
 @pytest.mark.parametrize(
-    "sql", [sql for sql, way in SHAPES.items() if way in (GROUPS, TOTALS) and "FROM a" in sql][::6]
+    "sql", mostly_slow([sql for sql, way in SHAPES.items() if way in (GROUPS, TOTALS) and "FROM a" in sql][::6], 3)
 )
 def test_rows_that_enter_and_leave_quarantine(cli, sql):
     assert {report.mode for report, _ in history(sql, quarantine=True)} == {"incremental"}
 
 
-@pytest.mark.parametrize("sql", [sql for sql, way in SHAPES.items() if way == TOTALS][2:7])
+@pytest.mark.parametrize("sql", mostly_slow([sql for sql, way in SHAPES.items() if way == TOTALS][2:7], 3))
 def test_with_many_groups_no_totals_are_kept(cli, monkeypatch, sql):
     monkeypatch.setattr(incremental, "_MOST_TOTALS", 0)
     assert {report.method for report, _ in history(sql, steps=["a"] * 4)} == {GROUPS}
@@ -190,7 +190,7 @@ def test_an_average_of_exact_numbers_is_rounded_once_by_every_method(cli, monkey
     assert sorted(cli.rows("v")) == [(g, sum(each) / 7, sum(each) / 7000) for g, each in enumerate(groups)]
 
 
-@pytest.mark.parametrize("sql", FIRST_ROWS)
+@pytest.mark.parametrize("sql", mostly_slow(FIRST_ROWS, 2))
 def test_a_limit_is_recomputed_only_for_want_of_the_next_row(cli, sql):
     reasons = [report.reason for report, _ in history(sql, steps=["a"] * 10 + ["empty", "a", "a"])]
     assert None in reasons
