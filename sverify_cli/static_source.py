@@ -158,7 +158,7 @@ class StaticSource:
         max_update: int | str | None = None,
     ) -> WriteResult:
         """Make an earlier version's rows the next version."""
-        from sverify_cli.operations.write.restore import FromVersion
+        from sverify_cli.operations.write.origin import FromVersion
         from sverify_cli.operations.write.write import write
 
         origin = FromVersion(parse_version_spec(old_version), message)

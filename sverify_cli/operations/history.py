@@ -12,21 +12,18 @@ import pyarrow as pa
 from sverify_cli.compare.difference import Recast, Spellings, compared_columns, schema_of_all, spellings_in
 from sverify_cli.compare.history import MOMENT, Events, chunks, periods
 from sverify_cli.compare.pairing import ranked
-from sverify_cli.errors import NotFound, UsageError, listed, suggestion
+from sverify_cli.errors import NotFound, UsageError
 from sverify_cli.events import notice
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.operations.settings import Settings
+from sverify_cli.operations.write.slices import meets
 from sverify_cli.reports.report import RowSet
 from sverify_cli.rows.bag import Bag, MemoryBag, projected
-from sverify_cli.rows.buffers import Ints, Mask
+from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.ordering import has_variants
-from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.stream import Stream
-from sverify_cli.rows.types import find_column, plain_schema, require_columns
-from sverify_cli.rules.check import check
-from sverify_cli.rules.model import Condition
-from sverify_cli.sql.errors import SqlError
+from sverify_cli.rows.types import plain_schema, require_columns
 from sverify_cli.store.data_files import layout_of, schema_of
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.log import Log
@@ -140,7 +137,7 @@ class History(RowSet):
         self._shown = require_columns(columns, self._layout.names, "--columns") or self._layout.names
         self._write_options = WriteOptions(remembered=until.read_options)
         if where is not None:
-            self._matches(self._schema.empty_table(), where)
+            meets(MemoryBag.empty(self._schema), where)
         if self.cut_at is not None:
             notice(f"gc removed the versions before v{self.cut_at}, so every row of that one appears to begin there.")
         if reshaped := [f"v{entry.version}" for entry in entries[1:] if entry.schema_change]:
@@ -182,7 +179,7 @@ class History(RowSet):
             if events.has_repeats and not self._has_told_of_keys:
                 self._has_told_of_keys = True
                 notice(f"some rows share the key ({', '.join(self.key)}), so they are plain inserts and deletes.")
-            yield events if self._where is None else events.where(self._matches(self._labelled(events), self._where))
+            yield events if self._where is None else events.where(meets(MemoryBag(self._labelled(events)), self._where))
 
     def _labelled(self, events: Events) -> pa.Table:
         return pa.table([*self._stamps(events.steps), *events.columns()], schema=self._schema)
@@ -192,20 +189,7 @@ class History(RowSet):
         for rows, came, went in periods(self._chunks, len(self._steps)):
             (first, since), (last, until) = self._stamps(came), self._stamps(went)
             table = pa.table([*rows.columns, first, last, since, until], schema=self._schema).filter(went > start)
-            yield table if self._where is None else table.filter(self._matches(table, self._where))
-
-    def _matches(self, rows: pa.Table, where: str) -> Mask:
-        try:
-            (outcome,) = check(MemoryBag(rows), [Condition(where, noun="condition")])
-        except SqlError as error:
-            raise SqlError(f"--where: {error.problem}", error.code, hint=error.hint) from None
-        if (missing := outcome.missing_column) is not None:
-            names = rows.column_names
-            is_ignored = find_column(missing, self._timeline.schema.names) is not None
-            guess = " --ignore has taken it away." if is_ignored else suggestion(missing, names)
-            hint = f"{guess} The columns are {listed(names)}.".lstrip()
-            raise NotFound(f"--where: no column {missing!r}.", "no-column", hint=hint)
-        return all_but(outcome.offenders, rows.num_rows)
+            yield table if self._where is None else table.filter(meets(MemoryBag(table), self._where))
 
 
 def added_fields(columns: dict[str, pa.DataType], taken: Sequence[str]) -> Iterator[pa.Field]:

@@ -126,10 +126,14 @@ def require_columns(typed: str | Iterable[str], names: Sequence[str], option: st
         for part in [item] if item in names else split_names(item):
             column = find_column(part, names) or find_column(part := unquoted_name(part), names)
             if column is None:
-                hint = f"{suggestion(part, names)} The columns are {listed(names)}.".lstrip()
-                raise NotFound(f"{option}: no column {part!r}.", "no-column", hint=hint)
+                raise no_column(part, names, option)
             found.append(column)
     return list(dict.fromkeys(found))
+
+
+def no_column(typed: str, names: Sequence[str], option: str) -> NotFound:
+    hint = f"{suggestion(typed, names)} The columns are {listed(names)}.".lstrip()
+    return NotFound(f"{option}: no column {typed!r}.", "no-column", hint=hint)
 
 
 class ConversionError(Exception):

@@ -134,7 +134,7 @@ def test_outputs(shop):
         ("--key nope", "no column", "no-column"),
         ("--ignore id,city,n", "no column to compare", "usage"),
         ("--since 3", "no version 3", "no-version"),
-        ("--ignore n --where 'n = 1'", "--ignore has taken it away", "no-column"),
+        ("--ignore n --where 'n = 1'", "no column 'n'", "no-column"),
         ("--where 'n >'", "--where: the condition 'n >' cannot", "bad-sql"),
         ("--where 'max(n) > 1'", "about one row", "bad-sql"),
         ("--stat --columns n", "Leave out one", "usage"),

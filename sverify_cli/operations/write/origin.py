@@ -25,7 +25,8 @@ from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import plain_schema
 from sverify_cli.store.commit import Commit
-from sverify_cli.store.entry import Entry, Input, Operation
+from sverify_cli.store.entry import Entry, Input, Operation, named_input
+from sverify_cli.store.names import VersionSpec
 from sverify_cli.store.proposal import Proposal
 from sverify_cli.store.table import Table
 from sverify_cli.words import as_unicode
@@ -108,3 +109,22 @@ def spared_rows(leaving: Bag, arriving: Bag, rejected: RejectedKeys) -> Ints:
     if len(spared := vanishing[rejected.rows_in(leaving.select(vanishing))]):
         notice(f"{len(spared):,} stored row(s) stay as they are, since the new rows of their keys could not be read.")
     return spared
+
+
+@dataclass
+class FromVersion(Origin):
+    """An earlier version. The new entry names its files again, so nothing is copied."""
+
+    version: VersionSpec
+    message: str | None
+    operation = "restore"
+
+    def propose(self, write: Write) -> Proposal:
+        table, head = write.table, write.head
+        assert head is not None
+        wanted = table.log.at(self.version, head)
+        before, rows = table.rows(head), table.rows(wanted)
+        rows.check()
+        write.details["message"] = self.message or f"restored v{wanted.version}"
+        write.details["read_from"] = [named_input(f"{table.name}@v{wanted.version}")]
+        return Proposal(wanted.contents, rows, before, net_change(before, rows), "stored")

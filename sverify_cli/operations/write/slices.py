@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sverify_cli.errors import NotFound, Refused, suggestion
+from sverify_cli.errors import Refused
 from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.buffers import Ints
+from sverify_cli.rows.buffers import Mask
 from sverify_cli.rows.keyed import rows_with_keys
 from sverify_cli.rows.placement import all_but
-from sverify_cli.rows.types import require_columns
+from sverify_cli.rows.types import no_column, require_columns
 from sverify_cli.rules.check import check
 from sverify_cli.rules.model import Condition
+from sverify_cli.sql.errors import SqlError
 from sverify_cli.values.render import row_lines
 
 
@@ -29,7 +30,7 @@ class Slice:
 
     def require_inside(self, delivered: Bag) -> None:
         self.columns_in(delivered)
-        if self.where is not None and len(outside := _outside(delivered, self.where)):
+        if self.where is not None and len(outside := np.flatnonzero(~meets(delivered, self.where))):
             raise Refused(
                 f"{len(outside):,} row(s) of the delivery do not meet --where {self.where}, so nothing was changed:"
                 + row_lines(delivered.select(outside)),
@@ -45,11 +46,15 @@ class Slice:
 
 
 def rows_where(rows: Bag, where: str) -> Bag:
-    return rows.select(np.flatnonzero(all_but(_outside(rows, where), len(rows))))
+    return rows.select(np.flatnonzero(meets(rows, where)))
 
 
-def _outside(rows: Bag, where: str) -> Ints:
-    (outcome,) = check(rows, [Condition(where, noun="condition")])
-    if (missing := outcome.missing_column) is not None:
-        raise NotFound(f"--where: no column {missing!r}.{suggestion(missing, rows.schema.names)}", "no-column")
-    return outcome.offenders
+def meets(rows: Bag, where: str) -> Mask:
+    """Which rows meet the condition of a `--where`."""
+    try:
+        (outcome,) = check(rows, [Condition(where, noun="condition")])
+    except SqlError as error:
+        raise SqlError(f"--where: {error.problem}", error.code, hint=error.hint) from None
+    if outcome.missing_column is not None:
+        raise no_column(outcome.missing_column, rows.schema.names, "--where")
+    return all_but(outcome.offenders, len(rows))

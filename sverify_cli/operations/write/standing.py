@@ -1,7 +1,7 @@
 """Changing a source's standing settings."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING
 
 from sverify_cli.contracts.promises import promised
@@ -22,18 +22,7 @@ from sverify_cli.words import as_list
 if TYPE_CHECKING:
     from sverify_cli.contracts.odcs.contract import OdcsContract
 
-_FIELDS = {
-    "key": ["key"],
-    "require": ["require"],
-    "max-delete": ["max_delete"],
-    "max-update": ["max_update"],
-    "accept": ["accept"],
-    "partition": ["partition"],
-    "require-contract": ["require_contract", "contract_rules", "odcs"],
-    "strict": ["strict"],
-    "any-order": ["any_order"],
-    "allow-new-columns": ["allow_new_columns"],
-}
+_OF_A_CONTRACT = ("contract_rules", "odcs")
 _ALL = "all"
 
 
@@ -60,7 +49,7 @@ def change_settings(
             )
         # Without reading them, so that this also mends a damaged file.
         stored = {} if _ALL in names else Settings.of(table.log).stored()
-        gone = {field for name in names for field in _FIELDS.get(name, ())}
+        gone = [*names, *(_OF_A_CONTRACT if "require_contract" in names else ())]
         settings = Settings(**{field: value for field, value in stored.items() if field not in gone})
         rows = table.rows(head)
         if contract is not None:
@@ -81,9 +70,10 @@ def change_settings(
 
 def _setting_name(typed: str) -> str:
     name = typed.strip().removeprefix("--").replace("_", "-")
-    if name not in (known := [*_FIELDS, _ALL]):
+    known = [each.name.replace("_", "-") for each in fields(Settings) if each.name not in _OF_A_CONTRACT] + [_ALL]
+    if name not in known:
         raise UsageError(f"--unset: {typed!r} is no setting.{suggestion(name, known)} Use one of {listed(known)}.")
-    return name
+    return name.replace("-", "_")
 
 
 def _with_contract(
