@@ -8,10 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
-
-from sverify_cli.cli.invocation import Invocation, Reference, complete_table
-from sverify_cli.cli.options import OpColumn, SideOptions, SideReadFlags
+from sverify_cli.cli.invocation import Invocation, Reference, names_table, repeats, switch, takes
+from sverify_cli.cli.options import OP_COLUMN, SideOptions, SideReadFlags
 from sverify_cli.cli.output import attributes
 from sverify_cli.cli.rows_out import RowsOut, Writing
 from sverify_cli.cli.text import update_counts
@@ -31,18 +29,14 @@ _REGULAR = "100"  # How the mode of a file starts, and not that of a link or a s
 
 @dataclass
 class Comparing:
-    key: Annotated[list[str] | None, Option(metavar="COLS", help="Pair rows by these columns, as updates.")] = None
-    ignore: Annotated[list[str] | None, Option(metavar="COLS", help="Drop these columns before comparing.")] = None
-    stat: Annotated[bool, Option("--stat", help="Only count the rows, and with a key the updates by column.")] = False
-    cells: Annotated[bool, Option("--cells", help="With a key, one row for each changed cell.")] = False
-    tolerance: Annotated[
-        list[str] | None, Option(metavar="[COL=]X[%]", help="With a key, a number may move this far. Repeats.")
-    ] = None
-    ignore_case: Annotated[bool, Option("--ignore-case", help="With a key, text may change its letter case.")] = False
-    ignore_space: Annotated[
-        bool, Option("--ignore-space", help="With a key, text may change its spaces around and between words.")
-    ] = False
-    op_column: OpColumn = "_op"
+    key: list[str] | None = takes("COLS", "Pair rows by these columns, as updates.")
+    ignore: list[str] = repeats("COLS", "Drop these columns before comparing.")
+    stat: bool = switch("--stat", "Only count the rows, and with a key the updates by column.")
+    cells: bool = switch("--cells", "With a key, one row for each changed cell.")
+    tolerance: list[str] = repeats("[COL=]X[%]", "With a key, a number may move this far. Repeats.")
+    ignore_case: bool = switch("--ignore-case", "With a key, text may change its letter case.")
+    ignore_space: bool = switch("--ignore-space", "With a key, text may change its spaces around and between words.")
+    op_column: str = OP_COLUMN
 
     def keywords(self) -> dict[str, Any]:
         """For `Project`."""
@@ -86,20 +80,13 @@ class ChangesOut(RowsOut):
 
 def diff(
     app: Invocation,
-    sides: Annotated[
-        list[str],
-        Argument(
-            metavar="A B", help="Each is a file, a URL, '-', or a table's NAME[@V].", autocompletion=complete_table
-        ),
-    ],
+    sides: Annotated[list[str], names_table("A B", "Each is a file, a URL, '-', or a table's NAME[@V].")],
     comparing: Comparing,
     writing: Writing,
     side_options: SideOptions,
     reading: SideReadFlags,
-    git: Annotated[
-        bool, Option("--git", help="Take the arguments of git's external diff command, and exit 0.")
-    ] = False,
-    spark: Annotated[str | None, Option(metavar="sc://HOST:PORT", help="Compare on this Spark cluster.")] = None,
+    git: bool = switch("--git", "Take the arguments of git's external diff command, and exit 0."),
+    spark: str | None = takes("sc://HOST:PORT", "Compare on this Spark cluster."),
 ) -> int:
     """Print the rows that differ between two files or tables.
 
@@ -187,18 +174,12 @@ def changes(
     reference: Reference,
     writing: Writing,
     comparing: Comparing,
-    since: Annotated[
-        str | None, Option(metavar="V", help="A version, 'previous', a date, or 'start' for every row as an insert.")
-    ] = None,
-    until: Annotated[str | None, Option(metavar="V", help="Refuse unless this is the version being read.")] = None,
-    since_contract: Annotated[
-        str | None, Option(metavar="LOCATION", help="Start from the version that this cursor or contract records.")
-    ] = None,
-    or_start: Annotated[bool, Option("--or-start", help="If there is no cursor yet, give every row.")] = False,
-    cursor_out: Annotated[
-        str | None, Option(metavar="FILE", help="Also write a cursor, for the next --since-contract.")
-    ] = None,
-    exit_code: Annotated[bool, Option("--exit-code", help="Exit 1 if any row or the schema differs.")] = False,
+    since: str | None = takes("V", "A version, 'previous', a date, or 'start' for every row as an insert."),
+    until: str | None = takes("V", "Refuse unless this is the version being read."),
+    since_contract: str | None = takes("LOCATION", "Start from the version that this cursor or contract records."),
+    or_start: bool = switch("--or-start", "If there is no cursor yet, give every row."),
+    cursor_out: str | None = takes("FILE", "Also write a cursor, for the next --since-contract."),
+    exit_code: bool = switch("--exit-code", "Exit 1 if any row or the schema differs."),
 ) -> int:
     """Print the rows that differ between two versions.
 

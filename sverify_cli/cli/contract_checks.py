@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
-from sverify_cli.cli.contracts import WHERE, At, Object, OutputFile, SkipUnsupported, one_line, verdict
-from sverify_cli.cli.invocation import Invocation, complete_table
+from sverify_cli.cli.contracts import AT, OBJECT, OUTPUT_FILE, SKIP_UNSUPPORTED, WHERE, one_line, verdict
+from sverify_cli.cli.invocation import Invocation, complete_table, repeats, switch, takes
 from sverify_cli.cli.options import GuardedReadFlags
 from sverify_cli.cli.text import Line, lines_of
 from sverify_cli.events import notice
@@ -24,16 +24,14 @@ def validate(
     app: Invocation,
     locations: Annotated[list[str], Argument(metavar="LOCATION...", help=WHERE)],
     reading: GuardedReadFlags,
-    rows: Annotated[bool, Option("--rows", help="Also check its promises on the rows stored with it.")] = False,
-    data: Annotated[str | None, Option(metavar="FILE_OR_TABLE", help="Also check its promises on these rows.")] = None,
-    strict: Annotated[bool, Option("--strict", help="Fail on warnings too.")] = False,
-    at: At = None,
-    object: Object = None,
-    skip_unsupported: SkipUnsupported = False,
-    junit: Annotated[
-        str | None, Option(metavar="FILE", help="Also write JUnit XML, with a case for each rule.")
-    ] = None,
-    spark: Annotated[str | None, Option(metavar="sc://HOST:PORT", help="Check the rows on this Spark cluster.")] = None,
+    rows: bool = switch("--rows", "Also check its promises on the rows stored with it."),
+    data: str | None = takes("FILE_OR_TABLE", "Also check its promises on these rows."),
+    strict: bool = switch("--strict", "Fail on warnings too."),
+    at: int | None = AT,
+    object: str | None = OBJECT,
+    skip_unsupported: bool = SKIP_UNSUPPORTED,
+    junit: str | None = takes("FILE", "Also write JUnit XML, with a case for each rule."),
+    spark: str | None = takes("sc://HOST:PORT", "Check the rows on this Spark cluster."),
 ) -> int:
     """Check contracts against their schema, and on rows.
 
@@ -133,18 +131,14 @@ def _json_value(text: str) -> Any:
 
 def record(
     app: Invocation,
-    view: Annotated[str, Option(metavar="NAME", help="The output's name.")],
-    plan: Annotated[list[str], Option(metavar="FILE", help="The script or query that made it. Repeats.")],
-    source: Annotated[
-        list[str], Option(metavar="NAME[@V]", help="A table that it read. Repeats.", autocompletion=complete_table)
-    ],
     reading: GuardedReadFlags,
+    view: str = takes("NAME", "The output's name.", default=...),
+    plan: list[str] = takes("FILE", "The script or query that made it. Repeats.", default=...),
+    source: list[str] = takes("NAME[@V]", "A table that it read. Repeats.", default=..., autocompletion=complete_table),
     data: Annotated[str | None, Argument(metavar="[DATA]", help="The output, to check --ensure on.")] = None,
-    ensure: Annotated[
-        list[str] | None, Option(metavar="RULE", help="A promise, checked on DATA first. Repeats.")
-    ] = None,
-    path: OutputFile = None,
-    force: Annotated[bool, Option("--force", help="Overwrite a contract made from a later or other history.")] = False,
+    ensure: list[str] = repeats("RULE", "A promise, checked on DATA first. Repeats."),
+    path: str | None = OUTPUT_FILE,
+    force: bool = switch("--force", "Overwrite a contract made from a later or other history."),
 ) -> None:
     """Write the contract of an output that another tool made.
 
@@ -157,7 +151,7 @@ def record(
         view=view,
         plan=plan,
         source=source,
-        ensure=ensure or (),
+        ensure=ensure,
         output=path,
         force=force,
         options=reading.options(),

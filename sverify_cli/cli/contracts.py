@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
-from sverify_cli.cli.invocation import DatabaseTable, Invocation, complete_table
+from sverify_cli.cli.invocation import DATABASE_TABLE, Invocation, names_table, repeats, switch, takes
 from sverify_cli.cli.text import Line, Span, aligned
 from sverify_cli.locations.locate import STANDARD_STREAM
 
@@ -18,12 +18,10 @@ if TYPE_CHECKING:
 
 WHERE = "A JSON or ODCS file or '-', a Parquet file, a Delta or Iceberg table, a database, or a view."
 ContractLocation = Annotated[str, Argument(metavar="LOCATION", help=WHERE)]
-At = Annotated[int | None, Option(metavar="N", min=0, help="Read a Delta table as of this version.")]
-OutputFile = Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write it here. Default: stdout.")]
-Object = Annotated[str | None, Option("--object", metavar="NAME", help="Which table of an ODCS file is meant.")]
-SkipUnsupported = Annotated[
-    bool, Option("--skip-unsupported", help="Go without the rules of an ODCS file that cannot be checked.")
-]
+AT = takes("N", "Read a Delta table as of this version.", min=0)
+OUTPUT_FILE = takes("FILE", "Write it here. Default: stdout.", "--output", "-o")
+OBJECT = takes("NAME", "Which table of an ODCS file is meant.", "--object")
+SKIP_UNSUPPORTED = switch("--skip-unsupported", "Go without the rules of an ODCS file that cannot be checked.")
 
 
 def _with_table(location: str, table: str | None) -> str:
@@ -51,10 +49,10 @@ def one_line(contract: "Contract") -> str:
 def show(
     app: Invocation,
     location: ContractLocation,
-    at: At = None,
-    history: Annotated[bool, Option("--history", help="List every record of a Delta table or a view.")] = False,
-    table: DatabaseTable = None,
-    object: Object = None,
+    at: int | None = AT,
+    history: bool = switch("--history", "List every record of a Delta table or a view."),
+    table: str | None = DATABASE_TABLE,
+    object: str | None = OBJECT,
 ) -> None:
     """Show a contract, and where it was found.
 
@@ -120,11 +118,9 @@ def _page(
 def status(
     app: Invocation,
     location: ContractLocation,
-    plan: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Also check that this is still the plan. Repeats.")
-    ] = None,
-    at: At = None,
-    table: DatabaseTable = None,
+    plan: list[str] = repeats("FILE", "Also check that this is still the plan. Repeats."),
+    at: int | None = AT,
+    table: str | None = DATABASE_TABLE,
 ) -> int:
     """Say whether an output is still current.
 
@@ -133,7 +129,7 @@ def status(
     Example:
       sverify-cli contract status report.contract.json --plan report.sql
     """
-    result = app.project.contract_status(_with_table(location, table), plan=plan or (), at=at)
+    result = app.project.contract_status(_with_table(location, table), plan=plan, at=at)
     rows: list[Line] = [
         [
             f"{each.name}@v{each.recorded_version}",
@@ -156,7 +152,7 @@ def diff(
     app: Invocation,
     old: Annotated[str, Argument(metavar="OLD", help=WHERE)],
     new: Annotated[str, Argument(metavar="NEW", help="Likewise.")],
-    object: Object = None,
+    object: str | None = OBJECT,
 ) -> int:
     """Compare two contracts' promises.
 
@@ -184,18 +180,11 @@ def _brief(value: object) -> str:
 
 def export(
     app: Invocation,
-    location: Annotated[
-        str,
-        Argument(
-            metavar="LOCATION",
-            help="A source or a view, or anything else with a contract.",
-            autocompletion=complete_table,
-        ),
-    ],
-    format: Annotated[str, Option("--format", metavar="odcs", help="The Open Data Contract Standard, v3.")] = "odcs",
-    path: OutputFile = None,
-    at: At = None,
-    table: DatabaseTable = None,
+    location: Annotated[str, names_table("LOCATION", "A source or a view, or anything else with a contract.")],
+    format: str = takes("odcs", "The Open Data Contract Standard, v3.", "--format", default="odcs"),
+    path: str | None = OUTPUT_FILE,
+    at: int | None = AT,
+    table: str | None = DATABASE_TABLE,
 ) -> None:
     """Write columns, key and promises as a contract that other tools read.
 

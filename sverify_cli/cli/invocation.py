@@ -1,8 +1,8 @@
-"""What every command gets: its project, its output, and the arguments that name a table."""
+"""What every command gets, its project and its output, and how it declares its flags."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import typer
 from typer import Argument, Option
@@ -13,16 +13,26 @@ if TYPE_CHECKING:
     from sverify_cli.project import Project
 
 
+def takes(metavar: str | None, text: str, *names: str, default: Any = None, **more: Any) -> Any:
+    """A flag with a value. With `...` for a default, it is required."""
+    return Option(default, *names, metavar=metavar, help=text, **more)
+
+
+def repeats(metavar: str, text: str, **more: Any) -> Any:
+    return takes(metavar, text, default=[], **more)
+
+
+def switch(name: str, text: str, *short: str) -> Any:
+    return Option(False, name, *short, help=text)
+
+
 @dataclass
 class CommonOptions:
     heading = "Options of every command"
 
-    project: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="The project. Default: $SVERIFY_PROJECT, else the nearest one upward."),
-    ] = None
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False
-    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print no summary or progress.")] = False
+    project: str | None = takes("DIR", "The project. Default: $SVERIFY_PROJECT, else the nearest one upward.")
+    as_json: bool = switch("--json", "Print one JSON object.")
+    quiet: bool = switch("--quiet", "Print no summary or progress.", "-q")
 
 
 class Invocation:
@@ -33,7 +43,7 @@ class Invocation:
     @classmethod
     def enter(cls, context: typer.Context, options: CommonOptions) -> Self:
         """Common options may stand before or after any subcommand, so those of the levels above count too."""
-        above: CommonOptions = context.meta.get("common", CommonOptions())
+        above: CommonOptions = context.meta.get("common", options)
         merged = CommonOptions(
             options.project or above.project, options.as_json or above.as_json, options.quiet or above.quiet
         )
@@ -59,8 +69,10 @@ def complete_table(context: typer.Context, incomplete: str) -> list[str]:
     return [name for name in Project(directory).tables() if name.startswith(incomplete)]
 
 
-Name = Annotated[str, Argument(metavar="NAME", help="The table.", autocompletion=complete_table)]
-Reference = Annotated[
-    str, Argument(metavar="NAME[@V]", help="The table, or one of its versions.", autocompletion=complete_table)
-]
-DatabaseTable = Annotated[str | None, Option(metavar="T", help="The table in a SQLite or PostgreSQL database.")]
+def names_table(metavar: str, text: str) -> Any:
+    return Argument(metavar=metavar, help=text, autocompletion=complete_table)
+
+
+Name = Annotated[str, names_table("NAME", "The table.")]
+Reference = Annotated[str, names_table("NAME[@V]", "The table, or one of its versions.")]
+DATABASE_TABLE = takes("T", "The table in a SQLite or PostgreSQL database.")

@@ -4,9 +4,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option
-
-from sverify_cli.cli.invocation import Invocation, Reference, complete_table
+from sverify_cli.cli.invocation import Invocation, Reference, names_table, switch, takes
 from sverify_cli.cli.output import attributes
 from sverify_cli.cli.rows_out import Writing
 from sverify_cli.cli.text import Line, Span, signed_counts, titled
@@ -17,9 +15,7 @@ from sverify_cli.operations.descriptions import DeliveryDescription, VersionDesc
 if TYPE_CHECKING:
     from sverify_cli.operations.status import TableStatus
 
-MaxAge = Annotated[
-    str | None, Option(metavar="AGE", help="A source must have had a good delivery this recently, such as 26h or 7d.")
-]
+MAX_AGE = takes("AGE", "A source must have had a good delivery this recently, such as 26h or 7d.")
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
 
 
@@ -27,10 +23,8 @@ def log(
     app: Invocation,
     reference: Reference,
     writing: Writing,
-    count: Annotated[int | None, Option("--max-count", "-n", metavar="N", min=0, help="Only the newest N.")] = None,
-    with_journal: Annotated[
-        bool, Option("--all", help="Also the deliveries that made no version: refused or unchanged.")
-    ] = False,
+    count: int | None = takes("N", "Only the newest N.", "--max-count", "-n", min=0),
+    with_journal: bool = switch("--all", "Also the deliveries that made no version: refused or unchanged."),
 ) -> None:
     """List a table's versions, newest first.
 
@@ -73,11 +67,8 @@ def _log_cells(record: VersionDescription | DeliveryDescription) -> dict[str, st
 def status(
     app: Invocation,
     writing: Writing,
-    names: Annotated[
-        list[str] | None,
-        Argument(metavar="[NAME]...", help="Only these tables.", autocompletion=complete_table),
-    ] = None,
-    max_age: MaxAge = None,
+    names: Annotated[list[str] | None, names_table("[NAME]...", "Only these tables.")] = None,
+    max_age: str | None = MAX_AGE,
 ) -> int:
     """Say whether each table is up to date.
 
@@ -107,14 +98,12 @@ def _status_line(table: "TableStatus") -> Line:
 
 def report(
     app: Invocation,
-    path: Annotated[
-        str, Option("--output", "-o", metavar="FILE", help="A name that ends in .html or .md.", show_default=False)
-    ] = STANDARD_STREAM,
-    format: Annotated[
-        Literal["html", "markdown"] | None, Option(help="Default: by the extension of -o, else Markdown.")
-    ] = None,
-    since: Annotated[str, Option(metavar="AGE", help="How far back it looks, or the day it starts from.")] = "30d",
-    max_age: MaxAge = None,
+    path: str = takes(
+        "FILE", "A name that ends in .html or .md.", "--output", "-o", default=STANDARD_STREAM, show_default=False
+    ),
+    format: Literal["html", "markdown"] | None = takes(None, "Default: by the extension of -o, else Markdown."),
+    since: str = takes("AGE", "How far back it looks, or the day it starts from.", default="30d"),
+    max_age: str | None = MAX_AGE,
 ) -> None:
     """Write one page on the health of all tables.
 

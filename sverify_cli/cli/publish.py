@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from sverify_cli.cli.invocation import DatabaseTable, Invocation, Reference
+from sverify_cli.cli.invocation import DATABASE_TABLE, Invocation, Reference, repeats, switch
 
 _PLACES = "A Delta table's directory or s3:// URL, iceberg://CATALOG/NAMESPACE.TABLE, sqlite:///FILE or postgresql://."
 _KEY = "Update a database's rows by these columns. Default: the standing key, else that of the last publish."
@@ -15,15 +15,11 @@ def publish(
     app: Invocation,
     reference: Reference,
     directory: Annotated[str, Argument(metavar="LOCATION", help=_PLACES)],
-    table: DatabaseTable = None,
-    key: Annotated[list[str] | None, Option(metavar="COLS", help=_KEY)] = None,
-    force: Annotated[
-        bool, Option("--force", help="Overwrite a table that another writer or project wrote, or a later state.")
-    ] = False,
-    allow_empty: Annotated[bool, Option("--allow-empty", help="Let a version with no rows empty the target.")] = False,
-    change_feed: Annotated[
-        bool, Option("--change-feed", help="Turn on Delta's change data feed. It then stays on.")
-    ] = False,
+    table: str | None = DATABASE_TABLE,
+    key: list[str] = repeats("COLS", _KEY),
+    force: bool = switch("--force", "Overwrite a table that another writer or project wrote, or a later state."),
+    allow_empty: bool = switch("--allow-empty", "Let a version with no rows empty the target."),
+    change_feed: bool = switch("--change-feed", "Turn on Delta's change data feed. It then stays on."),
 ) -> None:
     """Write a table to Delta, Iceberg, SQLite or PostgreSQL, exactly once.
 
@@ -37,7 +33,7 @@ def publish(
     from sverify_cli.connectors.publication import DatabasePublication
 
     result = app.project.publish(
-        reference, directory, force=force, allow_empty=allow_empty, change_feed=change_feed, table=table, key=key or ()
+        reference, directory, force=force, allow_empty=allow_empty, change_feed=change_feed, table=table, key=key
     )
     added = f"; added the constraint(s) {', '.join(result.constraints_added)}" if result.constraints_added else ""
     if isinstance(result, DatabasePublication):

@@ -1,28 +1,23 @@
 """The commands that print a table's rows: `snapshot`, `history` and `blame`."""
 
 from dataclasses import asdict
-from typing import Annotated
 
-from typer import Option
-
-from sverify_cli.cli.invocation import Invocation, Reference
+from sverify_cli.cli.invocation import Invocation, Reference, repeats, switch, takes
 from sverify_cli.cli.output import attributes
 from sverify_cli.cli.rows_out import RowsOut, Writing
 from sverify_cli.cli.text import Line, signed_counts, titled, update_counts
 from sverify_cli.errors import UsageError
 
-Key = Annotated[
-    list[str] | None, Option(metavar="COLS", help="The columns that identify a row. Default: the standing key.")
-]
+KEY = repeats("COLS", "The columns that identify a row. Default: the standing key.")
 
 
 def snapshot(
     app: Invocation,
     reference: Reference,
     writing: Writing,
-    version: Annotated[str | None, Option(metavar="V", help="Refuse unless this is the version being read.")] = None,
-    columns: Annotated[list[str] | None, Option(metavar="COLS", help="Only these columns.")] = None,
-    limit: Annotated[int | None, Option(metavar="N", min=0, help="Only the first N rows.")] = None,
+    version: str | None = takes("V", "Refuse unless this is the version being read."),
+    columns: list[str] = repeats("COLS", "Only these columns."),
+    limit: int | None = takes("N", "Only the first N rows.", min=0),
 ) -> None:
     """Print or save a table's rows.
 
@@ -32,7 +27,7 @@ def snapshot(
       sverify-cli snapshot orders@3 -o orders.parquet
     """
     out = RowsOut(writing, app.output)
-    rows = app.project.snapshot(reference, version=version, columns=columns or (), limit=limit)
+    rows = app.project.snapshot(reference, version=version, columns=columns, limit=limit)
     facts = attributes(rows, "name", "version", "digest") | {"rows": len(rows)}
     out.send(rows, facts, f"{rows.title}: {len(rows)} row(s)")
 
@@ -41,16 +36,13 @@ def history(
     app: Invocation,
     reference: Reference,
     writing: Writing,
-    key: Key = None,
-    since: Annotated[str | None, Option(metavar="V", help="Only what came after this version or date.")] = None,
-    where: Annotated[
-        str | None,
-        Option(metavar="COND", help="Only rows that meet this SQL condition, with the rest of their update."),
-    ] = None,
-    ignore: Annotated[list[str] | None, Option(metavar="COLS", help="Drop these columns before comparing.")] = None,
-    columns: Annotated[list[str] | None, Option(metavar="COLS", help="Print only these columns.")] = None,
-    scd2: Annotated[bool, Option("--scd2", help="One row for each period that a row lasted.")] = False,
-    stat: Annotated[bool, Option("--stat", help="Only count the changes of each version and column.")] = False,
+    key: list[str] = KEY,
+    since: str | None = takes("V", "Only what came after this version or date."),
+    where: str | None = takes("COND", "Only rows that meet this SQL condition, with the rest of their update."),
+    ignore: list[str] = repeats("COLS", "Drop these columns before comparing."),
+    columns: list[str] = repeats("COLS", "Print only these columns."),
+    scd2: bool = switch("--scd2", "One row for each period that a row lasted."),
+    stat: bool = switch("--stat", "Only count the changes of each version and column."),
 ) -> None:
     """Print every change of every version, oldest first.
 
@@ -67,7 +59,7 @@ def history(
     if stat and columns:
         raise UsageError("--stat gives no rows for --columns.", hint="Leave out one of them.")
     result = app.project.history(
-        reference, since, key=key, where=where, ignore=ignore or (), columns=columns or (), scd2=scd2
+        reference, since, key=key or None, where=where, ignore=ignore, columns=columns, scd2=scd2
     )
     facts = attributes(result, "name", "since", "until", "cut_at", "key")
     if not stat:
@@ -88,9 +80,9 @@ def blame(
     app: Invocation,
     reference: Reference,
     writing: Writing,
-    where: Annotated[str, Option(metavar="COND", help="The rows to explain, as an SQL condition.")],
-    key: Key = None,
-    columns: Annotated[list[str] | None, Option(metavar="COLS", help="Only the cells of these columns.")] = None,
+    where: str = takes("COND", "The rows to explain, as an SQL condition.", default=...),
+    key: list[str] = KEY,
+    columns: list[str] = repeats("COLS", "Only the cells of these columns."),
 ) -> None:
     """Say where each cell of some rows came from.
 
@@ -101,6 +93,6 @@ def blame(
       sverify-cli blame orders --where 'id = 7'
     """
     out = RowsOut(writing, app.output)
-    result = app.project.blame(reference, where, key=key or (), columns=columns or ())
+    result = app.project.blame(reference, where, key=key, columns=columns)
     facts = attributes(result, "name", "version", "cut_at", "key")
     out.send(result, facts, f"the origins of cells of {result.name}@v{result.version}")

@@ -8,10 +8,9 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING, Annotated, Literal, cast
+from typing import IO, TYPE_CHECKING, Literal, cast
 
-from typer import Option
-
+from sverify_cli.cli.invocation import switch, takes
 from sverify_cli.cli.output import Facts, Output
 from sverify_cli.cli.text import Line, console, unstyled
 from sverify_cli.errors import UsageError
@@ -35,15 +34,12 @@ else:
 class Writing:
     heading = "Output options"
 
-    path: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write to this file, atomically.")] = None
-    format: Annotated[
-        OutputFormat | None,
-        Option(help="Default: by the extension of -o. Otherwise a table, or CSV where rows go into a pipe."),
-    ] = None
-    null_as: Annotated[str | None, Option(metavar="TEXT", help="How CSV spells NULL. Default: an empty field.")] = None
-    excel: Annotated[
-        bool, Option("--excel", help="CSV for a spreadsheet: a byte-order mark, and no live formulas.")
-    ] = False
+    path: str | None = takes("FILE", "Write to this file, atomically.", "--output", "-o")
+    format: OutputFormat | None = takes(
+        None, "Default: by the extension of -o. Otherwise a table, or CSV where rows go into a pipe."
+    )
+    null_as: str | None = takes("TEXT", "How CSV spells NULL. Default: an empty field.")
+    excel: bool = switch("--excel", "CSV for a spreadsheet: a byte-order mark, and no live formulas.")
 
     def send_records(
         self, output: Output, facts: Facts, page: Sequence[Line], records: Sequence[object], *kinds: type

@@ -1,39 +1,30 @@
 """The `source set` command."""
 
 from dataclasses import asdict, dataclass
-from typing import Annotated
 
-from typer import Option
-
-from sverify_cli.cli.contracts import Object, SkipUnsupported
-from sverify_cli.cli.invocation import Invocation, Name
-from sverify_cli.cli.options import Require, Strict
+from sverify_cli.cli.contracts import OBJECT, SKIP_UNSUPPORTED
+from sverify_cli.cli.invocation import Invocation, Name, repeats, takes
+from sverify_cli.cli.options import REQUIRE, STRICT
 from sverify_cli.cli.tables import setting_lines
 from sverify_cli.cli.text import aligned
-from sverify_cli.cli.writing import Accept, AllowNewColumns, AnyOrder, MaxDelete, MaxUpdate, Partition, given
+from sverify_cli.cli.writing import ACCEPT, ALLOW_NEW_COLUMNS, ANY_ORDER, MAX_DELETE, MAX_UPDATE, PARTITION, given
 
 
 @dataclass
 class SettingFlags:
-    key: Annotated[
-        list[str] | None, Option(metavar="COLS", help="The columns that identify a row, and so may not repeat.")
-    ] = None
-    require: Require = None
-    max_delete: MaxDelete = None
-    max_update: MaxUpdate = None
-    accept: Accept = None
-    partition: Partition = None
-    require_contract: Annotated[
-        str | None, Option(metavar="FILE", help="Refuse if the table would break what this contract now promises.")
-    ] = None
-    strict: Strict = False
-    any_order: AnyOrder = False
-    allow_new_columns: AllowNewColumns = False
-    unset: Annotated[
-        list[str] | None, Option(metavar="SETTING", help="First take this one away, as in max-delete, or all. Repeats.")
-    ] = None
-    object: Object = None
-    skip_unsupported: SkipUnsupported = False
+    key: list[str] = repeats("COLS", "The columns that identify a row, and so may not repeat.")
+    require: list[str] = REQUIRE
+    max_delete: str | None = MAX_DELETE
+    max_update: str | None = MAX_UPDATE
+    accept: list[str] = ACCEPT
+    partition: list[str] = PARTITION
+    require_contract: str | None = takes("FILE", "Refuse if the table would break what this contract now promises.")
+    strict: bool = STRICT
+    any_order: bool = ANY_ORDER
+    allow_new_columns: bool = ALLOW_NEW_COLUMNS
+    unset: list[str] = repeats("SETTING", "First take this one away, as in max-delete, or all. Repeats.")
+    object: str | None = OBJECT
+    skip_unsupported: bool = SKIP_UNSUPPORTED
 
 
 def set_(app: Invocation, name: Name, flags: SettingFlags) -> None:

@@ -1,11 +1,8 @@
 """Commands that read only the log. Scripts call them in loops, so they import as little as they can."""
 
 from dataclasses import asdict
-from typing import Annotated
 
-from typer import Option
-
-from sverify_cli.cli.invocation import Invocation, Reference
+from sverify_cli.cli.invocation import Invocation, Reference, takes
 from sverify_cli.cli.output import attributes
 from sverify_cli.cli.text import Line, aligned, titled
 from sverify_cli.locations.locate import STANDARD_STREAM
@@ -17,10 +14,7 @@ from sverify_cli.words import as_list
 def latest(
     app: Invocation,
     reference: Reference,
-    path: Annotated[
-        str | None,
-        Option("--output", "-o", metavar="FILE", help="Write it here, touching the file only if it is out of date."),
-    ] = None,
+    path: str | None = takes("FILE", "Write it here, touching the file only if it is out of date.", "--output", "-o"),
 ) -> None:
     """Print the current version.
 

@@ -9,19 +9,16 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
-from sverify_cli.cli.invocation import Invocation
+from sverify_cli.cli.invocation import Invocation, switch, takes
 from sverify_cli.cli.text import Line, lines_of, print_lines
 from sverify_cli.errors import SverifyError, UsageError
 
 if TYPE_CHECKING:
     from sverify_cli.operations.transaction import TransactionResult
 
-ReportFile = Annotated[
-    str | None,
-    Option("--report", metavar="FILE", help="Write what breaks and what changes, with sample rows, to .md or .html."),
-]
+REPORT_FILE = takes("FILE", "Write what breaks and what changes, with sample rows, to .md or .html.", "--report")
 
 _FROM_A_TERMINAL = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_A_TERMINAL, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
@@ -38,11 +35,9 @@ class _CommandFailed(SverifyError):
 def transaction(
     app: Invocation,
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Any program, with its arguments.")],
-    message: Annotated[
-        str | None, Option("--message", "-m", metavar="TEXT", help="The message of each new version that has none.")
-    ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Commit nothing, and show what would change.")] = False,
-    report: ReportFile = None,
+    message: str | None = takes("TEXT", "The message of each new version that has none.", "--message", "-m"),
+    dry_run: bool = switch("--dry-run", "Commit nothing, and show what would change."),
+    report: str | None = REPORT_FILE,
 ) -> int:
     """Run a command, and commit all of its writes or none.
 

@@ -3,33 +3,27 @@
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from sverify_cli.cli.invocation import Invocation, complete_table
+from sverify_cli.cli.invocation import Invocation, complete_table, names_table, repeats, switch, takes
 from sverify_cli.cli.text import Line
 
 if TYPE_CHECKING:
     from sverify_cli.operations.sync.comparison import SyncResult
 
-AnyName = Annotated[
-    str | None, Argument(metavar="[NAME]", help="One table. Default: all.", autocompletion=complete_table)
-]
+AnyName = Annotated[str | None, names_table("[NAME]", "One table. Default: all.")]
 RemoteName = Annotated[
     str | None, Argument(metavar="[REMOTE]", help="A directory or an s3:// URL. Default: the one last used.")
 ]
-DryRun = Annotated[bool, Option("--dry-run", help="Report, but change nothing.")]
+DRY_RUN = switch("--dry-run", "Report, but change nothing.")
 
 
 def verify(
     app: Invocation,
     name: AnyName = None,
-    full: Annotated[bool, Option("--full", help="Also recompute every kept version's digest from its rows.")] = False,
-    repair: Annotated[
-        bool, Option("--repair", help="Replace what is damaged or missing with a remote's copy.")
-    ] = False,
-    remote: Annotated[
-        str | None, Option("--from", metavar="REMOTE", help="The remote for --repair. Default: the one last used.")
-    ] = None,
+    full: bool = switch("--full", "Also recompute every kept version's digest from its rows."),
+    repair: bool = switch("--repair", "Replace what is damaged or missing with a remote's copy."),
+    remote: str | None = takes("REMOTE", "The remote for --repair. Default: the one last used.", "--from"),
 ) -> int:
     """Check the log and every file's checksum.
 
@@ -61,16 +55,11 @@ def verify(
 def gc(
     app: Invocation,
     name: AnyName = None,
-    keep: Annotated[
-        int | None, Option(metavar="N", help="Also remove the rows of all but the newest N versions.")
-    ] = None,
-    older_than: Annotated[
-        str | None,
-        Option(
-            metavar="AGE", help="Also remove the rows of versions that were replaced longer ago than this, as in 90d."
-        ),
-    ] = None,
-    dry_run: DryRun = False,
+    keep: int | None = takes("N", "Also remove the rows of all but the newest N versions."),
+    older_than: str | None = takes(
+        "AGE", "Also remove the rows of versions that were replaced longer ago than this, as in 90d."
+    ),
+    dry_run: bool = DRY_RUN,
 ) -> None:
     """Remove leftovers of interrupted writes, and old data.
 
@@ -95,10 +84,8 @@ def gc(
 def push(
     app: Invocation,
     remote: RemoteName = None,
-    prune: Annotated[
-        bool, Option("--prune", help="Also remove there what was dropped here or removed by gc. It is gone for good.")
-    ] = False,
-    dry_run: DryRun = False,
+    prune: bool = switch("--prune", "Also remove there what was dropped here or removed by gc. It is gone for good."),
+    dry_run: bool = DRY_RUN,
 ) -> None:
     """Send a remote what it lacks.
 
@@ -116,15 +103,12 @@ def push(
 def pull(
     app: Invocation,
     remote: RemoteName = None,
-    theirs: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME",
-            help="Take this table as the remote has it, and keep ours as NAME_ours. Repeats.",
-            autocompletion=complete_table,
-        ),
-    ] = None,
-    dry_run: DryRun = False,
+    theirs: list[str] = repeats(
+        "NAME",
+        "Take this table as the remote has it, and keep ours as NAME_ours. Repeats.",
+        autocompletion=complete_table,
+    ),
+    dry_run: bool = DRY_RUN,
 ) -> None:
     """Fetch from a remote what the project lacks.
 
@@ -135,7 +119,7 @@ def pull(
       sverify-cli pull s3://acme/tables
       sverify-cli pull --theirs orders
     """
-    result = app.project.pull(remote, theirs=theirs or (), dry_run=dry_run)
+    result = app.project.pull(remote, theirs=theirs, dry_run=dry_run)
     _report(app, result, f"{'Would fetch' if dry_run else 'Fetched'} {_amount(result)} from {result.remote}")
 
 

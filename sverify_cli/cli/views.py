@@ -4,12 +4,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
-from sverify_cli.cli.invocation import Invocation, complete_table
+from sverify_cli.cli.invocation import Invocation, complete_table, names_table, repeats, switch, takes
 from sverify_cli.cli.options import GuardedReadFlags
 from sverify_cli.cli.rows_out import RowsOut, Writing
-from sverify_cli.cli.transaction import ReportFile, facts_of, page_of
+from sverify_cli.cli.transaction import REPORT_FILE, facts_of, page_of
 from sverify_cli.errors import Refused, UsageError
 
 
@@ -18,15 +18,9 @@ def query(
     reading: GuardedReadFlags,
     writing: Writing,
     sql: Annotated[str | None, Argument(metavar="[SQL]", help="One query, in DuckDB's dialect.")] = None,
-    sql_file: Annotated[
-        str | None, Option("--sql-file", "-f", metavar="FILE", help="Read the query from here.")
-    ] = None,
-    file: Annotated[
-        list[str] | None, Option(metavar="NAME=PATH", help="Read this file as the table NAME. Repeats.")
-    ] = None,
-    param: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="The text that $NAME stands for. Repeats.")
-    ] = None,
+    sql_file: str | None = takes("FILE", "Read the query from here.", "--sql-file", "-f"),
+    file: list[str] = repeats("NAME=PATH", "Read this file as the table NAME. Repeats."),
+    param: list[str] = repeats("NAME=VALUE", "The text that $NAME stands for. Repeats."),
 ) -> None:
     """Ask one question in SQL, of tables and files.
 
@@ -49,9 +43,9 @@ def query(
     out.summarise(facts | {"rows": result.rows}, f"{result.rows} row(s)")
 
 
-def _pairs(items: list[str] | None, option: str, example: str) -> dict[str, str]:
+def _pairs(items: list[str], option: str, example: str) -> dict[str, str]:
     pairs: dict[str, str] = {}
-    for name, is_pair, value in (item.partition("=") for item in items or ()):
+    for name, is_pair, value in (item.partition("=") for item in items):
         if not name or not is_pair or name in pairs:
             raise UsageError(f"{option} takes each name once, with a value.", hint=f"Write {option} {example}.")
         pairs[name] = value
@@ -68,21 +62,13 @@ def refresh(
             help="An SQL file, after which its view is named; a directory of them; or a view's name. Default: all.",
         ),
     ] = None,
-    audit: Annotated[
-        bool, Option("--audit", help="Compare with a recomputation first. Exit 4 if they differ.")
-    ] = False,
-    full: Annotated[bool, Option("--full", help="Recompute instead of updating from the change.")] = False,
-    force: Annotated[bool, Option("--force", help="Recompute even if a source was rolled back.")] = False,
-    accept: Annotated[
-        list[str] | None, Option(metavar="engine", help="Accept that DuckDB gives other rows than DataFusion did.")
-    ] = None,
-    exit_code: Annotated[
-        bool, Option("--exit-code", help="Exit 1 if a view is held or has rows in quarantine.")
-    ] = False,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Show what would change, downstream too. Exit 3 if a view would break.")
-    ] = False,
-    report: ReportFile = None,
+    audit: bool = switch("--audit", "Compare with a recomputation first. Exit 4 if they differ."),
+    full: bool = switch("--full", "Recompute instead of updating from the change."),
+    force: bool = switch("--force", "Recompute even if a source was rolled back."),
+    accept: list[str] = repeats("engine", "Accept that DuckDB gives other rows than DataFusion did."),
+    exit_code: bool = switch("--exit-code", "Exit 1 if a view is held or has rows in quarantine."),
+    dry_run: bool = switch("--dry-run", "Show what would change, downstream too. Exit 3 if a view would break."),
+    report: str | None = REPORT_FILE,
 ) -> int:
     """Bring views up to their inputs' current versions.
 
@@ -95,11 +81,9 @@ def refresh(
       sverify-cli refresh views/ --dry-run --report plan.md
     """
     if dry_run:
-        if writing != Writing() or exit_code:
+        if any(vars(writing).values()) or exit_code:
             raise UsageError("--dry-run takes neither -o nor --exit-code.", hint="For a file, use --report FILE.")
-        result = app.project.preview(
-            *views or (), audit=audit, full=full, force=force, accept=accept or (), report=report
-        )
+        result = app.project.preview(*views or (), audit=audit, full=full, force=force, accept=accept, report=report)
         app.output.result(
             facts_of(result), [] if app.output.is_quiet and result.ok else page_of(result, with_rows=not report)
         )
@@ -112,12 +96,12 @@ def refresh(
         raise UsageError(
             "-o takes the rows of one view.", hint="Refresh them together, then use `snapshot -o` for each."
         )
-    if writing.path is None and writing != Writing():
+    if writing.path is None and any(vars(writing).values()):
         raise UsageError("--format, --null-as and --excel describe the file of -o.", hint="Add -o FILE.")
     out = RowsOut(writing, app.output) if writing.path else None
     is_silent = app.output.as_json or app.output.is_quiet or (out and out.place.is_stream)
     reports = []
-    for done in app.project.refreshing(*views or (), audit=audit, full=full, force=force, accept=accept or ()):
+    for done in app.project.refreshing(*views or (), audit=audit, full=full, force=force, accept=accept):
         reports.append(done)
         app.output.page([] if is_silent else str(done))
     rows = app.project.refreshed_rows(reports[-1]) if out else None
@@ -131,13 +115,10 @@ def refresh(
 
 def quarantine(
     app: Invocation,
-    view: Annotated[str, Argument(metavar="VIEW[@V]", help="The view.", autocompletion=complete_table)],
+    view: Annotated[str, names_table("VIEW[@V]", "The view.")],
     writing: Writing,
-    source: Annotated[
-        str | None,
-        Option(metavar="NAME", help="Which input, if several have such rows.", autocompletion=complete_table),
-    ] = None,
-    exit_code: Annotated[bool, Option("--exit-code", help="Exit 1 if there are any.")] = False,
+    source: str | None = takes("NAME", "Which input, if several have such rows.", autocompletion=complete_table),
+    exit_code: bool = switch("--exit-code", "Exit 1 if there are any."),
 ) -> int:
     """Print the rows that a view has set aside.
 

@@ -3,10 +3,10 @@
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
-from sverify_cli.cli.invocation import Invocation, Name, complete_table
-from sverify_cli.cli.options import OpColumn, ReadFlags, Require, Strict
+from sverify_cli.cli.invocation import Invocation, Name, names_table, repeats, switch, takes
+from sverify_cli.cli.options import OP_COLUMN, REQUIRE, STRICT, ReadFlags
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.events import notice
 from sverify_cli.operations.settings import GUARD_NAMES, Guards
@@ -23,67 +23,45 @@ Files = Annotated[
         "database or a lake; '-' for stdin.",
     ),
 ]
-Version = Annotated[str | None, Option(metavar="N", help="The new version. Default: the current one plus 1.")]
-Message = Annotated[str | None, Option("--message", "-m", metavar="TEXT", help="A message for the log.")]
-OnViolation = Annotated[
-    Policy | None, Option(help="What a view does with rows that break its `requires`, unless its SQL says.")
-]
-MaxDelete = Annotated[
-    str | None, Option(metavar="N|P%", help="Refuse to lose more rows than this; with a key, more keys.")
-]
-MaxUpdate = Annotated[str | None, Option(metavar="N|P%", help="Refuse to change more rows than this under their key.")]
-Accept = Annotated[
-    list[str] | None,
-    Option(metavar="GUARD", help=f"Take a delivery that this guard refuses: {', '.join(GUARD_NAMES)}. Repeats."),
-]
-AcceptPartial = Annotated[
-    list[str] | None, Option(metavar="GUARD", help="With `partial`: take a delivery that says that it is not whole.")
-]
-Partition = Annotated[
-    list[str] | None, Option(metavar="COLS", help="Replace only the rows whose values here occur in the delivery.")
-]
-AnyOrder = Annotated[
-    bool, Option("--any-order", help="The rows' order need not be kept, so a shuffled file costs only its change.")
-]
-AllowNewColumns = Annotated[
-    bool, Option("--allow-new-columns", help="Accept added columns and nested keys, and no other change.")
-]
+VERSION = takes("N", "The new version. Default: the current one plus 1.")
+MESSAGE = takes("TEXT", "A message for the log.", "--message", "-m")
+ON_VIOLATION = takes(None, "What a view does with rows that break its `requires`, unless its SQL says.")
+MAX_DELETE = takes("N|P%", "Refuse to lose more rows than this; with a key, more keys.")
+MAX_UPDATE = takes("N|P%", "Refuse to change more rows than this under their key.")
+ACCEPT = repeats("GUARD", f"Take a delivery that this guard refuses: {', '.join(GUARD_NAMES)}. Repeats.")
+ACCEPT_PARTIAL = repeats("GUARD", "With `partial`: take a delivery that says that it is not whole.")
+PARTITION = repeats("COLS", "Replace only the rows whose values here occur in the delivery.")
+ANY_ORDER = switch("--any-order", "The rows' order need not be kept, so a shuffled file costs only its change.")
+ALLOW_NEW_COLUMNS = switch("--allow-new-columns", "Accept added columns and nested keys, and no other change.")
 
 
 @dataclass
 class Guarding:
-    dry_run: Annotated[bool, Option("--dry-run", help="Run every check and report, but commit nothing.")] = False
-    require: Require = None
-    max_delete: MaxDelete = None
-    max_update: MaxUpdate = None
-    expect_version: Annotated[int | None, Option(metavar="N", help="Refuse unless the table is at this version.")] = (
-        None
-    )
-    if_changed: Annotated[bool, Option("--if-changed", help="Make no version if the rows would stay the same.")] = False
-    idempotent: Annotated[
-        bool, Option("--idempotent", help="Do nothing if --version is already committed with this input.")
-    ] = False
-    allow_new_columns: AllowNewColumns = False
-    strict: Strict = False
+    dry_run: bool = switch("--dry-run", "Run every check and report, but commit nothing.")
+    require: list[str] = REQUIRE
+    max_delete: str | None = MAX_DELETE
+    max_update: str | None = MAX_UPDATE
+    expect_version: int | None = takes("N", "Refuse unless the table is at this version.")
+    if_changed: bool = switch("--if-changed", "Make no version if the rows would stay the same.")
+    idempotent: bool = switch("--idempotent", "Do nothing if --version is already committed with this input.")
+    allow_new_columns: bool = ALLOW_NEW_COLUMNS
+    strict: bool = STRICT
 
 
 @dataclass
 class ForTheLog:
-    message: Message = None
-    time: Annotated[
-        str | None,
-        Option(metavar="WHEN", help="When these rows came to hold, in ISO 8601, for a backfill. Default: now."),
-    ] = None
+    message: str | None = MESSAGE
+    time: str | None = takes("WHEN", "When these rows came to hold, in ISO 8601, for a backfill. Default: now.")
 
 
 @dataclass
 class FirstGuards:
-    key: Annotated[list[str] | None, Option(metavar="COLS", help="The columns that identify a row.")] = None
-    require: Require = None
-    max_delete: MaxDelete = None
-    max_update: MaxUpdate = None
-    accept: AcceptPartial = None
-    strict: Strict = False
+    key: list[str] = repeats("COLS", "The columns that identify a row.")
+    require: list[str] = REQUIRE
+    max_delete: str | None = MAX_DELETE
+    max_update: str | None = MAX_UPDATE
+    accept: list[str] = ACCEPT_PARTIAL
+    strict: bool = STRICT
 
 
 def given(*bundles: Any) -> dict[str, Any]:
@@ -98,8 +76,8 @@ def init(
     guarding: FirstGuards,
     noted: ForTheLog,
     reading: ReadFlags,
-    version: Annotated[str, Option(metavar="N", help="The first version.")] = "0",
-    on_violation: OnViolation = None,
+    version: str = takes("N", "The first version.", default="0"),
+    on_violation: Policy | None = ON_VIOLATION,
 ) -> None:
     """Create a source from a file, or from several as one table.
 
@@ -118,18 +96,12 @@ def init(
 
 @dataclass
 class BatchOptions:
-    insert: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Rows to insert. Repeats, as do the next four.")
-    ] = None
-    delete: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Rows to delete; with a key, their keys suffice.")
-    ] = None
-    upsert: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Rows that replace the row of their key, or are new.")
-    ] = None
-    insert_row: Annotated[list[str] | None, Option(metavar="CSV", help="One row to insert, in column order.")] = None
-    delete_row: Annotated[list[str] | None, Option(metavar="CSV", help="One row to delete, in column order.")] = None
-    op_column: OpColumn = "_op"
+    insert: list[str] = repeats("FILE", "Rows to insert. Repeats, as do the next four.")
+    delete: list[str] = repeats("FILE", "Rows to delete; with a key, their keys suffice.")
+    upsert: list[str] = repeats("FILE", "Rows that replace the row of their key, or are new.")
+    insert_row: list[str] = repeats("CSV", "One row to insert, in column order.")
+    delete_row: list[str] = repeats("CSV", "One row to delete, in column order.")
+    op_column: str = OP_COLUMN
 
 
 def apply(
@@ -142,13 +114,10 @@ def apply(
     changes: Annotated[
         list[str] | None, Argument(metavar="[CHANGES]...", help="What `changes` writes, in any format.")
     ] = None,
-    key: Annotated[
-        list[str] | None,
-        Option(metavar="COLS", help="The columns that identify a row. With --upsert, by default the standing key."),
-    ] = None,
-    accept: AcceptPartial = None,
-    allow_empty: Annotated[bool, Option("--allow-empty", help="Take zero bytes as a batch of no rows.")] = False,
-    version: Version = None,
+    key: list[str] = repeats("COLS", "The columns that identify a row. With --upsert, by default the standing key."),
+    accept: list[str] = ACCEPT_PARTIAL,
+    allow_empty: bool = switch("--allow-empty", "Take zero bytes as a batch of no rows."),
+    version: str | None = VERSION,
 ) -> None:
     """Insert and delete rows, as one version.
 
@@ -158,7 +127,7 @@ def apply(
       sverify-cli apply orders --insert-row 3,50 --delete-row 1,30
       sverify-cli apply orders --key id --upsert fixes.csv
     """
-    guards = Guards(key=key or (), accept=accept or (), allow_empty=allow_empty, **given(guarding))
+    guards = Guards(key=key, accept=accept, allow_empty=allow_empty, **given(guarding))
     result = app.project.apply(
         name, *changes or (), version=version, guards=guards, options=reading.options(), **given(batch, noted)
     )
@@ -167,17 +136,13 @@ def apply(
 
 @dataclass
 class DeliveryGuards:
-    key: Annotated[
-        list[str] | None, Option(metavar="COLS", help="The columns that identify a row. Default: the standing key.")
-    ] = None
-    allow_schema_change: Annotated[bool, Option("--allow-schema-change", help="Accept other columns or types.")] = False
-    partition: Partition = None
-    where: Annotated[
-        str | None, Option(metavar="COND", help="Replace only the rows that meet this, as all delivered ones must.")
-    ] = None
-    allow_empty: Annotated[bool, Option("--allow-empty", help="Accept a file with no rows.")] = False
-    accept: Accept = None
-    any_order: AnyOrder = False
+    key: list[str] = repeats("COLS", "The columns that identify a row. Default: the standing key.")
+    allow_schema_change: bool = switch("--allow-schema-change", "Accept other columns or types.")
+    partition: list[str] = PARTITION
+    where: str | None = takes("COND", "Replace only the rows that meet this, as all delivered ones must.")
+    allow_empty: bool = switch("--allow-empty", "Accept a file with no rows.")
+    accept: list[str] = ACCEPT
+    any_order: bool = ANY_ORDER
 
 
 def replace(
@@ -188,11 +153,9 @@ def replace(
     guarding: Guarding,
     noted: ForTheLog,
     reading: ReadFlags,
-    version: Version = None,
-    create: Annotated[
-        bool, Option("--create", help="Create the source if it is missing, as `source init` does.")
-    ] = False,
-    on_violation: OnViolation = None,
+    version: str | None = VERSION,
+    create: bool = switch("--create", "Create the source if it is missing, as `source init` does."),
+    on_violation: Policy | None = ON_VIOLATION,
 ) -> None:
     """Swap a source's rows for those of a file.
 
@@ -218,13 +181,11 @@ def replace(
 
 def restore(
     app: Invocation,
-    reference: Annotated[
-        str, Argument(metavar="NAME@V", help="The version to bring back.", autocompletion=complete_table)
-    ],
-    version: Version = None,
-    message: Message = None,
-    max_delete: MaxDelete = None,
-    max_update: MaxUpdate = None,
+    reference: Annotated[str, names_table("NAME@V", "The version to bring back.")],
+    version: str | None = VERSION,
+    message: str | None = MESSAGE,
+    max_delete: str | None = MAX_DELETE,
+    max_update: str | None = MAX_UPDATE,
 ) -> None:
     """Make an earlier version's rows the next version.
 
@@ -237,9 +198,7 @@ def restore(
     _report(app, result)
 
 
-def drop(
-    app: Invocation, name: Name, yes: Annotated[bool, Option("--yes", help="Required, since nothing prompts.")] = False
-) -> None:
+def drop(app: Invocation, name: Name, yes: bool = switch("--yes", "Required, since nothing prompts.")) -> None:
     """Remove a source or a view, with its history.
 
     Example:
