@@ -318,16 +318,17 @@ def _looks_like_row(row: Row, below: Sequence[Row]) -> bool:
 
 
 def _recurs(row: Row, below: Sequence[Row]) -> bool:
-    """Whether a row's words recur in their columns, with any digits, as Rome does or SKU-7 in SKU-8.
+    """Whether, among rows of text, one's words recur in their columns with any digits: Rome, or SKU-7 in SKU-8.
 
     Once in the first column is no evidence, since a list of names or words may well have "name" or "word" in it.
     """
-    header, *lines = ([cell.strip('\ufeff" ').lower() for cell in each] for each in (row, *below))
+    header, *lines = ([cell.strip('\ufeff" ') for cell in each] for each in (row, *below))
     # The header itself recurs where files were joined.
-    own, *rows = ([re.sub(r"\d+", "9", cell) for cell in each] for each in (header, *filter(header.__ne__, lines)))
-    words = [number for number, cell in enumerate(own) if re.search(r"[^\W\d]", cell)]
+    lines = [each for each in lines if str(each).lower() != str(header).lower()]
+    own, *rows = ([re.sub(r"\d+", "9", cell) for cell in each] for each in (header, *lines))
+    words = [number for number, cell in enumerate(own) if re.search(r"[^\W\d]{2}", cell)]
     columns = [number for each in rows for number in words if each[number : number + 1] == [own[number]]]
-    return columns not in ([], [0])
+    return columns not in ([], [0]) and not _heads(header, lines)
 
 
 def _heads(row: Row, below: Sequence[Row], *, surely: bool = False) -> bool:

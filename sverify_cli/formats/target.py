@@ -101,7 +101,8 @@ def resulting_names(grid: Grid, target: Target, options: ReadOptions, findings: 
     missing = [name for name in target.names if name not in in_file]
     extra = [name for name in in_file if name not in known]
     if grid.layout is None and len(extra) == len(missing) == len(target.names) and not options.header:
-        is_held = any(target.count_held(name, pa.array([cell])) for name, cell in zip(missing, extra, strict=True))
+        pairs = zip(missing, extra, strict=True)
+        is_held = any(len(cell) > 1 and target.count_held(name, pa.array([cell])) for name, cell in pairs)
         if is_held or (has_values(extra) and not target.may_change):
             problem = f"has other columns than the table, and they look like a row: {','.join(extra)!r:.200}"
             raise SchemaChange(f"{grid.label} {problem}.", hint=ROW_OR_HEADER)

@@ -35,6 +35,7 @@ _OTHER_FORMATS = {
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml)": ("an HTML or XML page, not a table", "Check the download."),
 }
 _JSON_START = re.compile(rb'\s*(\[\s*(\{|\[|\]\s*$)|\{\s*["}])')
+_FENCED = re.compile(rb"(?s)```\w*(\r?\n.*\n)```\s*")
 _LINE_STRIDE = 1 << 16
 # Nearly any bytes are valid in any code page, so an example here would be followed and would garble the text.
 _NAME_IT = "Ask which encoding the file was saved in, and name that with --encoding, or have it saved as UTF-8."
@@ -79,6 +80,9 @@ class TextFile(SeekableFile):
         if not _is_utf8_codec(encoding := self._encoding(options)):
             self.become(map(str.encode, self._decoded(encoding)))
         self.start = 3 if self.read(0, 3) == codecs.BOM_UTF8 else 0
+        if head.startswith(b"```") and (fenced := _FENCED.fullmatch(self.read(0, self.size))):
+            self.findings.note("fence", f"{self.label} is inside a Markdown code fence, which was left out.")
+            self.become([fenced[1]])
         if kind.name == "csv" and not declared and _JSON_START.match(self.read(self.start, 4096)):
             kind = FORMATS["json"]
         if kind.name in ("json", "jsonl") and (prefix := options.usual("comment")):

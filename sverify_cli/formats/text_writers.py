@@ -46,7 +46,7 @@ class _CsvWriter:
 
     def write(self, names: list[str], batches: Iterable[pa.RecordBatch], sink: IO[bytes]) -> None:
         # Any separator in a header or a lone column is quoted, or a reader could take it for the file's.
-        header = self._quoted(pa.array(names), r'[,;|\t"\r\n\x00]|^[\s<{\[\x{feff}]|\s$|^sep=')
+        header = self._quoted(pa.array(names), r'[,;|\t"\r\n\x00]|^[\s<{`\[\x{feff}]|\s$|^sep=')
         sink.write(
             f"{self._delimiter.join(header.to_pylist())}\n".encode("utf-8-sig" if self._options.excel else "utf-8")
         )

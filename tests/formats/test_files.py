@@ -127,6 +127,7 @@ BROKEN = {
     "cut json lines": ('{"a": 1}\n{"a": "x', ["line 2", "not valid JSON"]),
     "trailing comma": ('[\n{"a": 1},]', ["line 2", "not valid JSON"]),
     "two arrays": ('[{"a": 1}]\n[{"a": 2}]', ["line 2", "follows"]),
+    "repeated array": ('{"data": [{"a": 1}], "data": [{"a": 2}]}', ["line 1", "repeated"]),
     "repeated key": ('{"a": 1}\n{"a": 1, "a": 2}', ["line 2", "repeated"]),
     "not an object": ('[{"a": 1},\n 5]', ["line 2", "not an object"]),
     "half a surrogate pair": ('{"a": "\\ud800"}', ["surrogate"]),

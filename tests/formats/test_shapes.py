@@ -141,6 +141,8 @@ NO_NOTICE = {
     "words among few numbers": ("k,a,b\nx,,absent\ny,5,6\n", [("x", None, "absent"), ("y", 5, "6")]),
     "an id with a letter": ("id,v\nA1,x\n2,y\n3,z\n", [("A1", "x"), ("2", "y"), ("3", "z")]),
     "a list of columns": ("name,type\nid,int\nname,text\n", [("id", "int"), ("name", "text")]),
+    "letters under letters": ("a,b\nx,a\ny,b\n", [("x", "a"), ("y", "b")]),
+    "a name as a placeholder": ("id,text\n1,text\n", [(1, "text")]),
     "numbered names": ("col1,col2\nval1,val2\n", [("val1", "val2")]),
     "a word that is the name": ("word\nword\nworld\n", [("word",), ("world",)]),
     "a gap above a sparse row": ("k,v\nAnn,hi\n\nBo,\n", [("Ann", "hi"), ("Bo", None)]),
@@ -186,6 +188,12 @@ def test_no_false_alarm(cli, name):
 def test_a_lone_column_has_strays_too(cli, content):
     assert "left out" in cli.init("t", content).err
     assert cli.rows("t") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("kind", ["csv", "tsv", "json", "jsonl"])
+def test_a_code_fence_is_left_out(cli, kind):
+    assert "code fence" in cli.init("t", f"```{kind}\n{SAVE[kind]([NAMES, *ROWS]).strip()}\n```\n", suffix="txt").err
+    assert cli.rows("t") == ROWS
 
 
 def test_a_change_of_schema_takes_no_row_for_names(cli):
@@ -356,7 +364,6 @@ REFUSALS = {
     "a wrong count": Refusal(PLAIN + "(5 rows)\n", "counts 5 row(s), but the file has 2", {"--skip-footer 1": AB}),
     "a footer": Refusal(PLAIN + "\nEnd of report\n", "line 5", {"--skip-footer 1": AB}),
     "a long footer": Refusal(PLAIN + "Rows: 2\n\nSent by us, with thanks, today", "line 4", {"--skip-footer 3": AB}),
-    "a code fence": Refusal("```csv\n" + PLAIN + "```\n", "line 5", {"--skip-footer 1": AB}),
     "notes below a sheet": Refusal(
         workbook(s=[["id", "v"], *AB, [], ["Source: us"], ["Page 1"]]), "row 5", {"--skip-footer 2": AB}
     ),

@@ -15,7 +15,7 @@ from sverify_cli.values.json_tokens import find_marks
 
 _NOT_SPACE = re.compile(rb"[^ \t\r\n]")
 _KEY = re.compile(rb'\s*("(?:[^"\\]|\\.)*+")\s*:')
-_ASIDE = re.compile(r"(#|//|```)")
+_ASIDE = re.compile(r"(#|//)")
 CUT_OFF = "The file may be cut off: fetch it again."
 _STEP = 4096
 _DEEPEST_ARRAY = 5
@@ -81,6 +81,12 @@ class JsonWalk:
 
     def around_array(self, document: int, array_start: int, array_end: int) -> tuple[Any, int]:
         """All of a document but its array, and where the next one starts."""
+
+        def distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            if len(members := dict(pairs)) < len(pairs):
+                raise self._file.fault(document, "a key is repeated in one object", "Correct the file.")
+            return members
+
         before = self._file.read(document, array_start - document)
         depths = find_marks(np.frombuffer(before, np.uint8)).depths
         end = self._next_mark(array_end, -int(depths[-1]), b"}") + 1 if len(depths) else array_end
@@ -88,7 +94,7 @@ class JsonWalk:
         self._file.require_utf8(before, document)
         self._file.require_utf8(after, array_end)
         try:
-            envelope = json.loads(before + b"[]" + after, parse_int=float)
+            envelope = json.loads(before + b"[]" + after, parse_int=float, object_pairs_hook=distinct)
         except json.JSONDecodeError as error:
             is_after = error.pos > len(before.decode())
             error.lineno -= before.count(b"\n") * is_after
