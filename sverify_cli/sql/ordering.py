@@ -49,6 +49,7 @@ PARTS = ("whole", "upper", "lower")
 # A float is cut into three integers, whose sums are exact in any order. Only the largest and the tiniest do not fit.
 # CASE, AND and OR are slow, since DuckDB shares no work among their terms, so the common parts do without them.
 # DuckDB's own average of decimals has a precision that running totals could not repeat. Ours is rounded once.
+# Times have an average but no sum, so `term` stands in for them in the branch that is dropped.
 MACROS = f"""
     CREATE TEMP MACRO exact$whole(x) AS TRY_CAST(trunc(x) * (abs(x) < 2 ** 62)::DOUBLE AS BIGINT);
     CREATE TEMP MACRO exact$upper(x) AS TRY_CAST(trunc((x - trunc(x)) * 2 ** 62) AS BIGINT);
@@ -57,6 +58,8 @@ MACROS = f"""
     CREATE TEMP MACRO exact$misfit(x) AS (abs(x) >= 2 ** 62) <> ((abs(x) < 2 ** -72) <> (x = 0));
     CREATE TEMP MACRO exact$float(whole, upper, lower) AS CASE WHEN abs(whole) < 2 ** 60
         THEN (whole * {2**62} + upper + coalesce(lower, 0) / 2 ** 62) / 2 ** 62 ELSE whole + upper / 2 ** 62 END;
+    CREATE TEMP MACRO exact$term(x) AS x, (x BIGINT) AS x,
+        (x INTERVAL) AS 0, (x TIME) AS 0, (x DATE) AS 0, (x TIMESTAMP) AS 0, (x TIMESTAMPTZ) AS 0;
     CREATE TEMP MACRO exact$mean(total, n) AS CASE WHEN typeof(total) LIKE 'DECIMAL%'
         THEN replace(total::VARCHAR, '.', '')::DOUBLE / (n * 10 ** len(split_part(total::VARCHAR, '.', 2)))
         ELSE TRY_CAST(total AS DOUBLE) / n END"""
@@ -233,24 +236,26 @@ def with_exact_sums(query: Node) -> Node:
     return dict(rewritten(query, lambda node: _spelled_out(node) if node.get(EXACT) else None))
 
 
-def called(name: str, call: Node, of: str = "") -> Node:
-    """Another aggregate over the same rows, in any order. `of` is SQL for its value, in which x is that of `call`."""
+def called(name: str, call: Node, value: Node | None = None) -> Node:
+    """Another aggregate over the same rows in any order, and of the same values unless `value` is given."""
     other = call | {EXACT: False, "alias": "", "function_name": name, "qualified_name": {"path": [name]}}
     if "order_bys" in call:
         other["order_bys"] = call["order_bys"] | {"orders": []}
-    return other | {"arguments": [{"name": "", "expression": expression(of, x=_as_float(call))}]} if of else other
+    return other | {"arguments": [{"name": "", "expression": value}]} if value else other
 
 
-def _as_float(call: Node) -> Node:
-    return expression("TRY_CAST(x AS DOUBLE)", x=arguments(call)[0])
+def of_float(sql: str, call: Node) -> Node:
+    """An expression in which x is the value that `call` adds up."""
+    return expression(sql, x=expression("TRY_CAST(x AS DOUBLE)", x=arguments(call)[0]))
 
 
 def _spelled_out(marked: Node) -> Node:
     call = with_exact_sums(marked | {EXACT: False})
-    rest, key = called("sum", call, "x"), "filter_expr" if call["class"] == "WINDOW" else "filter"
-    rest[key] = expression("exact$misfit(x) AND kept", x=_as_float(call), kept=call[key] or expression("TRUE"))
+    rest, key = called("sum", call, of_float("x", call)), "filter_expr" if call["class"] == "WINDOW" else "filter"
+    rest[key] = expression("exact$misfit(x) AND kept", x=of_float("x", call), kept=call[key] or expression("TRUE"))
     if call["class"] != "WINDOW":
-        rest["order_bys"]["orders"] = [_ascending(_as_float(call))]
-    parts = {part: called("sum", call, f"exact${part}(x)") for part in PARTS}
-    parts |= {"plain": call, "total": called("sum", call), "n": called("count", call), "rest": rest}
+        rest["order_bys"]["orders"] = [_ascending(of_float("x", call))]
+    parts = {part: called("sum", call, of_float(f"exact${part}(x)", call)) for part in PARTS}
+    total = called("sum", call, expression("exact$term(x)", x=arguments(call)[0]))
+    parts |= {"plain": call, "total": total, "n": called("count", call), "rest": rest}
     return expression(_SUM if function_name(call) == "sum" else _AVERAGE, **parts) | {"alias": call["alias"]}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from duckdb.sqltypes import DuckDBPyType
 
 from sverify_cli.sql.flat import FlatQuery, Obstacle, Select, names_in, own_names
-from sverify_cli.sql.ordering import EXACT, MACROS, PARTS, SUMS, called
+from sverify_cli.sql.ordering import EXACT, MACROS, PARTS, SUMS, called, of_float
 from sverify_cli.sql.statement import aggregates
 from sverify_cli.sql.tree import (
     Node,
@@ -145,7 +145,7 @@ class Totals:
 
     def _sum(self, function: str, call: Node, of: str = "") -> str:
         """SQL that adds up the column of the totals which holds this aggregate."""
-        part = self._select.resolved(called(function, call, of))
+        part = self._select.resolved(called(function, call, of_float(of, call) if of else None))
         if part not in self._parts:
             self._parts.append(part)
         return f"sum(total${self._parts.index(part)})"

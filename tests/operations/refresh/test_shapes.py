@@ -44,6 +44,7 @@ SHAPES = {
     "WITH m AS (SELECT k, max(v) AS top FROM a GROUP BY k) SELECT top, count(*) FROM m GROUP BY top": TOTALS,
     "SELECT to_days(k::INT)::VARCHAR, count(*) FROM a GROUP BY to_days(k::INT)": TOTALS,
     "SELECT k, min(v), median(v), count(DISTINCT s), sum(x), list(v ORDER BY v) FROM a GROUP BY k": GROUPS,
+    "SELECT k, avg(to_hours(v))::VARCHAR, avg(DATE '2030-01-01' + v::INT)::VARCHAR FROM a GROUP BY k": GROUPS,
     "SELECT f, s, max(v) FROM a GROUP BY ALL HAVING count(*) > 1 ORDER BY 1": GROUPS,
     "SELECT min(x) AS least FROM a WHERE v > 0 GROUP BY k // 2, lower(s)": GROUPS,
     "SELECT v + 1 AS j, max(k) AS k FROM a WHERE j > 0 GROUP BY j": GROUPS,
