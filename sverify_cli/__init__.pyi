@@ -1,7 +1,7 @@
+from .contracts.diff import ContractDiff as ContractDiff
 from .contracts.found import Found as Found
 from .contracts.odcs.contract import OdcsContract as OdcsContract
 from .contracts.odcs.contract import OdcsRule as OdcsRule
-from .contracts.promises import ContractDiff as ContractDiff
 from .contracts.record import CONTRACT_FORMAT as CONTRACT_FORMAT
 from .contracts.record import Contract as Contract
 from .errors import Damaged as Damaged

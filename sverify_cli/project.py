@@ -30,9 +30,9 @@ if TYPE_CHECKING:
 
     from sverify_cli.compare.tolerance import Tolerances
     from sverify_cli.connectors.publication import DatabasePublication, LakePublication
+    from sverify_cli.contracts.diff import ContractDiff
     from sverify_cli.contracts.found import Found
     from sverify_cli.contracts.odcs.contract import OdcsContract
-    from sverify_cli.contracts.promises import ContractDiff
     from sverify_cli.contracts.record import Contract
     from sverify_cli.formats.options import ReadOptions
     from sverify_cli.operations.blame import Blame

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
-from sverify_cli.contracts.promises import as_promises, promised
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Collected, Refused
 from sverify_cli.events import committed
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import Location
-from sverify_cli.rules.model import Rule
+from sverify_cli.rules.model import Condition, NotNull, Rule, Unique
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.words import FilePath
@@ -20,6 +19,8 @@ Mismatch = Literal["other-table", "digest-mismatch", "missing"]
 
 
 def make_contract(view: str, plan: str, sources: Mapping[str, Entry], rules: Iterable[Rule] = ()) -> Contract:
+    rules = list(dict.fromkeys(rules))
+    conditions = [rule.sql for rule in rules if isinstance(rule, Condition)]
     return Contract(
         view=view,
         plan=plan,
@@ -27,7 +28,9 @@ def make_contract(view: str, plan: str, sources: Mapping[str, Entry], rules: Ite
         epoch=sum(entry.version for entry in sources.values()),
         digests={name: entry.contents.digest for name, entry in sources.items()},
         table_ids={name: entry.table_id for name, entry in sources.items()},
-        **as_promises(rules),
+        not_null=[rule.column for rule in rules if isinstance(rule, NotNull)],
+        unique=[list(rule.columns) for rule in rules if isinstance(rule, Unique)],
+        checks={f"sverify_{number}": sql for number, sql in enumerate(conditions, 1)},
     )
 
 
@@ -37,7 +40,7 @@ def copy_contract(name: str, entry: Entry) -> Contract:
 
 
 def is_copy(contract: Contract) -> bool:
-    return contract.plan == _copy_plan(contract.view) and not promised(contract)
+    return contract.plan == _copy_plan(contract.view) and not contract.rules
 
 
 def _copy_plan(name: str) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self
 
 from sverify_cli.errors import InvalidContract, TooNew, UsageError, listed, suggestion
+from sverify_cli.rules.model import Condition, NotNull, Rule, Unique
 from sverify_cli.words import as_list, keep_as_list
 
 CONTRACT_FORMAT = 1
@@ -75,6 +76,12 @@ class Contract:
     def __post_init__(self) -> None:
         keep_as_list(self, "not_null")
         object.__setattr__(self, "unique", list(map(as_list, as_list(self.unique))))
+
+    @property
+    def rules(self) -> list[Rule]:
+        """All its promises. `str` gives each as `--require` takes it."""
+        uniques = (Unique(tuple(columns)) for columns in self.unique)
+        return [*map(NotNull, self.not_null), *uniques, *map(Condition, self.checks.values())]
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Literal, TypeVar, cast
 from sverify_cli.connectors.lookup import find, rows_at, stored_rows
 from sverify_cli.contracts import lineage
 from sverify_cli.contracts.found import Found
-from sverify_cli.contracts.promises import ContractDiff, diff, promised
 from sverify_cli.contracts.record import MAX_CONTRACT_SIZE, Contract
 from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError, listed
 from sverify_cli.events import notice
@@ -30,6 +29,7 @@ from sverify_cli.words import FilePath
 if TYPE_CHECKING:
     from pyarrow import Schema
 
+    from sverify_cli.contracts.diff import ContractDiff
     from sverify_cli.contracts.odcs.contract import OdcsContract
 
 _Contract = TypeVar("_Contract")
@@ -132,7 +132,7 @@ def _exported(word: str, found: Found | Settings, project: ProjectDirectory, at:
         if error.code != "no-rows":
             raise
         notice(f"{found.location} has no rows, so only the columns that its promises name are known, and no types.")
-    return export(contract.view, schema, promised(contract))
+    return export(contract.view, schema, contract.rules)
 
 
 def _promises_of_source(word: str, settings: Settings, project: ProjectDirectory) -> tuple[str, Schema, list[Rule]]:
@@ -152,14 +152,14 @@ def _promises_of_source(word: str, settings: Settings, project: ProjectDirectory
 
 def diff_contracts(old: FilePath, new: FilePath, project: ProjectDirectory, object: str | None) -> ContractDiff:
     """Two records are compared as they are, and anything else as ODCS."""
+    from sverify_cli.contracts.diff import diff_odcs, diff_records
+
     require_stdin_once([old, new])
     words = os.fspath(old), os.fspath(new)
     sides = {word: _look_up(word, project) for word in words}
     records = [found for found in map(sides.get, words) if isinstance(found, Found) and found.kind != "odcs"]
     if len(records) == len(words):
-        return diff(*(cast(Contract, found.noting_staleness().promises(object)) for found in records))
-    from sverify_cli.contracts.odcs.diff import diff as diff_odcs
-
+        return diff_records(*(cast(Contract, found.noting_staleness().promises(object)) for found in records))
     files = {word: each.odcs(object) for word, each in sides.items() if isinstance(each, Found) and each.kind == "odcs"}
     others = {word: _standing_for(word, sides[word], project) for word in sides if word not in files}
     for other in others.values():

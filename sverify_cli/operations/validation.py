@@ -13,7 +13,6 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from sverify_cli.connectors.lookup import find, rows_at, stored_rows
 from sverify_cli.contracts.found import Found
-from sverify_cli.contracts.promises import promised
 from sverify_cli.contracts.record import Contract, Finding, Malformed, warnings
 from sverify_cli.errors import InvalidContract, SverifyError, UsageError, listed, without_passwords
 from sverify_cli.formats.options import ReadOptions
@@ -200,18 +199,17 @@ class Validator:
         return result
 
     def _check_record(self, word: str, found: Found, contract: Contract, result: Validation) -> None:
-        rules = promised(contract)
-        result.rules = list(map(str, rules))
+        result.rules = list(map(str, contract.rules))
         if self.spark is not None:
             from sverify_cli.connectors.spark.check import check_on_spark
             from sverify_cli.connectors.spark.cluster import given_table, stored_table
 
             table = stored_table(word, found, self.at) if self.data is None else given_table(self.data, self.project)
-            self._conclude(result, *check_on_spark(self.spark, table, rules))
+            self._conclude(result, *check_on_spark(self.spark, table, contract.rules))
         elif (rows := self._rows(word, found)) is not None:
             from sverify_cli.rules.check import check
 
-            self._conclude(result, rows, check(rows, rules))
+            self._conclude(result, rows, check(rows, contract.rules))
 
     def _check_odcs(self, word: str, found: Found, contract: OdcsContract, result: Validation) -> None:
         if self.spark is not None:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING
 
-from sverify_cli.contracts.promises import promised
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import NotFound, Refused, UsageError, listed, suggestion
 from sverify_cli.events import notice
@@ -90,6 +89,6 @@ def _with_contract(
 
         guard = make_guard(contract, table, rows, skip_unsupported=skip_unsupported)
         return replace(settings, require_contract=location, contract_rules=[], odcs=guard)
-    if not (rules := list(map(str, promised(contract)))):
+    if not (rules := list(map(str, contract.rules))):
         notice(f"the contract of {location} promises nothing about rows, so it will refuse none.")
     return replace(settings, require_contract=location, contract_rules=rules, odcs=None)

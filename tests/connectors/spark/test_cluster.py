@@ -14,7 +14,7 @@ from deltalake import DeltaTable
 from sverify_cli import Project
 from sverify_cli.connectors.delta.constraints import constraints_of
 from sverify_cli.connectors.spark.cluster import spark_session
-from sverify_cli.contracts.promises import as_promises
+from sverify_cli.contracts.lineage import make_contract
 from sverify_cli.errors import UsageError
 from sverify_cli.rules.model import parse_rules
 from sverify_cli.words import quoted
@@ -40,8 +40,8 @@ def foreign(address):
 
 
 def contract(*rules):
-    record = {"format": 1, "view": "v", "plan": "0" * 64, "sources": {"t": 0}, "epoch": 0}
-    return write("c.json", json.dumps(record | as_promises(parse_rules(rules))))
+    record = make_contract("v", "0" * 64, {}, parse_rules(rules)).to_record()
+    return write("c.json", json.dumps(record | {"sources": {"t": 0}}))
 
 
 @pytest.fixture

@@ -1,14 +1,15 @@
-"""What one ODCS contract promises that another does not. A rule that was only tightened is kept."""
+"""What one contract promises that another does not. A rule that was only tightened is kept."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
 from sverify_cli.contracts.odcs.contract import TEMPORAL, OdcsContract, OdcsRule, Step, Threshold, Unsupported, exact
 from sverify_cli.contracts.odcs.document import Element, operators
-from sverify_cli.contracts.promises import ContractDiff, moved
+from sverify_cli.contracts.record import Contract
+from sverify_cli.rules.model import Rule, Unique
 
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
@@ -16,14 +17,47 @@ _MEASURE = {"metric": None, "arguments": None, "query": None, "engine": None, "i
 """What a quality rule measures, with the defaults."""
 
 
-def diff(old: OdcsContract, new: OdcsContract) -> ContractDiff:
+@dataclass(frozen=True)
+class ContractDiff:
+    """The promises that one contract drops from another and adds to it."""
+
+    dropped: list[Rule] | list[OdcsRule]
+    added: list[Rule] | list[OdcsRule]
+    moved: dict[str, tuple[Any, Any]]
+    """Everything else that differs, as `plan` or `sources.orders`, with its old and new value."""
+
+    @property
+    def weakened(self) -> bool:
+        """Whether a promise was lost."""
+        return bool(self.dropped)
+
+
+def diff_records(old: Contract, new: Contract) -> ContractDiff:
+    return ContractDiff(_dropped(old, new), _dropped(new, old), _moved(_record_facts(old), _record_facts(new)))
+
+
+def _dropped(old: Contract, new: Contract) -> list[Rule]:
+    """There is no prover here, so a condition is kept only by the same text."""
+    uniques = (rule for rule in old.rules if isinstance(rule, Unique))
+    kept = {*new.rules, *(rule for rule in uniques if any(set(each) <= set(rule.columns) for each in new.unique))}
+    return [rule for rule in dict.fromkeys(old.rules) if rule not in kept]
+
+
+def _record_facts(contract: Contract) -> dict[str, Any]:
+    facts = {key: value for key, value in vars(contract).items() if key not in ("not_null", "unique", "checks")}
+    for key in [key for key, value in facts.items() if isinstance(value, dict)]:
+        facts |= {f"{key}.{name}": each for name, each in facts.pop(key).items()}
+    return facts
+
+
+def diff_odcs(old: OdcsContract, new: OdcsContract) -> ContractDiff:
     is_named = len(old.objects) > 1 or len(new.objects) > 1
     before, after = (contract.listed(with_tables=is_named) for contract in (old, new))
-    changed = moved(_facts(old, before), _facts(new, after))
+    changed = _moved(_odcs_facts(old, before), _odcs_facts(new, after))
     return ContractDiff(_not_kept(before, after), _not_kept(after, before), changed)
 
 
-def _facts(contract: OdcsContract, rules: Sequence[OdcsRule]) -> dict[str, Any]:
+def _odcs_facts(contract: OdcsContract, rules: Sequence[OdcsRule]) -> dict[str, Any]:
     facts = {key: contract.document.get(key) for key in ("id", "name", "version", "status", "apiVersion")}
     return facts | {"text": [str(rule) for rule in rules if rule.is_prose] or None}
 
@@ -97,3 +131,7 @@ def _is_as_strict(strong: Element, weak: Element) -> bool:
         if not (inner.is_negated or outer.is_negated):
             return outer.least <= inner.least and inner.most <= outer.most
     return operators(strong) == operators(weak)
+
+
+def _moved(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    return {key: (before.get(key), after.get(key)) for key in before | after if before.get(key) != after.get(key)}
