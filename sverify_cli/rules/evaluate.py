@@ -123,13 +123,9 @@ def _together(checks: Sequence[Check], session: Session) -> list[Tally]:
             numbers, *flagged = batch.columns
             for check, flag in zip(offended, flagged, strict=True):
                 positions[check].append(numbers.to_numpy()[as_mask(flag)])
-    return [Tally(count, examined, _ascending(positions[check])) for check, count in zip(checks, counts, strict=True)]
-
-
-def _ascending(parts: Sequence[Ints]) -> Ints:
-    """Without repeats. They mostly come so, and `np.unique` would take longer than the check did."""
-    positions = np.concatenate(parts)
-    return positions if (positions[1:] > positions[:-1]).all() else np.unique(positions)
+    # A row may offend with several items of a list. `np.unique` would take longer than the check did.
+    distinct = (np.flatnonzero(np.bincount(np.concatenate(positions[check]))) for check in checks)
+    return [Tally(count, examined, offenders) for count, offenders in zip(counts, distinct, strict=True)]
 
 
 def check_conditions(rows: Bag, outcomes: Sequence[Outcome[Condition]]) -> None:
