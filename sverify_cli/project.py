@@ -120,10 +120,6 @@ class Project:
         name, version = parse_reference(reference)
         return self.store.log(name).at(version)
 
-    def log(self, reference: str) -> Iterator[Entry]:
-        """A version and those before it, newest first."""
-        return self._log(reference).newest_first(self.entry(reference))
-
     def describe(self, reference: str) -> TableDescription:
         """A version's number, digest and schema, and a view's SQL."""
         return descriptions.describe(self.store, self._log(reference).name, self.entry(reference))
@@ -235,8 +231,12 @@ class Project:
         name, wanted = parse_reference(reference)
         if wanted is None:
             raise UsageError(f"say which version to restore, as in {name}@3.", hint=f"See `sverify-cli log {name}`.")
-        source, limits = self.source(name), {"max_delete": max_delete, "max_update": max_update}
-        return source.restore(self.entry(reference).version, optional_version(version), message=message, **limits)
+        from sverify_cli.operations.write.origin import FromVersion
+        from sverify_cli.operations.write.write import write
+
+        origin = FromVersion(self.entry(reference).version, message)
+        guards = Guards(max_delete=max_delete, max_update=max_update)
+        return write(self._table(name), origin, version=optional_version(version), guards=guards)
 
     def set(
         self,
@@ -302,8 +302,7 @@ class Project:
         from sverify_cli.static_source import StaticSource
 
         name, version = parse_reference(reference)
-        source = StaticSource._over(self._table(name))
-        return source if version is None else source.at(self.store.log(name).at(version).version)
+        return StaticSource._over(self._table(name), None if version is None else self.entry(reference).version)
 
     def snapshot(
         self, reference: str, *, version: Version | None = None, columns: Sequence[str] = (), limit: int | None = None
@@ -413,11 +412,8 @@ class Project:
     def refreshed_rows(self, report: RefreshReport) -> TableRows | None:
         """What `refresh -o` writes: nothing for a view that is held, which is refused if it has no version yet."""
         if report.version is None:
-            raise Refused(
-                f"{report.name} is held before its first version, so it has no rows for -o.",
-                "held",
-                hint="Mend its input.",
-            )
+            problem = f"{report.name} is held before its first version, so it has no rows for -o."
+            raise Refused(problem, "held", hint="Mend its input.")
         return None if report.status == "held" else self.snapshot(f"{report.name}@{report.version}")
 
     def quarantine(self, reference: str, source: str | None = None) -> pa.Table:

@@ -1,27 +1,25 @@
 """A versioned table, in memory or in a project."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import pyarrow as pa
 
 from sverify_cli.errors import UsageError
 from sverify_cli.operations.read import Changes, Snapshot, SourceBatch, compare_since, snapshot
 from sverify_cli.operations.settings import Guards
+from sverify_cli.operations.write.batch import FromChanges
+from sverify_cli.operations.write.delivery import FromDelivery
+from sverify_cli.operations.write.origin import FromVersion, Origin
+from sverify_cli.operations.write.write import WriteResult, write
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.layout import all_laid_out
 from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_version_spec, require_version
-from sverify_cli.store.table import Table
+from sverify_cli.store.table import MemoryTable, Table
 from sverify_cli.words import Policy
-
-if TYPE_CHECKING:
-    from sverify_cli.operations.write.origin import Origin
-    from sverify_cli.operations.write.write import WriteResult
 
 
 class StaticSource:
@@ -30,17 +28,7 @@ class StaticSource:
     Built directly it lives in memory. `Project.source` gives one that lives in a project directory.
     """
 
-    def __init__(
-        self,
-        table: pa.Table,
-        *,
-        name: str,
-        version: int = 0,
-        on_violation: Policy | None = None,
-    ) -> None:
-        from sverify_cli.operations.write.write import write
-        from sverify_cli.store.table import MemoryTable
-
+    def __init__(self, table: pa.Table, *, name: str, version: int = 0, on_violation: Policy | None = None) -> None:
         self._table: Table = MemoryTable(name)
         self._pinned: int | None = None
         write(self._table, _delivered(table), create="only", version=version, on_violation=on_violation)
@@ -100,9 +88,7 @@ class StaticSource:
         """The net change after version `since`. `until`, if given, must be the current version."""
         result = compare_since(self._table, parse_version_spec(since), self._pinned, until)
         change, layout, current = result.change, result.layout, result.until
-        whole = (
-            _in_layout(self._table.rows(current), layout_of(current.contents)) if result.mode == "replaced" else None
-        )
+        whole = snapshot(self._table, current.version, None).table if result.mode == "replaced" else None
         inserts, deletes = _in_layout(change.inserts, layout), _in_layout(change.deletes, layout)
         assert result.since is not None
         return SourceBatch(result.since.version, current.version, result.mode, inserts, deletes, whole)
@@ -120,9 +106,6 @@ class StaticSource:
 
         Raises ValueError, and changes nothing, if `version` is not above the current one or a deleted row is absent.
         """
-        from sverify_cli.operations.write.batch import FromChanges
-        from sverify_cli.operations.write.write import write
-
         return write(self._writable(), FromChanges(changes), version=version, guards=guards, message=message, time=time)
 
     def replace(
@@ -136,8 +119,6 @@ class StaticSource:
         time: str | datetime | None = None,
     ) -> WriteResult:
         """Swap in any table, even an empty or retyped one. Raises ValueError unless `version` is a higher one."""
-        from sverify_cli.operations.write.write import write
-
         return write(
             self._writable(),
             _delivered(table),
@@ -158,9 +139,6 @@ class StaticSource:
         max_update: int | str | None = None,
     ) -> WriteResult:
         """Make an earlier version's rows the next version."""
-        from sverify_cli.operations.write.origin import FromVersion
-        from sverify_cli.operations.write.write import write
-
         origin = FromVersion(parse_version_spec(old_version), message)
         guards = Guards(max_delete=max_delete, max_update=max_update)
         return write(self._writable(), origin, version=version, guards=guards)
@@ -177,8 +155,6 @@ class StaticSource:
 
 
 def _delivered(table: pa.Table) -> Origin:
-    from sverify_cli.operations.write.delivery import FromDelivery
-
     if not isinstance(table, pa.Table):
         raise TypeError(f"expected a pyarrow.Table, not {type(table).__name__}")
     return FromDelivery(table)

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from sverify_cli.cli.invocation import Invocation, Reference, names_table, repeats, switch, takes
 from sverify_cli.cli.options import OP_COLUMN, SideOptions, SideReadFlags
-from sverify_cli.cli.output import attributes
+from sverify_cli.cli.output import attributes, update_counts
 from sverify_cli.cli.rows_out import RowsOut, Writing
-from sverify_cli.cli.text import update_counts
 from sverify_cli.errors import NotFound, SverifyError, UsageError
 from sverify_cli.events import notice
 from sverify_cli.locations.local import LocalFile
@@ -40,7 +39,7 @@ class Comparing:
 
     def keywords(self) -> dict[str, Any]:
         """For `Project`."""
-        return {name: value for name, value in vars(self).items() if name != "stat" and value is not None}
+        return {name: value for name, value in vars(self).items() if name != "stat"}
 
 
 class ChangesOut(RowsOut):

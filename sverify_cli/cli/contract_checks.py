@@ -10,7 +10,7 @@ from typer import Argument
 from sverify_cli.cli.contracts import AT, OBJECT, OUTPUT_FILE, SKIP_UNSUPPORTED, WHERE, one_line, verdict
 from sverify_cli.cli.invocation import Invocation, complete_table, repeats, switch, takes
 from sverify_cli.cli.options import GuardedReadFlags
-from sverify_cli.cli.text import Line, lines_of
+from sverify_cli.cli.output import Line, lines_of
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import STANDARD_STREAM
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument
 
 from sverify_cli.cli.invocation import DATABASE_TABLE, Invocation, names_table, repeats, switch, takes
-from sverify_cli.cli.text import Line, Span, aligned
+from sverify_cli.cli.output import Line, Span, aligned
 from sverify_cli.locations.locate import STANDARD_STREAM
 
 if TYPE_CHECKING:

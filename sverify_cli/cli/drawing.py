@@ -11,7 +11,7 @@ from itertools import accumulate
 import pyarrow as pa
 from rich.cells import chop_cells, set_cell_size
 
-from sverify_cli.cli.text import GAP, Cell, Line, Span, column_widths, length_of, table_lines
+from sverify_cli.cli.output import GAP, Cell, Line, Span, column_widths, length_of, table_lines
 from sverify_cli.compare.pairing import PairedChange
 from sverify_cli.reports.report import ADDED, REMOVED, UPDATED, Report, Row, contrasted, delimited, legible, sections_of
 from sverify_cli.rows.types import is_number

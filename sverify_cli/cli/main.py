@@ -1,17 +1,231 @@
-"""Running one command, and turning any failure into a message and an exit status."""
+"""Which commands there are, their help, and running one so that any failure becomes a message and an exit status.
 
+A command is imported only when it is asked for, which keeps start-up short.
+"""
+
+import inspect
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from functools import cache
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
-from sverify_cli import events
-from sverify_cli.cli.commands import PROGRAM, build
+from sverify_cli import __version__, events
+from sverify_cli.cli.invocation import CommonOptions, Invocation
 from sverify_cli.cli.output import Output
 from sverify_cli.errors import SverifyError, UsageError
+
+PROGRAM = "sverify-cli"
+_HelpLine = tuple[str, str]
+"""What is typed, and what it does."""
+
+JOBS: dict[str, dict[str, list[str]]] = {
+    PROGRAM: {
+        "Compare and query, with or without a project": ["comparing.diff", "views.query"],
+        "Keep versions of a table": [
+            "source",
+            "writing.replace",
+            "writing.apply",
+            "writing.restore",
+            "transaction.transaction",
+        ],
+        "Read its rows and changes": ["reading.snapshot", "comparing.changes", "reading.history", "reading.blame"],
+        "Describe it": ["monitoring.log", "tables.latest", "tables.digest", "tables.schema"],
+        "Derive, check and publish": ["views.refresh", "views.quarantine", "contract", "upkeep.publish"],
+        "Look after a project": ["monitoring.status", "monitoring.report", "upkeep.verify", "upkeep.gc"],
+        "Back it up and share it": ["upkeep.push", "upkeep.pull"],
+    },
+    "source": {
+        "Commands": ["writing.init", "tables.list_", "tables.show", "writing.set_", "writing.drop"],
+        "The same as without `source`": ["writing.replace", "writing.apply", "comparing.changes"],
+    },
+    "contract": {
+        "Commands": ["contracts.show", "contract_checks.validate", "contract_checks.record"]
+        + [f"contracts.{name}" for name in ("status", "diff", "export", "schema")]
+    },
+}
+"""For each group and job, the home of each command: its function in this package, or the name of its own group."""
+
+GROUP_HELP = {
+    PROGRAM: """Versioned tables, exact row changes and data contracts.
+
+        Exit status: 0 done, or yes; 1 no; 2 could not start or check; 3 refused, nothing changed;
+        4 the machine or the store failed.
+
+        Example:
+          sverify-cli diff monday.csv tuesday.csv --key id
+          sverify-cli source init orders orders.csv --key id
+          sverify-cli replace orders tonight.csv
+          sverify-cli changes orders --since previous""",
+    "source": """Create, list, show, set up and drop sources.
+
+        A source is a table whose rows you supply. A view's rows come from SQL.
+
+        Example:
+          sverify-cli source init orders orders.csv""",
+    "contract": """Show, validate, record, compare and export contracts.
+
+        A contract says what holds for every row of a table. One of ours also says what the table was made from.
+
+        Example:
+          sverify-cli contract validate shop.odcs.yaml --data orders.csv
+          sverify-cli contract validate big_orders.parquet --rows""",
+}
+
+_SETTINGS: dict[str, Any] = {
+    "rich_markup_mode": None,
+    "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 110},
+}
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"{PROGRAM} {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    app: Invocation,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the release.")
+    ] = False,
+) -> None:
+    pass
+
+
+@cache
+def build(home: str) -> Any:
+    """A command or a group, as Typer builds it."""
+    app = typer.Typer(name=_name(home), cls=_Group, add_completion=home == PROGRAM, **_SETTINGS)
+    description, marker, example = inspect.cleandoc(_help(home)).partition("Example:")
+    texts: dict[str, Any] = {"help": description.strip(), "epilog": f"\b\n{marker}{example}"}  # \b keeps the lines.
+    if home in JOBS:
+        app.callback(**texts)(_flattened(_root if home == PROGRAM else lambda app: None))
+    else:
+        app.command(_name(home), cls=_Command, **texts)(_flattened(_function(home)))
+    built: Any = typer.main.get_command(app)
+    if home in JOBS:
+        built.commands = _homes(home)
+    else:
+        bundles = (each for each in _bundles(_function(home)).values() if hasattr(each, "heading"))
+        built.headings = {field.name: each.heading for each in bundles for field in fields(each)}
+        built.headings["help"] = CommonOptions.heading
+    return built
+
+
+def _name(home: str) -> str:
+    return home.rpartition(".")[2].removesuffix("_")
+
+
+def _homes(group: str) -> dict[str, str]:
+    return {_name(home): home for homes in JOBS[group].values() for home in homes}
+
+
+def _function(home: str) -> Any:
+    module, _, name = home.partition(".")
+    return getattr(import_module(f"sverify_cli.cli.{module}"), name)
+
+
+def _help(home: str) -> str:
+    return GROUP_HELP.get(home) or _function(home).__doc__
+
+
+def _bundles(function: Callable[..., Any]) -> dict[str, Any]:
+    own = inspect.signature(function).parameters.values()
+    return {each.name: each.annotation for each in own if is_dataclass(each.annotation)} | {"common": CommonOptions}
+
+
+def _flattened(function: Callable[..., int | None]) -> Callable[..., None]:
+    """Lets commands share options: a parameter whose type is a dataclass becomes that class's fields.
+
+    Its `heading`, if it has one, gives them a section of the help. The first parameter, `app`, is made from the
+    options that every command takes. An int returned is the exit status.
+    """
+    own = list(inspect.signature(function).parameters.values())[1:]
+    bundles = _bundles(function)
+
+    def call(context: typer.Context, **values: Any) -> None:
+        for name, bundle in bundles.items():
+            values[name] = bundle(**{field.name: values.pop(field.name) for field in fields(bundle)})
+        try:
+            status = function(Invocation.enter(context, values.pop("common")), **values)
+        except BrokenPipeError:  # Typer would make it status 1, which scripts take for "no".
+            status = 128 + signal.SIGPIPE
+        if status:
+            raise typer.Exit(status)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = [
+        inspect.Parameter("context", keyword, annotation=typer.Context),
+        *(each.replace(kind=keyword) for each in own if each.name not in bundles),
+        *(
+            inspect.Parameter(field.name, keyword, annotation=field.type, default=field.default)
+            for bundle in bundles.values()
+            for field in fields(bundle)
+        ),
+    ]
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    call.__annotations__ = {each.name: each.annotation for each in parameters}
+    return call
+
+
+class _Group(TyperGroup):
+    """Its `commands` are only their homes, so that none is built unless it is run."""
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        return build(self.commands[cmd_name]) if cmd_name in self.commands else None
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        word = args[0]
+        elsewhere = [f"{PROGRAM} {group} {word}" for group in JOBS if group != PROGRAM and word in _homes(group)]
+        if elsewhere and word not in self.commands and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {word!r}. Did you mean {' or '.join(map(repr, elsewhere))}?")
+        return super().resolve_command(ctx, args)
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """The commands come before the options, and line up across their jobs."""
+        width = max(map(len, self.commands))
+        sections = {
+            job: [(_name(home).ljust(width), _help(home).partition(".")[0] + ".") for home in homes]
+            for job, homes in JOBS[str(self.name)].items()
+        }
+        options = [entry for each in self.get_params(ctx) if (entry := each.get_help_record(ctx))]
+        _write_sections(formatter, sections | {"Options": options})
+
+
+class _Command(TyperCommand):
+    """Its help has the options in sections, by what they are about."""
+
+    headings: Mapping[str, str]
+    """The section of each option that is not under plain "Options"."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        # Typer puts a required argument in braces, which people know as a choice.
+        return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[_HelpLine]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
+            if entry := parameter.get_help_record(ctx):
+                line = entry[0], entry[1].removesuffix("[x>=0]")  # Typer's note on a count.
+                sections.setdefault(self.headings.get(parameter.name or "", usual), []).append(line)
+        _write_sections(formatter, sections)
+
+
+def _write_sections(formatter: Any, sections: Mapping[str, Sequence[_HelpLine]]) -> None:
+    for heading, entries in sections.items():
+        if entries:
+            with formatter.section(heading):
+                formatter.write_dl(entries)
 
 
 def main(arguments: Sequence[str]) -> int:

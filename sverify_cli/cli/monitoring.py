@@ -1,13 +1,11 @@
 """The commands that say how the feeds are doing: `log`, `status` and `report`. None of them reads a row."""
 
-from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from sverify_cli.cli.invocation import Invocation, Reference, names_table, switch, takes
-from sverify_cli.cli.output import attributes
+from sverify_cli.cli.output import Line, Span, attributes, signed_counts, titled
 from sverify_cli.cli.rows_out import Writing
-from sverify_cli.cli.text import Line, Span, signed_counts, titled
 from sverify_cli.errors import UsageError
 from sverify_cli.locations.locate import STANDARD_STREAM, locate
 from sverify_cli.operations.descriptions import DeliveryDescription, VersionDescription
@@ -41,7 +39,7 @@ def log(
     counts = ["added", "updated", "removed"] if has_key else ["inserted", "deleted"]
     titles = ["version", *times, "operation", *counts, "rows", "digest", "user", "input", "note"]
     page = titled(titles, [[cells.get(title, "") for title in titles] for cells in map(_log_cells, records)])
-    facts = {"name": reference.partition("@")[0], "versions": list(map(asdict, records))}
+    facts = {"name": reference.partition("@")[0], "versions": records}
     kinds = [VersionDescription, DeliveryDescription] if with_journal else [VersionDescription]
     writing.send_records(app.output, facts, page, records, *kinds)
 
@@ -84,7 +82,7 @@ def status(
     lines = [_status_line(table) for table in result.tables if table.state != "current" or not app.output.is_quiet]
     page = titled(("name", "kind", "version", "age", "rows", "bytes", "state"), lines) if lines else []
     page = page if result.tables else [[f"no tables in {app.project.directory}"]]
-    writing.send_records(app.output, {"ok": result.ok, **asdict(result)}, page, result.tables, TableStatus)
+    writing.send_records(app.output, attributes(result, "ok", "tables"), page, result.tables, TableStatus)
     return int(not result.ok)
 
 
@@ -98,9 +96,7 @@ def _status_line(table: "TableStatus") -> Line:
 
 def report(
     app: Invocation,
-    path: str = takes(
-        "FILE", "A name that ends in .html or .md.", "--output", "-o", default=STANDARD_STREAM, show_default=False
-    ),
+    path: str = takes("FILE", "A name that ends in .html or .md.", "--output", "-o", default=STANDARD_STREAM),
     format: Literal["html", "markdown"] | None = takes(None, "Default: by the extension of -o, else Markdown."),
     since: str = takes("AGE", "How far back it looks, or the day it starts from.", default="30d"),
     max_age: str | None = MAX_AGE,
@@ -119,8 +115,7 @@ def report(
     result = app.project.report(since=since, max_age=max_age)
     if path != STANDARD_STREAM or not app.output.as_json:
         result.write(path, format=format)
-    days = [day.isoformat() for day in result.days]
     keys = ("name", "kind", "state", "detail", "code", "since", "version", "rows", "last_good", "dependents", "days")
-    facts = {"ok": bool(result), "time": result.time, "days": days}
-    facts["tables"] = [attributes(table, *keys) for table in result.tables]
+    tables = [attributes(table, *keys) for table in result.tables]
+    facts = {"ok": bool(result), "time": result.time, "days": list(map(str, result.days)), "tables": tables}
     app.output.summary(facts, [] if locate(path).is_stream else f"{result.summary}; written to {path}")

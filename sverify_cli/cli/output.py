@@ -1,21 +1,110 @@
-"""Results to stdout; notices, errors and progress to stderr. Rich is loaded only for a terminal."""
+"""Results to stdout; notices, errors and progress to stderr, as text that a terminal shows and never obeys.
+
+Rich is loaded only for a terminal.
+"""
 
 import json
+import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict
+from itertools import zip_longest
+from typing import IO, TYPE_CHECKING, Any
 
-from sverify_cli.cli.text import Line, Span, console, lines_of, print_lines
 from sverify_cli.errors import SverifyError
 from sverify_cli.events import Advance, Listener
-from sverify_cli.words import visible
+from sverify_cli.words import visible, width_of
 
 if TYPE_CHECKING:
+    from rich.console import Console
     from rich.progress import Progress
+
+Span = tuple[str, str]
+"""Text and its Rich style. The text is never markup."""
+Line = Sequence[str | Span]
+Cell = Sequence[Span]
+"""Its text has been made `visible`."""
+
+GAP = ("  ", "")
+
+
+def spans(line: Line) -> list[Span]:
+    return [(visible(part), "") if isinstance(part, str) else (visible(part[0]), part[1]) for part in line]
+
+
+def length_of(cell: Cell) -> int:
+    return sum(width_of(text) for text, _ in cell)
+
+
+def column_widths(rows: Sequence[Sequence[Cell]]) -> list[int]:
+    return [max(map(length_of, column)) for column in zip_longest(*rows, fillvalue=())]
+
+
+def table_lines(rows: Iterable[Sequence[Cell]], widths: Sequence[int], to_the_right: Container[int] = ()) -> list[Line]:
+    """Cells padded into columns. Rich's tables would take minutes over a large change."""
+    lines: list[Line] = []
+    for row in rows:
+        line: list[Span] = []
+        for number, (cell, width) in enumerate(zip(row, widths, strict=False)):
+            padding = (" " * (width - length_of(cell)), "")
+            line += [GAP, padding, *cell] if number in to_the_right else [GAP, *cell, padding]
+        lines.append(line[1:-1] if line and line[-1] is padding else line[1:])
+    return lines
+
+
+def aligned(rows: Sequence[Line]) -> list[Line]:
+    """A table in which each span is a cell."""
+    cells = [[[span] for span in spans(row)] for row in rows]
+    return table_lines(cells, column_widths(cells))
+
+
+def titled(titles: Sequence[str], rows: Sequence[Line]) -> list[Line]:
+    return aligned([[(title, "bold") for title in titles], *rows])
+
+
+def signed_counts(inserted: int, deleted: int, updated: int | None) -> tuple[Span, Span, Span]:
+    """The rows added, updated and removed. Without a key, none is known to be updated."""
+    pairs = ("" if updated is None else f"~{updated}", "yellow")
+    return (f"+{inserted - (updated or 0)}", "green"), pairs, (f"-{deleted - (updated or 0)}", "red")
+
+
+def update_counts(columns: Mapping[str, int]) -> list[Line]:
+    """The updates by column, as `--stat` prints them below its other counts."""
+    return [[], *titled(("column", "updates"), [[name, str(n)] for name, n in columns.items()])] if columns else []
+
+
+def console(stream: IO[str], **settings: Any) -> "Console":
+    from rich.console import Console
+
+    has_colour = stream.isatty() and not os.environ.get("NO_COLOR")
+    return Console(
+        file=stream, color_system="auto" if has_colour else None, markup=False, highlight=False, emoji=False, **settings
+    )
+
+
+def print_lines(lines: Iterable[Line], stream: IO[str]) -> None:
+    if not stream.isatty():
+        stream.writelines(map(unstyled, lines))
+        stream.flush()
+        return
+    from rich.text import Text
+
+    terminal = console(stream, soft_wrap=True)
+    for line in lines:
+        terminal.print(Text.assemble(*spans(line)))
+
+
+def unstyled(line: Line) -> str:
+    return "".join(text for text, _ in spans(line)).rstrip(" ") + "\n"
+
+
+def lines_of(text: str) -> list[Line]:
+    return [[line] for line in text.split("\n")]
+
 
 Facts = Mapping[str, Any]
 """The keys of a command's JSON object."""
@@ -35,11 +124,11 @@ class Output(Listener):
         """Why the user may not have heard of a commit."""
         self._bars: Progress | None = None
 
-    def result(self, facts: Facts, page: Iterable[Line] | str) -> None:
-        """What the command was asked for."""
-        self.page(json.dumps(facts) if self.as_json else page)
+    def result(self, facts: object, page: Iterable[Line] | str) -> None:
+        """What the command was asked for. In `facts`, a dataclass stands for its fields."""
+        self.page(json.dumps(facts, default=asdict) if self.as_json else page)
 
-    def summary(self, facts: Facts, page: Iterable[Line] | str) -> None:
+    def summary(self, facts: object, page: Iterable[Line] | str) -> None:
         """What the command did, which `--quiet` drops."""
         self.result(facts, [] if self.is_quiet else page)
 
@@ -100,10 +189,10 @@ class Output(Listener):
 
     def fail(self, error: SverifyError) -> None:
         message = f"{error}\n{self._commits_so_far()}" if self.commits else str(error)
+        self._stop_bars()
         if not self.as_json:
             self._tell(("error: ", "bold red"), message)
             return
-        self._stop_bars()
         fields = {"code": error.code, "message": message, "hint": error.hint or None}
         parts = {"error": fields, "notices": self._notices, "committed": self.commits}
         with suppress(OSError):

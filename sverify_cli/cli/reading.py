@@ -1,11 +1,8 @@
 """The commands that print a table's rows: `snapshot`, `history` and `blame`."""
 
-from dataclasses import asdict
-
 from sverify_cli.cli.invocation import Invocation, Reference, repeats, switch, takes
-from sverify_cli.cli.output import attributes
+from sverify_cli.cli.output import Line, attributes, signed_counts, titled, update_counts
 from sverify_cli.cli.rows_out import RowsOut, Writing
-from sverify_cli.cli.text import Line, signed_counts, titled, update_counts
 from sverify_cli.errors import UsageError
 
 KEY = repeats("COLS", "The columns that identify a row. Default: the standing key.")
@@ -73,7 +70,7 @@ def history(
         lines.append([(f"v{each.version}", "cyan"), each.as_of, added, removed, updated])
     titles = ("added", "removed", "updated") if result.key else ("inserted", "deleted")
     page = [*titled(("version", "as_of", *titles), lines), *update_counts(counts.columns or {})]
-    writing.send_records(app.output, facts | asdict(counts), page, counts.versions, VersionCounts)
+    writing.send_records(app.output, facts | vars(counts), page, counts.versions, VersionCounts)
 
 
 def blame(

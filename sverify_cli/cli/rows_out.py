@@ -7,12 +7,11 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import IO, TYPE_CHECKING, Literal, cast
 
 from sverify_cli.cli.invocation import switch, takes
-from sverify_cli.cli.output import Facts, Output
-from sverify_cli.cli.text import Line, console, unstyled
+from sverify_cli.cli.output import Facts, Line, Output, console, unstyled
 from sverify_cli.errors import UsageError
 from sverify_cli.formats.catalog import WRITABLE
 from sverify_cli.locations.local import StandardStream
@@ -116,7 +115,7 @@ class RowsOut:
 
         primed = {key: started(batches) for key, batches in arrays.items()}
         with self.sink() as sink:
-            sink.write(json.dumps(facts)[:-1].encode())
+            sink.write(json.dumps(facts, default=asdict)[:-1].encode())
             for key, batches in primed.items():
                 sink.write(f', "{key}": '.encode())
                 write_json_array(batches, sink, of._write_options.remembered)

@@ -1,10 +1,7 @@
 """Commands that read only the log. Scripts call them in loops, so they import as little as they can."""
 
-from dataclasses import asdict
-
 from sverify_cli.cli.invocation import Invocation, Reference, takes
-from sverify_cli.cli.output import attributes
-from sverify_cli.cli.text import Line, aligned, titled
+from sverify_cli.cli.output import Line, aligned, attributes, titled
 from sverify_cli.locations.locate import STANDARD_STREAM
 from sverify_cli.operations.descriptions import TableDescription
 from sverify_cli.operations.settings import Settings
@@ -25,7 +22,7 @@ def latest(
         table = app.project.describe(reference)
         app.output.result(attributes(table, "name", "version", "table_id"), str(table.version))
     else:
-        app.output.summary(asdict(app.project.stamp(reference, path)), [])
+        app.output.summary(app.project.stamp(reference, path), [])
 
 
 def digest(app: Invocation, reference: Reference) -> None:
@@ -64,7 +61,7 @@ def show(app: Invocation, reference: Reference) -> None:
     title = [(f"{table.name}@v{table.version}", "bold")]
     sql: list[Line] = [[], *([line] for line in table.sql.expandtabs().splitlines())] if table.sql else []
     page = [title, *aligned(lines), [], *aligned(_columns(table)), *sql]
-    app.output.result(asdict(table) | {"settings": asdict(settings)}, page)
+    app.output.result(vars(table) | {"settings": settings}, page)
 
 
 def list_(app: Invocation) -> None:
@@ -79,7 +76,7 @@ def list_(app: Invocation) -> None:
     ]
     titles = ("name", "kind", "version", "rows", "digest")
     page = titled(titles, lines) if lines else f"no tables in {app.project.directory}"
-    app.output.result({"tables": list(map(asdict, tables))}, page)
+    app.output.result({"tables": tables}, page)
 
 
 def setting_lines(settings: Settings) -> list[Line]:

@@ -6,13 +6,12 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
 from sverify_cli.cli.invocation import Invocation, switch, takes
-from sverify_cli.cli.text import Line, lines_of, print_lines
+from sverify_cli.cli.output import Facts, Line, attributes, lines_of, print_lines
 from sverify_cli.errors import SverifyError, UsageError
 
 if TYPE_CHECKING:
@@ -105,9 +104,8 @@ def _is_in_foreground() -> bool:
     return False
 
 
-def facts_of(result: "TransactionResult") -> dict[str, Any]:
-    lists = {"tables": list(map(asdict, result.tables)), "failures": list(map(asdict, result.failures))}
-    return {"ok": result.ok, "committed": result.committed, "dry_run": result.dry_run, **lists}
+def facts_of(result: "TransactionResult") -> Facts:
+    return attributes(result, "ok", "committed", "dry_run", "tables", "failures")
 
 
 def page_of(result: "TransactionResult", *, with_rows: bool) -> Iterator[Line]:

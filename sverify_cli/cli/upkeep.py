@@ -1,12 +1,20 @@
-"""Commands that keep a project healthy and backed up."""
+"""Commands that keep a project healthy, and copy its tables elsewhere."""
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from sverify_cli.cli.invocation import Invocation, complete_table, names_table, repeats, switch, takes
-from sverify_cli.cli.text import Line
+from sverify_cli.cli.invocation import (
+    DATABASE_TABLE,
+    Invocation,
+    Reference,
+    complete_table,
+    names_table,
+    repeats,
+    switch,
+    takes,
+)
+from sverify_cli.cli.output import Line
 
 if TYPE_CHECKING:
     from sverify_cli.operations.sync.comparison import SyncResult
@@ -44,7 +52,7 @@ def verify(
         lines += [[f"  {path} was repaired"] for path in report.repaired]
         lines += [[f"  {path} {fault}"] for path, fault in report.damage.items()]
     tables = [
-        asdict(report) | {"damage": [{"path": path, "fault": fault} for path, fault in report.damage.items()]}
+        vars(report) | {"damage": [{"path": path, "fault": fault} for path, fault in report.damage.items()]}
         for report in reports
     ]
     is_intact = all(report.ok for report in reports)
@@ -78,7 +86,7 @@ def gc(
         ]
         for result in results
     ]
-    app.output.summary({"dry_run": dry_run, "tables": [asdict(result) for result in results]}, lines)
+    app.output.summary({"dry_run": dry_run, "tables": results}, lines)
 
 
 def push(
@@ -129,4 +137,44 @@ def _amount(result: "SyncResult") -> str:
 
 def _report(app: Invocation, result: "SyncResult", total: str) -> None:
     lines: list[Line] = [[f"{table.name}: {table.summary}"] for table in result.tables]
-    app.output.summary(asdict(result), [*lines, [f"{total} (push {result.push})."]])
+    app.output.summary(result, [*lines, [f"{total} (push {result.push})."]])
+
+
+_PLACES = "A Delta table's directory or s3:// URL, iceberg://CATALOG/NAMESPACE.TABLE, sqlite:///FILE or postgresql://."
+_KEY = "Update a database's rows by these columns. Default: the standing key, else that of the last publish."
+
+
+def publish(
+    app: Invocation,
+    reference: Reference,
+    directory: Annotated[str, Argument(metavar="LOCATION", help=_PLACES)],
+    table: str | None = DATABASE_TABLE,
+    key: list[str] = repeats("COLS", _KEY),
+    force: bool = switch("--force", "Overwrite a table that another writer or project wrote, or a later state."),
+    allow_empty: bool = switch("--allow-empty", "Let a version with no rows empty the target."),
+    change_feed: bool = switch("--change-feed", "Turn on Delta's change data feed. It then stays on."),
+) -> None:
+    """Write a table to Delta, Iceberg, SQLite or PostgreSQL, exactly once.
+
+    Rows and contract are one commit, and publishing the same state again commits nothing. A view named without @V is
+    refreshed first, or is exit 3 if its file was edited. All but SQLite need an extra of their name.
+
+    Example:
+      sverify-cli publish big_orders warehouse/big_orders
+      sverify-cli publish big_orders iceberg://lake/sales.big_orders
+    """
+    from sverify_cli.connectors.publication import DatabasePublication
+
+    result = app.project.publish(
+        reference, directory, force=force, allow_empty=allow_empty, change_feed=change_feed, table=table, key=key
+    )
+    added = f"; added the constraint(s) {', '.join(result.constraints_added)}" if result.constraints_added else ""
+    if isinstance(result, DatabasePublication):
+        place, commit = f"{result.database}, table {result.table}", ""
+        done = f"{result.inserted} insert(s), {result.updated} update(s), {result.deleted} delete(s)"
+    else:
+        place, done = directory, f"{result.mode} of {result.rows_written} row(s)"
+        done += f", keeping {result.rows_kept} more" if result.mode == "overwrite" and result.rows_kept else ""
+        commit = f"; snapshot {result.snapshot_id}" if result.snapshot_id else f"; Delta version {result.delta_version}"
+    done = done if result.mode else "unchanged"
+    app.output.summary(result, f"{result.name}@v{result.version} → {place}: {done}{added}{commit}")

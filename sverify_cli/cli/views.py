@@ -1,6 +1,5 @@
 """The commands that run SQL: `query`, `refresh`, and `quarantine` for what a view has set aside."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -84,9 +83,8 @@ def refresh(
         if any(vars(writing).values()) or exit_code:
             raise UsageError("--dry-run takes neither -o nor --exit-code.", hint="For a file, use --report FILE.")
         result = app.project.preview(*views or (), audit=audit, full=full, force=force, accept=accept, report=report)
-        app.output.result(
-            facts_of(result), [] if app.output.is_quiet and result.ok else page_of(result, with_rows=not report)
-        )
+        tell = app.output.summary if result.ok else app.output.result
+        tell(facts_of(result), page_of(result, with_rows=not report))
         return 0 if result.ok else Refused.exit_status
     if report:
         raise UsageError(
@@ -105,7 +103,7 @@ def refresh(
         reports.append(done)
         app.output.page([] if is_silent else str(done))
     rows = app.project.refreshed_rows(reports[-1]) if out else None
-    facts = {"views": list(map(asdict, reports))}
+    facts = {"views": reports}
     if out and rows is not None:
         out.write(rows, facts)
     if not (out and out.in_json and rows is not None):

@@ -1,12 +1,15 @@
-"""Commands that write a source."""
+"""Commands that write a source, or its standing settings."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
+from sverify_cli.cli.contracts import OBJECT, SKIP_UNSUPPORTED
 from sverify_cli.cli.invocation import Invocation, Name, names_table, repeats, switch, takes
 from sverify_cli.cli.options import OP_COLUMN, REQUIRE, STRICT, ReadFlags
+from sverify_cli.cli.output import aligned
+from sverify_cli.cli.tables import setting_lines
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.events import notice
 from sverify_cli.operations.settings import GUARD_NAMES, Guards
@@ -64,11 +67,6 @@ class FirstGuards:
     strict: bool = STRICT
 
 
-def given(*bundles: Any) -> dict[str, Any]:
-    """The flags of these bundles that have a value, as keywords."""
-    return {name: value for bundle in bundles for name, value in vars(bundle).items() if value is not None}
-
-
 def init(
     app: Invocation,
     name: Annotated[str, Argument(metavar="NAME", help="Letters, digits, '_' and '-'.")],
@@ -87,11 +85,8 @@ def init(
     Example:
       sverify-cli source init orders orders.csv --type zip=string
     """
-    guards, options = Guards(**given(guarding)), reading.options()
-    result = app.project.init(
-        name, files, version=version, on_violation=on_violation, guards=guards, options=options, **given(noted)
-    )
-    _report(app, result)
+    flags: dict[str, Any] = dict(vars(noted), guards=Guards(**vars(guarding)), options=reading.options())
+    _report(app, app.project.init(name, files, version=version, on_violation=on_violation, **flags))
 
 
 @dataclass
@@ -127,11 +122,9 @@ def apply(
       sverify-cli apply orders --insert-row 3,50 --delete-row 1,30
       sverify-cli apply orders --key id --upsert fixes.csv
     """
-    guards = Guards(key=key, accept=accept, allow_empty=allow_empty, **given(guarding))
-    result = app.project.apply(
-        name, *changes or (), version=version, guards=guards, options=reading.options(), **given(batch, noted)
-    )
-    _report(app, result)
+    guards = Guards(key=key, accept=accept, allow_empty=allow_empty, **vars(guarding))
+    flags: dict[str, Any] = dict(vars(batch) | vars(noted), guards=guards, options=reading.options())
+    _report(app, app.project.apply(name, *changes or (), version=version, **flags))
 
 
 @dataclass
@@ -165,18 +158,9 @@ def replace(
       sverify-cli replace orders tonight.csv --if-changed --key id --max-delete 5%
       sverify-cli replace orders 2026-03-03.csv --partition day
     """
-    guards, options = Guards(**given(delivery, guarding)), reading.options()
-    result = app.project.replace(
-        name,
-        files,
-        version=version,
-        create=create,
-        on_violation=on_violation,
-        guards=guards,
-        options=options,
-        **given(noted),
-    )
-    _report(app, result)
+    guards = Guards(**vars(delivery), **vars(guarding))
+    flags: dict[str, Any] = dict(vars(noted), guards=guards, options=reading.options())
+    _report(app, app.project.replace(name, files, version=version, create=create, on_violation=on_violation, **flags))
 
 
 def restore(
@@ -215,4 +199,36 @@ def drop(app: Invocation, name: Name, yes: bool = switch("--yes", "Required, sin
 def _report(app: Invocation, result: "WriteResult") -> None:
     if result.schema_change:
         notice(f"the schema of {result.name} changes: {result.schema_change}.")
-    app.output.summary(asdict(result), str(result))
+    app.output.summary(result, str(result))
+
+
+@dataclass
+class SettingFlags:
+    key: list[str] = repeats("COLS", "The columns that identify a row, and so may not repeat.")
+    require: list[str] = REQUIRE
+    max_delete: str | None = MAX_DELETE
+    max_update: str | None = MAX_UPDATE
+    accept: list[str] = ACCEPT
+    partition: list[str] = PARTITION
+    require_contract: str | None = takes("FILE", "Refuse if the table would break what this contract now promises.")
+    strict: bool = STRICT
+    any_order: bool = ANY_ORDER
+    allow_new_columns: bool = ALLOW_NEW_COLUMNS
+    unset: list[str] = repeats("SETTING", "First take this one away, as in max-delete, or all. Repeats.")
+    object: str | None = OBJECT
+    skip_unsupported: bool = SKIP_UNSUPPORTED
+
+
+def set_(app: Invocation, name: Name, flags: SettingFlags) -> None:
+    """Store settings that hold for every later write.
+
+    They are checked on the current rows, and make no version. Each --require adds to the rules already stored.
+
+    Example:
+      sverify-cli source set orders --key id --max-delete 5% --require 'amount >= 0'
+      sverify-cli source set orders --unset max-delete
+    """
+    settings = app.project.set(name, **vars(flags))
+    lines = aligned(setting_lines(settings))
+    title = f"{name} has these standing settings:" if lines else f"{name} has no standing settings"
+    app.output.summary({"name": name, "settings": settings}, [[title], *lines])

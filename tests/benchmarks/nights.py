@@ -24,14 +24,16 @@ def write(nights, share, order):
         if night < nights:
             project.replace("t", delivery, guards=Guards(any_order=order == "shuffled"))
     # The version that is dearest to read, with the most rows lying on its snapshot.
-    dearest = max(project.log("t"), key=lambda entry: sum(file.rows for file in entry.contents.files[1:]))
+    dearest = max(
+        project.store.log("t").newest_first(), key=lambda entry: sum(file.rows for file in entry.contents.files[1:])
+    )
     Path("dearest").write_text(str(dearest.version))
 
 
 def read():
     """Each version's change, one after another, in one process."""
     project = Project(".")
-    for entry in project.log("t"):
+    for entry in project.store.log("t").newest_first():
         project.changes(f"t@{entry.version}", "previous" if entry.version else "start").write("ours.csv")
 
 

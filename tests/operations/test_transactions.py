@@ -63,7 +63,7 @@ def test_it_reads_its_own_writes_and_others_see_none_until_the_end(shop):
         assert (store_files(), Project(".").tables()) == (before, ["headers", "lines", "other"])
     project, result = Project("."), inside.project.result
     assert (project.tables(), project.settings("lines").max_delete) == (["headers", "lines", "v"], "5")
-    assert [entry.message for entry in project.log("headers")] == ["own", "tonight", None]
+    assert [entry.message for entry in project.store.log("headers").newest_first()] == ["own", "tonight", None]
     assert [(table.name, table.action, table.version) for table in result.tables] == [
         ("headers", "changed", 2),
         ("lines", "changed", 0),

@@ -65,7 +65,7 @@ def state():
     project, seen = Project("."), {}
     for name in project.tables():
         seen[name] = project.settings(name)
-        for entry in project.log(name):
+        for entry in project.store.log(name).newest_first():
             reference = f"{name}@{entry.version}"
             seen[reference] = "collected"
             with suppress(UsageError):

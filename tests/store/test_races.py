@@ -61,7 +61,7 @@ def test_racing_deliveries_are_each_stored_against_the_one_that_won_before(cli, 
     files = [write(f"{night}.csv", delivery(36, changed=night)) for night in range(1, 4)]
     writers = [partial(Project(".").replace, "t", file, message=file) for file in files]
     Turns(seed).run(*writers, repeated(2, Project(".").gc))
-    for entry in Project(".").log("t"):
+    for entry in Project(".").store.log("t").newest_first():
         assert cli(f"snapshot t@{entry.version}").out == Path(entry.message or "t.csv").read_text()
     assert (cli.version("t"), bool(Project(".").entry("t").contents.patches)) == (3, True)
     cli("verify --full")

@@ -44,7 +44,7 @@ class Machine:
         project, seen = self.project, {}
         for name in project.tables():
             seen[name] = project.settings(name), project.describe(name)
-            for entry in project.log(name):
+            for entry in project.store.log(name).newest_first():
                 seen[reference := f"{name}@{entry.version}"] = "collected"
                 with suppress(UsageError):
                     seen[reference] = entry.checksum, repr(project.source(reference).table.to_pylist())

@@ -298,9 +298,11 @@ def test_any_order_of_work_leaves_every_side_whole(cli, a, b, shared, seed):
         if chance.random() < 0.4:
             machine(f"gc --keep {chance.randint(1, 4)}")
         machine("push --prune" if chance.random() < 0.4 else "push")
-        digests |= {entry.version: entry.contents.digest for entry in machine.project.log("t")}
+        digests |= {entry.version: entry.contents.digest for entry in machine.project.store.log("t").newest_first()}
         (fresh := Machine(cli, f"fresh-{step}"))("pull", shared)
-        assert {entry.version: entry.contents.digest for entry in fresh.project.log("t")} == digests
+        assert {
+            entry.version: entry.contents.digest for entry in fresh.project.store.log("t").newest_first()
+        } == digests
         fresh("verify --full")
         machine("verify --full")
 
