@@ -4,6 +4,7 @@ They are stored as table properties, word for word. deltalake's `add_constraint`
 rounds constants, drops brackets and is in a dialect that Spark does not read.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -24,6 +25,9 @@ ALTERATION: dict[str, Any] = {
 _PREFIX = "delta.constraints."
 OURS = "sverify_"
 _ENFORCING_WRITER = 3
+# deltalake's parser gives up at 50 levels, our query's included, and can take hours of backtracking to say so.
+_DEEPEST = 44
+_TOKEN = re.compile(r"'[^']*'|`[^`]*`|[(),]|\b(?:CASE|WHEN|THEN|ELSE|END|AND|OR|NOT|LIKE|FROM)\b|[-+*/%<>=|]+")
 
 
 def constraints_of(table: DeltaTable) -> dict[str, str]:
@@ -39,10 +43,25 @@ def exported(checks: dict[str, str], schema: pa.Schema) -> dict[str, str]:
         from sverify_cli.rules.export import export  # It loads DuckDB.
 
         try:
-            wanted[name] = export(condition, "delta", schema)
+            wanted[name] = _shallow(export(condition, "delta", schema))
         except Unexportable as reason:
             _tell_unenforced(condition, str(reason))
     return wanted
+
+
+def _shallow(sql: str) -> str:
+    """A bracket or a CASE is a level, and so is each operator that waits there. We write at most two that do."""
+    levels = [0]
+    for token in _TOKEN.findall(sql):
+        if token in ("(", "CASE"):
+            levels.append(1)
+        elif token in (")", "END"):
+            levels.pop()
+        elif token[0] not in "'`":
+            levels[-1] = 1 if token in (",", "WHEN", "THEN", "ELSE") else min(levels[-1] + 1, 3)
+        if sum(levels) > _DEEPEST:
+            raise Unexportable("a nesting too deep for deltalake")
+    return sql
 
 
 def _tell_unenforced(condition: str, reason: str) -> None:
@@ -102,7 +121,7 @@ def store(table: DeltaTable, constraints: dict[str, str]) -> None:
 
 
 def _fault_in(sql: str, engine: QueryBuilder) -> str | None:
-    """Why deltalake cannot run a condition, as when it is nested too deeply for its parser."""
+    """Why deltalake cannot run a condition, if it cannot."""
     try:
         engine.execute(f"SELECT {sql} FROM t LIMIT 0").read_all()
     except Exception as error:

@@ -32,6 +32,7 @@ def append(value):
     [
         ("n >= 0.5", 1, 0),
         ("n < 3.5", 3, 4),
+        (f"n{' + 1' * 12} > 12", 1, 0),
         ("n - (n - 1) > 0", 1, None),
         ("length(n) = 2", "é😀", "é"),
         ("NOT IS_NAN(n)", 1.5, float("nan")),
@@ -52,7 +53,8 @@ def test_other_writers_are_held_to_the_rule(cli, rule, good, bad):
     [
         ("n = upper(n)", ["A"], "the function upper"),
         ("n - n = 0", pa.array([1], pa.uint64()), "- on uint64"),
-        (f"{'abs(' * 40}n{')' * 40} > 0", [1], "deltalake cannot run"),
+        (f"{'abs(' * 40}n{')' * 40} > 0", [1], "too deep"),
+        (f"n{' + 1' * 20} > 0", [1], "too deep"),
     ],
 )
 def test_a_rule_that_does_not_translate_stays_in_the_contract(cli, rule, column, why):
@@ -84,6 +86,12 @@ def test_a_constraint_is_not_added_over_rows_that_break_it(tmp_path):
     with pytest.raises(Refused, match="2 row"):
         add_missing(DeltaTable(tmp_path), {"sverify_1": "(`n` > 0)"}, {"sverify_1": "n > 0"})
     assert constraints_of(DeltaTable(tmp_path)) == {}
+
+
+def test_a_constraint_that_deltalake_cannot_run_is_left_out(tmp_path):
+    write_deltalake(tmp_path, pa.table({"n": [1]}))
+    wanted = {"sverify_1": "unknown(`n`)", "sverify_2": "(`n` > 0)"}
+    assert add_missing(DeltaTable(tmp_path), wanted, wanted) == ["sverify_2"]
 
 
 def test_a_constraint_that_divides_as_the_release_did_is_replaced(cli):
