@@ -1,25 +1,31 @@
-"""The `contract` commands that check no rows, and so load no options for reading them."""
+"""The `contract` commands."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
-from sverify_cli.cli.invocation import DATABASE_TABLE, Invocation, names_table, repeats, switch, takes
-from sverify_cli.cli.output import Line, Span, aligned
+from sverify_cli.cli.invocation import DATABASE_TABLE, Invocation, complete_table, names_table, repeats, switch, takes
+from sverify_cli.cli.options import GuardedReadFlags
+from sverify_cli.cli.output import Line, Span, aligned, lines_of, titled
+from sverify_cli.events import notice
 from sverify_cli.locations.locate import STANDARD_STREAM
 
 if TYPE_CHECKING:
     from sverify_cli.contracts.found import Found
     from sverify_cli.contracts.odcs.contract import OdcsContract
     from sverify_cli.contracts.record import Contract
+    from sverify_cli.operations.validation import Validation
+    from sverify_cli.rows.bag import Bag
+    from sverify_cli.rules.outcome import Outcome
 
-WHERE = "A JSON or ODCS file or '-', a Parquet file, a Delta or Iceberg table, a database, or a view."
-ContractLocation = Annotated[str, Argument(metavar="LOCATION", help=WHERE)]
-AT = takes("N", "Read a Delta table as of this version.", min=0)
-OUTPUT_FILE = takes("FILE", "Write it here. Default: stdout.", "--output", "-o")
+_WHERE = "A JSON or ODCS file or '-', a Parquet file, a Delta or Iceberg table, a database, or a view."
+ContractLocation = Annotated[str, Argument(metavar="LOCATION", help=_WHERE)]
+_AT = takes("N", "Read a Delta table as of this version.", min=0)
+_OUTPUT_FILE = takes("FILE", "Write it here. Default: stdout.", "--output", "-o")
 OBJECT = takes("NAME", "Which table of an ODCS file is meant.", "--object")
 SKIP_UNSUPPORTED = switch("--skip-unsupported", "Go without the rules of an ODCS file that cannot be checked.")
 
@@ -32,7 +38,7 @@ def _with_table(location: str, table: str | None) -> str:
     return table_url(location, table)
 
 
-def verdict(is_good: bool, good: str, bad: str) -> Span:
+def _verdict(is_good: bool, good: str, bad: str) -> Span:
     return (good, "bold green") if is_good else (bad, "bold red")
 
 
@@ -40,16 +46,15 @@ def _indented(rows: Sequence[Line]) -> list[Line]:
     return [["  ", *row] for row in aligned(rows)]
 
 
-def one_line(contract: "Contract") -> str:
+def _one_line(contract: "Contract") -> str:
     versions = ", ".join(f"{name}@v{version}" for name, version in contract.sources.items())
-    promises = len(contract.not_null) + len(contract.unique) + len(contract.checks)
-    return f"{contract.view} from {versions}; {promises} promise(s)"
+    return f"{contract.view} from {versions}; {len(contract.rules)} promise(s)"
 
 
 def show(
     app: Invocation,
     location: ContractLocation,
-    at: int | None = AT,
+    at: int | None = _AT,
     history: bool = switch("--history", "List every record of a Delta table or a view."),
     table: str | None = DATABASE_TABLE,
     object: str | None = OBJECT,
@@ -63,9 +68,8 @@ def show(
     if history:
         records = [(found.commit, found.contract) for found in app.project.contract_history(location, at)]
         facts = [{"commit": commit, "record": contract.to_record()} for commit, contract in records]
-        header = [(title, "bold") for title in ("commit", "plan", "contract")]
-        lines: list[Line] = [[(str(n), "cyan"), (each.plan[:12], "dim"), one_line(each)] for n, each in records]
-        app.output.result({"history": facts}, aligned([header, *lines]))
+        lines: list[Line] = [[(str(n), "cyan"), (each.plan[:12], "dim"), _one_line(each)] for n, each in records]
+        app.output.result({"history": facts}, titled(("commit", "plan", "contract"), lines))
         return
     found = app.project.find_contract(location, at)
     if found.kind == "odcs" or object is not None:
@@ -109,7 +113,7 @@ def _page(
     yield [(noun, "bold"), (name, "bold cyan")]
     yield [(f"found in {found.where}", "dim")]
     if found.stale or found.kind in ("delta", "iceberg"):
-        yield [verdict(not found.stale, "no later commit changed the rows", f"STALE: {found.stale}")]
+        yield [_verdict(not found.stale, "no later commit changed the rows", f"STALE: {found.stale}")]
     record = [[(key, "dim"), (value, "dim")] for key, value in details.items() if value]
     for title, rows in {**sections, "Record": record}.items():
         yield from ([], [(title, "bold")], *_indented(rows or [["none"]]))
@@ -119,7 +123,7 @@ def status(
     app: Invocation,
     location: ContractLocation,
     plan: list[str] = repeats("FILE", "Also check that this is still the plan. Repeats."),
-    at: int | None = AT,
+    at: int | None = _AT,
     table: str | None = DATABASE_TABLE,
 ) -> int:
     """Say whether an output is still current.
@@ -133,16 +137,16 @@ def status(
     rows: list[Line] = [
         [
             f"{each.name}@v{each.recorded_version}",
-            verdict(each.status == "current", "current", each.status),
+            _verdict(each.status == "current", "current", each.status),
             each.detail,
         ]
         for each in result.sources
     ]
     if result.plan_changed is not None:
-        rows.append(["plan", verdict(not result.plan_changed, "same", "changed")])
+        rows.append(["plan", _verdict(not result.plan_changed, "same", "changed")])
     if result.stale:
         rows.append(["record", ("stale", "bold red"), result.stale])
-    title: Line = [f"{result.view}: ", verdict(result.current, "current", "out of date")]
+    title: Line = [f"{result.view}: ", _verdict(result.current, "current", "out of date")]
     facts = asdict(result) | {"current": result.current, "stale": bool(result.stale)}
     app.output.summary(facts, [title, *_indented(rows)])
     return int(not result.current)
@@ -150,7 +154,7 @@ def status(
 
 def diff(
     app: Invocation,
-    old: Annotated[str, Argument(metavar="OLD", help=WHERE)],
+    old: Annotated[str, Argument(metavar="OLD", help=_WHERE)],
     new: Annotated[str, Argument(metavar="NEW", help="Likewise.")],
     object: str | None = OBJECT,
 ) -> int:
@@ -166,7 +170,7 @@ def diff(
     rows: list[Line] = [[("- dropped", "red"), rule] for rule in dropped]
     rows += [[("+ added", "green"), rule] for rule in added]
     rows += [[("~ changed", "yellow"), f"{key}: {' → '.join(map(_brief, ends))}"] for key, ends in result.moved.items()]
-    outcome = verdict(not dropped, "no promise was lost", f"weakened: {len(dropped)} promise(s) lost")
+    outcome = _verdict(not dropped, "no promise was lost", f"weakened: {len(dropped)} promise(s) lost")
     changed = {key: {"old": before, "new": after} for key, (before, after) in result.moved.items()}
     facts = {"weakened": result.weakened, "dropped": dropped, "added": added, "changed": changed}
     app.output.summary(facts, [*aligned(rows), [outcome]])
@@ -182,8 +186,8 @@ def export(
     app: Invocation,
     location: Annotated[str, names_table("LOCATION", "A source or a view, or anything else with a contract.")],
     format: str = takes("odcs", "The Open Data Contract Standard, v3.", "--format", default="odcs"),
-    path: str | None = OUTPUT_FILE,
-    at: int | None = AT,
+    path: str | None = _OUTPUT_FILE,
+    at: int | None = _AT,
     table: str | None = DATABASE_TABLE,
 ) -> None:
     """Write columns, key and promises as a contract that other tools read.
@@ -207,3 +211,145 @@ def schema(app: Invocation) -> None:
     """
     text = app.project.contract_schema()
     app.output.result(json.loads(text), text.rstrip())
+
+
+def validate(
+    app: Invocation,
+    locations: Annotated[list[str], Argument(metavar="LOCATION...", help=_WHERE)],
+    reading: GuardedReadFlags,
+    rows: bool = switch("--rows", "Also check its promises on the rows stored with it."),
+    data: str | None = takes("FILE_OR_TABLE", "Also check its promises on these rows."),
+    strict: bool = switch("--strict", "Fail on warnings too."),
+    at: int | None = _AT,
+    object: str | None = OBJECT,
+    skip_unsupported: bool = SKIP_UNSUPPORTED,
+    junit: str | None = takes("FILE", "Also write JUnit XML, with a case for each rule."),
+    spark: str | None = takes("sc://HOST:PORT", "Check the rows on this Spark cluster."),
+) -> int:
+    """Check contracts against their schema, and on rows.
+
+    Exits 1 if a record is invalid, stale or broken, and 2 if it could not be checked.
+
+    Example:
+      sverify-cli contract validate report.contract.json --data report.csv
+      sverify-cli contract validate shop.odcs.yaml --object orders --data orders.csv --junit report.xml
+    """
+    report = app.project.validate_contracts(
+        *locations,
+        rows=rows,
+        data=data,
+        strict=strict,
+        at=at,
+        options=reading.options(),
+        object=object,
+        skip_unsupported=skip_unsupported,
+        junit=junit,
+        spark=spark,
+    )
+    checked = [each for each in report.results if each.error is None or each.not_checked]
+    shown = [each for each in checked if not (each.valid and app.output.is_quiet)]
+    facts = {"valid": report.valid, "results": list(map(_validation_facts, report.results))}
+    app.output.result(facts, (line for result in shown for line in _validation_page(result)))
+    errors = [each.error for each in report.results if each.error]
+    if gravest := max(errors, key=lambda error: error.exit_status, default=None):
+        for other in (text for text in map(str, errors) if text != str(gravest)):
+            notice(other)
+        raise gravest
+    return report.exit_status
+
+
+def _validation_page(result: "Validation") -> Iterator[Line]:
+    checked = ""
+    if result.rows is not None:
+        checked = f"; checked {len(result.outcomes)} rule(s) on {len(result.rows):,} row(s)"
+        checked += f"; {len(result.not_checked)} not checked" if result.not_checked else ""
+    elif result.rules:
+        checked = f"; no rows were checked ({'--data' if result.is_odcs else '--rows or --data'} does that)"
+    yield [f"{result.location}: ", _verdict(result.valid, "valid", result.verdict), checked]
+    findings = [
+        *([("stale: ", "red", result.stale)] if result.stale else []),
+        *((f"{fault.path}: ", "red", fault.message) for fault in result.faults),
+        *(("warning: ", "yellow", str(warning)) for warning in result.warnings),
+        *(("warning: " if each.is_warning else "", "yellow", result.explain(each)) for each in result.broken),
+        *(("not checked: ", "yellow", f"{rule}: {reason}.") for rule, reason in result.not_checked),
+        *(("listed only: ", "dim", rule) for rule in result.listed),
+    ]
+    for label, style, text in findings:
+        first, *rest = lines_of(text)
+        yield ["  ", (label, style), *first]
+        yield from (["  ", *line] for line in rest)
+
+
+def _validation_facts(result: "Validation") -> dict[str, Any]:
+    rows = result.rows
+    return {
+        "location": result.location,
+        "valid": result.valid,
+        "stale": bool(result.stale),
+        "faults": [fault._asdict() for fault in result.faults],
+        "warnings": [warning._asdict() for warning in result.warnings],
+        "rules_checked": len(result.outcomes),
+        "rows_checked": len(rows or ()),
+        "rules": [] if rows is None else [_outcome_facts(each, rows, result.is_odcs) for each in result.outcomes],
+        "not_checked": [each._asdict() for each in result.not_checked],
+        "listed": result.listed,
+        "error": result.error and {"code": result.error.code, "message": str(result.error)},
+    }
+
+
+def _outcome_facts(outcome: "Outcome[Any]", rows: "Bag", is_odcs: bool) -> dict[str, Any]:
+    from sverify_cli.values.render import as_json, for_people
+
+    examples = [
+        dict(zip(rows.schema.names, map(_json_value, values), strict=True))
+        for batch in outcome.examples(rows).batches()
+        for values in zip(*(for_people(column, as_json) for column in batch.columns), strict=True)
+    ]
+    facts = {"rule": str(outcome.rule), "holds": not outcome.is_broken, "offending_rows": outcome.offending_rows}
+    facts |= {"missing_column": outcome.missing_column, "examples": examples}
+    measured = outcome.measured if math.isfinite(outcome.measured or 0) else str(outcome.measured)
+    return facts | ({"measured": measured, "is_warning": outcome.is_warning} if is_odcs else {})
+
+
+def _json_value(text: str) -> Any:
+    def number(digits: str) -> float | str:
+        """A decimal that a float would round is given as a string."""
+        return float(digits) if len(digits) < 17 or repr(float(digits)) == digits else digits
+
+    try:
+        return json.loads(text, parse_float=number)
+    except ValueError:
+        return text
+
+
+def record(
+    app: Invocation,
+    reading: GuardedReadFlags,
+    view: str = takes("NAME", "The output's name.", default=...),
+    plan: list[str] = takes("FILE", "The script or query that made it. Repeats.", default=...),
+    source: list[str] = takes("NAME[@V]", "A table that it read. Repeats.", default=..., autocompletion=complete_table),
+    data: Annotated[str | None, Argument(metavar="[DATA]", help="The output, to check --ensure on.")] = None,
+    ensure: list[str] = repeats("RULE", "A promise, checked on DATA first. Repeats."),
+    path: str | None = _OUTPUT_FILE,
+    force: bool = switch("--force", "Overwrite a contract made from a later or other history."),
+) -> None:
+    """Write the contract of an output that another tool made.
+
+    Example:
+      sverify-cli contract record report.csv --view report --plan report.sql --source orders@3 --ensure 'unique(id)'
+    """
+    path = None if path == STANDARD_STREAM else path
+    contract = app.project.record_contract(
+        data,
+        view=view,
+        plan=plan,
+        source=source,
+        ensure=ensure,
+        output=path,
+        force=force,
+        options=reading.options(),
+    )
+    if path is None or app.output.as_json:
+        app.output.page(contract.to_json())
+    else:
+        app.output.summary({}, f"{path}: {_one_line(contract)}")

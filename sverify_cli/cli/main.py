@@ -48,8 +48,7 @@ JOBS: dict[str, dict[str, list[str]]] = {
         "The same as without `source`": ["writing.replace", "writing.apply", "comparing.changes"],
     },
     "contract": {
-        "Commands": ["contracts.show", "contract_checks.validate", "contract_checks.record"]
-        + [f"contracts.{name}" for name in ("status", "diff", "export", "schema")]
+        "Commands": [f"contracts.{n}" for n in ("show", "validate", "record", "status", "diff", "export", "schema")]
     },
 }
 """For each group and job, the home of each command: its function in this package, or the name of its own group."""

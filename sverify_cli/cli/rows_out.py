@@ -48,7 +48,7 @@ class Writing:
         if self.path in (None, STANDARD_STREAM) and self.format in own_formats and not self.excel:
             output.result(facts, page)
             return
-        from sverify_cli.reports.records import Records
+        from sverify_cli.reports.report import Records
 
         out = RowsOut(self, output)
         if out.format:

@@ -63,8 +63,8 @@ FORMATS = {
             (b"ARROW1\0\0", b"\xff\xff\xff\xff"),
         ),
         Format("xlsx", (".xlsx", ".xlsm"), ".xlsx.read.read_xlsx", "..reports.xlsx.write_xlsx", (b"PK\x03\x04",), True),
-        Format("markdown", (".md", ".markdown"), writer="..reports.markdown.write_markdown", is_report=True),
-        Format("html", (".html", ".htm"), writer="..reports.html.write_html", is_report=True),
+        Format("markdown", (".md", ".markdown"), writer="..reports.pages.write_markdown", is_report=True),
+        Format("html", (".html", ".htm"), writer="..reports.pages.write_html", is_report=True),
         Format("sqlite", (), ".database.read_sqlite", None, (b"SQLite format 3\0",)),
     )
 }

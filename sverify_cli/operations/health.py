@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import Literal, NamedTuple
 
-from sverify_cli.errors import UsageError
 from sverify_cli.events import progress
-from sverify_cli.formats.catalog import by_extension, by_name
 from sverify_cli.locations.locate import locate
 from sverify_cli.operations.descriptions import DeliveryDescription, VersionDescription, deliveries
 from sverify_cli.operations.status import Survey, TableStatus
 from sverify_cli.reports import charts
-from sverify_cli.reports.html import render
-from sverify_cli.reports.markdown import line
+from sverify_cli.reports.pages import PAGES, line, render
+from sverify_cli.reports.report import output_format
 from sverify_cli.store import journal
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.log import DiskLog
@@ -24,7 +22,6 @@ _MOST_COLUMNS = 370
 _DAYS_IN_MARKDOWN = 14
 _USUAL_PERIOD = timedelta(days=30)
 _EARLIEST = datetime(1000, 1, 1, tzinfo=UTC)
-_FORMATS = ("html", "markdown")
 
 _moment = datetime.fromisoformat
 _Record = VersionDescription | DeliveryDescription
@@ -132,11 +129,8 @@ class HealthReport:
 
     def write(self, location: FilePath, *, format: str | None = None) -> None:
         """Write it atomically, as `html` or `markdown`. Without `format`, the extension decides."""
-        place = locate(location)
-        kind = by_name(format, _FORMATS, "--format") if format else by_extension(place.label, _FORMATS)
-        if kind is None and not place.is_stream:
-            raise UsageError(f"the name {place} does not tell the format.", hint="End it in .html or .md.")
-        place.write((_as_html if kind and kind.name == "html" else _as_markdown)(self).encode())
+        kind = output_format(place := locate(location), format, PAGES)
+        place.write((_as_html if kind.name == "html" else _as_markdown)(self).encode())
 
 
 def health_report(

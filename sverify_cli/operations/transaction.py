@@ -19,7 +19,7 @@ from sverify_cli.words import FilePath
 
 if TYPE_CHECKING:
     from sverify_cli.operations.refresh.refresh import RefreshOptions
-    from sverify_cli.reports.preview import Preview
+    from sverify_cli.reports.pages import Preview
     from sverify_cli.reports.report import Report
 
 
@@ -95,7 +95,7 @@ def transaction(
     result = TransactionResult(dry_run)
     with ExitStack() as stack:
         if report is not None:
-            from sverify_cli.reports.preview import preview_writer
+            from sverify_cli.reports.pages import preview_writer
 
             write = preview_writer(report)
             stack.callback(lambda: write(_preview(result)))
@@ -282,7 +282,7 @@ def _as_text(settings: Settings) -> dict[str, object]:
 
 
 def _preview(result: TransactionResult) -> "Preview":
-    from sverify_cli.reports.preview import Preview
+    from sverify_cli.reports.pages import Preview
 
     lines = [(table.name, table.summary) for table in result.tables]
     return Preview(result.summary, [failure.message for failure in result.failures], lines, result._details)

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from datetime import datetime
 from itertools import compress, takewhile
 from operator import eq
-from typing import IO, TYPE_CHECKING, Self
+from typing import IO, TYPE_CHECKING, Any, Self, get_args, get_origin
 from unicodedata import normalize
 
 import pyarrow as pa
@@ -19,7 +20,7 @@ from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.layout import all_laid_out, bounded
 from sverify_cli.rows.stream import Stream, started
 from sverify_cli.values.render import as_text, for_people
-from sverify_cli.words import FilePath, width_of
+from sverify_cli.words import FilePath, as_unicode, width_of
 
 if TYPE_CHECKING:
     from sverify_cli.compare.pairing import PairedChange
@@ -28,6 +29,8 @@ REMOVED, UPDATED, ADDED = "-", "~", "+"
 _JOINERS = "\u200c\u200d"  # Unseen, but part of ordinary words and emoji.
 _UNSEEN = dict.fromkeys(map(ord, _JOINERS + "\ufe0e\ufe0f"))
 _CONTEXT = 10
+_MOMENTS = ("time", "as_of", "delivered", "refused_since")
+_INPUTS = pa.list_(pa.struct({"name": pa.string(), "bytes": pa.int64(), "sha256": pa.string()}))
 
 
 @dataclass(frozen=True)
@@ -198,10 +201,11 @@ class RowSet(ABC):
         kind.write(replace(rows, batches=started(bounded(rows.batches))), sink, options)
 
 
-def output_format(place: Location, name: str | None, *, excel: bool) -> Format:
-    kind = by_name(name, WRITABLE, "--format") if name else by_extension(place.label, WRITABLE)
+def output_format(place: Location, name: str | None, among: Sequence[str] = WRITABLE, *, excel: bool = False) -> Format:
+    """A stream that has no telling name gets the first of `among`."""
+    kind = by_name(name, among, "--format") if name else by_extension(place.label, among)
     if kind is None and not place.is_stream:
-        known = listed(extension for each in WRITABLE for extension in FORMATS[each].extensions)
+        known = listed(extension for each in among for extension in FORMATS[each].extensions)
         raise UsageError(
             f"the name {place} does not tell the format.", hint=f"End it in one of {known}, or pass --format."
         )
@@ -209,7 +213,7 @@ def output_format(place: Location, name: str | None, *, excel: bool) -> Format:
         raise UsageError(
             f"Excel would not open {place}, since .xlsm is for workbooks with macros.", hint="End it in .xlsx."
         )
-    kind = kind or FORMATS["csv"]
+    kind = kind or FORMATS[among[0]]
     require_excel_fits(kind.name, excel=excel)
     return kind
 
@@ -217,3 +221,30 @@ def output_format(place: Location, name: str | None, *, excel: bool) -> Format:
 def require_excel_fits(name: str, *, excel: bool) -> None:
     if excel and name not in ("csv", "tsv"):
         raise UsageError("--excel writes CSV.", hint="Leave out --format, and give -o a name that ends in .csv.")
+
+
+@dataclass
+class Records(RowSet):
+    records: Sequence[object]
+    kinds: Sequence[type]
+    """Their dataclasses. A record that lacks a field has NULL there."""
+
+    def _stream(self) -> Stream:
+        annotations = {each.name: each.type for kind in reversed(self.kinds) for each in fields(kind)}
+        names = dict.fromkeys(each.name for kind in self.kinds for each in fields(kind))
+        columns = {name: [getattr(record, name, None) for record in self.records] for name in names}
+        return Stream.of_table(pa.table({name: _column(name, annotations[name], columns[name]) for name in names}))
+
+
+def _column(name: str, annotation: Any, values: list[Any]) -> pa.Array:
+    """Types come from the annotations, so that a column of NULLs has the type that it has on other days."""
+    if name in _MOMENTS:
+        return pa.array([value and datetime.fromisoformat(value) for value in values], pa.timestamp("us", "UTC"))
+    if name == "inputs":
+        return pa.array(values, _INPUTS)
+    if get_origin(annotation) is list:
+        return pa.array(values, pa.list_(pa.string()))
+    for python, arrow in ((bool, pa.bool_()), (int, pa.int64())):
+        if python in (annotation, *get_args(annotation)):
+            return pa.array(values, arrow)
+    return pa.array([value and as_unicode(value) for value in values], pa.string())

@@ -200,15 +200,10 @@ class _Book:
             raise error.args[0] from None
 
     def _put(self, sheet: Any, row: int, column: int, value: Value, look: int, shape: str = "General") -> None:
-        """Never `sheet.write`, which makes formulas and links of text."""
-        if isinstance(value, str):
+        if isinstance(value, str):  # `sheet.write` would make formulas and links of text.
             sheet.write_string(row, column, value, self._format(look, None))
-        elif isinstance(value, bool):
-            sheet.write_boolean(row, column, value, self._format(look, shape))
-        elif value is not None:
-            sheet.write_number(row, column, value, self._format(look, shape))
-        elif look != _PLAIN:
-            sheet.write_blank(row, column, None, self._format(look, shape))
+        elif value is not None or look != _PLAIN:
+            sheet.write(row, column, value, self._format(look, shape))
 
     def _new_format(self, look: int, shape: str | None) -> Any:
         """Text, which has no shape, is marked as if typed after an apostrophe, so it stays text when it is edited."""
