@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from sverify_cli.compare.difference import Recast, common_schema, recast
-from sverify_cli.errors import Refused, UsageError
+from sverify_cli.errors import Refused
 from sverify_cli.parallel import meanwhile
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints, as_mask
@@ -28,16 +28,12 @@ Tables = Callable[[str], Bag]
 _UNROUNDED = Context(prec=MAX_PREC)
 
 
-def no_tables(name: str) -> Bag:
-    raise UsageError(f"`references` to {name} holds only in --require and in a view's `requires`.")
-
-
 def tables_beside(table: Table, rows: Bag) -> Tables:
     """The project's current rows, with `rows` in place of those of `table`."""
     return lambda name: rows if name.lower() == table.name.lower() else table.neighbour(name).read(None)[1]
 
 
-def require(rows: Bag, rules: Sequence[Rule], subject: str, tables: Tables = no_tables) -> list[Rule]:
+def require(rows: Bag, rules: Sequence[Rule], subject: str, tables: Tables | None = None) -> list[Rule]:
     """Refuse unless every rule holds. Returns the rules with their columns spelled as the table spells them."""
     outcomes = check(rows, rules, tables)
     if any(outcome.is_broken for outcome in outcomes):
@@ -49,7 +45,7 @@ def explain_broken(outcomes: Sequence[Outcome[Any]], rows: Bag) -> str:
     return "".join(f"\n{outcome.explain(rows)}" for outcome in outcomes if outcome.is_broken).replace("\n", "\n  ")
 
 
-def check(rows: Bag, rules: Sequence[Rule], tables: Tables = no_tables) -> list[Outcome[Rule]]:
+def check(rows: Bag, rules: Sequence[Rule], tables: Tables | None = None) -> list[Outcome[Rule]]:
     """One outcome for each rule. A rule that cannot be evaluated raises `RuleError`: it never passes."""
     names = rows.schema.names
     outcomes = [_spelled(rule, names) for rule in rules]
@@ -70,6 +66,7 @@ def check(rows: Bag, rules: Sequence[Rule], tables: Tables = no_tables) -> list[
     else:
         check_columns()
     for outcome in pending(References):
+        assert tables, "`parse_promises` refuses a `references`"
         outcome.offenders = orphans(rows, outcome.rule, tables(outcome.rule.table))
     return outcomes
 

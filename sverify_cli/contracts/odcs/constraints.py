@@ -7,10 +7,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from sverify_cli.contracts.odcs.contract import TEMPORAL, Unsupported, sized_type
+from sverify_cli.contracts.odcs.contract import SIZED_TYPE, TEMPORAL, Unsupported
 from sverify_cli.contracts.odcs.document import Element
-from sverify_cli.contracts.odcs.patterns import STRING_FORMATS, as_re2, time_format
-from sverify_cli.contracts.odcs.subjects import OFFSET, STORED_AS, Mistyped, Subject, failing_if, literal
+from sverify_cli.contracts.odcs.subjects import (
+    OFFSET,
+    STORED_AS,
+    STRING_FORMATS,
+    Mistyped,
+    Subject,
+    as_re2,
+    failing_if,
+    literal,
+    time_format,
+)
 from sverify_cli.errors import listed
 from sverify_cli.rows.types import find_column, is_number, type_name
 from sverify_cli.rules.evaluate import Check
@@ -110,8 +119,7 @@ def _size(measure: Callable[[Subject], str], operator: str, subject: Subject, li
 
 
 def _bound(operator: str, subject: Subject, bound: Any) -> str:
-    is_temporal = subject.element.get("logicalType") in TEMPORAL
-    return (subject.compare_time if is_temporal else subject.compare_number)(operator, bound)
+    return (subject.compare_time if subject.logical in TEMPORAL else subject.compare_number)(operator, bound)
 
 
 def _is_multiple(subject: Subject, step: Any) -> str:
@@ -129,14 +137,13 @@ def _is_multiple(subject: Subject, step: Any) -> str:
 
 
 def _has_format(subject: Subject, name: str) -> str | Check:
-    logical = subject.element.get("logicalType")
-    if logical in TEMPORAL:
+    if subject.logical in TEMPORAL:
         return f"{subject.as_temporal().sql} IS NOT NULL"
-    if logical == "integer":
+    if subject.logical == "integer":
         values = 2 ** int(name[1:])
         least = 0 if name[0] == "u" else -values // 2
         return f"{_bound('>=', subject, least)} AND {_bound('<', subject, least + values)}"
-    if logical == "number":
+    if subject.logical == "number":
         number = subject.as_number().sql
         return f"NOT isfinite({number}) OR isfinite(TRY_CAST({number} AS {'FLOAT' if name == 'f32' else 'DOUBLE'}))"
     if name not in STRING_FORMATS:
@@ -155,7 +162,7 @@ def _has_zone(subject: Subject, wanted: bool) -> str:
 
 
 def _fits(subject: Subject, physical_type: str) -> str:
-    size = sized_type(physical_type)
+    size = SIZED_TYPE.fullmatch(physical_type)
     assert size is not None
     if size["length"]:
         return f"len(CAST({subject.sql} AS VARCHAR)) <= {size['length']}"
@@ -198,9 +205,8 @@ def _metric(subject: Subject, quality: Element) -> Check:
         return _nulls(subject)
     if metric == "missingValues":
         # The empty string also stands for NULL, which is what an empty field of a CSV file is read as.
-        is_listed = subject.is_among(
-            values := arguments.get("missingValues", [None, ""] if subject.is_text else [None])
-        )
+        values = arguments.get("missingValues", [None, ""] if subject.is_text else [None])
+        is_listed = subject.is_among(values)
         return Check(subject.source, f"{subject.sql} IS NULL OR {is_listed}" if "" in values else is_listed)
     tests = [(_matches if name == "pattern" else Subject.is_among)(subject, value) for name, value in arguments.items()]
     if not tests:

@@ -24,9 +24,10 @@ _DEFAULT_FORMAT = "YYYY-MM-DDTHH:mm:ss.SSSZ"  # How the standard spells ISO 8601
 _DESCRIPTIVE_OPTIONS = ("defaultTimezone", "distanceMetric", "embeddingModel", "embeddingModelVersion")
 _WITHOUT_OPTIONS = ("boolean", "map")
 _SERVICE_LEVELS_OF_ROWS = ("latency", "ly", "freshness", "retention", "re")
-_SIZED_TYPE = re.compile(
-    r"(?:n?(?:var)?char2?|character(?: varying)?|string)\s*\(\s*(?P<length>\d+)\s*\)"
-    r"|(?:decimal|numeric|number)\s*\(\s*(?P<precision>\d\d?)\s*(?:,\s*(?P<scale>\d\d?)\s*)?\)",
+# A physicalType such as varchar(18) or decimal(9,2), which limits values in every database alike.
+SIZED_TYPE = re.compile(
+    r"\s*(?:n?(?:var)?char2?|character(?: varying)?|string)\s*\(\s*(?P<length>\d+)\s*\)\s*"
+    r"|\s*(?:decimal|numeric|number)\s*\(\s*(?P<precision>\d\d?)\s*(?:,\s*(?P<scale>\d\d?)\s*)?\)\s*",
     re.IGNORECASE,
 )
 
@@ -160,11 +161,6 @@ def _quality_text(quality: Element) -> str:
     return " ".join(filter(None, [what, _shown(operators(quality)), quality.get("unit"), name and f"[{name}]"]))
 
 
-def sized_type(physical_type: str) -> re.Match[str] | None:
-    """A physicalType such as varchar(18) or decimal(9,2), which limits values in every database alike."""
-    return _SIZED_TYPE.fullmatch(physical_type.strip())
-
-
 def options_of(element: Element) -> Element:
     """Those that the standard defines. Its schema lets a boolean or a map have any, with values of any shape."""
     options = {} if element.get("logicalType") in _WITHOUT_OPTIONS else element.get("logicalTypeOptions", {})
@@ -174,7 +170,7 @@ def options_of(element: Element) -> Element:
 def _rules_of(table: Element, document: Element) -> Iterator[OdcsRule]:
     unsized = 0
     for rule in _rules_within(table, ()):
-        if rule.keyword == "physicalType" and not sized_type(rule.value):
+        if rule.keyword == "physicalType" and not SIZED_TYPE.fullmatch(rule.value):
             unsized += 1
         else:
             yield rule
