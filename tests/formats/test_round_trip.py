@@ -28,7 +28,7 @@ def test_snapshot_then_replace_keeps_the_digest(kind, table):
         assert cli.digest("t") == oracle.digest(table)
 
 
-@pytest.mark.parametrize("kind", mostly_slow([*FORMATS, "object"], 3))
+@pytest.mark.parametrize("kind", mostly_slow([*FORMATS, "object"], 6))
 @given(schemas.flatmap(lambda schema: st.tuples(tables_of(schema), tables_of(schema))), st.booleans())
 def test_changes_applied_to_the_old_version_give_the_new(kind, pair, keyed):
     with tempfile.TemporaryDirectory() as directory, chdir(directory):

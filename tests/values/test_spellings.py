@@ -62,7 +62,7 @@ def reads_back(cli):
     return all(cli(f"snapshot t -o {own}") and is_no_change(cli, own) for own in ("own.csv", "own.tsv", "own.jsonl"))
 
 
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", mostly_slow(FORMATS[::-1], 2))
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
