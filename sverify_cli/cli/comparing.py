@@ -4,6 +4,7 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -118,13 +119,19 @@ def diff(
         raise UsageError(
             f"give two things to compare, not {len(sides)}.", hint="Write `sverify-cli diff old.csv new.csv`."
         )
-    if any(LocalFile(side, Path(side)).is_same(out.place) for side in sides):
+    if not out.to_stdout and any(_is_at(side, out) for side in sides):
         raise UsageError(f"-o would overwrite {out.place}, which is being compared.", hint="Give it another name.")
     result = app.project.diff(*sides, spark=spark, stat=comparing.stat, **keywords)
     out.send_change(result, _DIFF_FACTS, f"{result.title}: {result.summary}")
     if out.to_terminal and not (result.key or app.output.as_json) and (name := result.suggested_key()):
         notice(f"column {name!r} tells the rows apart. Pass --key {shlex.quote(as_typed(name))} to see updates.")
     return int(result.differs)
+
+
+def _is_at(side: str, out: RowsOut) -> bool:
+    with suppress(UsageError):  # Spark knows more kinds of URL than we do.
+        return locate(side).is_same(out.place)
+    return False
 
 
 def _for_git(app: Invocation, arguments: list[str], keywords: dict[str, Any], out: ChangesOut) -> None:

@@ -364,3 +364,11 @@ def test_only_a_table_has_options_to_forget(cli):
     write("c.csv", "id;v\n1;1.234\n2;\n")
     assert cli("diff t c.csv --json", status=1).json["inserts"] == [{"id": 2, "v": None}]
     cli.refused("diff t c.csv --forget-options", code="ambiguous-value", status=2)
+
+
+@pytest.mark.parametrize("spelled", [str, lambda name: Path(name).absolute().as_uri()], ids=["path", "url"])
+def test_a_side_is_never_overwritten(cli, spelled):
+    write("a.csv", "id\n1\n")
+    write("b.csv", "id\n2\n")
+    cli.refused(f"diff {spelled('a.csv')} b.csv -o a.csv", "would overwrite", code="usage", status=2)
+    assert Path("a.csv").read_text() == "id\n1\n"
