@@ -15,6 +15,7 @@ _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minPro
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
 _MEASURE = {"metric": None, "arguments": None, "query": None, "engine": None, "implementation": None, "unit": "rows"}
 """What a quality rule measures, with the defaults."""
+_FEW_NULLS = (("required", True), ("quality", {"metric": "nullValues", "mustBeLessThan": 2}))
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,14 @@ def _not_kept(rules: Sequence[OdcsRule], by: Sequence[OdcsRule]) -> list[OdcsRul
         known.setdefault(_address(part), []).append(part)
 
     def is_kept(part: OdcsRule) -> bool:
-        return any(_implies(other, part) for other in known.get(_address(part), ()))
+        stronger = [other for other in known.get(_address(part), ()) if _implies(other, part)]
+        if part.keyword == "unique" and len(part.value) > 1:  # NULLs are equal in a combination, but not alone.
+            return any(len(other.value) > 1 or has_few_nulls(other) for other in stronger)
+        return bool(stronger)
+
+    def has_few_nulls(unique: OdcsRule) -> bool:
+        column = (*unique.path, Step(*unique.value))
+        return any(is_kept(replace(unique, path=column, keyword=key, value=value)) for key, value in _FEW_NULLS)
 
     return [rule for rule in rules if not rule.is_prose and not all(map(is_kept, _parts(rule)))]
 

@@ -306,3 +306,21 @@ def test_two_versions_of_a_source_are_compared_as_their_exports(orders):
     orders("replace orders --allow-schema-change", write("new.csv", "id\n1\n2\n"))
     dropped = orders("contract diff orders@0 orders --json", status=1).json["dropped"]
     assert dropped == ["amount: present", "amount: logicalType integer"]
+
+
+@pytest.mark.parametrize(
+    ("said", "status"),
+    [
+        ("unique: true", 1),
+        ("unique: true, required: true", 0),
+        ("primaryKey: true", 0),
+        ("unique: true, quality: [{metric: nullValues, mustBeLessThan: 2}]", 0),
+    ],
+)
+def test_a_unique_column_keeps_a_unique_combination_only_if_its_nulls_cannot_repeat(cli, said, status):
+    pair = "{metric: duplicateValues, arguments: {properties: [a, b]}, mustBe: 0}"
+    odcs(f"- {{name: t, properties: [{{name: a}}, {{name: b}}], quality: [{pair}]}}", "old.yaml")
+    odcs(f"- {{name: t, properties: [{{name: a, {said}}}, {{name: b}}]}}", "new.yaml")
+    cli("contract validate old.yaml --data", write("t.csv", "a,b\n,1\n,1\n"), status=1)
+    cli("contract validate new.yaml --data t.csv", status=1 - status)
+    cli("contract diff old.yaml new.yaml", status=status)
