@@ -236,17 +236,21 @@ class Subject:
         parsed = self.as_temporal()
         value, limit = parsed.sql, parsed._temporal(bound)
         if not self.is_text or "format" in self.options:
+            if re.search(r"\.\d{6}0*[1-9]", bound):
+                raise Unsupported("its bound is finer than a microsecond")
             return f"{value} {operator} {limit}"
         by_finest = f"{_finest_digits(self.sql)} {operator} {_finest_digits(literal(bound))}"
         return f"CASE WHEN {value} = {limit} THEN {by_finest} ELSE {value} {operator} {limit} END"
 
     def _temporal(self, text: str) -> str:
         """Text of the contract as a value of this type. Whichever of the two has no offset is in `defaultTimezone`."""
-        moment, zone = self._moment(text), self._zone()
+        moment, zone, has_nanoseconds = self._moment(text), self._zone(), getattr(self.kind, "unit", "") == "ns"
         if pa.types.is_time(self.kind):
             if moment.tzinfo:
                 raise Unsupported("a time with an offset cannot be compared")
             kind, text = "TIME", moment.time().isoformat()
+        elif has_nanoseconds and not 1677 <= moment.year <= 2262:  # It is beyond all that the column can hold.
+            return "'infinity'" if moment.year > 2262 else "'-infinity'"
         elif getattr(self.kind, "tz", None):
             kind, text = "TIMESTAMPTZ", moment.replace(tzinfo=moment.tzinfo or zone).isoformat()
         elif moment.tzinfo:
@@ -254,7 +258,7 @@ class Subject:
         else:
             kind, text = "TIMESTAMP", moment.isoformat()
         # Bare text takes the column's own type, which for nanoseconds is the finer one.
-        return f"{'' if getattr(self.kind, 'unit', '') == 'ns' else kind} '{text}'"
+        return f"{'' if has_nanoseconds else kind} '{text}'"
 
     def _moment(self, text: str) -> datetime:
         if "format" in self.options:

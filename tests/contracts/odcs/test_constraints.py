@@ -69,6 +69,11 @@ CASES = [
     ("timestamp", {"maximum": "2020-01-01 03:00:00Z"} | TOKYO, ["2020-01-01 12:00"], ["2020-01-01 12:00:00Z"]),
     ("timestamp", {"maximum": "1970-01-01"}, [0], [1], pa.timestamp("ns")),
     ("timestamp", {"maximum": "1970-01-01"}, [0], [1], pa.timestamp("ns", "UTC")),
+    ("timestamp", {"minimum": "0001-01-01", "maximum": "9999-12-31"}, [-(2**62), 2**62], [], pa.timestamp("ns")),
+    ("timestamp", {"minimum": "9999-12-31"}, [None], [2**62], pa.timestamp("ns")),
+    ("timestamp", {"maximum": "0001-01-02"}, [None], [-(2**62)], pa.timestamp("ns", "UTC")),
+    ("timestamp", {"maximum": "9999-12-31 00:00:00Z"}, [2**62], [], pa.timestamp("ns")),
+    ("timestamp", {"maximum": "1970-01-01 00:00:00Z"}, [0], [1], pa.timestamp("ns")),
     ("timestamp", {"minimum": "9999-12-31 23:59:59Z"} | TOKYO, [None], [NOON]),
     ("timestamp", {"timezone": True}, [None], [NOON]),
     ("timestamp", {"timezone": False}, ["2020-01-01 12:00"], ["2020-01-01 12:00:00+01:00"]),
@@ -249,6 +254,11 @@ def test_an_unknown_zone_does_not_empty_a_list(cli):
     column = {"name": "v", "logicalType": "timestamp", "logicalTypeOptions": {"defaultTimezone": "Mars"}}
     result = validated({"properties": [column | counting("missingValues", missingValues=[str(NOON)])]}, {"v": [NOON]})
     assert "'Mars' is not known" in result.not_checked[0].reason
+
+
+def test_a_bound_is_never_rounded_to_a_microsecond(cli):
+    column = {"name": "v", "logicalType": "time", "logicalTypeOptions": {"minimum": "10:00:00.0000005"}}
+    assert "finer than" in validated({"properties": [column]}, {"v": [time(10)]}).not_checked[0].reason
 
 
 def test_a_pattern_sees_what_the_file_has_or_is_not_checked(cli):
