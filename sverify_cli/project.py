@@ -14,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar, Unpack
 
-from sverify_cli.errors import Refused, UsageError, listed, without_passwords
+from sverify_cli.errors import UsageError, listed, without_passwords
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.undo import STAGE_VARIABLE
@@ -408,13 +408,6 @@ class Project:
         from sverify_cli.operations.refresh.refresh import RefreshOptions
 
         return refresh_views(self.store, views, RefreshOptions(audit, full, force, as_list(accept)))
-
-    def refreshed_rows(self, report: RefreshReport) -> TableRows | None:
-        """What `refresh -o` writes: nothing for a view that is held, which is refused if it has no version yet."""
-        if report.version is None:
-            problem = f"{report.name} is held before its first version, so it has no rows for -o."
-            raise Refused(problem, "held", hint="Mend its input.")
-        return None if report.status == "held" else self.snapshot(f"{report.name}@{report.version}")
 
     def quarantine(self, reference: str, source: str | None = None) -> pa.Table:
         """The rows of an input that a view has set aside, with `_rules` and `_since`."""

@@ -102,11 +102,13 @@ def refresh(
     for done in app.project.refreshing(*views or (), audit=audit, full=full, force=force, accept=accept):
         reports.append(done)
         app.output.page([] if is_silent else str(done))
-    rows = app.project.refreshed_rows(reports[-1]) if out else None
     facts = {"views": reports}
-    if out and rows is not None:
-        out.write(rows, facts)
-    if not (out and out.in_json and rows is not None):
+    if out and (last := reports[-1]).version is None:
+        problem = f"{last.name} is held before its first version, so it has no rows for -o."
+        raise Refused(problem, "held", hint="Mend its input.")
+    if out and last.status != "held":
+        out.write(app.project.snapshot(f"{last.name}@{last.version}"), facts)
+    if not (out and out.in_json and last.status != "held"):
         app.output.summary(facts, [])
     return int(exit_code and any(done.has_violations for done in reports))
 

@@ -283,3 +283,25 @@ def test_a_refused_first_write_leaves_no_project(cli, command, project):
     result = cli(f"{command} --project {project}", status=None)
     assert (result.status in (2, 3), "started" in result.err) == (True, False)
     assert {path.name for path in Path().iterdir()} == files
+
+
+@pytest.mark.parametrize(
+    ("command", "cure"),
+    [
+        ("changes orders --since 0 --or-start", "--since start"),
+        ("restore orders", "orders@3"),
+        ("refresh views v.sql -o rows.csv", "snapshot -o"),
+        ("refresh --format csv", "Add -o FILE"),
+        ("report --json --format html", "add -o FILE"),
+        ("diff --git a.csv b.csv", "git config"),
+        ("diff --git a.csv -o rows.csv", "Redirect"),
+    ],
+)
+def test_flags_that_do_not_go_together_get_a_cure(orders, command, cure):
+    orders.refused(command, cure, code="usage", status=2)
+
+
+def test_the_cursor_of_another_table_is_refused(orders):
+    orders("source init other orders.csv")
+    orders("changes other --since start --cursor-out c.json")
+    orders.refused("changes orders --since-contract c.json --or-start", code="no-cursor", status=2)

@@ -85,3 +85,15 @@ def test_slow_work_gets_a_progress_bar(monkeypatch, capsys):
         with output.progress("reading [big].csv", 10) as advance:
             advance(5)
         assert ("reading [big].csv" in capsys.readouterr().err) == output.shows_progress
+
+
+def test_a_wide_table_says_what_it_leaves_out(cli):
+    header = ",".join(f"column_{n}" for n in range(30))
+    cli.init("t", header + "\n" + "".join(f"{n}{',1' * 29}\n" for n in range(8)))
+    assert "22 more column(s) from 'column_8' on" in plain(on_screen("snapshot t", columns=80))
+    cli("replace t -", stdin=header + "\n" + "".join(f"{n}{',2' * 29}\n" for n in range(8)))
+    lines = plain(on_screen("changes t --since 0", columns=80)).splitlines()
+    assert max(map(len, lines)) <= 80
+    shown = " ".join(lines)
+    assert shown.count("column_29: ") == 10
+    assert "--key shows only the changed cells; 6 more row(s) not shown" in shown
