@@ -183,6 +183,7 @@ LAUGHS = "- &a0 [1, 1]\n" + "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for n in ran
         ("- [", "not valid YAML: line"),
         ("- !!python/name:os.getcwd", "not valid YAML"),
         ("- &a [*a]", "holds itself"),
+        ("- !!binary YQ==", "bytes has no place"),
         pytest.param(LAUGHS, "aliases expand", id="aliases", marks=pytest.mark.slow),
     ],
 )
@@ -223,6 +224,8 @@ def test_the_standards_examples_are_valid(cli):
         ("required: true, unique: true", "primaryKey: true, logicalType: string"),
         ("logicalType: number", "logicalType: integer"),
         tuple(f"logicalType: number, logicalTypeOptions: {{multipleOf: {step}}}" for step in (0.1, 0.3)),
+        tuple(f"logicalType: date, logicalTypeOptions: {{maximum: {day}}}" for day in ("2020-10-01", "2020-09-30")),
+        tuple(f"logicalType: object, logicalTypeOptions: {{required: {names}}}" for names in ("[a]", "[a, b]")),
         ("enum: [{value: a}, {value: b}]", "enum: [{value: a}]"),
         (
             "logicalType: number, logicalTypeOptions: {minimum: 9}",
@@ -324,3 +327,40 @@ def test_a_unique_column_keeps_a_unique_combination_only_if_its_nulls_cannot_rep
     cli("contract validate old.yaml --data", write("t.csv", "a,b\n,1\n,1\n"), status=1)
     cli("contract validate new.yaml --data t.csv", status=1 - status)
     cli("contract diff old.yaml new.yaml", status=status)
+
+
+def test_a_file_in_another_encoding_or_too_large_is_refused(cli):
+    text = Path(odcs("- {name: café}")).read_text("utf-8")
+    Path("c.odcs.yaml").write_bytes(text.encode("utf-16"))
+    assert "Object café" in cli("contract show c.odcs.yaml").out
+    Path("c.odcs.yaml").write_bytes(text.encode("cp1252"))
+    cli.refused("contract show c.odcs.yaml", "not UTF-8", code="invalid-contract", status=1)
+    write("c.odcs.yaml", text + "\n" * (4 << 20))
+    cli.refused("contract show c.odcs.yaml", code="too-large", status=2)
+
+
+def test_a_rule_of_version_3_0_that_no_metric_replaces_is_not_checked(orders):
+    odcs("- {name: t, quality: [{rule: outliers, mustBe: 0}]}", apiVersion="v3.0.2")
+    orders.refused("source set orders --require-contract c.odcs.yaml", "outliers", code="not-checked", status=2)
+    assert "refuse none" in orders("source set orders --require-contract c.odcs.yaml --skip-unsupported").err
+
+
+def test_a_service_level_holds_only_for_the_object_of_its_column(cli):
+    odcs("- {name: t}\n- {name: u}", slaProperties=[{"property": "latency", "value": 1, "element": "u.at"}])
+    command = f"contract validate c.odcs.yaml --data {write('rows.csv', 'at' + chr(10) + '1')} --object"
+    cli(command, "t")
+    cli(command, "u", status=2)
+
+
+def test_an_earlier_version_is_exported_without_the_standing_settings(orders):
+    orders("apply orders --insert-row 3,50")
+    orders("source set orders --key id")
+    assert "primaryKey" in orders("contract export orders").out
+    earlier = orders("contract export orders@0")
+    assert "primaryKey" not in earlier.out and "left out" in earlier.err
+
+
+def test_a_pipe_is_not_read_twice_for_contracts_that_type_it_differently(cli):
+    for name, kind in (("a.yaml", "string"), ("b.yaml", "integer")):
+        odcs(f"- {{name: t, properties: [{{name: v, logicalType: {kind}}}]}}", name)
+    assert "read once" in cli("contract validate a.yaml b.yaml --data -", stdin="v\n1\n", status=2).err

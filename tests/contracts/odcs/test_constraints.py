@@ -83,6 +83,13 @@ CASES = [
     ("object", {"required": ["a"], "maxProperties": 1}, [{"a": 1}], [{"b": 1}, {"a": 1, "b": 1}]),
     ("object", {"required": ["a"], "minProperties": 2}, [{"a": 1, "b": 1}], [{"a": 1}, {"b": 1, "c": 1}], MAP),
     ("object", {"required": ["a"]}, ['{"a": 1}'], ['{"b": 1}']),
+    ("string", {"maxLength": 9}, [None], [1]),
+    ("number", {"minimum": 0}, [None], [NOON]),
+    ("time", {"minimum": "00:00"}, [None], [NOON]),
+    ("timestamp", {"timezone": True}, [NOON_UTC], []),
+    ("timestamp", {"timezone": True, "format": "yyyyMMddHH"}, [None], ["2020010112"]),
+    ("timestamp", {"format": "yyyyMMddHH", "maximum": "2020-01-01 03:00Z"} | TOKYO, ["2020010112"], ["2020010113"]),
+    ("date", {"format": "yyyyMMddHH", "maximum": "2020-01-01 12:00"}, ["2020010112"], ["2020010113"]),
     ("vector", {"dimensions": 2}, [[0.5, 1.0]], [[0.5]]),
 ]
 
@@ -202,6 +209,13 @@ UNCHECKED = [
     ({"logicalType": "boolean", "logicalTypeOptions": {"minLength": "9 OR true", "sql": 1}}, "options for a boolean"),
     ({"quality": [{"type": "text", "metric": "nullValues", "mustBe": 0}]}, "both a metric and `type: text`"),
     ({"quality": [{"metric": "invalidValues", "mustBe": 0, "arguments": {"pattern": None}}]}, "pattern is not text"),
+    ({"logicalType": "number", "logicalTypeOptions": {"multipleOf": 1e-39}}, "too many digits"),
+    ({"logicalType": "time", "logicalTypeOptions": {"format": "HH:mmXXX"}}, "a time with an offset"),
+    ({"logicalType": "time", "logicalTypeOptions": {"minimum": "10:00Z"}}, "with an offset cannot"),
+    (counting("invalidValues", validValues=[[1]]), "not a list of single values"),
+    (counting("duplicateValues", properties="v"), "needs a list"),
+    (text_with(pattern=r"[\Sa]"), "between brackets"),
+    (sql("PIVOT t ON v"), "PIVOT"),
     (text_with(format="iban"), "'iban' is not known"),
     (text_with(pattern="^(?!a)"), "(?!"),
     (sql("SELECT v FROM t"), "one number"),
@@ -222,6 +236,27 @@ def test_what_cannot_be_checked_never_passes(cli, column, reason):
     assert reason in result.not_checked[0].reason
     assert "v: required" in [str(outcome.rule) for outcome in result.outcomes]
     assert len(result.outcomes) + len(result.not_checked) == len(result.rules)
+
+
+@pytest.mark.parametrize(
+    ("table", "reason"),
+    [
+        (counting("nullValues"), "belongs under a property"),
+        (sql("SELECT max({property}) FROM t"), "stands for no column"),
+        ({"relationships": [{"from": "u.v", "to": "t.v"}]}, "not this object"),
+        ({"relationships": [{"from": ["t.v", "t.w"], "to": ["t.v"]}]}, "different numbers"),
+        ({"relationships": [{"from": ["t.v", "t.w"], "to": ["t.v", "u.w"]}]}, "several tables"),
+        ({"properties": [{"name": "w", "enum": [{"value": "a"}]}]}, "cannot be compared with a list"),
+    ],
+)
+def test_what_cannot_be_checked_of_a_table_never_passes(cli, table, reason):
+    result = validated(table, {"v": [1], "w": [b"a"]})
+    assert (result.error.code, reason in result.not_checked[0].reason) == ("not-checked", True)
+
+
+def test_a_listed_fraction_equals_no_integer(cli):
+    result = validated({"properties": [{"name": "V", "enum": [{"value": 1.5}, {"value": 3}]}]}, {"v": [1, 2, 3]})
+    assert list(broken(result).values()) == [[0, 1]]
 
 
 @pytest.mark.parametrize(
@@ -290,6 +325,7 @@ def test_one_instant_in_two_zones_is_a_repeat(cli):
     "rule",
     [
         sql("SELECT count(*) FROM t WHERE CAST(v AS INT) > 5"),
+        sql("SELECT count(*) FROM {object} WHERE CAST(v AS INT) > 5"),
         sql("SELECT 0 FROM t"),
         {"quality": [{"type": "custom", "engine": "sverify", "implementation": "CAST(v AS INT) <= 5"}]},
     ],
