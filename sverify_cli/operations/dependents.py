@@ -13,7 +13,7 @@ from sverify_cli.operations.settings import Settings
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.types import find_column
 from sverify_cli.rules.check import orphans, require, tables_beside
-from sverify_cli.rules.model import References, Rule, parse_rules
+from sverify_cli.rules.model import References, Rule
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.log import Log
 from sverify_cli.store.proposal import Proposal
@@ -28,7 +28,7 @@ def readers_of(project: ProjectDirectory, name: str) -> list[str]:
 
 def referrers_of(project: ProjectDirectory, name: str) -> list[str]:
     """The sources with a standing `references` to a table."""
-    return _naming(project, name, lambda log: [rule.table for rule in _references(log)])
+    return _naming(project, name, lambda log: [rule.table for rule in Settings.of(log).references])
 
 
 def require_no_new_orphans(table: DiskTable, proposal: Proposal) -> None:
@@ -70,7 +70,7 @@ def _refuse_new_orphans(table: DiskTable, proposal: Proposal, cure: str) -> None
         return
     for name in referrers_of(table.project, table.name):
         referrer = DiskTable(table.project, name)
-        for rule in (rule for rule in _references(referrer.log) if rule.table.lower() == table.name.lower()):
+        for rule in (rule for rule in Settings.of(referrer.log).references if rule.table.lower() == table.name.lower()):
             if orphaned := _newly_orphaned(referrer, rule, proposal.before, proposal):
                 raise Refused(
                     f"{table.name} would leave {len(orphaned):,} row(s) of {name} without what they refer to, so "
@@ -95,10 +95,6 @@ def _newly_orphaned(referrer: DiskTable, rule: References, before: Bag, proposal
     rule = replace(rule, column=column)
     remaining = proposal.rows if find_column(target, proposal.rows.schema.names) else MemoryBag.empty(before.schema)
     return rows.select(np.setdiff1d(orphans(rows, rule, remaining), orphans(rows, rule, before)))
-
-
-def _references(log: Log) -> list[References]:
-    return [rule for rule in parse_rules(Settings.of(log).require) if isinstance(rule, References)]
 
 
 def _naming(project: ProjectDirectory, name: str, named_by: Callable[[Log], list[str]]) -> list[str]:

@@ -10,6 +10,7 @@ from sverify_cli.words import keep_as_list
 
 if TYPE_CHECKING:
     from sverify_cli.contracts.odcs.check import OdcsGuard
+    from sverify_cli.rules.model import References
 
 
 GUARD_NAMES = ("shrink", "cut", "emptied", "rescaled", "partial")
@@ -115,3 +116,9 @@ class Settings(_Conditions):
     def rules(self) -> list[str]:
         """Every rule that the rows must meet."""
         return [*self.require, *self.contract_rules]
+
+    @property
+    def references(self) -> "list[References]":
+        from sverify_cli.rules.model import References, parse_rules
+
+        return [rule for rule in parse_rules(self.rules) if isinstance(rule, References)]

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Literal
 
 from sverify_cli.errors import Refused, SverifyError, UsageError, without_passwords
 from sverify_cli.operations.settings import Settings
-from sverify_cli.rules.model import References, parse_rules
 from sverify_cli.store import journal
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
@@ -209,12 +208,13 @@ def _require_references(staged: ProjectDirectory, stage: Stage, changes: list[Ta
     noted = stage.notes("references")
     for name in (each.name for each in changes if each.action != "dropped"):
         log = staged.log(name)
-        rules = _references(Settings.of(log).rules)
+        rules = Settings.of(log).references
         if name not in (each.name for each in rewritten):  # A rule that had ceased to hold must not stand in the way.
-            earlier = _references(Settings.of(staged.outside().log(name)).rules)
+            earlier = Settings.of(staged.outside().log(name)).references
             rules = [rule for rule in rules if rule not in earlier]
         table_id = log.head().table_id
-        rules += _references([rule for each in noted if each["table_id"] == table_id for rule in each["rules"]])
+        own = [rule for each in noted if each["table_id"] == table_id for rule in each["rules"]]
+        rules += Settings(require=own).references
         if rules:
             from sverify_cli.operations.dependents import require_references
 
@@ -240,15 +240,11 @@ def _noting_refusal(staged: ProjectDirectory, name: str) -> Iterator[None]:
         raise
 
 
-def _references(rules: list[str]) -> list[References]:
-    return [rule for rule in parse_rules(rules) if isinstance(rule, References)]
-
-
 def _tables_referred_to(project: ProjectDirectory) -> set[str]:
     names: set[str] = set()
     for name in project.names():
         with suppress(SverifyError):  # A damaged table must not stand in the way of the others.
-            names.update(rule.table.lower() for rule in _references(Settings.of(project.unchecked_log(name)).rules))
+            names.update(rule.table.lower() for rule in Settings.of(project.unchecked_log(name)).references)
     return names
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from sverify_cli.errors import Damaged, NotFound, Refused, SverifyError, UsageError
 from sverify_cli.locations.locate import locate_directory
 from sverify_cli.operations.settings import Settings
-from sverify_cli.rules.model import References, parse_rules
+from sverify_cli.rules.model import References
 from sverify_cli.store import fs
 from sverify_cli.store.directory import STATE, ProjectDirectory
 from sverify_cli.store.entry import known_fields
@@ -157,8 +157,8 @@ class Comparison:
         for key in (*ahead, *behind) if ahead and behind else ():
             note = self.ours[key].notes.get("SETTINGS") if key in ahead else self.theirs[key].note("SETTINGS")
             stored, others = if_intact(note).get("settings", {}), behind if key in ahead else ahead
-            rules = parse_rules(Settings(**known_fields(Settings, stored)).rules)
-            found[key] = [rule for rule in rules if isinstance(rule, References) and rule.table.lower() in others]
+            rules = Settings(**known_fields(Settings, stored)).references
+            found[key] = [rule for rule in rules if rule.table.lower() in others]
         return {key: rules for key, rules in found.items() if rules}
 
     def refuse(self, keys: list[str]) -> None:
