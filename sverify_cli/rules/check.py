@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from decimal import MAX_PREC, Context, Decimal
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sverify_cli.compare.difference import Recast, common_schema, recast
 from sverify_cli.errors import Refused
@@ -20,12 +19,12 @@ from sverify_cli.rows.types import find_column, is_number, require_columns
 from sverify_cli.rules.model import Condition, NotNull, References, Rule, Unique
 from sverify_cli.rules.outcome import Outcome as Outcome
 from sverify_cli.store.table import Table
-from sverify_cli.values.render import as_text
+from sverify_cli.values.render import as_text, concat
 
 Tables = Callable[[str], Bag]
 """The rows of the table that a `references` names."""
 
-_UNROUNDED = Context(prec=MAX_PREC)
+_NUMBER = r"^(?P<sign>-?)(?P<whole>\d+)\.?(?P<fraction>\d*)e?\+?(?P<exponent>-?\d*)$"
 
 
 def tables_beside(table: Table, rows: Bag) -> Tables:
@@ -107,15 +106,30 @@ def orphans(rows: Bag, rule: References, referenced: Bag) -> Ints:
     kinds = values.type, rows.schema.field(rule.column).type
     cast: Callable[[pa.Array, pa.DataType], pa.Array] = recast
     if schema.types == [pa.string()] and all(map(is_number, kinds)):
-        cast = partial(_as_number_text, is_beside_integers=any(map(pa.types.is_integer, kinds)))
+        cast = _as_integer_text if any(map(pa.types.is_integer, kinds)) else _as_number_text
     found = rows_with_keys(Recast(rows, schema, cast), Recast(known, schema, cast))
     return np.flatnonzero(all_but(found, len(rows)))
 
 
-def _as_number_text(numbers: pa.Array, kind: pa.DataType, *, is_beside_integers: bool) -> pa.Array:
-    """One spelling for 100, 100.00 and 1e+2. This goes row by row, since few such columns have no type in common.
+def _as_number_text(numbers: pa.Array, kind: pa.DataType) -> pa.Array:
+    """One spelling for each number, so that 100, 100.00 and 1e+2 are one as text too, and -0.0 is 0."""
+    text = as_text(numbers)
+    sign, whole, fraction, exponent = pc.extract_regex(text, _NUMBER).flatten()
+    digits = pc.ascii_rtrim(concat(whole, fraction), "0")
+    power = pc.add(
+        pc.replace_substring_regex(exponent, "^$", "0").cast(pa.int32()),
+        pc.subtract(pc.binary_length(whole), pc.binary_length(digits)),
+    )
+    spelled = concat(sign, pc.ascii_ltrim(digits, "0"), "e", power.cast(kind))
+    return pc.coalesce(pc.if_else(pc.equal(digits, ""), "0", spelled), text)  # NaN and inf stay as they are.
 
-    Beside integers a float counts with all of its digits, and otherwise with its shortest.
-    """
-    values = (numbers if is_beside_integers else as_text(numbers)).to_pylist()
-    return pa.array([None if each is None else str(_UNROUNDED.normalize(Decimal(each)) or 0) for each in values], kind)
+
+def _as_integer_text(numbers: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Beside an integer a float counts with all of its digits, though a large one is rendered with only some."""
+    text = _as_number_text(numbers, kind)
+    if not pa.types.is_floating(numbers.type):
+        return text
+    floats = numbers.cast(pa.float64())
+    is_whole = pc.and_(pc.equal(floats, pc.trunc(floats)), pc.less(pc.abs(floats), 2.0**64))
+    whole = pc.if_else(is_whole, floats, None).cast(pa.decimal128(20, 0))
+    return pc.coalesce(_as_number_text(whole, kind), text)
