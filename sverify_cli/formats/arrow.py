@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import IO, TYPE_CHECKING
 
@@ -66,8 +65,7 @@ def read_parquet(source: TextFile, naming: Naming) -> Grid:
         # The metadata goes, or pandas would number the rows anew in whatever order they come to have.
         metadata = {key: value for key, value in layout.metadata.items() if key != b"pandas"}
         layout = layout.append(pa.field(name, pa.int64())).with_metadata(metadata)
-    grid = replace(typed_grid(source.label, layout, batches, extent), optional=list(index))
-    return _by_position(grid, naming, source.findings)
+    return _by_position(typed_grid(source.label, layout, batches, extent), naming, source.findings)
 
 
 def read_arrow(source: TextFile, naming: Naming) -> Grid:

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.formats.arrow import PERIODS_WITH_DAYS, first_days, period_of
-from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import AmbiguousValue, Block, Grid, with_names_of
 from sverify_cli.formats.names import columns_among
 from sverify_cli.formats.options import MIXED, ReadOptions, markers_of
@@ -34,9 +33,9 @@ _GLANCE = 16
 class Plan:
     """All that decides how the columns of one grid are read."""
 
-    def __init__(self, grid: Grid, target: Target, options: ReadOptions, findings: Findings) -> None:
+    def __init__(self, grid: Grid, target: Target, options: ReadOptions) -> None:
         self.grid, self.target, self.options = with_names_of(grid, [*target.names, *target.ignored]), target, options
-        self.names = names = resulting_names(self.grid, target, options, findings)
+        self.names = names = resulting_names(self.grid, target, options)
         self.key, self.partition = columns_among(target.key, names), columns_among(target.partition, names)
         self.declared = {
             name: parse_type(kind)

@@ -202,7 +202,6 @@ class _Parts:
             pa.schema([found[0] for found in typed.values()], metadata) if typed else None,
             ";" if ";" in delimiters else None if None in delimiters else next(iter(delimiters), None),
             {name: [plain_type(field.type) for field in found[1:]] for name, found in typed.items()},
-            first.optional if first else (),
         )
 
     def _grids(self) -> Iterator[Grid]:

@@ -23,13 +23,11 @@ from sverify_cli.values.cells import Cells, matches
 Floats = NDArray[np.float64]
 _Line = tuple[Block, int]
 
-_TOTAL_WORDS = (
-    *("total", "totals", "subtotal", "sub-total", "sub total", "grand total", "sum", "totaal", "totale", "totales"),
-    *("totalt", "sous-total", "somme", "suma", "summa", "soma", "summe", "zwischensumme", "gesamt", "gesamtsumme"),
-    *("gesamtergebnis", "insgesamt", "ergebnis", "razem", "celkem", "toplam", "yhteensä", "итого"),
-    *("合計", "合计", "总计"),
+_TOTAL_WORD = (
+    "(?i)(?:total|totals|sub[- ]?total|grand total|sum|totaal|totale|totales|totalt|sous-total|somme|suma|summa|soma"
+    "|summe|zwischensumme|gesamt|gesamtsumme|gesamtergebnis|insgesamt|ergebnis|razem|celkem|toplam|yhteensä|итого"
+    "|合計|合计|总计)"
 )
-_TOTAL_WORD = f"(?i)(?:{'|'.join(_TOTAL_WORDS)})"
 _OF_WHAT = "(?i:rows|records|amount|value|sum|sales|price|cost|due|net|gross|general|général)"
 _TOTAL = re.compile(rf"{_TOTAL_WORD}(?: {_OF_WHAT})?(?::? *\(.*\)|: *[\d.,]*)?")
 _TOTAL_OF_SOMETHING = re.compile(rf"{_TOTAL_WORD}(?:[ :(].*)?|.* Total")
@@ -40,20 +38,8 @@ ROW_COUNT = re.compile(
 _STATISTIC = re.compile(r"(?i)(?:average|mean|median|count|min(?:imum)?|max(?:imum)?):?")
 _AMOUNT = r"(?:[A-Z]{3})?[^\pL\d]*\d[\d.,'\pZ]*[^\pL\d]*(?:[A-Z]{3})?"
 _LABEL_COLUMNS = 8
-_IS_TOTAL = Stray("is the total of the rows above")
-_IS_COUNT = Stray("counts the rows above")
 _MAY_BE_TOTAL = "may be a total, since it has the sum of other rows"
 _IF_A_ROW = "--skip-footer 0 if it is a row"
-
-
-def _sketch(first_bytes: Ints) -> Ints:
-    """Sixteen bits that depend on the first three of four bytes."""
-    return (first_bytes << 8) * np.uint32(2654435761) >> 16
-
-
-# A look at the start of each cell spares nearly all of them the pattern.
-_STARTS = (spell(word).encode()[:3] + b" " for word in _TOTAL_WORDS for spell in (str, str.upper, str.capitalize))
-_STARTS_OF_TOTALS = np.bincount(_sketch(np.frombuffer(b"".join(_STARTS), "<u4")), minlength=1 << 16) > 0
 
 
 def is_total(row: Row) -> bool:
@@ -77,13 +63,9 @@ def _labelled(block: Block) -> Ints:
     for cells in others:
         if text.null_count:
             text = pc.coalesce(text, cells.values)
-    offsets, content = offsets_and_bytes(text)
-    if content.max(initial=0) < ord("A"):
+    if offsets_and_bytes(text)[1].max(initial=0) < ord("A"):  # A column of ids is spared the pattern.
         return np.empty(0, np.int64)
-    words = np.ndarray(len(content) + 1, "<u4", np.append(content, np.zeros(4, np.uint8)), strides=(1,))
-    ends_in_l = content.take(offsets[1:] - 1) == ord("l")  # As Excel's "North Total" does.
-    rows = np.flatnonzero(_STARTS_OF_TOTALS.take(_sketch(words[offsets[:-1]])) | ends_in_l)
-    return rows[as_mask(matches(text.take(rows), _TOTAL_OF_SOMETHING.pattern))]
+    return np.flatnonzero(as_mask(matches(pc.ascii_trim_whitespace(text), _TOTAL_OF_SOMETHING.pattern)))
 
 
 def _may_close(block: Block, row: int, key: Sequence[str]) -> bool:
@@ -109,12 +91,10 @@ class _Evidence(IntEnum):
     """What a suspect's numbers are."""
 
     NONE = 0
-    COUNT = 1
-    """Its only number is the count of the rows above."""
-    NEAR_SUM = 2
-    """As when a total has a mistake, or rows are missing."""
-    SOME_SUMS = 3
-    ALL_SUMS = 4
+    NEAR = 1
+    """Near the sum, as when a total has a mistake or rows are missing, or only the count of the rows above."""
+    SOME_SUMS = 2
+    ALL_SUMS = 3
 
 
 @dataclass(frozen=True)
@@ -167,7 +147,7 @@ def _closing_line(
     cells, footer = block.texts(row), block.footer_from(row)
     cure = f"--skip-footer {footer} leaves it out" if footer else set_aside
     if (stated := _count_in(cells)) in counts:
-        return _IS_COUNT
+        return Stray("counts the rows above")
     if stated is not None:
         what = f"counts {stated:,} row(s), but the file has {count:,}"
         return Stray(what, f"Fetch it again if rows are missing. {_in_doubt(what, cure).hint}")
@@ -175,11 +155,9 @@ def _closing_line(
     has_word = any(_TOTAL_OF_SOMETHING.fullmatch(cell.strip()) for cell in filled(cells)[:1])
     is_unlike, has_all_sums = _is_unlike(line, above), evidence == _Evidence.ALL_SUMS
     if has_all_sums and ((is_total(cells) and count > 1) or (has_word and is_unlike) or _lacks(key, block, row)):
-        return _IS_TOTAL
+        return Stray("is the total of the rows above")
     if (has_all_sums and count > 1 and not cells[0].strip()) or (has_word and evidence >= _Evidence.SOME_SUMS):
         return _in_doubt(_MAY_BE_TOTAL, cure)
-    if is_unlike and has_word and evidence == _Evidence.COUNT:
-        return _IS_COUNT
     if is_unlike:
         return _in_doubt("may be a closing line, since it is unlike the rows above", cure)
     if not (count and is_total(cells) and has_values(cells)):
@@ -224,13 +202,8 @@ def _evidence(grid: Grid, found: list[_Suspects]) -> Ints:
         has_near_sum |= is_near.any(axis=0) & is_telling
         has_count |= is_count
         has_other |= own.any(axis=0) & ~is_sum & ~is_count
-    cases = {
-        _Evidence.ALL_SUMS: has_sum & ~has_other,
-        _Evidence.SOME_SUMS: has_telling_sum,
-        _Evidence.COUNT: has_count & ~has_other,
-        _Evidence.NEAR_SUM: has_near_sum,
-    }
-    return np.select(list(cases.values()), list(cases), _Evidence.NONE)
+    cases = [has_sum & ~has_other, has_telling_sum, has_near_sum | (has_count & ~has_other)]
+    return np.select(cases, [_Evidence.ALL_SUMS, _Evidence.SOME_SUMS, _Evidence.NEAR], _Evidence.NONE)
 
 
 def _running_sums(grid: Grid, names: list[str], found: list[_Suspects]) -> dict[str, tuple[Floats, Floats]]:

@@ -168,8 +168,6 @@ class Grid:
     delimiter: str | None = None
     other_types: Mapping[str, Sequence[pa.DataType]] = field(default_factory=dict)
     """The types that later parts have in place of the layout's."""
-    optional: Sequence[str] = ()
-    """Columns that are not in the file's rows, which a table may do without."""
     lines: Lines | None = None
     partial: Sequence[str] = ()
     """Why the input says of itself that it is not whole."""
@@ -223,9 +221,8 @@ def renamed(grid: Grid, names: Mapping[str, str]) -> Grid:
     layout = grid.layout
     if layout is not None:
         layout = pa.schema([f.with_name(names[f.name]) for f in layout if f.name in names], layout.metadata)
-    optional = [names[name] for name in grid.optional if name in names]
     others = {names[name]: kinds for name, kinds in grid.other_types.items() if name in names}
-    grid = replace(grid, names=list(names.values()), layout=layout, optional=optional, other_types=others)
+    grid = replace(grid, names=list(names.values()), layout=layout, other_types=others)
     return mapped(grid, lambda columns, _: {new: columns[old] for old, new in names.items()}, repr(names))
 
 

@@ -5,7 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, chain
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -17,7 +17,7 @@ from sverify_cli.formats.grid import REPEATED_HEADER, AmbiguousLine, Place, Stra
 from sverify_cli.formats.names import Naming
 from sverify_cli.rows.buffers import as_mask
 from sverify_cli.values.cells import Cells
-from sverify_cli.words import quoted
+from sverify_cli.words import as_typed
 
 SAMPLE_ROWS = 50
 _MOST_TITLE_ROWS = 10
@@ -264,26 +264,18 @@ def _require_header(top: Top, number: int) -> None:
     if not below or len(below[0]) != len(first):
         return
     second, rest, next_number = below[0], below[1:], top.rows.index(below[0], number + 1)
-    skip, names = f"--skip-rows {top.skip_to(next_number)}", [name.strip() for name in first]
-    is_header_too = _heads(second, rest, surely=all(names)) and second != first
+    skip = f"--skip-rows {top.skip_to(next_number)}"
+    is_header_too = _heads(second, rest, surely=filled(first) == first) and second != first
     is_list_title = len(first) == 1 and " " in first[0] and second[0].isidentifier() and _follows_gap(top, next_number)
-    if is_list_title or (is_header_too and len(set(filled(second))) == len(second)):
-        cure = f"Pass {skip} if it is the header"
-    elif is_header_too and not all(names):
-        groups: Iterable[str] = accumulate(names, lambda group, name: name or group)
-        joined = [f"{group} {name.strip()}".strip() for group, name in zip(groups, second, strict=True)]
-        cure = f"Pass {skip} {columns_flag(joined)} if the header takes two rows"
-    elif is_header_too:
-        cure = f"Pass {skip} {columns_flag(names)} if it gives units"
-    elif (comment := comment_prefix(first[0])) and not has_values(second):
-        cure = f"Pass --comment {shlex.quote(comment)} if it is the header, below a comment"
-    elif not _are_few_nameless([name for name, *cells in zip(first, second, strict=True) if name or filled(cells)]):
+    if is_header_too or is_list_title or (comment_prefix(first[0]) and not has_values(second)):
+        hint = (
+            f"Pass {skip} if it is the header; {skip} {columns_flag(first)}, with names of your choice, if it gives "
+            "units or the header takes two rows; or --header if it is a row."
+        )
+        raise AmbiguousLine(f"{top.place(next_number)} does not look like a row.", second, hint)
+    if not _are_few_nameless([name for name, *cells in zip(first, second, strict=True) if name or filled(cells)]):
         hint = f"Pass {skip} if it is a title, or --header to have the other columns numbered."
         raise AmbiguousLine(f"{place} has few names for a header.", first, hint)
-    else:
-        return
-    hint = f"{cure}, or --header if it is a row."
-    raise AmbiguousLine(f"{top.place(next_number)} does not look like a row.", second, hint)
 
 
 def _are_few_nameless(row: Row) -> bool:
@@ -387,8 +379,8 @@ def columns_flag(names: Sequence[str]) -> str:
     """`--columns` with these names, made distinct and ready for a shell."""
     seen: Counter[str] = Counter()
     spelled = []
-    for number, name in enumerate(names, 1):
+    for number, name in enumerate(map(str.strip, names), 1):
         seen[name] += 1
         distinct = f"column{number}" if not name else name if seen[name] == 1 else f"{name}_{seen[name]}"
-        spelled.append(quoted(distinct) if re.search('[,"]', distinct) else distinct)
+        spelled.append(as_typed(distinct))
     return f"--columns {shlex.quote(','.join(spelled))}"

@@ -27,16 +27,6 @@ _LAYOUT = (
 _ALTERNATIVES = (("table", "query"), ("header", "no_header"), ("decimal_comma", "decimal_point"))
 # These name columns, which a later file need not have. Each use adds to the earlier ones.
 _BY_COLUMN = ("rename", "drop", "money", "percent")
-# What a file has shown of itself.
-_LEARNED = (
-    "decimal_marks",
-    "date_orders",
-    "currencies",
-    "text_columns",
-    "padded_keys",
-    "replaced_header",
-    "footer_label",
-)
 MIXED = "mixed"
 """In `decimal_marks` and `date_orders`, which go by the separator: the columns of one file differed."""
 
@@ -60,7 +50,7 @@ class ReadOptions:
     forget: bool = False
     """Ignore what the source remembers, and have it remember only these options."""
     remembered: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    """What the source has stored of earlier files. `over` fills it in."""
+    """The options of the source's earlier files, and what those showed of themselves. `over` fills it in."""
     no_header: bool = False
     columns: Sequence[str] = ()
     """A list of names, or one string as the flag takes it."""
@@ -147,11 +137,8 @@ class ReadOptions:
             return self
         meanings = {name: stored[name] for name in _MEANINGS if name in stored and not getattr(self, name)}
         meanings["null"] = list(dict.fromkeys([*stored.get("null", ()), *self.null]))
-        remembered = {name: stored[name] for name in ("null", *_LAYOUT, *_BY_COLUMN, *_LEARNED) if name in stored}
-        for pair in _ALTERNATIVES:
-            if any(getattr(self, name) for name in pair):
-                remembered = {name: value for name, value in remembered.items() if name not in pair}
-        return replace(self, **meanings, remembered=remembered)
+        overruled = [name for pair in _ALTERNATIVES if any(getattr(self, each) for each in pair) for name in pair]
+        return replace(self, **meanings, remembered={name: stored[name] for name in stored if name not in overruled})
 
     def to_remember(self) -> dict[str, Any]:
         """Column types are left out: the schema keeps them."""

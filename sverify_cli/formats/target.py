@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.errors import Refused, listed, suggestion
-from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid
 from sverify_cli.formats.header import ROW_OR_HEADER, has_values
 from sverify_cli.formats.names import Naming
@@ -85,19 +84,12 @@ class SchemaChange(Refused):
     code = "schema-change"
 
 
-def resulting_names(grid: Grid, target: Target, options: ReadOptions, findings: Findings) -> list[str]:
+def resulting_names(grid: Grid, target: Target, options: ReadOptions) -> list[str]:
     """In their order. Those that the grid lacks are all NULL."""
     known, may_add = {*target.names, *target.ignored}, target.may_change or target.may_grow
     if target.layout is None:
         return grid.names
     in_file = dict.fromkeys(grid.names)
-    for name in (name for name in grid.optional if name not in known and not may_add):
-        del in_file[name]
-        findings.note(
-            "index",
-            f"{grid.label} keeps a column {name!r} as pandas' index, which the table lacks, so it is left out. "
-            f"`replace --allow-new-columns` adds it, and --drop {shlex.quote(name)} keeps it out.",
-        )
     missing = [name for name in target.names if name not in in_file]
     extra = [name for name in in_file if name not in known]
     if grid.layout is None and len(extra) == len(missing) == len(target.names) and not options.header:

@@ -1,7 +1,7 @@
 """Rows as CSV, TSV, JSON and JSON Lines, spelled so that the source's own read options cannot misread them."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import IO, Any
 
@@ -51,16 +51,11 @@ class _CsvWriter:
             f"{self._delimiter.join(header.to_pylist())}\n".encode("utf-8-sig" if self._options.excel else "utf-8")
         )
         gaps = r",;|\t" if len(names) == 1 else self._delimiter
-        ends_in_nulls = False
-
-        def watched() -> Iterator[pa.RecordBatch]:
-            nonlocal ends_in_nulls
-            for batch in batches:
-                ends_in_nulls = not any(column[-1].is_valid for column in batch.columns)
-                yield batch
-
-        _write_lines(watched(), partial(self._lines, special=rf'[{gaps}"\r\n\x00\x1a]|^ | $'), sink)
-        if ends_in_nulls and not self._options.null_as:
+        last_line = ""
+        for lines in ordered_map(partial(self._lines, special=rf'[{gaps}"\r\n\x00\x1a]|^ | $'), batches):
+            sink.write(offsets_and_bytes(lines)[1].data)
+            last_line = lines[-1].as_py()
+        if last_line == self._delimiter * (len(names) - 1) + "\n":
             notice(
                 "the last row is all NULL, which a new table read from CSV would lack. Pass --null-as TEXT to keep it."
             )
@@ -99,7 +94,8 @@ def write_json(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:
 
 
 def write_json_lines(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:
-    _write_lines(rows.batches, lambda batch: concat(_json_rows(batch, options.remembered), "\n"), sink)
+    for lines in ordered_map(lambda batch: concat(_json_rows(batch, options.remembered), "\n"), rows.batches):
+        sink.write(offsets_and_bytes(lines)[1].data)
 
 
 def write_json_array(batches: Iterable[pa.RecordBatch], sink: IO[bytes], remembered: Mapping[str, Any]) -> None:
@@ -120,13 +116,6 @@ def _json_rows(batch: pa.RecordBatch, remembered: Mapping[str, Any]) -> pa.Array
             text = pc.if_else(pc.equal(column, marker).fill_null(False), escaped, text)
         values.append(_unmistakable(text, column.type, _markers(name, remembered), points_mislead=False))
     return json_objects(batch.schema.names, values)
-
-
-def _write_lines(
-    batches: Iterable[pa.RecordBatch], render: Callable[[pa.RecordBatch], pa.Array], sink: IO[bytes]
-) -> None:
-    for lines in ordered_map(render, batches):
-        sink.write(offsets_and_bytes(lines)[1].data)
 
 
 def _markers(column: str, remembered: Mapping[str, Any]) -> list[str]:

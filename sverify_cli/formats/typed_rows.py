@@ -45,7 +45,7 @@ class TypedRows:
         self, grid: Grid, target: Target, options: ReadOptions, findings: Findings, *, may_defer: bool = False
     ) -> None:
         """With `may_defer`, a column that has several readings stays text, and is listed in `undecided`."""
-        self._plan = plan = Plan(grid, target, options, findings)
+        self._plan = plan = Plan(grid, target, options)
         self.grid, self.findings = plan.grid, findings
         self._target, self._options, self._may_defer = target, options, may_defer
         self.undecided: dict[str, Undecided] = {}

@@ -101,7 +101,8 @@ def test_a_sum_without_the_key_is_the_total(cli, kind, blocks):
         ("id,n\n1,5\nNorth Total,5\n", [(1, 5)]),
         ("v,n\na,0.333\nb,0.333\nSum,0.67\n", [("a", 0.333), ("b", 0.333)]),
         ("v,n\nTotal,9\na,1\nb,2\nGrand total,12\n", [("Total", 9), ("a", 1), ("b", 2)]),
-        ("id,v\n1,a\n2,b\nTotal,2\n", AB),
+        ("v,n\na,5\nb,7\n  Total,12\n", [("a", 5), ("b", 7)]),
+        ("v,n\na,5\nb,7\nTOtal,12\n", [("a", 5), ("b", 7)]),
         ("id,v\n1,a\n2,b\nRow count,2", AB),
         ("v\na\nb\n(2 rows affected)\n", [("a",), ("b",)]),
     ],
@@ -268,7 +269,7 @@ REFUSALS = {
     "a sheet's title as wide": Refusal(
         workbook(s=[["Sales", "north"], ["id", "v"], *AB]), "row 2", {"--skip-rows 1": AB}
     ),
-    "a comment as wide": Refusal("# sent,north\nk,v\na,b\n", "line 2", {"--comment '#'": [("a", "b")]}),
+    "a comment as wide": Refusal("# sent,north\nk,v\na,b\n", "line 2", {"--skip-rows 1": [("a", "b")]}),
     "a title, or commas in a list": Refusal(
         "name\nSmith, J\nDoe, K\n",
         "line 2",
@@ -304,12 +305,12 @@ REFUSALS = {
     "a header of two rows": Refusal(
         workbook(["B1:C1"], s=[["shop", "2030"], [None, "Q1", "Q2"], ["a", 1, 2]]),
         "row 2",
-        {"--skip-rows 1 --columns 'shop,2030 Q1,2030 Q2'": [("a", 1, 2)]},
+        {"--skip-rows 1 --columns shop,2030,column3": [("a", 1, 2)]},
     ),
     "a header of two rows over an id": Refusal(
         workbook(s=[["id", "Q1"], [None, "a", "b"], [1, 2, 3]]),
         "row 2",
-        {"--skip-rows 1 --columns 'id,Q1 a,Q1 b'": [(1, 2, 3)]},
+        {"--skip-rows 1 --columns id,Q1,column3": [(1, 2, 3)]},
     ),
     "a row of units": Refusal(
         "id,kg\n,[kg]\n1,5\n2,6\n", "line 2", {"--skip-rows 1 --columns id,kg": [(1, 5), (2, 6)]}
@@ -342,6 +343,8 @@ REFUSALS = {
         "k,n,m\na,5,1\nb,7,7\nTotal,12,4\n", "line 4", {"--skip-footer 1": [("a", 5, 1), ("b", 7, 7)]}
     ),
     "a total that is no sum": Refusal("id,n\n1,5\n2,7\nTotal,99\n", "line 4", {"--skip-footer 1": [(1, 5), (2, 7)]}),
+    "a total that counts": Refusal(PLAIN + "Total,2\n", "line 4", {"--skip-footer 1": AB}),
+    "a count under text": Refusal(SUMS + "Total,2\n", "line 4", {"--skip-footer 1": TEA_AND_JAM}),
     "a product called Total": Refusal(
         SUMS + "Colgate Total,12\n",
         "line 4",

@@ -55,9 +55,10 @@ def test_a_named_range_index(cli):
     for name, content in (("nameless", frame(None, 20)), ("stale", frame("id", 50))):
         cli.init(name, content)
         assert cli.rows(name) == [("a",), ("b",)]
-    assert "--allow-new-columns" in cli("replace stale t.csv").err
+    cli.refused("replace stale t.csv", "--allow-new-columns", "--drop id", code="schema-change")
+    cli("replace stale t.csv --drop id")
     assert cli.digest("stale") == cli.digest("nameless")
-    cli("replace stale t.csv --allow-new-columns")
+    cli("replace stale t.csv --allow-new-columns --forget-options")
     assert cli.digest("stale") == cli.digest("t")
 
 
