@@ -3,7 +3,7 @@
 import re
 import shlex
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import typer
 from typer import Option
@@ -12,11 +12,6 @@ from sverify_cli.cli.invocation import DATABASE_TABLE, repeats, switch, takes
 from sverify_cli.errors import UsageError
 from sverify_cli.formats.catalog import READABLE
 from sverify_cli.formats.options import ReadOptions
-
-if TYPE_CHECKING:
-    InputFormat = str
-else:
-    InputFormat = Literal[READABLE]
 
 OP_COLUMN = takes("NAME", "The column that labels each row as a delete, update or insert.", default="_op")
 REQUIRE = repeats(
@@ -29,7 +24,7 @@ STRICT = switch("--strict", "Refuse a file that would get a notice.")
 class ReadFlags:
     heading = "Read options"
 
-    input_format: InputFormat | None = takes(None, "Default: by the file's name or content.")
+    input_format: Literal[READABLE] | None = takes(None, "Default: by the file's name or content.")  # type: ignore[valid-type]
     delimiter: str | None = takes("TEXT", "The CSV separator, of any length, or 'tab'. Default: detected.")
     encoding: str | None = takes("NAME", "For text that is not UTF-8, such as windows-1252.")
     null: list[str] | None = takes("[COL=]TEXT", "Read this text as NULL, in one column or all. Repeats.")

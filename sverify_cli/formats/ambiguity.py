@@ -34,17 +34,19 @@ class _Example:
     """The first of a block's cells that a message is about."""
 
     def __init__(self, column: Column, block: Block, rows: Any) -> None:
-        self.alike = column.cells(block).take(rows)
+        self.column, self.alike = column, column.cells(block).take(rows)
         self.place = f"{block.place(int(rows[0]))}, {column.named_value(block, int(rows[0]))}"
         self.text: str = self.alike.values[0].as_py().strip()
 
 
-class Undecided(AmbiguousValue):
-    """A column has several readings. Two files that spell it alike can still be compared."""
+class _Refusal(AmbiguousValue):
+    def __init__(self, example: _Example, problem: str, hint: str) -> None:
+        super().__init__(f"{example.place} {problem}.", hint=f"{example.column.advice(hint)}.")
+        self.column, self.example = example.column, example.text
 
-    def __init__(self, column: Column, example: _Example, problem: str, hint: str) -> None:
-        super().__init__(f"{example.place} {problem}.", hint=f"{column.advice(hint)}.")
-        self.column, self.example = column, example.text
+
+class Undecided(_Refusal):
+    """A column has several readings. Two files that spell it alike can still be compared."""
 
 
 class _Evidence:
@@ -108,12 +110,8 @@ class _Evidence:
     def merges_keys(self) -> bool:
         """Whether 2.10 may be another key than the table's 2.1. It is not where all keys have two places."""
         column = self.column
-        if (
-            not self.padded_key
-            or column.is_new
-            or column.is_declared
-            or column.name in self._usual.get("padded_keys", ())
-        ):
+        is_vouched_for = column.is_declared or column.name in self._usual.get("padded_keys", ())
+        if not self.padded_key or column.is_new or is_vouched_for:
             return False
         if self.loses_zeros or not (self._target.is_batch or column.name in column.plan.partition):
             return self.loses_zeros
@@ -158,15 +156,13 @@ class _Evidence:
         column, spelling, doubt = self.column, self.spelling, self.column.reading.doubt
         if doubt and self.doubtful and not self._held(column.reading.parse(self.doubtful.alike)):
             hint = doubt.hint if isinstance(doubt.hint, str) else doubt.hint(self.doubtful.text)
-            yield Undecided(column, self.doubtful, doubt.problem, hint)
+            yield Undecided(self.doubtful, doubt.problem, hint)
         elif spelling and self.ambiguous and not is_settled:
             problem = "has a separator that could mark decimals or thousands"
             flags = "--decimal-comma if the file writes one and a half as 1,5, or --decimal-point if as 1.5"
             if spelling.is_of_dates:
                 problem, flags = "could have the day or the month first", format_flags(self.ambiguous.text)
-            yield Undecided(
-                column, self.ambiguous, problem, f"Pass {flags}{f'; or {OR_TEXT}' if column.is_new else ''}"
-            )
+            yield Undecided(self.ambiguous, problem, f"Pass {flags}{f'; or {OR_TEXT}' if column.is_new else ''}")
         elif spelling and spelling.is_of_dates and self.proof:
             yield from self._swapped(spelling, self.proof)
         elif self.padded_key and self.merges_keys:
@@ -174,11 +170,8 @@ class _Evidence:
                 f"Pass --type COLUMN={type_name(column.type)} if it is the same key without. If not, `replace` the "
                 "table from a whole delivery with --allow-schema-change --type COLUMN=string"
             )
-            yield self._refusal(self.padded_key, "is part of a key, which would lose its last zero as a number", hint)
+            yield _Refusal(self.padded_key, "is part of a key, which would lose its last zero as a number", hint)
         yield from self._other_currency()
-
-    def _refusal(self, example: _Example, problem: str, hint: str) -> AmbiguousValue:
-        return AmbiguousValue(f"{example.place} {problem}.", hint=f"{self.column.advice(hint)}.")
 
     def _swapped(self, spelling: Spelling, block: Block) -> Iterator[AmbiguousValue]:
         """An unchanged line with 01/02/2030 would become another day."""
@@ -188,9 +181,7 @@ class _Evidence:
             row = first_failure(spelling.rival_text, self.column.cells(block))
             proof, now, before = _Example(self.column, block, np.array([row])), spelling.choice, usual.pop()
             problem = f"has the {_FIRST[now]} first, but the remembered order has the {_FIRST[before]} first"
-            yield self._refusal(
-                proof, problem, f"If all of this file's dates are meant so, pass {format_flags(proof.text)}"
-            )
+            yield _Refusal(proof, problem, f"If all of this file's dates are meant so, pass {format_flags(proof.text)}")
 
     def _other_currency(self) -> Iterator[AmbiguousValue]:
         usual, is_mixed = self._usual.get("currencies", {}).get(self.column.name), len(self.currencies) > 1
@@ -203,7 +194,7 @@ class _Evidence:
                 elif not is_mixed:
                     hint += ", or --forget-options if the column is now in that currency"
                 others = "other cells are" if is_mixed else "earlier files were"
-                yield self._refusal(
+                yield _Refusal(
                     example, f"is in {symbol} and {others} in {first}, but only the numbers would be kept", hint
                 )
 

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from sverify_cli.errors import SverifyError, UnreadableInput
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid, numbered_blocks, renamed, require_few_columns
-from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import WriteOptions
+from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.location import Snapshot
 from sverify_cli.rows.buffers import elements, is_nested, leaf_types

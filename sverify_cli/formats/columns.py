@@ -2,18 +2,19 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sverify_cli.errors import Refused, listed, suggestion
 from sverify_cli.formats.arrow import PERIODS_WITH_DAYS, first_days, period_of
 from sverify_cli.formats.grid import AmbiguousValue, Block, Grid, with_names_of
-from sverify_cli.formats.names import columns_among
+from sverify_cli.formats.header import ROW_OR_HEADER, has_values
 from sverify_cli.formats.options import MIXED, ReadOptions, markers_of
-from sverify_cli.formats.target import SchemaChange, Target, resulting_names
+from sverify_cli.formats.target import Naming, Target, columns_among
 from sverify_cli.rows.types import is_number, plain_type, require_columns, type_name
 from sverify_cli.values.cast import exact_cast, padded_cast, same_kind, through_text, with_fields_of
 from sverify_cli.values.cells import Cells, matches, may_hold, nulled
@@ -30,12 +31,79 @@ _TEXT_FORMULA = r'="([^"]*)"'
 _GLANCE = 16
 
 
+class SchemaChange(Refused):
+    code = "schema-change"
+
+
+def _resulting_names(grid: Grid, target: Target, options: ReadOptions) -> list[str]:
+    """In their order. Those that the grid lacks are all NULL."""
+    if target.layout is None:
+        return grid.names
+    known, in_file = {*target.names, *target.ignored}, dict.fromkeys(grid.names)
+    missing = [name for name in target.names if name not in in_file]
+    extra = [name for name in in_file if name not in known]
+    if grid.layout is None and len(extra) == len(missing) == len(target.names) and not options.header:
+        pairs = zip(missing, extra, strict=True)
+        is_held = any(len(cell) > 1 and target.count_held(name, pa.array([cell])) for name, cell in pairs)
+        if is_held or (has_values(extra) and not target.may_change):
+            problem = f"has other columns than the table, and they look like a row: {','.join(extra)!r:.200}"
+            raise SchemaChange(f"{grid.label} {problem}.", hint=ROW_OR_HEADER)
+    filled = []
+    if options.fill_missing and len(missing) < len(target.names):
+        filled = [name for name in missing if name not in target.required and Naming(options, ()).changed([name])]
+        missing = [name for name in missing if name not in filled]
+    if filled and (new := [name for name in extra if name not in options.rename.values()]):
+        flags = " ".join(_rename_flag(name, [name]) for name in new)
+        flags += "" if target.may_change or target.may_grow else " --allow-new-columns"
+        raise SchemaChange(
+            f"{grid.label} lacks {listed(filled)}, which would be all NULL, and has the new {listed(new)}.",
+            hint=f"If a column was renamed, pass {_rename_flag(new[0], filled)}; if not, {flags} confirms what is new.",
+        )
+    if not target.may_change and (missing or (extra and not target.may_grow)):
+        raise _other_columns(grid, target, missing, extra)
+    in_order = [name for name in target.names if name in in_file or (name in filled and not target.is_patch)]
+    keeps_order = [name for name in in_file if name in target.fields] == in_order
+    if (extra or missing) and in_file.keys() >= set(in_order) and (target.may_change or keeps_order):
+        return list(in_file)
+    return [*in_order, *extra]
+
+
+def _other_columns(grid: Grid, target: Target, missing: list[str], extra: list[str]) -> Refused:
+    faults = [f"{label} {listed(names)}" for label, names in (("lacks", missing), ("has the new", extra)) if names]
+    drop = " ".join(f"--drop {shlex.quote(name)}" for name in extra[:5])
+    if extra and [name.strip('"') for name in extra] == missing:
+        cure = "Its header is in quotes, which --quote none takes for text. Pass --quote double"
+    elif lacking := [name for name in missing if name in target.required and not extra]:
+        cure = f"A row cannot be told without {listed(lacking)}"
+    elif missing and extra:
+        cure = f"If a column was renamed, pass {_rename_flag(extra[0], missing)}. Otherwise, {target.schema_cure}"
+    elif missing and target.is_deletion and (present := [name for name in target.names if name not in missing]):
+        keys = " ".join(f"--key {shlex.quote(name)}" for name in present)
+        cure = f"To delete rows by these columns alone, pass {keys}"
+    elif missing and target.is_patch:
+        cure = "Pass --fill-missing to update only the columns that it has"
+    elif missing:
+        cure = "Pass --fill-missing to read an absent column, or JSON key, as NULL"
+        if not target.is_batch:
+            cure += f". If it is gone for good, {target.schema_cure}"
+    elif target.is_batch:
+        cure = f"Pass {drop} to go without, or first add to the table with a whole delivery and --allow-new-columns"
+    else:
+        cure = f"Pass --allow-new-columns to add columns, or {drop} to go without; {target.schema_cure} of any kind"
+    hint = f"{suggestion(extra[0], missing) if extra else ''} {cure}.".lstrip()
+    return SchemaChange(f"{grid.label} has other columns than the table: it {' and '.join(faults)}.", hint=hint)
+
+
+def _rename_flag(extra: str, missing: Sequence[str]) -> str:
+    return f"--rename {shlex.quote(f'{extra}={missing[0]}')}" if len(missing) == 1 else "--rename OLD=NEW"
+
+
 class Plan:
     """All that decides how the columns of one grid are read."""
 
     def __init__(self, grid: Grid, target: Target, options: ReadOptions) -> None:
         self.grid, self.target, self.options = with_names_of(grid, [*target.names, *target.ignored]), target, options
-        self.names = names = resulting_names(self.grid, target, options)
+        self.names = names = _resulting_names(self.grid, target, options)
         self.key, self.partition = columns_among(target.key, names), columns_among(target.partition, names)
         self.declared = {
             name: parse_type(kind)

@@ -19,7 +19,7 @@ from sverify_cli.connectors.database.tables import LEDGER, Receipt, existing_tab
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Block, Grid, Place, numbered_blocks
-from sverify_cli.formats.names import Naming
+from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.database import Database, is_wal_database
 from sverify_cli.locations.seekable import SeekableFile

@@ -13,10 +13,9 @@ from sverify_cli.errors import UnreadableInput, UsageError, listed
 from sverify_cli.formats.arrow import snapshot_grid
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Block, Grid, Page, mapped, renamed, with_names_of
-from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.strays import without_strays
-from sverify_cli.formats.target import Target
+from sverify_cli.formats.target import Naming, Target
 from sverify_cli.formats.text import EmptyInput, TextFile
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import Location

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import REPEATED_HEADER, AmbiguousLine, Place, Stray, require_few_columns
-from sverify_cli.formats.names import Naming
+from sverify_cli.formats.target import Naming
 from sverify_cli.rows.buffers import as_mask
 from sverify_cli.values.cells import Cells
 from sverify_cli.words import as_typed

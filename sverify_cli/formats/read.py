@@ -19,9 +19,8 @@ from sverify_cli.formats.grid import Grid, Place, renamed
 from sverify_cli.formats.header import Header
 from sverify_cli.formats.json.read import json_grid
 from sverify_cli.formats.json.records import JsonFile, Records
-from sverify_cli.formats.names import Naming, columns_among
 from sverify_cli.formats.options import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE, ReadOptions, require_free
-from sverify_cli.formats.target import Target
+from sverify_cli.formats.target import Naming, Target, columns_among
 from sverify_cli.formats.text import TextFile
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations import seekable
@@ -31,7 +30,7 @@ from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.rows.stream import Stream, spooled
-from sverify_cli.rows.types import find_column, plain_schema, require_columns
+from sverify_cli.rows.types import find_column, plain_schema
 from sverify_cli.values.cells import matches
 from sverify_cli.values.json_tokens import Tokens
 
@@ -92,14 +91,9 @@ def file_bag(location: Location, options: ReadOptions, text_columns: Sequence[st
                 parquet = pq.ParquetFile(file.as_arrow_file())
             if not (options.reshapes or delivery.parts[0].partition or has_quirks(parquet)):
                 return _ParquetInPlace(file, parquet)
-        declared = (
-            require_columns([*options.types, *options.money, *options.percent], grid.names, "--type")
-            if text_columns
-            else []
-        )
-        texts = [
-            name for name in columns_among(text_columns, grid.names) if name not in declared and not grid.field(name)
-        ]
+        declared = columns_among([*options.types, *options.money, *options.percent], grid.names)
+        untyped = {name for name in grid.names if name not in declared and grid.field(name) is None}
+        texts = [name for name in columns_among(text_columns, grid.names) if name in untyped]
         if texts and (first := grid.first_block):
             # JSON and Excel tell a number from a string, and a number there is no text. A date is.
             cells = {name: first.columns[name].present for name in texts}

@@ -17,9 +17,8 @@ from sverify_cli.errors import Refused, UnreadableInput, UsageError, listed
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.footer import suspects, totals_in
 from sverify_cli.formats.grid import AmbiguousLine, Block, Grid, Lines, Place, Reject, Stray
-from sverify_cli.formats.names import Naming, columns_among
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.target import Target
+from sverify_cli.formats.target import Naming, Target, columns_among
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import Ints, Mask, validity

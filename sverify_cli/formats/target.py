@@ -1,19 +1,19 @@
-"""What a file's rows must become, and which of its columns is which of the table's."""
+"""What a file's rows must become, and the names that its columns get on the way."""
 
-import shlex
+import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.errors import Refused, listed, suggestion
-from sverify_cli.formats.grid import Grid
-from sverify_cli.formats.header import ROW_OR_HEADER, has_values
-from sverify_cli.formats.names import Naming
+from sverify_cli.errors import UnreadableInput, listed
+from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.types import find_column
+from sverify_cli.words import split_names, unquoted_name
 
 
 @dataclass(frozen=True)
@@ -80,68 +80,96 @@ class Target:
         return "`replace --allow-schema-change` accepts a new schema"
 
 
-class SchemaChange(Refused):
-    code = "schema-change"
+@dataclass(frozen=True)
+class Naming:
+    options: ReadOptions
+    expected: Sequence[str]
+    """The table's columns, if there is a table."""
+
+    @cached_property
+    def _changes(self) -> dict[str, str | None]:
+        dropped = (name for item in self.options.usual("drop") for name in names_in(item))
+        return {**self.options.usual("rename"), **dict.fromkeys(dropped)}
+
+    @cached_property
+    def _folded(self) -> set[str]:
+        return {name.strip().casefold() for name in self.expected}
+
+    def changed(self, names: Sequence[str]) -> dict[str, str]:
+        """What `--rename` and `--drop` leave of these names, each with what it becomes."""
+        if list(names) == list(self.expected) and self.options.remembered:
+            # These are the table's own names, as it writes them.
+            return Naming(replace(self.options, remembered={}), ()).changed(names)
+        changes = {find_column(old, names): new for old, new in self._changes.items()}
+        return {name: new for name in names if (new := changes.get(name, name)) is not None}
+
+    def unswapped(self, names: Sequence[str]) -> list[str]:
+        """The names that a remembered `--rename` exchanges, where `changed` takes them for the table's own."""
+        renames, changed = self.options.usual("rename"), self.changed(names)
+        cycle = (old for old, new in renames.items() if old != new and new in renames and new in names)
+        return [name for name in cycle if changed.get(name) == name]
+
+    def known(self, row: Sequence[str]) -> set[str]:
+        """The table's columns that a row of a file names."""
+        names = set(self.changed(row).values())
+        exact = names.intersection(self.expected)
+        # Each search takes as long as the table is wide, and most rows that are tried are data.
+        alike = (name for name in names - exact if name.strip().casefold() in self._folded)
+        return exact | set(filter(None, (find_column(name, self.expected) for name in alike)))
+
+    def is_exactly(self, row: Sequence[str]) -> bool:
+        width = len(self.expected)
+        return width > 0 and len(set(row)) == len(row) and len(self.changed(row)) == width == len(self.known(row))
+
+    def is_header(self, row: Sequence[str]) -> bool:
+        """Whether a row names all of the table's columns, or nothing else. Remembered names then give way."""
+        return 0 < len(self.known(row)) >= min(len(self.changed(row)), len(self.expected))
+
+    def without_header(self, width: int) -> list[str]:
+        if columns := self.options.usual("columns"):
+            return list(columns)
+        numbered = [f"column{number + 1}" for number in range(width)]
+        if any(re.fullmatch(r"column\d+", name) for name in self._changes):
+            return numbered
+        return [*self.expected, *numbered[len(self.expected) :]]
+
+    def replaced_header(self, findings: Findings) -> list[str]:
+        """The header that the same names replaced in an earlier part or delivery, if any."""
+        usual = self.options.remembered
+        are_usual = list(self.options.usual("columns")) == usual.get("columns")
+        return list(findings.learned.get("replaced_header") or (usual.get("replaced_header", ()) if are_usual else ()))
+
+    def in_place_of(self, header: Sequence[str], place: object, findings: Findings) -> list[str] | None:
+        """The names of `--columns`, if they apply to a file with this header."""
+        options, header, before = self.options, list(header), self.replaced_header(findings)
+        names = list(options.usual("columns"))
+        change = f"{place}: the header was {listed(before):.200} and is now {listed(header):.200}"
+        if options.columns:
+            surplus = len(names) - len(header)
+            if (surplus > 0 and not options.pad_short_rows) or (surplus < 0 and any(header[surplus:])):
+                raise UnreadableInput(
+                    f"{place} has {len(header)} column(s), but --columns names {len(names)}: {listed(header):.200}.",
+                    hint="Give each a name, and leave any out with --drop.",
+                )
+        elif header != before and (len(before) != len(header) or self.is_header(header)):
+            return None
+        if any(new != old and new and new in before for old, new in zip(before, header, strict=False)):
+            raise UnreadableInput(
+                f"{change}, so the columns have moved.",
+                hint="Pass --columns in their new order, or --forget-options and --rename OLD=NEW, which goes by name.",
+            )
+        if not options.columns and header != before:
+            findings.note("header", f"{change}. Its columns were named in order, as by --columns.")
+        findings.learned["replaced_header"] = header
+        return [*names, *[""] * (len(header) - len(names))]
 
 
-def resulting_names(grid: Grid, target: Target, options: ReadOptions) -> list[str]:
-    """In their order. Those that the grid lacks are all NULL."""
-    known, may_add = {*target.names, *target.ignored}, target.may_change or target.may_grow
-    if target.layout is None:
-        return grid.names
-    in_file = dict.fromkeys(grid.names)
-    missing = [name for name in target.names if name not in in_file]
-    extra = [name for name in in_file if name not in known]
-    if grid.layout is None and len(extra) == len(missing) == len(target.names) and not options.header:
-        pairs = zip(missing, extra, strict=True)
-        is_held = any(len(cell) > 1 and target.count_held(name, pa.array([cell])) for name, cell in pairs)
-        if is_held or (has_values(extra) and not target.may_change):
-            problem = f"has other columns than the table, and they look like a row: {','.join(extra)!r:.200}"
-            raise SchemaChange(f"{grid.label} {problem}.", hint=ROW_OR_HEADER)
-    filled = []
-    if options.fill_missing and len(missing) < len(target.names):
-        filled = [name for name in missing if name not in target.required and Naming(options, ()).changed([name])]
-        missing = [name for name in missing if name not in filled]
-    if filled and (new := [name for name in extra if name not in options.rename.values()]):
-        flags = " ".join([*(_rename_flag(name, [name]) for name in new), *([] if may_add else ["--allow-new-columns"])])
-        raise SchemaChange(
-            f"{grid.label} lacks {listed(filled)}, which would be all NULL, and has the new {listed(new)}.",
-            hint=f"If a column was renamed, pass {_rename_flag(new[0], filled)}; if not, {flags} confirms what is new.",
-        )
-    if not target.may_change and (missing or (extra and not target.may_grow)):
-        raise _other_columns(grid, target, missing, extra)
-    in_order = [name for name in target.names if name in in_file or (name in filled and not target.is_patch)]
-    keeps_order = [name for name in in_file if name in target.fields] == in_order
-    if (extra or missing) and in_file.keys() >= set(in_order) and (target.may_change or keeps_order):
-        return list(in_file)
-    return [*in_order, *extra]
+def names_in(item: str) -> list[str]:
+    """What one value of `--drop` may mean: a name, or several."""
+    return [item, *(unquoted_name(part) for part in split_names(item))]
 
 
-def _other_columns(grid: Grid, target: Target, missing: list[str], extra: list[str]) -> Refused:
-    faults = [f"{label} {listed(names)}" for label, names in (("lacks", missing), ("has the new", extra)) if names]
-    drop = " ".join(f"--drop {shlex.quote(name)}" for name in extra[:5])
-    if extra and [name.strip('"') for name in extra] == missing:
-        cure = "Its header is in quotes, which --quote none takes for text. Pass --quote double"
-    elif lacking := [name for name in missing if name in target.required and not extra]:
-        cure = f"A row cannot be told without {listed(lacking)}"
-    elif missing and extra:
-        cure = f"If a column was renamed, pass {_rename_flag(extra[0], missing)}. Otherwise, {target.schema_cure}"
-    elif missing and target.is_deletion and (present := [name for name in target.names if name not in missing]):
-        keys = " ".join(f"--key {shlex.quote(name)}" for name in present)
-        cure = f"To delete rows by these columns alone, pass {keys}"
-    elif missing and target.is_patch:
-        cure = "Pass --fill-missing to update only the columns that it has"
-    elif missing:
-        cure = "Pass --fill-missing to read an absent column, or JSON key, as NULL"
-        if not target.is_batch:
-            cure += f". If it is gone for good, {target.schema_cure}"
-    elif target.is_batch:
-        cure = f"Pass {drop} to go without, or first add to the table with a whole delivery and --allow-new-columns"
-    else:
-        cure = f"Pass --allow-new-columns to add columns, or {drop} to go without; {target.schema_cure} of any kind"
-    hint = f"{suggestion(extra[0], missing) if extra else ''} {cure}.".lstrip()
-    return SchemaChange(f"{grid.label} has other columns than the table: it {' and '.join(faults)}.", hint=hint)
-
-
-def _rename_flag(extra: str, missing: Sequence[str]) -> str:
-    return f"--rename {shlex.quote(f'{extra}={missing[0]}')}" if len(missing) == 1 else "--rename OLD=NEW"
+def columns_among(items: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Those of `names` that the values of an option mean."""
+    found = (find_column(name, names) for item in items for name in names_in(item))
+    return list(dict.fromkeys(filter(None, found)))

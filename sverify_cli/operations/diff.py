@@ -26,9 +26,8 @@ from sverify_cli.formats.arrow import typed_grid
 from sverify_cli.formats.delivery import Delivery, combined_grid
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid, renamed, with_names_of
-from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions, WriteOptions
-from sverify_cli.formats.target import Target
+from sverify_cli.formats.target import Naming, Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations.locate import locate, names_table, require_stdin_once
 from sverify_cli.locations.location import Location

@@ -34,8 +34,8 @@ from sverify_cli.formats.grid import (
     require_few_columns,
 )
 from sverify_cli.formats.header import comment_prefix, filled, is_value
-from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile, is_utf8
 from sverify_cli.locations.seekable import BLOCK_SIZE
 from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes, single

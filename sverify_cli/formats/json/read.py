@@ -17,8 +17,8 @@ from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.grid import AmbiguousLine, Block, Grid, Reject, require_few_columns
 from sverify_cli.formats.json.document import CUT_OFF, JsonWalk, NoSuchPath, may_be_pages
 from sverify_cli.formats.json.records import JsonFile, Keys, Passes, Records
-from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import TextFile, is_utf8
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes, spread

@@ -21,8 +21,8 @@ from sverify_cli.formats.header import (
     read_header,
     skips_to_try,
 )
-from sverify_cli.formats.names import Naming
 from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import TextFile
 from sverify_cli.formats.xlsx.workbook import Rows, Sheet, Workbook
 from sverify_cli.values.cells import Cells, blank_rows, nulled
