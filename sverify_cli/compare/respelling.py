@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.types import ConversionError, is_number
 from sverify_cli.values import numbers, times
+from sverify_cli.values.candidates import Locale, stored_candidates
 from sverify_cli.values.cells import Cells, matches
-from sverify_cli.values.locale import Locale, stored_candidates
 from sverify_cli.values.readings import unfit_rows
 from sverify_cli.values.render import as_text
 

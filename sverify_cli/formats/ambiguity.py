@@ -18,10 +18,9 @@ from sverify_cli.formats.grid import AmbiguousValue, Block
 from sverify_cli.formats.options import MIXED
 from sverify_cli.rows.buffers import as_mask
 from sverify_cli.rows.types import ConversionError, type_name
+from sverify_cli.values.candidates import AS_WRITTEN, OR_TEXT, STANDARD
 from sverify_cli.values.cells import matches
-from sverify_cli.values.infer import AS_WRITTEN, OR_TEXT
-from sverify_cli.values.locale import MONEY, PERCENT, STANDARD, SYMBOLS, currencies
-from sverify_cli.values.numbers import MAYBE_GROUPED
+from sverify_cli.values.numbers import MAYBE_GROUPED, MONEY, PERCENT, SYMBOLS, currencies
 from sverify_cli.values.parse import parse_scalar
 from sverify_cli.values.readings import COMMA, DAY_FIRST, MONTH_FIRST, POINT, Spelling, first_failure
 from sverify_cli.values.render import as_text

@@ -16,10 +16,18 @@ from sverify_cli.formats.header import ROW_OR_HEADER, has_values
 from sverify_cli.formats.options import MIXED, ReadOptions, markers_of
 from sverify_cli.formats.target import Naming, Target, columns_among
 from sverify_cli.rows.types import is_number, plain_type, require_columns, type_name
+from sverify_cli.values.candidates import (
+    AS_WRITTEN,
+    TEXT,
+    Locale,
+    amount_candidates,
+    growing_candidates,
+    inferred_candidates,
+    stored_candidates,
+)
 from sverify_cli.values.cast import exact_cast, padded_cast, same_kind, through_text, with_fields_of
 from sverify_cli.values.cells import Cells, matches, may_hold, nulled
-from sverify_cli.values.infer import AS_WRITTEN, TEXT, growing_candidates, inferred_candidates
-from sverify_cli.values.locale import GROUPED, MONEY, PERCENT, Locale, Style, amount_candidates, stored_candidates
+from sverify_cli.values.numbers import GROUPED, MONEY, PERCENT, Style
 from sverify_cli.values.parse import parse_type
 from sverify_cli.values.readings import COMMA, POINT, Candidates, Doubt, Reading, narrowed
 from sverify_cli.values.render import shown

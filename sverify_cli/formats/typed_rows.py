@@ -31,9 +31,9 @@ from sverify_cli.rows.buffers import Mask, as_mask, is_nested
 from sverify_cli.rows.stream import Stream, with_hashes
 from sverify_cli.rows.types import ConversionError, is_number, type_name
 from sverify_cli.values import numbers
+from sverify_cli.values.candidates import AS_WRITTEN, OR_TEXT, growing_candidates
 from sverify_cli.values.cells import BATCH_CELLS, Cells, matches, nulled
-from sverify_cli.values.infer import AS_WRITTEN, OR_TEXT, growing_candidates
-from sverify_cli.values.locale import CURRENCY, MONEY, PERCENT
+from sverify_cli.values.numbers import CURRENCY, MONEY, PERCENT
 from sverify_cli.values.parse import parse
 from sverify_cli.values.readings import Reading, first_failure, narrowed, unfit_rows
 from sverify_cli.values.render import as_json, as_text, for_people

@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes, spread
 from sverify_cli.rows.types import ConversionError
 
+Standardise = Callable[[pa.Array], pa.Array]
+"""Text in a local spelling to the standard one. Raises ConversionError unless every cell is spelled so."""
 BATCH_CELLS = 4 << 20
 """A block with more is held sparsely, and its rows are laid out a few at a time."""
 _MISSING_WORDS = ("NA", "N/A", "N.A.", "NULL", "(NULL)", "<NA>", "NONE", "NIL", "NaT")

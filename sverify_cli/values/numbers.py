@@ -1,4 +1,10 @@
-"""Text to numbers, exactly or not at all. Each function raises ConversionError unless every cell fits."""
+"""Text to numbers, exactly or not at all: in the standard spelling, or with separators, signs and a currency.
+
+Each function raises ConversionError unless every cell fits.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -6,7 +12,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import offsets_and_bytes
 from sverify_cli.rows.types import ConversionError, checked_cast
-from sverify_cli.values.cells import matches, require
+from sverify_cli.values.cells import Standardise, matches, replaced_where, require
 
 # No plus sign and no leading zero: +4930123 and 00742 are codes, and reading them as numbers would lose that.
 WHOLE = r"-?(?:0|[1-9]\d*)"
@@ -27,6 +33,20 @@ WITH_COMMA = rf"(?:{WHOLE}|-?[1-9]\d{{0,2}}(?:[.{_GROUP_SPACE}]\d{{3}})+)(?:,\d+
 _DIGITS_KEPT = {pa.float64(): 15, pa.float32(): 6, pa.float16(): 0}
 _DIGITS_PRINTED = {pa.float64(): 17, pa.float32(): 9}
 _WIDEST = pa.decimal256(76, 0)
+
+# Letters are on a list, since others change the value: 5 CR, 5 MIO. So does the sign for cents.
+_CURRENCY_CODES = (
+    "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|HKD|SGD|INR|KRW|SEK|NOK|DKK|PLN|CZK|HUF|RON|TRY|RUB|UAH|ILS|AED|SAR|ZAR|BRL|MXN"
+    r"|kr\.?|zł|Kč|Ft|Fr\.|Rs\.?"
+)
+CURRENCY = rf"(?:(?:US|CA|AU|NZ|HK|MX|[ACRS])\$|[^\P{{Sc}}¢]|{_CURRENCY_CODES})"
+SYMBOLS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£"}
+_SPACE = r"[ \x{a0}\x{202f}]*"
+_ACCOUNTANTS_ZERO = rf"^(?:{CURRENCY}{_SPACE}-|-{_SPACE}{CURRENCY})$"
+_NEGATIVE = r"^\((.*)\)$|^(.*)-$"
+_FULL_WIDTH = r"[\x{ff0c}-\x{ff0e}\x{ff10}-\x{ff19}]"
+MAY_BE_AMOUNT = rf"(?:[\W\d]|{NOT_FINITE}|{_CURRENCY_CODES}|US|CA|AU|NZ|HK|MX|[ACRSeE])*+"
+"""For Python's `re`. It matches a number in any style, and few words."""
 
 
 def is_plain(text: pa.Array, *, whole: bool = False) -> bool:
@@ -121,7 +141,7 @@ def decimal_places(text: pa.Array) -> int:
     return int(pc.max(pc.subtract(pc.binary_length(parts.field("fraction")), exponents)).as_py() or 0)
 
 
-def from_decimal_comma(text: pa.Array) -> pa.Array:
+def _from_decimal_comma(text: pa.Array) -> pa.Array:
     """`1.234,5` as `1234.5`."""
     if is_plain(text, whole=True) and not pc.ascii_is_decimal(text).false_count:
         return text
@@ -129,7 +149,69 @@ def from_decimal_comma(text: pa.Array) -> pa.Array:
     return pc.replace_substring(pc.replace_substring_regex(text, f"[.{_GROUP_SPACE}]", ""), ",", ".")
 
 
-def from_decimal_point(text: pa.Array) -> pa.Array:
+def _from_decimal_point(text: pa.Array) -> pa.Array:
     """`1,234.5` as `1234.5`, and India's `1,20,000` as `120000`."""
     require(matches(text, WITH_POINT))
     return pc.replace_substring_regex(text, f"[,{_GROUP_SPACE}]", "")
+
+
+def currencies(text: pa.Array) -> pa.Array:
+    """Each cell's currency, or NULL."""
+    found = pc.struct_field(pc.extract_regex(text, f"(?P<symbol>{CURRENCY})"), 0)
+    symbols = pa.array(SYMBOLS.values()).take(pc.index_in(found, pa.array(SYMBOLS.keys())))
+    return pc.coalesce(symbols, found)
+
+
+def _signed(text: pa.Array, digits: Standardise) -> pa.Array:
+    if offsets_and_bytes(text)[1].max(initial=0) > 0x7F:
+        is_wide = pc.match_substring_regex(text, _FULL_WIDTH)
+        text = replaced_where(text, is_wide, lambda wide: pc.utf8_normalize(wide, "NFKC"))
+        text = pc.replace_substring(text, "\u2212", "-")
+    text = pc.replace_substring_regex(text, r"^\+(\d)", r"\1")
+    is_negative = pc.or_(pc.ends_with(text, ")"), pc.ends_with(text, "-"))
+    return digits(replaced_where(text, is_negative, lambda some: pc.replace_substring_regex(some, _NEGATIVE, r"-\1\2")))
+
+
+def _signed_unless_code(text: pa.Array, digits: Standardise) -> pa.Array:
+    """+4930123 is a telephone number."""
+    require(pc.invert(matches(text, r"\+[\d ]+")))
+    return _signed(text, digits)
+
+
+def _money(text: pa.Array, digits: Standardise) -> pa.Array:
+    text = pc.replace_substring_regex(text, _ACCOUNTANTS_ZERO, "0")
+    text = pc.replace_substring_regex(text, rf"^([-+(\x{{2212}}]?){_SPACE}{CURRENCY}{_SPACE}", r"\1")
+    return _signed(pc.replace_substring_regex(text, rf"{_SPACE}{CURRENCY}([-)]?)$", r"\1"), digits)
+
+
+def _money_throughout(text: pa.Array, digits: Standardise) -> pa.Array:
+    require(matches(text, f".*{CURRENCY}.*|0"))
+    return _money(text, digits)
+
+
+def _hundredths(text: pa.Array, digits: Standardise) -> pa.Array:
+    require(matches(text, r"[^eE]*%[-)]?|0"))
+    plain = _signed(pc.replace_substring_regex(text, rf"{_SPACE}%([-)]?)$", r"\1"), digits)
+    require(matches(plain, FINITE))
+    return pc.binary_join_element_wise(plain, "e-2", "")
+
+
+class Style(NamedTuple):
+    """One way to write numbers, whatever their decimal mark."""
+
+    name: str
+    standardise: Callable[[pa.Array, Standardise], pa.Array]
+    """Takes the text, and what standardises its digits."""
+
+    def with_point(self, text: pa.Array) -> pa.Array:
+        return self.standardise(text, _from_decimal_point)
+
+    def with_comma(self, text: pa.Array) -> pa.Array:
+        return self.standardise(text, _from_decimal_comma)
+
+
+GROUPED = Style("grouped", lambda text, digits: digits(text))
+SIGNED = Style("signed", _signed_unless_code)
+MONEY = Style("money", _money)
+ONE_CURRENCY = Style("money", _money_throughout)
+PERCENT = Style("percent", _hundredths)

@@ -4,10 +4,10 @@ A column takes the first candidate that every cell seen so far fits. A cell that
 good, so the outcome does not depend on the order of the rows.
 """
 
-import string
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +16,9 @@ import pyarrow.compute as pc
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.types import ConversionError
 from sverify_cli.values import numbers
-from sverify_cli.values.cells import Cells, matches, replaced_where, require
+from sverify_cli.values.cells import Cells, Standardise, matches, replaced_where, require
 
 Parse = Callable[[Cells], pa.Array]
-Standardise = Callable[[pa.Array], pa.Array]
-"""Text in a local spelling to the standard one. Raises ConversionError unless every cell is spelled so."""
 DECIMAL_DIGITS = 38
 POINT, COMMA = ".", ","
 DAY_FIRST, MONTH_FIRST = "dmy", "mdy"
@@ -76,9 +74,9 @@ class Reading:
     """Raises ConversionError unless every cell fits."""
     widen: Callable[[Cells], "Reading"] | None = None
     """Adapts a reading that has parameters, such as a decimal's scale or a struct's fields, to more cells."""
-    may_fit: Callable[[str], object] | None = None
-    """False for the bare text of a cell that cannot fit. Arrow compiles a pattern anew on every call, so trying each
-    candidate on it would take longer than reading a short column."""
+    screen: str = ""
+    """A pattern for Python's `re` that every cell which fits matches. Arrow compiles a pattern anew on every call, so
+    trying each candidate on it would take longer than reading a short column."""
     style: str = ""
     """How the cells are written, unless that is the standard way: `grouped`, `money`, `percent`, a date format..."""
     spelling: Spelling | None = None
@@ -100,26 +98,15 @@ def _standardised(cells: Cells, standardise: Standardise) -> pa.Array:
     return replaced_where(cells.bare, pc.invert(cells.literal), standardise)
 
 
-def decimal_reading(text_of: Parse, scale: int) -> Reading:
-    """Decimals with at least this scale, and as much more as the cells need."""
-    if scale > DECIMAL_DIGITS:
-        raise ConversionError
-    kind = pa.decimal128(DECIMAL_DIGITS, scale)
-    return Reading(
-        kind,
-        lambda cells: numbers.parse_number(text_of(cells), kind),
-        lambda cells: decimal_reading(text_of, max(scale, numbers.decimal_places(text_of(cells)))),
-    )
-
-
 def narrowed(candidates: Candidates, cells: Cells) -> Candidates:
     """The candidates from the first that these cells fit. Empty if there is none."""
     # Most wrong ones fail on the first few cells, which spares a look at all of them.
     parts = (cells.slice(0, _QUICK_LOOK), cells) if len(cells) > 8 * _QUICK_LOOK else (cells,)
-    is_screened = any(reading.may_fit for reading in candidates)
-    texts = _bare_texts(cells.present.values.drop_null()[:_FIRST_TEXTS], cells.null_markers) if is_screened else []
+    is_screened = any(reading.screen for reading in candidates)
+    texts = cells.present.bare.drop_null()[:_FIRST_TEXTS].to_pylist() if is_screened else []
+    may_fit = cache(lambda screen: not screen or all(re.fullmatch(screen, text) for text in texts))
     for number, reading in enumerate(candidates):
-        if reading.may_fit and not all(map(reading.may_fit, texts)):
+        if not may_fit(reading.screen):
             continue
         try:
             for part in parts:
@@ -133,23 +120,9 @@ def narrowed(candidates: Candidates, cells: Cells) -> Candidates:
     return ()
 
 
-def _bare_texts(few: pa.Array, null_markers: Sequence[str]) -> list[str]:
-    """What `Cells.bare` leaves of a few values, for a tenth of what Arrow's calls cost."""
-    trimmed = (text.strip(string.whitespace) for text in filter(None, few.to_pylist()))
-    return [text for text in trimmed if text and text not in null_markers]
-
-
 def first_failure(parse: Parse, cells: Cells) -> int | None:
     """The first cell that `parse` rejects."""
-
-    def fits(some: Cells) -> bool:
-        try:
-            parse(some)
-        except ConversionError:
-            return False
-        return True
-
-    return next(_failures(fits, cells), None)
+    return next(_failures((Reading(pa.null(), parse),), cells), None)
 
 
 def unfit_rows(candidates: Candidates, cells: Cells, most: int | None = None) -> list[int]:
@@ -160,7 +133,7 @@ def unfit_rows(candidates: Candidates, cells: Cells, most: int | None = None) ->
     if cells.values.type == pa.string() and cells.literal is None:
         codes = cells.values.dictionary_encode("encode").indices.to_numpy()
     bad: list[int] = []
-    for code in _failures(partial(narrowed, candidates), cells.take(np.unique(codes, return_index=True)[1])):
+    for code in _failures(candidates, cells.take(np.unique(codes, return_index=True)[1])):
         bad.append(code)
         is_run = len(bad) >= _MOST_IN_A_ROW and bad[-_MOST_IN_A_ROW] == code + 1 - _MOST_IN_A_ROW
         if is_run or len(bad) == most:
@@ -168,12 +141,12 @@ def unfit_rows(candidates: Candidates, cells: Cells, most: int | None = None) ->
     return list(map(int, np.flatnonzero(np.isin(codes, bad))))
 
 
-def _failures(fits: Callable[[Cells], object], cells: Cells, start: int = 0) -> Iterator[int]:
-    """Found by halving, in order."""
-    if not len(cells) or fits(cells):
+def _failures(candidates: Candidates, cells: Cells, start: int = 0) -> Iterator[int]:
+    """The cells that fit none of the candidates, in order. They are found by halving."""
+    if not len(cells) or narrowed(candidates, cells):
         return
     if middle := len(cells) // 2:
-        yield from _failures(fits, cells.slice(0, middle), start)
-        yield from _failures(fits, cells.slice(middle, len(cells)), start + middle)
+        yield from _failures(candidates, cells.slice(0, middle), start)
+        yield from _failures(candidates, cells.slice(middle, len(cells)), start + middle)
     else:
         yield start

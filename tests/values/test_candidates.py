@@ -6,9 +6,8 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
+from sverify_cli.values.candidates import Locale, inferred_candidates
 from sverify_cli.values.cells import Cells
-from sverify_cli.values.infer import inferred_candidates
-from sverify_cli.values.locale import Locale
 from sverify_cli.values.readings import narrowed
 from tests.support import mostly_slow
 
@@ -53,5 +52,5 @@ def test_no_reading_that_fits_is_passed_over(locale):
     columns = [[cell] for cell in SPELLINGS] + [[None, random_cell(rng)] for _ in range(60)]
     for column in columns:
         cells = Cells(pa.array(column, pa.string()), null_markers=["paid"] * rng.randint(0, 1))
-        passed_over = [each for each in candidates if each.may_fit and not narrowed((each,), cells)]
-        assert narrowed(tuple(replace(each, may_fit=None) for each in passed_over), cells) == (), column
+        passed_over = [each for each in candidates if each.screen and not narrowed((each,), cells)]
+        assert narrowed(tuple(replace(each, screen="") for each in passed_over), cells) == (), column
