@@ -23,7 +23,7 @@ from sverify_cli.values.render import row_lines
 
 def readers_of(project: ProjectDirectory, name: str) -> list[str]:
     """The views that read a table."""
-    return _naming(project, name, lambda log: log.head().inputs)
+    return _naming(project, name, lambda log: [] if (head := log.head()).is_of_renamed_view(log.name) else head.inputs)
 
 
 def referrers_of(project: ProjectDirectory, name: str) -> list[str]:

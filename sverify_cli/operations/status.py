@@ -88,6 +88,8 @@ class Survey:
         return TableStatus(*facts, "too-old", 0, f"older than --max-age{why}", delivered)
 
     def view_state(self, name: str) -> tuple[ViewState, str]:
+        if self._head(name).is_of_renamed_view(name):
+            return "current", ""
         if self._is_edited(name):
             return "edited", "its file differs from the SQL that made it"
         if is_held(self._project, name, self._head(name)):

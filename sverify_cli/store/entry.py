@@ -176,6 +176,10 @@ class Entry:
         """The tables that a view reads."""
         return list(self.contract["sources"]) if self.contract else []
 
+    def is_of_renamed_view(self, name: str) -> bool:
+        """Whether `pull --theirs` has kept it under this name. Its file and its inputs are then another view's."""
+        return self.contract is not None and self.contract["view"] != name
+
     @property
     def made_from(self) -> list[Input] | None:
         """A source's files, or the versions that a view read."""

@@ -241,7 +241,9 @@ def text_to_store(view: ViewFile, project: ProjectDirectory) -> ViewText:
 
 
 def is_view(project: ProjectDirectory, name: str) -> bool:
-    return name in project.names() and project.log(name).head().kind == "view"
+    """One that is refreshed."""
+    head = project.log(name).head() if name in project.names() else None
+    return head is not None and head.kind == "view" and not head.is_of_renamed_view(name)
 
 
 def stored_view(project: ProjectDirectory, name: str) -> ViewFile | None:
@@ -299,6 +301,9 @@ def _require_view(project: ProjectDirectory, name: str) -> str:
     if name not in (names := project.names()):
         hint = suggestion(name, names).lstrip() or f"A new view comes from an SQL file, such as {name}.sql."
         raise UnreadableInput(f"there is no view or file {name!r}.", hint=hint)
+    if project.log(name).head().is_of_renamed_view(name):
+        hint = f"Read it, and then remove it with `sverify-cli source drop {name} --yes`."
+        raise UnreadableInput(f"{name} is a copy that `pull --theirs` kept, and is not refreshed.", hint=hint)
     if not is_view(project, name):
         raise UnreadableInput(
             f"{name} is a source, not a view.", hint=f"Give it new rows with `sverify-cli replace {name} FILE`."

@@ -50,6 +50,26 @@ def test_released_stores_can_be_pushed(a, b, remote, store):
         assert b("digest", reference).out.strip() == digest
 
 
+@only_a_directory
+def test_a_view_that_is_kept_beside_theirs_stands_still(a, b, remote):
+    a.init("t")
+    a("refresh", write("a/v.sql", "FROM t"))
+    a("push", remote)
+    b("pull", remote)
+    for side, number in ((a, 200), (b, 201)):
+        side.add("t", number)
+        side("refresh", write(f"{'a' if side is a else 'b'}/v.sql", "FROM t"))
+    a("push")
+    ours = b("digest v").out
+    b("pull --theirs t --theirs v")
+    b.add("t", 202)
+    b("refresh --dry-run")
+    assert [view["name"] for view in b("refresh --json").json["views"]] == ["v"]
+    b("refresh v_ours", status=2)
+    b("status")
+    assert (b("digest v_ours").out, b("digest v").out) == (ours, b("digest t").out)
+
+
 def test_work_on_different_tables_merges(a, b, shared):
     a.add("t", 200)
     b("source set u --key id")
