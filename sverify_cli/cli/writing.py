@@ -32,7 +32,7 @@ ON_VIOLATION = takes(None, "What a view does with rows that break its `requires`
 MAX_DELETE = takes("N|P%", "Refuse to lose more rows than this; with a key, more keys.")
 MAX_UPDATE = takes("N|P%", "Refuse to change more rows than this under their key.")
 ACCEPT = repeats("GUARD", f"Take a delivery that this guard refuses: {', '.join(GUARD_NAMES)}. Repeats.")
-ACCEPT_PARTIAL = repeats("GUARD", "With `partial`: take a delivery that says that it is not whole.")
+
 PARTITION = repeats("COLS", "Replace only the rows whose values here occur in the delivery.")
 ANY_ORDER = switch("--any-order", "The rows' order need not be kept, so a shuffled file costs only its change.")
 ALLOW_NEW_COLUMNS = switch("--allow-new-columns", "Accept added columns and nested keys, and no other change.")
@@ -63,7 +63,7 @@ class FirstGuards:
     require: list[str] = REQUIRE
     max_delete: str | None = MAX_DELETE
     max_update: str | None = MAX_UPDATE
-    accept: list[str] = ACCEPT_PARTIAL
+    accept: list[str] = repeats("GUARD", "With `partial`: take a delivery that says that it is not whole.")
     strict: bool = STRICT
 
 
@@ -110,7 +110,7 @@ def apply(
         list[str] | None, Argument(metavar="[CHANGES]...", help="What `changes` writes, in any format.")
     ] = None,
     key: list[str] = repeats("COLS", "The columns that identify a row. With --upsert, by default the standing key."),
-    accept: list[str] = ACCEPT_PARTIAL,
+    accept: list[str] = repeats("GUARD", "Take a batch that this guard refuses: partial, emptied. Repeats."),
     allow_empty: bool = switch("--allow-empty", "Take zero bytes as a batch of no rows."),
     version: str | None = VERSION,
 ) -> None:

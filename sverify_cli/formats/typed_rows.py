@@ -72,9 +72,8 @@ class TypedRows:
             except _StartAgain:
                 continue
 
-    def patches(self) -> list[MemoryBag]:
-        """The rows, grouped by the columns that they have: a JSON object says nothing of a key that it lacks."""
-        rows = self.feed(Stream.loaded)
+    def patches(self, rows: MemoryBag) -> list[MemoryBag]:
+        """The rows just read, grouped by the columns that they have. A JSON object may lack some."""
         if not any(flags.any() for flags in self._absences):
             return [rows]
         shapes, shape_of_row = np.unique(np.concatenate(self._absences), axis=0, return_inverse=True)
@@ -193,7 +192,7 @@ class TypedRows:
         return column.is_declared or (is_empty and (column.is_typed or had_values))
 
     def _watch_absences(self, block: Block) -> None:
-        if not (self._target.is_patch and self._options.fill_missing):
+        if not self._target.is_patch:
             return
         self._absences.append(flags := np.zeros((len(block), len(self._columns)), np.bool_))
         for number, column in enumerate(self._columns):

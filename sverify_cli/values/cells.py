@@ -118,9 +118,9 @@ class SparseCells(Cells):
     they are asked for, and never kept.
     """
 
-    def __init__(self, present: Cells, rows: Ints, count: int, *, tells_absent: bool) -> None:
+    def __init__(self, present: Cells, rows: Ints, count: int) -> None:
         vars(self).update(from_json=present.from_json, null_markers=present.null_markers)
-        self._present, self._rows, self._count, self._tells_absent = present, rows, count, tells_absent
+        self._present, self._rows, self._count = present, rows, count
 
     def __len__(self) -> int:
         return self._count
@@ -143,10 +143,10 @@ class SparseCells(Cells):
 
     @property
     def absent(self) -> pa.Array | None:
-        return spread(pa.array(self._rows), self._rows, self._count).is_null() if self._tells_absent else None
+        return spread(pa.array(self._rows), self._rows, self._count).is_null()
 
     def with_present(self, present: Cells) -> Cells:
-        return SparseCells(present, self._rows, self._count, tells_absent=self._tells_absent)
+        return SparseCells(present, self._rows, self._count)
 
     def laid_out(self, values: pa.Array, start: int, stop: int) -> pa.Array:
         first, last = self._rows.searchsorted([start, stop])
@@ -158,7 +158,7 @@ class SparseCells(Cells):
     def take(self, rows: Ints) -> Cells:
         kept = np.flatnonzero(np.isin(rows, self._rows))
         present = self._present.take(self._rows.searchsorted(rows[kept]))
-        return SparseCells(present, kept, len(rows), tells_absent=self._tells_absent)
+        return SparseCells(present, kept, len(rows))
 
 
 def blank_rows(columns: Sequence[Cells]) -> Ints:

@@ -124,6 +124,19 @@ def test_a_partial_upsert(cli):
     cli.refused("apply t --key id --upsert - --fill-missing", "repeats", stdin="id,qty\n1,1\n1,2\n")
 
 
+@pytest.mark.parametrize(
+    ("cure", "rows"), [("--fill-missing", [("p", "y"), ("x", "q")]), ("--accept emptied", [("p", None), (None, "q")])]
+)
+def test_a_json_upsert_erases_no_value_by_leaving_out_its_key(cli, cure, rows):
+    cli.init("t", "id,a,b\n1,x,y\n2,x,y\n3,x,\n", "--key id")
+    harmless = [{"id": 3, "a": "z"}, {"id": 4, "b": "z"}]
+    cli(f"apply t --upsert {write('harmless.json', json.dumps(harmless))}")
+    write("patch.json", json.dumps([{"id": 1, "a": "p"}, {"id": 2, "b": "q"}]))
+    cli.refused("apply t --upsert patch.json", cure, code="emptied")
+    cli(f"apply t --upsert patch.json {cure}")
+    assert [row[1:] for row in sorted(cli.rows("t"))] == [*rows, ("z", None), (None, "z")]
+
+
 def test_a_partial_upsert_keeps_what_each_json_object_lacks(cli):
     cli.init("t", "id,name,qty\n1,a,5\n2,b,6\n3,c,7\n")
     patch = [{"id": 1, "qty": 9}, {"id": 4, "qty": "x"}, {"id": 2, "name": "z"}, {"id": 3, "name": None, "qty": 1}]

@@ -126,7 +126,7 @@ def json_grid(label: str, passes: Passes, extent: int, naming: Naming, keys: Ite
 
         def column(texts: pa.Array, rows: Ints) -> Cells:
             if count * len(spellings) > BATCH_CELLS:
-                return SparseCells(_cells(texts, options), rows, count, tells_absent=options.fill_missing)
+                return SparseCells(_cells(texts, options), rows, count)
             return _cells(spread(texts, rows, count), options)
 
         columns = {name: column(*_present(members, alike)) for name, alike in spellings.items()}
@@ -162,7 +162,7 @@ def _cells(tokens: pa.Array, options: ReadOptions) -> Cells:
     """Markers are matched as written, so that an escape can protect a text as quotes do in CSV."""
     spelled = [json.dumps(marker, ensure_ascii=escaped) for marker in options.null for escaped in (False, True)]
     markers = [*options.null, *spelled, *(text.replace("/", "\\/") for text in spelled)]
-    absent = tokens.is_null() if options.fill_missing and tokens.null_count else None
+    absent = tokens.is_null() if tokens.null_count else None
     return replace(as_cells(nulled(tokens, markers)), null_markers=options.null, absent=absent)
 
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.errors import Refused, UnreadableInput, UsageError
+from sverify_cli.errors import Refused, UnreadableInput, UsageError, listed
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.options import ReadOptions
@@ -49,6 +49,8 @@ class Batch:
     key: list[str]
     partial_upserts: Sequence[MemoryBag] = ()
     """Upserts that have only some of the columns."""
+    possible_patches: Sequence[MemoryBag] = ()
+    """Those of `upserts` that are JSON objects without some keys, in only the columns that they have."""
 
     @property
     def identity(self) -> str:
@@ -66,6 +68,15 @@ class Batch:
                 hint=f"Compare with `sverify-cli snapshot {name}`.",
             )
         displaced = [self._displaced(name, rows)] if self.key else []
+        for patch in self.possible_patches:
+            stored = displaced[0].select(rows_with_keys(displaced[0], MemoryBag(patch.table(self.key)))).table()
+            lacking = stored.drop_columns(patch.schema.names)
+            if erased := [each for each in lacking.column_names if lacking[each].null_count < len(lacking)]:
+                raise Refused(
+                    f"some upserts lack {listed(erased)}, where {name} has a value, so nothing was changed.",
+                    "emptied",
+                    hint="Pass --fill-missing to keep those values, or --accept emptied to make them NULL.",
+                )
         completed = [self._completed(upserts, displaced[0]) for upserts in self.partial_upserts]
         deletes = MemoryBag.concat([self.deletes, *displaced])
         return Change.between(deletes, MemoryBag.concat([self.inserts, self.upserts, *completed])).loaded()
@@ -178,8 +189,7 @@ class FromFiles(_FromBatch):
         for delivery in self._files("upserts") if write.guards.allow_new_columns else ():
             target = Target(layout, may_grow=True, is_batch=True, is_patch=True, key=write.key)
             with suppress(EmptyInput), self._findings.on_trial():
-                for part in read_rows(delivery, target, self.options_at(head)).patches():
-                    layout = _grown(layout, part.schema)
+                layout = _grown(layout, read_rows(delivery, target, self.options_at(head)).feed(Stream.loaded).schema)
         return layout
 
     def _read(self, write: Write, target: Target, key: list[str], options: ReadOptions) -> Batch:
@@ -209,8 +219,15 @@ class FromFiles(_FromBatch):
         changes = self._each(write, "changes", lambda file: load_change(file, target, options, self._op_column))
         deletes = [*(change.deletes.loaded() for change in changes), *lines("--delete-row")]
         inserts = [*(change.inserts.loaded() for change in changes), *rows("inserts", target), *lines("--insert-row")]
-        patch = replace(target, is_patch=True)
-        upserts = list(chain(*self._each(write, "upserts", lambda file: read_rows(file, patch, options).patches())))
+        upserts, patches = list[MemoryBag](), list[MemoryBag]()
+
+        def read_upserts(file: Delivery) -> None:
+            reader = read_rows(file, replace(target, is_patch=True), options)
+            parts = reader.patches(whole := reader.feed(Stream.loaded))
+            upserts.extend(parts if options.fill_missing else [whole])
+            patches.extend(() if options.fill_missing or "emptied" in write.guards.accept else parts)
+
+        self._each(write, "upserts", read_upserts)
         deleted_keys = []
         if key:
             others = [name for name in schema.names if name not in key]
@@ -230,6 +247,7 @@ class FromFiles(_FromBatch):
             MemoryBag.concat([MemoryBag.empty(projected(schema, key)), *deleted_keys]),
             key,
             [rows for rows in upserts if rows and rows.schema != schema],
+            [rows for rows in patches if rows.schema != schema],
         )
 
     def _deletes_only_name(self, write: Write, key: Sequence[str], target: Target, options: ReadOptions) -> bool:
