@@ -249,11 +249,8 @@ class Column:
         if first is not None and not (self.is_typed or is_declared):
             glance = self.tolerant(self.cells(first).slice(0, _GLANCE))
             reading = narrowed(self.plan.inferred_candidates(), glance)[0]
-            if (
-                reading.type == pa.string()
-                and reading.doubt in (None, TEXT.doubt)
-                and glance.bare.null_count < len(glance)
-            ):
+            is_text = reading.type == pa.string() and reading.doubt in (None, TEXT.doubt)
+            if is_text and glance.bare.null_count < len(glance):
                 return False
         return self._target.never_had_value(self.name)
 
@@ -280,12 +277,10 @@ class Column:
             return plan.inferred_candidates()
         if stored == pa.string():
             return (AS_WRITTEN if self._is_meant_as_text else TEXT,)
+        kept = plan.stored_candidates(stored)
         if target.may_change:
-            return (*plan.stored_candidates(stored), *plan.inferred_candidates())
-        return (
-            *plan.stored_candidates(stored),
-            *(growing_candidates(stored, plan.locale)[1:] if target.may_grow else ()),
-        )
+            return (*kept, *plan.inferred_candidates())
+        return (*kept, *growing_candidates(stored, plan.locale)[1:]) if target.may_grow else kept
 
     def _amounts(self, style: Style, kind: pa.DataType | None) -> Candidates:
         """A column of `--percent` with no sign holds the fractions. One with only some signs is not guessed at."""

@@ -30,7 +30,7 @@ _TOTAL_WORD = (
 )
 _OF_WHAT = "(?i:rows|records|amount|value|sum|sales|price|cost|due|net|gross|general|général)"
 _TOTAL = re.compile(rf"{_TOTAL_WORD}(?: {_OF_WHAT})?(?::? *\(.*\)|: *[\d.,]*)?")
-_TOTAL_OF_SOMETHING = re.compile(rf"{_TOTAL_WORD}(?:[ :(].*)?|.* Total")
+_TOTAL_OF_SOMETHING = re.compile(rf"{_TOTAL_WORD}(?:[- \xa0:(].*)?|.*[- ]Total")
 ROW_COUNT = re.compile(
     r"(?i)\(?(\d+) (?:rows?|records?)(?:\(s\))?(?: affected| selected| returned| exported)?\.?\)?"
     r"|(?:(?:total )?(?:rows|records):|total (?:rows|records)|(?:row|record) count:?|total \()[ ,]*(\d+)(?: rows\))?"
@@ -59,13 +59,13 @@ def suspects(block: Block, key: Sequence[str], *, is_last: bool) -> Ints:
 
 def _labelled(block: Block) -> Ints:
     labels, *others = list(block.columns.values())[:_LABEL_COLUMNS]
-    text = labels.values
+    text = labels.bare
     for cells in others:
         if text.null_count:
-            text = pc.coalesce(text, cells.values)
+            text = pc.coalesce(text, cells.bare)
     if offsets_and_bytes(text)[1].max(initial=0) < ord("A"):  # A column of ids is spared the pattern.
         return np.empty(0, np.int64)
-    return np.flatnonzero(as_mask(matches(pc.ascii_trim_whitespace(text), _TOTAL_OF_SOMETHING.pattern)))
+    return np.flatnonzero(as_mask(matches(text, _TOTAL_OF_SOMETHING.pattern)))
 
 
 def _may_close(block: Block, row: int, key: Sequence[str]) -> bool:
@@ -92,7 +92,7 @@ class _Evidence(IntEnum):
 
     NONE = 0
     NEAR = 1
-    """Near the sum, as when a total has a mistake or rows are missing, or only the count of the rows above."""
+    """Near the sum, as when a total has a mistake or rows are missing; or only zero, or the count of the rows."""
     SOME_SUMS = 2
     ALL_SUMS = 3
 
@@ -187,22 +187,20 @@ def _evidence(grid: Grid, found: list[_Suspects]) -> Ints:
     counts = np.concatenate([each.rows_above for each in found])
     texts = {name: pa.concat_arrays([each.columns[name].bare for each in found]) for name in grid.names}
     stated = {name: own for name, text in texts.items() if (own := _numbers(text)).any()}
-    has_sum, has_telling_sum, has_near_sum, has_count, has_other = np.zeros((5, len(counts)), np.bool_)
+    has_sum, has_telling_sum, has_near_sum, has_other = np.zeros((4, len(counts)), np.bool_)
     for name, (above, whole) in _running_sums(grid, list(stated), found).items():
         own = stated[name]
         sums = (above, above + own.cumsum(axis=1) - own, np.diff(above, prepend=0), whole)
         # Amounts in cents may each have been rounded for display.
         error = 0.005 * np.sqrt(counts) * as_mask(matches(texts[name], r".*[.,]\d\d\D*")) + 1e-9 * np.abs(own)
         is_sum = np.any([(np.abs(own - each) <= error) & (own != 0) for each in sums], axis=(0, 1))
-        is_count = ~is_sum & (own[0] == counts)
         is_telling = own[0] != counts + 1  # The running number 3 is 1 + 2 by chance.
         has_sum |= is_sum
         has_telling_sum |= is_sum & is_telling
         is_near = (0.9 * np.abs(above) < np.abs(own)) & (np.abs(own) < 2 * np.abs(above))
         has_near_sum |= is_near.any(axis=0) & is_telling
-        has_count |= is_count
-        has_other |= own.any(axis=0) & ~is_sum & ~is_count
-    cases = [has_sum & ~has_other, has_telling_sum, has_near_sum | (has_count & ~has_other)]
+        has_other |= own.any(axis=0) & ~is_sum & (own[0] != counts)
+    cases = [has_sum & ~has_other, has_telling_sum, has_near_sum | ~has_other]
     return np.select(cases, [_Evidence.ALL_SUMS, _Evidence.SOME_SUMS, _Evidence.NEAR], _Evidence.NONE)
 
 

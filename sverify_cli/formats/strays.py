@@ -71,10 +71,9 @@ class _StoredRows:
         return MemoryBag(found.table(columns)).index.contains(rows.hashes(columns))
 
     def _stored(self, rows: MemoryBag) -> MemoryBag:
-        table = self.target.table
-        return (
-            table.lacking(rows).lacking(rows) if table and table.schema == rows.schema else MemoryBag.empty(rows.schema)
-        )
+        if not (table := self.target.table) or table.schema != rows.schema:
+            return MemoryBag.empty(rows.schema)
+        return table.lacking(rows).lacking(rows)
 
     def _typed(self, block: Block) -> MemoryBag | None:
         if self.target.rows is None:

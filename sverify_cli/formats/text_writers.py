@@ -23,11 +23,11 @@ _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 
 
 def write_csv(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:
-    _CsvWriter(",", options).write(rows.layout.names, rows.batches, sink)
+    _CsvWriter(",", options).write(rows, sink)
 
 
 def write_tsv(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:
-    _CsvWriter("\t", options).write(rows.layout.names, rows.batches, sink)
+    _CsvWriter("\t", options).write(rows, sink)
 
 
 class _CsvWriter:
@@ -44,37 +44,31 @@ class _CsvWriter:
         self._misleading = r"|\\" if options.remembered.get("escape") == "backslash" else escapes
         self._misleading += "|^" + "".join(rf"\x{{{ord(letter):x}}}" for letter in comment) if comment else ""
 
-    def write(self, names: list[str], batches: Iterable[pa.RecordBatch], sink: IO[bytes]) -> None:
+    def write(self, rows: Stream, sink: IO[bytes]) -> None:
+        names, encoding = rows.layout.names, "utf-8-sig" if self._options.excel else "utf-8"
         # Any separator in a header or a lone column is quoted, or a reader could take it for the file's.
         header = self._quoted(pa.array(names), r'[,;|\t"\r\n\x00]|^[\s<{`\[\x{feff}]|\s$|^sep=')
-        sink.write(
-            f"{self._delimiter.join(header.to_pylist())}\n".encode("utf-8-sig" if self._options.excel else "utf-8")
-        )
+        sink.write(f"{self._delimiter.join(header.to_pylist())}\n".encode(encoding))
         gaps = r",;|\t" if len(names) == 1 else self._delimiter
         last_line = ""
-        for lines in ordered_map(partial(self._lines, special=rf'[{gaps}"\r\n\x00\x1a]|^ | $'), batches):
+        for lines in ordered_map(partial(self._lines, special=rf'[{gaps}"\r\n\x00\x1a]|^ | $'), rows.batches):
             sink.write(offsets_and_bytes(lines)[1].data)
             last_line = lines[-1].as_py()
         if last_line == self._delimiter * (len(names) - 1) + "\n":
-            notice(
-                "the last row is all NULL, which a new table read from CSV would lack. Pass --null-as TEXT to keep it."
-            )
+            notice("the last row is all NULL, which a new table read from CSV would lack. --null-as TEXT keeps it.")
         if self._defused:
             notice("text that starts like a formula got a leading ', which stays in the text if this is read back.")
 
     def _lines(self, batch: pa.RecordBatch, special: str) -> pa.Array:
         fields, remembered = [], self._options.remembered
         points_mislead = not {",", MIXED}.isdisjoint(remembered.get("decimal_marks", {}).values())
-        for name, column in zip(batch.schema.names, batch.columns, strict=True):
-            text = _unmistakable(
-                as_text(column), column.type, _markers(name, remembered), points_mislead=points_mislead
-            )
+        for field, column in zip(batch.schema, batch.columns, strict=True):
+            text = _unmistakable(as_text(column), field, remembered.get("null", ()), points_mislead=points_mislead)
             if column.type == pa.string() or is_nested(column.type):
                 text = self._quoted(text, special)
             elif self._options.null_as and pc.any(pc.equal(text, self._options.null_as)).as_py():
-                raise UsageError(
-                    f"--null-as {self._options.null_as!r} is also a value of column {name!r}.", hint="Choose another."
-                )
+                problem = f"--null-as {self._options.null_as!r} is also a value of column {field.name!r}."
+                raise UsageError(problem, hint="Choose another.")
             fields.append(text.fill_null(self._options.null_as))
         return pc.binary_join_element_wise(*fields[:-1], concat(fields[-1], "\n"), self._delimiter)
 
@@ -108,25 +102,21 @@ def write_json_array(batches: Iterable[pa.RecordBatch], sink: IO[bytes], remembe
 
 
 def _json_rows(batch: pa.RecordBatch, remembered: Mapping[str, Any]) -> pa.Array:
-    values = []
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+    values, null = [], remembered.get("null", ())
+    for field, column in zip(batch.schema, batch.columns, strict=True):
         text = as_json(column)
-        for marker in filter(None, remembered.get("null", ())) if column.type == pa.string() else ():
+        for marker in filter(None, null) if column.type == pa.string() else ():
             escaped = f'"\\u{ord(marker[0]):04X}{json.dumps(marker[1:])[1:]}'
             text = pc.if_else(pc.equal(column, marker).fill_null(False), escaped, text)
-        values.append(_unmistakable(text, column.type, _markers(name, remembered), points_mislead=False))
+        values.append(_unmistakable(text, field, null, points_mislead=False))
     return json_objects(batch.schema.names, values)
 
 
-def _markers(column: str, remembered: Mapping[str, Any]) -> list[str]:
-    markers = remembered.get("null", ())
-    return [*markers, *markers_of(column, markers)]
-
-
-def _unmistakable(text: pa.Array, kind: pa.DataType, markers: Sequence[str], *, points_mislead: bool) -> pa.Array:
+def _unmistakable(text: pa.Array, field: pa.Field, null: Sequence[str], *, points_mislead: bool) -> pa.Array:
     """Gives one more decimal to a number that would pass for a NULL marker, or for thousands as 1.234 does."""
-    if not is_number(kind) or not (markers or points_mislead):
+    if not is_number(field.type) or not (null or points_mislead):
         return text
+    markers = [*null, *markers_of(field.name, null)]
     misleads = pc.and_(pc.is_in(text, pa.array(markers, pa.string())), matches(text, r"-?[\d.]+"))
     if points_mislead:
         misleads = pc.or_(misleads, matches(text, MAYBE_GROUPED))

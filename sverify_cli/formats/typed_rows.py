@@ -7,6 +7,7 @@ later one. If a block does not fit, the rest of the file is looked through and t
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
@@ -67,10 +68,8 @@ class TypedRows:
 
     def feed(self, consume: Callable[[Stream], Result]) -> Result:
         while True:
-            try:
+            with suppress(_StartAgain):
                 return consume(Stream(self.layout, self._batches(lambda batch: batch), self._batches(with_hashes)))
-            except _StartAgain:
-                continue
 
     def patches(self, rows: MemoryBag) -> list[MemoryBag]:
         """The rows just read, grouped by the columns that they have. A JSON object may lack some."""
@@ -117,7 +116,21 @@ class TypedRows:
         return replace(block, columns={**block.columns, **cleaned})
 
     def _sifted(self, block: Block) -> Block:
-        return block if self._options.rejects is None else _without_misfits(block, self._columns)
+        """Under `--rejects`, the block without the rows with a cell that fits none of its column's readings."""
+        reasons: dict[int, str] = {}
+        for column in () if self._options.rejects is None else self._columns:
+            for row in unfit_rows(column.all_candidates, column.tolerant(column.cells(block))):
+                reasons.setdefault(row, f"{column.named_value(block, row)} does not fit {type_name(column.type)}")
+        if not reasons:
+            return block
+        text = block.text or (lambda row: _as_object(block, row))
+        keys = {each.name: each.cells(block) for each in self._columns if each.is_key}
+
+        def key(row: int) -> dict[str, str | None]:
+            return {name: for_people(cells.slice(row, row + 1).values, as_text)[0] for name, cells in keys.items()}
+
+        rejects = (Reject(block.place(row), reason, text(row), key(row)) for row, reason in reasons.items())
+        return replace(block, text=text).without(reasons, rejects)
 
     def _batches(self, finish: Callable[[pa.RecordBatch], Result]) -> Iterator[Result]:
         """One pass. `finish` gets each batch on the thread that parsed it."""
@@ -211,9 +224,8 @@ class TypedRows:
     def first_rows(self) -> MemoryBag:
         """Those of the first block."""
         converted = map(self._converted, self._first)
-        return Stream(
-            self.layout, (self._batch(block, each, 0, len(block)) for block, each in converted if each)
-        ).loaded()
+        batches = (self._batch(block, values, 0, len(block)) for block, values in converted if values)
+        return Stream(self.layout, batches).loaded()
 
     def _converted(self, block: Block) -> tuple[Block, list[pa.Array] | None]:
         """The block as it was read and, if all cells fit, the values of those that are present."""
@@ -308,24 +320,6 @@ def _known_cure(column: Column, cell: pa.Array, is_from_database: bool) -> str:
             cures[r".*\d.*%"] = "Pass --percent COLUMN to read it as a fraction"
             cures[rf".*\d.*{CURRENCY}.*|.*{CURRENCY}.*\d.*"] = "Pass --money COLUMN to read it as an amount"
     return next((cure for pattern, cure in cures.items() if matches(cell, pattern).true_count), "")
-
-
-def _without_misfits(block: Block, columns: Sequence[Column]) -> Block:
-    """The block without the rows with a cell that fits none of its column's readings."""
-    reasons: dict[int, str] = {}
-    for column in columns:
-        for row in unfit_rows(column.all_candidates, column.tolerant(column.cells(block))):
-            reasons.setdefault(row, f"{column.named_value(block, row)} does not fit {type_name(column.type)}")
-    if not reasons:
-        return block
-    text = block.text or (lambda row: _as_object(block, row))
-    keys = {each.name: each.cells(block) for each in columns if each.is_key}
-
-    def key(row: int) -> dict[str, str | None]:
-        return {name: for_people(cells.slice(row, row + 1).values, as_text)[0] for name, cells in keys.items()}
-
-    rejects = (Reject(block.place(row), reason, text(row), key(row)) for row, reason in reasons.items())
-    return replace(block, text=text).without(reasons, rejects)
 
 
 def _keys_of(rejects: Sequence[Reject], columns: Sequence[Column]) -> RejectedKeys:

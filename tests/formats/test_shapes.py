@@ -345,6 +345,13 @@ REFUSALS = {
     "a total that is no sum": Refusal("id,n\n1,5\n2,7\nTotal,99\n", "line 4", {"--skip-footer 1": [(1, 5), (2, 7)]}),
     "a total that counts": Refusal(PLAIN + "Total,2\n", "line 4", {"--skip-footer 1": AB}),
     "a count under text": Refusal(SUMS + "Total,2\n", "line 4", {"--skip-footer 1": TEA_AND_JAM}),
+    "a total of zero": Refusal("k,n\na,5\nb,-5\nTotal,0\n", "line 4", {"--skip-footer 1": [("a", 5), ("b", -5)]}),
+    "a total with a hyphen": Refusal(SUMS + "Grand-Total,12\n", "line 4", {"--skip-footer 1": TEA_AND_JAM}),
+    "a subtotal after empty text": Refusal(
+        'k,v,n\na,x,5\nb,y,7\n"",Subtotal,12\nc,z,3\n',
+        "line 4",
+        {"--rejects": [("a", "x", 5), ("b", "y", 7), ("c", "z", 3)]},
+    ),
     "a product called Total": Refusal(
         SUMS + "Colgate Total,12\n",
         "line 4",
