@@ -98,6 +98,9 @@ class _Publisher:
             hint = "Set its property delta.appendOnly to false, or publish to another place."
             raise _cannot_hold(f"{it} is append-only, and rows must be replaced.", hint)
         # We make no partitions, but an overwrite keeps those of a table that we take over.
+        if lost := listed(name for name in metadata.partition_columns if name not in rows.schema.names):
+            hint = "Keep that column, or publish to a new place."
+            raise _cannot_hold(f"{it} is partitioned by {lost}, which {self._version} does not have.", hint)
         for field in (field for field in rows.schema if field.name in metadata.partition_columns):
             texts = (batch[0] for batch in rows.batches([field.name])) if field.type == pa.string() else ()
             if field.type == pa.binary() or any(pc.is_in(t, pa.array(_NULL_AS_PARTITION)).true_count for t in texts):

@@ -16,6 +16,7 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.conversions import from_bytes
 from pyiceberg.exceptions import CommitFailedException, TableAlreadyExistsError
 from pyiceberg.io.pyarrow import _dataframe_to_data_files, bin_pack_record_batches, schema_to_pyarrow
+from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, TableProperties, Transaction
 from pyiceberg.table.metadata import TableMetadata
 
@@ -101,6 +102,11 @@ class _Commit:
         ours = {field.name: field for field in Catalog._convert_schema_if_needed(self._schema).fields}
         theirs = {field.name: field for field in transaction.table_metadata.schema().fields}
         kept = [n for n in theirs if n in ours and as_arrow(theirs[n].field_type) == as_arrow(ours[n].field_type)]
+        lost = Schema(*(field for name, field in theirs.items() if name not in kept))
+        layouts: list[Any] = [*transaction.table_metadata.partition_specs, transaction.table_metadata.sort_order()]
+        for name in filter(None, (lost.find_column_name(by.source_id) for each in layouts for by in each.fields)):
+            problem = f"{self._place} is or was partitioned or sorted by {name!r}, which is gone or retyped."
+            raise Refused(problem, "iceberg-cannot-hold", hint="Keep that column, or publish to a new table.")
         with transaction.update_schema(allow_incompatible_changes=True) as update:
             for name in theirs.keys() - kept:
                 update.delete_column(name)

@@ -403,6 +403,13 @@ def test_a_value_that_a_partition_would_alter_is_refused(cli, value):
     assert DeltaTable("delta").version() == 0
 
 
+def test_a_partition_column_cannot_go(cli):
+    write_deltalake("delta", pa.table({"id": [1], "kind": ["a"]}), partition_by=["kind"])
+    cli.init("t", "id,sort\n1,a\n")
+    cli.refused("publish t delta --force", "partitioned by 'kind'", code="delta-cannot-hold")
+    assert DeltaTable("delta").version() == 0
+
+
 def test_a_table_with_column_mapping_takes_any_rows_but_no_other_columns(orders):
     write_deltalake("delta", orders.table("orders"), configuration={"delta.columnMapping.mode": "name"})
     publish(force=True)

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.transforms import BucketTransform, DayTransform
 
 from sverify_cli import Project
 from tests.support import PROGRAM, write
@@ -220,6 +221,22 @@ def test_a_partitioned_table_that_is_taken_over(cli, catalog, value):
     publish(cli, "--force")
     cli("apply t --delete-row 2,")
     assert (publish(cli)["rows_kept"], held(catalog)) == (2, counted(rows.take([0, 2])))
+
+
+@only_here
+@pytest.mark.parametrize(("column", "transform"), [("at", DayTransform()), ("id", BucketTransform(4))])
+def test_partitions_by_a_transform_are_kept_and_need_their_column(cli, catalog, column, transform):
+    rows = pa.table({"id": [1, 2, 3], "at": [datetime(2030, 1, 1), None, datetime(2030, 1, 2)]})
+    catalog.create_table("db.t", rows.schema).update_spec().add_field(column, transform).commit()
+    store(cli, rows)
+    publish(cli, "--force")
+    store(cli, rows := rows.slice(1))
+    publish(cli)
+    before = set(Path("lake").rglob("*"))
+    for other in (rows.drop_columns(column), rows.drop_columns(column).append_column(column, [["a", "b"]])):
+        store(cli, other)
+        cli.refused(f"publish t {URL}", repr(column), code="iceberg-cannot-hold", status=3)
+    assert (held(catalog), set(Path("lake").rglob("*"))) == (counted(rows), before)
 
 
 @pytest.mark.parametrize("exists", [False, True])
