@@ -19,7 +19,8 @@ from sverify_cli.rows.types import find_column, is_number, require_columns
 from sverify_cli.rules.model import Condition, NotNull, References, Rule, Unique
 from sverify_cli.rules.outcome import Outcome as Outcome
 from sverify_cli.store.table import Table
-from sverify_cli.values.render import as_text, concat
+from sverify_cli.values.cells import concat
+from sverify_cli.values.render import as_text
 
 Tables = Callable[[str], Bag]
 """The rows of the table that a `references` names."""

@@ -37,7 +37,7 @@ class Cells:
     are_durations: bool = False
     """A spreadsheet says that `36:00:00` is a length of time."""
     absent: pa.Array | None = None
-    """Which cells are NULL because their JSON object lacks the key. Kept only under `--fill-missing`."""
+    """Which cells are NULL because their JSON object lacks the key."""
     has_fractions: bool = False
     """A database's numbers are among the text, so 1.234 may be one of them, and is never read as a thousand."""
     counts_from_1904: bool = False
@@ -142,7 +142,7 @@ class SparseCells(Cells):
         return spread(self._present.literal, self._rows, self._count)
 
     @property
-    def absent(self) -> pa.Array | None:
+    def absent(self) -> pa.Array:
         return spread(pa.array(self._rows), self._rows, self._count).is_null()
 
     def with_present(self, present: Cells) -> Cells:
@@ -174,6 +174,10 @@ def nulled(text: pa.Array, markers: Sequence[str]) -> pa.Array:
     if not markers:
         return text
     return pc.if_else(pc.is_in(text, pa.array(markers, pa.string())), pa.scalar(None, pa.string()), text)
+
+
+def concat(*parts: pa.Array | str) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")
 
 
 def matches(text: pa.Array, pattern: str) -> pa.Array:

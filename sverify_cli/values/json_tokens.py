@@ -19,9 +19,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sverify_cli.rows.buffers import Ints, Mask, as_mask, from_offsets, offsets_and_bytes, single, spread
+from sverify_cli.rows.buffers import Ints, Mask, from_offsets, offsets_and_bytes, single, spread
 from sverify_cli.rows.types import ConversionError, converting
-from sverify_cli.values.cells import Cells, matches, nulled, replaced_where
+from sverify_cli.values.cells import Cells, concat, matches, nulled, replaced_where
 
 Bytes = NDArray[np.uint8]
 _Bits = NDArray[np.uint64]
@@ -37,7 +37,6 @@ _LEAF = rf"(?:{SCALAR}|\[{SPACE}\]|\{{{SPACE}\}}){SPACE}"
 _LEAF_AND_BRACKETS = rf"(?:\[{SPACE}|\{{{SPACE}{KEY})*{_LEAF}(?:[\]}}]{SPACE})*"
 _TOKENS = rf"{SPACE}{_LEAF_AND_BRACKETS}(?:,{SPACE}(?:{KEY})?{_LEAF_AND_BRACKETS})*"
 _SORTED_MARKS = r"(?:\[,*\]|\{(?::(?:,:)*)?\})*"
-_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _DEEPEST = 100  # Python's parser gives up somewhere beyond this.
 MAX_KEYS = 10_000
 
@@ -199,7 +198,7 @@ def _unescaped(escaped: pa.Array) -> pa.Array:
     """Strings are all that Arrow's own reader is trusted with. Half of a surrogate pair does not fit."""
     from pyarrow import json
 
-    objects = offsets_and_bytes(pc.binary_join_element_wise('{"text":"', escaped, '"}', ""))[1]
+    objects = offsets_and_bytes(concat('{"text":"', escaped, '"}'))[1]
     in_one_block = json.ReadOptions(use_threads=False, block_size=len(objects))
     as_text = json.ParseOptions(explicit_schema=pa.schema({"text": pa.string()}))
     with converting():
@@ -220,7 +219,7 @@ def as_cells(texts: pa.Array) -> Cells:
 def check_text(document: bytes) -> object:
     """Raises JSONDecodeError, or UnicodeError unless every string is text. Numbers may be of any length."""
     values = json.loads(document.decode(), parse_int=len, parse_float=len)
-    if _SURROGATE.search(document):
+    if re.search(rb"\\u[dD][89a-fA-F]", document):
         json.dumps(values, ensure_ascii=False).encode()
     return values
 
@@ -233,16 +232,8 @@ def is_surely_valid(values: Tokens) -> bool:
     array and object stand together, and a second pattern says which marks those may be.
     """
     texts = from_offsets(pa.binary(), np.append(values.starts, len(values.content)), values.content)
-    return bool(are_well_spelled(texts).all()) and are_well_nested(values)
-
-
-def are_well_spelled(texts: pa.Array) -> Mask:
-    """Which texts have valid tokens in a possible order. Their UTF-8 is not checked."""
-    return as_mask(matches(texts.view(pa.binary()), _TOKENS))
-
-
-def are_well_nested(values: Tokens) -> bool:
-    """Whether each of these texts, if it is well spelled, is valid JSON."""
+    if matches(texts, _TOKENS).false_count:
+        return False
     marks = values.marks
     if not len(marks.places):
         return True

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import offsets_and_bytes
 from sverify_cli.rows.types import ConversionError, checked_cast
-from sverify_cli.values.cells import Standardise, matches, replaced_where, require
+from sverify_cli.values.cells import Standardise, concat, matches, replaced_where, require
 
 # No plus sign and no leading zero: +4930123 and 00742 are codes, and reading them as numbers would lose that.
 WHOLE = r"-?(?:0|[1-9]\d*)"
@@ -193,7 +193,7 @@ def _hundredths(text: pa.Array, digits: Standardise) -> pa.Array:
     require(matches(text, r"[^eE]*%[-)]?|0"))
     plain = _signed(pc.replace_substring_regex(text, rf"{_SPACE}%([-)]?)$", r"\1"), digits)
     require(matches(plain, FINITE))
-    return pc.binary_join_element_wise(plain, "e-2", "")
+    return concat(plain, "e-2")
 
 
 class Style(NamedTuple):

@@ -10,10 +10,9 @@ import pyarrow.compute as pc
 from sverify_cli.errors import UsageError, suggestion
 from sverify_cli.rows.buffers import Ints, assemble, entry_type, from_offsets, is_nested, offsets_and_bytes
 from sverify_cli.rows.types import SIMPLE_TYPES, ConversionError, is_number
-from sverify_cli.values.cells import Cells, matches, replaced_where, require
+from sverify_cli.values.cells import Cells, concat, matches, replaced_where, require
 from sverify_cli.values.json_tokens import Members, Tokens, as_cells, is_surely_valid
 from sverify_cli.values.numbers import parse_number
-from sverify_cli.values.render import concat
 from sverify_cli.values.times import parse_duration, parse_temporal
 
 _TRUE = ("true", "t", "yes", "y", "1")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,9 +12,9 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import UsageError
 from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.buffers import Ints, as_mask, elements, fixed_values, from_offsets, is_nested, offsets_and_bytes
+from sverify_cli.rows.buffers import as_mask, elements, fixed_values, from_offsets, is_nested, offsets_and_bytes
 from sverify_cli.rows.types import is_number
-from sverify_cli.values.cells import replaced_where
+from sverify_cli.values.cells import concat, replaced_where
 
 _NO_TEXT = pa.scalar(None, pa.string())
 _TICKS_PER_DAY = {"s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
@@ -22,10 +23,6 @@ _FOUR_DIGIT_YEARS = (-719_528, 2_932_897)  # In days since 1970.
 
 class Unrenderable(UsageError):
     code = "unwritable-value"
-
-
-def concat(*parts: pa.Array | str) -> pa.Array:
-    return pc.binary_join_element_wise(*parts, "")
 
 
 def as_text(array: pa.Array) -> pa.Array:
@@ -51,9 +48,8 @@ def _float_text(array: pa.Array) -> pa.Array:
     # Arrow turns to exponents from 1e10 on, which is an ordinary amount of money.
     for exponent in range(10, 16) if offsets_and_bytes(text)[1].max(initial=0) >= ord("e") else ():
         is_large = pc.ends_with(text, f"e+{exponent}")
-        text = replaced_where(text, is_large, lambda large, places=exponent: _expanded(large, places))  # type: ignore[misc]
-    for arrow, ours in (("nan", "NaN"), ("-nan", "NaN")) if pc.any(pc.is_nan(array)).as_py() else ():
-        text = pc.if_else(pc.equal(text, arrow), ours, text)
+        text = replaced_where(text, is_large, partial(_expanded, exponent=exponent))
+    text = replaced_where(text, pc.is_nan(array), lambda some: pa.repeat("NaN", len(some)))
     looks_whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
     return concat(text, pc.if_else(looks_whole, ".0", "")) if looks_whole.true_count else text
 
@@ -121,17 +117,15 @@ def _json_not_finite(text: pa.Array) -> pa.Array:
 
 def _json_sequences(array: pa.Array) -> pa.Array:
     offsets, values = elements(array)
+    brackets = "[]"
     if not pa.types.is_map(array.type):
-        return _enclosed("[", offsets, as_json(values), array, "]")
-    keys, items = map(as_json, values.flatten())
-    if array.type.key_type == pa.string():
-        return _enclosed("{", offsets, concat(keys, ":", items), array, "}")
-    return _enclosed("[", offsets, concat("[", keys, ",", items, "]"), array, "]")
-
-
-def _enclosed(opening: str, offsets: Ints, items: pa.Array, source: pa.Array, closing: str) -> pa.Array:
-    lists = pa.ListArray.from_arrays(offsets.astype(np.int32), items, mask=source.is_null())
-    return concat(opening, pc.binary_join(lists, ","), closing)
+        items = as_json(values)
+    elif array.type.key_type == pa.string():
+        brackets, items = "{}", pc.binary_join_element_wise(*map(as_json, values.flatten()), ":")
+    else:
+        items = concat("[", pc.binary_join_element_wise(*map(as_json, values.flatten()), ","), "]")
+    lists = pa.ListArray.from_arrays(offsets.astype(np.int32), items, mask=array.is_null())
+    return concat(brackets[0], pc.binary_join(lists, ","), brackets[1])
 
 
 def _escaped(text: pa.Array) -> pa.Array:

@@ -2,10 +2,10 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
-from functools import partial, reduce
+from functools import reduce
 from itertools import combinations
 
 import pyarrow as pa
@@ -13,21 +13,21 @@ import pyarrow.compute as pc
 
 from sverify_cli.rows.buffers import as_mask
 from sverify_cli.rows.types import ConversionError, checked_cast, converting
-from sverify_cli.values.cells import Cells, matches, replaced_where, require
+from sverify_cli.values.cells import Cells, concat, matches, replaced_where, require
 from sverify_cli.values.numbers import parse_number
 from sverify_cli.values.readings import DAY_FIRST, MONTH_FIRST, Candidates, Doubt, Reading
 
 _DAY = r"\d{4}-\d\d-\d\d"
 ISO_TIMESTAMP = rf"{_DAY}(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d(?::?\d\d)?)?)?"
-_LOCAL_DAY = r"^(?P<first>\d\d?)[/.-](?P<second>\d\d?)[/.-](?P<year>\d{4}),?(?P<time>(?:[T ].*)?)$"
+_YEAR_AND_TIME = r"(?P<year>\d{4}),?(?P<time>(?:[T ].*)?)$"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
     r"(?P<month>(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?"
     r"|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?))\.?"
 )
 _DAY_OF_MONTH = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
-_YEAR_AND_TIME = r"(?P<year>\d{4}),?(?P<time>(?: .*)?)$"
-_NAMED_DAYS = (
+_PLAIN_ORDERS = (
+    r"^(?P<year>\d{4})[/.-](?P<month>\d\d?)[/.-](?P<day>\d\d?)(?P<time>(?:[T ].*)?)$",
     rf"^{_DAY_OF_MONTH}[ /-]?{_MONTH},?[ /-]?{_YEAR_AND_TIME}",
     rf"^{_MONTH}[ /-]{_DAY_OF_MONTH},?[ /-]{_YEAR_AND_TIME}",
 )
@@ -49,9 +49,6 @@ _SERIAL_OF_1970, _DAYS_FROM_1900_TO_1904 = 25_569, 1462
 
 # Other ways to write the same ISO value, each with its repair.
 _VARIANTS = (
-    (r"^(\d{4})[/.](\d\d?)[/.](\d\d?)\b", r"\1-\2-\3"),
-    (r"^(\d{4})-(\d)-", r"\1-0\2-"),
-    (r"^(\d{4}-\d\d)-(\d)($|[T ])", r"\1-0\2\3"),
     (r"([T ])(\d):", r"\10\2:"),
     (r" ?(UTC|z)$", "Z"),
     (r" ([-+]\d\d:?\d\d)$", r"\1"),
@@ -63,12 +60,14 @@ _VARIANTS = (
 def parse_temporal(text: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_time(kind):
         require(matches(text, r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"))
-        instants = parse_temporal(pc.binary_join_element_wise("1970-01-01", text, " "), pa.timestamp(kind.unit))
+        instants = parse_temporal(concat("1970-01-01 ", text), pa.timestamp(kind.unit))
         return checked_cast(instants, kind)
     try:
         return parse_iso(text, kind)
     except ConversionError:
-        text = _from_twelve_hours(_from_month_names(text))
+        for pattern in _PLAIN_ORDERS:
+            text = _rewritten(text, pattern, _in_iso_order)
+        text = _rewritten(text, _TWELVE_HOURS, _in_24_hours)
         for pattern, repair in _VARIANTS:
             text = pc.replace_substring_regex(text, pattern, repair)
         if pa.types.is_date(kind):
@@ -94,54 +93,44 @@ def parse_iso(text: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def from_local_order(text: pa.Array, *, day_first: bool) -> pa.Array:
     """`03/04/2030` in ISO order."""
-
-    def reorder(local: pa.Array) -> pa.Array:
-        first, second, year, time = pc.extract_regex(local, _LOCAL_DAY).flatten()
-        day, month = (first, second) if day_first else (second, first)
-        days = pc.binary_join_element_wise(year, pc.ascii_lpad(month, 2, "0"), pc.ascii_lpad(day, 2, "0"), "-")
-        checked_cast(days, pa.date32())
-        return pc.binary_join_element_wise(days, time, "")
-
-    return replaced_where(text, pc.match_substring_regex(text, _LOCAL_DAY), reorder)
+    first, second = ("day", "month") if day_first else ("month", "day")
+    return _rewritten(text, rf"^(?P<{first}>\d\d?)[/.-](?P<{second}>\d\d?)[/.-]{_YEAR_AND_TIME}", _in_iso_order)
 
 
-def _from_month_names(text: pa.Array) -> pa.Array:
-    """`25 Mar 2030` and `March 25, 2030` in ISO order."""
+def _rewritten(text: pa.Array, pattern: str, rewrite: Callable[..., pa.Array]) -> pa.Array:
+    """Of the cells that match, `rewrite` is given the pattern's groups, by name."""
 
-    def reorder(named: pa.Array, pattern: str) -> pa.Array:
-        parts = pc.extract_regex(named, pattern)
-        number = pc.index_in(pc.ascii_lower(pc.utf8_slice_codeunits(parts.field("month"), 0, 3)), pa.array(_MONTHS))
-        month, day = (pc.ascii_lpad(part, 2, "0") for part in (pc.add(number, 1).cast(pa.string()), parts.field("day")))
-        return pc.binary_join_element_wise(parts.field("year"), "-", month, "-", day, parts.field("time"), "")
+    def change(some: pa.Array) -> pa.Array:
+        groups = pc.extract_regex(some, pattern)
+        return rewrite(**dict(zip(groups.type.names, groups.flatten(), strict=True)))
 
-    for pattern in _NAMED_DAYS:
-        text = replaced_where(text, pc.match_substring_regex(text, pattern), partial(reorder, pattern=pattern))
-    return text
+    return replaced_where(text, pc.match_substring_regex(text, pattern), change)
 
 
-def _from_twelve_hours(text: pa.Array) -> pa.Array:
-    """`3:04 PM` as `15:04`."""
+def _in_iso_order(year: pa.Array, month: pa.Array, day: pa.Array, time: pa.Array) -> pa.Array:
+    if not pc.all(pc.ascii_is_decimal(month)).as_py():
+        month = pc.index_in(pc.ascii_lower(pc.utf8_slice_codeunits(month, 0, 3)), pa.array(["", *_MONTHS]))
+    days = concat(year, "-", pc.ascii_lpad(month.cast(pa.string()), 2, "0"), "-", pc.ascii_lpad(day, 2, "0"))
+    checked_cast(days, pa.date32())
+    return concat(days, time)
 
-    def convert(times: pa.Array) -> pa.Array:
-        day, hour, rest, half = pc.extract_regex(times, _TWELVE_HOURS).flatten()
-        hours = hour.cast(pa.int64()).to_numpy() % 12 + 12 * as_mask(matches(half, "[Pp]"))
-        return pc.binary_join_element_wise(day, pa.array(hours).cast(pa.string()), rest, "")
 
-    return replaced_where(text, pc.match_substring_regex(text, _TWELVE_HOURS), convert)
+def _in_24_hours(day: pa.Array, hour: pa.Array, rest: pa.Array, half: pa.Array) -> pa.Array:
+    hours = hour.cast(pa.int64()).to_numpy() % 12 + 12 * as_mask(matches(half, "[Pp]"))
+    return concat(day, pa.array(hours).cast(pa.string()), rest)
 
 
 def parse_duration(text: pa.Array, kind: pa.DataType) -> pa.Array:
     """A count of the type's unit, or hours, minutes and seconds, as in `36:00:00`."""
 
-    def count(clock: pa.Array) -> pa.Array:
-        sign, hours, rest = pc.extract_regex(clock, _ELAPSED).flatten()
-        within_hour = parse_iso(pc.binary_join_element_wise("1970-01-01 00", rest, ":"), pa.timestamp(kind.unit))
+    def count(sign: pa.Array, hours: pa.Array, rest: pa.Array) -> pa.Array:
+        within_hour = parse_iso(concat("1970-01-01 00:", rest), pa.timestamp(kind.unit))
         with converting():
             whole_hours = pc.multiply(hours.cast(pa.int64()), 3600).view(pa.duration("s")).cast(kind)
             ticks = pc.add_checked(whole_hours.view(pa.int64()), within_hour.view(pa.int64()))
-        return pc.if_else(pc.equal(sign, "-"), pc.negate(ticks), ticks).cast(pa.string())
+        return concat(sign, ticks.cast(pa.string()))
 
-    return parse_number(replaced_where(text, pc.match_substring_regex(text, _ELAPSED), count), pa.int64()).view(kind)
+    return parse_number(_rewritten(text, _ELAPSED, count), pa.int64()).view(kind)
 
 
 @dataclass(frozen=True)
@@ -186,20 +175,18 @@ class DateFormat:
         iso = pc.if_else(pc.greater_equal(years, 100), instants.cast(pa.string()), None)  # %Y takes "30" for 30.
         if self.latest_year and self.has_short_year:
             years = self.latest_year - (self.latest_year - years.fill_null(0).to_numpy()) % 100
-            iso = pc.binary_join_element_wise(pa.array(years).cast(pa.string()), pc.utf8_slice_codeunits(iso, 4), "")
-        return pc.binary_join_element_wise(iso, "Z", "") if "%z" in pattern else iso
+            iso = concat(pa.array(years).cast(pa.string()), pc.utf8_slice_codeunits(iso, 4))
+        return concat(iso, "Z") if "%z" in pattern else iso
 
 
 def formatted_dates(kind: pa.DataType, groups: Sequence[Sequence[DateFormat]], *, or_iso: bool) -> Candidates:
     """Each group is one `--date-format`. Where several disagree, a column must fit just one of them."""
 
     def reading(formats: Sequence[DateFormat]) -> Reading:
-        return Reading(
-            kind,
-            lambda cells: parse_temporal(_as_iso(cells, formats, or_iso), kind),
-            style=repr(formats),
-            doubt=_century_doubt(formats),
-        )
+        def parse(cells: Cells) -> pa.Array:
+            return parse_temporal(_as_iso(cells, formats, or_iso), kind)
+
+        return Reading(kind, parse, style=repr(formats), doubt=_century_doubt(formats))
 
     def undecided(one: Sequence[DateFormat], other: Sequence[DateFormat]) -> Reading:
         def differing(cells: Cells) -> pa.Array:

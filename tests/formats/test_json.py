@@ -97,7 +97,6 @@ def read(text):
 def small_pieces(monkeypatch):
     monkeypatch.setattr(records, "BLOCK_SIZE", 700)
     monkeypatch.setattr(json_marks, "_TILE", 128)
-    monkeypatch.setattr(records, "_BYTES_PER_CHARACTER", 0)
 
 
 def test_text_is_vouched_for_just_if_it_is_valid():

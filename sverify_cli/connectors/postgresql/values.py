@@ -20,10 +20,10 @@ from sverify_cli.connectors.database.json_text import comparable_json, parse_jso
 from sverify_cli.rows.buffers import assemble, elements, is_nested, offsets_and_bytes, with_children
 from sverify_cli.rows.types import ConversionError, checked_cast, converting
 from sverify_cli.values.cast import exact_cast
-from sverify_cli.values.cells import Cells, matches, require
+from sverify_cli.values.cells import Cells, concat, matches, require
 from sverify_cli.values.parse import list_items, parse_scalar
 from sverify_cli.values.readings import DECIMAL_DIGITS, Candidates, Reading
-from sverify_cli.values.render import as_text, concat
+from sverify_cli.values.render import as_text
 
 _MOST_DIGITS = 76
 _TYPES = {

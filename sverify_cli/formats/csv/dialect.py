@@ -9,7 +9,7 @@ from os.path import commonprefix
 
 from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.csv.syntax import LINE_END, CsvSyntax, literal
-from sverify_cli.formats.grid import AmbiguousLine, require_few_columns
+from sverify_cli.formats.grid import AmbiguousLine
 from sverify_cli.formats.header import (
     SAMPLE_ROWS,
     Header,
@@ -31,9 +31,8 @@ from sverify_cli.locations.seekable import BLOCK_SIZE
 
 DELIMITERS = ",\t;|"
 _SAMPLE_SIZE = 1 << 20
-_EXCEL_HINT = re.compile(rb'"?sep=([\t -!#-~])"?[,;\t]*(?:\r\n|\n|\r)', re.IGNORECASE)
-_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r)")
-_RARE_SEPARATOR = re.compile(r"[\^~:\x01\x1e\x1f§¦þ@*!]+")
+_EXCEL_HINT = rb'(?i)"?sep=([\t -!#-~])"?[,;\t]*(?:\r\n|\n|\r)'
+_RARE_SEPARATOR = r"[\^~:\x01\x1e\x1f§¦þ@*!]+"
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def find_dialect(file: TextFile, naming: Naming, default: str) -> Dialect:
     """A line that has the table's column names settles every question."""
     options = naming.options
     start, delimiter = file.start, options.delimiter
-    hint = _EXCEL_HINT.match(file.read(start, 256))
+    hint = re.match(_EXCEL_HINT, file.read(start, 256))
     if hint and hint[0].strip(b'"\r\n').decode() not in naming.expected:
         start, delimiter = start + hint.end(), delimiter or hint[1].decode()
     usual = options.remembered.get("delimiter")
@@ -93,7 +92,7 @@ def find_dialect(file: TextFile, naming: Naming, default: str) -> Dialect:
 
 def _sample(file: TextFile, start: int, skip: int, syntax: CsvSyntax, naming: Naming) -> _Sample:
     data, footer = _sample_bytes(file, start), naming.options.usual("skip_footer")
-    skipped = sum(len(line[0]) for line in islice(_LINE.finditer(data), skip))
+    skipped = sum(map(len, data.splitlines(keepends=True)[:skip])) if skip else 0
     if footer and len(data) < _SAMPLE_SIZE:
         # A footer would make the right delimiter look uneven. The header stays, should there be no footer after all.
         lines = data[skipped:].rstrip().splitlines(keepends=True)
@@ -148,7 +147,7 @@ def _no_header(file: TextFile, sample: _Sample) -> UnreadableInput:
     data = _sample_bytes(file, end)
     if end >= file.size or syntax.valid_length(data) == len(data):
         return UnreadableInput(f"{file.label} has no header line.", hint="Check the delivery, and any --skip-rows.")
-    require_few_columns(syntax.leading_fields(data), file.place(end))
+    syntax.require_few_fields(data, file.place(end))
     offset, fault = syntax.trouble(data)
     return file.fault(end + offset, *(fault or ("the header never ends", "Check it for an unclosed quote.")))
 
@@ -183,7 +182,7 @@ def _require_whole_separator(sample: _Sample, row: int) -> None:
         before = _shared_marks(cell[::-1] for each in rows for cell in each[:-1])
         wider = before[::-1] + gap + _shared_marks(cell for each in rows for cell in each[1:])
     else:
-        found = None if is_value(rows[0][0]) else _RARE_SEPARATOR.search(rows[0][0])
+        found = None if is_value(rows[0][0]) else re.search(_RARE_SEPARATOR, rows[0][0])
         wider = found[0] if found and len({each[0].count(found[0]) for each in rows}) == 1 else gap
     if wider != gap:
         flags = [shlex.quote(each if each.isprintable() else repr(each)[1:-1]) for each in (wider, gap)]

@@ -41,7 +41,7 @@ from sverify_cli.locations.seekable import BLOCK_SIZE
 from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes, single
 from sverify_cli.values.cells import Cells, blank_rows, matches, nulled
 
-_LINE = re.compile(rb"([^\r\n]*)(?:\r\n|\n|\r)")
+_LINE = rb"([^\r\n]*)(?:\r\n|\n|\r)"
 _Split = tuple[list[pa.Array], Ints | None, list[Reject]]
 """The columns, which of the lines they hold if not all, and the others."""
 _AROUND = 1 << 14
@@ -78,8 +78,7 @@ def read_csv(file: TextFile, naming: Naming, likeliest_delimiter: str = ",") -> 
     return replace(grid(dialect), as_written=None if as_written == dialect else partial(grid, as_written))
 
 
-def read_tsv(file: TextFile, naming: Naming) -> Grid:
-    return read_csv(file, naming, "\t")
+read_tsv = partial(read_csv, likeliest_delimiter="\t")
 
 
 class CsvBody:
@@ -118,13 +117,13 @@ class CsvBody:
             if length := self._syntax.valid_length(data):
                 yield partial(self._parse, data[:length], offset)
             else:
-                require_few_columns(self._syntax.leading_fields(data), self._file.place(offset))
+                self._syntax.require_few_fields(data, self._file.place(offset))
                 where, fault = self._syntax.trouble(data)
                 if not (fault or is_last or size >= MAX_RECORD_SIZE):
                     size *= 2
                     continue
                 reason, cure = fault or (_UNCLOSED if is_last else (TOO_LONG, "Check it for an unclosed quote."))
-                line = _LINE.match(data)
+                line = re.match(_LINE, data)
                 if self._options.rejects is None or not line or not (fault or self._is_row_at(data, line.end())):
                     raise self._file.fault(offset + where, reason, cure)
                 length = line.end()

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.formats.grid import MOST_COLUMNS
+from sverify_cli.formats.grid import MOST_COLUMNS, Place, require_few_columns
 from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes
 from sverify_cli.values.cells import replaced_where
 
@@ -56,14 +56,10 @@ class CsvSyntax:
         return f"{before}(?:{quoted}(?:{bare})?)"
 
     @cached_property
-    def _one_record(self) -> str:
+    def _record(self) -> str:
         fields = rf"{self._field}(?:{literal(self.delimiter)}{self._field})*+"
         either = rf"(?>{literal(self.comment)}[^\r\n]*+|{fields})" if self.comment else fields
         return either + LINE_END
-
-    @cached_property
-    def _record(self) -> re.Pattern[bytes]:
-        return re.compile(self._one_record.encode())
 
     @cached_property
     def _token(self) -> re.Pattern[bytes]:
@@ -83,18 +79,15 @@ class CsvSyntax:
             return end
         if self.is_plain(data):
             # RE2 is many times faster, but says only yes or no. It needs no possessive quantifiers.
-            record = replace(self, escapes=False, trims=False, comment=None)._one_record.replace("*+", "*")
+            record = replace(self, escapes=False, trims=False, comment=None)._record.replace("*+", "*")
             if pc.match_substring_regex(pa.array([data[:end]], pa.binary()), rf"\A(?:{record})*\z")[0].as_py():
                 return end
-        return _matched(rf"(?:{self._one_record})*+", data[:end])
+        return _matched(rf"(?:{self._record})*+", data[:end])
 
-    def leading_fields(self, data: bytes) -> int:
-        """How many fields the record at the start of `data` has, counted no further than just past the limit."""
-        field = re.compile(f"{self._field}{literal(self.delimiter)}".encode())
-        count, offset = 1, 0
-        while count <= MOST_COLUMNS and (found := field.match(data, offset)):
-            count, offset = count + 1, found.end()
-        return count
+    def require_few_fields(self, data: bytes, place: Place) -> None:
+        """Refuses the record at the start of `data` as soon as it has too many, without waiting for its end."""
+        if _matched(f"(?:{self._field}{literal(self.delimiter)}){{{MOST_COLUMNS}}}+", data):
+            require_few_columns(MOST_COLUMNS + 1, place)
 
     def trouble(self, data: bytes) -> tuple[int, tuple[str, str] | None]:
         """Where the record at the start of `data` goes wrong, with the fault and its cure. None if it may go on."""
@@ -120,7 +113,7 @@ class CsvSyntax:
 
     def leading_records(self, data: bytes, start: int) -> Iterator[tuple[list[str], int, int]]:
         """The fields, start and end of each record from `start`, until one is malformed. For a few lines only."""
-        while record := self._record.match(data, start):
+        while record := re.compile(self._record.encode()).match(data, start):
             start = record.end()
             if not (self.comment and record[0].startswith(self.comment.encode())):
                 yield self.texts(record[0].removesuffix(b"\n").removesuffix(b"\r")), record.start(), start
@@ -139,7 +132,7 @@ class CsvSyntax:
 
     def rows(self, data: bytes, *, keep_blank: bool) -> tuple[pa.Array, Ints]:
         """The records of valid data that are rows, as bytes without their line ends, and where each starts."""
-        records = pa.array(self._record.findall(data), pa.binary())
+        records = pa.array(re.findall(self._record.encode(), data), pa.binary())
         lines = pc.replace_substring_regex(records, rf"{LINE_END}\z", "", max_replacements=1)
         is_row = np.ones(len(lines), np.bool_)
         if not keep_blank:

@@ -13,23 +13,18 @@ from sverify_cli.formats.text import MAX_RECORD_SIZE, TextFile
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.values.json_tokens import find_marks
 
-_NOT_SPACE = re.compile(rb"[^ \t\r\n]")
-_KEY = re.compile(rb'\s*("(?:[^"\\]|\\.)*+")\s*:')
-_ASIDE = re.compile(r"(#|//)")
+_KEY = rb'\s*("(?:[^"\\]|\\.)*+")\s*:'
 CUT_OFF = "The file may be cut off: fetch it again."
 _STEP = 4096
 _DEEPEST_ARRAY = 5
 # Members by their names in lower case, without punctuation. These are the spellings of widely used APIs.
-_SAYS_MORE = re.compile(r"hasmore\w*|more|hasnext(page)?|(is)?truncated|incompleteresults")
-_SAYS_LAST = re.compile(r"done|islast(page)?|last|lastpage")
-_LEADS_ON = re.compile(r"(odata)?next(page)?(cursor|token|link|url|uri|offset|recordsurl)?|continuationtoken")
-_COUNTS_ALL = re.compile(r"total(count|results|rows|records|items|elements|size|entries)|odatacount")
-_PAGING = re.compile(r"page(number|size)?|perpage|limit|offset|skip|startat|previous|next|hasmore")
-_ANNOUNCES_PAGES = re.compile(f"{_SAYS_MORE.pattern}|{_LEADS_ON.pattern}|paging|pagination")
-_OF_AN_ENVELOPE = re.compile(
-    f"{_PAGING.pattern}|{_COUNTS_ALL.pattern}|{_SAYS_LAST.pattern}"
-    "|total(pages)?|count|meta(data)?|links|status|success|ok|errors"
-)
+_SAYS_MORE = r"hasmore\w*|more|hasnext(page)?|(is)?truncated|incompleteresults"
+_SAYS_LAST = r"done|islast(page)?|last|lastpage"
+_LEADS_ON = r"(odata)?next(page)?(cursor|token|link|url|uri|offset|recordsurl)?|continuationtoken"
+_COUNTS_ALL = r"total(count|results|rows|records|items|elements|size|entries)|odatacount"
+_PAGING = r"page(number|size)?|perpage|limit|offset|skip|startat|previous|next|hasmore"
+_ANNOUNCES_PAGES = f"{_SAYS_MORE}|{_LEADS_ON}|paging|pagination"
+_OF_AN_ENVELOPE = f"{_PAGING}|{_COUNTS_ALL}|{_SAYS_LAST}|total(pages)?|count|meta(data)?|links|status|success|ok|errors"
 
 
 class NoSuchPath(UnreadableInput):
@@ -43,8 +38,8 @@ class JsonWalk:
 
     def next_content(self, offset: int) -> int:
         while data := self._file.read(offset, _STEP):
-            if found := _NOT_SPACE.search(data):
-                return offset + found.start()
+            if rest := data.lstrip(b" \t\r\n"):
+                return offset + len(data) - len(rest)
             offset += len(data)
         return offset
 
@@ -84,36 +79,24 @@ class JsonWalk:
 
         def distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             if len(members := dict(pairs)) < len(pairs):
-                raise self._file.fault(document, "a key is repeated in one object", "Correct the file.")
+                raise ValueError
             return members
 
         before = self._file.read(document, array_start - document)
         depths = find_marks(np.frombuffer(before, np.uint8)).depths
         end = self._next_mark(array_end, -int(depths[-1]), b"}") + 1 if len(depths) else array_end
         after = self._file.read(array_end, end - array_end)
-        self._file.require_utf8(before, document)
-        self._file.require_utf8(after, array_end)
         try:
-            envelope = json.loads(before + b"[]" + after, parse_int=float, object_pairs_hook=distinct)
-        except json.JSONDecodeError as error:
-            is_after = error.pos > len(before.decode())
-            error.lineno -= before.count(b"\n") * is_after
-            raise self.invalid(array_end if is_after else document, error) from None
-        except RecursionError:
-            raise self._file.fault(document, "values nest too deeply") from None
+            envelope = json.loads((before + b"[]" + after).decode(), parse_int=float, object_pairs_hook=distinct)
+        except (ValueError, RecursionError):
+            problem = "what is around the rows is not valid JSON, or has a repeated key"
+            raise self._file.fault(document, problem, "Correct the file.") from None
         return envelope, self.next_content(end)
-
-    def invalid(self, offset: int, error: json.JSONDecodeError, other_cure: str = "") -> UnreadableInput:
-        cure = f"Correct it, or fetch the file again if it is cut off{other_cure}"
-        if found := _ASIDE.match(error.doc, error.pos):
-            cure = f"If lines that start with {found[1]} are comments, pass --comment '{found[1]}'"
-        place = Place(self._file.label, self._file.line_at(offset) + error.lineno - 1)
-        return UnreadableInput(f"{place}: this is not valid JSON ({error.msg.removesuffix(' at')}).", hint=f"{cure}.")
 
     def members(self, offset: int) -> Iterator[tuple[str, int]]:
         """The keys of the object there, if it is one, and where each one's value starts."""
         mark = self._file.read(offset, 1).replace(b",", b"")
-        while mark in (b"{", b",") and (key := _KEY.match(self._file.read(offset + 1, _STEP))):
+        while mark in (b"{", b",") and (key := re.match(_KEY, self._file.read(offset + 1, _STEP))):
             value = self.next_content(offset + 1 + key.end())
             try:
                 yield json.loads(key[1]), value
@@ -139,19 +122,19 @@ class JsonWalk:
 
 def may_be_pages(keys: Sequence[str], path: str) -> bool:
     """Whether objects with these keys say nothing of their own beside the array at `path`, or announce another page."""
-    others = [_plain(key) for key in keys if not f"{path}.".startswith(f"{key}.")]
-    return all(map(_OF_AN_ENVELOPE.fullmatch, others)) or any(map(_ANNOUNCES_PAGES.fullmatch, others))
+    others = [key for key in keys if not f"{path}.".startswith(f"{key}.")]
+    return all(_is(_OF_AN_ENVELOPE, key) for key in others) or any(_is(_ANNOUNCES_PAGES, key) for key in others)
 
 
-def _plain(key: str) -> str:
-    return re.sub(r"[\W_]", "", key.lower())
+def _is(pattern: str, key: str) -> bool:
+    return bool(re.fullmatch(pattern, re.sub(r"[\W_]", "", key.lower())))
 
 
 def page_of(envelope: Any, rows: int) -> Page:
     members = dict(_scalars(envelope))
 
-    def named(pattern: re.Pattern[str]) -> dict[str, Any]:
-        return {key: value for key, value in members.items() if pattern.fullmatch(_plain(key))}
+    def named(pattern: str) -> dict[str, Any]:
+        return {key: value for key, value in members.items() if _is(pattern, key)}
 
     verdicts = {key: value for key, value in named(_SAYS_MORE).items() if isinstance(value, bool)}
     verdicts |= {key: not value for key, value in named(_SAYS_LAST).items() if isinstance(value, bool)}
@@ -159,7 +142,7 @@ def page_of(envelope: Any, rows: int) -> Page:
     verdicts = verdicts or {key: bool(value) for key, value in named(_LEADS_ON).items()}
     more = next((f"{key!r} is {json.dumps(members[key]):.60}" for key, is_more in verdicts.items() if is_more), None)
     # Elsewhere "total" may as well be an order's amount.
-    totals = named(_COUNTS_ALL) or (named(re.compile("total|count")) if named(_PAGING) else {})
+    totals = named(_COUNTS_ALL) or (named("total|count") if named(_PAGING) else {})
     counts = (int(each) for each in totals.values() if type(each) is float and each < 2**53)
     return Page(rows, max(counts, default=0), more)
 

@@ -22,16 +22,12 @@ from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import TextFile, is_utf8
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes, spread
-from sverify_cli.rows.types import MAX_NESTING, require_distinct_names
+from sverify_cli.rows.types import require_distinct_names
 from sverify_cli.values.cells import BATCH_CELLS, Cells, SparseCells, matches, nulled
-from sverify_cli.values.json_tokens import Members, Tokens, are_well_nested, are_well_spelled, as_cells, check_text
+from sverify_cli.values.json_tokens import Members, Tokens, as_cells, check_text, is_surely_valid
 
 _FIRST_LINE = 1 << 20
-_ERRORS = re.compile(r"(?i)(.*\.)?(errors?|warnings)(\..*)?")
-
-
-def read_json_lines(file: TextFile, naming: Naming) -> Grid:
-    return read_json(file, naming, may_be_one_row=True)
+_ERRORS = r"(?i)(.*\.)?(errors?|warnings)(\..*)?"
 
 
 def read_json(file: TextFile, naming: Naming, *, may_be_one_row: bool = False) -> Grid:
@@ -47,6 +43,9 @@ def read_json(file: TextFile, naming: Naming, *, may_be_one_row: bool = False) -
     passes, keys = values.survey()
     grid = replace(json_grid(file.label, passes, file.size, naming, keys), page=values.page)
     return grid if path else _unless_pages(grid, file, naming)
+
+
+read_json_lines = partial(read_json, may_be_one_row=True)
 
 
 def _unless_pages(grid: Grid, file: TextFile, naming: Naming) -> Grid:
@@ -81,7 +80,7 @@ def _rows_inside(file: TextFile, naming: Naming) -> str | None:
     # An empty array counts where it is the only one, as on a quiet night.
     of_objects = [path for path, first in arrays.items() if first == b"{" or (first == b"]" and len(arrays) == 1)]
     readable = of_objects or [path for path, first in arrays.items() if first in b"[]"]
-    if len(of_objects) == 1 and not _ERRORS.fullmatch(of_objects[0]):
+    if len(of_objects) == 1 and not re.fullmatch(_ERRORS, of_objects[0]):
         return of_objects[0]
     flags = " or ".join(f"--records {shlex.quote(path)}" for path in readable[:5])
     raise UnreadableInput(
@@ -175,8 +174,8 @@ def _sifted(file: TextFile, data: bytes, offset: int) -> Records:
     """Each line is judged alone, since two broken ones can be valid together."""
     lines = pc.split_pattern(pa.array([data]), b"\n").flatten()
     starts = offset + np.arange(len(lines)) + offsets_and_bytes(lines)[0][:-1]
-    is_good = as_mask(matches(lines, r"(?s)\s*\{.*\}\s*")) & are_well_spelled(lines) & is_utf8(data)
-    is_good &= are_well_nested(Tokens.of(lines.filter(is_good)))
+    is_good = as_mask(matches(lines, r"(?s)\s*\{.*\}\s*"))
+    is_good &= is_utf8(data) and is_surely_valid(Tokens.of(lines.filter(is_good)))
     others, rejects = np.flatnonzero(~is_good), []
     for row, start, line in zip(others, starts[others].tolist(), lines.take(others).to_pylist(), strict=True):
         if not line.strip():
@@ -196,7 +195,5 @@ def _fault_of(line: bytes) -> str | None:
         return None if isinstance(check_text(line), dict) else "this is not an object"
     except json.JSONDecodeError as error:
         return f"this is not valid JSON ({error.msg.removesuffix(' at')})"
-    except UnicodeError:
-        return "this is not UTF-8"
-    except RecursionError:
-        return f"values nest more than {MAX_NESTING} levels deep"
+    except (UnicodeError, RecursionError):
+        return "this is not UTF-8, or nests too deeply"

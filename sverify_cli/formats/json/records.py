@@ -1,6 +1,7 @@
 """The values of a JSON file, a block at a time: those of an array, of JSON Lines, or of an array inside a document."""
 
 import json
+import re
 import zlib
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile
 from sverify_cli.locations.seekable import BLOCK_SIZE
 from sverify_cli.parallel import ordered_map
-from sverify_cli.rows.buffers import Ints, from_offsets, offsets_and_bytes
+from sverify_cli.rows.buffers import Ints, offsets_and_bytes
 from sverify_cli.rows.types import MAX_NESTING
 from sverify_cli.values.cells import matches
 from sverify_cli.values.json_tokens import (
@@ -42,7 +43,6 @@ _MOST_KEYS = 50
 _DEEPEST = 4
 _LONGEST = 20_000
 _KEY_WEIGHT = 12  # A key's characters make more states than the rest of the pattern.
-_BYTES_PER_CHARACTER = 32  # Of the pattern, which is compiled for each block. A short block would not repay that.
 
 Keys = tuple[str, ...] | None
 """None for a block without rows, which is not the same as rows without keys."""
@@ -175,10 +175,8 @@ class JsonFile:
     def _survey(self, cut: _Cut) -> tuple[_Cut, Keys]:
         data = self._read(cut)
         pattern, keys = (None, None) if cut.is_first else self._pattern
-        whole = from_offsets(pa.binary(), np.array([0, len(data)]), data)
-        is_worth_trying = pattern is not None and len(pattern) * _BYTES_PER_CHARACTER <= len(data)
         comma = f",{SPACE}" if cut.in_array else ""
-        if not (is_worth_trying and matches(whole, f"{SPACE}(?:{comma}{pattern}{SPACE})*").true_count):
+        if not (pattern and matches(pa.array([data]), f"{SPACE}(?:{comma}{pattern}{SPACE})*").true_count):
             keys = self._records(cut, data).keys
         return cut._replace(checksum=zlib.crc32(data)), keys
 
@@ -242,8 +240,14 @@ class JsonFile:
             split = partial(_array_values, is_first=is_first) if in_array else _line_values
             values, ends = split(data, is_valid=checksum is not None)
         except json.JSONDecodeError as error:
-            cure = "" if in_array else f"; {self._file.findings.bad_row_advice}"
-            raise self._walk.invalid(offset, error, cure) from None
+            cure = "Correct it, or fetch the file again if it is cut off"
+            if found := re.match("#|//", error.doc[error.pos :]):
+                cure = f"If lines that start with {found[0]} are comments, pass --comment '{found[0]}'"
+            elif not in_array:
+                cure += f"; {self._file.findings.bad_row_advice}"
+            where = Place(self._file.label, self._file.line_at(offset) + error.lineno - 1)
+            problem = f"{where}: this is not valid JSON ({error.msg.removesuffix(' at')})."
+            raise UnreadableInput(problem, hint=f"{cure}.") from None
         except UnicodeEncodeError:
             raise self._file.fault(offset, "from here on, a string holds half a surrogate pair", "Mend it.") from None
         place = partial(self._walk.place_of_value, offset, ends)
@@ -275,7 +279,7 @@ def _array_values(data: bytes, *, is_first: bool, is_valid: bool) -> tuple[Token
     """
     opening = b"[" if is_first else b"[0 "
     document = b"".join([opening, data, b"]"])
-    array = Tokens.of(from_offsets(pa.binary(), np.array([0, len(document)]), document))
+    array = Tokens.of(pa.array([document]))
     if not (is_valid or is_surely_valid(array)):
         check_text(document)
     values = array.children()[1][0 if is_first else 1 :]

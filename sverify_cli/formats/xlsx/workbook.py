@@ -35,11 +35,6 @@ _FILLED_CELL = re.compile(rb'c (?:[^>]*? )??r="([A-Z]{1,3}\d{1,7})"[^>/]*>(?!</)
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _REFERENCE = re.compile(rb'\br="([A-Z]+\d+)"')
 _WORKBOOK = "xl/workbook.xml"
-_OTHER_DOCUMENTS = {
-    "mimetype": ("an OpenDocument file, such as .ods", "Save it as .xlsx or CSV."),
-    "xl/workbook.bin": ("a binary workbook (.xlsb)", "Save it as .xlsx or CSV."),
-    "word/document.xml": ("a Word document, not a table", "Check the download."),
-}
 ZERO_DATE = "1900-01-00"
 # ECMA-376, 18.8.30: the formats that a workbook uses by their number alone.
 _BUILT_IN = {
@@ -160,11 +155,10 @@ class Workbook:
             raise UnreadableInput(problem, hint="Fetch it again.") from None
 
     def _require_workbook(self) -> None:
-        label, names = self._file.label, self._archive.namelist()
-        if _WORKBOOK not in names:
-            other = (what for name, what in _OTHER_DOCUMENTS.items() if name in names)
-            what, hint = next(other, ("a zip archive, not a workbook", "Give it by itself."))
-            raise UnreadableInput(f"{label} is {what}.", hint=hint)
+        label = self._file.label
+        if _WORKBOOK not in self._archive.namelist():
+            hint = "Save an .ods or .xlsb file as .xlsx or CSV, and give a zip archive by itself."
+            raise UnreadableInput(f"{label} is a zip archive or a document, but no xlsx workbook.", hint=hint)
         size = sum(entry.file_size for entry in self._archive.infolist())
         if size > min(MOST_XML, max(_FREE_XML, _MOST_EXPANSION * self._file.size)):
             limit = f"the limit of {MOST_XML >> 30} GiB or {_MOST_EXPANSION} times its size"
