@@ -32,17 +32,25 @@ def same_kind(own: pa.DataType, wanted: pa.DataType) -> bool:
 
 def exact_cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     """Raises ConversionError unless every value is kept exactly."""
+    if array.null_count < len(array) and not same_kind(array.type, kind):
+        raise ConversionError
+    return padded_cast(array, kind)
+
+
+def padded_cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """`exact_cast`, where the fields that a struct lacks are NULL."""
     if array.type == kind:
         return array
     if array.null_count == len(array):
         return pa.nulls(len(array), kind)
-    if not same_kind(array.type, kind):
+    if not same_kind(with_fields_of(array.type, kind), kind):
         raise ConversionError
     if pa.types.is_struct(kind):
-        fields = dict(zip(array.type.names, array.flatten(), strict=True))
-        array = pa.StructArray.from_arrays([fields[name] for name in kind.names], kind.names, mask=array.is_null())
+        own = dict(zip(array.type.names, array.flatten(), strict=True))
+        fields = [own[name] if name in own else pa.nulls(len(array)) for name in kind.names]
+        array = pa.StructArray.from_arrays(fields, kind.names, mask=array.is_null())
     if is_nested(kind):
-        return with_children(array, kind, exact_cast)
+        return with_children(array, kind, padded_cast)
     if pa.types.is_decimal(kind) or pa.types.is_decimal(array.type):
         return through_text(array, kind)
     result = checked_cast(array, kind)
@@ -58,20 +66,6 @@ def with_fields_of(kind: pa.DataType, other: pa.DataType) -> pa.DataType:
     if pa.types.is_list(kind) and pa.types.is_list(other):
         return pa.list_(with_fields_of(kind.value_type, other.value_type))
     return kind
-
-
-def padded_cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """`exact_cast`, where the fields that a struct lacks are NULL."""
-    return exact_cast(_padded(array, with_fields_of(array.type, kind)), kind)
-
-
-def _padded(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    if array.type == kind:
-        return array
-    if pa.types.is_struct(kind):
-        absent = [pa.nulls(len(array), field.type) for field in list(kind)[array.type.num_fields :]]
-        array = pa.StructArray.from_arrays([*array.flatten(), *absent], kind.names, mask=array.is_null())
-    return with_children(array, kind, _padded)
 
 
 def through_text(array: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -11,7 +11,6 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -280,28 +279,28 @@ class Members(Mapping[str, pa.Array]):
         # The fullest object gives the order, so that it does not depend on which keys the first one leaves out.
         fullest = codes[owners == sizes.argmax()].tolist() if len(codes) else []
         by_key = codes.astype(np.uint16).argsort(kind="stable")
-        self.value_count = len(values)
-        codes, self._owners, self._values = codes[by_key], owners[by_key], values[by_key]
-        if len(twice := np.flatnonzero((self._owners[1:] == self._owners[:-1]) & (codes[1:] == codes[:-1]))):
-            raise BadRecord(self._owners[twice[0]], f"the key {keys[codes[twice[0]]]!r} is repeated in one object")
-        spans = [slice(*span) for span in pairwise(codes.searchsorted(np.arange(len(keys) + 1, dtype=codes.dtype)))]
-        self._spans = {keys[code]: spans[code] for code in (*fullest, *range(len(keys)))}
+        self.value_count, self._owners, self._values = len(values), owners, values
+        codes, owners = codes[by_key], owners[by_key]
+        if len(twice := np.flatnonzero((owners[1:] == owners[:-1]) & (codes[1:] == codes[:-1]))):
+            raise BadRecord(owners[twice[0]], f"the key {keys[codes[twice[0]]]!r} is repeated in one object")
+        places = np.split(by_key, codes.searchsorted(np.arange(1, len(keys), dtype=codes.dtype)))
+        self._places = {keys[code]: places[code] for code in (*fullest, *range(len(keys)))}
 
     def __len__(self) -> int:
-        return len(self._spans)
+        return len(self._places)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._spans)
+        return iter(self._places)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._spans
+        return key in self._places
 
     def __getitem__(self, key: str) -> pa.Array:
         if key not in self:
             raise KeyError(key)
         return spread(*self.present(key), self._count)
 
-    def present(self, key: str) -> tuple[pa.Array, Ints]:
-        """The values of the objects that have the key, if any do, and which objects those are."""
-        span = self._spans.get(key, slice(0))
-        return self._tokens.texts(self._values[span]), self._owners[span]
+    def present(self, *keys: str) -> tuple[pa.Array, Ints]:
+        """The values of the objects that have one of the keys, if any do, and which objects those are."""
+        places = np.sort(np.concatenate([self._places.get(key, np.arange(0)) for key in keys]), kind="stable")
+        return self._tokens.texts(self._values[places]), self._owners[places]

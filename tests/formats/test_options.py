@@ -85,7 +85,7 @@ def test_rows(cli, content, options, rows):
         *((f"a\n$1\n{cell}\n", "--money a", ["line 3"]) for cell in ("5 CR", "(-5)", "5¢", "$", "1-2")),
         ('[["v", "id"], ["a", 1]]', "--columns id,v", ["--columns v,id"]),
         ("a\n45377.5\n", "--date-format excel --type a=date", ["--type a=timestamp"]),
-        (PAGE % "", "--records data.item", ["Did you mean 'items'"]),
+        (PAGE % "", "--records data.item", ["The keys there are 'items'"]),
         (PAGE % "", "--records data", ["not an array"]),
         ((PAGE % '{"a": 1}')[:-1], "--records data.items", ["cut off"]),
         (PAGE.replace("[1]", "[1,]") % '{"a": 1}', "--records data.items", ["not valid JSON"]),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sverify_cli.errors import UnreadableInput, listed, suggestion
+from sverify_cli.errors import listed
 from sverify_cli.formats.grid import Page, Place
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TextFile
 from sverify_cli.rows.buffers import Ints
@@ -25,10 +25,6 @@ _COUNTS_ALL = r"total(count|results|rows|records|items|elements|size|entries)|od
 _PAGING = r"page(number|size)?|perpage|limit|offset|skip|startat|previous|next|hasmore"
 _ANNOUNCES_PAGES = f"{_SAYS_MORE}|{_LEADS_ON}|paging|pagination"
 _OF_AN_ENVELOPE = f"{_PAGING}|{_COUNTS_ALL}|{_SAYS_LAST}|total(pages)?|count|meta(data)?|links|status|success|ok|errors"
-
-
-class NoSuchPath(UnreadableInput):
-    pass
 
 
 class JsonWalk:
@@ -58,13 +54,10 @@ class JsonWalk:
                     break
                 keys.append(key)
             else:
-                wanted = rest.partition(".")[0]
-                raise NoSuchPath(
-                    f"{self._file.place(offset)}: --records {path} finds no key {wanted!r}.{suggestion(wanted, keys)}",
-                    hint=f"The keys there are {listed(keys[:20])}." if keys else "Check the file.",
-                )
+                hint = f"The keys there are {listed(keys[:20])}." if keys else "Check the file."
+                raise self._file.fault(offset, f"--records {path} finds no key {rest.partition('.')[0]!r}", hint)
         if self._file.read(offset, 1) != b"[":
-            raise NoSuchPath(f"{self._file.place(offset)}: --records {path} is not an array.", hint="Name the rows.")
+            raise self._file.fault(offset, f"--records {path} is not an array", "Name the rows.")
         return offset
 
     def arrays_in(self, offset: int, path: tuple[str, ...] = ()) -> Iterator[tuple[str, bytes]]:

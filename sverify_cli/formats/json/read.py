@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.grid import AmbiguousLine, Block, Grid, Reject, require_few_columns
-from sverify_cli.formats.json.document import CUT_OFF, JsonWalk, NoSuchPath, may_be_pages
+from sverify_cli.formats.json.document import CUT_OFF, JsonWalk, may_be_pages
 from sverify_cli.formats.json.records import JsonFile, Keys, Passes, Records
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Naming
@@ -24,7 +24,7 @@ from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes, spread
 from sverify_cli.rows.types import require_distinct_names
 from sverify_cli.values.cells import BATCH_CELLS, Cells, SparseCells, matches, nulled
-from sverify_cli.values.json_tokens import Members, Tokens, as_cells, check_text, is_surely_valid
+from sverify_cli.values.json_tokens import Tokens, as_cells, check_text, is_surely_valid
 
 _FIRST_LINE = 1 << 20
 _ERRORS = r"(?i)(.*\.)?(errors?|warnings)(\..*)?"
@@ -93,7 +93,7 @@ def _records_path(file: TextFile, options: ReadOptions) -> str | None:
     """A remembered path gives way to a file that does not have it."""
     if options.records is not None or not (usual := options.usual("records")):
         return options.records or None
-    with suppress(NoSuchPath):
+    with suppress(UnreadableInput):
         (walk := JsonWalk(file)).array_at(walk.start, usual)
         return str(usual)
     return None
@@ -128,7 +128,7 @@ def json_grid(label: str, passes: Passes, extent: int, naming: Naming, keys: Ite
                 return SparseCells(_cells(texts, options), rows, count)
             return _cells(spread(texts, rows, count), options)
 
-        columns = {name: column(*_present(members, alike)) for name, alike in spellings.items()}
+        columns = {name: column(*members.present(*alike)) for name, alike in spellings.items()}
         return Block(columns, records.place, records.share, records.values.text, records.rejects)
 
     return Grid(label, list(spellings), lambda: (partial(block, parse) for parse in passes()), extent)
@@ -142,19 +142,10 @@ def _spellings(keys: list[str], passes: Passes, naming: Naming) -> dict[str, lis
     alike = [group for group in groups.values() if len(group) > 1 and len(set(group) & set(naming.expected)) < 2]
     for parse in passes() if alike else ():
         members = parse().members
-        alike = [group for group in alike if np.diff(_present(members, group)[1]).all()]
+        alike = [group for group in alike if np.diff(members.present(*group)[1]).all()]
     merged = {group[0]: group for group in alike}
     others = {key for group in alike for key in group[1:]}
     return {key: merged.get(key, [key]) for key in keys if key not in others}
-
-
-def _present(members: Members, keys: list[str]) -> tuple[pa.Array, Ints]:
-    """The values of these keys, and the objects that have them, in order."""
-    if len(keys) == 1:
-        return members.present(keys[0])
-    texts, rows = zip(*map(members.present, keys), strict=True)
-    order = (owners := np.concatenate(rows)).argsort()
-    return pa.concat_arrays(texts).take(order), owners[order]
 
 
 def _cells(tokens: pa.Array, options: ReadOptions) -> Cells:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from python_calamine import CellError
 
 from sverify_cli.errors import UnreadableInput, listed, suggestion
 from sverify_cli.formats.footer import footer_length
@@ -148,7 +149,7 @@ def _as_shown(sheet: Sheet, body: range, *, fills_all: bool) -> tuple[Rows, dict
 def _cells(column: Sequence[Any], options: ReadOptions, workbook: Workbook) -> Cells:
     text = pa.array(_texts(column), pa.string())
     text = nulled(pc.ascii_trim(text, " ") if options.usual("trim") else text, ["", *options.null])
-    literal = pa.array([type(value) is not str for value in column], pa.bool_())
+    literal = pa.array([type(value) not in (str, CellError) for value in column], pa.bool_())
     are_durations, from_1904 = datetime.timedelta in map(type, column), workbook.counts_from_1904
     return Cells(text, literal, null_markers=options.null, are_durations=are_durations, counts_from_1904=from_1904)
 
@@ -159,6 +160,8 @@ def _texts(values: Sequence[Any]) -> list[str]:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, CellError):
+        return value.value
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from xlsxwriter.utility import xl_cell_to_rowcol  # type: ignore[import-untyped]
 
 from sverify_cli.errors import SverifyError, UnreadableInput
 from sverify_cli.formats.text import TextFile
@@ -27,8 +28,7 @@ MOST_CELLS = 100_000_000
 _MOST_EXPANSION, _FREE_XML = 200, 100 << 20
 _MOST_CELLS_IN_A_GAP, _LEAST_GAP = 1_000_000, 500
 
-# calamine gives both an error such as #N/A and a formula that was never calculated as an empty cell.
-_ERROR_CELL = re.compile(rb'<(?:\w+:)?c\b([^>]*\bt="e"[^>]*)(?<!/)>.*?<(?:\w+:)?v>([^<]*)<', re.DOTALL)
+# calamine gives a formula that was never calculated as an empty cell.
 _FORMULA = re.compile(rb"<c\b([^>]*)(?<!/)>\s*<f\b[^>]*(?:/>|>[^<]*</f>)\s*(?:<v\s*/>|<v>([^<]*)</v>)?\s*</c>")
 _NEGATIVE_CELL = re.compile(rb'<c\b(?=[^>]*\bs=")([^>]*\br="[^>]*)>\s*<v>-')
 _FILLED_CELL = re.compile(rb'c (?:[^>]*? )??r="([A-Z]{1,3}\d{1,7})"[^>/]*>(?!</)')
@@ -104,11 +104,11 @@ class Workbook:
         tables = {key: table for key, table in self.tables.items() if table.sheet == name and wanted in (name, key)}
         with self._unless_broken():
             (xml, cells), label = self._open(name), self._label(name)
-            rows: Rows = cells.to_python(skip_empty_area=False)
+            rows: Rows = cells.to_python(skip_empty_area=False, preserve_errors=True)
             self._require_results(xml, label)
-            _mend(rows, xml, label)
+            _require_no_early_dates(rows, xml, label)
             formatted = dict(_formatted_cells(self._optional("xl/styles.xml"), xml, rows))
-            merges = list(map(_area, _MERGED.findall(xml)))
+            merges = [_area(name.decode()) for name in _MERGED.findall(xml)]
         if wanted != name:
             area = tables[wanted]
             rows = [
@@ -141,7 +141,7 @@ class Workbook:
         for sheet, path in self._paths.items():
             for link in self._linked(path, "/table").values():
                 table = ElementTree.fromstring(self._archive.read(link))
-                area, totals = _area(table.get("ref", "").encode()), int(table.get("totalsRowCount", 0))
+                area, totals = _area(table.get("ref", "")), int(table.get("totalsRowCount", 0))
                 yield table.get("displayName", ""), replace(area, sheet=sheet, total_rows=totals)
 
     @contextmanager
@@ -186,7 +186,8 @@ def _require_compact(xml: bytes, label: str) -> None:
     if not len(cells):
         return
     letters = pc.ascii_rtrim(cells, "0123456789").dictionary_encode()
-    columns = np.array([_column_number(each) for each in letters.dictionary.to_pylist()])[letters.indices.to_numpy()]
+    numbers = [xl_cell_to_rowcol(f"{each}1")[1] + 1 for each in letters.dictionary.to_pylist()]
+    columns = np.take(numbers, letters.indices)
     rows = pc.ascii_ltrim(cells, "ABCDEFGHIJKLMNOPQRSTUVWXYZ").cast(pa.int64()).to_numpy()
     height, width = int(rows.max()), int(columns.max())
     for positions, across in ((rows, width), (columns, height)):
@@ -201,34 +202,23 @@ def _require_compact(xml: bytes, label: str) -> None:
         raise UnreadableInput(problem, hint="Save it as CSV.")
 
 
-def _mend(rows: Rows, xml: bytes, label: str) -> None:
-    """Put back, or refuse, the cells that calamine gets wrong without a word."""
-    for attributes, error in _ERROR_CELL.findall(xml) if b't="e"' in xml else ():
-        _, row, column = _reference(attributes)
-        rows[row][column] = error.decode()
+def _require_no_early_dates(rows: Rows, xml: bytes, label: str) -> None:
+    """calamine gets them wrong without a word."""
     for cell, row, column in map(_reference, _NEGATIVE_CELL.findall(xml)):
         if isinstance(rows[row][column], datetime.time | datetime.date):
             raise UnreadableInput(f"{label}, cell {cell}: Excel has no date before 1900.", hint="Store it as text.")
 
 
-def _area(reference: bytes) -> Area:
-    corners = list(map(_position, reference.split(b":")))
-    (_, top, left), (_, bottom, right) = corners[0], corners[-1]
-    return Area(reference.decode(), range(top, bottom + 1), range(left, right + 1))
+def _area(name: str) -> Area:
+    first, _, last = name.partition(":")
+    (top, left), (bottom, right) = xl_cell_to_rowcol(first), xl_cell_to_rowcol(last or first)
+    return Area(name, range(top, bottom + 1), range(left, right + 1))
 
 
 def _reference(attributes: bytes) -> tuple[str, int, int]:
-    return _position(_REFERENCE.findall(attributes)[0])
-
-
-def _position(reference: bytes) -> tuple[str, int, int]:
-    name = reference.decode()
-    letters = name.rstrip("0123456789")
-    return name, int(name[len(letters) :]) - 1, _column_number(letters) - 1
-
-
-def _column_number(letters: str) -> int:
-    return int(sum((ord(letter) - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters))))
+    """A cell's name, row and column."""
+    name = _REFERENCE.findall(attributes)[0].decode()
+    return name, *xl_cell_to_rowcol(name)
 
 
 def _formatted_cells(styles: bytes, sheet: bytes, rows: Rows) -> Iterator[tuple[tuple[int, int], Any]]:
