@@ -62,7 +62,7 @@ FORMATS = {
             ".arrow.write_arrow",
             (b"ARROW1\0\0", b"\xff\xff\xff\xff"),
         ),
-        Format("xlsx", (".xlsx", ".xlsm"), ".xlsx.read.read_xlsx", "..reports.xlsx.write_xlsx", (b"PK\x03\x04",), True),
+        Format("xlsx", (".xlsx", ".xlsm"), ".xlsx.read_xlsx", "..reports.xlsx.write_xlsx", (b"PK\x03\x04",), True),
         Format("markdown", (".md", ".markdown"), writer="..reports.pages.write_markdown", is_report=True),
         Format("html", (".html", ".htm"), writer="..reports.pages.write_html", is_report=True),
         Format("sqlite", (), ".database.read_sqlite", None, (b"SQLite format 3\0",)),

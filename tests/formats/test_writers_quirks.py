@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sverify_cli.formats.xlsx import workbook as xlsx
+from sverify_cli.formats import xlsx
 from tests.formats.made import parquet, with_sheet_xml, workbook
 from tests.support import write
 
