@@ -116,6 +116,8 @@ class Findings:
     def reading(self, options: ReadOptions, *, strict: bool = False) -> Iterator[None]:
         """Around the reading of all that a command was given."""
         self._rejects, self._rejected_keys, self._rows_read = [], [], 0
+        if options.rejects is not None:
+            self.bad_row_advice = "mend it in the file, as it cannot be set aside"
         try:
             yield
         except Exception:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sverify_cli.formats.grid import MOST_FOOTER_LINES, AmbiguousLine, Block, Grid, Stray
-from sverify_cli.formats.header import SAMPLE_ROWS, Row, filled, has_values, is_value
+from sverify_cli.formats.header import SAMPLE_ROWS, Row, filled, has_values, heads, is_value
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import TextFile
 from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes
-from sverify_cli.values.cells import Cells, matches
+from sverify_cli.values.cells import COMMON_MARKERS, Cells, matches, nulled
 
 Floats = NDArray[np.float64]
 _Line = tuple[Block, int]
@@ -57,13 +57,38 @@ def suspects(block: Block, key: Sequence[str], *, is_last: bool) -> Ints:
     return found[~np.isin(found, list(block.strays))] if block.strays else found
 
 
+def second_header(block: Block) -> dict[int, Stray]:
+    """Where another table may start: below a gap or a title, a line has names in the columns of numbers or dates."""
+    if block.last_line is None or len(block) < 2:
+        return {}
+    pairs = zip(block.columns.values(), block.texts(0), strict=True)
+    numbers = next((cells.bare for cells, text in pairs if is_value(text) and not text[0].isalpha()), None)
+    if numbers is None or not _has_letters(numbers):
+        return {}
+    words = as_mask(matches(nulled(numbers, COMMON_MARKERS), r"\pL.*"))
+    for row in np.flatnonzero(words)[:MOST_FOOTER_LINES].tolist():
+        if row in block.strays or len(filled(cells := block.texts(row))) < 2 or not heads(cells, [block.texts(0)]):
+            continue
+        end = next(above for above in reversed(range(row)) if not above or len(filled(block.texts(above))) > 1)
+        last = block.place(end).number + "".join(block.texts(end)).count("\n")
+        if block.place(row).number > last + 1:
+            cure = f"--skip-footer {block.last_line() - last} leaves out all below the first table"
+            return {row: Stray("may be the header of a second table", f"If it is, {cure}; pass {_IF_A_ROW}.")}
+    return {}
+
+
+def _has_letters(text: pa.Array) -> bool:
+    """Spares a column of numbers any pattern."""
+    return bool(offsets_and_bytes(text)[1].max(initial=0) >= ord("A"))
+
+
 def _labelled(block: Block) -> Ints:
     labels, *others = list(block.columns.values())[:_LABEL_COLUMNS]
     text = labels.bare
     for cells in others:
         if text.null_count:
             text = pc.coalesce(text, cells.bare)
-    if offsets_and_bytes(text)[1].max(initial=0) < ord("A"):  # A column of ids is spared the pattern.
+    if not _has_letters(text):
         return np.empty(0, np.int64)
     return np.flatnonzero(as_mask(matches(text, _TOTAL_OF_SOMETHING.pattern)))
 
@@ -240,7 +265,7 @@ def footer_length(
 ) -> tuple[int, Stray | None]:
     """How many of the last lines `--skip-footer` leaves out, and any doubt about the line that is then the last.
 
-    A count that is only remembered never takes what looks like a row.
+    A count that is only remembered takes only lines like those that it took before.
     """
     label, found = file.label, file.findings
     usual, before = options.usual("skip_footer"), options.remembered.get("footer_label", "").split("\n")
@@ -248,9 +273,15 @@ def footer_length(
     footer_labels = set(before) - {"", _label(above or ["9"])}
 
     def starts_footer(row: Row) -> bool:
-        return not filled(row) or not is_row(row) or is_total(row) or _label(row) in footer_labels
+        if is_total(row) or _label(row) in footer_labels:
+            return True
+        if options.skip_footer:
+            return not (filled(row) and is_row(row))
+        # Another line of the wrong width may be a broken row. A lone `2 rows` starts as rows do, and is none.
+        return len(filled(row)) == 1 and not is_row(row) and _label(row) in before
 
-    length = len(list(dropwhile(lambda row: not starts_footer(row), closing)))
+    rows = list(takewhile(lambda row: not starts_footer(row), closing))
+    length = len(closing) - len(list(dropwhile(lambda row: not filled(row), reversed(rows))))
     if options.skip_footer:
         # A script may pass the same count every night.
         if length < len(closing) and footer_labels and usual == options.remembered.get("skip_footer"):

@@ -171,12 +171,12 @@ def _header_below_title(top: Top, naming: Naming) -> int | None:
     is_narrower = len(filled(first)) < len(filled(row)) and not (len(first) == width and all(map(str.strip, first[1:])))
     if is_narrower:
         is_caption = width > 2 and (len(first) == width or " " in first[0]) and not row[1].startswith(" ")
-        is_sure = has_gap or are_comments or _heads(row, below, surely=not are_lone) or (are_lone and is_caption)
+        is_sure = has_gap or are_comments or heads(row, below, surely=not are_lone) or (are_lone and is_caption)
         if not is_sure and len(first) == width and _are_few_nameless(first):
             return None
-    elif not (is_sure := (has_gap or are_comments) and _heads(row, below)):
+    elif not (is_sure := (has_gap or are_comments) and heads(row, below)):
         return None
-    is_table = len(above) > 1 and not are_comments and (_heads(first, above[1:]) or len(filled(above[1])) >= width)
+    is_table = len(above) > 1 and not are_comments and (heads(first, above[1:]) or len(filled(above[1])) >= width)
     is_short = any(len(each) < width for each in below[:-1]) and not naming.options.usual("pad_short_rows")
     if is_sure and not is_table:
         return number
@@ -198,7 +198,7 @@ def _likeliest_header(top: Top) -> int | None:
     rows = top.rows
     full = max((len(filled(row)) for row in top.below(top.first)), default=0)
     later = [n for n in range(top.first + 1, len(rows)) if len(filled(rows[n])) >= max(full - (not rows[n][0]), 2)]
-    set_off = (n for n in later if n <= _MOST_TITLE_ROWS and _follows_gap(top, n) and _heads(rows[n], top.below(n)))
+    set_off = (n for n in later if n <= _MOST_TITLE_ROWS and _follows_gap(top, n) and heads(rows[n], top.below(n)))
     if (number := next(chain(set_off, later), None)) is None or not (below := top.below(number)):
         return None
     row = rows[number]
@@ -265,7 +265,7 @@ def _require_header(top: Top, number: int) -> None:
         return
     second, rest, next_number = below[0], below[1:], top.rows.index(below[0], number + 1)
     skip = f"--skip-rows {top.skip_to(next_number)}"
-    is_header_too = _heads(second, rest, surely=filled(first) == first) and second != first
+    is_header_too = heads(second, rest, surely=filled(first) == first) and second != first
     is_list_title = len(first) == 1 and " " in first[0] and second[0].isidentifier() and _follows_gap(top, next_number)
     if is_header_too or is_list_title or (comment_prefix(first[0]) and not has_values(second)):
         hint = (
@@ -320,10 +320,10 @@ def _recurs(row: Row, below: Sequence[Row]) -> bool:
     own, *rows = ([re.sub(r"\d+", "9", cell) for cell in each] for each in (header, *lines))
     words = [number for number, cell in enumerate(own) if re.search(r"[^\W\d]{2}", cell)]
     columns = [number for each in rows for number in words if each[number : number + 1] == [own[number]]]
-    return columns not in ([], [0]) and not _heads(header, lines)
+    return columns not in ([], [0]) and not heads(header, lines)
 
 
-def _heads(row: Row, below: Sequence[Row], *, surely: bool = False) -> bool:
+def heads(row: Row, below: Sequence[Row], *, surely: bool = False) -> bool:
     """Whether a row has only names over the columns of numbers or dates.
 
     One word over a few numbers may be a value, such as "free" among prices, so it does not `surely` head them.

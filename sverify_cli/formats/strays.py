@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from sverify_cli.errors import Refused, UnreadableInput, UsageError, listed
 from sverify_cli.formats.findings import Findings
-from sverify_cli.formats.footer import suspects, totals_in
+from sverify_cli.formats.footer import second_header, suspects, totals_in
 from sverify_cli.formats.grid import AmbiguousLine, Block, Grid, Lines, Place, Reject, Stray
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Naming, Target, columns_among
@@ -108,6 +108,7 @@ class _Sieve:
     def __init__(self, grid: Grid, key: Sequence[str], stored: _StoredRows, findings: Findings) -> None:
         """`key` has the file's names."""
         self._grid, self._key, self._stored, self._findings = grid, key, stored, findings
+        self._doubts = stored.options.usual("skip_footer") != 0  # With 0, the user has said that such lines are rows.
         self._lock = Lock()
         self._totals: Mapping[int, dict[int, Stray]] | None = None
         self._last_rows = self._padding_that_is_rows()
@@ -130,11 +131,11 @@ class _Sieve:
         return replace(lines, parse=parse, stand_alone=lambda: self._totals is None)
 
     def _has_suspects(self, block: Block, *, is_last: bool) -> bool:
-        # Under --skip-footer 0 the user has said that such lines are rows.
-        return self._stored.options.usual("skip_footer") != 0 and len(suspects(block, self._key, is_last=is_last)) > 0
+        return self._doubts and len(suspects(block, self._key, is_last=is_last)) > 0
 
     def _sifted(self, parse: Callable[[], Block], number: int, *, is_last: bool) -> Block:
-        strays, totals = (block := parse()).strays, {}
+        block, totals = parse(), {}
+        strays = {**(second_header(block) if self._doubts else {}), **block.strays}
         if self._has_suspects(block, is_last=is_last):
             with self._lock:
                 if self._totals is None:

@@ -152,6 +152,31 @@ def test_a_remembered_footer_hides_no_loss(cli):
     cli.refused("replace t -", "cut off", stdin="v,n\na,1\nb,2\nc", status=2)
 
 
+@pytest.mark.parametrize("footer", ["End of report", "2 lines"])
+@pytest.mark.parametrize("last", ["5,Smith, J,6", "3,c", "5;e;6"])
+def test_a_remembered_footer_takes_no_broken_row(cli, footer, last):
+    cli.init("t", f"id,name,qty\n1,a,2\n2,b,3\n{footer}\n", "--key id --skip-footer 1")
+    cli("replace t t.csv --strict")
+    night = write("night.csv", f"id,name,qty\n4,d,2\n{last}\n")
+    for command in ("apply t --upsert", "replace t", "diff t"):
+        cli.refused(f"{command} {night}", "line 3", code="unreadable-input", status=2)
+
+
+def test_a_remembered_footer_takes_no_row_after_a_blank_line(cli):
+    cli.init("t", "id,v\n1,a\n\nEnd\n", "--skip-footer 2")
+    cli("replace t t.csv --strict")
+    cli("replace t -", stdin="id,v\n1,a\n\n2,b\n")
+    assert cli.rows("t") == AB
+
+
+def test_a_new_footer_is_refused_until_it_is_named(cli):
+    cli.init("t", "id,v\n1,a\nEnd\n", "--skip-footer 1")
+    night = write("night.csv", "id,v\n1,a\n2,b\nSent by us\n")
+    cli.refused(f"replace t {night}", "--skip-footer 1", status=2)
+    cli(f"replace t {night} --skip-footer 1")
+    assert cli.rows("t") == AB
+
+
 def test_a_document_without_the_remembered_records(cli):
     cli.init("t", '{"data": [{"id": 1, "status": "open"}]}', "--records data --fill-missing", suffix="json")
     cli.refused("replace t -", "--records data", stdin='{"status": "error"}', status=2)

@@ -71,13 +71,14 @@ def test_the_limit(orders, limit, status):
 
 @pytest.mark.parametrize("content", ["id,amount\n1,1\n2", 'id,amount\n1,1\n2,"2\n', '{"id":1,"amount":1}\n{"id":2'])
 def test_a_cut_off_file_is_still_refused(orders, content):
-    orders.refused("replace orders - --rejects r.csv", "cut off", stdin=content, status=2)
+    assert "--rejects" not in orders.refused("replace orders - --rejects r.csv", "cut off", stdin=content, status=2).err
 
 
 def test_a_column_that_has_changed_is_refused(orders, monkeypatch):
     monkeypatch.setattr(readings, "_MOST_IN_A_ROW", 20)
     content = "id,amount\n" + "".join(f"{n},x{n}\n" for n in range(20))
-    orders.refused("replace orders - --rejects r.csv", "line 2", "does not fit", stdin=content)
+    refusal = orders.refused("replace orders - --rejects r.csv", "line 2", "does not fit", stdin=content)
+    assert "--rejects" not in refusal.err
 
 
 def test_the_file_is_tonights_and_never_the_input(orders):

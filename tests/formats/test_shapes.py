@@ -480,6 +480,22 @@ def test_each_cure_gives_its_reading(cli, monkeypatch, name, flags):
         assert cli(f"replace t {again} --if-changed --json").json["status"] == "unchanged"
 
 
+@pytest.mark.parametrize("kind", SHEETS)
+@pytest.mark.parametrize("between", [[EMPTY, ["Returns", None, None]], [["Returns", None, None]], [EMPTY], [[]]])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_second_table_is_not_read_as_rows(cli, kind, between, order):
+    first = [("id", "v", "w"), *((number, "a", "x") for number in range(12))]
+    second = [("no", "why", "by"), (7, "broken", "us")]
+    first, second = ([row[::order] for row in table] for table in (first, second))
+    file, cure = write(f"night.{kind}", SAVE[kind](first + between + second)), f"--skip-footer {len(between) + 2}"
+    cli.refused(f"source init t {file}", "second table", cure, "--skip-footer 0", code="ambiguous-line", status=2)
+    cli(f"source init t {file} {cure}")
+    cli(f"replace t {file}")
+    assert cli.rows("t") == first[1:]
+    cli(f"source init whole {file} --skip-footer 0")
+    assert cli.rows("whole")[-2] == second[0]
+
+
 ODD_ROWS = [
     ("a", 1),
     (None, None),
