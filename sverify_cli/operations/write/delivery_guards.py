@@ -87,7 +87,7 @@ def _partial(delivered: Delivered, guards: Guards) -> str | None:
 
 def _cut(delivered: Delivered, guards: Guards) -> str | None:
     before, rows, earlier = delivered.before, delivered.rows, delivered.earlier_ended_in_line_end
-    if delivered.ends_in_line_end is not False or earlier is False or not before or not rows:
+    if delivered.ends_in_line_end is not False or earlier is False or not rows:
         return None
     if not _has_last_row_of(rows, delivered.change.inserts):
         return None

@@ -116,3 +116,11 @@ def test_any_history_of_slices_equals_its_model(cli, seed):
         rows = kept + new
         assert Counter(cli.rows("t")) == Counter(rows)
     cli("verify --full")
+
+
+@pytest.mark.parametrize("flag", ["--partition day", "--where day=2"])
+def test_a_new_slice_may_be_cut_too(cli, flag):
+    cli.init("t", "day,amount\n1,1200\n")
+    cli.refused(f"replace t - {flag}", code="cut", stdin="day,amount\n2,12")
+    cli(f"replace t - {flag} --accept cut", stdin="day,amount\n2,12")
+    assert cli.rows("t") == [(1, 1200), (2, 12)]
