@@ -56,6 +56,8 @@ def collect(
         stale = _stale_files(_in_order(already, kept)) if kept[-1].sequence else set()
         if scratch and _garbage(log, kept, stale):
             _require_present(log, kept)
+        if scratch and kept[-1].version > already.first and kept[-1].sequence:
+            table.rows(kept[0]).check()  # The earlier versions may be all that can still be read.
         if scratch:
             kept, stale = _forget(table, kept, stale, scratch), set()
         for path in _garbage(log, kept, stale) + journal.garbage(log, kept[0], kept[-1]):

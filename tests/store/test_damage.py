@@ -105,6 +105,16 @@ def test_a_fresh_delivery_replaces_a_damaged_version(orders):
     assert orders.rows("orders") == [(7, 7)]
 
 
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_bytes(file.read_bytes()[::-1])])
+def test_gc_keeps_the_earlier_versions_of_a_damaged_one(cli, damage):
+    cli.init("orders", "id\n" + "".join(f"{number}\n" for number in range(100)))
+    before = set(TABLE.glob("data/*"))
+    cli("apply orders --insert-row 100")
+    damage(*set(TABLE.glob("data/*")) - before)
+    cli.refused("gc orders --keep 1", status=4, code="damaged")
+    assert len(cli.rows("orders@0")) == 100
+
+
 def test_the_cache_keeps_the_newest_snapshots_only(orders):
     for number in range(5):
         orders("replace orders -", stdin=f"id,amount\n{number},0\n")
