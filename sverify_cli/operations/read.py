@@ -36,6 +36,7 @@ class TableRows(RowSet):
         self.name, self.version, self.title = name, entry.version, f"{name}@v{entry.version}"
         self.digest = entry.contents.digest
         """That of the whole version."""
+        self.rows = len(rows)
         self._rows, self._layout, footer = rows, layout, {}
         if is_whole and entry.contract:
             from sverify_cli.contracts.record import FOOTER_KEY, Contract
