@@ -17,7 +17,7 @@ from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import AmbiguousValue, Block
 from sverify_cli.formats.options import MIXED
 from sverify_cli.rows.buffers import as_mask
-from sverify_cli.rows.types import ConversionError, type_name
+from sverify_cli.rows.types import ConversionError, is_number, type_name
 from sverify_cli.values.candidates import AS_WRITTEN, OR_TEXT, STANDARD
 from sverify_cli.values.cells import matches
 from sverify_cli.values.numbers import MAYBE_GROUPED, MONEY, PERCENT, SYMBOLS, currencies
@@ -61,6 +61,7 @@ class _Evidence:
         self.proof: Block | None = None
         """One with a cell that can be read in no other spelling."""
         self.currencies: dict[str, _Example | None] = {}
+        self.shows_percent = column.reading.style == PERCENT.name
         self._may_be_thousands = False
         """Some number is like 870 or 12.500, which a program that prints fractions would write as 870.0 and 12.5."""
         self._fractions: set[str] = set()
@@ -88,6 +89,10 @@ class _Evidence:
         if reading.style == MONEY.name and len(self.currencies) < 2:
             for symbol in (symbols := currencies(cells.bare)).drop_null().unique().to_pylist():
                 self.currencies.setdefault(symbol, example(pc.equal(symbols, symbol)))
+        if cells.unit == "%" and is_number(reading.type):
+            self.shows_percent = True
+        elif cells.unit and is_number(reading.type):
+            self.currencies.setdefault(cells.unit, example(cells.bare.is_valid()))
         if column.is_inferred and reading.spelling == STANDARD and not cells.from_json and cells.literal is not None:
             has_zero = cells.spelled(r".*\.\d*0")
             if spelling is None:  # --decimal-point has said that 12.500 is a number.
@@ -240,7 +245,8 @@ class Review:
         if not evidence.column.is_inferred:  # Without a table, the type is only that of the other file of a `diff`.
             return self._plan.target.rows is None and evidence.merges_keys
         # Where 12.500 may be a number of thousands, only the user can say that it is a name.
-        return (evidence.loses_zeros and self._is_settled(evidence)) or len(evidence.currencies) > 1
+        spells_currencies = len(evidence.currencies) > 1 and evidence.column.reading.style == MONEY.name
+        return (evidence.loses_zeros and self._is_settled(evidence)) or spells_currencies
 
     def refusals(self) -> Iterator[AmbiguousValue]:
         for each in self._columns:
@@ -258,9 +264,7 @@ class Review:
         lists = {
             "text_columns": text_columns,
             "padded_keys": [each.column.name for each in columns if each.padded_key],
-            "percent": [
-                e.column.name for e in columns if e.column.is_inferred and e.column.reading.style == PERCENT.name
-            ],
+            "percent": [each.column.name for each in columns if each.column.is_inferred and each.shows_percent],
         }
         found: dict[str, Any] = {
             name: list(dict.fromkeys([*usual.get(name, ()), *new])) for name, new in lists.items() if new

@@ -290,11 +290,17 @@ class Column:
             return (*found, *bare)
 
         def too_large(cells: Cells, reading: Reading) -> pa.Array:
-            return pc.greater(pc.abs(reading.parse(cells).cast(pa.float64())), self._largest_fraction)
+            is_bare = pc.and_(pc.invert(pc.match_substring(cells.bare, "%")), cells.unit != "%")
+            if not is_bare.true_count:
+                return is_bare
+            sizes = pc.abs(reading.parse(cells).cast(pa.float64(), safe=False))
+            return pc.and_(is_bare, pc.greater(sizes, self._largest_fraction))
 
         problem = "has no percent sign, so its scale is not known: it could be a fraction or a percentage"
         hint = f"Ask for a file that has the signs, or pass --type COLUMN={type_name(bare[0].type)} to keep the numbers"
-        return (*found, *(replace(each, doubt=Doubt(partial(too_large, reading=each), problem, hint)) for each in bare))
+        # A number in JSON or a workbook has no sign, and still fits those that are found first.
+        readings = (*found, *bare)
+        return tuple(replace(each, doubt=Doubt(partial(too_large, reading=each), problem, hint)) for each in readings)
 
     @cached_property
     def _largest_fraction(self) -> float:

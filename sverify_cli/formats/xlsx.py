@@ -7,7 +7,7 @@ import datetime
 import posixpath
 import re
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,6 +24,7 @@ from sverify_cli.errors import SverifyError, UnreadableInput, listed, suggestion
 from sverify_cli.formats.footer import footer_length
 from sverify_cli.formats.grid import EMPTY_ROW, Block, Grid, Place, Stray
 from sverify_cli.formats.header import SAMPLE_ROWS, Top, filled, find_header, known_header, read_header, skips_to_try
+from sverify_cli.formats.number_formats import cell_at, format_codes, formatted_cells, units_of
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import TextFile
@@ -42,19 +43,9 @@ _FORMULA = re.compile(rb"<c\b([^>]*)(?<!/)>\s*<f\b[^>]*(?:/>|>[^<]*</f>)\s*(?:<v
 _NEGATIVE_CELL = re.compile(rb'<c\b(?=[^>]*\bs=")([^>]*\br="[^>]*)>\s*<v>-')
 _FILLED_CELL = re.compile(rb'c (?:[^>]*? )??r="([A-Z]{1,3}\d{1,7})"[^>/]*>(?!</)')
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
-_REFERENCE = re.compile(rb'\br="([A-Z]+\d+)"')
 _WORKBOOK = "xl/workbook.xml"
-ZERO_DATE = "1900-01-00"
-# ECMA-376, 18.8.30: the formats that a workbook uses by their number alone.
-_BUILT_IN = {
-    **dict.fromkeys(("14", "15", "16", "17"), "d-mmm-yy"),
-    **dict.fromkeys(("18", "19", "20", "21"), "h:mm"),
-    "22": "m/d/yy h:mm",
-}
-_NOT_SHOWN = re.compile(r'\[[^\]h]*\]|"[^"]*"|[\\_*].', re.IGNORECASE)
-_DIGITS = re.compile(r"0(?:[-/ ]?0)+")
-Shown = Callable[[str, Any], Any]
-"""From a cell's number, as the file spells it, and calamine's value for it."""
+_MOST_LINES_OF_NOTES = 20
+_DECLARED_TOTALS = Stray("holds the totals of an Excel table")
 
 
 @dataclass(frozen=True)
@@ -73,6 +64,7 @@ class Sheet:
     rows: Rows
     formatted: dict[tuple[int, int], Any]
     """By row and column, the cells that their format shows as another value."""
+    units: dict[tuple[int, int], str]
     merges: list[Area]
     tables: list[str]
     totals: list[int]
@@ -116,7 +108,8 @@ class Workbook:
             rows: Rows = cells.to_python(skip_empty_area=False, preserve_errors=True)
             self._require_results(xml, label)
             _require_no_early_dates(rows, xml, label)
-            formatted = dict(_formatted_cells(self._optional("xl/styles.xml"), xml, rows))
+            codes = format_codes(self._optional("xl/styles.xml"))
+            formatted, units = dict(formatted_cells(codes, xml, rows)), units_of(codes, xml)
             merges = [_area(name.decode()) for name in _MERGED.findall(xml)]
         if wanted != name:
             area = tables[wanted]
@@ -126,7 +119,7 @@ class Workbook:
             ]
             formatted = {at: value for at, value in formatted.items() if rows[at[0]][at[1]] != ""}
         totals = [row for table in tables.values() for row in table.rows[len(table.rows) - table.total_rows :]]
-        return Sheet(label, rows, formatted, merges, list(tables), totals)
+        return Sheet(label, rows, formatted, units, merges, list(tables), totals)
 
     def _label(self, name: str) -> str:
         return f"{self._file.label}, sheet {name!r}"
@@ -183,10 +176,10 @@ class Workbook:
         formulas = _FORMULA.findall(xml) if b"<f" in xml else []
         lacking = [cell for cell, result in formulas if not result and b't="str"' not in cell]
         if self._is_set("calcPr", "fullCalcOnLoad"):
-            calculated = {_reference(cell)[2] for cell, result in formulas if result != b"0"}
-            lacking += [cell for cell, _ in formulas if _reference(cell)[2] not in calculated]
+            calculated = {cell_at(cell)[2] for cell, result in formulas if result != b"0"}
+            lacking += [cell for cell, _ in formulas if cell_at(cell)[2] not in calculated]
         if lacking:
-            problem = f"{label}, cell {_reference(lacking[0])[0]}: a formula with no result."
+            problem = f"{label}, cell {cell_at(lacking[0])[0]}: a formula with no result."
             raise UnreadableInput(problem, hint="Open the workbook and save it again.")
 
 
@@ -213,7 +206,7 @@ def _require_compact(xml: bytes, label: str) -> None:
 
 def _require_no_early_dates(rows: Rows, xml: bytes, label: str) -> None:
     """calamine gets them wrong without a word."""
-    for cell, row, column in map(_reference, _NEGATIVE_CELL.findall(xml)):
+    for cell, row, column in map(cell_at, _NEGATIVE_CELL.findall(xml)):
         if isinstance(rows[row][column], datetime.time | datetime.date):
             raise UnreadableInput(f"{label}, cell {cell}: Excel has no date before 1900.", hint="Store it as text.")
 
@@ -222,65 +215,6 @@ def _area(name: str) -> Area:
     first, _, last = name.partition(":")
     (top, left), (bottom, right) = xl_cell_to_rowcol(first), xl_cell_to_rowcol(last or first)
     return Area(name, range(top, bottom + 1), range(left, right + 1))
-
-
-def _reference(attributes: bytes) -> tuple[str, int, int]:
-    """A cell's name, row and column."""
-    name = _REFERENCE.findall(attributes)[0].decode()
-    return name, *xl_cell_to_rowcol(name)
-
-
-def _formatted_cells(styles: bytes, sheet: bytes, rows: Rows) -> Iterator[tuple[tuple[int, int], Any]]:
-    """Cells whose number format says more than their value: leading zeros, a time of day at midnight, no date."""
-    root = ElementTree.fromstring(styles)
-    codes = _BUILT_IN | {each.get("numFmtId"): each.get("formatCode", "") for each in root.iterfind("{*}numFmts/*")}
-    cases = {
-        str(number).encode(): case
-        for number, style in enumerate(root.iterfind("{*}cellXfs/*"))
-        if (case := _case_of(codes.get(style.get("numFmtId", ""), "")))
-    }
-    for numbers in {numbers for numbers, _ in cases.values()}:
-        chosen = b"|".join(style for style, case in cases.items() if case[0] == numbers)
-        pattern = rb'<c ([^>]*?\bs="(%s)"[^>]*)>\s*(?:<f[^>]*/>|<f[^>]*>[^<]*</f>)?<v>(%s)<' % (chosen, numbers)
-        for attributes, style, number in re.findall(pattern, sheet):
-            if not re.search(rb'\bt="[^n]', attributes):
-                _, row, column = _reference(attributes)
-                yield (row, column), cases[style][1](number.decode(), rows[row][column])
-
-
-def _case_of(code: str) -> tuple[bytes, Shown] | None:
-    """A pattern of the numbers that this format shows in a way of its own, and that way."""
-    first = code.partition(";")[0]
-    if _DIGITS.fullmatch(digits := re.sub(r'\[[^\]]*\]|["\\]', "", first)):
-        return rb"\d+", partial(_with_zeros, digits)
-    letters = _NOT_SHOWN.sub("", first).lower()
-    has_date, has_time = bool(re.search("[yd]", letters)), bool(re.search(r"(?<!\[)h+:", letters))
-    if has_date and has_time:
-        return rb"\d+", _timestamp
-    if has_date:
-        return rb"0", lambda number, value: ZERO_DATE
-    # A time of 24:00 is stored as a whole day, which calamine takes for the first of January 1900.
-    return (rb"[1-9]\d?(?:\.\d+)?", _hours) if has_time and "[" not in letters else None
-
-
-def _with_zeros(digits: str, number: str, value: Any) -> str:
-    places = digits.count("0")
-    padded = number.zfill(places)
-    return padded[:-places] + digits.replace("0", "{}").format(*padded[-places:])
-
-
-def _timestamp(number: str, value: Any) -> Any:
-    if number == "0":
-        return ZERO_DATE
-    return datetime.datetime.combine(value, datetime.time()) if type(value) is datetime.date else value
-
-
-def _hours(number: str, value: Any) -> datetime.timedelta:
-    return datetime.timedelta(seconds=round(float(number) * 86_400))
-
-
-_MOST_LINES_OF_NOTES = 20
-_DECLARED_TOTALS = Stray("holds the totals of an Excel table")
 
 
 def read_xlsx(file: TextFile, naming: Naming) -> Grid:
@@ -319,7 +253,8 @@ def read_xlsx(file: TextFile, naming: Naming) -> Grid:
     def grid(rows: Rows, strays: dict[int, Stray]) -> Grid:
         body = [rows[number] for number in numbers]
         values = [*zip(*body, strict=True), *[("",) * len(body)] * len(header.names)][: len(header.names)]
-        columns = [_cells(column, options, workbook) for column in values]
+        units = ([sheet.units.get((row, column), "") for row in numbers] for column in range(len(values)))
+        columns = [_cells(*each, options, workbook) for each in zip(values, units, strict=True)]
         named = header.named(columns, place)
         found = {row: strays[number] for row, number in enumerate(numbers) if number in strays}
         empty = [row for row in blank_rows(columns).tolist() if len(named) > 1 and not filled(_texts(body[row]))]
@@ -397,12 +332,17 @@ def _as_shown(sheet: Sheet, body: range, *, fills_all: bool) -> tuple[Rows, dict
     return shown, unfilled
 
 
-def _cells(column: Sequence[Any], options: ReadOptions, workbook: Workbook) -> Cells:
+def _cells(column: Sequence[Any], units: Sequence[str], options: ReadOptions, workbook: Workbook) -> Cells:
+    """Amounts in several currencies become text that shows them."""
+    shown = {unit for unit, value in zip(units, column, strict=True) if unit and value != ""}
+    if len(shown - {"%"}) > 1:
+        column = [text and unit.strip("%") + text for unit, text in zip(units, _texts(column), strict=True)]
     text = pa.array(_texts(column), pa.string())
     text = nulled(pc.ascii_trim(text, " ") if options.usual("trim") else text, ["", *options.null])
     literal = pa.array([type(value) not in (str, CellError) for value in column], pa.bool_())
     are_durations, from_1904 = datetime.timedelta in map(type, column), workbook.counts_from_1904
-    return Cells(text, literal, null_markers=options.null, are_durations=are_durations, counts_from_1904=from_1904)
+    cells = Cells(text, literal, null_markers=options.null, are_durations=are_durations, counts_from_1904=from_1904)
+    return replace(cells, unit=shown.pop()) if len(shown) == 1 else cells
 
 
 def _texts(values: Sequence[Any]) -> list[str]:

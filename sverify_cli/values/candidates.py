@@ -40,6 +40,7 @@ _NONE = pa.array([], pa.bool_())
 _CODES = (r"\d{3}(?: \d{3})+", r"\d{1,3}(?:\.\d{1,3}){3}", r"[A-Z]{3}\d+")
 # 1,25 and 101,102 can be lists. In 0,5 or 1,05 or 1,050 the comma is a number's.
 _LISTS = (r"[1-9]\d*(?:,[1-9](?:\d|\d{3,})?)?", r"[1-9]\d\d(?:,[1-9]\d\d)*")
+_PERIOD = r"(?:19|20)\d\d\.(?:0[1-9]|1[0-2])"
 _DATES = f"{times.YEAR_FIRST_OR_NAMED}|{times.YEAR_LAST}"
 STANDARD = Spelling(POINT, lambda text: text, GROUPED.with_comma)
 
@@ -204,7 +205,11 @@ def _numbers(locale: Locale) -> Iterator[Reading]:
     yield replace(_where(are_ids, TEXT), screen=rf"\d+|{numbers.ROUNDED_ID}")
     # Where commas are the usual mark, leaving this out spares a second pass over a file whose 1.250 they settle.
     if locale.given_mark != COMMA and (locale.likely_mark != COMMA or locale.separator is None):
-        yield from _spelled(_as_fraction(_unquoted), STANDARD)
+        floats, decimals = _spelled(_as_fraction(_unquoted), STANDARD)
+        hint = f"Pass --type COLUMN=float64 for numbers, or {OR_TEXT}"
+        yield _like(_PERIOD, floats, doubt=Doubt(lambda cells: cells.spelled(r".*\.10"), "could be an October", hint))
+        yield replace(floats, doubt=Doubt(_tenth_items, "could follow .9 in a numbering, or be the same as .1", hint))
+        yield decimals
     plain = _like(f"{numbers.FINITE}|{numbers.NOT_FINITE}", spelling=STANDARD)
     yield _where(lambda cells: cells.from_json, plain)
     yield from map(_like, _CODES)
@@ -223,6 +228,17 @@ def _numbers(locale: Locale) -> Iterator[Reading]:
         for spelling in locale.marks(style):
             wholes = () if style == PERCENT else _as_whole(spelling.text)
             yield from _spelled((*wholes, *_as_fraction(spelling.text)), spelling, style.name)
+
+
+def _tenth_items(cells: Cells) -> pa.Array:
+    """Cells such as 2.10, beside 2.1 and 2.9. Two spellings alone say little: people type both 7.5 and 7.50."""
+    if not (found := pc.ends_with(cells.bare, ".10")).true_count:
+        return found
+    for ending in (".9", ".1"):
+        if not len(others := cells.bare.filter(pc.ends_with(cells.bare, ending))):
+            return _NONE
+        found = pc.and_(found, pc.is_in(cells.bare, pc.replace_substring(others, ending, ".10")))
+    return pc.and_(found, cells.spelled(".*"))
 
 
 def _as_whole(text_of: Parse) -> Candidates:

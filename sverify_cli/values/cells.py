@@ -42,6 +42,8 @@ class Cells:
     """A database's numbers are among the text, so 1.234 may be one of them, and is never read as a thousand."""
     counts_from_1904: bool = False
     """The workbook numbers its days as Excel for the Mac once did."""
+    unit: str = ""
+    """The currency or percent sign that a workbook's format shows beside the numbers."""
 
     def __len__(self) -> int:
         return len(self.values)

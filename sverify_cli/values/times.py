@@ -34,7 +34,8 @@ _PLAIN_ORDERS = (
 _TIME = r"(?:,?[T ]\d\d?:\d\d.*)?"
 _DAY_NUMBER = r"(?:0?[1-9]|[12]\d|3[01])"
 _MONTH_NAME = rf"(?i:{'|'.join(_MONTHS)})[a-zA-Z]{{0,6}}\.?"
-_NAMED = rf"(?:\d\d?(?:st|nd|rd|th|\.)?[ /-]?{_MONTH_NAME}|{_MONTH_NAME}[ /-]\d\d?(?:st|nd|rd|th)?),?[ /-]?"
+_ORDINAL = r"\d\d?(?:st|nd|rd|th|\.)?"
+_NAMED = rf"(?:{_ORDINAL}[ /-]?{_MONTH_NAME},?[ /-]?|{_MONTH_NAME}[ /-]{_ORDINAL},?[ /-])"
 # What may be taken for a date where no type says so. 2030.1.2 is as likely a version.
 YEAR_FIRST_OR_NAMED = rf"(?:\d{{4}}(?:[/-]\d\d?[/-]\d\d?|\.\d\d\.\d\d)|{_NAMED}\d{{4}}){_TIME}"
 YEAR_LAST = rf"{_DAY_NUMBER}[/.-]{_DAY_NUMBER}[/.-][12]\d{{3}}{_TIME}"

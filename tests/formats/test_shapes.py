@@ -167,6 +167,8 @@ NO_NOTICE = {
     "quotes around everything": ('"id","v"\n"1",""\n"2","b"\n', [(1, None), (2, "b")]),
     "quotes and spaces around everything": ('"id", "v"\n"1", ""\n"2", "b"\n', [(1, None), (2, "b")]),
     "quotes around text": ('"id","v"\n1,""\n2,\n', [(1, ""), (2, None)]),
+    "quotes and a last separator": ('"id","v",\n"1","",\n"2","b",\n', [(1, None), (2, "b")]),
+    "quotes around all but NULL": ('"id","v"\n"1",""\n"2",\n', [(1, ""), (2, None)]),
     "a sheet of notes": (workbook(note=[["Hello"]], s=[["id", "v"], *AB]), AB),
     "a table away from the corner": (workbook(s=[*[[]] * 70, [None, "id", "v"], *([None, *row] for row in AB)]), AB),
     "keys in two cases": ('[{"id": 1, "v": "a"}, {"ID": 2, "V ": "b"}]', AB),
@@ -433,6 +435,7 @@ REFUSALS = {
         '{"id": 1, "v": "a"}\n  // so, "b\n{"id": 2, "v": "b"}', "line 2", {"--comment '//'": AB}
     ),
     "arrays with a header": Refusal('[["id", "v"], [1, "a"], [2, "b"]]', "line 1", {"--columns id,v": AB}),
+    "a page and its rows": Refusal('[{"page": 1, "total": 1}, [{"n": 7}]]', "an array", {"--records 1": [(7,)]}),
     "two arrays": Refusal(
         '{"a": [{"n": 1}], "in": {"b": [{"n": 2}]}}',
         "one object",

@@ -96,3 +96,39 @@ def test_a_table_by_its_name(cli):
     cli(f"source init t {file} --sheet Costs")
     cli(f"replace t {file}")
     assert cli.table("t").to_pydict() == {"k": ["a", "b"], "Costs": [2, 4]}
+
+
+DOLLARS, EUROS = "[$$-409]#,##0.00", "#,##0.00 [$€-407]"
+
+
+def test_amounts_in_several_currencies_are_text(cli):
+    def fill(book, sheet):
+        sheet.write(0, 0, "v")
+        for row, code in enumerate((DOLLARS, EUROS, '"£"0'), 1):
+            sheet.write(row, 0, 10, book.add_format({"num_format": code}))
+
+    cli.init("t", written(fill), suffix="xlsx")
+    assert cli.rows("t") == [("$10",), ("€10",), ("£10",)]
+    cli.refused("source init u t.xlsx --money v", "€", code="ambiguous-value")
+
+
+def test_a_format_cannot_change_the_currency(cli):
+    cli.init("t", column(EUROS, 10.5, 1.125), "--strict", suffix="xlsx")
+    assert cli.rows("t") == [(1, 10.5), (2, 1.125)]
+    for same in ('_-* #,##0.00\\ "€"_-', "[$EUR] 0", "[$-409]0.00", "0.00\\ _$"):
+        cli("replace t - --strict", stdin=column(same, 7))
+    cli.refused("replace t -", "€", stdin="id,v\n1,$7\n", code="ambiguous-value")
+    cli.refused("replace t -", "€", "--forget-options", stdin=column(DOLLARS, 8), code="ambiguous-value")
+    cli("replace t - --forget-options", stdin=column(DOLLARS, 8))
+    assert cli.rows("t") == [(1, 8)]
+
+
+@pytest.mark.parametrize("night", [column("0.0", 12.5), '[{"id": 1, "v": 12.5}]'], ids=["xlsx", "json"])
+def test_a_percent_sign_cannot_be_dropped(cli, night):
+    cli.init("t", column("0.0%", 0.125), "--strict", suffix="xlsx")
+    for fractions in (column("0.00", 0.2), column(9, 1.5), "id,v\n1,250%\n"):
+        cli("replace t - --strict", stdin=fractions)
+    assert cli.rows("t") == [(1, 2.5)]
+    cli.refused("replace t -", "--type v=float64", stdin=night, code="ambiguous-value")
+    cli("replace t - --type v=float64", stdin=night)
+    assert cli.rows("t") == [(1, 12.5)]

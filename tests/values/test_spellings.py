@@ -94,6 +94,7 @@ def test_one_reading_in_every_format_and_command(cli, kind, cells, expected):
         (["12/25/2029 12:05 AM", "4/3/2030 3:04 PM"], [datetime(2029, 12, 25, 0, 5), datetime(2030, 4, 3, 15, 4)]),
         (["25/12/2029 00:00"], [datetime(2029, 12, 25)]),
         (["1.250", "980"], [1.25, 980]),
+        (["2026.10", "2026.75"], [2026.1, 2026.75]),
         (["1,234,567", "1,200"], [1234567, 1200]),
         (["1 200.5", "1'000"], [1200.5, 1000]),
         (["12.5", "(7.25)", "3.5-", "\u22121", "+0.5", "\uff11\uff12"], [12.5, -7.25, -3.5, -1, 0.5, 12]),
@@ -166,6 +167,7 @@ REFUSALS = [
     (["100", "(45)"], "csv", None, {"--money v": [100, -45], AS_TEXT: ["100", "(45)"]}),
     (["1", "$5"], "csv", None, {"--money v": [1, 5], AS_TEXT: ["1", "$5"]}),
     (["1", "5%"], "csv", None, {AS_TEXT: ["1", "5%"]}),
+    (["2026.09", "2026.10"], "csv", None, {AS_TEXT: ["2026.09", "2026.10"], "--type v=float64": [2026.09, 2026.1]}),
     (["7", "4.00638E+12"], "csv", None, {AS_TEXT: ["7", "4.00638E+12"], "--type v=float64": [7, 4.00638e12]}),
     (["4.00638E+12"], "tsv", (["A-1"], ""), {AS_TEXT: ["4.00638E+12"]}),
     (["€6"], "csv", (["$5"], ""), {"--forget-options": [6], f"--allow-schema-change {AS_TEXT}": ["€6"]}),
@@ -287,6 +289,14 @@ def test_last_zeros_are_kept_only_in_a_key_or_a_text_cell(cli):
     ):
         cli(f"source init {name} {night} {flags}")
         assert values(cli, name) == expected
+
+
+def test_a_numbering_that_is_no_key_is_refused(cli, monkeypatch):
+    monkeypatch.setattr(csv_reader, "BLOCK_SIZE", 1000)
+    cli(f"source init prices {file(['1.1', '2.9', '1.10'])} --strict")
+    cli.refused(f"source init t {file(['1.1', '1.9', '1.10'])}", "line 4", AS_TEXT, code="ambiguous-value")
+    cli(f"source init t night.txt {AS_TEXT}")
+    assert values(cli) == ["1.1", "1.9", "1.10"]
 
 
 def test_a_formula_that_the_table_holds_stays_one(cli):

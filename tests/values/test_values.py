@@ -43,6 +43,7 @@ def block_size(request, monkeypatch):
         ["+4930123", "1"],
         ["1.5", "007.5"],
         ["NA"],
+        ["Jan 2030", "March 2030"],
         ["null"],
         ["None", "x"],
         ["NaN", "inf"],

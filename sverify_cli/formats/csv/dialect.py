@@ -162,15 +162,16 @@ def _dialect(file: TextFile, sample: _Sample, row: int, naming: Naming) -> Diale
     header = _as_wide_as_rows(header, body, sample, row)
     data = _sample_bytes(file, start)
     has_plain_name = any(re.fullmatch(r"\w([\w .-]*\w)?", name) for name in first)
-    quotes_names = syntax.quotes and has_plain_name and _is_all_quoted(line, syntax)
-    quotes_nulls = quotes_names and _is_all_quoted(data[: sample.starts[-1] - start], syntax)
+    quotes_names = syntax.quotes and has_plain_name and _is_all_quoted(line, syntax, header)
+    quotes_nulls = quotes_names and _is_all_quoted(data[: sample.starts[-1] - start], syntax, header)
     has_paths = b"\\" in data and bool(re.search(rb"\\[^\\tnrN]|\b[A-Z]:\\", data.replace(b"\\\\", b"")))
     return Dialect(syntax, header, start if header.written is None else end, quotes_names, quotes_nulls, has_paths)
 
 
-def _is_all_quoted(lines: bytes, syntax: CsvSyntax) -> bool:
-    field = r' *+"[^"]*+(?:""[^"]*+)*+"'
-    return bool(re.fullmatch(f"(?:{field}(?:{literal(syntax.delimiter)}{field})*+|{LINE_END})*+".encode(), lines))
+def _is_all_quoted(lines: bytes, syntax: CsvSyntax, header: Header) -> bool:
+    field, gap = r' *+"[^"]*+(?:""[^"]*+)*+"', literal(syntax.delimiter)
+    last_gap = "" if header.names[-1] else f"(?:{gap})?"
+    return bool(re.fullmatch(f"(?:{field}(?:{gap}{field})*+{last_gap}|{LINE_END})*+".encode(), lines))
 
 
 def _require_whole_separator(sample: _Sample, row: int) -> None:

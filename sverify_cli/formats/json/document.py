@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,16 @@ _KEY = rb'\s*("(?:[^"\\]|\\.)*+")\s*:'
 CUT_OFF = "The file may be cut off: fetch it again."
 _STEP = 4096
 _DEEPEST_ARRAY = 5
+_MOST_ELEMENTS = 10
 # Members by their names in lower case, without punctuation. These are the spellings of widely used APIs.
 _SAYS_MORE = r"hasmore\w*|more|hasnext(page)?|(is)?truncated|incompleteresults"
 _SAYS_LAST = r"done|islast(page)?|last|lastpage"
-_LEADS_ON = r"(odata)?next(page)?(cursor|token|link|url|uri|offset|recordsurl)?|continuationtoken"
+_LEADS_ON = (
+    r"(odata)?next(page)?(cursor|token|link|url|uri|offset|recordsurl|marker)?"
+    "|continuationtoken|lastevaluatedkey"
+)
 _COUNTS_ALL = r"total(count|results|rows|records|items|elements|size|entries)|odatacount"
-_PAGING = r"page(number|size)?|perpage|limit|offset|skip|startat|previous|next|hasmore"
+_PAGING = r"page(number|size)?|perpage|limit|offset|skip|startat|previous|next|hasmore|relation|maxscore"
 _ANNOUNCES_PAGES = f"{_SAYS_MORE}|{_LEADS_ON}|paging|pagination"
 _OF_AN_ENVELOPE = f"{_PAGING}|{_COUNTS_ALL}|{_SAYS_LAST}|total(pages)?|count|meta(data)?|links|status|success|ok|errors"
 
@@ -48,7 +53,7 @@ class JsonWalk:
         offset, rest = document, path.removeprefix("$").removeprefix(".").removesuffix("[]")
         while rest:
             keys = []
-            for key, value in self.members(offset):
+            for key, value in chain(self.members(offset), self.elements(offset)):
                 if rest == key or rest.startswith(f"{key}."):
                     offset, rest = value, rest[len(key) + 1 :]
                     break
@@ -77,7 +82,8 @@ class JsonWalk:
 
         before = self._file.read(document, array_start - document)
         depths = find_marks(np.frombuffer(before, np.uint8)).depths
-        end = self._next_mark(array_end, -int(depths[-1]), b"}") + 1 if len(depths) else array_end
+        closing = b"]" if before.startswith(b"[") else b"}"
+        end = self._next_mark(array_end, -int(depths[-1]), closing) + 1 if len(depths) else array_end
         after = self._file.read(array_end, end - array_end)
         try:
             envelope = json.loads((before + b"[]" + after).decode(), parse_int=float, object_pairs_hook=distinct)
@@ -97,6 +103,14 @@ class JsonWalk:
                 return
             offset = self._next_mark(value, 0, b",")
             mark = self._file.read(offset, 1)
+
+    def elements(self, offset: int) -> Iterator[tuple[str, int]]:
+        """The same for the first few values of an array, whose keys are their numbers from 0."""
+        for number in range(_MOST_ELEMENTS):
+            if self._file.read(offset, 1) != (b"," if number else b"["):
+                return
+            yield str(number), (value := self.next_content(offset + 1))
+            offset = self._next_mark(value, 0, b",")
 
     def _next_mark(self, offset: int, depth: int, mark: bytes) -> int:
         """The first such mark that leaves this depth, counted from `offset`, or else the first that goes below it."""
@@ -124,7 +138,8 @@ def _is(pattern: str, key: str) -> bool:
 
 
 def page_of(envelope: Any, rows: int) -> Page:
-    members = dict(_scalars(envelope))
+    parts = envelope if isinstance(envelope, list) else [envelope]
+    members = dict(chain.from_iterable(map(_scalars, parts)))
 
     def named(pattern: str) -> dict[str, Any]:
         return {key: value for key, value in members.items() if _is(pattern, key)}
@@ -133,6 +148,8 @@ def page_of(envelope: Any, rows: int) -> Page:
     verdicts |= {key: not value for key, value in named(_SAYS_LAST).items() if isinstance(value, bool)}
     # Some APIs give a cursor on the last page too, from which to ask tomorrow.
     verdicts = verdicts or {key: bool(value) for key, value in named(_LEADS_ON).items()}
+    # An offset that is no number is a cursor.
+    verdicts = verdicts or {key: str(value)[:1].islower() for key, value in named("offset").items()}
     more = next((f"{key!r} is {json.dumps(members[key]):.60}" for key, is_more in verdicts.items() if is_more), None)
     # Elsewhere "total" may as well be an order's amount.
     totals = named(_COUNTS_ALL) or (named("total|count") if named(_PAGING) else {})
@@ -144,5 +161,6 @@ def _scalars(value: Any) -> Iterator[tuple[str, Any]]:
     for key, inner in value.items() if isinstance(value, dict) else ():
         if isinstance(inner, dict):
             yield from _scalars(inner)
-        if not isinstance(inner, list):
+            yield key, inner.get("value", inner)  # Elasticsearch's total is an object.
+        elif not isinstance(inner, list):
             yield key, inner

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +40,8 @@ def read_json(file: TextFile, naming: Naming, *, may_be_one_row: bool = False) -
         file.findings.note("records", f"{file.label}: only its array {path!r} is read, as by {flag}.")
         file.findings.learned["records"] = path
         values = JsonFile(file, path, options)
+    if values.is_array and not path:
+        _require_no_pair(file)
     passes, keys = values.survey()
     grid = replace(json_grid(file.label, passes, file.size, naming, keys), page=values.page)
     return grid if path else _unless_pages(grid, file, naming)
@@ -61,6 +63,14 @@ def _unless_pages(grid: Grid, file: TextFile, naming: Naming) -> Grid:
     problem = f"{file.label} may be a series of pages, each with its rows in {path!r}."
     hint = f"Pass --records {shlex.quote(path)} if it is, or --input-format jsonl if each object is a row."
     raise UnreadableInput(problem, AmbiguousLine.code, hint=hint)
+
+
+def _require_no_pair(file: TextFile) -> None:
+    """Some APIs answer with `[{about the page}, [rows]]`."""
+    walk = JsonWalk(file)
+    if [file.read(value, 1) for _, value in islice(walk.elements(walk.start), 2)] == [b"{", b"["]:
+        hint = "Pass --records 1 if that array holds the rows. If not, write all rows alike."
+        raise UnreadableInput(f"{file.label} has an object and then an array.", hint=hint)
 
 
 def _rows_inside(file: TextFile, naming: Naming) -> str | None:
