@@ -178,7 +178,9 @@ class _Evidence:
         yield from self._other_currency()
 
     def _swapped(self, spelling: Spelling, block: Block) -> Iterator[AmbiguousValue]:
-        """An unchanged line with 01/02/2030 would become another day."""
+        """An unchanged line with 01/02/2030 would become another day. Two files in a `diff` may each show their own."""
+        if self._target.rows is None and not self.column.plan.options.date_format:
+            return
         order = self._locale.usual_order
         usual = {order} if order else set(self._usual.get("date_orders", {}).values())
         if usual and not usual & {spelling.choice, MIXED}:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sverify_cli.formats.grid import MOST_FOOTER_LINES, AmbiguousLine, Block, Grid, Stray
-from sverify_cli.formats.header import SAMPLE_ROWS, Row, filled, has_values, heads, is_value
+from sverify_cli.formats.header import SAMPLE_ROWS, Row, filled, has_values, heads, is_value, kind_of
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import TextFile
 from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes
@@ -29,15 +29,17 @@ _TOTAL_WORD = (
     "|合計|合计|总计)"
 )
 _OF_WHAT = "(?i:rows|records|amount|value|sum|sales|price|cost|due|net|gross|general|général)"
-_TOTAL = re.compile(rf"{_TOTAL_WORD}(?: {_OF_WHAT})?(?::? *\(.*\)|: *[\d.,]*)?")
+_TOTAL = re.compile(rf"{_TOTAL_WORD}(?: {_OF_WHAT})?(?::? *\(.*\)|:.*)?")
 _TOTAL_OF_SOMETHING = re.compile(rf"{_TOTAL_WORD}(?:[- \xa0:(].*)?|.*[- ]Total")
 ROW_COUNT = re.compile(
     r"(?i)\(?(\d+) (?:rows?|records?)(?:\(s\))?(?: affected| selected| returned| exported)?\.?\)?"
     r"|(?:(?:total )?(?:rows|records):|total (?:rows|records)|(?:row|record) count:?|total \()[ ,]*(\d+)(?: rows\))?"
 )
-_STATISTIC = re.compile(r"(?i)(?:average|mean|median|count|min(?:imum)?|max(?:imum)?):?")
+_STATISTIC = re.compile(r"(?i)(?:(?P<average>average|avg|mean|median)|count|min(?:imum)?|max(?:imum)?):?")
 _AMOUNT = r"(?:[A-Z]{3})?[^\pL\d]*\d[\d.,'\pZ]*[^\pL\d]*(?:[A-Z]{3})?"
 _LABEL_COLUMNS = 8
+_SUM_COLUMNS = 50
+_ENOUGH_ROWS = 10  # Below fewer, a line may have the sum, or be called Total, by chance.
 _MAY_BE_TOTAL = "may be a total, since it has the sum of other rows"
 _IF_A_ROW = "--skip-footer 0 if it is a row"
 
@@ -47,11 +49,31 @@ def is_total(row: Row) -> bool:
     return any(_TOTAL.fullmatch(cell.strip()) for cell in filled(row)[:1])
 
 
+def holds_data(row: Row) -> bool:
+    """Whether a line has a number or a date among several cells, and is no summary. No advice may leave it out."""
+    if len(cells := filled(row)) < 2 or not has_values(cells):
+        return False
+    return not (_has_total_word(row) or _STATISTIC.fullmatch(cells[0]) or _count_in(row) is not None)
+
+
+def _has_total_word(row: Row) -> bool:
+    return any(_TOTAL_OF_SOMETHING.fullmatch(cell.strip()) for cell in filled(row)[:1])
+
+
+def footer_from(block: Block, row: int) -> int | None:
+    """The `--skip-footer` that leaves out this row and all after it, if those are few and hold no data."""
+    count = block.last_line() - block.place(row).number + 1 if block.last_line else 0
+    later = map(block.texts, range(row + 1, len(block)))
+    return count if 0 < count <= MOST_FOOTER_LINES and not any(map(holds_data, later)) else None
+
+
 def suspects(block: Block, key: Sequence[str], *, is_last: bool) -> Ints:
     """The rows that only their neighbours can tell from a total, a count or a closing note. Cheap."""
-    found = _labelled(block)
+    found = labelled = _labelled(block)
     for row in reversed(range(len(block))[-MOST_FOOTER_LINES:] if is_last else ()):
-        if row not in found and row not in block.strays and not _may_close(block, row, key):
+        # A report that names each group once leaves the first cell of its rows empty, down to the group's total.
+        is_in_group = row + 1 in labelled and not block.texts(row)[0].strip()
+        if row not in labelled and row not in block.strays and (is_in_group or not _may_close(block, row, key)):
             break
         found = np.union1d(found, [row])
     return found[~np.isin(found, list(block.strays))] if block.strays else found
@@ -100,7 +122,22 @@ def _may_close(block: Block, row: int, key: Sequence[str]) -> bool:
     values = (each.present.values for each in block.columns.values())
     if has_gaps and 20 * sum(len(each) - each.null_count for each in values) >= len(block) * len(cells):
         return True
-    return bool(_STATISTIC.fullmatch(cells[0])) or _lacks(key, block, row) or _count_in(cells) is not None
+    is_summary = bool(_STATISTIC.fullmatch(cells[0])) or _count_in(cells) is not None
+    return is_summary or _lacks(key, block, row) or _may_be_sum(block, row)
+
+
+def _may_be_sum(block: Block, row: int) -> bool:
+    """Whether a line starts with a word and has the sum of many numbers above it, or more, as from earlier blocks."""
+    if row < _ENOUGH_ROWS or is_value((texts := block.texts(row))[0]):
+        return False
+    columns = [cells for cells, text in zip(block.columns.values(), texts, strict=True) if kind_of(text) == "number"]
+    for cells in columns[:_SUM_COLUMNS]:
+        for numbers in _numbers(cells.bare[: row + 1]):
+            above, own = numbers[:-1], numbers[-1]
+            is_sum = abs(own - above.sum()) <= 0.005 * np.sqrt(row) or abs(own) > np.abs(above).sum()
+            if is_sum and own and np.count_nonzero(above) >= _ENOUGH_ROWS:
+                return True
+    return False
 
 
 def _lacks(key: Sequence[str], block: Block, row: int) -> bool:
@@ -169,7 +206,7 @@ def _closing_line(
 ) -> Stray | None:
     """A suspect that no plain row follows. `counts` are of the rows above it, without and with other suspects."""
     (block, row), count = line, counts[0]
-    cells, footer = block.texts(row), block.footer_from(row)
+    cells, footer = block.texts(row), footer_from(block, row)
     cure = f"--skip-footer {footer} leaves it out" if footer else set_aside
     if (stated := _count_in(cells)) in counts:
         return Stray("counts the rows above")
@@ -177,18 +214,26 @@ def _closing_line(
         what = f"counts {stated:,} row(s), but the file has {count:,}"
         return Stray(what, f"Fetch it again if rows are missing. {_in_doubt(what, cure).hint}")
     # "Colgate Total" only contains the word, and any number is the sum of one row that has it too.
-    has_word = any(_TOTAL_OF_SOMETHING.fullmatch(cell.strip()) for cell in filled(cells)[:1])
-    is_unlike, has_all_sums = _is_unlike(line, above), evidence == _Evidence.ALL_SUMS
+    has_word, is_unlike, has_all_sums = _has_total_word(cells), _is_unlike(line, above), evidence == _Evidence.ALL_SUMS
     if has_all_sums and ((is_total(cells) and count > 1) or (has_word and is_unlike) or _lacks(key, block, row)):
         return Stray("is the total of the rows above")
-    if (has_all_sums and count > 1 and not cells[0].strip()) or (has_word and evidence >= _Evidence.SOME_SUMS):
+    has_sum = evidence >= _Evidence.SOME_SUMS and (has_word or _may_be_sum(block, row))
+    if has_sum or (has_all_sums and count > 1 and not cells[0].strip()):
         return _in_doubt(_MAY_BE_TOTAL, cure)
-    if is_unlike:
+    if is_unlike or _is_statistic(block, row, count):
         return _in_doubt("may be a closing line, since it is unlike the rows above", cure)
     if not (count and is_total(cells) and has_values(cells)):
         return None
-    may_be_name = evidence == _Evidence.NONE and cells[0].istitle() and cells[0].isalpha()
+    may_be_name = evidence == _Evidence.NONE and count < _ENOUGH_ROWS and cells[0].istitle() and cells[0].isalpha()
     return replace(_in_doubt("may be a total, though it lacks the sum of the rows above", cure), is_hunch=may_be_name)
+
+
+def _is_statistic(block: Block, row: int, count: int) -> bool:
+    """Below a total it is one. Below many rows an average is, while Max may be somebody's name."""
+    if not (found := _STATISTIC.fullmatch(block.texts(row)[0])):
+        return False
+    is_below_total = any(is_total(block.texts(each)) for each in range(row)[-MOST_FOOTER_LINES:])
+    return is_below_total or (bool(found["average"]) and count >= _ENOUGH_ROWS)
 
 
 def _is_unlike(line: _Line, last_rows: Sequence[_Line]) -> bool:
@@ -222,7 +267,7 @@ def _evidence(grid: Grid, found: list[_Suspects]) -> Ints:
         is_telling = own[0] != counts + 1  # The running number 3 is 1 + 2 by chance.
         has_sum |= is_sum
         has_telling_sum |= is_sum & is_telling
-        is_near = (0.9 * np.abs(above) < np.abs(own)) & (np.abs(own) < 2 * np.abs(above))
+        is_near = (0.9 * np.abs(above) < np.abs(own)) & (np.abs(own) < 2.1 * np.abs(above))  # Or counted twice.
         has_near_sum |= is_near.any(axis=0) & is_telling
         has_other |= own.any(axis=0) & ~is_sum & (own[0] != counts)
     cases = [has_sum & ~has_other, has_telling_sum, has_near_sum | ~has_other]

@@ -122,11 +122,6 @@ class Block:
         columns = (cells.slice(row, row + 1).values for cells in self.columns.values())
         return [values[0].as_py() or "" for values in columns if values.type == pa.string()]
 
-    def footer_from(self, row: int) -> int | None:
-        """The `--skip-footer` that leaves out this row and all after it, if they are few."""
-        count = self.last_line() - self.place(row).number + 1 if self.last_line else 0
-        return count if 0 < count <= MOST_FOOTER_LINES else None
-
 
 @dataclass(frozen=True)
 class Lines:

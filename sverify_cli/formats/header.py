@@ -116,7 +116,7 @@ def find_header(
     if not (found := first_among(chain(*by_skip.values()), lambda top, naming: known_header(top.rows, naming))):
         options, tops = naming.options, best_first(by_skip[skip := _likeliest_skip(by_skip, naming)])
         is_told = skip or options.skip_rows == 0 or options.header or options.usual("no_header")
-        found = first_among(() if is_told else tops, _header_below_title) or (tops[0], tops[0].first)
+        found = first_among(() if is_told else sorted(tops, key=_rank), _header_below_title) or (tops[0], tops[0].first)
     top, row = found
     if row > top.first:
         flag = f"--skip-rows {top.skip_to(row)}"
@@ -151,7 +151,7 @@ def _likeliest_skip(by_skip: Mapping[int, Sequence[Top]], naming: Naming) -> int
     if named := [skip for skip, rows in first_rows.items() if any(map(naming.is_header, rows))]:
         return named[0]
     for skipped, row in zip(first_rows[0], first_rows[usual], strict=False):
-        if has_values(skipped) and list(map(_kind, skipped)) == list(map(_kind, row)):
+        if has_values(skipped) and list(map(kind_of, skipped)) == list(map(kind_of, row)):
             hint = f"Pass --skip-rows 0 if it is one, or --skip-rows {usual} if not."
             raise AmbiguousLine(
                 f"{start} looks like a row, which the remembered --skip-rows leaves out.", skipped, hint
@@ -191,6 +191,12 @@ def _header_below_title(top: Top, naming: Naming) -> int | None:
     elif len(above) == 1:
         hint += f" If the first line is, and lacks a name, pass --header {columns_flag(padded(first, width))}."
     raise AmbiguousLine(f"{top.place(number)} may be the header, below a title.", row, hint)
+
+
+def _rank(top: Top) -> tuple[bool, int]:
+    """Under a wrong separator some line passes for a header too, but seldom over numbers, and further down."""
+    number = _likeliest_header(top)
+    return number is None or not heads(top.rows[number], top.below(number)), number or SAMPLE_ROWS
 
 
 def _likeliest_header(top: Top) -> int | None:
@@ -260,7 +266,11 @@ def _require_header(top: Top, number: int) -> None:
     """Refuses a row that may be data, or a title, or only the upper half of the header."""
     first, below, place = top.rows[number], top.below(number), top.place(number)
     if _looks_like_row(first, below) or _recurs(first, below):
-        raise AmbiguousLine(f"{place} looks like a row, where the header should be.", first, ROW_OR_HEADER)
+        hint = ROW_OR_HEADER
+        if below and len(below[0]) > len(first):
+            skip = f"--skip-rows {top.skip_to(top.rows.index(below[0], number + 1))}"
+            hint = f"The next line is wider: pass {skip} --no-header if the rows start there. {hint}"
+        raise AmbiguousLine(f"{place} looks like a row, where the header should be.", first, hint)
     if not below or len(below[0]) != len(first):
         return
     second, rest, next_number = below[0], below[1:], top.rows.index(below[0], number + 1)
@@ -298,13 +308,13 @@ def _looks_like_row(row: Row, below: Sequence[Row]) -> bool:
     """Whether a row has a number over numbers, or a date over dates. Years are names, unless they head years."""
     has_years = sum(bool(_YEAR.fullmatch(cell.strip())) for cell in row) > 1
     for number, cell in enumerate(map(str.strip, row)):
-        if not (kind := _kind(cell)):
+        if not (kind := kind_of(cell)):
             continue
         column = [each[number].strip() for each in below if number < len(each) and each[number].strip()]
         if _YEAR.fullmatch(cell):
             if column and not has_years and all(map(_YEAR.fullmatch, column)):
                 return True
-        elif not below or kind in map(_kind, column):
+        elif not below or kind in map(kind_of, column):
             return True
     return False
 
@@ -350,13 +360,13 @@ def _over_values(row: Row, below: Sequence[Row]) -> dict[int, str]:
     return {number: row[number].strip() for number, cells in enumerate(columns) if cells and all(map(is_value, cells))}
 
 
-def _kind(cell: str) -> str | None:
+def kind_of(cell: str) -> str | None:
     return found.lastgroup if (found := _KINDS.fullmatch(cell.strip())) else None
 
 
 def is_value(cell: str) -> bool:
     """Numbers, dates and addresses are seldom the names of columns."""
-    return _kind(cell) is not None
+    return kind_of(cell) is not None
 
 
 def has_values(row: Row) -> bool:

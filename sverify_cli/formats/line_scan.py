@@ -79,8 +79,8 @@ class LineMatch:
         for batch, some in ordered_map(read, self._texts(self.fresh)):
             batches.append(batch)
             hashes.append(some)
-        # A line may be a total or a count of rows only as the last. So that is always parsed.
-        ending = pa.concat_arrays(list(self._texts(np.arange(max(len(self.hashes) - 2, 0), len(self.hashes)))))
+        # A line may be a total or a count of rows only at the end. So that is always parsed, with lines to compare.
+        ending = pa.concat_arrays(list(self._texts(np.arange(max(len(self.hashes) - 1000, 0), len(self.hashes)))))
         is_open = not self._lines.file.read(self._lines.end - 1, 1).endswith(b"\n")
         self._parsed(ending, self._lines.end + is_open - len(offsets_and_bytes(ending)[1]))
         if not (self._lines.file.is_untouched and reader.findings.is_silent):

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from sverify_cli.errors import Refused, UnreadableInput, UsageError, listed
 from sverify_cli.formats.findings import Findings
-from sverify_cli.formats.footer import second_header, suspects, totals_in
+from sverify_cli.formats.footer import footer_from, second_header, suspects, totals_in
 from sverify_cli.formats.grid import AmbiguousLine, Block, Grid, Lines, Place, Reject, Stray
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Naming, Target, columns_among
@@ -124,7 +124,8 @@ class _Sieve:
             return None
 
         def parse(data: bytes, offset: int) -> Block:
-            if (block := lines.parse(data, offset)).strays or self._has_suspects(block, is_last=True):
+            block = lines.parse(data, offset)
+            if block.strays or self._has_suspects(block, is_last=offset + len(data) >= lines.end):
                 raise UnreadableInput("only the whole file can tell whether these lines are rows.")
             return block
 
@@ -156,7 +157,7 @@ class _Sieve:
             elif stray.hint:
                 raise AmbiguousLine(f"{block.place(rows[0])} {stray.what}.", block.texts(rows[0]), stray.hint)
             else:
-                flag = f", as by --skip-footer {count}" if (count := block.footer_from(rows[0])) else ""
+                flag = f", as by --skip-footer {count}" if (count := footer_from(block, rows[0])) else ""
                 outcome = "such lines were left out" if stray.can_be_rejected else f"it was left out{flag}"
                 self._findings.note(stray.what, f"{block.place(rows[0])} {stray.what}, so {outcome}.")
         return block.without(left_out, rejects) if kinds else block

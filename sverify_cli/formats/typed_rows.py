@@ -23,6 +23,7 @@ from sverify_cli.events import progress
 from sverify_cli.formats.ambiguity import Review, Undecided
 from sverify_cli.formats.columns import Column, Plan
 from sverify_cli.formats.findings import Findings, RejectedKeys, rejects_batch
+from sverify_cli.formats.footer import footer_from
 from sverify_cli.formats.grid import AmbiguousValue, Block, Grid, Reject
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Target
@@ -283,7 +284,7 @@ def _conversion_error(column: Column, block: Block, or_aside: str) -> SverifyErr
     elif is_nested(column.type) and not target.is_batch and narrowed(growing_candidates(column.type, locale), cells):
         hint = "It has a new key: pass --allow-new-columns to add it"
     elif _may_be_no_row(column, block, row):
-        footer = f"pass --skip-footer {count} if it is the last, or " if (count := block.footer_from(row)) else ""
+        footer = f"pass --skip-footer {count} if it is the last, or " if (count := footer_from(block, row)) else ""
         hint = f"The line looks like a heading or a footer: {footer}{or_aside}"
     else:
         describe = ", describe it with --date-format" if pa.types.is_temporal(column.type) else ""
@@ -297,7 +298,7 @@ def _may_be_no_row(column: Column, block: Block, row: int) -> bool:
     """A word starts the line, and stands alone or at the end. A change of schema would only store such a fault."""
     label, *others = block.texts(row)
     is_worded = column.name == next(iter(block.columns)) and re.match(r"[^\W\d]{3,}(?:[ :]|$)", label)
-    return bool(is_worded and others) and (not any(others) or (row > 0 and block.footer_from(row) == 1))
+    return bool(is_worded and others) and (not any(others) or (row > 0 and footer_from(block, row) == 1))
 
 
 def _known_cure(column: Column, cell: pa.Array, is_from_database: bool) -> str:

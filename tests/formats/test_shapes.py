@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ PLAIN = "id,v\n1,a\n2,b\n"
 NAMES = ["id", "name", "price"]
 ANN, BO, CY = ROWS = [(1, "Ann", 12.5), (2, "Bo", 7.25), (3, "Cy", 3.5)]
 EMPTY = [None] * 3
+MANY = [(f"S{number}", number * 7 % 11 + 1) for number in range(12)]
 
 
 def delimited(lines, delimiter):
@@ -120,6 +122,37 @@ def test_a_line_whose_key_the_table_has_is_no_total(cli, label):
     for command in (f"apply t --upsert {night}", f"replace t {night}"):
         cli(f"{command} --strict")
         assert sorted(cli.rows("t")) == sorted([*TEA_AND_JAM, (label, 12)])
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [[*MANY, ("Max", 7)], [*MANY, ("Big", 999)], [*MANY[:4], ("S", 25)], [("a", 1), *[("b", 0)] * 12, ("c", 1)]],
+    ids=["a name", "the largest", "the sum of few", "the sum of flags"],
+)
+def test_a_last_row_that_resembles_a_total_by_chance(cli, rows):
+    cli.init("t", delimited([("item", "n"), *rows], ","), "--strict")
+    assert cli.rows("t") == rows
+
+
+def test_no_advice_skips_rows_as_a_footer(cli):
+    report = ",no,n\nAnn,,\n,1,100\n,2,50\nTotal for Ann,,150\nBo,,\n,3,20\nTotal for Bo,,20\nTOTAL,,170\n"
+    cli.init("t", PLAIN)
+    for command, content in (
+        ("source init u -", report),
+        ("source init u - --no-header", "H|7\nD|1|a\nD|2|b\n"),
+        ("replace t -", "id,v\n1,a\nSouth,\n2,b\n"),
+    ):
+        refusal = cli(command, stdin=content, status=None)
+        assert "--rejects" in refusal.error.hint
+        assert not re.search("--skip-footer [1-9]", refusal.err)
+    cli.init("u", report, "--rejects r.csv")
+    assert [row[1:] for row in cli.rows("u") if row[2]] == [(1, 100), (2, 50), (3, 20)]
+
+
+@pytest.mark.parametrize("gap", "\t;|")
+def test_commas_below_a_title_do_not_hide_the_header(cli, gap):
+    cli.init("t", "Sales report\nitem;n;share\nTea;1.200,5;0,5\nJam;7,25;0,5\nOil;1,5;0\n".replace(";", gap))
+    assert cli.rows("t") == [("Tea", 1200.5, 0.5), ("Jam", 7.25, 0.5), ("Oil", 1.5, 0)]
 
 
 def test_a_firm_called_total_stays_one(cli):
@@ -225,7 +258,14 @@ class Refusal:
 
 TEA_AND_JAM = [("Tea", 5), ("Jam", 7)]
 SUMS = "item,n\nTea,5\nJam,7\n"
+LONG, SUM = delimited([("item", "n"), *MANY], ","), sum(n for _, n in MANY)
 REFUSALS = {
+    **{
+        f"{line} below many rows": Refusal(f"{LONG}{line}\n", "line 14", {"--skip-footer 1": MANY})
+        for line in ("Total,5", "Total,999", "Total: all shops,5", "Average,6", f"All regions,{SUM}")
+    },
+    "a mean below a total": Refusal(SUMS + "Total,12\nMax,7\n", "line 5", {"--skip-footer 1": TEA_AND_JAM}),
+    "a record before the rows": Refusal("H\t7\nD\t1\ta\n", "line 1", {"--skip-rows 1 --no-header": [("D", 1, "a")]}),
     "no header": Refusal("1,a\n2,b\n", "line 1", {"--no-header": AB, "--header": AB[1:]}),
     "no header, equal cells": Refusal("1,1\n2,3\n", "line 1", {"--no-header": [(1, 1), (2, 3)]}),
     "no header, but years": Refusal("2029,a\n2030,b\n", "line 1", {"--no-header": [(2029, "a"), (2030, "b")]}),

@@ -359,6 +359,11 @@ def test_diff_compares_the_text_of_a_column_that_both_files_leave_open(cli):
         assert len(cli(f"diff {sides}", status=1).out.splitlines()) == 2
 
 
+@pytest.mark.parametrize("kind", ["csv", "semicolons"])
+def test_diff_reads_each_file_in_the_order_that_it_shows(cli, kind):
+    cli(f"diff {file(['25.12.2029', '03.04.2030'], kind, 'old')} {file(['12/25/2029', '4/3/2030'])}")
+
+
 def test_query_refuses_what_a_source_would(cli):
     command = f"query 'SELECT max(v) FROM f' --file f={file(['03/04/2030'])}"
     cli.refused(command, "--date-format %d/%m/%Y", code="ambiguous-value", status=2)

@@ -21,7 +21,7 @@ import pyarrow.csv as arrow_csv
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.csv.dialect import Dialect, find_dialect
 from sverify_cli.formats.csv.syntax import literal
-from sverify_cli.formats.footer import ROW_COUNT, footer_length
+from sverify_cli.formats.footer import ROW_COUNT, footer_length, holds_data
 from sverify_cli.formats.grid import (
     EMPTY_ROW,
     MOST_FOOTER_LINES,
@@ -254,15 +254,17 @@ class CsvBody:
         above = syntax.texts(b"".join(_last_lines(file, file.start, start, 1)[1]).rstrip(b"\r\n"))
         if prefix := comment_prefix(fields[0]) or comment_prefix(above[0]):
             return f"If lines that start with {prefix} are comments, pass --comment {shlex.quote(prefix)}."
-        is_unlike = not is_value(fields[0]) and (is_value(above[0]) or not (filled(above) and re.search(rb"\w", line)))
+        has_words = re.search(rb"[^\W_]", line)
+        is_unlike = not is_value(fields[0]) and (is_value(above[0]) or not (filled(above) and has_words))
         cures: list[str] = []
         if len(fields) > self._width or b"\n" in line:
             cures += filter(None, [syntax.cure_for(line)])
         elif not is_unlike:
             cures.append("--pad-short-rows if it only lacks its last cells")
         footer = self._last_line() - file.line_at(start) + 1
-        later = (row for row, *_ in syntax.leading_records(file.read(start, _AROUND) + b"\n", 0) if filled(row))
-        if not is_value(fields[0]) and footer <= MOST_FOOTER_LINES and self._width not in map(len, later):
+        later = [row for row, *_ in syntax.leading_records(file.read(start, _AROUND) + b"\n", 0) if filled(row)]
+        has_rows = self._width in map(len, later) or any(map(holds_data, later[1:]))
+        if not is_value(fields[0]) and footer <= MOST_FOOTER_LINES and not has_rows:
             cures.append(f"--skip-footer {footer} if it closes the file")
         flags = f"Pass {', or '.join(cures)}. " if cures else ""
         return f"{flags}If the file is cut off, fetch it again. If the line is broken, {file.findings.bad_row_advice}."

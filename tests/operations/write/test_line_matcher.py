@@ -318,3 +318,11 @@ def test_ordinary_text_does_not_rule_it_out(projects, text, flags):
     rows = [*lines(), f"900,1,paid,{text},2030-01-01,true"]
     projects.start(rows, flags)
     assert projects.deliver(rows[1:])
+
+
+def test_a_sum_under_another_label_is_refused_among_known_lines(projects):
+    rows = [f"shop{number},{number}" for number in range(60)]
+    projects.start(rows, header="shop,n")
+    assert projects.deliver([*rows, "shop60,60"], header="shop,n")
+    write("tonight.csv", "\n".join(["shop,n", *rows, "shop60,60", f"All,{sum(range(61))}\n"]))
+    assert projects.run("replace t tonight.csv").error.code == "ambiguous-line"
