@@ -119,6 +119,7 @@ class Settings(_Conditions):
 
     @property
     def references(self) -> "list[References]":
+        """Those of its rules that need another table."""
         from sverify_cli.rules.model import References, parse_rules
 
         return [rule for rule in parse_rules(self.rules) if isinstance(rule, References)]
