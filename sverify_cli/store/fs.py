@@ -22,6 +22,9 @@ class NewFile:
         self.size = self._flushed = 0
 
     def write(self, data: Any) -> None:
+        # A Parquet writer that has failed writes its footer when it is freed. The descriptor may be another's by then.
+        if self.closed:
+            return
         remaining = memoryview(data)
         self.size += remaining.nbytes
         while remaining:

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 from jsonschema import Draft202012Validator
 
-from sverify_cli.store import storage
+from sverify_cli.store import fs, storage
 from tests.support import PROGRAM, ROOT, mostly_slow, store_files, write
 
 TABLE = Path(".sverify/tables/orders")
@@ -113,6 +113,13 @@ def test_gc_keeps_the_earlier_versions_of_a_damaged_one(cli, damage):
     damage(*set(TABLE.glob("data/*")) - before)
     cli.refused("gc orders --keep 1", status=4, code="damaged")
     assert len(cli.rows("orders@0")) == 100
+
+
+def test_a_late_write_does_not_reach_the_file_that_has_its_descriptor_now(tmp_path):
+    (failed := fs.NewFile(tmp_path / "failed")).close()
+    with (tmp_path / "next").open("wb"):
+        failed.write(b"a footer")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"", b""]
 
 
 def test_the_cache_keeps_the_newest_snapshots_only(orders):
