@@ -134,14 +134,15 @@ class LineMatcher:
         has_room = not self.any_order or may_be_patched(head.contents, len(match.hashes), len(moves.fresh))
         if not (has_room and self._is_small(len(moves), head.contents)):
             raise NotByLines
-        fresh = match.fresh_rows()
+        fresh, hashes = match.fresh_rows(), match.hashes
+        del match  # Under `any_order`, memory is at its peak below.
         change = Change.between(MemoryBag(old.select(moves.leaving).table().combine_chunks()), fresh)
         if len(change.inserts) < len(fresh):  # A row has only been spelled in another way.
             raise NotByLines
         matched = moves.applied_to(old, change)
         if self.any_order:
-            _put_in_stored_order(match.hashes, moves.fresh, known.hashes, matched.placement.removed)
-        return matched, replace(known, hashes=match.hashes)
+            _put_in_stored_order(hashes, moves.fresh, known.hashes, matched.placement.removed)
+        return matched, replace(known, hashes=hashes)
 
     def _is_small(self, changed: int, contents: Contents) -> bool:
         size = changed * (self.lines.end - self.lines.start) // max(contents.rows, 1)
