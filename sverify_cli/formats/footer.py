@@ -91,12 +91,16 @@ def second_header(block: Block) -> dict[int, Stray]:
     for row in np.flatnonzero(words)[:MOST_FOOTER_LINES].tolist():
         if row in block.strays or len(filled(cells := block.texts(row))) < 2 or not heads(cells, [block.texts(0)]):
             continue
-        end = next(above for above in reversed(range(row)) if not above or len(filled(block.texts(above))) > 1)
+        end = next(above for above in reversed(range(row)) if not above or _is_no_title(block.texts(above)))
         last = block.place(end).number + "".join(block.texts(end)).count("\n")
         if block.place(row).number > last + 1:
             cure = f"--skip-footer {block.last_line() - last} leaves out all below the first table"
             return {row: Stray("may be the header of a second table", f"If it is, {cure}; pass {_IF_A_ROW}.")}
     return {}
+
+
+def _is_no_title(cells: Sequence[str]) -> bool:
+    return len(filled(cells)) > 1 or any(map(is_value, cells))
 
 
 def _has_letters(text: pa.Array) -> bool:
