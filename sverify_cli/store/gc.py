@@ -56,10 +56,11 @@ def collect(
         stale = _stale_files(_in_order(already, kept)) if kept[-1].sequence else set()
         if scratch and _garbage(log, kept, stale):
             _require_present(log, kept)
-        if scratch and kept[-1].version > already.first and kept[-1].sequence:
+        loses_versions = kept[-1].sequence > 0 and kept[-1].version > already.first
+        if scratch and loses_versions:
             table.rows(kept[0]).check()  # The earlier versions may be all that can still be read.
         if scratch:
-            kept, stale = _forget(table, kept, stale, scratch), set()
+            kept, stale = _forget(table, kept, stale, scratch, loses_versions), set()
         for path in _garbage(log, kept, stale) + journal.garbage(log, kept[0], kept[-1]):
             sizes += fs.sizes(path)
             if scratch:
@@ -67,12 +68,14 @@ def collect(
         return Collection(name, len(sizes), sum(sizes), kept[-1].version)
 
 
-def _forget(table: DiskTable, kept: list[Entry], stale: set[DataFile], scratch: Path) -> list[Entry]:
+def _forget(
+    table: DiskTable, kept: list[Entry], stale: set[DataFile], scratch: Path, loses_versions: bool
+) -> list[Entry]:
     """Record that only these versions stay, resting on no stale file. Gives their entries as they then are."""
     log, already, head, oldest = table.log, table.log.kept(), kept[0], kept[-1]
     fs.sync(log.directory / "log")  # A crashed writer may have left its commit unsynced, and earlier ones are to go.
     log.write_head(head, scratch)
-    if stale or oldest.version > max(already.first, log.load(0).version):
+    if stale or loses_versions:
         moved = _stored_anew(table, DiskCommit(table, scratch), _in_order(already, kept), stale)
         files = already.files | {checksum: _files_of(contents) for checksum, contents in moved.items()}
         files = {entry.checksum: files[entry.checksum] for entry in kept if entry.checksum in files}
