@@ -30,6 +30,7 @@ SPAN = 2 << 20
 _LF, _CR = ord("\n"), ord("\r")
 _LENGTH = np.dtype(np.uint16)
 _USUAL_LINE = 1024
+_LAST_LINES = 1000
 
 
 class NotByLines(Exception):
@@ -80,7 +81,9 @@ class LineMatch:
             batches.append(batch)
             hashes.append(some)
         # A line may be a total or a count of rows only at the end. So that is always parsed, with lines to compare.
-        ending = pa.concat_arrays(list(self._texts(np.arange(max(len(self.hashes) - 1000, 0), len(self.hashes)))))
+        ending = pa.concat_arrays(
+            list(self._texts(np.arange(max(len(self.hashes) - _LAST_LINES, 0), len(self.hashes))))
+        )
         is_open = not self._lines.file.read(self._lines.end - 1, 1).endswith(b"\n")
         self._parsed(ending, self._lines.end + is_open - len(offsets_and_bytes(ending)[1]))
         if not (self._lines.file.is_untouched and reader.findings.is_silent):
