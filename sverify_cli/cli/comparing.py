@@ -4,24 +4,24 @@ import os
 import shlex
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from sverify_cli.cli.invocation import Invocation, Reference, names_table, repeats, switch, takes
-from sverify_cli.cli.options import OP_COLUMN, SideOptions, SideReadFlags
+from sverify_cli.cli.invocation import REFERENCE, Invocation, argument, repeats, switch, takes
+from sverify_cli.cli.options import OP_COLUMN, GuardedReadFlags, for_one_side
 from sverify_cli.cli.output import attributes, update_counts
 from sverify_cli.cli.rows_out import RowsOut, Writing
 from sverify_cli.errors import NotFound, SverifyError, UsageError
 from sverify_cli.events import notice
 from sverify_cli.locations.local import LocalFile
-from sverify_cli.locations.locate import STANDARD_STREAM, locate
+from sverify_cli.locations.locate import STANDARD_STREAM, locate, require_not_input
 from sverify_cli.words import as_typed
 
 if TYPE_CHECKING:
     from sverify_cli.operations.changed_rows import ChangedRows
 
+STAT = switch("--stat", "Only count the rows, and with a key the updates by column.")
 _DIFF_FACTS = ("old", "new", "differs", "key", "added_columns", "removed_columns")
 _ABSENT = "."  # The mode that git gives a side which does not exist.
 _REGULAR = "100"  # How the mode of a file starts, and not that of a link or a submodule.
@@ -31,24 +31,19 @@ _REGULAR = "100"  # How the mode of a file starts, and not that of a link or a s
 class Comparing:
     key: list[str] | None = takes("COLS", "Pair rows by these columns, as updates.")
     ignore: list[str] = repeats("COLS", "Drop these columns before comparing.")
-    stat: bool = switch("--stat", "Only count the rows, and with a key the updates by column.")
     cells: bool = switch("--cells", "With a key, one row for each changed cell.")
     tolerance: list[str] = repeats("[COL=]X[%]", "With a key, a number may move this far. Repeats.")
     ignore_case: bool = switch("--ignore-case", "With a key, text may change its letter case.")
     ignore_space: bool = switch("--ignore-space", "With a key, text may change its spaces around and between words.")
     op_column: str = OP_COLUMN
 
-    def keywords(self) -> dict[str, Any]:
-        """For `Project`."""
-        return {name: value for name, value in vars(self).items() if name != "stat"}
-
 
 class ChangesOut(RowsOut):
     """For a change, of which `--stat` gives only the counts."""
 
-    def __init__(self, writing: Writing, app: Invocation, comparing: Comparing) -> None:
+    def __init__(self, writing: Writing, app: Invocation, *, stat: bool) -> None:
         super().__init__(writing, app.output)
-        self._stat = comparing.stat
+        self._stat = stat
         if self._stat and not (self.to_stdout or (self.format and self.is_for_people)):
             raise UsageError("--stat gives no rows for -o to write.", hint="Leave out one of them.")
 
@@ -80,11 +75,13 @@ class ChangesOut(RowsOut):
 
 def diff(
     app: Invocation,
-    sides: Annotated[list[str], names_table("A B", "Each is a file, a URL, '-', or a table's NAME[@V].")],
     comparing: Comparing,
     writing: Writing,
-    side_options: SideOptions,
-    reading: SideReadFlags,
+    reading: GuardedReadFlags,
+    sides: list[str] = argument("A B", "Each is a file, a URL, '-', or a table's NAME[@V].", is_table=True),
+    stat: bool = STAT,
+    old_options: str | None = takes("FLAGS", "Read options for A alone, as in '--skip-rows 1'."),
+    new_options: str | None = takes("FLAGS", "Read options for B alone."),
     git: bool = switch("--git", "Take the arguments of git's external diff command, and exit 0."),
     spark: str | None = takes("sc://HOST:PORT", "Compare on this Spark cluster."),
 ) -> int:
@@ -104,34 +101,23 @@ def diff(
         reading.accept = "partial"  # What is under git is not in transit.
         if not (writing.format or writing.excel or app.output.as_json):
             writing.format = "table"
-    out = ChangesOut(writing, app, comparing)
-    if comparing.stat and writing.format and not out.is_for_people and not out.in_json:
-        raise UsageError(
-            f"--stat gives no rows to write as {writing.format}.", hint="For the counts as JSON, pass --json."
-        )
-    keywords: dict[str, Any] = comparing.keywords() | {"options": side_options.over(reading)}
+    out = ChangesOut(writing, app, stat=stat)
+    if stat and writing.format and not out.is_for_people and not out.in_json:
+        raise UsageError(f"--stat gives no rows to write as {writing.format}.", hint="For JSON, pass --json.")
+    options = for_one_side(reading, old_options, "--old-options"), for_one_side(reading, new_options, "--new-options")
     if git and spark is not None:
         raise UsageError("--git compares git's temporary files, which Spark cannot read.", hint="Leave out --spark.")
     if git:
-        _for_git(app, sides, keywords, out)
+        _for_git(app, sides, vars(comparing) | {"options": options}, out)
         return 0
     if len(sides) != 2:
-        raise UsageError(
-            f"give two things to compare, not {len(sides)}.", hint="Write `sverify-cli diff old.csv new.csv`."
-        )
-    if not out.to_stdout and any(_is_at(side, out) for side in sides):
-        raise UsageError(f"-o would overwrite {out.place}, which is being compared.", hint="Give it another name.")
-    result = app.project.diff(*sides, spark=spark, stat=comparing.stat, **keywords)
+        raise UsageError(f"give two things to compare, not {len(sides)}.", hint="Write `sverify-cli diff OLD NEW`.")
+    require_not_input(out.place, [] if out.to_stdout else sides, "-o")
+    result = app.project.diff(*sides, options=options, spark=spark, stat=stat, **vars(comparing))
     out.send_change(result, _DIFF_FACTS, f"{result.title}: {result.summary}")
     if out.to_terminal and not (result.key or app.output.as_json) and (name := result.suggested_key()):
         notice(f"column {name!r} tells the rows apart. Pass --key {shlex.quote(as_typed(name))} to see updates.")
     return int(result.differs)
-
-
-def _is_at(side: str, out: RowsOut) -> bool:
-    with suppress(UsageError):  # Spark knows more kinds of URL than we do.
-        return locate(side).is_same(out.place)
-    return False
 
 
 def _for_git(app: Invocation, arguments: list[str], keywords: dict[str, Any], out: ChangesOut) -> None:
@@ -177,14 +163,15 @@ def _for_git(app: Invocation, arguments: list[str], keywords: dict[str, Any], ou
 
 def changes(
     app: Invocation,
-    reference: Reference,
     writing: Writing,
     comparing: Comparing,
+    reference: str = REFERENCE,
     since: str | None = takes("V", "A version, 'previous', a date, or 'start' for every row as an insert."),
     until: str | None = takes("V", "Refuse unless this is the version being read."),
     since_contract: str | None = takes("LOCATION", "Start from the version that this cursor or contract records."),
     or_start: bool = switch("--or-start", "If there is no cursor yet, give every row."),
     cursor_out: str | None = takes("FILE", "Also write a cursor, for the next --since-contract."),
+    stat: bool = STAT,
     exit_code: bool = switch("--exit-code", "Exit 1 if any row or the schema differs."),
 ) -> int:
     """Print the rows that differ between two versions.
@@ -196,17 +183,14 @@ def changes(
       sverify-cli changes orders --since 0 --key id
       sverify-cli changes orders --since-contract cursor.json --or-start -o delta.csv
     """
-    out = ChangesOut(writing, app, comparing)
-    if cursor_out and comparing.stat:
-        raise UsageError(
-            "--stat prints no rows, so --cursor-out would move the cursor past rows that nobody got.",
-            hint="Leave out --cursor-out to count them, or --stat to take them.",
-        )
+    out = ChangesOut(writing, app, stat=stat)
+    if cursor_out and stat:
+        raise UsageError("under --stat, --cursor-out would pass rows that nobody got.", hint="Leave out one of them.")
     if cursor_out and (locate(cursor_out).is_same(out.place) or (cursor_out == STANDARD_STREAM and app.output.as_json)):
         raise UsageError("--cursor-out would write where the command's output goes.", hint="Give it a file of its own.")
     app.output.is_quiet |= cursor_out == STANDARD_STREAM
     result = app.project.changes(
-        reference, since, until=until, since_contract=since_contract, or_start=or_start, **comparing.keywords()
+        reference, since, until=until, since_contract=since_contract, or_start=or_start, **vars(comparing)
     )
     if cursor_out:
         result.check_cursor_file(cursor_out)

@@ -3,14 +3,12 @@
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument
-
-from sverify_cli.cli.invocation import DATABASE_TABLE, Invocation, complete_table, names_table, repeats, switch, takes
-from sverify_cli.cli.options import GuardedReadFlags
-from sverify_cli.cli.output import Line, Span, aligned, lines_of, titled
+from sverify_cli.cli.invocation import Invocation, argument, repeats, switch, takes
+from sverify_cli.cli.options import DATABASE_TABLE, GuardedReadFlags
+from sverify_cli.cli.output import Line, Span, aligned, labelled, titled
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import STANDARD_STREAM
 
@@ -23,7 +21,7 @@ if TYPE_CHECKING:
     from sverify_cli.rules.outcome import Outcome
 
 _WHERE = "A JSON or ODCS file or '-', a Parquet file, a Delta or Iceberg table, a database, or a view."
-ContractLocation = Annotated[str, Argument(metavar="LOCATION", help=_WHERE)]
+_LOCATION = argument("LOCATION", _WHERE)
 _AT = takes("N", "Read a Delta table as of this version.", min=0)
 _OUTPUT_FILE = takes("FILE", "Write it here. Default: stdout.", "--output", "-o")
 OBJECT = takes("NAME", "Which table of an ODCS file is meant.", "--object")
@@ -53,7 +51,7 @@ def _one_line(contract: "Contract") -> str:
 
 def show(
     app: Invocation,
-    location: ContractLocation,
+    location: str = _LOCATION,
     at: int | None = _AT,
     history: bool = switch("--history", "List every record of a Delta table or a view."),
     table: str | None = DATABASE_TABLE,
@@ -82,10 +80,10 @@ def show(
 
 
 def _record_page(found: "Found", contract: "Contract") -> Iterator[Line]:
-    digests = {name: f"digest {digest}" for name, digest in contract.digests.items()}
-    sources: list[Line] = [
-        [(f"{name}@v{n}", "cyan"), (digests.get(name, ""), "dim")] for name, n in contract.sources.items()
-    ]
+    sources: list[Line] = []
+    for name, version in contract.sources.items():
+        digest = f"digest {contract.digests[name]}" if name in contract.digests else ""
+        sources.append([(f"{name}@v{version}", "cyan"), (digest, "dim")])
     promises: list[Line] = [[("not null", "green"), ", ".join(contract.not_null)]] if contract.not_null else []
     promises += [[("unique", "green"), f"({', '.join(columns)})"] for columns in contract.unique]
     promises += [[("check", "green"), sql] for sql in contract.checks.values()]
@@ -121,7 +119,7 @@ def _page(
 
 def status(
     app: Invocation,
-    location: ContractLocation,
+    location: str = _LOCATION,
     plan: list[str] = repeats("FILE", "Also check that this is still the plan. Repeats."),
     at: int | None = _AT,
     table: str | None = DATABASE_TABLE,
@@ -134,14 +132,10 @@ def status(
       sverify-cli contract status report.contract.json --plan report.sql
     """
     result = app.project.contract_status(_with_table(location, table), plan=plan, at=at)
-    rows: list[Line] = [
-        [
-            f"{each.name}@v{each.recorded_version}",
-            _verdict(each.status == "current", "current", each.status),
-            each.detail,
-        ]
-        for each in result.sources
-    ]
+    rows: list[Line] = []
+    for each in result.sources:
+        verdict = _verdict(each.status == "current", "current", each.status)
+        rows.append([f"{each.name}@v{each.recorded_version}", verdict, each.detail])
     if result.plan_changed is not None:
         rows.append(["plan", _verdict(not result.plan_changed, "same", "changed")])
     if result.stale:
@@ -154,8 +148,8 @@ def status(
 
 def diff(
     app: Invocation,
-    old: Annotated[str, Argument(metavar="OLD", help=_WHERE)],
-    new: Annotated[str, Argument(metavar="NEW", help="Likewise.")],
+    old: str = argument("OLD", _WHERE),
+    new: str = argument("NEW", "Likewise."),
     object: str | None = OBJECT,
 ) -> int:
     """Compare two contracts' promises.
@@ -184,7 +178,7 @@ def _brief(value: object) -> str:
 
 def export(
     app: Invocation,
-    location: Annotated[str, names_table("LOCATION", "A source or a view, or anything else with a contract.")],
+    location: str = argument("LOCATION", "A source, or anything that has a contract.", is_table=True),
     format: str = takes("odcs", "The Open Data Contract Standard, v3.", "--format", default="odcs"),
     path: str | None = _OUTPUT_FILE,
     at: int | None = _AT,
@@ -213,18 +207,23 @@ def schema(app: Invocation) -> None:
     app.output.result(json.loads(text), text.rstrip())
 
 
+@dataclass
+class ValidateFlags:
+    rows: bool = switch("--rows", "Also check its promises on the rows stored with it.")
+    data: str | None = takes("FILE_OR_TABLE", "Also check its promises on these rows.")
+    strict: bool = switch("--strict", "Fail on warnings too.")
+    at: int | None = _AT
+    object: str | None = OBJECT
+    skip_unsupported: bool = SKIP_UNSUPPORTED
+    junit: str | None = takes("FILE", "Also write JUnit XML, with a case for each rule.")
+    spark: str | None = takes("sc://HOST:PORT", "Check the rows on this Spark cluster.")
+
+
 def validate(
     app: Invocation,
-    locations: Annotated[list[str], Argument(metavar="LOCATION...", help=_WHERE)],
+    flags: ValidateFlags,
     reading: GuardedReadFlags,
-    rows: bool = switch("--rows", "Also check its promises on the rows stored with it."),
-    data: str | None = takes("FILE_OR_TABLE", "Also check its promises on these rows."),
-    strict: bool = switch("--strict", "Fail on warnings too."),
-    at: int | None = _AT,
-    object: str | None = OBJECT,
-    skip_unsupported: bool = SKIP_UNSUPPORTED,
-    junit: str | None = takes("FILE", "Also write JUnit XML, with a case for each rule."),
-    spark: str | None = takes("sc://HOST:PORT", "Check the rows on this Spark cluster."),
+    locations: list[str] = argument("LOCATION...", _WHERE),
 ) -> int:
     """Check contracts against their schema, and on rows.
 
@@ -234,18 +233,7 @@ def validate(
       sverify-cli contract validate report.contract.json --data report.csv
       sverify-cli contract validate shop.odcs.yaml --object orders --data orders.csv --junit report.xml
     """
-    report = app.project.validate_contracts(
-        *locations,
-        rows=rows,
-        data=data,
-        strict=strict,
-        at=at,
-        options=reading.options(),
-        object=object,
-        skip_unsupported=skip_unsupported,
-        junit=junit,
-        spark=spark,
-    )
+    report = app.project.validate_contracts(*locations, options=reading.options(), **vars(flags))
     checked = [each for each in report.results if each.error is None or each.not_checked]
     shown = [each for each in checked if not (each.valid and app.output.is_quiet)]
     facts = {"valid": report.valid, "results": list(map(_validation_facts, report.results))}
@@ -275,9 +263,7 @@ def _validation_page(result: "Validation") -> Iterator[Line]:
         *(("listed only: ", "dim", rule) for rule in result.listed),
     ]
     for label, style, text in findings:
-        first, *rest = lines_of(text)
-        yield ["  ", (label, style), *first]
-        yield from (["  ", *line] for line in rest)
+        yield from labelled((f"  {label}", style), text, indent="  ")
 
 
 def _validation_facts(result: "Validation") -> dict[str, Any]:
@@ -322,16 +308,21 @@ def _json_value(text: str) -> Any:
         return text
 
 
+@dataclass
+class RecordFlags:
+    view: str = takes("NAME", "The output's name.", default=...)
+    plan: list[str] = takes("FILE", "The script or query that made it. Repeats.", default=...)
+    source: list[str] = takes("NAME[@V]", "A table that it read. Repeats.", default=..., is_table=True)
+    ensure: list[str] = repeats("RULE", "A promise, checked on DATA first. Repeats.")
+    force: bool = switch("--force", "Overwrite a contract made from a later or other history.")
+
+
 def record(
     app: Invocation,
+    flags: RecordFlags,
     reading: GuardedReadFlags,
-    view: str = takes("NAME", "The output's name.", default=...),
-    plan: list[str] = takes("FILE", "The script or query that made it. Repeats.", default=...),
-    source: list[str] = takes("NAME[@V]", "A table that it read. Repeats.", default=..., autocompletion=complete_table),
-    data: Annotated[str | None, Argument(metavar="[DATA]", help="The output, to check --ensure on.")] = None,
-    ensure: list[str] = repeats("RULE", "A promise, checked on DATA first. Repeats."),
+    data: str | None = argument("[DATA]", "The output, to check --ensure on."),
     path: str | None = _OUTPUT_FILE,
-    force: bool = switch("--force", "Overwrite a contract made from a later or other history."),
 ) -> None:
     """Write the contract of an output that another tool made.
 
@@ -339,16 +330,7 @@ def record(
       sverify-cli contract record report.csv --view report --plan report.sql --source orders@3 --ensure 'unique(id)'
     """
     path = None if path == STANDARD_STREAM else path
-    contract = app.project.record_contract(
-        data,
-        view=view,
-        plan=plan,
-        source=source,
-        ensure=ensure,
-        output=path,
-        force=force,
-        options=reading.options(),
-    )
+    contract = app.project.record_contract(data, output=path, options=reading.options(), **vars(flags))
     if path is None or app.output.as_json:
         app.output.page(contract.to_json())
     else:

@@ -1,11 +1,10 @@
-"""What every command gets, its project and its output, and how it declares its flags."""
+"""How a command declares its arguments and flags, and what it gets to work with: its project and its output."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Any
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from sverify_cli.cli.output import Output
 
@@ -13,17 +12,25 @@ if TYPE_CHECKING:
     from sverify_cli.project import Project
 
 
-def takes(metavar: str | None, text: str, *names: str, default: Any = None, **more: Any) -> Any:
+def argument(metavar: str, text: str, *, is_table: bool = False) -> Any:
+    """As in any usage line, brackets make it optional and dots let it repeat. A table's name can be completed."""
+    absent: Any = [] if metavar.endswith("...") else None
+    default = absent if metavar.startswith("[") else ...
+    return Argument(default, metavar=metavar, help=text, autocompletion=_complete_table if is_table else None)
+
+
+def takes(metavar: str | None, text: str, *names: str, default: Any = None, is_table: bool = False, **more: Any) -> Any:
     """A flag with a value. With `...` for a default, it is required."""
-    return Option(default, *names, metavar=metavar, help=text, **more)
+    complete = _complete_table if is_table else None
+    return Option(default, *names, metavar=metavar, help=text, autocompletion=complete, **more)
 
 
 def repeats(metavar: str, text: str, **more: Any) -> Any:
     return takes(metavar, text, default=[], **more)
 
 
-def switch(name: str, text: str, *short: str) -> Any:
-    return Option(False, name, *short, help=text)
+def switch(name: str, text: str, *short: str, **more: Any) -> Any:
+    return Option(False, name, *short, help=text, **more)
 
 
 @dataclass
@@ -35,24 +42,15 @@ class CommonOptions:
     quiet: bool = switch("--quiet", "Print no summary or progress.", "-q")
 
 
-class Invocation:
-    def __init__(self, output: Output, directory: str | None) -> None:
-        self.output = output
-        self.directory = directory
+def common_option(context: Any, name: str) -> Any:
+    """It may stand before or after any subcommand, so the levels above count too."""
+    return context and (context.params.get(name) or common_option(context.parent, name))
 
-    @classmethod
-    def enter(cls, context: typer.Context, options: CommonOptions) -> Self:
-        """Common options may stand before or after any subcommand, so those of the levels above count too."""
-        above: CommonOptions = context.meta.get("common", options)
-        merged = CommonOptions(
-            options.project or above.project, options.as_json or above.as_json, options.quiet or above.quiet
-        )
-        context.meta["common"] = merged
-        output: Output = context.obj
-        output.is_quiet = merged.quiet
-        if context.invoked_subcommand is None:
-            output.as_json = merged.as_json
-        return cls(output, merged.project)
+
+class Invocation:
+    def __init__(self, context: Context) -> None:
+        self.output: Output = context.obj
+        self.directory: str | None = common_option(context, "project")
 
     @cached_property
     def project(self) -> "Project":
@@ -61,18 +59,8 @@ class Invocation:
         return Project(self.directory)
 
 
-def complete_table(context: typer.Context, incomplete: str) -> list[str]:
-    from sverify_cli.project import Project
-
-    levels = (context, context.parent or context, context.find_root())
-    directory = next((level.params["project"] for level in levels if level.params.get("project")), None)
-    return [name for name in Project(directory).tables() if name.startswith(incomplete)]
+def _complete_table(context: Context, incomplete: str) -> list[str]:
+    return [name for name in Invocation(context).project.tables() if name.startswith(incomplete)]
 
 
-def names_table(metavar: str, text: str) -> Any:
-    return Argument(metavar=metavar, help=text, autocompletion=complete_table)
-
-
-Name = Annotated[str, names_table("NAME", "The table.")]
-Reference = Annotated[str, names_table("NAME[@V]", "The table, or one of its versions.")]
-DATABASE_TABLE = takes("T", "The table in a SQLite or PostgreSQL database.")
+REFERENCE = argument("NAME[@V]", "The table, or one of its versions.", is_table=True)

@@ -11,35 +11,33 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
 from sverify_cli import __version__, events
-from sverify_cli.cli.invocation import CommonOptions, Invocation
+from sverify_cli.cli.invocation import CommonOptions, Invocation, common_option, switch
 from sverify_cli.cli.output import Output
 from sverify_cli.errors import SverifyError, UsageError
 
 PROGRAM = "sverify-cli"
-_HelpLine = tuple[str, str]
-"""What is typed, and what it does."""
 
 JOBS: dict[str, dict[str, list[str]]] = {
     PROGRAM: {
-        "Compare and query, with or without a project": ["comparing.diff", "views.query"],
+        "Compare and query, with or without a project": ["comparing.diff", "reading.query"],
         "Keep versions of a table": [
             "source",
             "writing.replace",
             "writing.apply",
             "writing.restore",
-            "transaction.transaction",
+            "pipeline.transaction",
         ],
         "Read its rows and changes": ["reading.snapshot", "comparing.changes", "reading.history", "reading.blame"],
         "Describe it": ["monitoring.log", "tables.latest", "tables.digest", "tables.schema"],
-        "Derive, check and publish": ["views.refresh", "views.quarantine", "contract", "upkeep.publish"],
+        "Derive, check and publish": ["pipeline.refresh", "reading.quarantine", "contract", "upkeep.publish"],
         "Look after a project": ["monitoring.status", "monitoring.report", "upkeep.verify", "upkeep.gc"],
         "Back it up and share it": ["upkeep.push", "upkeep.pull"],
     },
@@ -79,10 +77,7 @@ GROUP_HELP = {
           sverify-cli contract validate big_orders.parquet --rows""",
 }
 
-_SETTINGS: dict[str, Any] = {
-    "rich_markup_mode": None,
-    "context_settings": {"help_option_names": ["-h", "--help"], "max_content_width": 110},
-}
+_HELP_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 
 
 def _print_version(wanted: bool) -> None:
@@ -91,32 +86,20 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-def _root(
-    app: Invocation,
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the release.")
-    ] = False,
-) -> None:
+def _root(app: Invocation, version: bool = switch("--version", "Print the release.", callback=_print_version)) -> None:
     pass
 
 
 @cache
 def build(home: str) -> Any:
     """A command or a group, as Typer builds it."""
-    app = typer.Typer(name=_name(home), cls=_Group, add_completion=home == PROGRAM, **_SETTINGS)
+    app = typer.Typer(name=_name(home), cls=_Group, add_completion=home == PROGRAM, rich_markup_mode=None)
+    declare: Any = app.callback if home in JOBS else partial(app.command, _name(home), cls=_Command)
     description, marker, example = inspect.cleandoc(_help(home)).partition("Example:")
-    texts: dict[str, Any] = {"help": description.strip(), "epilog": f"\b\n{marker}{example}"}  # \b keeps the lines.
-    if home in JOBS:
-        app.callback(**texts)(_flattened(_root if home == PROGRAM else lambda app: None))
-    else:
-        app.command(_name(home), cls=_Command, **texts)(_flattened(_function(home)))
+    epilog = f"\b\n{marker}{example}"  # \b keeps the lines.
+    declare(help=description.strip(), epilog=epilog, context_settings=_HELP_SETTINGS)(_flattened(_function(home)))
     built: Any = typer.main.get_command(app)
-    if home in JOBS:
-        built.commands = _homes(home)
-    else:
-        bundles = (each for each in _bundles(_function(home)).values() if hasattr(each, "heading"))
-        built.headings = {field.name: each.heading for each in bundles for field in fields(each)}
-        built.headings["help"] = CommonOptions.heading
+    built.home, built.commands = home, _homes(home)
     return built
 
 
@@ -125,10 +108,12 @@ def _name(home: str) -> str:
 
 
 def _homes(group: str) -> dict[str, str]:
-    return {_name(home): home for homes in JOBS[group].values() for home in homes}
+    return {_name(home): home for homes in JOBS.get(group, {}).values() for home in homes}
 
 
 def _function(home: str) -> Any:
+    if home in JOBS:
+        return _root if home == PROGRAM else lambda app: None
     module, _, name = home.partition(".")
     return getattr(import_module(f"sverify_cli.cli.{module}"), name)
 
@@ -138,39 +123,35 @@ def _help(home: str) -> str:
 
 
 def _bundles(function: Callable[..., Any]) -> dict[str, Any]:
-    own = inspect.signature(function).parameters.values()
-    return {each.name: each.annotation for each in own if is_dataclass(each.annotation)} | {"common": CommonOptions}
+    return {name: kind for name, kind in function.__annotations__.items() if is_dataclass(kind)}
+
+
+def _declared(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return [each for each in inspect.signature(function).parameters.values() if each.default is not each.empty]
 
 
 def _flattened(function: Callable[..., int | None]) -> Callable[..., None]:
     """Lets commands share options: a parameter whose type is a dataclass becomes that class's fields.
 
-    Its `heading`, if it has one, gives them a section of the help. The first parameter, `app`, is made from the
-    options that every command takes. An int returned is the exit status.
+    The first parameter, `app`, is made from the options that every command takes. An int returned is the exit status.
     """
-    own = list(inspect.signature(function).parameters.values())[1:]
-    bundles = _bundles(function)
 
     def call(context: typer.Context, **values: Any) -> None:
-        for name, bundle in bundles.items():
-            values[name] = bundle(**{field.name: values.pop(field.name) for field in fields(bundle)})
+        def given(part: Callable[..., Any]) -> dict[str, Any]:
+            return {each.name: values[each.name] for each in _declared(part)}
+
+        if context.invoked_subcommand:  # A group only has options, which its command looks up.
+            return
+        context.obj.as_json, context.obj.is_quiet = (bool(common_option(context, key)) for key in ("as_json", "quiet"))
+        bundles = {name: bundle(**given(bundle)) for name, bundle in _bundles(function).items()}
         try:
-            status = function(Invocation.enter(context, values.pop("common")), **values)
+            status = function(Invocation(context), **bundles, **given(function))
         except BrokenPipeError:  # Typer would make it status 1, which scripts take for "no".
             status = 128 + signal.SIGPIPE
-        if status:
-            raise typer.Exit(status)
+        raise typer.Exit(status or 0)
 
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    parameters = [
-        inspect.Parameter("context", keyword, annotation=typer.Context),
-        *(each.replace(kind=keyword) for each in own if each.name not in bundles),
-        *(
-            inspect.Parameter(field.name, keyword, annotation=field.type, default=field.default)
-            for bundle in bundles.values()
-            for field in fields(bundle)
-        ),
-    ]
+    parameters = [inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)]
+    parameters += [each for part in (function, *_bundles(function).values(), CommonOptions) for each in _declared(part)]
     call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     call.__annotations__ = {each.name: each.annotation for each in parameters}
     return call
@@ -201,26 +182,28 @@ class _Group(TyperGroup):
 
 
 class _Command(TyperCommand):
-    """Its help has the options in sections, by what they are about."""
+    """Its help has the options in sections: a dataclass of options gets its own if it has a `heading`."""
 
-    headings: Mapping[str, str]
-    """The section of each option that is not under plain "Options"."""
+    home: str
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         # Typer puts a required argument in braces, which people know as a choice.
         return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[_HelpLine]] = {"Arguments": [], "Options": []}
+        bundles = [*_bundles(_function(self.home)).values(), CommonOptions]
+        headings = {field.name: each.heading for each in bundles if hasattr(each, "heading") for field in fields(each)}
+        headings["help"] = CommonOptions.heading
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
         for parameter in self.get_params(ctx):
             usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
             if entry := parameter.get_help_record(ctx):
                 line = entry[0], entry[1].removesuffix("[x>=0]")  # Typer's note on a count.
-                sections.setdefault(self.headings.get(parameter.name or "", usual), []).append(line)
+                sections.setdefault(headings.get(parameter.name or "", usual), []).append(line)
         _write_sections(formatter, sections)
 
 
-def _write_sections(formatter: Any, sections: Mapping[str, Sequence[_HelpLine]]) -> None:
+def _write_sections(formatter: Any, sections: Mapping[str, Sequence[tuple[str, str]]]) -> None:
     for heading, entries in sections.items():
         if entries:
             with formatter.section(heading):
@@ -235,9 +218,12 @@ def main(arguments: Sequence[str]) -> int:
     output = Output(as_json="--json" in arguments)
     previous = events.listen(output)
     try:
-        status = _run(arguments or ["--help"], output)
+        status: int = build(PROGRAM).main(arguments or ["--help"], PROGRAM, standalone_mode=False, obj=output)
         output.finish(status)
         return status if arguments else UsageError.exit_status
+    except SystemExit as stop:  # From SIGTERM, or after a completion.
+        output.finish(status := int(stop.code or 0))
+        return status
     except Exception as error:
         if os.environ.get("SVERIFY_DEBUG") == "1":
             import traceback
@@ -255,13 +241,6 @@ def main(arguments: Sequence[str]) -> int:
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, AttributeError):
                 stream.flush()
-
-
-def _run(arguments: Sequence[str], output: Output) -> int:
-    try:
-        return int(build(PROGRAM).main(arguments, PROGRAM, standalone_mode=False, obj=output) or 0)
-    except SystemExit as stop:
-        return int(stop.code or 0)
 
 
 def _as_failure(error: Exception, *, has_committed: bool) -> SverifyError:

@@ -1,9 +1,9 @@
 """The commands that say how the feeds are doing: `log`, `status` and `report`. None of them reads a row."""
 
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
-from sverify_cli.cli.invocation import Invocation, Reference, names_table, switch, takes
+from sverify_cli.cli.invocation import REFERENCE, Invocation, argument, switch, takes
 from sverify_cli.cli.output import Line, Span, attributes, signed_counts, titled
 from sverify_cli.cli.rows_out import Writing
 from sverify_cli.errors import UsageError
@@ -19,8 +19,8 @@ _UNITS = (("d", 86_400), ("h", 3600), ("m", 60))
 
 def log(
     app: Invocation,
-    reference: Reference,
     writing: Writing,
+    reference: str = REFERENCE,
     count: int | None = takes("N", "Only the newest N.", "--max-count", "-n", min=0),
     with_journal: bool = switch("--all", "Also the deliveries that made no version: refused or unchanged."),
 ) -> None:
@@ -65,7 +65,7 @@ def _log_cells(record: VersionDescription | DeliveryDescription) -> dict[str, st
 def status(
     app: Invocation,
     writing: Writing,
-    names: Annotated[list[str] | None, names_table("[NAME]...", "Only these tables.")] = None,
+    names: list[str] = argument("[NAME]...", "Only these tables.", is_table=True),
     max_age: str | None = MAX_AGE,
 ) -> int:
     """Say whether each table is up to date.
@@ -78,7 +78,7 @@ def status(
     """
     from sverify_cli.operations.status import TableStatus
 
-    result = app.project.status(*names or (), max_age=max_age)
+    result = app.project.status(*names, max_age=max_age)
     lines = [_status_line(table) for table in result.tables if table.state != "current" or not app.output.is_quiet]
     page = titled(("name", "kind", "version", "age", "rows", "bytes", "state"), lines) if lines else []
     page = page if result.tables else [[f"no tables in {app.project.directory}"]]

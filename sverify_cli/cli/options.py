@@ -6,18 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import typer
-from typer import Option
 
-from sverify_cli.cli.invocation import DATABASE_TABLE, repeats, switch, takes
+from sverify_cli.cli.invocation import switch, takes
 from sverify_cli.errors import UsageError
 from sverify_cli.formats.catalog import READABLE
 from sverify_cli.formats.options import ReadOptions
 
+DATABASE_TABLE = takes("T", "The table in a SQLite or PostgreSQL database.")
 OP_COLUMN = takes("NAME", "The column that labels each row as a delete, update or insert.", default="_op")
-REQUIRE = repeats(
-    "RULE", "Refuse if the table would break this: not_null(a), unique(a, b), references(a, t.b) or a SQL condition."
-)
-STRICT = switch("--strict", "Refuse a file that would get a notice.")
 
 
 @dataclass
@@ -54,9 +50,9 @@ class ReadFlags:
     table: str | None = DATABASE_TABLE
     query: str | None = takes("SQL", "A SELECT that the database runs, in its own SQL.")
     pad_short_rows: bool = switch("--pad-short-rows", "Fill rows that lack fields with NULL.")
-    rejects: str | None = takes("FILE", "Set unreadable rows aside in this file, with line and reason.")
+    rejects: str | None = takes("FILE", "Set unreadable rows aside in this file, with line and reason. Not for `diff`.")
     max_rejects: str | None = takes("N|P%", "Refuse to set aside more rows than this.")
-    forget: bool = switch("--forget-options", "For a source: drop the read options that it remembers.")
+    forget: bool = switch("--forget-options", "Go without the read options that the source remembers.")
 
     def options(self) -> ReadOptions:
         given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
@@ -70,9 +66,7 @@ def _pairs(items: list[str] | None, pattern: str, flag: str, example: str) -> di
     pairs = {}
     for item in items or ():
         if not (found := re.fullmatch(pattern, item, re.DOTALL)):
-            raise UsageError(
-                f"{flag} {item!r} is not a column, '=' and a value.", hint=f"Write it as {flag} {example}."
-            )
+            raise UsageError(f"{flag} {item!r} is not a column, '=' and a value.", hint=f"Write {flag} {example}.")
         pairs[found[1]] = found[2]
     return pairs
 
@@ -84,44 +78,16 @@ class GuardedReadFlags(ReadFlags):
     accept: Literal["partial"] | None = takes(None, "Read a delivery that says that it is not whole.")
 
 
-@dataclass
-class SideReadFlags(GuardedReadFlags):
-    """The options that set rows aside are known only so that `diff` can say why it refuses them."""
-
-    rejects: str | None = Option(None, hidden=True)
-    max_rejects: str | None = Option(None, hidden=True)
-    forget: bool = switch("--forget-options", "Beside a table, read the file without the table's read options.")
-
-    def options(self) -> ReadOptions:
-        if self.max_rejects is not None and self.rejects is None:
-            raise UsageError("`diff` does not take --max-rejects, since it sets no row aside.", hint="Leave it out.")
-        return super().options()
-
-
-@dataclass
-class SideOptions:
-    old_options: str | None = takes("FLAGS", "Read options for A alone, as in '--skip-rows 1'.")
-    new_options: str | None = takes("FLAGS", "Read options for B alone.")
-
-    def over(self, shared: ReadFlags) -> tuple[ReadOptions, ReadOptions]:
-        """Each side's own options, over those for both. Options that repeat are added to them."""
-        return _over(shared, self.old_options, "--old-options"), _over(shared, self.new_options, "--new-options")
-
-
-def _over(shared: ReadFlags, typed: str | None, flag: str) -> ReadOptions:
-    own = vars(_parsed(typed, flag)) if typed else {}
-    given = {name: value for name, value in own.items() if value is not None and value is not False}
-    added: dict[str, Any] = {
-        name: [*(getattr(shared, name) or ()), *value] for name, value in given.items() if isinstance(value, list)
-    }
-    return replace(shared, **{**given, **added}).options()
-
-
-def _parsed(typed: str, flag: str) -> ReadFlags:
+def for_one_side(shared: ReadFlags, typed: str | None, flag: str) -> ReadOptions:
+    """The options in the text of a `flag` such as --old-options, over the shared ones. Those that repeat are added."""
+    if not typed:
+        return shared.options()
     parser = typer.Typer(add_completion=False)
     parser.command(add_help_option=False)(ReadFlags)
     try:
-        reading: ReadFlags = typer.main.get_command(parser).main(shlex.split(typed), flag, standalone_mode=False)
+        own = typer.main.get_command(parser).main(shlex.split(typed), flag, standalone_mode=False)
     except (typer.TyperException, ValueError) as error:
         raise UsageError(f"{flag} takes read options in one argument, as in '--skip-rows 1'. {error}") from None
-    return reading
+    given = {name: value for name, value in vars(own).items() if value is not None and value is not False}
+    given |= {name: (getattr(shared, name) or []) + value for name, value in given.items() if isinstance(value, list)}
+    return replace(shared, **given).options()

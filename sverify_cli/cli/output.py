@@ -102,8 +102,10 @@ def unstyled(line: Line) -> str:
     return "".join(text for text, _ in spans(line)).rstrip(" ") + "\n"
 
 
-def lines_of(text: str) -> list[Line]:
-    return [[line] for line in text.split("\n")]
+def labelled(label: Span, text: str, indent: str = "") -> list[Line]:
+    """A message of any number of lines, with a label before the first."""
+    first, *rest = text.split("\n")
+    return [[label, first], *([indent, line] for line in rest)]
 
 
 Facts = Mapping[str, Any]
@@ -135,7 +137,7 @@ class Output(Listener):
     def page(self, page: Iterable[Line] | str) -> None:
         self._stop_bars()
         try:
-            print_lines(lines_of(page) if isinstance(page, str) else page, sys.stdout)
+            print_lines([[line] for line in page.split("\n")] if isinstance(page, str) else page, sys.stdout)
         except OSError as error:
             # A write is done whether or not anyone hears of it. To fail now would make a script do it twice.
             if not self.commits:
@@ -200,9 +202,8 @@ class Output(Listener):
 
     def _tell(self, label: Span, text: str) -> None:
         self._stop_bars()
-        first, *rest = lines_of(text)
         with suppress(OSError):  # There is nowhere left to say it, and the exit status is still true.
-            print_lines([[label, *first], *rest], sys.stderr)
+            print_lines(labelled(label, text), sys.stderr)
 
     def _stop_bars(self) -> None:
         if self._bars is not None:

@@ -1,6 +1,6 @@
 """Commands that read only the log. Scripts call them in loops, so they import as little as they can."""
 
-from sverify_cli.cli.invocation import Invocation, Reference, takes
+from sverify_cli.cli.invocation import REFERENCE, Invocation, takes
 from sverify_cli.cli.output import Line, aligned, attributes, titled
 from sverify_cli.locations.locate import STANDARD_STREAM
 from sverify_cli.operations.descriptions import TableDescription
@@ -10,7 +10,7 @@ from sverify_cli.words import as_list
 
 def latest(
     app: Invocation,
-    reference: Reference,
+    reference: str = REFERENCE,
     path: str | None = takes("FILE", "Write it here, touching the file only if it is out of date.", "--output", "-o"),
 ) -> None:
     """Print the current version.
@@ -25,7 +25,7 @@ def latest(
         app.output.summary(app.project.stamp(reference, path), [])
 
 
-def digest(app: Invocation, reference: Reference) -> None:
+def digest(app: Invocation, reference: str = REFERENCE) -> None:
     """Print the digest of a table's schema and rows.
 
     It depends on the contents alone: not on row order, history or file format.
@@ -37,7 +37,7 @@ def digest(app: Invocation, reference: Reference) -> None:
     app.output.result(attributes(table, "name", "version", "digest"), table.digest)
 
 
-def schema(app: Invocation, reference: Reference) -> None:
+def schema(app: Invocation, reference: str = REFERENCE) -> None:
     """Print a table's column names and types.
 
     Example:
@@ -47,7 +47,7 @@ def schema(app: Invocation, reference: Reference) -> None:
     app.output.result(attributes(table, "name", "version", "schema"), aligned(_columns(table)))
 
 
-def show(app: Invocation, reference: Reference) -> None:
+def show(app: Invocation, reference: str = REFERENCE) -> None:
     """Describe a source or a view, with its standing settings or its SQL.
 
     Example:
@@ -71,9 +71,7 @@ def list_(app: Invocation) -> None:
       sverify-cli source list
     """
     tables = app.project.at_one_moment(lambda: list(map(app.project.describe, app.project.tables())))
-    lines: list[Line] = [
-        [t.name, t.kind, (f"v{t.version}", "cyan"), str(t.rows), (t.digest[:12], "dim")] for t in tables
-    ]
+    lines = [(t.name, t.kind, (f"v{t.version}", "cyan"), str(t.rows), (t.digest[:12], "dim")) for t in tables]
     titles = ("name", "kind", "version", "rows", "digest")
     page = titled(titles, lines) if lines else f"no tables in {app.project.directory}"
     app.output.result({"tables": tables}, page)

@@ -1,34 +1,21 @@
 """Commands that keep a project healthy, and copy its tables elsewhere."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Argument
-
-from sverify_cli.cli.invocation import (
-    DATABASE_TABLE,
-    Invocation,
-    Reference,
-    complete_table,
-    names_table,
-    repeats,
-    switch,
-    takes,
-)
+from sverify_cli.cli.invocation import REFERENCE, Invocation, argument, repeats, switch, takes
 from sverify_cli.cli.output import Line
 
 if TYPE_CHECKING:
     from sverify_cli.operations.sync.comparison import SyncResult
 
-AnyName = Annotated[str | None, names_table("[NAME]", "One table. Default: all.")]
-RemoteName = Annotated[
-    str | None, Argument(metavar="[REMOTE]", help="A directory or an s3:// URL. Default: the one last used.")
-]
+ANY_TABLE = argument("[NAME]", "One table. Default: all.", is_table=True)
+REMOTE = argument("[REMOTE]", "A directory or an s3:// URL. Default: the one last used.")
 DRY_RUN = switch("--dry-run", "Report, but change nothing.")
 
 
 def verify(
     app: Invocation,
-    name: AnyName = None,
+    name: str | None = ANY_TABLE,
     full: bool = switch("--full", "Also recompute every kept version's digest from its rows."),
     repair: bool = switch("--repair", "Replace what is damaged or missing with a remote's copy."),
     remote: str | None = takes("REMOTE", "The remote for --repair. Default: the one last used.", "--from"),
@@ -43,18 +30,15 @@ def verify(
     """
     reports = app.project.verify(name, full=full, repair=repair, remote=remote)
     lines: list[Line] = []
+    tables = []
     for report in reports:
         if not report.ok or report.repaired or not app.output.is_quiet:
             verdict = ("ok", "green") if report.ok else ("DAMAGED", "bold red")
-            lines.append(
-                [f"{report.name}: ", verdict, f"; {report.versions} version(s) and {report.files} data file(s) checked"]
-            )
+            checked = f"; {report.versions} version(s) and {report.files} data file(s) checked"
+            lines.append([f"{report.name}: ", verdict, checked])
         lines += [[f"  {path} was repaired"] for path in report.repaired]
         lines += [[f"  {path} {fault}"] for path, fault in report.damage.items()]
-    tables = [
-        vars(report) | {"damage": [{"path": path, "fault": fault} for path, fault in report.damage.items()]}
-        for report in reports
-    ]
+        tables.append(vars(report) | {"damage": [{"path": p, "fault": fault} for p, fault in report.damage.items()]})
     is_intact = all(report.ok for report in reports)
     app.output.result({"ok": is_intact, "tables": tables}, lines)
     return int(not is_intact)
@@ -62,11 +46,9 @@ def verify(
 
 def gc(
     app: Invocation,
-    name: AnyName = None,
+    name: str | None = ANY_TABLE,
     keep: int | None = takes("N", "Also remove the rows of all but the newest N versions."),
-    older_than: str | None = takes(
-        "AGE", "Also remove the rows of versions that were replaced longer ago than this, as in 90d."
-    ),
+    older_than: str | None = takes("AGE", "Also remove the rows of versions replaced longer ago than this, as in 90d."),
     dry_run: bool = DRY_RUN,
 ) -> None:
     """Remove leftovers of interrupted writes, and old data.
@@ -79,19 +61,16 @@ def gc(
     """
     results = app.project.gc(name, keep=keep, older_than=older_than, dry_run=dry_run)
     verb = "would remove" if dry_run else "removed"
-    lines = [
-        [
-            f"{result.name}: {verb} {result.files} file(s), {result.bytes:,} bytes",
-            "" if result.oldest_version is None else f"; the oldest version kept is v{result.oldest_version}",
-        ]
-        for result in results
-    ]
+    lines = []
+    for result in results:
+        oldest = "" if result.oldest_version is None else f"; the oldest version kept is v{result.oldest_version}"
+        lines.append([f"{result.name}: {verb} {result.files} file(s), {result.bytes:,} bytes{oldest}"])
     app.output.summary({"dry_run": dry_run, "tables": results}, lines)
 
 
 def push(
     app: Invocation,
-    remote: RemoteName = None,
+    remote: str | None = REMOTE,
     prune: bool = switch("--prune", "Also remove there what was dropped here or removed by gc. It is gone for good."),
     dry_run: bool = DRY_RUN,
 ) -> None:
@@ -105,17 +84,13 @@ def push(
     """
     result = app.project.push(remote, prune=prune, dry_run=dry_run)
     removal = f", and {'remove' if dry_run else 'removed'} {result.removed_files:,} file(s)" if prune else ""
-    _report(app, result, f"{'Would send' if dry_run else 'Sent'} {_amount(result)} to {result.remote}{removal}")
+    _report(app, result, "Would send" if dry_run else "Sent", f"to {result.remote}{removal}")
 
 
 def pull(
     app: Invocation,
-    remote: RemoteName = None,
-    theirs: list[str] = repeats(
-        "NAME",
-        "Take this table as the remote has it, and keep ours as NAME_ours. Repeats.",
-        autocompletion=complete_table,
-    ),
+    remote: str | None = REMOTE,
+    theirs: list[str] = repeats("NAME", "Take the remote's table, and keep ours as NAME_ours. Repeats.", is_table=True),
     dry_run: bool = DRY_RUN,
 ) -> None:
     """Fetch from a remote what the project lacks.
@@ -128,16 +103,12 @@ def pull(
       sverify-cli pull --theirs orders
     """
     result = app.project.pull(remote, theirs=theirs, dry_run=dry_run)
-    _report(app, result, f"{'Would fetch' if dry_run else 'Fetched'} {_amount(result)} from {result.remote}")
+    _report(app, result, "Would fetch" if dry_run else "Fetched", f"from {result.remote}")
 
 
-def _amount(result: "SyncResult") -> str:
-    return f"{result.files:,} file(s), {result.bytes:,} bytes"
-
-
-def _report(app: Invocation, result: "SyncResult", total: str) -> None:
-    lines: list[Line] = [[f"{table.name}: {table.summary}"] for table in result.tables]
-    app.output.summary(result, [*lines, [f"{total} (push {result.push})."]])
+def _report(app: Invocation, result: "SyncResult", verb: str, place: str) -> None:
+    total = f"{verb} {result.files:,} file(s), {result.bytes:,} bytes {place} (push {result.push})."
+    app.output.summary(result, [*([f"{table.name}: {table.summary}"] for table in result.tables), [total]])
 
 
 _PLACES = "A Delta table's directory or s3:// URL, iceberg://CATALOG/NAMESPACE.TABLE, sqlite:///FILE or postgresql://."
@@ -146,9 +117,9 @@ _KEY = "Update a database's rows by these columns. Default: the standing key, el
 
 def publish(
     app: Invocation,
-    reference: Reference,
-    directory: Annotated[str, Argument(metavar="LOCATION", help=_PLACES)],
-    table: str | None = DATABASE_TABLE,
+    reference: str = REFERENCE,
+    directory: str = argument("LOCATION", _PLACES),
+    table: str | None = takes("T", "The table to write in a SQLite or PostgreSQL database."),
     key: list[str] = repeats("COLS", _KEY),
     force: bool = switch("--force", "Overwrite a table that another writer or project wrote, or a later state."),
     allow_empty: bool = switch("--allow-empty", "Let a version with no rows empty the target."),

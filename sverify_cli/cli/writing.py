@@ -1,13 +1,11 @@
 """Commands that write a source, or its standing settings."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
-
-from typer import Argument
+from typing import TYPE_CHECKING, Any
 
 from sverify_cli.cli.contracts import OBJECT, SKIP_UNSUPPORTED
-from sverify_cli.cli.invocation import Invocation, Name, names_table, repeats, switch, takes
-from sverify_cli.cli.options import OP_COLUMN, REQUIRE, STRICT, ReadFlags
+from sverify_cli.cli.invocation import Invocation, argument, repeats, switch, takes
+from sverify_cli.cli.options import OP_COLUMN, ReadFlags
 from sverify_cli.cli.output import aligned
 from sverify_cli.cli.tables import setting_lines
 from sverify_cli.errors import UsageError, listed
@@ -18,37 +16,51 @@ from sverify_cli.words import Policy
 if TYPE_CHECKING:
     from sverify_cli.operations.write.write import WriteResult
 
-Files = Annotated[
-    list[str],
-    Argument(
-        metavar="FILE...",
-        help="CSV, TSV, JSON, JSON Lines, Parquet, Arrow or xlsx; a directory, zip or tar of them; a table in a "
-        "database or a lake; '-' for stdin.",
-    ),
-]
+NAME = argument("NAME", "The table.", is_table=True)
+FILES = argument(
+    "FILE...",
+    "CSV, TSV, JSON, JSON Lines, Parquet, Arrow or xlsx; a directory, zip or tar of them; a table in a database or a "
+    "lake; '-' for stdin.",
+)
 VERSION = takes("N", "The new version. Default: the current one plus 1.")
 MESSAGE = takes("TEXT", "A message for the log.", "--message", "-m")
 ON_VIOLATION = takes(None, "What a view does with rows that break its `requires`, unless its SQL says.")
 MAX_DELETE = takes("N|P%", "Refuse to lose more rows than this; with a key, more keys.")
 MAX_UPDATE = takes("N|P%", "Refuse to change more rows than this under their key.")
-ACCEPT = repeats("GUARD", f"Take a delivery that this guard refuses: {', '.join(GUARD_NAMES)}. Repeats.")
-
 PARTITION = repeats("COLS", "Replace only the rows whose values here occur in the delivery.")
 ANY_ORDER = switch("--any-order", "The rows' order need not be kept, so a shuffled file costs only its change.")
 ALLOW_NEW_COLUMNS = switch("--allow-new-columns", "Accept added columns and nested keys, and no other change.")
+_RULES = "not_null(a), unique(a, b), references(a, t.b) or a SQL condition"
 
 
 @dataclass
-class Guarding:
-    dry_run: bool = switch("--dry-run", "Run every check and report, but commit nothing.")
-    require: list[str] = REQUIRE
+class Conditions:
+    """Those that any delivery can be given, and that can be standing."""
+
+    key: list[str] = repeats("COLS", "The columns that identify a row, and so may not repeat.")
+    require: list[str] = repeats("RULE", f"Refuse if the table would break this: {_RULES}.")
     max_delete: str | None = MAX_DELETE
     max_update: str | None = MAX_UPDATE
+    accept: list[str] = repeats("GUARD", f"Take a delivery that this guard refuses: {', '.join(GUARD_NAMES)}. Repeats.")
+    strict: bool = switch("--strict", "Refuse a file that would get a notice.")
+
+
+@dataclass
+class ChangeGuards(Conditions):
+    dry_run: bool = switch("--dry-run", "Run every check and report, but commit nothing.")
     expect_version: int | None = takes("N", "Refuse unless the table is at this version.")
     if_changed: bool = switch("--if-changed", "Make no version if the rows would stay the same.")
     idempotent: bool = switch("--idempotent", "Do nothing if --version is already committed with this input.")
+    allow_empty: bool = switch("--allow-empty", "Accept an empty file.")
     allow_new_columns: bool = ALLOW_NEW_COLUMNS
-    strict: bool = STRICT
+
+
+@dataclass
+class ReplaceGuards(ChangeGuards):
+    allow_schema_change: bool = switch("--allow-schema-change", "Accept other columns or types.")
+    partition: list[str] = PARTITION
+    where: str | None = takes("COND", "Replace only the rows that meet this, as all delivered ones must.")
+    any_order: bool = ANY_ORDER
 
 
 @dataclass
@@ -57,23 +69,23 @@ class ForTheLog:
     time: str | None = takes("WHEN", "When these rows came to hold, in ISO 8601, for a backfill. Default: now.")
 
 
-@dataclass
-class FirstGuards:
-    key: list[str] = repeats("COLS", "The columns that identify a row.")
-    require: list[str] = REQUIRE
-    max_delete: str | None = MAX_DELETE
-    max_update: str | None = MAX_UPDATE
-    accept: list[str] = repeats("GUARD", "With `partial`: take a delivery that says that it is not whole.")
-    strict: bool = STRICT
+def _keywords(guarding: Conditions, noted: ForTheLog, reading: ReadFlags) -> dict[str, Any]:
+    return vars(noted) | {"guards": Guards(**vars(guarding)), "options": reading.options()}
+
+
+def _report(app: Invocation, result: "WriteResult") -> None:
+    if result.schema_change:
+        notice(f"the schema of {result.name} changes: {result.schema_change}.")
+    app.output.summary(result, str(result))
 
 
 def init(
     app: Invocation,
-    name: Annotated[str, Argument(metavar="NAME", help="Letters, digits, '_' and '-'.")],
-    files: Files,
-    guarding: FirstGuards,
+    guarding: Conditions,
     noted: ForTheLog,
     reading: ReadFlags,
+    name: str = argument("NAME", "Letters, digits, '_' and '-'."),
+    files: list[str] = FILES,
     version: str = takes("N", "The first version.", default="0"),
     on_violation: Policy | None = ON_VIOLATION,
 ) -> None:
@@ -85,8 +97,8 @@ def init(
     Example:
       sverify-cli source init orders orders.csv --type zip=string
     """
-    flags: dict[str, Any] = dict(vars(noted), guards=Guards(**vars(guarding)), options=reading.options())
-    _report(app, app.project.init(name, files, version=version, on_violation=on_violation, **flags))
+    keywords = _keywords(guarding, noted, reading)
+    _report(app, app.project.init(name, files, version=version, on_violation=on_violation, **keywords))
 
 
 @dataclass
@@ -101,51 +113,34 @@ class BatchOptions:
 
 def apply(
     app: Invocation,
-    name: Name,
     batch: BatchOptions,
-    guarding: Guarding,
+    guarding: ChangeGuards,
     noted: ForTheLog,
     reading: ReadFlags,
-    changes: Annotated[
-        list[str] | None, Argument(metavar="[CHANGES]...", help="What `changes` writes, in any format.")
-    ] = None,
-    key: list[str] = repeats("COLS", "The columns that identify a row. With --upsert, by default the standing key."),
-    accept: list[str] = repeats("GUARD", "Take a batch that this guard refuses: partial, emptied. Repeats."),
-    allow_empty: bool = switch("--allow-empty", "Take zero bytes as a batch of no rows."),
+    name: str = NAME,
+    changes: list[str] = argument("[CHANGES]...", "What `changes` writes, in any format."),
     version: str | None = VERSION,
 ) -> None:
     """Insert and delete rows, as one version.
 
-    Each deleted row removes one copy, and must be in the table before the batch.
+    Each deleted row removes one copy, and must be in the table before the batch. --upsert goes by --key, or else by
+    the standing key.
 
     Example:
       sverify-cli apply orders --insert-row 3,50 --delete-row 1,30
       sverify-cli apply orders --key id --upsert fixes.csv
     """
-    guards = Guards(key=key, accept=accept, allow_empty=allow_empty, **vars(guarding))
-    flags: dict[str, Any] = dict(vars(batch) | vars(noted), guards=guards, options=reading.options())
-    _report(app, app.project.apply(name, *changes or (), version=version, **flags))
-
-
-@dataclass
-class DeliveryGuards:
-    key: list[str] = repeats("COLS", "The columns that identify a row. Default: the standing key.")
-    allow_schema_change: bool = switch("--allow-schema-change", "Accept other columns or types.")
-    partition: list[str] = PARTITION
-    where: str | None = takes("COND", "Replace only the rows that meet this, as all delivered ones must.")
-    allow_empty: bool = switch("--allow-empty", "Accept a file with no rows.")
-    accept: list[str] = ACCEPT
-    any_order: bool = ANY_ORDER
+    keywords = _keywords(guarding, noted, reading) | vars(batch)
+    _report(app, app.project.apply(name, *changes, version=version, **keywords))
 
 
 def replace(
     app: Invocation,
-    name: Name,
-    files: Files,
-    delivery: DeliveryGuards,
-    guarding: Guarding,
+    guarding: ReplaceGuards,
     noted: ForTheLog,
     reading: ReadFlags,
+    name: str = NAME,
+    files: list[str] = FILES,
     version: str | None = VERSION,
     create: bool = switch("--create", "Create the source if it is missing, as `source init` does."),
     on_violation: Policy | None = ON_VIOLATION,
@@ -158,14 +153,13 @@ def replace(
       sverify-cli replace orders tonight.csv --if-changed --key id --max-delete 5%
       sverify-cli replace orders 2026-03-03.csv --partition day
     """
-    guards = Guards(**vars(delivery), **vars(guarding))
-    flags: dict[str, Any] = dict(vars(noted), guards=guards, options=reading.options())
+    flags = _keywords(guarding, noted, reading)
     _report(app, app.project.replace(name, files, version=version, create=create, on_violation=on_violation, **flags))
 
 
 def restore(
     app: Invocation,
-    reference: Annotated[str, names_table("NAME@V", "The version to bring back.")],
+    reference: str = argument("NAME@V", "The version to bring back.", is_table=True),
     version: str | None = VERSION,
     message: str | None = MESSAGE,
     max_delete: str | None = MAX_DELETE,
@@ -176,13 +170,11 @@ def restore(
     Example:
       sverify-cli restore orders@3
     """
-    result = app.project.restore(
-        reference, version=version, message=message, max_delete=max_delete, max_update=max_update
-    )
-    _report(app, result)
+    limits = {"max_delete": max_delete, "max_update": max_update}
+    _report(app, app.project.restore(reference, version=version, message=message, **limits))
 
 
-def drop(app: Invocation, name: Name, yes: bool = switch("--yes", "Required, since nothing prompts.")) -> None:
+def drop(app: Invocation, name: str = NAME, yes: bool = switch("--yes", "Required, since nothing prompts.")) -> None:
     """Remove a source or a view, with its history.
 
     Example:
@@ -196,30 +188,18 @@ def drop(app: Invocation, name: Name, yes: bool = switch("--yes", "Required, sin
     app.output.summary(result, f"{name}: dropped")
 
 
-def _report(app: Invocation, result: "WriteResult") -> None:
-    if result.schema_change:
-        notice(f"the schema of {result.name} changes: {result.schema_change}.")
-    app.output.summary(result, str(result))
-
-
 @dataclass
-class SettingFlags:
-    key: list[str] = repeats("COLS", "The columns that identify a row, and so may not repeat.")
-    require: list[str] = REQUIRE
-    max_delete: str | None = MAX_DELETE
-    max_update: str | None = MAX_UPDATE
-    accept: list[str] = ACCEPT
+class SettingFlags(Conditions):
     partition: list[str] = PARTITION
-    require_contract: str | None = takes("FILE", "Refuse if the table would break what this contract now promises.")
-    strict: bool = STRICT
     any_order: bool = ANY_ORDER
     allow_new_columns: bool = ALLOW_NEW_COLUMNS
-    unset: list[str] = repeats("SETTING", "First take this one away, as in max-delete, or all. Repeats.")
+    require_contract: str | None = takes("FILE", "Refuse if the table would break what this contract now promises.")
     object: str | None = OBJECT
     skip_unsupported: bool = SKIP_UNSUPPORTED
+    unset: list[str] = repeats("SETTING", "First take this one away, as in max-delete, or all. Repeats.")
 
 
-def set_(app: Invocation, name: Name, flags: SettingFlags) -> None:
+def set_(app: Invocation, flags: SettingFlags, name: str = NAME) -> None:
     """Store settings that hold for every later write.
 
     They are checked on the current rows, and make no version. Each --require adds to the rules already stored.

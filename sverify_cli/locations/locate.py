@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from sverify_cli.errors import UnreadableInput, UsageError
@@ -84,6 +85,13 @@ def names_table(given: FilePath, tables: Collection[str]) -> bool:
 def require_stdin_once(words: Iterable[FilePath | None]) -> None:
     if sum(word is not None and os.fspath(word) == STANDARD_STREAM for word in words) > 1:
         raise UsageError("standard input can be read only once.", hint="Give '-' for one file at most.")
+
+
+def require_not_input(output: Location, inputs: Iterable[FilePath], flag: str) -> None:
+    for word in inputs:
+        with suppress(UnreadableInput):  # Whoever reads it will say so, or, like Spark, knows more kinds of URL.
+            if output.is_same(locate(word)):
+                raise UsageError(f"{flag} would overwrite {output}, which is to be read.", hint="Name another file.")
 
 
 def _path_in(url: str) -> Path:

@@ -243,10 +243,10 @@ def test_python_takes_arrow_tables(files):
         ("/dev/null /dev/null", "has columns", "unreadable-input"),
         ("a.csv b.csv --key di", "no column 'di'", "no-column"),
         ("a.csv b.csv --rejects r.csv", "--rejects", "usage"),
-        ("a.csv b.csv --max-rejects 1", "not take --max-rejects", "usage"),
+        ("a.csv b.csv --max-rejects 1", "--max-rejects", "usage"),
         ("a.csv b.csv --stat -o x.csv", "--stat", "usage"),
         ("a.csv b.csv --stat --format json", "--json", "usage"),
-        ("a.csv b.csv -o ./b.csv", "being compared", "usage"),
+        ("a.csv b.csv -o ./b.csv", "would overwrite", "usage"),
         ("a.csv b.csv --new-options '--rejects r.csv'", "--rejects", "usage"),
         ("a.csv b.csv --old-options '--key id'", "takes read options", "usage"),
         ('a.csv b.csv --old-options "\'"', "takes read options", "usage"),
@@ -355,7 +355,6 @@ def test_no_advice_names_rejects(cli, content, flags):
 
 
 def test_only_a_table_has_options_to_forget(cli):
-    assert "rejects" not in cli("diff --help").out
     cli.init("t", "id;v\n1;1234\n2;0,5\n")
     write("a.csv", "id;v\n1;1234\n")
     write("b.csv", "id;v\n1;1,234\n")
