@@ -36,6 +36,12 @@ class UnreadableInput(UsageError):
     code = "unreadable-input"
 
 
+class SqlError(UsageError):
+    """A query or a condition cannot be run."""
+
+    code = "bad-sql"
+
+
 class NotFound(UsageError):
     """There is no such table, version, column or location."""
 

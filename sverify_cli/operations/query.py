@@ -23,8 +23,6 @@ from sverify_cli.store.names import parse_reference
 from sverify_cli.store.table import DiskTable
 from sverify_cli.words import FilePath
 
-_LABEL = "the query"
-
 
 class QueryResult(RowSet):
     """The rows of a query. They are streamed, and each pass runs it again on the same versions."""
@@ -45,8 +43,8 @@ class QueryResult(RowSet):
         self.rows: int | None = None
         """How many there are, once they have all been read."""
         with ExitStack() as on_failure:
-            session = on_failure.enter_context(Session(_LABEL))
-            self._statement = Statement(sql, _LABEL, session.connection)
+            session = on_failure.enter_context(Session())
+            self._statement = Statement(sql, session.connection)
             self._statement.require_parameters(parameters)
             self._tables, self.sources = project.at_one_moment(lambda: self._stored_tables(project, files))
             for name in (name for name in files if find_table(name, self._statement.table_names)):
@@ -66,7 +64,7 @@ class QueryResult(RowSet):
             name, marked, version = typed.partition("@")
             if find_table(typed, files) or not (self._statement.tree or find_table(name, known)):
                 continue
-            name = require_table(name, known, _LABEL, "Give a file a name with --file NAME=PATH.")
+            name = require_table(name, known, "Give a file a name with --file NAME=PATH.")
             table, reference = DiskTable(project, name), f"{name}{marked}{version}"
             # All versions of one table count from the same head, whatever is committed meanwhile.
             entry = table.log.at(parse_reference(reference)[1], heads.setdefault(name, project.log(name).head()))
@@ -79,14 +77,14 @@ class QueryResult(RowSet):
         return [{"name": name, "type": kind} for name, kind in named_types(self._layout).items()]
 
     def _stream(self) -> Stream:
-        rows, self._first_pass = self._first_pass or self._run(Session(_LABEL)), None
+        rows, self._first_pass = self._first_pass or self._run(Session()), None
         return rows
 
     def _run(self, session: Session) -> Stream:
         """The session is closed after the last row."""
         session.show(self._tables)
         result = session.run(self._statement.sql, self._parameters)
-        layout = storable(pa.schema(zip(_distinct(result.layout.names), result.layout.types, strict=True)), _LABEL)
+        layout = storable(pa.schema(zip(_distinct(result.layout.names), result.layout.types, strict=True)))
 
         def batches() -> Iterator[pa.RecordBatch]:
             total = 0

@@ -9,13 +9,12 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.errors import listed
+from sverify_cli.errors import SqlError, listed
 from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.buffers import Ints, as_mask
 from sverify_cli.rules.model import Condition
 from sverify_cli.rules.outcome import Outcome, RuleError
 from sverify_cli.sql.conditions import Binder, BoundCondition, MissingColumn
-from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.session import FEW_ROWS, Session
 from sverify_cli.sql.statement import notice_numbers_ordered_as_text, ordered_columns
 from sverify_cli.sql.tree import column_name, function_name, nodes

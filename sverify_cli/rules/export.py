@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
+from sverify_cli.errors import SqlError
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.types import type_name
 from sverify_cli.rules.dialects import (
@@ -29,7 +30,6 @@ from sverify_cli.rules.dialects import (
     plain_digits,
 )
 from sverify_cli.sql.conditions import Binder
-from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.session import Session
 from sverify_cli.sql.statement import is_repeatable
 from sverify_cli.sql.tree import Node, arguments, column_name, expression_text, function_name, nodes
@@ -93,7 +93,7 @@ def export(condition: str, dialect: DialectName, schema: pa.Schema) -> str:
     except RecursionError:
         raise Unexportable("too deep a nesting") from None
     except SqlError as error:
-        raise Unexportable(f"SQL that DuckDB refuses ({error.reason.splitlines()[0].rstrip('.')})") from None
+        raise Unexportable(f"SQL that DuckDB refuses ({error.problem.splitlines()[0].rstrip('.')})") from None
 
 
 class _Writer:

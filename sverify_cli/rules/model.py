@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from sverify_cli.sql.errors import SqlError
+from sverify_cli.errors import SqlError
 from sverify_cli.words import as_list, quoted, split_names, unquoted_name
 
 _COLUMN = r'\s*(?:"(?:[^"]|"")+"|[^\s,()"][^,()"]*)\s*'

@@ -6,11 +6,10 @@ from typing import Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.errors import suggestion
+from sverify_cli.errors import SqlError, suggestion
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rules.model import Condition
-from sverify_cli.sql.errors import SqlError
 from sverify_cli.values.render import row_lines
 
 AnyRule = TypeVar("AnyRule", covariant=True)
@@ -70,7 +69,7 @@ class RuleError(SqlError):
     """A rule cannot be evaluated, so it neither holds nor is broken."""
 
     def __init__(self, rule: Condition, cause: SqlError, *, is_about_rows: bool = False) -> None:
-        reason = cause.reason.partition("\n\n")[0]  # DuckDB goes on to quote the query that we made of the rule.
+        reason = cause.problem.partition("\n\n")[0]  # DuckDB goes on to quote the query that we made of the rule.
         super().__init__(f"{rule.title} cannot be evaluated: {reason}", hint=cause.hint)
         self.rule = rule
         self.is_about_rows = is_about_rows

@@ -6,11 +6,11 @@ from functools import partial
 
 import pyarrow as pa
 
+from sverify_cli.errors import SqlError
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.sql.errors import SqlError, deep_trees
 from sverify_cli.sql.session import Session
 from sverify_cli.sql.statement import CLOCKS, aggregates, require_inside, require_repeatable
-from sverify_cli.sql.tree import Node, function_name, nodes, of_class, parse
+from sverify_cli.sql.tree import Node, deep_trees, function_name, nodes, of_class, parse
 from sverify_cli.sql.types import obstacles
 from sverify_cli.words import quoted
 
@@ -100,10 +100,9 @@ class Binder:
         return name
 
 
-def require_repeatable_condition(sql: str, label: str) -> None:
+def require_repeatable_condition(sql: str) -> None:
     """Its other faults are left for `Binder`."""
-    with deep_trees(label):
-        require_repeatable(parse(f"SELECT {sql}"), label, {name for name in CLOCKS if quoted(name) in sql.lower()})
+    require_repeatable(parse(f"SELECT {sql}"), {name for name in CLOCKS if quoted(name) in sql.lower()})
 
 
 def _names_in(tree: Node | list[Node]) -> list[str]:

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from sverify_cli.errors import SqlError
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.sql import types
-from sverify_cli.sql.errors import SqlError, deep_trees
 from sverify_cli.sql.flat import OTHER_ROWS, FlatQuery, Obstacle
 from sverify_cli.sql.ordering import MACROS, WHOLE_ROW, Ordered, with_exact_sums
 from sverify_cli.sql.session import Session
@@ -19,6 +19,7 @@ from sverify_cli.sql.tree import (
     Node,
     as_sql,
     column_name,
+    deep_trees,
     everything_in,
     expression,
     integer,
@@ -29,6 +30,7 @@ from sverify_cli.sql.tree import (
     rewritten,
     unnamed,
 )
+from sverify_cli.words import quoted
 
 _CANDIDATES = "unsorted$rows"
 _THREADS: int | None = None  # As many as DuckDB finds cores.
@@ -38,19 +40,19 @@ class Plan:
     """It runs on any rows put in its tables' place, and gives the same for the same. Close it to free its files."""
 
     def __init__(self, statement: Statement, schemas: Mapping[str, pa.Schema]) -> None:
-        self._label, self._sql, self.schemas = statement.label, statement.sql, schemas
+        self._sql, self.schemas = statement.sql, schemas
         if (tree := statement.tree) is None:
             hint = "List the PIVOT's values: ON g IN ('a', 'b')."
-            raise SqlError("a view's columns cannot depend on its rows.", hint=hint, label=self._label)
+            raise SqlError("a view's columns cannot depend on its rows.", hint=hint)
         columns = {name.lower() for schema in schemas.values() for name in schema.names}
         self._session: Session | None = None
         self._planning = self._new_session(is_small=True)
         self._planning.show({name: MemoryBag.empty(schema) for name, schema in schemas.items()})
-        with deep_trees(self._label):
+        with deep_trees():
             # Only a query of one SELECT surely has a column in reach.
             is_simple = sum(node.get("type") == "SELECT_NODE" for node in nodes(tree)) == 1
-            require_repeatable(tree, self._label, columns if is_simple else ())
-            self.schema = types.storable(self._planning.run(self._sql, limit=0).layout, self._label)
+            require_repeatable(tree, columns if is_simple else ())
+            self.schema = types.storable(self._planning.run(self._sql, limit=0).layout)
             self._ordered = self._faithful_rewrite(tree, columns)
         self.ordered_columns = ordered_columns(tree)
 
@@ -86,7 +88,7 @@ class Plan:
         """Run the query, or a rewrite of it that gives the same columns."""
         rows = self.session(tables).run(_runnable(rewrite) if rewrite else self._sql)
         if rows.layout.types != self.schema.types:
-            raise SqlError("a rewrite of the query gives other types.", label=self._label)
+            raise SqlError("a rewrite of the query gives other types.")
         return (pa.RecordBatch.from_arrays(batch.columns, schema=self.schema) for batch in rows.batches)
 
     def fill(self, table: str, query: Node, tables: Mapping[str, Bag] = {}) -> int:
@@ -100,11 +102,11 @@ class Plan:
         follows_arrival = self._ordered is None or self._ordered.follows_arrival
         if self._session is None:
             self._session = self._new_session(threads=1 if follows_arrival else _THREADS, is_small=is_small)
-        (self._session.show_sorted if follows_arrival else self._session.show)(tables)
+        _show_sorted(self._session, tables) if follows_arrival else self._session.show(tables)
         return self._session
 
     def _new_session(self, *, threads: int | None = None, is_small: bool) -> Session:
-        session = Session(self._label, threads=threads, is_small=is_small)
+        session = Session(threads=threads, is_small=is_small)
         session.connection.execute(MACROS)
         return session
 
@@ -112,6 +114,26 @@ class Plan:
         if self._session is not None:
             self._session.close()
         self._session = None
+
+
+def _show_sorted(session: Session, tables: Mapping[str, Bag]) -> None:
+    """As `show`, but the rows come sorted by all their columns, so the order that they were stored in is lost."""
+    for name, rows in tables.items():
+        raw, copy = f"{name}$raw", quoted(f"{name}$sorted")
+        session.show({raw: rows})
+        unreadable, kinds = types.obstacles(rows.schema), session.bound(f"FROM {quoted(raw)}").types
+        kept, shown = ["NULL"], []  # A table needs a column, even if none can be read.
+        for number, (column, kind) in enumerate(zip(rows.schema.names, kinds, strict=True), 1):
+            if column in unreadable:
+                refusal = types.failing(f"DuckDB cannot read {name}: {unreadable[column]}.")
+                shown.append(f"{refusal}::{kind} AS {quoted(column)}")
+            else:
+                kept.append(f"#{number} AS c{number}")
+                shown.append(f"c{number} AS {quoted(column)}")
+        with session.errors():
+            session.connection.execute(f"""
+                CREATE OR REPLACE TEMP TABLE {copy} AS SELECT {", ".join(kept)} FROM {quoted(raw)} ORDER BY ALL;
+                CREATE OR REPLACE TEMP VIEW {quoted(name)} AS SELECT {", ".join(shown)} FROM {copy}""")
 
 
 def _runnable(query: Node) -> str:

@@ -12,14 +12,12 @@ import duckdb
 import pyarrow as pa
 from duckdb._sources import ArrowScanSource
 
-from sverify_cli.errors import SverifyError, UsageError
+from sverify_cli.errors import SqlError, SverifyError, UsageError
 from sverify_cli.rows.bag import Bag, projected
 from sverify_cli.rows.layout import BATCH_ROWS, bounded
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import ConversionError, type_name
 from sverify_cli.sql import types
-from sverify_cli.sql.errors import SqlError
-from sverify_cli.words import quoted
 
 FEW_ROWS = 10_000
 """They take less time to check than a database of their own takes to start."""
@@ -80,11 +78,10 @@ def _small_database(**config: str) -> duckdb.DuckDBPyConnection:
 
 
 class Session(ExitStack):
-    """`label` starts its messages. A small one shares a database that has one thread and cannot spill."""
+    """A small one shares a database that has one thread and cannot spill."""
 
-    def __init__(self, label: str = "", *, threads: int | None = None, is_small: bool = False) -> None:
+    def __init__(self, *, threads: int | None = None, is_small: bool = False) -> None:
         super().__init__()
-        self.label = label
         self.scan_failure: BaseException | None = None
         """What went wrong in reading our own rows, which reaches DuckDB only as text."""
         if is_small:
@@ -101,32 +98,13 @@ class Session(ExitStack):
             for name, rows in tables.items():
                 self.connection.register(name, _Scan(rows, name, self))
 
-    def show_sorted(self, tables: Mapping[str, Bag]) -> None:
-        """As `show`, but the rows come sorted by all their columns, so the order that they were stored in is lost."""
-        for name, rows in tables.items():
-            raw, copy = f"{name}$raw", quoted(f"{name}$sorted")
-            self.show({raw: rows})
-            unreadable, kinds = types.obstacles(rows.schema), self.bound(f"FROM {quoted(raw)}").types
-            kept, shown = ["NULL"], []  # A table needs a column, even if none can be read.
-            for number, (column, kind) in enumerate(zip(rows.schema.names, kinds, strict=True), 1):
-                if column in unreadable:
-                    refusal = types.failing(f"DuckDB cannot read {name}: {unreadable[column]}.")
-                    shown.append(f"{refusal}::{kind} AS {quoted(column)}")
-                else:
-                    kept.append(f"#{number} AS c{number}")
-                    shown.append(f"c{number} AS {quoted(column)}")
-            with self.errors():
-                self.connection.execute(f"""
-                    CREATE OR REPLACE TEMP TABLE {copy} AS SELECT {", ".join(kept)} FROM {quoted(raw)} ORDER BY ALL;
-                    CREATE OR REPLACE TEMP VIEW {quoted(name)} AS SELECT {", ".join(shown)} FROM {copy}""")
-
     @contextmanager
     def errors(self) -> Iterator[None]:
         try:
             yield
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             failure, self.scan_failure = self.scan_failure, None
-            raise failure or _as_ours(error, self.label) from None
+            raise failure or _as_ours(error) from None
 
     def bound(self, sql: str) -> duckdb.DuckDBPyRelation:
         """For the names and types of a query, which is not run."""
@@ -137,7 +115,7 @@ class Session(ExitStack):
         with self.errors():
             relation = self.connection.sql(sql, params=dict(parameters) if parameters else None)
             names, kinds = relation.columns, relation.types
-            columns = [types.exported(f"#{n + 1}", name, kinds[n], self.label) for n, name in enumerate(names)]
+            columns = [types.exported(f"#{n + 1}", name, kinds[n]) for n, name in enumerate(names)]
             if any(kind.id == "interval" for kind in kinds):
                 relation = relation.project(", ".join(columns))
             reader = (relation if limit is None else relation.limit(limit)).to_arrow_reader(BATCH_ROWS // 2)
@@ -152,28 +130,25 @@ class Session(ExitStack):
     def _column(self, array: pa.Array, column: pa.Field) -> pa.Array:
         try:
             return types.result_array(array, column.type)
-        except ConversionError as misfit:
-            raise SqlError(
-                f"column {column.name!r} has a value that {type_name(column.type)} cannot hold ({misfit}).",
-                hint="CAST it to VARCHAR.",
-                label=self.label,
-            ) from None
+        except ConversionError as error:
+            problem = f"column {column.name!r} has a value that {type_name(column.type)} cannot hold ({error})."
+            raise SqlError(problem, hint="CAST it to VARCHAR.") from None
 
 
-def _as_ours(error: Exception, label: str) -> BaseException:
+def _as_ours(error: Exception) -> BaseException:
     """Once rows flow, DuckDB's errors come through Arrow, and only their first words tell their kind."""
     kind, _, text = str(error).partition(" Error: ")
     if kind.upper() == "INTERRUPT":
         return KeyboardInterrupt()
     if kind == "Out of Memory":
         return SverifyError(
-            f"{label or 'SQL'}: DuckDB ran out of memory, or of space to spill to: {text.splitlines()[0]}",
+            f"DuckDB ran out of memory, or of space to spill to: {text.splitlines()[0]}",
             "out-of-memory",
             hint=f"Raise {_MEMORY_LIMIT} if it is set, or give TMPDIR more space.",
         )
     if kind == "IO":
-        return SverifyError(f"{label or 'SQL'}: {text}", "io-error", hint="Check the space in TMPDIR.")
-    return SqlError((text or kind).strip(), label=label)
+        return SverifyError(f"DuckDB: {text}", "io-error", hint="Check the space in TMPDIR.")
+    return SqlError((text or kind).strip())
 
 
 class _Scan(ArrowScanSource):
@@ -206,7 +181,7 @@ class _Scan(ArrowScanSource):
         with self._noting_failure():
             for name, obstacle in types.obstacles(self._bag.schema).items():
                 if name in schema.names:
-                    raise SqlError(f"DuckDB cannot read {self._name}: {obstacle}.", label=self._session.label)
+                    raise SqlError(f"DuckDB cannot read {self._name}: {obstacle}.")
             yield from types.canonical_batches(rows.batches(schema.names), schema)
 
     @contextmanager

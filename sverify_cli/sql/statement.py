@@ -14,10 +14,9 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.errors import NotFound, UsageError, listed, suggestion
+from sverify_cli.errors import NotFound, SqlError, UsageError, listed, suggestion
 from sverify_cli.events import notice
 from sverify_cli.rows.bag import Bag
-from sverify_cli.sql.errors import SqlError, deep_trees
 from sverify_cli.sql.session import Session, shared_database
 from sverify_cli.sql.tree import (
     Node,
@@ -43,40 +42,33 @@ _REACHING_OUT = {
 
 
 class Statement:
-    def __init__(self, sql: str, label: str, database: duckdb.DuckDBPyConnection | None = None) -> None:
-        """`label` starts every message about it. A database that is open anyway saves starting one."""
-        self.sql, self.label = sql, label
-        with deep_trees(label):
-            self.tree = parse(sql, database)
-            """None for a PIVOT that finds its columns in the rows, which DuckDB runs as several statements."""
-            self.table_names = list(map(table_name, stored_tables(self.tree))) if self.tree else self._pivot_words()
-            """As typed. Without a tree, every word may be one."""
+    def __init__(self, sql: str, database: duckdb.DuckDBPyConnection | None = None) -> None:
+        """A database that is open anyway saves starting one."""
+        self.sql = sql
+        self.tree = parse(sql, database)
+        """None for a PIVOT that finds its columns in the rows, which DuckDB runs as several statements."""
+        self.table_names = list(map(table_name, stored_tables(self.tree))) if self.tree else self._pivot_words()
+        """As typed. Without a tree, every word may be one."""
         for node in nodes(self.tree):
             if node.get("type") == "TABLE_FUNCTION":
-                require_inside(function_name(node["function"]), label, makes_table=True)
+                require_inside(function_name(node["function"]), makes_table=True)
             elif node.get("type") == "SHOW_REF" and not node.get("query"):
-                raise SqlError(
-                    "SHOW is not available.",
-                    hint="`sverify-cli source list` shows the tables, and `DESCRIBE orders` one of them.",
-                    label=label,
-                )
-            require_inside(function_name(node), label)
+                raise SqlError("SHOW is not available.", hint="Use `sverify-cli source list`, or DESCRIBE a table.")
+            require_inside(function_name(node))
 
     def require_parameters(self, given: Mapping[str, object]) -> None:
         uses = of_class("PARAMETER", self.tree)
         wanted, names = {use["identifier"].lower() for use in uses}, set(map(str.lower, given))
         if missing := sorted(wanted - names):
-            raise SqlError(f"{self.label} has ${missing[0]}.", hint=f"Give its value with --param {missing[0]}=VALUE.")
+            raise SqlError(f"the query has ${missing[0]}.", hint=f"Give its value with --param {missing[0]}=VALUE.")
         if self.tree is not None and (unused := sorted(names - wanted)):
-            raise SqlError(
-                f"{self.label} has no ${unused[0]}.", hint="Use it there, outside quotes, or leave out its --param."
-            )
+            raise SqlError(f"the query has no ${unused[0]}.", hint="Use it outside quotes, or leave out its --param.")
         cast = {id(node["child"]) for node in of_class("CAST", self.tree)}
         bare = {use["identifier"].lower() for use in uses if id(use) not in cast}
         for name, value in given.items():
             if name.lower() in bare and isinstance(value, str) and (kind := _roundable_as(value.strip())):
                 raise SqlError(
-                    f"{self.label}: DuckDB would round ${name} to fit the column beside it.",
+                    f"DuckDB would round ${name} to fit the column beside it.",
                     hint=f"Write ${name}::{kind}, or ${name}::VARCHAR if it is text.",
                 )
 
@@ -86,22 +78,21 @@ class Statement:
         spans = pairwise([*duckdb.tokenize(self.sql), (len(content), None)])
         tokens = (content[start:end].decode() for (start, kind), (end, _) in spans if kind != duckdb.token_type.comment)
         words = [unquoted_name(first[0]) for token in tokens if (first := re.match(r'"(?:[^"]|"")*"|\w+|.', token))]
-        with Session(self.label, is_small=True) as session, session.errors():
+        with Session(is_small=True) as session, session.errors():
             kinds = [statement.type.name for statement in session.connection.extract_statements(self.sql)]
         if kinds != ["MULTI"] or words[0].lower() not in ("pivot", "pivot_wider", "select", "from", "with", "("):
-            raise SqlError("SQL here only reads.", hint="Give exactly one SELECT query.", label=self.label)
+            raise SqlError("SQL here only reads.", hint="Give exactly one SELECT query.")
         for word, after in pairwise(map(str.lower, words)):
             if after == "(":
-                require_inside(word, self.label, makes_table=function(word).makes_table)
+                require_inside(word, makes_table=function(word).makes_table)
         return words
 
 
-def require_inside(function: str, label: str = "", *, makes_table: bool = False) -> None:
+def require_inside(function: str, *, makes_table: bool = False) -> None:
     if function in _REACHING_OUT or (makes_table and function not in _TABLE_FUNCTIONS):
         raise SqlError(
             f"{function} reaches outside the project's tables, which SQL here may not.",
             hint="Load a file as a source, or give it to `query` with --file NAME=PATH.",
-            label=label,
         )
 
 
@@ -120,10 +111,10 @@ def find_table(typed: str, tables: Iterable[str]) -> str | None:
     return {table.lower(): table for table in tables}.get(typed.lower())
 
 
-def require_table(typed: str, tables: Sequence[str], label: str, advice: str) -> str:
+def require_table(typed: str, tables: Sequence[str], advice: str) -> str:
     if (name := find_table(typed, tables)) is None:
         hint = f"{suggestion(typed, tables).strip() or advice} A name with '-' or '@' needs double quotes."
-        raise NotFound(f"{label}: no table {typed!r}.", "no-table", hint=hint)
+        raise NotFound(f"there is no table {typed!r}.", "no-table", hint=hint)
     return name
 
 
@@ -188,19 +179,19 @@ def is_repeatable(call: Node) -> bool:
     return all(_IS_REPEATABLE.get(name, function(name).is_stable) for name in _with_callees(function_name(call)))
 
 
-def require_repeatable(query: Node | None, label: str, columns: Container[str]) -> None:
+def require_repeatable(query: Node | None, columns: Container[str]) -> None:
     """Refuse what is not settled by the rows of its tables. One of `columns` hides a clock of its name."""
     stored = stored_tables(query)
     for node in nodes(query):
         if node.get("ref_type") == "POSITIONAL" and (node["left"] in stored or node["right"] in stored):
             raise UsageError(
-                f"{label}: POSITIONAL JOIN pairs rows by their order, and a table's rows have none.",
+                "POSITIONAL JOIN pairs rows by their order, and a table's rows have none.",
                 "volatile-query",
                 hint="Join on a key, or join subqueries that each have an ORDER BY.",
             )
         if what := _volatile_part(node, columns):
             raise UsageError(
-                f"{label}: {what} changes from run to run, so the input versions would not determine the rows.",
+                f"{what} changes from run to run, so the input versions would not determine the rows.",
                 "volatile-query",
                 hint="Keep the value in a source, and join that.",
             )

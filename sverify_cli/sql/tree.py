@@ -3,17 +3,30 @@
 import json
 import pickle
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from sverify_cli.sql.errors import SqlError
+from sverify_cli.errors import SqlError
 from sverify_cli.sql.session import shared_database
 
 Node = dict[str, Any]
 _BRANCHES = (dict, list)
+_DEEPEST_RECURSION = 20_000
+
+
+@contextmanager
+def deep_trees() -> Iterator[None]:
+    """Room to walk a syntax tree, which may nest deeper than Python's default allows."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _DEEPEST_RECURSION))
+    try:
+        yield
+    except RecursionError:
+        raise SqlError("the SQL is nested too deeply.", hint="Flatten it.") from None
 
 
 def _call(function: str, text: str, database: DuckDBPyConnection | None = None) -> str:
@@ -21,6 +34,7 @@ def _call(function: str, text: str, database: DuckDBPyConnection | None = None) 
         return str(cursor.execute(f"SELECT {function}(?)", [text]).fetchall()[0][0])
 
 
+@deep_trees()
 def parse(sql: str, database: DuckDBPyConnection | None = None) -> Node | None:
     """The tree of one query. None for any other text, and for a PIVOT that finds its columns in the rows."""
     if re.search(r"[\ud800-\udfff]", sql):  # What Python makes of an argument's bytes that it cannot decode.

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.errors import UnreadableInput
+from sverify_cli.errors import SqlError, UnreadableInput
 from sverify_cli.rows.buffers import fixed_values, is_nested, leaf_types, with_children, with_leaves
 from sverify_cli.rows.hashes import fixed_payload
 from sverify_cli.rows.layout import plain_array
 from sverify_cli.rows.types import converting, plain_schema, plain_type, require_distinct_names, type_name
-from sverify_cli.sql.errors import SqlError
 
 if TYPE_CHECKING:
     from duckdb.sqltypes import DuckDBPyType
@@ -93,29 +92,27 @@ def _may_have_twins(floats: pa.Array) -> bool:
     return bool(np.isnan(least) or bits.min(initial=0) == np.iinfo(bits.dtype).min)
 
 
-def _require_carried(name: str, kind: "DuckDBPyType", label: str) -> None:
+def _require_carried(name: str, kind: "DuckDBPyType") -> None:
     if kind.id in _CONTAINERS:
         for _, child in kind.children:
             if not isinstance(child, int | list):  # An array also lists its size.
-                _require_carried(name, child, label)
+                _require_carried(name, child)
     elif kind.id not in _CARRIED_OUT:
-        raise SqlError(
-            f"column {name!r} has the type {kind}, which a table cannot hold.", hint="CAST it to VARCHAR.", label=label
-        )
+        raise SqlError(f"column {name!r} has the type {kind}, which a table cannot hold.", hint="CAST it to VARCHAR.")
 
 
-def storable(result: pa.Schema, label: str) -> pa.Schema:
+def storable(result: pa.Schema) -> pa.Schema:
     try:
         require_distinct_names(result.names, "its result")
         return plain_schema(result)
     except UnreadableInput as error:
-        raise SqlError(error.problem, hint="Use AS or CAST in the query.", label=label) from None
+        raise SqlError(error.problem, hint="Use AS or CAST in the query.") from None
 
 
-def exported(column: str, name: str, kind: "DuckDBPyType", label: str) -> str:
+def exported(column: str, name: str, kind: "DuckDBPyType") -> str:
     """SQL for what Arrow is given of a column. DuckDB would hand over an interval without a look at its range."""
     if kind.id != "interval":
-        _require_carried(name, kind, label)
+        _require_carried(name, kind)
         return column
     fault = f"column {name!r} has an interval of months, which has no fixed length. CAST it to VARCHAR."
     return f"CASE WHEN year({column}) <> 0 OR month({column}) <> 0 THEN {failing(fault)} ELSE epoch_us({column}) END"

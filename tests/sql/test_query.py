@@ -15,11 +15,10 @@ import pytest
 from hypothesis import given
 
 from sverify_cli import Project
-from sverify_cli.errors import UsageError
+from sverify_cli.errors import SqlError, UsageError
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import is_nested, leaf_types
 from sverify_cli.sql import plan, statement, types
-from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.session import Session
 from sverify_cli.sql.statement import Statement
 from sverify_cli.store.table import DiskTable
@@ -234,7 +233,7 @@ def test_every_function_that_the_catalog_calls_unstable_is_refused():
     assert {"random", "now", "nextval"} < unstable
     for name in unstable - {"error"}:
         with pytest.raises(UsageError):
-            statement.require_repeatable(Statement(f'SELECT "{name}"() AS x', "v").tree, "v", ())
+            statement.require_repeatable(Statement(f'SELECT "{name}"() AS x').tree, ())
 
 
 OUTSIDE = [
@@ -274,7 +273,7 @@ def test_sql_reaches_nothing_outside(tables, sql):
 )
 def test_the_session_holds_without_the_check_before_it(cli, sql):
     write("secret.csv", "word\nhidden\n")
-    with Session("SQL") as session:
+    with Session() as session:
         session.show({"t": MemoryBag(pa.table({"n": [1]}))})
         with pytest.raises(duckdb.Error, match=r"disabled|locked|does not exist"):
             session.connection.execute(sql).fetchall()
@@ -283,7 +282,7 @@ def test_the_session_holds_without_the_check_before_it(cli, sql):
 
 @given(any_table)
 def test_a_value_passes_through_exactly_or_is_refused_by_name(table):
-    with Session("SQL") as session:
+    with Session() as session:
         session.show({"t": MemoryBag(table)})
         nested = [column for column in table.schema if is_nested(column.type)]
         spans = [column.name for column in nested if any(map(pa.types.is_duration, leaf_types(column.type)))]

@@ -16,7 +16,7 @@ from sverify_cli.contracts.odcs import constraints
 from sverify_cli.contracts.odcs.contract import OWN_ENGINE, OdcsContract, OdcsRule, Step, Threshold, Unsupported, exact
 from sverify_cli.contracts.odcs.document import Element
 from sverify_cli.contracts.odcs.subjects import Subject, failing_if, logical_type
-from sverify_cli.errors import NotFound, Refused, UsageError
+from sverify_cli.errors import NotFound, Refused, SqlError, UsageError
 from sverify_cli.events import notice
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import file_bag
@@ -28,7 +28,6 @@ from sverify_cli.rules.check import explain_broken
 from sverify_cli.rules.evaluate import POSITION, ROWS, Check, Numbered, Tally, evaluate
 from sverify_cli.rules.outcome import Outcome, first_line
 from sverify_cli.sql.conditions import Binder, MissingColumn
-from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.session import FEW_ROWS, Session
 from sverify_cli.sql.statement import Statement, find_table
 from sverify_cli.store.directory import ProjectDirectory
@@ -309,7 +308,7 @@ def _family(kind: pa.DataType) -> str:
 
 def _read_only(query: str) -> tuple[str, list[str]]:
     """A query that only reads, with the tables that it names, each in one of its spellings."""
-    statement = Statement(query, "its query")
+    statement = Statement(query)
     statement.require_parameters({})
     if statement.tree is None:
         raise Unsupported("its query is a PIVOT that does not list its columns")

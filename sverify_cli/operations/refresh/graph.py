@@ -9,7 +9,7 @@ import pyarrow as pa
 from sverify_cli.errors import Refused, SverifyError, UsageError
 from sverify_cli.events import notice
 from sverify_cli.operations.dependents import readers_of
-from sverify_cli.operations.refresh.planning import ViewQuery
+from sverify_cli.operations.refresh.planning import ViewQuery, blaming
 from sverify_cli.operations.refresh.refresh import Refresh, RefreshOptions, RefreshReport
 from sverify_cli.operations.refresh.view_file import current_view, is_edited, is_view, named_views
 from sverify_cli.store.commit import commit
@@ -88,7 +88,9 @@ class _Views:
         project = self._project
         if name not in self.queries and name not in self.errors:
             with self.noting_failure(name):
-                self.queries[name] = ViewQuery(self.named.get(name) or current_view(project, name), project, self.named)
+                view = self.named.get(name) or current_view(project, name)
+                with blaming(view, project):
+                    self.queries[name] = ViewQuery(view, project, self.named)
                 views = (each for each in self.queries[name].inputs if is_view(project, each))
                 return [each for each in views if text_of(project, each, project.log(each).head())]
         return []
@@ -127,7 +129,7 @@ class _Views:
             notice(f"the file of {name} is gone, so its stored SQL is used. If it has moved, refresh its new path.")
         # What overrides a refusal is only for the views that were named.
         options = self._options if name in self.named or not self.named else RefreshOptions(self._options.audit)
-        with commit(table) as staged:
+        with blaming(query.view, project), commit(table) as staged:
             report = Refresh(query, table, staged).run(options)
         if project.stage and report.status == "held":
             project.stage.note_failure("held", f"{name} is held until the bad rows are gone: {report.reason}")
@@ -137,7 +139,9 @@ class _Views:
         """Refuse SQL that does not suit its inputs, or whose new columns do not suit its readers."""
         schemas: dict[str, pa.Schema] = {}
         for name in order:
-            schemas[name] = self.queries[name].plan(self._schemas(self.queries[name].inputs, schemas)).schema
+            query = self.queries[name]
+            with blaming(query.view, self._project):
+                schemas[name] = query.plan(self._schemas(query.inputs, schemas)).schema
         for name in order:
             contract = self._project.log(name).head().contract if name in self._project.names() else None
             if contract and contract["plan"] != self.queries[name].view.plan:

@@ -7,14 +7,13 @@ from typing import Literal
 import pyarrow as pa
 
 from sverify_cli.compare.difference import net_change
-from sverify_cli.errors import Collected
+from sverify_cli.errors import Collected, SqlError
 from sverify_cli.operations.refresh.inputs import Input, admitted
 from sverify_cli.operations.refresh.totals_cache import load_totals, store_totals
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
 from sverify_cli.sql.delta import CHANGED, DELETES, INSERTS, NEARBY, NEW, OLD, Delta
-from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.flat import OTHER_ROWS, Obstacle
 from sverify_cli.sql.plan import FinalOrder, Plan, is_sorted_or_limited
 from sverify_cli.sql.session import FEW_ROWS

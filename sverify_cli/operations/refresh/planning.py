@@ -8,7 +8,7 @@ import pyarrow as pa
 from sverify_cli.compare.difference import net_change
 from sverify_cli.contracts.lineage import recorded_entries
 from sverify_cli.contracts.record import Contract
-from sverify_cli.errors import Collected, NotFound, Refused, UsageError, listed
+from sverify_cli.errors import Collected, NotFound, Refused, SqlError, SverifyError, UsageError, listed
 from sverify_cli.operations.refresh.inputs import Input, Quarantine, admitted, examine
 from sverify_cli.operations.refresh.view_file import ViewFile, is_view, stored_view
 from sverify_cli.rows.bag import MemoryBag
@@ -16,7 +16,6 @@ from sverify_cli.rows.stream import Stream
 from sverify_cli.rules.check import require
 from sverify_cli.rules.model import Condition, References
 from sverify_cli.sql.conditions import require_repeatable_condition
-from sverify_cli.sql.errors import SqlError
 from sverify_cli.sql.plan import Plan
 from sverify_cli.sql.statement import Statement, find_table, require_table
 from sverify_cli.store.commit import Commit
@@ -26,6 +25,32 @@ from sverify_cli.store.table import DiskTable
 from sverify_cli.values.render import row_lines
 
 _SHOWN_ROWS = 3
+
+
+def is_of_old_engine(view: ViewFile, project: ProjectDirectory) -> bool:
+    """Whether another engine made the stored rows, from this very query."""
+    head = project.log(view.name).head() if view.name in project.names() else None
+    if head is None or head.contract is None or head.engine == ENGINE:
+        return False
+    stored = stored_view(project, view.name)
+    return head.contract["plan"] == view.plan_on(None) or (stored is not None and stored.words == view.words)
+
+
+@contextmanager
+def blaming(view: ViewFile, project: ProjectDirectory) -> Iterator[None]:
+    """Errors of SQL say whose it is. SQL that ran until the engine changed is no mistake of the user's."""
+    try:
+        yield
+    except SverifyError as error:
+        if isinstance(error, SqlError) and is_of_old_engine(view, project):
+            raise Refused(
+                f"{view.name} was made by an earlier engine, and DuckDB cannot run its SQL: {error}",
+                "engine-differs",
+                hint=f"Rewrite it for DuckDB, and refresh its file. `sverify-cli source show {view.name}` has it.",
+            ) from None
+        if error.code in ("bad-sql", "volatile-query", "no-table", "out-of-memory"):
+            error.problem = f"{view.label}: {error.problem}"
+        raise
 
 
 class ViewQuery:
@@ -38,8 +63,7 @@ class ViewQuery:
                 "that refresh shows how and stops.",
             )
         self.view, self._project = view, project
-        with self._explaining_old_sql():
-            self._statement = Statement(view.sql, view.label)
+        self._statement = Statement(view.sql)
         tables = [*project.names(), *other_views]
         self._read = [self._table(name, tables) for name in self._statement.table_names] if self._statement.tree else []
         referenced = [self._table(rule.table, tables) for rule in view.rules if isinstance(rule, References)]
@@ -47,7 +71,7 @@ class ViewQuery:
         """A table that only a rule refers to is one too, since it decides which rows get through."""
         for rule in view.rules:
             if isinstance(rule, Condition):
-                require_repeatable_condition(rule.sql, view.label)
+                require_repeatable_condition(rule.sql)
         for table in view.requires:
             if table.lower() not in map(str.lower, self.inputs):
                 raise UsageError(
@@ -64,14 +88,13 @@ class ViewQuery:
                 "no-table",
                 hint=f"Create that again, or remove the view with `sverify-cli source drop {name} --yes`.",
             )
-        return require_table(typed, tables, self.view.label, "Create it, or name its SQL file in the same refresh.")
+        return require_table(typed, tables, "Create it, or name its SQL file in the same refresh.")
 
     def plan(self, schemas: Mapping[str, pa.Schema]) -> Plan:
         """The last plan serves again, unless an input has changed its columns since."""
         schemas = {name: schemas[name] for name in self._read}
         if self._plan is None or self._plan.schemas != schemas:
-            with self._explaining_old_sql():
-                self._plan = Plan(self._statement, schemas)
+            self._plan = Plan(self._statement, schemas)
         return self._plan
 
     def checked_schema(self, schemas: Mapping[str, pa.Schema]) -> pa.Schema:
@@ -82,28 +105,6 @@ class ViewQuery:
         schema = self.plan(schemas).schema
         require(MemoryBag.empty(schema), self.view.ensures, "it ensures")
         return schema
-
-    def is_of_old_engine(self, head: Entry) -> bool:
-        """Whether another engine made the stored rows, from this very query."""
-        if head.contract is None or head.engine == ENGINE:
-            return False
-        view, stored = self.view, stored_view(self._project, self.view.name)
-        return head.contract["plan"] == view.plan_on(None) or (stored is not None and stored.words == view.words)
-
-    @contextmanager
-    def _explaining_old_sql(self) -> Iterator[None]:
-        """SQL that ran until now is no mistake of the user's."""
-        try:
-            yield
-        except SqlError as error:
-            name = self.view.name
-            if not is_view(self._project, name) or not self.is_of_old_engine(head := self._project.log(name).head()):
-                raise
-            raise Refused(
-                f"{name} was made by {head.engine}, and DuckDB cannot run its SQL: {error}",
-                "engine-differs",
-                hint=f"Rewrite it in DuckDB's dialect, and refresh its file. `sverify-cli source show {name}` has it.",
-            ) from None
 
     def require_same_values(self, table: DiskTable, head: Entry, commit: Commit) -> None:
         """Dialects differ, so at the input versions that the stored rows came from, the query must give those."""
@@ -119,7 +120,7 @@ class ViewQuery:
             inputs = self._inputs_then(table, head)
             with closing(self.plan({name: source.schema for name, source in inputs.items()})) as plan:
                 rows = commit.write_rows(Stream(plan.schema, plan.run(admitted(inputs))), is_change_likely=True).rows
-        except (Collected, SqlError) as error:
+        except Collected as error:
             return f"its rows cannot be compared with DuckDB's: {error.problem}"
         stored = table.rows(head)
         if rows.schema.names != stored.schema.names:

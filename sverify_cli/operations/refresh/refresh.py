@@ -13,7 +13,7 @@ from sverify_cli.events import notice
 from sverify_cli.operations.dependents import require_no_new_orphans
 from sverify_cli.operations.refresh.incremental import Method, Updater
 from sverify_cli.operations.refresh.inputs import Input, InputReport, Quarantine, admitted, examine
-from sverify_cli.operations.refresh.planning import ViewQuery
+from sverify_cli.operations.refresh.planning import ViewQuery, is_of_old_engine
 from sverify_cli.operations.refresh.view_file import text_to_store
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rules.check import require
@@ -109,7 +109,7 @@ class Refresh:
         self._plan = query.plan({name: source.schema for name, source in self._inputs.items()})
 
     def run(self, options: RefreshOptions) -> RefreshReport:
-        if self._head and "engine" not in options.accept and self._query.is_of_old_engine(self._head):
+        if self._head and "engine" not in options.accept and is_of_old_engine(self._view, self._table.project):
             self._query.require_same_values(self._table, self._head, self._commit)
         with closing(self._plan):
             report = self._run(options)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sverify_cli.errors import Refused
+from sverify_cli.errors import Refused, SqlError
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Mask
 from sverify_cli.rows.keyed import rows_with_keys
@@ -13,7 +13,6 @@ from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.types import no_column, require_columns
 from sverify_cli.rules.check import check
 from sverify_cli.rules.model import Condition
-from sverify_cli.sql.errors import SqlError
 from sverify_cli.values.render import row_lines
 
 
