@@ -196,16 +196,15 @@ class Column:
 
     def cleaned(self, cells: Cells) -> Cells:
         """With this column's markers as NULL, and `="00742"` as the text that a spreadsheet would show."""
-        text = cells.present
-        if text.values.type != pa.string():
+        if cells.values.type != pa.string():
             return cells
         if markers := self._markers:
-            text = replace(text, values=nulled(text.values, markers), null_markers=[*text.null_markers, *markers])
-        if text.literal is None and _has_formulas(text.values) and not self._keeps_formulas:
-            values = pc.replace_substring_regex(text.values, f"^{_TEXT_FORMULA}$", r"\1")
+            cells = replace(cells, values=nulled(cells.values, markers), null_markers=[*cells.null_markers, *markers])
+        if cells.literal is None and _has_formulas(cells.values) and not self._keeps_formulas:
+            values = pc.replace_substring_regex(cells.values, f"^{_TEXT_FORMULA}$", r"\1")
             # Like a string in JSON, such a cell says that it is text.
-            text = replace(text, values=values, literal=pa.repeat(False, len(values)), from_json=True)
-        return cells if text is cells.present else cells.with_present(text)
+            cells = replace(cells, values=values, literal=pa.repeat(False, len(values)), from_json=True)
+        return cells
 
     @cached_property
     def _keeps_formulas(self) -> bool:

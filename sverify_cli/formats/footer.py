@@ -123,7 +123,7 @@ def _may_close(block: Block, row: int, key: Sequence[str]) -> bool:
     cells = block.texts(row)
     has_gaps = not cells[0].strip() or (len(cells) > 1 and len(filled(cells)) == 1)
     # Among rows that are nearly all gaps, as JSON with many keys has, one more is not worth reading the file again.
-    values = (each.present.values for each in block.columns.values())
+    values = (each.values for each in block.columns.values())
     if has_gaps and 20 * sum(len(each) - each.null_count for each in values) >= len(block) * len(cells):
         return True
     is_summary = bool(_STATISTIC.fullmatch(cells[0])) or _count_in(cells) is not None

@@ -18,7 +18,7 @@ from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid, Place, renamed
 from sverify_cli.formats.header import Header
 from sverify_cli.formats.json.read import json_grid
-from sverify_cli.formats.json.records import JsonFile, Records
+from sverify_cli.formats.json.records import JsonFile, Records, surveyed
 from sverify_cli.formats.options import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE, ReadOptions, require_free
 from sverify_cli.formats.target import Naming, Target, columns_among
 from sverify_cli.formats.text import TextFile
@@ -96,7 +96,7 @@ def file_bag(location: Location, options: ReadOptions, text_columns: Sequence[st
         texts = [name for name in columns_among(text_columns, grid.names) if name in untyped]
         if texts and (first := grid.first_block):
             # JSON and Excel tell a number from a string, and a number there is no text. A date is.
-            cells = {name: first.columns[name].present for name in texts}
+            cells = {name: first.columns[name] for name in texts}
             texts = [
                 name for name, each in cells.items() if each.has_strings or matches(each.bare, r"\d+[-:].*").true_count
             ]
@@ -179,5 +179,5 @@ def _load_side(
     if not value[0].as_py().startswith("["):
         raise UnreadableInput(f"{label}: {side!r} must be an array of rows.")
     rows = Records(Tokens.of(value).children()[1], lambda row: Place(label, row, side + "[{}]"), 1, target.names)
-    grid = _named(json_grid(label, lambda: iter([lambda: rows]), 1, naming), target)
+    grid = _named(json_grid(label, [surveyed(lambda: rows)], 1, naming), target)
     return load(renamed(grid, naming.changed(grid.names)), target, options, delivery.findings)

@@ -34,7 +34,7 @@ from sverify_cli.rows.stream import Stream, with_hashes
 from sverify_cli.rows.types import ConversionError, is_number, type_name
 from sverify_cli.values import numbers
 from sverify_cli.values.candidates import AS_WRITTEN, OR_TEXT, growing_candidates
-from sverify_cli.values.cells import BATCH_CELLS, Cells, matches, nulled
+from sverify_cli.values.cells import Cells, matches, nulled
 from sverify_cli.values.numbers import CURRENCY, MONEY, PERCENT
 from sverify_cli.values.parse import parse
 from sverify_cli.values.readings import Reading, first_failure, narrowed, unfit_rows
@@ -138,15 +138,7 @@ class TypedRows:
 
         def work(parse: Callable[[], Block] | Block) -> tuple[Block, bool, Iterable[Result]]:
             block, values = self._converted(self._sifted(parse if isinstance(parse, Block) else self._cleaned(parse())))
-            if not (fits and values):
-                return block, values is not None, []
-            # The rows of a sparse block are laid out a few at a time, when they are wanted.
-            starts = range(0, len(block), step := max(BATCH_CELLS // len(values), 1))
-
-            def batch(start: int) -> Result:
-                return finish(self._batch(block, values, start, min(start + step, len(block))))
-
-            return block, True, [batch(0)] if len(starts) == 1 else ordered_map(batch, starts)
+            return block, values is not None, [finish(self._batch(values))] if fits and values else []
 
         parsers = chain[Callable[[], Block] | Block](self._first, islice(self.grid.blocks(), 1, None))
         fits, rows, rejects, keys, self._absences = True, 0, [], [], []
@@ -220,31 +212,30 @@ class TypedRows:
             cells, doubt = column.cells(block), column.reading.doubt
             if cells.has_common_markers or (doubt and doubt.cells(cells).true_count):
                 return None
-        return self._batch(block, values, 0, len(block)) if values else None
+        return self._batch(values) if values else None
 
     def first_rows(self) -> MemoryBag:
         """Those of the first block."""
         converted = map(self._converted, self._first)
-        batches = (self._batch(block, values, 0, len(block)) for block, values in converted if values)
+        batches = (self._batch(values) for _, values in converted if values)
         return Stream(self.layout, batches).loaded()
 
     def _converted(self, block: Block) -> tuple[Block, list[pa.Array] | None]:
-        """The block as it was read and, if all cells fit, the values of those that are present."""
+        """The block as it was read and, if all cells fit, their values."""
         values, tolerant = [], {}
         for column in self._columns if len(block) else ():
             try:
                 try:
-                    values.append(column.reading.parse((cells := column.cells(block)).present))
+                    values.append(column.reading.parse(cells := column.cells(block)))
                 except ConversionError:  # Only now are markers looked for, which costs a clean file nothing.
                     tolerant[column.name] = cells = column.tolerant(cells)
-                    values.append(column.reading.parse(cells.present))
+                    values.append(column.reading.parse(cells))
             except ConversionError:
                 return block, None
         return replace(block, columns={**block.columns, **tolerant}), values
 
-    def _batch(self, block: Block, values: Sequence[pa.Array], start: int, stop: int) -> pa.RecordBatch:
-        pairs = zip(self._columns, values, strict=True)
-        return pa.record_batch({each.name: each.cells(block).laid_out(own, start, stop) for each, own in pairs})
+    def _batch(self, values: Sequence[pa.Array]) -> pa.RecordBatch:
+        return pa.record_batch(values, [column.name for column in self._columns])
 
     def _adapt(self, block: Block) -> None:
         block = self._sifted(block)

@@ -7,13 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes, spread
+from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes
 from sverify_cli.rows.types import ConversionError
 
 Standardise = Callable[[pa.Array], pa.Array]
 """Text in a local spelling to the standard one. Raises ConversionError unless every cell is spelled so."""
-BATCH_CELLS = 4 << 20
-"""A block with more is held sparsely, and its rows are laid out a few at a time."""
 _MISSING_WORDS = ("NA", "N/A", "N.A.", "NULL", "(NULL)", "<NA>", "NONE", "NIL", "NaT")
 _SPREADSHEET_ERRORS = ("#N/A", "#NA", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
 _ZERO_DATES = ("0000-00-00", "0000-00-00 00:00:00", "1900-01-00")
@@ -48,25 +46,12 @@ class Cells:
     def __len__(self) -> int:
         return len(self.values)
 
-    @property
-    def present(self) -> "Cells":
-        """The cells that decide the column's type: all of them, but for those that a sparse column lacks."""
-        return self
-
-    def with_present(self, present: "Cells") -> "Cells":
-        """The column with these cells in place of `present`."""
-        return present
-
-    def laid_out(self, values: pa.Array, start: int, stop: int) -> pa.Array:
-        """Some rows of the column, given a value for each cell that is `present`."""
-        return values[start:stop]
-
     def with_common_markers(self) -> "Cells":
-        offsets, content = offsets_and_bytes(self.present.values)
+        offsets, content = offsets_and_bytes(self.values)
         last_bytes = content.take(offsets[1:] - 1, mode="clip") if len(content) else content
         if ((last_bytes >= ord("0")) & (last_bytes <= ord("9"))).all() and b"-00" not in content.tobytes():
             return self  # Only the zero dates end in a digit.
-        return self.with_present(replace(self.present, null_markers=[*self.null_markers, *COMMON_MARKERS]))
+        return replace(self, null_markers=[*self.null_markers, *COMMON_MARKERS])
 
     @property
     def has_common_markers(self) -> bool:
@@ -111,56 +96,6 @@ class Cells:
                 text = nulled(pc.ascii_trim_whitespace(text), ["", *self.null_markers])
             vars(self)["_bare"] = text
         return vars(self)["_bare"]
-
-
-class SparseCells(Cells):
-    """A column in which most cells are absent, as when each JSON object has a few of many keys.
-
-    Only the cells that are there are held and typed. Its arrays are as long as any column's, so they are made whenever
-    they are asked for, and never kept.
-    """
-
-    def __init__(self, present: Cells, rows: Ints, count: int) -> None:
-        vars(self).update(from_json=present.from_json, null_markers=present.null_markers)
-        self._present, self._rows, self._count = present, rows, count
-
-    def __len__(self) -> int:
-        return self._count
-
-    @property
-    def present(self) -> Cells:
-        return self._present
-
-    @property
-    def values(self) -> pa.Array:
-        return spread(self._present.values, self._rows, self._count)
-
-    @property
-    def bare(self) -> pa.Array:
-        return spread(self._present.bare, self._rows, self._count)
-
-    @property
-    def literal(self) -> pa.Array:
-        return spread(self._present.literal, self._rows, self._count)
-
-    @property
-    def absent(self) -> pa.Array:
-        return spread(pa.array(self._rows), self._rows, self._count).is_null()
-
-    def with_present(self, present: Cells) -> Cells:
-        return SparseCells(present, self._rows, self._count)
-
-    def laid_out(self, values: pa.Array, start: int, stop: int) -> pa.Array:
-        first, last = self._rows.searchsorted([start, stop])
-        return spread(values[first:last], self._rows[first:last] - start, stop - start)
-
-    def slice(self, start: int, stop: int) -> Cells:
-        return self.take(np.arange(start, min(stop, self._count)))
-
-    def take(self, rows: Ints) -> Cells:
-        kept = np.flatnonzero(np.isin(rows, self._rows))
-        present = self._present.take(self._rows.searchsorted(rows[kept]))
-        return SparseCells(present, kept, len(rows))
 
 
 def blank_rows(columns: Sequence[Cells]) -> Ints:

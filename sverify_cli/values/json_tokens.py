@@ -298,9 +298,16 @@ class Members(Mapping[str, pa.Array]):
     def __getitem__(self, key: str) -> pa.Array:
         if key not in self:
             raise KeyError(key)
-        return spread(*self.present(key), self._count)
+        return self.column(key)
 
-    def present(self, *keys: str) -> tuple[pa.Array, Ints]:
-        """The values of the objects that have one of the keys, if any do, and which objects those are."""
-        places = np.sort(np.concatenate([self._places.get(key, np.arange(0)) for key in keys]), kind="stable")
-        return self._tokens.texts(self._values[places]), self._owners[places]
+    def column(self, *keys: str) -> pa.Array:
+        """Each object's value for whichever of the keys it has."""
+        places = self._places_of(keys)
+        return spread(self._tokens.texts(self._values[places]), self._owners[places], self._count)
+
+    def has_together(self, keys: Sequence[str]) -> bool:
+        """Whether some object has two of the keys."""
+        return not np.diff(self._owners[self._places_of(keys)]).all()
+
+    def _places_of(self, keys: Sequence[str]) -> Ints:
+        return np.sort(np.concatenate([self._places.get(key, np.arange(0)) for key in keys]), kind="stable")

@@ -103,7 +103,7 @@ def narrowed(candidates: Candidates, cells: Cells) -> Candidates:
     # Most wrong ones fail on the first few cells, which spares a look at all of them.
     parts = (cells.slice(0, _QUICK_LOOK), cells) if len(cells) > 8 * _QUICK_LOOK else (cells,)
     is_screened = any(reading.screen for reading in candidates)
-    texts = cells.present.bare.drop_null()[:_FIRST_TEXTS].to_pylist() if is_screened else []
+    texts = cells.bare.drop_null()[:_FIRST_TEXTS].to_pylist() if is_screened else []
     may_fit = cache(lambda screen: not screen or all(re.fullmatch(screen, text) for text in texts))
     for number, reading in enumerate(candidates):
         if not may_fit(reading.screen):
@@ -113,7 +113,7 @@ def narrowed(candidates: Candidates, cells: Cells) -> Candidates:
                 if reading.widen:
                     wider = reading.widen(part)
                     reading = replace(reading, type=wider.type, parse=wider.parse, widen=wider.widen)
-                reading.parse(part.present)
+                reading.parse(part)
         except ConversionError:
             continue
         return (reading, *candidates[number + 1 :])

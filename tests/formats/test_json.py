@@ -86,9 +86,10 @@ def loaded_rows(text, *, is_array):
 
 def read(text):
     """Each row's values by key, as minified text."""
-    passes, keys = JsonFile(TextFile("t", spooled([text.encode()]), Findings())).survey()
-    blocks = [parse() for parse in passes()]
-    assert {key for some in keys for key in some} == {key for block in blocks for key in block.members}
+    survey = list(JsonFile(TextFile("t", spooled([text.encode()]), Findings())).survey())
+    blocks = [each.parse() for each in survey]
+    assert {key for each in survey for key in each.keys} == {key for block in blocks for key in block.members}
+    assert [each.rows for each in survey] == [len(block.values) for block in blocks]
     columns = ({"": pa.nulls(len(block.values)), **block.members} for block in blocks)
     return [{k: v for k, v in row.items() if v is not None} for some in columns for row in pa.table(some).to_pylist()]
 
@@ -174,20 +175,12 @@ def test_a_key_of_the_last_row_alone_is_a_column(cli):
     assert cli.rows("t") == [(1, None)] * 200 + [(2, {"a": 1})]
 
 
-def test_blocks_adjoin_even_if_the_file_is_rewritten_after_the_first_look():
-    file = TextFile("t", spooled([b'{"id": 1}\n' * 50 + b'{"id": 1}\n'.rjust(600) * 3]), Findings())
-    values = JsonFile(file)
-    assert values.members_of_only_object == {}
-    file.become([b'{"id": 2}\n' * 250])
-    assert sum(len(parse().values) for parse in values.survey()[0]()) == 250
-
-
 def test_a_file_that_changes_between_passes_is_refused():
     file = TextFile("t", spooled([b'{"id": 1}\n' * 200]), Findings())
-    passes, _ = JsonFile(file).survey()
+    survey = list(JsonFile(file).survey())
     file.become([b'{"id": 1]\n' * 200])
     with pytest.raises(UnreadableInput, match="changed while it was read"):
-        [parse() for parse in passes()]
+        [each.parse() for each in survey]
 
 
 def test_just_the_lines_that_python_refuses_are_set_aside(cli):

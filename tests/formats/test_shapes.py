@@ -475,7 +475,7 @@ REFUSALS = {
         '{"id": 1, "v": "a"}\n  // so, "b\n{"id": 2, "v": "b"}', "line 2", {"--comment '//'": AB}
     ),
     "arrays with a header": Refusal('[["id", "v"], [1, "a"], [2, "b"]]', "line 1", {"--columns id,v": AB}),
-    "a page and its rows": Refusal('[{"page": 1, "total": 1}, [{"n": 7}]]', "an array", {"--records 1": [(7,)]}),
+    "a page and its rows": Refusal('[{"page": 1, "total": 1}, [{"n": 7}]]', "not an object", {"--records 1": [(7,)]}),
     "two arrays": Refusal(
         '{"a": [{"n": 1}], "in": {"b": [{"n": 2}]}}',
         "one object",

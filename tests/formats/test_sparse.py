@@ -1,4 +1,4 @@
-"""A block with many absent cells is held another way, which nothing that a user sees may show."""
+"""A block with many absent cells is cut into shorter ones, which nothing that a user sees may show."""
 
 import json
 import random
@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from sverify_cli.formats import typed_rows
 from sverify_cli.formats.json import read as json_read
 from tests.support import write
 
@@ -46,6 +45,5 @@ def test_results_are_those_of_plain_blocks(cli, monkeypatch, command, last):
         return results, cli.table(name), cli.digest(name), Path("r.csv").read_text()
 
     plain = outcome()
-    for module in (json_read, typed_rows):
-        monkeypatch.setattr(module, "BATCH_CELLS", 300)
+    monkeypatch.setattr(json_read, "_BLOCK_CELLS", 300)
     assert outcome() == plain

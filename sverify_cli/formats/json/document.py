@@ -3,12 +3,13 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from sverify_cli.errors import listed
+from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.grid import Page, Place
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TextFile
 from sverify_cli.rows.buffers import Ints
@@ -36,6 +37,15 @@ class JsonWalk:
     def __init__(self, file: TextFile) -> None:
         self._file = file
         self.start = self.next_content(file.start)
+        self.is_array = file.read(self.start, 1) == b"["
+
+    @property
+    def is_one_object(self) -> bool:
+        """Found without parsing it, since it may hold all the rows."""
+        with suppress(UnreadableInput):  # Reading it as rows says what is wrong.
+            if self._file.read(self.start, 1) == b"{":
+                return self.next_content(self._next_mark(self.start, 0, b"}") + 1) == self._file.size
+        return False
 
     def next_content(self, offset: int) -> int:
         while data := self._file.read(offset, _STEP):

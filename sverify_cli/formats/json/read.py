@@ -3,11 +3,10 @@
 import json
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -16,67 +15,60 @@ import pyarrow.compute as pc
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.grid import AmbiguousLine, Block, Grid, Reject, require_few_columns
 from sverify_cli.formats.json.document import CUT_OFF, JsonWalk, may_be_pages
-from sverify_cli.formats.json.records import JsonFile, Keys, Passes, Records
+from sverify_cli.formats.json.records import JsonFile, Records, Surveyed, surveyed
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import TextFile, is_utf8
 from sverify_cli.parallel import ordered_map
-from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes, spread
+from sverify_cli.rows.buffers import as_mask, offsets_and_bytes
 from sverify_cli.rows.types import require_distinct_names
-from sverify_cli.values.cells import BATCH_CELLS, Cells, SparseCells, matches, nulled
+from sverify_cli.values.cells import Cells, matches, nulled
 from sverify_cli.values.json_tokens import Tokens, as_cells, check_text, is_surely_valid
 
 _FIRST_LINE = 1 << 20
+# Every column is as long as its block, so objects that each have a few of many keys come in shorter blocks.
+_BLOCK_CELLS = 4 << 20
 _ERRORS = r"(?i)(.*\.)?(errors?|warnings)(\..*)?"
 
 
 def read_json(file: TextFile, naming: Naming, *, may_be_one_row: bool = False) -> Grid:
-    options, path = naming.options, _records_path(file, naming.options)
-    values = JsonFile(file, path, options)
-    if options.rejects is not None and not path and not values.is_array and _has_a_value_a_line(file, may_be_one_row):
-        return _unless_pages(json_grid(file.label, partial(_lines_with_rejects, file), file.size, naming), file, naming)
-    if not may_be_one_row and values.is_one_object and (path := _rows_inside(file, naming)):
+    options, walk = naming.options, JsonWalk(file)
+    path = _records_path(walk, options)
+    if options.rejects is not None and not path and not walk.is_array and _has_a_value_a_line(file, may_be_one_row):
+        # By the line, so that a broken one takes no other with it.
+        parsers = (partial(_sifted, file, offset, len(data)) for data, offset in file.whole_lines())
+        return _unless_pages(json_grid(file.label, ordered_map(surveyed, parsers), file.size, naming), walk, naming)
+    if not (path or may_be_one_row) and walk.is_one_object and (path := _rows_inside(file, walk, naming)):
         flag = f"--records {shlex.quote(path)}"
         file.findings.note("records", f"{file.label}: only its array {path!r} is read, as by {flag}.")
         file.findings.learned["records"] = path
-        values = JsonFile(file, path, options)
-    if values.is_array and not path:
-        _require_no_pair(file)
-    passes, keys = values.survey()
-    grid = replace(json_grid(file.label, passes, file.size, naming, keys), page=values.page)
-    return grid if path else _unless_pages(grid, file, naming)
+    values = JsonFile(file, path, options)
+    grid = json_grid(file.label, values.survey(), file.size, naming)
+    return replace(grid, page=values.page) if path else _unless_pages(grid, walk, naming)
 
 
 read_json_lines = partial(read_json, may_be_one_row=True)
 
 
-def _unless_pages(grid: Grid, file: TextFile, naming: Naming) -> Grid:
+def _unless_pages(grid: Grid, walk: JsonWalk, naming: Naming) -> Grid:
     """Objects that follow one another are rows, but so they look too when each is a page of an API's answer."""
     if naming.options.input_format == "jsonl" or len(naming.known(grid.names)) == len(naming.changed(grid.names)):
         return grid
-    walk, path = JsonWalk(file), None
+    arrays: dict[str, bytes] = {}
     with suppress(UnreadableInput):  # Under --rejects the first line may be broken.
-        arrays = walk.arrays_in(walk.start)
-        path = next((path for path, first in arrays if first == b"{" and may_be_pages(grid.names, path)), None)
-    if path is None:
-        return grid
-    problem = f"{file.label} may be a series of pages, each with its rows in {path!r}."
-    hint = f"Pass --records {shlex.quote(path)} if it is, or --input-format jsonl if each object is a row."
-    raise UnreadableInput(problem, AmbiguousLine.code, hint=hint)
+        arrays.update(walk.arrays_in(walk.start))
+    for path, first in arrays.items():
+        if first == b"{" and may_be_pages(grid.names, path):
+            problem = f"{grid.label} may be a series of pages, each with its rows in {path!r}."
+            hint = f"Pass --records {shlex.quote(path)} if it is, or --input-format jsonl if each object is a row."
+            raise UnreadableInput(problem, AmbiguousLine.code, hint=hint)
+    return grid
 
 
-def _require_no_pair(file: TextFile) -> None:
-    """Some APIs answer with `[{about the page}, [rows]]`."""
-    walk = JsonWalk(file)
-    if [file.read(value, 1) for _, value in islice(walk.elements(walk.start), 2)] == [b"{", b"["]:
-        hint = "Pass --records 1 if that array holds the rows. If not, write all rows alike."
-        raise UnreadableInput(f"{file.label} has an object and then an array.", hint=hint)
-
-
-def _rows_inside(file: TextFile, naming: Naming) -> str | None:
+def _rows_inside(file: TextFile, walk: JsonWalk, naming: Naming) -> str | None:
     """The path of a lone object's only array of objects. None if the object is itself a row."""
-    walk, usual = JsonWalk(file), naming.options.usual("records")
-    members = dict(walk.members(start := walk.start))
+    start, usual = walk.start, naming.options.usual("records")
+    members = dict(walk.members(start))
     if usual and not naming.is_exactly(list(members)):
         raise UnreadableInput(
             f"{file.label} has nothing at the remembered --records {shlex.quote(usual)}, and may be an error message: "
@@ -99,12 +91,12 @@ def _rows_inside(file: TextFile, naming: Naming) -> str | None:
     )
 
 
-def _records_path(file: TextFile, options: ReadOptions) -> str | None:
+def _records_path(walk: JsonWalk, options: ReadOptions) -> str | None:
     """A remembered path gives way to a file that does not have it."""
     if options.records is not None or not (usual := options.usual("records")):
         return options.records or None
     with suppress(UnreadableInput):
-        (walk := JsonWalk(file)).array_at(walk.start, usual)
+        walk.array_at(walk.start, usual)
         return str(usual)
     return None
 
@@ -117,42 +109,36 @@ def _has_a_value_a_line(file: TextFile, is_named_so: bool) -> bool:
     return not is_indented and (is_named_so or 2 * whole >= len(lines) > 1)
 
 
-def json_grid(label: str, passes: Passes, extent: int, naming: Naming, keys: Iterable[Keys] | None = None) -> Grid:
-    """A key may first appear in the last record, so the names take a pass of their own, unless each block's `keys`
-    are given. No rows give no names.
-    """
-    options = naming.options
-    keys = ordered_map(lambda parse: parse().keys, passes()) if keys is None else keys
-    found = dict.fromkeys(each for each in keys if each is not None)
-    written = list(dict.fromkeys(chain.from_iterable(found)))
-    require_few_columns(len(written), label)
-    if found:
-        require_distinct_names(written, label)
-    spellings = _spellings(written, passes, naming)
+def json_grid(label: str, survey: Iterable[Surveyed], extent: int, naming: Naming) -> Grid:
+    """A key may first appear in the last record, so the names take a pass of their own. No rows give no names."""
+    found = list(survey)
+    keys = list(dict.fromkeys(key for each in found for key in each.keys))
+    require_few_columns(len(keys), label)
+    if any(each.rows for each in found):
+        require_distinct_names(keys, label)
+    spellings = _spellings(keys, found, naming)
+    step = _BLOCK_CELLS // max(len(spellings), 1)
 
-    def block(parse: Callable[[], Records]) -> Block:
-        members, count = (records := parse()).members, len(records.values)
-
-        def column(texts: pa.Array, rows: Ints) -> Cells:
-            if count * len(spellings) > BATCH_CELLS:
-                return SparseCells(_cells(texts, options), rows, count)
-            return _cells(spread(texts, rows, count), options)
-
-        columns = {name: column(*members.present(*alike)) for name, alike in spellings.items()}
+    def block(parse: Callable[[], Records], start: int) -> Block:
+        records = parse().slice(start, start + step)
+        members = records.members
+        columns = {name: _cells(members.column(*alike), naming.options) for name, alike in spellings.items()}
         return Block(columns, records.place, records.share, records.values.text, records.rejects)
 
-    return Grid(label, list(spellings), lambda: (partial(block, parse) for parse in passes()), extent)
+    # A block of no rows may still have rejects.
+    blocks = [partial(block, parse, start) for parse, rows, _ in found for start in range(0, rows or 1, step)]
+    return Grid(label, list(spellings), lambda: iter(blocks), extent)
 
 
-def _spellings(keys: list[str], passes: Passes, naming: Naming) -> dict[str, list[str]]:
+def _spellings(keys: list[str], blocks: list[Surveyed], naming: Naming) -> dict[str, list[str]]:
     """The keys of each column. `id` and `ID` are one, unless an object or the table has both."""
     groups: dict[str, list[str]] = {}
     for key in keys:
         groups.setdefault(key.strip().casefold(), []).append(key)
     alike = [group for group in groups.values() if len(group) > 1 and len(set(group) & set(naming.expected)) < 2]
-    for parse in passes() if alike else ():
-        members = parse().members
-        alike = [group for group in alike if np.diff(members.present(*group)[1]).all()]
+    for block in blocks if alike else ():
+        members = block.parse().members
+        alike = [group for group in alike if not members.has_together(group)]
     merged = {group[0]: group for group in alike}
     others = {key for group in alike for key in group[1:]}
     return {key: merged.get(key, [key]) for key in keys if key not in others}
@@ -166,13 +152,9 @@ def _cells(tokens: pa.Array, options: ReadOptions) -> Cells:
     return replace(as_cells(nulled(tokens, markers)), null_markers=options.null, absent=absent)
 
 
-def _lines_with_rejects(file: TextFile) -> Iterator[Callable[[], Records]]:
-    """One pass over JSON Lines under `--rejects`, by the line, so that a broken one takes no other with it."""
-    return (partial(_sifted, file, *block) for block in file.whole_lines())
-
-
-def _sifted(file: TextFile, data: bytes, offset: int) -> Records:
-    """Each line is judged alone, since two broken ones can be valid together."""
+def _sifted(file: TextFile, offset: int, length: int) -> Records:
+    """JSON Lines under `--rejects`. Each line is judged alone, since two broken ones can be valid together."""
+    data = file.read(offset, length)
     lines = pc.split_pattern(pa.array([data]), b"\n").flatten()
     starts = offset + np.arange(len(lines)) + offsets_and_bytes(lines)[0][:-1]
     is_good = as_mask(matches(lines, r"(?s)\s*\{.*\}\s*"))

@@ -4,10 +4,10 @@ import json
 import re
 import zlib
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import chain, islice
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,10 +18,10 @@ from sverify_cli.formats.grid import Page, Place, Reject
 from sverify_cli.formats.header import columns_flag, is_value
 from sverify_cli.formats.json.document import CUT_OFF, JsonWalk, page_of
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile
+from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile, is_utf8
 from sverify_cli.locations.seekable import BLOCK_SIZE
 from sverify_cli.parallel import ordered_map
-from sverify_cli.rows.buffers import Ints, offsets_and_bytes
+from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.types import MAX_NESTING
 from sverify_cli.values.cells import matches
 from sverify_cli.values.json_tokens import (
@@ -39,13 +39,7 @@ from sverify_cli.values.json_tokens import (
 
 _FIRST_LOOK = 1 << 16
 # RE2 has room for a few thousand states, and is fifty times slower without. These limits keep well within that.
-_MOST_KEYS = 50
-_DEEPEST = 4
-_LONGEST = 20_000
-_KEY_WEIGHT = 12  # A key's characters make more states than the rest of the pattern.
-
-Keys = tuple[str, ...] | None
-"""None for a block without rows, which is not the same as rows without keys."""
+_PATTERN_DEPTH, _PATTERN_KEY_LENGTH = 2, 1500
 
 
 @dataclass(frozen=True)
@@ -66,7 +60,9 @@ class Records:
         if len(others := np.flatnonzero(brackets != ord("[" if positional else "{"))):
             text = self.values.text(row := int(others[0]))
             cure = "Name its values with --columns" if text[0] == "[" else 'Write each row as {"column": value, ...}'
-            if row == 0 and (names := _names_in(text)):
+            if text.startswith("[{"):  # Some APIs answer with `[{about the page}, [rows]]`.
+                cure = "If that array holds the rows, name it by its index, as in --records 1"
+            elif row == 0 and (names := _names_in(text)):
                 cure += f". If it is the header, pass {columns_flag(names)}"
             problem = f"{self.place(row)}: {text:.60} is not an {'array' if positional else 'object'}."
             raise UnreadableInput(problem, hint="Write all rows alike." if self.positional else f"{cure}.")
@@ -75,13 +71,41 @@ class Records:
         except BadRecord as error:
             raise UnreadableInput(f"{self.place(error.row)}: {error}.", hint="Correct the file.") from None
 
-    @property
-    def keys(self) -> Keys:
-        """Refuses what cannot be a row."""
-        return tuple(self.members) if len(self.values) else None
+    def slice(self, start: int, stop: int) -> Self:
+        """The first slice takes the rejects."""
+        values, rejects = self.values[start:stop], () if start else self.rejects
+        share = self.share * len(values) // len(self.values) if len(values) else self.share
+        return replace(self, values=values, place=lambda row: self.place(start + row), share=share, rejects=rejects)
 
 
-Passes = Callable[[], Iterator[Callable[[], Records]]]
+class Surveyed(NamedTuple):
+    """A block of valid JSON."""
+
+    parse: Callable[[], Records]
+    """Reads it, on any thread and as often as need be."""
+    rows: int
+    keys: Sequence[str]
+
+
+def surveyed(parse: Callable[[], Records]) -> Surveyed:
+    records = parse()
+    return Surveyed(parse, len(records.values), list(records.members))
+
+
+def _objects_with(keys: Sequence[str]) -> str | None:
+    """A pattern of valid objects that have only these keys, and do not nest deeply. None if it would be slow."""
+    if not keys or len("".join(keys).encode()) > _PATTERN_KEY_LENGTH:
+        return None
+
+    def some(item: str) -> str:
+        return f"{SPACE}(?:{item}{SPACE}(?:,{SPACE}{item}{SPACE})*)?"
+
+    value = f"(?:{SCALAR})"
+    for _ in range(_PATTERN_DEPTH):
+        value = rf"(?:{SCALAR}|\[{some(value)}\]|\{{{some(KEY + value)}\}})"
+    spellings = {literal(json.dumps(key, ensure_ascii=escaped)) for key in keys for escaped in (False, True)}
+    member = f"(?:{'|'.join(spellings)}){SPACE}:{SPACE}{value}"
+    return rf"\{{{some(member)}\}}"
 
 
 class _Cut(NamedTuple):
@@ -89,114 +113,58 @@ class _Cut(NamedTuple):
 
     offset: int
     length: int
+    rows: int
     in_array: bool
     is_first: bool
     """Of its array, or of the lines."""
-    checksum: int | None = None
-    """Once the block has been found valid, a later pass need only see that it is the same."""
-
-
-def _object_pattern(members: Members) -> str | None:
-    """Objects that start with the first of these keys, may have the others in order, and nest as these values do.
-
-    Most blocks of a file have the keys of the first. One match then shows that a block is valid and brings no new
-    column, without taking it apart, which saves a fifth of the time.
-    """
-    if not 0 < len(members) <= _MOST_KEYS:
-        return None
-    values = [_value_pattern(column) for column in members.values()]
-    first, *others = (f"{SPACE}{_key_pattern(key)}{SPACE}:{SPACE}{v}" for key, v in zip(members, values, strict=True))
-    pattern = rf"\{{{first}{''.join(f'(?:,{member})?' for member in others)}\}}"
-    size = len(pattern) + _KEY_WEIGHT * len(json.dumps(list(members)))
-    return pattern if all(values) and size <= _LONGEST else None
-
-
-def _key_pattern(key: str) -> str:
-    spellings = {json.dumps(key, ensure_ascii=escaped) for escaped in (False, True)}
-    return f"(?:{'|'.join(map(literal, spellings))})"
-
-
-def _value_pattern(values: pa.Array) -> str | None:
-    """Any value with the kinds of bracket that these have at each depth. It doubles with every kind."""
-    marks = find_marks(offsets_and_bytes(values)[1], is_bracket)
-    if (deepest := marks.depths.max(initial=0)) > _DEEPEST:
-        return None
-    pattern = f"(?:{SCALAR}){SPACE}"
-    for depth in range(deepest, 0, -1):
-        signs, choices = marks.signs[(marks.depths == depth) & (marks.steps > 0)], [SCALAR]
-        for (opening, closing), item in (("[]", pattern), ("{}", KEY + pattern)):
-            if ord(opening) in signs:
-                choices.append(rf"\{opening}{SPACE}(?:{item}(?:,{SPACE}{item})*)?\{closing}")
-        pattern = f"(?:{'|'.join(choices)}){SPACE}"
-    return pattern
 
 
 class JsonFile:
-    """A file that is read once for its keys, and then for its values as often as need be."""
-
     def __init__(self, file: TextFile, path: str | None = None, options: ReadOptions | None = None) -> None:
         self._file, self._path, self._options = file, path, options or ReadOptions()
         self._walk = JsonWalk(file)
-        self._start = self._walk.start
-        self.is_array = file.read(self._start, 1) == b"["
         self._count = 0
+        self._checksums: dict[_Cut, int] = {}
+        """Once a block has been found valid, a later pass need only see that it is the same."""
         self.page: Page | None = None
-        """Known once the file has been surveyed, if its rows are inside documents."""
-
-    @cached_property
-    def _first_cuts(self) -> list[_Cut]:
-        return list(islice(self._cuts, 2))
-
-    @cached_property
-    def _first(self) -> Records:
-        """Most files are one block, which is then parsed once for all passes."""
-        return self._parse(self._first_cuts[0], self._read(self._first_cuts[0]))
-
-    @cached_property
-    def _pattern(self) -> tuple[str | None, Keys]:
-        return _object_pattern(members := self._first.members), tuple(members)
-
-    @property
-    def is_one_object(self) -> bool:
-        """Found without parsing it, since it may hold all the rows."""
-        is_object = self._file.read(self._start, 1) == b"{"
-        return is_object and not self._path and len(self._first_cuts) == 1 and self._count == 1
+        """Known after the survey, if the rows are inside documents."""
 
     @property
     def members_of_only_object(self) -> Mapping[str, pa.Array]:
         """None of them if the file has more values."""
-        return self._first.members if self.is_one_object and len(self._first.values) == 1 else {}
+        return self._records(next(self._cuts())).members if self._walk.is_one_object else {}
 
-    def survey(self) -> tuple[Passes, list[Keys]]:
-        """Checks all of the file, once. Returns the passes over its values, and the keys of each block."""
-        found = list(ordered_map(self._survey, chain(self._first_cuts, self._cuts)))
-        return lambda: (partial(self._records, cut) for cut, _ in found), [keys for _, keys in found]
+    def survey(self) -> Iterator[Surveyed]:
+        """Checks all of the file."""
+        cuts = self._cuts()
+        for cut in islice(cuts, 1):
+            yield (first := surveyed(partial(self._records, cut)))
+            yield from ordered_map(partial(self._survey, _objects_with(first.keys)), cuts)
 
-    def _survey(self, cut: _Cut) -> tuple[_Cut, Keys]:
-        data = self._read(cut)
-        pattern, keys = (None, None) if cut.is_first else self._pattern
-        comma = f",{SPACE}" if cut.in_array else ""
-        if not (pattern and matches(pa.array([data]), f"{SPACE}(?:{comma}{pattern}{SPACE})*").true_count):
-            keys = self._records(cut, data).keys
-        return cut._replace(checksum=zlib.crc32(data)), keys
+    def _survey(self, pattern: str | None, cut: _Cut) -> Surveyed:
+        """Most blocks have the keys of the first. One match then shows that a block is valid and brings no new column,
+        without taking it apart, which saves a fifth of the time.
+        """
+        parse = partial(self._records, cut)
+        if pattern and not cut.is_first and is_utf8(data := self._file.read(cut.offset, cut.length)):
+            comma = f",{SPACE}" if cut.in_array else ""
+            if matches(pa.array([data]), f"{SPACE}(?:{comma}{pattern}{SPACE})*").true_count:
+                self._checksums[cut] = zlib.crc32(data)
+                return Surveyed(parse, cut.rows, [])
+        return surveyed(parse)
 
-    def _records(self, cut: _Cut, data: bytes | None = None) -> Records:
-        return self._first if cut.offset == self._first_cuts[0].offset else self._parse(cut, data or self._read(cut))
-
-    @cached_property
     def _cuts(self) -> Iterator[_Cut]:
-        """Those not yet taken. The file is cut only once, so that its blocks adjoin whatever becomes of it."""
+        walk, document = self._walk, self._walk.start
         if self._path is None:
-            end = yield from self._values(self._start + self.is_array, BLOCK_SIZE, in_array=self.is_array)
-            if self.is_array and (rest := self._walk.next_content(end)) < self._file.size:
+            end = yield from self._values(document + walk.is_array, BLOCK_SIZE, in_array=walk.is_array)
+            if walk.is_array and (rest := walk.next_content(end)) < self._file.size:
                 raise self._file.fault(rest, "text follows the JSON array", "Give one array of objects, or JSON Lines.")
             return
         # An API's pages may follow one another.
-        document = self._start
         while document < self._file.size:
-            start = self._walk.array_at(document, self._path)
+            start = walk.array_at(document, self._path)
             end = yield from self._values(start + 1, min(BLOCK_SIZE, _FIRST_LOOK), in_array=True)
-            envelope, document = self._walk.around_array(document, start, end)
+            envelope, document = walk.around_array(document, start, end)
             self.page = page_of(envelope, self._count)
 
     def _values(self, offset: int, size: int, *, in_array: bool) -> Generator[_Cut, None, int]:
@@ -216,7 +184,7 @@ class JsonFile:
                 length = int(within if is_last else ends[-1])
                 self._count += len(ends)
                 if data[:length].lstrip():
-                    yield _Cut(offset, length, in_array, is_first)
+                    yield _Cut(offset, length, len(ends), in_array, is_first)
                 if is_last and in_array and data[length : length + 1] != b"]":
                     raise file.fault(offset + length, "the JSON array is never closed", CUT_OFF)
                 if is_last:
@@ -226,33 +194,35 @@ class JsonFile:
                 cure = "Check it for an unclosed quote or bracket; --records PATH reads an array inside it."
                 raise file.fault(offset, TOO_LONG, cure)
 
-    def _read(self, cut: _Cut) -> bytes:
-        data = self._file.read(cut.offset, cut.length)
-        if len(data) < cut.length or (cut.checksum is not None and cut.checksum != zlib.crc32(data)):
+    def _records(self, cut: _Cut) -> Records:
+        data, is_valid = self._file.read(cut.offset, cut.length), cut in self._checksums
+        checksum = zlib.crc32(data)
+        if len(data) < cut.length or checksum != self._checksums.get(cut, checksum):
             raise UnreadableInput(f"{self._file.label} changed while it was read.", hint="Try again.")
-        if cut.checksum is None:
-            self._file.require_utf8(data, cut.offset)
-        return data
+        values, ends = self._split(cut, data, is_valid=is_valid)
+        self._checksums[cut] = checksum
+        place = partial(self._walk.place_of_value, cut.offset, ends)
+        records = Records(values, place, cut.length, self._options.usual("columns"))
+        return records.slice(self._header_rows(values, place), len(values)) if cut.is_first else records
 
-    def _parse(self, cut: _Cut, data: bytes) -> Records:
-        offset, length, in_array, is_first, checksum = cut
+    def _split(self, cut: _Cut, data: bytes, *, is_valid: bool) -> tuple[Tokens, Ints]:
+        file = self._file
+        if not is_valid:
+            file.require_utf8(data, cut.offset)
         try:
-            split = partial(_array_values, is_first=is_first) if in_array else _line_values
-            values, ends = split(data, is_valid=checksum is not None)
+            split = partial(_array_values, is_first=cut.is_first) if cut.in_array else _line_values
+            return split(data, is_valid=is_valid)
         except json.JSONDecodeError as error:
             cure = "Correct it, or fetch the file again if it is cut off"
             if found := re.match("#|//", error.doc[error.pos :]):
                 cure = f"If lines that start with {found[0]} are comments, pass --comment '{found[0]}'"
-            elif not in_array:
-                cure += f"; {self._file.findings.bad_row_advice}"
-            where = Place(self._file.label, self._file.line_at(offset) + error.lineno - 1)
+            elif not cut.in_array:
+                cure += f"; {file.findings.bad_row_advice}"
+            where = Place(file.label, file.line_at(cut.offset) + error.lineno - 1)
             problem = f"{where}: this is not valid JSON ({error.msg.removesuffix(' at')})."
             raise UnreadableInput(problem, hint=f"{cure}.") from None
         except UnicodeEncodeError:
-            raise self._file.fault(offset, "from here on, a string holds half a surrogate pair", "Mend it.") from None
-        place = partial(self._walk.place_of_value, offset, ends)
-        skip = self._header_rows(values, place) if is_first else 0
-        return Records(values[skip:], lambda row: place(row + skip), length, self._options.usual("columns"))
+            raise file.fault(cut.offset, "from here on, a string holds half a surrogate pair", "Mend it.") from None
 
     def _header_rows(self, values: Tokens, place: Callable[[int], Place]) -> int:
         """Where rows are arrays, the first may name the columns."""
