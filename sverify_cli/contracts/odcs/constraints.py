@@ -10,6 +10,7 @@ import pyarrow as pa
 from sverify_cli.contracts.odcs.contract import SIZED_TYPE, TEMPORAL, Unsupported
 from sverify_cli.contracts.odcs.document import Element
 from sverify_cli.contracts.odcs.subjects import (
+    NUMBER,
     OFFSET,
     STORED_AS,
     STRING_FORMATS,
@@ -148,7 +149,7 @@ def _has_format(subject: Subject, name: str) -> str | Check:
         return f"NOT isfinite({number}) OR isfinite(TRY_CAST({number} AS {'FLOAT' if name == 'f32' else 'DOUBLE'}))"
     if name not in STRING_FORMATS:
         raise Unsupported(f"the format {name!r} is not known. Give a pattern in its place")
-    return f"regexp_full_match({_text(subject)}, {literal(STRING_FORMATS[name])}, 'i')"
+    return f"regexp_full_match({_text(subject)}, {literal(STRING_FORMATS[name])})"
 
 
 def _has_zone(subject: Subject, wanted: bool) -> str:
@@ -167,9 +168,20 @@ def _fits(subject: Subject, physical_type: str) -> str:
     if size["length"]:
         return f"len(CAST({subject.sql} AS VARCHAR)) <= {size['length']}"
     scale = int(size["scale"] or 0)
-    limit = f"1e{int(size['precision']) - scale}"
-    within = [subject.compare_number(*bound) for bound in ((">", f"-{limit}"), ("<", limit))]
+    whole = int(size["precision"]) - scale
+    if subject.is_text:
+        return f"regexp_full_match({subject.sql}, '{NUMBER}') AND {_has_digits(subject.sql, whole, scale)}"
+    within = [subject.compare_number(*bound) for bound in ((">", f"-1e{whole}"), ("<", f"1e{whole}"))]
     return f"CASE WHEN {' AND '.join(within)} THEN {_is_multiple(subject, f'1e-{scale}')} END"
+
+
+def _has_digits(number: str, whole: int, scale: int) -> str:
+    """Whether a number in text needs no more digits than these before and after its point. Any cast would round it."""
+    mantissa = f"regexp_extract({number}, '[0-9.]+')"
+    exponent = f"coalesce(TRY_CAST(regexp_extract({number}, '[eE](.+)', 1) AS DOUBLE), 0)"
+    digits, point = f"replace({mantissa}, '.', '')", f"strpos({mantissa} || '.', '.') - 1 + {exponent}"
+    first, last = f"len({digits}) - len(ltrim({digits}, '0'))", f"len(rtrim({digits}, '0'))"
+    return f"({last} = 0 OR ({point} - {whole} <= {first} AND {last} <= {point} + {scale}))"
 
 
 def _matches(subject: Subject, pattern: Any) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, Self
 from zoneinfo import ZoneInfo
@@ -24,7 +24,9 @@ OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _DATE, _TIME = r"\d{4}-\d\d-\d\d", r"(?:[01]\d|2[0-3]):\d\d(?::\d\d(?:\.\d+)?)?"
 _ISO = {"date": _DATE, "time": _TIME, "timestamp": rf"{_DATE}[T ]{_TIME}(?:Z|[+-]\d\d(?::?\d\d)?)?"}
 _PARSED_AS = {"date": pa.date32(), "time": pa.time64("us"), "timestamp": pa.timestamp("us", "UTC")}
-_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_EPOCH = datetime(1970, 1, 1)
+_NANOSECONDS = r":\d\d\.\d{6}(\d{1,3})"  # The digits of an ISO time that parsing drops.
+NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _NOT_FINITE = re.compile(r"([+-]?)\.?(nan|inf)(?:inity)?", re.IGNORECASE)
 
 STORED_AS: dict[str, Callable[[pa.DataType], bool]] = {
@@ -149,8 +151,7 @@ class Subject:
         """What is equal where two values are the same, as one instant is in two zones. It is NULL only for NULL."""
         if self.is_text and self.logical in TEMPORAL:
             with suppress(Unsupported):
-                finest = "''" if "format" in self.options else _finest_digits(self.sql)
-                return f"coalesce(CAST({self.as_temporal().sql} AS VARCHAR) || ' ' || {finest}, {self.sql})"
+                return f"coalesce(({self._nanoseconds()}) || ' ns', {self.sql})"
         return self.sql
 
     def is_among(self, values: Any) -> str:
@@ -163,9 +164,10 @@ class Subject:
             value = f"CAST({self.sql} AS VARCHAR)"
             members = [literal(text if self.is_text else text.lower()) for text in texts]
         elif is_number(self.kind) or logical_type(self.kind) in TEMPORAL:
+            value, read = (self.sql, self._number) if is_number(self.kind) else (self._nanoseconds(), self._instant)
             for text in texts:
                 with suppress(NoSuchValue):  # A word such as N/A equals no number and no date.
-                    members.append(self._number(text) if is_number(self.kind) else self._temporal(text))
+                    members.append(read(text))
         elif texts:
             raise Unsupported(f"values of the type {type_name(self.kind)} cannot be compared with a list")
         found = f"{value} IN ({', '.join(members)})" if members else "false"
@@ -174,7 +176,7 @@ class Subject:
     def as_number(self) -> Self:
         """Text that is no number becomes NULL."""
         if self.is_text:
-            parsed = f"CASE WHEN regexp_full_match({self.sql}, '{_NUMBER}') THEN TRY_CAST({self.sql} AS DOUBLE) END"
+            parsed = f"CASE WHEN regexp_full_match({self.sql}, '{NUMBER}') THEN TRY_CAST({self.sql} AS DOUBLE) END"
             return replace(self, sql=parsed, kind=pa.float64())
         if not is_number(self.kind):
             raise Mistyped
@@ -233,32 +235,30 @@ class Subject:
         return replace(self, sql=f"CASE WHEN regexp_full_match({text}, {literal(shape)}) THEN {parsed} END", kind=kind)
 
     def compare_time(self, operator: str, bound: str) -> str:
-        parsed = self.as_temporal()
-        value, limit = parsed.sql, parsed._temporal(bound)
-        if not self.is_text or "format" in self.options:
-            if re.search(r"\.\d{6}0*[1-9]", bound):
-                raise Unsupported("its bound is finer than a microsecond")
-            return f"{value} {operator} {limit}"
-        by_finest = f"{_finest_digits(self.sql)} {operator} {_finest_digits(literal(bound))}"
-        return f"CASE WHEN {value} = {limit} THEN {by_finest} ELSE {value} {operator} {limit} END"
+        return f"{self._nanoseconds()} {operator} {self.as_temporal()._instant(bound)}"
 
-    def _temporal(self, text: str) -> str:
-        """Text of the contract as a value of this type. Whichever of the two has no offset is in `defaultTimezone`."""
-        moment, zone, has_nanoseconds = self._moment(text), self._zone(), getattr(self.kind, "unit", "") == "ns"
-        if pa.types.is_time(self.kind):
-            if moment.tzinfo:
-                raise Unsupported("a time with an offset cannot be compared")
-            kind, text = "TIME", moment.time().isoformat()
-        elif has_nanoseconds and not 1677 <= moment.year <= 2262:  # It is beyond all that the column can hold.
-            return "'infinity'" if moment.year > 2262 else "'-infinity'"
-        elif getattr(self.kind, "tz", None):
-            kind, text = "TIMESTAMPTZ", moment.replace(tzinfo=moment.tzinfo or zone).isoformat()
+    def _nanoseconds(self) -> str:
+        """Since 1970, or since midnight. As integers, times compare exactly whatever their unit and their year."""
+        if getattr(self.kind, "unit", "") == "ns":
+            return f"epoch_ns({self.sql})"
+        parsed = self.as_temporal() if self.is_text else self
+        finest = f"CAST(rpad(regexp_extract({self.sql}, '{_NANOSECONDS}', 1), 3, '0') AS INT)" if self.is_text else 0
+        return f"CAST(epoch_us({parsed.sql}) AS HUGEINT) * 1000 + {finest}"
+
+    def _instant(self, text: str) -> str:
+        """A time of the contract in `_nanoseconds`. A time or a column without an offset is in `defaultTimezone`."""
+        moment, zone, offset = self._moment(text), self._zone(), None
+        if getattr(self.kind, "tz", None):
+            offset = (moment.tzinfo or zone).utcoffset(moment)
+        elif moment.tzinfo and pa.types.is_time(self.kind):
+            raise Unsupported("a time with an offset cannot be compared")
         elif moment.tzinfo:
-            return f"timezone({literal(zone.key)}, TIMESTAMPTZ '{moment.isoformat()}')"
-        else:
-            kind, text = "TIMESTAMP", moment.isoformat()
-        # Bare text takes the column's own type, which for nanoseconds is the finer one.
-        return f"{'' if has_nanoseconds else kind} '{text}'"
+            with suppress(OverflowError):  # 9999-12-31 stands for no limit, in any zone.
+                moment = moment.astimezone(zone)
+        span = moment.replace(tzinfo=None) - _EPOCH - (offset or timedelta())
+        span = span % timedelta(days=1) if pa.types.is_time(self.kind) else span
+        finest = "".join(re.findall(_NANOSECONDS, text)).ljust(3, "0")
+        return str(span // timedelta(microseconds=1) * 1000 + int(finest))
 
     def _moment(self, text: str) -> datetime:
         if "format" in self.options:
@@ -276,11 +276,6 @@ class Subject:
             return ZoneInfo(name)
         except (KeyError, ValueError, OSError):
             raise Unsupported(f"the defaultTimezone {name!r} is not known") from None
-
-
-def _finest_digits(text: str) -> str:
-    """Those of an ISO time that are finer than a microsecond, which parsing drops."""
-    return rf"regexp_extract({text}, '\.\d{{6}}(\d*[1-9])', 1)"
 
 
 _SPACES = r"\t-\r \x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}\x{feff}"
@@ -313,9 +308,10 @@ def as_re2(pattern: str) -> str:
 
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _IPV4 = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
-_GROUP = "[0-9a-f]{1,4}"
-_LABEL = "[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
-_ATOM = "[a-z0-9!#$%&'*+/=?^_`{|}~-]+"
+_HEX = "[0-9A-Fa-f]"
+_GROUP = f"{_HEX}{{1,4}}"
+_LABEL = "[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
+_ATOM = "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
 
 
 def _ipv6() -> str:
@@ -327,17 +323,17 @@ def _ipv6() -> str:
 
 
 STRING_FORMATS = {
-    "uuid": "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    "uuid": f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
     "email": rf"{_ATOM}(?:\.{_ATOM})*@{_LABEL}(?:\.{_LABEL})*",
     "hostname": rf"{_LABEL}(?:\.{_LABEL})*\.?",
     "ipv4": _IPV4,
     "ipv6": _ipv6(),
-    "uri": r"[a-z][a-z0-9+.-]*:(?:[a-z0-9._~:/?#\[\]@!$&'()*+,;=-]|%[0-9a-f]{2})*",
-    "byte": "(?:[a-z0-9+/]{4})*(?:[a-z0-9+/]{2}==|[a-z0-9+/]{3}=)?",
+    "uri": rf"[A-Za-z][A-Za-z0-9+.-]*:(?:[A-Za-z0-9._~:/?#\[\]@!$&'()*+,;=-]|%{_HEX}{{2}})*",
+    "byte": "(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?",
     "password": "(?s).*",
     "binary": "(?s).*",
 }
-"""Each is matched whole, and in any case."""
+"""Each is matched whole. Ignoring case would let the Kelvin sign pass for a K."""
 
 
 _FIELDS = {

@@ -31,6 +31,7 @@ CASES = [
     ("array", {"uniqueItems": True}, ['[1, 1.05, "1.0", "1"]'], ["[1, 1.0]", '[{"a":1,"b":2}, {"b":2,"a":1}]']),
     ("timestamp", {"maximum": "2020-01-01T00:00:00Z"}, ["2020-01-01T00:00Z"], ["2020-01-01T00:00:00.0000009Z"]),
     ("time", {"minimum": "10:00:00.00000025"}, ["10:00:00.0000003"], ["10:00:00.0000002", "10:00"]),
+    ("time", {"minimum": "10:00:00.0000005"}, [time(10, 0, 0, 1)], [time(10)]),
     ("number", {"multipleOf": 0.01}, [0.01], [0.015, 1e300]),
     ("object", {}, ['{"a": 1}'], ["[]", "x"]),
     ("integer", {"format": "i8"}, [-128, 127], [-129, 128]),
@@ -42,6 +43,7 @@ CASES = [
     ("number", {"multipleOf": 0.01}, [19.99, 1e20], [0.005, 1e-9]),
     ("string", {"format": "uuid"}, ["123E4567-e89b-12d3-a456-426614174000"], ["123e4567"]),
     ("string", {"format": "email"}, ["a.b+c@example.org"], ["a@", "a b@example.org", "a@example.org\n"]),
+    ("string", {"format": "email"}, ["K@Example.org"], ["\u212a@example.org", "a@\u017f.org"]),
     ("string", {"format": "ipv4"}, ["192.0.2.1"], ["192.0.2.256", "192.0.2"]),
     ("string", {"format": "ipv6"}, ["::", "2001:db8::1", "::ffff:192.0.2.1", "1:2:3:4:5:6:7:8"], ["1::2::3", "1:2"]),
     ("string", {"format": "uri"}, ["urn:isbn:1", "https://example.org/a%20b"], ["example.org", "a:b c"]),
@@ -108,6 +110,13 @@ def test_a_sized_physical_type_limits_values_and_any_other_is_listed(cli):
     result = validated({"properties": [{"name": name, "physicalType": kind} for name, kind in types.items()]}, rows)
     assert broken(result) == {"code: physicalType VARCHAR(2)": [1], "price: physicalType decimal(3, 1)": [1, 2]}
     assert result.listed == ["physicalType of 1 column(s), which is a server's own"]
+
+
+def test_text_fits_a_decimal_by_its_digits(cli):
+    good = ["9" * 18 + ".99", "-0.10000", "000" + "1" * 18, "0e99", ".5", "1.234E1", "1e17", "100e-4"]
+    bad = ["1" + "0" * 18, "1.000000000000000000001", "1" * 18 + ".001", "1e18", "1e-3", "1e999", "1e-999", "x", ""]
+    result = validated({"properties": [{"name": "v", "physicalType": "numeric(20,2)"}]}, {"v": [None, *good, *bad]})
+    assert list(broken(result).values()) == [list(range(1 + len(good), 1 + len(good) + len(bad)))]
 
 
 def test_rules_reach_inside_structs_lists_and_maps(cli):
@@ -289,11 +298,6 @@ def test_an_unknown_zone_does_not_empty_a_list(cli):
     column = {"name": "v", "logicalType": "timestamp", "logicalTypeOptions": {"defaultTimezone": "Mars"}}
     result = validated({"properties": [column | counting("missingValues", missingValues=[str(NOON)])]}, {"v": [NOON]})
     assert "'Mars' is not known" in result.not_checked[0].reason
-
-
-def test_a_bound_is_never_rounded_to_a_microsecond(cli):
-    column = {"name": "v", "logicalType": "time", "logicalTypeOptions": {"minimum": "10:00:00.0000005"}}
-    assert "finer than" in validated({"properties": [column]}, {"v": [time(10)]}).not_checked[0].reason
 
 
 def test_a_pattern_sees_what_the_file_has_or_is_not_checked(cli):
