@@ -19,7 +19,7 @@ from sverify_cli.events import notice
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.undo import STAGE_VARIABLE
 from sverify_cli.operations import descriptions
-from sverify_cli.operations.settings import Guards, Settings
+from sverify_cli.operations.settings import Guards, Settings, WriteFlags
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import MAX_VERSION, Entry
 from sverify_cli.store.names import optional_version, parse_age, parse_reference, parse_version, require_name
@@ -66,14 +66,6 @@ Files = FilePath | Sequence[FilePath]
 _Result = TypeVar("_Result")
 
 
-class WriteFlags(TypedDict, total=False):
-    """The keywords of `init`, `replace` and `apply`."""
-
-    guards: Guards | None
-    message: str | None
-    time: str | datetime | None
-
-
 class DeliveryFlags(WriteFlags, total=False):
     options: ReadOptions | None
     on_violation: Policy | None
@@ -89,6 +81,13 @@ class DiffFlags(TypedDict, total=False):
     ignore_case: bool
     ignore_space: bool
     op_column: str
+
+
+class RefreshFlags(TypedDict, total=False):
+    audit: bool
+    full: bool
+    force: bool
+    accept: Sequence[str]
 
 
 class Project:
@@ -275,9 +274,7 @@ class Project:
             promises = self.find_contract(require_contract).noting_staleness().promises(object)
             contract = without_passwords(str(require_contract)), promises
         elif object is not None or skip_unsupported:
-            raise UsageError(
-                "--object and --skip-unsupported are about an ODCS file.", hint="Give it with --require-contract."
-            )
+            raise UsageError("--object and --skip-unsupported need an ODCS file.", hint="Add --require-contract FILE.")
         return change_settings(self._table(name), given, contract, unset, skip_unsupported=skip_unsupported)
 
     def drop(self, name: str) -> list[str]:
@@ -394,20 +391,16 @@ class Project:
 
     # Views and published copies
 
-    def refresh(
-        self, *views: FilePath, audit: bool = False, full: bool = False, force: bool = False, accept: Sequence[str] = ()
-    ) -> list[RefreshReport]:
+    def refresh(self, *views: FilePath, **flags: Unpack[RefreshFlags]) -> list[RefreshReport]:
         """Bring up to date the views that these names, files or directories stand for, or else all."""
-        return list(self.refreshing(*views, audit=audit, full=full, force=force, accept=accept))
+        return list(self.refreshing(*views, **flags))
 
-    def refreshing(
-        self, *views: FilePath, audit: bool = False, full: bool = False, force: bool = False, accept: Sequence[str] = ()
-    ) -> Iterator[RefreshReport]:
+    def refreshing(self, *views: FilePath, **flags: Unpack[RefreshFlags]) -> Iterator[RefreshReport]:
         """`refresh`, giving each report as soon as its view is done."""
         from sverify_cli.operations.refresh.graph import refresh_views
         from sverify_cli.operations.refresh.refresh import RefreshOptions
 
-        return refresh_views(self.store, views, RefreshOptions(audit, full, force, as_list(accept)))
+        return refresh_views(self.store, views, RefreshOptions(**flags))
 
     def quarantine(self, reference: str, source: str | None = None) -> pa.Table:
         """The rows of an input that a view has set aside, with `_rules` and `_since`."""
@@ -471,19 +464,13 @@ class Project:
             yield StagedProject(store, result)
 
     def preview(
-        self,
-        *views: FilePath,
-        audit: bool = False,
-        full: bool = False,
-        force: bool = False,
-        accept: Sequence[str] = (),
-        report: FilePath | None = None,
+        self, *views: FilePath, report: FilePath | None = None, **flags: Unpack[RefreshFlags]
     ) -> TransactionResult:
         """What `refresh` would change or break, in these views and all downstream. Nothing is committed."""
         from sverify_cli.operations.refresh.refresh import RefreshOptions
         from sverify_cli.operations.transaction import preview_refresh
 
-        return preview_refresh(self.store, views, RefreshOptions(audit, full, force, as_list(accept)), report)
+        return preview_refresh(self.store, views, RefreshOptions(**flags), report)
 
     def at_one_moment(self, read: Callable[[], _Result]) -> _Result:
         """Call `read` until no transaction has committed meanwhile, so that it sees all of each or none."""

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 from datetime import datetime
-from typing import Self
+from typing import Self, Unpack
 
 import pyarrow as pa
 
 from sverify_cli.errors import UsageError
 from sverify_cli.operations.read import Changes, Snapshot, SourceBatch, compare_since, snapshot
-from sverify_cli.operations.settings import Guards
+from sverify_cli.operations.settings import Guards, WriteFlags
 from sverify_cli.operations.write.batch import FromChanges
 from sverify_cli.operations.write.delivery import FromDelivery
 from sverify_cli.operations.write.origin import FromVersion, Origin
@@ -93,41 +93,20 @@ class StaticSource:
         assert result.since is not None
         return SourceBatch(result.since.version, current.version, result.mode, inserts, deletes, whole)
 
-    def apply(
-        self,
-        changes: Changes,
-        version: int | None = None,
-        *,
-        guards: Guards | None = None,
-        message: str | None = None,
-        time: str | datetime | None = None,
-    ) -> WriteResult:
+    def apply(self, changes: Changes, version: int | None = None, **flags: Unpack[WriteFlags]) -> WriteResult:
         """Insert and delete rows as one version, by default the next.
 
         Raises ValueError, and changes nothing, if `version` is not above the current one or a deleted row is absent.
         """
-        return write(self._writable(), FromChanges(changes), version=version, guards=guards, message=message, time=time)
+        return write(self._writable(), FromChanges(changes), version=version, **flags)
 
     def replace(
-        self,
-        table: pa.Table,
-        version: int,
-        *,
-        guards: Guards | None = None,
-        message: str | None = None,
-        on_violation: Policy | None = None,
-        time: str | datetime | None = None,
+        self, table: pa.Table, version: int, *, on_violation: Policy | None = None, **flags: Unpack[WriteFlags]
     ) -> WriteResult:
         """Swap in any table, even an empty or retyped one. Raises ValueError unless `version` is a higher one."""
-        return write(
-            self._writable(),
-            _delivered(table),
-            version=require_version(version),
-            guards=replace(guards or Guards(), allow_empty=True, allow_schema_change=True),
-            message=message,
-            on_violation=on_violation,
-            time=time,
-        )
+        flags["guards"] = replace(flags.get("guards") or Guards(), allow_empty=True, allow_schema_change=True)
+        origin = _delivered(table)
+        return write(self._writable(), origin, version=require_version(version), on_violation=on_violation, **flags)
 
     def restore(
         self,
@@ -148,9 +127,8 @@ class StaticSource:
 
     def _writable(self) -> Table:
         if self._pinned is not None:
-            raise UsageError(
-                f"{self.name}@v{self._pinned} is read-only.", "read-only", hint="Write to the source itself."
-            )
+            problem = f"{self.name}@v{self._pinned} is read-only."
+            raise UsageError(problem, "read-only", hint="Write to the source itself.")
         return self._table
 
 

@@ -21,19 +21,23 @@ if TYPE_CHECKING:
     from sverify_cli.rules.outcome import Outcome
 
 _WHERE = "A JSON or ODCS file or '-', a Parquet file, a Delta or Iceberg table, a database, or a view."
-_LOCATION = argument("LOCATION", _WHERE)
 _AT = takes("N", "Read a Delta table as of this version.", min=0)
 _OUTPUT_FILE = takes("FILE", "Write it here. Default: stdout.", "--output", "-o")
 OBJECT = takes("NAME", "Which table of an ODCS file is meant.", "--object")
 SKIP_UNSUPPORTED = switch("--skip-unsupported", "Go without the rules of an ODCS file that cannot be checked.")
 
 
-def _with_table(location: str, table: str | None) -> str:
-    if table is None:
-        return location
-    from sverify_cli.connectors.lookup import table_url
+@dataclass
+class ContractPlace:
+    location: str = argument("LOCATION", _WHERE, is_table=True)
+    at: int | None = _AT
+    table: str | None = DATABASE_TABLE
 
-    return table_url(location, table)
+    def __post_init__(self) -> None:
+        from sverify_cli.connectors.lookup import table_url
+
+        if self.table is not None:
+            self.location = table_url(self.location, self.table)
 
 
 def _verdict(is_good: bool, good: str, bad: str) -> Span:
@@ -51,10 +55,8 @@ def _one_line(contract: "Contract") -> str:
 
 def show(
     app: Invocation,
-    location: str = _LOCATION,
-    at: int | None = _AT,
+    place: ContractPlace,
     history: bool = switch("--history", "List every record of a Delta table or a view."),
-    table: str | None = DATABASE_TABLE,
     object: str | None = OBJECT,
 ) -> None:
     """Show a contract, and where it was found.
@@ -62,14 +64,13 @@ def show(
     Example:
       sverify-cli contract show big_orders.parquet
     """
-    location = _with_table(location, table)
     if history:
-        records = [(found.commit, found.contract) for found in app.project.contract_history(location, at)]
+        records = [(found.commit, found.contract) for found in app.project.contract_history(place.location, place.at)]
         facts = [{"commit": commit, "record": contract.to_record()} for commit, contract in records]
         lines: list[Line] = [[(str(n), "cyan"), (each.plan[:12], "dim"), _one_line(each)] for n, each in records]
         app.output.result({"history": facts}, titled(("commit", "plan", "contract"), lines))
         return
-    found = app.project.find_contract(location, at)
+    found = app.project.find_contract(place.location, place.at)
     if found.kind == "odcs" or object is not None:
         odcs = found.odcs(object)
         app.output.result(odcs.to_record(), _odcs_page(found, odcs))
@@ -119,10 +120,8 @@ def _page(
 
 def status(
     app: Invocation,
-    location: str = _LOCATION,
+    place: ContractPlace,
     plan: list[str] = repeats("FILE", "Also check that this is still the plan. Repeats."),
-    at: int | None = _AT,
-    table: str | None = DATABASE_TABLE,
 ) -> int:
     """Say whether an output is still current.
 
@@ -131,7 +130,7 @@ def status(
     Example:
       sverify-cli contract status report.contract.json --plan report.sql
     """
-    result = app.project.contract_status(_with_table(location, table), plan=plan, at=at)
+    result = app.project.contract_status(place.location, plan=plan, at=place.at)
     rows: list[Line] = []
     for each in result.sources:
         verdict = _verdict(each.status == "current", "current", each.status)
@@ -178,19 +177,19 @@ def _brief(value: object) -> str:
 
 def export(
     app: Invocation,
-    location: str = argument("LOCATION", "A source, or anything that has a contract.", is_table=True),
+    place: ContractPlace,
     format: str = takes("odcs", "The Open Data Contract Standard, v3.", "--format", default="odcs"),
     path: str | None = _OUTPUT_FILE,
-    at: int | None = _AT,
-    table: str | None = DATABASE_TABLE,
 ) -> None:
     """Write columns, key and promises as a contract that other tools read.
+
+    LOCATION can also be a source.
 
     Example:
       sverify-cli contract export orders --format odcs -o orders.odcs.yaml
     """
     path = None if path == STANDARD_STREAM else path
-    contract = app.project.export_contract(_with_table(location, table), format=format, output=path, at=at)
+    contract = app.project.export_contract(place.location, format=format, output=path, at=place.at)
     if path is None:
         app.output.result(contract.to_record(), contract.text.rstrip())
     else:

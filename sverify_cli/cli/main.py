@@ -257,8 +257,5 @@ def _as_failure(error: Exception, *, has_committed: bool) -> SverifyError:
         return SverifyError(f"{where}{error.strerror or error}.", "io-error", hint=f"{advice}.")
     if isinstance(error, MemoryError):
         return SverifyError("out of memory.", "out-of-memory", hint="Free some, or split the input.")
-    return SverifyError(
-        f"unexpected {type(error).__name__}: {error}.",
-        "bug",
-        hint="This is a bug: report the traceback of SVERIFY_DEBUG=1.",
-    )
+    hint = "This is a bug: report the traceback of SVERIFY_DEBUG=1."
+    return SverifyError(f"unexpected {type(error).__name__}: {error}.", "bug", hint=hint)

@@ -57,18 +57,19 @@ class ReadFlags:
     def options(self) -> ReadOptions:
         given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
         # A time zone brings a second '=', as in seen=timestamp[us, tz=UTC].
-        given["types"] = _pairs(self.types, r"(.*)=([^=\[\]]*(?:\[[^\[]*\])?)", "--type", "zip=string")
-        given["rename"] = _pairs(self.rename, "(.*)=(.*)", "--rename", "Company=name")
+        given["types"] = pairs(self.types, "--type", "zip=string", r"(.*)=([^=\[\]]*(?:\[[^\[]*\])?)")
+        given["rename"] = pairs(self.rename, "--rename", "Company=name", "(.*)=(.*)")
         return ReadOptions(**given)
 
 
-def _pairs(items: list[str] | None, pattern: str, flag: str, example: str) -> dict[str, str]:
-    pairs = {}
+def pairs(items: list[str] | None, flag: str, example: str, pattern: str = "([^=]+)=(.*)") -> dict[str, str]:
+    """The values of a flag that takes NAME=VALUE. `pattern` says at which '=' they part."""
+    values = {}
     for item in items or ():
         if not (found := re.fullmatch(pattern, item, re.DOTALL)):
-            raise UsageError(f"{flag} {item!r} is not a column, '=' and a value.", hint=f"Write {flag} {example}.")
-        pairs[found[1]] = found[2]
-    return pairs
+            raise UsageError(f"{flag} takes a name, '=' and a value.", hint=f"Write {flag} {example}.")
+        values[found[1]] = found[2]
+    return values
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The commands that print rows: `snapshot`, `history`, `blame`, `quarantine` and `query`."""
 
 from sverify_cli.cli.invocation import REFERENCE, Invocation, argument, repeats, switch, takes
-from sverify_cli.cli.options import GuardedReadFlags
+from sverify_cli.cli.options import GuardedReadFlags, pairs
 from sverify_cli.cli.output import Line, attributes, signed_counts, titled, update_counts
 from sverify_cli.cli.rows_out import RowsOut, Writing
 from sverify_cli.errors import UsageError
@@ -132,17 +132,10 @@ def query(
       sverify-cli query 'FROM t WHERE city = $city' --file t=people.csv --param city=Köln
     """
     out = RowsOut(writing, app.output)
-    files, params = _pairs(file, "--file", "orders=orders.csv"), _pairs(param, "--param", "day=2030-01-02")
+    files, params = pairs(file, "--file", "orders=orders.csv"), pairs(param, "--param", "day=2030-01-02")
+    if (len(files), len(params)) != (len(file), len(param)):
+        raise UsageError("--file and --param take each name once.", hint="Leave out the other.")
     result = app.project.query(sql, sql_file=sql_file, files=files, params=params, options=reading.options())
     facts = {"sources": result.sources, "schema": result.schema}
     out.write(result, facts, later=lambda: {"rows": result.rows})
     out.summarise(facts | {"rows": result.rows}, f"{result.rows} row(s)")
-
-
-def _pairs(items: list[str], option: str, example: str) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for name, is_pair, value in (item.partition("=") for item in items):
-        if not name or not is_pair or name in pairs:
-            raise UsageError(f"{option} takes each name once, with a value.", hint=f"Write {option} {example}.")
-        pairs[name] = value
-    return pairs

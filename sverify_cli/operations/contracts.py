@@ -94,8 +94,6 @@ def export_contract(
         return held.text if isinstance(held.document, dict) and held.document.get("kind") == "DataContract" else None
 
     word, target = os.fspath(location), None if output is None else locate(output)
-    if target and not names_table(word, project.names()) and target.is_same(locate(word)):
-        raise UsageError(f"-o would overwrite {target}, which is to be read.", hint=_OTHER_FILE)
     if isinstance(found := _look_up(word, project, at), Found) and found.kind == "odcs":
         raise UsageError(f"{word} is an ODCS file already.", hint="Copy it.")
     text = target and _replaced(target, read, "an ODCS contract")

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, Self
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from sverify_cli.errors import TooNew, UsageError, listed, suggestion
 from sverify_cli.store.log import Log
@@ -79,6 +80,14 @@ class Guards(_Conditions):
         """With a source's standing settings added, but for its key."""
         partition = standing.partition if self.where is None else []
         return replace(self, **self.over(replace(standing, require=standing.rules, partition=partition)))
+
+
+class WriteFlags(TypedDict, total=False):
+    """The keywords of every write."""
+
+    guards: Guards | None
+    message: str | None
+    time: str | datetime | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -18,8 +17,7 @@ from sverify_cli.errors import InvalidContract, SverifyError, UsageError, listed
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations import undo
 from sverify_cli.locations.database import database_at
-from sverify_cli.locations.locate import STANDARD_STREAM, locate, names_table, require_stdin_once
-from sverify_cli.locations.location import Location
+from sverify_cli.locations.locate import STANDARD_STREAM, locate, names_table, require_not_input, require_stdin_once
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.words import FilePath, visible
 
@@ -175,7 +173,11 @@ class Validator:
         if self.spark is not None and replace(self.options, table=None) != ReadOptions():
             raise UsageError("Spark reads the rows itself.", hint="Leave out the options that say how to read a file.")
         require_stdin_once([*locations, self.data])
-        target = None if junit is None else _report_file(junit, [*locations, *filter(None, [self.data])])
+        if junit == STANDARD_STREAM:
+            raise UsageError("--junit needs a file, since stdout has the report.", hint="Name one.")
+        if target := None if junit is None else locate(junit):
+            target.require_writable()
+            require_not_input(target, filter(None, [*locations, self.data]), "--junit")
         report = ValidationReport([self._validate(os.fspath(location)) for location in locations])
         if target:
             with undo.recording(None):  # It tells why a transaction failed.
@@ -241,21 +243,6 @@ class Validator:
             return None
         if text_columns not in self._read:
             if self._read and not names_table(self.data, self.project.names()) and locate(self.data).is_stream:
-                raise UsageError(
-                    f"{word} types the columns otherwise, and a pipe is read once.", hint="Give --data a file."
-                )
+                raise UsageError(f"{word} types the columns otherwise, and a pipe is read once.", hint="Give a file.")
             self._read[text_columns] = rows_at(self.data, self.project, self.options, text_columns)
         return self._read[text_columns]
-
-
-def _report_file(junit: FilePath, inputs: Sequence[FilePath]) -> Location:
-    if os.fspath(junit) == STANDARD_STREAM:
-        raise UsageError("--junit needs a file, since stdout has the report.", hint="Name one.")
-    target, places = locate(junit), []
-    target.require_writable()
-    for word in inputs:
-        with suppress(UsageError):  # It is reported with its contract.
-            places.append(locate(word))
-    if any(map(target.is_same, places)):
-        raise UsageError(f"--junit would overwrite {target}, which is to be read.", hint="Name another file.")
-    return target

@@ -272,19 +272,14 @@ class OdcsContract:
             return self
         if (found := self.named(name)) is None:
             names = [each["name"] for each in self.objects]
-            raise NotFound(
-                f"--object: the contract has no object {name!r}.",
-                "no-object",
-                hint=f"{suggestion(name, names)} It has {listed(names) or 'none'}.".lstrip(),
-            )
+            problem = f"--object: the contract has no object {name!r}.{suggestion(name, names)}"
+            raise NotFound(problem, "no-object", hint=f"It has {listed(names) or 'none'}.")
         return replace(self, chosen=found["name"])
 
     def about(self, table: str) -> Self:
         """The contract of the one object to check a table against: the chosen one, the only one, or its namesake."""
         if not self.objects:
-            raise UsageError(
-                "the contract describes no table, so no row can be checked.", "no-object", hint="Add a `schema`."
-            )
+            raise UsageError("the contract describes no table to check.", "no-object", hint="Add a `schema`.")
         if (found := self.objects[0] if len(self.objects) == 1 else self.named(table)) is None:
             names = listed(each["name"] for each in self.objects)
             raise UsageError(f"the contract describes {names}.", "no-object", hint="Say which with --object NAME.")

@@ -26,6 +26,7 @@ from sverify_cli.store.names import stored_moment
 from sverify_cli.store.notes import forget_held, keep_text, note_held
 from sverify_cli.store.proposal import Proposal
 from sverify_cli.store.table import DiskTable
+from sverify_cli.words import keep_as_list
 
 Status = Literal["refreshed", "unchanged", "held"]
 
@@ -85,6 +86,7 @@ class RefreshOptions:
     accept: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        keep_as_list(self, "accept")
         if unknown := set(self.accept) - {"engine"}:
             raise UsageError(f"--accept {min(unknown)}: a refresh has no such guard.", hint="It takes only `engine`.")
 
