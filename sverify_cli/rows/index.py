@@ -19,8 +19,6 @@ MAX_ROWS = 2**32 - 1
 MOST_HASHES = 2**31 - 1
 CHUNK = 1 << 16  # Hashes that are worked on together, few enough to stay in the processor's cache.
 
-Numbers = NDArray[np.uint64]
-
 
 @dataclass(frozen=True)
 class HashIndex:
@@ -131,7 +129,7 @@ class HashIndex:
         return equal(self.hashes.take(np.searchsorted(self.hashes, hashes), mode="clip"), hashes)
 
 
-def sorted_with_positions(parts: Sequence[Numbers]) -> tuple[Numbers, np.uint64]:
+def sorted_with_positions(parts: Sequence[NDArray[np.uint64]]) -> tuple[NDArray[np.uint64], np.uint64]:
     """The numbers with their positions in place of their low bits, sorted, and which bits those are.
 
     That is several times faster than an argsort.
@@ -191,43 +189,3 @@ def spliced(items: NDArray[Any], removed: Ints, added: NDArray[Any], before: Int
         return chunk
 
     return ordered_map(splice, range(0, len(items) + 1, CHUNK))
-
-
-def origins(old: Hashes, new: Hashes) -> Ints:
-    """For each of `new` its position in `old`, or GONE. Equal hashes are paired copy for copy, in order."""
-    found, crowded = likely_origins(old.view(np.uint64)[::2], new.view(np.uint64)[::2])
-
-    def confirm(start: int) -> None:
-        some = found[start : start + CHUNK]
-        some[~equal(old.take(some, mode="clip"), new[start : start + CHUNK])] = GONE
-
-    for_each(confirm, range(0, len(new), CHUNK))
-    were, are = crowded[crowded < len(old)], crowded[crowded >= len(old)] - len(old)
-    left, right = HashIndex.of(old[were]), HashIndex.of(new[are])
-    for mine, theirs in left.partners(right):
-        found[are[right.positions[theirs]]] = were[left.positions[mine]]
-    return found
-
-
-def likely_origins(old: Numbers, new: Numbers) -> tuple[Ints, Ints]:
-    """For each of `new` the position in `old` of a number with the same high bits, if no third has them, or GONE.
-
-    Also lists the numbers of which three or more are alike, counting on from `old` into `new`.
-    """
-    count = len(old) + len(new)
-    packed, position_bits = sorted_with_positions([old, new])
-    found, is_crowded = np.full(len(new), GONE, np.int32), np.zeros(count, np.bool_)
-
-    def pair(start: int) -> None:
-        some = packed[start : start + CHUNK + 2]
-        places, is_like_next = (some & position_bits).view(np.int64), some[1:] ^ some[:-1] <= position_bits
-        is_old = places < len(old)
-        firsts = np.flatnonzero(is_like_next & is_old[:-1] & ~is_old[1:])
-        found[places.take(firsts + 1) - len(old)] = places.take(firsts)
-        threes = np.flatnonzero(is_like_next[1:] & is_like_next[:-1])
-        is_crowded[places[threes[:, None] + np.arange(3)]] = True
-
-    for_each(pair, range(0, count, CHUNK))
-    crowded = np.flatnonzero(is_crowded)
-    found[crowded[crowded >= len(old)] - len(old)] = GONE
-    return found, crowded
