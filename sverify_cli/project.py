@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from sverify_cli.operations.contracts import ContractStatus
     from sverify_cli.operations.descriptions import DeliveryDescription, TableDescription, VersionDescription
     from sverify_cli.operations.diff import Comparable, SidesOptions, TableDiff
+    from sverify_cli.operations.gc import Collection
     from sverify_cli.operations.health import HealthReport
     from sverify_cli.operations.history import History
     from sverify_cli.operations.query import QueryResult
@@ -49,14 +50,13 @@ if TYPE_CHECKING:
     from sverify_cli.operations.sync.comparison import SyncResult
     from sverify_cli.operations.transaction import TransactionResult
     from sverify_cli.operations.validation import ValidationReport
+    from sverify_cli.operations.verify import Verification
     from sverify_cli.operations.write.write import WriteResult
     from sverify_cli.static_source import StaticSource
-    from sverify_cli.store.gc import Collection
     from sverify_cli.store.log import DiskLog
     from sverify_cli.store.names import VersionSpec
     from sverify_cli.store.notes import VersionStamp
     from sverify_cli.store.table import DiskTable
-    from sverify_cli.store.verify import Verification
 
     Rows: TypeAlias = pa.Table | FilePath | Sequence[FilePath]
 
@@ -571,9 +571,9 @@ class Project:
         self, name: str | None = None, *, full: bool = False, repair: bool = False, remote: FilePath | None = None
     ) -> list[Verification]:
         """Look for damage in one table, or in all. `repair` mends it from `remote`, or from the one last used."""
-        from sverify_cli.operations.upkeep import verify_tables
+        from sverify_cli.operations.verify import verify
 
-        return verify_tables(self.store, self._names(name), remote, full=full, repair=repair)
+        return verify(self.store, self._names(name), remote, full=full, repair=repair)
 
     def push(self, remote: FilePath | None = None, *, prune: bool = False, dry_run: bool = False) -> SyncResult:
         """Send what a directory or `s3://` prefix lacks. `prune` removes there what was dropped or collected here."""
@@ -596,7 +596,7 @@ class Project:
         dry_run: bool = False,
     ) -> list[Collection]:
         """Remove leftovers of interrupted writes, and the data of versions that `keep` and `older_than` both let go."""
-        from sverify_cli.operations.upkeep import gc
+        from sverify_cli.operations.gc import gc
 
         return gc(self.store, name, keep, older_than, dry_run=dry_run)
 

@@ -39,9 +39,7 @@ def checksummed_json(fields: dict[str, Any]) -> bytes:
 
 def parse_checksummed(content: bytes, path: object) -> dict[str, Any]:
     if content != _with_checksum(content.partition(b"\n")[2]):
-        claim = re.search(rb'"format": ?(\d{1,9})', content)
-        newer = claim and int(claim[1]) > STORE_FORMAT
-        raise Damaged(path, "fails its checksum" + (" (if a newer release wrote it, upgrade)" if newer else ""))
+        raise Damaged(path, "fails its checksum")
     try:
         fields: dict[str, Any] = json.loads(content)
         newer = fields["format"] > STORE_FORMAT

@@ -26,9 +26,9 @@ from sverify_cli.locations.s3 import StoredObject
 from sverify_cli.store import fs
 from sverify_cli.store.entry import DataFile
 from sverify_cli.store.journal import EVENT_NAME
-from sverify_cli.store.log import Kept, Stored, checksummed_json, if_intact, parse_checksummed
+from sverify_cli.store.log import DiskLog, Kept, Stored, checksummed_json, if_intact, parse_checksummed
 from sverify_cli.store.names import NAME
-from sverify_cli.store.replica import History, LocalTable, Payload, State, checked
+from sverify_cli.store.replica import File, History, LocalTable, State, checked
 
 INDEXES, OBJECTS = "sverify-index", "sverify-objects"
 _LARGEST_READ_WHOLE = 64 << 20
@@ -39,7 +39,7 @@ _NOTE_NAME = re.compile(r"[0-9]{1,12}-[0-9a-f]{64}")
 _ENTRY_KEY = re.compile(r"([0-9]{1,12})\.[0-9a-f]{64}")
 _UUID = re.compile(r"[0-9a-f-]{32,36}")
 # For each note, a key that it must have and its type.
-_NOTES = {
+NOTES = {
     "SETTINGS": ("settings", dict),
     "SQL": ("view_file", dict),
     "KEPT": ("oldest_version", int),
@@ -56,20 +56,43 @@ def several_at_a_time(work: Callable[[_Item], _Result], items: Iterable[_Item]) 
 
 
 @contextmanager
-def with_progress(label: str, files: Mapping[_Item, Payload]) -> Iterator[dict[_Item, Iterable[bytes]]]:
-    def advancing(chunks: Iterable[bytes]) -> Iterator[bytes]:
-        for chunk in chunks:
+def with_progress(label: str, files: Mapping[str, File]) -> Iterator[dict[str, Iterable[bytes]]]:
+    def advancing(file: File) -> Iterator[bytes]:
+        for chunk in file.chunks:
             yield chunk
             advance(len(chunk))
 
-    with progress(label, sum(size for size, _ in files.values())) as advance:
-        yield {name: advancing(chunks) for name, (_, chunks) in files.items()}
+    with progress(label, sum(file.size for file in files.values())) as advance:
+        yield {name: advancing(file) for name, file in files.items()}
 
 
-def write_all(files: Mapping[Path, Iterable[bytes]]) -> None:
-    """All are on their way to the disk before the first is synced, which makes one wait of many."""
-    several_at_a_time(lambda path: fs.write(path, files[path], flushing=True), files)
-    several_at_a_time(fs.sync, files)
+def _put_all(files: Mapping[Path, Iterable[bytes]], *, exclusive: bool = False) -> None:
+    """Durably. All are on their way to the disk before the first is synced, which makes one wait of many."""
+    suffix, directories = f".{os.urandom(4).hex()}.tmp", {path.parent for path in files}
+    drafts = {path: path.with_name(path.name + suffix) for path in files}
+    for directory in directories:
+        fs.make_directory(directory)
+    try:
+        several_at_a_time(lambda path: fs.write(drafts[path], files[path], flushing=True), files)
+        several_at_a_time(fs.sync, drafts.values())
+        for path, draft in drafts.items():
+            (fs.link_new if exclusive else fs.rename)(draft, path)
+    finally:
+        for draft in drafts.values():
+            fs.remove(draft)
+    for directory in directories:
+        fs.sync(directory)
+
+
+def receive(log: DiskLog, files: Mapping[str, File], access: int) -> None:
+    """Put a remote's files in a table's directory. Its data gets no permission that `access` lacks."""
+    access &= fs.access_to(log.path("data"))
+    fs.make_directory(log.directory / "data")
+    fs.restrict(log.directory / "data", access)
+    with with_progress(f"fetching {log.name}", files) as chunks:
+        _put_all({log.directory / path: each for path, each in chunks.items()})
+    for path in (path for path in files if path.startswith("data/")):
+        fs.restrict(log.directory / path, access)
 
 
 @dataclass(frozen=True)
@@ -84,20 +107,18 @@ class Listed:
     @classmethod
     def parse(cls, stored: dict[str, Any]) -> Self:
         state = State(*(stored["state"][each.name] for each in fields(State)))
-        listed = cls(state, stored["access"], stored["notes"])
+        access, notes = stored["access"], stored["notes"]
+        checksums = {note: name[-64:] for note, name in notes.items()}
         if not (
             NAME.fullmatch(state.name)
             and _UUID.fullmatch(state.table_id)
-            and all(type(number) is int and number >= 0 for number in (state.sequence, state.version, listed.access))
-            and listed.access in (0o777, 0o770, 0o700)
-            and all(map(_NOTE_NAME.fullmatch, listed.notes.values()))
-            and (state.settings, state.sql) == (listed.checksum_of("SETTINGS"), listed.checksum_of("SQL"))
+            and all(type(number) is int and number >= 0 for number in (state.sequence, state.version, access))
+            and access in (0o777, 0o770, 0o700)
+            and all(map(_NOTE_NAME.fullmatch, notes.values()))
+            and (state.settings, state.sql) == (checksums.get("SETTINGS"), checksums.get("SQL"))
         ):
             raise ValueError
-        return listed
-
-    def checksum_of(self, note: str) -> str | None:
-        return self.notes[note][-64:] if note in self.notes else None
+        return cls(state, access, notes)
 
 
 @dataclass(frozen=True)
@@ -138,19 +159,7 @@ class _Directory:
         fs.restrict(path, access & fs.access_to(path))
 
     def write(self, files: Mapping[str, Iterable[bytes]], *, exclusive: bool = False) -> None:
-        suffix = f".{os.urandom(4).hex()}.tmp"
-        drafts = {self._path(name + suffix): chunks for name, chunks in files.items()}
-        try:
-            for directory in (directories := {draft.parent for draft in drafts}):
-                fs.make_directory(directory)
-            write_all(drafts)
-            for draft, name in zip(drafts, files, strict=True):
-                (fs.link_new if exclusive else fs.rename)(draft, self._root / name)
-        finally:
-            for draft in drafts:
-                fs.remove(draft)
-        for directory in directories:
-            fs.sync(directory)
+        _put_all({self._path(name): chunks for name, chunks in files.items()}, exclusive=exclusive)
 
     def remove(self, name: str) -> None:
         fs.remove(self._path(name))
@@ -193,8 +202,8 @@ class Remote:
     def label(self, name: str) -> str:
         return f"{self.location}/{name}"
 
-    def is_to_blame(self, error: Damaged) -> bool:
-        return error.path.startswith((self.label(INDEXES), self.label(OBJECTS)))
+    def owns(self, path: str) -> bool:
+        return path.startswith((self.label(INDEXES), self.label(OBJECTS)))
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -202,7 +211,7 @@ class Remote:
         try:
             yield
         except Damaged as error:
-            if self.is_to_blame(error):
+            if self.owns(error.path):
                 error.hint = "Push a project that is whole to a new remote."
             raise
 
@@ -212,9 +221,10 @@ class Remote:
         except Absent:
             raise Damaged(self.label(name), "is missing") from None
 
-    def chunks(self, name: str, checksum: str, most: int) -> Iterator[bytes]:
+    def chunks(self, name: str, size: int) -> Iterator[bytes]:
+        """For a file whose name ends in its SHA-256."""
         with self._opened(name) as file:
-            yield from checked(file, self.label(name), checksum, most)
+            yield from checked(file, self.label(name), name[-64:], size)
 
     def read(self, name: str) -> Stored:
         """For a file that carries its own checksum."""
@@ -260,7 +270,8 @@ class RemoteTable:
     """A table as one index lists it. Its directory is listed only if more than a note is wanted."""
 
     def __init__(self, remote: Remote, listed: Listed, prunes: int) -> None:
-        self.remote, self.listed, self.state, self._prunes = remote, listed, listed.state, prunes
+        self.remote, self.listed, self._prunes = remote, listed, prunes
+        self.state, self.access = listed.state, listed.access
         self.directory = f"{OBJECTS}/{self.state.name}.{self.state.table_id}"
 
     @cached_property
@@ -276,8 +287,8 @@ class RemoteTable:
     def note(self, name: str) -> bytes | None:
         if name not in self.listed.notes:
             return None
-        path, (key, kind) = f"{self.directory}/{self.listed.notes[name]}", _NOTES[name]
-        content = b"".join(self.remote.chunks(path, path[-64:], _LARGEST_READ_WHOLE))
+        path, (key, kind) = f"{self.directory}/{self.listed.notes[name]}", NOTES[name]
+        content = b"".join(self.remote.chunks(path, _LARGEST_READ_WHOLE))
         if not isinstance(parse_checksummed(content, self.remote.label(path)).get(key), kind):
             raise Damaged(self.remote.label(path), f"is not a table's {name}")
         return content
@@ -293,11 +304,12 @@ class RemoteTable:
     def events(self) -> set[str]:
         return set(filter(EVENT_NAME.fullmatch, map(str, if_intact(self.note("JOURNAL")).get("events", ()))))
 
-    def read_events(self, names: set[str]) -> dict[str, bytes]:
-        events = several_at_a_time(self.remote.read, map(self._path, names))
-        for event in events:
-            parse_checksummed(*event)
-        return {name: content for name, (content, _) in zip(names, events, strict=True)}
+    def read_events(self, names: set[str]) -> dict[str, File]:
+        def read(name: str) -> File:
+            parse_checksummed(*(stored := self.remote.read(self._path(name))))
+            return File.of(stored[0], name)
+
+        return {f"journal/{file.key}": file for file in several_at_a_time(read, names)}
 
     def entries(self, first: int) -> list[Stored]:
         """From this one on. The chain tells them from those of a push that was killed or lost a race."""
@@ -317,7 +329,7 @@ class RemoteTable:
         return History([*own, *self.entries(len(own))], self.state)
 
     def chunks(self, file: DataFile) -> Iterator[bytes]:
-        yield from self.remote.chunks(self._path(file.sha256), file.sha256, file.size)
+        yield from self.remote.chunks(self._path(file.sha256), file.size)
 
 
 def index_file(number: int) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, Literal
+from typing import IO, Literal, Self
 
 from sverify_cli.errors import Damaged, NotFound
 from sverify_cli.store import fs
@@ -14,13 +14,22 @@ from sverify_cli.store.entry import DataFile, Entry
 from sverify_cli.store.journal import EVENT_NAME, is_expired
 from sverify_cli.store.log import DiskLog, Kept, Stored, entry_file, if_intact, parse_entry
 
-Payload = tuple[int, Iterable[bytes]]
-"""A file that is to be sent or fetched: its size, and its bytes as they are read."""
+Purpose = Literal["push", "prune", "pull"]
 _CHUNK = 1 << 20
 
 
-def sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+@dataclass(frozen=True)
+class File:
+    """One that is to be sent or fetched."""
+
+    key: str
+    """What a remote calls it."""
+    size: int
+    chunks: Iterable[bytes]
+
+    @classmethod
+    def of(cls, content: bytes, key: str | None = None) -> Self:
+        return cls(key or hashlib.sha256(content).hexdigest(), len(content), [content])
 
 
 def checked(file: IO[bytes], path: object, checksum: str, most: int) -> Iterator[bytes]:
@@ -68,9 +77,6 @@ class History:
         if state and (head.table_id, head.version, head.checksum) != (state.table_id, state.version, state.entry):
             raise Damaged(stored[-1][1], "is not the table's newest entry")
 
-    def after(self, state: State | None) -> list[tuple[Entry, bytes]]:
-        return [(entry, self.stored[entry.sequence][0]) for entry in self.entries[state.sequence + 1 if state else 0 :]]
-
     def data_files(self, kept: Kept, up_to: State | None = None) -> dict[str, DataFile]:
         """Those that the kept versions need, by path."""
         files: dict[str, DataFile] = {}
@@ -85,7 +91,7 @@ class History:
         is_rewritten = entry.checksum in kept.files
         return parse_entry(*self.stored[entry.sequence], entry.sequence, kept.files) if is_rewritten else entry
 
-    def joined(self, old: Kept, new: Kept, after: int, by: Literal["push", "prune", "pull"]) -> Kept:
+    def joined(self, old: Kept, new: Kept, after: int, by: Purpose) -> Kept:
         """For the side that has `old`, once it gets the versions beyond `after` from the side that has `new`.
 
         Only a prune gives up a version. It and a pull move the later ones to the files of the side that has forgotten
@@ -113,10 +119,11 @@ class LocalTable:
         self.log = log
         while (found := self._read()) != self._read():
             pass
-        head, self.notes = found
-        settings, sql = (sha256(self.notes[file]) if file in self.notes else None for file in ("SETTINGS", "SQL"))
+        head, self._notes = found
+        checksums = {name: File.of(content).key for name, content in self._notes.items()}
+        settings, sql = checksums.get("SETTINGS"), checksums.get("SQL")
         self.state = State(log.name, head.table_id, head.sequence, head.version, head.checksum, settings, sql)
-        self.kept = Kept.parse(self.notes.get("KEPT"), log.path("KEPT"))
+        self.kept = Kept.parse(self._notes.get("KEPT"), log.path("KEPT"))
         self.access = fs.access_to(log.path("data"))
         self.events = set(filter(EVENT_NAME.fullmatch, log.listed("journal")))
         """The names of its journal's files."""
@@ -128,6 +135,9 @@ class LocalTable:
         if if_intact(sql := self.log.file("SQL") or b"").get("entry") == head.checksum:
             notes["SQL"] = sql  # As for any reader, a damaged or outdated one is as good as none.
         return head, notes
+
+    def note(self, name: str) -> bytes | None:
+        return self._notes.get(name)
 
     def entries(self) -> list[Stored]:
         return [self.log.required(entry_file(sequence)) for sequence in range(self.state.sequence + 1)]
@@ -144,9 +154,10 @@ class LocalTable:
         except FileNotFoundError:
             raise Damaged(path, "is missing") from None
 
-    def read_events(self, names: set[str]) -> dict[str, bytes]:
+    def read_events(self, names: set[str]) -> dict[str, File]:
         """A damaged one is passed over, as it is by whoever reads the journal."""
-        return {name: content for name in names if if_intact(content := self.log.file(f"journal/{name}") or b"")}
+        contents = {name: self.log.file(f"journal/{name}") or b"" for name in names}
+        return {f"journal/{name}": File.of(content, name) for name, content in contents.items() if if_intact(content)}
 
     def unexpired(self, events: set[str]) -> set[str]:
         """Without those that gc has removed here, or would."""

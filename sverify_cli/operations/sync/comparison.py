@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from functools import cached_property
 from typing import Any, Literal
 
 from sverify_cli.errors import Damaged, NotFound, Refused, SverifyError, UsageError
@@ -13,10 +13,9 @@ from sverify_cli.rules.model import References
 from sverify_cli.store import fs
 from sverify_cli.store.directory import STATE, ProjectDirectory
 from sverify_cli.store.entry import known_fields
-from sverify_cli.store.layers import REMOTES
-from sverify_cli.store.log import checksummed_json, if_intact, parse_checksummed
-from sverify_cli.store.remote import Index, Remote, RemoteTable
-from sverify_cli.store.replica import State, local_tables
+from sverify_cli.store.log import Kept, checksummed_json, entry_file, if_intact, parse_checksummed
+from sverify_cli.store.remote import Index, Remote, RemoteTable, entry_key
+from sverify_cli.store.replica import File, History, LocalTable, Purpose, State, local_tables
 from sverify_cli.words import FilePath
 
 Standing = Literal["same", "ahead", "behind", "diverged", "dropped here", "dropped there"]
@@ -62,9 +61,9 @@ def _record(project: ProjectDirectory) -> dict[str, Any]:
 
     Only that tells a drop here from a new table there, and on which side the settings have changed.
     """
-    content = fs.read(project.layers.committing / REMOTES) or fs.read(project.state / REMOTES)
     try:
-        stored = {} if content is None else parse_checksummed(content, project.state / REMOTES)
+        content = fs.read(path := project.state / "REMOTES")
+        stored = {} if content is None else parse_checksummed(content, path)
     except Damaged as error:
         error.hint = "Remove it and name the remote. The next pull then also fetches the tables that were dropped here."
         raise
@@ -91,45 +90,43 @@ def no_remote(remote: Remote) -> NotFound:
 class Comparison:
     """A project and a remote, each at one moment. Tables go by their names in lower case."""
 
-    def __init__(self, project: ProjectDirectory, remote: Remote) -> None:
+    def __init__(self, project: ProjectDirectory, remote: Remote, *, dry_run: bool) -> None:
         self.project, self.remote, self.record = project, remote, _record(project)
         self.index = remote.index(remote.newest())
         self.ours = local_tables(project)
         self.theirs = {key: RemoteTable(remote, each, self.index.prunes) for key, each in self.index.tables.items()}
         self.keys = sorted(self.ours.keys() | self.theirs.keys())
-        known = self.record["remotes"].get(self.index.id, {})
-        self.last_seen: int = known.get("number", 0)
-        self.common = self._in_common(known)
+        known = self.record["remotes"].get(self.index.id, {"number": 0, "common": {}})
+        self.last_seen: int = known["number"]
+        self.common = {key: State(**state) for key, state in known["common"].items() if key in self.keys}
+        if self.index.number < self.last_seen:  # It has lost pushes, which nobody meant as a change.
+            there = {key: table.state for key, table in self.theirs.items()}
+            self.common = {key: state for key, state in there.items() if _is_one_table(state, self.common.get(key))}
+        self.result = SyncResult(str(remote.location), dry_run, self.index.number)
         self.is_done = False
         """Whether the change is visible, so that a later failure is no reason to try again."""
 
-    def _in_common(self, known: dict[str, Any]) -> dict[str, State]:
-        there = {key: table.state for key, table in self.theirs.items()}
-        common, offered = (
-            {key: State(**state) for key, state in known.get(part, {}).items() if key in self.keys}
-            for part in ("common", "offered")
-        )
-        if self.index.number < self.last_seen:  # It has lost pushes, which nobody meant as a change.
-            return {key: state for key, state in there.items() if _is_one_table(state, common.get(key))}
-        return common | {key: state for key, state in offered.items() if there.get(key) == state}
-
-    def remember(
-        self, layer: Path, index: Index, common: dict[str, State], offered: dict[str, State] | None = None
-    ) -> None:
-        """A push notes what it has `offered` first, since it may be killed just after that has become visible."""
-        parts = {"common": common, "offered": offered or {}}
-        states = {part: {key: asdict(state) for key, state in each.items()} for part, each in parts.items()}
-        record = self.record | {"remotes": self.record["remotes"] | {index.id: {"number": index.number, **states}}}
-        if offered is None:
-            location = self.remote.location
-            record["last"] = {"id": index.id, "location": str(location.path.resolve() if location.path else location)}
+    def remember(self, index: Index, common: dict[str, State]) -> None:
+        location = self.remote.location
+        known = {"number": index.number, "common": {key: asdict(state) for key, state in common.items()}}
+        record = {
+            "last": {"id": index.id, "location": str(location.path.resolve() if location.path else location)},
+            "remotes": self.record["remotes"] | {index.id: known},
+        }
         if record != self.record:
-            fs.put_durably(layer / REMOTES, checksummed_json(record), self.project.scratch(_LOCK))
+            fs.put_durably(self.project.state / "REMOTES", checksummed_json(record), self.project.scratch(_LOCK))
 
     def name(self, key: str) -> str:
         return (self.ours.get(key) or self.theirs[key]).state.name
 
-    def standing(self, key: str) -> Standing:
+    @cached_property
+    def standings(self) -> dict[str, Standing]:
+        return {key: self._standing(key) for key in self.keys}
+
+    def those(self, *standings: Standing) -> list[str]:
+        return [key for key in self.keys if self.standings[key] in standings]
+
+    def _standing(self, key: str) -> Standing:
         ours, theirs = (side[key].state if key in side else None for side in (self.ours, self.theirs))
         common = self.common.get(key)
         if ours is None:
@@ -155,8 +152,8 @@ class Comparison:
         """By their table, the rules that neither side has checked, since each changed one of the two tables."""
         found = {}
         for key in (*ahead, *behind) if ahead and behind else ():
-            note = self.ours[key].notes.get("SETTINGS") if key in ahead else self.theirs[key].note("SETTINGS")
-            stored, others = if_intact(note).get("settings", {}), behind if key in ahead else ahead
+            table, others = (self.ours[key], behind) if key in ahead else (self.theirs[key], ahead)
+            stored = if_intact(table.note("SETTINGS")).get("settings", {})
             rules = Settings(**known_fields(Settings, stored)).references
             found[key] = [rule for rule in rules if rule.table.lower() in others]
         return {key: rules for key, rules in found.items() if rules}
@@ -165,24 +162,15 @@ class Comparison:
         if keys:
             options = " ".join(f"--theirs {self.name(key)}" for key in keys)
             raise Refused(
-                f"the project and {self.remote.location} have gone different ways, so nothing was changed:"
+                f"the project and {self.remote.location} have both changed these tables or their settings:"
                 + "".join(f"\n  {self._both_ways(key)}" for key in keys),
                 "diverged",
                 hint=f"`sverify-cli pull {options}` takes the remote's side, and keeps yours under another name.",
             )
 
     def _both_ways(self, key: str) -> str:
-        common = self.common.get(key)
-
-        def told(state: State | None) -> str:
-            if state is None:
-                return "dropped"
-            if common and not _is_one_table(state, common):
-                return f"made anew and at v{state.version}"
-            is_edited = common and common.entry == state.entry and common != state
-            return f"at v{state.version} with new settings or SQL" if is_edited else f"at v{state.version}"
-
-        here, there = (told(side[key].state if key in side else None) for side in (self.ours, self.theirs))
+        sides, common = (self.ours, self.theirs), self.common.get(key)
+        here, there = (f"at v{side[key].state.version}" if key in side else "dropped" for side in sides)
         since = f"Both had v{common.version}." if common else "No version is known to be in common."
         return f"{self.name(key)} is {here} here, and {there} there. {since}"
 
@@ -207,19 +195,42 @@ def _adds_nothing(one: State, other: State, common: State | None) -> bool:
     return bool(one.sequence <= other.sequence and has_settings and has_sql)
 
 
+def lacking(
+    source: LocalTable | RemoteTable, target: LocalTable | RemoteTable | None, history: History, by: Purpose
+) -> tuple[dict[str, File], Kept]:
+    """The files that bring `target` to the state of `source`, by their path in a table, and what it then keeps."""
+    kept, first_entry, held = source.kept, 0, set[str | None]()
+    if target:
+        kept = history.joined(target.kept, source.kept, target.state.version, by)
+        first_entry = target.state.sequence + 1
+        held = {*history.data_files(target.kept, target.state), target.state.settings, target.state.sql}
+    wanted = (file for path, file in history.data_files(kept).items() if path not in held)
+    files = {file.path: File(file.sha256, file.size, source.chunks(file)) for file in wanted}
+    for entry in history.entries[first_entry:]:
+        content, _ = history.stored[entry.sequence]
+        files[entry_file(entry.sequence)] = File.of(content, entry_key(entry.sequence, entry.checksum))
+    for name in ("SETTINGS", "SQL"):
+        if (note := source.note(name)) and File.of(note).key not in held:
+            files[name] = File.of(note)
+    if kept != (target.kept if target else Kept()):
+        files["KEPT"] = File.of(kept.content())
+    return files, kept
+
+
 def synchronise(
-    project: ProjectDirectory, given: FilePath | None, attempt: Callable[[Comparison], SyncResult], *, dry_run: bool
+    project: ProjectDirectory, given: FilePath | None, attempt: Callable[[Comparison], None], *, dry_run: bool
 ) -> SyncResult:
     """Neither side is held still, so an attempt that fails after one of them has moved is made again."""
     remote = remote_of(project, given)
     with nullcontext() if dry_run else project.writing(_LOCK), remote.blamed():
         for _ in range(_ATTEMPTS):
-            sides = Comparison(project, remote)
+            sides = Comparison(project, remote, dry_run=dry_run)
             if given is None and sides.record["last"]["id"] != sides.index.id:  # As when a disk is not mounted.
                 hint = "Check that it is mounted, or name the remote."
                 raise NotFound(f"{remote.location} no longer holds the remote last used.", "no-remote", hint=hint)
             try:
-                return attempt(sides)
+                attempt(sides)
+                return sides.result
             except (SverifyError, OSError) as error:
                 is_final = isinstance(error, SverifyError) and error.code not in ("damaged", "no-table", "conflict")
                 if is_final or sides.is_done or (remote.newest() == sides.index.number and not sides.moved_here()):

@@ -1,15 +1,23 @@
 """`push`: sending what a remote lacks, and with `--prune` removing what the project has let go."""
 
-from collections.abc import Iterable
-from dataclasses import replace
+from functools import partial
 
 from sverify_cli.errors import Damaged, Refused
 from sverify_cli.events import committed
-from sverify_cli.operations.sync.comparison import Comparison, Standing, SyncResult, TableSync, synchronise
+from sverify_cli.operations.sync.comparison import Comparison, SyncResult, TableSync, lacking, synchronise
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.log import Kept, checksummed_json
-from sverify_cli.store.remote import OBJECTS, Index, Listed, RemoteTable, entry_key, several_at_a_time, with_progress
-from sverify_cli.store.replica import History, LocalTable, Payload, sha256
+from sverify_cli.store.log import checksummed_json
+from sverify_cli.store.remote import (
+    NOTES,
+    OBJECTS,
+    Index,
+    Listed,
+    RemoteTable,
+    entry_key,
+    several_at_a_time,
+    with_progress,
+)
+from sverify_cli.store.replica import File, LocalTable
 from sverify_cli.words import FilePath
 
 _SKIPPED = {
@@ -22,164 +30,112 @@ _SKIPPED = {
 def push(project: ProjectDirectory, remote: FilePath | None, *, prune: bool, dry_run: bool) -> SyncResult:
     project.require_no_transaction("push")
     project.require_project()
-    sent: dict[str, int] = {}
-    return synchronise(project, remote, lambda sides: _Push(sides, sent, prune, dry_run).run(), dry_run=dry_run)
+    return synchronise(project, remote, partial(_push, sent={}, prune=prune), dry_run=dry_run)
 
 
-class _Push:
-    def __init__(self, sides: Comparison, sent: dict[str, int], prune: bool, dry_run: bool) -> None:
-        self._sides, self._remote, self._prune, self._dry_run = sides, sides.remote, prune, dry_run
-        self._sent = sent
-        """The size of each object, also of those from attempts that lost a race. None is sent twice."""
-        self._unsent: dict[str, Payload] = {}
-        self._needed: dict[str, set[str]] = {}
-        """For a prune: by a table's directory, the keys of the objects that stay."""
-        self._result = SyncResult(str(sides.remote.location), dry_run, sides.index.number)
+def _push(sides: Comparison, *, sent: dict[str, File], prune: bool) -> None:
+    """`sent` has the objects of attempts that lost a race, so that none is sent twice."""
+    _require_forward(sides, prune=prune)
+    remote, result, old = sides.remote, sides.result, sides.index
+    tables, common, objects = dict(sides.theirs), dict(sides.common), dict[str, File]()
+    for key, standing in sides.standings.items():
+        name, there = sides.name(key), tables[key].state.version if key in tables else None
+        if standing == "dropped here" and prune:
+            result.tables.append(TableSync(name, "removed", there))
+            del tables[key]
+        elif standing in _SKIPPED:
+            result.tables.append(TableSync(name, "skipped", there, there, _SKIPPED[standing]))
+        else:
+            ours, theirs = sides.ours[key], tables.get(key)
+            if theirs and theirs.state.table_id != ours.state.table_id:
+                theirs = None
+            tables[key], new_objects = _updated(sides, ours, theirs, prune=prune)
+            common[key] = ours.state
+            objects |= new_objects
+            if theirs is None or tables[key].listed != theirs.listed:
+                result.tables.append(TableSync(name, "updated" if theirs else "created", there, ours.state.version))
 
-    def run(self) -> SyncResult:
-        sides, result = self._sides, self._result
-        standings = {key: self._standing(key) for key in sides.keys}
-        sides.refuse([key for key, standing in standings.items() if standing == "diverged"])
-        ahead, behind = ([key for key in sides.keys if standings[key] == each] for each in ("ahead", "behind"))
-        for key, (rule, *_) in sides.references_between(ahead, behind).items():
-            problem = f"{sides.name(key)} requires {rule}, and each side has changed one of the two tables."
-            raise Refused(problem, "behind", hint="Run `sverify-cli pull`, which checks that rule, and push again.")
-        tables = {key: listed for key in sides.keys if (listed := self._table(key, standings[key]))}
-        if self._unsent and not self._dry_run:
-            with with_progress("pushing", self._unsent) as chunks:
-                self._remote.files.write(chunks)
-        self._sent |= {path: size for path, (size, _) in self._unsent.items()}
-        garbage = self._garbage(tables.values()) if self._prune else set()
-        offered = {key: sides.ours[key].state for key in sides.ours if standings[key] in ("same", "ahead")}
-        index = old = sides.index
-        if garbage or tables != old.tables or not old.number:
-            index = Index(old.id, old.number + 1, old.prunes + bool(garbage), tables)
-        result.push, result.removed_files = index.number, len(garbage)
-        result.files, result.bytes = len(self._sent), sum(self._sent.values())
-        if self._dry_run:
-            return result
-        if index is not old:
-            sides.remember(sides.project.state, old, sides.common, offered)
-            self._remote.publish(index)
-            sides.is_done = True
-            committed(f"push {index.number} to {self._remote.location}")
-        sides.remember(sides.project.state, index, sides.common | offered)
-        several_at_a_time(self._remote.files.remove, sorted(garbage))
-        return result
-
-    def _standing(self, key: str) -> Standing:
-        sides = self._sides
-        standing, ours, theirs = sides.standing(key), sides.ours.get(key), sides.theirs.get(key)
-        if self._prune and standing == "dropped here" and theirs and theirs.state != sides.common[key]:
-            return "diverged"
-        if ours and theirs and standing in ("ahead", "behind"):
-            _require_no_loss(ours, theirs, standing, prune=self._prune)
-        return standing
-
-    def _table(self, key: str, standing: Standing) -> Listed | None:
-        """What the next index is to say of it."""
-        ours, theirs, told = self._sides.ours.get(key), self._sides.theirs.get(key), self._result.tables
-        name, there = self._sides.name(key), theirs.state.version if theirs else None
-        if standing == "dropped here" and self._prune:
-            told.append(TableSync(name, "removed", there))
-            return None
-        if standing in _SKIPPED:
-            told.append(TableSync(name, "skipped", there, there, _SKIPPED[standing]))
-        if ours is None or standing == "dropped there":
-            return theirs.listed if theirs else None
-        if theirs and theirs.state.table_id != ours.state.table_id:
-            theirs = None
-        table = theirs or RemoteTable(self._remote, Listed(ours.state), self._sides.index.prunes)
-        access = table.listed.access & ours.access
-        if access != table.listed.access and not self._dry_run:
-            self._remote.files.restrict(table.directory, access)
-        listed = replace(table.listed, access=access)
-        if standing == "ahead" or (standing == "same" and self._prune):
-            listed = Listed(ours.state, access, self._add_versions(table, ours, theirs))
-        if not (standing == "behind" and self._prune):  # A prune leaves such a table as it finds it.
-            listed = replace(listed, notes=listed.notes | self._add_journal(table, ours))
-        if standing != "behind" and (theirs is None or listed != theirs.listed):
-            told.append(TableSync(name, "updated" if theirs else "created", there, ours.state.version))
-        return listed
-
-    def _add_versions(self, table: RemoteTable, ours: LocalTable, theirs: RemoteTable | None) -> dict[str, str]:
-        """Gives the objects of its notes."""
-        history, kept, there = ours.history, ours.kept, {}
-        if theirs:
-            kept = history.joined(theirs.kept, ours.kept, theirs.state.version, "prune" if self._prune else "push")
-            there = history.data_files(theirs.kept, theirs.state)
-        for path, file in history.data_files(kept).items():
-            if path not in there:
-                self._add(table, file.sha256, file.size, ours.chunks(file))
-        for entry, content in history.after(theirs.state if theirs else None):
-            self._add(table, entry_key(entry.sequence, entry.checksum), len(content), [content])
-        if self._prune:
-            self._needed[table.directory] = _keys(history, kept)
-        notes = {name: content for name, content in ours.notes.items() if name != "KEPT"}
-        if kept != Kept():
-            notes["KEPT"] = kept.content()
-        return {name: self._add_note(table, name, content) for name, content in notes.items()}
-
-    def _add_journal(self, table: RemoteTable, ours: LocalTable) -> dict[str, str]:
-        new = ours.read_events(ours.events - table.events)
-        for name, content in new.items():
-            self._add(table, name, len(content), [content])
-        events = new.keys() | (ours.unexpired(table.events) if self._prune else table.events)
-        if table.directory in self._needed:
-            self._needed[table.directory] |= events
-        if not (events or "JOURNAL" in table.listed.notes):
-            return {}
-        return {"JOURNAL": self._add_note(table, "JOURNAL", checksummed_json({"events": sorted(events)}))}
-
-    def _add_note(self, table: RemoteTable, name: str, content: bytes) -> str:
-        if table.listed.checksum_of(name) == sha256(content):
-            return table.listed.notes[name]
-        return self._add(table, sha256(content), len(content), [content])
-
-    def _add(self, table: RemoteTable, key: str, size: int, chunks: Iterable[bytes]) -> str:
-        name = f"{self._sides.index.prunes}-{key}"
-        if (path := f"{table.directory}/{name}") not in self._sent:
-            self._unsent[path] = size, chunks
-        return name
-
-    def _garbage(self, tables: Iterable[Listed]) -> set[str]:
-        """If something that stays is lost already, what would go may be the last copy of its rows."""
-        prunes, needed = self._sides.index.prunes, set()
-        for table in (RemoteTable(self._remote, listed, prunes) for listed in tables):
-            keys = self._needed.get(table.directory) or _keys(table.history(), table.kept) | table.events
-            keys |= {name[-64:] for name in table.listed.notes.values()}
-            needed |= {(table.directory, key) for key in keys}
-        present = self._remote.objects(OBJECTS, prunes)
-        for directory, key in sorted(needed - set(present.values())):
-            if f"{directory}/{prunes}-{key}" not in self._sent:
-                raise Damaged(self._remote.label(f"{directory}/*-{key}"), "is missing, so nothing was pruned")
-        return {path for path, key in present.items() if key not in needed}
+    if not result.dry_run and (unsent := {path: file for path, file in objects.items() if path not in sent}):
+        with with_progress("pushing", unsent) as chunks:
+            remote.files.write(chunks)
+    sent |= objects
+    garbage = _garbage(sides, tables, objects) if prune else []
+    index, listed = old, {key: table.listed for key, table in tables.items()}
+    if garbage or listed != old.tables or not old.number:
+        index = Index(old.id, old.number + 1, old.prunes + bool(garbage), listed)
+    result.push, result.removed_files = index.number, len(garbage)
+    result.files, result.bytes = len(sent), sum(file.size for file in sent.values())
+    if result.dry_run:
+        return
+    if index is not old:
+        remote.publish(index)
+        sides.is_done = True
+        committed(f"push {index.number} to {remote.location}")
+    sides.remember(index, common)
+    several_at_a_time(remote.files.remove, garbage)
 
 
-def _keys(history: History, kept: Kept) -> set[str]:
-    entries = {entry_key(entry.sequence, entry.checksum) for entry in history.entries}
-    return entries | {file.sha256 for file in history.data_files(kept).values()}
+def _updated(
+    sides: Comparison, ours: LocalTable, theirs: RemoteTable | None, *, prune: bool
+) -> tuple[RemoteTable, dict[str, File]]:
+    """The remote's table as it is to be, and the objects that it needs for that."""
+    remote, prunes = sides.remote, sides.index.prunes
+    old = theirs or RemoteTable(remote, Listed(ours.state), prunes)
+    files, kept = ours.read_events(ours.events - old.events), old.kept
+    events = {file.key for file in files.values()} | (ours.unexpired(old.events) if prune else old.events)
+    if events != old.events:
+        files["JOURNAL"] = File.of(checksummed_json({"events": sorted(events)}))
+    if prune or theirs is None or theirs.state != ours.state:
+        versions, kept = lacking(ours, theirs, ours.history, "prune" if prune else "push")
+        files |= versions
+
+    notes = {note: name for note, name in old.listed.notes.items() if note != "SQL" or ours.state.sql}
+    notes |= {note: f"{prunes}-{files[note].key}" for note in NOTES if note in files}
+    new = RemoteTable(remote, Listed(ours.state, old.access & ours.access, notes), prunes)
+    new.kept, new.events = kept, events  # Their notes are not there to be read yet.
+    if new.access != old.access and not sides.result.dry_run:
+        remote.files.restrict(new.directory, new.access)
+    return new, {f"{new.directory}/{prunes}-{file.key}": file for file in files.values()}
 
 
-def _require_no_loss(ours: LocalTable, theirs: RemoteTable, standing: Standing, *, prune: bool) -> None:
+def _garbage(sides: Comparison, tables: dict[str, RemoteTable], objects: dict[str, File]) -> list[str]:
+    """If something that stays is lost already, what would go may be the last copy of its rows."""
+    needed = set()
+    for key, table in tables.items():
+        history = sides.ours[key].history if sides.standings[key] in ("same", "ahead") else table.history()
+        keys = table.events | {name[-64:] for name in table.listed.notes.values()}
+        keys |= {entry_key(entry.sequence, entry.checksum) for entry in history.entries}
+        keys |= {file.sha256 for file in history.data_files(table.kept).values()}
+        needed |= {(table.directory, key) for key in keys}
+    present = sides.remote.objects(OBJECTS, sides.index.prunes)
+    for directory, key in sorted(needed - set(present.values())):
+        if f"{directory}/{sides.index.prunes}-{key}" not in objects:
+            raise Damaged(sides.remote.label(f"{directory}/*-{key}"), "is missing, so nothing was pruned")
+    return sorted(path for path, key in present.items() if key not in needed)
+
+
+def _require_forward(sides: Comparison, *, prune: bool) -> None:
     """Only a prune removes anything there, and no push undoes one."""
-    name = ours.state.name
-    if ours.state.table_id != theirs.state.table_id:
-        if not prune:
-            raise Refused(
-                f"{name} was dropped and made anew here, and {theirs.remote.location} still has the old one.",
-                "needs-prune",
-                hint=f"`sverify-cli push --prune` replaces it for good, and `pull --theirs {name}` brings it back.",
-            )
-    elif standing == "behind":
-        if prune and ours.kept.first > theirs.kept.first:
-            raise Refused(
-                f"{name} has moved on at the remote, where it may rest on rows that gc has removed here.",
-                "behind",
-                hint="Run `sverify-cli pull`, and then prune again.",
-            )
-    elif ours.kept.first < theirs.kept.first:
-        _require_nothing_pruned(ours, theirs)
+    dropped = sides.those("dropped here") if prune else []
+    sides.refuse(sides.those("diverged") + [key for key in dropped if sides.theirs[key].state != sides.common[key]])
+    ahead, behind = sides.those("ahead"), sides.those("behind")
+    for key in (key for key in ahead + behind if key in sides.ours and key in sides.theirs):
+        ours, theirs, name = sides.ours[key], sides.theirs[key], sides.name(key)
+        if ours.state.table_id != theirs.state.table_id:
+            if not prune:
+                raise Refused(
+                    f"{name} was dropped and made anew here, and {sides.remote.location} still has the old one.",
+                    "needs-prune",
+                    hint=f"`sverify-cli push --prune` replaces it for good, and `pull --theirs {name}` brings it back.",
+                )
+        elif key in ahead and ours.kept.first < theirs.kept.first:
+            _require_nothing_pruned(ours, theirs)
+        elif key in behind and prune and ours.kept.first > theirs.kept.first:
+            problem = f"{name} has moved on at the remote, where it may rest on rows that gc has removed here."
+            raise Refused(problem, "behind", hint="Run `sverify-cli pull`, and then prune again.")
+    for key, (rule, *_) in sides.references_between(ahead, behind).items():
+        problem = f"{sides.name(key)} requires {rule}, and each side has changed one of the two tables."
+        raise Refused(problem, "behind", hint="Run `sverify-cli pull`, which checks that rule, and push again.")
 
 
 def _require_nothing_pruned(ours: LocalTable, theirs: RemoteTable) -> None:

@@ -126,8 +126,8 @@ def test_journals_merge(a, b, shared):
     for machine in (a, b):
         machine("apply t --delete-row 999,x", status=3)
     a.add("t", 200)
-    for step in (lambda: a("push"), lambda: b("push"), lambda: a("pull"), lambda: b("pull")):
-        step()
+    for machine, command in [(a, "push"), (b, "pull"), (b, "push"), (a, "pull")]:
+        machine(command)
     assert files_in(a.tables / "t/journal") == files_in(b.tables / "t/journal")
     assert len(files_in(a.tables / "t/journal")) == 2
     a("gc --keep 1")

@@ -1,4 +1,4 @@
-"""Removing what no kept version needs, down to the last row that only collected versions had.
+"""`gc`: removing what no kept version needs, down to the last row that only collected versions had.
 
 A kept version may rest on a snapshot or a patch that still holds such rows. Its own rows are then written to new files,
 in the same order, and `KEPT` says which take the place of those that its entry names.
@@ -9,8 +9,9 @@ from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
-from sverify_cli.errors import Damaged
+from sverify_cli.errors import Damaged, UsageError
 from sverify_cli.events import committed
+from sverify_cli.operations.refresh.totals_cache import forget_outlived_totals
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
 from sverify_cli.store import fs, journal
@@ -18,9 +19,10 @@ from sverify_cli.store.commit import DiskCommit
 from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Contents, DataFile, Entry
-from sverify_cli.store.log import DiskLog, Kept
-from sverify_cli.store.names import now
+from sverify_cli.store.log import DiskLog
+from sverify_cli.store.names import NAME, now, parse_age
 from sverify_cli.store.proposal import Proposal
+from sverify_cli.store.stage import remove_abandoned
 from sverify_cli.store.storage import choose_storage
 from sverify_cli.store.table import DiskTable
 
@@ -36,6 +38,26 @@ class Collection:
     """None for the leftovers of a table that was dropped or never came to be, and for those of a transaction."""
 
 
+def gc(
+    project: ProjectDirectory, name: str | None, keep: int | None, older_than: str | timedelta | None, *, dry_run: bool
+) -> list[Collection]:
+    project.require_no_transaction("gc")
+    project.require_project()
+    if keep is not None and keep < 1:
+        raise UsageError("--keep must be at least 1: the current version always stays.")
+    age = None if older_than is None else parse_age(older_than, "--older-than")
+    names = [project.log(name).name] if name else project.names()
+    if not name:  # An interrupted write may have left files of a table that is not there.
+        names += sorted(set(filter(NAME.fullmatch, fs.names(project.state / "tmp"))) - set(map(str.lower, names)))
+    try:
+        stages = remove_abandoned(project.layers, dry_run=dry_run)
+        results = [Collection(stage, len(sizes), sum(sizes), None) for stage, sizes in stages.items()]
+        return results + [collect(project, each, keep=keep, older_than=age, dry_run=dry_run) for each in names]
+    finally:
+        if not dry_run:
+            forget_outlived_totals(project)
+
+
 def collect(
     project: ProjectDirectory, name: str, *, keep: int | None, older_than: timedelta | None = None, dry_run: bool
 ) -> Collection:
@@ -49,18 +71,15 @@ def collect(
                 raise Damaged(directory, "is missing or is a symbolic link, and gc removes nothing outside the table")
         # Reading every entry first means that a damaged log stops gc before it removes anything.
         entries = list(log.newest_first())
-        if max(log.listed_sequences()) > entries[0].sequence and scratch:
-            raise Damaged(log.entry_path(entries[0].sequence + 1), "is missing")
         already = log.kept()
         kept = [entry for entry in _retained(entries, keep, older_than) if already.has(entry.version)]
-        stale = _stale_files(_in_order(already, kept)) if kept[-1].sequence else set()
-        if scratch and _garbage(log, kept, stale):
-            _require_present(log, kept)
-        loses_versions = kept[-1].sequence > 0 and kept[-1].version > already.first
-        if scratch and loses_versions:
-            table.rows(kept[0]).check()  # The earlier versions may be all that can still be read.
+        stale = _stale_files(_in_order(log, kept)) if kept[-1].sequence else set()
         if scratch:
-            kept, stale = _forget(table, kept, stale, scratch, loses_versions), set()
+            _forget(table, kept, stale, scratch)
+            kept, stale = [log.load(entry.sequence) for entry in kept], set()
+            newest, snapshots = kept[0].contents, list(dict.fromkeys(entry.contents.snapshot for entry in kept))
+            table.cache.keep_only_indexes([*([file] for file in (*snapshots[:2], *newest.patches)), newest.files])
+            table.cache.keep_only_lines(entries[0].contents, newest)
         for path in _garbage(log, kept, stale) + journal.garbage(log, kept[0], kept[-1]):
             sizes += fs.sizes(path)
             if scratch:
@@ -68,24 +87,25 @@ def collect(
         return Collection(name, len(sizes), sum(sizes), kept[-1].version)
 
 
-def _forget(
-    table: DiskTable, kept: list[Entry], stale: set[DataFile], scratch: Path, loses_versions: bool
-) -> list[Entry]:
-    """Record that only these versions stay, resting on no stale file. Gives their entries as they then are."""
+def _forget(table: DiskTable, kept: list[Entry], stale: set[DataFile], scratch: Path) -> None:
+    """Record that only these versions stay, resting on no stale file."""
     log, already, head, oldest = table.log, table.log.kept(), kept[0], kept[-1]
+    if max(log.listed_sequences()) > head.sequence:
+        raise Damaged(log.entry_path(head.sequence + 1), "is missing")
+    # If `KEPT` was lost, the files that it named look like garbage, and are the only ones with those rows.
+    for path in sorted(_needed(log, kept)) if _garbage(log, kept, stale) else ():
+        if not fs.exists(log.directory / path):
+            raise Damaged(log.directory / path, "is missing, so gc removed nothing")
+    if loses_versions := oldest.sequence > 0 and oldest.version > already.first:
+        table.rows(head).check()  # The earlier versions may be all that can still be read.
     fs.sync(log.directory / "log")  # A crashed writer may have left its commit unsynced, and earlier ones are to go.
     log.write_head(head, scratch)
     if stale or loses_versions:
-        moved = _stored_anew(table, DiskCommit(table, scratch), _in_order(already, kept), stale)
+        moved = _stored_anew(table, DiskCommit(table, scratch), _in_order(log, kept), stale)
         files = already.files | {checksum: _files_of(contents) for checksum, contents in moved.items()}
         files = {entry.checksum: files[entry.checksum] for entry in kept if entry.checksum in files}
         fs.put_durably(log.directory / "KEPT", already.since(oldest.version, files).content(), scratch)
         committed(f"the removal of {table.name}'s rows before v{oldest.version}")
-        kept = [log.load(entry.sequence) for entry in kept]
-    newest, snapshots = kept[0].contents, list(dict.fromkeys(entry.contents.snapshot for entry in kept))
-    table.cache.keep_only_indexes([*([file] for file in (*snapshots[:2], *newest.patches)), newest.files])
-    table.cache.keep_only_lines(head.contents, newest)
-    return kept
 
 
 def _retained(newest_first: list[Entry], keep: int | None, age: timedelta | None) -> list[Entry]:
@@ -97,27 +117,20 @@ def _retained(newest_first: list[Entry], keep: int | None, age: timedelta | None
     return newest_first[: max(keep or 1, max(recent, default=0) + 1)]
 
 
-def _in_order(runs: Kept, newest_first: list[Entry]) -> list[tuple[Entry | None, Entry]]:
+def _in_order(log: DiskLog, newest_first: list[Entry]) -> list[tuple[Entry | None, Entry]]:
     """Oldest first, each with the version before it if that is kept."""
-    pairs = zip([None, *newest_first[:0:-1]], reversed(newest_first), strict=True)
+    runs, pairs = log.kept(), zip([None, *newest_first[:0:-1]], reversed(newest_first), strict=True)
     return [(previous if entry.version > runs.start_of(entry.version) else None, entry) for previous, entry in pairs]
 
 
 def _needed(log: DiskLog, kept: list[Entry]) -> set[str]:
-    pairs = _in_order(log.kept(), kept)
+    pairs = _in_order(log, kept)
     return {file.path for previous, entry in pairs for file in entry.files(with_change=previous is not None)}
 
 
 def _garbage(log: DiskLog, kept: list[Entry], leaving: set[DataFile]) -> list[Path]:
     needed = _needed(log, kept) - {file.path for file in leaving}
     return [log.directory / "data" / file for file in fs.names(log.directory / "data") if f"data/{file}" not in needed]
-
-
-def _require_present(log: DiskLog, kept: list[Entry]) -> None:
-    """If `KEPT` was lost, the files that it named look like garbage, and are the only ones with those rows."""
-    for path in sorted(_needed(log, kept)):
-        if not fs.exists(log.directory / path):
-            raise Damaged(log.directory / path, "is missing, so gc removed nothing")
 
 
 def _stale_files(oldest_first: list[tuple[Entry | None, Entry]]) -> set[DataFile]:
