@@ -3,8 +3,9 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
@@ -14,11 +15,10 @@ from sverify_cli.store import journal
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.stage import Stage
-from sverify_cli.words import FilePath
+from sverify_cli.words import FilePath, as_list
 
 if TYPE_CHECKING:
     from sverify_cli.operations.refresh.refresh import RefreshOptions
-    from sverify_cli.reports.pages import Preview
     from sverify_cli.reports.report import Report
 
 
@@ -92,32 +92,28 @@ def transaction(
 ) -> Iterator[tuple[ProjectDirectory, TransactionResult]]:
     project.require_no_transaction("transaction")
     result = TransactionResult(dry_run)
-    with ExitStack() as stack:
-        if report is not None:
-            from sverify_cli.reports.pages import preview_writer
-
-            write = preview_writer(report)
-            stack.callback(lambda: write(_preview(result)))
-        staged, stage = stack.enter_context(project.transaction(message=message, dry_run=dry_run))
-        needs_rows = dry_run or report is not None
+    with (
+        nullcontext() if report is None else _reported(result, report),
+        project.transaction(message=message, dry_run=dry_run) as (staged, stage),
+    ):
+        describe = partial(_describe, staged, stage, result, needs_rows=dry_run or report is not None)
         try:
             try:
                 yield staged, result
             finally:
                 stage.close()
                 result.failures += [Failure(**noted) for noted in stage.notes("failure")]
-        except Exception as error:
-            _add_failure(result, error)
-            with suppress(SverifyError):  # How far it came is worth a report, but must not hide why it stopped.
-                _describe(staged, stage, result, needs_rows=needs_rows)
-            raise
-        try:
-            _describe(staged, stage, result, needs_rows=needs_rows)
+            describe()
             _require_references(staged, stage, result.tables)
             if not dry_run:
                 stage.commit(", ".join(map(_as_committed, result.tables)))
         except Exception as error:
-            _add_failure(result, error)
+            failure = Failure(error.code if isinstance(error, SverifyError) else "failed", str(error) or repr(error))
+            if failure not in result.failures:
+                result.failures.append(failure)
+            if not result.tables:
+                with suppress(SverifyError):  # How far it came is worth a report, but must not hide why it stopped.
+                    describe()
             raise
         finally:
             result.committed = stage.is_committed
@@ -151,12 +147,6 @@ def note_failure(command: Sequence[str], error: SverifyError) -> None:
     if stage := Stage.inherited():
         with suppress(OSError):
             stage.note_failure(error.code, without_passwords(f"{shlex.join(command)}\n{error}"))
-
-
-def _add_failure(result: TransactionResult, error: Exception) -> None:
-    failure = Failure(error.code if isinstance(error, SverifyError) else "failed", str(error) or repr(error))
-    if failure not in result.failures:
-        result.failures.append(failure)
 
 
 def _as_committed(change: TableChange) -> str:
@@ -263,22 +253,22 @@ def _details(staged: ProjectDirectory, change: TableChange) -> "Report":
     if change.action == "created":
         details["Columns"] = ", ".join(f"{name} {kind}" for name, kind in new.contents.types.items())
     if change.settings_changed:
-        shown = (f"{name.replace('_', '-')} {value}" for name, value in _as_text(settings).items())
+        stored = {name.replace("_", "-"): value for name, value in settings.stored().items() if name != "odcs"}
+        shown = (f"{name} {', '.join(map(str, as_list(value)))}" for name, value in stored.items())
         details["Settings"] = "; ".join(shown) or "none"
     if new.quarantined:
         details["In quarantine"] = f"{new.quarantined:,} row(s)"
     return replace(report, title=change.name, details=details)
 
 
-def _as_text(settings: Settings) -> dict[str, object]:
-    stored = settings.stored()
-    return {
-        name: ", ".join(each) if isinstance(each, list) else each for name, each in stored.items() if name != "odcs"
-    }
+@contextmanager
+def _reported(result: TransactionResult, report: FilePath) -> Iterator[None]:
+    """A report that cannot be written stops the transaction before it starts."""
+    from sverify_cli.reports.pages import Preview, preview_writer
 
-
-def _preview(result: TransactionResult) -> "Preview":
-    from sverify_cli.reports.pages import Preview
-
-    lines = [(table.name, table.summary) for table in result.tables]
-    return Preview(result.summary, [failure.message for failure in result.failures], lines, result._details)
+    write = preview_writer(report)
+    try:
+        yield
+    finally:
+        lines = [(table.name, table.summary) for table in result.tables]
+        write(Preview(result.summary, [failure.message for failure in result.failures], lines, result._details))

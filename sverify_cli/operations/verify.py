@@ -180,7 +180,7 @@ def _notes_to_repair(log: DiskLog, theirs: RemoteTable) -> Iterator[str]:
         yield "SQL"
     if not if_intact(kept := log.file("KEPT")) and theirs.note("KEPT"):
         # It must neither bring back versions that were collected here since, nor give up any that never were.
-        history = History([log.required(entry_file(each)) for each in range(max(log.listed_sequences()) + 1)])
+        history = History([log.stored_entry(each) for each in range(max(log.listed_sequences()) + 1)])
         needed, present = history.data_files(theirs.kept).keys(), {f"data/{name}" for name in log.listed("data")}
         if needed == present or (kept is not None and needed < present):
             yield "KEPT"

@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ from sverify_cli.store.entry import DataFile, Entry, current_user
 from sverify_cli.store.layers import Layers
 from sverify_cli.store.log import DiskLog, checksummed_json, entry_file, if_intact
 from sverify_cli.store.names import now, stored_moment
-from sverify_cli.store.proposal import Batches, Footer, Proposal, Staged, written_and_hashed
+from sverify_cli.store.proposal import Batches, Footer, Proposal, Staged, Written, written_and_hashed
 from sverify_cli.store.storage import choose_storage, may_be_patched
 from sverify_cli.store.table import DiskTable, MemoryTable, Table
 
@@ -45,11 +46,8 @@ class Commit(ABC):
         self._settings: dict[str, Any] | None = None
 
     @abstractmethod
-    def write(self, schema: pa.Schema, batches: Batches, footer: Footer) -> tuple[DataFile, Bag]: ...
-
-    def _write_draft(self, schema: pa.Schema, batches: Batches, footer: Footer) -> tuple[DataFile, Bag]:
-        """`write`, as cheaply as can be, for rows that will probably not be kept. No entry may name the file."""
-        return self.write(schema, batches, footer)
+    def write(self, schema: pa.Schema, batches: Batches, footer: Footer, *, draft: bool = False) -> Written:
+        """A `draft` is written as cheaply as can be, since it will probably not be kept. No entry may name it."""
 
     @abstractmethod
     def _append(self, entry: Entry, index: HashIndex | None) -> None:
@@ -63,7 +61,7 @@ class Commit(ABC):
         # Compressing is wasted on a snapshot that is not kept, but slower if put off. So guess from the last commit.
         if (head := self.head) and head.operation in ("replace", "refresh") and len(head.contents.files) > 1:
             is_change_likely |= may_be_patched(head.contents, head.contents.rows, head.inserted)
-        return written_and_hashed(stream, self._write_draft if is_change_likely else self.write)
+        return written_and_hashed(stream, partial(self.write, draft=is_change_likely))
 
     def write_attachment(self, stream: Stream) -> Staged:
         """Write rows that an entry names beside its own, as a view's does those in quarantine."""
@@ -149,14 +147,12 @@ class DiskCommit(Commit):
             self._access &= each
         fs.restrict(self._scratch, self._access)
 
-    def write(self, schema: pa.Schema, batches: Batches, footer: Footer) -> tuple[DataFile, Bag]:
-        file = write_parquet(path := next(self._paths), schema, batches, footer)
+    def write(self, schema: pa.Schema, batches: Batches, footer: Footer, *, draft: bool = False) -> Written:
+        path = next(self._paths)
+        file = write_draft(path, schema, batches) if draft else write_parquet(path, schema, batches, footer)
         self._written[file.path] = path
-        return file, _just_written(path, schema, file)
-
-    def _write_draft(self, schema: pa.Schema, batches: Batches, footer: Footer) -> tuple[DataFile, Bag]:
-        file = write_draft(path := next(self._paths), schema, batches)
-        return file, _just_written(path, schema, file)
+        # Any checksum was just taken from these very bytes, so there is nothing to check them against.
+        return file, ParquetBag(pa.OSFile(fs.open_descriptor(path)), schema, file.rows)
 
     def _finish(self) -> None:
         if self.head and self._settings is not None:
@@ -235,11 +231,6 @@ class DiskCommit(Commit):
             fs.restrict(self._cache.directory, self._access)
 
 
-def _just_written(path: Path, schema: pa.Schema, file: DataFile) -> Bag:
-    """Any checksum was just taken from these very bytes, so there is nothing to check them against."""
-    return ParquetBag(pa.OSFile(fs.open_descriptor(path)), schema, file.rows)
-
-
 class _MemoryFile(MemoryBag):
     footer: Any = None
 
@@ -250,7 +241,7 @@ class _MemoryCommit(Commit):
         self._table = table
         self._written: dict[str, Bag] = {}
 
-    def write(self, schema: pa.Schema, batches: Batches, footer: Footer) -> tuple[DataFile, Bag]:
+    def write(self, schema: pa.Schema, batches: Batches, footer: Footer, *, draft: bool = False) -> Written:
         name, bag = uuid.uuid4().hex, _MemoryFile(pa.Table.from_batches(batches, schema))
         self._written[name], bag.footer = bag, footer
         return DataFile(name, size=0, sha256="", rows=len(bag)), bag

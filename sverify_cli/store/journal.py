@@ -37,6 +37,11 @@ class Event:
     time: str = field(default_factory=lambda: stored_moment(now()))
     user: str = field(default_factory=current_user)
     sequence: int = 0
+    identity: str = field(default_factory=lambda: f"{time.time_ns():020}-{os.urandom(4).hex()}")
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.sequence:020}-{self.identity}.json"
 
     @property
     def moment(self) -> datetime:
@@ -51,22 +56,18 @@ def record(project: ProjectDirectory, name: str, event: Event) -> None:
         logs = [project.scanning().log(name)]
         if project.stage and event.status == "refused" and name in project.outside().names():
             logs.append(project.outside().log(name))
-        identity, table_id = f"{time.time_ns():020}-{os.urandom(4).hex()}", logs[0].head().table_id
+        table_id = logs[0].head().table_id
         # After a staged version it is written twice. The copy in the stage puts it in its place if that commits.
         places = {head.sequence: log for log in logs if (head := log.head()).table_id == table_id}
         for sequence, log in sorted(places.items()):
             log.prepare()
             fs.make_like(directory := log.directory / "journal", log.path("log"))
-            content = checksummed_json(asdict(replace(event, sequence=sequence)))
-            fs.put(directory / f"{sequence:020}-{identity}.json", [content])
+            placed = replace(event, sequence=sequence)
+            fs.put(directory / placed.file_name, [checksummed_json(asdict(placed))])
 
 
 def events(log: DiskLog, since: int = 0) -> Iterator[Event]:
     """Those after the entry with this sequence number, newest first."""
-    return (event for _, event in _named_events(log, since))
-
-
-def _named_events(log: DiskLog, since: int) -> Iterator[tuple[str, Event]]:
     seen = set()
     with suppress(OSError):
         for name in filter(None, map(EVENT_NAME.fullmatch, sorted(log.listed("journal"), reverse=True))):
@@ -75,7 +76,8 @@ def _named_events(log: DiskLog, since: int) -> Iterator[tuple[str, Event]]:
             if name["event"] not in seen:
                 seen.add(name["event"])
                 with suppress(SverifyError, OSError, TypeError):
-                    yield name[0], Event(**known_fields(Event, if_intact(log.file(f"journal/{name[0]}"))))
+                    stored = if_intact(log.file(f"journal/{name[0]}")) | {"identity": name["event"]}
+                    yield Event(**known_fields(Event, stored))
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,8 @@ class Deliveries:
 
     @classmethod
     def of(cls, log: DiskLog, head: Entry) -> "Deliveries":
-        delivered, refused = _last_delivered(log, head), list[Event]()
+        delivered = next(entry for entry in log.newest_first(head) if entry.operation != "restore")
+        refused: list[Event] = []
         for event in events(log, delivered.sequence):
             if event.status == "unchanged":
                 return cls(event, refused)
@@ -102,10 +105,6 @@ class Deliveries:
         return datetime.fromisoformat(self.good.arrival["first"]) if self.good.arrival else self.good.moment
 
 
-def _last_delivered(log: DiskLog, head: Entry) -> Entry:
-    return next(entry for entry in log.newest_first(head) if entry.operation != "restore")
-
-
 def is_expired(file_name: str, oldest_kept_sequence: int) -> bool:
     sequence, nanoseconds, _ = file_name.split("-")
     return int(sequence) < oldest_kept_sequence or time.time() - int(nanoseconds) / 1e9 > KEPT_FOR.total_seconds()
@@ -113,11 +112,8 @@ def is_expired(file_name: str, oldest_kept_sequence: int) -> bool:
 
 def garbage(log: DiskLog, head: Entry, oldest_kept: Entry) -> list[Path]:
     """What `gc` removes. `status` needs the last good delivery and the refusals since, however old they are."""
-    needed = set()
-    for name, event in _named_events(log, _last_delivered(log, head).sequence):
-        needed.add(name)
-        if event.status == "unchanged":
-            break
+    last = Deliveries.of(log, head)
+    needed = {each.file_name for each in (last.good, *last.refused) if isinstance(each, Event)}
     directory, an_hour_ago = log.directory / "journal", time.time_ns() - 3600 * 10**9
     names = sorted(set(fs.names(directory)) - needed) if fs.is_real_directory(directory) else []
     expired = [name for name in names if EVENT_NAME.fullmatch(name) and is_expired(name, oldest_kept.sequence)]

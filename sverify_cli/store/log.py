@@ -209,8 +209,8 @@ class DiskLog(Log):
     def file(self, file: str) -> bytes | None:
         return self._located(file)[0]
 
-    def required(self, file: str) -> Stored:
-        content, path = self._located(file)
+    def stored_entry(self, sequence: int) -> Stored:
+        content, path = self._located(entry_file(sequence))
         if content is None:
             raise Damaged(path, "is missing")
         return content, path
@@ -250,7 +250,14 @@ class DiskLog(Log):
                     raise
 
     def _head_from(self, pointer: bytes | None) -> Entry:
-        entry = self._pointed_at(pointer) or self._highest_listed()
+        if newest := if_intact(pointer, self.directory):
+            if (entry := self.load(newest["sequence"])).checksum != newest["entry"]:
+                raise Damaged(self.entry_path(entry.sequence), "is not the entry that HEAD names")
+        else:
+            entry = self.load(max(self.listed_sequences(), default=0))
+            if not self._noticed:
+                self._noticed = True
+                notice(f"{self.path('HEAD')} is missing or damaged. The next write or gc repairs it.")
         # A crash after a commit, or a writer at work, leaves the log ahead of HEAD.
         while fs.exists(self.entry_path(entry.sequence + 1)):
             entry, previous = self.load(entry.sequence + 1), entry
@@ -259,25 +266,8 @@ class DiskLog(Log):
             raise Damaged(self.entry_path(entry.sequence + 1), "is missing")
         return entry
 
-    def _pointed_at(self, pointer: bytes | None) -> Entry | None:
-        if not (newest := if_intact(pointer, self.directory)):
-            return None
-        entry = self.load(newest["sequence"])
-        if entry.checksum != newest["entry"]:
-            raise Damaged(self.entry_path(entry.sequence), "is not the entry that HEAD names")
-        return entry
-
-    def _highest_listed(self) -> Entry:
-        entry = self.load(max(self.listed_sequences(), default=0))
-        if not self._noticed:
-            self._noticed = True
-            notice(
-                f"{self.path('HEAD')} is missing or damaged, so the log was listed. The next write or gc repairs it."
-            )
-        return entry
-
     def load(self, sequence: int) -> Entry:
-        return parse_entry(*self.required(entry_file(sequence)), sequence, self.kept().files)
+        return parse_entry(*self.stored_entry(sequence), sequence, self.kept().files)
 
     def read(self, sequence: int, head: Entry) -> Entry:
         try:

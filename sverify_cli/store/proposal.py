@@ -22,7 +22,8 @@ from sverify_cli.store.entry import DRAFT, Contents, DataFile, Entry
 
 Batches = Iterable[pa.RecordBatch]
 Footer = Mapping[bytes, bytes] | None
-Write = Callable[[pa.Schema, Batches, Footer], tuple[DataFile, Bag]]
+Written = tuple[DataFile, Bag]
+Write = Callable[[pa.Schema, Batches, Footer], Written]
 """Makes a file that belongs to no version until an entry names it."""
 
 

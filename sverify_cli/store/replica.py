@@ -12,7 +12,7 @@ from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import DataFile, Entry
 from sverify_cli.store.journal import EVENT_NAME, is_expired
-from sverify_cli.store.log import DiskLog, Kept, Stored, entry_file, if_intact, parse_entry
+from sverify_cli.store.log import DiskLog, Kept, Stored, if_intact, parse_entry
 
 Purpose = Literal["push", "prune", "pull"]
 _CHUNK = 1 << 20
@@ -140,7 +140,7 @@ class LocalTable:
         return self._notes.get(name)
 
     def entries(self) -> list[Stored]:
-        return [self.log.required(entry_file(sequence)) for sequence in range(self.state.sequence + 1)]
+        return list(map(self.log.stored_entry, range(self.state.sequence + 1)))
 
     @cached_property
     def history(self) -> History:

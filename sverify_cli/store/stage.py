@@ -99,21 +99,16 @@ class Stage(Layers):
         if not fs.exists(pin := self.top / "pins" / name.lower()):
             self._write_new(pin, self._standing(name))
 
-    def _require_unmoved(self, name: str) -> bool:
-        """Gives whether gc has left it alone too. Staged versions may rest on the files that gc replaces."""
-        if (content := fs.read(self.top / "pins" / name.lower())) is None:
-            return False
-        then, now = json.loads(content), self._standing(name)
-        moved = {key for key in then.keys() | now.keys() if then.get(key) != now.get(key)}
-        is_being_written = fs.exists(self.top / "tmp" / name.lower())
-        if moved - {"KEPT"} or (moved and (is_being_written or then["name"] in fs.names(self.top / "tables"))):
+    def _require_unmoved(self, name: str) -> None:
+        """A gc counts too: staged versions and caches may rest on the files that it replaces."""
+        content = fs.read(self.top / "pins" / name.lower())
+        if content is not None and (then := json.loads(content)) != (now := self._standing(name)):
             raise Refused(
-                f"{then.get('name') or now['name']} was changed from outside after this transaction had read it, "
+                f"{(then or now)['name']} was changed from outside after this transaction had read it, "
                 "so the transaction cannot commit.",
                 "conflict",
                 hint="Run it again.",
             )
-        return not moved
 
     def _standing(self, name: str) -> dict[str, str]:
         def read() -> dict[str, str]:
@@ -162,8 +157,9 @@ class Stage(Layers):
         with ExitStack() as held:
             for name in pinned:  # In one order for all, so that no two writers wait for each other.
                 held.enter_context(locks.locked(self.state / "locks" / name, name))
-            untouched = {name for name in pinned if self._require_unmoved(name)}
-            for name in set(fs.names(self.top / "cache")) - untouched:
+            for name in pinned:
+                self._require_unmoved(name)
+            for name in set(fs.names(self.top / "cache")) - set(pinned):
                 fs.remove(self.top / "cache" / name)  # It may know of rows that gc has forgotten since.
             for name in set(fs.names(self.top / "dropped")) - set(self.outside.names()):
                 fs.remove(self.top / "dropped" / name)  # It was both made and dropped inside.

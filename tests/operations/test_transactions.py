@@ -158,20 +158,16 @@ def test_writers_of_other_tables_neither_wait_nor_conflict(shop, monkeypatch):
     assert (shop.rows("v"), shop.version("other")) == ([(1, 30)], 2)
 
 
-def test_gc_is_a_conflict_only_where_staged_versions_rest_on_what_it_rewrote(cli):
-    for name in ("read", "written"):
-        cli.init(name, delivery(36))
-        cli(f"replace {name} -", stdin=delivery(36, changed=1))
-    with transaction(cli) as inside:
-        inside("diff read@0 read", status=1)
-        cli("gc read --keep 1")
-        kept = sorted(Path(".sverify/cache/read").iterdir())
-        inside("snapshot read")
-    assert set(Path(".sverify/cache/read").iterdir()) <= set(kept), "an index of forgotten rows came back"
+@pytest.mark.parametrize("command", ["snapshot t@0", "apply t --insert-row 99,1"])
+def test_only_a_gc_that_removes_versions_is_a_conflict(cli, command):
+    cli.init("t", delivery(36))
+    cli("replace t -", stdin=delivery(36, changed=1))
     with refused("conflict"), transaction(cli) as inside:
-        inside("apply written --insert-row 99,1")
-        cli("gc written --keep 1")
-        assert inside("snapshot written", status=3).error.code == "conflict"
+        inside(command)
+        cli("gc t")
+        inside("snapshot t")
+        cli("gc t --keep 1")
+        assert inside("snapshot t", status=3).error.code == "conflict"
     cli("verify --full")
 
 

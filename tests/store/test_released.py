@@ -154,7 +154,7 @@ def test_a_bare_refresh_moves_every_view_that_it_can(old):
 
 
 def test_a_standing_rule_of_the_other_dialect_stops_writes_until_its_cure_is_followed(old):
-    rules = [*Project(".").settings("stock").require, "items > 0", "nvl(items, 0) < 9"]
+    rules = [*Project(".").settings("stock").require, "items > 0"]
     write(".sverify/tables/stock/SETTINGS", checksummed_json({"settings": {"require": rules}}))
     error = old.refused("apply stock --insert-row 2026-03-02,5", "to_char(day", code="bad-sql", status=2).error
     old(re.search("`sverify-cli (.*)`", error.hint)[1])

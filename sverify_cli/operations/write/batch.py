@@ -117,29 +117,29 @@ class _FromBatch(Origin):
     operation = "apply"
 
     def has_made(self, write: Write, entry: Entry) -> bool:
-        return entry.batch == self._loaded(write, entry, layout_of(entry.contents)).identity
+        return entry.batch == self._read(write, entry).identity
 
     def propose(self, write: Write) -> Proposal:
         head = write.head
         assert head is not None
         if write.guards.where is not None:
             raise UsageError("`where` is for `replace`. A batch names its own rows.")
-        layout = self._layout(write, head)
-        batch = self._loaded(write, head, layout)
+        batch = self._read(write, head)
         # The options describe this batch alone: only a whole delivery tells the source how its files look.
         write.details["batch"], write.checked_key = batch.identity, batch.key
-        return write.changing(_grown(layout, batch.inserts.schema), partial(batch.resolve, write.table.name))
-
-    def _layout(self, write: Write, head: Entry) -> pa.Schema:
-        return layout_of(head.contents)
-
-    def _loaded(self, write: Write, like: Entry, layout: pa.Schema) -> Batch:
-        key = require_columns(write.guards.key, layout.names, "--key")
-        target = Target(layout, required=key, is_batch=True, key=write.key, rows=partial(write.table.rows, like))
-        return self._read(write, target, key, self.options_at(like))
+        layout = _grown(layout_of(head.contents), batch.inserts.schema)
+        return write.changing(layout, partial(batch.resolve, write.table.name))
 
     @abstractmethod
-    def _read(self, write: Write, target: Target, key: list[str], options: ReadOptions) -> Batch: ...
+    def _read(self, write: Write, like: Entry) -> Batch:
+        """In the types of a version."""
+
+
+def _target(write: Write, like: Entry) -> Target:
+    """Its `required` columns are the batch's key."""
+    layout = layout_of(like.contents)
+    key = require_columns(write.guards.key, layout.names, "--key")
+    return Target(layout, required=key, is_batch=True, key=write.key, rows=partial(write.table.rows, like))
 
 
 class FromChanges(_FromBatch):
@@ -149,10 +149,10 @@ class FromChanges(_FromBatch):
         # A rerun reads the batch twice, which an iterator does not allow.
         self._sides = {side: list(rows) if isinstance(rows, Iterator) else rows for side, rows in vars(changes).items()}
 
-    def _read(self, write: Write, target: Target, key: list[str], options: ReadOptions) -> Batch:
-        target = replace(target, may_type_empty=False)
+    def _read(self, write: Write, like: Entry) -> Batch:
+        target = replace(_target(write, like), may_type_empty=False)
         deletes, inserts = (_python_rows(self._sides[side], side, target) for side in ("deletes", "inserts"))
-        nothing = MemoryBag.empty(plain_schema(target.layout))
+        nothing, key = MemoryBag.empty(plain_schema(target.layout)), list(target.required)
         return Batch(deletes, inserts, nothing, MemoryBag(nothing.table(key)), key)
 
 
@@ -180,27 +180,21 @@ class FromFiles(_FromBatch):
     def open(self) -> None:
         self._deliveries = [delivery_of([receipt], self._findings) for receipt in self.receipts]
 
-    def _files(self, role: str) -> list[Delivery]:
-        return [delivery for delivery, its in zip(self._deliveries, self._roles, strict=True) if its == role]
-
-    def _layout(self, write: Write, head: Entry) -> pa.Schema:
-        """The table's, with the columns that upserts may add."""
-        layout = layout_of(head.contents)
+    def _read(self, write: Write, like: Entry) -> Batch:
+        target, options = _target(write, like), self.options_at(like)
         for delivery in self._files("upserts") if write.guards.allow_new_columns else ():
-            target = Target(layout, may_grow=True, is_batch=True, is_patch=True, key=write.key)
+            growing = Target(target.layout, may_grow=True, is_batch=True, is_patch=True, key=write.key)
             with suppress(EmptyInput), self._findings.on_trial():
-                layout = _grown(layout, read_rows(delivery, target, self.options_at(head)).feed(Stream.loaded).schema)
-        return layout
-
-    def _read(self, write: Write, target: Target, key: list[str], options: ReadOptions) -> Batch:
-        has_upserts, standing = "upserts" in self._roles, list(write.settings.key)
+                schema = read_rows(delivery, growing, options).feed(Stream.loaded).schema
+                target = replace(target, layout=_grown(target.layout, schema))
+        has_upserts, standing = "upserts" in self._roles, write.settings.key
         # A key changes what a batch's other parts mean, so a standing one applies only where one is needed.
-        if standing and not key and (has_upserts or self._deletes_only_name(write, standing, target, options)):
-            key = standing
-        if has_upserts and not key:
+        if standing and not target.required and (has_upserts or self._deletes_are_keys(write, target, options)):
+            target = replace(target, required=standing)
+        if has_upserts and not target.required:
             raise UsageError("--upsert needs --key or a standing key, to know which row each one replaces.")
         with self._findings.reading(options, strict=write.guards.strict):
-            batch = self._batch(write, replace(target, required=key), key, options)
+            batch = self._batch(write, target, options)
         if reasons := [reason for delivery in self._deliveries for reason in delivery.partial]:
             write.details["accepted"] = require_accepted(write.table.name, {"partial": " ".join(reasons)}, write.guards)
         if batch.deletes and (rejected := self._findings.rejected_keys()):
@@ -208,14 +202,14 @@ class FromFiles(_FromBatch):
             return replace(batch, deletes=batch.deletes.select(np.flatnonzero(all_but(spared, len(batch.deletes)))))
         return batch
 
-    def _batch(self, write: Write, target: Target, key: list[str], options: ReadOptions) -> Batch:
+    def _batch(self, write: Write, target: Target, options: ReadOptions) -> Batch:
         def rows(role: str, target: Target) -> list[MemoryBag]:
             return self._each(write, role, lambda file: read_rows(file, target, options).feed(Stream.loaded))
 
         def lines(flag: str) -> list[MemoryBag]:
             return [load_line(text, flag, target, options, self._findings) for text in self._lines[flag]]
 
-        layout, schema = target.layout, plain_schema(target.layout)
+        layout, schema, key = target.layout, plain_schema(target.layout), list(target.required)
         changes = self._each(write, "changes", lambda file: load_change(file, target, options, self._op_column))
         deletes = [*(change.deletes.loaded() for change in changes), *lines("--delete-row")]
         inserts = [*(change.inserts.loaded() for change in changes), *rows("inserts", target), *lines("--insert-row")]
@@ -238,7 +232,7 @@ class FromFiles(_FromBatch):
         # A column that never had a value takes the type of its first ones, and then has it in every part.
         fields = (field for rows in (*deletes, *inserts, *upserts) for field in rows.schema)
         if typed := [field for field in fields if field.type not in (pa.string(), schema.field(field.name).type)]:
-            return self._batch(write, replace(target, layout=_grown(layout, pa.schema(typed[:1]))), key, options)
+            return self._batch(write, replace(target, layout=_grown(layout, pa.schema(typed[:1]))), options)
         nothing = MemoryBag.empty(schema)
         return Batch(
             MemoryBag.concat([nothing, *deletes]),
@@ -250,11 +244,15 @@ class FromFiles(_FromBatch):
             [rows for rows in patches if rows.schema != schema],
         )
 
-    def _deletes_only_name(self, write: Write, key: Sequence[str], target: Target, options: ReadOptions) -> bool:
-        """Whether a file of rows to delete has the columns of a key and no others."""
+    def _deletes_are_keys(self, write: Write, target: Target, options: ReadOptions) -> bool:
+        """Whether a file of rows to delete has the columns of the standing key and no others."""
         with self._findings.on_trial():
             grids = self._each(write, "deletes", lambda file: read_grid(file, target, options))
-        return any({find_column(name, target.names) for name in grid.names} == set(key) for grid in grids)
+        columns = ({find_column(name, target.names) for name in grid.names} for grid in grids)
+        return any(each == set(write.settings.key) for each in columns)
+
+    def _files(self, role: str) -> list[Delivery]:
+        return [delivery for delivery, its in zip(self._deliveries, self._roles, strict=True) if its == role]
 
     def _each(self, write: Write, role: str, load: Callable[[Delivery], Loaded]) -> list[Loaded]:
         loaded = []

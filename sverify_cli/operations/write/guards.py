@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import pyarrow as pa
 
@@ -16,9 +16,8 @@ from sverify_cli.operations.write.origin import Write
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.keyed import repeated_rows, rows_with_keys
 from sverify_cli.rows.types import require_columns
-from sverify_cli.rules.check import check as check_rules
 from sverify_cli.rules.check import require, tables_beside
-from sverify_cli.rules.model import Condition, References, parse_rules
+from sverify_cli.rules.model import References, parse_rules
 from sverify_cli.rules.outcome import RuleError
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.proposal import Proposal
@@ -164,25 +163,16 @@ def _check_rules(write: Write, rows: Bag) -> None:
         require(rows, due_now(table, parse_rules(write.guards.require)), subject, tables_beside(table, rows))
     except RuleError as error:
         if not error.is_about_rows and error.rule in parse_rules(settings.rules):
-            error.hint = _way_to_rewrite(table.name, str(error.rule), settings, MemoryBag.empty(rows.schema))
+            error.hint = _way_to_rewrite(table.name, str(error.rule), settings)
         raise
 
 
-def _way_to_rewrite(name: str, rule: str, settings: Settings, no_rows: Bag) -> str:
-    def runs(text: str) -> bool:
-        with suppress(RuleError):
-            check_rules(no_rows, [each for each in parse_rules(text) if isinstance(each, Condition)])
-            return True
-        return False
-
+def _way_to_rewrite(name: str, rule: str, settings: Settings) -> str:
     if rule in settings.require:
-        sound = list(filter(runs, settings.require))
-        broken = listed(each for each in settings.require if each not in sound)
-        again = "".join(f" --require {shlex.quote(each)}" for each in sound)
+        others = "".join(f" --require {shlex.quote(each)}" for each in settings.require if each != rule)
         return (
-            f"Of the standing rules of {name}, DuckDB cannot run {broken}. "
-            f"Keep only the others with `sverify-cli source set {name} --unset require{again}`, and then add what is "
-            "missing in DuckDB's SQL with --require."
+            f"It is a standing rule of {name}. Keep only the others with `sverify-cli source set {name} --unset "
+            f"require{others}`, and then add it in DuckDB's SQL with --require."
         )
     return (
         f"{name} has it from {settings.require_contract}. Rewrite it there in DuckDB's SQL and set --require-contract "

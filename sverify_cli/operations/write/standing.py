@@ -10,7 +10,6 @@ from sverify_cli.events import notice
 from sverify_cli.operations.dependents import due_now
 from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.operations.write.guards import require_key_for_updates, require_key_values, require_unique_key
-from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.types import require_columns
 from sverify_cli.rules.check import require, tables_beside
 from sverify_cli.rules.model import parse_rules
@@ -52,7 +51,16 @@ def change_settings(
         settings = Settings(**{field: value for field, value in stored.items() if field not in gone})
         rows = table.rows(head)
         if contract is not None:
-            settings = _with_contract(settings, *contract, table, rows, skip_unsupported=skip_unsupported)
+            location, terms = contract
+            settings = replace(settings, require_contract=location, contract_rules=[], odcs=None)
+            if not isinstance(terms, Contract):
+                from sverify_cli.contracts.odcs.check import make_guard
+
+                settings = replace(settings, odcs=make_guard(terms, table, rows, skip_unsupported=skip_unsupported))
+            elif terms.rules:
+                settings = replace(settings, contract_rules=list(map(str, terms.rules)))
+            else:
+                notice(f"the contract of {location} promises nothing about rows, so it will refuse none.")
         # Only what is new is checked: a `references` that has ceased to hold must not stand in the way.
         require_unique_key(rows, given.key, table.name)
         require_key_values(rows, given.key, table.name)
@@ -73,22 +81,3 @@ def _setting_name(typed: str) -> str:
     if name not in known:
         raise UsageError(f"--unset: {typed!r} is no setting.{suggestion(name, known)} Use one of {listed(known)}.")
     return name.replace("-", "_")
-
-
-def _with_contract(
-    settings: Settings,
-    location: str,
-    contract: "Contract | OdcsContract",
-    table: Table,
-    rows: Bag,
-    *,
-    skip_unsupported: bool,
-) -> Settings:
-    if not isinstance(contract, Contract):
-        from sverify_cli.contracts.odcs.check import make_guard
-
-        guard = make_guard(contract, table, rows, skip_unsupported=skip_unsupported)
-        return replace(settings, require_contract=location, contract_rules=[], odcs=guard)
-    if not (rules := list(map(str, contract.rules))):
-        notice(f"the contract of {location} promises nothing about rows, so it will refuse none.")
-    return replace(settings, require_contract=location, contract_rules=rules, odcs=None)
