@@ -45,7 +45,7 @@ class QueryResult(RowSet):
         with ExitStack() as on_failure:
             session = on_failure.enter_context(Session())
             self._statement = Statement(sql, session.connection)
-            self._statement.require_parameters(parameters)
+            self._statement.require_exact_parameters(parameters)
             self._tables, self.sources = project.at_one_moment(lambda: self._stored_tables(project, files))
             for name in (name for name in files if find_table(name, self._statement.table_names)):
                 from sverify_cli.connectors.lookup import as_input

@@ -182,26 +182,18 @@ def preview_writer(path: FilePath) -> Callable[[Preview], None]:
 
 
 def _preview_markdown(preview: Preview) -> str:
+    """The most urgent comes first, so what does not fit is cut from the end."""
     blocks = [f"## {preview.summary}"]
     if preview.failures:
-        failures = _within([_fenced(text) for text in preview.failures], _MOST_BYTES // 3, "failure")
-        blocks += ["### What breaks", *failures]
-    lines = [f"- `{name}`: {words}" for name, words in preview.tables]  # No table's name has a backtick.
-    if lines:
-        blocks += ["### What changes", "\n".join(_within(lines, _MOST_BYTES // 4, "table"))]
-    room = _MOST_BYTES - sum(map(_size_of, blocks))
-    details = [
-        "\n\n".join(_blocks_of(report, max(room // len(preview.details), _LEAST_ROOM), _PREVIEW_MARKDOWN_ROWS))
-        for report in preview.details
-    ]
-    return "\n\n".join([*blocks, *_within(details, room, "table")]) + "\n"
-
-
-def _within(blocks: list[str], room: int, noun: str) -> list[str]:
-    """The first that fit, and a note on the rest."""
-    note = "\n*{:,} more {}(s) left out, to fit a comment. An HTML report has them all.*"
-    kept = _fitting(blocks, room - 2 * len(note))
-    return blocks if kept == blocks else [*kept, note.format(len(blocks) - len(kept), noun)]
+        blocks += ["### What breaks", *map(_fenced, preview.failures)]
+    if preview.tables:  # No table's name has a backtick.
+        blocks += ["### What changes", "\n".join(f"- `{name}`: {words}" for name, words in preview.tables)]
+    room = _MOST_BYTES - _ROOM_FOR_NOTES
+    share = max((room - sum(map(_size_of, blocks))) // max(len(preview.details), 1), _LEAST_ROOM)
+    blocks += ["\n\n".join(_blocks_of(report, share, _PREVIEW_MARKDOWN_ROWS)) for report in preview.details]
+    if (kept := _fitting(blocks, room)) != blocks:
+        kept.append("*The rest is left out, to fit a comment. An HTML report has it all.*")
+    return "\n\n".join(kept) + "\n"
 
 
 def _fenced(text: str) -> str:

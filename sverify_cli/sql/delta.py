@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from sverify_cli.rows.buffers import is_nested
 from sverify_cli.sql.flat import FlatQuery, Obstacle, Select, names_in, own_names
-from sverify_cli.sql.ordering import WHOLE_ROW
+from sverify_cli.sql.ordering import PLAIN_JOINS, WHOLE_ROW
 from sverify_cli.sql.tree import (
     Node,
     as_table,
@@ -91,12 +91,10 @@ class Delta:
         return Sides.of(self._reading(part, OLD), self._reading(part, NEW))
 
     def _of_query(self, node: Node) -> Sides:
-        if any(each["type"] not in ("ORDER_MODIFIER", "DISTINCT_MODIFIER") for each in node["modifiers"]):
-            raise Obstacle("LIMIT")
-        # The order of a subquery may show in the view. That of DISTINCT ON chooses rows.
-        kinds = [each["type"] for each in node["modifiers"]]
-        if "ORDER_MODIFIER" in kinds and not node["modifiers"][0].get("distinct_on_targets"):
-            raise Obstacle("a sorted subquery")
+        kinds = {each["type"] for each in node["modifiers"]} - {"DISTINCT_MODIFIER"}
+        # The order of a subquery may show in the view. That of DISTINCT ON only chooses rows.
+        if kinds and (kinds != {"ORDER_MODIFIER"} or not node["modifiers"][0].get("distinct_on_targets")):
+            raise Obstacle("a subquery with ORDER BY or LIMIT")
         if node["type"] not in ("SELECT_NODE", "SET_OPERATION_NODE") or self._holds(node["modifiers"]):
             raise Obstacle("a subquery in ORDER BY")
         sides = self._of_select(node) if node["type"] == "SELECT_NODE" else self._of_set_operation(node)
@@ -184,10 +182,8 @@ class Delta:
         if node["type"] == "SUBQUERY":
             sides = self._of_query(node["subquery"]["node"])
             return sides.through(lambda query: node | {"subquery": node["subquery"] | {"node": query}})
-        if node["type"] != "JOIN":
-            raise Obstacle(node["type"].replace("_", " "))
-        if node["ref_type"] not in ("REGULAR", "NATURAL", "CROSS") or node["join_type"] not in _LINEAR_SIDES:
-            raise Obstacle(f"a join of the kind {node['ref_type']} {node['join_type']}")
+        if node.get("ref_type") not in PLAIN_JOINS or node["join_type"] not in _LINEAR_SIDES:
+            raise Obstacle(str(node.get("ref_type", node["type"])).replace("_", " "))
         if self._holds(node["condition"]):
             raise Obstacle("a subquery in ON")
         return self._of_join(node, *(("left", "right") if self._holds(node["left"]) else ("right", "left")))

@@ -28,6 +28,7 @@ from sverify_cli.sql.tree import (
 from sverify_cli.words import quoted
 
 WHOLE_ROW = "row(*COLUMNS(*))"
+PLAIN_JOINS = ("REGULAR", "NATURAL", "CROSS")
 _IGNORE_ORDER = {
     *("approx_count_distinct", "bit_and", "bit_or", "bit_xor", "bitstring_agg", "bool_and", "bool_or", "count"),
     *("count_if", "count_star", "countif", "histogram", "histogram_exact", "mad", "max", "median", "min", "quantile"),
@@ -205,7 +206,7 @@ def _follows_arrival(node: Node) -> bool:
         node.get("sample")
         or node.get("class") == "COLLATE"
         or node.get("type") in ("SHOW_REF", "RECURSIVE_CTE_NODE")
-        or node.get("ref_type", "REGULAR") not in ("REGULAR", "NATURAL", "CROSS")
+        or node.get("ref_type", "REGULAR") not in PLAIN_JOINS
     )
 
 

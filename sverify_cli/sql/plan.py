@@ -1,6 +1,6 @@
 """A view's query, bound to the schemas of its tables."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 from sverify_cli.errors import SqlError
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
+from sverify_cli.rows.stream import Stream
 from sverify_cli.sql import types
 from sverify_cli.sql.flat import OTHER_ROWS, FlatQuery, Obstacle
 from sverify_cli.sql.ordering import MACROS, WHOLE_ROW, Ordered, with_exact_sums
@@ -39,21 +40,20 @@ _THREADS: int | None = None  # As many as DuckDB finds cores.
 class Plan:
     """It runs on any rows put in its tables' place, and gives the same for the same. Close it to free its files."""
 
+    @deep_trees()
     def __init__(self, statement: Statement, schemas: Mapping[str, pa.Schema]) -> None:
         self._sql, self.schemas = statement.sql, schemas
         if (tree := statement.tree) is None:
-            hint = "List the PIVOT's values: ON g IN ('a', 'b')."
-            raise SqlError("a view's columns cannot depend on its rows.", hint=hint)
-        columns = {name.lower() for schema in schemas.values() for name in schema.names}
+            raise SqlError("a view's columns cannot depend on its rows.", hint="Write the PIVOT as ON g IN ('a', 'b').")
         self._session: Session | None = None
         self._planning = self._new_session(is_small=True)
         self._planning.show({name: MemoryBag.empty(schema) for name, schema in schemas.items()})
-        with deep_trees():
-            # Only a query of one SELECT surely has a column in reach.
-            is_simple = sum(node.get("type") == "SELECT_NODE" for node in nodes(tree)) == 1
-            require_repeatable(tree, columns if is_simple else ())
-            self.schema = types.storable(self._planning.run(self._sql, limit=0).layout)
-            self._ordered = self._faithful_rewrite(tree, columns)
+        columns = {name.lower() for schema in schemas.values() for name in schema.names}
+        # Only a query of one SELECT surely has a column in reach.
+        is_simple = sum(node.get("type") == "SELECT_NODE" for node in nodes(tree)) == 1
+        require_repeatable(tree, columns if is_simple else ())
+        self.schema = types.storable(self._planning.run(self._sql, limit=0).layout)
+        self._ordered = self._faithful_rewrite(tree, columns)
         self.ordered_columns = ordered_columns(tree)
 
     def _faithful_rewrite(self, tree: Node, columns: set[str]) -> Ordered | None:
@@ -80,16 +80,16 @@ class Plan:
             return Totals(self.flat)
         return None
 
-    def run(self, tables: Mapping[str, Bag]) -> Iterator[pa.RecordBatch]:
+    def run(self, tables: Mapping[str, Bag]) -> Stream:
         query = self._ordered.query if self._ordered else None
         return self.results(query, {name: tables[name] for name in self.schemas})
 
-    def results(self, rewrite: Node | None, tables: Mapping[str, Bag] = {}) -> Iterator[pa.RecordBatch]:
+    def results(self, rewrite: Node | None, tables: Mapping[str, Bag] = {}) -> Stream:
         """Run the query, or a rewrite of it that gives the same columns."""
         rows = self.session(tables).run(_runnable(rewrite) if rewrite else self._sql)
         if rows.layout.types != self.schema.types:
             raise SqlError("a rewrite of the query gives other types.")
-        return (pa.RecordBatch.from_arrays(batch.columns, schema=self.schema) for batch in rows.batches)
+        return Stream(self.schema, (pa.record_batch(batch.columns, schema=self.schema) for batch in rows.batches))
 
     def fill(self, table: str, query: Node, tables: Mapping[str, Bag] = {}) -> int:
         """Keep the rows of a query in a table, which can spill to disk. Gives their number."""
@@ -175,25 +175,22 @@ class FinalOrder:
         modifiers = [order | {"orders": terms}, *limits]
         self._sorting = everything_in(named_table(_CANDIDATES)) | {"modifiers": modifiers}
 
-    def after(self, before: Bag, change: Change) -> Iterator[pa.RecordBatch]:
+    def after(self, before: Bag, change: Change) -> Stream:
         """`change` is that of `unsorted`. Every row that a LIMIT cut off comes after the last of `before`."""
         self._plan.close()  # A session that was enough for the change may not be for the view.
         if len(before) != self._count:
             if before.lacking(change.deletes.loaded()):
                 raise Obstacle(OTHER_ROWS)
             return self._sorted(change.applied_to(before))
-        first = self._loaded(before)
+        first = self._sorted(before).loaded()
         candidates = MemoryBag.concat([Change.between(first, change.deletes).deletes.loaded(), change.inserts.loaded()])
-        rows, last = self._loaded(candidates), MemoryBag(first.table().slice(len(first) - 1))
-        if Change.between(rows, self._loaded(MemoryBag.concat([candidates, last]))):
+        rows, last = self._sorted(candidates).loaded(), MemoryBag(first.table().slice(len(first) - 1))
+        if Change.between(rows, self._sorted(MemoryBag.concat([candidates, last])).loaded()):
             raise Obstacle("a row has left its LIMIT, and the next one is not known")
-        return rows.batches()
+        return Stream(rows.schema, rows.batches())
 
-    def _sorted(self, rows: Bag) -> Iterator[pa.RecordBatch]:
+    def _sorted(self, rows: Bag) -> Stream:
         return self._plan.results(self._sorting, {_CANDIDATES: rows})
-
-    def _loaded(self, rows: Bag) -> MemoryBag:
-        return MemoryBag(pa.Table.from_batches(self._sorted(rows), rows.schema))
 
 
 def _as_output(term: Node, query: Node) -> Node:

@@ -39,6 +39,7 @@ _REACHING_OUT = {
     *("current_setting", "getvariable", "json_serialize_plan", "setseed", "sleep_ms", "write_log"),
     *("get_block_size", "pg_get_constraintdef", "pg_get_viewdef", "pg_sleep"),  # Macros that do the same.
 }
+_FRACTION_OR_MOMENT = re.compile(r"[-+]?[\d_]*(\.[\d_]*[1-9][\d_]*|[\d_.]+[eE][-+]?\d+)|\d{4}-\d+-\d+[ T]\d+:.*")
 
 
 class Statement:
@@ -56,20 +57,15 @@ class Statement:
                 raise SqlError("SHOW is not available.", hint="Use `sverify-cli source list`, or DESCRIBE a table.")
             require_inside(function_name(node))
 
-    def require_parameters(self, given: Mapping[str, object]) -> None:
-        uses = of_class("PARAMETER", self.tree)
-        wanted, names = {use["identifier"].lower() for use in uses}, set(map(str.lower, given))
-        if missing := sorted(wanted - names):
-            raise SqlError(f"the query has ${missing[0]}.", hint=f"Give its value with --param {missing[0]}=VALUE.")
-        if self.tree is not None and (unused := sorted(names - wanted)):
-            raise SqlError(f"the query has no ${unused[0]}.", hint="Use it outside quotes, or leave out its --param.")
+    def require_exact_parameters(self, given: Mapping[str, object]) -> None:
+        """DuckDB casts text to the type of the column beside it, so 29.5 would be compared as 30."""
         cast = {id(node["child"]) for node in of_class("CAST", self.tree)}
-        bare = {use["identifier"].lower() for use in uses if id(use) not in cast}
+        bare = {use["identifier"].lower() for use in of_class("PARAMETER", self.tree) if id(use) not in cast}
         for name, value in given.items():
-            if name.lower() in bare and isinstance(value, str) and (kind := _roundable_as(value.strip())):
+            if name.lower() in bare and isinstance(value, str) and _FRACTION_OR_MOMENT.fullmatch(value.strip()):
                 raise SqlError(
                     f"DuckDB would round ${name} to fit the column beside it.",
-                    hint=f"Write ${name}::{kind}, or ${name}::VARCHAR if it is text.",
+                    hint=f"Give it a type: ${name}::DOUBLE, or DECIMAL(38,9), TIMESTAMP, TIMESTAMPTZ or VARCHAR.",
                 )
 
     def _pivot_words(self) -> list[str]:
@@ -94,16 +90,6 @@ def require_inside(function: str, *, makes_table: bool = False) -> None:
             f"{function} reaches outside the project's tables, which SQL here may not.",
             hint="Load a file as a source, or give it to `query` with --file NAME=PATH.",
         )
-
-
-def _roundable_as(text: str) -> str | None:
-    """The type that holds a fraction or a time of day whole."""
-    if number := re.fullmatch(r"[-+]?[\d_]*(?:\.([\d_]*))?([eE][-+]?\d+)?", text):
-        places = len((number[1] or "").rstrip("0"))
-        return "DOUBLE" if number[2] or places > 18 else f"DECIMAL(38,{places})" if places else None
-    if moment := re.fullmatch(r"\d{4}-\d\d?-\d\d?[ T]\d\d?:[\d:.]+(.*)", text):
-        return "TIMESTAMPTZ" if moment[1] else "TIMESTAMP"
-    return None
 
 
 def find_table(typed: str, tables: Iterable[str]) -> str | None:

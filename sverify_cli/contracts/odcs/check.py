@@ -309,7 +309,6 @@ def _family(kind: pa.DataType) -> str:
 def _read_only(query: str) -> tuple[str, list[str]]:
     """A query that only reads, with the tables that it names, each in one of its spellings."""
     statement = Statement(query)
-    statement.require_parameters({})
     if statement.tree is None:
         raise Unsupported("its query is a PIVOT that does not list its columns")
     return statement.sql, sorted({typed.lower(): typed for typed in statement.table_names}.values())

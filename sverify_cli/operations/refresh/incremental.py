@@ -1,6 +1,6 @@
 """A view's new rows: from its inputs' changes where that is known to be safe, and otherwise from all their rows."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Literal
 
@@ -53,9 +53,6 @@ class Updater:
             return Proposal.of_change(head, before, new), None
         return Proposal.of_rows(new, before if head else None, net_change(before, new.rows)), reason
 
-    def _write(self, rows: Iterable[pa.RecordBatch]) -> Staged:
-        return self._commit.write_rows(Stream(self._plan.schema, rows))
-
     def keep_totals(self, entry: Entry) -> None:
         """They are believed only once that is the view's version."""
         if self._plan.totals is not None:
@@ -68,8 +65,8 @@ class Updater:
             tables = {tag: self._inputs[name].admitted for tag, name in plan.flat.tables.items()}
             with suppress(SqlError):  # The query itself may still run, and if not, it says why in its own terms.
                 self._set_totals(plan.totals.adding, tables)
-                return self._write(plan.results(plan.totals.from_totals))
-        return self._write(plan.run(admitted(self._inputs)))
+                return self._commit.write_rows(plan.results(plan.totals.from_totals))
+        return self._commit.write_rows(plan.run(admitted(self._inputs)))
 
     def _update(self, head: Entry, before: Bag) -> Change | Staged:
         """The view's change or, if they have an order, all its rows. Raises `Obstacle` if it has to be recomputed."""
@@ -77,13 +74,14 @@ class Updater:
         try:
             if plan.totals is not None and (rows := self._from_totals(plan.totals, head)) is not None:
                 self.method = "running totals"
-                is_sorted = any(is_sorted_or_limited(node) for node in nodes(plan.flat.tree) if "modifiers" in node)
-                return self._write(rows.batches()) if is_sorted else Change.between(before, rows).loaded()
+                if any(is_sorted_or_limited(node) for node in nodes(plan.flat.tree) if "modifiers" in node):
+                    return self._commit.write_rows(Stream(plan.schema, rows.batches()))
+                return Change.between(before, rows).loaded()
             if not self._changed():
                 return Change.none(plan.schema)
             if is_sorted_or_limited(plan.flat.tree):
                 order = FinalOrder(plan)
-                return self._write(order.after(before, self._change(order.unsorted, None)))
+                return self._commit.write_rows(order.after(before, self._change(order.unsorted, None)))
             change = self._change(plan.flat.tree, len(before))
         except (SqlError, Collected):
             # A join's change pairs rows that never coexisted, so it can fail where the whole query does not.
@@ -105,7 +103,7 @@ class Updater:
             self._plan.fill(gained[-1], delta.gained)
         self._set_totals(totals.merging(gained, lost), {_STORED: MemoryBag(stored)})
         with suppress(SqlError):  # A group has a float that only its own rows can add up.
-            return MemoryBag(pa.Table.from_batches(self._plan.results(totals.from_totals), self._plan.schema))
+            return self._plan.results(totals.from_totals).loaded()
         self._plan.close()
         return None
 
@@ -127,7 +125,7 @@ class Updater:
     def _changed(self) -> dict[str, Change]:
         changes = {}
         for name, source in self._inputs.items():
-            if name in self._plan.schemas and source.comparison and source.admits_other_rows:
+            if name in self._plan.schemas and source.comparison:
                 if len(source.comparison.change) > max(_MANY_ROWS, source.entry.contents.rows // 4):
                     raise Obstacle(f"much of {name} changed")
                 changes[name] = source.admitted_change.loaded()
@@ -161,7 +159,7 @@ class Updater:
 
     def _loaded(self, query: Node, name: str) -> MemoryBag:
         kept, room = [], max(_MANY_ROWS, max(len(source.admitted) for source in self._inputs.values()) // 4)
-        for batch in self._plan.results(query):
+        for batch in self._plan.results(query).batches:
             if (room := room - batch.num_rows) < 0:
                 raise Obstacle(f"the change of {name} touches much of the view")
             kept.append(batch)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.contracts.lineage import recorded_entries
+from sverify_cli.contracts.lineage import is_other_table, recorded_entries
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Collected, NotFound, UsageError, listed
 from sverify_cli.operations.read import Comparison, Mode, TableRows, compare
@@ -141,30 +141,35 @@ class Input:
         self.schema = self._rows.schema
         own_policy = self.entry.on_violation if self.entry.kind == "source" else None
         self.policy: Policy = view_policy or own_policy or "error"
-        self.last_read: Entry | None = None
-        """The version that the view was made from, if it is one of this table."""
-        self.was_aside = self.aside = Quarantine.empty(self.schema)
+        self._last_read: Entry | None = None
+        self.comparison: Comparison | None = None
+        """With the version that the view was made from, if there is one to compare with."""
+        self._was_aside = self.aside = Quarantine.empty(self.schema)
         self.admitted: Bag = self._rows
         """What the query sees: the input without the rows that are set aside."""
         self._examined: Bag = self._rows
         self._outcomes: list[Outcome[Rule]] = []
 
+    def link(self, view: Table, head: Entry, recorded: Contract) -> str | None:
+        """Find the version that the view last read. Gives the reason if there is no change from it to follow."""
+        name = self.name
+        if name not in recorded.sources or is_other_table(recorded, name, self.entry):
+            return f"{name} was made anew"
+        self._last_read = self._table.log.find(recorded.sources[name], self.entry)
+        if name in head.quarantines:
+            self._was_aside = Quarantine.stored(view, head, name)
+        if self._last_read is not None:
+            with suppress(Collected):
+                self.comparison = compare(self._table, self._last_read, self.entry)
+        if self.comparison is None:
+            return f"{name}@v{recorded.sources[name]} was collected"
+        if self.comparison.schema_change:
+            return f"the schema of {name} changed"
+        return None if head.policies[name] == self.policy else f"the policy for {name} changed"
+
     @property
     def has_moved(self) -> bool:
-        return self.last_read != self.entry
-
-    @property
-    def admits_other_rows(self) -> bool:
-        """An input that stands still can gain or lose orphans."""
-        return self.has_moved or (self.aside is not self.was_aside and bool(self.admitted_change))
-
-    @cached_property
-    def comparison(self) -> Comparison | None:
-        """None if there is nothing to compare with."""
-        if self.last_read is not None:
-            with suppress(Collected):
-                return compare(self._table, self.last_read, self.entry)
-        return None
+        return self._last_read != self.entry
 
     @cached_property
     def _change(self) -> Change:
@@ -173,14 +178,18 @@ class Input:
 
     def examine(self, *, from_change: bool) -> None:
         """Check its own rules. With `from_change`, every row that the view has let through is known to meet them."""
-        needs_all_rows = self._references or (self.has_moved and any(isinstance(r, Unique) for r in self._requires))
-        if from_change and not self.has_moved and not needs_all_rows:
-            self.set_aside(self.was_aside)
+        is_row_by_row = not self._references and not any(isinstance(rule, Unique) for rule in self._requires)
+        if from_change and not self.has_moved and not self._references:
+            self.keep_verdict()
             return
-        if from_change and self._requires and not needs_all_rows:
-            returning = Change(MemoryBag.empty(self.schema), self.was_aside.rows)
+        if from_change and self._requires and is_row_by_row:
+            returning = Change(MemoryBag.empty(self.schema), self._was_aside.rows)
             self._examined = Change.sum([returning, self._change]).inserts
         self._judge(check(self._examined, self._requires))
+
+    def keep_verdict(self) -> None:
+        """Set aside the same rows as last time."""
+        self._set_aside(self._was_aside)
 
     def examine_references(self, tables: Tables) -> bool:
         """Whether that has set more rows aside."""
@@ -192,9 +201,9 @@ class Input:
     def _judge(self, outcomes: list[Outcome[Rule]]) -> None:
         self._outcomes = outcomes
         if self.policy == "quarantine" and self.is_broken and not self.lacks_column:
-            self.set_aside(Quarantine.of(self._examined, outcomes, self.entry.version, self.was_aside))
+            self._set_aside(Quarantine.of(self._examined, outcomes, self.entry.version, self._was_aside))
 
-    def set_aside(self, aside: Quarantine) -> None:
+    def _set_aside(self, aside: Quarantine) -> None:
         """Keep these rows from the query, in place of any earlier ones."""
         self.aside, self.admitted = aside, self._without(self._rows, aside)
 
@@ -213,15 +222,15 @@ class Input:
     @cached_property
     def admitted_before(self) -> Bag:
         """What the query saw last time."""
-        assert self.last_read is not None
-        return self._without(self._table.rows(self.last_read), self.was_aside)
+        assert self._last_read is not None
+        return self._without(self._table.rows(self._last_read), self._was_aside)
 
     @cached_property
     def admitted_change(self) -> Change:
         """From `admitted_before` to `admitted`, once all inputs have been examined."""
-        if not self.aside.rows and not self.was_aside.rows:
+        if not self.aside.rows and not self._was_aside.rows:
             return self._change
-        return Change.sum([self._change, Change(self.aside.rows, self.was_aside.rows)])
+        return Change.sum([self._change, Change(self.aside.rows, self._was_aside.rows)])
 
     def _without(self, rows: Bag, aside: Quarantine) -> Bag:
         return Change(aside.rows, MemoryBag.empty(self.schema)).applied_to(rows)
@@ -242,7 +251,7 @@ def examine(inputs: Collection[Input], *, from_change: bool) -> None:
     """A row that is set aside makes orphans of those that refer to it, and they of others."""
     if from_change and not any(source.has_moved for source in inputs):
         for source in inputs:
-            source.set_aside(source.was_aside)
+            source.keep_verdict()
         return
     for source in inputs:
         source.examine(from_change=from_change)

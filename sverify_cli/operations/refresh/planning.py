@@ -1,6 +1,6 @@
 """A view's query, bound to the project's tables, and its move from the engine of an earlier release."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 
 import pyarrow as pa
@@ -8,16 +8,15 @@ import pyarrow as pa
 from sverify_cli.compare.difference import net_change
 from sverify_cli.contracts.lineage import recorded_entries
 from sverify_cli.contracts.record import Contract
-from sverify_cli.errors import Collected, NotFound, Refused, SqlError, SverifyError, UsageError, listed
-from sverify_cli.operations.refresh.inputs import Input, Quarantine, admitted, examine
+from sverify_cli.errors import Collected, Refused, SqlError, SverifyError, UsageError, listed
+from sverify_cli.operations.refresh.inputs import Input, admitted, examine
 from sverify_cli.operations.refresh.view_file import ViewFile, is_view, stored_view
-from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rules.check import require
 from sverify_cli.rules.model import Condition, References
 from sverify_cli.sql.conditions import require_repeatable_condition
 from sverify_cli.sql.plan import Plan
-from sverify_cli.sql.statement import Statement, find_table, require_table
+from sverify_cli.sql.statement import Statement, require_table
 from sverify_cli.store.commit import Commit
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import ENGINE, Entry
@@ -62,11 +61,14 @@ class ViewQuery:
                 hint=f"Delete the line from {view.name}.sql and refresh that file. If the view's values would change, "
                 "that refresh shows how and stops.",
             )
-        self.view, self._project = view, project
+        self.view = view
         self._statement = Statement(view.sql)
-        tables = [*project.names(), *other_views]
-        self._read = [self._table(name, tables) for name in self._statement.table_names] if self._statement.tree else []
-        referenced = [self._table(rule.table, tables) for rule in view.rules if isinstance(rule, References)]
+        tables, advice = [*project.names(), *other_views], "Create it, or name its SQL file in the same refresh."
+        if is_view(project, view.name):
+            advice = f"Create it, or remove the view with `sverify-cli source drop {view.name} --yes`."
+        named = self._statement.table_names if self._statement.tree else []
+        self._read = [require_table(name, tables, advice) for name in named]
+        referenced = [require_table(rule.table, tables, advice) for rule in view.rules if isinstance(rule, References)]
         self.inputs = list(dict.fromkeys([*self._read, *referenced]))
         """A table that only a rule refers to is one too, since it decides which rows get through."""
         for rule in view.rules:
@@ -78,17 +80,6 @@ class ViewQuery:
                     f"{view.label} has a `requires` for {table!r}, but reads only {listed(self.inputs)}.", "bad-header"
                 )
         self._plan: Plan | None = None
-
-    def _table(self, typed: str, tables: Sequence[str]) -> str:
-        name = self.view.name
-        had = self._project.log(name).head().inputs if is_view(self._project, name) else []
-        if not find_table(typed, tables) and (gone := find_table(typed, had)):
-            raise NotFound(
-                f"{name} cannot be refreshed: its input {gone} is gone.",
-                "no-table",
-                hint=f"Create that again, or remove the view with `sverify-cli source drop {name} --yes`.",
-            )
-        return require_table(typed, tables, "Create it, or name its SQL file in the same refresh.")
 
     def plan(self, schemas: Mapping[str, pa.Schema]) -> Plan:
         """The last plan serves again, unless an input has changed its columns since."""
@@ -106,42 +97,38 @@ class ViewQuery:
         require(MemoryBag.empty(schema), self.view.ensures, "it ensures")
         return schema
 
-    def require_same_values(self, table: DiskTable, head: Entry, commit: Commit) -> None:
-        """Dialects differ, so at the input versions that the stored rows came from, the query must give those."""
-        if difference := self._difference(table, head, commit):
-            raise Refused(
-                f"{table.name} was made by {head.engine}, and {difference}",
-                "engine-differs",
-                hint=f"Edit its SQL, or take DuckDB's answer with `sverify-cli refresh {table.name} --accept engine`.",
-            )
 
-    def _difference(self, table: DiskTable, head: Entry, commit: Commit) -> str | None:
-        try:
-            inputs = self._inputs_then(table, head)
-            with closing(self.plan({name: source.schema for name, source in inputs.items()})) as plan:
-                rows = commit.write_rows(Stream(plan.schema, plan.run(admitted(inputs))), is_change_likely=True).rows
-        except Collected as error:
-            return f"its rows cannot be compared with DuckDB's: {error.problem}"
-        stored = table.rows(head)
-        if rows.schema.names != stored.schema.names:
-            return f"DuckDB names its columns {listed(rows.schema.names)}, not {listed(stored.schema.names)}."
-        change = net_change(stored, rows)
-        sides = {"stored": change.deletes, "from DuckDB": change.inserts}
-        shown = "".join(f"\nonly {side}:{row_lines(bag, limit=_SHOWN_ROWS)}" for side, bag in sides.items() if bag)
-        return shown and f"DuckDB gives other rows for the same inputs.{shown}"
+def require_same_values(query: ViewQuery, table: DiskTable, head: Entry, commit: Commit) -> None:
+    """Dialects differ, so at the input versions that the stored rows came from, the query must give those."""
+    try:
+        difference = _difference(table.rows(head), _recomputed(query, table.project, head, commit))
+    except Collected as error:
+        difference = f"its rows cannot be compared with DuckDB's: {error.problem}"
+    if difference:
+        raise Refused(
+            f"{table.name} was made by {head.engine}, and {difference}",
+            "engine-differs",
+            hint=f"Edit its SQL, or take DuckDB's answer with `sverify-cli refresh {table.name} --accept engine`.",
+        )
 
-    def _inputs_then(self, table: DiskTable, head: Entry) -> dict[str, Input]:
-        view, recorded = self.view, Contract.from_record(head.contract or {})
-        entries, inputs = recorded_entries(recorded, table.project), {}
-        for name in (name for name in self.inputs if name in recorded.sources):
-            if name not in entries:
-                raise Collected(f"{name} has been made anew.")
-            source = DiskTable(table.project, name)
-            inputs[name] = Input(source, view.requires_of(name), head.policies[name], entries[name].version)
-        # A rule can change its meaning too, and with it the rows that are set aside. One that was edited is meant to.
-        if recorded.plan == view.plan_on(None):
-            examine(inputs.values(), from_change=False)
-        else:
-            for name in inputs.keys() & head.quarantines.keys():
-                inputs[name].set_aside(Quarantine.stored(table, head, name))
-        return inputs
+
+def _recomputed(query: ViewQuery, project: ProjectDirectory, head: Entry, commit: Commit) -> Bag:
+    """The rules are run too, since they can change their meaning, and with it the rows that are set aside."""
+    entries, inputs = recorded_entries(Contract.from_record(head.contract or {}), project), {}
+    for name in query.inputs:
+        if name not in entries:
+            raise Collected(f"it was not made from the present {name}.")
+        rules = query.view.requires_of(name)
+        inputs[name] = Input(DiskTable(project, name), rules, head.policies[name], entries[name].version)
+    examine(inputs.values(), from_change=False)
+    with closing(query.plan({name: source.schema for name, source in inputs.items()})) as plan:
+        return commit.write_rows(plan.run(admitted(inputs)), is_change_likely=True).rows
+
+
+def _difference(stored: Bag, rows: Bag) -> str:
+    if rows.schema.names != stored.schema.names:
+        return f"DuckDB names its columns {listed(rows.schema.names)}, not {listed(stored.schema.names)}."
+    change = net_change(stored, rows)
+    sides = {"stored": change.deletes, "from DuckDB": change.inserts}
+    shown = "".join(f"\nonly {side}:{row_lines(bag, limit=_SHOWN_ROWS)}" for side, bag in sides.items() if bag)
+    return shown and f"DuckDB gives other rows for the same inputs.{shown}"

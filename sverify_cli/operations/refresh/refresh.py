@@ -6,14 +6,15 @@ from dataclasses import asdict, dataclass, replace
 from typing import Literal, Self
 
 from sverify_cli.compare.difference import describe_schema_change
-from sverify_cli.contracts.lineage import is_other_table, make_contract, require_no_rewind
+from sverify_cli.contracts.lineage import make_contract, require_no_rewind
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Refused, SverifyError, UsageError
 from sverify_cli.events import notice
 from sverify_cli.operations.dependents import require_no_new_orphans
 from sverify_cli.operations.refresh.incremental import Method, Updater
-from sverify_cli.operations.refresh.inputs import Input, InputReport, Quarantine, admitted, examine
-from sverify_cli.operations.refresh.planning import ViewQuery, is_of_old_engine
+from sverify_cli.operations.refresh.inputs import Input, InputReport, admitted, examine
+from sverify_cli.operations.refresh.planning import ViewQuery, is_of_old_engine, require_same_values
+from sverify_cli.operations.refresh.totals_cache import outcome
 from sverify_cli.operations.refresh.view_file import text_to_store
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rules.check import require
@@ -112,7 +113,7 @@ class Refresh:
 
     def run(self, options: RefreshOptions) -> RefreshReport:
         if self._head and "engine" not in options.accept and is_of_old_engine(self._view, self._table.project):
-            self._query.require_same_values(self._table, self._head, self._commit)
+            require_same_values(self._query, self._table, self._head, self._commit)
         with closing(self._plan):
             report = self._run(options)
         project, name = self._table.project, self._view.name
@@ -152,25 +153,12 @@ class Refresh:
             if not options.force:
                 raise
             return "--force overrode a source's differing history"
-        reasons = [self._link(source, self._head, self._recorded) for source in self._inputs.values()]
+        reasons = [source.link(self._table, self._head, self._recorded) for source in self._inputs.values()]
         if self._recorded.plan != self._view.plan:
             return "its query or rules changed" if self._head.engine == ENGINE else f"{self._head.engine} made it"
         if schema_of(self._head.contents) != self._plan.schema:
             reasons.append("its columns changed")
         return "--full was given" if options.full else next(filter(None, reasons), None)
-
-    def _link(self, source: Input, head: Entry, recorded: Contract) -> str | None:
-        name = source.name
-        if name not in recorded.sources or is_other_table(recorded, name, source.entry):
-            return f"{name} was made anew"
-        source.last_read = self._table.project.log(name).find(recorded.sources[name], source.entry)
-        if name in head.quarantines:
-            source.was_aside = Quarantine.stored(self._table, head, name)
-        if source.comparison is None:
-            return f"{name}@v{recorded.sources[name]} was collected"
-        if source.comparison.schema_change:
-            return f"the schema of {name} changed"
-        return None if head.policies[name] == source.policy else f"the policy for {name} changed"
 
     def _entries(self) -> dict[str, Entry]:
         return {name: source.entry for name, source in self._inputs.items()}
@@ -185,7 +173,7 @@ class Refresh:
         return held or None
 
     def _audit(self, contents: Contents) -> None:
-        recomputed = self._commit.write_rows(Stream(self._plan.schema, self._plan.run(admitted(self._inputs))))
+        recomputed = self._commit.write_rows(self._plan.run(admitted(self._inputs)))
         if recomputed.contents.digest != contents.digest:
             raise SverifyError(
                 f"the audit failed: {self._view.name} differs from a recomputation, so nothing was committed.",
@@ -226,7 +214,7 @@ class Refresh:
             },
         )
         updater.keep_totals(draft)
-        if head and _outcome(head) == _outcome(draft):
+        if head and outcome(head) == outcome(draft):
             return replace(self._report(head, "unchanged", recomputed_because), mode="recomputed")
         entry = self._commit.stage(proposal, draft, swaps_table=recomputed_because is not None)
         report = self._report(entry, "refreshed", recomputed_because)
@@ -244,8 +232,3 @@ class Refresh:
         if report.quarantined and status != "held":
             notice(f"{report.quarantined} row(s) are set aside; see `sverify-cli quarantine {self._view.name}`.")
         return replace(report, inputs=[source.report() for source in self._inputs.values()])
-
-
-def _outcome(entry: Entry) -> tuple[object, ...]:
-    """What a refresh must change to make a version."""
-    return entry.contract, entry.contents.digest, {name: aside.digest for name, aside in entry.quarantines.items()}

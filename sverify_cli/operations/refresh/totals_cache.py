@@ -18,7 +18,7 @@ _FILE = "totals"
 
 def load_totals(view: DiskTable, entry: Entry, sql: str) -> pa.Table | None:
     """Those that `sql` added up for this version."""
-    parts = view.cache.load(_FILE, _origin(entry))
+    parts = view.cache.load(_FILE, outcome(entry))
     return pa.ipc.open_stream(parts[0]).read_all() if parts and parts[1] == sql.encode() else None
 
 
@@ -27,7 +27,7 @@ def store_totals(view: DiskTable, entry: Entry, sql: str, totals: pa.Table) -> N
         writer.write_table(totals)
     with suppress(OSError):
         fs.make_restricted(view.cache.directory, view.access)
-        view.cache.store(_FILE, _origin(entry), [sink.getvalue(), sql.encode()])
+        view.cache.store(_FILE, outcome(entry), [sink.getvalue(), sql.encode()])
 
 
 def forget_outlived_totals(project: ProjectDirectory) -> None:
@@ -39,13 +39,13 @@ def forget_outlived_totals(project: ProjectDirectory) -> None:
 
 def _are_of_kept_versions(view: DiskTable) -> bool:
     with suppress(SverifyError):
-        if (head := view.log.head()).contract and view.cache.load(_FILE, _origin(head)):
+        if (head := view.log.head()).contract and view.cache.load(_FILE, outcome(head)):
             read = recorded_entries(Contract.from_record(head.contract), view.project)
             return all(name in read and view.project.log(name).kept().has(read[name].version) for name in head.inputs)
     return False
 
 
-def _origin(entry: Entry) -> str:
-    """The contract names the plan and each input's rows."""
+def outcome(entry: Entry) -> str:
+    """All that a refresh has made. The contract names the plan and each input's rows."""
     aside = {name: contents.digest for name, contents in entry.quarantines.items()}
     return json.dumps([entry.contract, entry.contents.digest, aside], sort_keys=True)

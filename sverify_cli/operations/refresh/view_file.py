@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,7 +33,8 @@ _ENGINE_LINE = re.compile(r"--\s*engine\s*:\s*(\S+)\s*")
 _PROSE = re.compile(r" (?:by\b.*|(?:that|the|an?|every|each|all|no|we|this|it|to|for) [^<>=(]*)")
 # A row of signs, such as `=====`, only rules off the header.
 _CONTINUATION = re.compile(r"\s*(?:(?:and|or)\b|(?:[<>=!]=?|<>|\|\||[-+*/%](?=\s))\s*[\w'\"(-]*[\w'\"])", re.IGNORECASE)
-_HEADER_FORMS = "`-- requires TABLE: RULE`, `-- ensures: RULE` or `-- on_violation: error|quarantine|hold`"
+_HEADER_WORDS = ("requires", "ensures", "on_violation")
+_HEADER_FORMS = "Write `-- requires TABLE: RULE`, `-- ensures: RULE` or `-- on_violation: error|quarantine|hold`."
 
 # Stored plans are hashed from these tokens, so they never change. The case of the words below is layout.
 _TOKEN = re.compile(
@@ -75,34 +77,26 @@ class ViewFile:
         if not NAME.fullmatch(name):
             hint = "Give a file such as NAME.sql, where NAME has only letters, digits, '_' and '-'."
             raise UsageError(f"{location}: a view is named after its file.", "bad-name", hint=hint)
-        try:
-            with location.reading() as file:
-                text = sql_text(file.read(), location.label)
-        except UnreadableInput as error:
-            raise UnreadableInput(str(error), hint="A view is an SQL file, such as big_orders.sql.") from None
+        with location.reading() as file:
+            text = sql_text(file.read(), location.label)
         # Only here: SQL that is stored already must stay readable, or its file could not be found to be mended.
-        for number, (above, line) in enumerate(pairwise(map(str.strip, text.split("\n"))), 2):
+        for above, line in pairwise(map(str.strip, text.split("\n"))):
             if _DIRECTIVE.fullmatch(above):
-                _require_unwrapped(above, line, f"{location.label}, line {number}")
+                _require_unwrapped(above, line, location.label)
         return cls.parse(name, text, location.label, location.path)
 
     @classmethod
     def parse(cls, name: str, text: str, label: str, path: Path | None = None) -> Self:
         tokens = list(_tokens(text, label))
-        requires: dict[str, list[str]] = {}
-        ensures, policies, engines, line = [], set(), set(), 1
-        for token in tokens:
-            place, line = f"{label}, line {line}", line + token.count("\n")
-            if engine := _ENGINE_LINE.fullmatch(token):
-                engines.add(engine[1].lower())
-            elif token.startswith(_COMMENT_MARKS) and (directive := _directive(token, place)):
-                value = directive["value"].strip()
-                if directive["table"]:
-                    requires.setdefault(directive["table"], []).append(value)
-                elif directive["word"] == "ensures":
-                    ensures.append(value)
-                else:
-                    policies.add(value)
+        requires: dict[str, list[str]] = defaultdict(list)
+        values: dict[str, list[str]] = defaultdict(list)
+        for comment in (token for token in tokens if token.startswith(_COMMENT_MARKS)):
+            if line := _DIRECTIVE.fullmatch(comment):
+                (requires[line["table"]] if line["table"] else values[line["word"]]).append(line["value"].strip())
+            else:
+                _require_no_near_miss(comment, label)
+        policies = set(values["on_violation"])
+        engines = {line[1].lower() for line in map(_ENGINE_LINE.fullmatch, tokens) if line}
         if len(policies) > 1 or policies - set(get_args(Policy)):
             hint = "Give it once, as error, quarantine or hold."
             raise UsageError(f"{label}: its on_violation is not one known policy.", "bad-header", hint=hint)
@@ -115,7 +109,7 @@ class ViewFile:
             text,
             "".join(tokens),
             {table: parse_rules(texts) for table, texts in requires.items()},
-            parse_promises(ensures),
+            parse_promises(values["ensures"]),
             cast(Policy | None, next(iter(policies), None)),
             min(engines - {ENGINE}, default=None),
         )
@@ -173,22 +167,15 @@ def is_plan(recorded: str, files: Sequence[FilePath]) -> bool:
     return False
 
 
-def _directive(comment: str, place: str) -> re.Match[str] | None:
-    if directive := _DIRECTIVE.fullmatch(comment):
-        return directive
+def _require_no_near_miss(comment: str, label: str) -> None:
+    """A misspelt rule would otherwise be a comment, and the view would quietly go without it."""
     for line in comment.splitlines():
-        # A misspelt rule would otherwise be a comment, and the view would quietly go without it.
         opening = re.match(r"[-/*\s]*(on[ _-]?\w+|\w+)(.*)", line.lower())
-        if not opening or _PROSE.fullmatch(opening[2]):
-            continue
-        if get_close_matches(opening[1], ["requires", "ensures", "on_violation"], cutoff=0.81):
-            raise UsageError(
-                f"{place}: {line.strip()!r} is nearly a header line.", "bad-header", hint=f"Write {_HEADER_FORMS}."
-            )
-    return None
+        if opening and not _PROSE.fullmatch(opening[2]) and get_close_matches(opening[1], _HEADER_WORDS, cutoff=0.81):
+            raise UsageError(f"{label}: {line.strip()!r} is nearly a header line.", "bad-header", hint=_HEADER_FORMS)
 
 
-def _require_unwrapped(rule: str, comment: str, place: str) -> None:
+def _require_unwrapped(rule: str, comment: str, label: str) -> None:
     """The rest of a rule on the next line would be a comment, and the view would quietly go without it."""
     if _DIRECTIVE.fullmatch(comment) or not comment.startswith("--"):
         return
@@ -196,7 +183,7 @@ def _require_unwrapped(rule: str, comment: str, place: str) -> None:
     is_indented = text.strip() and len(text) - len(text.lstrip()) > max(len(own) - len(own.lstrip()), 1)
     if is_indented or _CONTINUATION.match(text):
         raise UsageError(
-            f"{place}: {comment.strip()!r} seems to continue the line above, but would count only as a comment.",
+            f"{label}: {comment.strip()!r} seems to continue the line above, but would count only as a comment.",
             "bad-header",
             hint="Write the rule on one line. If this is a comment, put an empty line before it.",
         )
@@ -277,12 +264,16 @@ def named_views(project: ProjectDirectory, given: Sequence[FilePath]) -> dict[st
     """Each word is a view's name, an SQL file, or a directory of such files."""
     views: list[ViewFile] = []
     for word in (os.fspath(each) for each in given):
-        if Path(word).is_dir() and not is_view(project, word):
+        if is_view(project, word) and not Path(word).is_file():
+            views.append(current_view(project, word))
+        elif Path(word).is_dir():
             views += map(ViewFile.load, _sql_files(Path(word)))
-        elif not NAME.fullmatch(word) or Path(word).is_file():
+        elif Path(word).is_file() or not NAME.fullmatch(word):
             views.append(ViewFile.load(word))
         else:
-            views.append(current_view(project, _require_view(project, word)))
+            near = suggestion(word, (name for name in project.names() if is_view(project, name)))
+            hint = near.lstrip() or "A new view comes from an SQL file, and a source gets its rows from `replace`."
+            raise UnreadableInput(f"there is no file {word!r}, and no view of that name to refresh.", hint=hint)
     files = {view.path.resolve() if view.path else view.label for view in views}
     if len({view.name.lower() for view in views}) < len(files):
         raise UsageError("two of these files would make views of one name.", "bad-name", hint="Rename one.")
@@ -295,17 +286,3 @@ def _sql_files(directory: Path) -> list[Path]:
     if not files:
         raise UnreadableInput(f"{directory} has no .sql file.", hint="Name a view's file, or a directory of them.")
     return files
-
-
-def _require_view(project: ProjectDirectory, name: str) -> str:
-    if name not in (names := project.names()):
-        hint = suggestion(name, names).lstrip() or f"A new view comes from an SQL file, such as {name}.sql."
-        raise UnreadableInput(f"there is no view or file {name!r}.", hint=hint)
-    if project.log(name).head().is_of_renamed_view(name):
-        hint = f"Read it, and then remove it with `sverify-cli source drop {name} --yes`."
-        raise UnreadableInput(f"{name} is a copy that `pull --theirs` kept, and is not refreshed.", hint=hint)
-    if not is_view(project, name):
-        raise UnreadableInput(
-            f"{name} is a source, not a view.", hint=f"Give it new rows with `sverify-cli replace {name} FILE`."
-        )
-    return name

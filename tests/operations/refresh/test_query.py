@@ -48,7 +48,7 @@ def test_a_parameter_stays_text(orders, text):
 )
 def test_a_parameter_is_never_rounded(orders, column, value, kind):
     sql = f"SELECT count(*) AS n FROM orders WHERE id = 1 AND {column} > $x"
-    assert f"$x::{kind}," in orders("query", sql, "--param", f"x={value}", status=2).err
+    assert "round $x" in orders("query", sql, "--param", f"x={value}", status=2).err
     assert orders("query", f"{sql}::{kind}", "--param", f"x={value}").out == "n\n1\n"
 
 
@@ -85,8 +85,8 @@ def test_a_result_can_be_read_twice_and_keeps_its_version(orders):
         ("query 'SELEC 1'", "syntax error"),
         ("query ''", "exactly one"),
         ("query", "-f FILE"),
-        ("query 'SELECT $x'", "--param x="),
-        ("query 'SELECT 1' --param x=1", "$x"),
+        ("query 'SELECT $x'", "parameters: x"),
+        ("query 'SELECT 1' --param x=1", "Parameter"),
         ("query 'SELECT 1' --file a.csv", "orders=orders.csv"),
         ("query \"SELECT error('stop') FROM orders\"", "stop"),
     ],

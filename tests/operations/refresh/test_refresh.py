@@ -127,7 +127,7 @@ def test_ensures_are_checked_before_each_commit(orders):
         ("SELECT TIMETZ '10:00' AS t", "CAST"),
         (f"-- engine: datafusion\n{BIG}", "Delete the line"),
         (f"-- engine: sqlite\n{BIG}", "Delete the line"),
-        (f"-- require orders: id > 0\n{BIG}", "line 1"),
+        (f"-- require orders: id > 0\n{BIG}", "require orders"),
         (f"-- requires orders unique(id)\n{BIG}", "nearly"),
         (f"-- Ensures: id > 0\n{BIG}", "nearly"),
         (f"/* ensures: id > 0 */ {BIG}", "nearly"),

@@ -172,7 +172,7 @@ def test_a_view_is_as_of_its_newest_input(cli):
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("claen", "Did you mean 'clean'"), ("orders", "is a source"), ("new", "such as new.sql")]
+    ("name", "words"), [("claen", "Did you mean 'clean'"), ("orders", "`replace`"), ("new", "an SQL file")]
 )
 def test_a_name_that_is_no_views(chain, name, words):
     chain.refused(f"refresh {name}", words, status=2, code="unreadable-input")
