@@ -1,6 +1,6 @@
 """The tables that need another one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -19,6 +19,16 @@ from sverify_cli.store.log import Log
 from sverify_cli.store.proposal import Proposal
 from sverify_cli.store.table import DiskTable, Table
 from sverify_cli.values.render import row_lines
+
+
+def reachable(names: Iterable[str], neighbours: Callable[[str], list[str]]) -> dict[str, list[str]]:
+    """These tables and all that they lead to, each with its neighbours."""
+    found: dict[str, list[str]] = {}
+    for name in (waiting := list(names)):
+        if name not in found:
+            found[name] = neighbours(name)
+            waiting += found[name]
+    return found
 
 
 def readers_of(project: ProjectDirectory, name: str) -> list[str]:

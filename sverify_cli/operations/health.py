@@ -1,12 +1,13 @@
 """`report`: the health of every table over a period. It reads only logs and journals, so it shows no cell's value."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from typing import Literal, NamedTuple
 
 from sverify_cli.events import progress
 from sverify_cli.locations.locate import locate
+from sverify_cli.operations.dependents import reachable
 from sverify_cli.operations.descriptions import DeliveryDescription, VersionDescription, deliveries
 from sverify_cli.operations.status import Survey, TableStatus
 from sverify_cli.reports import charts
@@ -148,6 +149,7 @@ def health_report(
     step = -(-length // _MOST_COLUMNS)
     days = [start + timedelta(days=offset) for offset in range(0, length, step)]
     reads = {name: project.log(name).head().inputs for name in names}
+    readers = {name: [view for view in names if name in reads[view]] for name in names}
     tables = []
     for name, past in pasts.items():
         status, (outcomes, row_counts) = survey.status(name), _columns(past, days, step)
@@ -156,7 +158,7 @@ def health_report(
             since=_troubled_since(project, status, max_age),
             last_good=status.delivered or status.as_of,
             reads=reads[name],
-            dependents=sorted(_downstream(name, reads)),
+            dependents=sorted(reachable(readers[name], readers.__getitem__)),
             days=outcomes,
             row_counts=row_counts,
             deliveries=[each for each in past if _day_of(each) >= start],
@@ -234,14 +236,6 @@ def _unread(project: ProjectDirectory, view: str) -> Iterator[datetime]:
             if entry.version <= version:
                 break
             yield entry.moment
-
-
-def _downstream(name: str, reads: Mapping[str, Sequence[str]]) -> set[str]:
-    found: set[str] = set()
-    reached = {name}
-    while reached := {view for view, inputs in reads.items() if reached.intersection(inputs)} - found:
-        found |= reached
-    return found
 
 
 def _as_html(health: HealthReport) -> str:

@@ -12,7 +12,6 @@ from markupsafe import Markup, escape
 _WIDTH, _HEIGHT = 1000, 100
 _NODE_WIDTH, _NODE_HEIGHT, _COLUMN, _ROW = 176, 42, 232, 54
 _LONGEST_NAME = 21
-_MOST_BARS = 100
 
 
 def _stretched(label: str, elements: list[svg.Element]) -> Markup:
@@ -33,13 +32,6 @@ def steps(label: str, values: Sequence[int | None]) -> Markup:
     left = round(values.count(None) * _WIDTH / len(values))
     area = svg.Path(class_=["area"], d=[*line, svg.V(_HEIGHT), svg.H(left), svg.Z()])
     return _stretched(label, [area, svg.Path(class_=["line"], d=line)])
-
-
-def summed(changes: Sequence[tuple[int, ...]]) -> tuple[list[tuple[int, ...]], int]:
-    """Few enough for `bars`, and how many changes each one sums."""
-    each = max(-(-len(changes) // _MOST_BARS), 1)
-    groups = (changes[start : start + each] for start in range(0, len(changes), each))
-    return [tuple(map(sum, zip(*group, strict=True))) for group in groups], each
 
 
 def bars(label: str, changes: Sequence[tuple[int, ...]]) -> Markup:

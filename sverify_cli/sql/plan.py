@@ -33,7 +33,7 @@ from sverify_cli.sql.tree import (
 )
 from sverify_cli.words import quoted
 
-_CANDIDATES = "unsorted$rows"
+_UNSORTED = "unsorted$rows"
 _THREADS: int | None = None  # As many as DuckDB finds cores.
 
 
@@ -59,7 +59,7 @@ class Plan:
     def _faithful_rewrite(self, tree: Node, columns: set[str]) -> Ordered | None:
         """A tree is changed only if DuckDB reads its own text of it back as the same tree."""
         if rewritten(parse(as_sql(tree)), _unwrapped) == rewritten(tree, _unwrapped):
-            for break_ties in (False,) if any(map(types.obstacles, self.schemas.values())) else (True, False):
+            for break_ties in (True, False):
                 candidate = Ordered(tree, columns, break_ties=break_ties)
                 with suppress(SqlError):
                     if self._planning.bound(_runnable(candidate.query)).types == self._planning.bound(self._sql).types:
@@ -119,21 +119,9 @@ class Plan:
 def _show_sorted(session: Session, tables: Mapping[str, Bag]) -> None:
     """As `show`, but the rows come sorted by all their columns, so the order that they were stored in is lost."""
     for name, rows in tables.items():
-        raw, copy = f"{name}$raw", quoted(f"{name}$sorted")
-        session.show({raw: rows})
-        unreadable, kinds = types.obstacles(rows.schema), session.bound(f"FROM {quoted(raw)}").types
-        kept, shown = ["NULL"], []  # A table needs a column, even if none can be read.
-        for number, (column, kind) in enumerate(zip(rows.schema.names, kinds, strict=True), 1):
-            if column in unreadable:
-                refusal = types.failing(f"DuckDB cannot read {name}: {unreadable[column]}.")
-                shown.append(f"{refusal}::{kind} AS {quoted(column)}")
-            else:
-                kept.append(f"#{number} AS c{number}")
-                shown.append(f"c{number} AS {quoted(column)}")
+        session.show({_UNSORTED: rows})
         with session.errors():
-            session.connection.execute(f"""
-                CREATE OR REPLACE TEMP TABLE {copy} AS SELECT {", ".join(kept)} FROM {quoted(raw)} ORDER BY ALL;
-                CREATE OR REPLACE TEMP VIEW {quoted(name)} AS SELECT {", ".join(shown)} FROM {copy}""")
+            session.connection.execute(f"CREATE OR REPLACE TEMP TABLE {quoted(name)} AS FROM {_UNSORTED} ORDER BY ALL")
 
 
 def _runnable(query: Node) -> str:
@@ -173,7 +161,7 @@ class FinalOrder:
         self.unsorted = tree | {"modifiers": [*distinct, order] if is_order_needed else distinct}
         terms = [term | {"expression": _as_output(term["expression"], tree)} for term in order["orders"]]
         modifiers = [order | {"orders": terms}, *limits]
-        self._sorting = everything_in(named_table(_CANDIDATES)) | {"modifiers": modifiers}
+        self._sorting = everything_in(named_table(_UNSORTED)) | {"modifiers": modifiers}
 
     def after(self, before: Bag, change: Change) -> Stream:
         """`change` is that of `unsorted`. Every row that a LIMIT cut off comes after the last of `before`."""
@@ -190,7 +178,7 @@ class FinalOrder:
         return Stream(rows.schema, rows.batches())
 
     def _sorted(self, rows: Bag) -> Stream:
-        return self._plan.results(self._sorting, {_CANDIDATES: rows})
+        return self._plan.results(self._sorting, {_UNSORTED: rows})
 
 
 def _as_output(term: Node, query: Node) -> Node:

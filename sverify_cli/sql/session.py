@@ -96,7 +96,7 @@ class Session(ExitStack):
         """Let queries read these bags by name, in place of any earlier ones of those names."""
         with self.errors():
             for name, rows in tables.items():
-                self.connection.register(name, _Scan(rows, name, self))
+                self.connection.register(name, _Scan(rows, self))
 
     @contextmanager
     def errors(self) -> Iterator[None]:
@@ -156,9 +156,9 @@ class _Scan(ArrowScanSource):
 
     schema_is_stable = True
 
-    def __init__(self, rows: Bag, name: str, session: Session) -> None:
+    def __init__(self, rows: Bag, session: Session) -> None:
         super().__init__(rows)
-        self._bag, self._name, self._session = rows, name, session
+        self._bag, self._session = rows, session
 
     def rows(self) -> int:
         return len(self._bag)
@@ -181,7 +181,7 @@ class _Scan(ArrowScanSource):
         with self._noting_failure():
             for name, obstacle in types.obstacles(self._bag.schema).items():
                 if name in schema.names:
-                    raise SqlError(f"DuckDB cannot read {self._name}: {obstacle}.")
+                    raise SqlError(f"DuckDB cannot read the rows: {obstacle}.")
             yield from types.canonical_batches(rows.batches(schema.names), schema)
 
     @contextmanager

@@ -169,27 +169,18 @@ def require_repeatable(query: Node | None, columns: Container[str]) -> None:
     """Refuse what is not settled by the rows of its tables. One of `columns` hides a clock of its name."""
     stored = stored_tables(query)
     for node in nodes(query):
+        name = (column_name(node) or "").lower()
         if node.get("ref_type") == "POSITIONAL" and (node["left"] in stored or node["right"] in stored):
-            raise UsageError(
-                "POSITIONAL JOIN pairs rows by their order, and a table's rows have none.",
-                "volatile-query",
-                hint="Join on a key, or join subqueries that each have an ORDER BY.",
-            )
-        if what := _volatile_part(node, columns):
-            raise UsageError(
-                f"{what} changes from run to run, so the input versions would not determine the rows.",
-                "volatile-query",
-                hint="Keep the value in a source, and join that.",
-            )
+            raise _volatile("POSITIONAL JOIN", "A table's rows have no order. Join on a key, or sort both sides.")
+        if node.get("sample") and node["sample"]["seed"] < 0:
+            raise _volatile("a sample", "Give it a seed.")
+        if (function_name(node) and not is_repeatable(node)) or (name in CLOCKS and name not in columns):
+            raise _volatile(function_name(node) or name, "Keep the value in a source, and join that.")
 
 
-def _volatile_part(node: Node, columns: Container[str]) -> str | None:
-    if function_name(node) and not is_repeatable(node):
-        return function_name(node)
-    if node.get("sample") and node["sample"]["seed"] < 0:
-        return "a sample without a seed"
-    name = (column_name(node) or "").lower()
-    return name if name in CLOCKS and name not in columns else None
+def _volatile(what: str, hint: str) -> UsageError:
+    problem = f"{what} changes from run to run, so the input versions would not determine the rows."
+    return UsageError(problem, "volatile-query", hint=hint)
 
 
 _SAMPLE_ROWS = 10_000

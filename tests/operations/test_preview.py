@@ -175,7 +175,7 @@ def test_many_wide_tables_and_failures_fit_a_comment(cli):
     with Project(".").transaction(dry_run=True, report="plan.md") as staged:
         for number in range(40):
             staged.init(f"table_{number}", wide)
-        for _ in range(10):
+        for _ in range(14):
             staged.store.stage.note_failure("refused", "é" * 5000)
     plan = Path("plan.md").read_text()
     assert len(plan.encode()) <= 60_000

@@ -1,6 +1,6 @@
 """Refreshing several views, each after those that it reads."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from graphlib import CycleError, TopologicalSorter
 
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from sverify_cli.errors import Refused, SverifyError, UsageError
 from sverify_cli.events import notice
-from sverify_cli.operations.dependents import readers_of
+from sverify_cli.operations.dependents import reachable, readers_of
 from sverify_cli.operations.refresh.planning import ViewQuery, blaming
 from sverify_cli.operations.refresh.refresh import Refresh, RefreshOptions, RefreshReport
 from sverify_cli.operations.refresh.view_file import current_view, is_edited, is_view, named_views
@@ -50,7 +50,7 @@ def refresh_downstream(
 ) -> dict[str, SverifyError]:
     """For a dry run: what `refresh_views` would refresh, and every view that reads one of those. Gives the failures."""
     views = _Views(project, given, options)
-    for name in _reachable(views.queries, lambda name: readers_of(project, name)):
+    for name in reachable(views.queries, lambda name: readers_of(project, name)):
         views.add(name)
     for name in views.in_order():
         with views.noting_failure(name):
@@ -60,7 +60,7 @@ def refresh_downstream(
 
 def refresh_to_publish(project: ProjectDirectory, name: str) -> None:
     """Rows go out only from SQL that somebody has refreshed on purpose."""
-    for each in _reachable([name], lambda each: _stored_inputs(project, each)):
+    for each in reachable([name], lambda each: _stored_inputs(project, each)):
         if is_view(project, each) and is_edited(project, each):
             raise Refused(
                 f"the file of {each} has been edited since its last refresh, so nothing was published.",
@@ -81,7 +81,7 @@ class _Views:
         project.require_project()
         self.queries: dict[str, ViewQuery] = {}
         self.errors: dict[str, SverifyError] = {}
-        _reachable(self.named or [name for name in project.names() if is_view(project.scanning(), name)], self.add)
+        reachable(self.named or [name for name in project.names() if is_view(project.scanning(), name)], self.add)
 
     def add(self, name: str) -> list[str]:
         """Gives the views that it reads, but for any that has no SQL to refresh it with."""
@@ -107,7 +107,7 @@ class _Views:
         """A view that fails meanwhile stops only those that read it."""
         queries, skipped = self.queries, set[str]()
         # Stored views count too: a cycle may run through one that is not being refreshed now.
-        inputs = _reachable(queries, lambda n: queries[n].inputs if n in queries else _stored_inputs(self._project, n))
+        inputs = reachable(queries, lambda n: queries[n].inputs if n in queries else _stored_inputs(self._project, n))
         try:
             order = [name for name in TopologicalSorter(inputs).static_order() if name in queries]
         except CycleError as error:
@@ -177,13 +177,3 @@ class _Views:
 
 def _stored_inputs(project: ProjectDirectory, name: str) -> list[str]:
     return project.log(name).head().inputs if name in project.names() else []
-
-
-def _reachable(names: Iterable[str], neighbours: Callable[[str], list[str]]) -> dict[str, list[str]]:
-    """These tables and all that they lead to, each with its neighbours."""
-    found: dict[str, list[str]] = {}
-    for name in (waiting := list(names)):
-        if name not in found:
-            found[name] = neighbours(name)
-            waiting += found[name]
-    return found

@@ -249,10 +249,6 @@ def admitted(inputs: Mapping[str, Input]) -> dict[str, Bag]:
 
 def examine(inputs: Collection[Input], *, from_change: bool) -> None:
     """A row that is set aside makes orphans of those that refer to it, and they of others."""
-    if from_change and not any(source.has_moved for source in inputs):
-        for source in inputs:
-            source.keep_verdict()
-        return
     for source in inputs:
         source.examine(from_change=from_change)
     by_name = {source.name.lower(): source for source in inputs}

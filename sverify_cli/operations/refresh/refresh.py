@@ -112,36 +112,48 @@ class Refresh:
         self._plan = query.plan({name: source.schema for name, source in self._inputs.items()})
 
     def run(self, options: RefreshOptions) -> RefreshReport:
-        if self._head and "engine" not in options.accept and is_of_old_engine(self._view, self._table.project):
-            require_same_values(self._query, self._table, self._head, self._commit)
+        head, inputs = self._head, self._inputs.values()
+        if head and "engine" not in options.accept and is_of_old_engine(self._view, self._table.project):
+            require_same_values(self._query, self._table, head, self._commit)
         with closing(self._plan):
-            report = self._run(options)
+            reason = self._reason_to_start_over(options)
+            if head and reason is None and not any(source.has_moved for source in inputs):
+                for source in inputs:
+                    source.keep_verdict()
+                if options.audit:
+                    self._audit(head.contents)
+                return self._unchanged(head)
+            examine(inputs, from_change=reason is None)
+            if held := self._apply_policies():
+                if head:
+                    note_held(self._table.project, self._view.name, head, self._entries())
+                return self._report(head, "held", held)
+            return self._update(reason, options)
+
+    def _unchanged(self, head: Entry, reason: str | None = None) -> RefreshReport:
+        """No version is made, but the view is no longer held, and its file may have moved or gained a comment."""
         project, name = self._table.project, self._view.name
-        if self._head is not None and report.status == "held":
-            note_held(project, name, self._head, self._entries())
-        elif self._head is not None and report.status == "unchanged":
-            forget_held(project, name)
-            keep_text(project, name, self._head, text_to_store(self._view, project))
-        return report
+        forget_held(project, name)
+        keep_text(project, name, head, text_to_store(self._view, project))
+        return self._report(head, "unchanged", reason)
 
-    def _run(self, options: RefreshOptions) -> RefreshReport:
-        reason = self._reason_to_start_over(options)
-        has_moved = any(source.has_moved for source in self._inputs.values())
-        examine(self._inputs.values(), from_change=reason is None)
-        if held := self._apply_policies():
-            return self._report(self._head, "held", held)
-        if self._head is not None and reason is None and not has_moved:
-            if options.audit:
-                self._audit(self._head.contents)
-            return self._report(self._head, "unchanged")
-
+    def _update(self, reason: str | None, options: RefreshOptions) -> RefreshReport:
+        """`reason` is why the view is recomputed, if it is."""
         updater = Updater(self._plan, self._inputs, self._table, self._commit)
         proposal, reason = updater.propose(reason)
         read = (source.admitted if reason else source.admitted_change.inserts for source in self._inputs.values())
         notice_numbers_ordered_as_text(self._view.label, self._plan.ordered_columns, read)
         if options.audit and reason is None:
             self._audit(proposal.contents)
-        return self._stage(proposal, updater, reason, options)
+        draft = self._checked_entry(proposal, options, is_recomputed=reason is not None)
+        updater.keep_totals(draft)
+        if self._head and outcome(self._head) == outcome(draft):
+            return replace(self._unchanged(self._head, reason), mode="recomputed")
+        entry = self._commit.stage(proposal, draft, swaps_table=reason is not None)
+        report = replace(self._report(entry, "refreshed", reason), inserted=entry.inserted, deleted=entry.deleted)
+        if reason:
+            return replace(report, mode="recomputed")
+        return replace(report, mode="incremental", method=updater.method)
 
     def _reason_to_start_over(self, options: RefreshOptions) -> str | None:
         """Links each input to the version last read, and says why the stored rows are no base to build on."""
@@ -181,16 +193,14 @@ class Refresh:
                 hint="Refresh it with --full. Unless the query depends on the order of rows, this is a bug.",
             )
 
-    def _stage(
-        self, proposal: Proposal, updater: Updater, recomputed_because: str | None, options: RefreshOptions
-    ) -> RefreshReport:
+    def _checked_entry(self, proposal: Proposal, options: RefreshOptions, *, is_recomputed: bool) -> Entry:
         view, head, change = self._view, self._head, proposal.change
         # The rows that an update keeps were checked when they came, except against each other.
-        only_new = recomputed_because is None and not any(isinstance(rule, Unique) for rule in view.ensures)
+        only_new = not is_recomputed and not any(isinstance(rule, Unique) for rule in view.ensures)
         subject = f"{view.name} would break what it ensures, so it was not refreshed:"
         promises = require(change.inserts if only_new else proposal.rows, view.ensures, subject)
         require_no_new_orphans(self._table, proposal)
-        draft = Entry(
+        return Entry(
             "refresh",
             head.version + 1 if head else 0,
             proposal.contents,
@@ -213,13 +223,6 @@ class Refresh:
                 name: stored_layout(source.schema) for name, source in self._inputs.items() if not source.aside.rows
             },
         )
-        updater.keep_totals(draft)
-        if head and outcome(head) == outcome(draft):
-            return replace(self._report(head, "unchanged", recomputed_because), mode="recomputed")
-        entry = self._commit.stage(proposal, draft, swaps_table=recomputed_because is not None)
-        report = self._report(entry, "refreshed", recomputed_because)
-        report = replace(report, inserted=entry.inserted, deleted=entry.deleted, mode="recomputed")
-        return report if recomputed_because else replace(report, mode="incremental", method=updater.method)
 
     def _as_of(self) -> str | None:
         """That of the newest input, so that a backfill can be asked by date. None, which is now, after an edit."""
