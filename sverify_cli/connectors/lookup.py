@@ -18,6 +18,7 @@ from sverify_cli.errors import NotFound, UnreadableInput, UsageError, suggestion
 from sverify_cli.locations.database import database_at
 from sverify_cli.locations.locate import locate, locate_directory, names_table
 from sverify_cli.locations.location import Absent, CatalogTable, Location, Snapshot, TreeLocation, require_extra
+from sverify_cli.locations.seekable import unless_broken
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_reference
@@ -140,7 +141,7 @@ def in_file(place: Location, location: str) -> Found:
     with place.reading() as stream:
         content = stream.read(4)
         if content == b"PAR1":
-            return _in_parquet(io.BytesIO(content + stream.read()) if place.is_stream else stream, location)
+            return _in_parquet(io.BytesIO(content + stream.read()) if place.is_stream else _footer(place), location)
         is_gzip = content.startswith(b"\x1f\x8b")
         is_metadata = is_gzip or iceberg.METADATA_NAME.fullmatch(file.rpartition("/")[2])
         limit = iceberg.MAX_METADATA_SIZE if is_metadata else MAX_CONTRACT_SIZE
@@ -161,10 +162,14 @@ def in_file(place: Location, location: str) -> Found:
     return Found(location, "json", content, file if file == "stdin" else f"JSON file {file}")
 
 
+def _footer(place: Location) -> IO[bytes]:
+    """A Parquet file ends with it, its length and the signature. The rest need not be fetched."""
+    end = place.tail(8)
+    return io.BytesIO(place.tail(8 + int.from_bytes(end[:4], "little")) if end.endswith(b"PAR1") else end)
+
+
 def _in_parquet(source: IO[bytes], location: str) -> Found:
     import pyarrow.parquet as pq
-
-    from sverify_cli.formats.arrow import unless_broken
 
     with unless_broken(location, "Parquet"):
         footer = pq.ParquetFile(source).metadata

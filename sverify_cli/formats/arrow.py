@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import partial
 from typing import IO, TYPE_CHECKING
 
@@ -10,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.errors import SverifyError, UnreadableInput
+from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Grid, numbered_blocks, renamed, require_few_columns
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.location import Snapshot
+from sverify_cli.locations.seekable import unless_broken
 from sverify_cli.rows.buffers import elements, is_nested, leaf_types
 from sverify_cli.rows.layout import (
     BATCH_BYTES,
@@ -112,18 +112,6 @@ def typed_grid(label: str, layout: pa.Schema, batches: Callable[[], Iterable[pa.
         return dict(zip(schema.names, map(Cells, plain_batch(batch, schema).columns), strict=True))
 
     return Grid(label, schema.names, lambda: numbered_blocks(label, bounded(batches()), cells), extent, layout)
-
-
-@contextmanager
-def unless_broken(label: str, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except (SverifyError, MemoryError):
-        raise
-    except (pa.ArrowException, OSError, ValueError, ConversionError) as error:
-        reason = " ".join(str(error).split())[:200]
-        problem = f"{label} is cut off, damaged or not {kind} ({reason})."
-        raise UnreadableInput(problem, hint="Fetch it again.") from None
 
 
 def write_parquet(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:

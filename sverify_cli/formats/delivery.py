@@ -110,12 +110,6 @@ def _require_plain_parts(found: Sequence[Part], parts: Sequence[Part]) -> None:
                 "ambiguous-part",
                 hint="Name it beside the directory if it is one. If not, name the other files, or move it away.",
             )
-        if part.lake_table:
-            raise UnreadableInput(
-                f"{part.label} belongs to {part.lake_table}, whose files may include deleted rows.",
-                "ambiguous-part",
-                hint="Give the whole table, or name the files one by one if all of them count.",
-            )
 
 
 # Spark, Hive and Redshift write such a file for a task that had no rows.

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sverify_cli.errors import Refused, UnreadableInput, listed
-from sverify_cli.formats.arrow import has_quirks, typed_grid, unless_broken
+from sverify_cli.formats.arrow import has_quirks, typed_grid
 from sverify_cli.formats.csv.dialect import Dialect, asked_syntax
 from sverify_cli.formats.csv.read import CsvBody
 from sverify_cli.formats.delivery import Delivery, combined_grid
@@ -25,6 +25,7 @@ from sverify_cli.formats.text import TextFile
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations import seekable
 from sverify_cli.locations.location import Location
+from sverify_cli.locations.seekable import unless_broken
 from sverify_cli.rows.bag import Bag, Columns, MemoryBag
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.change import Change

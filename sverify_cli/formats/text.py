@@ -11,8 +11,8 @@ from sverify_cli.formats.catalog import FORMATS, READABLE, Format, by_extension,
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Place
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.locations.parts import is_tar
-from sverify_cli.locations.seekable import BLOCK_SIZE, SUFFIX, SeekableFile
+from sverify_cli.locations.archives import is_tar
+from sverify_cli.locations.seekable import BLOCK_SIZE, SeekableFile, unpacked_name
 
 MAX_RECORD_SIZE = 128 << 20
 TOO_LONG = f"this row is longer than the limit of {MAX_RECORD_SIZE >> 20} MiB"
@@ -70,7 +70,7 @@ class TextFile(SeekableFile):
             raise UnreadableInput(f"{self.label} is an archive inside a delivery.", hint="Give it by itself.")
         declared = FORMATS.get(options.input_format or "")
         # Text that says nothing of itself is CSV, of any separator.
-        named = by_extension(re.sub(rf"(?i){SUFFIX}$", "", self.label), READABLE) or FORMATS["csv"]
+        named = by_extension(unpacked_name(self.label), READABLE) or FORMATS["csv"]
         kind = declared or by_signature(head) or named
         # JSON Lines has no other way to say "no rows".
         if not head and kind.name != "jsonl":

@@ -8,7 +8,6 @@ import posixpath
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -20,7 +19,7 @@ import pyarrow.compute as pc
 from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 from xlsxwriter.utility import xl_cell_to_rowcol  # type: ignore[import-untyped]
 
-from sverify_cli.errors import SverifyError, UnreadableInput, listed, suggestion
+from sverify_cli.errors import UnreadableInput, listed, suggestion
 from sverify_cli.formats.footer import footer_length
 from sverify_cli.formats.grid import EMPTY_ROW, Block, Grid, Place, Stray
 from sverify_cli.formats.header import SAMPLE_ROWS, Top, filled, find_header, known_header, read_header, skips_to_try
@@ -28,6 +27,7 @@ from sverify_cli.formats.number_formats import cell_at, format_codes, formatted_
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import TextFile
+from sverify_cli.locations.seekable import unless_broken
 from sverify_cli.values.cells import Cells, blank_rows, nulled
 
 Rows = list[list[Any]]
@@ -73,6 +73,7 @@ class Sheet:
 class Workbook:
     def __init__(self, file: TextFile) -> None:
         self._file = file
+        self._unless_broken = partial(unless_broken, file.label, "an xlsx workbook")
         with self._unless_broken():
             self._archive = zipfile.ZipFile(file.file)
             self._require_workbook()
@@ -145,16 +146,6 @@ class Workbook:
                 table = ElementTree.fromstring(self._archive.read(link))
                 area, totals = _area(table.get("ref", "")), int(table.get("totalsRowCount", 0))
                 yield table.get("displayName", ""), replace(area, sheet=sheet, total_rows=totals)
-
-    @contextmanager
-    def _unless_broken(self) -> Iterator[None]:
-        try:
-            yield
-        except (SverifyError, MemoryError, KeyboardInterrupt, SystemExit):
-            raise
-        except BaseException as error:  # A zip, XML or calamine error, or a panic, which is not even an Exception.
-            problem = f"{self._file.label} is not a whole xlsx workbook or zip archive ({error})."
-            raise UnreadableInput(problem, hint="Fetch it again.") from None
 
     def _require_workbook(self) -> None:
         label = self._file.label

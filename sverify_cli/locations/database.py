@@ -1,10 +1,8 @@
 """A database as a location. It holds tables and not bytes, and its label never holds a password."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
 from urllib.parse import quote, unquote
 
 from sverify_cli.errors import Refused, UnreadableInput, UsageError
@@ -14,7 +12,7 @@ SCHEMES = ("sqlite", "postgresql", "postgres")
 SQLITE_SIGNATURE = b"SQLite format 3\0"
 # Without its log, a copy of a SQLite file may lack commits or hold half a transaction. One that is not in use is empty,
 # or starts with zeros.
-_LOG_SIGNATURES = {"-wal": b"\x37\x7f\x06", "-journal": b"\xd9\xd5\x05\xf9"}
+_LOG_SIGNATURES = (b"\x37\x7f\x06", b"\xd9\xd5\x05")
 
 
 class Database(TableLocation):
@@ -103,28 +101,20 @@ def is_wal_database(head: bytes) -> bool:
     return head.startswith(SQLITE_SIGNATURE) and head[18:20] == b"\2\2"
 
 
-def require_no_log(label: str, open_file: Callable[[], IO[bytes]]) -> None:
+def require_no_log(file: Location) -> None:
     """Refuses a file of a delivery if it is a log that is in use."""
-    for suffix, signature in _LOG_SIGNATURES.items():
-        if label.endswith(suffix):
-            with open_file() as file:
-                if file.read(len(signature)) == signature:
-                    raise _apart(label)
+    start = b""
+    with suppress(UnreadableInput):  # A reader may have the right to one object alone.
+        start = file.held_now(3) if file.label.endswith(("-wal", "-journal")) else b""
+    if start in _LOG_SIGNATURES:
+        raise UnreadableInput(
+            f"{file} is the log of a SQLite database that was in use, and the two cannot be read together from here.",
+            hint="Name the database by a path on this machine, or send a copy made by VACUUM INTO in place of both.",
+        )
 
 
 def require_none_beside(location: Location, head: bytes) -> None:
     """For a lone object, which is read from a copy."""
     if head.startswith(SQLITE_SIGNATURE) and isinstance(location, TreeLocation) and location.path is None:
-        suffix, start = "-wal" if is_wal_database(head) else "-journal", b""
-        log = location.parents()[0] / (location.name + suffix)
-        with suppress(UnreadableInput):  # A reader may have the right to one object alone.
-            start = log.held_now(len(_LOG_SIGNATURES[suffix]))
-        if start == _LOG_SIGNATURES[suffix]:
-            raise _apart(log.label)
-
-
-def _apart(log: str) -> UnreadableInput:
-    return UnreadableInput(
-        f"{log} is the log of a SQLite database that was in use, and the two cannot be read together from here.",
-        hint="Name the database by a path on this machine, or send a copy made by VACUUM INTO in place of both.",
-    )
+        suffix = "-wal" if is_wal_database(head) else "-journal"
+        require_no_log(location.parents()[0] / (location.name + suffix))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 import sys
@@ -52,9 +53,10 @@ class Location(ABC):
     def require_writable(self) -> None:  # noqa: B027
         """Lets a command fail before it commits anything, rather than after."""
 
-    @abstractmethod
     def replacing(self) -> AbstractContextManager[IO[bytes]]:
         """A file that takes this place only once it is whole. A stream is written through."""
+        self.require_writable()
+        raise NotImplementedError
 
     def is_same(self, other: Location) -> bool:
         """Whether writing one would overwrite the other. Devices such as /dev/null take any number of writers."""
@@ -76,6 +78,12 @@ class Location(ABC):
         except Absent:
             return b""
 
+    def tail(self, most: int) -> bytes:
+        """Its last bytes. Not for a stream."""
+        with self.reading() as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - most, 0))
+            return file.read(most)
+
     def write(self, content: bytes) -> None:
         with self.replacing() as file:
             file.write(content)
@@ -91,9 +99,6 @@ class TableLocation(Location):
 
     def require_writable(self) -> NoReturn:
         raise UsageError(f"{self} is {self.kind}, which only `sverify-cli publish` writes.", hint="Name a file here.")
-
-    def replacing(self) -> NoReturn:
-        self.require_writable()
 
 
 class TreeLocation(Location):

@@ -3,22 +3,22 @@
 Some writers keep books on which files of a directory count. Reading every file would bring back rows that are gone.
 """
 
-import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import takewhile, zip_longest
+from itertools import pairwise, zip_longest
 from pathlib import PurePosixPath
 from typing import IO
 from urllib.parse import unquote
 
 from sverify_cli.errors import UnreadableInput, UsageError
+from sverify_cli.locations.archives import members_of
 from sverify_cli.locations.database import Database, database_at, require_no_log, require_none_beside
 from sverify_cli.locations.location import Location, Snapshot, TreeLocation
 from sverify_cli.locations.receipt import Receipt
-from sverify_cli.locations.seekable import SeekableFile, codec_of, decompressing, seekable, unpacked_name
+from sverify_cli.locations.seekable import SeekableFile, duplicate, seekable, unpacked_name
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _HIDDEN = re.compile(r"\.(?!\.$).*|__MACOSX", re.DOTALL)
@@ -37,10 +37,9 @@ _UNDER_WAY = re.compile(
 _LAKE_TABLES = {
     r"_delta_log/": "a Delta table",
     r"metadata/[^/]*\.metadata\.json$": "an Iceberg table",
-    r"\.hoodie/": "a Hudi table",
+    r"\.hoodie(?:/|_partition_metadata)": "a Hudi table",
 }
-_STREAM_LOGS = "_spark_metadata"
-_SPARK_LOG = re.compile(rf"(?P<root>(?:.*/)?)(?:{_STREAM_LOGS}/[^/.][^/]*|_(?:started|committed)_(?P<job>\w+))")
+_SPARK_LOG = re.compile(r"(?P<root>(?:.*/)?)(?:_spark_metadata/[^/.][^/]*|_(?:started|committed)_(?P<job>\w+))")
 _SPARK_PART = re.compile(r"(?:.*/)?(?P<name>part-(?:\d+-tid-(?P<job>\d+)-)?[^/]*)")
 _ONE_OF_SO_MANY = re.compile(
     r"(?i)(?P<before>.*?)(?P<number>\d{1,9})(?P<after>[-_ ]?of[-_ ]?(?P<count>\d{1,9})(?:\.\w+)*)"
@@ -49,16 +48,13 @@ _NUMBERED = re.compile(
     r"(?i)(?P<before>[^=]*(?:part|chunk|shard|page)[-_.]?)(?P<number>\d{1,9})(?P<after>(?:\.[a-z]\w*)*)"
 )
 
-_Opener = Callable[[], IO[bytes]]
-_Files = Mapping[str, _Opener]
-
 
 @dataclass(frozen=True, slots=True)
 class Part:
     """One file of a delivery. It is open only while it is read, so that there can be any number."""
 
     label: str
-    open: _Opener
+    open: Callable[[], IO[bytes]]
     """Gives a regular file, which the caller closes."""
     partition: Mapping[str, str | None] = field(default_factory=dict)
     """The columns that its directories name, as in `year=2030/`."""
@@ -70,8 +66,6 @@ class Part:
     """Its path has a name such as `_logs` or `monday.done`, which suggests that it is no data."""
     is_under_way: bool = False
     """Its name says that it is still being written."""
-    lake_table: str | None = None
-    """The kind of table whose partition it was found in."""
 
 
 def parts_at(locations: Sequence[Location], receipts: Sequence[Receipt] = ()) -> list[Part]:
@@ -129,39 +123,35 @@ def _unescaped(text: str) -> str:
         return text
 
 
-def is_tar(head: bytes) -> bool:
-    return head.startswith((b"ustar\0", b"ustar  \0"), 257)
-
-
-def _parts_at(location: Location, receipt: Receipt | None) -> Iterator[Part]:
-    def opened(file: Location, inside: str = "") -> IO[bytes]:
-        return receipt.open(file, inside) if receipt else seekable(file)
-
-    members: list[tuple[str, _Opener]] | None
+def _parts_at(location: Location, receipt: Receipt | None) -> Iterable[Part]:
     if isinstance(location, Snapshot):
         if receipt:
-            receipt.name = location.name
-        yield Part(location.label, location.reading, snapshot=location)
-        return
+            receipt.name, receipt.files = location.name, {}
+        return [Part(location.label, location.reading, snapshot=location)]
     if database := database_at(location):
-        yield Part(location.label, database.reading, database=database)
-        return
+        return [Part(location.label, database.reading, database=database)]
     if (inside := location.files_inside()) is not None:
-        members = [(name, partial(opened, file, name)) for name, file in inside]
-    elif (members := _archived(file := SeekableFile(location.label, opened(location)))) is None:
-        require_none_beside(location, file.read(0, 512))
-        is_copy = location.is_stream or location.path is None
-        # Whoever names a .tmp file has probably finished it.
-        mark = _UNDER_WAY.fullmatch(PurePosixPath(location.label).name)
-        reopen = partial(_reopened, file) if is_copy else partial(opened, location)
-        yield Part(location.label, reopen, is_under_way=mark is not None and not mark["is_weak"])
-        return
-    files, folders = dict(members), [] if inside is None else _up_to_its_table(location)
-    _require_plain_files(location, files, folders)
-    lake_table = _lake_table_around(files, folders)
-    for name, opener in sorted(members, key=lambda member: member[0]):
+        _require_no_table_around(location)
+        return _parts_among(inside, location, receipt)
+    opened = partial(receipt.open if receipt else seekable, location)
+    file = SeekableFile(location.label, opened())
+    if (inside := members_of(file)) is not None:
+        return _parts_among(inside, location, None)
+    require_none_beside(location, file.read(0, 512))
+    is_copy = location.is_stream or location.path is None
+    # Whoever names a .tmp file has probably finished it.
+    mark = _UNDER_WAY.fullmatch(PurePosixPath(location.label).name)
+    is_under_way = mark is not None and not mark["is_weak"]
+    return [Part(location.label, (lambda: duplicate(file.file)) if is_copy else opened, is_under_way=is_under_way)]
+
+
+def _parts_among(files: list[tuple[str, Location]], whole: Location, receipt: Receipt | None) -> Iterator[Part]:
+    """Those of a directory or an archive."""
+    _require_plain_files(whole, dict(files))
+    for name, file in sorted(files, key=lambda each: each[0]):
         path = PurePosixPath(name)
-        label = f"{location.label.rstrip('/')}/{path}"
+        label = f"{whole.label.rstrip('/')}/{path}"
+        opener = partial(receipt.open, file, name) if receipt else partial(seekable, file)
         if _UNDER_WAY.fullmatch(path.name) and not any(map(_HIDDEN.fullmatch, path.parts[:-1])):
             yield Part(label, opener, is_under_way=True)
         elif not (any(map(_HIDDEN.fullmatch, path.parts)) or _NOT_DATA.fullmatch(path.name)):
@@ -169,87 +159,60 @@ def _parts_at(location: Location, receipt: Receipt | None) -> Iterator[Part]:
             others = (each for each in path.parts if "=" not in each)
             is_passed_over = any(each.startswith("_") or _NOT_DATA.fullmatch(each) for each in others)
             if not is_passed_over:
-                require_no_log(label, opener)
-            yield Part(label, opener, partition_of(name), is_passed_over=is_passed_over, lake_table=lake_table)
+                require_no_log(file)
+            yield Part(label, opener, partition_of(name), is_passed_over=is_passed_over)
 
 
-def _reopened(file: SeekableFile) -> IO[bytes]:
-    return os.fdopen(os.dup(file.file.fileno()), "rb")
-
-
-def _archived(file: SeekableFile) -> list[tuple[str, _Opener]] | None:
-    head = file.read(0, 512)
-    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        from sverify_cli.locations.archives import zip_members
-
-        return zip_members(file)
-    if codec := codec_of(head):
-        with decompressing(file.as_arrow_file(), codec, file.label) as stream:
-            head = stream.read(512)
-    if is_tar(head):
-        from sverify_cli.locations.archives import tar_members
-
-        return tar_members(file)
-    return None
-
-
-def _up_to_its_table(directory: Location) -> list[TreeLocation]:
-    """A directory that may be inside a table, and those above it while they are partitions."""
-    if not (isinstance(directory, TreeLocation) and re.search("=|^data$", directory.name)):
-        return []
-    folders = [directory, *directory.parents()]
-    return folders[: 1 + len(list(takewhile(lambda folder: "=" in folder.name, folders)))]
-
-
-def _require_plain_files(location: Location, files: _Files, folders: list[TreeLocation]) -> None:
+def _require_plain_files(location: Location, files: Mapping[str, Location]) -> None:
     """Refuses a directory or an archive whose data files are not its table."""
+
+    def has(pattern: str) -> bool:
+        return any(re.search(f"(?:^|/){pattern}", name) for name in files)
+
     for pattern, kind in _LAKE_TABLES.items():
-        if _has(files, pattern):
+        if has(pattern):
             raise UnreadableInput(
                 f"{location} holds {kind}, whose files include deleted rows.",
                 hint="Export its rows." if "Hudi" in kind else "Name the table's own directory, unpacked.",
             )
-    if _has(files, "_temporary/"):
+    if has("_temporary/"):
         raise UnreadableInput(
             f"{location} has files in _temporary, so the job that writes it has not finished.",
             hint="Wait, or run that again.",
         )
-    if stray := min(_uncommitted({**files, **_logs_above(folders)}), default=None):
+    if stray := min(_uncommitted(files), default=None):
         raise UnreadableInput(
             f"{location} has the file {stray}, which by Spark's log is not committed or has been replaced.",
             hint="Wait until the job has ended, and then move such files aside, or name the others.",
         )
 
 
-def _lake_table_around(files: _Files, folders: list[TreeLocation]) -> str | None:
-    """The kind of table that a directory is a partition of."""
-    if _has(files, r"\.hoodie_partition_metadata"):
-        return "a Hudi table"
+def _require_no_table_around(directory: Location) -> None:
+    if isinstance(directory, TreeLocation) and (kind := _table_around(directory)):
+        raise UnreadableInput(
+            f"{directory} belongs to {kind}, of whose files only some may count.",
+            "ambiguous-part",
+            hint="Give the whole table, or name the files one by one if all of them count.",
+        )
+
+
+def _table_around(directory: TreeLocation) -> str | None:
+    """The kind of table that it is a partition of, if that keeps books on its files."""
     with suppress(UnreadableInput, PermissionError):  # The right to list often ends at one's own directory.
-        for folder in folders:
-            if (folder / "_delta_log").is_directory:
-                return "a Delta table"
+        for folder, parent in pairwise([directory, *directory.parents()]):
             # Iceberg keeps the partitions under `data`, and its books beside that.
-            books = folder.parents()[0] / "metadata" if folder.name == "data" and folder.parents() else None
-            if books and books.is_directory and any(name.endswith(".metadata.json") for name in books.names()):
+            is_in_iceberg = folder.name == "data" and (books := parent / "metadata").is_directory
+            if is_in_iceberg and any(name.endswith(".metadata.json") for name in books.names()):
                 return "an Iceberg table"
+            if "=" not in folder.name:
+                break
+            for log, kind in (("_delta_log", "a Delta table"), ("_spark_metadata", "the table of a Spark stream")):
+                if (parent / log).is_directory:
+                    return kind
     return None
 
 
-def _has(files: _Files, pattern: str) -> bool:
-    return any(re.search(f"(?:^|/){pattern}", name) for name in files)
-
-
-def _logs_above(folders: list[TreeLocation]) -> _Files:
-    """Those of the stream that a directory is a partition of."""
-    with suppress(UnreadableInput, PermissionError):
-        for folder in folders[1:]:
-            if logs := (folder / _STREAM_LOGS).files_inside():
-                return {f"{_STREAM_LOGS}/{name}": partial(seekable, file) for name, file in logs}
-    return {}
-
-
-def _uncommitted(files: _Files) -> Iterator[str]:
+def _uncommitted(files: Mapping[str, Location]) -> Iterator[str]:
     """A streaming job and Databricks both list the files that count. The latter then lists those that it `removed`.
 
     Only the names are looked for, so a log of any other layout leads to a refusal.
@@ -257,7 +220,7 @@ def _uncommitted(files: _Files) -> Iterator[str]:
     streams, jobs, added, removed = (set[str]() for _ in range(4))
     for log in filter(None, map(_SPARK_LOG.fullmatch, files)):
         (jobs if log["job"] else streams).add(log["job"] or log["root"])
-        with files[log[0]]() as content:
+        with files[log[0]].reading() as content:
             before, _, after = content.read().decode(errors="replace").partition('"removed"')
         for names, text in ((added, before), (removed, after)):
             names.update(map(unpacked_name, re.findall(r'[/"](part-[^/"]*)"', text)))

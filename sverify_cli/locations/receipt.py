@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from operator import attrgetter
 from threading import BoundedSemaphore, Thread
 from typing import IO, TypeVar, cast
 
@@ -12,54 +13,48 @@ from sverify_cli.locations.database import database_at
 from sverify_cli.locations.local import StandardStream
 from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.locations.location import Location
-from sverify_cli.locations.seekable import BLOCK_SIZE, seekable
+from sverify_cli.locations.seekable import SeekableFile, duplicate, seekable
 from sverify_cli.parallel import THREADS
 from sverify_cli.words import FilePath, as_list
 
 Rows = TypeVar("Rows")
 
 
-class _Opening:
-    """A file as it was when it was opened. A thread hashes it through a descriptor of its own."""
+class _HashedFile:
+    """A file as it was when it was first opened. A thread hashes it through a descriptor of its own."""
 
     def __init__(self, location: Location, file: IO[bytes], turns: BoundedSemaphore) -> None:
         self.location, self.status = location, os.fstat(file.fileno())
-        is_original = location.path is not None and not location.is_stream
-        self.modified = self.status.st_mtime_ns if is_original else location.modified
+        self.path = None if location.is_stream else location.path
+        """None if what is read is a copy, which nobody else can write to."""
+        self.modified = self.status.st_mtime_ns if self.path else location.modified
         self._sha256: str | None = None
         turns.acquire()
-        self._thread = Thread(target=self._hash, args=(os.dup(file.fileno()), turns.release), daemon=True)
+        self._thread = Thread(target=self._hash, args=(duplicate(file), turns), daemon=True)
         self._thread.start()
 
-    def _hash(self, descriptor: int, done: Callable[[], None]) -> None:
+    def _hash(self, file: IO[bytes], turns: BoundedSemaphore) -> None:
         try:
-            with suppress(OSError):  # The reader meets the same fault, and reports it.
-                digest = hashlib.sha256()
-                for offset in range(0, self.status.st_size, BLOCK_SIZE):
-                    digest.update(os.pread(descriptor, BLOCK_SIZE, offset))
-                self._sha256 = digest.hexdigest()
+            digest = hashlib.sha256()
+            for block in SeekableFile(self.location.label, file).blocks():
+                digest.update(block)
+            self._sha256 = digest.hexdigest()
+        except OSError:  # The reader meets the same fault, and reports it.
+            pass
         finally:
-            done()
-            os.close(descriptor)
+            turns.release()
 
     @property
     def sha256(self) -> str | None:
         self._thread.join()
         return self._sha256
 
-    def is_of(self, status: os.stat_result) -> bool:
-        """Whether that is this local file, untouched."""
-        same_times = (status.st_size, status.st_mtime_ns) == (self.status.st_size, self.modified)
-        return same_times and os.path.samestat(status, self.status)
-
-    @property
-    def was_written_to(self) -> bool:
-        """Another file that has taken its name since does no harm."""
-        with suppress(OSError):
-            if self.location.path is not None and not self.location.is_stream:
-                status = self.location.path.stat()
-                return os.path.samestat(status, self.status) and not self.is_of(status)
-        return False
+    def require_same(self, status: os.stat_result) -> None:
+        """Rows from two states of a file would be those of neither."""
+        state = attrgetter("st_size", "st_mtime_ns")
+        if self.path and state(status) != state(self.status):
+            problem = f"{self.location} changed while it was being read."
+            raise UnreadableInput(problem, "input-changed", hint="Run this again when it is whole.")
 
 
 class Receipt:
@@ -71,51 +66,45 @@ class Receipt:
     def __init__(self, location: Location) -> None:
         self.location = location
         self.name = "-" if isinstance(location, StandardStream) else location.label
-        self._openings: dict[str, list[_Opening]] = {}
+        self.files: dict[str, _HashedFile] = {}
+        """Those that were opened, by their paths inside the location."""
         self._turns = BoundedSemaphore(THREADS)  # A directory may have more files than can be open at once.
-        self._early: _Opening | None = None
         # Closing a descriptor of a SQLite file would drop the lock that its reader holds.
         with suppress(OSError, UnreadableInput):  # The reader meets the same fault, and reports it.
             if location.path and location.path.is_file() and not (location.is_stream or database_at(location)):
-                with location.reading() as file:
-                    self._early = _Opening(location, file, self._turns)
+                self.open(location).close()
 
     def open(self, location: Location, inside: str = "") -> IO[bytes]:
         """`seekable`, of the location itself or of the file at a path inside it."""
-        file, openings = seekable(location), self._openings.setdefault(inside, [])
-        status, early = os.fstat(file.fileno()), self._early
-        if not (openings and openings[-1].is_of(status)):
-            openings.append(early if early and early.is_of(status) else _Opening(location, file, self._turns))
-        return file
-
-    def _files(self) -> list[tuple[str, _Opening]]:
-        return [(inside, openings[-1]) for inside, openings in sorted(self._openings.items()) if openings]
+        with seekable(location) as file:
+            if inside not in self.files:
+                self.files[inside] = _HashedFile(location, file, self._turns)
+            self.files[inside].require_same(os.fstat(file.fileno()))
+            return duplicate(file)
 
     @property
     def size(self) -> int | None:
-        return sum(file.status.st_size for _, file in files) if (files := self._files()) else None
+        return sum(file.status.st_size for file in self.files.values()) if self.files else None
 
     @property
     def sha256(self) -> str | None:
         """Of a directory, that of the lines which `sha256sum` prints for the files that were read, by name."""
-        if not (files := self._files()) or not files[0][0]:
-            return files[0][1].sha256 if files else None
-        return hashlib.sha256(os.fsencode("".join(f"{file.sha256}  {name}\n" for name, file in files))).hexdigest()
+        if "" in self.files:
+            return self.files[""].sha256
+        lines = "".join(f"{self.files[name].sha256}  {name}\n" for name in sorted(self.files))
+        return hashlib.sha256(os.fsencode(lines)).hexdigest() if lines else None
 
     @property
     def modified(self) -> int | None:
         """The latest modification time, in nanoseconds. A pipe has none."""
-        return max((file.modified for _, file in self._files() if file.modified is not None), default=None)
+        return max((file.modified for file in self.files.values() if file.modified is not None), default=None)
 
     def require_unchanged(self) -> None:
-        """After the last pass. Rows from two states of a file would be those of neither."""
-        for openings in filter(None, self._openings.values()):
-            if len({each.sha256 for each in openings}) > 1 or openings[-1].was_written_to:
-                raise UnreadableInput(
-                    f"{openings[0].location} changed while it was being read.",
-                    "input-changed",
-                    hint="Run this again when it is whole.",
-                )
+        """After the last pass. Another file that has taken the name of one since does no harm."""
+        for file in self.files.values():
+            with suppress(OSError):
+                if file.path and os.path.samestat(status := file.path.stat(), file.status):
+                    file.require_same(status)
 
 
 def received(rows: Rows | FilePath | Sequence[FilePath]) -> Rows | list[Receipt]:

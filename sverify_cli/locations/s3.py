@@ -14,22 +14,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from tempfile import TemporaryFile
-from typing import IO, TYPE_CHECKING, Any, Self
+from typing import IO, Any, Self
 
 from sverify_cli.errors import SverifyError, UnreadableInput, UsageError
 from sverify_cli.locations.location import Absent, Location, TreeLocation, require_extra
 
-if TYPE_CHECKING:
-    from _typeshed import WriteableBuffer
-
 _URL = re.compile(r"s3://?([a-z0-9._-]+)(?:/([^\ud800-\udfff]*))?", re.IGNORECASE)
 _CONFLICT_RETRIES = 4
 _SET_KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
-_BAD_CREDENTIALS = {
-    "InvalidAccessKeyId": ("the store does not know the access key.", "Check AWS_ACCESS_KEY_ID or the profile."),
-    "SignatureDoesNotMatch": ("the secret key is wrong.", "Check AWS_SECRET_ACCESS_KEY or the profile."),
-    "ExpiredToken": ("the credentials have expired.", "Renew them."),
-    "InvalidToken": ("the session token is not valid.", "Check AWS_SESSION_TOKEN."),
+# By the store's code for an error: ours, the reason and the cure.
+_REFUSALS = {
+    "NoSuchBucket": ("no-bucket", "there is no bucket {bucket!r} at {endpoint}", "Check the name, or create it."),
+    "InvalidAccessKeyId": ("bad-credentials", "the access key is unknown", "Check AWS_ACCESS_KEY_ID or the profile."),
+    "SignatureDoesNotMatch": ("bad-credentials", "the secret is wrong", "Check AWS_SECRET_ACCESS_KEY or the profile."),
+    "ExpiredToken": ("bad-credentials", "the credentials have expired", "Renew them."),
+    "InvalidToken": ("bad-credentials", "the session token is not valid", "Check AWS_SESSION_TOKEN."),
 }
 
 
@@ -105,7 +104,7 @@ class Bucket:
             raise UnreadableInput(f"{failure}: no credentials were found.", "no-credentials", hint=_SET_KEYS) from None
         except exceptions.ProfileNotFound as error:
             raise UnreadableInput(f"{failure}: {error}.", "no-credentials", hint=_SET_KEYS) from None
-        except (exceptions.BotoCoreError, EOFError) as error:
+        except exceptions.BotoCoreError as error:
             reason, hint = self._unanswered(error)
             raise SverifyError(f"{failure}: {reason}.", "io-error", hint=hint) from None
 
@@ -113,7 +112,7 @@ class Bucket:
         """Only the kind is told: the text may quote a credentials file, or what a credential program printed."""
         from botocore import exceptions
 
-        cut = (exceptions.HTTPClientError, exceptions.IncompleteReadError, exceptions.ChecksumError, EOFError)
+        cut = (exceptions.HTTPClientError, exceptions.IncompleteReadError, exceptions.FlexibleChecksumError)
         if isinstance(error, exceptions.SSLError):
             return f"no secure connection to {self._endpoint}", "If its certificate is your own, set AWS_CA_BUNDLE."
         if isinstance(error, exceptions.ConnectionError):
@@ -127,15 +126,10 @@ class Bucket:
         if code == "NoSuchKey":
             cure = "A URL has no wildcards: name the prefix" if "*" in failure else "Check the URL"
             return Absent(f"{failure}: the bucket has no such key.", hint=f"{cure}.")
-        if code == "NoSuchBucket":
-            return UnreadableInput(
-                f"{failure}: there is no bucket {self.name!r} at {self._endpoint}.",
-                "no-bucket",
-                hint="Check the name, or create it.",
-            )
-        if code in _BAD_CREDENTIALS:
-            reason, hint = _BAD_CREDENTIALS[code]
-            return UnreadableInput(f"{failure}: {reason}", "bad-credentials", hint=hint)
+        if code in _REFUSALS:
+            ours, reason, hint = _REFUSALS[code]
+            reason = reason.format(bucket=self.name, endpoint=self._endpoint)
+            return UnreadableInput(f"{failure}: {reason}.", ours, hint=hint)
         if code == "AccessDenied":
             return Denied(
                 f"{failure}: access is denied.", hint="Check the credentials, and what they may do in this bucket."
@@ -219,13 +213,22 @@ class StoredObject(TreeLocation):
     def holds(self, other: Location) -> bool:
         return other.label.startswith(f"{self}/")
 
-    def reading(self) -> IO[bytes]:
+    @contextmanager
+    def reading(self, **more: str) -> Iterator[IO[bytes]]:
+        """At the end of the object, boto3 checks its length and its checksum."""
         key = self._prefix if self._names_prefix else self.key
         if not key:
             raise Absent(f"cannot read {self}: the URL names no object in the bucket.", hint="Add a key.")
-        download = Download(self.bucket, key, self._etag)
-        self.modified = download.modified
-        return io.BufferedReader(download)
+        more |= {"IfMatch": self._etag} if self._etag else {}
+        with self.bucket.asking(f"cannot read {self}") as client:
+            answer = client.get_object(Bucket=self.bucket.name, Key=key, **more)
+            self.modified = int(written.timestamp()) * 10**9 if (written := answer.get("LastModified")) else None
+            with io.BufferedReader(answer["Body"]) as body:
+                yield body
+
+    def tail(self, most: int) -> bytes:
+        with self.reading(Range=f"bytes=-{most}") as body:
+            return body.read()
 
     def require_writable(self) -> None:
         with suppress(Denied):  # A writer need not have the right to look.
@@ -264,61 +267,3 @@ class StoredObject(TreeLocation):
                         raise
                 time.sleep(0.1 * 2**attempt)
                 content.seek(start)
-
-
-class Download(io.RawIOBase):
-    """One request serves for as long as it is read in order. Every request is for the same state of the object."""
-
-    def __init__(self, bucket: Bucket, key: str, etag: str | None) -> None:
-        self._bucket, self._key, self._etag = bucket, key, etag
-        self._failure = f"cannot read s3://{bucket.name}/{key}"
-        self._position = 0
-        self._body: Any = None
-        answer = self._request()
-        self._size: int = answer["ContentLength"]
-        self.modified = int(written.timestamp()) * 10**9 if (written := answer.get("LastModified")) else None
-
-    def _request(self) -> Any:
-        conditions = {"IfMatch": self._etag, "Range": self._position and f"bytes={self._position}-"}
-        with self._bucket.asking(self._failure) as client:
-            given = {name: value for name, value in conditions.items() if value}
-            answer = client.get_object(Bucket=self._bucket.name, Key=self._key, **given)
-        self._body, self._etag = answer["Body"], answer.get("ETag")
-        return answer
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: "WriteableBuffer") -> int:
-        if self._position >= self._size:
-            return 0
-        if self._body is None:
-            self._request()
-        space = memoryview(buffer)
-        with self._bucket.asking(self._failure):
-            if not (data := self._body.read(len(space))):
-                raise EOFError
-            if self._position + len(data) == self._size:
-                self._body.read()  # boto3 compares the object's checksum when it meets the end.
-        space[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position != self._position:
-            self._hang_up()
-        self._position = position
-        return position
-
-    def close(self) -> None:
-        self._hang_up()
-        super().close()
-
-    def _hang_up(self) -> None:
-        if self._body is not None:
-            self._body.close()
-        self._body = None

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import IO, TYPE_CHECKING, cast
+from typing import IO, TYPE_CHECKING
 
-from sverify_cli.errors import UnreadableInput
+from sverify_cli.errors import SverifyError, UnreadableInput
 from sverify_cli.locations.location import Location
 
 if TYPE_CHECKING:
@@ -18,13 +19,12 @@ if TYPE_CHECKING:
 
 BLOCK_SIZE = 4 << 20
 _MOST_EXPANSION = 2000  # Twice what gzip can reach.
-SUFFIX = r"\.(?:gz|zst|bz2|xz)"
 # Anything may expand to this much, and beyond it only to some multiple of its own size.
 FREE_EXPANSION = 1 << 30
 _SIGNATURES = {
     "gzip": rb"\x1f\x8b",
     "zstd": rb"\x28\xb5\x2f\xfd",
-    "bzip2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)",
+    "bz2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)",
     "xz": rb"\xfd7zXZ\0",
 }
 
@@ -62,9 +62,8 @@ class SeekableFile:
         os.lseek(self.file.fileno(), 0, os.SEEK_SET)
         return pa.OSFile(os.dup(self.file.fileno()))
 
-    def blocks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
-        end = self.size if end is None else end
-        return (self.read(offset, min(BLOCK_SIZE, end - offset)) for offset in range(start, end, BLOCK_SIZE))
+    def blocks(self, start: int = 0, size: int = BLOCK_SIZE) -> Iterator[bytes]:
+        return (self.read(offset, size) for offset in range(start, self.size, size))
 
     def become(self, content: Iterable[bytes]) -> None:
         replacement = spooled(content)
@@ -72,28 +71,43 @@ class SeekableFile:
         self.file = replacement
         self._stamp = self._stamp_now()
 
-    def decompress(self, most_expansion: int = _MOST_EXPANSION) -> None:
-        if codec := codec_of(self.read(0, 16)):
-            self.become(self._decompressed(codec, most_expansion))
+    @property
+    def _codec(self) -> str | None:
+        head = self.read(0, 16)
+        return next((codec for codec, signature in _SIGNATURES.items() if re.match(signature, head)), None)
 
-    def _decompressed(self, codec: str, most_expansion: int) -> Iterator[bytes]:
-        length = 0
-        with decompressing(self.as_arrow_file(), codec, self.label) as stream:
-            for chunk in chunks(stream):
-                require_modest(self.label, self.size, length := length + len(chunk), most_expansion)
-                yield chunk
+    def decompress(self, most_expansion: int = _MOST_EXPANSION) -> None:
+        if self._codec:
+            self.become(self.decompressed(BLOCK_SIZE, most_expansion))
+
+    def decompressed(self, size: int, most_expansion: int = _MOST_EXPANSION) -> Iterator[bytes]:
+        """Its content in blocks of this size, whether it is compressed or not."""
+        if (codec := self._codec) is None:
+            yield from self.blocks(0, size)
+            return
+        import lzma
+
+        import pyarrow as pa
+
+        packed, length = self.as_arrow_file(), 0
+        opened = lzma.LZMAFile if codec == "xz" else partial(pa.CompressedInputStream, compression=codec)
+        with unless_broken(self.label, codec), opened(packed) as stream:
+            while block := stream.read(size):
+                require_modest(self.label, self.size, length := length + len(block), most_expansion)
+                yield block
 
 
 def seekable(location: Location) -> IO[bytes]:
     """Anything but a plain file is copied to a temporary one, since types may need a second pass."""
     with location.reading() as stream:
         if location.path is None or not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
-            return spooled(chunks(stream))
-        return os.fdopen(os.dup(stream.fileno()), "rb")
+            return spooled(iter(partial(stream.read, BLOCK_SIZE), b""))
+        return duplicate(stream)
 
 
-def chunks(stream: IO[bytes]) -> Iterator[bytes]:
-    return iter(partial(stream.read, BLOCK_SIZE), b"")
+def duplicate(file: IO[bytes]) -> IO[bytes]:
+    """It stays open when the first is closed."""
+    return os.fdopen(os.dup(file.fileno()), "rb")
 
 
 def spooled(content: Iterable[bytes]) -> IO[bytes]:
@@ -107,30 +121,20 @@ def spooled(content: Iterable[bytes]) -> IO[bytes]:
         return file
 
 
-def codec_of(head: bytes) -> str | None:
-    return next((codec for codec, signature in _SIGNATURES.items() if re.match(signature, head)), None)
-
-
 @contextmanager
-def decompressing(packed: pa.NativeFile, codec: str, label: str) -> Iterator[IO[bytes]]:
-    import lzma
-
-    import pyarrow as pa
-
+def unless_broken(label: str, kind: str) -> Iterator[None]:
+    """Blames the file for whatever a library raises as it reads it. A panic in Rust is not even an Exception."""
     try:
-        if codec == "xz":
-            with lzma.open(packed) as stream:
-                yield cast(IO[bytes], stream)
-        else:
-            yield pa.CompressedInputStream(packed, "bz2" if codec == "bzip2" else codec)
-    except (OSError, EOFError, pa.ArrowException, lzma.LZMAError) as error:
-        if getattr(error, "errno", None):  # The machine failed, as when TMPDIR is full.
+        yield
+    except BaseException as error:
+        is_failure = isinstance(error, Exception) or type(error).__name__ == "PanicException"
+        # As when TMPDIR is full. A seek to a damaged offset is EINVAL.
+        is_machines = isinstance(error, MemoryError) or getattr(error, "errno", None) not in (None, errno.EINVAL)
+        if not is_failure or is_machines or isinstance(error, SverifyError):
             raise
-        raise damaged(label, f"{codec}: {error}") from None
-
-
-def damaged(label: str, reason: object) -> UnreadableInput:
-    return UnreadableInput(f"{label} is cut off or damaged ({reason}).", hint="Fetch it again.")
+        reason = " ".join(str(error).split())[:200]
+        problem = f"{label} is cut off, damaged or not {kind} ({reason})."
+        raise UnreadableInput(problem, hint="Fetch it again.") from None
 
 
 def require_modest(label: str, packed: int, expanded: int, ratio: int) -> None:
@@ -143,4 +147,4 @@ def require_modest(label: str, packed: int, expanded: int, ratio: int) -> None:
 
 def unpacked_name(name: str) -> str:
     """What a file is called once it has been decompressed."""
-    return re.sub(f"{SUFFIX}$", "", name)
+    return re.sub(r"(?i)\.(?:gz|zst|bz2|xz)$", "", name)

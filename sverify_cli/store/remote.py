@@ -11,7 +11,7 @@ import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -169,7 +169,7 @@ class _Prefix:
     def __init__(self, root: StoredObject) -> None:
         self._root = root
 
-    def reading(self, name: str) -> IO[bytes]:
+    def reading(self, name: str) -> AbstractContextManager[IO[bytes]]:
         return (self._root / name).reading()
 
     def names(self, directory: str) -> Iterable[str]:
@@ -215,9 +215,11 @@ class Remote:
                 error.hint = "Push a project that is whole to a new remote."
             raise
 
-    def _opened(self, name: str) -> IO[bytes]:
+    @contextmanager
+    def _opened(self, name: str) -> Iterator[IO[bytes]]:
         try:
-            return self.files.reading(name)
+            with self.files.reading(name) as file:
+                yield file
         except Absent:
             raise Damaged(self.label(name), "is missing") from None
 

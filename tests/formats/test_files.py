@@ -122,7 +122,7 @@ BROKEN = {
     "cut zstd": (SAME_TABLE["zstd"][:-4], ["cut off"]),
     "cut parquet": (SAME_TABLE["parquet"][:-20], ["cut off"]),
     "cut arrow": (SAME_TABLE["arrow stream"][:-8], ["cut off"]),
-    "cut xlsx": (SAME_TABLE["xlsx"][:-200], ["not a whole xlsx"]),
+    "cut xlsx": (SAME_TABLE["xlsx"][:-200], ["cut off", "xlsx"]),
     "cut json": (JSON[:-1], ["line 2", "never closed"]),
     "cut json lines": ('{"a": 1}\n{"a": "x', ["line 2", "not valid JSON"]),
     "trailing comma": ('[\n{"a": 1},]', ["line 2", "not valid JSON"]),

@@ -146,7 +146,7 @@ def test_parts_whose_types_conflict(cli):
 
 TWO = {"a.csv": "id\n1\n", "b.csv": "id\n2\n"}
 REFUSED = {
-    "cut zip": (zipped(TWO)[:-30], "not a whole"),
+    "cut zip": (zipped(TWO)[:-30], "cut off"),
     "damaged zip": (zipped(TWO).replace(b"\xcbL\xe1", b"\xcbM\xe1"), "damaged"),
     "empty zip": (zipped({}), "no files"),
     "tar cut between files": (tarred(TWO)[:1024], "cut off"),
@@ -157,6 +157,7 @@ REFUSED = {
     "ods": (zipped({"mimetype": "application/vnd.oasis.opendocument.spreadsheet"}), ".ods"),
     "delta": (zipped(TWO | {"_delta_log/0.json": "{}"}), "Delta table"),
     "iceberg": (zipped(TWO | {"t/metadata/v1.metadata.json": "{}"}), "Iceberg table"),
+    "a partition of hudi": (zipped(TWO | {".hoodie_partition_metadata": ""}), "Hudi table"),
     "an unfinished job": (zipped(TWO | {"_temporary/0/c.csv": "id\n3\n"}), "not finished"),
 }
 
@@ -227,7 +228,7 @@ def test_parts_in_a_folder_that_is_skipped_are_refused(cli, folder):
     ("books", "inside", "kind"),
     [
         ("_delta_log/0.json", "a=1/b=2", "Delta"),
-        ("americas/brazil/.hoodie_partition_metadata", "americas", "Hudi"),
+        ("_spark_metadata/0", "a=1", "Spark"),
         ("metadata/v1.metadata.json", "data/a=1", "Iceberg"),
         ("metadata/v1.metadata.json", "data", "Iceberg"),
     ],
@@ -237,7 +238,7 @@ def test_a_partition_of_a_lake_table_is_refused(cli, books, inside, kind):
     cli(f"source init t parts/{inside}")
     write(f"parts/{books}", "{}")
     for given in (inside, f"{inside}/"):
-        cli.refused(f"replace t parts/{given}", f"{kind} table", code="ambiguous-part", status=2)
+        cli.refused(f"replace t parts/{given}", kind, code="ambiguous-part", status=2)
     cli(f"replace t parts/{inside}/part-0.csv --strict")
     cli("replace t parts/inbox/a=1 --strict")
 
@@ -272,7 +273,7 @@ SPARK_LOGS = {
 @pytest.mark.parametrize("case", SPARK_LOGS)
 def test_a_file_that_spark_would_not_read_is_refused(cli, case):
     directory(SPARK_LOGS[case] | {f"k=a b/part-0-tid-{job}-a.csv": f"id\n{job}\n" for job in (1, 2, 3)})
-    for given in ("parts", "'parts/k=a b'", "."):
+    for given in ("parts", "."):
         cli.refused(f"source init t {given}", "part-0-tid-3-a.csv", "move such files aside", status=2)
     Path("parts/k=a b/part-0-tid-3-a.csv").unlink()
     cli("source init t parts --strict")

@@ -25,10 +25,9 @@ from sverify_cli.connectors.delta.table import FEED, data_files, is_on, write_ro
 from sverify_cli.connectors.lake import DataFile, Removal
 from sverify_cli.contracts.record import FOOTER_KEY, Contract
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.formats.arrow import unless_broken
 from sverify_cli.locations.local import LocalFile
 from sverify_cli.locations.location import Absent, Location, TreeLocation
-from sverify_cli.locations.seekable import SeekableFile, seekable
+from sverify_cli.locations.seekable import SeekableFile, seekable, unless_broken
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.buffers import with_leaves
 from sverify_cli.rows.change import Change
