@@ -13,7 +13,6 @@ from sverify_cli.errors import Refused, SverifyError, UsageError, without_passwo
 from sverify_cli.operations.settings import Settings
 from sverify_cli.store import journal
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.entry import Entry
 from sverify_cli.store.stage import Stage
 from sverify_cli.words import FilePath, as_list
 
@@ -153,10 +152,6 @@ def _as_committed(change: TableChange) -> str:
     return f"the drop of {change.name}" if change.action == "dropped" else f"{change.name}@v{change.version}"
 
 
-def _head(project: ProjectDirectory, name: str) -> Entry | None:
-    return project.unchecked_log(name).head() if name in project.names() else None
-
-
 def _describe(staged: ProjectDirectory, stage: Stage, result: TransactionResult, *, needs_rows: bool) -> None:
     for name in stage.written():
         with stage.reading(name):
@@ -167,7 +162,7 @@ def _describe(staged: ProjectDirectory, stage: Stage, result: TransactionResult,
 
 
 def _changes(staged: ProjectDirectory, name: str) -> Iterator[TableChange]:
-    old, new = _head(staged.outside(), name), _head(staged, name)
+    old, new = (each.log(name).head() if name in each.names() else None for each in (staged.outside(), staged))
     if old and not (new and new.table_id == old.table_id):
         yield TableChange(name, "dropped", old.version, None, None, 0, 0, old.contents.rows)
         old = None
@@ -194,40 +189,30 @@ def _changes(staged: ProjectDirectory, name: str) -> Iterator[TableChange]:
 
 def _require_references(staged: ProjectDirectory, stage: Stage, changes: list[TableChange]) -> None:
     """The rules that each write inside has left for now, in both directions."""
-    rewritten = [each for each in changes if each.version is not None and each.version != each.previous_version]
     noted = stage.notes("references")
-    for name in (each.name for each in changes if each.action != "dropped"):
-        log = staged.log(name)
-        rules = Settings.of(log).references
-        if name not in (each.name for each in rewritten):  # A rule that had ceased to hold must not stand in the way.
-            earlier = Settings.of(staged.outside().log(name)).references
+    referred_to = _tables_referred_to(staged.scanning()) if changes else set()
+    for change in (change for change in changes if change.action != "dropped"):
+        name, log = change.name, staged.log(change.name)
+        head, rules = log.head(), Settings.of(log).references
+        is_rewritten = change.version != change.previous_version
+        if not is_rewritten:
+            earlier = Settings.of(staged.outside().log(name)).references  # One that ceased to hold is no obstacle.
             rules = [rule for rule in rules if rule not in earlier]
-        table_id = log.head().table_id
-        own = [rule for each in noted if each["table_id"] == table_id for rule in each["rules"]]
+        own = [rule for each in noted if each["table_id"] == head.table_id for rule in each["rules"]]
         rules += Settings(require=own).references
-        if rules:
-            from sverify_cli.operations.dependents import require_references
+        may_orphan = is_rewritten and name.lower() in referred_to
+        if not (rules or may_orphan):
+            continue
+        from sverify_cli.operations.dependents import require_no_staged_orphans, require_references
 
-            with _noting_refusal(staged, name):
-                require_references(staged, name, list(dict.fromkeys(rules)))
-    referred_to = _tables_referred_to(staged.scanning()) if rewritten else set()
-    for name in (each.name for each in rewritten if each.name.lower() in referred_to):
-        from sverify_cli.operations.dependents import require_no_staged_orphans
-
-        with _noting_refusal(staged, name):
-            require_no_staged_orphans(staged, name)
-
-
-@contextmanager
-def _noting_refusal(staged: ProjectDirectory, name: str) -> Iterator[None]:
-    """A rule that was left for the end refuses the table's last delivery, if the transaction brought one."""
-    try:
-        yield
-    except Refused as error:
-        head = staged.log(name).head()
-        if error.code != "conflict" and head.arrival and head != _head(staged.outside(), name):
-            journal.record(staged, name, journal.Event("refused", head.operation, head.read_from or [], error.code))
-        raise
+        try:
+            require_references(staged, name, list(dict.fromkeys(rules)))
+            if may_orphan:
+                require_no_staged_orphans(staged, name)
+        except Refused as error:
+            if error.code != "conflict" and is_rewritten and head.arrival:  # That refuses the table's last delivery.
+                journal.record(staged, name, journal.Event("refused", head.operation, head.read_from or [], error.code))
+            raise
 
 
 def _tables_referred_to(project: ProjectDirectory) -> set[str]:

@@ -199,18 +199,17 @@ def lacking(
     source: LocalTable | RemoteTable, target: LocalTable | RemoteTable | None, history: History, by: Purpose
 ) -> tuple[dict[str, File], Kept]:
     """The files that bring `target` to the state of `source`, by their path in a table, and what it then keeps."""
-    kept, first_entry, held = source.kept, 0, set[str | None]()
+    old, kept, held = target.state if target else None, source.kept, {}
     if target:
         kept = history.joined(target.kept, source.kept, target.state.version, by)
-        first_entry = target.state.sequence + 1
-        held = {*history.data_files(target.kept, target.state), target.state.settings, target.state.sql}
-    wanted = (file for path, file in history.data_files(kept).items() if path not in held)
+        held = history.data_files(target.kept, target.state)
+    wanted = [file for path, file in history.data_files(kept).items() if path not in held]
     files = {file.path: File(file.sha256, file.size, source.chunks(file)) for file in wanted}
-    for entry in history.entries[first_entry:]:
+    for entry in history.entries[old.sequence + 1 if old else 0 :]:
         content, _ = history.stored[entry.sequence]
         files[entry_file(entry.sequence)] = File.of(content, entry_key(entry.sequence, entry.checksum))
     for name in ("SETTINGS", "SQL"):
-        if (note := source.note(name)) and File.of(note).key not in held:
+        if (note := source.note(name)) and not (old and File.of(note).key in (old.settings, old.sql)):
             files[name] = File.of(note)
     if kept != (target.kept if target else Kept()):
         files["KEPT"] = File.of(kept.content())
