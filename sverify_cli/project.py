@@ -209,12 +209,13 @@ class Project:
         **flags: Unpack[WriteFlags],
     ) -> WriteResult:
         """Insert and delete the rows of files, as one version. For Python values, use `source(name).apply`."""
-        from sverify_cli.operations.write.batch import FromFiles
+        from sverify_cli.formats.options import ReadOptions
+        from sverify_cli.operations.write.batch import FromBatch
         from sverify_cli.operations.write.write import write
 
         files = {"changes": changes, "inserts": as_list(insert), "deletes": as_list(delete), "upserts": as_list(upsert)}
         table = self._table(name)
-        origin = FromFiles(files, as_list(insert_row), as_list(delete_row), op_column, options)
+        origin = FromBatch(files, as_list(insert_row), as_list(delete_row), op_column, options or ReadOptions())
         return write(table, origin, version=optional_version(version), **flags)
 
     def restore(

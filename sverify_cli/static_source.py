@@ -9,7 +9,7 @@ import pyarrow as pa
 from sverify_cli.errors import UsageError
 from sverify_cli.operations.read import Changes, Snapshot, SourceBatch, compare_since, snapshot
 from sverify_cli.operations.settings import Guards, WriteFlags
-from sverify_cli.operations.write.batch import FromChanges
+from sverify_cli.operations.write.batch import FromBatch
 from sverify_cli.operations.write.delivery import FromDelivery
 from sverify_cli.operations.write.origin import FromVersion, Origin
 from sverify_cli.operations.write.write import WriteResult, write
@@ -98,7 +98,7 @@ class StaticSource:
 
         Raises ValueError, and changes nothing, if `version` is not above the current one or a deleted row is absent.
         """
-        return write(self._writable(), FromChanges(changes), version=version, **flags)
+        return write(self._writable(), FromBatch(changes=changes), version=version, **flags)
 
     def replace(
         self, table: pa.Table, version: int, *, on_violation: Policy | None = None, **flags: Unpack[WriteFlags]

@@ -1,10 +1,9 @@
 """A proposal from a batch, as `apply` makes it: rows to insert, to delete and to upsert."""
 
 import hashlib
-from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from typing import TypeVar
@@ -47,9 +46,9 @@ class Batch:
     upserts: MemoryBag
     deleted_keys: MemoryBag
     key: list[str]
-    partial_upserts: Sequence[MemoryBag] = ()
+    partial_upserts: Sequence[MemoryBag]
     """Upserts that have only some of the columns."""
-    possible_patches: Sequence[MemoryBag] = ()
+    possible_patches: Sequence[MemoryBag]
     """Those of `upserts` that are JSON objects without some keys, in only the columns that they have."""
 
     @property
@@ -113,8 +112,32 @@ class Batch:
         return found
 
 
-class _FromBatch(Origin):
+@dataclass
+class FromBatch(Origin):
+    """Rows in files, in lines of CSV, or as Python gives them."""
+
+    files: Mapping[str, Sequence[FilePath]] = field(default_factory=dict)
+    """By their role: "changes", "inserts", "deletes" or "upserts"."""
+    insert_rows: Sequence[str] = ()
+    delete_rows: Sequence[str] = ()
+    op_column: str = "_op"
+    options: ReadOptions = field(default_factory=ReadOptions)
+    changes: Changes | None = None
     operation = "apply"
+
+    def __post_init__(self) -> None:
+        if not any((*self.files.values(), self.insert_rows, self.delete_rows, self.changes)):
+            hint = "Give a change file, --insert, --delete, --upsert, --insert-row or --delete-row."
+            raise UsageError("nothing to apply.", hint=hint)
+        self._findings = Findings()
+        self.receipts = received(list(chain(*self.files.values())))
+        self._roles = [role for role, paths in self.files.items() for _ in paths]
+        sides = vars(self.changes) if self.changes else {}
+        # A rerun reads the batch twice, which an iterator does not allow.
+        self._given = {side: list(rows) if isinstance(rows, Iterator) else rows for side, rows in sides.items()}
+
+    def open(self) -> None:
+        self._deliveries = [delivery_of([receipt], self._findings) for receipt in self.receipts]
 
     def has_made(self, write: Write, entry: Entry) -> bool:
         return entry.batch == self._read(write, entry).identity
@@ -130,58 +153,11 @@ class _FromBatch(Origin):
         layout = _grown(layout_of(head.contents), batch.inserts.schema)
         return write.changing(layout, partial(batch.resolve, write.table.name))
 
-    @abstractmethod
     def _read(self, write: Write, like: Entry) -> Batch:
-        """In the types of a version."""
-
-
-def _target(write: Write, like: Entry) -> Target:
-    """Its `required` columns are the batch's key."""
-    layout = layout_of(like.contents)
-    key = require_columns(write.guards.key, layout.names, "--key")
-    return Target(layout, required=key, is_batch=True, key=write.key, rows=partial(write.table.rows, like))
-
-
-class FromChanges(_FromBatch):
-    """Rows that Python gives."""
-
-    def __init__(self, changes: Changes) -> None:
-        # A rerun reads the batch twice, which an iterator does not allow.
-        self._sides = {side: list(rows) if isinstance(rows, Iterator) else rows for side, rows in vars(changes).items()}
-
-    def _read(self, write: Write, like: Entry) -> Batch:
-        target = replace(_target(write, like), may_type_empty=False)
-        deletes, inserts = (_python_rows(self._sides[side], side, target) for side in ("deletes", "inserts"))
-        nothing, key = MemoryBag.empty(plain_schema(target.layout)), list(target.required)
-        return Batch(deletes, inserts, nothing, MemoryBag(nothing.table(key)), key)
-
-
-class FromFiles(_FromBatch):
-    """Files of "changes", "inserts", "deletes" and "upserts", and lines of CSV to insert and to delete."""
-
-    def __init__(
-        self,
-        files: Mapping[str, Sequence[FilePath]],
-        insert_rows: Sequence[str],
-        delete_rows: Sequence[str],
-        op_column: str,
-        options: ReadOptions | None,
-    ) -> None:
-        if not any((*files.values(), insert_rows, delete_rows)):
-            raise UsageError(
-                "nothing to apply.",
-                hint="Give a change file, --insert, --delete, --upsert, --insert-row or --delete-row.",
-            )
-        self.options, self._findings, self._op_column = options or ReadOptions(), Findings(), op_column
-        self.receipts = received(list(chain(*files.values())))
-        self._roles = [role for role, paths in files.items() for _ in paths]
-        self._lines = {"--insert-row": insert_rows, "--delete-row": delete_rows}
-
-    def open(self) -> None:
-        self._deliveries = [delivery_of([receipt], self._findings) for receipt in self.receipts]
-
-    def _read(self, write: Write, like: Entry) -> Batch:
-        target, options = _target(write, like), self.options_at(like)
+        """In the types of a version. The target's `required` columns are the batch's key."""
+        layout, options = layout_of(like.contents), self.options_at(like)
+        key = require_columns(write.guards.key, layout.names, "--key")
+        target = Target(layout, required=key, is_batch=True, key=write.key, rows=partial(write.table.rows, like))
         for delivery in self._files("upserts") if write.guards.allow_new_columns else ():
             growing = Target(target.layout, may_grow=True, is_batch=True, is_patch=True, key=write.key)
             with suppress(EmptyInput), self._findings.on_trial():
@@ -206,13 +182,16 @@ class FromFiles(_FromBatch):
         def rows(role: str, target: Target) -> list[MemoryBag]:
             return self._each(write, role, lambda file: read_rows(file, target, options).feed(Stream.loaded))
 
-        def lines(flag: str) -> list[MemoryBag]:
-            return [load_line(text, flag, target, options, self._findings) for text in self._lines[flag]]
+        def inline(side: str, flag: str, lines: Sequence[str]) -> list[MemoryBag]:
+            if (given := self._given.get(side)) is not None:
+                return [_python_rows(given, side, replace(target, may_type_empty=False))]
+            return [load_line(text, flag, target, options, self._findings) for text in lines]
 
         layout, schema, key = target.layout, plain_schema(target.layout), list(target.required)
-        changes = self._each(write, "changes", lambda file: load_change(file, target, options, self._op_column))
-        deletes = [*(change.deletes.loaded() for change in changes), *lines("--delete-row")]
-        inserts = [*(change.inserts.loaded() for change in changes), *rows("inserts", target), *lines("--insert-row")]
+        changes = self._each(write, "changes", lambda file: load_change(file, target, options, self.op_column))
+        deletes = [change.deletes.loaded() for change in changes] + inline("deletes", "--delete-row", self.delete_rows)
+        inserts = [change.inserts.loaded() for change in changes] + rows("inserts", target)
+        inserts += inline("inserts", "--insert-row", self.insert_rows)
         upserts, patches = list[MemoryBag](), list[MemoryBag]()
 
         def read_upserts(file: Delivery) -> None:
@@ -230,8 +209,8 @@ class FromFiles(_FromBatch):
         else:
             deletes += rows("deletes", replace(target, is_deletion=True))
         # A column that never had a value takes the type of its first ones, and then has it in every part.
-        fields = (field for rows in (*deletes, *inserts, *upserts) for field in rows.schema)
-        if typed := [field for field in fields if field.type not in (pa.string(), schema.field(field.name).type)]:
+        columns = (column for rows in (*deletes, *inserts, *upserts) for column in rows.schema)
+        if typed := [each for each in columns if each.type not in (pa.string(), schema.field(each.name).type)]:
             return self._batch(write, replace(target, layout=_grown(layout, pa.schema(typed[:1]))), options)
         nothing = MemoryBag.empty(schema)
         return Batch(
@@ -277,8 +256,8 @@ def _grown(layout: pa.Schema, read: pa.Schema) -> pa.Schema:
     return layout
 
 
-def _python_rows(rows: pa.Table | Iterable[Row] | None, label: str, target: Target) -> MemoryBag:
+def _python_rows(rows: pa.Table | Iterable[Row], label: str, target: Target) -> MemoryBag:
     if isinstance(rows, pa.RecordBatch):
         rows = pa.Table.from_batches([rows])
-    table = rows if isinstance(rows, pa.Table) else table_of(() if rows is None else rows, target.layout)
+    table = rows if isinstance(rows, pa.Table) else table_of(rows, target.layout)
     return table_rows(table, label, target, ReadOptions(), Findings()).feed(Stream.loaded)
