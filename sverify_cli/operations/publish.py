@@ -48,9 +48,9 @@ def publish(
 
         return iceberg.publish(sent, place)
     require_extra("delta", "deltalake")
-    from sverify_cli.connectors.delta import publish as delta
+    from sverify_cli.connectors.delta.publish import DeltaPublisher
 
-    return delta.publish(sent, place)
+    return DeltaPublisher(sent, place).publish()
 
 
 def _place_of(target: FilePath, table: str | None) -> Database | CatalogTable | TreeLocation:
@@ -66,10 +66,9 @@ def _place_of(target: FilePath, table: str | None) -> Database | CatalogTable | 
     if str(target).endswith("/") or place.is_directory:
         return place
     if sqlite := re.search(r"\.(?:db|sqlite3?)(\?.*)?$", place.label, re.IGNORECASE):
-        if place.path is None:
-            raise UsageError(f"{place} names a SQLite file, which must be on this machine.", hint="Give a path.")
-        if sqlite[1]:
-            raise UsageError("only a URL can name a table.", hint=f"Write sqlite:///{place} in its place.")
+        if place.path is None or sqlite[1]:
+            hint = "Give a path on this machine. Only a URL names a table, as in sqlite:///shop.db?table=T."
+            raise UsageError(f"{place} cannot be a SQLite file.", hint=hint)
         return Database(place.label, place.path, table)
     from sverify_cli.formats import catalog
 

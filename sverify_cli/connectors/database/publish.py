@@ -31,8 +31,7 @@ def record(database: Database) -> Found:
     try:
         with transaction(database) as session:
             table = existing_table(session)
-            if session.describe(table).may_read:  # That it has no record can be told without that right.
-                session.hold(f"SELECT 1 FROM {table.sql}")
+            session.hold(f"SELECT 1 FROM {table.sql}")
             return _record_in(Receipt.read(session, table), session, table)
     except Absent as error:
         raise NotFound(error.problem, "no-location", hint=error.hint) from None
@@ -47,7 +46,7 @@ def _record_in(receipt: Receipt | None, session: DatabaseSession, table: TableNa
 
 def publish(version: VersionToPublish, database: Database) -> DatabasePublication:
     """If no table is named, it has the version's own name."""
-    schema, name, key = version.rows.schema, version.table.name, list[str]()
+    rows, name, key = version.rows, version.table.name, list[str]()
     try:
         with transaction(database, writes=True, lock_seconds=lock_timeout()) as session:
             table = session.resolve(require_text(name if database.table is None else database.table))
@@ -57,7 +56,7 @@ def publish(version: VersionToPublish, database: Database) -> DatabasePublicatio
             if (before := session.describe(table)).hides_rows:
                 reason = f"row-level security may hide rows of {table} from this role."
                 raise database.refusal(reason, _PAST_POLICIES)
-            lost = [column for column in before.columns if column not in schema.names]
+            lost = [column for column in before.columns if column not in rows.schema.names]
             receipt = Receipt.read(session, table) if before.columns else None
             change, is_current = _decide(version, session, table, receipt, lost) if before.columns else Decision()
             key = _key_for(version, receipt.key if receipt else [], change)
@@ -65,10 +64,11 @@ def publish(version: VersionToPublish, database: Database) -> DatabasePublicatio
             if not is_current:
                 session.pause_watching(table)
             with session.reshaping(shape, receipt.not_null if receipt else []) as cleared:
-                writer, change = RowWriter(session, shape, key, version), None if cleared else change
-                inserted, updated, deleted = writer.everything() if change is None else writer.change(change)
-            writer.require_all_rows()
-            new_receipt = Receipt(version.contract.to_json(), len(version.rows), key, schema)
+                change = None if cleared else change
+                writer = RowWriter(session, shape, is_whole=change is None)
+                inserted, updated, deleted = writer.everything(rows) if change is None else writer.change(change)
+            writer.require_size(len(rows))
+            new_receipt = Receipt(version.contract.to_json(), len(rows), key, rows.schema)
             if (mode := _mode_of(change, is_current)) or receipt != new_receipt:
                 new_receipt.write(session, table)
     except Refused:
@@ -163,4 +163,4 @@ def _shape_for(
             left_out.append(condition)
     declared = {require_text(field.name): session.declared_type(field.type) for field in schema}
     distinct = {each.name: each for each in indexes.values() if each}
-    return Shape(table, declared, contract.not_null, list(checks.values()), list(distinct.values())), left_out
+    return Shape(table, declared, key, contract.not_null, list(checks.values()), list(distinct.values())), left_out

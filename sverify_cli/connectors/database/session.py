@@ -54,6 +54,7 @@ class Shape(NamedTuple):
 
     table: TableName
     columns: Mapping[str, str]
+    key: list[str]
     not_null: Collection[str]
     checks: Sequence[Constraint]
     indexes: Sequence[Constraint]
@@ -69,7 +70,7 @@ class Description:
     own_checks: Collection[str] = ()
     indexes: Collection[str] = ()
     needed_indexes: Collection[str] = ()
-    """Those that a user's constraint or replication needs at all times."""
+    """Those that a user's constraint, replication or clustering rests on."""
     has_triggers: bool = False
     """Whether a user's code runs when rows are written."""
     is_watched: bool = False
@@ -102,6 +103,8 @@ class DatabaseSession(ABC):
     product: ClassVar[str]
     dialect: ClassVar[Literal["sqlite", "postgresql"]]
     true: ClassVar[str]
+    row_addresses: ClassVar[Sequence[str]]
+    """Names of the hidden column that tells copies of a row apart."""
     limits: ClassVar[str]
     """Which values it cannot hold."""
     declared_type: Callable[[pa.DataType], str]
@@ -150,12 +153,8 @@ class DatabaseSession(ABC):
         """What follows `ON table` in a unique index that takes NULLs as equal, if there can be one."""
 
     @abstractmethod
-    def agree(self, left: Sequence[str], right: Sequence[str], declared: Sequence[str], nulls: Sequence[bool]) -> str:
-        """SQL for two rows being equal, NULLs included, that suits a join. `nulls` says where `right` has any."""
-
-    @abstractmethod
-    def row_address(self, columns: Collection[str]) -> str:
-        """The hidden column that tells copies of a row apart."""
+    def agree(self, columns: Mapping[str, str], with_nulls: Collection[str]) -> str:
+        """SQL that suits a join, for rows `t` and `s` being equal, NULLs included. `s` has those only `with_nulls`."""
 
     @abstractmethod
     def insert(self, table: TableName, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None: ...
@@ -175,13 +174,8 @@ class DatabaseSession(ABC):
     def has_rows(self, table: TableName) -> bool:
         return bool(self.run(f"SELECT 1 FROM {table.sql} LIMIT 1").fetchall())
 
-    def clear(self, table: TableName) -> int:
-        """Delete every row, and count them. After a TRUNCATE, a reader in mid-transaction would see an empty table."""
-        if not self.has_rows(table):
-            return 0
-        for child, columns in self.describe(table).cascades:
-            raise self.would_cascade(table, child, columns)
-        return int(self.run(f"DELETE FROM {table.sql}").rowcount)
+    def create(self, table: TableName, columns: Mapping[str, str], kind: str = "TABLE") -> None:
+        self.run(f"CREATE {kind} {table.sql} ({', '.join(f'{quoted(name)} {columns[name]}' for name in columns)})")
 
     def add_indexes(self, table: TableName, indexes: Sequence[Constraint]) -> None:
         """Those that are missing. A table that was renamed still has the names of its own, so these get a number."""
@@ -192,18 +186,11 @@ class DatabaseSession(ABC):
             self.run(f"CREATE UNIQUE INDEX {name} ON {table.sql} {index.definition}")
 
     def drop_indexes(self, table: TableName, *, keep: Iterable[Constraint]) -> None:
-        """Drop our other indexes."""
-        present = self.describe(table).own_indexes
-        for name in present.keys() - {index.name for index in keep}:
-            self.run(f"DROP INDEX {TableName(present[name], table.schema).sql}")
-
-    def would_cascade(self, table: TableName, child: str, columns: list[str]) -> Refused:
-        """The refusal to delete a row and insert it again, when the rows that refer to it would not come back."""
-        return self.database.refusal(
-            f"rows of {table} would be deleted and inserted again, which sets off the ON DELETE action of {child}.",
-            f"With ({', '.join(columns)}) as --key, rows are updated in place. If that is the key already, drop the "
-            "foreign key for this publish.",
-        )
+        """Drop our other indexes, unless something of the user's rests on them."""
+        present, kept = self.describe(table), {index.name for index in keep}
+        for name, called in present.own_indexes.items():
+            if name not in kept and called not in present.needed_indexes:
+                self.run(f"DROP INDEX {TableName(called, table.schema).sql}")
 
     def _stored(self, batch: pa.RecordBatch, store: Callable[[pa.Array], Any]) -> list[Any]:
         columns = []

@@ -50,9 +50,8 @@ def existing_table(session: DatabaseSession) -> TableName:
         raise NotFound(f"{database} has no tables.", "no-location", hint="Check the location.")
     if typed is None:
         raise UsageError(f"{database} has several tables.", hint=f"Choose one with --table: {known}.")
-    elsewhere = [str(table) for table in tables if table.name == typed and table.schema]
-    guess = f" Did you mean {elsewhere[0]!r}?" if elsewhere else suggestion(typed, [table.name for table in tables])
-    raise NotFound(f"{database} has no table {typed!r}.", "no-location", hint=f"{guess} It has {known}.".strip())
+    hint = f"It has {known}.{suggestion(typed, [table.name for table in tables])}"
+    raise NotFound(f"{database} has no table {typed!r}.", "no-location", hint=hint)
 
 
 def require_text(text: str) -> str:

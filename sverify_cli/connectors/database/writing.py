@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from sverify_cli.connectors.database.session import Constraint, DatabaseSession, Shape, TableName
-from sverify_cli.connectors.publication import VersionToPublish, not_ours
+from sverify_cli.errors import Refused, listed
 from sverify_cli.events import progress
 from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import paired_rows
 from sverify_cli.words import column_list, quoted
@@ -20,41 +21,53 @@ from sverify_cli.words import column_list, quoted
 Counts = tuple[int, int, int]
 """Inserts, updates and deletes."""
 STAGE = "sverify_stage"
+_COPIES = "sverify_copies"
 _ROWS_SENT = 1 << 14  # Few, so that the database is at work while the next are read.
 
 
 class RowWriter:
     """For a table that has its columns already. In the statements, `t` is the table and `s` the staged rows."""
 
-    def __init__(self, session: DatabaseSession, shape: Shape, key: Sequence[str], version: VersionToPublish) -> None:
-        self._session, self._shape, self._version, self._table = session, shape, version, shape.table
+    def __init__(self, session: DatabaseSession, shape: Shape, *, is_whole: bool) -> None:
+        self._session, self._shape, self._table = session, shape, shape.table.sql
         self._present = session.describe(shape.table)
-        self._key = key if key and session.has_rows(shape.table) and self._index_key(key) else []
+        self._key = shape.key if shape.key and session.has_rows(shape.table) and self._index_key(is_whole) else []
         self._names = list(shape.columns)
-        self._others = [name for name in self._names if name not in self._key]
-        self._staged_as = {name: f"c{number}" for number, name in enumerate(self._names)}
         self._with_nulls: set[str] = set()
         # SQLite loops over a CROSS JOIN in the order given: it looks keys up, or else passes the table once.
-        sides = [f"{STAGE} s", f"{shape.table.sql} t"]
+        sides = [f"{STAGE} s", f"{self._table} t"]
         self._joined = " CROSS JOIN ".join(sides if self._key else reversed(sides))
 
-    def _index_key(self, key: Sequence[str]) -> bool:
-        """False if the rows that are there now repeat the key, so that its index has to wait for ours."""
-        repeats = f"(SELECT 1 FROM {self._table.sql} GROUP BY {column_list(key)} HAVING count(*) > 1) AS twice"
-        if self._shape.indexes[0].name not in self._present.own_indexes and self._session.count(repeats):
+    def _index_key(self, is_whole: bool) -> bool:
+        """False if the rows that are there now repeat the key. Its index lets other writers repeat one with a NULL."""
+        repeats = f"(SELECT 1 FROM {self._table} GROUP BY {column_list(self._shape.key)} HAVING count(*) > 1) AS twice"
+        if (is_whole or self._shape.indexes[0].name not in self._present.own_indexes) and self._session.count(repeats):
             return False
-        self._session.add_indexes(self._table, self._shape.indexes[:1])
+        self._session.add_indexes(self._shape.table, self._shape.indexes[:1])
         return True
 
-    def everything(self) -> Counts:
+    def everything(self, rows: Bag) -> Counts:
         """By key where there is one, so that foreign keys and triggers see only the rows that differ."""
-        rows = self._version.rows
-        counts = self._merge(rows) if self._key else None
-        if counts is None or self._session.count(self._table.sql) != len(rows):  # Others can repeat a NULL key.
-            counts = len(rows), 0, self._session.clear(self._table)
-            self._require_gone(self._table.sql)
-            self._insert(rows)
-        return counts
+        if self._key:
+            inserted, updated, deleted = self._merge(rows)
+        else:
+            deleted = self._delete("")  # After a TRUNCATE, a reader in mid-transaction would see an empty table.
+            inserted, updated = self._insert(rows), 0
+        for child, columns in self._present.cascades:
+            if deleted and set(columns) != set(self._key):
+                raise self._would_cascade(child, columns)
+        return inserted, updated, deleted
+
+    def _merge(self, rows: Bag) -> Counts:
+        session, table, indexes = self._session, self._table, self._shape.indexes
+        session.drop_indexes(self._shape.table, keep=(each for each in indexes if set(self._key) <= set(each.columns)))
+        with self._staged(rows):
+            session.run(f"CREATE INDEX {STAGE}_key ON {STAGE} ({column_list(self._key)})")
+            deleted = self._delete(f"WHERE NOT EXISTS (SELECT 1 FROM {STAGE} s WHERE {self._agree(self._key)})")
+            updated = self._update()
+            new = f"SELECT * FROM {STAGE} s WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {self._agree(self._key)})"
+            inserted = session.run(f"INSERT INTO {table} ({column_list(self._names)}) {new}").rowcount
+        return inserted, updated, deleted
 
     def change(self, change: Change) -> Counts:
         """Each row that it deletes or updates must be there, just as it was published."""
@@ -63,142 +76,115 @@ class RowWriter:
         after, inserts = _split(change.inserts, new)
         for child, columns in self._present.cascades:
             if len(paired_rows(deletes, change.inserts, columns)[0]):
-                raise self._session.would_cascade(self._table, child, columns)
-        self._set_aside([index for index in self._shape.indexes if before and self._hands_on(before, after, index)])
-        steps = ((self._holds, before), (self._delete, deletes), (self._update, after))
-        if not all(step(rows) for step, rows in steps if rows):
-            otherwise = " Or else one of its triggers keeps them as they are." if self._present.has_triggers else ""
-            raise not_ours(
-                f"{self._session.database.name}, table {self._table} was edited by another writer: it does not hold "
-                f"all of the {len(change.deletes):,} row(s) that {self._version} deletes or updates.{otherwise}"
-            )
-        self._insert(inserts)
-        return len(inserts), len(after), len(deletes)
+                raise self._would_cascade(child, columns)
+        if before:
+            kept = (index for index in self._shape.indexes if not self._swaps_values(before, after, index))
+            self._session.drop_indexes(self._shape.table, keep=kept)
+            with self._staged(before):
+                self._require(self._session.count(f"{self._joined} WHERE {self._agree(self._names)}"), len(before))
+        if deletes:
+            self._require(self._delete_copies(deletes), len(deletes))
+        if after:
+            with self._staged(after):
+                self._require(self._update(), len(after))
+        return self._insert(inserts), len(after), len(deletes)
 
-    def _hands_on(self, before: Bag, after: Bag, index: Constraint) -> bool:
+    def _swaps_values(self, before: Bag, after: Bag, index: Constraint) -> bool:
         """Whether one row takes another's unique value. An index checks row by row, and may see both have it."""
         if (with_key := list(dict.fromkeys([*index.columns, *self._key]))) == list(index.columns):
             return False
         return len(paired_rows(before, after, index.columns)[0]) > len(paired_rows(before, after, with_key)[0])
 
-    def _set_aside(self, indexes: Sequence[Constraint]) -> None:
-        """Drop them until the rows are written, unless something of the user's rests on them."""
-        called, needed = self._present.own_indexes, self._present.needed_indexes
-        kept = (each for each in self._shape.indexes if each not in indexes or called.get(each.name) in needed)
-        self._session.drop_indexes(self._table, keep=kept)
-
-    def _insert(self, rows: Bag) -> None:
-        with progress(f"writing {self._table}", len(rows)) as advance:
+    def _insert(self, rows: Bag) -> int:
+        with progress(f"writing {self._shape.table}", len(rows)) as advance:
 
             def counted() -> Iterator[pa.RecordBatch]:
                 for batch in rows.batches():
                     yield from (batch.slice(start, _ROWS_SENT) for start in range(0, batch.num_rows, _ROWS_SENT))
                     advance(batch.num_rows)
 
-            self._session.insert(self._table, self._names, counted())
+            self._session.insert(self._shape.table, self._names, counted())
+        return len(rows)
 
-    def _holds(self, rows: Bag) -> bool:
-        """Whether the table has all of these rows, whose keys are distinct."""
-        with self._staged(rows.batches()):
-            return self._session.count(f"{self._joined} WHERE {self._agree(self._names)}") == len(rows)
-
-    def _delete(self, rows: Bag) -> bool:
-        """Delete one copy for each of the rows, and say whether all were there."""
+    def _delete_copies(self, rows: Bag) -> int:
+        """Delete one copy for each of the rows."""
         _, first, counts = np.unique(rows.hashes(), return_index=True, return_counts=True)
-        order, address = np.argsort(first), self._session.row_address(self._names)
-        with self._staged(_with_copies(rows.select(first[order]).batches(), counts[order]), "copies"):
+        order, taken = np.argsort(first), [name.lower() for name in self._names]
+        if not (address := next((name for name in self._session.row_addresses if name not in taken), None)):
+            raise Refused(f"columns hide all of {listed(self._session.row_addresses)}.", hint="Rename one.")
+        with self._staged(rows.select(first[order]), counts[order]):
             copies = (
-                f"SELECT t.{address} AS place, s.copies, row_number() OVER (PARTITION BY s.{address}) AS nth "
+                f"SELECT t.{address} AS place, s.{_COPIES}, row_number() OVER (PARTITION BY s.{address}) AS nth "
                 f"FROM {self._joined} WHERE {self._agree(self._names)}"
             )
-            places = f"SELECT place FROM ({copies}) AS found WHERE nth <= copies"
-            return self._delete_where(f"{address} IN ({places})") == len(rows)
+            return self._delete(f"WHERE {address} IN (SELECT place FROM ({copies}) AS found WHERE nth <= {_COPIES})")
 
-    def _update(self, rows: Bag) -> bool:
-        """Give the rows with these keys these values, and say whether all took them."""
-        with self._staged(rows.batches()):
-            return self._update_from_stage() == len(rows)
-
-    def _merge(self, rows: Bag) -> Counts:
-        """Make the table hold these rows, leaving alone those that it has."""
-        session, table = self._session, self._table.sql
-        self._set_aside([index for index in self._shape.indexes if not set(self._key) <= set(index.columns)])
-        with self._staged(rows.batches()):
-            session.run(f"CREATE INDEX {STAGE}_key ON {STAGE} ({', '.join(self._staged_as[n] for n in self._key)})")
-            gone = f"NOT EXISTS (SELECT 1 FROM {STAGE} s WHERE {self._agree(self._key)})"
-            for child, columns in self._present.cascades:
-                returns = f"EXISTS (SELECT 1 FROM {STAGE} s WHERE {self._agree(columns)})"
-                if session.count(f"{table} t WHERE {gone} AND {returns}"):
-                    raise session.would_cascade(self._table, child, columns)
-            deleted = self._delete_where(gone)
-            self._require_gone(f"{table} t WHERE {gone}")
-            due = session.count(f"{self._joined} WHERE {self._outdated()}") if self._present.has_triggers else 0
-            if (updated := self._update_from_stage()) < due:
-                raise session.database.refusal(f"a trigger or a rule discarded {due - updated:,} update(s)")
-            new = f"SELECT * FROM {STAGE} s WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {self._agree(self._key)})"
-            inserted = session.run(f"INSERT INTO {table} ({column_list(self._names)}) {new}").rowcount
-        return inserted, updated, deleted
-
-    def _require_gone(self, deleted: str) -> None:
-        if self._present.has_triggers and (kept := self._session.count(deleted)):
-            raise self._session.database.refusal(f"a trigger or a rule kept {kept:,} row(s) that are to go")
-
-    def require_all_rows(self) -> None:
-        """A statement's own count does not show what triggers do afterwards."""
-        wanted = len(self._version.rows)
-        if self._present.has_triggers and (count := self._session.count(self._table.sql)) != wanted:
-            raise self._session.database.refusal(f"a trigger or a rule left {count:,} of {wanted:,} row(s)")
-
-    def _delete_where(self, condition: str) -> int:
-        session, table = self._session, self._table
-        before = session.count(table.sql) if self._present.cascades else None
-        deleted: int = session.run(f"DELETE FROM {table.sql} AS t WHERE {condition}").rowcount
-        if before is not None and session.count(table.sql) != before - deleted:
-            cure = "Drop the foreign key by which the table refers to itself for this publish."
-            raise session.database.refusal(f"a delete would cascade to rows of {table} that are to stay.", cure)
+    def _delete(self, where: str) -> int:
+        """A trigger may keep a row, and a foreign key by which the table refers to itself may take others along."""
+        count, table = self._session.count, self._table
+        is_unsure = self._present.has_triggers or self._present.cascades
+        staying = count(table) - count(f"{table} t {where}") if is_unsure else 0
+        deleted: int = self._session.run(f"DELETE FROM {table} AS t {where}").rowcount
+        if is_unsure:
+            self._require(count(table), staying)
         return deleted
 
-    def _update_from_stage(self) -> int:
-        assignments = ", ".join(f"{quoted(name)} = s.{self._staged_as[name]}" for name in self._others)
-        update = f"UPDATE {self._table.sql} AS t SET {assignments} FROM {STAGE} s WHERE {self._outdated()}"
-        return int(self._session.run(update).rowcount) if self._others else 0
+    def _update(self) -> int:
+        """Give each row that has a staged row's key its other values too."""
+        session, others = self._session, [name for name in self._names if name not in self._key]
+        if not others:
+            return 0
+        outdated = f"{self._agree(self._key)} AND NOT coalesce({self._agree(others)}, NOT {session.true})"
+        due = session.count(f"{self._joined} WHERE {outdated}") if self._present.has_triggers else 0
+        values = ", ".join(f"{quoted(name)} = s.{quoted(name)}" for name in others)
+        updated: int = session.run(f"UPDATE {self._table} AS t SET {values} FROM {STAGE} s WHERE {outdated}").rowcount
+        if due:
+            self._require(updated, due)
+        return updated
 
-    def _outdated(self) -> str:
-        """SQL for a row that has a staged row's key, but not its other values."""
-        true = self._session.true
-        same_values = self._agree(self._others) if self._others else true
-        return f"{self._agree(self._key)} AND NOT coalesce({same_values}, NOT {true})"
+    def require_size(self, wanted: int) -> None:
+        """A statement's own count does not show what triggers do afterwards."""
+        if self._present.has_triggers:
+            self._require(self._session.count(self._table), wanted)
 
-    def _agree(self, names: Sequence[str]) -> str:
-        return self._session.agree(
-            [f"t.{quoted(name)}" for name in names],
-            [f"s.{self._staged_as[name]}" for name in names],
-            [self._shape.columns[name] for name in names],
-            [name in self._with_nulls for name in names],
+    def _require(self, counted: int, due: int) -> None:
+        if counted != due:
+            raise self._session.database.refusal(
+                f"a write to {self._shape.table} came to {counted:,} row(s) in place of {due:,}",
+                "If another writer edited the rows, pass --force. If a trigger, a rule or a foreign key by which the "
+                "table refers to itself is the cause, drop it for this publish.",
+            )
+
+    def _would_cascade(self, child: str, columns: list[str]) -> Refused:
+        """The refusal to delete a row and insert it again, when the rows that refer to it would not come back."""
+        return self._session.database.refusal(
+            f"rows of {self._shape.table} would be deleted and inserted again, which sets off the ON DELETE action of "
+            f"{child}.",
+            f"With ({', '.join(columns)}) as --key, rows are updated in place. If that is the key already, drop the "
+            "foreign key for this publish.",
         )
 
-    @contextmanager
-    def _staged(self, batches: Iterable[pa.RecordBatch], *counters: str) -> Iterator[None]:
-        def watched() -> Iterator[pa.RecordBatch]:
-            for batch in batches:
-                self._with_nulls |= {name for number, name in enumerate(self._names) if batch[number].null_count}
-                yield batch
+    def _agree(self, names: Sequence[str]) -> str:
+        return self._session.agree({name: self._shape.columns[name] for name in names}, self._with_nulls)
 
-        columns = {self._staged_as[name]: kind for name, kind in self._shape.columns.items()}
-        columns |= dict.fromkeys(counters, "BIGINT")
-        self._with_nulls = set()
-        self._session.run(f"CREATE TEMP TABLE {STAGE} ({', '.join(map(' '.join, columns.items()))})")
-        self._session.insert(TableName(STAGE), list(columns), watched())
+    @contextmanager
+    def _staged(self, rows: Bag, copies: Ints | None = None) -> Iterator[None]:
+        self._with_nulls = {name for batch in rows.batches() for name in self._names if batch[name].null_count}
+        columns, batches = dict(self._shape.columns), rows.batches()
+        if copies is not None:
+            columns[_COPIES], batches = "BIGINT", _with_copies(batches, copies)
+        self._session.create(TableName(STAGE), columns, "TEMP TABLE")
+        self._session.insert(TableName(STAGE), list(columns), batches)
         self._session.run(f"ANALYZE {STAGE}")
         yield
         self._session.run(f"DROP TABLE {STAGE}")
 
 
-def _split(rows: Bag, positions: np.ndarray) -> tuple[Bag, Bag]:
+def _split(rows: Bag, positions: Ints) -> tuple[Bag, Bag]:
     return rows.select(np.sort(positions)), rows.select(np.delete(np.arange(len(rows)), positions))
 
 
-def _with_copies(batches: Iterable[pa.RecordBatch], copies: np.ndarray) -> Iterator[pa.RecordBatch]:
+def _with_copies(batches: Iterable[pa.RecordBatch], copies: Ints) -> Iterator[pa.RecordBatch]:
     for batch in batches:
-        yield batch.append_column("copies", pa.array(copies[: batch.num_rows], pa.int64()))
+        yield batch.append_column(_COPIES, pa.array(copies[: batch.num_rows], pa.int64()))
         copies = copies[batch.num_rows :]

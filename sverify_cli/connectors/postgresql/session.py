@@ -3,8 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
-from itertools import takewhile
+from contextlib import closing, contextmanager
 from typing import Any
 
 import psycopg
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from sverify_cli.connectors.database.session import OWN_NAME, DatabaseSession, Description, ReadColumn, Shape, TableName
 from sverify_cli.connectors.postgresql.values import Selected, copied_texts, copy_field, copy_lines, declared_type
-from sverify_cli.errors import NotFound, SverifyError, UnreadableInput, UsageError, listed
+from sverify_cli.errors import NotFound, SverifyError, UnreadableInput, UsageError
 from sverify_cli.locations.database import Database
 from sverify_cli.parallel import ordered_map
 from sverify_cli.words import column_list, literal, quoted, unquoted_name
@@ -32,6 +31,8 @@ _TURNED_DOWN = ("0A", "22", "23", "25", "2B", "40", "42", "44", "54", "55", "P0"
 _CURES = {
     "22021": "The database has text in another encoding. If that is Latin-1, select a column c in --query as "
     "convert_from(convert(convert_to(c, 'SQL_ASCII'), 'LATIN1', 'UTF8'), 'UTF8').",
+    "25006": "Connect to the primary, as a role without default_transaction_read_only.",
+    "42701": "Publish a view with other names.",
     "22P05": "The database's encoding lacks that character. Use one in UTF8, or take the character out.",
     **dict.fromkeys(("25P03", "25P04"), "Allow the role more time, with ALTER ROLE ... SET."),
     **dict.fromkeys(("40001", "40P01"), "It ran into another transaction. Run it again."),
@@ -39,8 +40,6 @@ _CURES = {
 _NULLS_NOT_DISTINCT_SINCE = 15_00_00
 _PART = r'"(?:[^"]|"")+"|[^."][^.]*'
 _LONGEST_NAME = 63
-_SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
-_UNFIT = (psycopg.DataError, psycopg.IntegrityError, psycopg.ProgrammingError)
 _ATTEMPTS = 20
 _TRIGGER = "sverify_edits"
 _PUBLISHING = "sverify.publishing"
@@ -55,8 +54,8 @@ _DESCRIPTION = f"""
             WHERE conrelid = c.oid AND contype = 'c' AND conname ~ '^{OWN_NAME}$') AS own_checks,
         ARRAY(SELECT relname FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = c.oid) AS indexes,
         ARRAY(SELECT relname FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = c.oid
-            AND (EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid) OR indisreplident AND c.oid IN
-                (SELECT relid FROM pg_publication, pg_get_publication_tables(pubname::text)))) AS needed_indexes,
+            AND (indisreplident OR indisclustered OR EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid))
+        ) AS needed_indexes,
         relhasrules OR EXISTS (SELECT FROM pg_trigger
             WHERE tgrelid = c.oid AND NOT tgisinternal AND tgname <> '{_TRIGGER}') AS has_triggers,
         EXISTS (SELECT FROM pg_trigger
@@ -72,11 +71,7 @@ _LOCKED_A_NEWER_TABLE = (
     "EXISTS (SELECT FROM pg_locks LEFT JOIN pg_class ON oid = relation WHERE pid = pg_backend_pid() "
     "AND relation >= 16384 AND relfilenode IS DISTINCT FROM coalesce(pg_relation_filenode(relation), 0))"
 )
-_TOKEN = re.compile(
-    r"""(?P<skipped> ; | --[^\r\n]* | /\*.*?\*/ )
-    | [eE](?:'(?:[^'\\]|\\.)*+')+ | '[^']*' | "[^"]*" | (?P<tag>\$\w*\$).*?(?P=tag) | \w[\w$]* | \S""",
-    re.VERBOSE | re.DOTALL,
-)
+_QUERY_ENDING = re.compile(r";(?:[;\s]|--[^\r\n]*|/\*.*?\*/)*+\Z", re.DOTALL)
 
 
 @contextmanager
@@ -119,8 +114,6 @@ def _failure(database: Database, error: psycopg.Error, writes: bool) -> SverifyE
         return database.unreadable(reason, _CURES.get(state))
     if isinstance(error, psycopg.errors.UniqueViolation):
         return database.not_unique(reason)
-    if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
-        return database.refusal(reason, "Connect to the primary, as a role without default_transaction_read_only.")
     if error.diag.source_function == "CheckCmdReplicaIdentity":  # Its SQLSTATE has many other causes.
         return database.refusal(reason, "Give the table a primary key, or run ALTER TABLE ... REPLICA IDENTITY FULL.")
     return database.refusal(reason, _CURES.get(state))
@@ -132,6 +125,7 @@ class PostgresqlSession(DatabaseSession):
     product = "PostgreSQL"
     dialect = "postgresql"
     true = "TRUE"
+    row_addresses = ("ctid",)
     limits = "no nanoseconds, no years past 9999 and no NUL character in text"
     declared_type = staticmethod(declared_type)
 
@@ -224,9 +218,14 @@ class PostgresqlSession(DatabaseSession):
 
     @contextmanager
     def reshaping(self, shape: Shape, was_not_null: Collection[str]) -> Iterator[int]:
-        """In place, so that grants, indexes and views stay. An index that is made anew gets back its roles."""
-        table, roles = shape.table, self._index_roles(shape.table)
-        yield self._loosen(shape, was_not_null)
+        """In place, so that grants, indexes and views stay."""
+        table = shape.table
+        _require_short_names(shape.columns)
+        if (present := self.describe(table)).columns:
+            self._loosen(shape, present, was_not_null)
+        else:
+            self.create(table, shape.columns)
+        yield 0
         self.run("SET CONSTRAINTS ALL IMMEDIATE")  # For the triggers and foreign keys that would wait for the commit.
         self.add_indexes(table, shape.indexes)
         present = self.describe(table)
@@ -236,24 +235,10 @@ class PostgresqlSession(DatabaseSession):
             *(f"ALTER {quoted(name)} SET NOT NULL" for name in shape.not_null if name not in present.not_null),
             *(f"ADD CONSTRAINT {check.name} CHECK ({check.definition})" for check in checks),
         )
-        for role, index in roles - self._index_roles(table):
-            if index in present.own_indexes.values():
-                self._alter(table, f"{role} {index}")
 
-    def _index_roles(self, table: TableName) -> set[tuple[str, str]]:
-        indexes = f"relname FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = {_oid(table)}"
-        roles = {"indisclustered": "CLUSTER ON", "indisreplident": "REPLICA IDENTITY USING INDEX"}
-        return {(role, name) for flag, role in roles.items() for (name,) in self.run(f"SELECT {indexes} AND {flag}")}
-
-    def _loosen(self, shape: Shape, was_not_null: Collection[str]) -> int:
+    def _loosen(self, shape: Shape, present: Description, was_not_null: Collection[str]) -> None:
         """Give a table its columns, and take away our constraints that it should not have."""
-        table, wanted, present = shape.table, shape.columns, self.describe(shape.table)
-        _require_short_names(wanted)
-        if taken := listed(sorted(_SYSTEM_COLUMNS & wanted.keys())):
-            raise UsageError(f"PostgreSQL keeps {taken} for its own columns.", hint="Publish a view with other names.")
-        if not present.columns:
-            self.run(f"CREATE TABLE {table.sql} ({', '.join(f'{quoted(name)} {wanted[name]}' for name in wanted)})")
-            return 0
+        table, wanted = shape.table, shape.columns
         self.drop_indexes(table, keep=shape.indexes)
         retyped = [name for name in wanted if present.columns.get(name, wanted[name]) != wanted[name]]
         kept_checks = [] if retyped else [check.name for check in shape.checks]
@@ -265,22 +250,19 @@ class PostgresqlSession(DatabaseSession):
             *(f"ADD {quoted(name)} {wanted[name]}" for name in wanted if name not in present.columns),
             *(f"DROP {quoted(name)}" for name in present.columns if name not in wanted),
         )
-        return sum(self._retype(shape, name) for name in retyped)
+        for name in retyped:
+            self._retype(shape, name)
 
-    def _retype(self, shape: Shape, name: str) -> int:
-        """Any value will do, since every row is compared with ours next. Returns how many rows had to go."""
+    def _retype(self, shape: Shape, name: str) -> None:
+        """Any value will do, since every row is compared with ours next. So those that do not cast become NULL."""
         table, column, kind = shape.table, quoted(name), shape.columns[name]
-        blank = f"ALTER {column} TYPE {kind} USING NULL"
-        with suppress(*_UNFIT), self._connection.transaction():
-            self._alter(table, f"ALTER {column} TYPE {kind} USING {column}::{kind}")
-            return 0
-        with suppress(*_UNFIT), self._connection.transaction():  # Without what would refuse a column of NULLs.
+        try:
+            with self._connection.transaction():
+                self._alter(table, f"ALTER {column} TYPE {kind} USING {column}::{kind}")
+        except (psycopg.DataError, psycopg.IntegrityError, psycopg.ProgrammingError):
             self.drop_indexes(table, keep=(index for index in shape.indexes if name not in index.columns))
-            self._alter(table, *([f"ALTER {column} DROP NOT NULL"] if name in shape.not_null else []), blank)
-            return 0
-        deleted = self.clear(table)
-        self._alter(table, blank)
-        return deleted
+            relaxed = [f"ALTER {column} DROP NOT NULL"] if name in shape.not_null else []
+            self._alter(table, *relaxed, f"ALTER {column} TYPE {kind} USING NULL")
 
     def _alter(self, table: TableName, *actions: str) -> None:
         """It keeps even readers out until the commit, so it is run only where there is something to alter."""
@@ -293,19 +275,15 @@ class PostgresqlSession(DatabaseSession):
         is_recent = self._connection.info.server_version >= _NULLS_NOT_DISTINCT_SINCE
         return f"({column_list(columns)}) NULLS NOT DISTINCT" if is_recent else None
 
-    def agree(self, left: Sequence[str], right: Sequence[str], declared: Sequence[str], nulls: Sequence[bool]) -> str:
+    def agree(self, columns: Mapping[str, str], with_nulls: Collection[str]) -> str:
         """IS NOT DISTINCT FROM would compare every row with every other, while arrays can be hashed."""
         terms = []
-        for one, other, kind, has_nulls in zip(left, right, declared, nulls, strict=True):
-            one, other = (f"{one}::text", f"{other}::text") if kind == "json" else (one, other)
-            null_safe = f"ARRAY[{one}] = ARRAY[{other}]"
-            if "[" in kind:  # Within another array, an empty one and NULL look alike.
-                null_safe += f" AND ({one} IS NULL) = ({other} IS NULL)"
-            terms.append(null_safe if has_nulls else f"{one} = {other}")
+        for name, kind in columns.items():
+            value = f"{quoted(name)}::text" if kind == "json" else quoted(name)
+            terms.append(f"ARRAY[t.{value}] = ARRAY[s.{value}]" if name in with_nulls else f"t.{value} = s.{value}")
+            if name in with_nulls and "[" in kind:  # Within another array, an empty one and NULL look alike.
+                terms.append(f"(t.{value} IS NULL) = (s.{value} IS NULL)")
         return " AND ".join(terms)
-
-    def row_address(self, columns: Collection[str]) -> str:
-        return "ctid"
 
     def insert(self, table: TableName, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None:
         with self._connection.cursor().copy(f"COPY {table.sql} ({column_list(columns)}) FROM STDIN") as copy:
@@ -350,7 +328,4 @@ def _require_short_names(names: Iterable[str]) -> None:
 
 def _as_subquery(query: str) -> str:
     """What follows FROM. The query may end in semicolons and comments, as in a file."""
-    tokens = reversed(list(_TOKEN.finditer(query)))
-    ending = takewhile(lambda token: token["skipped"], tokens)
-    end = min((token.start() for token in ending if token[0] == ";"), default=None)
-    return f"(\n{query[:end]}\n) AS q"
+    return f"(\n{_QUERY_ENDING.sub('', query)}\n) AS q"

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from sverify_cli.connectors.database.session import OWN_NAME, DatabaseSession, Description, ReadColumn, Shape, TableName
 from sverify_cli.connectors.sqlite import values
-from sverify_cli.errors import Refused, SverifyError, UnreadableInput
+from sverify_cli.errors import SverifyError, UnreadableInput
 from sverify_cli.events import notice
 from sverify_cli.locations.database import Database
 from sverify_cli.locations.local import LocalFile
@@ -72,6 +72,7 @@ class SqliteSession(DatabaseSession):
     product = "SQLite"
     dialect = "sqlite"
     true = "1"
+    row_addresses = ("rowid", "_rowid_", "oid")
     limits = "no years past 9999"
     declared_type = staticmethod(values.declared_type)
 
@@ -188,7 +189,8 @@ class SqliteSession(DatabaseSession):
         table, working = shape.table, set(self._working_views())
         self.drop_indexes(table, keep=())
         attached = [*self._defined_on(table, "index").values(), *self._defined_on(table, "trigger").values()]
-        deleted = self.clear(table)  # Users' triggers must see the rows go, as they will see the new ones come.
+        # Users' triggers must see the rows go, as they will see the new ones come.
+        deleted = self.run(f"DELETE FROM {table.sql}").rowcount
         for statement in (f"DROP TABLE {table.sql}", _definition(shape, shape.columns), *attached):
             self.run(statement)
         if broken := working.difference(self._working_views()):
@@ -212,14 +214,8 @@ class SqliteSession(DatabaseSession):
         )
         return f"({', '.join(terms)})"
 
-    def agree(self, left: Sequence[str], right: Sequence[str], declared: Sequence[str], nulls: Sequence[bool]) -> str:
-        return f"({', '.join(left)}) IS ({', '.join(right)})"
-
-    def row_address(self, columns: Collection[str]) -> str:
-        for name in ("rowid", "_rowid_", "oid"):
-            if name not in map(str.lower, columns):
-                return name
-        raise Refused("SQLite cannot tell rows apart if columns are called rowid, _rowid_ and oid.", hint="Rename one.")
+    def agree(self, columns: Mapping[str, str], with_nulls: Collection[str]) -> str:
+        return " IS ".join(f"({', '.join(f'{side}.{quoted(name)}' for name in columns)})" for side in "ts")
 
     def insert(self, table: TableName, columns: Sequence[str], batches: Iterable[pa.RecordBatch]) -> None:
         statement = f"INSERT INTO {table.sql} ({column_list(columns)}) VALUES ({', '.join('?' * len(columns))})"

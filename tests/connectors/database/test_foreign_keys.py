@@ -72,20 +72,18 @@ def test_a_cascade_does_not_take_our_own_rows(cli, postgresql, force):
     cli(f"publish t {postgresql} --key id")
     postgresql("ALTER TABLE t ADD FOREIGN KEY (boss) REFERENCES t (id) ON DELETE CASCADE")
     cli("apply t --delete-row 1,1")
-    cli.refused(f"publish t {postgresql} {force}", "cascade to rows of public.t that are to stay")
+    cli.refused(f"publish t {postgresql} {force}", "refers to itself")
     cli("apply t --delete-row 2,1")
     assert "2 delete(s)" in cli(f"publish t {postgresql} {force} --allow-empty").out
 
 
 @pytest.mark.services
-def test_a_type_that_only_an_empty_table_can_take(orders, postgresql):
+def test_a_column_that_neither_casts_nor_takes_nulls(orders, postgresql):
     postgresql("CREATE TABLE orders (id bigint PRIMARY KEY, amount text NOT NULL)")
     postgresql("INSERT INTO orders VALUES (1, 'a'), (2, 'b')")
-    refer(postgresql)
-    orders.refused(f"publish orders {postgresql} --force --key id", "drop the foreign key")
-    assert postgresql.rows("notes") == BOTH
-    postgresql("ALTER TABLE notes DROP CONSTRAINT notes_id_fkey")
-    assert "2 insert(s), 0 update(s), 2 delete(s)" in orders(f"publish orders {postgresql} --force --key id").out
+    orders.refused(f"publish orders {postgresql} --force --key id", '"amount"', code="database-refused")
+    postgresql("ALTER TABLE orders ALTER amount DROP NOT NULL")
+    assert "0 insert(s), 2 update(s), 0 delete(s)" in orders(f"publish orders {postgresql} --force --key id").out
 
 
 @pytest.mark.parametrize("action", ["ON DELETE CASCADE", ""])

@@ -88,7 +88,7 @@ def test_schemas_and_names(orders, postgresql):
     orders.init("wide", f"{'é' * 32}\n1\n")
     orders.refused(f"publish wide {postgresql}", "63 bytes", status=2)
     orders.init("box", "xmin,ymin\n1,2\n")
-    orders.refused(f"publish box {postgresql}", "'xmin'", "Publish a view", status=2)
+    orders.refused(f"publish box {postgresql}", '"xmin"', "Publish a view", code="database-refused")
 
 
 @pytest.mark.services
