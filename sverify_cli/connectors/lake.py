@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.compare.difference import Recast
 from sverify_cli.errors import Refused, SverifyError
+from sverify_cli.events import notice
 from sverify_cli.locations.location import Location
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.buffers import Ints, as_mask, elements, is_nested, leaf_types, with_leaves
@@ -40,13 +41,10 @@ def library_errors(failure: type[SverifyError], what: str) -> Iterator[None]:
     except (SverifyError, MemoryError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
     except BaseException as error:
-        raise failure(f"{what}: {reason_of(error)}") from None
-
-
-def reason_of(error: BaseException) -> str:
-    """Of an object store's answer only the code is kept, as the rest can repeat the request with its token."""
-    reason = re.sub(r"(<\?xml.*)?<Error>.*?<Code>(\w*).*", r"\2", " ".join(str(error).split()))
-    return re.sub(r"\b(External|Parquet) error: |\x1b\[\d+m", "", reason)[:500].rstrip(".") + "."
+        # Of an object store's answer only the code is kept, as the rest can repeat the request with its token.
+        reason = re.sub(r"(<\?xml.*)?<Error>.*?<Code>(\w*).*", r"\2", " ".join(str(error).split()))
+        reason = re.sub(r"\b(External|Parquet) error: |\x1b\[\d+m", "", reason)
+        raise failure(f"{what}: {reason[:500].rstrip('.')}.") from None
 
 
 def alike_but_for_case(names: Sequence[str]) -> list[str]:
@@ -135,41 +133,49 @@ def has_bounds(field: pa.Field) -> bool:
     return any(is_kind(field.type) for is_kind in (pa.types.is_integer, pa.types.is_date, pa.types.is_string))
 
 
+class Damaged(SverifyError):
+    """A table's files do not hold the rows that were published."""
+
+
+def tell_damaged(place: Location) -> None:
+    notice(f"{place} has a data file that is missing, damaged or altered, so all of it is rewritten.")
+
+
 class Removal:
     """A search for the rows to delete, which stops when it has them all. Statistics only say where to look first.
 
     Rows are matched by hash, copy for copy, as everywhere.
     """
 
-    def __init__(self, files: Iterable[DataFile], deletes: Bag, read: Callable[[DataFile], Bag | None]) -> None:
-        """`read` gives None for a file that is gone or damaged, which ends the search."""
+    def __init__(self, files: Iterable[DataFile], deletes: Bag) -> None:
         ordered = [field.name for field in deletes.schema if has_bounds(field)]
         sample = deletes.head(_MOST_ROWS_COMPARED).table().select(ordered)
-        self._files, self._read = sorted(files, key=lambda file: not file.seems_to_hold_any(sample)), read
-        self._telltale = None
+        self._files = sorted(files, key=lambda file: not file.seems_to_hold_any(sample))
+        self._deletes, self._filter = deletes, None
         """If few rows are deleted, a column and their values in it. Only rows with one of those are hashed."""
         if ordered and len(sample) == len(deletes):
-            self._telltale = max(((name, sample[name].unique()) for name in ordered), key=lambda each: len(each[1]))
-        self.missing = deletes.index
-        """The rows that have not been found so far."""
+            self._filter = max(((name, sample[name].unique()) for name in ordered), key=lambda each: len(each[1]))
         self.touched: list[DataFile] = []
 
-    def survivors(self) -> Iterator[pa.RecordBatch]:
-        """Search, and yield the other rows of each file that holds a deleted one."""
+    def survivors(self, read: Callable[[DataFile], Bag]) -> Iterator[pa.RecordBatch]:
+        """Search, and yield the other rows of each file that holds a deleted one. Raises `Damaged`."""
+        missing = self._deletes.index
         for file in self._files:
-            if not self.missing or (rows := self._read(file)) is None:
+            if not missing:
                 return
-            suspects = self._suspects(rows)
+            suspects = self._suspects(rows := read(file))
             index = rows.select(suspects).index
-            deleted, found = index.matched(self.missing)
+            deleted, found = index.matched(missing)
             if found.any():
-                self.missing = HashIndex(self.missing.hashes[~found], self.missing.positions[~found])
+                missing = HashIndex(missing.hashes[~found], missing.positions[~found])
                 self.touched.append(file)
                 yield from rows.batches_at(np.delete(np.arange(len(rows)), suspects[index.rows(deleted)]))
+        if missing:
+            raise Damaged("some rows to delete are in no file.")
 
     def _suspects(self, rows: Bag) -> Ints:
-        if self._telltale is None:
+        if self._filter is None:
             return np.arange(len(rows))
-        name, values = self._telltale
+        name, values = self._filter
         marks = (as_mask(pc.is_in(batch[0], values)) for batch in rows.batches([name]))
         return np.flatnonzero(joined(marks, np.dtype(bool)))

@@ -22,19 +22,16 @@ from deltalake import DeltaTable
 
 from sverify_cli.connectors.delta.log import APP_PREFIX, commit_file
 from sverify_cli.connectors.delta.table import FEED, data_files, is_on, write_rows
-from sverify_cli.connectors.lake import DataFile, Removal
+from sverify_cli.connectors.lake import Damaged, Removal
 from sverify_cli.contracts.record import FOOTER_KEY, Contract
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.locations.local import LocalFile
 from sverify_cli.locations.location import Absent, Location, TreeLocation
 from sverify_cli.locations.seekable import SeekableFile, seekable, unless_broken
 from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.buffers import with_leaves
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.layout import bounded, plain_array
+from sverify_cli.rows.layout import bounded
 from sverify_cli.rows.stream import Stream, held
-from sverify_cli.rows.types import plain_type
-from sverify_cli.values.cast import padded_cast
 
 Action = dict[str, dict[str, Any]]
 
@@ -42,23 +39,27 @@ Action = dict[str, dict[str, Any]]
 _KNOWN_FEATURES = {"appendOnly", "changeDataFeed", "checkConstraints", "generatedColumns", "invariants", "timestampNtz"}
 
 
-class Obstacle(Exception):
-    """Why a table can only be overwritten whole, as the rest of a sentence about it. Nothing has been committed."""
+def obstacle_in(table: DeltaTable) -> str | None:
+    """Another program may have given a table settings under which only deltalake itself may write it."""
+    protocol = table.protocol()
+    if unknown := sorted(set(protocol.writer_features or ()) - _KNOWN_FEATURES):
+        return f"uses {', '.join(unknown)}"
+    if protocol.min_writer_version not in (1, 2, 3, 4, 7):
+        return f"needs writer version {protocol.min_writer_version}"
+    are_plain = all(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", file.path, re.ASCII) for file in data_files(table))
+    return None if are_plain and not table.metadata().partition_columns else "is partitioned, or has unusual file names"
 
 
 def commit_change(table: DeltaTable, place: TreeLocation, change: Change, schema: pa.Schema, contract: Contract) -> int:
     """Gives the number of rows in the new files: those inserted, and those carried over.
 
-    Raises `Obstacle`, or `FileExistsError` if another writer has committed since `table` was opened.
+    Raises `Damaged`, or `FileExistsError` if another writer has committed since `table` was opened.
     """
-    files, now = data_files(table), time.time_ns() // 1_000_000
-    _require_known(table, files)
-    removal = Removal(files, change.deletes, lambda file: _rows_in(place / file.path, change.deletes.schema))
+    removal, now = Removal(data_files(table), change.deletes), time.time_ns() // 1_000_000
+    survivors = removal.survivors(lambda file: _rows_in(place / file.path, change.deletes.schema))
     with TemporaryDirectory(prefix="sverify-") as scratch:
         rows, feed = (LocalFile(name, Path(scratch, name)) for name in ("rows", "feed"))
-        added = _staged(_empty_twin(table, rows), rows, schema, chain(removal.survivors(), change.inserts.batches()))
-        if removal.missing:
-            raise Obstacle("has a data file that is missing, damaged or altered")
+        added = _staged(_empty_twin(table, rows), rows, schema, chain(survivors, change.inserts.batches()))
         removed = {"dataChange": True, "deletionTimestamp": now, "extendedFileMetadata": True, "partitionValues": {}}
         actions: list[Action] = [{"remove": {"path": f.path, "size": f.size, **removed}} for f in removal.touched]
         actions += [{"add": _moved(file, rows, place, "")} for file in added]
@@ -89,41 +90,18 @@ def checkpoint_if_due(table: DeltaTable) -> None:
             table.create_checkpoint()
 
 
-def _require_known(table: DeltaTable, files: list[DataFile]) -> None:
-    """Another program may have given the table settings under which only deltalake itself may write it."""
-    protocol = table.protocol()
-    if unknown := sorted(set(protocol.writer_features or ()) - _KNOWN_FEATURES):
-        raise Obstacle(f"uses {', '.join(unknown)}")
-    if protocol.min_writer_version not in (1, 2, 3, 4, 7):
-        raise Obstacle(f"needs writer version {protocol.min_writer_version}")
-    if table.metadata().partition_columns:
-        raise Obstacle("is partitioned")
-    if not all(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", file.path, re.ASCII) for file in files):
-        raise Obstacle("has files elsewhere, or with unusual names")
-
-
-def _rows_in(location: Location, schema: pa.Schema) -> Bag | None:
-    """None if the file is gone or its rows cannot be read exactly. A failed download is an error."""
-
-    def in_schema(batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Delta matches fields by name, and one that was added after the file was written is NULL in it."""
-        rows, kind = batch.to_struct_array(), pa.struct(schema)
-        rows = plain_array(rows, _without_zones(plain_type(rows.type)))
-        return pa.RecordBatch.from_struct_array(plain_array(padded_cast(rows, _without_zones(kind)), kind))
-
-    with suppress(Absent):
+def _rows_in(location: Location, schema: pa.Schema) -> Bag:
+    """Delta matches fields by name, and one that was added after the file was written is NULL in it."""
+    with suppress(Absent):  # Any other failure to download is an error.
         source = SeekableFile(location.label, seekable(location)).as_arrow_file()
         with suppress(UnreadableInput), unless_broken(location.label, "Parquet"):
             # A file that Spark compacted has INT96 timestamps, which overflow if they are read as nanoseconds.
             file = pq.ParquetFile(source, coerce_int96_timestamp_unit="us", page_checksum_verification=True)
-            rows = held(Stream(schema, map(in_schema, bounded(file.iter_batches()))))
-            return rows if len(rows) == file.metadata.num_rows else None
-    return None
-
-
-def _without_zones(kind: pa.DataType) -> pa.DataType:
-    """The table's schema says which timestamps are instants. INT96 does not."""
-    return with_leaves(kind, lambda leaf: pa.timestamp(leaf.unit) if pa.types.is_timestamp(leaf) else leaf)
+            structs = (batch.to_struct_array().cast(pa.struct(schema)) for batch in bounded(file.iter_batches()))
+            rows = held(Stream.of_arrow(schema, map(pa.RecordBatch.from_struct_array, structs)))
+            if len(rows) == file.metadata.num_rows:
+                return rows
+    raise Damaged(f"{location} is gone or cannot be read.")
 
 
 def _empty_twin(table: DeltaTable, place: LocalFile) -> DeltaTable:

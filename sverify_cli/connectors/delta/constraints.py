@@ -12,7 +12,6 @@ from typing import Any
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, QueryBuilder, TableFeatures
 
-from sverify_cli.connectors.lake import reason_of
 from sverify_cli.errors import Refused
 from sverify_cli.events import notice
 from sverify_cli.rules.dialects import Unexportable
@@ -45,7 +44,10 @@ def exported(checks: dict[str, str], schema: pa.Schema) -> dict[str, str]:
         try:
             wanted[name] = _shallow(export(condition, "delta", schema))
         except Unexportable as reason:
-            _tell_unenforced(condition, str(reason))
+            notice(
+                f"the rule {condition!r:.200} stays in the contract, but Delta will not enforce it: it uses {reason}. "
+                "`contract validate --rows` checks it."
+            )
     return wanted
 
 
@@ -62,13 +64,6 @@ def _shallow(sql: str) -> str:
         if sum(levels) > _DEEPEST:
             raise Unexportable("a nesting too deep for deltalake")
     return sql
-
-
-def _tell_unenforced(condition: str, reason: str) -> None:
-    notice(
-        f"the rule {condition!r:.200} stays in the contract, but Delta will not enforce it: it uses {reason}. "
-        "`contract validate --rows` checks it."
-    )
 
 
 @contextmanager
@@ -88,22 +83,15 @@ def without_outdated(table: DeltaTable, wanted: dict[str, str]) -> Iterator[None
         raise
 
 
-def add_missing(table: DeltaTable, wanted: dict[str, str], checks: dict[str, str]) -> list[str]:
+def add_missing(table: DeltaTable, wanted: dict[str, str]) -> list[str]:
     """Constraints given at creation are stored but not enforced, so they are added after the rows."""
     present = constraints_of(table)
     if missing := {name: sql for name, sql in wanted.items() if name not in present}:
-        engine = QueryBuilder().register("t", table)
-        faults = {name: fault for name, sql in missing.items() if (fault := _fault_in(sql, engine))}
-        missing = {name: sql for name, sql in missing.items() if name not in faults}
-        # The rows are counted in any case, so that a failure to read the table is not blamed on a rule.
-        counts = ["count(*)", *(f"count(CASE WHEN {sql} IS NOT TRUE THEN 1 END) AS {n}" for n, sql in missing.items())]
-        breaches = pa.table(engine.execute(f"SELECT {', '.join(counts)} FROM t").read_all()).to_pylist()[0]
+        counts = ", ".join(f"count(CASE WHEN {sql} IS NOT TRUE THEN 1 END) AS {name}" for name, sql in missing.items())
+        (breaches,) = pa.table(QueryBuilder().register("t", table).execute(f"SELECT {counts} FROM t")).to_pylist()
         for name in filter(breaches.get, missing):  # Delta's readers may take for granted that all rows meet them.
             problem = f"{breaches[name]:,} row(s) of the Delta table break the check {name}: another writer changed it."
             raise Refused(problem, "conflict", hint="Publish with --force to overwrite them.")
-        for name, fault in faults.items():
-            _tell_unenforced(checks[name], f"something that deltalake cannot run: {fault}")
-    if missing:
         store(table, missing)
     # Spark refuses a table that lists its features and has a NOT NULL column, unless this one is among them.
     features = table.protocol().writer_features
@@ -118,12 +106,3 @@ def store(table: DeltaTable, constraints: dict[str, str]) -> None:
     if table.protocol().min_writer_version < _ENFORCING_WRITER:
         settings["delta.minWriterVersion"] = str(_ENFORCING_WRITER)
     table.alter.set_table_properties(settings, raise_if_not_exists=False, **ALTERATION)
-
-
-def _fault_in(sql: str, engine: QueryBuilder) -> str | None:
-    """Why deltalake cannot run a condition, if it cannot."""
-    try:
-        engine.execute(f"SELECT {sql} FROM t LIMIT 0").read_all()
-    except Exception as error:
-        return reason_of(error).removesuffix(".")
-    return None

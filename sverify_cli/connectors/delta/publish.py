@@ -8,16 +8,17 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from deltalake import CommitProperties, DeltaTable, Transaction
 from deltalake.exceptions import CommitFailedError
 
+from sverify_cli.connectors import lake
 from sverify_cli.connectors.delta import constraints, log
-from sverify_cli.connectors.delta.commit import Obstacle, checkpoint_if_due, commit_change
+from sverify_cli.connectors.delta.commit import checkpoint_if_due, commit_change, obstacle_in
 from sverify_cli.connectors.delta.table import FEED, address_of, data_files, is_on, snapshot, write_rows
-from sverify_cli.connectors.lake import LakeTypes, alike_but_for_case, in_types, library_errors, lost_race, reason_of
 from sverify_cli.connectors.publication import Decision, LakePublication, Mode, VersionToPublish
 from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput, UsageError, listed
@@ -32,28 +33,24 @@ from sverify_cli.rows.types import plain_schema
 from sverify_cli.store.entry import MAX_VERSION
 from sverify_cli.values.render import as_text
 
-TYPES = LakeTypes("Delta", {}, as_text, "past 9999")  # Its statistics hold dates as text.
+TYPES = lake.LakeTypes("Delta", {}, as_text, "past 9999")  # Its statistics hold dates as text.
 _FEED_COLUMNS = {"_change_type", "_commit_version", "_commit_timestamp"}
 _NULL_AS_PARTITION = ("", NULL_PARTITION)
 # Hidden files, and what a first publish has written before its commit: one that was killed, or one that races us.
 _HARMLESS = re.compile(rf"\..*|{log.LOG}(_\$folder\$)?|part-\d+-[0-9a-f-]{{36}}-c000\.\w+\.parquet(#\d+)?")
 
 
-def publish(version: VersionToPublish, place: TreeLocation) -> LakePublication:
-    return _Publisher(version, place).publish()
-
-
-class _Publisher:
+class DeltaPublisher:
     """One publication to one table. Making it inspects the table and the rows, and commits nothing."""
 
     def __init__(self, version: VersionToPublish, place: TreeLocation) -> None:
         self._version, self._place, (self._uri, self._options) = version, place, address_of(place)
         _require_room_at(place)
-        with library_errors(UnreadableInput, f"cannot open the Delta table {place}"):
+        with lake.library_errors(UnreadableInput, f"cannot open the Delta table {place}"):
             self._table = table = self._open() if DeltaTable.is_deltatable(self._uri, self._options) else None
             # Only the top level is listed, which is where we write.
             paths = {file.path for file in data_files(table) if not set(file.path) & set("/%")} if table else set()
-            self._lacks_files = bool(paths and paths - set(place.names()))
+            self._is_damaged = bool(paths and paths - set(place.names()))
         self._feeds = version.change_feed or (table is not None and is_on(table, FEED))
         self._schema = _schema_for(version, feeds=self._feeds)
         if table is None and (danger := _danger_at(place)):
@@ -72,8 +69,7 @@ class _Publisher:
         version, place = self._version, self._place
         counts = pa.table(table.get_add_actions())["num_records"].to_pylist()  # None in a file without statistics.
         decision = version.decide(partial(log.record, place, table.version()), has_rows=any(n != 0 for n in counts))
-        if self._lacks_files:
-            notice(f"the Delta table {place} has lost a data file, so all of it is rewritten.")
+        if self._is_damaged:
             return Decision()
         if decision.change is not None or not (self._feeds and self._has_our_columns(table)):
             return decision
@@ -82,9 +78,9 @@ class _Publisher:
         except UnreadableInput as error:
             if not version.force:
                 raise UnreadableInput(error.problem, hint="To overwrite them, pass --force.") from None
-            notice(f"the Delta table {place} cannot be read, so all of it is rewritten.")
+            self._is_damaged = True
             return decision
-        return Decision(Change.between(in_types(held, self._schema), in_types(version.rows, self._schema)))
+        return Decision(Change.between(lake.in_types(held, self._schema), lake.in_types(version.rows, self._schema)))
 
     def _require_writable(self, table: DeltaTable) -> None:
         """Refuses a table under the settings of another program's that deltalake cannot honour, or that forbid this."""
@@ -115,9 +111,13 @@ class _Publisher:
         return is_required_alike and plain_schema(theirs) == plain_schema(self._schema)
 
     def publish(self) -> LakePublication:
-        version = self._version
-        with self._committing():
-            if (table := self._table) and self._feeds and not is_on(table, FEED):
+        version, table, failure = self._version, self._table, f"cannot write the Delta table {self._place}"
+        present = constraints.constraints_of(table) if table else {}
+        # deltalake does not name a constraint whose column is gone.
+        if theirs := listed(name for name in present if not name.startswith(constraints.OURS)):
+            failure += f" under its constraint(s) {theirs}"
+        with lake.library_errors(SverifyError, failure), self._minding_races():
+            if table and self._feeds and not is_on(table, FEED):
                 table.alter.set_table_properties({FEED: "true"}, **constraints.ALTERATION)
                 committed(f"the change feed of the Delta table {self._place}")
             with constraints.without_outdated(table, self._checks) if table else nullcontext():
@@ -129,7 +129,7 @@ class _Publisher:
             if mode:
                 checkpoint_if_due(table)
             is_ours = log.record(self._place, table.version()).contract == version.contract
-            added = constraints.add_missing(table, self._checks, version.contract.checks) if is_ours else []
+            added = constraints.add_missing(table, self._checks) if is_ours else []
         return LakePublication.of(version, mode, written, added, delta_version=table.version())
 
     def _write(self, table: DeltaTable | None, change: Change | None) -> tuple[Mode, int]:
@@ -137,15 +137,18 @@ class _Publisher:
             return self._write_all("overwrite", self._version.rows)
         if change is not None and not change.deletes:
             return self._write_all("append", change.inserts)
-        if change is not None:
-            change = Change(in_types(change.deletes, self._schema), in_types(change.inserts, self._schema))
-            try:
+        if change is not None and (obstacle := obstacle_in(table)):
+            notice(f"the Delta table {self._place} {obstacle}, so all of it is rewritten.")
+        elif change is not None:
+            change = Change(lake.in_types(change.deletes, self._schema), lake.in_types(change.inserts, self._schema))
+            with suppress(lake.Damaged):
                 return "overwrite", commit_change(table, self._place, change, self._schema, self._version.contract)
-            except Obstacle as why:
-                notice(f"the Delta table {self._place} {why}, so all of it is rewritten.")
+            self._is_damaged = True
         lost_columns = set(plain_schema(pa.schema(table.schema().to_arrow()))) - set(plain_schema(self._schema))
         done = self._write_all("overwrite", self._version.rows)
-        if self._feeds and (self._lacks_files or lost_columns):
+        if self._is_damaged:
+            lake.tell_damaged(self._place)
+        if self._feeds and (self._is_damaged or lost_columns):
             notice(
                 f"the change feed of {self._place} cannot give the old rows as they were, since a column or a file is "
                 "gone or altered. Its readers must load the table afresh, and go on from the version after this one."
@@ -153,7 +156,7 @@ class _Publisher:
         return done
 
     def _write_all(self, mode: Mode, rows: Bag) -> tuple[Mode, int]:
-        contract, batches = self._version.contract, in_types(rows, self._schema).batches()
+        contract, batches = self._version.contract, lake.in_types(rows, self._schema).batches()
         properties = CommitProperties(
             custom_metadata={FOOTER_KEY: contract.to_json()},
             max_commit_retries=0,
@@ -169,28 +172,17 @@ class _Publisher:
         return mode, len(rows)
 
     @contextmanager
-    def _committing(self) -> Iterator[None]:
+    def _minding_races(self) -> Iterator[None]:
+        """deltalake's errors do not tell a race from a denied request, but the log does."""
         try:
             yield
-        except (SverifyError, KeyboardInterrupt, SystemExit):
+        except Exception as error:
+            if self._table is None or isinstance(error, CommitFailedError | FileExistsError):
+                attempted = log.commit_file(self._place, self._table.version() + 1 if self._table else 0)
+                with suppress(UnreadableInput, OSError):
+                    if attempted.held_now(1):
+                        raise lake.lost_race(self._place) from None
             raise
-        except BaseException as error:
-            if self._lost_a_race(error):
-                raise lost_race(self._place) from None
-            # deltalake names neither a constraint that a row breaks, nor one whose column is gone.
-            present = constraints.constraints_of(self._table) if self._table else {}
-            theirs = ", ".join(f"{n} ({sql:.100})" for n, sql in present.items() if not n.startswith(constraints.OURS))
-            hint = f"If one of its constraints {theirs} is in the way, drop that one." if theirs else ""
-            raise SverifyError(f"cannot write the Delta table {self._place}: {reason_of(error)}", hint=hint) from None
-
-    def _lost_a_race(self, error: BaseException) -> bool:
-        """deltalake's errors do not tell a race from a denied request, but the log does."""
-        if self._table is not None and not isinstance(error, CommitFailedError | FileExistsError):
-            return False
-        attempted = 0 if self._table is None else self._table.version() + 1
-        with suppress(SverifyError, OSError):
-            return bool(log.commit_file(self._place, attempted).held_now(1))
-        return False
 
 
 def _cannot_hold(problem: str, hint: str = "Publish to a new place.") -> Refused:
@@ -202,13 +194,14 @@ def _schema_for(version: VersionToPublish, *, feeds: bool) -> pa.Schema:
     rows, rename = version.rows, "Publish a view that renames the column."
     if version.contract.epoch > MAX_VERSION:
         raise _cannot_hold(f"the source versions add up to more than Delta's txn can hold, {MAX_VERSION}.", "")
-    if alike := alike_but_for_case(rows.schema.names):
+    if alike := lake.alike_but_for_case(rows.schema.names):
         raise _cannot_hold(f"Delta does not tell {listed(alike)} apart, as it ignores case.", rename)
     if taken := [name for name in rows.schema.names if feeds and name.lower() in _FEED_COLUMNS]:
         raise _cannot_hold(f"Delta's change feed needs the column name {listed(taken)} for itself.", rename)
     schema = TYPES.schema(rows, version.contract.not_null)
-    with library_errors(Refused, "Delta cannot hold this table"):  # In memory, so that a full disk is not blamed on it.
-        write_rows("memory:///", schema, in_types(rows.head(1), schema).batches())
+    # In memory, so that a full disk is not blamed on the rows.
+    with lake.library_errors(Refused, "Delta cannot hold this table"):
+        write_rows("memory:///", schema, lake.in_types(rows.head(1), schema).batches())
     return schema
 
 
@@ -216,12 +209,11 @@ def _require_room_at(place: TreeLocation) -> None:
     """Refuses a place where deltalake cannot keep a table."""
     if log.LOG in place.label.split("/"):
         raise UsageError(f"{place} is in a Delta table's log.", hint="Name the table itself, or another place.")
-    if (path := place.path) is None:
-        if not place.is_directory and place.held_now(1):
-            raise UsageError(f"{place} is an object.", hint="A Delta table is a prefix: name one.")
-    elif file := next((each for each in (path, *path.parents) if each.is_file()), None):
-        raise UsageError(f"{file} is a file.", hint="A Delta table is a directory: name one.")
-    elif odd := set(str(path.absolute())) & set("%[]^|"):
+    path = place.path
+    is_in_file = any(map(Path.is_file, (path, *path.parents))) if path else not place.is_directory and place.held_now(1)
+    if is_in_file:
+        raise UsageError(f"{place} is a file, or is inside one.", hint="A Delta table is a directory: name one.")
+    if path and (odd := set(str(path.absolute())) & set("%[]^|")):
         raise UsageError(f"deltalake mishandles {listed(sorted(odd))} in {path.absolute()}.", hint="Choose another.")
 
 

@@ -129,16 +129,11 @@ def _staleness(metadata: dict[str, Any], text: str) -> str | None:
 
 def _column_change(metadata: dict[str, Any], snapshot: dict[str, Any]) -> str | None:
     """A change of schema makes no snapshot. A column that was dropped and added again has a new id, and no values."""
-    schemas = {schema["schema-id"]: _without_remarks(schema["fields"]) for schema in metadata.get("schemas") or ()}
+    columns = {  # A column's comment, its default for later writes and whether it may hold NULL change no row.
+        schema["schema-id"]: [(field["id"], field["name"], field["type"]) for field in schema["fields"]]
+        for schema in metadata.get("schemas") or ()
+    }
     then, now = snapshot.get("schema-id"), metadata.get("current-schema-id")
-    if then is None or then == now or (then in schemas and schemas[then] == schemas.get(now)):
+    if then is None or then == now or (then in columns and columns[then] == columns.get(now)):
         return None
     return f"its columns were changed after it, from schema {then} to schema {now}"
-
-
-def _without_remarks(part: Any) -> Any:
-    """A column's comment, its default for later writes and whether it may hold NULL change no row."""
-    if isinstance(part, dict):
-        kept = (key for key in part if key not in ("doc", "write-default") and not key.endswith("required"))
-        return {key: _without_remarks(part[key]) for key in kept}
-    return list(map(_without_remarks, part)) if isinstance(part, list) else part

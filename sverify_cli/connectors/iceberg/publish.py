@@ -20,20 +20,20 @@ from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, TableProperties, Transaction
 from pyiceberg.table.metadata import TableMetadata
 
+from sverify_cli.connectors import lake
 from sverify_cli.connectors.iceberg.metadata import summary_of
 from sverify_cli.connectors.iceberg.table import opened, record, rows_in
-from sverify_cli.connectors.lake import DataFile, LakeTypes, Removal, has_bounds, in_types, library_errors, lost_race
 from sverify_cli.connectors.publication import Decision, LakePublication, Mode, VersionToPublish
 from sverify_cli.contracts.record import FOOTER_KEY
 from sverify_cli.errors import Refused, SverifyError
-from sverify_cli.events import committed, notice, progress
+from sverify_cli.events import committed, progress
 from sverify_cli.locations.location import CatalogTable
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import held
 
-_TYPES = LakeTypes(
+_TYPES = lake.LakeTypes(
     "Iceberg",
     dict.fromkeys((pa.int8(), pa.int16(), pa.uint8()), pa.int32())
     | dict.fromkeys((pa.time32("s"), pa.time32("ms"), pa.time64("us"), pa.time64("ns")), pa.time64("us")),
@@ -59,7 +59,7 @@ def publish(version: VersionToPublish, place: CatalogTable) -> LakePublication:
             return LakePublication.of(version, None, 0, [], snapshot_id=str(table.metadata.current_snapshot_id))
         # Beside a change, the other rows are there already, so they fit.
         schema = _TYPES.schema(version.rows if change is None else change.inserts, version.contract.not_null)
-        with library_errors(SverifyError, f"cannot write {place}"):
+        with lake.library_errors(SverifyError, f"cannot write {place}"):
             if table is None:
                 catalog.create_namespace_if_not_exists(place.identifier[:-1])
             transaction = table.transaction() if table else catalog.create_table_transaction(place.identifier, schema)
@@ -90,7 +90,7 @@ class _Commit:
             transaction.set_properties({FOOTER_KEY: contract.to_json()}).commit_transaction()
         except (CommitFailedException, TableAlreadyExistsError):
             # The new files stay: a request that was sent twice may have met our own commit.
-            raise lost_race(self._place) from None
+            raise lake.lost_race(self._place) from None
         committed(f"{version} in {self._place}")
         mode: Mode = "overwrite" if change is None or removed else "append"
         written = sum(file.record_count for file in added)
@@ -125,15 +125,13 @@ class _Commit:
         """Those to remove, and those to add, which are written here."""
         if change is not None:
             files = (self._described(task.file) for task in self._tasks.values())
-            removal = Removal(files, in_types(change.deletes, self._schema), self._rows_of)
-            rows = chain(in_types(change.inserts, self._schema).batches(), removal.survivors())
-            added = self._written(rows, _REWRITTEN_SIZE if change.deletes else _FILE_SIZE)
-            if not removal.missing:
+            removal = lake.Removal(files, lake.in_types(change.deletes, self._schema))
+            rows = chain(lake.in_types(change.inserts, self._schema).batches(), removal.survivors(self._rows_of))
+            with suppress(lake.Damaged):
+                added = self._written(rows, _REWRITTEN_SIZE if change.deletes else _FILE_SIZE)
                 return [self._tasks[file.path].file for file in removal.touched], added
-            notice(f"{self._place} has a data file that is missing, damaged or altered, so all of it is rewritten.")
-            for file in added:
-                self._io.delete(file.file_path)
-        added = self._written(in_types(self._version.rows, self._schema).batches(), _FILE_SIZE)
+            lake.tell_damaged(self._place)
+        added = self._written(lake.in_types(self._version.rows, self._schema).batches(), _FILE_SIZE)
         return [task.file for task in self._tasks.values()], added
 
     @cached_property
@@ -141,22 +139,23 @@ class _Commit:
         """With our columns."""
         return self._transaction.table_metadata
 
-    def _described(self, file: manifest.DataFile) -> DataFile:
+    def _described(self, file: manifest.DataFile) -> lake.DataFile:
         fields: Sequence[Any] = self._metadata.schema().fields
 
         def bounds(encoded: Mapping[int, bytes] | None) -> dict[str, pa.Scalar]:
             return {
                 ours.name: pa.scalar(from_bytes(theirs.field_type, encoded[theirs.field_id]), ours.type)
                 for ours, theirs in zip(self._schema, fields, strict=True)
-                if encoded and theirs.field_id in encoded and has_bounds(ours)
+                if encoded and theirs.field_id in encoded and lake.has_bounds(ours)
             }
 
-        return DataFile(file.file_path, file.file_size_in_bytes, bounds(file.lower_bounds), bounds(file.upper_bounds))
+        least, greatest = bounds(file.lower_bounds), bounds(file.upper_bounds)
+        return lake.DataFile(file.file_path, file.file_size_in_bytes, least, greatest)
 
-    def _rows_of(self, file: DataFile) -> Bag | None:
+    def _rows_of(self, file: lake.DataFile) -> Bag:
         with suppress(FileNotFoundError, pa.ArrowInvalid):
             return held(rows_in([self._tasks[file.path]], self._metadata, self._io))
-        return None
+        raise lake.Damaged(f"{file.path} is gone or cannot be read.")
 
     def _written(self, batches: Iterable[pa.RecordBatch], size: int) -> Files:
         def write(group: list[pa.RecordBatch]) -> Files:

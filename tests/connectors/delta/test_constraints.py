@@ -84,14 +84,8 @@ def test_what_the_release_published_is_repaired(cli, rule, column, repaired):
 def test_a_constraint_is_not_added_over_rows_that_break_it(tmp_path):
     write_deltalake(tmp_path, pa.table({"n": [1, 0, None]}))
     with pytest.raises(Refused, match="2 row"):
-        add_missing(DeltaTable(tmp_path), {"sverify_1": "(`n` > 0)"}, {"sverify_1": "n > 0"})
+        add_missing(DeltaTable(tmp_path), {"sverify_1": "(`n` > 0)"})
     assert constraints_of(DeltaTable(tmp_path)) == {}
-
-
-def test_a_constraint_that_deltalake_cannot_run_is_left_out(tmp_path):
-    write_deltalake(tmp_path, pa.table({"n": [1]}))
-    wanted = {"sverify_1": "unknown(`n`)", "sverify_2": "(`n` > 0)"}
-    assert add_missing(DeltaTable(tmp_path), wanted, wanted) == ["sverify_2"]
 
 
 def test_a_constraint_that_divides_as_the_release_did_is_replaced(cli):
@@ -112,7 +106,8 @@ def test_not_null_beside_a_local_timestamp_is_declared_as_spark_requires(cli):
     cli("contract validate delta --rows")
 
 
-def test_a_full_disk_costs_no_constraint(cli):
+def test_a_full_disk_costs_no_constraint(cli, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # The limit would cut those files off too.
     publish(cli, "n <> 0.5\n-- ensures: n <> 1.5", [1])
     before = constraints_of(DeltaTable("delta"))
     limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (200, 200))

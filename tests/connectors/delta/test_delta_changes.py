@@ -184,7 +184,7 @@ def test_a_file_that_spark_compacted(cli):
 
 DAMAGE = {
     "other rows": lambda file: pq.write_table(pa.table({"id": [8], "amount": [8]}), file),
-    "other columns": lambda file: pq.write_table(pa.table({"id": [3], "amount": [3], "more": [1]}), file),
+    "other types": lambda file: pq.write_table(pa.table({"id": [3], "amount": [3.5]}), file),
     "cut off": lambda file: file.write_bytes(file.read_bytes()[:-9]),
     "bad page": lambda file: file.write_bytes(b"PAR1" + b"\xff" * 30 + file.read_bytes()[34:]),
 }
@@ -199,6 +199,14 @@ def test_damaged_files_are_overwritten(three_files, damage):
     assert (DeltaTable("delta").version(), held()) == (3, counted(three_files.table("orders")))
 
 
+def test_readers_of_the_feed_are_told_of_a_damaged_file(three_files):
+    publish(change_feed=True)
+    for file in files():
+        DAMAGE["cut off"](Path(file))
+    three_files("apply orders --delete-row 3,3")
+    assert "afresh" in three_files("publish orders delta").err
+
+
 @pytest.mark.parametrize("change", [None, "--insert-row 7,7", "--delete-row 3,3"])
 def test_a_lost_file_is_made_good(three_files, change):
     publish(change_feed=True)
@@ -206,7 +214,7 @@ def test_a_lost_file_is_made_good(three_files, change):
     three_files.refused("contract validate delta --rows", "may be missing", status=2)
     if change:
         three_files(f"apply orders {change}")
-    assert "has lost a data file" in three_files("publish orders delta").err
+    assert "a data file that is missing" in three_files("publish orders delta").err
     assert (held(), publish().status) == (counted(three_files.table("orders")), "unchanged")
 
 
@@ -344,7 +352,7 @@ def constrained(cli, rule):
     cli("refresh", write("v.sql", f"-- ensures: {rule}\nSELECT * FROM orders"))
 
 
-@pytest.mark.parametrize("obstacle", ["append-only", "modest (amount < 100)"])
+@pytest.mark.parametrize("obstacle", ["append-only", "modest"])
 def test_a_publish_that_fails_leaves_the_old_promises_enforced(orders, obstacle):
     constrained(orders, "amount > 0")
     orders("publish v delta")
@@ -365,7 +373,7 @@ def test_a_constraint_on_a_column_that_goes_is_named(orders):
     orders("publish orders delta")
     DeltaTable("delta").alter.add_constraint({"modest": "amount < 100"})
     orders("replace orders - --allow-schema-change", stdin="id\n1\n")
-    orders.refused("publish orders delta", "modest (amount < 100)", "drop that one", status=4)
+    orders.refused("publish orders delta", "constraint(s) 'modest'", status=4)
     DeltaTable("delta").alter.drop_constraint("modest")
     orders("publish orders delta")
 

@@ -45,7 +45,7 @@ def test_a_table_s_life(orders, bucket, prefix):
 
 
 def test_an_object_is_no_table(orders, bucket):
-    orders.refused(f"publish orders {bucket.put('t', 'text')}", "is an object", status=2)
+    orders.refused(f"publish orders {bucket.put('t', 'text')}", "is a file", status=2)
 
 
 def test_a_profile_serves_deltalake_too(orders, bucket, monkeypatch):
