@@ -9,23 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.compare.difference import Recast, common_schema, recast
-from sverify_cli.errors import Refused
+from sverify_cli.errors import Refused, UsageError
 from sverify_cli.parallel import meanwhile
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints, as_mask
 from sverify_cli.rows.keyed import repeated_rows, rows_with_keys
 from sverify_cli.rows.placement import all_but
-from sverify_cli.rows.types import find_column, is_number, require_columns
+from sverify_cli.rows.types import ConversionError, find_column, is_number, require_columns
 from sverify_cli.rules.model import Condition, NotNull, References, Rule, Unique
-from sverify_cli.rules.outcome import Outcome as Outcome
+from sverify_cli.rules.outcome import Outcome
 from sverify_cli.store.table import Table
-from sverify_cli.values.cells import concat
-from sverify_cli.values.render import as_text
+from sverify_cli.values import cells
+from sverify_cli.values.cast import exact_cast
 
 Tables = Callable[[str], Bag]
 """The rows of the table that a `references` names."""
 
-_NUMBER = r"^(?P<sign>-?)(?P<whole>\d+)\.?(?P<fraction>\d*)e?\+?(?P<exponent>-?\d*)$"
+_ANY_NUMBER = pa.decimal256(76, 38)
 
 
 def tables_beside(table: Table, rows: Bag) -> Tables:
@@ -104,33 +104,18 @@ def orphans(rows: Bag, rule: References, referenced: Bag) -> Ints:
     values = referenced.table([target]).column(0)
     known = MemoryBag(pa.table({rule.column: pa.chunked_array([*values.chunks, pa.nulls(1, values.type)])}))
     schema = pa.schema([common_schema(known, rows).field(rule.column)])
-    kinds = values.type, rows.schema.field(rule.column).type
     cast: Callable[[pa.Array, pa.DataType], pa.Array] = recast
-    if schema.types == [pa.string()] and all(map(is_number, kinds)):
-        cast = _as_integer_text if any(map(pa.types.is_integer, kinds)) else _as_number_text
-    found = rows_with_keys(Recast(rows, schema, cast), Recast(known, schema, cast))
+    if schema.types == [pa.string()] and is_number(values.type) and is_number(rows.schema.field(rule.column).type):
+        schema, cast = pa.schema({rule.column: _ANY_NUMBER}), _as_any_number  # As text, 100 would not be 100.00.
+    try:
+        found = rows_with_keys(Recast(rows, schema, cast), Recast(known, schema, cast))
+    except ConversionError:
+        problem = f"{rule} cannot be checked: no one type holds the numbers of both columns."
+        raise UsageError(problem, hint="Load them with the same --type.") from None
     return np.flatnonzero(all_but(found, len(rows)))
 
 
-def _as_number_text(numbers: pa.Array, kind: pa.DataType) -> pa.Array:
-    """One spelling for each number, so that 100, 100.00 and 1e+2 are one as text too, and -0.0 is 0."""
-    text = as_text(numbers)
-    sign, whole, fraction, exponent = pc.extract_regex(text, _NUMBER).flatten()
-    digits = pc.ascii_rtrim(concat(whole, fraction), "0")
-    power = pc.add(
-        pc.replace_substring_regex(exponent, "^$", "0").cast(pa.int32()),
-        pc.subtract(pc.binary_length(whole), pc.binary_length(digits)),
-    )
-    spelled = concat(sign, pc.ascii_ltrim(digits, "0"), "e", power.cast(kind))
-    return pc.coalesce(pc.if_else(pc.equal(digits, ""), "0", spelled), text)  # NaN and inf stay as they are.
-
-
-def _as_integer_text(numbers: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Beside an integer a float counts with all of its digits, though a large one is rendered with only some."""
-    text = _as_number_text(numbers, kind)
-    if not pa.types.is_floating(numbers.type):
-        return text
-    floats = numbers.cast(pa.float64())
-    is_whole = pc.and_(pc.equal(floats, pc.trunc(floats)), pc.less(pc.abs(floats), 2.0**64))
-    whole = pc.if_else(is_whole, floats, None).cast(pa.decimal128(20, 0))
-    return pc.coalesce(_as_number_text(whole, kind), text)
+def _as_any_number(numbers: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_floating(numbers.type):  # A larger one is printed as another whole number than it is.
+        cells.require(pc.less_equal(pc.abs(numbers.cast(pa.float64())), 2.0**53))
+    return exact_cast(numbers, kind)

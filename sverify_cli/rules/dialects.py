@@ -20,8 +20,8 @@ _BOOL, _INT, _TEXT = pa.bool_(), pa.int64(), pa.string()
 # DuckDB trims every space of Unicode, and the others only the first of these.
 _SPACES = "".join(map(chr, [0x20, 0xA0, 0x1680, *range(0x2000, 0x200B), 0x202F, 0x205F, 0x3000]))
 DATE_PARTS = ("year", "quarter", "month", "day")
-# A function's names, what each of its arguments must be, and how Spark and deltalake have it. The few
-# that other dialects allow are standard SQL.
+# A function's names, the kind of each argument (see `_argument` in export.py), and how Spark and deltalake have it.
+# The few that other dialects allow are standard SQL.
 FUNCTIONS: list[tuple[str, tuple[str, ...], str, pa.DataType]] = [
     ("length len char_length character_length", ("text",), "length({0})", _INT),
     ("strlen", ("text",), "octet_length({0})", _INT),
@@ -48,18 +48,6 @@ FUNCTIONS: list[tuple[str, tuple[str, ...], str, pa.DataType]] = [
     ("date_part datepart", ("part", "local time"), "EXTRACT({0} FROM {1})", _INT),
     *((part, ("local time",), f"EXTRACT({part.upper()} FROM {{0}})", _INT) for part in DATE_PARTS),
 ]
-ARGUMENTS = {
-    "text": "text",
-    "number": "a number",
-    "local time": "a date or a timestamp without a zone",  # Spark would use the zone of whoever is writing.
-    "length": "a constant that is not negative",
-    "start": "a constant from 1 up",
-    "word": "a constant that is not empty",
-    "wildcards": "a constant without a backslash",
-    "pattern": "a constant",
-    "whole pattern": "a constant",
-    "part": "the year, quarter, month or day",
-}
 
 
 class Unexportable(Exception):

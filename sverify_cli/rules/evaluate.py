@@ -26,7 +26,6 @@ POSITION = "row$position"
 
 _ARITHMETIC = {"+", "-", "*", "/"}
 _EQUALITIES = {"COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM"}
-_DECIMAL_PLACES = range(2, 10)
 
 
 class Numbered(Bag):
@@ -164,17 +163,9 @@ def _about_floats(condition: BoundCondition, rows: Bag) -> str:
     names = [name for name in condition.columns.values() if name.lower() in typed]
     if not (floats := [name for name in names if pa.types.is_floating(rows.schema.field(name).type)]):
         return ""
-    remark = f"arithmetic on floats, here {listed(floats)}, rounds, so that 0.1 + 0.2 is not 0.3."
-    tolerance = "a difference, as in abs(a - b) < 1e-9"
-    places = next((places for places in _DECIMAL_PLACES if _are_decimals(rows, floats, places)), None)
-    if places is None or "/" in map(function_name, terms):  # A quotient is a float.
-        return f"{remark} Allow {tolerance}"
-    flags = shlex.join(word for name in floats for word in ("--type", f"{name}=decimal(38,{places})"))
+    flags = shlex.join(word for name in floats for word in ("--type", f"{name}=decimal(38,2)"))
     return (
-        f"{remark} Load them with {flags} (and --allow-schema-change, if the source has floats), or allow {tolerance}"
+        f"arithmetic on floats, here {listed(floats)}, rounds, so that 0.1 + 0.2 is not 0.3. Allow a difference, as in "
+        f"abs(a - b) < 1e-9. Or, if it has no quotient, load them with their decimal places, as by {flags} (and "
+        "--allow-schema-change, if the source has floats)"
     )
-
-
-def _are_decimals(rows: Bag, floats: list[str], places: int) -> bool:
-    arrays = (column.drop_null().to_numpy() for batch in rows.batches(floats) for column in batch.columns)
-    return all((abs(values) < 1e15).all() and (values.round(places) == values).all() for values in arrays)

@@ -16,19 +16,8 @@ import pyarrow as pa
 from sverify_cli.errors import SqlError
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.types import type_name
-from sverify_cli.rules.dialects import (
-    ARGUMENTS,
-    DATE_PARTS,
-    DIALECTS,
-    DIGITS_IN_FLOAT,
-    FUNCTIONS,
-    NAN,
-    Dialect,
-    DialectName,
-    Unexportable,
-    lake_pattern,
-    plain_digits,
-)
+from sverify_cli.rules import dialects
+from sverify_cli.rules.dialects import DIGITS_IN_FLOAT, FUNCTIONS, Dialect, DialectName, Unexportable, plain_digits
 from sverify_cli.sql.conditions import Binder
 from sverify_cli.sql.session import Session
 from sverify_cli.sql.statement import is_repeatable
@@ -89,7 +78,7 @@ def export(condition: str, dialect: DialectName, schema: pa.Schema) -> str:
             columns = {typed: schema.field(name) for typed, name in bound.columns.items()}
             nulls = {typed: pa.nulls(1, column.type) for typed, column in columns.items()}
             duckdb.show({"nulls": MemoryBag(pa.table(nulls or {"_": [None]}))})
-            return _Writer(DIALECTS[dialect], columns, duckdb).truth(bound.tree)
+            return _Writer(dialects.DIALECTS[dialect], columns, duckdb).truth(bound.tree)
     except RecursionError:
         raise Unexportable("too deep a nesting") from None
     except SqlError as error:
@@ -206,7 +195,7 @@ class _Writer:
             return terms
         # deltalake sorts a NaN with its sign bit set below every number, and may tell -0.0 from 0.0, which the sum is.
         return [
-            _Term(f"nanvl({term.sql} + 0e0, {NAN})", kind) if _may_be_nan(operand) else term
+            _Term(f"nanvl({term.sql} + 0e0, {dialects.NAN})", kind) if _may_be_nan(operand) else term
             for operand, term in zip(operands, terms, strict=True)
         ]
 
@@ -325,7 +314,7 @@ class _Writer:
             case "text" if kind == _TEXT:
                 return self._sql(operand)
             case "local time" if _is_local_time(kind) and isinstance(operand, _Term):
-                return operand.sql
+                return operand.sql  # With a zone, Spark would use that of whoever is writing.
             case "number":
                 return self._as_double(operand)
             case "length" if isinstance(value, int) and 0 <= value < 2**30:
@@ -337,12 +326,12 @@ class _Writer:
             case "wildcards" if isinstance(value, str) and "\\" not in value:
                 return text(value)
             case "pattern" if isinstance(value, str):
-                return text(lake_pattern(value))
+                return text(dialects.lake_pattern(value))
             case "whole pattern" if isinstance(value, str):
-                return text(lake_pattern(f"^(?:{value})$"))
-            case "part" if isinstance(value, str) and value.lower() in DATE_PARTS:
+                return text(dialects.lake_pattern(f"^(?:{value})$"))
+            case "part" if isinstance(value, str) and value.lower() in dialects.DATE_PARTS:
                 return value.upper()
-        raise Unexportable(f"{_shown(call)}, in which an argument must be {ARGUMENTS[parameter]}")
+        raise Unexportable(f"{_shown(call)}, whose {parameter} the engines may read differently")
 
 
 def _operation(node: Node) -> str:
@@ -377,9 +366,9 @@ def _is_local_time(kind: pa.DataType) -> bool:
 
 def _is_whole_day(operand: _Operand) -> bool:
     """A date plus an interval is a timestamp to DuckDB, even at midnight."""
-    if isinstance(operand, _Term) or not isinstance(operand, pa.TimestampScalar) or not operand.is_valid:
+    if isinstance(operand, _Term) or not pa.types.is_timestamp(_kind(operand)):
         return True
-    return bool(operand.type.unit == "us" and operand.value % (86_400 * 10**6) == 0)
+    return bool(operand.cast(_DATE).cast(operand.type) == operand)
 
 
 def _may_be_nan(operand: _Operand) -> bool:

@@ -13,7 +13,7 @@ from sverify_cli.rules.model import Condition
 from sverify_cli.values.render import row_lines
 
 AnyRule = TypeVar("AnyRule", covariant=True)
-_EXAMPLES = 5
+EXAMPLES = 5
 
 
 @dataclass
@@ -23,8 +23,8 @@ class Outcome(Generic[AnyRule]):
     missing_column: str | None = None
     offenders: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     """The positions of the rows that break it. For `unique`, all rows that share a key."""
-    unfetched: int = 0
-    """How many more rows break it. They were counted on a cluster, and are still there."""
+    on_cluster: tuple[int, Bag] | None = None
+    """In place of those, how many rows break it on a cluster, and the few that were fetched."""
     measured: float | None = None
     """What a metric or a query gave."""
     has_failed: bool = False
@@ -36,7 +36,7 @@ class Outcome(Generic[AnyRule]):
 
     @property
     def offending_rows(self) -> int:
-        return len(self.offenders) + self.unfetched
+        return self.on_cluster[0] if self.on_cluster else len(self.offenders)
 
     @property
     def is_broken(self) -> bool:
@@ -62,7 +62,9 @@ class Outcome(Generic[AnyRule]):
 
     def examples(self, rows: Bag) -> Bag:
         """The first few offenders."""
-        return MemoryBag(pa.Table.from_batches(rows.batches_at(self.offenders[:_EXAMPLES]), rows.schema))
+        if self.on_cluster:
+            return self.on_cluster[1]
+        return MemoryBag(pa.Table.from_batches(rows.batches_at(self.offenders[:EXAMPLES]), rows.schema))
 
 
 class RuleError(SqlError):

@@ -57,9 +57,7 @@ def test_a_table_may_refer_to_its_own_new_rows(cli):
         # Neither type holds the other's values.
         (pa.array([1.0, -0.0, 100.0, 10.0, 1.5, None]), pa.array([0, 1, 100, 2**60 + 1]), 2),
         (pa.array(map(Decimal, ["1.00", "10.00", "1.50"])), pa.array([1, 10, 15, 10**6]), 1),
-        (pa.array([1e16, -(2.0**63), 2.0**60, 0.5]), pa.array([10**16, -(2**63), 2**60, 2**60 + 1]), 1),
-        (pa.array([2.0**60, float("nan"), float("inf"), 1e300]), pa.array([1152921504606847000]), 4),
-        (pa.array([1e-7, -1.5e-9, 1e22, 1e-40]), pa.array(map(Decimal, ["1e-7", "-15e-10", "1e22", f"{7**25}"])), 1),
+        (pa.array([1e-7, -1.5e-9, 1e-30]), pa.array(map(Decimal, ["1e-7", "-15e-10", f"{7**25}"])), 1),
         (pa.array(["1", "007"]), pa.array([1, 7]), 1),
         (pa.array(["a", "A", "a "]), pa.array(["a", None]), 2),
         (pa.array([1, 1]), pa.array([], pa.int64()), 2),
@@ -70,6 +68,13 @@ def test_values_are_compared_exactly(cli, values, known, orphans):
     project.init("a", pa.table({"x": values}))
     project.init("b", pa.table({"y": known}))
     cli.refused("source set a --require 'references(x, b.y)'", f"broken by {orphans} row", code="rule-broken")
+
+
+@pytest.mark.parametrize("value", [2.0**60, float("nan"), 1e-40])
+def test_numbers_that_no_one_type_holds_are_not_compared(cli, value):
+    Project(".").init("a", pa.table({"x": [0.5, value]}))
+    Project(".").init("b", pa.table({"y": [1152921504606847000]}))
+    cli.refused("source set a --require 'references(x, b.y)'", "same --type", status=2)
 
 
 @pytest.mark.parametrize(

@@ -166,8 +166,8 @@ assert "duckdb" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize("row", ["0.1,0.2,0.3", "1000.0001,0.0002,1000.0003"])
-def test_an_equation_on_floats_is_told_of_decimals(cli, row):
+def test_an_equation_on_floats_is_told_of_decimals(cli):
+    row = "0.1,0.2,0.3"
     cli.init("t", "net,tax,gross\n0.5,0.5,1.0\n")
     replace = f"replace t {write('new.csv', f'net,tax,gross{chr(10)}{row}{chr(10)}')} --require 'net + tax = gross'"
     said = cli.refused(replace, "floats", "--allow-schema-change", code="rule-broken").err
@@ -178,10 +178,10 @@ def test_an_equation_on_floats_is_told_of_decimals(cli, row):
 @pytest.mark.parametrize(
     ("rule", "words"), [("a / 3 = b", "abs(a - b)"), ("a + c = b", "abs(a - b)"), ("a = b", ""), ("a + 1 < b", "")]
 )
-def test_decimals_are_offered_only_where_they_would_help(cli, rule, words):
+def test_floats_are_blamed_only_for_an_equation_with_arithmetic(cli, rule, words):
     data = write("rows.csv", "a,b,c\n0.3,0.1,0.3333333333333333\n0.3,0.2,0\n")
     said = cli(f"contract validate {promising(rule)} --data {data}", status=1).out
-    assert (words in said, "floats" in said, "--type" in said) == (True, bool(words), False)
+    assert (words in said, "floats" in said) == (True, bool(words))
 
 
 def test_names_are_quoted(cli):

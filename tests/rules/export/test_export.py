@@ -58,8 +58,8 @@ def test_a_name_in_which_spark_sees_a_variable_is_not_exported():
 
 
 @pytest.mark.parametrize(
-    ("condition", "limit"), [("substr(s, 0) = r", "from 1 up"), ("left(s, -1) = r", "not negative")]
+    ("condition", "limit"), [("substr(s, 0) = r", "whose start"), ("left(s, -1) = r", "whose length")]
 )
-def test_the_reason_says_which_arguments_export(condition, limit):
+def test_the_reason_names_the_argument(condition, limit):
     with pytest.raises(Unexportable, match=limit):
         export(condition, "delta", ROWS.schema)
