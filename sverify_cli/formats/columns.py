@@ -68,7 +68,8 @@ def _resulting_names(grid: Grid, target: Target, options: ReadOptions) -> list[s
             hint=f"If a column was renamed, pass {_rename_flag(new[0], filled)}; if not, {flags} confirms what is new.",
         )
     if not target.may_change and (missing or (extra and not target.may_grow)):
-        raise _other_columns(grid, target, missing, extra)
+        problem = f"{grid.label} has other columns than the table: it {difference(missing, extra)}."
+        raise SchemaChange(problem, hint=f"{_other_columns_cure(target, missing, extra)}.")
     in_order = [name for name in target.names if name in in_file or (name in filled and not target.is_patch)]
     keeps_order = [name for name in in_file if name in target.fields] == in_order
     if (extra or missing) and in_file.keys() >= set(in_order) and (target.may_change or keeps_order):
@@ -76,30 +77,30 @@ def _resulting_names(grid: Grid, target: Target, options: ReadOptions) -> list[s
     return [*in_order, *extra]
 
 
-def _other_columns(grid: Grid, target: Target, missing: list[str], extra: list[str]) -> Refused:
-    faults = [f"{label} {listed(names)}" for label, names in (("lacks", missing), ("has the new", extra)) if names]
-    drop = " ".join(f"--drop {shlex.quote(name)}" for name in extra[:5])
+def difference(missing: Sequence[str], extra: Sequence[str]) -> str:
+    faults = (f"{what} {listed(names)}" for what, names in (("lacks", missing), ("has the new", extra)) if names)
+    return " and ".join(faults)
+
+
+def _other_columns_cure(target: Target, missing: list[str], extra: list[str]) -> str:
     if extra and [name.strip('"') for name in extra] == missing:
-        cure = "Its header is in quotes, which --quote none takes for text. Pass --quote double"
-    elif lacking := [name for name in missing if name in target.required and not extra]:
-        cure = f"A row cannot be told without {listed(lacking)}"
-    elif missing and extra:
-        cure = f"If a column was renamed, pass {_rename_flag(extra[0], missing)}. Otherwise, {target.schema_cure}"
-    elif missing and target.is_deletion and (present := [name for name in target.names if name not in missing]):
-        keys = " ".join(f"--key {shlex.quote(name)}" for name in present)
-        cure = f"To delete rows by these columns alone, pass {keys}"
-    elif missing and target.is_patch:
-        cure = "Pass --fill-missing to update only the columns that it has"
-    elif missing:
-        cure = "Pass --fill-missing to read an absent column, or JSON key, as NULL"
-        if not target.is_batch:
-            cure += f". If it is gone for good, {target.schema_cure}"
-    elif target.is_batch:
-        cure = f"Pass {drop} to go without, or first add to the table with a whole delivery and --allow-new-columns"
-    else:
-        cure = f"Pass --allow-new-columns to add columns, or {drop} to go without; {target.schema_cure} of any kind"
-    hint = f"{suggestion(extra[0], missing) if extra else ''} {cure}.".lstrip()
-    return SchemaChange(f"{grid.label} has other columns than the table: it {' and '.join(faults)}.", hint=hint)
+        return "Its header is in quotes, which --quote none takes for text. Pass --quote double"
+    if missing and extra:
+        rename = f"{suggestion(extra[0], missing)} If a column was renamed, pass {_rename_flag(extra[0], missing)}"
+        return f"{rename.lstrip()}. Otherwise, {target.schema_cure}"
+    if extra:
+        drop = " ".join(f"--drop {shlex.quote(name)}" for name in extra[:5])
+        how = "first `replace` the table from a whole delivery with" if target.is_batch else "pass"
+        others = "" if target.is_batch else f"; {target.schema_cure} of any kind"
+        return f"Pass {drop} to go without. To add columns, {how} --allow-new-columns{others}"
+    if lacking := [name for name in missing if name in target.required]:
+        return f"A row cannot be told without {listed(lacking)}"
+    if target.is_deletion:
+        keys = " ".join(f"--key {shlex.quote(name)}" for name in target.names if name not in missing)
+        return f"To delete rows by these columns alone, pass {keys}"
+    if target.is_patch:
+        return "Pass --fill-missing to update only the columns that it has"
+    return f"Pass --fill-missing to read an absent column or JSON key as NULL. If it is gone, {target.schema_cure}"
 
 
 def _rename_flag(extra: str, missing: Sequence[str]) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import PurePosixPath
@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from sverify_cli.errors import UnreadableInput, UsageError, listed
 from sverify_cli.formats.arrow import snapshot_grid
+from sverify_cli.formats.columns import difference
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Block, Grid, Page, mapped, renamed, with_names_of
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.formats.strays import without_strays
+from sverify_cli.formats.strays import Sieve
 from sverify_cli.formats.target import Naming, Target
 from sverify_cli.formats.text import EmptyInput, TextFile
 from sverify_cli.locations.locate import locate
@@ -136,7 +137,7 @@ def _part_grid(delivery: Delivery, part: Part, naming: Naming, target: Target) -
     in_file = [name for name in naming.expected if find_column(name, list(in_path)) is None]
     grid = delivery.grid(part, Naming(options, in_file))
     reshape = partial(_reshaped, part=part, naming=naming)
-    return without_strays(grid, naming, target, reshape, delivery.findings) if grid.names else grid
+    return Sieve(grid, naming, target, reshape, delivery.findings).grid() if grid.names else grid
 
 
 def _reshaped(grid: Grid, part: Part, naming: Naming) -> Grid:
@@ -165,28 +166,20 @@ class _Parts:
 
     def grid(self) -> Grid:
         names: list[str] = []
-        fields: dict[str, list[pa.Field]] = {}
-        delimiters: dict[str | None, None] = {}
-        first, as_text = None, set()
-        for grid in filter(lambda grid: grid.names, self._grids()):
-            if first is None:
-                first = replace(grid, blocks=lambda: iter(()))
-                # Title lines in later parts are recognised by the names in this one.
-                self.naming = self.naming if self.naming.expected else replace(self.naming, expected=grid.names)
-                names = list(grid.names)
-            grid = with_names_of(grid, names)
-            self._require_same(grid, first)
-            names += [name for name in grid.names if name not in names]
-            delimiters[grid.delimiter] = None
-            for name in grid.names:
-                if (field := grid.field(name)) is None:
-                    as_text.add(name)
-                elif all(field.type != each.type for each in fields.setdefault(name, [])):
-                    fields[name].append(field)
+        parts: list[Grid] = []  # Without their rows, so that no file stays open.
+        for each in self._grids():
+            part = with_names_of(Grid(each.label, each.names, lambda: iter(()), 0, each.layout, each.delimiter), names)
+            parts.append(part)
+            self._require_same(part, parts[0])
+            names = list(dict.fromkeys([*names, *part.names]))
+            # Title lines in later parts are recognised by the names in the first.
+            self.naming = self.naming if self.naming.expected else replace(self.naming, expected=names)
         if self.target.layout is None:
             self._require_partitions(names)
-        typed = {name: sorted(found, key=_width, reverse=True) for name, found in fields.items() if name not in as_text}
-        metadata = first.layout.metadata if first and first.layout is not None else None
+        as_text = {name for part in parts for name in part.names if part.field(name) is None}
+        typed = {name: _widest_first(part.field(name) for part in parts) for name in names if name not in as_text}
+        delimiters = dict.fromkeys(part.delimiter for part in parts)
+        metadata = parts[0].layout.metadata if parts and parts[0].layout is not None else None
         return Grid(
             self.delivery.label,
             names,
@@ -201,36 +194,27 @@ class _Parts:
         empty = 0
         for part in self.delivery.parts:
             try:
-                yield _part_grid(self.delivery, part, self.naming, self.target)
+                if (grid := _part_grid(self.delivery, part, self.naming, self.target)).names:
+                    yield grid
             except EmptyInput as error:
                 if not _TASK_OUTPUT.fullmatch(part.label):
                     raise UnreadableInput(error.problem, hint=error.hint) from None
                 empty += 1
             except UnreadableInput as error:
-                suffix = PurePosixPath(part.label).suffix
-                if sum(PurePosixPath(each.label).suffix == suffix for each in self.delivery.parts) > 1:
-                    raise
                 raise UnreadableInput(error.problem, error.code, hint=f"{error.hint} {_NO_PART}".strip()) from None
         if empty == len(self.delivery.parts):
             raise EmptyInput(f"all files of {self.delivery.label} are empty (zero bytes).", hint="Check the delivery.")
 
     def _require_same(self, grid: Grid, first: Grid) -> None:
         lacks, more = ([name for name in a.names if name not in b.names] for a, b in ((first, grid), (grid, first)))
-        if len(lacks) == len(first.names) > 0:
-            raise UnreadableInput(
-                f"{grid.label} has no column in common with {first.label}: its header is {listed(grid.names):.200}.",
-                hint=f"{_NO_PART} If it has no header, join the files with `cat`. "
-                "Otherwise --rename OLD=NEW matches two names.",
-            )
         # A patch keeps the values of a column that it lacks, so one part cannot stand for it with NULLs.
-        if (lacks or more) and (self.target.is_patch or not self.naming.options.fill_missing):
-            faults = [f"{verb} {listed(names)}" for verb, names in (("lacks", lacks), ("has", more)) if names]
+        may_fill = len(lacks) < len(first.names) and not self.target.is_patch
+        if (lacks or more) and not (may_fill and self.naming.options.fill_missing):
             cure = "--rename OLD=NEW matches two names" if lacks and more else "--drop COL leaves a column out"
-            if not self.naming.options.fill_missing:
-                cure += ", and --fill-missing reads an absent one as NULL"
+            cure += ", and --fill-missing reads an absent one as NULL" if may_fill else ""
             raise UnreadableInput(
-                f"{grid.label} has other columns than {first.label}: it {' and '.join(faults)}.",
-                hint=f"If it belongs, {cure}.",
+                f"{grid.label} has other columns than {first.label}: it {difference(lacks, more):.400}.",
+                hint=f"{_NO_PART} If it has no header, join the files with `cat`. Otherwise {cure}.",
             )
 
     def _require_partitions(self, names: list[str]) -> None:
@@ -278,9 +262,13 @@ def _with_decimal_points(cells: Cells, pattern: str) -> Cells:
     return replace(cells, literal=matches(cells.bare, pattern).fill_null(False))
 
 
-def _width(field: pa.Field) -> tuple[bool, bool, int, int, str]:
-    """The widest of the parts' types is tried first, so that their order does not matter."""
-    kind = plain_type(field.type)
-    unit = ["s", "ms", "us", "ns"].index(getattr(kind, "unit", "s"))
-    bits = kind.bit_width if is_number(kind) else len(str(kind))
-    return kind != pa.null(), is_number(kind) and not pa.types.is_integer(kind), bits, unit, str(kind)
+def _widest_first(fields: Iterable[pa.Field | None]) -> list[pa.Field]:
+    """One of each type. The widest is tried first, so that the order of the parts does not matter."""
+
+    def width(field: pa.Field) -> tuple[bool, bool, int, int, str]:
+        kind = plain_type(field.type)
+        unit = ["s", "ms", "us", "ns"].index(getattr(kind, "unit", "s"))
+        bits = kind.bit_width if is_number(kind) else len(str(kind))
+        return kind != pa.null(), is_number(kind) and not pa.types.is_integer(kind), bits, unit, str(kind)
+
+    return list({field.type: field for field in sorted(filter(None, fields), key=width, reverse=True)}.values())

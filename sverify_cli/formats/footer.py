@@ -1,12 +1,15 @@
-"""Lines that speak of the rows instead of being one: totals, counts of rows, and what `--skip-footer` leaves out."""
+"""Lines that speak of the rows instead of being one: totals, counts of rows, and what `--skip-footer` leaves out.
+
+`summaries` alone judges them, from the whole file. `suspects` spares most files that work. It goes only by single
+lines and by the last `ENDING` rows, which line matching always shows it, so the line cache changes no outcome.
+"""
 
 import re
-from collections import defaultdict, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from enum import IntEnum
-from itertools import dropwhile, takewhile
+from itertools import dropwhile, islice, takewhile
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +17,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from sverify_cli.formats.grid import MOST_FOOTER_LINES, AmbiguousLine, Block, Grid, Stray
-from sverify_cli.formats.header import SAMPLE_ROWS, Row, filled, has_values, heads, is_value, kind_of
+from sverify_cli.formats.header import NO_VALUE, Row, filled, has_values, is_value
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import TextFile
-from sverify_cli.rows.buffers import Ints, as_mask, offsets_and_bytes
-from sverify_cli.values.cells import COMMON_MARKERS, Cells, matches, nulled
+from sverify_cli.rows.buffers import Ints, Mask, as_mask, offsets_and_bytes
+from sverify_cli.values.cells import matches
 
 Floats = NDArray[np.float64]
-_Line = tuple[Block, int]
+
+ENDING = 100
+SMALL_FILE = 4 << 20
+"""Up to this size, adding up a file costs too little to ask first whether its last line could be the sum."""
 
 _TOTAL_WORD = (
     "(?i)(?:total|totals|sub[- ]?total|grand total|sum|totaal|totale|totales|totalt|sous-total|somme|suma|summa|soma"
@@ -35,29 +41,47 @@ ROW_COUNT = re.compile(
     r"(?i)\(?(\d+) (?:rows?|records?)(?:\(s\))?(?: affected| selected| returned| exported)?\.?\)?"
     r"|(?:(?:total )?(?:rows|records):|total (?:rows|records)|(?:row|record) count:?|total \()[ ,]*(\d+)(?: rows\))?"
 )
-_STATISTIC = re.compile(r"(?i)(?:(?P<average>average|avg|mean|median)|count|min(?:imum)?|max(?:imum)?):?")
-_AMOUNT = r"(?:[A-Z]{3})?[^\pL\d]*\d[\d.,'\pZ]*[^\pL\d]*(?:[A-Z]{3})?"
+_AVERAGE = re.compile(r"(?i)(?:average|avg|mean|median):?")
+_STATISTIC = re.compile(rf"{_AVERAGE.pattern}|(?:count|min(?:imum)?|max(?:imum)?):?")
+_AMOUNT = re.compile("(?:[A-Z]{3})?\\W*\\d[\\d.,' \xa0\u2009\u202f]*\\W*(?:[A-Z]{3})?")
 _LABEL_COLUMNS = 8
 _SUM_COLUMNS = 50
 _ENOUGH_ROWS = 10  # Below fewer, a line may have the sum, or be called Total, by chance.
-_MAY_BE_TOTAL = "may be a total, since it has the sum of other rows"
 _IF_A_ROW = "--skip-footer 0 if it is a row"
+_IN_DOUBT = f"If it is no row, CURE; pass {_IF_A_ROW}."
+_MAY_BE_TOTAL = Stray("may be a total, since it has the sum of other rows", _IN_DOUBT, can_be_rejected=True)
 
 
-def is_total(row: Row) -> bool:
-    """Whether the first thing in a row is a word for "total"."""
-    return any(_TOTAL.fullmatch(cell.strip()) for cell in filled(row)[:1])
+class _Line(NamedTuple):
+    """One of a file's last rows."""
+
+    block: Block
+    block_number: int
+    row: int
+    cells: Row
+
+
+def _label(row: Row) -> str:
+    return next(iter(filled(row)), "").strip()
+
+
+def _is_total(row: Row) -> bool:
+    return bool(_TOTAL.fullmatch(_label(row)))
+
+
+def _count_in(row: Row) -> int | None:
+    found = ROW_COUNT.fullmatch(",".join(filled(row)).strip())
+    return int(found[1] or found[2]) if found else None
+
+
+def _is_summary(row: Row) -> bool:
+    is_labelled = _TOTAL_OF_SOMETHING.fullmatch(_label(row)) or _STATISTIC.fullmatch(row[0])
+    return bool(is_labelled) or _count_in(row) is not None
 
 
 def holds_data(row: Row) -> bool:
     """Whether a line has a number or a date among several cells, and is no summary. No advice may leave it out."""
-    if len(cells := filled(row)) < 2 or not has_values(cells):
-        return False
-    return not (_has_total_word(row) or _STATISTIC.fullmatch(cells[0]) or _count_in(row) is not None)
-
-
-def _has_total_word(row: Row) -> bool:
-    return any(_TOTAL_OF_SOMETHING.fullmatch(cell.strip()) for cell in filled(row)[:1])
+    return len(filled(row)) > 1 and has_values(row) and not _is_summary(row)
 
 
 def footer_from(block: Block, row: int) -> int | None:
@@ -67,230 +91,182 @@ def footer_from(block: Block, row: int) -> int | None:
     return count if 0 < count <= MOST_FOOTER_LINES and not any(map(holds_data, later)) else None
 
 
-def suspects(block: Block, key: Sequence[str], *, is_last: bool) -> Ints:
-    """The rows that only their neighbours can tell from a total, a count or a closing note. Cheap."""
-    found = labelled = _labelled(block)
-    for row in reversed(range(len(block))[-MOST_FOOTER_LINES:] if is_last else ()):
-        # A report that names each group once leaves the first cell of its rows empty, down to the group's total.
-        is_in_group = row + 1 in labelled and not block.texts(row)[0].strip()
-        if row not in labelled and row not in block.strays and (is_in_group or not _may_close(block, row, key)):
-            break
-        found = np.union1d(found, [row])
-    return found[~np.isin(found, list(block.strays))] if block.strays else found
+def suspects(grid: Grid, block: Block, key: Sequence[str], *, is_last: bool) -> list[int]:
+    """The rows that only the whole file can tell from a total, a count or a closing note."""
+    closing = _closing(grid, _last_lines(block), key) if is_last else []
+    return [*np.flatnonzero(_labelled(block)).tolist(), *(line.row for line in closing)]
 
 
-def second_header(block: Block) -> dict[int, Stray]:
-    """Where another table may start: below a gap or a title, a line has names in the columns of numbers or dates."""
-    if block.last_line is None or len(block) < 2:
-        return {}
-    pairs = zip(block.columns.values(), block.texts(0), strict=True)
-    numbers = next((cells.bare for cells, text in pairs if is_value(text) and not text[0].isalpha()), None)
-    if numbers is None or not _has_letters(numbers):
-        return {}
-    words = as_mask(matches(nulled(numbers, COMMON_MARKERS), r"\pL.*"))
-    for row in np.flatnonzero(words)[:MOST_FOOTER_LINES].tolist():
-        if row in block.strays or len(filled(cells := block.texts(row))) < 2 or not heads(cells, [block.texts(0)]):
-            continue
-        end = next(above for above in reversed(range(row)) if not above or _is_no_title(block.texts(above)))
-        last = block.place(end).number + "".join(block.texts(end)).count("\n")
-        if block.place(row).number > last + 1:
-            cure = f"--skip-footer {block.last_line() - last} leaves out all below the first table"
-            return {row: Stray("may be the header of a second table", f"If it is, {cure}; pass {_IF_A_ROW}.")}
-    return {}
+def _labelled(block: Block) -> Mask:
+    """Which rows start with a word for "total"."""
+    text = pc.coalesce(*(cells.bare for cells in islice(block.columns.values(), _LABEL_COLUMNS)))
+    found = _matching_words(text, _TOTAL_OF_SOMETHING.pattern)
+    found[list(block.strays)] = False
+    return found
 
 
-def _is_no_title(cells: Sequence[str]) -> bool:
-    return len(filled(cells)) > 1 or any(map(is_value, cells))
+def _matching_words(text: pa.Array, pattern: str) -> Mask:
+    """Spares a column of numbers the pattern."""
+    has_letters = offsets_and_bytes(text)[1].max(initial=0) >= ord("A")
+    return as_mask(matches(text, pattern)).copy() if has_letters else np.zeros(len(text), np.bool_)
 
 
-def _has_letters(text: pa.Array) -> bool:
-    """Spares a column of numbers any pattern."""
-    return bool(offsets_and_bytes(text)[1].max(initial=0) >= ord("A"))
+def _last_lines(block: Block, number: int = 0) -> list[_Line]:
+    rows = np.delete(np.arange(len(block)), list(block.strays))[-ENDING:]
+    columns = (cells.values.fill_null("").to_pylist() for cells in block.take(rows).columns.values())
+    return [_Line(block, number, row, cells) for row, *cells in zip(rows.tolist(), *columns, strict=True)]
 
 
-def _labelled(block: Block) -> Ints:
-    labels, *others = list(block.columns.values())[:_LABEL_COLUMNS]
-    text = labels.bare
-    for cells in others:
-        if text.null_count:
-            text = pc.coalesce(text, cells.bare)
-    if not _has_letters(text):
-        return np.empty(0, np.int64)
-    return np.flatnonzero(as_mask(matches(text, _TOTAL_OF_SOMETHING.pattern)))
+def _lacks_key(line: _Line, key: Sequence[str]) -> bool:
+    return bool(key) and all(line.block.columns[name].slice(line.row, line.row + 1).bare.null_count for name in key)
 
 
-def _may_close(block: Block, row: int, key: Sequence[str]) -> bool:
-    cells = block.texts(row)
-    has_gaps = not cells[0].strip() or (len(cells) > 1 and len(filled(cells)) == 1)
-    # Among rows that are nearly all gaps, as JSON with many keys has, one more is not worth reading the file again.
-    values = (each.values for each in block.columns.values())
-    if has_gaps and 20 * sum(len(each) - each.null_count for each in values) >= len(block) * len(cells):
-        return True
-    is_summary = bool(_STATISTIC.fullmatch(cells[0])) or _count_in(cells) is not None
-    return is_summary or _lacks(key, block, row) or _may_be_sum(block, row)
+def _closing(grid: Grid, ending: Sequence[_Line], key: Sequence[str]) -> list[_Line]:
+    """The last lines that do not look like rows, and the one before them if it could be a sum under any label."""
+    has_first_cells = any(line.cells[0].strip() for line in ending)
+
+    def is_odd(line: _Line) -> bool:
+        first = line.cells[0].strip()
+        is_note = len(filled(line.cells)) == 1 < len(line.cells) and not is_value(first)
+        return (is_note if first else has_first_cells) or _is_summary(line.cells) or _lacks_key(line, key)
+
+    count = len(list(takewhile(is_odd, reversed(ending[-MOST_FOOTER_LINES:]))))
+    rows = [line.cells for line in ending[: len(ending) - count]]
+    if len(rows) > _ENOUGH_ROWS and not is_value(rows[-1][0]):
+        columns = islice((each for each in zip(*rows, strict=True) if _AMOUNT.fullmatch(each[-1])), _SUM_COLUMNS)
+        count += any(grid.extent <= SMALL_FILE or _outweighs_others(each) for each in columns)
+    return list(ending[len(ending) - count :])
 
 
-def _may_be_sum(block: Block, row: int) -> bool:
-    """Whether a line starts with a word and has the sum of many numbers above it, or more, as from earlier blocks."""
-    if row < _ENOUGH_ROWS or is_value((texts := block.texts(row))[0]):
-        return False
-    columns = [cells for cells, text in zip(block.columns.values(), texts, strict=True) if kind_of(text) == "number"]
-    for cells in columns[:_SUM_COLUMNS]:
-        for numbers in _numbers(cells.bare[: row + 1]):
-            above, own = numbers[:-1], numbers[-1]
-            is_sum = abs(own - above.sum()) <= 0.005 * np.sqrt(row) or abs(own) > np.abs(above).sum()
-            if is_sum and own and np.count_nonzero(above) >= _ENOUGH_ROWS:
-                return True
-    return False
+def _outweighs_others(column: Row) -> bool:
+    """Whether the last number is larger than all the others together, as the sum of a long file is."""
+    sizes = np.abs(_numbers(pa.array(column)))
+    return bool((sizes[:, -1] > sizes[:, :-1].sum(axis=1)).any() and np.count_nonzero(sizes[0]) > _ENOUGH_ROWS)
 
 
-def _lacks(key: Sequence[str], block: Block, row: int) -> bool:
-    return bool(key) and all(block.columns[name].slice(row, row + 1).bare.null_count for name in key)
+def summaries(grid: Grid, key: Sequence[str]) -> dict[tuple[int, int], Stray]:
+    """By block and row, the suspects that are no rows, or may be none."""
+    sample = _last_lines(first) if (first := grid.first_block) else []
+    columns = enumerate(zip(*(line.cells for line in sample), strict=True))
+    amounts = [column for column, cells in columns if any(map(_AMOUNT.fullmatch, cells))][:_SUM_COLUMNS]
+    sums, last_blocks = _Sums(amounts or [0]), deque[tuple[Block, int]](maxlen=MOST_FOOTER_LINES)
+    for number, parse in enumerate(grid.blocks()):
+        sums.add(block := parse(), number)
+        last_blocks.append((block, number))
+    ending = [line for each in last_blocks for line in _last_lines(*each)][-ENDING:]
+    found = dict.fromkeys(sums.subtotals(), _MAY_BE_TOTAL)
+    closing = _closing(grid, ending, key)
+    left_out: list[_Line] = []
+    for number, line in enumerate(closing):
+        above = [each for each in ending[: number - len(closing)] if not (_is_summary(each.cells) or each in left_out)]
+        evidence = sums.compare(line, above, [*left_out, *closing[number:]])
+        is_unlike = _is_unlike(line, above, is_below_total=any(_is_total(each.cells) for each in closing[:number]))
+        if stray := _closing_stray(line, evidence, key, is_unlike=is_unlike):
+            found[line.block_number, line.row] = stray
+            left_out.append(line)
+    return found
 
 
-def _count_in(cells: Row) -> int | None:
-    found = ROW_COUNT.fullmatch(",".join(filled(cells)).strip())
-    return int(found[1] or found[2]) if found else None
+class _Evidence(NamedTuple):
+    """How the numbers of a line compare with the sums of the `rows` above it."""
+
+    rows: int
+    are_sums: bool
+    has_long_sum: bool
+    """Of too many numbers for chance."""
+    is_far: bool
+    """Not even a mistake or some missing rows would make it a total."""
 
 
-class _Evidence(IntEnum):
-    """What a suspect's numbers are."""
+class _Sums:
+    """Adds up some columns of a file. The arrays go by column, decimal mark and line."""
 
-    NONE = 0
-    NEAR = 1
-    """Near the sum, as when a total has a mistake or rows are missing; or only zero, or the count of the rows."""
-    SOME_SUMS = 2
-    ALL_SUMS = 3
+    def __init__(self, columns: Sequence[int]) -> None:
+        self._columns, self._count = columns, 0
+        self._total = self._unlabelled = np.zeros((len(columns), 2, 1))
+        self._labelled: list[tuple[Ints, Floats, Floats]] = []
 
+    def add(self, block: Block, number: int) -> None:
+        columns, rows = list(block.columns.values()), np.flatnonzero(is_labelled := _labelled(block))
+        numbers = np.array([_numbers(columns[each].bare) for each in self._columns])
+        numbers[..., list(block.strays)] = 0
+        running = np.dstack([self._unlabelled, numbers * ~is_labelled]).cumsum(axis=2)
+        places = np.array([np.full(len(rows), number), rows, self._count + rows])
+        self._labelled.append((places, numbers[..., rows], running[..., rows]))
+        self._total, self._unlabelled = self._total + numbers.sum(axis=2, keepdims=True), running[..., -1:].copy()
+        self._count += len(block) - len(block.strays)
 
-@dataclass(frozen=True)
-class _Suspects:
-    """Those of one block."""
+    def subtotals(self) -> list[tuple[int, int]]:
+        """The labelled lines that add up the rows above, those since the last such line, or all."""
+        places, own, above = (np.concatenate(each, axis=-1) for each in zip(*self._labelled, strict=True))
+        sums, counts = (above, np.diff(above, prepend=0), self._unlabelled), places[2]
+        is_sum = np.any([_is_sum(own, each, counts) for each in sums], axis=0)
+        is_telling = own[:, 0] != counts + 1  # The running number 3 is 1 + 2 by chance.
+        found = places[:2, (is_sum & is_telling).any(axis=0)].T
+        # Among many rows that are called Total, a few have the sum of their neighbours by chance.
+        return list(map(tuple, found.tolist())) if 2 * len(found) >= len(counts) else []
 
-    rows: Ints
-    columns: Mapping[str, Cells]
-    rows_above: Ints
-    """In the whole file, without suspects and strays."""
+    def compare(self, line: _Line, above: Sequence[_Line], no_rows: Sequence[_Line]) -> _Evidence:
+        own, count = self._of([line]), self._count - len(no_rows)
+        total = self._total - self._of(no_rows).sum(axis=2, keepdims=True)
+        is_sum, is_long = _is_sum(own, total, count), np.count_nonzero(self._of(above)[:, :1], axis=2) >= _ENOUGH_ROWS
+        is_other = own.any(axis=1) & ~is_sum & (own[:, 0] != count)
+        is_near = ((0.9 * abs(total) < abs(own)) & (abs(own) < 2.1 * abs(total))).any(axis=1)  # Or counted twice.
+        are_sums, is_far = is_sum.any() and not is_other.any(), is_other.any() and not (is_near & is_other).any()
+        return _Evidence(count, bool(are_sums), bool((is_sum & is_long).any()), bool(is_far))
 
-
-def totals_in(grid: Grid, key: Sequence[str], set_aside: str) -> dict[int, dict[int, Stray]]:
-    """By block and row, the suspects that are no rows, or may be none. This reads the file twice."""
-    found: list[_Suspects] = []
-    closing: dict[int, Block] = {}  # The blocks from the last plain row on.
-    last_rows, count = deque[_Line](maxlen=SAMPLE_ROWS), 0
-    for number, parse, is_last in grid.numbered():
-        rows = suspects(block := parse(), key, is_last=is_last)
-        plain = np.delete(np.arange(len(block)), np.append(rows, list(block.strays)).astype(int))
-        found.append(_Suspects(rows, block.take(rows).columns, count + plain.searchsorted(rows)))
-        closing = ({} if len(plain) else closing) | {number: block}
-        last_rows.extend((block, row) for row in plain[-SAMPLE_ROWS:])
-        count += len(plain)
-    evidence, rows = _evidence(grid, found), np.concatenate([each.rows for each in found]).tolist()
-    blocks = np.repeat(np.arange(len(found)), [len(each.rows) for each in found]).tolist()
-    is_inner = np.concatenate([each.rows_above for each in found]) < count
-    is_inner[:-MOST_FOOTER_LINES] = True
-    subtotals = np.flatnonzero(is_inner & (evidence >= _Evidence.SOME_SUMS))
-    strays: dict[int, dict[int, Stray]] = defaultdict(dict)
-    # Among many rows that are called Total, a few have the sum of their neighbours by chance.
-    for each in subtotals if 2 * len(subtotals) >= is_inner.sum() else ():
-        strays[blocks[each]][rows[each]] = _in_doubt(_MAY_BE_TOTAL, set_aside)
-    for each in np.flatnonzero(~is_inner):
-        line = closing[blocks[each]], rows[each]
-        if stray := _closing_line(line, last_rows, (count, count + int(each)), evidence[each], key, set_aside):
-            strays[blocks[each]][rows[each]] = stray
-    return strays
+    def _of(self, lines: Sequence[_Line]) -> Floats:
+        columns = ([line.cells[each] for line in lines] for each in self._columns)
+        return np.array([_numbers(pa.array(cells, pa.string())) for cells in columns])
 
 
-def _in_doubt(what: str, cure: str) -> Stray:
-    return Stray(what, f"If it is no row, {cure}; pass {_IF_A_ROW}.", can_be_rejected=True)
+def _is_sum(own: Floats, sums: Floats, counts: Ints | int) -> Mask:
+    """Under either decimal mark. Amounts in cents may each have been rounded for display."""
+    error = np.minimum(0.005 * np.sqrt(counts), 0.01 * abs(own)) * (own == own.round(2)) + 1e-9 * abs(own)
+    return np.asarray(((abs(own - sums) <= error) & (own != 0)).any(axis=1))
 
 
-def _closing_line(
-    line: _Line, above: Sequence[_Line], counts: Sequence[int], evidence: _Evidence, key: Sequence[str], set_aside: str
-) -> Stray | None:
-    """A suspect that no plain row follows. `counts` are of the rows above it, without and with other suspects."""
-    (block, row), count = line, counts[0]
-    cells, footer = block.texts(row), footer_from(block, row)
-    cure = f"--skip-footer {footer} leaves it out" if footer else set_aside
-    if (stated := _count_in(cells)) in counts:
+def _closing_stray(line: _Line, sums: _Evidence, key: Sequence[str], *, is_unlike: bool) -> Stray | None:
+    cells, count = line.cells, sums.rows
+    if (stated := _count_in(cells)) == count:
         return Stray("counts the rows above")
     if stated is not None:
-        what = f"counts {stated:,} row(s), but the file has {count:,}"
-        return Stray(what, f"Fetch it again if rows are missing. {_in_doubt(what, cure).hint}")
+        hint = f"Fetch it again if rows are missing. {_IN_DOUBT}"
+        return Stray(f"counts {stated:,} row(s), but the file has {count:,}", hint, can_be_rejected=True)
     # "Colgate Total" only contains the word, and any number is the sum of one row that has it too.
-    has_word, is_unlike, has_all_sums = _has_total_word(cells), _is_unlike(line, above), evidence == _Evidence.ALL_SUMS
-    if has_all_sums and ((is_total(cells) and count > 1) or (has_word and is_unlike) or _lacks(key, block, row)):
+    has_word = _TOTAL_OF_SOMETHING.fullmatch(_label(cells))
+    if sums.are_sums and ((_is_total(cells) and count > 1) or (has_word and is_unlike) or _lacks_key(line, key)):
         return Stray("is the total of the rows above")
-    has_sum = evidence >= _Evidence.SOME_SUMS and (has_word or _may_be_sum(block, row))
-    if has_sum or (has_all_sums and count > 1 and not cells[0].strip()):
-        return _in_doubt(_MAY_BE_TOTAL, cure)
-    if is_unlike or _is_statistic(block, row, count):
-        return _in_doubt("may be a closing line, since it is unlike the rows above", cure)
-    if not (count and is_total(cells) and has_values(cells)):
-        return None
-    may_be_name = evidence == _Evidence.NONE and count < _ENOUGH_ROWS and cells[0].istitle() and cells[0].isalpha()
-    return replace(_in_doubt("may be a total, though it lacks the sum of the rows above", cure), is_hunch=may_be_name)
+    if sums.has_long_sum or (sums.are_sums and (has_word or (count > 1 and not cells[0].strip()))):
+        return _MAY_BE_TOTAL
+    # Max may be somebody's name, and in a short table so may Total or Mean.
+    may_be_name = count < _ENOUGH_ROWS and sums.is_far and cells[0].istitle() and cells[0].isalpha()
+    is_average = count >= _ENOUGH_ROWS and _AVERAGE.fullmatch(cells[0])
+    if is_unlike or is_average or (_is_total(cells) and count and has_values(cells) and not may_be_name):
+        return Stray("may be a total or a closing note", _IN_DOUBT, can_be_rejected=True)
+    return None
 
 
-def _is_statistic(block: Block, row: int, count: int) -> bool:
-    """Below a total it is one. Below many rows an average is, while Max may be somebody's name."""
-    if not (found := _STATISTIC.fullmatch(block.texts(row)[0])):
-        return False
-    is_below_total = any(is_total(block.texts(each)) for each in range(row)[-MOST_FOOTER_LINES:])
-    return is_below_total or (bool(found["average"]) and count >= _ENOUGH_ROWS)
-
-
-def _is_unlike(line: _Line, last_rows: Sequence[_Line]) -> bool:
-    cells, *above = (block.texts(row) for block, row in (line, *last_rows))
+def _is_unlike(line: _Line, above: Sequence[_Line], *, is_below_total: bool) -> bool:
+    """Whether a line's label stands out from the rows above, or it has nothing but a note."""
+    cells, columns = line.cells, list(zip(*(each.cells for each in above), strict=True))
+    if is_below_total and _STATISTIC.fullmatch(cells[0]):
+        return True
     if not above or len(cells) < 2 or is_value(cells[0]):
         return False
-    is_under_values = bool(cells[0]) and all(is_value(each[0]) for each in above)
-    if is_total(cells) or _STATISTIC.fullmatch(cells[0]):
-        return is_under_values or any(all(column) for cell, *column in zip(cells, *above, strict=True) if not cell)
-    if is_under_values and _TOTAL_OF_SOMETHING.fullmatch(cells[0]):
+    is_under_values = bool(cells[0]) and all(map(is_value, columns[0]))
+    if _is_total(cells) or _STATISTIC.fullmatch(cells[0]):
+        return is_under_values or any(all(column) for cell, column in zip(cells, columns, strict=True) if not cell)
+    if is_under_values and _is_summary(cells):
         return True
-    if line[0].last_line is None or filled(cells) != cells[:1]:
+    if line.block.last_line is None or filled(cells) != cells[:1]:
         return False
-    own, previous = (block.place(row).number for block, row in (line, last_rows[-1]))
-    is_set_off, is_sentence = own > previous + "".join(above[-1]).count("\n") + 1, " " in cells[0].strip()
-    return (is_set_off and (is_sentence or has_values(above[-1]))) or (is_under_values and is_sentence)
+    is_set_off = line.block.place(line.row).number > _last_line_of(above[-1].block, above[-1].row) + 1
+    return (is_set_off or is_under_values) if " " in cells[0].strip() else is_set_off and has_values(above[-1].cells)
 
 
-def _evidence(grid: Grid, found: list[_Suspects]) -> Ints:
-    """A sum is of the rows above, with or without other suspects, of those since the last suspect, or of all."""
-    counts = np.concatenate([each.rows_above for each in found])
-    texts = {name: pa.concat_arrays([each.columns[name].bare for each in found]) for name in grid.names}
-    stated = {name: own for name, text in texts.items() if (own := _numbers(text)).any()}
-    has_sum, has_telling_sum, has_near_sum, has_other = np.zeros((4, len(counts)), np.bool_)
-    for name, (above, whole) in _running_sums(grid, list(stated), found).items():
-        own = stated[name]
-        sums = (above, above + own.cumsum(axis=1) - own, np.diff(above, prepend=0), whole)
-        # Amounts in cents may each have been rounded for display.
-        error = 0.005 * np.sqrt(counts) * as_mask(matches(texts[name], r".*[.,]\d\d\D*")) + 1e-9 * np.abs(own)
-        is_sum = np.any([(np.abs(own - each) <= error) & (own != 0) for each in sums], axis=(0, 1))
-        is_telling = own[0] != counts + 1  # The running number 3 is 1 + 2 by chance.
-        has_sum |= is_sum
-        has_telling_sum |= is_sum & is_telling
-        is_near = (0.9 * np.abs(above) < np.abs(own)) & (np.abs(own) < 2.1 * np.abs(above))  # Or counted twice.
-        has_near_sum |= is_near.any(axis=0) & is_telling
-        has_other |= own.any(axis=0) & ~is_sum & (own[0] != counts)
-    cases = [has_sum & ~has_other, has_telling_sum, has_near_sum | ~has_other]
-    return np.select(cases, [_Evidence.ALL_SUMS, _Evidence.SOME_SUMS, _Evidence.NEAR], _Evidence.NONE)
-
-
-def _running_sums(grid: Grid, names: list[str], found: list[_Suspects]) -> dict[str, tuple[Floats, Floats]]:
-    """For each column and decimal mark, the sum of the plain rows above each suspect, and of all."""
-    above: dict[str, list[Floats]] = {name: [] for name in names}
-    so_far = {name: np.zeros((2, 1)) for name in names}
-    for parse, here in zip(grid.blocks() if names else (), found, strict=False):
-        block = parse()
-        for name in names:
-            numbers = _numbers(block.columns[name].bare)
-            numbers[:, here.rows] = numbers[:, list(block.strays)] = 0
-            running = np.hstack([so_far[name], numbers]).cumsum(axis=1)
-            above[name].append(running[:, here.rows])
-            so_far[name] = running[:, -1:].copy()
-    return {name: (np.hstack(above[name]), so_far[name]) for name in names}
+def _last_line_of(block: Block, row: int) -> int:
+    return block.place(row).number + "".join(block.texts(row)).count("\n")
 
 
 def _numbers(text: pa.Array) -> Floats:
@@ -299,7 +275,7 @@ def _numbers(text: pa.Array) -> Floats:
         plain = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
         if not pc.match_substring_regex(text[:1000], r"\.\d{3}$").true_count:
             return np.nan_to_num([plain, plain], posinf=0, neginf=0)
-    text = pc.if_else(matches(text, _AMOUNT), text, None)
+    text = pc.if_else(matches(text, _AMOUNT.pattern), text, None)
     signs = np.where(as_mask(pc.match_substring_regex(text, r"[-(\x{2212}]")), -1, 1)
     readings = []
     for mark in ".,":
@@ -319,15 +295,15 @@ def footer_length(
     label, found = file.label, file.findings
     usual, before = options.usual("skip_footer"), options.remembered.get("footer_label", "").split("\n")
     # With no row above to go by, a line that starts with a number is taken for one.
-    footer_labels = set(before) - {"", _label(above or ["9"])}
+    footer_labels = set(before) - {"", _form(above or ["9"])}
 
     def starts_footer(row: Row) -> bool:
-        if is_total(row) or _label(row) in footer_labels:
+        if _is_total(row) or _form(row) in footer_labels:
             return True
         if options.skip_footer:
             return not (filled(row) and is_row(row))
         # Another line of the wrong width may be a broken row. A lone `2 rows` starts as rows do, and is none.
-        return len(filled(row)) == 1 and not is_row(row) and _label(row) in before
+        return len(filled(row)) == 1 and not is_row(row) and _form(row) in before
 
     rows = list(takewhile(lambda row: not starts_footer(row), closing))
     length = len(closing) - len(list(dropwhile(lambda row: not filled(row), reversed(rows))))
@@ -339,7 +315,7 @@ def footer_length(
                 closing[0],
                 f"Pass --skip-footer {length} if it is one, or --forget-options if not.",
             )
-        found.learned["footer_label"] = "\n".join(map(_label, closing))
+        found.learned["footer_label"] = "\n".join(map(_form, closing))
         return len(closing), None
     if length == len(closing):
         return length, None
@@ -352,7 +328,31 @@ def footer_length(
     )
 
 
-def _label(row: Row) -> str:
+def _form(row: Row) -> str:
     """What stays the same in a footer's line from night to night: its first word, and the cell that it is in."""
     word = re.match(r",*\s*[^\s,]*", ",".join(row))
     return re.sub(r"\d[\d.]*", "9", word[0])[:80] if word and filled(row) else ""
+
+
+def lines_of_names(grid: Grid, block: Block) -> list[int]:
+    """Those that have words wherever the first row of a CSV file or a sheet has a number or a date."""
+    if not (block.last_line and (first := grid.first_block)):
+        return []
+    pairs = zip(block.columns.values(), first.texts(0), strict=True)
+    columns = [cells.bare for cells, text in pairs if is_value(text) and not text[0].isalpha()]
+    rows = np.flatnonzero(_matching_words(columns[0], r"\pL.*") if columns else [])
+    for text in columns if len(rows) else ():
+        rows = rows[~as_mask(matches(text.take(rows), rf"{NO_VALUE.pattern}|\PL*"))]
+    return [row for row in rows[:MOST_FOOTER_LINES].tolist() if row not in block.strays]
+
+
+def second_header(grid: Grid, block: Block) -> dict[int, Stray]:
+    """Where another table may start: a line of names below a gap or a title."""
+    for row in lines_of_names(grid, block):
+        above = ((each, block.texts(each)) for each in reversed(range(row)))
+        end = next((each for each, cells in above if len(filled(cells)) > 1 or has_values(cells)), 0)
+        last = _last_line_of(block, end)
+        if block.last_line and len(filled(block.texts(row))) > 1 and block.place(row).number > last + 1:
+            cure = f"--skip-footer {block.last_line() - last} leaves out all below the first table"
+            return {row: Stray("may be the header of a second table", f"If it is, {cure}; pass {_IF_A_ROW}.")}
+    return {}

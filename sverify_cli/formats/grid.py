@@ -1,10 +1,10 @@
 """What every format is parsed into: blocks of named columns, whose cells have no type yet."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from sverify_cli.locations.seekable import SeekableFile
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.types import find_column
 from sverify_cli.values.cells import Cells
+from sverify_cli.values.render import as_json, for_people
 
 MOST_FOOTER_LINES = 10
 MOST_COLUMNS = 10_000
@@ -48,11 +49,9 @@ class Stray:
 
     what: str
     hint: str = ""
-    """With a hint the line is refused, and without one it is left out."""
+    """With a hint the line is refused, and without one it is left out. CURE stands for a flag that does so."""
     can_be_rejected: bool = False
     """Whether `--rejects` sets it aside instead."""
-    is_hunch: bool = False
-    """It counts only where there is a table, and no row of that starts with the same cell."""
 
 
 EMPTY_ROW = Stray("is empty", can_be_rejected=True)
@@ -78,9 +77,9 @@ class Reject:
     place: Place
     reason: str
     text: str
-    key: Mapping[str, str | None] | None = None
-    """The cells of its key, if the row could be split into its columns."""
     is_stray: bool = False
+    key: pa.RecordBatch | None = None
+    """If that much of the row can be read."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +115,14 @@ class Block:
     def without(self, rows: Iterable[int], rejects: Iterable[Reject] = ()) -> "Block":
         kept = self.take(np.delete(np.arange(len(self)), np.fromiter(rows, np.int64)))
         return replace(kept, rejects=[*self.rejects, *rejects])
+
+    def written(self, row: int) -> str:
+        """A row as the file has it or, if that is no text, as a JSON object."""
+        if self.text:
+            return self.text(row)
+        values = (for_people(cells.slice(row, row + 1).values, as_json)[0] for cells in self.columns.values())
+        names = (json.dumps(name, ensure_ascii=False) for name in self.columns)
+        return "{" + ",".join(map("{}:{}".format, names, values)) + "}"
 
     def texts(self, row: int) -> list[str]:
         """A row's cells, but for those that bring their own types."""
@@ -177,11 +184,6 @@ class Grid:
     @property
     def first_block(self) -> Block | None:
         return next((parse() for parse in self.blocks()), None)
-
-    def numbered(self) -> Iterator[tuple[int, Callable[[], Block], bool]]:
-        """`blocks`, each with its number and whether it is the last."""
-        pairs = enumerate(pairwise(chain(self.blocks(), [None])))
-        return ((number, parse, following is None) for number, (parse, following) in pairs if parse)
 
     def field(self, name: str) -> pa.Field | None:
         return self.layout.field(name) if self.layout is not None and self.layout.get_all_field_indices(name) else None

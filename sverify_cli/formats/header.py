@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TypeVar
@@ -32,7 +32,7 @@ _KINDS = re.compile(
     r"|(?P<truth>(?i:true|false))"
 )
 _YEAR = re.compile(r"(?:19|20)\d\d")
-_NO_VALUE = re.compile(r"(?i)#?n/?a|n\.a\.|nan|-?inf|null|none|unknown|missing|--?|[?.]|\\N|#[a-z/0]+[!?]")
+NO_VALUE = re.compile(r"(?i)#?n/?a|n\.a\.|nan|-?inf|null|none|unknown|missing|--?|[?.]|\\N|#[a-z/0]+[!?]")
 _RULE = re.compile(r" *:?(?:--+|==+):? *")
 _COMMENT = re.compile(r"(#+|//|--|%) (?!of\b)|##|#\w+:")
 ROW_OR_HEADER = "Pass --no-header if it is a row, or --header if it names the columns."
@@ -52,7 +52,15 @@ class Top:
 
     @property
     def first(self) -> int:
-        return next((number for number, row in enumerate(self.rows) if filled(row)), 0)
+        return self.after(-1) or 0
+
+    @property
+    def first_row(self) -> list[str]:
+        return self.rows[self.first] if self.rows else []
+
+    def after(self, number: int) -> int | None:
+        """The next row that is not empty."""
+        return next((each for each in range(number + 1, len(self.rows)) if filled(self.rows[each])), None)
 
     def below(self, number: int) -> list[list[str]]:
         return [row for row in self.rows[number + 1 :] if filled(row)]
@@ -110,13 +118,12 @@ def find_header(
 ) -> tuple[AnyTop, int]:
     """Each of `skips_to_try` comes with the ways to split the rows after it. Returns the right way, and the row."""
 
-    def first_among(tops: Iterable[AnyTop], find: Callable[[Top, Naming], int | None]) -> tuple[AnyTop, int] | None:
-        return next(((top, row) for top in tops if (row := find(top, naming)) is not None), None)
-
-    if not (found := first_among(chain(*by_skip.values()), lambda top, naming: known_header(top.rows, naming))):
+    known = ((top, known_header(top.rows, naming)) for top in chain(*by_skip.values()))
+    if not (found := next(((top, row) for top, row in known if row is not None), None)):
         options, tops = naming.options, best_first(by_skip[skip := _likeliest_skip(by_skip, naming)])
         is_told = skip or options.skip_rows == 0 or options.header or options.usual("no_header")
-        found = first_among(() if is_told else sorted(tops, key=_rank), _header_below_title) or (tops[0], tops[0].first)
+        titled = ((top, _header_below_title(top, naming)) for top in (() if is_told else sorted(tops, key=_rank)))
+        found = next(((top, row) for top, row in titled if row is not None), (tops[0], tops[0].first))
     top, row = found
     if row > top.first:
         flag = f"--skip-rows {top.skip_to(row)}"
@@ -138,24 +145,15 @@ def known_header(rows: Sequence[Row], naming: Naming) -> int | None:
 
 def _likeliest_skip(by_skip: Mapping[int, Sequence[Top]], naming: Naming) -> int:
     """Whether to skip as remembered, when no row has just the table's columns."""
-    usual = next(iter(by_skip))
-    if len(by_skip) == 1:
-        return usual
-    first_rows = {skip: [top.rows[top.first] for top in tops if top.rows] for skip, tops in by_skip.items()}
-    start = by_skip[0][0].place(0)
-    if not (naming.options.usual("no_header") or naming.options.usual("columns")):
-        shared = {skip: max((len(naming.known(row)) for row in rows), default=0) for skip, rows in first_rows.items()}
-        if not any(shared.values()):
-            raise UnreadableInput(f"{start.label}: no line has the table's columns.", hint="Pass --skip-rows N.")
+    usual, first = next(iter(by_skip)), {skip: [top.first_row for top in tops] for skip, tops in by_skip.items()}
+    shared = {skip: max(len(naming.known(row)) for row in rows) for skip, rows in first.items()}
+    if len(by_skip) == 1 or any(shared.values()):
         return max(shared, key=shared.__getitem__)
-    if named := [skip for skip, rows in first_rows.items() if any(map(naming.is_header, rows))]:
-        return named[0]
-    for skipped, row in zip(first_rows[0], first_rows[usual], strict=False):
-        if has_values(skipped) and list(map(kind_of, skipped)) == list(map(kind_of, row)):
-            hint = f"Pass --skip-rows 0 if it is one, or --skip-rows {usual} if not."
-            raise AmbiguousLine(
-                f"{start} looks like a row, which the remembered --skip-rows leaves out.", skipped, hint
-            )
+    is_by_position = naming.options.usual("no_header") or naming.options.usual("columns")
+    for skipped, row in zip(first[0], first[usual], strict=True):
+        if not is_by_position or (has_values(skipped) and list(map(kind_of, skipped)) == list(map(kind_of, row))):
+            problem = f"{by_skip[0][0].place(0)} may be part of the table, but the remembered --skip-rows leaves it out"
+            raise AmbiguousLine(problem, skipped, f"Pass --skip-rows 0 if it is, or --skip-rows {usual} if not.")
     return usual
 
 
@@ -177,20 +175,30 @@ def _header_below_title(top: Top, naming: Naming) -> int | None:
     elif not (is_sure := (has_gap or are_comments) and heads(row, below)):
         return None
     is_table = len(above) > 1 and not are_comments and (heads(first, above[1:]) or len(filled(above[1])) >= width)
-    is_short = any(len(each) < width for each in below[:-1]) and not naming.options.usual("pad_short_rows")
     if is_sure and not is_table:
         return number
     if naming.options.usual("header"):
         return None
-    padding = " --pad-short-rows" if is_short else ""
-    hint = f"Pass --skip-rows {top.skip_to(number)}{padding} if it is, to drop all above it."
-    if len(first) == width:
-        hint += " If the first line is, pass --header."
-    elif len(first) == 1:
-        hint += " If the file has one column, --delimiter tab keeps its lines whole."
-    elif len(above) == 1:
-        hint += f" If the first line is, and lacks a name, pass --header {columns_flag(padded(first, width))}."
-    raise AmbiguousLine(f"{top.place(number)} may be the header, below a title.", row, hint)
+    raise _two_starts(top, top.first, number)
+
+
+def _two_starts(top: Top, first: int, other: int) -> AmbiguousLine:
+    """The table may start at either of these rows."""
+    row, later, skip = top.rows[first], top.rows[other], f"--skip-rows {top.skip_to(other)}"
+    is_next = other == top.after(first)
+    flags = " --no-header" if _looks_like_row(later, top.below(other)) else ""
+    flags += " --pad-short-rows" if any(len(each) < len(later) for each in top.below(other)[:-1]) else ""
+    cures = [f"{skip}{flags} if it does, to drop all above it"]
+    if len(row) == len(later):
+        cures.append("--header if the first line is the header")
+        if is_next:
+            cures.append(f"{skip} {columns_flag(row)}, with names of your choice, if the header takes both lines")
+    elif len(row) == 1:
+        cures.append("--delimiter tab if the file has one column")
+    elif is_next:
+        cures.append(f"--header {columns_flag(padded(row, len(later)))} if the header only lacks a name")
+    problem = f"{top.place(first)} may not be the header, since the table could start at {top.place(other)}"
+    return AmbiguousLine(problem, later, f"Pass {'; or '.join(cures)}.")
 
 
 def _rank(top: Top) -> tuple[bool, int]:
@@ -227,13 +235,8 @@ def read_header(top: Top, number: int, naming: Naming, findings: Findings) -> He
     # In a list of words, one may well be the column's name.
     can_repeat = len(filled(own)) > 1 or any(map(has_values, below[:1]))
     lines = [(own, REPEATED_HEADER)] if can_repeat else []
-    if header.written is not None and below and len(below[0]) == len(own):
-        if all(map(_RULE.fullmatch, filled(below[0]))):
-            lines.append((below[0], Stray("only rules off the header", can_be_rejected=True)))
-        elif _gives_units(below[0], below[1:]) and not naming.options.usual("header"):
-            skip = top.skip_to(top.rows.index(below[0], number + 1))
-            cure = f"Pass --skip-rows {skip} {columns_flag(header.names)} if it does, or --header if it is a row."
-            lines.append((below[0], Stray("seems to give units", cure)))
+    if header.written and below and len(below[0]) == len(own) and all(map(_RULE.fullmatch, filled(below[0]))):
+        lines.append((below[0], Stray("only rules off the header", can_be_rejected=True)))
     return replace(header, other_lines=lines)
 
 
@@ -264,28 +267,21 @@ def _names(top: Top, number: int, naming: Naming, findings: Findings) -> Header:
 
 def _require_header(top: Top, number: int) -> None:
     """Refuses a row that may be data, or a title, or only the upper half of the header."""
-    first, below, place = top.rows[number], top.below(number), top.place(number)
-    if _looks_like_row(first, below) or _recurs(first, below):
-        hint = ROW_OR_HEADER
-        if below and len(below[0]) > len(first):
-            skip = f"--skip-rows {top.skip_to(top.rows.index(below[0], number + 1))}"
-            hint = f"The next line is wider: pass {skip} --no-header if the rows start there. {hint}"
-        raise AmbiguousLine(f"{place} looks like a row, where the header should be.", first, hint)
-    if not below or len(below[0]) != len(first):
+    first, below, other = top.rows[number], top.below(number), top.after(number)
+    is_row = _looks_like_row(first, below) or _recurs(first, below)
+    if other and len(first) < len(below[0]) and (is_row or (len(first) == 1 and min(map(len, below)) > 1)):
+        raise _two_starts(top, number, other)
+    if is_row:
+        raise AmbiguousLine(f"{top.place(number)} looks like a row, where the header should be.", first, ROW_OR_HEADER)
+    if not other or len(second := below[0]) != len(first):
         return
-    second, rest, next_number = below[0], below[1:], top.rows.index(below[0], number + 1)
-    skip = f"--skip-rows {top.skip_to(next_number)}"
-    is_header_too = heads(second, rest, surely=filled(first) == first) and second != first
-    is_list_title = len(first) == 1 and " " in first[0] and second[0].isidentifier() and _follows_gap(top, next_number)
-    if is_header_too or is_list_title or (comment_prefix(first[0]) and not has_values(second)):
-        hint = (
-            f"Pass {skip} if it is the header; {skip} {columns_flag(first)}, with names of your choice, if it gives "
-            "units or the header takes two rows; or --header if it is a row."
-        )
-        raise AmbiguousLine(f"{top.place(next_number)} does not look like a row.", second, hint)
-    if not _are_few_nameless([name for name, *cells in zip(first, second, strict=True) if name or filled(cells)]):
-        hint = f"Pass {skip} if it is a title, or --header to have the other columns numbered."
-        raise AmbiguousLine(f"{place} has few names for a header.", first, hint)
+    # Units, and the lower half of a header, have nothing where the upper half needs no more than one line.
+    is_header_too = heads(second, below[1:], surely=filled(first) == first and bool(second[0].strip(" -")))
+    is_list_title = len(first) == 1 and " " in first[0] and second[0].isidentifier() and _follows_gap(top, other)
+    is_comment = comment_prefix(first[0]) and not has_values(second)
+    is_named = _are_few_nameless([name for name, cell in zip(first, second, strict=True) if name or cell.strip()])
+    if (is_header_too and second != first) or is_list_title or is_comment or not is_named:
+        raise _two_starts(top, number, other)
 
 
 def _are_few_nameless(row: Row) -> bool:
@@ -338,26 +334,14 @@ def heads(row: Row, below: Sequence[Row], *, surely: bool = False) -> bool:
 
     One word over a few numbers may be a value, such as "free" among prices, so it does not `surely` head them.
     """
-    cells = {number: cell for number, cell in _over_values(row, below).items() if cell}
-    are_words = [bool(re.search(r"[^\W\d]", cell)) and not _NO_VALUE.fullmatch(cell) for cell in cells.values()]
+    columns = map(filled, zip(*(each for each in below if len(each) == len(row)), strict=True))
+    of_values = (number for number, column in enumerate(columns) if column and all(map(is_value, column)))
+    cells = {number: row[number].strip() for number in of_values if row[number].strip()}
+    are_words = [bool(re.search(r"[^\W\d]|^[%$€£]$", cell)) and not NO_VALUE.fullmatch(cell) for cell in cells.values()]
     if not cells or any(map(is_value, cells.values())) or not all(are_words):
         return not surely and len(cells) > 1 and all(_YEAR.fullmatch(cell) for cell in cells.values())
     heads_ids = 0 in cells and not re.search(r"\d", cells[0])
     return not surely or heads_ids or len(below) >= (2 if len(cells) > 1 else _ENOUGH_ROWS)
-
-
-def _gives_units(row: Row, below: Sequence[Row]) -> bool:
-    """Whether a row starts with nothing, and has something over columns of numbers or dates but never one of those."""
-    cells = list(_over_values(row, below).values())
-    if row[0].strip(" -") or len(cells) < 2 or any(re.search(r"\d\d|^\W*\d", cell) for cell in cells):
-        return False
-    return any(cell and (len(filled(row)) == 1 or not _NO_VALUE.fullmatch(cell)) for cell in cells)
-
-
-def _over_values(row: Row, below: Sequence[Row]) -> dict[int, str]:
-    """The row's cells in the columns that otherwise hold only numbers or dates."""
-    columns = map(filled, zip(*(each for each in below if len(each) == len(row)), strict=True))
-    return {number: row[number].strip() for number, cells in enumerate(columns) if cells and all(map(is_value, cells))}
 
 
 def kind_of(cell: str) -> str | None:

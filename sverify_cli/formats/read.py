@@ -138,7 +138,7 @@ def load_change(delivery: Delivery, table: Target, options: ReadOptions, op_colu
     require_free(op_column, table.names)
     target = replace(table, layout=pa.schema([(op_column, pa.string()), *(table.layout or ())]))
     grid = read_grid(delivery, target, options)
-    if (op_in_file := find_column(op_column, grid.names)) is None:
+    if find_column(op_column, grid.names) is None:
         raise UnreadableInput(
             f"{delivery.label} has no column {op_column!r} to say what each row is.",
             hint="For plain rows use --insert, --delete or --upsert; for another name, --op-column.",
@@ -149,10 +149,9 @@ def load_change(delivery: Delivery, table: Target, options: ReadOptions, op_colu
         pc.is_in(operations, pa.array(ops)) for ops in ([DELETE, UPDATE_BEFORE], [INSERT, UPDATE_AFTER])
     )
     if (row := pc.index(pc.or_(deletes, inserts), False).as_py()) >= 0:
-        word = read[op_column][row].as_py()
         raise UnreadableInput(
-            f"{_place(grid, op_in_file, word)}, column {op_column!r}: {word!r:.80} is not an operation.",
-            hint=f"Use {listed([INSERT, DELETE, UPDATE_BEFORE, UPDATE_AFTER])}.",
+            f"{delivery.label}, row {row + 1}: {read[op_column][row].as_py()!r:.80} is not an operation.",
+            hint=f"In column {op_column!r}, use {listed([INSERT, DELETE, UPDATE_BEFORE, UPDATE_AFTER])}.",
         )
     return Change(MemoryBag(rows.filter(deletes)), MemoryBag(rows.filter(inserts)))
 
@@ -162,15 +161,6 @@ def _members_of_only_object(delivery: Delivery, options: ReadOptions) -> Mapping
         with suppress(UnreadableInput):  # Reading it as rows says what is wrong, or sets the line aside.
             return JsonFile(file).members_of_only_object
     return {}
-
-
-def _place(grid: Grid, column: str, word: str | None) -> object:
-    for parse in grid.blocks():
-        block = parse()
-        values = block.columns[column].values
-        if (row := pc.index(pc.is_in(values, pa.array([word], values.type)), True).as_py()) >= 0:
-            return block.place(row)
-    return grid.label
 
 
 def _load_side(

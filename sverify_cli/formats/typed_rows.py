@@ -4,18 +4,15 @@ Types depend on every row, yet one pass is usually enough: they are chosen on th
 later one. If a block does not fit, the rest of the file is looked through and the consumer starts again.
 """
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sverify_cli import __version__
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput
@@ -34,11 +31,9 @@ from sverify_cli.rows.stream import Stream, with_hashes
 from sverify_cli.rows.types import ConversionError, is_number, type_name
 from sverify_cli.values import numbers
 from sverify_cli.values.candidates import AS_WRITTEN, OR_TEXT, growing_candidates
-from sverify_cli.values.cells import Cells, matches, nulled
+from sverify_cli.values.cells import matches
 from sverify_cli.values.numbers import CURRENCY, MONEY, PERCENT
-from sverify_cli.values.parse import parse
 from sverify_cli.values.readings import Reading, first_failure, narrowed, unfit_rows
-from sverify_cli.values.render import as_json, as_text, for_people
 from sverify_cli.values.times import EXCEL, SERIAL, SHORT_YEAR, format_flags
 from sverify_cli.words import as_list
 
@@ -122,16 +117,22 @@ class TypedRows:
         for column in () if self._options.rejects is None else self._columns:
             for row in unfit_rows(column.all_candidates, column.tolerant(column.cells(block))):
                 reasons.setdefault(row, f"{column.named_value(block, row)} does not fit {type_name(column.type)}")
-        if not reasons:
-            return block
-        text = block.text or (lambda row: _as_object(block, row))
-        keys = {each.name: each.cells(block) for each in self._columns if each.is_key}
+        rejects = (
+            Reject(block.place(row), why, block.written(row), key=self._key(block, row)) for row, why in reasons.items()
+        )
+        return block.without(reasons, rejects) if reasons else block
 
-        def key(row: int) -> dict[str, str | None]:
-            return {name: for_people(cells.slice(row, row + 1).values, as_text)[0] for name, cells in keys.items()}
+    def _key(self, block: Block, row: int) -> pa.RecordBatch | None:
+        columns = [each for each in self._columns if each.is_key]
+        with suppress(ConversionError):
+            values = {each.name: each.reading.parse(each.cells(block).slice(row, row + 1)) for each in columns}
+            return pa.record_batch(values).drop_null() or None
+        return None
 
-        rejects = (Reject(block.place(row), reason, text(row), key(row)) for row, reason in reasons.items())
-        return replace(block, text=text).without(reasons, rejects)
+    def _keys_of(self, rejects: Sequence[Reject]) -> RejectedKeys:
+        schema = pa.schema({each.name: each.type for each in self._columns if each.is_key})
+        sure = pa.Table.from_batches([each.key for each in rejects if each.key], schema).combine_chunks()
+        return RejectedKeys(sure, [each.text for each in rejects if not (each.key or each.is_stray)])
 
     def _batches(self, finish: Callable[[pa.RecordBatch], Result]) -> Iterator[Result]:
         """One pass. `finish` gets each batch on the thread that parsed it."""
@@ -154,7 +155,7 @@ class TypedRows:
                     rows += len(block)
                     if block.rejects:
                         rejects.append(rejects_batch(block.rejects))
-                        keys += [_keys_of(block.rejects, self._columns)] if self._plan.key else []
+                        keys += [self._keys_of(block.rejects)] if self._plan.key else []
                     yield from finished
                 advance(block.share)
         if not fits or review.revise() or self._defer(review):
@@ -312,24 +313,3 @@ def _known_cure(column: Column, cell: pa.Array, is_from_database: bool) -> str:
             cures[r".*\d.*%"] = "Pass --percent COLUMN to read it as a fraction"
             cures[rf".*\d.*{CURRENCY}.*|.*{CURRENCY}.*\d.*"] = "Pass --money COLUMN to read it as an amount"
     return next((cure for pattern, cure in cures.items() if matches(cell, pattern).true_count), "")
-
-
-def _keys_of(rejects: Sequence[Reject], columns: Sequence[Column]) -> RejectedKeys:
-    rejects = [each for each in rejects if not each.is_stray]
-    found, is_whole = {}, np.ones(len(rejects), np.bool_)
-    for column in (column for column in columns if column.is_key):
-        reading = Reading(column.type, partial(parse, kind=column.type)) if column.is_typed else column.reading
-        text = pa.array([each.key and each.key[column.name] for each in rejects], pa.string())
-        cells = Cells(nulled(text, [""]))
-        fits = np.isin(np.arange(len(cells)), unfit_rows((reading,), cells), invert=True)
-        try:
-            found[column.name] = reading.parse(Cells(pc.if_else(fits, cells.values, None)))
-        except ConversionError:  # Not one of them fits.
-            found[column.name] = pa.nulls(len(cells), column.type)
-        is_whole &= as_mask(found[column.name].is_valid())
-    return RejectedKeys(pa.table(found).filter(is_whole), [rejects[row].text for row in np.flatnonzero(~is_whole)])
-
-
-def _as_object(block: Block, row: int) -> str:
-    values = {name: for_people(cells.values.slice(row, 1), as_json)[0] for name, cells in block.columns.items()}
-    return "{" + ",".join(f"{json.dumps(name, ensure_ascii=False)}:{value}" for name, value in values.items()) + "}"

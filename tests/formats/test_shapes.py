@@ -357,9 +357,6 @@ REFUSALS = {
     "a row of units": Refusal(
         "id,kg\n,[kg]\n1,5\n2,6\n", "line 2", {"--skip-rows 1 --columns id,kg": [(1, 5), (2, 6)]}
     ),
-    "units in a later file": Refusal(
-        "id,kg\n,[kg]\n1,5\n", "units", {"--skip-rows 1 --columns id,kg": [(1, 5)]}, "id,kg\n9,9\n"
-    ),
     "a title over a list": Refusal("New staff\n\nname\nAnn\nBo\n", "line 3", {"--skip-rows 2": [("Ann",), ("Bo",)]}),
     "a title over no header": Refusal("Sales\n\n1,a\n2,b\n", "line 1", {"--skip-rows 2 --no-header": AB}),
     "a title over no rows": Refusal("Sales\n\nid,v\n", "line 1", {"--skip-rows 2": []}),
@@ -406,7 +403,6 @@ REFUSALS = {
         {"--skip-footer 1": TEA_AND_JAM, "--skip-footer 0": [*TEA_AND_JAM, ("Total", 13)]},
     ),
     "a total that is far off": Refusal(SUMS + "TOTAL,99\n", "line 4", {"--skip-footer 1": TEA_AND_JAM}),
-    "a label that the table lacks": Refusal(SUMS + "Total,99\n", "line 4", {"--skip-footer 1": TEA_AND_JAM}, SUMS),
     "a short last row": Refusal("k,v\na,1\nb\n", "line 3", {"--pad-short-rows": [("a", 1), ("b", None)]}),
     "a list beside notes": Refusal(
         workbook(staff=[["name"], ["Ann"], ["Bo"]], notes=[["by", "on"], ["us", "Monday"]]),

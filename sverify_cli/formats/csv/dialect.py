@@ -2,10 +2,9 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
-from os.path import commonprefix
 
 from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.csv.syntax import LINE_END, CsvSyntax, literal
@@ -18,7 +17,6 @@ from sverify_cli.formats.header import (
     columns_flag,
     filled,
     find_header,
-    has_values,
     is_value,
     padded,
     read_header,
@@ -32,7 +30,7 @@ from sverify_cli.locations.seekable import BLOCK_SIZE
 DELIMITERS = ",\t;|"
 _SAMPLE_SIZE = 1 << 20
 _EXCEL_HINT = rb'(?i)"?sep=([\t -!#-~])"?[,;\t]*(?:\r\n|\n|\r)'
-_RARE_SEPARATOR = r"[\^~:\x01\x1e\x1f§¦þ@*!]+"
+_MARKS = r"\^~:\x01\x1e\x1f§¦þ@*!"  # What unusual separators are made of.
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ class _Sample(Top):
 
     @property
     def width(self) -> int:
-        return len(self.rows[self.first]) if self.rows else 0
+        return len(self.first_row)
 
     @property
     def is_even(self) -> bool:
@@ -176,50 +174,30 @@ def _is_all_quoted(lines: bytes, syntax: CsvSyntax, header: Header) -> bool:
 
 def _require_whole_separator(sample: _Sample, row: int) -> None:
     """Refuses a file in which the same punctuation stands around every separator, or on every line of a lone column."""
-    rows, gap = [sample.rows[row], *sample.below(row)], sample.syntax.delimiter
-    if len(rows) < 2:
+    first, gap = sample.rows[row], sample.syntax.delimiter
+    lines = [gap.join(each) for each in (first, *sample.below(row))]
+    pattern = rf"[{_MARKS}#$%]*{re.escape(gap)}[{_MARKS}#$%]*" if len(first) > 1 else f"[{_MARKS}]+"
+    if len(lines) < 2 or is_value(lines[0]) or not (found := re.search(pattern, lines[0])) or found[0] == gap:
         return
-    if len(rows[0]) > 1:
-        before = _shared_marks(cell[::-1] for each in rows for cell in each[:-1])
-        wider = before[::-1] + gap + _shared_marks(cell for each in rows for cell in each[1:])
-    else:
-        found = None if is_value(rows[0][0]) else re.search(_RARE_SEPARATOR, rows[0][0])
-        wider = found[0] if found and len({each[0].count(found[0]) for each in rows}) == 1 else gap
-    if wider != gap:
-        flags = [shlex.quote(each if each.isprintable() else repr(each)[1:-1]) for each in (wider, gap)]
+    if {line.count(found[0]) for line in lines} == {len(first) - 1 or lines[0].count(found[0])}:
+        flags = [shlex.quote(each if each.isprintable() else repr(each)[1:-1]) for each in (found[0], gap)]
         hint = f"Pass --delimiter {flags[0]} if it does, or --delimiter {flags[1]} if not."
-        raise AmbiguousLine(f"{sample.place(row)} seems to have the separator {wider!r}.", rows[0], hint)
-
-
-def _shared_marks(cells: Iterator[str]) -> str:
-    """The punctuation that all these cells start with."""
-    marks = re.split(r"[\w\s\"']", next(cells))[0]
-    return marks and commonprefix([marks, *cells])  # noqa: RUF071
+        raise AmbiguousLine(f"{sample.place(row)} seems to have the separator {found[0]!r}.", first, hint)
 
 
 def _as_wide_as_rows(header: Header, body: list[list[str]], sample: _Sample, row: int) -> Header:
     """Some writers end every row with a separator but not the header, or the other way round."""
     names, widths = header.names, {len(each) for each in body}
-    if len(widths) != 1:
+    if len(widths) != 1 or (width := widths.pop()) == len(names):
         return header
-    if (width := widths.pop()) > 1 == len(names) and header.written is not None:
-        skip = f"--skip-rows {sample.skip_to(sample.rows.index(body[0], row + 1))}"
-        raise AmbiguousLine(
-            f"{sample.place(row)} may be a title, since each later line has {width} fields.",
-            header.written,
-            f"Pass {skip}{' --no-header' if has_values(body[0]) else ''} if it is. "
-            "If the file has one column, --delimiter tab keeps its lines whole.",
+    if len(names) == 1 or any(filled(each[len(names) :]) for each in body):
+        if header.written is None or len(body) == 1 < len(names):
+            return header
+        raise UnreadableInput(
+            f"{sample.place(row)}: the header is {width - len(names)} name(s) short: each row has {width} fields.",
+            hint=f"Name them all, as with {columns_flag(padded(names, width))}; R leaves out the first name. If values "
+            "hold the separator, as 1,5 does, have them quoted, or pass --delimiter tab for one column.",
         )
-    if len(names) == 1:
-        return header
-    if any(filled(each[len(names) :]) for each in body):
-        if len(body) > 1 and header.written is not None:
-            raise UnreadableInput(
-                f"{sample.place(row)}: the header is {width - len(names)} name(s) short: each row has {width} fields.",
-                hint=f"Name them all, as with {columns_flag(padded(names, width))}; R leaves out the first name. "
-                "If a value holds the separator, as 1,5 does, have the file saved with quotes.",
-            )
-        return header
     # `Smith, J` before an empty last cell looks the same, which only a second row would show.
     is_shifted = len(body) == 1 and any(cell.startswith(" ") for cell in body[0])
     return header if any(names[width:]) or is_shifted else replace(header, names=padded(names[:width], width))

@@ -33,7 +33,7 @@ from sverify_cli.formats.grid import (
     Stray,
     require_few_columns,
 )
-from sverify_cli.formats.header import comment_prefix, filled, is_value
+from sverify_cli.formats.header import comment_prefix, filled, has_values, is_value
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile, is_utf8
@@ -174,10 +174,10 @@ class CsvBody:
             found |= dict.fromkeys(_escaped(columns, lines, self._dialect), _ESCAPE)
         if is_wide and b'"' in data and not options.usual("quote"):
             found |= dict.fromkeys(_joined_lines(columns, self._syntax.delimiter), _JOINED)
-        if is_wide and b"#" in data and b'"# ' not in data and options.usual("comment") is None:
-            row = pc.index(pc.starts_with(columns[0].values, "# "), True).as_py()
-            if row >= 0 and not any(is_value(cells.values[row].as_py() or "") for cells in columns):
-                found[row] = _COMMENT
+        if is_wide and (data.startswith(b"# ") or b"\n# " in data) and options.usual("comment") is None:
+            rows = np.flatnonzero(as_mask(pc.starts_with(lines(), "# "))).tolist()
+            comments = (row for row in rows if not has_values(self._syntax.texts(lines()[row].as_py())))
+            found |= dict.fromkeys(islice(comments, 1), _COMMENT)
         return found
 
     def _empty(self, columns: list[Cells], lines: Callable[[], pa.Array]) -> list[int]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sverify_cli import Project
-from sverify_cli.formats import line_scan
+from sverify_cli.formats import footer, line_scan
 from sverify_cli.formats.csv import read as csv_reader
 from sverify_cli.operations.write.line_matcher import LineCacheUpdate, LineMatcher
 from tests.store.test_damage import harms
@@ -320,9 +320,21 @@ def test_ordinary_text_does_not_rule_it_out(projects, text, flags):
     assert projects.deliver(rows[1:])
 
 
-def test_a_sum_under_another_label_is_refused_among_known_lines(projects):
-    rows = [f"shop{number},{number}" for number in range(60)]
-    projects.start(rows, header="shop,n")
-    assert projects.deliver([*rows, "shop60,60"], header="shop,n")
-    write("tonight.csv", "\n".join(["shop,n", *rows, "shop60,60", f"All,{sum(range(61))}\n"]))
+@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_sum_under_another_label_is_judged_alike_among_known_lines(projects, monkeypatch, sign, is_large):
+    monkeypatch.setattr(csv_reader, "BLOCK_SIZE", 1 << 20)
+    monkeypatch.setattr(footer, "SMALL_FILE", 0 if is_large else 1 << 20)
+    numbers = [sign**number * (number % 97 + 1) for number in range(1500)]
+    rows = [f"shop{number},{each}" for number, each in enumerate(numbers)]
+    projects.start(rows[:-1], header="shop,n")
+    assert projects.deliver(rows, header="shop,n") == is_large
+    write("tonight.csv", "\n".join(["shop,n", *rows, f"All,{sum(numbers)}\n"]))
+    assert projects.run("replace t tonight.csv").status == (0 if is_large and sign < 0 else 2)
+
+
+def test_a_second_table_is_refused_among_known_lines(projects):
+    rows = [f"{number:05},shop,open" for number in range(1500)]
+    projects.start(rows, header="zip,kind,state")
+    write("tonight.csv", "\n".join(["zip,kind,state", *rows, "Closed,,", "code,why,by", "00742,fire,us\n"]))
     assert projects.run("replace t tonight.csv").error.code == "ambiguous-line"
