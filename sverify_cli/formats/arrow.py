@@ -17,7 +17,7 @@ from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.location import Snapshot
 from sverify_cli.locations.seekable import unless_broken
-from sverify_cli.rows.buffers import elements, is_nested, leaf_types
+from sverify_cli.rows.buffers import leaf_types
 from sverify_cli.rows.layout import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -155,9 +155,12 @@ def _open_parquet(file: TextFile) -> "pq.ParquetFile":
         return fine
     coarse = opened(coerce_int96_timestamp_unit="us")
     overflows = has_nanoseconds = False
-    for nanoseconds, microseconds in zip(_instants(fine, paths), _instants(coarse, paths), strict=True):
-        overflows |= bool((nanoseconds // 1000 != microseconds).any())
-        has_nanoseconds |= bool((microseconds * 1000 != nanoseconds).any())  # Both overflow alike.
+    for nanos, micros in zip(fine.iter_batches(columns=paths), coarse.iter_batches(columns=paths), strict=True):
+        has_nanoseconds |= not micros.cast(nanos.schema, safe=False).equals(nanos)  # Both overflow alike.
+        try:
+            micros.cast(nanos.schema)
+        except pa.ArrowInvalid:
+            overflows = True
     if overflows and has_nanoseconds:
         problem = "has timestamps with nanoseconds, and others outside the years 1678 to 2261: no type holds both"
         raise UnreadableInput(f"{file.label} {problem}.", hint="Write it with microseconds.")
@@ -173,17 +176,6 @@ def has_quirks(file: "pq.ParquetFile") -> bool:
 def _int96_columns(file: "pq.ParquetFile") -> list[str]:
     columns = map(file.schema.column, range(file.metadata.num_columns))
     return [column.path for column in columns if column.physical_type == "INT96"]
-
-
-def _instants(file: "pq.ParquetFile", paths: list[str]) -> Iterator[np.ndarray]:
-    def leaves(array: pa.Array) -> Iterator[np.ndarray]:
-        if pa.types.is_timestamp(array.type):
-            yield array.view(pa.int64()).fill_null(0).to_numpy()
-        elif is_nested(array.type):
-            for child in array.flatten() if pa.types.is_struct(array.type) else [elements(array)[1]]:
-                yield from leaves(child)
-
-    return (leaf for batch in file.iter_batches(columns=paths) for column in batch.columns for leaf in leaves(column))
 
 
 def _range_index(file: "pq.ParquetFile") -> dict[str, range]:

@@ -8,7 +8,6 @@ operation on a word deals with 64 bytes of text.
 """
 
 import json
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -27,7 +26,7 @@ _Bits = NDArray[np.uint64]
 
 _TILE = 1 << 18  # Bytes that stay in the processor's cache while several tests are made of them.
 SPACE = r"[ \t\r\n]*"
-# Half of a surrogate pair is no text, so it is left to the judge.
+# Half of a surrogate pair is no text.
 _CODE_POINT = r"(?i:[0-9a-ce-f][0-9a-f]{3}|d[0-7][0-9a-f]{2}|d[89ab][0-9a-f]{2}(?-i:\\u)d[c-f][0-9a-f]{2})"
 _STRING = rf'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u{_CODE_POINT})*"'
 SCALAR = rf"{_STRING}|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|NaN|-?Infinity|true|false|null"
@@ -128,6 +127,13 @@ class Tokens:
         offsets, content = offsets_and_bytes(texts)
         return cls(content, find_marks(content), offsets[:-1], offsets[1:])
 
+    @classmethod
+    def in_series(cls, text: bytes) -> Self:
+        """Arrays and objects that follow one another, on any lines. Other text is taken as part of one of them."""
+        marks = find_marks(content := np.frombuffer(text, np.uint8))
+        bounds = np.r_[0, marks.ends()[:-1], len(text)].astype(np.int32)
+        return cls(content, marks, bounds[:-1], bounds[1:])
+
     def __len__(self) -> int:
         return len(self.starts)
 
@@ -215,20 +221,25 @@ def as_cells(texts: pa.Array) -> Cells:
     return Cells(values, pc.invert(is_string), from_json=True)
 
 
-def check_text(document: bytes) -> object:
-    """Raises JSONDecodeError, or UnicodeError unless every string is text. Numbers may be of any length."""
-    values = json.loads(document.decode(), parse_int=len, parse_float=len)
-    if re.search(rb"\\u[dD][89a-fA-F]", document):
-        json.dumps(values, ensure_ascii=False).encode()
-    return values
+def first_fault(text: bytes) -> tuple[int, str] | None:
+    """Where one JSON value goes wrong, and how. Python's parser can say that, but is too slow for every row."""
+    try:
+        value = json.loads(text.decode(), parse_int=len, parse_float=len)  # Numbers may be of any length.
+        json.dumps(value, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        return len(error.doc[: error.pos].encode()), f"this is not valid JSON ({error.msg.removesuffix(' at')})"
+    except UnicodeEncodeError:
+        return len(text) - len(text.lstrip()), "from here on, a string holds half a surrogate pair"
+    except (UnicodeDecodeError, RecursionError):
+        return 0, "this is not UTF-8, or nests too deeply"
+    return None
 
 
-def is_surely_valid(values: Tokens) -> bool:
-    """Whether all of some adjoining texts are valid, if they are UTF-8. False may be wrong, but True is not.
+def are_valid(values: Tokens) -> bool:
+    """Whether all of some adjoining texts are JSON, if they are UTF-8 and do not nest beyond reason.
 
-    Python's parser is the judge, but it is slow, so it sees only what this cannot vouch for. JSON is no regular
-    language, but it is two of them. One pattern says which token may follow which. Sorted by depth, the marks of each
-    array and object stand together, and a second pattern says which marks those may be.
+    JSON is no regular language, but it is two of them. One pattern says which token may follow which. Sorted by depth,
+    the marks of each array and object stand together, and a second pattern says which marks those may be.
     """
     texts = from_offsets(pa.binary(), np.append(values.starts, len(values.content)), values.content)
     if matches(texts, _TOKENS).false_count:

@@ -11,7 +11,7 @@ from sverify_cli.errors import UsageError, suggestion
 from sverify_cli.rows.buffers import Ints, assemble, entry_type, from_offsets, is_nested, offsets_and_bytes
 from sverify_cli.rows.types import SIMPLE_TYPES, ConversionError, is_number
 from sverify_cli.values.cells import Cells, concat, matches, replaced_where, require
-from sverify_cli.values.json_tokens import Members, Tokens, as_cells, is_surely_valid
+from sverify_cli.values.json_tokens import Members, Tokens, are_valid, as_cells
 from sverify_cli.values.numbers import parse_number
 from sverify_cli.values.times import parse_duration, parse_temporal
 
@@ -94,7 +94,7 @@ def _containers(cells: Cells, opening: str) -> Tokens:
     require(pc.starts_with(text, opening))
     tokens = Tokens.of(text.fill_null(""))
     is_known = cells.from_json and not cells.has_strings
-    if not (is_known or is_surely_valid(Tokens.of(text.drop_null()) if text.null_count else tokens)):
+    if not (is_known or are_valid(Tokens.of(text.drop_null()) if text.null_count else tokens)):
         raise ConversionError
     return tokens
 

@@ -16,7 +16,7 @@ from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.seekable import spooled
 from sverify_cli.rows.types import ConversionError
 from sverify_cli.values import json_tokens as json_marks
-from sverify_cli.values.json_tokens import Tokens, as_cells, is_surely_valid
+from sverify_cli.values.json_tokens import Tokens, are_valid, as_cells
 from tests.support import write
 
 KEYS = ['"id"', '"a b"', '"é"', '"x\\"y"', '"[{:,"', '"\\\\"']
@@ -100,13 +100,13 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(json_marks, "_TILE", 128)
 
 
-def test_text_is_vouched_for_just_if_it_is_valid():
+def test_text_is_valid_just_if_python_reads_it():
     verdicts = []
     for writer in map(Writer, range(400)):
         texts = [writer.spaced(f"~{writer.value(3)}~") for _ in range(2)]
         texts = [writer.damaged(text) if writer.random.random() < 0.5 else text for text in texts]
         verdicts.append(all(map(is_valid, texts)))
-        assert is_surely_valid(Tokens.of(pa.array(texts))) == verdicts[-1], texts
+        assert are_valid(Tokens.of(pa.array(texts))) == verdicts[-1], texts
     assert 100 < sum(verdicts) < 300
 
 
@@ -114,7 +114,7 @@ def test_text_is_vouched_for_just_if_it_is_valid():
     "texts", [["[1", "2]"], ["[[1", "[2]]]"], ["1],[2"], ['{"a":1,2}'], ['[1,"a":2]'], ["[1}"], ['{"a":[1}]'], ["1,2"]]
 )
 def test_brackets_must_match_within_each_text(texts):
-    assert not is_surely_valid(Tokens.of(pa.array(texts)))
+    assert not are_valid(Tokens.of(pa.array(texts)))
 
 
 @pytest.mark.parametrize("is_array", [False, True])
@@ -162,7 +162,8 @@ def test_half_of_a_surrogate_pair_is_no_text(half):
         ('{"id": 1, "v": [1,]}', "not valid JSON"),
         ('{"id": 01, "v": []}', "not valid JSON"),
         ('{"id": 1, "v": [1]},', "not valid JSON"),
-        ('7, {"id": 1, "v": [1]}', "7 is not an object"),
+        ('7, {"id": 1, "v": [1]}', "not valid JSON"),
+        ('{"id": 1, "v": ["\\ud800"]}', "half a surrogate pair"),
     ],
 )
 def test_a_fault_among_regular_rows_is_found_on_its_line(cli, line, words):

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from sverify_cli.errors import UnreadableInput, listed
-from sverify_cli.formats.grid import Page, Place
+from sverify_cli.formats.grid import Page
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TextFile
-from sverify_cli.rows.buffers import Ints
 from sverify_cli.values.json_tokens import find_marks
 
 _KEY = rb'\s*("(?:[^"\\]|\\.)*+")\s*:'
@@ -53,10 +52,6 @@ class JsonWalk:
                 return offset + len(data) - len(rest)
             offset += len(data)
         return offset
-
-    def place_of_value(self, offset: int, ends: Ints, row: int) -> Place:
-        start = self.next_content(offset + (int(ends[row - 1]) if 0 < row <= len(ends) else 0))
-        return self._file.place(self.next_content(start + 1) if self._file.read(start, 1) == b"," else start)
 
     def array_at(self, document: int, path: str) -> int:
         """Where the array starts. A key may itself hold points, as `odata.value` does."""

@@ -23,7 +23,7 @@ from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import as_mask, offsets_and_bytes
 from sverify_cli.rows.types import require_distinct_names
 from sverify_cli.values.cells import Cells, matches, nulled
-from sverify_cli.values.json_tokens import Tokens, as_cells, check_text, is_surely_valid
+from sverify_cli.values.json_tokens import Tokens, are_valid, as_cells, first_fault
 
 _FIRST_LINE = 1 << 20
 # Every column is as long as its block, so objects that each have a few of many keys come in shorter blocks.
@@ -157,13 +157,14 @@ def _sifted(file: TextFile, offset: int, length: int) -> Records:
     data = file.read(offset, length)
     lines = pc.split_pattern(pa.array([data]), b"\n").flatten()
     starts = offset + np.arange(len(lines)) + offsets_and_bytes(lines)[0][:-1]
-    is_good = as_mask(matches(lines, r"(?s)\s*\{.*\}\s*"))
-    is_good &= is_utf8(data) and is_surely_valid(Tokens.of(lines.filter(is_good)))
+    is_braced = as_mask(matches(lines, r"(?s)\s*\{.*\}\s*"))
+    is_good = is_braced & (is_utf8(data) and are_valid(Tokens.of(lines.filter(is_braced))))
     others, rejects = np.flatnonzero(~is_good), []
     for row, start, line in zip(others, starts[others].tolist(), lines.take(others).to_pylist(), strict=True):
         if not line.strip():
             continue
-        if (reason := _fault_of(line)) is None:
+        reason = fault[1] if (fault := first_fault(line)) else "this is not an object"
+        if is_braced[row] and not fault:
             is_good[row] = True
         elif start + len(line) == file.size:
             raise file.fault(start, f"{reason}, and has no line end", CUT_OFF)
@@ -171,12 +172,3 @@ def _sifted(file: TextFile, offset: int, length: int) -> Records:
             rejects.append(Reject(file.place(start), reason, line.decode(errors="backslashreplace").rstrip()))
     starts = starts[is_good]
     return Records(Tokens.of(lines.filter(is_good)), lambda row: file.place(starts[row]), len(data), rejects=rejects)
-
-
-def _fault_of(line: bytes) -> str | None:
-    try:
-        return None if isinstance(check_text(line), dict) else "this is not an object"
-    except json.JSONDecodeError as error:
-        return f"this is not valid JSON ({error.msg.removesuffix(' at')})"
-    except (UnicodeError, RecursionError):
-        return "this is not UTF-8, or nests too deeply"

@@ -21,7 +21,6 @@ from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile, is_utf8
 from sverify_cli.locations.seekable import BLOCK_SIZE
 from sverify_cli.parallel import ordered_map
-from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.types import MAX_NESTING
 from sverify_cli.values.cells import matches
 from sverify_cli.values.json_tokens import (
@@ -31,10 +30,10 @@ from sverify_cli.values.json_tokens import (
     BadRecord,
     Members,
     Tokens,
-    check_text,
+    are_valid,
     find_marks,
+    first_fault,
     is_bracket,
-    is_surely_valid,
 )
 
 _FIRST_LOOK = 1 << 16
@@ -195,34 +194,40 @@ class JsonFile:
                 raise file.fault(offset, TOO_LONG, cure)
 
     def _records(self, cut: _Cut) -> Records:
-        data, is_valid = self._file.read(cut.offset, cut.length), cut in self._checksums
+        file, data = self._file, self._file.read(cut.offset, cut.length)
         checksum = zlib.crc32(data)
         if len(data) < cut.length or checksum != self._checksums.get(cut, checksum):
-            raise UnreadableInput(f"{self._file.label} changed while it was read.", hint="Try again.")
-        values, ends = self._split(cut, data, is_valid=is_valid)
-        self._checksums[cut] = checksum
-        place = partial(self._walk.place_of_value, cut.offset, ends)
+            raise UnreadableInput(f"{file.label} changed while it was read.", hint="Try again.")
+        if cut.in_array:
+            # A later block starts with the comma after the previous one, which needs a value before it.
+            opening = b"[" if cut.is_first else b"[0 "
+            whole, offset = Tokens.of(pa.array([b"".join([opening, data, b"]"])])), cut.offset - len(opening)
+        else:
+            whole, offset = Tokens.in_series(data), cut.offset
+        if cut not in self._checksums:
+            file.require_utf8(data, cut.offset)
+            if not are_valid(whole):
+                raise self._invalid(whole, offset, in_array=cut.in_array)
+            self._checksums[cut] = checksum
+        values = whole.children()[1][0 if cut.is_first else 1 :] if cut.in_array else whole
+        starts = values.starts
+
+        def place(row: int) -> Place:
+            return file.place(self._walk.next_content(offset + int(starts[row])))
+
         records = Records(values, place, cut.length, self._options.usual("columns"))
         return records.slice(self._header_rows(values, place), len(values)) if cut.is_first else records
 
-    def _split(self, cut: _Cut, data: bytes, *, is_valid: bool) -> tuple[Tokens, Ints]:
-        file = self._file
-        if not is_valid:
-            file.require_utf8(data, cut.offset)
-        try:
-            split = partial(_array_values, is_first=cut.is_first) if cut.in_array else _line_values
-            return split(data, is_valid=is_valid)
-        except json.JSONDecodeError as error:
-            cure = "Correct it, or fetch the file again if it is cut off"
-            if found := re.match("#|//", error.doc[error.pos :]):
-                cure = f"If lines that start with {found[0]} are comments, pass --comment '{found[0]}'"
-            elif not cut.in_array:
-                cure += f"; {file.findings.bad_row_advice}"
-            where = Place(file.label, file.line_at(cut.offset) + error.lineno - 1)
-            problem = f"{where}: this is not valid JSON ({error.msg.removesuffix(' at')})."
-            raise UnreadableInput(problem, hint=f"{cure}.") from None
-        except UnicodeEncodeError:
-            raise file.fault(cut.offset, "from here on, a string holds half a surrogate pair", "Mend it.") from None
+    def _invalid(self, values: Tokens, offset: int, *, in_array: bool) -> UnreadableInput:
+        texts = zip(values.starts.tolist(), values.written(slice(None)).view(pa.binary()).to_pylist(), strict=True)
+        faults = ((start + fault[0], fault[1]) for start, text in texts if (fault := first_fault(text)))
+        at, problem = next(faults, (0, "from here on, this is not valid JSON"))
+        cure = "Correct it, or fetch the file again if it is cut off"
+        if found := re.match(b"#|//", values.content[at : at + 2].tobytes()):
+            cure = f"If lines that start so are comments, pass --comment '{found[0].decode()}'"
+        elif not in_array:
+            cure += f"; {self._file.findings.bad_row_advice}"
+        return self._file.fault(max(offset + at, 0), problem, f"{cure}.")
 
     def _header_rows(self, values: Tokens, place: Callable[[int], Place]) -> int:
         """Where rows are arrays, the first may name the columns."""
@@ -240,29 +245,3 @@ def _names_in(text: str) -> list[str]:
     """The strings of an array that could be a header."""
     values = json.loads(text, parse_int=len) if text.startswith("[") else []
     return values if all(isinstance(value, str) and value and not is_value(value) for value in values) else []
-
-
-def _array_values(data: bytes, *, is_first: bool, is_valid: bool) -> tuple[Tokens, Ints]:
-    """A block's values, checked unless it is known to be valid, and where in it each ends.
-
-    A later block starts with the comma after the previous one, which needs a value before it.
-    """
-    opening = b"[" if is_first else b"[0 "
-    document = b"".join([opening, data, b"]"])
-    array = Tokens.of(pa.array([document]))
-    if not (is_valid or is_surely_valid(array)):
-        check_text(document)
-    values = array.children()[1][0 if is_first else 1 :]
-    return values, values.stops - len(opening)
-
-
-def _line_values(data: bytes, *, is_valid: bool) -> tuple[Tokens, Ints]:
-    """Values need not keep to their lines. Whatever follows the last array or object is taken as part of it."""
-    marks = find_marks(content := np.frombuffer(data, np.uint8))
-    ends = marks.ends()
-    bounds = np.r_[0, ends[:-1], len(data)].astype(np.int32)
-    values = Tokens(content, marks, bounds[:-1], bounds[1:])
-    if is_valid or is_surely_valid(values):
-        return values, ends
-    with_commas = np.insert(content, ends[ends < len(data.rstrip())], ord(",")).tobytes()
-    return _array_values(with_commas, is_first=True, is_valid=False)[0], ends
