@@ -16,8 +16,6 @@ from sverify_cli.rows.types import ConversionError, checked_cast, is_list
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
 
-_PLAIN_SLOTS = (pa.int64(), pa.float64(), pa.date32())
-
 
 def fixed_values(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
     """The slots of a fixed-width array. Those under a NULL hold anything."""
@@ -61,19 +59,6 @@ def validity(array: pa.Array) -> Mask:
     first, skipped = divmod(array.offset, 8)
     bits = np.frombuffer(array.buffers()[0], np.uint8, offset=first)
     return np.unpackbits(bits, count=skipped + len(array), bitorder="little")[skipped:].view(np.bool_)
-
-
-def spread(values: pa.Array, rows: Ints, count: int) -> pa.Array:
-    """A column of `count` rows that has the values in these, which rise, and NULL in the others."""
-    if len(rows) == count:
-        return values
-    if values.null_count or values.type not in _PLAIN_SLOTS:
-        return pc.scatter(values, rows, max_index=count - 1)
-    # Arrow would visit every NULL.
-    slots, is_valid = np.zeros(count, f"u{values.type.byte_width}"), np.zeros(count, np.bool_)
-    slots[rows], is_valid[rows] = fixed_values(values, slots.dtype), True
-    buffers = [pa.py_buffer(np.packbits(is_valid, bitorder="little")), pa.py_buffer(slots)]
-    return pa.Array.from_buffers(values.type, count, buffers, count - len(rows))
 
 
 def single(column: pa.ChunkedArray) -> pa.Array:

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sverify_cli.rows.buffers import Ints, Mask, from_offsets, offsets_and_bytes, single, spread
+from sverify_cli.rows.buffers import Ints, Mask, from_offsets, offsets_and_bytes, single
 from sverify_cli.rows.types import ConversionError, converting
 from sverify_cli.values.cells import Cells, concat, matches, nulled, replaced_where
 
@@ -314,7 +314,8 @@ class Members(Mapping[str, pa.Array]):
     def column(self, *keys: str) -> pa.Array:
         """Each object's value for whichever of the keys it has."""
         places = self._places_of(keys)
-        return spread(self._tokens.texts(self._values[places]), self._owners[places], self._count)
+        values, rows = self._tokens.texts(self._values[places]), self._owners[places]
+        return values if len(rows) == self._count else pc.scatter(values, rows, max_index=self._count - 1)
 
     def has_together(self, keys: Sequence[str]) -> bool:
         """Whether some object has two of the keys."""

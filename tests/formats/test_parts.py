@@ -12,11 +12,13 @@ import pyarrow as pa
 import pytest
 
 from sverify_cli import ReadOptions
+from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.read import read_grid
 from sverify_cli.formats.target import Target
 from sverify_cli.locations import archives, seekable
 from sverify_cli.locations.locate import locate
+from sverify_cli.locations.receipt import Receipt
 from tests.formats.made import parquet, tarred, workbook, zipped
 from tests.support import write
 
@@ -364,3 +366,17 @@ def test_whether_the_last_row_has_its_line_end(cli, content, options, ends):
     delivery = Delivery([locate(write("night", content))])
     read_grid(delivery, Target(), ReadOptions(**options))
     assert delivery.ends_in_line_end is ends
+
+
+def test_a_part_that_is_replaced_between_passes_is_refused(cli):
+    receipt = Receipt(place := locate(directory(TWO)))
+    grid = read_grid(Delivery([place], receipts=[receipt]), Target(), ReadOptions())
+    Path(write("new.csv", "id\n20\n")).replace("parts/b.csv")
+    with pytest.raises(UnreadableInput, match=r"b\.csv changed"):
+        list(grid.blocks())
+
+
+def test_an_encrypted_zip(cli):
+    content = bytearray(zipped(TWO))
+    content[content.index(b"PK\1\2") + 8] |= 1
+    cli.refused("source init t -", "encrypted", "Unpack", stdin=bytes(content), status=2)
