@@ -58,12 +58,13 @@ class Plan:
 
     def _faithful_rewrite(self, tree: Node, columns: set[str]) -> Ordered | None:
         """A tree is changed only if DuckDB reads its own text of it back as the same tree."""
-        if rewritten(parse(as_sql(tree)), _unwrapped) == rewritten(tree, _unwrapped):
-            for break_ties in (True, False):
+        for break_ties in (True, False):
+            with suppress(SqlError):
+                if rewritten(parse(as_sql(tree)), _unwrapped) != rewritten(tree, _unwrapped):
+                    return None
                 candidate = Ordered(tree, columns, break_ties=break_ties)
-                with suppress(SqlError):
-                    if self._planning.bound(_runnable(candidate.query)).types == self._planning.bound(self._sql).types:
-                        return candidate
+                if self._planning.bound(_runnable(candidate.query)).types == self._planning.bound(self._sql).types:
+                    return candidate
         return None
 
     @cached_property
@@ -102,7 +103,8 @@ class Plan:
         follows_arrival = self._ordered is None or self._ordered.follows_arrival
         if self._session is None:
             self._session = self._new_session(threads=1 if follows_arrival else _THREADS, is_small=is_small)
-        _show_sorted(self._session, tables) if follows_arrival else self._session.show(tables)
+        show = _show_sorted if follows_arrival else Session.show
+        show(self._session, tables)
         return self._session
 
     def _new_session(self, *, threads: int | None = None, is_small: bool) -> Session:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-from duckdb import DuckDBPyConnection
+from duckdb import DuckDBPyConnection, SerializationException
 
 from sverify_cli.errors import SqlError
 from sverify_cli.sql.session import shared_database
@@ -48,7 +48,10 @@ def _without_positions(node: Node) -> Node:
 
 
 def as_sql(query: Node) -> str:
-    return _call("json_deserialize_sql", json.dumps({"error": False, "statements": [{"node": query}]}))
+    try:
+        return _call("json_deserialize_sql", json.dumps({"error": False, "statements": [{"node": query}]}))
+    except SerializationException:  # DuckDB reads back far fewer levels than it parses.
+        raise SqlError("the SQL is nested too deeply.", hint="Flatten it.") from None
 
 
 @lru_cache(maxsize=256)

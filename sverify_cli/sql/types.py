@@ -12,6 +12,7 @@ from sverify_cli.rows.buffers import fixed_values, is_nested, leaf_types, with_c
 from sverify_cli.rows.hashes import fixed_payload
 from sverify_cli.rows.layout import plain_array
 from sverify_cli.rows.types import converting, plain_schema, plain_type, require_distinct_names, type_name
+from sverify_cli.words import literal
 
 if TYPE_CHECKING:
     from duckdb.sqltypes import DuckDBPyType
@@ -79,13 +80,13 @@ def canonical_batches(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> I
 def _canonical_array(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if is_nested(kind):
         return with_children(array, kind, _canonical_array)
-    if not pa.types.is_floating(kind) or not _may_have_twins(array):
+    if not pa.types.is_floating(kind) or not _has_nan_or_minus_zero(array):
         return array
     validity = array.is_valid().buffers()[1] if array.null_count else None
     return pa.Array.from_buffers(kind, len(array), [validity, pa.py_buffer(fixed_payload(array))])
 
 
-def _may_have_twins(floats: pa.Array) -> bool:
+def _has_nan_or_minus_zero(floats: pa.Array) -> bool:
     """The least of any floats with a NaN is NaN, and the bits of -0.0 are those of the least integer."""
     bits = fixed_values(floats, f"i{floats.type.byte_width}")
     least = bits.view(f"f{bits.itemsize}").min(initial=0)
@@ -114,13 +115,8 @@ def exported(column: str, name: str, kind: "DuckDBPyType") -> str:
     if kind.id != "interval":
         _require_carried(name, kind)
         return column
-    fault = f"column {name!r} has an interval of months, which has no fixed length. CAST it to VARCHAR."
-    return f"CASE WHEN year({column}) <> 0 OR month({column}) <> 0 THEN {failing(fault)} ELSE epoch_us({column}) END"
-
-
-def failing(message: str) -> str:
-    """SQL that stops the query."""
-    return "error('" + message.replace("'", "''") + "')"
+    fault = literal(f"column {name!r} has an interval of months, which has no fixed length. CAST it to VARCHAR.")
+    return f"CASE WHEN year({column}) <> 0 OR month({column}) <> 0 THEN error({fault}) ELSE epoch_us({column}) END"
 
 
 def result_type(kind: "DuckDBPyType", in_arrow: pa.DataType) -> pa.DataType:

@@ -159,6 +159,15 @@ def test_very_many_sums_keep_their_values_and_types(cli):
     assert list(cli.types("v").values())[:2] == ["decimal(38,0)", "float64"]
 
 
+@pytest.mark.parametrize("terms", [78, 82, 300])
+def test_a_long_expression_runs_though_its_tree_cannot_be_written_back(cli, terms):
+    cli.init("t", "g,n\n1,1\n")
+    cli("refresh", view(f"SELECT g, max({' + '.join(['n'] * terms)}) AS total FROM t GROUP BY g"))
+    cli("apply t --insert-row 1,2")
+    cli("refresh v")
+    assert cli.rows("v") == [(1, 2 * terms)]
+
+
 def test_an_exact_sum_takes_any_float(cli):
     groups = {
         "far": [1e300, 1.0, -1e300, 1e-300],
