@@ -204,12 +204,12 @@ class Delta:
         if node["join_type"] != "FULL":
             return cut
 
-        def with_strays(join: Node, changed: Node) -> Node:
-            """Of the moving side: the rows that match those partners, and the changed ones that match nothing."""
+        def with_unmatched(join: Node, changed: Node) -> Node:
+            """Of the changing side: the rows that match those partners, and the changed ones that match nothing."""
             parts = joined("SEMI", join[side], partners), joined("ANTI", changed, node[other])
             return join | {side: as_table(_union_all(list(map(everything_in, parts))), node[side]["alias"])}
 
-        return Sides.of(with_strays(cut.lost, sides.lost), with_strays(cut.gained, sides.gained))
+        return Sides.of(with_unmatched(cut.lost, sides.lost), with_unmatched(cut.gained, sides.gained))
 
 
 def _union_all(queries: Sequence[Node]) -> Node:

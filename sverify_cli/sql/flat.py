@@ -1,4 +1,4 @@
-"""A view's query in the form that changes are followed through, and what keeps the rows of a SELECT apart."""
+"""A view's query in the form that changes are followed through, and the keys that split up a SELECT."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -88,7 +88,7 @@ class Select:
         own = [self.items, node["having"], node["qualify"], node["modifiers"]]
         self.windows = of_class("WINDOW", own, into_queries=False)
         self.aggregates = list(filter(aggregates, nodes(own, into_queries=False)))
-        # One that names only our columns is ours, wherever it stands.
+        # An aggregate in a subquery groups this SELECT if it names only this SELECT's columns.
         self.may_hide_aggregate = any(map(aggregates, nodes([each["subquery"] for each in of_class("SUBQUERY", own)])))
         self._groups_by_all = node["aggregate_handling"] != "STANDARD_HANDLING"
         self.is_grouped = bool(self.aggregates or node["group_sets"] or node["having"] or self._groups_by_all)
@@ -129,7 +129,7 @@ class Select:
         return self.items[number - 1]
 
     def keys(self) -> list[Node] | None:
-        """Expressions such that rows which differ in one never meet. None if no rows meet at all."""
+        """Expressions that every group, partition and DISTINCT here shares. None if each row is handled alone."""
         stages: list[tuple[str, list[Node]]] = []
         if self.is_grouped:
             groups, sets = self.groups(), self.node["group_sets"]

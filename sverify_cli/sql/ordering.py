@@ -92,7 +92,7 @@ class Ordered:
         rows = _groups(node) if is_grouped else self._whole_rows(node.get("from_table")) if windows else []
 
         in_pivots = set(map(id, nodes([each["aggregates"] for each in nodes(own) if each.get("type") == "PIVOT"])))
-        # Calls that show values take one order, or `first(a), first(b)` would make up a row.
+        # Aggregates that pick or list values share one order, or `first(a), first(b)` would make up a row.
         shown = [copied(each) for call in totals if may_reorder and _shows_values(call) for each in arguments(call)]
         has_few_sums = sum(function_name(call) in SUMS for call in totals) <= _MOST_EXACT_SUMS
         for call in reversed(totals):
@@ -109,7 +109,7 @@ class Ordered:
         if not function(name).is_aggregate and name not in _PICK_FROM_FRAME | _IGNORE_ORDER:
             self._break(call["arg_orders"] or call["orders"], ties)
             return
-        if counts_rows:  # These exclusions go by ties, so theirs must stay.
+        if counts_rows:  # EXCLUDE GROUP and TIES depend on which rows tie, so there ties must stay unbroken.
             self._break(call["orders"], [] if call["exclude_clause"] in ("GROUP", "TIES") else ties)
         if _shows_values(call) and not call["arg_orders"]:
             if counts_rows:

@@ -38,7 +38,7 @@ _THREADS: int | None = None  # As many as DuckDB finds cores.
 
 
 class Plan:
-    """It runs on any rows put in its tables' place, and gives the same for the same. Close it to free its files."""
+    """Equal input rows give equal results, in whatever order they arrive. Close it to free its temporary files."""
 
     @deep_trees()
     def __init__(self, statement: Statement, schemas: Mapping[str, pa.Schema]) -> None:
@@ -49,7 +49,7 @@ class Plan:
         self._planning = self._new_session(is_small=True)
         self._planning.show({name: MemoryBag.empty(schema) for name, schema in schemas.items()})
         columns = {name.lower() for schema in schemas.values() for name in schema.names}
-        # Only a query of one SELECT surely has a column in reach.
+        # `localtime` may be a column and no clock. With several SELECTs, we cannot tell in which it is one.
         is_simple = sum(node.get("type") == "SELECT_NODE" for node in nodes(tree)) == 1
         require_repeatable(tree, columns if is_simple else ())
         self.schema = types.storable(self._planning.run(self._sql, limit=0).layout)
@@ -57,7 +57,7 @@ class Plan:
         self.ordered_columns = ordered_columns(tree)
 
     def _faithful_rewrite(self, tree: Node, columns: set[str]) -> Ordered | None:
-        """A tree is changed only if DuckDB reads its own text of it back as the same tree."""
+        """None unless DuckDB writes the tree back as the same query, and the rewrite keeps its types."""
         for break_ties in (True, False):
             with suppress(SqlError):
                 if rewritten(parse(as_sql(tree)), _unwrapped) != rewritten(tree, _unwrapped):

@@ -104,7 +104,7 @@ def require_table(typed: str, tables: Sequence[str], advice: str) -> str:
     return name
 
 
-# They need no brackets, so they look like columns.
+# These functions need no brackets, so the tree has them as columns.
 CLOCKS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 # The catalog misjudges these: `error` only stops the query, and `version` follows the installation.
 _IS_REPEATABLE = {"error": True, "version": False, **dict.fromkeys(CLOCKS, False)}

@@ -28,7 +28,7 @@ _ROWS = "total$0"
 _COUNTS = ("count", "count_star")
 _EXACT_TYPES = ("bigint", "hugeint", "decimal")
 _KEPT_AS_IT_IS = re.compile(r"boolean|varchar|blob|decimal|date|time|timestamp.*|u?(tiny|small|big|huge)?int(eger)?")
-# Text tells apart values that are equal but look different, such as 0.0 and -0.0, so none outlives its rows.
+# These can be equal but look different, as 0.0 and -0.0 do. Kept as text, a form goes when its last row does.
 _KEPT_AS_TEXT = ("float", "double", "interval", "uuid", "enum")
 
 

@@ -41,7 +41,7 @@ class Updater:
         self.method: Method = "changed rows"
 
     def propose(self, reason: str | None) -> tuple[Proposal, str | None]:
-        """Takes a reason to recompute, if there is one, and gives the one that it had."""
+        """With a `reason` the view is recomputed. Also gives why it was, or None if it was updated."""
         head = self._commit.head
         before = self._view.rows(head) if head else MemoryBag.empty(self._plan.schema)
         try:
@@ -54,7 +54,7 @@ class Updater:
         return Proposal.of_rows(new, before if head else None, net_change(before, new.rows)), reason
 
     def keep_totals(self, entry: Entry) -> None:
-        """They are believed only once that is the view's version."""
+        """Stored for `entry`, so they are ignored unless that is committed."""
         if self._plan.totals is not None:
             store_totals(self._view, entry, self._plan.totals.identity, self._totals)
 
@@ -116,7 +116,7 @@ class Updater:
         for delta in self._deltas(query):
             if delta.cuts:
                 self.method = "touched groups"
-            # Without the table's rows to count, the view's own must do for the number of groups.
+            # Counting all groups would take a scan, so the view's rows stand in for their number.
             if delta.groups and rows_before and len(self._inputs[delta.table].admitted) > _MANY_ROWS:
                 self._require_few(delta.groups, "touched$groups", rows_before // 4, delta.table)
             steps.append(Change(self._loaded(delta.lost, delta.table), self._loaded(delta.gained, delta.table)))
