@@ -13,8 +13,6 @@ from sverify_cli.words import literal, quoted
 
 NAN = "CAST('NaN' AS DOUBLE)"
 DIGITS_IN_FLOAT = 15
-_LOGIC = frozenset({"column", "AND", "OR", "NOT", "IS NULL", "IS NOT NULL", "IN", "BETWEEN"})
-_COMPARISONS = frozenset({"=", "<>", "<", "<=", ">", ">="})
 _BOOL, _INT, _TEXT = pa.bool_(), pa.int64(), pa.string()
 
 # DuckDB trims every space of Unicode, and the others only the first of these.
@@ -57,8 +55,8 @@ class Unexportable(Exception):
 class Dialect:
     """Standard SQL. Constants come as DuckDB has worked them out."""
 
-    operations: ClassVar[frozenset[str] | None] = _LOGIC | _COMPARISONS
-    """None for all that the exporter knows."""
+    extras: ClassVar[tuple[str, ...] | None] = ()
+    """The operations that it is trusted with beyond logic and comparisons. None for all that the exporter knows."""
     needs_casts: ClassVar[bool] = False
     """Whether it would convert numbers otherwise than DuckDB does, unless it is told how."""
     orders_text: ClassVar[bool] = True
@@ -109,7 +107,7 @@ class Dialect:
 class Odcs(Dialect):
     """A query in a contract, which other tools run on engines of their choice after filling in its `{placeholders}`."""
 
-    operations = _LOGIC | _COMPARISONS | {"abs", "unary -", "length", "~~", "!~~"}
+    extras = ("abs", "unary -", "length", "~~", "!~~")
 
     def name(self, column: str) -> str:
         return quoted(_without("{", column))
@@ -152,7 +150,7 @@ class Sqlite(Postgresql):
 class Lake(Dialect):
     """What Spark and deltalake read alike. Either may be the one to enforce a Delta table's constraint."""
 
-    operations = None
+    extras = None
     needs_casts = True
     timestamp = "'{}'"  # The two share no literal for one, but both give a text the type that it is compared with.
     # Only Spark reads backslash escapes and `${name}`, and its releases disagree about a doubled quote.

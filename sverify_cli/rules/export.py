@@ -38,22 +38,8 @@ _COMPARISONS = {
     "COMPARE_LESSTHANOREQUALTO": "<=",
     "COMPARE_GREATERTHAN": ">",
     "COMPARE_GREATERTHANOREQUALTO": ">=",
-    "COMPARE_DISTINCT_FROM": "IS DISTINCT FROM",
-    "COMPARE_NOT_DISTINCT_FROM": "IS NOT DISTINCT FROM",
 }
-_SYNTAX = _COMPARISONS | {
-    "COLUMN_REF": "column",
-    "CONJUNCTION_AND": "AND",
-    "CONJUNCTION_OR": "OR",
-    "OPERATOR_NOT": "NOT",
-    "OPERATOR_IS_NULL": "IS NULL",
-    "OPERATOR_IS_NOT_NULL": "IS NOT NULL",
-    "COMPARE_IN": "IN",
-    "COMPARE_BETWEEN": "BETWEEN",
-    "CASE_EXPR": "CASE",
-    "OPERATOR_COALESCE": "COALESCE",
-    "OPERATOR_CAST": "CAST",
-}
+_NULL_SAFE = {"COMPARE_DISTINCT_FROM": "IS DISTINCT FROM", "COMPARE_NOT_DISTINCT_FROM": "IS NOT DISTINCT FROM"}
 
 
 @dataclass(frozen=True)
@@ -92,19 +78,23 @@ class _Writer:
         self._fallible = 0
         """How many of the operations so far can overflow or divide by zero."""
         self._forms: dict[str, Callable[[str, Node], _Term]] = {
-            "column": self._column,
-            "NOT": lambda _, node: _Term(f"(NOT {self.truth(*node['children'])})", _BOOL),
-            "IN": self._in,
-            "BETWEEN": self._between,
-            "CAST": self._cast,
-            **dict.fromkeys(("AND", "OR"), self._conjunction),
-            **dict.fromkeys(("IS NULL", "IS NOT NULL"), self._null_test),
-            **dict.fromkeys(("CASE", "COALESCE"), self._choice),
-            **dict.fromkeys(_COMPARISONS.values(), self._comparison),
+            "COLUMN_REF": self._column,
+            "OPERATOR_NOT": lambda _, node: _Term(f"(NOT {self.truth(*node['children'])})", _BOOL),
+            "COMPARE_IN": self._in,
+            "COMPARE_BETWEEN": self._between,
+            **dict.fromkeys(("CONJUNCTION_AND", "CONJUNCTION_OR"), self._conjunction),
+            **dict.fromkeys(("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"), self._null_test),
+            **dict.fromkeys(_COMPARISONS, self._comparison),
+        }
+        extras = {
+            "OPERATOR_CAST": self._cast,
+            **dict.fromkeys(_NULL_SAFE, self._comparison),
+            **dict.fromkeys(("CASE_EXPR", "OPERATOR_COALESCE"), self._choice),
             **dict.fromkeys(("+", "-", "*", "/", "//", "%"), self._arithmetic),
             **dict.fromkeys(("unary -", "abs"), self._sign),
             **dict.fromkeys((name for names, *_ in FUNCTIONS for name in names.split()), self._call),
         }
+        self._forms |= extras if dialect.extras is None else {name: extras[name] for name in dialect.extras}
 
     def truth(self, node: Node) -> str:
         operand = self._operand(node)
@@ -124,8 +114,7 @@ class _Writer:
             if not all(is_repeatable(part) for part in parts if function_name(part)):
                 raise Unexportable("a function whose value does not follow from the row")
             return None
-        operation, allowed = _operation(node), self._dialect.operations
-        if operation not in self._forms or (allowed is not None and operation not in allowed):
+        if (operation := _operation(node)) not in self._forms:
             raise Unexportable(f"the function {operation}" if operation[:1].islower() else _shown(node))
         term = self._forms[operation](operation, node)
         self._operations += 1
@@ -150,8 +139,8 @@ class _Writer:
             raise Unexportable(_shown(node))
         return _Term(self._dialect.name(column.name), column.type)
 
-    def _conjunction(self, word: str, node: Node) -> _Term:
-        tests, guards, listed = [], "", set[str]()
+    def _conjunction(self, operation: str, node: Node) -> _Term:
+        word, tests, guards, listed = operation.removeprefix("CONJUNCTION_"), [], "", set[str]()
         for child in node["children"]:
             fallible, columns = self._fallible, _listed_columns(child)
             written = test = self.truth(child)
@@ -164,10 +153,12 @@ class _Writer:
             listed |= columns
         return _Term(f"({f' {word} '.join(tests)})", _BOOL)
 
-    def _null_test(self, words: str, node: Node) -> _Term:
+    def _null_test(self, operation: str, node: Node) -> _Term:
+        words = "IS NULL" if operation == "OPERATOR_IS_NULL" else "IS NOT NULL"
         return _Term(f"({self._sql(self._operand(*node['children']))} {words})", _BOOL)
 
-    def _comparison(self, sign: str, node: Node) -> _Term:
+    def _comparison(self, operation: str, node: Node) -> _Term:
+        sign = (_COMPARISONS | _NULL_SAFE)[operation]
         left, right = self._compared([node["left"], node["right"]], by_order=sign not in ("=", "<>"))
         return _Term(f"({left.sql} {sign} {right.sql})", _BOOL)
 
@@ -200,7 +191,7 @@ class _Writer:
         ]
 
     def _choice(self, form: str, node: Node) -> _Term:
-        if form == "CASE":
+        if form == "CASE_EXPR":
             tests = [self.truth(check["when_expr"]) for check in node["case_checks"]]
             outcomes = [*(check["then_expr"] for check in node["case_checks"]), node["else_expr"]]
         else:
@@ -211,7 +202,7 @@ class _Writer:
         is_rounded = getattr(otherwise.kind, "scale", 0) > getattr(kind, "scale", 0)
         has_moment = any(isinstance(each, pa.TimestampScalar) and each.is_valid for each in operands)
         if is_rounded or has_moment:
-            raise Unexportable(f"{_types(*operands)} as a result of {form}")
+            raise Unexportable(f"{_types(*operands)} as a result of CASE or coalesce")
         whens = "".join(f"WHEN {test} THEN {result.sql} " for test, result in zip(tests, results, strict=True))
         # Without a subject, deltalake makes AND and OR of it, and so divides by the zero that it was to guard.
         return _Term(f"CASE TRUE {whens}ELSE {otherwise.sql} END", otherwise.kind) if whens else otherwise
@@ -337,7 +328,7 @@ class _Writer:
 def _operation(node: Node) -> str:
     """Its name on the allow-list. A call has none if it is written as `x.f()` or names its arguments."""
     if node["class"] != "FUNCTION":
-        return _SYNTAX.get(node["type"], "")
+        return str(node["type"])
     if node["schema"] or any(argument["name"] for argument in node["arguments"]):
         return ""
     is_unary = node["is_operator"] and len(node["arguments"]) == 1
