@@ -1,7 +1,6 @@
 """What Delta and Iceberg have in common: errors, exact types, and finding the files that hold deleted rows."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -34,7 +33,7 @@ _WIDER = {
 
 
 @contextmanager
-def library_errors(failure: type[SverifyError], what: str) -> Iterator[None]:
+def library_errors(failure: Callable[[str], SverifyError], what: str) -> Iterator[None]:
     """Neither library has one class for its errors, and deltalake's panics are not even Exceptions."""
     try:
         yield
@@ -45,11 +44,6 @@ def library_errors(failure: type[SverifyError], what: str) -> Iterator[None]:
         reason = re.sub(r"(<\?xml.*)?<Error>.*?<Code>(\w*).*", r"\2", " ".join(str(error).split()))
         reason = re.sub(r"\b(External|Parquet) error: |\x1b\[\d+m", "", reason)
         raise failure(f"{what}: {reason[:500].rstrip('.')}.") from None
-
-
-def alike_but_for_case(names: Sequence[str]) -> list[str]:
-    spellings = Counter(map(str.lower, names))
-    return [name for name in names if spellings[name.lower()] > 1]
 
 
 def lost_race(place: Location) -> Refused:

@@ -83,13 +83,13 @@ class VersionToPublish:
             published = next((each for each in entries if self._contract_of(each).to_record() == stored), None)
             recorded = self._contract_of(published) if published else found.contract
         except InvalidContract as error:
-            raise not_ours(error.problem) from None
+            raise _not_ours(error.problem) from None
         if found.stale:
-            raise not_ours(f"The contract of {found.location} is stale: {found.stale}.")
+            raise _not_ours(f"The contract of {found.location} is stale: {found.stale}.")
         if recorded.view != self.contract.view:
-            raise not_ours(f"{found.location} holds {recorded.view}, not {self.contract.view}.")
+            raise _not_ours(f"{found.location} holds {recorded.view}, not {self.contract.view}.")
         if not (published or self._shares_a_table_with(recorded)):
-            raise not_ours(
+            raise _not_ours(
                 f"{found.location} holds another table called {recorded.view!r}: one of another project, or one that "
                 "was dropped."
             )
@@ -109,7 +109,7 @@ class VersionToPublish:
         return is_same_plan and published.version <= self.entry.version and published.policies == self.entry.policies
 
 
-def not_ours(why: str) -> Refused:
+def _not_ours(why: str) -> Refused:
     """The refusal of a target whose rows someone else wrote or edited."""
     return Refused(why, "foreign-table", hint="To overwrite its rows, pass --force.")
 

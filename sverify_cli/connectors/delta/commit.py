@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any
+from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
@@ -132,7 +132,7 @@ def _staged(
 def _moved(file: dict[str, Any], scratch: LocalFile, place: TreeLocation, folder: str) -> dict[str, Any]:
     path = folder + Path(file["path"]).name
     with (scratch / file["path"]).reading() as content:
-        _create(place / path, content)
+        (place / path).create(content)
     return file | {"path": path}
 
 
@@ -143,15 +143,4 @@ def _labelled(change: Change) -> Iterator[pa.RecordBatch]:
 
 
 def _commit(place: TreeLocation, version: int, actions: list[Action]) -> None:
-    _create(commit_file(place, version), io.BytesIO("".join(f"{json.dumps(each)}\n" for each in actions).encode()))
-
-
-def _create(file: TreeLocation, content: IO[bytes]) -> None:
-    """A request whose answer was lost is sent again, and meets our own file. A commit's start has its random txnId."""
-    start = content.read(4096)
-    content.seek(0)
-    try:
-        file.create(content)
-    except FileExistsError:
-        if file.held_now(len(start)) != start:
-            raise
+    commit_file(place, version).create(io.BytesIO("".join(f"{json.dumps(each)}\n" for each in actions).encode()))

@@ -58,8 +58,8 @@ class DeltaPublisher:
                 raise Refused(f"{danger}.", "foreign-table", hint="Name a place of its own, or pass --force.")
             notice(f"{danger}.")
         self._change, self._is_current = self._decide(table) if table else Decision()
-        if table and not self._is_current:
-            self._require_writable(table)
+        if table and not self._is_current and (objection := next(self._objections(table), None)):
+            raise _cannot_hold(f"the Delta table {place} {objection}.", "Change that, or publish to a new place.")
         self._checks = constraints.exported(version.contract.checks, version.rows.schema)
 
     def _open(self) -> DeltaTable:
@@ -82,28 +82,20 @@ class DeltaPublisher:
             return decision
         return Decision(Change.between(lake.in_types(held, self._schema), lake.in_types(version.rows, self._schema)))
 
-    def _require_writable(self, table: DeltaTable) -> None:
-        """Refuses a table under the settings of another program's that deltalake cannot honour, or that forbid this."""
-        it, metadata, rows = f"the Delta table {self._place}", table.metadata(), self._version.rows
+    def _objections(self, table: DeltaTable) -> Iterator[str]:
+        """Another program's settings that deltalake cannot honour, or that forbid this publish."""
+        metadata, rows = table.metadata(), self._version.rows
         if "rowTracking" in (table.protocol().writer_features or ()):
-            raise _cannot_hold(f"{it} uses row tracking, which deltalake cannot write.")
+            yield "uses row tracking, which deltalake cannot write"
         maps_columns = metadata.configuration.get("delta.columnMapping.mode", "none") != "none"
         if maps_columns and not self._has_our_columns(table):
-            raise _cannot_hold(f"{it} uses column mapping, under which deltalake cannot change the columns.")
+            yield "uses column mapping, under which deltalake cannot change the columns"
         if is_on(table, "delta.appendOnly") and (self._change is None or self._change.deletes):
-            hint = "Set its property delta.appendOnly to false, or publish to another place."
-            raise _cannot_hold(f"{it} is append-only, and rows must be replaced.", hint)
+            yield "is append-only until you set delta.appendOnly to false, and rows must be replaced"
         # We make no partitions, but an overwrite keeps those of a table that we take over.
-        if lost := listed(name for name in metadata.partition_columns if name not in rows.schema.names):
-            hint = "Keep that column, or publish to a new place."
-            raise _cannot_hold(f"{it} is partitioned by {lost}, which {self._version} does not have.", hint)
-        for field in (field for field in rows.schema if field.name in metadata.partition_columns):
-            texts = (batch[0] for batch in rows.batches([field.name])) if field.type == pa.string() else ()
-            if field.type == pa.binary() or any(pc.is_in(t, pa.array(_NULL_AS_PARTITION)).true_count for t in texts):
-                raise _cannot_hold(
-                    f"{it} is partitioned by {field.name!r}, and a partition can hold neither bytes nor the texts "
-                    f"{listed(_NULL_AS_PARTITION)} exactly."
-                )
+        for name in metadata.partition_columns:
+            if name not in rows.schema.names or not all(_suits_partition(batch[0]) for batch in rows.batches([name])):
+                yield f"is partitioned by {name!r}, which is gone or holds bytes or {listed(_NULL_AS_PARTITION)}"
 
     def _has_our_columns(self, table: DeltaTable) -> bool:
         theirs = pa.schema(table.schema().to_arrow())
@@ -185,22 +177,26 @@ class DeltaPublisher:
             raise
 
 
-def _cannot_hold(problem: str, hint: str = "Publish to a new place.") -> Refused:
+def _suits_partition(values: pa.Array) -> bool:
+    if values.type == pa.string():
+        return not pc.is_in(values, pa.array(_NULL_AS_PARTITION)).true_count
+    return bool(values.type != pa.binary())
+
+
+def _cannot_hold(problem: str, hint: str) -> Refused:
     return Refused(problem, "delta-cannot-hold", hint=hint)
 
 
 def _schema_for(version: VersionToPublish, *, feeds: bool) -> pa.Schema:
     """Refuses, by name, what Delta cannot hold exactly."""
-    rows, rename = version.rows, "Publish a view that renames the column."
+    rows = version.rows
     if version.contract.epoch > MAX_VERSION:
         raise _cannot_hold(f"the source versions add up to more than Delta's txn can hold, {MAX_VERSION}.", "")
-    if alike := lake.alike_but_for_case(rows.schema.names):
-        raise _cannot_hold(f"Delta does not tell {listed(alike)} apart, as it ignores case.", rename)
     if taken := [name for name in rows.schema.names if feeds and name.lower() in _FEED_COLUMNS]:
-        raise _cannot_hold(f"Delta's change feed needs the column name {listed(taken)} for itself.", rename)
+        raise _cannot_hold(f"Delta's change feed needs the column name {listed(taken)} for itself.", "Rename it.")
     schema = TYPES.schema(rows, version.contract.not_null)
     # In memory, so that a full disk is not blamed on the rows.
-    with lake.library_errors(Refused, "Delta cannot hold this table"):
+    with lake.library_errors(partial(_cannot_hold, hint=""), "Delta cannot hold this table"):
         write_rows("memory:///", schema, lake.in_types(rows.head(1), schema).batches())
     return schema
 

@@ -4,6 +4,7 @@ import json
 import re
 import zlib
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 from sverify_cli.contracts.found import Found, no_record
@@ -36,28 +37,20 @@ def current_metadata(table: Location) -> TreeLocation | None:
     matches = (METADATA_NAME.fullmatch(name) for name in names if not name.startswith("."))
     numbers = {name[0]: int(name[1] or -1) for name in matches if name}
     _require_one_table(directory, sorted(numbers, key=lambda name: (numbers[name], name)))
-    if _HINT in names:
-        newest = _from_hint(directory / _HINT, numbers)
-    else:
-        newest = _numbered(max(numbers.values(), default=0), numbers)
+    versions = set(numbers.values())
+    current = _hinted(directory / _HINT, versions) if _HINT in names else max(versions, default=0)
+    newest = sorted(name for name, number in numbers.items() if number == current)
     if len(newest) > 1:
         raise UnreadableInput(f"{directory} has rival metadata files, {' and '.join(newest)}.", hint="Name one.")
     return directory / newest[0] if newest else None
 
 
-def _numbered(wanted: int, numbers: dict[str, int]) -> list[str]:
-    return sorted(name for name, number in numbers.items() if number == wanted)
-
-
-def _from_hint(file: Location, numbers: dict[str, int]) -> list[str]:
+def _hinted(file: Location, versions: set[int]) -> int:
     """The hint is written after a commit and may lag, so Iceberg's reader goes on while there is a next version."""
-    hint = file.held_now(4096).decode("utf-8", "replace").strip()
-    hinted = sorted(name for name, number in numbers.items() if hint in (name, str(number), name.partition(".")[0]))
-    if not hinted:
-        raise UnreadableInput(f"{file} names {hint!r:.80}, which is not there.", hint="Give a metadata file instead.")
-    while numbers[hinted[0]] >= 0 and (following := _numbered(numbers[hinted[0]] + 1, numbers)):
-        hinted = following
-    return hinted
+    hint = re.match(rb"\s*v?(\d+)\b", file.held_now(64))
+    if not hint or int(hint[1]) not in versions:
+        raise UnreadableInput(f"{file} names no version that is there.", hint="Give a metadata file instead.")
+    return next(version for version in count(int(hint[1])) if version + 1 not in versions)
 
 
 def _require_one_table(directory: TreeLocation, oldest_first: list[str]) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,7 +14,6 @@ import pyarrow as pa
 
 from sverify_cli.connectors.delta.log import table_at
 from sverify_cli.connectors.iceberg import metadata as iceberg
-from sverify_cli.connectors.lake import alike_but_for_case
 from sverify_cli.contracts.found import Found
 from sverify_cli.errors import SverifyError, UsageError, listed
 from sverify_cli.locations.locate import locate, names_table
@@ -29,9 +29,8 @@ from sverify_cli.words import FilePath
 Cluster = Any
 Frame = Any
 
-_ADDRESS = re.compile(r"sc://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d+)?(?=(?:/(?:;.*)?)?\Z)")
 # The client quotes a parameter that it cannot parse, or a piece of it, so it is given only those that it can.
-_PARAMETERS = re.compile(r"(?:;[\w.-]+=[^;=?#\s]+)*")
+_ADDRESS = re.compile(r"(?P<server>sc://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d+)?)(?:/(?:;[\w.-]+=[^;=?#\s]+)*)?")
 _RETRIES = 3  # By default the client goes on calling a dead address for ten minutes.
 # Whatever the cluster's defaults are, these decide what a rule means and which rows there are.
 _SETTINGS = {
@@ -47,22 +46,15 @@ _SETTINGS = {
 }
 
 
-def server_in(address: str) -> str:
-    """The address without its parameters, which may hold a token."""
-    if not (server := _ADDRESS.match(address)):
-        raise UsageError("--spark takes the address of a Spark Connect server, as in sc://HOST:15002.")
-    if not _PARAMETERS.fullmatch(address.removeprefix(server[0]).removeprefix("/")):
-        raise UsageError(
-            "write each parameter of --spark as ;NAME=VALUE, as in 'sc://HOST:443/;use_ssl=true;token=TOKEN'.",
-            hint="In a value, write %3D for =, %3B for ;, %3F for ?, %23 for # and %20 for a space.",
-        )
-    return server[0]
-
-
 @contextmanager
 def spark_session(address: str) -> Iterator[Cluster]:
     """Whatever fails inside means that the rows could not be checked or compared."""
-    server, session = server_in(address), None
+    if not (parts := _ADDRESS.fullmatch(address)):
+        raise UsageError(
+            "--spark takes a Spark Connect server, as in sc://HOST:15002, then / and each parameter as ;NAME=VALUE.",
+            hint="In a value, write %3D for =, %3B for ;, %3F for ?, %23 for # and %20 for a space.",
+        )
+    session = None
     require_extra("spark", "pyspark")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The client's remarks on pandas, and on a server that it cannot reach.
@@ -78,7 +70,7 @@ def spark_session(address: str) -> Iterator[Cluster]:
         except SverifyError:
             raise
         except Exception as error:  # They are pyspark's, gRPC's and pyarrow's.
-            raise _explained(error, address, server) from None
+            raise _explained(error, address, parts["server"]) from None
         finally:
             if session is not None:
                 with suppress(Exception):
@@ -96,6 +88,7 @@ def _without_parameters(text: str, address: str) -> str:
 
 
 def _explained(error: Exception, address: str, server: str) -> UsageError:
+    """It names only the `server`, since the address's parameters may hold a token."""
     reason = _without_parameters(str(error), address)
     reason = " ".join(reason.partition("JVM stacktrace")[0].partition("SQLSTATE")[0].split())
     if isinstance(error, ImportError):
@@ -133,7 +126,8 @@ class SparkTable:
         if self.parts:
             self._require_all_parts(session.read.format("binaryFile").load(name))
             # Of a column that the files spell differently Spark makes two, each NULL in the other's files.
-            if twins := listed(alike_but_for_case(frame.columns)):
+            spellings = Counter(map(str.lower, frame.columns))
+            if twins := listed(name for name in frame.columns if spellings[name.lower()] > 1):
                 problem = f"the files have the columns {twins}, which differ only in letter case."
                 raise UsageError(problem, "spark-failed", hint="Leave out --spark.")
         return _with_plain_text(frame)
