@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from sverify_cli.errors import Refused, listed, suggestion
 from sverify_cli.formats.arrow import PERIODS_WITH_DAYS, first_days, period_of
 from sverify_cli.formats.grid import AmbiguousValue, Block, Grid, with_names_of
-from sverify_cli.formats.header import ROW_OR_HEADER, has_values
+from sverify_cli.formats.header import ROW_OR_HEADER
 from sverify_cli.formats.options import MIXED, ReadOptions, markers_of
 from sverify_cli.formats.target import Naming, Target, columns_among
 from sverify_cli.rows.types import is_number, plain_type, require_columns, type_name
@@ -52,8 +52,7 @@ def _resulting_names(grid: Grid, target: Target, options: ReadOptions) -> list[s
     extra = [name for name in in_file if name not in known]
     if grid.layout is None and len(extra) == len(missing) == len(target.names) and not options.header:
         pairs = zip(missing, extra, strict=True)
-        is_held = any(len(cell) > 1 and target.count_held(name, pa.array([cell])) for name, cell in pairs)
-        if is_held or (has_values(extra) and not target.may_change):
+        if any(len(cell) > 1 and target.count_held(name, pa.array([cell])) for name, cell in pairs):
             problem = f"has other columns than the table, and they look like a row: {','.join(extra)!r:.200}"
             raise SchemaChange(f"{grid.label} {problem}.", hint=ROW_OR_HEADER)
     filled = []

@@ -153,7 +153,8 @@ def summaries(grid: Grid, key: Sequence[str]) -> dict[tuple[int, int], Stray]:
     for number, parse in enumerate(grid.blocks()):
         sums.add(block := parse(), number)
         last_blocks.append((block, number))
-    ending = [line for each in last_blocks for line in _last_lines(*each)][-ENDING:]
+    last_first = (line for each in reversed(last_blocks) for line in reversed(_last_lines(*each)))
+    ending = list(islice(last_first, ENDING))[::-1]
     found = dict.fromkeys(sums.subtotals(), _MAY_BE_TOTAL)
     closing = _closing(grid, ending, key)
     left_out: list[_Line] = []

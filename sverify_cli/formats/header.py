@@ -117,7 +117,6 @@ def find_header(
     findings: Findings,
 ) -> tuple[AnyTop, int]:
     """Each of `skips_to_try` comes with the ways to split the rows after it. Returns the right way, and the row."""
-
     known = ((top, known_header(top.rows, naming)) for top in chain(*by_skip.values()))
     if not (found := next(((top, row) for top, row in known if row is not None), None)):
         options, tops = naming.options, best_first(by_skip[skip := _likeliest_skip(by_skip, naming)])
@@ -197,7 +196,8 @@ def _two_starts(top: Top, first: int, other: int) -> AmbiguousLine:
         cures.append("--delimiter tab if the file has one column")
     elif is_next:
         cures.append(f"--header {columns_flag(padded(row, len(later)))} if the header only lacks a name")
-    problem = f"{top.place(first)} may not be the header, since the table could start at {top.place(other)}"
+    line = top.place(other).wording.format(top.place(other).number)
+    problem = f"{top.place(first)} may not be the header, since the table could start at {line}"
     return AmbiguousLine(problem, later, f"Pass {'; or '.join(cures)}.")
 
 
@@ -275,7 +275,7 @@ def _require_header(top: Top, number: int) -> None:
         raise AmbiguousLine(f"{top.place(number)} looks like a row, where the header should be.", first, ROW_OR_HEADER)
     if not other or len(second := below[0]) != len(first):
         return
-    # Units, and the lower half of a header, have nothing where the upper half needs no more than one line.
+    # A gap in either line, as units or a header of two rows have, makes a single word over numbers enough.
     is_header_too = heads(second, below[1:], surely=filled(first) == first and bool(second[0].strip(" -")))
     is_list_title = len(first) == 1 and " " in first[0] and second[0].isidentifier() and _follows_gap(top, other)
     is_comment = comment_prefix(first[0]) and not has_values(second)
