@@ -214,7 +214,7 @@ class _Parts:
             cure += ", and --fill-missing reads an absent one as NULL" if may_fill else ""
             raise UnreadableInput(
                 f"{grid.label} has other columns than {first.label}: it {difference(lacks, more):.400}.",
-                hint=f"{_NO_PART} If it has no header, join the files with `cat`. Otherwise {cure}.",
+                hint=f"{_NO_PART} If it has no header, join the files with `cat`. Otherwise, {cure}.",
             )
 
     def _require_partitions(self, names: list[str]) -> None:

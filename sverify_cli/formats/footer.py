@@ -343,7 +343,7 @@ def lines_of_names(grid: Grid, block: Block) -> list[int]:
     columns = [cells.bare for cells, text in pairs if is_value(text) and not text[0].isalpha()]
     rows = np.flatnonzero(_matching_words(columns[0], r"\pL.*") if columns else [])
     for text in columns if len(rows) else ():
-        rows = rows[~as_mask(matches(text.take(rows), rf"{NO_VALUE.pattern}|\PL*"))]
+        rows = rows[~as_mask(matches(text.take(rows), rf"{NO_VALUE.pattern}|\d.*|\PL*"))]
     return [row for row in rows[:MOST_FOOTER_LINES].tolist() if row not in block.strays]
 
 

@@ -45,8 +45,8 @@ class Sieve:
     def grid(self) -> Grid:
         # Where a remembered `--rename` exchanges names, only its rows tell a snapshot from a file in another order.
         if self._swapped and (first := self._grid.first_block) and not self._are_stored(first).all():
-            problem = f"{self._grid.label} has the table's own header, so {listed(self._swapped)} may be in place."
-            hint = "Pass the --rename options again if they are to be exchanged, or --forget-options if not."
+            problem = f"{self._grid.label} has the table's own header, so {listed(self._swapped)} may need no exchange."
+            hint = "Pass the --rename options again if they do, or --forget-options if not."
             raise UnreadableInput(problem, AmbiguousLine.code, hint=hint)
         if self._grid.layout is not None:
             return self._reshape(self._grid)
