@@ -8,6 +8,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import dropwhile, islice, takewhile
 from typing import NamedTuple
 
@@ -50,6 +51,7 @@ _ENOUGH_ROWS = 10  # Below fewer, a line may have the sum, or be called Total, b
 _IF_A_ROW = "--skip-footer 0 if it is a row"
 _IN_DOUBT = f"If it is no row, CURE; pass {_IF_A_ROW}."
 _MAY_BE_TOTAL = Stray("may be a total, since it has the sum of other rows", _IN_DOUBT, can_be_rejected=True)
+_MAY_BE_NO_ROW = Stray("may be a total or a closing note", _IN_DOUBT, can_be_rejected=True)
 
 
 class _Line(NamedTuple):
@@ -241,11 +243,10 @@ def _closing_stray(line: _Line, sums: _Evidence, key: Sequence[str], *, is_unlik
     if sums.has_long_sum or (sums.are_sums and (has_word or (count > 1 and not cells[0].strip()))):
         return _MAY_BE_TOTAL
     # Max may be somebody's name, and in a short table so may Total or Mean.
+    if is_unlike or (count >= _ENOUGH_ROWS and _AVERAGE.fullmatch(cells[0])):
+        return _MAY_BE_NO_ROW
     may_be_name = count < _ENOUGH_ROWS and sums.is_far and cells[0].istitle() and cells[0].isalpha()
-    is_average = count >= _ENOUGH_ROWS and _AVERAGE.fullmatch(cells[0])
-    if is_unlike or is_average or (_is_total(cells) and count and has_values(cells) and not may_be_name):
-        return Stray("may be a total or a closing note", _IN_DOUBT, can_be_rejected=True)
-    return None
+    return replace(_MAY_BE_NO_ROW, is_hunch=may_be_name) if _is_total(cells) and count and has_values(cells) else None
 
 
 def _is_unlike(line: _Line, above: Sequence[_Line], *, is_below_total: bool) -> bool:

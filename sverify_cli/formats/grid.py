@@ -52,6 +52,8 @@ class Stray:
     """With a hint the line is refused, and without one it is left out. CURE stands for a flag that does so."""
     can_be_rejected: bool = False
     """Whether `--rejects` sets it aside instead."""
+    is_hunch: bool = False
+    """It counts only where there is a table, and no row of that starts with the same cell."""
 
 
 EMPTY_ROW = Stray("is empty", can_be_rejected=True)

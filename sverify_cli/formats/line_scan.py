@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.events import progress
+from sverify_cli.formats.footer import ENDING
 from sverify_cli.formats.grid import Block, Lines
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.parallel import ordered_map
@@ -31,7 +32,6 @@ SPAN = 2 << 20
 _LF, _CR = ord("\n"), ord("\r")
 _LENGTH = np.dtype(np.uint16)
 _USUAL_LINE = 1024
-_LAST_LINES = 1000
 
 
 class NotByLines(Exception):
@@ -82,9 +82,7 @@ class LineMatch:
             batches.append(batch)
             hashes.append(some)
         # A line may be a total or a count of rows only at the end. So that is always parsed, with lines to compare.
-        ending = pa.concat_arrays(
-            list(self._texts(np.arange(max(len(self.hashes) - _LAST_LINES, 0), len(self.hashes))))
-        )
+        ending = pa.concat_arrays(list(self._texts(np.arange(max(len(self.hashes) - ENDING, 0), len(self.hashes)))))
         is_open = not self._lines.file.read(self._lines.end - 1, 1).endswith(b"\n")
         self._parsed(ending, self._lines.end + is_open - len(offsets_and_bytes(ending)[1]))
         if not (self._lines.file.is_untouched and reader.findings.is_silent):

@@ -4,7 +4,7 @@ One rule stands above all others here: a line that the table has as a row is a r
 and a delivery that was taken once is no change the next time. Nor is a line whose key the table has ever a total.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -83,7 +83,10 @@ class Sieve:
             kinds.setdefault(stray, []).append(row)
         left_out, rejects = [], []
         for stray, found in kinds.items():
-            is_row = self._are_stored(block.take(np.array(found)), by_key=found[0] in totals)
+            if stray.is_hunch and self._target.rows is None:
+                continue
+            key = self._reshape(self._grid).names[:1] if stray.is_hunch else self._target.key
+            is_row = self._are_stored(block.take(np.array(found)), key if found[0] in totals else ())
             if not (rows := np.array(found)[~is_row].tolist()):
                 continue
             left_out += rows
@@ -130,13 +133,12 @@ class Sieve:
             return MemoryBag.empty(pa.schema([]))
         return table.lacking(rows).lacking(rows)
 
-    def _are_stored(self, block: Block, *, by_key: bool = False) -> Mask:
-        """For each row, whether the table has it or, `by_key`, has its key."""
+    def _are_stored(self, block: Block, key: Sequence[str] = ()) -> Mask:
+        """For each row, whether the table has it or has a row with the same `key`."""
         if (rows := self._typed(block)) is None or not (table := self._target.table):
             return np.zeros(len(block), np.bool_)
         found = self._stored(rows).index.contains(rows.hashes())
-        key = columns_among(self._target.key, self._target.names)
-        if by_key and key and set(key) <= set(rows.schema.names):
+        if (key := columns_among(key, self._target.names)) and set(key) <= set(rows.schema.names):
             alike = table.select(rows_with_keys(table, MemoryBag(rows.table(key).drop_null())))
             found |= MemoryBag(alike.table(key)).index.contains(rows.hashes(key))
         return found

@@ -31,7 +31,7 @@ from sverify_cli.sql.tree import (
     rewritten,
     unnamed,
 )
-from sverify_cli.words import quoted
+from sverify_cli.words import literal, quoted
 
 _UNSORTED = "unsorted$rows"
 _THREADS: int | None = None  # As many as DuckDB finds cores.
@@ -58,7 +58,7 @@ class Plan:
 
     def _faithful_rewrite(self, tree: Node, columns: set[str]) -> Ordered | None:
         """None unless DuckDB writes the tree back as the same query, and the rewrite keeps its types."""
-        for break_ties in (True, False):
+        for break_ties in (False,) if any(map(types.obstacles, self.schemas.values())) else (True, False):
             with suppress(SqlError):
                 if rewritten(parse(as_sql(tree)), _unwrapped) != rewritten(tree, _unwrapped):
                     return None
@@ -122,8 +122,19 @@ def _show_sorted(session: Session, tables: Mapping[str, Bag]) -> None:
     """As `show`, but the rows come sorted by all their columns, so the order that they were stored in is lost."""
     for name, rows in tables.items():
         session.show({_UNSORTED: rows})
+        unreadable, kinds = types.obstacles(rows.schema), session.bound(f"FROM {_UNSORTED}").types
+        kept, shown, copy = ["NULL"], [], quoted(f"{name}$sorted")  # A table needs a column, even if none is readable.
+        for number, (column, kind) in enumerate(zip(rows.schema.names, kinds, strict=True), 1):
+            if column in unreadable:  # It is refused only if the query reads it.
+                refusal = literal(f"DuckDB cannot read {name}: {unreadable[column]}.")
+                shown.append(f"error({refusal})::{kind} AS {quoted(column)}")
+            else:
+                kept.append(f"#{number} AS c{number}")
+                shown.append(f"c{number} AS {quoted(column)}")
         with session.errors():
-            session.connection.execute(f"CREATE OR REPLACE TEMP TABLE {quoted(name)} AS FROM {_UNSORTED} ORDER BY ALL")
+            session.connection.execute(f"""
+                CREATE OR REPLACE TEMP TABLE {copy} AS SELECT {", ".join(kept)} FROM {_UNSORTED} ORDER BY ALL;
+                CREATE OR REPLACE TEMP VIEW {quoted(name)} AS SELECT {", ".join(shown)} FROM {copy}""")
 
 
 def _runnable(query: Node) -> str:

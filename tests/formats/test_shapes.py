@@ -403,6 +403,7 @@ REFUSALS = {
         {"--skip-footer 1": TEA_AND_JAM, "--skip-footer 0": [*TEA_AND_JAM, ("Total", 13)]},
     ),
     "a total that is far off": Refusal(SUMS + "TOTAL,99\n", "line 4", {"--skip-footer 1": TEA_AND_JAM}),
+    "a label that the table lacks": Refusal(SUMS + "Total,99\n", "line 4", {"--skip-footer 1": TEA_AND_JAM}, SUMS),
     "a short last row": Refusal("k,v\na,1\nb\n", "line 3", {"--pad-short-rows": [("a", 1), ("b", None)]}),
     "a list beside notes": Refusal(
         workbook(staff=[["name"], ["Ann"], ["Bo"]], notes=[["by", "on"], ["us", "Monday"]]),

@@ -316,8 +316,9 @@ def test_only_a_column_that_is_read_is_refused(cli):
     Project(".").init("t", pa.table(columns))
     assert cli("query 'SELECT id FROM t'").out == "id\n1\n"
     cli.refused(f"refresh {view('SELECT span FROM t')}", "'span' (duration[ns])", code="bad-sql", status=2)
-    cli.refused(f"refresh {view('SELECT id FROM t LIMIT 1')}", "DuckDB cannot read", code="bad-sql", status=2)
-    cli("refresh", view("FROM (SELECT id FROM t) QUALIFY row_number() OVER (ORDER BY id) = 1"))
+    cli.refused(f"refresh {view('SELECT span FROM t LIMIT 1')}", "'span' (duration[ns])", code="bad-sql", status=2)
+    cli.refused(f"refresh {view('SELECT a FROM t LIMIT 1')}", "differs only in case", code="bad-sql", status=2)
+    cli("refresh", view("SELECT id FROM t LIMIT 1"))
     assert cli.rows("v") == [(1,)]
     cli.refused("query 'SELECT \"A\" FROM t'", "differs only in case", code="bad-sql", status=2)
     assert Project(".").query("SELECT long FROM t").table["long"].combine_chunks() == columns["long"]
