@@ -165,7 +165,8 @@ def summaries(grid: Grid, key: Sequence[str]) -> dict[tuple[int, int], Stray]:
         evidence = sums.compare(line, above, [*left_out, *closing[number:]])
         is_unlike = _is_unlike(line, above, is_below_total=any(_is_total(each.cells) for each in closing[:number]))
         if stray := _closing_stray(line, evidence, key, is_unlike=is_unlike):
-            found[line.block_number, line.row] = stray
+            place = line.block_number, line.row
+            found[place] = found.get(place, stray) if stray.is_hunch else stray
             left_out.append(line)
     return found
 
