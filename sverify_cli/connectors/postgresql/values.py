@@ -17,7 +17,7 @@ from psycopg.pq.abc import PGconn
 from pyarrow import csv
 
 from sverify_cli.connectors.database.json_text import comparable_json, parse_json
-from sverify_cli.rows.buffers import assemble, elements, is_nested, offsets_and_bytes
+from sverify_cli.rows.buffers import assemble, elements, is_nested, offsets_and_bytes, with_children
 from sverify_cli.rows.types import ConversionError, checked_cast, converting
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.cells import Cells, concat, matches, require
@@ -153,11 +153,15 @@ class Selected:
             self._places += 1
 
     def candidates(self, published: pa.DataType | None) -> Candidates:
-        own = tuple(map(self._reading, self._types()))
+        own = tuple(self._reading(kind) for kind in self._types())
         if published is None:
             return own
-        restore = parse_json if is_nested(published) and not self._is_array else exact_cast
-        return (Reading(published, lambda cells: restore(own[0].parse(cells), published)), *own)
+        return (Reading(published, lambda cells: self._restored(own[0].parse(cells), published)), *own)
+
+    def _restored(self, values: pa.Array, kind: pa.DataType) -> pa.Array:
+        if self._is_array:
+            return with_children(values, kind, exact_cast)
+        return parse_json(values, kind) if is_nested(kind) else exact_cast(values, kind)
 
     def _types(self) -> list[pa.DataType]:
         """Any type that we do not have, such as uuid or json, is its text."""
