@@ -253,17 +253,20 @@ class StoredObject(TreeLocation):
 
     def create(self, content: IO[bytes]) -> None:
         """A conflict says only that another request for the key was under way, which may yet fail."""
-        start = content.tell()
+        start = content.read(4096)  # Whatever we create has a checksum or a random id near its start.
         with self.bucket.asking(f"cannot write {self}") as client:
             for attempt in itertools.count():
                 try:
+                    content.seek(0)
                     client.put_object(Bucket=self.bucket.name, Key=self.key, Body=content, IfNoneMatch="*")
                     return
                 except client.exceptions.ClientError as error:
                     code = error.response.get("Error", {}).get("Code")
                     if code == "PreconditionFailed":
+                        # A request whose answer was lost is sent again, and meets its own object.
+                        if error.response["ResponseMetadata"]["RetryAttempts"] and self.held_now(len(start)) == start:
+                            return
                         raise FileExistsError(self.label) from None
                     if code != "ConditionalRequestConflict" or attempt == _CONFLICT_RETRIES:
                         raise
                 time.sleep(0.1 * 2**attempt)
-                content.seek(start)

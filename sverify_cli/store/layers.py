@@ -16,6 +16,8 @@ from sverify_cli.store.names import NAME
 
 TRANSACTION = "locks/.transaction"
 """A stage's id and options. In the project, those of the last one to be committed."""
+REMOTES = "REMOTES"
+"""What push and pull remember. A pull commits it with its tables."""
 
 _Result = TypeVar("_Result")
 
@@ -95,8 +97,9 @@ class Layers:
                 fs.make_directory(self.state / "cache", durable=False)
                 fs.remove(self.state / "cache" / name)
                 fs.rename(source / "cache" / name, self.state / "cache" / name)
-        if fs.exists(source / TRANSACTION):
-            fs.rename(source / TRANSACTION, self.state / TRANSACTION)
+        for name in (REMOTES, TRANSACTION):
+            if fs.exists(source / name):
+                fs.rename(source / name, self.state / name)
         fs.remove(source)
         fs.sync(self.state)
 

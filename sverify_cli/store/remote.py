@@ -255,11 +255,7 @@ class Remote:
     def publish(self, index: Index) -> None:
         """Raises FileExistsError if another push has taken its number."""
         content = checksummed_json(asdict(index) | {"tables": list(map(asdict, index.tables.values()))})
-        try:
-            self.files.write({index_file(index.number): [content]}, exclusive=True)
-        except FileExistsError:
-            if self.index(index.number) != index:  # A request whose answer was lost is sent again, and meets itself.
-                raise
+        self.files.write({index_file(index.number): [content]}, exclusive=True)
 
     def objects(self, directory: str, prunes: int) -> dict[str, tuple[str, str]]:
         """The table's directory and the key of each, killed pushes' drafts too. Of two copies, the newer is last."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 from sverify_cli.errors import Damaged, NotFound, Refused, SverifyError, UsageError
@@ -13,6 +14,7 @@ from sverify_cli.rules.model import References
 from sverify_cli.store import fs
 from sverify_cli.store.directory import STATE, ProjectDirectory
 from sverify_cli.store.entry import known_fields
+from sverify_cli.store.layers import REMOTES
 from sverify_cli.store.log import Kept, checksummed_json, entry_file, if_intact, parse_checksummed
 from sverify_cli.store.remote import Index, Remote, RemoteTable, entry_key
 from sverify_cli.store.replica import File, History, LocalTable, Purpose, State, local_tables
@@ -62,8 +64,8 @@ def _record(project: ProjectDirectory) -> dict[str, Any]:
     Only that tells a drop here from a new table there, and on which side the settings have changed.
     """
     try:
-        content = fs.read(path := project.state / "REMOTES")
-        stored = {} if content is None else parse_checksummed(content, path)
+        content = fs.read(project.layers.committing / REMOTES) or fs.read(project.state / REMOTES)
+        stored = {} if content is None else parse_checksummed(content, project.state / REMOTES)
     except Damaged as error:
         error.hint = "Remove it and name the remote. The next pull then also fetches the tables that were dropped here."
         raise
@@ -96,25 +98,32 @@ class Comparison:
         self.ours = local_tables(project)
         self.theirs = {key: RemoteTable(remote, each, self.index.prunes) for key, each in self.index.tables.items()}
         self.keys = sorted(self.ours.keys() | self.theirs.keys())
-        known = self.record["remotes"].get(self.index.id, {"number": 0, "common": {}})
-        self.last_seen: int = known["number"]
-        self.common = {key: State(**state) for key, state in known["common"].items() if key in self.keys}
-        if self.index.number < self.last_seen:  # It has lost pushes, which nobody meant as a change.
-            there = {key: table.state for key, table in self.theirs.items()}
-            self.common = {key: state for key, state in there.items() if _is_one_table(state, self.common.get(key))}
+        known = self.record["remotes"].get(self.index.id, {})
+        self.last_seen: int = known.get("number", 0)
+        self.common = self._in_common(known)
         self.result = SyncResult(str(remote.location), dry_run, self.index.number)
         self.is_done = False
         """Whether the change is visible, so that a later failure is no reason to try again."""
 
-    def remember(self, index: Index, common: dict[str, State]) -> None:
-        location = self.remote.location
-        known = {"number": index.number, "common": {key: asdict(state) for key, state in common.items()}}
-        record = {
-            "last": {"id": index.id, "location": str(location.path.resolve() if location.path else location)},
-            "remotes": self.record["remotes"] | {index.id: known},
-        }
+    def _in_common(self, known: dict[str, Any]) -> dict[str, State]:
+        there = {key: table.state for key, table in self.theirs.items()}
+        common, offered = (
+            {key: State(**state) for key, state in known.get(part, {}).items() if key in self.keys}
+            for part in ("common", "offered")
+        )
+        if self.index.number < self.last_seen:  # It has lost pushes, which nobody meant as a change.
+            return {key: state for key, state in there.items() if _is_one_table(state, common.get(key))}
+        return common | {key: state for key, state in offered.items() if there.get(key) == state}
+
+    def remember(self, layer: Path, index: Index, **parts: dict[str, State]) -> None:
+        """A push notes what it has `offered` first, since it may be killed just after that has become visible."""
+        states = {part: {key: asdict(state) for key, state in each.items()} for part, each in parts.items()}
+        record = self.record | {"remotes": self.record["remotes"] | {index.id: {"number": index.number, **states}}}
+        if "offered" not in parts:
+            location = self.remote.location
+            record["last"] = {"id": index.id, "location": str(location.path.resolve() if location.path else location)}
         if record != self.record:
-            fs.put_durably(self.project.state / "REMOTES", checksummed_json(record), self.project.scratch(_LOCK))
+            fs.put_durably(layer / REMOTES, checksummed_json(record), self.project.scratch(_LOCK))
 
     def name(self, key: str) -> str:
         return (self.ours.get(key) or self.theirs[key]).state.name

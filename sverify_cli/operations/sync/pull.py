@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Sequence
 from functools import partial
 from itertools import count
+from pathlib import Path
 
 from sverify_cli.errors import NotFound, Refused, SverifyError, suggestion
 from sverify_cli.operations.sync.comparison import Comparison, SyncResult, TableSync, lacking, no_remote, synchronise
@@ -56,9 +57,8 @@ def _pull(sides: Comparison, *, taken: Sequence[str]) -> None:
         return
     if incoming or renamed:
         _commit(sides, incoming, renamed, forced)
-    dropped = set(sides.those("dropped here")) - forced
-    pulled = {key: table.state for key, table in sides.theirs.items() if key not in dropped}
-    sides.remember(sides.index, sides.common | pulled)
+    else:
+        _remember(sides, sides.project.state, forced)
     for key in incoming.keys() & sides.ours.keys() - forced:
         has_data = any(path.startswith("data/") for path in incoming[key])
         if has_data and sides.ours[key].kept.first > sides.theirs[key].kept.first:
@@ -83,9 +83,16 @@ def _commit(
         for key, files in incoming.items():
             _fetch(staged, sides.theirs[key], files)
         _require_no_orphans(sides, staged, forced)
+        _remember(sides, stage.top, forced)  # It commits with the tables that it tells of.
         stage.close()
         stage.commit(f"the pull of {', '.join(stage.written())}")
         sides.is_done = True
+
+
+def _remember(sides: Comparison, layer: Path, forced: set[str]) -> None:
+    dropped = set(sides.those("dropped here")) - forced
+    pulled = {key: table.state for key, table in sides.theirs.items() if key not in dropped}
+    sides.remember(layer, sides.index, common=sides.common | pulled)
 
 
 def _forced(sides: Comparison, taken: Sequence[str]) -> set[str]:

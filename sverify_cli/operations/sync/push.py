@@ -68,10 +68,11 @@ def _push(sides: Comparison, *, sent: dict[str, File], prune: bool) -> None:
     if result.dry_run:
         return
     if index is not old:
+        sides.remember(sides.project.state, old, common=sides.common, offered=common)
         remote.publish(index)
         sides.is_done = True
         committed(f"push {index.number} to {remote.location}")
-    sides.remember(index, common)
+    sides.remember(sides.project.state, index, common=common)
     several_at_a_time(remote.files.remove, garbage)
 
 

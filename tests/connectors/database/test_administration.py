@@ -264,6 +264,21 @@ def test_the_index_of_a_promise_keeps_the_role_that_it_was_given(orders, postgre
 
 
 @services
+def test_a_retype_does_not_take_that_role_away(cli, postgresql):
+    cli.init("t", "id\na\n")
+    cli("refresh", write("v.sql", "-- ensures: not_null(id)\nSELECT * FROM t"))
+    cli(f"publish v {postgresql} --key id")
+    ((index,),) = postgresql(OUR_INDEX.format("v", "id"))
+    postgresql(f"ALTER TABLE v REPLICA IDENTITY USING INDEX {index}, CLUSTER ON {index}")
+    cli("replace t - --allow-schema-change --type id=int64", stdin="id\n1\n")
+    cli("refresh")
+    cli.refused(f"publish v {postgresql}", "replica identity", code="database-refused")
+    assert postgresql("SELECT indisreplident AND indisclustered FROM pg_index WHERE indrelid = 'v'::regclass") == [
+        (True,)
+    ]
+
+
+@services
 def test_force_works_on_a_replicated_table_with_a_deferred_foreign_key(orders, postgresql):
     promises = "".join(f"-- ensures: {rule}\n" for rule in ("not_null(amount)", "unique(amount)", "unique(twice)"))
     orders("refresh", write("clean.sql", f"{promises}SELECT *, 2 * id AS twice FROM orders"))

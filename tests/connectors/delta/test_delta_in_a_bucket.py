@@ -77,15 +77,9 @@ def test_a_failed_request_leaves_the_old_version(orders, changed, proxy, method,
     assert ids(changed) == [1, 3]
 
 
-@pytest.mark.parametrize(("file", "status", "then"), [(".parquet", 4, "published"), (".json", 3, "unchanged")])
-def test_a_write_whose_answer_is_lost(orders, changed, proxy, file, status, then):
-    def fault(request):
-        return request[:3] == "PUT" and request.endswith(file) and proxy.requests.count(request) == 1
-
-    proxy.fault = lambda request: fault(request) and "lose the answer"
-    orders(f"publish orders {changed}", status=status)
-    proxy.fault = lambda request: None
-    assert orders(f"publish orders {changed} --json").json["status"] == then
+def test_a_commit_whose_answer_is_lost(orders, changed, proxy):
+    proxy.fault = lambda request: request[:3] == "PUT" and proxy.requests.count(request) == 1 and "lose the answer"
+    assert orders(f"publish orders {changed} --json").json["delta_version"] == 1
     assert ids(changed) == [1, 3]
 
 

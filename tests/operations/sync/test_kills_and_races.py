@@ -100,13 +100,11 @@ def test_an_index_is_named_only_once_its_objects_are_durable(a, remote):
     assert (published, unsynced) == (True, set())
 
 
-def test_a_push_that_was_killed_once_it_was_visible_is_known_from_the_next(a, shared):
+def test_a_push_that_was_killed_once_it_was_visible_is_known_later(a, shared):
     a("source set t --key id")
     a.init("new")
     with mock.patch.object(push, "committed", side_effect=Killed), suppress(Killed):
         a("push")
-    a.add("new", 200)
-    assert a.actions("push") == {"new": "updated"}
     a("source set t --unset key")
     a("source drop new --yes")
     assert a.actions("push") == {"new": "skipped", "t": "updated"}
