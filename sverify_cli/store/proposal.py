@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.change import Change, MatchedRows
+from sverify_cli.rows.change import Change
 from sverify_cli.rows.hashes import HASH
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import bounded, relaxed
-from sverify_cli.rows.line_hashes import KnownLines
 from sverify_cli.rows.ordering import is_canonical
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types
@@ -33,10 +32,6 @@ class Staged:
 
     contents: Contents
     rows: Bag
-    recognised: MatchedRows | None = None
-    """In place of a file, for a delivery that was read only where it differs from the one before."""
-    lines: KnownLines | None = None
-    """With `recognised`, those of its rows."""
 
 
 class _Survey:
@@ -78,11 +73,6 @@ def described(rows: Bag, new_rows: Bag, layout: pa.Schema, *, is_canonical: bool
     for batch in new_rows.batches():
         survey.watch(batch)
     return survey.contents(rows, DataFile(DRAFT, size=0, sha256="", rows=len(rows)))
-
-
-def unwritten(found: MatchedRows, lines: KnownLines, layout: pa.Schema, *, is_canonical: bool) -> Staged:
-    contents = described(found.rows, found.change.inserts, layout, is_canonical=is_canonical)
-    return Staged(contents, found.rows, found, lines)
 
 
 @dataclass(frozen=True)

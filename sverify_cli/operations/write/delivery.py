@@ -1,7 +1,6 @@
 """A proposal from a whole delivery, as `source init` and `replace` make it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -25,7 +24,6 @@ from sverify_cli.operations.write.delivery_guards import Delivered
 from sverify_cli.operations.write.line_matcher import LineMatcher
 from sverify_cli.operations.write.origin import Origin, Write, delivery_of, spared_rows
 from sverify_cli.operations.write.slices import Slice
-from sverify_cli.parallel import meanwhile
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Rows, Stream
@@ -81,8 +79,9 @@ class FromDelivery(Origin):
             rows = self._rows(write, head)
             may_match = not (part or self._may_be_cut(write))
             matcher = LineMatcher.of(table, head, rows, any_order=guards.any_order) if may_match else None
-            if (staged := matcher.stage() if matcher else None) is None:
-                staged = rows.feed(partial(write.commit.write_rows, is_change_likely=bool(head and part)))
+            proposal = matcher.propose() if matcher else None
+            write_rows = partial(write.commit.write_rows, is_change_likely=bool(head and part))
+            staged = Staged(proposal.contents, proposal.rows) if proposal else rows.feed(write_rows)
         write.details["read_options"] = self.options_at(head).to_remember() | self._findings.learned
         if head and not isinstance(self._given, Delivery):  # A reader refuses other columns by itself.
             _require_same_schema(head, staged.contents, guards)
@@ -94,12 +93,12 @@ class FromDelivery(Origin):
             staged = _with_stored_rows(write, table.rows(head), part, staged, rejected)
         if head and part:
             return self._of_slice(write, head, part, staged)
-        proposal = _against_head(table, head, staged, any_order=guards.any_order)
+        proposal = proposal or _against_head(table, head, staged, any_order=guards.any_order)
         before = staged.rows if not proposal.change else table.rows(head) if head else proposal.change.deletes
         self._describe(write, Delivered(before, staged.rows, proposal.change, bool(before), write.key))
         if matcher is None:
             return proposal
-        return replace(proposal, around_commit=partial(_leaving_lines, matcher, staged, len(proposal.change)))
+        return replace(proposal, around_commit=partial(matcher.leaving_lines, staged.rows, len(proposal.change)))
 
     def _of_slice(self, write: Write, head: Entry, part: Slice, staged: Staged) -> Proposal:
         def find_change(table: Bag) -> Change:
@@ -199,9 +198,6 @@ def _against_head(table: Table, head: Entry | None, staged: Staged, *, any_order
     schema = staged.rows.schema
     if head is None:
         return Proposal.of_rows(staged, None, Change(MemoryBag.empty(schema), staged.rows))
-    if found := staged.recognised:
-        before = table.rows(head) if found.placement else found.rows
-        return Proposal(staged.contents, found.rows, before, found.change, "patched")
     is_same = staged.contents.digest == head.contents.digest
     change = Change.none(schema) if is_same else net_change(table.rows(head), staged.rows)
     keeps_order = (
@@ -217,14 +213,3 @@ def _against_head(table: Table, head: Entry | None, staged: Staged, *, any_order
         notice(f"the previous version is damaged, but the new one does not need it: {error}")
         return Proposal.of_rows(staged, None, change)
     return proposal.in_stored_order(head) if keeps_order else proposal
-
-
-@contextmanager
-def _leaving_lines(matcher: LineMatcher, staged: Staged, changed: int, stored: Contents) -> Iterator[None]:
-    """A commit mostly waits for the disk, so the delivery's lines are hashed for the next one meanwhile."""
-    if (update := matcher.cache_update(staged, stored, changed)) is None:
-        yield
-        return
-    with meanwhile(update.prepare):
-        yield
-    update.store(matcher.table)

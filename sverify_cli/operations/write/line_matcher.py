@@ -4,29 +4,34 @@ The line cache has a hash for each stored row, of the line that it was read from
 at an error, a notice or a cell that needs another type, the whole file is read as if there were no cache.
 """
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
 from sverify_cli.errors import Damaged
 from sverify_cli.formats.grid import Lines
 from sverify_cli.formats.line_scan import LineMatch, NotByLines, hash_lines, worth_matching
 from sverify_cli.formats.typed_rows import TypedRows
-from sverify_cli.parallel import meanwhile
-from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.parallel import for_each, meanwhile
+from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints
-from sverify_cli.rows.change import Change, MatchedRows, RowMoves, fits_in_memory
+from sverify_cli.rows.change import Change, fits_in_memory
 from sverify_cli.rows.hashes import Hashes
-from sverify_cli.rows.index import spliced
+from sverify_cli.rows.index import CHUNK, spliced
 from sverify_cli.rows.line_hashes import KnownLines
-from sverify_cli.rows.ordering import is_shuffled
+from sverify_cli.rows.ordering import ascending_part, is_shuffled
+from sverify_cli.rows.patched_bag import Patch, PatchedBag
+from sverify_cli.rows.placement import GONE, Placement
 from sverify_cli.rows.stream import Rows
 from sverify_cli.rows.types import named_types, plain_schema
 from sverify_cli.store.caches import Cache
 from sverify_cli.store.entry import Contents, Entry
-from sverify_cli.store.proposal import Staged, unwritten
+from sverify_cli.store.proposal import Proposal, described
 from sverify_cli.store.storage import may_be_patched
 from sverify_cli.store.table import Table
 
@@ -35,41 +40,6 @@ _SAMPLED_ROWS = 100_000
 
 
 @dataclass
-class LineCacheUpdate:
-    """A delivery's lines, to be kept for the next one. No failure here is an error.
-
-    It holds no rows, so that their memory can be freed before it is stored.
-    """
-
-    lines: Lines
-    meaning: str
-    rows: int
-    known: KnownLines | None
-    """In the order of the staged rows."""
-    staged_positions: Ints | None = None
-    """Those of the staged rows' index, if the rows are stored in another order."""
-
-    def prepare(self) -> None:
-        """Hash the lines, unless matching them already has. For any thread."""
-        if self.known is None:
-            with suppress(NotByLines, OSError, MemoryError):
-                self.known = hash_lines(self.lines, self.rows)
-
-    def store(self, table: Table) -> None:
-        """After the commit, and under its lock."""
-        if (known := self.known) is None or table.cache is None:
-            return
-        with suppress(Damaged, OSError, MemoryError):
-            entry = table.log.head()
-            if self.staged_positions is not None:
-                # Both indexes list the same rows in the same order, that of their hashes.
-                order = np.empty_like(self.staged_positions)
-                order[table.rows(entry).index.positions] = self.staged_positions
-                known = replace(known, hashes=known.hashes[order])
-            table.cache.store_lines(entry.contents, self.meaning, known)
-
-
-@dataclass(frozen=True)
 class LineMatcher:
     """For one delivery to a table whose current version is `head`. A first load only leaves its lines."""
 
@@ -79,6 +49,8 @@ class LineMatcher:
     reader: TypedRows
     lines: Lines
     any_order: bool
+    known: KnownLines | None = None
+    """The delivery's lines, once they are hashed."""
 
     @classmethod
     def of(cls, table: Table, head: Entry | None, rows: Rows, *, any_order: bool) -> Self | None:
@@ -88,43 +60,25 @@ class LineMatcher:
         lines = worth_matching(rows)
         return cls(table, table.cache, head, rows, lines, any_order) if lines else None
 
-    def stage(self) -> Staged | None:
+    def propose(self) -> Proposal | None:
         """None if the whole file must be read."""
         if (head := self.head) is None or (meaning := self.reader.meaning) is None:
             return None
-        if not (self._has_the_columns_of(head) and self._can_stand_in(head.contents)):
+        columns = named_types(plain_schema(self.reader.layout))
+        if list(head.contents.types.items()) != list(columns.items()) or not self._can_stand_in(head.contents):
             return None
         with self.reader.findings.on_trial(), suppress(NotByLines, Damaged):
-            return unwritten(*self._match(head, meaning), self.reader.layout, is_canonical=head.contents.is_canonical)
+            return self._matched(head, meaning)
         return None
-
-    def cache_update(self, delivered: Staged, stored: Contents, changed: int) -> LineCacheUpdate | None:
-        """None unless the next delivery is likely to gain from this one's lines."""
-        meaning = self.reader.meaning
-        if meaning is None or not (self.reader.findings.is_silent and self._can_stand_in(stored)):
-            return None
-        update = LineCacheUpdate(self.lines, meaning, stored.rows, delivered.lines)
-        if self.head is None:
-            return update
-        # After a large change or a shuffle, the next delivery will probably be one too.
-        is_in_order = self.any_order or delivered.recognised or stored.snapshot == self.head.contents.snapshot
-        if not (is_in_order and self._is_small(changed, stored)):
-            return None
-        if self.any_order and not delivered.recognised:
-            update.staged_positions = delivered.rows.index.positions
-        return update
-
-    def _has_the_columns_of(self, head: Entry) -> bool:
-        return list(head.contents.types.items()) == list(named_types(plain_schema(self.reader.layout)).items())
 
     def _can_stand_in(self, contents: Contents) -> bool:
         """Whether the stored rows can stand in for their lines. A stored -0.0 may have been delivered as 0.0."""
         return self.any_order or contents.is_canonical
 
-    def _match(self, head: Entry, meaning: str) -> tuple[MatchedRows, KnownLines]:
+    def _matched(self, head: Entry, meaning: str) -> Proposal:
         if (known := self.cache.lines(head.contents, meaning)) is None:
             raise NotByLines
-        old = self.table.rows(head)
+        old, secret = self.table.rows(head), known.secret
         with meanwhile(old.check):  # Its rows will stand in for the delivery's, so they must not be damaged.
             match = LineMatch(self.reader, self.lines, known)
             if not self.any_order and is_shuffled(match.origins[:_SAMPLED_ROWS]):
@@ -139,10 +93,48 @@ class LineMatcher:
         change = Change.between(MemoryBag(old.select(moves.leaving).table().combine_chunks()), fresh)
         if len(change.inserts) < len(fresh):  # A row has only been spelled in another way.
             raise NotByLines
-        matched = moves.applied_to(old, change)
-        if self.any_order:
-            _put_in_stored_order(hashes, moves.fresh, known.hashes, matched.placement.removed)
-        return matched, replace(known, hashes=hashes)
+        if self.any_order:  # The rows are stored as an `apply` of the change would leave them.
+            removed, last = old.positions_of(change.deletes), np.arange(len(hashes) - len(fresh), len(hashes))
+            _put_in_stored_order(hashes, moves.fresh, known.hashes, removed)
+            moves = replace(moves, leaving=removed, fresh=last)
+        del known  # The digest takes as much memory again.
+        rows = moves.applied_to(old, fresh)
+        contents = described(rows, fresh, self.reader.layout, is_canonical=head.contents.is_canonical)
+        self.known = KnownLines(secret, hashes)
+        return Proposal(contents, rows, old, change, "patched")
+
+    @contextmanager
+    def leaving_lines(self, delivered: Bag, changed: int, stored: Contents) -> Iterator[None]:
+        """Around the commit, which mostly waits for the disk. No failure here is an error."""
+        was_matched = self.known is not None
+        if (meaning := self.reader.meaning) is None or not self._will_pay(changed, stored):
+            yield
+            return
+        with meanwhile(partial(self._hash_lines, stored.rows)):
+            yield
+        if (known := self.known) is None:
+            return
+        with suppress(Damaged, OSError, MemoryError):
+            entry = self.table.log.head()
+            if self.head and self.any_order and not was_matched:
+                # Both indexes list the same rows in the same order, that of their hashes.
+                order = np.empty_like(delivered.index.positions)
+                order[self.table.rows(entry).index.positions] = delivered.index.positions
+                known = replace(known, hashes=known.hashes[order])
+            self.cache.store_lines(entry.contents, meaning, known)
+
+    def _hash_lines(self, rows: int) -> None:
+        with suppress(NotByLines, OSError, MemoryError):
+            self.known = self.known or hash_lines(self.lines, rows)
+
+    def _will_pay(self, changed: int, stored: Contents) -> bool:
+        """After a large change or a shuffle, the next delivery will probably be one too."""
+        if not (self.reader.findings.is_silent and self._can_stand_in(stored)):
+            return False
+        if (head := self.head) is None:
+            return True
+        is_in_order = self.any_order or self.known is not None or stored.snapshot == head.contents.snapshot
+        return is_in_order and self._is_small(changed, stored)
 
     def _is_small(self, changed: int, contents: Contents) -> bool:
         size = changed * (self.lines.end - self.lines.start) // max(contents.rows, 1)
@@ -156,3 +148,41 @@ def _put_in_stored_order(delivered: Hashes, fresh: Ints, old: Hashes, removed: I
     for part in spliced(old, removed, delivered[fresh], np.full(len(fresh), len(old))):
         delivered[filled : filled + len(part)] = part
         filled += len(part)
+
+
+@dataclass(frozen=True)
+class RowMoves:
+    """Which rows leave, enter and move. No row need be read to know it."""
+
+    leaving: Ints
+    """Ascending positions among the old rows."""
+    fresh: Ints
+    """Ascending positions in the delivery."""
+    moved_from: Ints
+    """Ascending positions among the old rows, of those that are repeated out of order."""
+    moved_to: Ints
+    """Where each of those is in the delivery."""
+
+    @classmethod
+    def of(cls, origins: Ints, old_count: int, *, any_order: bool) -> Self:
+        """`origins` has for each delivered row the position of the old one that it repeats, or GONE."""
+        is_leaving = np.ones(old_count + 1, np.bool_)  # The spare one at the end is what GONE indexes.
+        for_each(lambda start: is_leaving.put(origins[start : start + CHUNK], False), range(0, len(origins), CHUNK))
+        leaving, fresh = np.flatnonzero(is_leaving[:-1]), np.flatnonzero(origins == GONE)
+        was = origins[:0] if any_order else origins[origins != GONE]
+        moved = np.flatnonzero(~ascending_part(was))
+        moved = moved[np.argsort(was[moved])]
+        return cls(leaving, fresh, was[moved].astype(np.int64), Placement(leaving, fresh).of_stayers(moved))
+
+    def __len__(self) -> int:
+        return len(self.leaving) + len(self.fresh) + len(self.moved_from)
+
+    def applied_to(self, old: Bag, entering: Bag) -> Bag:
+        """The delivery's rows in its order, made of the old ones and the fresh ones."""
+        places = np.concatenate([self.fresh, self.moved_to])
+        if len(self.moved_to):
+            both = pa.concat_tables([entering.table(), old.select(self.moved_from).table()])
+            entering = MemoryBag(both.take(np.argsort(places)))
+        placement = Placement(np.sort(np.concatenate([self.leaving, self.moved_from])), np.sort(places))
+        count = len(old) - len(self.leaving) + len(self.fresh)
+        return PatchedBag.of(old, Patch(entering, lambda: placement), count) if placement else old

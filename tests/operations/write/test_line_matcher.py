@@ -10,7 +10,7 @@ import pytest
 from sverify_cli import Project
 from sverify_cli.formats import footer, line_scan
 from sverify_cli.formats.csv import read as csv_reader
-from sverify_cli.operations.write.line_matcher import LineCacheUpdate, LineMatcher
+from sverify_cli.operations.write.line_matcher import LineMatcher
 from tests.store.test_damage import harms
 from tests.support import write
 
@@ -36,14 +36,14 @@ class TwoProjects:
 
     def __init__(self, cli, monkeypatch):
         self.cli, self.taken = cli, []
-        stage = LineMatcher.stage
+        propose = LineMatcher.propose
 
         def watched(own):
-            staged = stage(own)
-            self.taken.append(staged is not None)
-            return staged
+            proposal = propose(own)
+            self.taken.append(proposal is not None)
+            return proposal
 
-        monkeypatch.setattr(LineMatcher, "stage", watched)
+        monkeypatch.setattr(LineMatcher, "propose", watched)
         monkeypatch.setattr(csv_reader, "BLOCK_SIZE", 1500)
         monkeypatch.setattr(line_scan, "SPAN", 700)
         self._monkeypatch = monkeypatch
@@ -239,16 +239,16 @@ def test_a_local_spelling_holds_only_while_the_first_lines_show_it(projects):
 
 
 def test_a_file_that_is_written_to_meanwhile_is_not_cached(projects, monkeypatch):
-    prepare = LineCacheUpdate.prepare
+    hash_lines = LineMatcher._hash_lines
 
     def after_an_edit(*arguments):
         with Path("tonight.csv").open("r+b") as file:
             file.seek(len(HEADER) + 1)
             file.write(b"7")
         os.utime("tonight.csv", ns=(0, 0))
-        prepare(*arguments)
+        hash_lines(*arguments)
 
-    monkeypatch.setattr(LineCacheUpdate, "prepare", after_an_edit)
+    monkeypatch.setattr(LineMatcher, "_hash_lines", after_an_edit)
     projects.start(lines())
     assert not LINES_FILE.exists()
 
