@@ -28,7 +28,7 @@ from sverify_cli.words import FilePath, Policy, as_list
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from sverify_cli.compare.tolerance import Tolerances
+    from sverify_cli.compare.pairing import Tolerances
     from sverify_cli.connectors.publication import DatabasePublication, LakePublication
     from sverify_cli.contracts.diff import ContractDiff
     from sverify_cli.contracts.found import Found

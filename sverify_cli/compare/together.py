@@ -25,8 +25,8 @@ from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows import stream
 from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.buffers import GONE, all_but
 from sverify_cli.rows.keyed import possibly_repeated_rows
-from sverify_cli.rows.placement import GONE, all_but
 from sverify_cli.rows.types import ConversionError, find_column, is_number, require_columns
 from sverify_cli.values.cast import through_text
 from sverify_cli.values.numbers import decimal_places

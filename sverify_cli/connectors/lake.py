@@ -14,10 +14,10 @@ from sverify_cli.errors import Refused, SverifyError
 from sverify_cli.events import notice
 from sverify_cli.locations.location import Location
 from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.buffers import Ints, as_mask, elements, is_nested, leaf_types, with_leaves
+from sverify_cli.rows.buffers import Ints, as_mask, elements
 from sverify_cli.rows.hashes import joined
 from sverify_cli.rows.index import HashIndex
-from sverify_cli.rows.types import ConversionError, plain_schema, type_name
+from sverify_cli.rows.types import ConversionError, is_nested, leaf_types, plain_schema, type_name, with_leaves
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.render import Unrenderable
 

@@ -17,7 +17,6 @@ from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.location import Snapshot
 from sverify_cli.locations.seekable import unless_broken
-from sverify_cli.rows.buffers import leaf_types
 from sverify_cli.rows.layout import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -28,7 +27,7 @@ from sverify_cli.rows.layout import (
     with_categories,
 )
 from sverify_cli.rows.stream import Stream
-from sverify_cli.rows.types import ConversionError, checked_cast, plain_schema, require_distinct_names
+from sverify_cli.rows.types import ConversionError, checked_cast, leaf_types, plain_schema, require_distinct_names
 from sverify_cli.values.cells import Cells
 
 if TYPE_CHECKING:

@@ -19,9 +19,8 @@ from sverify_cli.formats.options import ReadOptions, WriteOptions, exceeds
 from sverify_cli.locations import undo
 from sverify_cli.locations.locate import locate
 from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.buffers import Ints, as_mask
+from sverify_cli.rows.buffers import Ints, all_but, as_mask
 from sverify_cli.rows.keyed import rows_with_keys
-from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.stream import Stream
 from sverify_cli.values.render import as_text
 

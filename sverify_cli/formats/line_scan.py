@@ -19,12 +19,10 @@ from sverify_cli.formats.grid import Block, Lines
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import MemoryBag, within
-from sverify_cli.rows.buffers import Ints, from_offsets, offsets_and_bytes, offsets_of
+from sverify_cli.rows.buffers import GONE, Ints, from_offsets, offsets_and_bytes, offsets_of
 from sverify_cli.rows.hashes import HASH, Hashes, joined, row_hashes
 from sverify_cli.rows.index import MOST_HASHES
-from sverify_cli.rows.line_hashes import LONGEST_LINE, PIECE, KnownLines, line_hashes, new_secret
-from sverify_cli.rows.origins import origins
-from sverify_cli.rows.placement import GONE
+from sverify_cli.rows.lines import LONGEST_LINE, PIECE, KnownLines, line_hashes, new_secret, origins
 from sverify_cli.rows.types import plain_schema
 
 SMALLEST_FILE = 8 << 20

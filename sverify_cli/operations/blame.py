@@ -14,11 +14,10 @@ from sverify_cli.operations.settings import Settings
 from sverify_cli.operations.write.slices import rows_where
 from sverify_cli.reports.report import RowSet
 from sverify_cli.rows.bag import MemoryBag, projected
-from sverify_cli.rows.buffers import Ints
+from sverify_cli.rows.buffers import Ints, all_but
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import differing_cells, paired_rows, repeated_rows, rows_with_keys
 from sverify_cli.rows.layout import BATCH_ROWS
-from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import require_columns
 from sverify_cli.store.entry import Entry

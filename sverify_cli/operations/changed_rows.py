@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from sverify_cli.compare.pairing import PairedChange, cell_rows
-from sverify_cli.compare.tolerance import Tolerance, Tolerances
+from sverify_cli.compare.pairing import PairedChange, Tolerance, Tolerances, cell_rows
 from sverify_cli.errors import NotFound, UsageError
 from sverify_cli.formats.options import require_free
 from sverify_cli.reports.report import Report, RowSet

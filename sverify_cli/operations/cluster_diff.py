@@ -3,8 +3,7 @@
 import os
 from dataclasses import replace
 
-from sverify_cli.compare.pairing import PairedChange
-from sverify_cli.compare.tolerance import Tolerance
+from sverify_cli.compare.pairing import PairedChange, Tolerance
 from sverify_cli.connectors.spark.cluster import ClusterRows, Frame, given_table, schema_of, spark_session
 from sverify_cli.connectors.spark.diff import Comparison, read_both
 from sverify_cli.errors import UsageError

@@ -16,9 +16,8 @@ from sverify_cli.compare.difference import (
     in_common_schema,
     types_of,
 )
-from sverify_cli.compare.pairing import PairedChange, likely_key, repeated_keys
+from sverify_cli.compare.pairing import PairedChange, Tolerance, likely_key, repeated_keys
 from sverify_cli.compare.together import File, ignoring, typed_together
-from sverify_cli.compare.tolerance import Tolerance
 from sverify_cli.connectors.lookup import as_input
 from sverify_cli.errors import NotFound, Refused, UnreadableInput, UsageError
 from sverify_cli.events import notice

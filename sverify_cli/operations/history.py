@@ -21,7 +21,7 @@ from sverify_cli.reports.report import RowSet
 from sverify_cli.rows.bag import Bag, MemoryBag, projected
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.ordering import has_variants
+from sverify_cli.rows.placement import has_variants
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import plain_schema, require_columns
 from sverify_cli.store.data_files import layout_of, schema_of

@@ -1,4 +1,4 @@
-"""Taking Arrow arrays apart and putting them together: NumPy views without copies, and the children of nested types.
+"""Taking Arrow arrays apart and putting them together: NumPy views, positions in them, and nested types' children.
 
 Arrow's own nested casts are not used: they match struct fields loosely and turn a NULL list view into an empty list.
 """
@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
-from sverify_cli.rows.types import ConversionError, checked_cast, is_list
+from sverify_cli.rows.types import ConversionError, checked_cast, entry_type
 
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
@@ -65,11 +65,6 @@ def single(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def entry_type(kind: pa.DataType) -> pa.DataType:
-    """What a list or a map is a sequence of."""
-    return pa.struct([kind.key_field, kind.item_field]) if pa.types.is_map(kind) else kind.value_type
-
-
 def elements(array: pa.Array) -> tuple[Ints, pa.Array]:
     """The elements of all lists or maps in a row, and the offsets that divide them. A NULL has none."""
     if pa.types.is_map(array.type):
@@ -105,20 +100,21 @@ def with_children(array: pa.Array, kind: pa.DataType, change: Callable[[pa.Array
     return assemble(kind, offsets, change(values, entry_type(kind)), array.is_null())
 
 
-def is_nested(kind: pa.DataType) -> bool:
-    return bool(is_list(kind) or pa.types.is_map(kind) or pa.types.is_struct(kind))
+GONE = -1
 
 
-def with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
-    """A plain type of the same shape, with each type inside it changed."""
-    if pa.types.is_struct(kind):
-        return pa.struct([(field.name, with_leaves(field.type, change)) for field in kind])
-    if pa.types.is_map(kind):
-        return pa.map_(with_leaves(kind.key_type, change), with_leaves(kind.item_type, change))
-    return pa.list_(with_leaves(kind.value_type, change)) if pa.types.is_list(kind) else change(kind)
+def spans(starts: Ints, lengths: Ints) -> Ints:
+    """The integers of these ranges, one range after another."""
+    shifts: Ints = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    return shifts + np.arange(len(shifts))
 
 
-def leaf_types(kind: pa.DataType) -> list[pa.DataType]:
-    if not is_nested(kind):
-        return [kind]
-    return [leaf for index in range(kind.num_fields) for leaf in leaf_types(kind.field(index).type)]
+def run_starts(values: Ints) -> Ints:
+    """Where each run of consecutive integers begins."""
+    return np.flatnonzero(np.diff(values, prepend=values[:1]) != 1)
+
+
+def all_but(positions: Ints, count: int) -> Mask:
+    others = np.ones(count, np.bool_)
+    others[positions] = False
+    return others

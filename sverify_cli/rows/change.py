@@ -1,15 +1,20 @@
-"""The difference between two bags, found from their hashes."""
+"""The difference between two bags, and a bag with such changes on it, read as one stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.patched_bag import Patch, PatchedBag
-from sverify_cli.rows.placement import Placement
+from sverify_cli.rows.bag import Bag, Columns, MemoryBag, projected, within
+from sverify_cli.rows.buffers import GONE, Ints, all_but
+from sverify_cli.rows.hashes import Hashes, joined
+from sverify_cli.rows.index import POSITION, HashIndex, first_slots, spliced
+from sverify_cli.rows.layout import bounded
+from sverify_cli.rows.placement import Placement, combined, looked_up
 
 _MOST_CELLS_LOADED = 10_000_000
 
@@ -61,3 +66,171 @@ class Change:
 def fits_in_memory(rows: int, columns: int) -> bool:
     """Stored changes are loaded whole to be added up, while a comparison of two versions streams."""
     return rows * columns <= _MOST_CELLS_LOADED
+
+
+_WORTH_A_SLICE = 4096  # So many rows take longer to copy than one more batch takes to pass on.
+_Placed = tuple[Iterable[pa.RecordBatch], Callable[[Ints], Ints]]
+"""Rows, and where the nth of them goes. That ascends, and for the row after the last it is beyond every row."""
+
+
+@dataclass(frozen=True)
+class Patch:
+    rows: Bag
+    """Its last rows are the ones to insert."""
+    find_placement: Callable[[], Placement]
+    """Put off, because it takes an index or a file, and a bag is often opened only for its size."""
+
+    @cached_property
+    def placement(self) -> Placement:
+        return self.find_placement()
+
+
+class PatchedBag(Bag):
+    """`base` after each of the patches in turn. No row is read until it is asked for."""
+
+    def __init__(
+        self, base: Bag, patches: Sequence[Patch], count: int, known_index: Callable[[], HashIndex | None] | None = None
+    ) -> None:
+        super().__init__(base.schema, count)
+        self.base, self.patches = base, patches
+        self._known_index = known_index
+
+    @classmethod
+    def of(cls, bag: Bag, patch: Patch, count: int) -> Self:
+        base, earlier = (bag.base, bag.patches) if isinstance(bag, PatchedBag) else (bag, ())
+        return cls(base, [*earlier, patch], count)
+
+    def check(self) -> None:
+        for part in (self.base, *(patch.rows for patch in self.patches)):
+            part.check()
+
+    def with_dictionaries(self) -> Bag:
+        return PatchedBag(self.base.with_dictionaries(), self.patches, len(self))
+
+    @cached_property
+    def _combined(self) -> tuple[Placement, list[Ints]]:
+        """The placement of all patches together, and for each row of each patch its position here, or GONE."""
+        placement, places = combined([patch.placement for patch in self.patches])
+        if len(self.base) - len(placement.removed) + len(placement.inserted) != len(self):
+            raise AssertionError("the patches do not add up to the number of rows")
+        ends = np.cumsum([len(patch.placement.inserted) for patch in self.patches])
+        return placement, [
+            np.concatenate([np.full(len(patch.rows) - len(own), GONE), own])
+            for patch, own in zip(self.patches, np.split(places, ends[:-1]), strict=True)
+        ]
+
+    def batches(self, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        placement, places = self._combined
+        yield from self._merged(_without(self.base.batches(columns), placement.removed), placement, places, columns)
+
+    def batches_at(self, positions: Ints, columns: Columns = None) -> Iterator[pa.RecordBatch]:
+        if not len(positions):
+            return
+        placement, places = self._combined
+        positions = positions.astype(np.int64, copy=False)
+        in_base = placement.backward(positions)
+        among_chosen = Placement(positions[:0], np.flatnonzero(in_base == GONE))
+        places = [np.where(found, slots, GONE) for slots, found in (looked_up(positions, own) for own in places)]
+        stayers = self.base.batches_at(in_base[in_base != GONE], columns)
+        yield from self._merged(stayers, among_chosen, places, columns)
+
+    def _merged(
+        self, stayers: Iterable[pa.RecordBatch], placement: Placement, places: list[Ints], columns: Columns
+    ) -> Iterator[pa.RecordBatch]:
+        self.check()  # Damage in any file must stop a command before its first row goes out.
+        streams: list[_Placed] = [(stayers, placement.of_stayers)]
+        schema = projected(self.schema, columns)  # Where the base has dictionaries, a patch has plain text.
+        for patch, own in zip(self.patches, places, strict=True):
+            if len(wanted := np.flatnonzero(own != GONE)):
+                rows = patch.rows.batches_at(wanted, columns)
+                batches = (batch if batch.schema == schema else batch.cast(schema) for batch in rows)
+                streams.append((batches, np.append(own[wanted], len(self)).take))
+        return _interleaved(streams)
+
+    def copies_of(self, rows: HashIndex) -> HashIndex:
+        placement, places = self._combined
+        in_base = self.base.copies_of(rows).among(rows)
+        in_patches = [patch.rows.index.among(rows) for patch in self.patches]
+        return HashIndex.merged(
+            [(in_base.hashes, placement.forward(in_base.positions.astype(np.int64)))]
+            + [(index.hashes, own[index.positions]) for index, own in zip(in_patches, places, strict=True)]
+        )
+
+    @cached_property
+    def _splice(self) -> tuple[Ints, HashIndex, Ints]:
+        """The slots that leave the base's index, the index of the rows that enter, and the slots where they do."""
+        (placement, places), base = self._combined, self.base.index
+        indexes = (patch.rows.index for patch in self.patches)
+        added = HashIndex.merged((each.hashes, own[each.positions]) for each, own in zip(indexes, places, strict=True))
+        return base.slots_of(placement.removed), added, first_slots(base.hashes, added.hashes)
+
+    def sorted_hashes(self) -> Iterable[Hashes]:
+        removed, added, slots = self._splice
+        return spliced(self.base.index.hashes, removed, added.hashes, slots)
+
+    @cached_property
+    def index(self) -> HashIndex:
+        if self._known_index and (known := self._known_index()) is not None:
+            return known
+        (placement, _), (removed, added, slots) = self._combined, self._splice
+        places = np.zeros(len(self.base), POSITION)
+        of_stayers = np.arange(len(self), dtype=POSITION)[all_but(placement.inserted, len(self))]
+        places[all_but(placement.removed, len(self.base))] = of_stayers
+        positions = joined(spliced(places[self.base.index.positions], removed, added.positions, slots), POSITION)
+        del places, of_stayers
+        return HashIndex.untying(joined(self.sorted_hashes()), positions)
+
+
+def _without(batches: Iterable[pa.RecordBatch], removed: Ints) -> Iterator[pa.RecordBatch]:
+    start = 0
+    for batch in batches:
+        here = within(removed, start, batch.num_rows)
+        start += batch.num_rows
+        if len(here) * _WORTH_A_SLICE > batch.num_rows:
+            yield batch.filter(all_but(here, batch.num_rows))
+        else:
+            yield from (batch[first + 1 : end] for first, end in pairwise([-1, *here.tolist(), batch.num_rows]))
+
+
+class _Cursor:
+    """The batch at hand of one of the streams that are being merged."""
+
+    def __init__(self, stream: _Placed) -> None:
+        self._batches, self._place = iter(stream[0]), stream[1]
+        self._seen = 0
+
+    def advance(self) -> bool:
+        self.rows: pa.RecordBatch = next(filter(len, self._batches), None)
+        if self.rows is None:
+            return False
+        self._seen += len(self.rows)
+        self.first, self.reach = self._place(np.array([self._seen - len(self.rows), self._seen])).tolist()
+        """It holds all its rows that go from `first` to before `reach`."""
+        self._places: Ints | None = None
+        return True
+
+    def take(self, end: int) -> tuple[pa.RecordBatch, Ints]:
+        if (places := self._places) is None:
+            places = self._place(np.arange(self._seen - len(self.rows), self._seen + 1))
+        count = np.searchsorted(places, end)
+        taken = self.rows[:count], places[:count]
+        self.rows, self._places, self.first = self.rows[count:], places[count:], int(places[count])
+        return taken
+
+
+def _interleaved(streams: Sequence[_Placed]) -> Iterator[pa.RecordBatch]:
+    """Several streams as one, holding a batch of each. They must fill every position from 0, each once."""
+    cursors = [cursor for cursor in map(_Cursor, streams) if cursor.advance()]
+    while cursors:
+        end = min(cursor.reach for cursor in cursors)
+        due = [cursor for cursor in cursors if cursor.first < end]
+        if len(due) == 1:
+            yield due[0].rows
+            due[0].first = end
+        else:
+            start = min(cursor.first for cursor in due)
+            batches, places = zip(*(cursor.take(end) for cursor in due), strict=True)
+            order = np.empty(sum(map(len, places)), np.int64)
+            order[np.concatenate(places) - start] = np.arange(len(order))
+            yield from bounded(pa.Table.from_batches(batches).take(order).to_batches())
+        cursors = [cursor for cursor in cursors if cursor.first < cursor.reach or cursor.advance()]

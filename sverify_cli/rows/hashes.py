@@ -22,11 +22,10 @@ from sverify_cli.rows.buffers import (
     elements,
     fixed_values,
     from_offsets,
-    is_nested,
     offsets_and_bytes,
     validity,
 )
-from sverify_cli.rows.types import named_types
+from sverify_cli.rows.types import is_nested, named_types
 
 HASH = np.dtype("S16")
 Hashes = NDArray[np.bytes_]

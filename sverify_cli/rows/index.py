@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from sverify_cli.errors import Refused
 from sverify_cli.parallel import for_each, ordered_map
-from sverify_cli.rows.buffers import Ints, Mask
+from sverify_cli.rows.buffers import GONE, Ints, Mask, all_but, spans
 from sverify_cli.rows.hashes import Hashes, equal, joined, prefixes
-from sverify_cli.rows.placement import GONE, all_but, spans
 
 POSITION = np.dtype(np.uint32)
 MAX_ROWS = 2**32 - 1

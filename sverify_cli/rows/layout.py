@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.errors import Refused
-from sverify_cli.rows.buffers import as_mask, fixed_values, is_nested, with_children
-from sverify_cli.rows.types import ConversionError, checked_cast, plain_type
+from sverify_cli.rows.buffers import as_mask, fixed_values, with_children
+from sverify_cli.rows.types import ConversionError, checked_cast, is_nested, plain_type
 
 BATCH_ROWS = 1 << 17
 BATCH_BYTES = 16 << 20

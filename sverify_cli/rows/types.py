@@ -1,7 +1,7 @@
 """Column types: the plain type behind each Arrow layout, its permanent name, and exact casts."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import pyarrow as pa
@@ -155,3 +155,27 @@ def converting() -> Iterator[None]:
 def checked_cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     with converting():
         return array.cast(kind)
+
+
+def entry_type(kind: pa.DataType) -> pa.DataType:
+    """What a list or a map is a sequence of."""
+    return pa.struct([kind.key_field, kind.item_field]) if pa.types.is_map(kind) else kind.value_type
+
+
+def is_nested(kind: pa.DataType) -> bool:
+    return bool(is_list(kind) or pa.types.is_map(kind) or pa.types.is_struct(kind))
+
+
+def with_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """A plain type of the same shape, with each type inside it changed."""
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, with_leaves(field.type, change)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(with_leaves(kind.key_type, change), with_leaves(kind.item_type, change))
+    return pa.list_(with_leaves(kind.value_type, change)) if pa.types.is_list(kind) else change(kind)
+
+
+def leaf_types(kind: pa.DataType) -> list[pa.DataType]:
+    if not is_nested(kind):
+        return [kind]
+    return [leaf for index in range(kind.num_fields) for leaf in leaf_types(kind.field(index).type)]

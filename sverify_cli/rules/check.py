@@ -12,9 +12,8 @@ from sverify_cli.compare.difference import Recast, common_schema, recast
 from sverify_cli.errors import Refused, UsageError
 from sverify_cli.parallel import meanwhile
 from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.buffers import Ints, as_mask
+from sverify_cli.rows.buffers import Ints, all_but, as_mask
 from sverify_cli.rows.keyed import repeated_rows, rows_with_keys
-from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.types import ConversionError, find_column, is_number, require_columns
 from sverify_cli.rules.model import Condition, NotNull, References, Rule, Unique
 from sverify_cli.rules.outcome import Outcome

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from sverify_cli.rows.buffers import is_nested
+from sverify_cli.rows.types import is_nested
 from sverify_cli.sql.flat import FlatQuery, Obstacle, Select, names_in, own_names
 from sverify_cli.sql.ordering import PLAIN_JOINS, WHOLE_ROW
 from sverify_cli.sql.tree import (

@@ -8,10 +8,19 @@ import numpy as np
 import pyarrow as pa
 
 from sverify_cli.errors import SqlError, UnreadableInput
-from sverify_cli.rows.buffers import fixed_values, is_nested, leaf_types, with_children, with_leaves
+from sverify_cli.rows.buffers import fixed_values, with_children
 from sverify_cli.rows.hashes import fixed_payload
 from sverify_cli.rows.layout import plain_array
-from sverify_cli.rows.types import converting, plain_schema, plain_type, require_distinct_names, type_name
+from sverify_cli.rows.types import (
+    converting,
+    is_nested,
+    leaf_types,
+    plain_schema,
+    plain_type,
+    require_distinct_names,
+    type_name,
+    with_leaves,
+)
 from sverify_cli.words import literal
 
 if TYPE_CHECKING:

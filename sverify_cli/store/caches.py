@@ -18,7 +18,7 @@ import stringzilla
 
 from sverify_cli.rows.hashes import HASH
 from sverify_cli.rows.index import POSITION, HashIndex
-from sverify_cli.rows.line_hashes import KnownLines
+from sverify_cli.rows.lines import KnownLines
 from sverify_cli.store import fs
 from sverify_cli.store.entry import Contents, DataFile
 

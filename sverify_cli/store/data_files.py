@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sverify_cli.errors import Damaged, Refused
-from sverify_cli.rows.buffers import Ints
+from sverify_cli.rows.buffers import Ints, run_starts, spans
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import regrouped
 from sverify_cli.rows.parquet_bag import ParquetBag
-from sverify_cli.rows.placement import Placement, run_starts, spans
+from sverify_cli.rows.placement import Placement
 from sverify_cli.rows.types import plain_schema
 from sverify_cli.store import fs
 from sverify_cli.store.caches import Cache

@@ -13,7 +13,7 @@ from sverify_cli.rows.change import Change
 from sverify_cli.rows.hashes import HASH
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import bounded, relaxed
-from sverify_cli.rows.ordering import is_canonical
+from sverify_cli.rows.placement import is_canonical
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types
 from sverify_cli.store.data_files import layout_of, stored_layout

@@ -8,11 +8,9 @@ from math import isqrt
 from sverify_cli.errors import Damaged
 from sverify_cli.events import notice
 from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.change import Change, fits_in_memory
+from sverify_cli.rows.change import Change, Patch, PatchedBag, fits_in_memory
 from sverify_cli.rows.index import HashIndex
-from sverify_cli.rows.ordering import placement_between
-from sverify_cli.rows.patched_bag import Patch, PatchedBag
-from sverify_cli.rows.placement import Placement, combined
+from sverify_cli.rows.placement import Placement, combined, placement_between
 from sverify_cli.rows.stream import Stream
 from sverify_cli.store.data_files import layout_of, stored_placement
 from sverify_cli.store.entry import DRAFT, Contents, DataFile

@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from sverify_cli.errors import Collected, Damaged, UsageError
 from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.change import Change, fits_in_memory
-from sverify_cli.rows.patched_bag import Patch, PatchedBag
+from sverify_cli.rows.change import Change, Patch, PatchedBag, fits_in_memory
 from sverify_cli.store import fs
 from sverify_cli.store.caches import Cache
 from sverify_cli.store.data_files import StoredBag, parse_placement, schema_of

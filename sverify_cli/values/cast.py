@@ -7,9 +7,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.errors import Refused, UsageError, listed
-from sverify_cli.rows.buffers import entry_type, is_nested, with_children
+from sverify_cli.rows.buffers import with_children
 from sverify_cli.rows.hashes import encode_rows
-from sverify_cli.rows.types import ConversionError, checked_cast, is_number, plain_type, type_name
+from sverify_cli.rows.types import (
+    ConversionError,
+    checked_cast,
+    entry_type,
+    is_nested,
+    is_number,
+    plain_type,
+    type_name,
+)
 from sverify_cli.values.cells import Cells, require
 from sverify_cli.values.parse import parse
 from sverify_cli.values.render import Unrenderable, as_text

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.errors import UsageError, suggestion
-from sverify_cli.rows.buffers import Ints, assemble, entry_type, from_offsets, is_nested, offsets_and_bytes
-from sverify_cli.rows.types import SIMPLE_TYPES, ConversionError, is_number
+from sverify_cli.rows.buffers import Ints, assemble, from_offsets, offsets_and_bytes
+from sverify_cli.rows.types import SIMPLE_TYPES, ConversionError, entry_type, is_nested, is_number
 from sverify_cli.values.cells import Cells, concat, matches, replaced_where, require
 from sverify_cli.values.json_tokens import Members, Tokens, are_valid, as_cells
 from sverify_cli.values.numbers import parse_number

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import UsageError
 from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.buffers import as_mask, elements, fixed_values, from_offsets, is_nested, offsets_and_bytes
-from sverify_cli.rows.types import is_number
+from sverify_cli.rows.buffers import as_mask, elements, fixed_values, from_offsets, offsets_and_bytes
+from sverify_cli.rows.types import is_nested, is_number
 from sverify_cli.values.cells import concat, replaced_where
 
 _NO_TEXT = pa.scalar(None, pa.string())

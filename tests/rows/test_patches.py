@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 
 from sverify_cli.rows import layout
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.rows.ordering import ascending_part, placement_between
-from sverify_cli.rows.patched_bag import Patch, PatchedBag
-from sverify_cli.rows.placement import Placement
+from sverify_cli.rows.change import Patch, PatchedBag
+from sverify_cli.rows.placement import Placement, ascending_part, placement_between
 from sverify_cli.store.data_files import parse_placement, stored_placement
 from tests import oracle
 from tests.strategies import tables

@@ -12,12 +12,12 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 
 from sverify_cli import Project
 from sverify_cli.errors import SqlError, UsageError
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.rows.buffers import is_nested, leaf_types
+from sverify_cli.rows.types import is_nested, leaf_types
 from sverify_cli.sql import plan, statement, types
 from sverify_cli.sql.session import Session
 from sverify_cli.sql.statement import Statement
@@ -298,9 +298,14 @@ def test_a_value_passes_through_exactly_or_is_refused_by_name(table):
         if obstacles := [*types.obstacles(table.schema), *spans]:
             with pytest.raises(SqlError, match="cannot") as refusal:
                 session.run("FROM t").loaded()
-            assert any(repr(name) in str(refusal.value) for name in obstacles)
+            # Of two names that differ only in case, DuckDB numbers the second.
+            assert any(repr(called) in str(refusal.value) for name in obstacles for called in (name, f"{name}_1"))
         else:
-            columns = (column.combine_chunks() for column in session.run("FROM t").loaded().table().columns)
+            try:
+                columns = [column.combine_chunks() for column in session.run("FROM t").loaded().table().columns]
+            except SqlError as error:
+                assume("duplicate key" not in error.problem)  # Arrow's maps may have one, and DuckDB's may not.
+                raise
             back = pa.table(list(map(exact_cast, columns, table.schema.types)), schema=table.schema)
             assert oracle.encodings(back) == oracle.encodings(table)
 

@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.rows.buffers import assemble, elements, is_nested, with_children
+from sverify_cli.rows.buffers import assemble, elements, with_children
 from sverify_cli.rows.hashes import encode_rows
+from sverify_cli.rows.types import is_nested
 from sverify_cli.values.cells import Cells, require
 from sverify_cli.values.parse import parse
 from sverify_cli.values.render import as_text

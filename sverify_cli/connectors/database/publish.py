@@ -15,10 +15,9 @@ from sverify_cli.errors import NotFound, Refused, UsageError, listed
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.database import Database
 from sverify_cli.locations.location import Absent
-from sverify_cli.rows.buffers import is_nested
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import repeated_rows
-from sverify_cli.rows.types import require_columns
+from sverify_cli.rows.types import is_nested, require_columns
 from sverify_cli.rules.dialects import Unexportable
 from sverify_cli.rules.model import NotNull, Unique
 from sverify_cli.store.locks import lock_timeout

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from sverify_cli.connectors.spark.cluster import ClusterRows, Frame, SparkTable, schema_of, spark_session
 from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.buffers import is_nested
+from sverify_cli.rows.types import is_nested
 from sverify_cli.rules.check import check
 from sverify_cli.rules.dialects import Unexportable, backticked
 from sverify_cli.rules.export import export

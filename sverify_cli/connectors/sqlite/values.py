@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.connectors.database.json_text import comparable_json, parse_json
-from sverify_cli.rows.buffers import as_mask, is_nested
-from sverify_cli.rows.types import ConversionError
+from sverify_cli.rows.buffers import as_mask
+from sverify_cli.rows.types import ConversionError, is_nested
 from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.cells import Cells
 from sverify_cli.values.parse import parse_scalar

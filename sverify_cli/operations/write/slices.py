@@ -7,9 +7,8 @@ import numpy as np
 
 from sverify_cli.errors import Refused, SqlError
 from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.buffers import Mask
+from sverify_cli.rows.buffers import Mask, all_but
 from sverify_cli.rows.keyed import rows_with_keys
-from sverify_cli.rows.placement import all_but
 from sverify_cli.rows.types import no_column, require_columns
 from sverify_cli.rules.check import check
 from sverify_cli.rules.model import Condition

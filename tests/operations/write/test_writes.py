@@ -94,7 +94,7 @@ def test_change_files(orders, content):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ("_op,id,amount\ninsert,3,1\nupsert,3,50\n", ["line 3", "'upsert'"]),
+        ("_op,id,amount\ninsert,3,1\nupsert,3,50\n", ["row 2", "'upsert'"]),
         (json.dumps({"inserts": [], "delets": [[1, 30]]}), ["'delets'"]),
         (json.dumps({"inserts": [[1, 2], [3]]}), ["inserts[1]", "1 value(s)"]),
     ],
