@@ -9,7 +9,6 @@ from .errors import Refused as Refused
 from .errors import SverifyError as SverifyError
 from .errors import UsageError as UsageError
 from .formats.options import ReadOptions as ReadOptions
-from .operations.blame import Blame as Blame
 from .operations.changes import ChangeSet as ChangeSet
 from .operations.contracts import ContractStatus as ContractStatus
 from .operations.descriptions import DeliveryDescription as DeliveryDescription
@@ -17,13 +16,11 @@ from .operations.descriptions import TableDescription as TableDescription
 from .operations.descriptions import VersionDescription as VersionDescription
 from .operations.diff import TableDiff as TableDiff
 from .operations.health import HealthReport as HealthReport
+from .operations.history import Blame as Blame
 from .operations.history import History as History
 from .operations.history import HistoryCounts as HistoryCounts
 from .operations.history import VersionCounts as VersionCounts
 from .operations.query import QueryResult as QueryResult
-from .operations.read import Changes as Changes
-from .operations.read import Snapshot as Snapshot
-from .operations.read import SourceBatch as SourceBatch
 from .operations.read import TableRows as TableRows
 from .operations.settings import Guards as Guards
 from .operations.settings import Settings as Settings
@@ -39,6 +36,9 @@ from .operations.validation import ValidationReport as ValidationReport
 from .operations.write.write import WriteResult as WriteResult
 from .project import Project as Project
 from .project import StagedProject as StagedProject
+from .static_source import Changes as Changes
+from .static_source import Snapshot as Snapshot
+from .static_source import SourceBatch as SourceBatch
 from .static_source import StaticSource as StaticSource
 
 __version__: str

@@ -35,14 +35,13 @@ if TYPE_CHECKING:
     from sverify_cli.contracts.odcs.contract import OdcsContract
     from sverify_cli.contracts.record import Contract
     from sverify_cli.formats.options import ReadOptions
-    from sverify_cli.operations.blame import Blame
     from sverify_cli.operations.changes import ChangeSet
     from sverify_cli.operations.contracts import ContractStatus
     from sverify_cli.operations.descriptions import DeliveryDescription, TableDescription, VersionDescription
     from sverify_cli.operations.diff import Comparable, SidesOptions, TableDiff
     from sverify_cli.operations.gc import Collection
     from sverify_cli.operations.health import HealthReport
-    from sverify_cli.operations.history import History
+    from sverify_cli.operations.history import Blame, History
     from sverify_cli.operations.query import QueryResult
     from sverify_cli.operations.read import TableRows
     from sverify_cli.operations.refresh.refresh import RefreshReport
@@ -386,7 +385,7 @@ class Project:
 
     def blame(self, reference: str, where: str, *, key: Sequence[str] = (), columns: Sequence[str] = ()) -> Blame:
         """For each cell of the rows that meet a condition, which version gave it its value, by whom and from what."""
-        from sverify_cli.operations.blame import Blame
+        from sverify_cli.operations.history import Blame
 
         return Blame(*self._reading(reference), where, key, columns)
 

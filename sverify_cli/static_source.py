@@ -1,13 +1,14 @@
 """A versioned table, in memory or in a project."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Self, Unpack
 
 import pyarrow as pa
 
 from sverify_cli.errors import UsageError
-from sverify_cli.operations.read import Changes, Snapshot, SourceBatch, compare_since, snapshot
+from sverify_cli.operations.read import Mode, compare_since, snapshot
 from sverify_cli.operations.settings import Guards, WriteFlags
 from sverify_cli.operations.write.batch import FromBatch
 from sverify_cli.operations.write.delivery import FromDelivery
@@ -19,7 +20,37 @@ from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_version_spec, require_version
 from sverify_cli.store.table import MemoryTable, Table
+from sverify_cli.values.cast import Row
 from sverify_cli.words import Policy
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Rows to insert and to delete: Arrow tables, tuples in schema order, or dicts."""
+
+    inserts: pa.Table | Iterable[Row] | None = None
+    deletes: pa.Table | Iterable[Row] | None = None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A version and its rows."""
+
+    version: int
+    table: pa.Table
+
+
+@dataclass(frozen=True)
+class SourceBatch:
+    """The net change between two versions."""
+
+    since: int
+    until: int
+    mode: Mode
+    inserts: pa.Table
+    deletes: pa.Table
+    table: pa.Table | None
+    """The whole table at `until` if it was replaced in between."""
 
 
 class StaticSource:
@@ -98,7 +129,7 @@ class StaticSource:
 
         Raises ValueError, and changes nothing, if `version` is not above the current one or a deleted row is absent.
         """
-        return write(self._writable(), FromBatch(changes=changes), version=version, **flags)
+        return write(self._writable(), FromBatch(python_rows=vars(changes)), version=version, **flags)
 
     def replace(
         self, table: pa.Table, version: int, *, on_violation: Policy | None = None, **flags: Unpack[WriteFlags]

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from sverify_cli.cli.invocation import Invocation, argument, repeats, switch, takes
-from sverify_cli.cli.options import DATABASE_TABLE, GuardedReadFlags
+from sverify_cli.cli.options import DATABASE_TABLE, OBJECT, SKIP_UNSUPPORTED, GuardedReadFlags
 from sverify_cli.cli.output import Line, Span, aligned, labelled, titled
 from sverify_cli.events import notice
 from sverify_cli.locations.locate import STANDARD_STREAM
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 _WHERE = "A JSON or ODCS file or '-', a Parquet file, a Delta or Iceberg table, a database, or a view."
 _AT = takes("N", "Read a Delta table as of this version.", min=0)
 _OUTPUT_FILE = takes("FILE", "Write it here. Default: stdout.", "--output", "-o")
-OBJECT = takes("NAME", "Which table of an ODCS file is meant.", "--object")
-SKIP_UNSUPPORTED = switch("--skip-unsupported", "Go without the rules of an ODCS file that cannot be checked.")
 
 
 @dataclass

@@ -12,6 +12,9 @@ from sverify_cli.errors import UsageError
 from sverify_cli.formats.catalog import READABLE
 from sverify_cli.formats.options import ReadOptions
 
+OBJECT = takes("NAME", "Which table of an ODCS file is meant.", "--object")
+SKIP_UNSUPPORTED = switch("--skip-unsupported", "Go without the rules of an ODCS file that cannot be checked.")
+
 DATABASE_TABLE = takes("T", "The table in a SQLite or PostgreSQL database.")
 OP_COLUMN = takes("NAME", "The column that labels each row as a delete, update or insert.", default="_op")
 

@@ -4,8 +4,6 @@ from sverify_cli.cli.invocation import REFERENCE, Invocation, takes
 from sverify_cli.cli.output import Line, aligned, attributes, titled
 from sverify_cli.locations.locate import STANDARD_STREAM
 from sverify_cli.operations.descriptions import TableDescription
-from sverify_cli.operations.settings import Settings
-from sverify_cli.words import as_list
 
 
 def latest(
@@ -57,7 +55,7 @@ def show(app: Invocation, reference: str = REFERENCE) -> None:
     lines: list[Line] = [[(key, "dim"), str(getattr(table, key))] for key in ("kind", "rows", "digest", "table_id")]
     lines.append([("on_violation", "dim"), table.on_violation or "not set"])
     lines += [[("remembers", "dim"), f"{option} = {value!r}"] for option, value in table.read_options.items()]
-    lines += setting_lines(settings)
+    lines += [[(name, "dim"), text] for name, text in settings.in_words()]
     title = [(f"{table.name}@v{table.version}", "bold")]
     sql: list[Line] = [[], *([line] for line in table.sql.expandtabs().splitlines())] if table.sql else []
     page = [title, *aligned(lines), [], *aligned(_columns(table)), *sql]
@@ -75,21 +73,6 @@ def list_(app: Invocation) -> None:
     titles = ("name", "kind", "version", "rows", "digest")
     page = titled(titles, lines) if lines else f"no tables in {app.project.directory}"
     app.output.result({"tables": tables}, page)
-
-
-def setting_lines(settings: Settings) -> list[Line]:
-    """Each is named as `--unset` takes it."""
-    rules = settings.contract_rules
-    if odcs := settings.odcs:
-        rules = [f"object {odcs['object']}", *(f"skipping {rule}" for rule in odcs["skipped"])]
-    lines: list[Line] = []
-    for name, value in settings.stored().items():
-        if name == "require_contract":
-            value = f"{value}: {'; '.join(rules) or 'no rule'}"
-        if name not in ("contract_rules", "odcs"):
-            texts = value if name == "require" else ["yes" if value is True else ", ".join(map(str, as_list(value)))]
-            lines += [[(name.replace("_", "-"), "dim"), text] for text in texts]
-    return lines
 
 
 def _columns(table: TableDescription) -> list[Line]:

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sverify_cli.cli.contracts import OBJECT, SKIP_UNSUPPORTED
 from sverify_cli.cli.invocation import Invocation, argument, repeats, switch, takes
-from sverify_cli.cli.options import OP_COLUMN, ReadFlags
+from sverify_cli.cli.options import OBJECT, OP_COLUMN, SKIP_UNSUPPORTED, ReadFlags
 from sverify_cli.cli.output import aligned
-from sverify_cli.cli.tables import setting_lines
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.events import notice
 from sverify_cli.operations.settings import GUARD_NAMES, Guards
@@ -209,6 +207,6 @@ def set_(app: Invocation, flags: SettingFlags, name: str = NAME) -> None:
       sverify-cli source set orders --unset max-delete
     """
     settings = app.project.set(name, **vars(flags))
-    lines = aligned(setting_lines(settings))
+    lines = aligned([[(setting, "dim"), text] for setting, text in settings.in_words()])
     title = f"{name} has these standing settings:" if lines else f"{name} has no standing settings"
     app.output.summary({"name": name, "settings": settings}, [[title], *lines])

@@ -21,9 +21,8 @@ from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Contents, DataFile, Entry
 from sverify_cli.store.log import DiskLog
 from sverify_cli.store.names import NAME, now, parse_age
-from sverify_cli.store.proposal import Proposal
+from sverify_cli.store.proposal import Proposal, choose_storage
 from sverify_cli.store.stage import remove_abandoned
-from sverify_cli.store.storage import choose_storage
 from sverify_cli.store.table import DiskTable
 
 

@@ -3,9 +3,9 @@
 `at` is the version to read, or None for the current one. `expected` only asserts which version that is.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import pyarrow as pa
 
@@ -21,9 +21,6 @@ from sverify_cli.store.data_files import layout_of, schema_of
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import VersionSpec
 from sverify_cli.store.table import Table
-
-if TYPE_CHECKING:
-    from sverify_cli.values.cast import Row
 
 Mode = Literal["unchanged", "applied", "replaced"]
 
@@ -135,32 +132,3 @@ def _require_expected(table: Table, entry: Entry, expected: int | None) -> None:
             "not-current",
             hint=f"To read another, write {table.name}@{expected} (in Python, .at({expected})).",
         )
-
-
-@dataclass(frozen=True)
-class Changes:
-    """Rows to insert and to delete: Arrow tables, tuples in schema order, or dicts."""
-
-    inserts: "pa.Table | Iterable[Row] | None" = None
-    deletes: "pa.Table | Iterable[Row] | None" = None
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A version and its rows."""
-
-    version: int
-    table: pa.Table
-
-
-@dataclass(frozen=True)
-class SourceBatch:
-    """The net change between two versions."""
-
-    since: int
-    until: int
-    mode: Mode
-    inserts: pa.Table
-    deletes: pa.Table
-    table: pa.Table | None
-    """The whole table at `until` if it was replaced in between."""

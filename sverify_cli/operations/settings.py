@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from sverify_cli.errors import TooNew, UsageError, listed, suggestion
 from sverify_cli.store.log import Log
-from sverify_cli.words import keep_as_list
+from sverify_cli.words import as_list, keep_as_list
 
 if TYPE_CHECKING:
     from sverify_cli.contracts.odcs.check import OdcsGuard
@@ -120,6 +120,22 @@ class Settings(_Conditions):
     def stored(self) -> dict[str, Any]:
         """Those that are set."""
         return {name: value for name, value in asdict(self).items() if value}
+
+    def in_words(self) -> list[tuple[str, str]]:
+        """Each is named as `--unset` takes it, and each rule stands by itself."""
+        rules = self.contract_rules
+        if odcs := self.odcs:
+            rules = [f"object {odcs['object']}", *(f"skipping {rule}" for rule in odcs["skipped"])]
+        words = []
+        for name, value in self.stored().items():
+            if name == "require_contract":
+                value = f"{value}: {'; '.join(rules) or 'no rule'}"
+            if name not in ("contract_rules", "odcs"):
+                texts = (
+                    value if name == "require" else ["yes" if value is True else ", ".join(map(str, as_list(value)))]
+                )
+                words += [(name.replace("_", "-"), text) for text in texts]
+        return words
 
     @property
     def rules(self) -> list[str]:

@@ -14,7 +14,7 @@ from sverify_cli.operations.settings import Settings
 from sverify_cli.store import journal
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.stage import Stage
-from sverify_cli.words import FilePath, as_list
+from sverify_cli.words import FilePath
 
 if TYPE_CHECKING:
     from sverify_cli.operations.refresh.refresh import RefreshOptions
@@ -238,9 +238,7 @@ def _details(staged: ProjectDirectory, change: TableChange) -> "Report":
     if change.action == "created":
         details["Columns"] = ", ".join(f"{name} {kind}" for name, kind in new.contents.types.items())
     if change.settings_changed:
-        stored = {name.replace("_", "-"): value for name, value in settings.stored().items() if name != "odcs"}
-        shown = (f"{name} {', '.join(map(str, as_list(value)))}" for name, value in stored.items())
-        details["Settings"] = "; ".join(shown) or "none"
+        details["Settings"] = "; ".join(map(" ".join, settings.in_words())) or "none"
     if new.quarantined:
         details["In quarantine"] = f"{new.quarantined:,} row(s)"
     return replace(report, title=change.name, details=details)

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.compare.difference import Recast, common_schema, recast
-from sverify_cli.errors import Refused, UsageError
+from sverify_cli.errors import Refused, SqlError, UsageError
 from sverify_cli.parallel import meanwhile
 from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.buffers import Ints, all_but, as_mask
+from sverify_cli.rows.buffers import Ints, Mask, all_but, as_mask
 from sverify_cli.rows.keyed import repeated_rows, rows_with_keys
-from sverify_cli.rows.types import ConversionError, find_column, is_number, require_columns
+from sverify_cli.rows.types import ConversionError, find_column, is_number, no_column, require_columns
 from sverify_cli.rules.model import Condition, NotNull, References, Rule, Unique
 from sverify_cli.rules.outcome import Outcome
 from sverify_cli.store.table import Table
@@ -118,3 +118,18 @@ def _as_any_number(numbers: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_floating(numbers.type):  # A larger one is printed as another whole number than it is.
         cells.require(pc.less_equal(pc.abs(numbers.cast(pa.float64())), 2.0**53))
     return exact_cast(numbers, kind)
+
+
+def rows_where(rows: Bag, where: str) -> Bag:
+    return rows.select(np.flatnonzero(meets(rows, where)))
+
+
+def meets(rows: Bag, where: str) -> Mask:
+    """Which rows meet the condition of a `--where`."""
+    try:
+        (outcome,) = check(rows, [Condition(where, noun="condition")])
+    except SqlError as error:
+        raise SqlError(f"--where: {error.problem}", error.code, hint=error.hint) from None
+    if outcome.missing_column is not None:
+        raise no_column(outcome.missing_column, rows.schema.names, "--where")
+    return all_but(outcome.offenders, len(rows))

@@ -31,8 +31,16 @@ from sverify_cli.store.entry import DataFile, Entry, current_user
 from sverify_cli.store.layers import Layers
 from sverify_cli.store.log import DiskLog, checksummed_json, entry_file, if_intact
 from sverify_cli.store.names import now, stored_moment
-from sverify_cli.store.proposal import Batches, Footer, Proposal, Staged, Written, written_and_hashed
-from sverify_cli.store.storage import choose_storage, may_be_patched
+from sverify_cli.store.proposal import (
+    Batches,
+    Footer,
+    Proposal,
+    Staged,
+    Written,
+    choose_storage,
+    may_be_patched,
+    written_and_hashed,
+)
 from sverify_cli.store.table import DiskTable, MemoryTable, Table
 
 

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 from jsonschema import Draft202012Validator
 
-from sverify_cli.store import fs, storage
+from sverify_cli.store import fs, proposal
 from tests.support import PROGRAM, ROOT, mostly_slow, store_files, write
 
 TABLE = Path(".sverify/tables/orders")
@@ -27,7 +27,7 @@ READS = [
 @pytest.fixture
 def history(orders):
     orders("apply orders --insert-row 3,50 --delete-row 1,30")
-    with mock.patch.object(storage, "_KEPT_CHANGE_ROWS", 0):  # Too large to store, as a real delivery's may be.
+    with mock.patch.object(proposal, "_KEPT_CHANGE_ROWS", 0):  # Too large to store, as a real delivery's may be.
         orders("replace orders -", stdin="id,amount\n2,5\n4,-4\n6,6\n")
     orders("apply orders --insert-row 5,5 --delete-row 2,5")
     orders(

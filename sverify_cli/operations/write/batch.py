@@ -19,7 +19,6 @@ from sverify_cli.formats.read import load_change, load_line, read_grid, read_row
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.text import EmptyInput
 from sverify_cli.locations.receipt import received
-from sverify_cli.operations.read import Changes
 from sverify_cli.operations.write.delivery_guards import require_accepted
 from sverify_cli.operations.write.guards import require_unique_key
 from sverify_cli.operations.write.origin import Origin, Write, delivery_of, spared_rows
@@ -122,19 +121,19 @@ class FromBatch(Origin):
     delete_rows: Sequence[str] = ()
     op_column: str = "_op"
     options: ReadOptions = field(default_factory=ReadOptions)
-    changes: Changes | None = None
+    python_rows: Mapping[str, pa.Table | Iterable[Row] | None] = field(default_factory=dict)
+    """The "inserts" and the "deletes"."""
     operation = "apply"
 
     def __post_init__(self) -> None:
-        if not any((*self.files.values(), self.insert_rows, self.delete_rows, self.changes)):
+        if not any((*self.files.values(), self.insert_rows, self.delete_rows, self.python_rows)):
             hint = "Give a change file, --insert, --delete, --upsert, --insert-row or --delete-row."
             raise UsageError("nothing to apply.", hint=hint)
         self._findings = Findings()
         self.receipts = received(list(chain(*self.files.values())))
         self._roles = [role for role, paths in self.files.items() for _ in paths]
-        sides = vars(self.changes) if self.changes else {}
         # A rerun reads the batch twice, which an iterator does not allow.
-        self._given = {side: list(rows) if isinstance(rows, Iterator) else rows for side, rows in sides.items()}
+        self._given = {side: list(it) if isinstance(it, Iterator) else it for side, it in self.python_rows.items()}
 
     def open(self) -> None:
         self._deliveries = [delivery_of([receipt], self._findings) for receipt in self.receipts]

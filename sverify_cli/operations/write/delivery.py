@@ -1,7 +1,7 @@
 """A proposal from a whole delivery, as `source init` and `replace` make it."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path, PurePath
@@ -23,17 +23,47 @@ from sverify_cli.operations.settings import Guards
 from sverify_cli.operations.write.delivery_guards import Delivered
 from sverify_cli.operations.write.line_matcher import LineMatcher
 from sverify_cli.operations.write.origin import Origin, Write, delivery_of, spared_rows
-from sverify_cli.operations.write.slices import Slice
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
+from sverify_cli.rows.keyed import rows_with_keys
 from sverify_cli.rows.stream import Rows, Stream
-from sverify_cli.rows.types import ConversionError
+from sverify_cli.rows.types import ConversionError, require_columns
+from sverify_cli.rules.check import meets, rows_where
 from sverify_cli.store import fs
 from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.entry import Contents, Entry
-from sverify_cli.store.proposal import Proposal, Staged
-from sverify_cli.store.storage import may_be_patched
+from sverify_cli.store.proposal import Proposal, Staged, may_be_patched
 from sverify_cli.store.table import Table
+from sverify_cli.values.render import row_lines
+
+
+@dataclass(frozen=True)
+class Slice:
+    partition: Sequence[str] = ()
+    where: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.partition) or self.where is not None
+
+    def columns_in(self, rows: Bag) -> list[str]:
+        return require_columns(self.partition, rows.schema.names, "--partition")
+
+    def require_inside(self, delivered: Bag) -> None:
+        self.columns_in(delivered)
+        if self.where is not None and len(outside := np.flatnonzero(~meets(delivered, self.where))):
+            raise Refused(
+                f"{len(outside):,} row(s) of the delivery do not meet --where {self.where}, so nothing was changed:"
+                + row_lines(delivered.select(outside)),
+                "outside-slice",
+                hint="Check that this is the right file, or widen the condition.",
+            )
+
+    def rows_of(self, table: Bag, delivered: Bag) -> Bag:
+        """The table's rows that the delivered ones replace."""
+        if self.where is not None:
+            return rows_where(table, self.where)
+        return table.select(rows_with_keys(table, MemoryBag(delivered.table(self.columns_in(table)))))
+
 
 _NEWEST_ROWS = 1000
 

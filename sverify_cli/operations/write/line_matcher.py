@@ -29,8 +29,7 @@ from sverify_cli.rows.stream import Rows
 from sverify_cli.rows.types import named_types, plain_schema
 from sverify_cli.store.caches import Cache
 from sverify_cli.store.entry import Contents, Entry
-from sverify_cli.store.proposal import Proposal, described
-from sverify_cli.store.storage import may_be_patched
+from sverify_cli.store.proposal import Proposal, described, may_be_patched
 from sverify_cli.store.table import Table
 
 _MOST_BYTES_LOADED = 128 << 20

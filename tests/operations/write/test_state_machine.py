@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from sverify_cli import Changes, Guards, Project, Refused, StaticSource
-from sverify_cli.store import storage, table
+from sverify_cli.store import proposal, table
 from tests import oracle
 from tests.strategies import table_of
 
@@ -35,8 +35,8 @@ class History(RuleBasedStateMachine):
         self.directory = tempfile.mkdtemp()
         # Low limits bring compactions, folds and both ways of adding up changes into short histories.
         self.patches = [
-            mock.patch.multiple(storage, _KEPT_CHANGE_ROWS=9, PATCHED_SHARE=3),
-            mock.patch.object(storage, "_most_patches", lambda rows: 3),
+            mock.patch.multiple(proposal, _KEPT_CHANGE_ROWS=9, PATCHED_SHARE=3),
+            mock.patch.object(proposal, "_most_patches", lambda rows: 3),
             mock.patch.object(table, "_MOST_CHANGES_ADDED", 3),
         ]
         for patch in self.patches:
