@@ -4,17 +4,19 @@ A kept version may rest on a snapshot or a patch that still holds such rows. Its
 in the same order, and `KEPT` says which take the place of those that its entry names.
 """
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
-from sverify_cli.errors import Damaged, UsageError
+from sverify_cli.contracts.lineage import recorded_entries
+from sverify_cli.contracts.record import Contract
+from sverify_cli.errors import Damaged, SverifyError, UsageError
 from sverify_cli.events import committed
-from sverify_cli.operations.refresh.totals_cache import forget_outlived_totals
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
 from sverify_cli.store import fs, journal
+from sverify_cli.store.caches import TOTALS_FILE
 from sverify_cli.store.commit import DiskCommit
 from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.directory import ProjectDirectory
@@ -54,7 +56,7 @@ def gc(
         return results + [collect(project, each, keep=keep, older_than=age, dry_run=dry_run) for each in names]
     finally:
         if not dry_run:
-            forget_outlived_totals(project)
+            _forget_outlived_totals(project)
 
 
 def collect(
@@ -183,3 +185,18 @@ def _added_patches(old: Contents, new: Contents, stale: set[DataFile]) -> tuple[
 
 def _files_of(contents: Contents) -> dict[str, object]:
     return {key: value for key, value in asdict(contents).items() if key in ("snapshot", "pending", "patches")}
+
+
+def _forget_outlived_totals(project: ProjectDirectory) -> None:
+    """They hold keys and sums that their view may not show, so they go with the versions that they came from."""
+    for view in (DiskTable(project, name) for name in project.names()):
+        if fs.exists(path := view.cache.directory / TOTALS_FILE) and not _are_of_kept_versions(view):
+            fs.remove(path)
+
+
+def _are_of_kept_versions(view: DiskTable) -> bool:
+    with suppress(SverifyError):
+        if (head := view.log.head()).contract and view.cache.load(TOTALS_FILE, head.outcome):
+            read = recorded_entries(Contract.from_record(head.contract), view.project)
+            return all(name in read and view.project.log(name).kept().has(read[name].version) for name in head.inputs)
+    return False

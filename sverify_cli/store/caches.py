@@ -1,4 +1,4 @@
-"""What spares a table work, such as indexes of its row hashes, and hashes of the lines that it was read from.
+"""What spares a table work, such as indexes of its row hashes, hashes of the lines that it was read from, and totals.
 
 The files are large, never synced, and believed only if their checksum holds. Whatever is wrong with one costs time,
 never an answer.
@@ -14,14 +14,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import stringzilla
 
 from sverify_cli.rows.hashes import HASH
 from sverify_cli.rows.index import POSITION, HashIndex
 from sverify_cli.rows.lines import KnownLines
 from sverify_cli.store import fs
-from sverify_cli.store.entry import Contents, DataFile
+from sverify_cli.store.entry import Contents, DataFile, Entry
 
+TOTALS_FILE = "totals"
 _HEADER_SIZE = 128
 
 
@@ -57,7 +59,7 @@ class Cache:
 
     def keep_only_indexes(self, kept: Iterable[Sequence[DataFile]]) -> None:
         """Whatever else is unknown goes too: killed writers' drafts, and the indexes of earlier releases."""
-        staying = {"lines", "held", "totals", *map(_index_name, kept)}
+        staying = {"lines", "held", TOTALS_FILE, *map(_index_name, kept)}
         self._remove(lambda name: name not in staying)
 
     def _remove(self, is_unwanted: Callable[[str], bool]) -> None:
@@ -84,6 +86,16 @@ class Cache:
             self._remove(lambda name: name == "lines")
         elif new != old:
             self.store("lines", new, parts)
+
+    def totals(self, entry: Entry, sql: str) -> pa.Table | None:
+        """The running totals that `sql` added up for this version of a view."""
+        parts = self.load(TOTALS_FILE, entry.outcome)
+        return pa.ipc.open_stream(parts[0]).read_all() if parts and parts[1] == sql.encode() else None
+
+    def store_totals(self, entry: Entry, sql: str, totals: pa.Table) -> None:
+        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), totals.schema) as writer:
+            writer.write_table(totals)
+        self.store(TOTALS_FILE, entry.outcome, [sink.getvalue(), sql.encode()])
 
 
 def _index_name(files: Sequence[DataFile]) -> str:

@@ -3,6 +3,7 @@
 schemas/log-entry.schema.json states the stored form.
 """
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -190,6 +191,12 @@ class Entry:
     @property
     def quarantined(self) -> int:
         return sum(contents.rows for contents in self.quarantines.values())
+
+    @property
+    def outcome(self) -> str:
+        """All that a refresh has made. The contract names the plan and each input's rows."""
+        aside = {name: contents.digest for name, contents in self.quarantines.items()}
+        return json.dumps([self.contract, self.contents.digest, aside], sort_keys=True)
 
     def files(self, *, with_change: bool = True) -> list[DataFile]:
         """Every file that the entry names. Its own change is needed only while the version before is kept."""

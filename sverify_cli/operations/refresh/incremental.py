@@ -9,7 +9,6 @@ import pyarrow as pa
 from sverify_cli.compare.difference import net_change
 from sverify_cli.errors import Collected, SqlError
 from sverify_cli.operations.refresh.inputs import Input, admitted
-from sverify_cli.operations.refresh.totals_cache import load_totals, store_totals
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
@@ -19,6 +18,7 @@ from sverify_cli.sql.plan import FinalOrder, Plan, is_sorted_or_limited
 from sverify_cli.sql.session import FEW_ROWS
 from sverify_cli.sql.totals import TOTALS, Totals
 from sverify_cli.sql.tree import Node, as_table, everything_in, limited, nodes
+from sverify_cli.store import fs
 from sverify_cli.store.commit import Commit
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.proposal import Proposal, Staged
@@ -56,7 +56,9 @@ class Updater:
     def keep_totals(self, entry: Entry) -> None:
         """Stored for `entry`, so they are ignored unless that is committed."""
         if self._plan.totals is not None:
-            store_totals(self._view, entry, self._plan.totals.identity, self._totals)
+            with suppress(OSError):
+                fs.make_restricted(self._view.cache.directory, self._view.access)
+                self._view.cache.store_totals(entry, self._plan.totals.identity, self._totals)
 
     def _recompute(self) -> Staged:
         plan, self._totals = self._plan, _TOO_MANY_TOTALS
@@ -91,7 +93,7 @@ class Updater:
         return change
 
     def _from_totals(self, totals: Totals, head: Entry) -> MemoryBag | None:
-        if (stored := load_totals(self._view, head, totals.identity)) is None:
+        if (stored := self._view.cache.totals(head, totals.identity)) is None:
             raise Obstacle("its running totals are not in the cache")
         if not stored.num_columns:
             return None

@@ -14,7 +14,6 @@ from sverify_cli.operations.dependents import require_no_new_orphans
 from sverify_cli.operations.refresh.incremental import Method, Updater
 from sverify_cli.operations.refresh.inputs import Input, InputReport, admitted, examine
 from sverify_cli.operations.refresh.planning import ViewQuery, is_of_old_engine, require_same_values
-from sverify_cli.operations.refresh.totals_cache import outcome
 from sverify_cli.operations.refresh.view_file import text_to_store
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rules.check import require
@@ -147,7 +146,7 @@ class Refresh:
             self._audit(proposal.contents)
         draft = self._checked_entry(proposal, options, is_recomputed=reason is not None)
         updater.keep_totals(draft)
-        if self._head and outcome(self._head) == outcome(draft):
+        if self._head and self._head.outcome == draft.outcome:
             return replace(self._unchanged(self._head, reason), mode="recomputed")
         entry = self._commit.stage(proposal, draft, swaps_table=reason is not None)
         report = replace(self._report(entry, "refreshed", reason), inserted=entry.inserted, deleted=entry.deleted)
