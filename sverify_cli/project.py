@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 from sverify_cli.errors import UsageError, listed, without_passwords
 from sverify_cli.events import notice
+from sverify_cli.locations.local import STAGE_VARIABLE
 from sverify_cli.locations.locate import locate
-from sverify_cli.locations.undo import STAGE_VARIABLE
 from sverify_cli.operations import descriptions
 from sverify_cli.operations.settings import Guards, Settings, WriteFlags
 from sverify_cli.store.directory import ProjectDirectory
@@ -185,7 +185,7 @@ class Project:
         return self._deliver(name, rows, create=when, version=optional_version(version), **flags)
 
     def _deliver(self, name: str, rows: Rows, options: ReadOptions | None = None, **how: Any) -> WriteResult:
-        from sverify_cli.locations.receipt import received
+        from sverify_cli.locations.parts import received
 
         given = received(rows)  # First, so that a large file is hashed beside the imports.
         from sverify_cli.operations.write.delivery import FromDelivery

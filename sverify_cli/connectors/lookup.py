@@ -15,9 +15,16 @@ from sverify_cli.connectors.iceberg import metadata as iceberg
 from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.contracts.record import FOOTER_KEY, MAX_CONTRACT_SIZE
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError, suggestion
-from sverify_cli.locations.database import database_at
 from sverify_cli.locations.locate import locate, locate_directory, names_table
-from sverify_cli.locations.location import Absent, CatalogTable, Location, Snapshot, TreeLocation, require_extra
+from sverify_cli.locations.location import (
+    Absent,
+    CatalogTable,
+    Location,
+    Snapshot,
+    TreeLocation,
+    database_at,
+    require_extra,
+)
 from sverify_cli.locations.seekable import unless_broken
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry

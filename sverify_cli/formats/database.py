@@ -21,7 +21,7 @@ from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Block, Grid, Place, numbered_blocks
 from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import TextFile
-from sverify_cli.locations.database import Database, is_wal_database
+from sverify_cli.locations.location import Database, is_wal_database
 from sverify_cli.locations.seekable import SeekableFile
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.types import find_column, require_distinct_names

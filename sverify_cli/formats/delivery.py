@@ -19,9 +19,8 @@ from sverify_cli.formats.strays import Sieve
 from sverify_cli.formats.target import Naming, Target
 from sverify_cli.formats.text import EmptyInput, TextFile
 from sverify_cli.locations.locate import locate
-from sverify_cli.locations.location import Location
-from sverify_cli.locations.parts import Part, partition_of, parts_at, signs_of_more
-from sverify_cli.locations.receipt import Receipt
+from sverify_cli.locations.location import Database, Location
+from sverify_cli.locations.parts import Part, Receipt, partition_of, parts_at, signs_of_more
 from sverify_cli.rows.types import find_column, is_number, plain_type
 from sverify_cli.values.cells import Cells, matches, nulled
 from sverify_cli.values.numbers import MAYBE_GROUPED
@@ -47,7 +46,7 @@ class Delivery:
         self._pages: dict[str, Page] = {}
         self._locations = locations
         self._receipts = {receipt.name: receipt for receipt in receipts}
-        is_lone_file = len(self.parts) == 1 and not (self.parts[0].database or self.parts[0].snapshot)
+        is_lone_file = len(self.parts) == 1 and self.parts[0].in_place is None
         self.only_file = TextFile(self.parts[0].label, self.parts[0].open(), self.findings) if is_lone_file else None
         """A lone file stays open, so that it is unpacked once and every pass reads the same bytes."""
         self._databases: dict[str, Callable[[Naming], Grid]] = {}
@@ -71,15 +70,15 @@ class Delivery:
 
     def grid(self, part: Part, naming: Naming) -> Grid:
         """The cells of one part."""
-        is_database = part.database is not None
-        if part.database is not None:
+        is_database = isinstance(part.in_place, Database)
+        if isinstance(part.in_place, Database):
             from sverify_cli.formats.database import DatabaseInput
 
-            grid = self._databases.setdefault(part.label, DatabaseInput(part.database, self.findings).grid)(naming)
+            grid = self._databases.setdefault(part.label, DatabaseInput(part.in_place, self.findings).grid)(naming)
             if receipt := self._receipts.get(part.label):
                 receipt.name = grid.label  # With the table that was chosen.
-        elif part.snapshot is not None:
-            grid = snapshot_grid(part.snapshot, naming, self.findings)
+        elif part.in_place is not None:
+            grid = snapshot_grid(part.in_place, naming, self.findings)
         else:
             file = self.only_file or TextFile(part.label, part.open(), self.findings)
             kind = file.recognise(naming.options)

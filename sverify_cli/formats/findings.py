@@ -16,7 +16,7 @@ from sverify_cli.events import notice
 from sverify_cli.formats.catalog import FORMATS, WRITABLE, by_extension
 from sverify_cli.formats.grid import Reject
 from sverify_cli.formats.options import ReadOptions, WriteOptions, exceeds
-from sverify_cli.locations import undo
+from sverify_cli.locations.local import recording_undo
 from sverify_cli.locations.locate import locate
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints, all_but, as_mask
@@ -138,7 +138,7 @@ class Findings:
         if options.rejects is None:
             return
         place = locate(options.rejects)
-        with undo.recording(None), place.replacing() as file:  # It tells why a transaction failed.
+        with recording_undo(None), place.replacing() as file:  # It tells why a transaction failed.
             kind = by_extension(place.label, WRITABLE) or FORMATS["csv"]
             kind.write(Stream(_REJECTS, self._rejects), file, WriteOptions())
         if not (count := sum(map(len, self._rejects))):

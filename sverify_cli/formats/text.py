@@ -11,8 +11,7 @@ from sverify_cli.formats.catalog import FORMATS, READABLE, Format, by_extension,
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Place
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.locations.archives import is_tar
-from sverify_cli.locations.seekable import BLOCK_SIZE, SeekableFile, unpacked_name
+from sverify_cli.locations.seekable import BLOCK_SIZE, SeekableFile, is_tar, unpacked_name
 
 MAX_RECORD_SIZE = 128 << 20
 TOO_LONG = f"this row is longer than the limit of {MAX_RECORD_SIZE >> 20} MiB"

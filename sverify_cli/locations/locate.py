@@ -5,11 +5,11 @@ import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 from sverify_cli.errors import UnreadableInput, UsageError
-from sverify_cli.locations.database import SCHEMES, parse_database_url
 from sverify_cli.locations.local import LocalFile, StandardStream
-from sverify_cli.locations.location import CatalogTable, Location, TreeLocation
+from sverify_cli.locations.location import CatalogTable, Database, Location, TreeLocation
 from sverify_cli.words import FilePath
 
 STANDARD_STREAM = "-"
@@ -32,21 +32,22 @@ def locate(given: FilePath) -> Location:
             "a database is named by a URL, not by a jdbc: or key=value connection string.",
             hint="Write postgresql://USER@HOST:PORT/DATABASE or sqlite:///FILE. Start a file of such a name with ./.",
         )
-    if not (scheme := _URL.match(word)):
+    if not (url := _URL.match(word)):
         return LocalFile(word, Path(word))
-    if scheme[0].lower() == "file":
+    scheme = url[0].lower()
+    if scheme == "file":
         return LocalFile(word, _path_in(word))
-    if scheme[0].lower() == "s3":
+    if scheme == "s3":
         from sverify_cli.locations.s3 import StoredObject
 
         return StoredObject.at(word)
-    if scheme[0].lower() == "iceberg":
+    if scheme == "iceberg":
         return CatalogTable(word)
-    if scheme[0].lower() in SCHEMES:
-        return parse_database_url(word)
-    cure = "Write s3://" if scheme[0].lower() in ("s3a", "s3n") else "Copy the file here, or use a pipe and '-'"
+    if scheme in ("sqlite", "postgresql", "postgres"):
+        return _database_in(word)
+    cure = "Write s3://" if scheme in ("s3a", "s3n") else "Copy the file here, or use a pipe and '-'"
     # The rest of a URL may hold a password.
-    raise UnreadableInput(f"{scheme[0]}://... is a kind of URL that cannot be used.", hint=f"{cure}.")
+    raise UnreadableInput(f"{url[0]}://... is a kind of URL that cannot be used.", hint=f"{cure}.")
 
 
 def locate_directory(given: FilePath, what: str) -> TreeLocation:
@@ -95,11 +96,33 @@ def require_not_input(output: Location, inputs: Iterable[FilePath], flag: str) -
 
 
 def _path_in(url: str) -> Path:
-    from urllib.parse import unquote
-
     parts = re.fullmatch(r"file:(?://(?:localhost)?|(?!//))(/.*)", url, re.IGNORECASE | re.DOTALL)
     if not parts:
         raise UnreadableInput(
             f"{url} names another host.", hint="A local file's URL has three slashes: file:///data/a.csv."
         )
     return Path(unquote(parts[1], errors="surrogateescape"))
+
+
+def _database_in(url: str) -> Database:
+    """`?table=T` is ours. Any other parameter is libpq's."""
+    scheme, _, rest = url.partition("://")
+    place, _, query = rest.partition("?")
+    pairs = [pair for pair in query.split("&") if pair]
+    table = next((unquote(pair.removeprefix("table=")) for pair in pairs if pair.startswith("table=")), None)
+    others = "&".join(pair for pair in pairs if not pair.startswith("table="))
+    if scheme.lower() == "sqlite":
+        if not re.match("/.", place) or others:
+            raise UsageError(
+                "the SQLite URL is malformed.",
+                hint="Write sqlite:///relative.db or sqlite:////absolute.db, with no parameter but ?table=T.",
+            )
+        return Database(f"sqlite://{place}", Path(unquote(place[1:], errors="surrogateescape")), table)
+    # libpq would take a piece of such a password for the host, call that, and quote it in its error.
+    if "@" in re.sub(r"^[^/?@]*@", "", rest):
+        raise UsageError(
+            "the PostgreSQL URL is ambiguous.",
+            hint="In a password or parameter, write '@' as %40, '/' as %2F and '?' as %3F.",
+        )
+    name = re.sub(r"^([^:@]*):[^@]*@", r"\1@", place)
+    return Database(f"{scheme}://{name}", f"postgresql://{place}?{others}".removesuffix("?"), table)

@@ -1,4 +1,4 @@
-"""What every kind of location can do, and the optional packages that some need."""
+"""What every location can do, those that hold tables instead of bytes, and the optional packages that some need."""
 
 from __future__ import annotations
 
@@ -12,11 +12,14 @@ from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NoReturn, Self
+from urllib.parse import quote
 
-from sverify_cli.errors import UnreadableInput, UsageError
+from sverify_cli.errors import Refused, UnreadableInput, UsageError
 
 if TYPE_CHECKING:
     from sverify_cli.rows.stream import Stream
+
+SQLITE_SIGNATURE = b"SQLite format 3\0"
 
 
 class Absent(UnreadableInput):
@@ -154,6 +157,68 @@ class Snapshot(TableLocation):
         super().__init__(place.label)
         self.path, self.stream, self.estimated_rows = place.path, stream, estimated_rows
         self.name = f"{place}, {version}"
+
+
+class Database(TableLocation):
+    """A SQLite file or a PostgreSQL database, and perhaps one of its tables. Its label never holds a password."""
+
+    kind = "a database"
+
+    def __init__(self, name: str, address: Path | str, table: str | None = None) -> None:
+        super().__init__(name if table is None else f"{name}, table {table}")
+        self.name = name
+        self.address = address
+        """SQLite's file, or the URL that libpq is given."""
+        self.table = table
+        self.path = address if isinstance(address, Path) else None
+
+    @property
+    def url(self) -> str:
+        """With the table, and with any password."""
+        url = self.address if isinstance(self.address, str) else f"sqlite:///{quote(bytes(self.address))}"
+        table = quote(self.table or "", errors="surrogateescape")
+        return url if self.table is None else f"{url}{'&' if '?' in url else '?'}table={table}"
+
+    def with_table(self, table: str | None) -> Database:
+        """A table in the URL is the more particular, so it stays."""
+        return self if self.table is not None else Database(self.name, self.address, table)
+
+    def still_locked(self) -> Refused:
+        return Refused(f"{self.name} is still locked by another process.", "lock-timeout", hint="Try again later.")
+
+    def unreadable(self, reason: object, cure: str | None = None) -> UnreadableInput:
+        hint = cure or "Check --table or --query, which is one SELECT."
+        return UnreadableInput(f"cannot read {self}: {str(reason).rstrip('.')}.", hint=hint)
+
+    def refusal(self, reason: object, cure: str | None = None) -> Refused:
+        """Of a write, because of something in the database."""
+        problem = f"{self.name} refused the change, and nothing was written: {str(reason).rstrip('.')}."
+        hint = cure or "Remove what stands in the way there, or publish to another --table."
+        return Refused(problem, "database-refused", hint=hint)
+
+    def not_unique(self, reason: object) -> Refused:
+        """Our rows satisfy our own indexes."""
+        return self.refusal(
+            reason,
+            "If another writer edited the rows, pass --force. If the index or its constraint is your own, drop it for "
+            "this publish: it also refuses two rows that swap their values.",
+        )
+
+
+def database_at(location: Location, table: str | None = None) -> Database | None:
+    """The database that a URL names, or that a file on this machine is by its content."""
+    if isinstance(location, Database):
+        return location.with_table(table)
+    try:
+        if location.path and location.held_now(len(SQLITE_SIGNATURE)) == SQLITE_SIGNATURE:
+            return Database(location.label, location.path, table)
+    except (UnreadableInput, OSError):  # A directory, or a fault that whoever reads the file will report.
+        pass
+    return None
+
+
+def is_wal_database(head: bytes) -> bool:
+    return head.startswith(SQLITE_SIGNATURE) and head[18:20] == b"\2\2"
 
 
 def require_extra(extra: str, package: str) -> None:

@@ -7,9 +7,8 @@ from sverify_cli.connectors.delta import log as delta_log
 from sverify_cli.connectors.iceberg.metadata import metadata_for_rows
 from sverify_cli.connectors.publication import DatabasePublication, LakePublication, VersionToPublish
 from sverify_cli.errors import UsageError
-from sverify_cli.locations.database import Database, database_at
 from sverify_cli.locations.locate import locate, locate_directory
-from sverify_cli.locations.location import CatalogTable, TreeLocation, require_extra
+from sverify_cli.locations.location import CatalogTable, Database, TreeLocation, database_at, require_extra
 from sverify_cli.locations.seekable import unpacked_name
 from sverify_cli.operations.settings import Settings
 from sverify_cli.operations.status import lag_of

@@ -15,9 +15,9 @@ from sverify_cli.contracts.found import Found
 from sverify_cli.contracts.record import Contract, Finding, Malformed, warnings
 from sverify_cli.errors import InvalidContract, SverifyError, UsageError, listed, without_passwords
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.locations import undo
-from sverify_cli.locations.database import database_at
+from sverify_cli.locations.local import recording_undo
 from sverify_cli.locations.locate import STANDARD_STREAM, locate, names_table, require_not_input, require_stdin_once
+from sverify_cli.locations.location import database_at
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.words import FilePath, visible
 
@@ -180,7 +180,7 @@ class Validator:
             require_not_input(target, filter(None, [*locations, self.data]), "--junit")
         report = ValidationReport([self._validate(os.fspath(location)) for location in locations])
         if target:
-            with undo.recording(None):  # It tells why a transaction failed.
+            with recording_undo(None):  # It tells why a transaction failed.
                 target.write(report.junit())
         return report
 

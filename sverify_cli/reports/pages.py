@@ -18,7 +18,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sverify_cli.errors import UsageError
 from sverify_cli.formats.catalog import by_extension
 from sverify_cli.formats.options import WriteOptions
-from sverify_cli.locations import undo
+from sverify_cli.locations.local import recording_undo
 from sverify_cli.locations.locate import locate
 from sverify_cli.reports.report import Report, Row, Section, contrasted, legible
 from sverify_cli.rows.stream import Stream
@@ -175,7 +175,7 @@ def preview_writer(path: FilePath) -> Callable[[Preview], None]:
     place.require_writable()
 
     def write(preview: Preview) -> None:
-        with undo.recording(None):
+        with recording_undo(None):
             place.write((_preview_html if kind.name == "html" else _preview_markdown)(preview).encode())
 
     return write

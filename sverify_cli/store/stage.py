@@ -18,7 +18,7 @@ from typing import Any, Self
 
 from sverify_cli.errors import NotFound, Refused
 from sverify_cli.events import committed, notice
-from sverify_cli.locations import undo
+from sverify_cli.locations.local import STAGE_VARIABLE, UNDO_DIRECTORY, put_back, recording_undo, transaction_ended
 from sverify_cli.store import fs, locks
 from sverify_cli.store.layers import TRANSACTION, Layers
 from sverify_cli.store.log import DiskLog
@@ -39,7 +39,7 @@ class Stage(Layers):
     @classmethod
     def inherited(cls) -> Self | None:
         """That of the transaction which started this process."""
-        return cls(Path(named)) if (named := os.environ.get(undo.STAGE_VARIABLE)) else None
+        return cls(Path(named)) if (named := os.environ.get(STAGE_VARIABLE)) else None
 
     @classmethod
     @contextmanager
@@ -47,11 +47,11 @@ class Stage(Layers):
         """A new stage. Unless it has been committed when the block ends, it is undone."""
         remove_abandoned(Layers(state))
         stage = cls(top := state.resolve() / "tmp" / f"{_PREFIX}{os.urandom(8).hex()}")
-        with stage._closed, locks.in_use(top, locks.EXCLUSIVE, durable=False), undo.recording(top):
+        with stage._closed, locks.in_use(top, locks.EXCLUSIVE, durable=False), recording_undo(top):
             try:
                 for part in ("tables", "dropped", "cache", "locks", "pins"):
                     fs.make_like(top / part, state / part)
-                for part in ("notes", undo.DIRECTORY):  # Error messages and output files hold rows.
+                for part in ("notes", UNDO_DIRECTORY):  # Error messages and output files hold rows.
                     fs.make_restricted(top / part, 0o700)
                 fs.write(top / TRANSACTION, [json.dumps({"id": top.name, **options}).encode()])
                 yield stage
@@ -70,14 +70,14 @@ class Stage(Layers):
         """For a write."""
         with locks.tried(self.top / TRANSACTION, locks.SHARED) as is_open:
             if not is_open:
-                raise undo.transaction_ended()
+                raise transaction_ended()
             self._require_alive()
             yield
 
     def _require_alive(self) -> None:
         with locks.tried(self.top, locks.SHARED) as is_abandoned:
             if is_abandoned is not False:
-                raise undo.transaction_ended()
+                raise transaction_ended()
 
     def written(self) -> list[str]:
         return sorted({*fs.names(self.top / "tables"), *fs.names(self.top / "dropped")})
@@ -190,7 +190,7 @@ class Stage(Layers):
         # An output that is put back looks newer than its version file, so that file must be written again.
         for name in self.notes("stamp"):
             fs.put_in_cache(self.state / STAMPS / name, [b"void"])
-        undo.put_back(self.top, unless_written_since=is_abandoned)
+        put_back(self.top, unless_written_since=is_abandoned)
         fs.remove(self.top)
 
 

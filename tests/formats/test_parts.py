@@ -16,9 +16,9 @@ from sverify_cli.errors import UnreadableInput
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.read import read_grid
 from sverify_cli.formats.target import Target
-from sverify_cli.locations import archives, seekable
+from sverify_cli.locations import seekable
 from sverify_cli.locations.locate import locate
-from sverify_cli.locations.receipt import Receipt
+from sverify_cli.locations.parts import Receipt
 from tests.formats.made import parquet, tarred, workbook, zipped
 from tests.support import write
 
@@ -200,7 +200,7 @@ def test_limits(cli, monkeypatch):
     monkeypatch.setattr(seekable, "FREE_EXPANSION", 1000)
     for content in (zipped({"a.csv": "1\n" * 500_000}), bz2.compress(b"1\n" * 500_000)):
         cli.refused("source init t -", "limit", stdin=content, status=2)
-    monkeypatch.setattr(archives, "MOST_FILES", 1)
+    monkeypatch.setattr(seekable, "MOST_FILES", 1)
     for pack in (zipped, tarred):
         cli.refused("source init t -", "limit of 1 files", stdin=pack(TWO), status=2)
 

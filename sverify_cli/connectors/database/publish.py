@@ -13,8 +13,7 @@ from sverify_cli.connectors.publication import DatabasePublication, Decision, Mo
 from sverify_cli.contracts.found import Found, no_record
 from sverify_cli.errors import NotFound, Refused, UsageError, listed
 from sverify_cli.events import committed, notice
-from sverify_cli.locations.database import Database
-from sverify_cli.locations.location import Absent
+from sverify_cli.locations.location import Absent, Database
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import repeated_rows
 from sverify_cli.rows.types import is_nested, require_columns

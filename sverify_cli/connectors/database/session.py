@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import pyarrow as pa
 
 from sverify_cli.errors import Refused
-from sverify_cli.locations.database import Database
+from sverify_cli.locations.location import Database
 from sverify_cli.rows.types import ConversionError, type_name
 from sverify_cli.values.readings import Candidates
 from sverify_cli.values.render import Unrenderable

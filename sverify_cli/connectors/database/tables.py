@@ -9,8 +9,7 @@ import pyarrow as pa
 
 from sverify_cli.connectors.database.session import DatabaseSession, TableName
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError, listed, suggestion
-from sverify_cli.locations.database import Database
-from sverify_cli.locations.location import require_extra
+from sverify_cli.locations.location import Database, require_extra
 from sverify_cli.words import literal
 
 LEDGER = "sverify_contracts"

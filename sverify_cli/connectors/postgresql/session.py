@@ -12,7 +12,7 @@ import pyarrow as pa
 from sverify_cli.connectors.database.session import OWN_NAME, DatabaseSession, Description, ReadColumn, Shape, TableName
 from sverify_cli.connectors.postgresql.values import Selected, copied_texts, copy_field, copy_lines, declared_type
 from sverify_cli.errors import NotFound, SverifyError, UnreadableInput, UsageError
-from sverify_cli.locations.database import Database
+from sverify_cli.locations.location import Database
 from sverify_cli.parallel import ordered_map
 from sverify_cli.words import column_list, literal, quoted, unquoted_name
 

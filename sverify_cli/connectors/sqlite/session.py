@@ -13,8 +13,8 @@ from sverify_cli.connectors.database.session import OWN_NAME, DatabaseSession, D
 from sverify_cli.connectors.sqlite import values
 from sverify_cli.errors import SverifyError, UnreadableInput
 from sverify_cli.events import notice
-from sverify_cli.locations.database import Database
 from sverify_cli.locations.local import LocalFile
+from sverify_cli.locations.location import Database
 from sverify_cli.words import column_list, literal, quoted
 
 _WATCHED_EVENTS = ("INSERT", "UPDATE")

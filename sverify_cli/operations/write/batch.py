@@ -18,7 +18,7 @@ from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import load_change, load_line, read_grid, read_rows, table_rows
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.text import EmptyInput
-from sverify_cli.locations.receipt import received
+from sverify_cli.locations.parts import received
 from sverify_cli.operations.write.delivery_guards import require_accepted
 from sverify_cli.operations.write.guards import require_unique_key
 from sverify_cli.operations.write.origin import Origin, Write, delivery_of, spared_rows

@@ -18,7 +18,7 @@ from sverify_cli.formats.findings import Findings, RejectedKeys
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import read_rows, table_rows
 from sverify_cli.formats.target import Target
-from sverify_cli.locations.receipt import Receipt
+from sverify_cli.locations.parts import Receipt
 from sverify_cli.operations.settings import Guards
 from sverify_cli.operations.write.delivery_guards import Delivered
 from sverify_cli.operations.write.line_matcher import LineMatcher

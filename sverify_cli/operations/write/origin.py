@@ -14,7 +14,7 @@ from sverify_cli.events import notice
 from sverify_cli.formats.delivery import Delivery
 from sverify_cli.formats.findings import Findings, RejectedKeys
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.locations.receipt import Receipt
+from sverify_cli.locations.parts import Receipt
 from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.operations.write.delivery_guards import Delivered
 from sverify_cli.rows.bag import Bag, MemoryBag
