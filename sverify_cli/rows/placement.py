@@ -83,10 +83,11 @@ _BITS = {16: pa.uint16(), 32: pa.uint32(), 64: pa.uint64()}
 
 def placement_between(old: Bag, new: Bag, *, are_canonical: bool = False) -> Placement | None:
     """What makes exactly `new` of `old`, in its order. A row that moved leaves and enters. None for a shuffle."""
-    sample = HashIndex(new.index.hashes[:_SAMPLE], new.index.positions[:_SAMPLE])
-    if len(new) > _SAMPLE and is_shuffled(_origins(old.index, sample, len(new))[0]):
+    # The lowest hashes are a random sample of the rows. They are numbered among themselves.
+    sample = HashIndex(new.index.hashes[:_SAMPLE], new.index.positions[:_SAMPLE].argsort().argsort())
+    if len(new) > _SAMPLE and is_shuffled(_origins(old.index, sample)[0]):
         return None
-    was, now = _origins(old.index, new.index, len(new))
+    was, now = _origins(old.index, new.index)
     if is_shuffled(was):
         return None
     stays = ascending_part(was)
@@ -96,13 +97,13 @@ def placement_between(old: Bag, new: Bag, *, are_canonical: bool = False) -> Pla
     return Placement(np.flatnonzero(all_but(was, len(old))), np.flatnonzero(all_but(now, len(new))))
 
 
-def _origins(old: HashIndex, new: HashIndex, count: int) -> tuple[Ints, Ints]:
+def _origins(old: HashIndex, new: HashIndex) -> tuple[Ints, Ints]:
     """The positions in each of the rows that both have, in the order of `new`."""
-    origins, is_shared = np.zeros(count, old.positions.dtype), np.zeros(count, np.bool_)
+    origins, is_shared = np.zeros(len(new), old.positions.dtype), np.zeros(len(new), np.bool_)
     for mine, theirs in new.partners(old):
         places = new.positions[mine]
         origins[places], is_shared[places] = old.positions[theirs], True
-    return origins[is_shared], np.arange(count, dtype=origins.dtype)[is_shared]
+    return origins[is_shared], np.arange(len(new), dtype=origins.dtype)[is_shared]
 
 
 def is_shuffled(origins: Ints) -> bool:

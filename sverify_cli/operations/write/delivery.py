@@ -33,7 +33,6 @@ from sverify_cli.store import fs
 from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.entry import Contents, Entry
 from sverify_cli.store.proposal import Proposal, Staged, may_be_patched
-from sverify_cli.store.table import Table
 from sverify_cli.values.render import row_lines
 
 
@@ -120,11 +119,11 @@ class FromDelivery(Origin):
         if part or rejected:  # The table will not have just these rows, so a rerun is known by their digest.
             write.details["batch"] = staged.contents.digest
         if head and rejected:
-            staged = _with_stored_rows(write, table.rows(head), part, staged, rejected)
+            staged = _with_stored_rows(write, part, staged, rejected)
         if head and part:
             return self._of_slice(write, head, part, staged)
-        proposal = proposal or _against_head(table, head, staged, any_order=guards.any_order)
-        before = staged.rows if not proposal.change else table.rows(head) if head else proposal.change.deletes
+        proposal = proposal or _against_head(write, staged)
+        before = staged.rows if not proposal.change else write.before if head else proposal.change.deletes
         self._describe(write, Delivered(before, staged.rows, proposal.change, bool(before), write.key))
         if matcher is None:
             return proposal
@@ -139,7 +138,7 @@ class FromDelivery(Origin):
             self._describe(write, Delivered(replaced, rows, change, needs_rows, write.key, partition, newest))
             return change
 
-        rows, before = staged.rows.loaded(), write.table.rows(head)
+        rows, before = staged.rows.loaded(), write.before
         if common_schema(before, rows) != rows.schema:
             raise Refused(
                 f"the rows outside the slice do not fit the new schema: "
@@ -207,8 +206,8 @@ def _require_same_schema(head: Entry, contents: Contents, guards: Guards) -> Non
         )
 
 
-def _with_stored_rows(write: Write, before: Bag, part: Slice, staged: Staged, rejected: RejectedKeys) -> Staged:
-    stored = Recast(before, staged.rows.schema)
+def _with_stored_rows(write: Write, part: Slice, staged: Staged, rejected: RejectedKeys) -> Staged:
+    stored = Recast(write.before, staged.rows.schema)
     try:
         replaced = part.rows_of(stored, staged.rows) if part else stored
         kept = replaced.select(spared_rows(replaced, staged.rows, rejected)).loaded()
@@ -223,22 +222,22 @@ def _with_stored_rows(write: Write, before: Bag, part: Slice, staged: Staged, re
     return write.commit.write_rows(Stream(layout_of(staged.contents), chain(staged.rows.batches(), kept.batches())))
 
 
-def _against_head(table: Table, head: Entry | None, staged: Staged, *, any_order: bool) -> Proposal:
+def _against_head(write: Write, staged: Staged) -> Proposal:
     """What delivered rows change. They can take the place of damaged ones, wherever that change is known."""
-    schema = staged.rows.schema
+    head, schema = write.head, staged.rows.schema
     if head is None:
         return Proposal.of_rows(staged, None, Change(MemoryBag.empty(schema), staged.rows))
     is_same = staged.contents.digest == head.contents.digest
-    change = Change.none(schema) if is_same else net_change(table.rows(head), staged.rows)
+    change = Change.none(schema) if is_same else net_change(write.before, staged.rows)
     keeps_order = (
-        any_order
+        write.guards.any_order
         and staged.contents.schema == head.contents.schema
         and (is_same or may_be_patched(head.contents, len(staged.rows), len(change.inserts)))
     )
     try:
-        proposal = Proposal.of_rows(staged, before := table.rows(head), change)
+        proposal = Proposal.of_rows(staged, write.before, change)
         if is_same or keeps_order:
-            before.check()
+            write.before.check()
     except Damaged as error:
         notice(f"the previous version is damaged, but the new one does not need it: {error}")
         return Proposal.of_rows(staged, None, change)

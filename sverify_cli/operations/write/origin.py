@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,12 @@ class Write:
     def head(self) -> Entry | None:
         return self.commit.head
 
+    @cached_property
+    def before(self) -> Bag:
+        """The current rows. They are opened once, so that their index is loaded once."""
+        assert self.head is not None
+        return self.table.rows(self.head)
+
     @property
     def key(self) -> Sequence[str]:
         return self.guards.key or self.settings.key
@@ -59,7 +66,7 @@ class Write:
     def changing(self, layout: pa.Schema, find_change: Callable[[Bag], Change]) -> Proposal:
         """Propose a change to the current rows, which first get the columns of `layout` if they lack some."""
         assert self.head is not None
-        before, schema = self.table.rows(self.head), plain_schema(layout)
+        before, schema = self.before, plain_schema(layout)
         if before.schema == schema:
             return Proposal.of_change(self.head, before, find_change(before))
         widened = Recast(before, schema)
@@ -122,7 +129,7 @@ class FromVersion(Origin):
         table, head = write.table, write.head
         assert head is not None
         wanted = table.log.at(self.version, head)
-        before, rows = table.rows(head), table.rows(wanted)
+        before, rows = write.before, table.rows(wanted)
         rows.check()
         write.details["message"] = self.message or f"restored v{wanted.version}"
         write.details["read_from"] = [named_input(f"{table.name}@v{wanted.version}")]

@@ -75,7 +75,7 @@ class Record:
         if [each["bytes"] for each in before.good.read_from or ()] != [each.size for each in self._origin.receipts]:
             return False
         with suppress(Damaged):
-            write.table.rows(head).check()
+            write.before.check()
             return reading == self._reading(write, head.contents.digest)
         return False
 
