@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sverify_cli.contracts.record import Contract
     from sverify_cli.operations.validation import Validation
     from sverify_cli.rows.bag import Bag
-    from sverify_cli.rules.outcome import Outcome
+    from sverify_cli.rules.check import Outcome
 
 _WHERE = "A JSON or ODCS file or '-', a Parquet file, a Delta or Iceberg table, a database, or a view."
 _AT = takes("N", "Read a Delta table as of this version.", min=0)

@@ -24,7 +24,7 @@ from sverify_cli.words import FilePath, visible
 if TYPE_CHECKING:
     from sverify_cli.contracts.odcs.contract import OdcsContract
     from sverify_cli.rows.bag import Bag
-    from sverify_cli.rules.outcome import Outcome
+    from sverify_cli.rules.check import Outcome
 
 _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 

@@ -1,7 +1,6 @@
 """The one evaluator of rules in SQL: it counts the values that offend, and finds the rows that have them."""
 
-import shlex
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -9,23 +8,14 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from sverify_cli.errors import SqlError, listed
+from sverify_cli.errors import SqlError
 from sverify_cli.rows.bag import Bag, Columns, projected
 from sverify_cli.rows.buffers import Ints, as_mask
-from sverify_cli.rules.model import Condition
-from sverify_cli.rules.outcome import Outcome, RuleError
-from sverify_cli.sql.conditions import Binder, BoundCondition, MissingColumn
-from sverify_cli.sql.session import FEW_ROWS, Session
-from sverify_cli.sql.statement import notice_numbers_ordered_as_text, ordered_columns
-from sverify_cli.sql.tree import column_name, function_name, nodes
-from sverify_cli.words import quoted
+from sverify_cli.sql.session import Session
 
 ROWS = "numbered$rows"
 """What checks call the rows that they are about. No table of a project can have this name."""
 POSITION = "row$position"
-
-_ARITHMETIC = {"+", "-", "*", "/"}
-_EQUALITIES = {"COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM"}
 
 
 class Numbered(Bag):
@@ -92,20 +82,17 @@ def evaluate(checks: Sequence[Check], session: Session) -> list[Tally | SqlError
     for check in dict.fromkeys(checks):
         by_source[check.source].append(check)
     results: dict[Check, Tally | SqlError] = {}
-    for together in by_source.values():
-        results.update(zip(together, _apart_on_failure(together, session), strict=True))
+    groups = deque(by_source.values())
+    while groups:
+        group = groups.popleft()
+        try:
+            results.update(zip(group, _together(group, session), strict=True))
+        except SqlError as error:
+            if middle := len(group) // 2:  # They are halved, until each failure stays with its own check.
+                groups += group[:middle], group[middle:]
+            else:
+                results[group[0]] = error
     return [results[check] for check in checks]
-
-
-def _apart_on_failure(checks: Sequence[Check], session: Session) -> Sequence[Tally | SqlError]:
-    """If they fail together they are halved, until each failure stays with its own check."""
-    try:
-        return _together(checks, session)
-    except SqlError as error:
-        if len(checks) == 1:
-            return [error]
-    middle = len(checks) // 2
-    return [*_apart_on_failure(checks[:middle], session), *_apart_on_failure(checks[middle:], session)]
 
 
 def _together(checks: Sequence[Check], session: Session) -> list[Tally]:
@@ -124,48 +111,3 @@ def _together(checks: Sequence[Check], session: Session) -> list[Tally]:
     # A row may offend with several items of a list. `np.unique` would take longer than the check did.
     distinct = (np.flatnonzero(np.bincount(np.concatenate(positions[check]))) for check in checks)
     return [Tally(count, examined, offenders) for count, offenders in zip(counts, distinct, strict=True)]
-
-
-def check_conditions(rows: Bag, outcomes: Sequence[Outcome[Condition]]) -> None:
-    """Fill in the outcomes, or raise `RuleError`."""
-    numbers = {name: number for number, name in enumerate(rows.schema.names)}
-    bound: list[tuple[Outcome[Condition], BoundCondition]] = []
-    with Session(is_small=len(rows) <= FEW_ROWS) as session:
-        binder = Binder(rows.schema, session)
-        for outcome in outcomes:
-            try:
-                bound.append((outcome, binder.condition(outcome.rule.sql)))
-            except MissingColumn as missing:
-                outcome.missing_column = missing.name
-            except SqlError as error:
-                raise RuleError(outcome.rule, error) from None
-        columns = {typed: name for _, condition in bound for typed, name in condition.columns.items()}
-        as_typed = (f"c{numbers[name]} AS {quoted(typed)}" for typed, name in columns.items())
-        source = f"(SELECT {', '.join([POSITION, *as_typed])} FROM {ROWS})"
-        session.show({ROWS: Numbered(rows)})
-        results = evaluate([Check.unless(source, condition.sql) for _, condition in bound], session)
-    for (outcome, condition), result in zip(bound, results, strict=True):
-        if isinstance(result, SqlError):
-            raise RuleError(outcome.rule, result, is_about_rows=len(rows) > 0)
-        outcome.offenders = result.offenders
-        if result.offending and outcome.rule.noun == "rule":
-            outcome.remark = _about_floats(condition, rows)
-        texts = {name.lower() for name in condition.columns.values() if rows.schema.field(name).type == pa.string()}
-        if ordered_texts := texts & ordered_columns(condition.tree):
-            notice_numbers_ordered_as_text(outcome.rule.title, ordered_texts, [rows])
-
-
-def _about_floats(condition: BoundCondition, rows: Bag) -> str:
-    """Why an equation may be broken by rows that look right, as 0.1 + 0.2 = 0.3 is, and the cure."""
-    equations = (list(nodes(node)) for node in nodes(condition.tree) if node.get("type") in _EQUALITIES)
-    terms = [node for equation in equations if _ARITHMETIC & set(map(function_name, equation)) for node in equation]
-    typed = {(column_name(node) or "").lower() for node in terms}
-    names = [name for name in condition.columns.values() if name.lower() in typed]
-    if not (floats := [name for name in names if pa.types.is_floating(rows.schema.field(name).type)]):
-        return ""
-    flags = shlex.join(word for name in floats for word in ("--type", f"{name}=decimal(38,2)"))
-    return (
-        f"arithmetic on floats, here {listed(floats)}, rounds, so that 0.1 + 0.2 is not 0.3. Allow a difference, as in "
-        f"abs(a - b) < 1e-9. Or, if it has no quotient, load them with their decimal places, as by {flags} (and "
-        "--allow-schema-change, if the source has floats)"
-    )

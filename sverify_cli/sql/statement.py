@@ -185,6 +185,8 @@ def _volatile(what: str, hint: str) -> UsageError:
 
 _SAMPLE_ROWS = 10_000
 _BY_SIZE = ("COMPARE_LESSTHAN", "COMPARE_GREATERTHAN", "COMPARE_BETWEEN", "COMPARE_NOT_BETWEEN")
+_EQUALITIES = {"COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM"}
+_ARITHMETIC = {"+", "-", "*", "/"}
 
 
 def ordered_columns(query: Node) -> set[str]:
@@ -196,6 +198,13 @@ def ordered_columns(query: Node) -> set[str]:
         elif function_name(node) in ("min", "max", "greatest", "least"):
             operands += arguments(node)
     return {each["column_names"][-1].lower() for each in operands if isinstance(each, dict) and "column_names" in each}
+
+
+def equated_columns(condition: Node) -> set[str]:
+    """The names, in lower case, of the columns in an equation that has arithmetic."""
+    equations = (list(nodes(node)) for node in nodes(condition) if node.get("type") in _EQUALITIES)
+    terms = [node for equation in equations if _ARITHMETIC & set(map(function_name, equation)) for node in equation]
+    return {name.lower() for name in map(column_name, terms) if name}
 
 
 def notice_numbers_ordered_as_text(subject: str, ordered: Set[str], tables: Iterable[Bag]) -> None:

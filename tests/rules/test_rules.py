@@ -12,9 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.rules.check import check
+from sverify_cli.rules.check import RuleError, check
 from sverify_cli.rules.model import parse_rules
-from sverify_cli.rules.outcome import RuleError
 from tests.contracts.records import promising
 from tests.support import write
 

@@ -7,11 +7,10 @@ import pyarrow as pa
 from sverify_cli.connectors.spark.cluster import ClusterRows, Frame, SparkTable, schema_of, spark_session
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.types import is_nested
-from sverify_cli.rules.check import check
+from sverify_cli.rules.check import EXAMPLES, Outcome, check
 from sverify_cli.rules.dialects import Unexportable, backticked
 from sverify_cli.rules.export import export
 from sverify_cli.rules.model import NotNull, Rule, Unique
-from sverify_cli.rules.outcome import EXAMPLES, Outcome
 
 
 def check_on_spark(address: str, table: SparkTable, rules: Sequence[Rule]) -> tuple[Bag, list[Outcome[Rule]]]:

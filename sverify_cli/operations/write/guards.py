@@ -16,9 +16,8 @@ from sverify_cli.operations.write.origin import Write
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.keyed import repeated_rows, rows_with_keys
 from sverify_cli.rows.types import require_columns
-from sverify_cli.rules.check import require, tables_beside
+from sverify_cli.rules.check import RuleError, require, tables_beside
 from sverify_cli.rules.model import References, parse_rules
-from sverify_cli.rules.outcome import RuleError
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.proposal import Proposal
 from sverify_cli.store.table import DiskTable, Table

@@ -9,7 +9,7 @@ from typing import Literal
 from sverify_cli.errors import Damaged, Refused, UnreadableInput, UsageError
 from sverify_cli.events import notice
 from sverify_cli.operations.write.origin import Origin, Write
-from sverify_cli.rules.outcome import RuleError
+from sverify_cli.rules.check import RuleError
 from sverify_cli.store import journal
 from sverify_cli.store.entry import Arrival, Entry
 from sverify_cli.store.log import entry_file

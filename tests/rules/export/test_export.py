@@ -11,9 +11,9 @@ from sverify_cli.connectors.delta import constraints
 from sverify_cli.connectors.delta.publish import TYPES
 from sverify_cli.connectors.lake import in_types
 from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rules.check import RuleError
 from sverify_cli.rules.dialects import Unexportable
 from sverify_cli.rules.export import export
-from sverify_cli.rules.outcome import RuleError
 from tests.rules.export.cases import OVERFLOWING, ROWS, UNEXPORTABLE, conditions, exported, offenders
 
 PARTS = 12  # deltalake's time grows with the square of the number of constraints.
