@@ -239,19 +239,15 @@ def _status(contract: Contract, name: str, project: ProjectDirectory) -> SourceS
         return status("behind", detail=f"the view itself is {lag}; refresh {name}")
     if recorded == head:
         return status("current", detail="", inserted=0, deleted=0)
-    try:
-        inserted, deleted = _distance(project, name, recorded, head)
-    except Collected:
-        return status("behind", detail=f"now v{head.version}; the recorded version's rows were collected")
+    inserted, deleted = head.inserted, head.deleted
+    if head.sequence != recorded.sequence + 1:
+        from sverify_cli.operations.read import compare
+        from sverify_cli.store.table import DiskTable
+
+        try:
+            change = compare(DiskTable(project, name), recorded, head).change
+            inserted, deleted = len(change.inserts), len(change.deletes)
+        except Collected:
+            return status("behind", detail=f"now v{head.version}; the recorded version's rows were collected")
     detail = f"now v{head.version}: {inserted} insert(s), {deleted} delete(s)"
     return status("behind", detail=detail, inserted=inserted, deleted=deleted)
-
-
-def _distance(project: ProjectDirectory, name: str, recorded: Entry, head: Entry) -> tuple[int, int]:
-    if head.sequence == recorded.sequence + 1:
-        return head.inserted, head.deleted
-    from sverify_cli.operations.read import compare
-    from sverify_cli.store.table import DiskTable
-
-    change = compare(DiskTable(project, name), recorded, head).change
-    return len(change.inserts), len(change.deletes)

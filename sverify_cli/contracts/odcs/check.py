@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from fractions import Fraction
-from functools import cache, cached_property, partial, reduce
+from functools import cache, cached_property, reduce
 from itertools import islice
 from math import inf
 from typing import TypedDict
@@ -31,7 +31,7 @@ from sverify_cli.sql.session import FEW_ROWS, Session
 from sverify_cli.sql.statement import Statement, find_table
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.table import DiskTable, Table
-from sverify_cli.words import quoted
+from sverify_cli.words import literal, quoted
 
 _REFERENCE = re.compile(r"([\w-]+)\.([\w-]+)|/?schema/([\w-]+)/properties/([\w-]+)")
 _PLACEHOLDER = re.compile(r"""(["'`]?)\$?\{(?:(object|table|model)|property|column|field)\}\1""")
@@ -49,21 +49,21 @@ def check(contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: 
     checks: list[tuple[_Outcome, Check]] = []
     is_small = len(rows) <= FEW_ROWS and all(rule.kind != "relationship" for rule in contract.rules)
     with Session(is_small=is_small) as session:
-        tables = _Tables(contract, rows, project, origin, Binder(rows.schema, session))
+        checker = _Checker(contract, rows, project, origin, Binder(rows.schema, session))
         for outcome in outcomes:
             with _recording(outcome):
-                if each := _check_of(outcome.rule, tables):
+                if each := checker.check_of(outcome.rule):
                     checks.append((outcome, each))
                 else:
-                    _run_query(outcome, tables)
-        session.show(tables.shown)
+                    checker.run_query(outcome)
+        session.show(checker.shown)
         results = evaluate([each for _, each in checks], session)
     for (outcome, each), found in zip(checks, results, strict=True):
         with _recording(outcome):
             if isinstance(found, Tally):
                 _judge_count(outcome, found, each.remark)
             elif outcome.rule.kind == "sql":
-                _run_query(outcome, tables)
+                checker.run_query(outcome)
             elif outcome.rule.kind == "custom" and len(rows):
                 _fail_on_rows(outcome, found)
             else:
@@ -90,28 +90,6 @@ def _recording(outcome: _Outcome) -> Iterator[None]:
         outcome.error = error
 
 
-def _check_of(rule: OdcsRule, tables: "_Tables") -> Check | None:
-    """None for a query that has to run by itself."""
-    subject = replace(reduce(Subject.enter, rule.path, tables.root), element=rule.element)
-    if rule.kind not in ("present", "logicalType"):
-        subject.require_readable()
-    if rule.keyword == "quality" and rule.kind != "library" and "metric" in rule.value:
-        raise Unsupported(f"it has both a metric and `type: {rule.kind}`. Take one away")
-    if rule.kind == "sql":
-        return tables.counting(rule)
-    if rule.kind == "custom":
-        if rule.value["engine"] != OWN_ENGINE:
-            raise Unsupported(f"it is written for another engine, {rule.value['engine']}")
-        return tables.unless(str(rule.value["implementation"]))
-    if rule.kind == "relationship":
-        return tables.orphans(subject, rule.value)
-    is_date = (rule.kind, rule.value) == ("logicalType", "date")
-    has_time = pa.types.is_timestamp(subject.kind) or pa.types.is_time(subject.kind)
-    if is_date and has_time and tables.contract.document["apiVersion"].startswith("v3.0."):
-        return subject.unless("true")  # Version 3.0 had no other type for them.
-    return constraints.offenders(subject, rule.kind, rule.value)
-
-
 def _judge_count(outcome: _Outcome, tally: Tally, remark: str) -> None:
     offending, examined, offenders = tally
     if outcome.rule.kind not in ("library", "sql"):
@@ -136,36 +114,57 @@ def _judge(outcome: _Outcome, measured: Fraction | float | None, unit: str = "")
         outcome.remark += ", and the standard excludes the bounds"
 
 
-def _run_query(outcome: _Outcome, tables: "_Tables") -> None:
-    Threshold.of(outcome.rule.value)  # One that cannot be read is no fault of the rows.
-    try:
-        _judge(outcome, tables.measure(outcome.rule, tables.rows))
-    except (Unsupported, SqlError) as error:
-        tables.measure(outcome.rule, MemoryBag.empty(tables.rows.schema))  # If this fails too, it cannot be checked.
-        _fail_on_rows(outcome, error)
-
-
 def _fail_on_rows(outcome: _Outcome, error: Exception) -> None:
     """A rule that fails only because of the rows is broken. Otherwise one bad value could have it skipped."""
     outcome.has_failed, outcome.remark = True, f"it fails on these rows: {first_line(error)}"
 
 
-class _Tables:
+class _Checker:
     """The rows being checked go by the names of their object. Any other name is looked for in the project."""
 
     def __init__(
         self, contract: OdcsContract, rows: Bag, project: ProjectDirectory, origin: Origin, binder: Binder
     ) -> None:
-        self.contract, self.rows, self._project, self._origin, self._binder = contract, rows, project, origin, binder
+        self._contract, self._rows, self._project, self._origin = contract, rows, project, origin
+        self._binder = binder
         (self._own,) = contract.objects
-        self.root = Subject.of(rows.schema, self._own)
+        self._root = Subject.of(rows.schema, self._own)
         self.shown: dict[str, Bag] = {ROWS: Numbered(rows)}
         """What the checks read, by the names that they use."""
         self._read = cache(lambda table: DiskTable(project, table).read(None)[1])
-        self._read_beside = cache(partial(_in_same_database, origin))
+        self._read_beside = cache(self._in_same_database)
+
+    def check_of(self, rule: OdcsRule) -> Check | None:
+        """None for a query that has to run by itself."""
+        subject = replace(reduce(Subject.enter, rule.path, self._root), element=rule.element)
+        if rule.kind not in ("present", "logicalType"):
+            subject.require_readable()
+        if rule.keyword == "quality" and rule.kind != "library" and "metric" in rule.value:
+            raise Unsupported(f"it has both a metric and `type: {rule.kind}`. Take one away")
+        if rule.kind == "sql":
+            return self._counting(rule)
+        if rule.kind == "custom":
+            if rule.value["engine"] != OWN_ENGINE:
+                raise Unsupported(f"it is written for another engine, {rule.value['engine']}")
+            return Check.unless(self._typed_rows, self._binder.condition(str(rule.value["implementation"])).sql)
+        if rule.kind == "relationship":
+            return self._orphans(subject, rule.value)
+        is_date = (rule.kind, rule.value) == ("logicalType", "date")
+        has_time = pa.types.is_timestamp(subject.kind) or pa.types.is_time(subject.kind)
+        if is_date and has_time and self._contract.document["apiVersion"].startswith("v3.0."):
+            return subject.unless("true")  # Version 3.0 had no other type for them.
+        return constraints.offenders(subject, rule.kind, rule.value)
+
+    def run_query(self, outcome: _Outcome) -> None:
+        Threshold.of(outcome.rule.value)  # One that cannot be read is no fault of the rows.
+        try:
+            _judge(outcome, self._measure(outcome.rule, self._rows))
+        except (Unsupported, SqlError) as error:
+            self._measure(outcome.rule, MemoryBag.empty(self._rows.schema))  # If this fails too, it cannot be checked.
+            _fail_on_rows(outcome, error)
 
     def _names(self, name: str) -> list[str]:
-        described = self.contract.named(name)
+        described = self._contract.named(name)
         return Step.to(described).names if described else [name]
 
     def _in_project(self, name: str) -> str | None:
@@ -173,34 +172,42 @@ class _Tables:
 
     def _is_own(self, name: str) -> bool:
         """Whether it names the object of the rows being checked, or the table that they are from or for."""
-        return self.contract.named(name) is self._own or self._in_project(name) == (self._origin or "")
+        return self._contract.named(name) is self._own or self._in_project(name) == (self._origin or "")
 
     def _stored(self, name: str) -> Bag:
         if (table := self._in_project(name)) is None:
             raise Unsupported(f"the project has no table {' or '.join(map(repr, self._names(name)))}")
         return self._read(table)
 
+    def _in_same_database(self, name: str) -> Bag | None:
+        """Another table of the same schema."""
+        if isinstance(origin := self._origin, Database) and "." not in name:
+            schema, dot, _ = (origin.table or "").rpartition(".")
+            with suppress(NotFound):
+                return file_bag(Database(origin.name, origin.address, f"{schema}{dot}{name}"), ReadOptions())
+        return None
+
     def _related(self, name: str) -> Bag:
         """Only a relationship looks in the rows' database: a query could show what else is in there."""
         if self._is_own(name):
-            return self.rows
+            return self._rows
         beside = next((rows for rows in map(self._read_beside, self._names(name)) if rows is not None), None)
         return self._stored(name) if beside is None else beside
 
-    def orphans(self, subject: Subject, link: Element) -> Check:
+    def _orphans(self, subject: Subject, link: Element) -> Check:
         """As with a foreign key in SQL, a combination that has a NULL refers to nothing."""
         table, names = _ends(link["to"])
         subjects = [subject]
         if link["from"]:
             own_table, own_names = _ends(link["from"])
-            if self.contract.named(own_table) is not self._own:
+            if self._contract.named(own_table) is not self._own:
                 raise Unsupported(f"it starts at {own_table!r}, which is not this object")
-            subjects = list(map(self.root.child, own_names))
+            subjects = list(map(self._root.child, own_names))
         if len(subjects) != len(names):
             raise Unsupported("its two ends have different numbers of columns")
         rows, alias = self._related(table), f"other_{len(self.shown)}"
         try:
-            targets = list(map(Subject.of(rows.schema, self.contract.named(table) or {}).child, names))
+            targets = list(map(Subject.of(rows.schema, self._contract.named(table) or {}).child, names))
         except MissingColumn as missing:
             raise MissingColumn(f"{table}.{missing.name}") from None
         self.shown[alias] = Numbered(rows)
@@ -220,17 +227,14 @@ class _Tables:
         matching = f"FROM (SELECT {', '.join(keys)} FROM {alias}) WHERE {' AND '.join(equal)}"
         return Check(subjects[0].source, f"{present} AND NOT EXISTS ({matching})")
 
-    def unless(self, condition: str) -> Check:
-        return Check.unless(self._typed_rows, self._binder.condition(condition).sql)
-
-    def counting(self, rule: OdcsRule) -> Check | None:
+    def _counting(self, rule: OdcsRule) -> Check | None:
         """Most queries count the rows that meet a condition. As checks they share one pass, and can show those rows."""
         if counting := _COUNTING.fullmatch(self._query(rule, _OBJECT)):
             with suppress(SqlError):
                 return Check(self._typed_rows, self._binder.condition(counting[1]).sql)
         return None
 
-    def measure(self, rule: OdcsRule, rows: Bag) -> Fraction | float | None:
+    def _measure(self, rule: OdcsRule, rows: Bag) -> Fraction | float | None:
         """The one value that the query of a rule gives, with these as the checked rows.
 
         Beside `{object}`, the table's own name means its stored rows, so that a rule can compare with them. Alone it
@@ -261,14 +265,14 @@ class _Tables:
             elif not rule.path or any(step.is_inner for step in rule.path):
                 raise Unsupported(f"{placeholder[0]} stands for no column here")
             else:
-                names = [self.root.field_name(rule.path[0]), *(step.names[0] for step in rule.path[1:])]
-            return "'" + ".".join(names).replace("'", "''") + "'" if is_text else ".".join(map(quoted, names))
+                names = [self._root.field_name(rule.path[0]), *(step.names[0] for step in rule.path[1:])]
+            return literal(".".join(names)) if is_text else ".".join(map(quoted, names))
 
         return _PLACEHOLDER.sub(meaning, rule.value["query"])
 
     @cached_property
     def _typed_rows(self) -> str:
-        return f"(SELECT {POSITION}, {self._typed_columns(self.rows.schema)} FROM {ROWS})"
+        return f"(SELECT {POSITION}, {self._typed_columns(self._rows.schema)} FROM {ROWS})"
 
     def _typed_columns(self, schema: pa.Schema) -> str:
         """A select list over `Numbered` rows, which gives each column its own name and its logical type."""
@@ -278,15 +282,6 @@ class _Tables:
                 elements[root.field_name(Step.to(element))] = element
         subjects = {name: replace(root.enter(Step(name)), element=elements.get(name, {})) for name in schema.names}
         return ", ".join(f"{subject.parsed().sql} AS {quoted(name)}" for name, subject in subjects.items())
-
-
-def _in_same_database(origin: Origin, name: str) -> Bag | None:
-    """Another table of the same schema."""
-    if isinstance(origin, Database) and "." not in name:
-        schema, dot, _ = (origin.table or "").rpartition(".")
-        with suppress(NotFound):
-            return file_bag(Database(origin.name, origin.address, f"{schema}{dot}{name}"), ReadOptions())
-    return None
 
 
 def _ends(references: Sequence[str]) -> tuple[str, list[str]]:

@@ -1,5 +1,6 @@
 """What a property's type and options ask of each value, and the standard's metrics with their operators."""
 
+import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import partial
@@ -9,18 +10,7 @@ import pyarrow as pa
 
 from sverify_cli.contracts.odcs.contract import SIZED_TYPE, TEMPORAL, Unsupported
 from sverify_cli.contracts.odcs.document import Element
-from sverify_cli.contracts.odcs.subjects import (
-    NUMBER,
-    OFFSET,
-    STORED_AS,
-    STRING_FORMATS,
-    Mistyped,
-    Subject,
-    as_re2,
-    failing_if,
-    literal,
-    time_format,
-)
+from sverify_cli.contracts.odcs.subjects import NUMBER, STORED_AS, Mistyped, Subject, failing_if, literal
 from sverify_cli.errors import listed
 from sverify_cli.rows.types import find_column, is_number, type_name
 from sverify_cli.rules.evaluate import Check
@@ -119,10 +109,6 @@ def _size(measure: Callable[[Subject], str], operator: str, subject: Subject, li
     return f"len({measure(subject)}) {operator} {limit}"
 
 
-def _bound(operator: str, subject: Subject, bound: Any) -> str:
-    return (subject.compare_time if subject.logical in TEMPORAL else subject.compare_number)(operator, bound)
-
-
 def _is_multiple(subject: Subject, step: Any) -> str:
     """In decimals, where 0.3 is a multiple of 0.1. A float counts as the shortest digits that stand for it."""
     subject, digits = subject.as_number(), Decimal(str(step))
@@ -143,23 +129,13 @@ def _has_format(subject: Subject, name: str) -> str | Check:
     if subject.logical == "integer":
         values = 2 ** int(name[1:])
         least = 0 if name[0] == "u" else -values // 2
-        return f"{_bound('>=', subject, least)} AND {_bound('<', subject, least + values)}"
+        return f"{subject.compare('>=', least)} AND {subject.compare('<', least + values)}"
     if subject.logical == "number":
         number = subject.as_number().sql
         return f"NOT isfinite({number}) OR isfinite(TRY_CAST({number} AS {'FLOAT' if name == 'f32' else 'DOUBLE'}))"
     if name not in STRING_FORMATS:
         raise Unsupported(f"the format {name!r} is not known. Give a pattern in its place")
     return f"regexp_full_match({_text(subject)}, {literal(STRING_FORMATS[name])})"
-
-
-def _has_zone(subject: Subject, wanted: bool) -> str:
-    if not subject.is_text:
-        if bool(getattr(subject.as_temporal().kind, "tz", None)) != wanted:
-            raise Mistyped
-        return "true"
-    if "format" in subject.options:
-        return str(("%z" in time_format(subject.options["format"])[0]) == wanted)
-    return f"regexp_matches({subject.sql}, '{OFFSET}') = {wanted}"
 
 
 def _fits(subject: Subject, physical_type: str) -> str:
@@ -259,12 +235,12 @@ _RULES: dict[str, Callable[[Subject, Any], str | Check]] = {
     "enum": Subject.is_among,
     "format": _has_format,
     "pattern": _matches,
-    "minimum": partial(_bound, ">="),
-    "maximum": partial(_bound, "<="),
-    "exclusiveMinimum": partial(_bound, ">"),
-    "exclusiveMaximum": partial(_bound, "<"),
+    "minimum": lambda subject, bound: subject.compare(">=", bound),
+    "maximum": lambda subject, bound: subject.compare("<=", bound),
+    "exclusiveMinimum": lambda subject, bound: subject.compare(">", bound),
+    "exclusiveMaximum": lambda subject, bound: subject.compare("<", bound),
     "multipleOf": _is_multiple,
-    "timezone": _has_zone,
+    "timezone": Subject.has_zone,
     "minLength": partial(_size, _text, ">="),
     "maxLength": partial(_size, _text, "<="),
     "minItems": partial(_size, _items, ">="),
@@ -275,3 +251,61 @@ _RULES: dict[str, Callable[[Subject, Any], str | Check]] = {
     "maxProperties": partial(_size, _keys, "<="),
     "requiredProperties": _has_keys,
 }
+
+
+_SPACES = r"\t-\r \x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}\x{feff}"
+_TOKEN = re.compile(r"\\u[0-9a-fA-F]{4}|\\.|\[\^?\]|.", re.DOTALL)
+_OUTSIDE_A_CLASS = {
+    ".": r"[^\n\r\x{2028}\x{2029}]",
+    r"\s": f"[{_SPACES}]",
+    r"\S": f"[^{_SPACES}]",
+    "[^]": r"[\s\S]",
+    "[]": r"[^\s\S]",
+}
+
+
+def as_re2(pattern: str) -> str:
+    """A pattern of ECMA-262. What RE2 lacks, such as lookahead, is left for it to refuse."""
+    parts, is_in_class = [], False
+    for token in _TOKEN.findall(pattern):
+        if len(token) == 6:
+            parts.append(rf"\x{{{token[2:]}}}")
+        elif not is_in_class:
+            parts.append(_OUTSIDE_A_CLASS.get(token, token))
+            is_in_class = token == "["
+        elif token == r"\S" and r"[\s\S]" not in pattern and r"[\S\s]" not in pattern:
+            raise Unsupported(r"DuckDB reads \S between brackets differently. Write [^\s] or list the characters")
+        else:
+            parts.append(_SPACES if token == r"\s" else f"\\{token}" if token[0] == "[" else token)
+            is_in_class = token not in ("]", "[]", "[^]")
+    return "".join(parts)
+
+
+_OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_IPV4 = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
+_HEX = "[0-9A-Fa-f]"
+_GROUP = f"{_HEX}{{1,4}}"
+_LABEL = "[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
+_ATOM = "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
+
+
+def _ipv6() -> str:
+    """Eight groups, of which `::` stands for one or more and an IPv4 address for the last two."""
+    last_two = f"(?:{_GROUP}:{_GROUP}|{_IPV4})"
+    tails = [*(f"(?:{_GROUP}:){{{count}}}{last_two}" for count in range(5, -1, -1)), _GROUP, ""]
+    heads = ["", *(f"(?:(?:{_GROUP}:){{0,{count}}}{_GROUP})?" for count in range(7))]
+    return "|".join([f"(?:{_GROUP}:){{6}}{last_two}", *map("::".join, zip(heads, tails, strict=True))])
+
+
+STRING_FORMATS = {
+    "uuid": f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
+    "email": rf"{_ATOM}(?:\.{_ATOM})*@{_LABEL}(?:\.{_LABEL})*",
+    "hostname": rf"{_LABEL}(?:\.{_LABEL})*\.?",
+    "ipv4": _IPV4,
+    "ipv6": _ipv6(),
+    "uri": rf"[A-Za-z][A-Za-z0-9+.-]*:(?:[A-Za-z0-9._~:/?#\[\]@!$&'()*+,;=-]|%{_HEX}{{2}})*",
+    "byte": "(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?",
+    "password": "(?s).*",
+    "binary": "(?s).*",
+}
+"""Each is matched whole. Ignoring case would let the Kelvin sign pass for a K."""

@@ -1,7 +1,6 @@
 """An ODCS file as dictionaries and lists: its YAML, and its shape by the JSON Schema in the standard's own package."""
 
 import codecs
-import io
 import json
 import re
 from collections import Counter
@@ -14,7 +13,6 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.representer import SafeRepresenter
 
 from sverify_cli.contracts.record import MAX_CONTRACT_SIZE, Finding, Malformed
 from sverify_cli.errors import InvalidContract, TooNew, UsageError
@@ -24,8 +22,6 @@ Element = dict[str, Any]
 _Path = tuple[str | int, ...]
 
 _MOST_VALUES = 1_000_000
-# What a reader of YAML 1.1 takes for text as well.
-_PLAIN = re.compile(r"(?!(?:y|n|yes|no|on|off)\Z)[a-z_].*", re.IGNORECASE)
 _ONE_OPERATOR = "a rule takes exactly one operator, such as mustBe: 0 or mustBeBetween: [1, 9]"
 _METRICS = ("nullValues", "missingValues", "invalidValues", "duplicateValues", "rowCount")
 _METRICS_OF_3_0 = {"duplicateCount": "duplicateValues", "nullCheck": "nullValues", "validValues": "invalidValues"}
@@ -59,26 +55,10 @@ class _Constructor(SafeConstructor):
         return node.value if re.search("[_.]", node.value) else self.construct_yaml_int(node)
 
 
-class _Representer(SafeRepresenter):
-    def text(self, text: str) -> Any:
-        style = '"' if not text.isprintable() else None if _PLAIN.fullmatch(text) else "'"
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
-
-
 for _tag in ("int", "float"):
     _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", _Constructor.number)
 for _tag in ("timestamp", "value"):  # Types of YAML 1.1, which ruamel.yaml still tells from text.
     _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", SafeConstructor.construct_yaml_str)
-_Representer.add_representer(str, _Representer.text)
-
-
-def render_yaml(document: Any) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, False, 1 << 20
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(document, text)
-    return text.getvalue()
 
 
 def read_document(content: str | bytes) -> tuple[str, Any]:

@@ -1,12 +1,16 @@
 """Writing a table's columns, key and rules as an ODCS contract."""
 
+import io
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
+from ruamel.yaml import YAML
+from ruamel.yaml.representer import SafeRepresenter
 
 from sverify_cli.contracts.odcs.contract import OWN_ENGINE, OdcsContract
-from sverify_cli.contracts.odcs.document import Element, render_yaml
+from sverify_cli.contracts.odcs.document import Element
 from sverify_cli.contracts.odcs.subjects import logical_type
 from sverify_cli.rows.types import find_column
 from sverify_cli.rules.dialects import Unexportable
@@ -15,6 +19,8 @@ from sverify_cli.rules.model import Condition, NotNull, References, Rule, Unique
 from sverify_cli.words import quoted
 
 _NAME_IN_REFERENCE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# What a reader of YAML 1.1 takes for text as well.
+_PLAIN = re.compile(r"(?!(?:y|n|yes|no|on|off)\Z)[a-z_].*", re.IGNORECASE)
 
 
 def export(name: str, schema: pa.Schema | None, rules: Sequence[Rule]) -> OdcsContract:
@@ -33,7 +39,7 @@ def export(name: str, schema: pa.Schema | None, rules: Sequence[Rule]) -> OdcsCo
     described = {"name": name, "logicalType": "object", "properties": list(table.columns.values())}
     document = {"apiVersion": "v3.1.0", "kind": "DataContract", "id": name, "name": name, "version": "1.0.0"}
     objects = [described | ({"quality": table.quality} if table.quality else {})]
-    return OdcsContract.parse(render_yaml(document | {"status": "active", "schema": objects}))
+    return OdcsContract.parse(_as_yaml(document | {"status": "active", "schema": objects}))
 
 
 class _Table:
@@ -91,3 +97,21 @@ def _condition(sql: str, schema: pa.Schema) -> Element:
 def _none_where(condition: str, description: str, alias: str = "") -> Element:
     query = f"SELECT count(*) FROM {{object}}{alias} WHERE {condition}"
     return {"type": "sql", "description": description, "query": query, "mustBe": 0}
+
+
+class _Representer(SafeRepresenter):
+    def text(self, text: str) -> Any:
+        style = '"' if not text.isprintable() else None if _PLAIN.fullmatch(text) else "'"
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
+
+
+_Representer.add_representer(str, _Representer.text)
+
+
+def _as_yaml(document: Any) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, False, 1 << 20
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump(document, text)
+    return text.getvalue()

@@ -1,4 +1,4 @@
-"""The values that a rule is about, and the numbers, patterns and date formats that it compares them with, as SQL."""
+"""The values that a rule is about, and the numbers and times that it compares them with, as SQL."""
 
 import math
 import re
@@ -20,7 +20,7 @@ from sverify_cli.sql.conditions import MissingColumn
 from sverify_cli.sql.types import obstacles
 from sverify_cli.words import quoted
 
-OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
+_OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 _DATE, _TIME = r"\d{4}-\d\d-\d\d", r"(?:[01]\d|2[0-3]):\d\d(?::\d\d(?:\.\d+)?)?"
 _ISO = {"date": _DATE, "time": _TIME, "timestamp": rf"{_DATE}[T ]{_TIME}(?:Z|[+-]\d\d(?::?\d\d)?)?"}
 _PARSED_AS = {"date": pa.date32(), "time": pa.time64("us"), "timestamp": pa.timestamp("us", "UTC")}
@@ -182,6 +182,11 @@ class Subject:
             raise Mistyped
         return self
 
+    def compare(self, operator: str, bound: Any) -> str:
+        if self.logical in TEMPORAL:
+            return f"{self._nanoseconds()} {operator} {self.as_temporal()._instant(bound)}"
+        return self.compare_number(operator, bound)
+
     def compare_number(self, operator: str, bound: Any) -> str:
         """Exact for integers and decimals. A float is compared with the nearest of its kind, and NaN with nothing."""
         number = self.as_number()
@@ -215,7 +220,7 @@ class Subject:
             return self
         kind, zone = _PARSED_AS[logical], literal(self._zone().key)
         if "format" in self.options:
-            codes, shape = time_format(self.options["format"])
+            codes, shape = _time_format(self.options["format"])
             parsed = f"try_strptime({text}, {literal(codes)})"
             if "%z" in codes:
                 if logical != "timestamp":
@@ -230,12 +235,18 @@ class Subject:
         else:
             shape, parsed = _ISO[logical], f"TRY_CAST({text} AS {logical})"
             if logical == "timestamp":
-                given = f"WHEN regexp_matches({text}, '{OFFSET}') THEN TRY_CAST({text} AS TIMESTAMPTZ)"
+                given = f"WHEN regexp_matches({text}, '{_OFFSET}') THEN TRY_CAST({text} AS TIMESTAMPTZ)"
                 parsed = f"CASE {given} ELSE timezone({zone}, {parsed}) END"
         return replace(self, sql=f"CASE WHEN regexp_full_match({text}, {literal(shape)}) THEN {parsed} END", kind=kind)
 
-    def compare_time(self, operator: str, bound: str) -> str:
-        return f"{self._nanoseconds()} {operator} {self.as_temporal()._instant(bound)}"
+    def has_zone(self, wanted: bool) -> str:
+        if not self.is_text:
+            if bool(getattr(self.as_temporal().kind, "tz", None)) != wanted:
+                raise Mistyped
+            return "true"
+        if "format" in self.options:
+            return str(("%z" in _time_format(self.options["format"])[0]) == wanted)
+        return f"regexp_matches({self.sql}, '{_OFFSET}') = {wanted}"
 
     def _nanoseconds(self) -> str:
         """Since 1970, or since midnight. As integers, times compare exactly whatever their unit and their year."""
@@ -263,7 +274,7 @@ class Subject:
     def _moment(self, text: str) -> datetime:
         if "format" in self.options:
             with suppress(ValueError, Unsupported):
-                return datetime.strptime(text, time_format(self.options["format"])[0])
+                return datetime.strptime(text, _time_format(self.options["format"])[0])
         with suppress(ValueError):
             if pa.types.is_time(self.kind):
                 return datetime.combine(datetime.min, time.fromisoformat(text))
@@ -276,64 +287,6 @@ class Subject:
             return ZoneInfo(name)
         except (KeyError, ValueError, OSError):
             raise Unsupported(f"the defaultTimezone {name!r} is not known") from None
-
-
-_SPACES = r"\t-\r \x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}\x{feff}"
-_TOKEN = re.compile(r"\\u[0-9a-fA-F]{4}|\\.|\[\^?\]|.", re.DOTALL)
-_OUTSIDE_A_CLASS = {
-    ".": r"[^\n\r\x{2028}\x{2029}]",
-    r"\s": f"[{_SPACES}]",
-    r"\S": f"[^{_SPACES}]",
-    "[^]": r"[\s\S]",
-    "[]": r"[^\s\S]",
-}
-
-
-def as_re2(pattern: str) -> str:
-    """A pattern of ECMA-262. What RE2 lacks, such as lookahead, is left for it to refuse."""
-    parts, is_in_class = [], False
-    for token in _TOKEN.findall(pattern):
-        if len(token) == 6:
-            parts.append(rf"\x{{{token[2:]}}}")
-        elif not is_in_class:
-            parts.append(_OUTSIDE_A_CLASS.get(token, token))
-            is_in_class = token == "["
-        elif token == r"\S" and r"[\s\S]" not in pattern and r"[\S\s]" not in pattern:
-            raise Unsupported(r"DuckDB reads \S between brackets differently. Write [^\s] or list the characters")
-        else:
-            parts.append(_SPACES if token == r"\s" else f"\\{token}" if token[0] == "[" else token)
-            is_in_class = token not in ("]", "[]", "[^]")
-    return "".join(parts)
-
-
-_OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
-_IPV4 = rf"{_OCTET}(?:\.{_OCTET}){{3}}"
-_HEX = "[0-9A-Fa-f]"
-_GROUP = f"{_HEX}{{1,4}}"
-_LABEL = "[A-Za-z0-9](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
-_ATOM = "[A-Za-z0-9!#$%&'*+/=?^_`{|}~-]+"
-
-
-def _ipv6() -> str:
-    """Eight groups, of which `::` stands for one or more and an IPv4 address for the last two."""
-    last_two = f"(?:{_GROUP}:{_GROUP}|{_IPV4})"
-    tails = [*(f"(?:{_GROUP}:){{{count}}}{last_two}" for count in range(5, -1, -1)), _GROUP, ""]
-    heads = ["", *(f"(?:(?:{_GROUP}:){{0,{count}}}{_GROUP})?" for count in range(7))]
-    return "|".join([f"(?:{_GROUP}:){{6}}{last_two}", *map("::".join, zip(heads, tails, strict=True))])
-
-
-STRING_FORMATS = {
-    "uuid": f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
-    "email": rf"{_ATOM}(?:\.{_ATOM})*@{_LABEL}(?:\.{_LABEL})*",
-    "hostname": rf"{_LABEL}(?:\.{_LABEL})*\.?",
-    "ipv4": _IPV4,
-    "ipv6": _ipv6(),
-    "uri": rf"[A-Za-z][A-Za-z0-9+.-]*:(?:[A-Za-z0-9._~:/?#\[\]@!$&'()*+,;=-]|%{_HEX}{{2}})*",
-    "byte": "(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?",
-    "password": "(?s).*",
-    "binary": "(?s).*",
-}
-"""Each is matched whole. Ignoring case would let the Kelvin sign pass for a K."""
 
 
 _FIELDS = {
@@ -355,7 +308,7 @@ _FIELDS = {
 _BESIDE_A_MONTH = {"YYYY": _FIELDS["yyyy"], "DD": _FIELDS["dd"]}
 
 
-def time_format(java: str) -> tuple[str, str]:
+def _time_format(java: str) -> tuple[str, str]:
     """A pattern of Java's DateTimeFormatter for strptime, and as a regular expression: strptime takes 1 for 01."""
     parts, fields = [], _FIELDS | (_BESIDE_A_MONTH if "MM" in java else {})
     for token in re.finditer(r"'([^']*)'|([A-Za-z])\2*|.", java, re.DOTALL):
