@@ -1,9 +1,9 @@
 from .contracts.diff import ContractDiff as ContractDiff
-from .contracts.found import Found as Found
 from .contracts.odcs.contract import OdcsContract as OdcsContract
 from .contracts.odcs.contract import OdcsRule as OdcsRule
 from .contracts.record import CONTRACT_FORMAT as CONTRACT_FORMAT
 from .contracts.record import Contract as Contract
+from .contracts.record import Found as Found
 from .errors import Damaged as Damaged
 from .errors import Refused as Refused
 from .errors import SverifyError as SverifyError

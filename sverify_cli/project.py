@@ -31,9 +31,8 @@ if TYPE_CHECKING:
     from sverify_cli.compare.pairing import Tolerances
     from sverify_cli.connectors.publication import DatabasePublication, LakePublication
     from sverify_cli.contracts.diff import ContractDiff
-    from sverify_cli.contracts.found import Found
     from sverify_cli.contracts.odcs.contract import OdcsContract
-    from sverify_cli.contracts.record import Contract
+    from sverify_cli.contracts.record import Contract, Found
     from sverify_cli.formats.options import ReadOptions
     from sverify_cli.operations.changes import ChangeSet
     from sverify_cli.operations.contracts import ContractStatus

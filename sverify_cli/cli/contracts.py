@@ -13,9 +13,8 @@ from sverify_cli.events import notice
 from sverify_cli.locations.locate import STANDARD_STREAM
 
 if TYPE_CHECKING:
-    from sverify_cli.contracts.found import Found
     from sverify_cli.contracts.odcs.contract import OdcsContract
-    from sverify_cli.contracts.record import Contract
+    from sverify_cli.contracts.record import Contract, Found
     from sverify_cli.operations.validation import Validation
     from sverify_cli.rows.bag import Bag
     from sverify_cli.rules.check import Outcome

@@ -12,8 +12,8 @@ from typing import IO, TYPE_CHECKING
 
 from sverify_cli.connectors.delta import log as delta
 from sverify_cli.connectors.iceberg import metadata as iceberg
-from sverify_cli.contracts.found import Found, no_record
-from sverify_cli.contracts.record import FOOTER_KEY, MAX_CONTRACT_SIZE
+from sverify_cli.contracts import MAX_CONTRACT_SIZE
+from sverify_cli.contracts.record import FOOTER_KEY, Found, no_record
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError, suggestion
 from sverify_cli.locations.locate import locate, locate_directory, names_table
 from sverify_cli.locations.location import (

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
-from sverify_cli.contracts.found import Found
 from sverify_cli.contracts.lineage import copy_contract, recorded_entries, require_no_rewind
-from sverify_cli.contracts.record import Contract
+from sverify_cli.contracts.record import Contract, Found
 from sverify_cli.errors import Collected, InvalidContract, Refused
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import Change

@@ -8,12 +8,10 @@ from typing import Any, Literal
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Collected, Refused
 from sverify_cli.events import committed
-from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import Location
 from sverify_cli.rules.model import Condition, NotNull, Rule, Unique
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
-from sverify_cli.words import FilePath
 
 Mismatch = Literal["other-table", "digest-mismatch", "missing"]
 
@@ -45,14 +43,6 @@ def is_copy(contract: Contract) -> bool:
 
 def _copy_plan(name: str) -> str:
     return hashlib.sha256(f"sverify-cli copy of {name}".encode()).hexdigest()
-
-
-def read_plans(files: Iterable[FilePath]) -> list[bytes]:
-    plans = []
-    for location in map(locate, files):
-        with location.reading() as file:
-            plans.append(file.read())
-    return plans
 
 
 def plan_of(plans: Sequence[bytes]) -> str:

@@ -1,20 +1,24 @@
-"""The contract record and its JSON, whose shape schemas/sink-contract.schema.json states."""
+"""The contract record: its JSON, whose shape schemas/sink-contract.schema.json states, and where it was found."""
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
 
-from sverify_cli.errors import InvalidContract, TooNew, UsageError, listed, suggestion
+from sverify_cli.contracts import MAX_CONTRACT_SIZE, Finding, Malformed
+from sverify_cli.errors import InvalidContract, SverifyError, TooNew, UsageError, listed, suggestion, without_passwords
+from sverify_cli.events import notice
 from sverify_cli.rules.model import Condition, NotNull, Rule, Unique
 from sverify_cli.words import as_list, keep_as_list
 
+if TYPE_CHECKING:
+    from sverify_cli.contracts.odcs.contract import OdcsContract
+
 CONTRACT_FORMAT = 1
 """The format that we write: every release of sverify reads it."""
-MAX_CONTRACT_SIZE = 4 << 20
 FOOTER_KEY = "sverify.contract"
 
 _COMMON_KEYS = ("format", "plan", "sources", "epoch", "not_null", "checks", "unique", "digests", "table_ids", "cursors")
@@ -25,27 +29,6 @@ _KEYS = {
     3: (*_COMMON_KEYS, "node", *_WRITER_KEYS, "semantics", "fingerprints"),
 }
 _ATTRIBUTES = {"node": "view", "profile": "semantics"}  # The keys that `Contract` calls otherwise.
-
-
-class Finding(NamedTuple):
-    path: str
-    message: str
-
-    @classmethod
-    def at(cls, path: Iterable[str | int], message: str) -> Self:
-        """A schema's message starts with the value, which may be long."""
-        return cls("$" + "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path), message[-200:])
-
-    def __str__(self) -> str:
-        return f"{self.path}: {self.message}"
-
-
-class Malformed(InvalidContract):
-    """A contract departs from its schema."""
-
-    def __init__(self, problem: str, faults: Iterable[Finding]) -> None:
-        self.faults = sorted(set(faults))
-        super().__init__(problem + "".join(f"\n  {fault}" for fault in self.faults))
 
 
 @dataclass(frozen=True)
@@ -155,3 +138,66 @@ def warnings(record: Any) -> Iterator[Finding]:
     with suppress(KeyError, TypeError, AttributeError, OverflowError):
         if record["epoch"] - (total := sum(record["sources"].values())):
             yield Finding("$.epoch", f"{record['epoch']} is not the sum of the source versions, {total}.")
+
+
+@dataclass(frozen=True)
+class Found:
+    """A contract, and where it was found."""
+
+    location: str
+    kind: Literal["json", "parquet", "delta", "iceberg", "view", "database", "odcs"]
+    text: str | bytes
+    where: str
+    """For people."""
+    commit: int | None = None
+    """The Delta version or view version that carries it."""
+    stale: str | None = None
+    """Why the rows may no longer be the ones that the record is about."""
+
+    @property
+    def record(self) -> Any:
+        """The JSON as it is stored, valid or not."""
+        return parse_record(self.text)
+
+    @property
+    def contract(self) -> Contract:
+        """The record as a `Contract`. Raises ValueError if it is not valid."""
+        if self.kind == "odcs":
+            problem = f"{self.location} is an ODCS file, which records no plan and no source versions."
+            raise UsageError(problem, "no-lineage", hint="Name a contract that `contract record` or a view made.")
+        with self._naming_it():  # Our own log needs no validation.
+            return Contract.from_record(self.record) if self.kind == "view" else Contract.from_json(self.text)
+
+    def odcs(self, object: str | None = None) -> "OdcsContract":
+        """An ODCS file as an `OdcsContract`, of one object if that is named. Raises ValueError if it is not valid."""
+        from sverify_cli.contracts.odcs.contract import OdcsContract
+        from sverify_cli.contracts.odcs.document import require_valid
+
+        if self.kind != "odcs":
+            problem = f"{self.location} is not an ODCS file, so it has no object to pick."
+            raise UsageError(problem, "no-object", hint="Leave out --object.")
+        with self._naming_it():
+            require_valid((contract := OdcsContract.parse(self.text)).document)
+            return contract.choose(object)
+
+    def promises(self, object: str | None = None) -> "Contract | OdcsContract":
+        """`contract` or `odcs`, whichever it is."""
+        return self.odcs(object) if self.kind == "odcs" or object is not None else self.contract
+
+    @contextmanager
+    def _naming_it(self) -> Iterator[None]:
+        try:
+            yield
+        except SverifyError as error:
+            error.problem = without_passwords(f"{self.location}: {error.problem}")
+            raise
+
+    def noting_staleness(self) -> Self:
+        """Give a notice if it is stale."""
+        if self.stale:
+            notice(f"the contract of {self.location} is stale: {self.stale}.")
+        return self
+
+
+def no_record(location: str, why: str) -> InvalidContract:
+    return InvalidContract(f"{location} has no contract: {why}.", "no-record")

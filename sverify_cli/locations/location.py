@@ -49,6 +49,10 @@ class Location(ABC):
     def reading(self) -> AbstractContextManager[IO[bytes]]:
         """Its bytes. Raises `Absent` if there is nothing there."""
 
+    def read(self) -> bytes:
+        with self.reading() as file:
+            return file.read()
+
     def files_inside(self) -> list[tuple[str, Location]] | None:
         """If it is a directory, every file at any depth, with its path from here."""
         return None

@@ -10,9 +10,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeVar, cast
 
 from sverify_cli.connectors.lookup import find, rows_at, stored_rows
-from sverify_cli.contracts import lineage
-from sverify_cli.contracts.found import Found
-from sverify_cli.contracts.record import MAX_CONTRACT_SIZE, Contract
+from sverify_cli.contracts import MAX_CONTRACT_SIZE, lineage
+from sverify_cli.contracts.record import Contract, Found
 from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError, listed
 from sverify_cli.events import notice
 from sverify_cli.formats.options import ReadOptions
@@ -59,7 +58,7 @@ def record_contract(
     target = None if output is None else locate(output)
     if target and (recorded := _replaced(target, Contract.from_json, "a contract")) and not force:
         lineage.require_no_rewind(recorded, sources, project, target.label)
-    plan, rules = lineage.plan_of(lineage.read_plans(plans)), parse_promises(ensures)
+    plan, rules = lineage.plan_of([locate(file).read() for file in plans]), parse_promises(ensures)
     if data is not None:
         from sverify_cli.rules.check import require
 

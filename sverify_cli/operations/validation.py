@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from sverify_cli.connectors.lookup import find, rows_at, stored_rows
-from sverify_cli.contracts.found import Found
-from sverify_cli.contracts.record import Contract, Finding, Malformed, warnings
+from sverify_cli.contracts import Finding, Malformed
+from sverify_cli.contracts.record import Contract, Found, warnings
 from sverify_cli.errors import InvalidContract, SverifyError, UsageError, listed, without_passwords
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.local import recording_undo

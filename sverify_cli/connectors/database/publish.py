@@ -10,7 +10,7 @@ from sverify_cli.connectors.database.session import Constraint, DatabaseSession,
 from sverify_cli.connectors.database.tables import LEDGER, Receipt, existing_table, require_text, transaction
 from sverify_cli.connectors.database.writing import STAGE, RowWriter
 from sverify_cli.connectors.publication import DatabasePublication, Decision, Mode, VersionToPublish
-from sverify_cli.contracts.found import Found, no_record
+from sverify_cli.contracts.record import Found, no_record
 from sverify_cli.errors import NotFound, Refused, UsageError, listed
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.location import Absent, Database

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from sverify_cli.contracts.found import Found, no_record
-from sverify_cli.contracts.record import FOOTER_KEY
+from sverify_cli.contracts.record import FOOTER_KEY, Found, no_record
 from sverify_cli.errors import NotFound, UnreadableInput
 from sverify_cli.locations.location import Location, TreeLocation
 

@@ -7,8 +7,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from sverify_cli.contracts.found import Found, no_record
-from sverify_cli.contracts.record import FOOTER_KEY
+from sverify_cli.contracts.record import FOOTER_KEY, Found, no_record
 from sverify_cli.errors import UnreadableInput
 from sverify_cli.locations.location import Absent, CatalogTable, Location, TreeLocation
 from sverify_cli.parallel import ordered_map

@@ -18,7 +18,7 @@ from pyiceberg.utils.config import Config
 
 from sverify_cli.connectors.iceberg.metadata import metadata_text, record_in
 from sverify_cli.connectors.lake import library_errors
-from sverify_cli.contracts.found import Found
+from sverify_cli.contracts.record import Found
 from sverify_cli.errors import NotFound, UnreadableInput, UsageError
 from sverify_cli.locations.location import CatalogTable, Location, Snapshot
 from sverify_cli.locations.s3 import Bucket

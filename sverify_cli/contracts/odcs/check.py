@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from fractions import Fraction
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from itertools import islice
 from math import inf
 from typing import TypedDict
@@ -132,7 +132,7 @@ class _Checker:
         self.shown: dict[str, Bag] = {ROWS: Numbered(rows)}
         """What the checks read, by the names that they use."""
         self._read = cache(lambda table: DiskTable(project, table).read(None)[1])
-        self._read_beside = cache(self._in_same_database)
+        self._read_beside = cache(partial(_in_same_database, origin))
 
     def check_of(self, rule: OdcsRule) -> Check | None:
         """None for a query that has to run by itself."""
@@ -178,14 +178,6 @@ class _Checker:
         if (table := self._in_project(name)) is None:
             raise Unsupported(f"the project has no table {' or '.join(map(repr, self._names(name)))}")
         return self._read(table)
-
-    def _in_same_database(self, name: str) -> Bag | None:
-        """Another table of the same schema."""
-        if isinstance(origin := self._origin, Database) and "." not in name:
-            schema, dot, _ = (origin.table or "").rpartition(".")
-            with suppress(NotFound):
-                return file_bag(Database(origin.name, origin.address, f"{schema}{dot}{name}"), ReadOptions())
-        return None
 
     def _related(self, name: str) -> Bag:
         """Only a relationship looks in the rows' database: a query could show what else is in there."""
@@ -282,6 +274,15 @@ class _Checker:
                 elements[root.field_name(Step.to(element))] = element
         subjects = {name: replace(root.enter(Step(name)), element=elements.get(name, {})) for name in schema.names}
         return ", ".join(f"{subject.parsed().sql} AS {quoted(name)}" for name, subject in subjects.items())
+
+
+def _in_same_database(origin: Origin, name: str) -> Bag | None:
+    """Another table of the same schema."""
+    if isinstance(origin, Database) and "." not in name:
+        schema, dot, _ = (origin.table or "").rpartition(".")
+        with suppress(NotFound):
+            return file_bag(Database(origin.name, origin.address, f"{schema}{dot}{name}"), ReadOptions())
+    return None
 
 
 def _ends(references: Sequence[str]) -> tuple[str, list[str]]:

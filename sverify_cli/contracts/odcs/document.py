@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
-from sverify_cli.contracts.record import MAX_CONTRACT_SIZE, Finding, Malformed
+from sverify_cli.contracts import MAX_CONTRACT_SIZE, Finding, Malformed
 from sverify_cli.errors import InvalidContract, TooNew, UsageError
 
 Element = dict[str, Any]

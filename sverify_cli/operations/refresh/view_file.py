@@ -14,7 +14,7 @@ from itertools import pairwise
 from pathlib import Path, PurePath
 from typing import Self, cast, get_args
 
-from sverify_cli.contracts.lineage import plan_of, read_plans
+from sverify_cli.contracts.lineage import plan_of
 from sverify_cli.errors import SverifyError, UnreadableInput, UsageError, suggestion
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import TreeLocation
@@ -158,7 +158,7 @@ def sql_text(content: bytes, label: str) -> str:
 
 def is_plan(recorded: str, files: Sequence[FilePath]) -> bool:
     """A recorded contract's plan is a hash of bytes, and a view's is one of meaning."""
-    plans = read_plans(files)
+    plans = [locate(file).read() for file in files]
     if plan_of(plans) == recorded:
         return True
     with suppress(UsageError):
