@@ -106,8 +106,7 @@ def query_text(sql: str | None, sql_file: FilePath | None, files: Mapping[str, F
     from sverify_cli.operations.refresh.view_file import sql_text
 
     location = locate(sql_file)
-    with location.reading() as file:
-        return sql_text(file.read(), location.label)
+    return sql_text(location.read(), location.label)
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

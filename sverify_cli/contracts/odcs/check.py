@@ -24,8 +24,17 @@ from sverify_cli.locations.location import Database
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import find_column, is_number, type_name
-from sverify_cli.rules.check import Outcome, explain_broken, first_line
-from sverify_cli.rules.evaluate import POSITION, ROWS, Check, Numbered, Tally, evaluate
+from sverify_cli.rules.check import (
+    POSITION,
+    ROWS,
+    Check,
+    Numbered,
+    Outcome,
+    Tally,
+    evaluate,
+    explain_broken,
+    first_line,
+)
 from sverify_cli.sql.conditions import Binder, MissingColumn
 from sverify_cli.sql.session import FEW_ROWS, Session
 from sverify_cli.sql.statement import Statement, find_table

@@ -13,7 +13,7 @@ from sverify_cli.contracts.odcs.document import Element
 from sverify_cli.contracts.odcs.subjects import NUMBER, STORED_AS, Mistyped, Subject, failing_if, literal
 from sverify_cli.errors import listed
 from sverify_cli.rows.types import find_column, is_number, type_name
-from sverify_cli.rules.evaluate import Check
+from sverify_cli.rules.check import Check
 from sverify_cli.words import quoted
 
 _FINEST_SCALE = 38

@@ -15,7 +15,7 @@ import pyarrow as pa
 from sverify_cli.contracts.odcs.contract import ITEMS, KEYS, TEMPORAL, NoSuchValue, Step, Unsupported, exact, options_of
 from sverify_cli.contracts.odcs.document import Element
 from sverify_cli.rows.types import find_column, is_number, type_name
-from sverify_cli.rules.evaluate import POSITION, ROWS, Check
+from sverify_cli.rules.check import POSITION, ROWS, Check
 from sverify_cli.sql.conditions import MissingColumn
 from sverify_cli.sql.types import obstacles
 from sverify_cli.words import quoted

@@ -77,8 +77,7 @@ class ViewFile:
         if not NAME.fullmatch(name):
             hint = "Give a file such as NAME.sql, where NAME has only letters, digits, '_' and '-'."
             raise UsageError(f"{location}: a view is named after its file.", "bad-name", hint=hint)
-        with location.reading() as file:
-            text = sql_text(file.read(), location.label)
+        text = sql_text(location.read(), location.label)
         # Only here: SQL that is stored already must stay readable, or its file could not be found to be mended.
         for above, line in pairwise(map(str.strip, text.split("\n"))):
             if _DIRECTIVE.fullmatch(above):
