@@ -6,12 +6,11 @@ from graphlib import CycleError, TopologicalSorter
 
 import pyarrow as pa
 
-from sverify_cli.errors import Refused, SverifyError, UsageError
+from sverify_cli.errors import Refused, SqlError, SverifyError, UsageError
 from sverify_cli.events import notice
 from sverify_cli.operations.dependents import reachable, readers_of
-from sverify_cli.operations.refresh.planning import ViewQuery, blaming
-from sverify_cli.operations.refresh.refresh import Refresh, RefreshOptions, RefreshReport
-from sverify_cli.operations.refresh.view_file import current_view, is_edited, is_view, named_views
+from sverify_cli.operations.refresh.refresh import Refresh, RefreshOptions, RefreshReport, ViewQuery
+from sverify_cli.operations.refresh.view_file import ViewFile, current_view, is_edited, is_view, named_views
 from sverify_cli.store.commit import commit
 from sverify_cli.store.data_files import schema_of
 from sverify_cli.store.directory import ProjectDirectory
@@ -89,7 +88,7 @@ class _Views:
         if name not in self.queries and name not in self.errors:
             with self.noting_failure(name):
                 view = self.named.get(name) or current_view(project, name)
-                with blaming(view, project):
+                with self._blaming(view):
                     self.queries[name] = ViewQuery(view, project, self.named)
                 views = (each for each in self.queries[name].inputs if is_view(project, each))
                 return [each for each in views if text_of(project, each, project.log(each).head())]
@@ -102,6 +101,22 @@ class _Views:
         except SverifyError as error:
             self.errors[name] = error
             self.queries.pop(name, None)
+
+    @contextmanager
+    def _blaming(self, view: ViewFile) -> Iterator[None]:
+        """Errors of SQL say whose it is. SQL that ran until the engine changed is no mistake of the user's."""
+        try:
+            yield
+        except SverifyError as error:
+            if isinstance(error, SqlError) and view.is_of_old_engine(self._project):
+                raise Refused(
+                    f"{view.name} was made by an earlier engine, and DuckDB cannot run its SQL: {error}",
+                    "engine-differs",
+                    hint=f"Rewrite it for DuckDB, and refresh its file. `sverify-cli source show {view.name}` has it.",
+                ) from None
+            if error.code in ("bad-sql", "volatile-query", "no-table", "out-of-memory"):
+                error.problem = f"{view.label}: {error.problem}"
+            raise
 
     def in_order(self) -> Iterator[str]:
         """A view that fails meanwhile stops only those that read it."""
@@ -129,8 +144,8 @@ class _Views:
             notice(f"the file of {name} is gone, so its stored SQL is used. If it has moved, refresh its new path.")
         # What overrides a refusal is only for the views that were named.
         options = self._options if name in self.named or not self.named else RefreshOptions(self._options.audit)
-        with blaming(query.view, project), commit(table) as staged:
-            report = Refresh(query, table, staged).run(options)
+        with self._blaming(query.view), commit(table) as staged:
+            report = Refresh(query, table, staged, options).run()
         if project.stage and report.status == "held":
             project.stage.note_failure("held", f"{name} is held until the bad rows are gone: {report.reason}")
         return report
@@ -140,7 +155,7 @@ class _Views:
         schemas: dict[str, pa.Schema] = {}
         for name in order:
             query = self.queries[name]
-            with blaming(query.view, self._project):
+            with self._blaming(query.view):
                 schemas[name] = query.plan(self._schemas(query.inputs, schemas)).schema
         for name in order:
             contract = self._project.log(name).head().contract if name in self._project.names() else None

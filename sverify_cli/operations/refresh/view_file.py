@@ -8,7 +8,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import pairwise
 from pathlib import Path, PurePath
@@ -55,20 +54,31 @@ _KEYWORD = re.compile(
 _COMMENT_MARKS = ("--", "/*")
 
 
-@dataclass(frozen=True)
 class ViewFile:
-    name: str
-    label: str
-    path: Path | None
-    """None unless it is a local file."""
-    text: str
-    """The whole file."""
-    sql: str
-    requires: dict[str, list[Rule]]
-    ensures: list[Rule]
-    on_violation: Policy | None
-    other_engine: str | None
-    """What an `-- engine:` line names, unless that is DuckDB."""
+    def __init__(self, name: str, text: str, label: str, path: Path | None = None) -> None:
+        """`text` is the whole file. There is a `path` only if that is a local one."""
+        self.name, self.text, self.label, self.path = name, text, label, path
+        tokens = list(_tokens(text, label))
+        requires: dict[str, list[str]] = defaultdict(list)
+        values: dict[str, list[str]] = defaultdict(list)
+        for comment in (token for token in tokens if token.startswith(_COMMENT_MARKS)):
+            if line := _DIRECTIVE.fullmatch(comment):
+                (requires[line["table"]] if line["table"] else values[line["word"]]).append(line["value"].strip())
+            else:
+                _require_no_near_miss(comment, label)
+        policies = set(values["on_violation"])
+        if len(policies) > 1 or policies - set(get_args(Policy)):
+            hint = "Give it once, as error, quarantine or hold."
+            raise UsageError(f"{label}: its on_violation is not one known policy.", "bad-header", hint=hint)
+        self.on_violation = cast(Policy | None, next(iter(policies), None))
+        self.requires = {table: parse_rules(texts) for table, texts in requires.items()}
+        self.ensures = parse_promises(values["ensures"])
+        engines = {line[1].lower() for line in map(_ENGINE_LINE.fullmatch, tokens) if line}
+        self.other_engine = min(engines - {ENGINE}, default=None)
+        """What an `-- engine:` line names, unless that is DuckDB."""
+        while tokens and (_is_layout(tokens[-1]) or tokens[-1] == ";"):
+            tokens.pop()
+        self.sql = "".join(tokens)
 
     @classmethod
     def load(cls, given: FilePath) -> Self:
@@ -82,36 +92,7 @@ class ViewFile:
         for above, line in pairwise(map(str.strip, text.split("\n"))):
             if _DIRECTIVE.fullmatch(above):
                 _require_unwrapped(above, line, location.label)
-        return cls.parse(name, text, location.label, location.path)
-
-    @classmethod
-    def parse(cls, name: str, text: str, label: str, path: Path | None = None) -> Self:
-        tokens = list(_tokens(text, label))
-        requires: dict[str, list[str]] = defaultdict(list)
-        values: dict[str, list[str]] = defaultdict(list)
-        for comment in (token for token in tokens if token.startswith(_COMMENT_MARKS)):
-            if line := _DIRECTIVE.fullmatch(comment):
-                (requires[line["table"]] if line["table"] else values[line["word"]]).append(line["value"].strip())
-            else:
-                _require_no_near_miss(comment, label)
-        policies = set(values["on_violation"])
-        engines = {line[1].lower() for line in map(_ENGINE_LINE.fullmatch, tokens) if line}
-        if len(policies) > 1 or policies - set(get_args(Policy)):
-            hint = "Give it once, as error, quarantine or hold."
-            raise UsageError(f"{label}: its on_violation is not one known policy.", "bad-header", hint=hint)
-        while tokens and (_is_layout(tokens[-1]) or tokens[-1] == ";"):
-            tokens.pop()
-        return cls(
-            name,
-            label,
-            path,
-            text,
-            "".join(tokens),
-            {table: parse_rules(texts) for table, texts in requires.items()},
-            parse_promises(values["ensures"]),
-            cast(Policy | None, next(iter(policies), None)),
-            min(engines - {ENGINE}, default=None),
-        )
+        return cls(name, text, location.label, location.path)
 
     @property
     def rules(self) -> list[Rule]:
@@ -125,26 +106,37 @@ class ViewFile:
         return [rule for name, rules in self.requires.items() if name.lower() == table.lower() for rule in rules]
 
     @property
-    def words(self) -> list[str]:
+    def _words(self) -> list[str]:
         """The query without its layout and comments."""
         return _hashed_words(self.sql, self.label)
 
     @property
     def plan(self) -> str:
         """A hash of what decides the rows: not of layout, of other comments, or of anything the engine prints."""
-        return self.plan_on(ENGINE)
+        return self._plan_on(ENGINE)
 
-    def plan_on(self, engine: str | None) -> str:
+    def _plan_on(self, engine: str | None) -> str:
         """The engine is hashed too, so that no view is ever updated in place with rows of another dialect."""
 
         def rule_words(rules: list[Rule]) -> list[list[str]]:
             return [_hashed_words(str(rule), self.label) for rule in rules]
 
         requires = {table: rule_words(rules) for table, rules in self.requires.items()}
-        parts = ["sverify-cli view 1", self.words, requires, rule_words(self.ensures), self.on_violation]
+        parts = ["sverify-cli view 1", self._words, requires, rule_words(self.ensures), self.on_violation]
         if engine:
             parts.append(engine)
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+    def is_of_old_engine(self, project: ProjectDirectory) -> bool:
+        """Whether another engine made the stored rows, from this very query."""
+        head = project.log(self.name).head() if self.name in project.names() else None
+        if head is None or head.contract is None or head.engine == ENGINE:
+            return False
+        stored = stored_view(project, self.name)
+        return head.contract["plan"] == self._plan_on(None) or (stored is not None and stored._words == self._words)
+
+    def text_to_store(self, project: ProjectDirectory) -> ViewText:
+        return ViewText(self.text, os.path.relpath(self.path.absolute(), project.root) if self.path else "")
 
 
 def sql_text(content: bytes, label: str) -> str:
@@ -162,7 +154,7 @@ def is_plan(recorded: str, files: Sequence[FilePath]) -> bool:
         return True
     with suppress(UsageError):
         label = ", ".join(locate(file).label for file in files)
-        return len(plans) == 1 and ViewFile.parse("", sql_text(plans[0], label), label).plan == recorded
+        return len(plans) == 1 and ViewFile("", sql_text(plans[0], label), label).plan == recorded
     return False
 
 
@@ -222,10 +214,6 @@ def _hashed_words(sql: str, label: str) -> list[str]:
     ]
 
 
-def text_to_store(view: ViewFile, project: ProjectDirectory) -> ViewText:
-    return ViewText(view.text, os.path.relpath(view.path.absolute(), project.root) if view.path else "")
-
-
 def is_view(project: ProjectDirectory, name: str) -> bool:
     """One that is refreshed."""
     head = project.log(name).head() if name in project.names() else None
@@ -236,7 +224,7 @@ def stored_view(project: ProjectDirectory, name: str) -> ViewFile | None:
     """As its last refresh was given it. None if no SQL was stored."""
     if (text := text_of(project, name, project.log(name).head())) is None:
         return None
-    return ViewFile.parse(name, text.sql, f"the stored SQL of {name}", project.root / text.path if text.path else None)
+    return ViewFile(name, text.sql, f"the stored SQL of {name}", project.root / text.path if text.path else None)
 
 
 def current_view(project: ProjectDirectory, name: str) -> ViewFile:
