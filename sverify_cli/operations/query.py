@@ -14,9 +14,8 @@ from sverify_cli.reports.report import RowSet
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types
-from sverify_cli.sql.session import Session
+from sverify_cli.sql.session import Session, storable
 from sverify_cli.sql.statement import Statement, find_table, require_table
-from sverify_cli.sql.types import storable
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_reference

@@ -247,11 +247,11 @@ def _details(staged: ProjectDirectory, change: TableChange) -> "Report":
 @contextmanager
 def _reported(result: TransactionResult, report: FilePath) -> Iterator[None]:
     """A report that cannot be written stops the transaction before it starts."""
-    from sverify_cli.reports.pages import Preview, preview_writer
+    from sverify_cli.reports.pages import Preview
 
-    write = preview_writer(report)
+    preview = Preview(report)
     try:
         yield
     finally:
         lines = [(table.name, table.summary) for table in result.tables]
-        write(Preview(result.summary, [failure.message for failure in result.failures], lines, result._details))
+        preview.write(result.summary, [failure.message for failure in result.failures], lines, result._details)

@@ -7,8 +7,7 @@ and weight say all that colour does.
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, islice
 from typing import IO, Any
 
@@ -156,41 +155,33 @@ class _HtmlTable:
         return [(classes, changed.get(number, (row.values[number],))) for number, classes in self._classes.items()]
 
 
-@dataclass(frozen=True)
 class Preview:
     """What a transaction would do, or did: first what breaks, then each table that changes."""
 
-    summary: str
-    failures: Sequence[str]
-    tables: Sequence[tuple[str, str]]
-    """Each one's name, and our own words for what happens to it."""
-    details: Sequence[Report]
+    def __init__(self, path: FilePath) -> None:
+        """Checks the name at once, so that a night's work is not done in vain."""
+        self._place = place = locate(path)
+        if (kind := by_extension(place.label, PAGES)) is None:
+            raise UsageError(f"--report {place}: the name does not tell the format.", hint="End it in .md or .html.")
+        place.require_writable()
+        self._page = _preview_html if kind.name == "html" else _preview_markdown
 
-
-def preview_writer(path: FilePath) -> Callable[[Preview], None]:
-    """Checks the name at once, so that a night's work is not done in vain."""
-    place = locate(path)
-    if (kind := by_extension(place.label, PAGES)) is None:
-        raise UsageError(f"--report {place}: the name does not tell the format.", hint="End it in .md or .html.")
-    place.require_writable()
-
-    def write(preview: Preview) -> None:
+    def write(self, summary: str, failures: list[str], tables: list[tuple[str, str]], details: list[Report]) -> None:
+        """`tables` has each one's name, and our own words for what happens to it."""
         with recording_undo(None):
-            place.write((_preview_html if kind.name == "html" else _preview_markdown)(preview).encode())
-
-    return write
+            self._place.write(self._page(summary, failures, tables, details).encode())
 
 
-def _preview_markdown(preview: Preview) -> str:
+def _preview_markdown(summary: str, failures: list[str], tables: list[tuple[str, str]], details: list[Report]) -> str:
     """The most urgent comes first, so what does not fit is cut from the end."""
-    blocks = [f"## {preview.summary}"]
-    if preview.failures:
-        blocks += ["### What breaks", *map(_fenced, preview.failures)]
-    if preview.tables:  # No table's name has a backtick.
-        blocks += ["### What changes", "\n".join(f"- `{name}`: {words}" for name, words in preview.tables)]
+    blocks = [f"## {summary}"]
+    if failures:
+        blocks += ["### What breaks", *map(_fenced, failures)]
+    if tables:  # No table's name has a backtick.
+        blocks += ["### What changes", "\n".join(f"- `{name}`: {words}" for name, words in tables)]
     room = _MOST_BYTES - _ROOM_FOR_NOTES
-    share = max((room - sum(map(_size_of, blocks))) // max(len(preview.details), 1), _LEAST_ROOM)
-    blocks += ["\n\n".join(_blocks_of(report, share, _PREVIEW_MARKDOWN_ROWS)) for report in preview.details]
+    share = max((room - sum(map(_size_of, blocks))) // max(len(details), 1), _LEAST_ROOM)
+    blocks += ["\n\n".join(_blocks_of(report, share, _PREVIEW_MARKDOWN_ROWS)) for report in details]
     if (kept := _fitting(blocks, room)) != blocks:
         kept.append("*The rest is left out, to fit a comment. An HTML report has it all.*")
     return "\n\n".join(kept) + "\n"
@@ -202,7 +193,8 @@ def _fenced(text: str) -> str:
     return f"{fence}text\n{text}\n{fence}"
 
 
-def _preview_html(preview: Preview) -> str:
-    failures = [visible(text, keep_layout=True) for text in preview.failures]
-    values = vars(preview) | {"failures": failures, "title": preview.summary}
-    return render("preview.html", **values, most_rows=_PREVIEW_HTML_ROWS)
+def _preview_html(summary: str, failures: list[str], tables: list[tuple[str, str]], details: list[Report]) -> str:
+    shown = [visible(text, keep_layout=True) for text in failures]
+    return render(
+        "preview.html", title=summary, failures=shown, tables=tables, details=details, most_rows=_PREVIEW_HTML_ROWS
+    )

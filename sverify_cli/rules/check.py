@@ -177,9 +177,15 @@ def _find_nulls(rows: Bag, outcomes: Sequence[Outcome[NotNull]]) -> None:
 
 def _check_conditions(rows: Bag, outcomes: Sequence[Outcome[Condition]]) -> None:
     """Fill in the outcomes, or raise `RuleError`. Only this loads DuckDB."""
-    from sverify_cli.sql.conditions import Binder, BoundCondition, MissingColumn
     from sverify_cli.sql.session import FEW_ROWS, Session
-    from sverify_cli.sql.statement import equated_columns, notice_numbers_ordered_as_text, ordered_columns
+    from sverify_cli.sql.statement import (
+        Binder,
+        BoundCondition,
+        MissingColumn,
+        equated_columns,
+        notice_numbers_ordered_as_text,
+        ordered_columns,
+    )
 
     numbers = {name: number for number, name in enumerate(rows.schema.names)}
     bound: list[tuple[Outcome[Condition], BoundCondition]] = []

@@ -18,9 +18,8 @@ from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.types import type_name
 from sverify_cli.rules import dialects
 from sverify_cli.rules.dialects import DIGITS_IN_FLOAT, FUNCTIONS, Dialect, DialectName, Unexportable, plain_digits
-from sverify_cli.sql.conditions import Binder
 from sverify_cli.sql.session import Session
-from sverify_cli.sql.statement import is_repeatable
+from sverify_cli.sql.statement import Binder, is_repeatable
 from sverify_cli.sql.tree import Node, arguments, column_name, expression_text, function_name, nodes
 
 _BOOL, _INT, _DOUBLE, _TEXT, _DATE = pa.bool_(), pa.int64(), pa.float64(), pa.string(), pa.date32()

@@ -10,10 +10,9 @@ from sverify_cli.errors import SqlError
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
-from sverify_cli.sql import types
-from sverify_cli.sql.flat import OTHER_ROWS, FlatQuery, Obstacle
+from sverify_cli.sql.delta import OTHER_ROWS, FlatQuery, Obstacle
 from sverify_cli.sql.ordering import MACROS, WHOLE_ROW, Ordered, with_exact_sums
-from sverify_cli.sql.session import Session
+from sverify_cli.sql.session import Session, obstacles, storable
 from sverify_cli.sql.statement import Statement, ordered_columns, require_repeatable
 from sverify_cli.sql.totals import Totals
 from sverify_cli.sql.tree import (
@@ -52,13 +51,13 @@ class Plan:
         # `localtime` may be a column and no clock. With several SELECTs, we cannot tell in which it is one.
         is_simple = sum(node.get("type") == "SELECT_NODE" for node in nodes(tree)) == 1
         require_repeatable(tree, columns if is_simple else ())
-        self.schema = types.storable(self._planning.run(self._sql, limit=0).layout)
+        self.schema = storable(self._planning.run(self._sql, limit=0).layout)
         self._ordered = self._faithful_rewrite(tree, columns)
         self.ordered_columns = ordered_columns(tree)
 
     def _faithful_rewrite(self, tree: Node, columns: set[str]) -> Ordered | None:
         """None unless DuckDB writes the tree back as the same query, and the rewrite keeps its types."""
-        for break_ties in (False,) if any(map(types.obstacles, self.schemas.values())) else (True, False):
+        for break_ties in (False,) if any(map(obstacles, self.schemas.values())) else (True, False):
             with suppress(SqlError):
                 if rewritten(parse(as_sql(tree)), _unwrapped) != rewritten(tree, _unwrapped):
                     return None
@@ -122,7 +121,7 @@ def _show_sorted(session: Session, tables: Mapping[str, Bag]) -> None:
     """As `show`, but the rows come sorted by all their columns, so the order that they were stored in is lost."""
     for name, rows in tables.items():
         session.show({_UNSORTED: rows})
-        unreadable, kinds = types.obstacles(rows.schema), session.bound(f"FROM {_UNSORTED}").types
+        unreadable, kinds = obstacles(rows.schema), session.bound(f"FROM {_UNSORTED}").types
         kept, shown, copy = ["NULL"], [], quoted(f"{name}$sorted")  # A table needs a column, even if none is readable.
         for number, (column, kind) in enumerate(zip(rows.schema.names, kinds, strict=True), 1):
             if column in unreadable:  # It is refused only if the query reads it.

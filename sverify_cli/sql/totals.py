@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from duckdb.sqltypes import DuckDBPyType
 
-from sverify_cli.sql.flat import FlatQuery, Obstacle, Select, names_in, own_names
+from sverify_cli.sql.delta import FlatQuery, Obstacle, Select, names_in, own_names
 from sverify_cli.sql.ordering import EXACT, MACROS, PARTS, SUMS, called, of_float
 from sverify_cli.sql.statement import aggregates
 from sverify_cli.sql.tree import (

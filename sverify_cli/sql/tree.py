@@ -88,8 +88,12 @@ def named_table(name: str, alias: str = "") -> Node:
 
 
 def as_table(query: Node, alias: str = "") -> Node:
-    template = own_query("1 FROM (SELECT 1)")["from_table"]
-    return dict(template, subquery=template["subquery"] | {"node": query}, alias=alias)
+    return with_subquery(own_query("1 FROM (SELECT 1)")["from_table"], query) | {"alias": alias}
+
+
+def with_subquery(node: Node, query: Node) -> Node:
+    """A table in brackets, an EXISTS or an IN, with another query inside."""
+    return node | {"subquery": node["subquery"] | {"node": query}}
 
 
 def limited(query: Node, count: int) -> Node:

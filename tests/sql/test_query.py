@@ -18,8 +18,8 @@ from sverify_cli import Project
 from sverify_cli.errors import SqlError, UsageError
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.types import is_nested, leaf_types
-from sverify_cli.sql import plan, statement, types
-from sverify_cli.sql.session import Session
+from sverify_cli.sql import plan, statement
+from sverify_cli.sql.session import Session, obstacles
 from sverify_cli.sql.statement import Statement
 from sverify_cli.store.table import DiskTable
 from sverify_cli.values.cast import exact_cast
@@ -295,11 +295,11 @@ def test_a_value_passes_through_exactly_or_is_refused_by_name(table):
         session.show({"t": MemoryBag(table)})
         nested = [column for column in table.schema if is_nested(column.type)]
         spans = [column.name for column in nested if any(map(pa.types.is_duration, leaf_types(column.type)))]
-        if obstacles := [*types.obstacles(table.schema), *spans]:
+        if refused := [*obstacles(table.schema), *spans]:
             with pytest.raises(SqlError, match="cannot") as refusal:
                 session.run("FROM t").loaded()
             # Of two names that differ only in case, DuckDB numbers the second.
-            assert any(repr(called) in str(refusal.value) for name in obstacles for called in (name, f"{name}_1"))
+            assert any(repr(called) in str(refusal.value) for name in refused for called in (name, f"{name}_1"))
         else:
             try:
                 columns = [column.combine_chunks() for column in session.run("FROM t").loaded().table().columns]

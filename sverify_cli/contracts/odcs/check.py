@@ -35,9 +35,8 @@ from sverify_cli.rules.check import (
     explain_broken,
     first_line,
 )
-from sverify_cli.sql.conditions import Binder, MissingColumn
 from sverify_cli.sql.session import FEW_ROWS, Session
-from sverify_cli.sql.statement import Statement, find_table
+from sverify_cli.sql.statement import Binder, MissingColumn, Statement, find_table
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.table import DiskTable, Table
 from sverify_cli.words import literal, quoted

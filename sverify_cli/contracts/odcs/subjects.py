@@ -16,8 +16,8 @@ from sverify_cli.contracts.odcs.contract import ITEMS, KEYS, TEMPORAL, NoSuchVal
 from sverify_cli.contracts.odcs.document import Element
 from sverify_cli.rows.types import find_column, is_number, type_name
 from sverify_cli.rules.check import POSITION, ROWS, Check
-from sverify_cli.sql.conditions import MissingColumn
-from sverify_cli.sql.types import obstacles
+from sverify_cli.sql.session import obstacles
+from sverify_cli.sql.statement import MissingColumn
 from sverify_cli.words import quoted
 
 _OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"

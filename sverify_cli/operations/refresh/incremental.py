@@ -12,8 +12,7 @@ from sverify_cli.operations.refresh.inputs import Input, admitted
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
-from sverify_cli.sql.delta import CHANGED, DELETES, INSERTS, NEARBY, NEW, OLD, Delta
-from sverify_cli.sql.flat import OTHER_ROWS, Obstacle
+from sverify_cli.sql.delta import CHANGED, DELETES, INSERTS, NEARBY, NEW, OLD, OTHER_ROWS, Delta, Obstacle
 from sverify_cli.sql.plan import FinalOrder, Plan, is_sorted_or_limited
 from sverify_cli.sql.session import FEW_ROWS
 from sverify_cli.sql.totals import TOTALS, Totals

@@ -20,9 +20,13 @@ from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.stream import Stream
 from sverify_cli.rules.check import require
 from sverify_cli.rules.model import Condition, References, Unique
-from sverify_cli.sql.conditions import require_repeatable_condition
 from sverify_cli.sql.plan import Plan
-from sverify_cli.sql.statement import Statement, notice_numbers_ordered_as_text, require_table
+from sverify_cli.sql.statement import (
+    Statement,
+    notice_numbers_ordered_as_text,
+    require_repeatable_condition,
+    require_table,
+)
 from sverify_cli.store.commit import Commit
 from sverify_cli.store.data_files import schema_of, stored_layout
 from sverify_cli.store.directory import ProjectDirectory
