@@ -43,7 +43,6 @@ from sverify_cli.sql.tree import (
 from sverify_cli.words import quoted
 
 _MOST_COPIES = 100
-OTHER_ROWS = "its stored rows are not those that the query gave"
 
 # The tables that stand for the occurrence. CHANGED has its deletes and its inserts; NEARBY is filled from `nearby`.
 OLD, NEW, DELETES, INSERTS, CHANGED = "moving$old", "moving$new", "moving$deletes", "moving$inserts", "moving$changed"
@@ -379,3 +378,18 @@ def _filtered(query: Node, condition: Node) -> Node:
 
 def _among(value: Node, query: Node) -> Node:
     return with_subquery(expression("value IN (SELECT 1)", value=value), query)
+
+
+def as_output(term: Node, query: Node) -> Node:
+    """A term of ORDER BY, as it is written for the stored rows."""
+    items = query.get("select_list", [expression("*")])
+    if integer(term) or (term["class"] == "STAR" and not any(term.get(key) for key in ("expr", "exclude_list"))):
+        return term
+    if items == [expression("*")] and (term == expression(WHOLE_ROW) or column_name(term)):
+        return term
+    if not of_class("STAR", items, into_queries=False):
+        name = (column_name(term) or "").lower()
+        by_alias = [number for number, item in enumerate(items, 1) if name and item["alias"].lower() == name]
+        if numbers := by_alias or [number for number, item in enumerate(items, 1) if unnamed(item) == term]:
+            return expression(str(numbers[-1]))
+    raise Obstacle("it is sorted by something that is not one of its columns")

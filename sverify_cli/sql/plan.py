@@ -8,28 +8,13 @@ import pyarrow as pa
 
 from sverify_cli.errors import SqlError
 from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
-from sverify_cli.sql.delta import OTHER_ROWS, FlatQuery, Obstacle
-from sverify_cli.sql.ordering import MACROS, WHOLE_ROW, Ordered, with_exact_sums
+from sverify_cli.sql.delta import FlatQuery, Obstacle
+from sverify_cli.sql.ordering import MACROS, Ordered, with_exact_sums
 from sverify_cli.sql.session import Session, obstacles, storable
 from sverify_cli.sql.statement import Statement, ordered_columns, require_repeatable
 from sverify_cli.sql.totals import Totals
-from sverify_cli.sql.tree import (
-    Node,
-    as_sql,
-    column_name,
-    deep_trees,
-    everything_in,
-    expression,
-    integer,
-    named_table,
-    nodes,
-    of_class,
-    parse,
-    rewritten,
-    unnamed,
-)
+from sverify_cli.sql.tree import Node, as_sql, deep_trees, nodes, parse, rewritten
 from sverify_cli.words import literal, quoted
 
 _UNSORTED = "unsorted$rows"
@@ -146,63 +131,3 @@ def _unwrapped(table: Node) -> Node | None:
         return None
     inner = rewritten(table["subquery"]["node"].get("from_table", {}), _unwrapped)
     return dict(inner) if inner.get("type") == "EXPRESSION_LIST" else None
-
-
-def is_sorted_or_limited(query: Node) -> bool:
-    return any(each["type"] != "DISTINCT_MODIFIER" for each in query["modifiers"])
-
-
-class FinalOrder:
-    """A final ORDER BY and LIMIT, which are run again on the view's own rows and their change.
-
-    Raises `Obstacle` unless the view's own columns tell the order of its rows.
-    """
-
-    def __init__(self, plan: Plan) -> None:
-        self._plan, tree = plan, plan.flat.tree
-        distinct = [each for each in tree["modifiers"] if each["type"] == "DISTINCT_MODIFIER"]
-        order, *limits = tree["modifiers"][len(distinct) :]
-        if plan.flat.follows_arrival or order["type"] != "ORDER_MODIFIER":
-            raise Obstacle("its query leaves an order open, or has a collation")
-        self._count = integer(limits[0].get("limit")) if limits else None
-        if limits and (not self._count or limits[0]["offset"] or limits[0].get("limit_type") != "ROW_COUNT"):
-            raise Obstacle("its LIMIT has an OFFSET, or is not a plain number")
-        if any(name in str(kind) for kind in plan.flat.bound(tree).types for name in ("ENUM", "UUID", "INTERVAL")):
-            raise Obstacle("it is sorted, and has a type that is stored as another")
-        is_order_needed = any(each["distinct_on_targets"] for each in distinct)
-        self.unsorted = tree | {"modifiers": [*distinct, order] if is_order_needed else distinct}
-        terms = [term | {"expression": _as_output(term["expression"], tree)} for term in order["orders"]]
-        modifiers = [order | {"orders": terms}, *limits]
-        self._sorting = everything_in(named_table(_UNSORTED)) | {"modifiers": modifiers}
-
-    def after(self, before: Bag, change: Change) -> Stream:
-        """`change` is that of `unsorted`. Every row that a LIMIT cut off comes after the last of `before`."""
-        self._plan.close()  # A session that was enough for the change may not be for the view.
-        if len(before) != self._count:
-            if before.lacking(change.deletes.loaded()):
-                raise Obstacle(OTHER_ROWS)
-            return self._sorted(change.applied_to(before))
-        first = self._sorted(before).loaded()
-        candidates = MemoryBag.concat([Change.between(first, change.deletes).deletes.loaded(), change.inserts.loaded()])
-        rows, last = self._sorted(candidates).loaded(), MemoryBag(first.table().slice(len(first) - 1))
-        if Change.between(rows, self._sorted(MemoryBag.concat([candidates, last])).loaded()):
-            raise Obstacle("a row has left its LIMIT, and the next one is not known")
-        return Stream(rows.schema, rows.batches())
-
-    def _sorted(self, rows: Bag) -> Stream:
-        return self._plan.results(self._sorting, {_UNSORTED: rows})
-
-
-def _as_output(term: Node, query: Node) -> Node:
-    """A term of ORDER BY, as it is written for the stored rows."""
-    items = query.get("select_list", [expression("*")])
-    if integer(term) or (term["class"] == "STAR" and not any(term.get(key) for key in ("expr", "exclude_list"))):
-        return term
-    if items == [expression("*")] and (term == expression(WHOLE_ROW) or column_name(term)):
-        return term
-    if not of_class("STAR", items, into_queries=False):
-        name = (column_name(term) or "").lower()
-        by_alias = [number for number, item in enumerate(items, 1) if name and item["alias"].lower() == name]
-        if numbers := by_alias or [number for number, item in enumerate(items, 1) if unnamed(item) == term]:
-            return expression(str(numbers[-1]))
-    raise Obstacle("it is sorted by something that is not one of its columns")

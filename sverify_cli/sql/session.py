@@ -150,7 +150,7 @@ class Session(ExitStack):
             if any(kind.id == "interval" for kind in kinds):
                 relation = relation.project(", ".join(columns))
             reader = (relation if limit is None else relation.limit(limit)).to_arrow_reader(BATCH_ROWS // 2)
-        schema = pa.schema(zip(names, map(result_type, kinds, reader.schema.types), strict=True))
+        schema = pa.schema(zip(names, map(_result_type, kinds, reader.schema.types), strict=True))
         return Stream(schema, self._batches(reader, schema))
 
     def _batches(self, reader: pa.RecordBatchReader, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
@@ -310,7 +310,7 @@ def _exported(column: str, name: str, kind: DuckDBPyType) -> str:
     return f"CASE WHEN year({column}) <> 0 OR month({column}) <> 0 THEN error({fault}) ELSE epoch_us({column}) END"
 
 
-def result_type(kind: DuckDBPyType, in_arrow: pa.DataType) -> pa.DataType:
+def _result_type(kind: DuckDBPyType, in_arrow: pa.DataType) -> pa.DataType:
     return pa.duration("us") if kind.id == "interval" else plain_type(in_arrow)
 
 

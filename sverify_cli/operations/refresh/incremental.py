@@ -12,11 +12,11 @@ from sverify_cli.operations.refresh.inputs import Input, admitted
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.stream import Stream
-from sverify_cli.sql.delta import CHANGED, DELETES, INSERTS, NEARBY, NEW, OLD, OTHER_ROWS, Delta, Obstacle
-from sverify_cli.sql.plan import FinalOrder, Plan, is_sorted_or_limited
+from sverify_cli.sql.delta import CHANGED, DELETES, INSERTS, NEARBY, NEW, OLD, Delta, Obstacle, as_output
+from sverify_cli.sql.plan import Plan
 from sverify_cli.sql.session import FEW_ROWS
 from sverify_cli.sql.totals import TOTALS, Totals
-from sverify_cli.sql.tree import Node, as_table, everything_in, limited, nodes
+from sverify_cli.sql.tree import Node, as_table, everything_in, integer, limited, named_table, nodes
 from sverify_cli.store import fs
 from sverify_cli.store.commit import Commit
 from sverify_cli.store.entry import Entry
@@ -28,7 +28,8 @@ _MANY_ROWS = 500_000
 # All running totals are read and written in each refresh. With more groups than this, few are likely to be touched.
 _MOST_TOTALS = 100_000
 _TOO_MANY_TOTALS = pa.table({})
-_STORED = "stored$totals"
+_STORED, _UNSORTED = "stored$totals", "unsorted$rows"
+_OTHER_ROWS = "its stored rows are not those that the query gave"
 
 Method = Literal["changed rows", "touched groups", "running totals"]
 
@@ -75,20 +76,20 @@ class Updater:
         try:
             if plan.totals is not None and (rows := self._from_totals(plan.totals, head)) is not None:
                 self.method = "running totals"
-                if any(is_sorted_or_limited(node) for node in nodes(plan.flat.tree) if "modifiers" in node):
+                if any(_is_sorted_or_limited(node) for node in nodes(plan.flat.tree) if "modifiers" in node):
                     return self._commit.write_rows(Stream(plan.schema, rows.batches()))
                 return Change.between(before, rows).loaded()
             if not self._changed():
                 return Change.none(plan.schema)
-            if is_sorted_or_limited(plan.flat.tree):
-                order = FinalOrder(plan)
+            if _is_sorted_or_limited(plan.flat.tree):
+                order = _FinalOrder(plan)
                 return self._commit.write_rows(order.after(before, self._change(order.unsorted, None)))
             change = self._change(plan.flat.tree, len(before))
         except (SqlError, Collected):
             # A join's change pairs rows that never coexisted, so it can fail where the whole query does not.
             raise Obstacle("the query could not be run on the change alone") from None
         if before.lacking(change.deletes.loaded()):
-            raise Obstacle(OTHER_ROWS)
+            raise Obstacle(_OTHER_ROWS)
         return change
 
     def _from_totals(self, totals: Totals, head: Entry) -> MemoryBag | None:
@@ -165,3 +166,48 @@ class Updater:
                 raise Obstacle(f"the change of {name} touches much of the view")
             kept.append(batch)
         return MemoryBag(pa.Table.from_batches(kept, self._plan.schema))
+
+
+def _is_sorted_or_limited(query: Node) -> bool:
+    return any(each["type"] != "DISTINCT_MODIFIER" for each in query["modifiers"])
+
+
+class _FinalOrder:
+    """A final ORDER BY and LIMIT, which are run again on the view's own rows and their change.
+
+    Raises `Obstacle` unless the view's own columns tell the order of its rows.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, tree = plan, plan.flat.tree
+        distinct = [each for each in tree["modifiers"] if each["type"] == "DISTINCT_MODIFIER"]
+        order, *limits = tree["modifiers"][len(distinct) :]
+        if plan.flat.follows_arrival or order["type"] != "ORDER_MODIFIER":
+            raise Obstacle("its query leaves an order open, or has a collation")
+        self._count = integer(limits[0].get("limit")) if limits else None
+        if limits and (not self._count or limits[0]["offset"] or limits[0].get("limit_type") != "ROW_COUNT"):
+            raise Obstacle("its LIMIT has an OFFSET, or is not a plain number")
+        if any(name in str(kind) for kind in plan.flat.bound(tree).types for name in ("ENUM", "UUID", "INTERVAL")):
+            raise Obstacle("it is sorted, and has a type that is stored as another")
+        is_order_needed = any(each["distinct_on_targets"] for each in distinct)
+        self.unsorted = tree | {"modifiers": [*distinct, order] if is_order_needed else distinct}
+        terms = [term | {"expression": as_output(term["expression"], tree)} for term in order["orders"]]
+        modifiers = [order | {"orders": terms}, *limits]
+        self._sorting = everything_in(named_table(_UNSORTED)) | {"modifiers": modifiers}
+
+    def after(self, before: Bag, change: Change) -> Stream:
+        """`change` is that of `unsorted`. Every row that a LIMIT cut off comes after the last of `before`."""
+        self._plan.close()  # A session that was enough for the change may not be for the view.
+        if len(before) != self._count:
+            if before.lacking(change.deletes.loaded()):
+                raise Obstacle(_OTHER_ROWS)
+            return self._sorted(change.applied_to(before))
+        first = self._sorted(before).loaded()
+        candidates = MemoryBag.concat([Change.between(first, change.deletes).deletes.loaded(), change.inserts.loaded()])
+        rows, last = self._sorted(candidates).loaded(), MemoryBag(first.table().slice(len(first) - 1))
+        if Change.between(rows, self._sorted(MemoryBag.concat([candidates, last])).loaded()):
+            raise Obstacle("a row has left its LIMIT, and the next one is not known")
+        return Stream(rows.schema, rows.batches())
+
+    def _sorted(self, rows: Bag) -> Stream:
+        return self._plan.results(self._sorting, {_UNSORTED: rows})
