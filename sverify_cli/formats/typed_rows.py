@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -78,7 +79,7 @@ class TypedRows:
             for number, shape in enumerate(shapes)
         ]
 
-    @property
+    @cached_property
     def meaning(self) -> str | None:
         """Everything that decides which row a line of the file is. None if other lines have a say in that."""
         # A column is often dropped because it changes every time, and then so does every line.
@@ -97,7 +98,7 @@ class TypedRows:
 
     def reads_as(self, other: "TypedRows") -> bool:
         """Whether a line of the other's is the same row here, and rules out no reading."""
-        if (meaning := self.meaning) is None or meaning != other.meaning:
+        if self.meaning is None or self.meaning != other.meaning:
             return False
         pairs = zip(self._columns, other._columns, strict=True)
         return all(len(own.candidates) == len(theirs.candidates) for own, theirs in pairs)
@@ -161,6 +162,7 @@ class TypedRows:
         if not fits or review.revise() or self._defer(review):
             for block in self._first:
                 self._adapt(block)
+            vars(self).pop("meaning", None)  # Only a pass that starts again has changed how a column is read.
             raise _StartAgain
         self._require_serials_used()
         self.findings.count(rows, rejects, keys)

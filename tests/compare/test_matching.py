@@ -8,6 +8,11 @@ from sverify_cli import Project
 from sverify_cli.compare import together
 from sverify_cli.formats import line_scan
 from sverify_cli.formats.csv import read as csv_reader
+from sverify_cli.formats.delivery import Delivery
+from sverify_cli.formats.options import ReadOptions
+from sverify_cli.formats.read import read_rows
+from sverify_cli.formats.target import Target
+from sverify_cli.locations.locate import locate
 from sverify_cli.rows import stream
 from tests.operations.write.test_line_matcher import HEADER, ODD_LINES, SEEDS, edit, lines
 from tests.support import write
@@ -83,3 +88,13 @@ def test_all_rows_are_there_for_who_asks(is_taken, cli):
     assert is_taken(old, [old[0].replace("2030", "2031"), *old[1:]])
     assert Project().diff("a.csv", "b.csv").suggested_key() == "id"
     assert cli("diff a.csv /dev/null --stat", status=1).out.endswith("0 added, 40 removed\n")
+
+
+def test_what_a_line_means_is_worked_out_again_only_when_a_type_changes(cli, monkeypatch):
+    monkeypatch.setattr(csv_reader, "BLOCK_SIZE", 1500)
+    path = write("a.csv", "\n".join(["n", *map(str, range(1000)), "word\n"]))
+    reader = read_rows(Delivery([locate(path)]), Target(), ReadOptions())
+    assert "int64" in (first := reader.meaning)
+    assert reader.meaning is first
+    reader.feed(stream.held)
+    assert "int64" not in reader.meaning
