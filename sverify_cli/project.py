@@ -28,12 +28,12 @@ from sverify_cli.words import FilePath, Policy, as_list
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from sverify_cli.compare.pairing import Tolerances
     from sverify_cli.connectors.publication import DatabasePublication, LakePublication
     from sverify_cli.contracts.diff import ContractDiff
     from sverify_cli.contracts.odcs.contract import OdcsContract
     from sverify_cli.contracts.record import Contract, Found
     from sverify_cli.formats.options import ReadOptions
+    from sverify_cli.operations.changed_rows import DiffFlags
     from sverify_cli.operations.changes import ChangeSet
     from sverify_cli.operations.contracts import ContractStatus
     from sverify_cli.operations.descriptions import DeliveryDescription, TableDescription, VersionDescription
@@ -67,18 +67,6 @@ _Result = TypeVar("_Result")
 class DeliveryFlags(WriteFlags, total=False):
     options: ReadOptions | None
     on_violation: Policy | None
-
-
-class DiffFlags(TypedDict, total=False):
-    """The keywords of both `diff` and `changes`."""
-
-    key: Sequence[str] | None
-    ignore: Sequence[str]
-    cells: bool
-    tolerance: Tolerances
-    ignore_case: bool
-    ignore_space: bool
-    op_column: str
 
 
 class RefreshFlags(TypedDict, total=False):
@@ -322,7 +310,7 @@ class Project:
         from sverify_cli.operations.changed_rows import DiffOptions
         from sverify_cli.operations.changes import changes
 
-        return changes(*self._reading(reference), DiffOptions(**flags), since, until, since_contract, or_start)
+        return changes(*self._reading(reference), DiffOptions(flags), since, until, since_contract, or_start)
 
     def diff(
         self,
@@ -342,10 +330,10 @@ class Project:
         from sverify_cli.operations.diff import diff
 
         if spark is None:
-            return diff(self.store, old, new, DiffOptions(**flags), options)
+            return diff(self.store, old, new, DiffOptions(flags), options)
         from sverify_cli.operations.cluster_diff import diff_on_spark
 
-        return diff_on_spark(self.store, old, new, DiffOptions(**flags), options, spark, stat=stat)
+        return diff_on_spark(self.store, old, new, DiffOptions(flags), options, spark, stat=stat)
 
     def query(
         self,

@@ -63,7 +63,7 @@ def _floats(numbers: pa.Array) -> NDArray[Any]:
 class Tolerance:
     """`--tolerance`, `--ignore-case` and `--ignore-space`. False if none is given."""
 
-    def __init__(self, tolerance: Tolerances = (), ignore_case: bool = False, ignore_space: bool = False) -> None:
+    def __init__(self, tolerance: Tolerances, ignore_case: bool, ignore_space: bool) -> None:
         self._limits = [_parsed(str(each)) for each in as_list(tolerance)]
         self._ignore_case, self._ignore_space = ignore_case, ignore_space
 

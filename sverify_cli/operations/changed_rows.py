@@ -1,6 +1,7 @@
 """What `diff` and `changes` share: their flags, and a change as rows, as counts and as a report."""
 
 from collections.abc import Sequence
+from typing import TypedDict
 
 import pyarrow as pa
 
@@ -12,22 +13,27 @@ from sverify_cli.rows.stream import Stream
 from sverify_cli.words import as_list
 
 
-class DiffOptions:
-    """The flags that `diff` and `changes` share. With no `key` at all, the standing one may serve."""
+class DiffFlags(TypedDict, total=False):
+    """The keywords of both `diff` and `changes`. With no `key` at all, the standing one may serve."""
 
-    def __init__(
-        self,
-        key: Sequence[str] | None = None,
-        ignore: Sequence[str] = (),
-        cells: bool = False,
-        tolerance: Tolerances = (),
-        ignore_case: bool = False,
-        ignore_space: bool = False,
-        op_column: str = "_op",
-    ) -> None:
-        self.key, self.ignore = None if key is None else as_list(key), as_list(ignore)
-        self.cells, self.op_column = cells, op_column
-        self.tolerance = Tolerance(tolerance, ignore_case, ignore_space)
+    key: Sequence[str] | None
+    ignore: Sequence[str]
+    cells: bool
+    tolerance: Tolerances
+    ignore_case: bool
+    ignore_space: bool
+    op_column: str
+
+
+class DiffOptions:
+    def __init__(self, flags: DiffFlags) -> None:
+        if unknown := flags.keys() - DiffFlags.__optional_keys__:
+            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        self.key = None if (key := flags.get("key")) is None else as_list(key)
+        self.ignore = as_list(flags.get("ignore", ()))
+        self.cells, self.op_column = flags.get("cells", False), flags.get("op_column", "_op")
+        ignore_case, ignore_space = flags.get("ignore_case", False), flags.get("ignore_space", False)
+        self.tolerance = Tolerance(flags.get("tolerance", ()), ignore_case, ignore_space)
         if both := [name for name in self.key or () if name in self.ignore]:
             raise NotFound(f"--key needs column {both[0]!r}, which --ignore drops.", "no-column", hint="Leave one out.")
 

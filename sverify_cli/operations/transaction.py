@@ -233,7 +233,7 @@ def _details(staged: ProjectDirectory, change: TableChange) -> "Report":
     table = DiskTable(staged, change.name)
     new, settings = table.log.head(), Settings.of(table.log)
     found = compare(table, None if change.action == "created" else table.log.at(change.previous_version, new), new)
-    report = ChangeSet(change.name, found, DiffOptions(), list(settings.key))._report(for_people=True)
+    report = ChangeSet(change.name, found, DiffOptions({}), list(settings.key))._report(for_people=True)
     details = dict(report.details)
     if change.action == "created":
         details["Columns"] = ", ".join(f"{name} {kind}" for name, kind in new.contents.types.items())

@@ -137,6 +137,30 @@ def test_an_option_that_suits_one_side_only_is_pointed_out(cli, other, flags, st
     assert "--new-options" not in cli("diff b.csv b.csv", *(flags or "--decimal-comma").split()).err
 
 
+def test_a_shared_skip_footer_that_takes_a_row_of_one_file_gets_a_notice(cli):
+    write("a.csv", "id,v\n1,4\n2,5\n")
+    write("b.csv", "id,v\n1,4\n2,5\nTotal,9\n")
+    result = cli("diff a.csv b.csv --skip-footer 1", status=1)
+    assert result.out.splitlines()[1:] == ["insert,2,5"]
+    assert "--skip-footer left out the last line(s) of both a.csv and b.csv, though they are not alike" in result.err
+    write("a.csv", "id,v\n1,4\nTotal,4\n")
+    assert cli("diff a.csv b.csv --skip-footer 1", status=1).err == ""
+
+
+def test_a_shared_decimal_comma_for_files_with_other_separators_gets_a_notice(cli):
+    write("a.csv", "id,v\n1,1.234\n")
+    write("b.csv", "id;v\n1;1,234\n")
+    result = cli("diff a.csv b.csv --decimal-comma", status=1)
+    assert "--decimal-comma reads 1.234 as 1234 in both a.csv and b.csv, though their separators differ" in result.err
+    write("a.csv", "id;v\n1;1,2340\n")
+    assert cli("diff a.csv b.csv --decimal-comma").err == ""
+
+
+def test_a_misspelt_keyword_is_not_passed_over(files):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'keys'"):
+        Project().diff("a.csv", "b.csv", keys="id")
+
+
 def test_names_in_another_case_match_in_files_and_differ_between_tables(cli):
     cli.init("a", "id,V\n1,a\n")
     cli.init("b", "ID,v\n1,a\n")
