@@ -2,20 +2,28 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sverify_cli.errors import UsageError, listed
 from sverify_cli.rows.bag import Bag, Columns, MemoryBag, projected
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.types import ConversionError, checked_cast, named_types, require_columns
+from sverify_cli.rows.types import ConversionError, checked_cast, is_number, named_types, require_columns
+from sverify_cli.values import numbers, times
+from sverify_cli.values.candidates import Locale, stored_candidates
 from sverify_cli.values.cast import padded_cast, same_kind, with_fields_of
+from sverify_cli.values.cells import Cells, matches
+from sverify_cli.values.readings import unfit_rows
 from sverify_cli.values.render import as_text
 
 Spellings = Mapping[str, Callable[[pa.Array], pa.Array]]
 Era = tuple[pa.Schema, Callable[[], Iterable[Bag]]]
 """A schema, and what opens its rows. They are read only for a column that has another type elsewhere."""
+_SAMPLE = 50
+_MOST_STRAYS = 1000  # Finding each takes a search.
 
 
 def net_change(old: Bag, new: Bag) -> Change:
@@ -71,13 +79,13 @@ def in_common_schema(old: Bag, new: Bag) -> tuple[Bag, Bag]:
 
 
 def spellings_in(rows: Bag, typed: pa.Schema) -> Spellings:
-    """For each column that is text in `rows` and not in `typed`, what writes its values as they are spelled there."""
-    texts = {field.name for field in rows.schema if field.type == pa.string()}
-    if not (fields := [field for field in typed if field.name in texts and field.type != pa.string()]):
-        return {}
-    from sverify_cli.compare.respelling import as_spelled_in  # It loads the readers of values.
+    """For each column that is text in `rows` and not in `typed`, what writes its values as they are spelled there.
 
-    return {field.name: as_spelled_in(rows, field) for field in fields}
+    If one stray word keeps a column of numbers or dates text, only that cell should differ.
+    """
+    texts = {field.name for field in rows.schema if field.type == pa.string()}
+    fields = (field for field in typed if field.name in texts and field.type != pa.string())
+    return {field.name: _as_spelled_in(rows, field) for field in fields}
 
 
 def common_schema(old: Bag, new: Bag) -> pa.Schema:
@@ -138,3 +146,41 @@ class Recast(Bag):
         if field.name in self._spellings and array.type != field.type == pa.string():
             return self._spellings[field.name](array)
         return self._cast(array, field.type)
+
+
+def _value_pattern(kind: pa.DataType) -> str | None:
+    """It leaves out the words among the values."""
+    if is_number(kind):
+        return rf"[^\pL\d]*(?:{numbers.WITH_POINT}|{numbers.WITH_COMMA})[^\pL\d]*"
+    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        return f"{times.ISO_TIMESTAMP}|{times.YEAR_FIRST_OR_NAMED}|{times.YEAR_LAST}"
+    return "(?i:true|false|t|f|yes|no|y|n|1|0)" if kind == pa.bool_() else None
+
+
+def _as_spelled_in(rows: Bag, field: pa.Field) -> Callable[[pa.Array], pa.Array]:
+    """What writes values of the field's type as the text column of that name spells them: 7.5 as `7.50`."""
+    if (pattern := _value_pattern(kind := field.type)) is None:
+        return as_text
+    column = (batch.column(0) for batch in rows.batches([field.name]))
+    found = (text.filter(matches(Cells(text).bare, pattern)) for text in column)
+    texts = pc.unique(pa.chunked_array(list(map(pc.unique, found)), pa.string()))
+    texts = texts.filter(pc.invert(matches(texts, numbers.CODE_LIKE)))
+    sample = Cells(texts[:_SAMPLE])
+    reading = min(stored_candidates(kind, Locale()), key=lambda each: len(unfit_rows((each,), sample)))
+    texts = texts.take(np.delete(np.arange(len(texts)), unfit_rows((reading,), Cells(texts), _MOST_STRAYS)))
+    with suppress(ConversionError):
+        if reading.spelling and (is_ambiguous := reading.spelling.ambiguous(Cells(texts))) is not None:
+            texts = texts.filter(pc.invert(is_ambiguous))  # 1.500 may not be the 1.5 that it is compared with.
+        standard = as_text(reading.parse(Cells(texts)))
+        # Sorted for a search, since a hash table would be built anew for every batch.
+        # Of 2.10 and 2.1 the exact one comes first, and so is the one that is found.
+        keys = pa.table({"value": standard, "is_inexact": pc.not_equal(standard, texts)})
+        order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])
+        return partial(_respelled, standard=standard.take(order), spelled=texts.take(order)) if len(order) else as_text
+    return as_text
+
+
+def _respelled(values: pa.Array, standard: pa.Array, spelled: pa.Array) -> pa.Array:
+    text = as_text(values)
+    places = pc.min_element_wise(pc.search_sorted(standard, text.fill_null("")), len(standard) - 1)
+    return pc.if_else(pc.equal(standard.take(places), text), spelled.take(places), text)

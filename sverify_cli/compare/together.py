@@ -24,7 +24,7 @@ from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows import stream
-from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.bag import Bag, MemoryBag, projected
 from sverify_cli.rows.buffers import GONE, all_but
 from sverify_cli.rows.keyed import possibly_repeated_rows
 from sverify_cli.rows.types import ConversionError, find_column, is_number, require_columns
@@ -40,7 +40,7 @@ class File:
     """One of the two. `of_parser` is what its parser finds."""
 
     def __init__(self, grid: Grid, options: ReadOptions, of_parser: Findings, key: Sequence[str]) -> None:
-        self.grid, self.given, self.of_parser, self._key = grid, options, of_parser, key
+        self.grid, self.given, self.of_parser, self.key = grid, options, of_parser, key
         self._wanted: dict[str, pa.DataType] = {}
         self._learned: Mapping[str, Any] | None = None
 
@@ -50,13 +50,13 @@ class File:
         options = self.given if self._learned is None else self.given.over(self._learned)
         self.findings: Findings = Findings(self.of_parser.bad_row_advice)
         """Of the last reading alone. What an earlier one said of a column's type may no longer hold."""
-        target = Target(pa.schema(self._wanted) if self._wanted else None, may_change=True, key=self._key)
+        target = Target(pa.schema(self._wanted) if self._wanted else None, may_change=True, key=self.key)
         self.reader = TypedRows(self.grid, target, options, self.findings, may_defer=True)
         return self
 
     def read(self) -> None:
         bag = self.reader.feed(stream.held)
-        self.rows = _in_schema(bag, pa.schema([bag.schema.field(name) for name in self.grid.names]))
+        self.rows = _in_schema(bag, projected(bag.schema, self.grid.names))
 
     @property
     def is_silent(self) -> bool:
@@ -82,7 +82,7 @@ def ignoring(options: ReadOptions, grid: Grid, ignored: Sequence[str]) -> ReadOp
     return replace(options, types={**dict.fromkeys(texts, "string"), **options.types})
 
 
-def typed_together(old: File, new: File, key: Sequence[str], ignore: Sequence[str]) -> tuple[Bag, Bag, Bag | None]:
+def typed_together(old: File, new: File, ignore: Sequence[str]) -> tuple[Bag, Bag, Bag | None]:
     """Both files' rows, perhaps less some that they share, which then come third.
 
     Types still differ only where a file brings its own, and in the columns to `ignore`.
@@ -92,7 +92,7 @@ def typed_together(old: File, new: File, key: Sequence[str], ignore: Sequence[st
         file.given = ignoring(file.given, file.grid, ignored)
     old.open().read()
     new.open(settled_by=old)
-    if old.given == new.given and (parts := by_lines(old, new, key, ignored)):
+    if old.given == new.given and (parts := by_lines(old, new, ignored)):
         return parts
     new.read()
     shared = [name for name in new.grid.names if name in old.grid.names and name not in ignored]
@@ -129,7 +129,7 @@ def typed_together(old: File, new: File, key: Sequence[str], ignore: Sequence[st
     return old.rows, new.rows, None
 
 
-def by_lines(old: File, new: File, key: Sequence[str], ignored: Sequence[str]) -> tuple[Bag, Bag, Bag] | None:
+def by_lines(old: File, new: File, ignored: Sequence[str]) -> tuple[Bag, Bag, Bag] | None:
     """What `typed_together` gives, with no line of `new` parsed that `old` has. None if `new` must be read whole."""
     before, lines, rows = old.grid.lines, worth_matching(new.reader), old.rows
     if not (before and lines and rows and old.is_silent and before.stand_alone() and new.reader.reads_as(old.reader)):
@@ -150,7 +150,7 @@ def by_lines(old: File, new: File, key: Sequence[str], ignored: Sequence[str]) -
         # are equal but spelled differently, and which of them is shown must not depend on their lines.
         both = followed_by(rows, fresh)
         stays = np.zeros(len(both) + 1, np.bool_)  # The spare one at the end is what GONE indexes.
-        stays[possibly_repeated_rows(both, require_columns(key, names, "--key") or names)] = stays[GONE] = True
+        stays[possibly_repeated_rows(both, require_columns(new.key, names, "--key") or names)] = stays[GONE] = True
         is_kept = stays[match.origins]
         is_own = all_but(match.origins[~is_kept], len(rows))
         old_rest, origins = np.flatnonzero(is_own), match.origins[is_kept]

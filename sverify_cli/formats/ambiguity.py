@@ -77,13 +77,13 @@ class _Evidence:
 
         if self.marker is None and reading.type != pa.string() and cells.has_common_markers:
             self.marker = example(cells.common_markers)
-        if self.doubtful is None and reading.doubt and reading.doubt.cells(cells).true_count:
+        if self.doubtful is None and reading.doubt:
             self.doubtful = example(reading.doubt.cells(cells))
         if spelling and not self.proof:
             if (flags := spelling.ambiguous(cells)) is None:
                 self.proof, self.ambiguous = block, None
-            elif flags.true_count and self.ambiguous is None:
-                self.ambiguous = example(spelling.ambiguous(cells))
+            elif self.ambiguous is None:
+                self.ambiguous = example(flags)
             if not (self.proof or spelling.is_of_dates or self._may_be_thousands or cells.from_json):
                 self._may_be_thousands = cells.spelled(r"\D*\d+\D*|.*\.\d\d0\D*").true_count > 0
         if reading.style == MONEY.name and len(self.currencies) < 2:

@@ -38,7 +38,14 @@ class Delivery:
         self.findings = findings or Findings()
         found = parts_at(locations, receipts)
         self.parts = [part for part in found if not (part.is_passed_over or part.is_under_way)]
-        _require_plain_parts(found, self.parts)
+        suffixes = {PurePosixPath(part.label).suffix for part in self.parts} - {""}
+        passed_over = (part.label for part in found if part.is_passed_over)
+        if alike := [label for label in passed_over if PurePosixPath(label).suffix in suffixes]:
+            raise UnreadableInput(
+                f"{alike[0]} looks like a part, but an underscore or another mark in its path says that it is none.",
+                "ambiguous-part",
+                hint="Name it beside the directory if it is one. If not, name the other files, or move it away.",
+            )
         self.label = f"{locations[0]} and {len(locations) - 1:,} more" if len(locations) > 1 else f"{locations[0]}"
         self.ends_in_line_end: bool | None = None
         """Of the last part, once its grid is made. None in a format that cannot be cut short unnoticed."""
@@ -99,17 +106,6 @@ class Delivery:
         for location in self._locations:
             if location.holds(place) or (not place.is_stream and place.is_same(location)):
                 raise UsageError(f"--rejects {place} would be written over or into {location}.", hint="Name another.")
-
-
-def _require_plain_parts(found: Sequence[Part], parts: Sequence[Part]) -> None:
-    suffixes = {PurePosixPath(part.label).suffix for part in parts} - {""}
-    for part in found:
-        if part.is_passed_over and PurePosixPath(part.label).suffix in suffixes:
-            raise UnreadableInput(
-                f"{part.label} looks like a part, but an underscore or another mark in its path says that it is none.",
-                "ambiguous-part",
-                hint="Name it beside the directory if it is one. If not, name the other files, or move it away.",
-            )
 
 
 # Spark, Hive and Redshift write such a file for a task that had no rows.

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import TypeVar
 
@@ -230,21 +230,29 @@ def _follows_gap(top: Top, number: int) -> bool:
 
 def read_header(top: Top, number: int, naming: Naming, findings: Findings) -> Header:
     """The columns of a table that starts at this row."""
-    header, below = _names(top, number, naming, findings), top.below(number)
-    own = header.written or header.names
+    names, written = _names(top, number, naming, findings)
+    own, below, place = written or names, top.below(number), top.place(number)
+    if not any(names):
+        raise UnreadableInput(f"{place} has no columns; a table needs at least one.")
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise UnreadableInput(
+            f"{place}: the column name {listed(repeated):.200} is repeated.",
+            hint=f"Name the columns, as with {columns_flag(names)}.",
+        )
     # In a list of words, one may well be the column's name.
     can_repeat = len(filled(own)) > 1 or any(map(has_values, below[:1]))
     lines = [(own, REPEATED_HEADER)] if can_repeat else []
-    if header.written and below and len(below[0]) == len(own) and all(map(_RULE.fullmatch, filled(below[0]))):
+    if written and below and len(below[0]) == len(own) and all(map(_RULE.fullmatch, filled(below[0]))):
         lines.append((below[0], Stray("only rules off the header", can_be_rejected=True)))
-    return replace(header, other_lines=lines)
+    return Header(names, written, lines)
 
 
-def _names(top: Top, number: int, naming: Naming, findings: Findings) -> Header:
+def _names(top: Top, number: int, naming: Naming, findings: Findings) -> tuple[list[str], Row | None]:
+    """With the header as the file has it, if it has one."""
     first, below, place, options = top.rows[number], top.below(number), top.place(number), naming.options
     require_few_columns(len(first), place)
     if options.no_header or (options.usual("no_header") and not naming.is_header(first)):
-        return _distinct(Header(naming.without_header(len(first)), None), place)
+        return naming.without_header(len(first)), None
     is_vouched_for = options.header or options.skip_rows == 0 or bool(naming.known(first))
     if (columns := options.usual("columns")) and any(len(row) == len(columns) for row in below):
         first = padded(first, len(columns))
@@ -253,7 +261,7 @@ def _names(top: Top, number: int, naming: Naming, findings: Findings) -> Header:
         is_new = not set(before) & set(first) if before else _looks_like_row(first, below)
         if is_new and not (is_vouched_for or options.skip_rows):
             raise AmbiguousLine(f"{place} may be a row, not a header for --columns to replace.", first, ROW_OR_HEADER)
-        return _distinct(Header(given, first), place)
+        return given, first
     if not (is_vouched_for or options.usual("header")):
         _require_header(top, number)
     expected = set(naming.expected)
@@ -262,7 +270,7 @@ def _names(top: Top, number: int, naming: Naming, findings: Findings) -> Header:
         numbered = f"column{column + 1}"
         if not name and (numbered in expected or any(filled(row[column : column + 1]) for row in below)):
             names[column] = numbered
-    return _distinct(Header(names, first), place)
+    return names, first
 
 
 def _require_header(top: Top, number: int) -> None:
@@ -287,17 +295,6 @@ def _require_header(top: Top, number: int) -> None:
 def _are_few_nameless(row: Row) -> bool:
     """pandas leaves the first name out."""
     return all(map(str.strip, row[1:])) or 2 * len(filled(row)) > len(row)
-
-
-def _distinct(header: Header, place: Place) -> Header:
-    if not any(header.names):
-        raise UnreadableInput(f"{place} has no columns; a table needs at least one.")
-    if repeated := [name for name, count in Counter(header.names).items() if name and count > 1]:
-        raise UnreadableInput(
-            f"{place}: the column name {listed(repeated):.200} is repeated.",
-            hint=f"Name the columns, as with {columns_flag(header.names)}.",
-        )
-    return header
 
 
 def _looks_like_row(row: Row, below: Sequence[Row]) -> bool:

@@ -40,8 +40,8 @@ class NotByLines(Exception):
 class _Span:
     """Whole lines of about `SPAN` bytes, which one thread reads."""
 
-    offset: int
-    size: int
+    start: int
+    end: int
     first_line: int
     lengths: Ints
 
@@ -67,25 +67,21 @@ class LineMatch:
 
     def fresh_rows(self) -> MemoryBag:
         """Each of these lines must be one row, fit the types and give no cause for a notice."""
-        reader = self._reader
 
         def read(text: pa.Array) -> tuple[pa.RecordBatch, Hashes]:
-            block = self._parsed(text, self._lines.start)
-            if (batch := reader.typed(block)) is None:
+            if (batch := self._reader.typed(self._parsed(text, self._lines.start))) is None:
                 raise NotByLines
             return batch, row_hashes(batch)
 
-        batches, hashes = [], []
-        for batch, some in ordered_map(read, self._texts(self.fresh)):
-            batches.append(batch)
-            hashes.append(some)
+        parsed = list(ordered_map(read, self._texts(self.fresh)))
         # A line may be a total or a count of rows only at the end. So that is always parsed, with lines to compare.
         ending = pa.concat_arrays(list(self._texts(np.arange(max(len(self.hashes) - ENDING, 0), len(self.hashes)))))
         is_open = not self._lines.file.read(self._lines.end - 1, 1).endswith(b"\n")
         self._parsed(ending, self._lines.end + is_open - len(offsets_and_bytes(ending)[1]))
-        if not (self._lines.file.is_untouched and reader.findings.is_silent):
+        if not (self._lines.file.is_untouched and self._reader.findings.is_silent):
             raise NotByLines
-        return MemoryBag(pa.Table.from_batches(batches, plain_schema(reader.layout)), joined(hashes))
+        rows = pa.Table.from_batches([batch for batch, _ in parsed], plain_schema(self._reader.layout))
+        return MemoryBag(rows, joined(hashes for _, hashes in parsed))
 
     def _parsed(self, text: pa.Array, offset: int) -> Block:
         try:
@@ -93,7 +89,7 @@ class LineMatch:
         except UnreadableInput:
             raise NotByLines from None
         # No line can hold two rows, so if the counts agree each holds one.
-        if block is None or len(block) != len(text):
+        if len(block) != len(text):
             raise NotByLines
         return block
 
@@ -102,7 +98,7 @@ class LineMatch:
 
         def pick(wanted: tuple[_Span, Ints]) -> pa.Array:
             span, here = wanted
-            data, size = _read(self._lines, span.offset, span.offset + span.size)
+            data, size = _read(self._lines, span.start, span.end)
             if size != (offsets := offsets_of(span.lengths))[-1]:
                 raise NotByLines
             return from_offsets(pa.binary(), offsets, data).take(here)
@@ -133,16 +129,16 @@ def _scan(lines: Lines, secret: bytes, most: int) -> tuple[Hashes, list[_Span]]:
     def scan(bounds: tuple[int, int]) -> tuple[int, int, Ints, Hashes]:
         data, size = _read(lines, *bounds)
         starts, lengths = _split(data, size)
-        return bounds[0], bounds[1] - bounds[0], lengths.astype(_LENGTH), line_hashes(data, starts, lengths, secret)
+        return *bounds, lengths.astype(_LENGTH), line_hashes(data, starts, lengths, secret)
 
     spans, hashes, count = [], np.empty(most, HASH), 0  # What stays empty takes no memory.
     with progress(f"reading {lines.file.label}", lines.end - lines.start) as advance:
-        for offset, size, lengths, some in ordered_map(scan, pairwise(_cuts(lines))):
-            spans.append(_Span(offset, size, count, lengths))
+        for start, end, lengths, some in ordered_map(scan, pairwise(_cuts(lines))):
+            spans.append(_Span(start, end, count, lengths))
             if (count := count + len(some)) > most:
                 raise NotByLines
             hashes[count - len(some) : count] = some
-            advance(size)
+            advance(end - start)
     return hashes[:count], spans
 
 

@@ -164,7 +164,7 @@ def _files(old: _Given, new: _Given, key: Sequence[str], ignore: Sequence[str]) 
         first, second = (grid or replace(present, blocks=lambda: iter(()), lines=None) for grid in grids)
         second = with_names_of(second, first.names)
         files = File(first, old.options, old.findings, key), File(second, new.options, new.findings, key)
-        before, after, shared = typed_together(*files, key, ignore)
+        before, after, shared = typed_together(*files, ignore)
     # An option that was meant for one file can change the other's rows without any error.
     both = f"both {old.label} and {new.label}"
     footers = {each.findings.learned.get("footer_label") for each in (old, new)} - {None}
