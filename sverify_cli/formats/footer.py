@@ -115,7 +115,7 @@ def _matching_words(text: pa.Array, pattern: str) -> Mask:
 
 def _last_lines(block: Block, number: int = 0) -> list[_Line]:
     rows = np.delete(np.arange(len(block)), list(block.strays))[-ENDING:]
-    columns = (cells.values.fill_null("").to_pylist() for cells in block.take(rows).columns.values())
+    columns = (cells.values.take(rows).fill_null("").to_pylist() for cells in block.columns.values())
     return [_Line(block, number, row, cells) for row, *cells in zip(rows.tolist(), *columns, strict=True)]
 
 

@@ -1,8 +1,7 @@
 """Reading rows from anything a user can hand over: a delivery, a table, a typed line, or a file of changes."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -15,10 +14,8 @@ from sverify_cli.formats.csv.dialect import Dialect, asked_syntax
 from sverify_cli.formats.csv.read import CsvBody
 from sverify_cli.formats.delivery import Delivery, combined_grid
 from sverify_cli.formats.findings import Findings
-from sverify_cli.formats.grid import Grid, Place, renamed
+from sverify_cli.formats.grid import Grid, renamed
 from sverify_cli.formats.header import Header
-from sverify_cli.formats.json.read import json_grid
-from sverify_cli.formats.json.records import JsonFile, Records, surveyed
 from sverify_cli.formats.options import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE, ReadOptions, require_free
 from sverify_cli.formats.target import Naming, Target, columns_among
 from sverify_cli.formats.text import TextFile
@@ -33,7 +30,6 @@ from sverify_cli.rows.parquet_bag import ParquetBag
 from sverify_cli.rows.stream import Stream, spooled
 from sverify_cli.rows.types import find_column, plain_schema
 from sverify_cli.values.cells import matches
-from sverify_cli.values.json_tokens import Tokens
 
 
 def read_grid(delivery: Delivery, target: Target, options: ReadOptions) -> Grid:
@@ -48,13 +44,17 @@ def _named(grid: Grid, target: Target) -> Grid:
     return grid if grid.names else replace(grid, names=target.names)
 
 
+def _renamed(grid: Grid, target: Target, options: ReadOptions) -> Grid:
+    return renamed(grid, Naming(options, target.names).changed(grid.names))
+
+
 def read_rows(delivery: Delivery, target: Target, options: ReadOptions) -> TypedRows:
     return TypedRows(read_grid(delivery, target, options), target, options, delivery.findings)
 
 
 def table_rows(table: pa.Table, label: str, target: Target, options: ReadOptions, findings: Findings) -> TypedRows:
     grid = typed_grid(label, table.schema, table.to_batches, table.num_rows)
-    return TypedRows(renamed(grid, Naming(options, target.names).changed(grid.names)), target, options, findings)
+    return TypedRows(_renamed(grid, target, options), target, options, findings)
 
 
 def load(grid: Grid, target: Target, options: ReadOptions, findings: Findings) -> MemoryBag:
@@ -120,20 +120,14 @@ class _ParquetInPlace(ParquetBag):
             yield from super()._scan(positions, columns)
 
 
-# What `changes --json` and `diff --json` print beside the rows.
-_SUMMARY_KEYS = {"name", "since", "until", "mode", "inserted", "deleted", "updated", "hidden", "schema_change"}
-_SUMMARY_KEYS |= {"old", "new", "differs", "key", "added_columns", "removed_columns"}
-
-
 def load_change(delivery: Delivery, table: Target, options: ReadOptions, op_column: str) -> Change:
     """The deletes and inserts as given: not netted."""
-    members = _members_of_only_object(delivery, options)
-    if op_column not in members and members.keys() & {"inserts", "deletes"}:
-        if unknown := sorted(members.keys() - {"inserts", "deletes"} - _SUMMARY_KEYS):
-            raise UnreadableInput(
-                f"{delivery.label}: unknown key {listed(unknown)}.", hint="Use 'inserts' and 'deletes'."
-            )
-        return Change(*(_load_side(delivery, members, side, table, options) for side in ("deletes", "inserts")))
+    if (file := delivery.only_file) and not options.records and file.recognise(options).name in ("json", "jsonl"):
+        from sverify_cli.formats.json.read import change_grids
+
+        if sides := change_grids(file, delivery.label, Naming(options, table.names), op_column):
+            grids = (_renamed(_named(side, table), table, options) for side in sides)
+            return Change(*(load(grid, table, options, delivery.findings) for grid in grids))
 
     require_free(op_column, table.names)
     target = replace(table, layout=pa.schema([(op_column, pa.string()), *(table.layout or ())]))
@@ -154,21 +148,3 @@ def load_change(delivery: Delivery, table: Target, options: ReadOptions, op_colu
             hint=f"In column {op_column!r}, use {listed([INSERT, DELETE, UPDATE_BEFORE, UPDATE_AFTER])}.",
         )
     return Change(MemoryBag(rows.filter(deletes)), MemoryBag(rows.filter(inserts)))
-
-
-def _members_of_only_object(delivery: Delivery, options: ReadOptions) -> Mapping[str, pa.Array]:
-    if (file := delivery.only_file) and not options.records and file.recognise(options).name in ("json", "jsonl"):
-        with suppress(UnreadableInput):  # Reading it as rows says what is wrong, or sets the line aside.
-            return JsonFile(file).members_of_only_object
-    return {}
-
-
-def _load_side(
-    delivery: Delivery, members: Mapping[str, pa.Array], side: str, target: Target, options: ReadOptions
-) -> MemoryBag:
-    label, naming, value = delivery.label, Naming(options, target.names), members.get(side, pa.array(["[]"]))
-    if not value[0].as_py().startswith("["):
-        raise UnreadableInput(f"{label}: {side!r} must be an array of rows.")
-    rows = Records(Tokens.of(value).children()[1], lambda row: Place(label, row, side + "[{}]"), 1, target.names)
-    grid = _named(json_grid(label, [surveyed(lambda: rows)], 1, naming), target)
-    return load(renamed(grid, naming.changed(grid.names)), target, options, delivery.findings)

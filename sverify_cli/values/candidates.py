@@ -360,11 +360,10 @@ def _struct_reading(locale: Locale, fields: dict[str, Candidates]) -> Reading:
     def widen(cells: Cells) -> Reading:
         found = struct_members(_no_strings(cells))
         # Objects with very many keys, or that each have a few of many, are a lookup table and stay JSON text.
-        is_sparse = len(found) > 100 and 50 * found.value_count < (len(cells) - cells.bare.null_count) * len(found)
-        if is_sparse or len(fields.keys() | found.keys()) > _MOST_STRUCT_FIELDS:
+        if found.is_sparse(len(cells) - cells.bare.null_count) or len(fields.keys() | found.keys) > _MOST_STRUCT_FIELDS:
             raise ConversionError
         fresh = _of_members(locale)
-        wider = {key: _narrowed(fields.get(key, fresh), as_cells(found[key])) for key in found}
+        wider = {key: _narrowed(fields.get(key, fresh), as_cells(found.column(key))) for key in found.keys}
         return _struct_reading(locale, fields | wider)
 
     return Reading(kind, structs, widen)

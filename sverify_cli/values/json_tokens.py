@@ -8,7 +8,8 @@ operation on a word deals with 64 bytes of text.
 """
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -37,6 +38,8 @@ _TOKENS = rf"{SPACE}{_LEAF_AND_BRACKETS}(?:,{SPACE}(?:{KEY})?{_LEAF_AND_BRACKETS
 _SORTED_MARKS = r"(?:\[,*\]|\{(?::(?:,:)*)?\})*"
 _DEEPEST = 100  # Python's parser gives up somewhere beyond this.
 MAX_KEYS = 10_000
+# RE2 has room for a few thousand states, and is fifty times slower without. These limits keep well within that.
+_PATTERN_DEPTH, _PATTERN_KEY_LENGTH = 2, 1500
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Marks:
         return Marks(self.places[chosen], self.signs[chosen], self.steps[chosen], self.depths[chosen])
 
 
-def is_bracket(content: Bytes) -> Mask:
+def _is_bracket(content: Bytes) -> Mask:
     """A square bracket differs from a curly one in a single bit."""
     curly = content | 0x20
     found: Mask = (curly == ord("{")) | (curly == ord("}"))
@@ -68,7 +71,7 @@ def is_bracket(content: Bytes) -> Mask:
 
 
 def _is_mark(content: Bytes) -> Mask:
-    found: Mask = is_bracket(content) | (content == ord(",")) | (content == ord(":"))
+    found: Mask = _is_bracket(content) | (content == ord(",")) | (content == ord(":"))
     return found
 
 
@@ -78,6 +81,10 @@ def find_marks(content: Bytes, is_wanted: Callable[[Bytes], Mask] = _is_mark) ->
     curly = (signs := content.take(places)) | 0x20
     steps = (curly == ord("{")).view(np.int8) - (curly == ord("}")).view(np.int8)
     return Marks(places.astype(np.int32), signs, steps, np.cumsum(steps, dtype=np.int32))
+
+
+def find_brackets(text: bytes) -> Marks:
+    return find_marks(np.frombuffer(text, np.uint8), _is_bracket)
 
 
 def _outside_strings(content: Bytes) -> _Bits:
@@ -155,7 +162,7 @@ class Tokens:
         offsets, content = offsets_and_bytes(texts := self.written(chosen))
         if min(content.take(offsets[:-1]).min(initial=255), content.take(offsets[1:] - 1).min(initial=255)) <= ord(" "):
             offsets, content = offsets_and_bytes(texts := pc.ascii_trim_whitespace(texts))
-        if not is_bracket(content.take(offsets[:-1])).any():
+        if not _is_bracket(content.take(offsets[:-1])).any():
             return texts
         spaces = _bits(content, lambda tile: tile <= ord(" "))
         if not spaces.any() or not (spaces := spaces & _outside_strings(content)).any():
@@ -174,6 +181,26 @@ class Tokens:
         brackets = np.zeros(len(self), np.uint8)
         brackets[self.stops.searchsorted(marks.places[opening], "right")] = marks.signs[opening]
         return brackets
+
+    def are_valid(self) -> bool:
+        """Whether all of the texts, which must adjoin, are JSON, if they are UTF-8 and do not nest beyond reason.
+
+        JSON is no regular language, but it is two of them. One pattern says which token may follow which. Sorted by
+        depth, the marks of each array and object stand together, and a second pattern says which marks those may be.
+        """
+        texts = from_offsets(pa.binary(), np.append(self.starts, len(self.content)), self.content)
+        if matches(texts, _TOKENS).false_count:
+            return False
+        marks = self.marks
+        if not len(marks.places):
+            return True
+        if marks.depths.min() < 0 or marks.depths.max() > _DEEPEST:
+            return False
+        depths_at_ends = marks.depths[marks.places.searchsorted(self.stops) - 1]
+        levels = marks.depths.astype(np.uint8) + (marks.steps < 0)
+        signs = marks.signs.take(levels.argsort(kind="stable"))
+        text = from_offsets(pa.binary(), np.array([0, len(signs)]), signs)
+        return not depths_at_ends.any() and bool(matches(text, _SORTED_MARKS).true_count)
 
     def children(self) -> tuple[Ints, Self]:
         """What the arrays and objects hold, and the offsets that divide it. Keys and values alternate."""
@@ -235,25 +262,21 @@ def first_fault(text: bytes) -> tuple[int, str] | None:
     return None
 
 
-def are_valid(values: Tokens) -> bool:
-    """Whether all of some adjoining texts are JSON, if they are UTF-8 and do not nest beyond reason.
+def has_only_keys(text: bytes, keys: Sequence[str], *, after_commas: bool) -> bool:
+    """Whether it is all valid objects that have no other keys and do not nest deeply. False if that is slow to tell."""
+    if not keys or len("".join(keys).encode()) > _PATTERN_KEY_LENGTH:
+        return False
 
-    JSON is no regular language, but it is two of them. One pattern says which token may follow which. Sorted by depth,
-    the marks of each array and object stand together, and a second pattern says which marks those may be.
-    """
-    texts = from_offsets(pa.binary(), np.append(values.starts, len(values.content)), values.content)
-    if matches(texts, _TOKENS).false_count:
-        return False
-    marks = values.marks
-    if not len(marks.places):
-        return True
-    if marks.depths.min() < 0 or marks.depths.max() > _DEEPEST:
-        return False
-    depths_at_ends = marks.depths[marks.places.searchsorted(values.stops) - 1]
-    levels = marks.depths.astype(np.uint8) + (marks.steps < 0)
-    signs = marks.signs.take(levels.argsort(kind="stable"))
-    text = from_offsets(pa.binary(), np.array([0, len(signs)]), signs)
-    return not depths_at_ends.any() and bool(matches(text, _SORTED_MARKS).true_count)
+    def some(item: str) -> str:
+        return f"{SPACE}(?:{item}{SPACE}(?:,{SPACE}{item}{SPACE})*)?"
+
+    value = f"(?:{SCALAR})"
+    for _ in range(_PATTERN_DEPTH):
+        value = rf"(?:{SCALAR}|\[{some(value)}\]|\{{{some(KEY + value)}\}})"
+    spellings = {re.escape(json.dumps(key, ensure_ascii=escaped)) for key in keys for escaped in (False, True)}
+    member = f"(?:{'|'.join(spellings)}){SPACE}:{SPACE}{value}"
+    comma = f",{SPACE}" if after_commas else ""
+    return bool(matches(pa.array([text]), rf"{SPACE}(?:{comma}\{{{some(member)}\}}{SPACE})*").true_count)
 
 
 class BadRecord(ConversionError):
@@ -264,7 +287,7 @@ class BadRecord(ConversionError):
         self.row = row
 
 
-class Members(Mapping[str, pa.Array]):
+class Members:
     """Minified values by key, NULL where an object lacks the key. With `positional` keys, the records are arrays.
 
     A column is made only when it is asked for, so the keys alone are cheap.
@@ -290,32 +313,31 @@ class Members(Mapping[str, pa.Array]):
         # The fullest object gives the order, so that it does not depend on which keys the first one leaves out.
         fullest = codes[owners == sizes.argmax()].tolist() if len(codes) else []
         by_key = codes.astype(np.uint16).argsort(kind="stable")
-        self.value_count, self._owners, self._values = len(values), owners, values
+        self._owners, self._values = owners, values
         codes, owners = codes[by_key], owners[by_key]
         if len(twice := np.flatnonzero((owners[1:] == owners[:-1]) & (codes[1:] == codes[:-1]))):
             raise BadRecord(owners[twice[0]], f"the key {keys[codes[twice[0]]]!r} is repeated in one object")
         places = np.split(by_key, codes.searchsorted(np.arange(1, len(keys), dtype=codes.dtype)))
         self._places = {keys[code]: places[code] for code in (*fullest, *range(len(keys)))}
+        self.keys = self._places.keys()
 
-    def __len__(self) -> int:
-        return len(self._places)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._places)
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._places
-
-    def __getitem__(self, key: str) -> pa.Array:
-        if key not in self:
-            raise KeyError(key)
-        return self.column(key)
+    def is_sparse(self, objects: int) -> bool:
+        """Whether the objects each have a few of many keys."""
+        return len(self.keys) > 100 and 50 * len(self._values) < objects * len(self.keys)
 
     def column(self, *keys: str) -> pa.Array:
         """Each object's value for whichever of the keys it has."""
         places = self._places_of(keys)
         values, rows = self._tokens.texts(self._values[places]), self._owners[places]
         return values if len(rows) == self._count else pc.scatter(values, rows, max_index=self._count - 1)
+
+    def all_values(self) -> pa.Array:
+        return self._tokens.texts(self._values)
+
+    def indices(self, *keys: str) -> pa.Array:
+        """Where the values of a `column` are among `all_values`."""
+        places = self._places_of(keys)
+        return pc.scatter(places, self._owners[places], max_index=self._count - 1)
 
     def has_together(self, keys: Sequence[str]) -> bool:
         """Whether some object has two of the keys."""

@@ -11,7 +11,7 @@ from sverify_cli.errors import UsageError, suggestion
 from sverify_cli.rows.buffers import Ints, assemble, from_offsets, offsets_and_bytes
 from sverify_cli.rows.types import SIMPLE_TYPES, ConversionError, entry_type, is_nested, is_number
 from sverify_cli.values.cells import Cells, concat, matches, replaced_where, require
-from sverify_cli.values.json_tokens import Members, Tokens, are_valid, as_cells
+from sverify_cli.values.json_tokens import Members, Tokens, as_cells
 from sverify_cli.values.numbers import parse_number
 from sverify_cli.values.times import parse_duration, parse_temporal
 
@@ -94,7 +94,7 @@ def _containers(cells: Cells, opening: str) -> Tokens:
     require(pc.starts_with(text, opening))
     tokens = Tokens.of(text.fill_null(""))
     is_known = cells.from_json and not cells.has_strings
-    if not (is_known or are_valid(Tokens.of(text.drop_null()) if text.null_count else tokens)):
+    if not (is_known or (Tokens.of(text.drop_null()) if text.null_count else tokens).are_valid()):
         raise ConversionError
     return tokens
 
@@ -111,11 +111,10 @@ def struct_members(cells: Cells) -> Members:
 
 def parse_struct(cells: Cells, kind: pa.DataType, parse_field: Callable[[Cells, pa.Field], pa.Array]) -> pa.Array:
     found = struct_members(cells)
-    if found.keys() - kind.names:
+    if found.keys - kind.names:
         raise ConversionError
-    fields = [
-        parse_field(as_cells(found[f.name]), f) if f.name in found else pa.nulls(len(cells), f.type) for f in kind
-    ]
+    own = {f.name: parse_field(as_cells(found.column(f.name)), f) for f in kind if f.name in found.keys}
+    fields = [own[f.name] if f.name in own else pa.nulls(len(cells), f.type) for f in kind]
     return pa.StructArray.from_arrays(fields, fields=list(kind), mask=cells.bare.is_null())
 
 

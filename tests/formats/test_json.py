@@ -16,7 +16,7 @@ from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.seekable import spooled
 from sverify_cli.rows.types import ConversionError
 from sverify_cli.values import json_tokens as json_marks
-from sverify_cli.values.json_tokens import Tokens, are_valid, as_cells
+from sverify_cli.values.json_tokens import Tokens, as_cells
 from tests.support import write
 
 KEYS = ['"id"', '"a b"', '"é"', '"x\\"y"', '"[{:,"', '"\\\\"']
@@ -88,9 +88,10 @@ def read(text):
     """Each row's values by key, as minified text."""
     survey = list(JsonFile(TextFile("t", spooled([text.encode()]), Findings())).survey())
     blocks = [each.parse() for each in survey]
-    assert {key for each in survey for key in each.keys} == {key for block in blocks for key in block.members}
+    assert {key for each in survey for key in each.keys} == {key for block in blocks for key in block.members.keys}
     assert [each.rows for each in survey] == [len(block.values) for block in blocks]
-    columns = ({"": pa.nulls(len(block.values)), **block.members} for block in blocks)
+    found = ((len(block.values), block.members) for block in blocks)
+    columns = ({"": pa.nulls(rows), **{key: each.column(key) for key in each.keys}} for rows, each in found)
     return [{k: v for k, v in row.items() if v is not None} for some in columns for row in pa.table(some).to_pylist()]
 
 
@@ -106,7 +107,7 @@ def test_text_is_valid_just_if_python_reads_it():
         texts = [writer.spaced(f"~{writer.value(3)}~") for _ in range(2)]
         texts = [writer.damaged(text) if writer.random.random() < 0.5 else text for text in texts]
         verdicts.append(all(map(is_valid, texts)))
-        assert are_valid(Tokens.of(pa.array(texts))) == verdicts[-1], texts
+        assert Tokens.of(pa.array(texts)).are_valid() == verdicts[-1], texts
     assert 100 < sum(verdicts) < 300
 
 
@@ -114,7 +115,7 @@ def test_text_is_valid_just_if_python_reads_it():
     "texts", [["[1", "2]"], ["[[1", "[2]]]"], ["1],[2"], ['{"a":1,2}'], ['[1,"a":2]'], ["[1}"], ['{"a":[1}]'], ["1,2"]]
 )
 def test_brackets_must_match_within_each_text(texts):
-    assert not are_valid(Tokens.of(pa.array(texts)))
+    assert not Tokens.of(pa.array(texts)).are_valid()
 
 
 @pytest.mark.parametrize("is_array", [False, True])

@@ -47,3 +47,15 @@ def test_results_are_those_of_plain_blocks(cli, monkeypatch, command, last):
     plain = outcome()
     monkeypatch.setattr(json_read, "_BLOCK_CELLS", 300)
     assert outcome() == plain
+
+
+def test_objects_with_a_few_of_very_many_keys(cli):
+    values = [7, 1.5, 'a "b"', True, [1, 2], {"a": "x"}]
+    rows = [{"id": n, f"k{n}": values[n % len(values)]} for n in range(300)]
+    cli.init("t", "".join(json.dumps(row) + "\n" for row in rows), suffix="jsonl")
+    # A key that an object lacks stays as it is, and one that is null does not.
+    patches = [{"id": n, f"k{n + 1}": None} for n in range(299)]
+    patches[0] = {"id": 0, "k0": None}
+    cli("apply t --key id --upsert - --fill-missing", stdin="".join(json.dumps(row) + "\n" for row in patches))
+    stored = [{key: value for key, value in row.items() if value is not None} for row in cli.table("t").to_pylist()]
+    assert sorted(stored, key=lambda row: row["id"]) == [{"id": 0}, *rows[1:]]

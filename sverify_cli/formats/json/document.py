@@ -12,7 +12,7 @@ import numpy as np
 from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.grid import Page
 from sverify_cli.formats.text import MAX_RECORD_SIZE, TextFile
-from sverify_cli.values.json_tokens import find_marks
+from sverify_cli.values.json_tokens import find_brackets, find_marks
 
 _KEY = rb'\s*("(?:[^"\\]|\\.)*+")\s*:'
 CUT_OFF = "The file may be cut off: fetch it again."
@@ -86,7 +86,7 @@ class JsonWalk:
             return members
 
         before = self._file.read(document, array_start - document)
-        depths = find_marks(np.frombuffer(before, np.uint8)).depths
+        depths = find_brackets(before).depths
         closing = b"]" if before.startswith(b"[") else b"}"
         end = self._next_mark(array_end, -int(depths[-1]), closing) + 1 if len(depths) else array_end
         after = self._file.read(array_end, end - array_end)

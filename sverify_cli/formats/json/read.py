@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.errors import UnreadableInput
-from sverify_cli.formats.grid import AmbiguousLine, Block, Grid, Reject, require_few_columns
+from sverify_cli.errors import UnreadableInput, listed
+from sverify_cli.formats.grid import AmbiguousLine, Block, Grid, Place, Reject, require_few_columns
 from sverify_cli.formats.json.document import CUT_OFF, JsonWalk, may_be_pages
 from sverify_cli.formats.json.records import JsonFile, Records, Surveyed, surveyed
 from sverify_cli.formats.options import ReadOptions
@@ -23,12 +23,16 @@ from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.buffers import as_mask, offsets_and_bytes
 from sverify_cli.rows.types import require_distinct_names
 from sverify_cli.values.cells import Cells, matches, nulled
-from sverify_cli.values.json_tokens import Tokens, are_valid, as_cells, first_fault
+from sverify_cli.values.json_tokens import Tokens, as_cells, first_fault
 
 _FIRST_LINE = 1 << 20
 # Every column is as long as its block, so objects that each have a few of many keys come in shorter blocks.
 _BLOCK_CELLS = 4 << 20
 _ERRORS = r"(?i)(.*\.)?(errors?|warnings)(\..*)?"
+_SIDES = ("deletes", "inserts")
+# What `changes --json` and `diff --json` print beside the rows.
+_SUMMARY_KEYS = {"name", "since", "until", "mode", "inserted", "deleted", "updated", "hidden", "schema_change"}
+_SUMMARY_KEYS |= {"old", "new", "differs", "key", "added_columns", "removed_columns"}
 
 
 def read_json(file: TextFile, naming: Naming, *, may_be_one_row: bool = False) -> Grid:
@@ -37,13 +41,13 @@ def read_json(file: TextFile, naming: Naming, *, may_be_one_row: bool = False) -
     if options.rejects is not None and not path and not walk.is_array and _has_a_value_a_line(file, may_be_one_row):
         # By the line, so that a broken one takes no other with it.
         parsers = (partial(_sifted, file, offset, len(data)) for data, offset in file.whole_lines())
-        return _unless_pages(json_grid(file.label, ordered_map(surveyed, parsers), file.size, naming), walk, naming)
+        return _unless_pages(_grid(file.label, ordered_map(surveyed, parsers), file.size, naming), walk, naming)
     if not (path or may_be_one_row) and walk.is_one_object and (path := _rows_inside(file, walk, naming)):
         flag = f"--records {shlex.quote(path)}"
         file.findings.note("records", f"{file.label}: only its array {path!r} is read, as by {flag}.")
         file.findings.learned["records"] = path
     values = JsonFile(file, path, options)
-    grid = json_grid(file.label, values.survey(), file.size, naming)
+    grid = _grid(file.label, values.survey(), file.size, naming)
     return replace(grid, page=values.page) if path else _unless_pages(grid, walk, naming)
 
 
@@ -109,7 +113,28 @@ def _has_a_value_a_line(file: TextFile, is_named_so: bool) -> bool:
     return not is_indented and (is_named_so or 2 * whole >= len(lines) > 1)
 
 
-def json_grid(label: str, survey: Iterable[Surveyed], extent: int, naming: Naming) -> Grid:
+def change_grids(file: TextFile, label: str, naming: Naming, op_column: str) -> Iterator[Grid] | None:
+    """The deletes and then the inserts, if the file is one object that holds them and is not itself a row."""
+    try:
+        members = JsonFile(file).only_object()
+    except UnreadableInput:  # Reading it as rows says what is wrong, or sets the line aside.
+        return None
+    if members is None or op_column in members.keys or members.keys.isdisjoint(_SIDES):
+        return None
+    if unknown := sorted(members.keys - {*_SIDES, *_SUMMARY_KEYS}):
+        raise UnreadableInput(f"{label}: unknown key {listed(unknown)}.", hint="Use 'inserts' and 'deletes'.")
+
+    def grid(side: str) -> Grid:
+        array = members.column(side).fill_null("[]")
+        if not array[0].as_py().startswith("["):
+            raise UnreadableInput(f"{label}: {side!r} must be an array of rows.")
+        rows = Records(Tokens.of(array).children()[1], lambda row: Place(label, row, side + "[{}]"), 1, naming.expected)
+        return _grid(label, [surveyed(lambda: rows)], 1, naming)
+
+    return map(grid, _SIDES)
+
+
+def _grid(label: str, survey: Iterable[Surveyed], extent: int, naming: Naming) -> Grid:
     """A key may first appear in the last record, so the names take a pass of their own. No rows give no names."""
     found = list(survey)
     keys = list(dict.fromkeys(key for each in found for key in each.keys))
@@ -121,8 +146,7 @@ def json_grid(label: str, survey: Iterable[Surveyed], extent: int, naming: Namin
 
     def block(parse: Callable[[], Records], start: int) -> Block:
         records = parse().slice(start, start + step)
-        members = records.members
-        columns = {name: _cells(members.column(*alike), naming.options) for name, alike in spellings.items()}
+        columns = _columns(records, spellings, naming.options)
         return Block(columns, records.place, records.share, records.values.text, records.rejects)
 
     # A block of no rows may still have rejects.
@@ -144,6 +168,15 @@ def _spellings(keys: list[str], blocks: list[Surveyed], naming: Naming) -> dict[
     return {key: merged.get(key, [key]) for key in keys if key not in others}
 
 
+def _columns(records: Records, spellings: dict[str, list[str]], options: ReadOptions) -> dict[str, Cells]:
+    members = records.members
+    if not members.is_sparse(len(records.values)):
+        return {name: _cells(members.column(*keys), options) for name, keys in spellings.items()}
+    # Each column has so few values that the calls would cost more than the work, so all become cells at once.
+    cells, indices = _cells(members.all_values(), options), (members.indices(*keys) for keys in spellings.values())
+    return {name: replace(cells.take(at), absent=at.is_null()) for name, at in zip(spellings, indices, strict=True)}
+
+
 def _cells(tokens: pa.Array, options: ReadOptions) -> Cells:
     """Markers are matched as written, so that an escape can protect a text as quotes do in CSV."""
     spelled = [json.dumps(marker, ensure_ascii=escaped) for marker in options.null for escaped in (False, True)]
@@ -158,7 +191,7 @@ def _sifted(file: TextFile, offset: int, length: int) -> Records:
     lines = pc.split_pattern(pa.array([data]), b"\n").flatten()
     starts = offset + np.arange(len(lines)) + offsets_and_bytes(lines)[0][:-1]
     is_braced = as_mask(matches(lines, r"(?s)\s*\{.*\}\s*"))
-    is_good = is_braced & (is_utf8(data) and are_valid(Tokens.of(lines.filter(is_braced))))
+    is_good = is_braced & (is_utf8(data) and Tokens.of(lines.filter(is_braced)).are_valid())
     others, rejects = np.flatnonzero(~is_good), []
     for row, start, line in zip(others, starts[others].tolist(), lines.take(others).to_pylist(), strict=True):
         if not line.strip():

@@ -3,7 +3,7 @@
 import json
 import re
 import zlib
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.formats.csv.syntax import literal
 from sverify_cli.formats.grid import Page, Place, Reject
 from sverify_cli.formats.header import columns_flag, is_value
 from sverify_cli.formats.json.document import CUT_OFF, JsonWalk, page_of
@@ -22,23 +21,9 @@ from sverify_cli.formats.text import MAX_RECORD_SIZE, TOO_LONG, TextFile, is_utf
 from sverify_cli.locations.seekable import BLOCK_SIZE
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.types import MAX_NESTING
-from sverify_cli.values.cells import matches
-from sverify_cli.values.json_tokens import (
-    KEY,
-    SCALAR,
-    SPACE,
-    BadRecord,
-    Members,
-    Tokens,
-    are_valid,
-    find_marks,
-    first_fault,
-    is_bracket,
-)
+from sverify_cli.values.json_tokens import BadRecord, Members, Tokens, find_brackets, first_fault, has_only_keys
 
 _FIRST_LOOK = 1 << 16
-# RE2 has room for a few thousand states, and is fifty times slower without. These limits keep well within that.
-_PATTERN_DEPTH, _PATTERN_KEY_LENGTH = 2, 1500
 
 
 @dataclass(frozen=True)
@@ -88,23 +73,7 @@ class Surveyed(NamedTuple):
 
 def surveyed(parse: Callable[[], Records]) -> Surveyed:
     records = parse()
-    return Surveyed(parse, len(records.values), list(records.members))
-
-
-def _objects_with(keys: Sequence[str]) -> str | None:
-    """A pattern of valid objects that have only these keys, and do not nest deeply. None if it would be slow."""
-    if not keys or len("".join(keys).encode()) > _PATTERN_KEY_LENGTH:
-        return None
-
-    def some(item: str) -> str:
-        return f"{SPACE}(?:{item}{SPACE}(?:,{SPACE}{item}{SPACE})*)?"
-
-    value = f"(?:{SCALAR})"
-    for _ in range(_PATTERN_DEPTH):
-        value = rf"(?:{SCALAR}|\[{some(value)}\]|\{{{some(KEY + value)}\}})"
-    spellings = {literal(json.dumps(key, ensure_ascii=escaped)) for key in keys for escaped in (False, True)}
-    member = f"(?:{'|'.join(spellings)}){SPACE}:{SPACE}{value}"
-    return rf"\{{{some(member)}\}}"
+    return Surveyed(parse, len(records.values), list(records.members.keys))
 
 
 class _Cut(NamedTuple):
@@ -128,29 +97,26 @@ class JsonFile:
         self.page: Page | None = None
         """Known after the survey, if the rows are inside documents."""
 
-    @property
-    def members_of_only_object(self) -> Mapping[str, pa.Array]:
-        """None of them if the file has more values."""
-        return self._records(next(self._cuts())).members if self._walk.is_one_object else {}
-
     def survey(self) -> Iterator[Surveyed]:
         """Checks all of the file."""
         cuts = self._cuts()
         for cut in islice(cuts, 1):
             yield (first := surveyed(partial(self._records, cut)))
-            yield from ordered_map(partial(self._survey, _objects_with(first.keys)), cuts)
+            yield from ordered_map(partial(self._survey, first.keys), cuts)
 
-    def _survey(self, pattern: str | None, cut: _Cut) -> Surveyed:
+    def only_object(self) -> Members | None:
+        """None if the file has other values."""
+        return self._records(next(self._cuts())).members if self._walk.is_one_object else None
+
+    def _survey(self, keys: Sequence[str], cut: _Cut) -> Surveyed:
         """Most blocks have the keys of the first. One match then shows that a block is valid and brings no new column,
         without taking it apart, which saves a fifth of the time.
         """
-        parse = partial(self._records, cut)
-        if pattern and not cut.is_first and is_utf8(data := self._file.read(cut.offset, cut.length)):
-            comma = f",{SPACE}" if cut.in_array else ""
-            if matches(pa.array([data]), f"{SPACE}(?:{comma}{pattern}{SPACE})*").true_count:
-                self._checksums[cut] = zlib.crc32(data)
-                return Surveyed(parse, cut.rows, [])
-        return surveyed(parse)
+        parse, data = partial(self._records, cut), self._file.read(cut.offset, cut.length)
+        if cut.is_first or not (is_utf8(data) and has_only_keys(data, keys, after_commas=cut.in_array)):
+            return surveyed(parse)
+        self._checksums[cut] = zlib.crc32(data)
+        return Surveyed(parse, cut.rows, [])
 
     def _cuts(self) -> Iterator[_Cut]:
         walk, document = self._walk, self._walk.start
@@ -171,7 +137,7 @@ class JsonFile:
         file, is_first = self._file, True
         while True:
             data = file.read(offset, size)
-            brackets = find_marks(np.frombuffer(data, np.uint8), is_bracket)
+            brackets = find_brackets(data)
             closers = brackets.places[brackets.depths < 0] if in_array else brackets.places[:0]
             within = int(closers[0]) if len(closers) else len(data)
             brackets = brackets.between(0, within)
@@ -206,7 +172,7 @@ class JsonFile:
             whole, offset = Tokens.in_series(data), cut.offset
         if cut not in self._checksums:
             file.require_utf8(data, cut.offset)
-            if not are_valid(whole):
+            if not whole.are_valid():
                 raise self._invalid(whole, offset, in_array=cut.in_array)
             self._checksums[cut] = checksum
         values = whole.children()[1][0 if cut.is_first else 1 :] if cut.in_array else whole
