@@ -113,7 +113,9 @@ def narrowed(candidates: Candidates, cells: Cells) -> Candidates:
                 if reading.widen:
                     wider = reading.widen(part)
                     reading = replace(reading, type=wider.type, parse=wider.parse, widen=wider.widen)
-                reading.parse(part)
+                # Widening is the first look of such a reading: a struct has no fields yet if those cells are NULL.
+                if part is cells or not reading.widen:
+                    reading.parse(part)
         except ConversionError:
             continue
         return (reading, *candidates[number + 1 :])

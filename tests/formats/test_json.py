@@ -194,3 +194,9 @@ def test_just_the_lines_that_python_refuses_are_set_aside(cli):
             rejected = [int(row["line"]) for row in csv.DictReader(file)]
         assert rejected == [number for number, line in enumerate(lines, 1) if not is_valid(line)] != []
         assert len(cli.rows("t")) == len(lines) - len(rejected)
+
+
+@pytest.mark.parametrize("early", [None, {}])
+def test_a_struct_need_not_show_a_field_in_its_first_rows(cli, early):
+    cli.init("t", json.dumps([{"s": early}] * 20 + [{"s": {"a": 1}}] * 200), suffix="json")
+    assert cli.table("t").schema.types == [pa.struct({"a": pa.int64()})]
