@@ -20,7 +20,7 @@ from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.names import parse_version_spec, require_version
 from sverify_cli.store.table import MemoryTable, Table
-from sverify_cli.values.cast import Row
+from sverify_cli.values.convert import Row
 from sverify_cli.words import Policy
 
 

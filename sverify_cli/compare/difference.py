@@ -14,8 +14,8 @@ from sverify_cli.rows.change import Change
 from sverify_cli.rows.types import ConversionError, checked_cast, is_number, named_types, require_columns
 from sverify_cli.values import numbers, times
 from sverify_cli.values.candidates import Locale, stored_candidates
-from sverify_cli.values.cast import padded_cast, same_kind, with_fields_of
 from sverify_cli.values.cells import Cells, matches
+from sverify_cli.values.convert import padded_cast, same_kind, with_fields_of
 from sverify_cli.values.readings import unfit_rows
 from sverify_cli.values.render import as_text
 

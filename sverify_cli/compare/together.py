@@ -28,7 +28,7 @@ from sverify_cli.rows.bag import Bag, MemoryBag, projected
 from sverify_cli.rows.buffers import GONE, all_but
 from sverify_cli.rows.keyed import possibly_repeated_rows
 from sverify_cli.rows.types import ConversionError, find_column, is_number, require_columns
-from sverify_cli.values.cast import through_text
+from sverify_cli.values.convert import through_text
 from sverify_cli.values.numbers import decimal_places
 from sverify_cli.values.readings import DECIMAL_DIGITS
 from sverify_cli.values.render import as_text

@@ -18,7 +18,7 @@ from sverify_cli.rows.buffers import Ints, as_mask, elements
 from sverify_cli.rows.hashes import joined
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.types import ConversionError, is_nested, leaf_types, plain_schema, type_name, with_leaves
-from sverify_cli.values.cast import exact_cast
+from sverify_cli.values.convert import exact_cast
 from sverify_cli.values.render import Unrenderable
 
 _MOST_ROWS_COMPARED = 10_000

@@ -20,8 +20,8 @@ from sverify_cli.rows.buffers import as_mask
 from sverify_cli.rows.types import ConversionError, is_number, type_name
 from sverify_cli.values.candidates import AS_WRITTEN, OR_TEXT, STANDARD
 from sverify_cli.values.cells import matches
+from sverify_cli.values.convert import parse_scalar
 from sverify_cli.values.numbers import MAYBE_GROUPED, MONEY, PERCENT, SYMBOLS, currencies
-from sverify_cli.values.parse import parse_scalar
 from sverify_cli.values.readings import COMMA, DAY_FIRST, MONTH_FIRST, POINT, Spelling, first_failure
 from sverify_cli.values.render import as_text
 from sverify_cli.values.times import format_flags

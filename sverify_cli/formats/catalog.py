@@ -81,7 +81,3 @@ def by_name(name: str, among: Sequence[str], option: str) -> Format:
 def by_extension(file_name: str, among: Sequence[str]) -> Format | None:
     extension = Path(file_name).suffix.lower()
     return next((FORMATS[name] for name in among if extension in FORMATS[name].extensions), None)
-
-
-def by_signature(head: bytes) -> Format | None:
-    return next((each for each in FORMATS.values() if head.startswith(each.signatures)), None)

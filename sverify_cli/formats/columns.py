@@ -25,10 +25,9 @@ from sverify_cli.values.candidates import (
     inferred_candidates,
     stored_candidates,
 )
-from sverify_cli.values.cast import exact_cast, padded_cast, same_kind, through_text, with_fields_of
 from sverify_cli.values.cells import Cells, matches, may_hold, nulled
+from sverify_cli.values.convert import exact_cast, padded_cast, parse_type, same_kind, through_text, with_fields_of
 from sverify_cli.values.numbers import GROUPED, MONEY, PERCENT, Style
-from sverify_cli.values.parse import parse_type
 from sverify_cli.values.readings import COMMA, POINT, Candidates, Doubt, Reading, narrowed
 from sverify_cli.values.render import shown
 from sverify_cli.values.times import DateFormat

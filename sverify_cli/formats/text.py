@@ -3,11 +3,10 @@
 import codecs
 import re
 from collections.abc import Iterator
-from itertools import islice
 from typing import IO
 
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.formats.catalog import FORMATS, READABLE, Format, by_extension, by_signature
+from sverify_cli.formats.catalog import FORMATS, READABLE, Format, by_extension
 from sverify_cli.formats.findings import Findings
 from sverify_cli.formats.grid import Place
 from sverify_cli.formats.options import ReadOptions
@@ -70,7 +69,7 @@ class TextFile(SeekableFile):
         declared = FORMATS.get(options.input_format or "")
         # Text that says nothing of itself is CSV, of any separator.
         named = by_extension(unpacked_name(self.label), READABLE) or FORMATS["csv"]
-        kind = declared or by_signature(head) or named
+        kind = declared or next((each for each in FORMATS.values() if head.startswith(each.signatures)), named)
         # JSON Lines has no other way to say "no rows".
         if not head and kind.name != "jsonl":
             raise EmptyInput(f"{self.label} is empty (zero bytes).", hint="Check the delivery; a table has a header.")
@@ -146,7 +145,7 @@ class TextFile(SeekableFile):
     def line_at(self, offset: int) -> int:
         """Lines are counted only when there is something to report, and then only once."""
         known, stride = self._lines_at_strides, int(offset) // _LINE_STRIDE
-        for each in islice(range(stride), len(known) - 1, None):
+        for each in range(len(known) - 1, stride):
             known[each + 1] = known[each] + self._line_ends(each * _LINE_STRIDE, (each + 1) * _LINE_STRIDE)
         return known[stride] + self._line_ends(stride * _LINE_STRIDE, int(offset))
 

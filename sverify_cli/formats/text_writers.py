@@ -22,12 +22,11 @@ from sverify_cli.values.render import as_json, as_text, json_objects
 _FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 
 
-def write_csv(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:
-    _CsvWriter(",", options).write(rows, sink)
+def write_csv(rows: Stream, sink: IO[bytes], options: WriteOptions, delimiter: str = ",") -> None:
+    _CsvWriter(delimiter, options).write(rows, sink)
 
 
-def write_tsv(rows: Stream, sink: IO[bytes], options: WriteOptions) -> None:
-    _CsvWriter("\t", options).write(rows, sink)
+write_tsv = partial(write_csv, delimiter="\t")
 
 
 class _CsvWriter:

@@ -20,7 +20,7 @@ from sverify_cli.rows.types import ConversionError, find_column, is_number, no_c
 from sverify_cli.rules.model import Condition, NotNull, References, Rule, Unique
 from sverify_cli.store.table import Table
 from sverify_cli.values import cells
-from sverify_cli.values.cast import exact_cast
+from sverify_cli.values.convert import exact_cast
 from sverify_cli.values.render import row_lines
 from sverify_cli.words import quoted
 

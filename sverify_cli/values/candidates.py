@@ -13,9 +13,9 @@ from sverify_cli.rows.buffers import assemble
 from sverify_cli.rows.types import ConversionError, checked_cast, is_number
 from sverify_cli.values import numbers, times
 from sverify_cli.values.cells import Cells, matches, may_hold, require
+from sverify_cli.values.convert import list_items, parse, parse_scalar, parse_struct, struct_members
 from sverify_cli.values.json_tokens import as_cells
 from sverify_cli.values.numbers import CURRENCY, GROUPED, MONEY, ONE_CURRENCY, PERCENT, SIGNED, Style
-from sverify_cli.values.parse import list_items, parse, parse_scalar, parse_struct, struct_members
 from sverify_cli.values.readings import (
     COMMA,
     DAY_FIRST,

@@ -22,7 +22,7 @@ from sverify_cli.sql import plan, statement
 from sverify_cli.sql.session import Session, obstacles
 from sverify_cli.sql.statement import Statement
 from sverify_cli.store.table import DiskTable
-from sverify_cli.values.cast import exact_cast
+from sverify_cli.values.convert import exact_cast
 from tests import oracle
 from tests.strategies import tables as any_table
 from tests.support import write

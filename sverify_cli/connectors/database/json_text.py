@@ -8,7 +8,7 @@ from sverify_cli.rows.buffers import assemble, elements, with_children
 from sverify_cli.rows.hashes import encode_rows
 from sverify_cli.rows.types import is_nested
 from sverify_cli.values.cells import Cells, require
-from sverify_cli.values.parse import parse
+from sverify_cli.values.convert import parse
 from sverify_cli.values.render import as_text
 
 

@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 from sverify_cli.connectors.database.json_text import comparable_json, parse_json
 from sverify_cli.rows.buffers import as_mask
 from sverify_cli.rows.types import ConversionError, is_nested
-from sverify_cli.values.cast import exact_cast
 from sverify_cli.values.cells import Cells
-from sverify_cli.values.parse import parse_scalar
+from sverify_cli.values.convert import exact_cast, parse_scalar
 from sverify_cli.values.readings import Candidates, Reading
 from sverify_cli.values.render import as_text
 

@@ -19,8 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from sverify_cli.errors import UnreadableInput
-from sverify_cli.formats.csv.dialect import Dialect, find_dialect
-from sverify_cli.formats.csv.syntax import literal
+from sverify_cli.formats.csv.dialect import Dialect, find_dialect, literal
 from sverify_cli.formats.footer import ROW_COUNT, footer_length, holds_data
 from sverify_cli.formats.grid import (
     EMPTY_ROW,
@@ -117,8 +116,7 @@ class CsvBody:
             if length := self._syntax.valid_length(data):
                 yield partial(self._parse, data[:length], offset)
             else:
-                self._syntax.require_few_fields(data, self._file.place(offset))
-                where, fault = self._syntax.trouble(data)
+                where, fault = self._syntax.trouble(data, self._file.place(offset))
                 if not (fault or is_last or size >= MAX_RECORD_SIZE):
                     size *= 2
                     continue

@@ -14,8 +14,7 @@ import pyarrow.compute as pc
 
 from sverify_cli.errors import UnreadableInput, listed
 from sverify_cli.formats.grid import AmbiguousLine, Block, Grid, Place, Reject, require_few_columns
-from sverify_cli.formats.json.document import CUT_OFF, JsonWalk, may_be_pages
-from sverify_cli.formats.json.records import JsonFile, Records, Surveyed, surveyed
+from sverify_cli.formats.json.records import CUT_OFF, JsonFile, JsonWalk, Records, Surveyed, may_be_pages, surveyed
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import TextFile, is_utf8

@@ -31,7 +31,7 @@ from sverify_cli.rows.types import find_column, plain_schema, require_columns
 from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.entry import Entry
 from sverify_cli.store.proposal import Proposal
-from sverify_cli.values.cast import Row, table_of
+from sverify_cli.values.convert import Row, table_of
 from sverify_cli.values.render import row_lines
 from sverify_cli.words import FilePath
 
