@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from sverify_cli.connectors.delta.log import table_at
 from sverify_cli.connectors.iceberg import metadata as iceberg
-from sverify_cli.contracts.record import Found
-from sverify_cli.errors import SverifyError, UsageError, listed
+from sverify_cli.contracts.found import Found
+from sverify_cli.errors import SverifyError, UnreadableInput, UsageError, listed
 from sverify_cli.locations.locate import locate, names_table
 from sverify_cli.locations.location import CatalogTable, Location, TreeLocation, missing_extra, require_extra
-from sverify_cli.locations.parts import parts_at
+from sverify_cli.locations.parts import parts_at, signs_of_more
 from sverify_cli.rows.bag import Bag, Columns
 from sverify_cli.rows.types import plain_schema
 from sverify_cli.rules.dialects import backticked
@@ -202,8 +202,12 @@ def _table_at(location: Location, at: int | None = None) -> SparkTable:
     if metadata := iceberg.metadata_for_rows(location):
         return SparkTable("iceberg", _url(metadata))
     url, label = _url(location), location.label.rstrip("/")
-    parts = parts_at([location]) if isinstance(location, TreeLocation) and location.is_directory else []
-    urls = (url.rstrip("/") + part.label.removeprefix(label) for part in parts if not part.is_passed_over)
+    found = parts_at([location]) if isinstance(location, TreeLocation) and location.is_directory else []
+    parts = [part for part in found if not part.is_passed_over]
+    if reasons := " ".join(signs_of_more(parts)):
+        hint = "To read those that are, leave out --spark and pass --accept partial."
+        raise UnreadableInput(f"not all rows are there: {reasons}", "partial", hint=hint)
+    urls = (url.rstrip("/") + part.label.removeprefix(label) for part in parts)
     return SparkTable("parquet", url, parts=tuple(urls))
 
 

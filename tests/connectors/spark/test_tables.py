@@ -1,5 +1,6 @@
 """What a cluster would be asked to read, and what is refused before one is called."""
 
+import socket
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,13 @@ SPARK = "--spark sc://127.0.0.1:1"
 def view(orders):
     orders("refresh", write("v.sql", "-- ensures: amount > 1\nSELECT * FROM orders"))
     return orders
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield closed.getsockname()[1]
 
 
 def test_a_lake_table_is_never_read_as_plain_parquet(view, tmp_path):
@@ -80,6 +88,28 @@ def test_a_directory_that_is_refused_here_is_refused_for_spark(view, file, words
     Path("parts", file).parent.mkdir(parents=True)
     Path("parts", file).touch()
     view.refused(f"contract validate v --data parts {SPARK}", words, status=2)
+
+
+@pytest.mark.parametrize("command", ["contract validate v --data parts", "diff parts a.b", "diff a.b parts"])
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [
+        ("part-1.parquet.filepart", "parts/part-1.parquet.filepart is still being uploaded"),
+        ("part-2.parquet", "parts/part-1.parquet is missing"),
+    ],
+)
+def test_a_directory_that_is_not_whole_is_refused_for_spark(view, closed_port, command, file, words):
+    Path("parts").mkdir()
+    for name in ("part-0.parquet", file):
+        Path("parts", name).touch()
+    view.refused(f"{command} --spark sc://127.0.0.1:{closed_port}", "not all rows are there", words, status=2)
+
+
+def test_what_is_passed_over_does_not_make_a_directory_partial(view, tmp_path):
+    Path("parts/_logs").mkdir(parents=True)
+    for name in ("part-0.parquet", "_SUCCESS", "_logs/part-0.txt", "_logs/part-2.txt"):
+        Path("parts", name).touch()
+    assert given_table("parts", Project(".").store).parts == (f"file:{tmp_path}/parts/part-0.parquet",)
 
 
 @pytest.mark.parametrize("parameters", ["use_ssl=true&token=hush", "token=hush==", "token=hush=a#b", "hush"])
