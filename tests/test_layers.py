@@ -15,7 +15,7 @@ LAYERS = [
     {"project"},
     {"static_source"},
     {"operations"},
-    {"connectors", *(f"connectors.database.{name}" for name in ("publish", "writing"))},
+    {"connectors", "connectors.database.publish"},
     {"contracts"},
     {"rules"},
     {"reports"},

@@ -43,7 +43,7 @@ def publish(
         return database.publish(sent, place)
     if isinstance(place, CatalogTable):
         require_extra("iceberg", "pyiceberg")
-        from sverify_cli.connectors.iceberg import publish as iceberg
+        from sverify_cli.connectors.iceberg import table as iceberg
 
         return iceberg.publish(sent, place)
     require_extra("delta", "deltalake")

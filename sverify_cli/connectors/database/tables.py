@@ -27,7 +27,7 @@ def transaction(
 ) -> AbstractContextManager[DatabaseSession]:
     """It commits if its block ends well. One that does not write is read-only, and sees the database at one moment."""
     if database.path is not None:
-        from sverify_cli.connectors.sqlite.session import sqlite_transaction
+        from sverify_cli.connectors.sqlite import sqlite_transaction
 
         return sqlite_transaction(database, writes, lock_seconds)
     require_extra("postgresql", "psycopg")

@@ -4,31 +4,41 @@ deltalake does not enforce `txn` versions. We decide from the contract in the ta
 the very snapshot that we inspected, so a racing writer makes the commit fail instead of doubling rows.
 """
 
+import io
+import json
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from deltalake import CommitProperties, DeltaTable, Transaction
 from deltalake.exceptions import CommitFailedError
 
 from sverify_cli.connectors import lake
 from sverify_cli.connectors.delta import constraints, log
-from sverify_cli.connectors.delta.commit import checkpoint_if_due, commit_change, obstacle_in
 from sverify_cli.connectors.delta.table import FEED, address_of, data_files, is_on, snapshot, write_rows
 from sverify_cli.connectors.publication import Decision, LakePublication, Mode, VersionToPublish
-from sverify_cli.contracts.record import FOOTER_KEY
+from sverify_cli.contracts.record import FOOTER_KEY, Contract
 from sverify_cli.errors import Refused, SverifyError, UnreadableInput, UsageError, listed
 from sverify_cli.events import committed, notice
-from sverify_cli.locations.location import TreeLocation
+from sverify_cli.locations.local import LocalFile
+from sverify_cli.locations.location import Absent, Location, TreeLocation
 from sverify_cli.locations.parts import NULL_PARTITION
 from sverify_cli.locations.s3 import Denied
+from sverify_cli.locations.seekable import SeekableFile, seekable, unless_broken
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.stream import spooled
+from sverify_cli.rows.layout import bounded
+from sverify_cli.rows.stream import Stream, held, spooled
 from sverify_cli.rows.types import plain_schema
 from sverify_cli.store.entry import MAX_VERSION
 from sverify_cli.values.render import as_text
@@ -38,6 +48,10 @@ _FEED_COLUMNS = {"_change_type", "_commit_version", "_commit_timestamp"}
 _NULL_AS_PARTITION = ("", NULL_PARTITION)
 # Hidden files, and what a first publish has written before its commit: one that was killed, or one that races us.
 _HARMLESS = re.compile(rf"\..*|{log.LOG}(_\$folder\$)?|part-\d+-[0-9a-f-]{{36}}-c000\.\w+\.parquet(#\d+)?")
+# What a writer must do for these, deltalake does in the scratch table or we do here. Versions up to 4 imply no others.
+_KNOWN_FEATURES = {"appendOnly", "changeDataFeed", "checkConstraints", "generatedColumns", "invariants", "timestampNtz"}
+
+Action = dict[str, dict[str, Any]]
 
 
 class DeltaPublisher:
@@ -74,13 +88,13 @@ class DeltaPublisher:
         if decision.change is not None or not (self._feeds and self._has_our_columns(table)):
             return decision
         try:  # Overwriting would tell the feed's readers that every row has changed.
-            held = spooled(snapshot(place, table.version()).stream())
+            present = spooled(snapshot(place, table.version()).stream())
         except UnreadableInput as error:
             if not version.force:
                 raise UnreadableInput(error.problem, hint="To overwrite them, pass --force.") from None
             self._is_damaged = True
             return decision
-        return Decision(Change.between(lake.in_types(held, self._schema), lake.in_types(version.rows, self._schema)))
+        return Decision(Change.between(lake.in_types(present, self._schema), lake.in_types(version.rows, self._schema)))
 
     def _objections(self, table: DeltaTable) -> Iterator[str]:
         """Another program's settings that deltalake cannot honour, or that forbid this publish."""
@@ -119,7 +133,7 @@ class DeltaPublisher:
             # Opened anew: a writer may have come since, and constraints must not be added to its table.
             self._table = table = self._open()
             if mode:
-                checkpoint_if_due(table)
+                _checkpoint_if_due(table)
             is_ours = log.record(self._place, table.version()).contract == version.contract
             added = constraints.add_missing(table, self._checks) if is_ours else []
         return LakePublication.of(version, mode, written, added, delta_version=table.version())
@@ -129,12 +143,12 @@ class DeltaPublisher:
             return self._write_all("overwrite", self._version.rows)
         if change is not None and not change.deletes:
             return self._write_all("append", change.inserts)
-        if change is not None and (obstacle := obstacle_in(table)):
+        if change is not None and (obstacle := _obstacle_in(table)):
             notice(f"the Delta table {self._place} {obstacle}, so all of it is rewritten.")
         elif change is not None:
             change = Change(lake.in_types(change.deletes, self._schema), lake.in_types(change.inserts, self._schema))
             with suppress(lake.Damaged):
-                return "overwrite", commit_change(table, self._place, change, self._schema, self._version.contract)
+                return "overwrite", _commit_change(table, self._place, change, self._schema, self._version.contract)
             self._is_damaged = True
         lost_columns = set(plain_schema(pa.schema(table.schema().to_arrow()))) - set(plain_schema(self._schema))
         done = self._write_all("overwrite", self._version.rows)
@@ -225,3 +239,115 @@ def _danger_at(place: TreeLocation) -> str | None:
         except Denied:  # The right to list often ends at one's own prefix.
             break
     return None
+
+
+def _obstacle_in(table: DeltaTable) -> str | None:
+    """Another program may have given a table settings under which only deltalake itself may write it."""
+    protocol = table.protocol()
+    if unknown := sorted(set(protocol.writer_features or ()) - _KNOWN_FEATURES):
+        return f"uses {', '.join(unknown)}"
+    if protocol.min_writer_version not in (1, 2, 3, 4, 7):
+        return f"needs writer version {protocol.min_writer_version}"
+    are_plain = all(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)*", file.path, re.ASCII) for file in data_files(table))
+    return None if are_plain and not table.metadata().partition_columns else "is partitioned, or has unusual file names"
+
+
+def _commit_change(
+    table: DeltaTable, place: TreeLocation, change: Change, schema: pa.Schema, contract: Contract
+) -> int:
+    """One commit that replaces only the files which a change touches. Gives the number of rows in the new ones.
+
+    deltalake cannot delete one of two equal rows, nor be handed the rows of a change feed. So it writes the new files
+    into a scratch table, with their statistics and under this table's constraints, and we commit them here.
+
+    Raises `Damaged`, or `FileExistsError` if another writer has committed since `table` was opened.
+    """
+    removal, now = lake.Removal(data_files(table), change.deletes), time.time_ns() // 1_000_000
+    survivors = removal.survivors(lambda file: _rows_in(place / file.path, change.deletes.schema))
+    with TemporaryDirectory(prefix="sverify-") as scratch:
+        rows, feed = (LocalFile(name, Path(scratch, name)) for name in ("rows", "feed"))
+        added = _staged(_empty_twin(table, rows), rows, schema, chain(survivors, change.inserts.batches()))
+        removed = {"dataChange": True, "deletionTimestamp": now, "extendedFileMetadata": True, "partitionValues": {}}
+        actions: list[Action] = [{"remove": {"path": f.path, "size": f.size, **removed}} for f in removal.touched]
+        actions += [{"add": _moved(file, rows, place, "")} for file in added]
+        if is_on(table, FEED):
+            labelled = change.inserts.schema.append(pa.field("_change_type", pa.string()))
+            for file in _staged(None, feed, labelled, _labelled(change)):
+                facts = {"path": file["path"], "size": file["size"], "partitionValues": {}, "dataChange": False}
+                actions.append({"cdc": _moved(facts, feed, place, "_change_data/")})
+    info = {
+        "timestamp": now,
+        "operation": "MERGE",
+        "operationParameters": {},
+        "readVersion": table.version(),
+        "isBlindAppend": False,
+        "engineInfo": "sverify-cli",
+        "txnId": str(uuid4()),
+        FOOTER_KEY: contract.to_json(),
+    }
+    transaction = {"appId": log.APP_PREFIX + contract.view, "version": contract.epoch}
+    _commit(place, table.version() + 1, [{"commitInfo": info}, *actions, {"txn": transaction}])
+    return sum(json.loads(file["stats"])["numRecords"] for file in added)
+
+
+def _checkpoint_if_due(table: DeltaTable) -> None:
+    """As deltalake does after a commit of its own. Readers only get slower without one, so a failure is let pass."""
+    with suppress(Exception):
+        if (table.version() + 1) % int(table.metadata().configuration.get("delta.checkpointInterval", 100)) == 0:
+            table.create_checkpoint()
+
+
+def _rows_in(location: Location, schema: pa.Schema) -> Bag:
+    """Delta matches fields by name, and one that was added after the file was written is NULL in it."""
+    with suppress(Absent):  # Any other failure to download is an error.
+        source = SeekableFile(location.label, seekable(location)).as_arrow_file()
+        with suppress(UnreadableInput), unless_broken(location.label, "Parquet"):
+            # A file that Spark compacted has INT96 timestamps, which overflow if they are read as nanoseconds.
+            file = pq.ParquetFile(source, coerce_int96_timestamp_unit="us", page_checksum_verification=True)
+            structs = (batch.to_struct_array().cast(pa.struct(schema)) for batch in bounded(file.iter_batches()))
+            rows = held(Stream.of_arrow(schema, map(pa.RecordBatch.from_struct_array, structs)))
+            if len(rows) == file.metadata.num_rows:
+                return rows
+    raise lake.Damaged(f"{location} is gone or cannot be read.")
+
+
+def _empty_twin(table: DeltaTable, place: LocalFile) -> DeltaTable:
+    """A table with the same columns and settings. `DeltaTable.create` would leave its constraints unenforced."""
+    names = ("minReaderVersion", "minWriterVersion", "writerFeatures", "readerFeatures")
+    protocol = {name: value for name, value in zip(names, table.protocol(), strict=True) if value is not None}
+    metadata = {
+        "id": str(uuid4()),
+        "format": {"provider": "parquet", "options": {}},
+        "schemaString": table.schema().to_json(),
+        "partitionColumns": [],
+        "configuration": table.metadata().configuration,
+    }
+    place.path.mkdir()
+    _commit(place, 0, [{"protocol": protocol}, {"metaData": metadata}])
+    return DeltaTable(place.path)
+
+
+def _staged(
+    table: DeltaTable | None, place: LocalFile, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+) -> list[dict[str, Any]]:
+    """Write rows to a scratch table, and give the `add` actions of their files."""
+    write_rows(table or str(place.path), schema, batches, mode="append")
+    with log.commit_file(place, 1 if table else 0).reading() as lines:
+        return [action["add"] for action in map(json.loads, lines) if "add" in action]
+
+
+def _moved(file: dict[str, Any], scratch: LocalFile, place: TreeLocation, folder: str) -> dict[str, Any]:
+    path = folder + Path(file["path"]).name
+    with (scratch / file["path"]).reading() as content:
+        (place / path).create(content)
+    return file | {"path": path}
+
+
+def _labelled(change: Change) -> Iterator[pa.RecordBatch]:
+    for label, rows in (("delete", change.deletes), ("insert", change.inserts)):
+        for batch in rows.batches():
+            yield batch.append_column("_change_type", pa.repeat(label, batch.num_rows))
+
+
+def _commit(place: TreeLocation, version: int, actions: list[Action]) -> None:
+    log.commit_file(place, version).create(io.BytesIO("".join(f"{json.dumps(each)}\n" for each in actions).encode()))

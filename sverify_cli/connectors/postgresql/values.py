@@ -16,7 +16,7 @@ from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGconn
 from pyarrow import csv
 
-from sverify_cli.connectors.database.json_text import comparable_json, parse_json
+from sverify_cli.connectors.database.session import comparable_json, parse_json
 from sverify_cli.rows.buffers import assemble, elements, offsets_and_bytes, with_children
 from sverify_cli.rows.types import ConversionError, checked_cast, converting, is_nested
 from sverify_cli.values.cells import Cells, concat, matches, require

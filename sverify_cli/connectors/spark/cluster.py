@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from sverify_cli.connectors.delta.log import table_at
 from sverify_cli.connectors.iceberg import metadata as iceberg
-from sverify_cli.contracts.found import Found
+from sverify_cli.contracts.record import Found
 from sverify_cli.errors import SverifyError, UnreadableInput, UsageError, listed
 from sverify_cli.locations.locate import locate, names_table
 from sverify_cli.locations.location import CatalogTable, Location, TreeLocation, missing_extra, require_extra

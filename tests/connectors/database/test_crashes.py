@@ -19,7 +19,7 @@ KILLER = """
 import os, signal, sys
 import sverify_cli.connectors.database.publish, sverify_cli.operations.publish
 from sverify_cli import Project
-from sverify_cli.connectors.sqlite.session import SqliteSession as Kind
+from sverify_cli.connectors.sqlite import SqliteSession as Kind
 if sys.argv[1].startswith("postgresql"):
     from sverify_cli.connectors.postgresql.session import PostgresqlSession as Kind
 

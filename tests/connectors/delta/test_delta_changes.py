@@ -14,7 +14,7 @@ import pytest
 from deltalake import DeltaTable, Field, TableFeatures, write_deltalake
 
 from sverify_cli import Project, Refused
-from sverify_cli.connectors.delta import commit, constraints
+from sverify_cli.connectors.delta import constraints
 from sverify_cli.connectors.delta import publish as delta
 from tests.support import write
 
@@ -92,8 +92,8 @@ def test_random_histories(cli, seed):
 
 
 def test_only_the_touched_file_is_read_and_replaced(three_files, monkeypatch):
-    before, opened, seekable = files(), [], commit.seekable
-    monkeypatch.setattr(commit, "seekable", lambda file: opened.append(str(file.path.absolute())) or seekable(file))
+    before, opened, seekable = files(), [], delta.seekable
+    monkeypatch.setattr(delta, "seekable", lambda file: opened.append(str(file.path.absolute())) or seekable(file))
     three_files("apply orders --delete-row 3,3 --insert-row 7,7")
     result = three_files("publish orders delta --json").json
     assert (result["rows_kept"], result["rows_written"], result["delta_version"]) == (4, 2, 3)
