@@ -157,7 +157,7 @@ def schema_of(frame: Frame) -> pa.Schema:
 
 def _with_plain_text(frame: Frame) -> Frame:
     """Text compares by its bytes, whatever collation or padding the catalog gives a column."""
-    from pyspark.sql.session import CharType, StringType, VarcharType
+    from pyspark.sql.types import CharType, StringType, VarcharType
 
     return frame.selectExpr(
         *(
