@@ -178,14 +178,7 @@ def _find_nulls(rows: Bag, outcomes: Sequence[Outcome[NotNull]]) -> None:
 def _check_conditions(rows: Bag, outcomes: Sequence[Outcome[Condition]]) -> None:
     """Fill in the outcomes, or raise `RuleError`. Only this loads DuckDB."""
     from sverify_cli.sql.session import FEW_ROWS, Session
-    from sverify_cli.sql.statement import (
-        Binder,
-        BoundCondition,
-        MissingColumn,
-        equated_columns,
-        notice_numbers_ordered_as_text,
-        ordered_columns,
-    )
+    from sverify_cli.sql.statement import Binder, BoundCondition, MissingColumn, notice_numbers_ordered_as_text
 
     numbers = {name: number for number, name in enumerate(rows.schema.names)}
     bound: list[tuple[Outcome[Condition], BoundCondition]] = []
@@ -208,12 +201,9 @@ def _check_conditions(rows: Bag, outcomes: Sequence[Outcome[Condition]]) -> None
             raise RuleError(outcome.rule, result, is_about_rows=len(rows) > 0)
         outcome.offenders = result.offenders
         if result.offending:
-            equated = equated_columns(condition.tree)
-            names = [name for name in condition.columns.values() if name.lower() in equated]
-            outcome.remark = _about_floats(names, rows)
-        texts = {name.lower() for name in condition.columns.values() if rows.schema.field(name).type == pa.string()}
-        if ordered_texts := texts & ordered_columns(condition.tree):
-            notice_numbers_ordered_as_text(outcome.rule.title, ordered_texts, [rows])
+            outcome.remark = _about_floats(condition.equated(), rows)
+        if texts := {name.lower() for name in condition.ordered() if rows.schema.field(name).type == pa.string()}:
+            notice_numbers_ordered_as_text(outcome.rule.title, texts, [rows])
 
 
 def _about_floats(names: Sequence[str], rows: Bag) -> str:

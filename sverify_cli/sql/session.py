@@ -150,7 +150,10 @@ class Session(ExitStack):
             if any(kind.id == "interval" for kind in kinds):
                 relation = relation.project(", ".join(columns))
             reader = (relation if limit is None else relation.limit(limit)).to_arrow_reader(BATCH_ROWS // 2)
-        schema = pa.schema(zip(names, map(_result_type, kinds, reader.schema.types), strict=True))
+        schema = pa.schema(
+            (name, pa.duration("us") if kind.id == "interval" else plain_type(in_arrow))
+            for name, kind, in_arrow in zip(names, kinds, reader.schema.types, strict=True)
+        )
         return Stream(schema, self._batches(reader, schema))
 
     def _batches(self, reader: pa.RecordBatchReader, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
@@ -308,10 +311,6 @@ def _exported(column: str, name: str, kind: DuckDBPyType) -> str:
         return column
     fault = literal(f"column {name!r} has an interval of months, which has no fixed length. CAST it to VARCHAR.")
     return f"CASE WHEN year({column}) <> 0 OR month({column}) <> 0 THEN error({fault}) ELSE epoch_us({column}) END"
-
-
-def _result_type(kind: DuckDBPyType, in_arrow: pa.DataType) -> pa.DataType:
-    return pa.duration("us") if kind.id == "interval" else plain_type(in_arrow)
 
 
 def _result_array(array: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -187,8 +187,6 @@ def _volatile(what: str, hint: str) -> UsageError:
 
 _SAMPLE_ROWS = 10_000
 _BY_SIZE = ("COMPARE_LESSTHAN", "COMPARE_GREATERTHAN", "COMPARE_BETWEEN", "COMPARE_NOT_BETWEEN")
-_EQUALITIES = {"COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM"}
-_ARITHMETIC = {"+", "-", "*", "/"}
 
 
 def ordered_columns(query: Node) -> set[str]:
@@ -200,13 +198,6 @@ def ordered_columns(query: Node) -> set[str]:
         elif function_name(node) in ("min", "max", "greatest", "least"):
             operands += arguments(node)
     return {each["column_names"][-1].lower() for each in operands if isinstance(each, dict) and "column_names" in each}
-
-
-def equated_columns(condition: Node) -> set[str]:
-    """The names, in lower case, of the columns in an equation that has arithmetic."""
-    equations = (list(nodes(node)) for node in nodes(condition) if node.get("type") in _EQUALITIES)
-    terms = [node for equation in equations if _ARITHMETIC & set(map(function_name, equation)) for node in equation]
-    return {name.lower() for name in map(column_name, terms) if name}
 
 
 def notice_numbers_ordered_as_text(subject: str, ordered: Set[str], tables: Iterable[Bag]) -> None:
@@ -231,6 +222,8 @@ def _sort_alike(values: pa.Array) -> bool:
     return not matches(values, r"\d+").false_count and len(pc.binary_length(values).unique()) == 1
 
 
+_EQUALITIES = {"COMPARE_EQUAL", "COMPARE_NOT_DISTINCT_FROM"}
+_ARITHMETIC = {"+", "-", "*", "/"}
 _TABLE = "bound$row"
 _NOT_ONE_ROW = "it must be about one row, with no subquery, aggregate or window."
 
@@ -248,6 +241,18 @@ class BoundCondition:
     tree: Node
     columns: Mapping[str, str]
     """For each name that it reads, the column meant. A name is in lower case as DuckDB sees it: only A to Z change."""
+
+    def ordered(self) -> list[str]:
+        """The columns that it compares by size."""
+        names = ordered_columns(self.tree)
+        return [name for name in self.columns.values() if name.lower() in names]
+
+    def equated(self) -> list[str]:
+        """The columns in an equation that has arithmetic."""
+        equations = (list(nodes(node)) for node in nodes(self.tree) if node.get("type") in _EQUALITIES)
+        terms = [node for equation in equations if _ARITHMETIC & set(map(function_name, equation)) for node in equation]
+        names = {name.lower() for name in map(column_name, terms) if name}
+        return [name for name in self.columns.values() if name.lower() in names]
 
 
 class Binder:

@@ -164,6 +164,7 @@ class Refresh:
                 for name in query.inputs
             }
         )
+        self._entries = {name: source.entry for name, source in self._inputs.items()}
         commit.restrict(DiskTable(table.project, name).access for name in query.inputs)
         self._plan = query.plan({name: source.schema for name, source in self._inputs.items()})
 
@@ -182,7 +183,7 @@ class Refresh:
             examine(inputs, from_change=reason is None)
             if held := self._apply_policies():
                 if head:
-                    note_held(self._table.project, self._view.name, head, self._entries())
+                    note_held(self._table.project, self._view.name, head, self._entries)
                 return self._report(head, "held", held)
             return self._update(reason)
 
@@ -243,7 +244,7 @@ class Refresh:
         if self._head is None or self._recorded is None:
             return "this is its first version"
         try:
-            require_no_rewind(self._recorded, self._entries(), self._table.project, self._view.name)
+            require_no_rewind(self._recorded, self._entries, self._table.project, self._view.name)
         except Refused:
             if not self._options.force:
                 raise
@@ -254,9 +255,6 @@ class Refresh:
         if schema_of(self._head.contents) != self._plan.schema:
             reasons.append("its columns changed")
         return "--full was given" if self._options.full else next(filter(None, reasons), None)
-
-    def _entries(self) -> dict[str, Entry]:
-        return {name: source.entry for name, source in self._inputs.items()}
 
     def _apply_policies(self) -> str | None:
         """`error` beats `hold`, which beats `quarantine`. Returns why the view is held."""
@@ -291,7 +289,7 @@ class Refresh:
             deleted=len(change.deletes),
             on_violation=view.on_violation,
             schema_change=describe_schema_change(head.contents.types, proposal.contents.types) if head else None,
-            contract=make_contract(view.name, view.plan, self._entries(), promises).to_record(),
+            contract=make_contract(view.name, view.plan, self._entries, promises).to_record(),
             policies={name: source.policy for name, source in self._inputs.items()},
             quarantines={
                 name: self._commit.write_attachment(Stream.of_table(source.aside.as_table())).contents
@@ -311,7 +309,7 @@ class Refresh:
         """That of the newest input, so that a backfill can be asked by date. None, which is now, after an edit."""
         if not self._inputs or (self._recorded and self._recorded.plan != self._view.plan):
             return None
-        return stored_moment(max(entry.moment for entry in (*self._entries().values(), self._head) if entry))
+        return stored_moment(max(entry.moment for entry in (*self._entries.values(), self._head) if entry))
 
     def _report(self, entry: Entry | None, status: Status, reason: str | None = None) -> RefreshReport:
         report = RefreshReport.at(self._view.name, entry, status, reason)
