@@ -64,10 +64,6 @@ class Extract:
         contents = (pa.py_buffer(self._file.read(*spans[column])) for spans in self._spans)
         return (pa.ipc.read_record_batch(content, _TEXT)[0] for content in contents)
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        names = [column.name for column in self.columns]
-        return (pa.record_batch(list(texts), names) for texts in zip(*map(self.texts, range(len(names))), strict=True))
-
 
 def _as_published(session: DatabaseSession, table: TableName) -> tuple[str, dict[str, pa.DataType]]:
     """A table that we published comes back in the types and the order of columns that it left with."""
@@ -146,7 +142,9 @@ def _grid(extract: Extract, naming: Naming, findings: Findings) -> Grid:
         return Cells(nulled(text, markers), has_fractions=own in with_fractions)
 
     def blocks() -> Iterator[Callable[[], Block]]:
-        return numbered_blocks(label, extract.batches(), lambda rows: {names[n]: cells(n, rows[n]) for n in names})
+        columns = map(extract.texts, range(len(own_names)))
+        batches = (pa.record_batch(list(texts), own_names) for texts in zip(*columns, strict=True))
+        return numbered_blocks(label, batches, lambda rows: {names[n]: cells(n, rows[n]) for n in names})
 
     layout = pa.schema([(name, readings[own].type) for own, name in names.items() if own in readings])
     return Grid(

@@ -276,7 +276,7 @@ class JsonFile:
         without taking it apart, which saves a fifth of the time.
         """
         parse, data = partial(self._records, cut), self._file.read(cut.offset, cut.length)
-        if cut.is_first or not (is_utf8(data) and has_only_keys(data, keys, after_commas=cut.in_array)):
+        if cut.is_first or not (has_only_keys(data, keys, after_commas=cut.in_array) and is_utf8(data)):
             return surveyed(parse)
         self._checksums[cut] = zlib.crc32(data)
         return Surveyed(parse, cut.rows, [])
