@@ -5,8 +5,7 @@ import textwrap
 
 import typer
 
-from sverify_cli.cli.invocation import CommonOptions
-from sverify_cli.cli.main import PROGRAM, build
+from sverify_cli.cli.main import PROGRAM, CommonOptions, build
 from sverify_cli.cli.options import ReadFlags
 from sverify_cli.cli.rows_out import Writing
 from tests.support import ROOT

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sverify_cli.cli.invocation import REFERENCE, Invocation, argument, repeats, switch, takes
+from sverify_cli.cli.main import REFERENCE, Invocation, argument, repeats, switch, takes
 from sverify_cli.cli.options import OP_COLUMN, GuardedReadFlags, for_one_side
 from sverify_cli.cli.output import attributes, update_counts
 from sverify_cli.cli.rows_out import RowsOut, Writing

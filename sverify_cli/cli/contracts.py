@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
-from sverify_cli.cli.invocation import Invocation, argument, repeats, switch, takes
+from sverify_cli.cli.main import Invocation, argument, repeats, switch, takes
 from sverify_cli.cli.options import DATABASE_TABLE, OBJECT, SKIP_UNSUPPORTED, GuardedReadFlags
 from sverify_cli.cli.output import Line, Span, aligned, labelled, titled
 from sverify_cli.events import notice

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Literal
 
-from sverify_cli.cli.invocation import REFERENCE, Invocation, argument, switch, takes
+from sverify_cli.cli.main import REFERENCE, Invocation, argument, switch, takes
 from sverify_cli.cli.output import Line, Span, attributes, signed_counts, titled
 from sverify_cli.cli.rows_out import Writing
 from sverify_cli.errors import UsageError

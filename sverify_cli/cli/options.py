@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import typer
 
-from sverify_cli.cli.invocation import switch, takes
+from sverify_cli.cli.main import switch, takes
 from sverify_cli.errors import UsageError
 from sverify_cli.formats.catalog import READABLE
 from sverify_cli.formats.options import ReadOptions

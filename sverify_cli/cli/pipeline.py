@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sverify_cli.cli.invocation import Invocation, argument, repeats, switch, takes
+from sverify_cli.cli.main import Invocation, argument, repeats, switch, takes
 from sverify_cli.cli.output import Line, attributes, labelled, print_lines
 from sverify_cli.cli.rows_out import RowsOut, Writing
 from sverify_cli.errors import Refused, SverifyError, UsageError

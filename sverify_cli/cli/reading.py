@@ -1,6 +1,6 @@
 """The commands that print rows: `snapshot`, `history`, `blame`, `quarantine` and `query`."""
 
-from sverify_cli.cli.invocation import REFERENCE, Invocation, argument, repeats, switch, takes
+from sverify_cli.cli.main import REFERENCE, Invocation, argument, repeats, switch, takes
 from sverify_cli.cli.options import GuardedReadFlags, pairs
 from sverify_cli.cli.output import Line, attributes, signed_counts, titled, update_counts
 from sverify_cli.cli.rows_out import RowsOut, Writing

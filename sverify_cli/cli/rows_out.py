@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass
 from typing import IO, TYPE_CHECKING, Literal, cast
 
-from sverify_cli.cli.invocation import switch, takes
+from sverify_cli.cli.main import switch, takes
 from sverify_cli.cli.output import Facts, Line, Output, console, unstyled
 from sverify_cli.errors import UsageError
 from sverify_cli.formats.catalog import WRITABLE
@@ -111,7 +111,7 @@ class RowsOut:
     ) -> None:
         """The command's JSON object with its rows, streamed."""
         from sverify_cli.formats.text_writers import write_json_array
-        from sverify_cli.rows.stream import started
+        from sverify_cli.rows.bag import started
 
         primed = {key: started(batches) for key, batches in arrays.items()}
         with self.sink() as sink:

@@ -1,6 +1,6 @@
 """Commands that read only the log. Scripts call them in loops, so they import as little as they can."""
 
-from sverify_cli.cli.invocation import REFERENCE, Invocation, takes
+from sverify_cli.cli.main import REFERENCE, Invocation, takes
 from sverify_cli.cli.output import Line, aligned, attributes, titled
 from sverify_cli.locations.locate import STANDARD_STREAM
 from sverify_cli.operations.descriptions import TableDescription

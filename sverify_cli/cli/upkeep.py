@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from sverify_cli.cli.invocation import REFERENCE, Invocation, argument, repeats, switch, takes
+from sverify_cli.cli.main import REFERENCE, Invocation, argument, repeats, switch, takes
 from sverify_cli.cli.output import Line
 
 if TYPE_CHECKING:

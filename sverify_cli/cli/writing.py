@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sverify_cli.cli.invocation import Invocation, argument, repeats, switch, takes
+from sverify_cli.cli.main import Invocation, argument, repeats, switch, takes
 from sverify_cli.cli.options import OBJECT, OP_COLUMN, SKIP_UNSUPPORTED, ReadFlags
 from sverify_cli.cli.output import aligned
 from sverify_cli.errors import UsageError, listed

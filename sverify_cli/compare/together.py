@@ -23,8 +23,8 @@ from sverify_cli.formats.line_scan import LineMatch, NotByLines, hash_lines, wor
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Target
 from sverify_cli.formats.typed_rows import TypedRows
-from sverify_cli.rows import stream
-from sverify_cli.rows.bag import Bag, MemoryBag, projected
+from sverify_cli.rows import bag
+from sverify_cli.rows.bag import Bag, MemoryBag, held, projected
 from sverify_cli.rows.buffers import GONE, all_but
 from sverify_cli.rows.keyed import possibly_repeated_rows
 from sverify_cli.rows.types import ConversionError, find_column, is_number, require_columns
@@ -55,7 +55,7 @@ class File:
         return self
 
     def read(self) -> None:
-        bag = self.reader.feed(stream.held)
+        bag = self.reader.feed(held)
         self.rows = _in_schema(bag, projected(bag.schema, self.grid.names))
 
     @property
@@ -137,7 +137,7 @@ def by_lines(old: File, new: File, ignored: Sequence[str]) -> tuple[Bag, Bag, Ba
 
     def require_few(count: int) -> None:
         """So many rows must be the smaller part of the file, and fit in memory."""
-        if count / len(match.origins) > min(0.5, stream.MOST_BYTES_HELD / new.grid.extent):
+        if count / len(match.origins) > min(0.5, bag.MOST_BYTES_HELD / new.grid.extent):
             raise NotByLines
 
     with new.findings.on_trial(), new.of_parser.on_trial(), suppress(NotByLines):

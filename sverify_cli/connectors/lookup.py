@@ -110,7 +110,7 @@ def stored_rows(word: str, found: Found, project: ProjectDirectory, at: int | No
     """The rows that the record `found` at `word` is stored with."""
     from sverify_cli.formats.options import ReadOptions
     from sverify_cli.formats.read import file_bag
-    from sverify_cli.rows.stream import spooled
+    from sverify_cli.rows.bag import spooled
 
     if found.kind == "view":
         return rows_at(found.location, project, ReadOptions())

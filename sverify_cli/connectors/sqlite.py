@@ -16,16 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sverify_cli.connectors.database.session import (
-    OWN_NAME,
-    DatabaseSession,
-    Description,
-    ReadColumn,
-    Shape,
-    TableName,
-    comparable_json,
-    parse_json,
-)
+from sverify_cli.connectors.database.session import OWN_NAME, DatabaseSession, Description, ReadColumn, Shape, TableName
 from sverify_cli.errors import SverifyError, UnreadableInput
 from sverify_cli.events import notice
 from sverify_cli.locations.local import LocalFile
@@ -33,7 +24,7 @@ from sverify_cli.locations.location import Database
 from sverify_cli.rows.buffers import as_mask
 from sverify_cli.rows.types import ConversionError, is_nested
 from sverify_cli.values.cells import Cells
-from sverify_cli.values.convert import exact_cast, parse_scalar
+from sverify_cli.values.convert import comparable_json, exact_cast, parse_json, parse_scalar
 from sverify_cli.values.readings import Candidates, Reading
 from sverify_cli.values.render import as_text
 from sverify_cli.words import column_list, literal, quoted

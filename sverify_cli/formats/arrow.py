@@ -17,6 +17,7 @@ from sverify_cli.formats.target import Naming
 from sverify_cli.formats.text import TextFile
 from sverify_cli.locations.location import Snapshot
 from sverify_cli.locations.seekable import unless_broken
+from sverify_cli.rows.bag import Stream
 from sverify_cli.rows.layout import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -26,7 +27,6 @@ from sverify_cli.rows.layout import (
     regrouped,
     with_categories,
 )
-from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import ConversionError, checked_cast, leaf_types, plain_schema, require_distinct_names
 from sverify_cli.values.cells import Cells
 

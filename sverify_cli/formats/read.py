@@ -23,11 +23,10 @@ from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations import seekable
 from sverify_cli.locations.location import Location
 from sverify_cli.locations.seekable import unless_broken
-from sverify_cli.rows.bag import Bag, Columns, MemoryBag
+from sverify_cli.rows.bag import Bag, Columns, MemoryBag, Stream, spooled
 from sverify_cli.rows.buffers import Ints
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.parquet_bag import ParquetBag
-from sverify_cli.rows.stream import Stream, spooled
 from sverify_cli.rows.types import find_column, plain_schema
 from sverify_cli.values.cells import matches
 

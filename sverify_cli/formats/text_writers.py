@@ -12,8 +12,8 @@ from sverify_cli.errors import UsageError
 from sverify_cli.events import notice
 from sverify_cli.formats.options import MIXED, WriteOptions, markers_of
 from sverify_cli.parallel import ordered_map
+from sverify_cli.rows.bag import Stream
 from sverify_cli.rows.buffers import offsets_and_bytes
-from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import is_nested, is_number
 from sverify_cli.values.cells import concat, matches, replaced_where
 from sverify_cli.values.numbers import MAYBE_GROUPED

@@ -26,9 +26,8 @@ from sverify_cli.formats.grid import AmbiguousValue, Block, Grid, Reject
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.target import Target
 from sverify_cli.parallel import ordered_map
-from sverify_cli.rows.bag import MemoryBag
+from sverify_cli.rows.bag import MemoryBag, Stream, with_hashes
 from sverify_cli.rows.buffers import Mask, as_mask
-from sverify_cli.rows.stream import Stream, with_hashes
 from sverify_cli.rows.types import ConversionError, is_nested, is_number, type_name
 from sverify_cli.values import numbers
 from sverify_cli.values.candidates import AS_WRITTEN, OR_TEXT, growing_candidates

@@ -17,7 +17,7 @@ from urllib.parse import quote
 from sverify_cli.errors import Refused, UnreadableInput, UsageError
 
 if TYPE_CHECKING:
-    from sverify_cli.rows.stream import Stream
+    from sverify_cli.rows.bag import Stream
 
 SQLITE_SIGNATURE = b"SQLite format 3\0"
 

@@ -9,7 +9,7 @@ from sverify_cli.compare.pairing import PairedChange, Tolerance, Tolerances, cel
 from sverify_cli.errors import NotFound, UsageError
 from sverify_cli.formats.options import require_free
 from sverify_cli.reports.report import Report, RowSet
-from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.bag import Stream
 from sverify_cli.words import as_list
 
 

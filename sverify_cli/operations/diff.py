@@ -32,9 +32,8 @@ from sverify_cli.locations.locate import locate, names_table, require_stdin_once
 from sverify_cli.locations.location import Location
 from sverify_cli.operations.changed_rows import ChangedRows, DiffOptions
 from sverify_cli.operations.settings import Settings
-from sverify_cli.rows.bag import Bag, MemoryBag, projected
+from sverify_cli.rows.bag import Bag, MemoryBag, held, projected
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.stream import held
 from sverify_cli.rows.types import find_column, require_columns
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Entry

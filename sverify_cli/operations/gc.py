@@ -13,8 +13,8 @@ from sverify_cli.contracts.lineage import recorded_entries
 from sverify_cli.contracts.record import Contract
 from sverify_cli.errors import Damaged, SverifyError, UsageError
 from sverify_cli.events import committed
+from sverify_cli.rows.bag import Stream
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.stream import Stream
 from sverify_cli.store import fs, journal
 from sverify_cli.store.caches import TOTALS_FILE
 from sverify_cli.store.commit import DiskCommit

@@ -11,8 +11,7 @@ from sverify_cli.errors import UsageError
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.locations.locate import locate, require_stdin_once
 from sverify_cli.reports.report import RowSet
-from sverify_cli.rows.bag import Bag
-from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.bag import Bag, Stream
 from sverify_cli.rows.types import named_types
 from sverify_cli.sql.session import Session, storable
 from sverify_cli.sql.statement import Statement, find_table, require_table

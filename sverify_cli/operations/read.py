@@ -13,9 +13,8 @@ from sverify_cli.compare.difference import compared_columns, describe_schema_cha
 from sverify_cli.errors import Collected, Refused, UsageError
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.reports.report import Report, RowSet
-from sverify_cli.rows.bag import Bag, MemoryBag, projected
+from sverify_cli.rows.bag import Bag, MemoryBag, Stream, projected
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import require_columns
 from sverify_cli.store.data_files import layout_of, schema_of
 from sverify_cli.store.entry import Entry

@@ -203,8 +203,7 @@ class Validator:
     def _check_record(self, word: str, found: Found, contract: Contract, result: Validation) -> None:
         result.rules = list(map(str, contract.rules))
         if self.spark is not None:
-            from sverify_cli.connectors.spark.check import check_on_spark
-            from sverify_cli.connectors.spark.cluster import given_table, stored_table
+            from sverify_cli.connectors.spark.cluster import check_on_spark, given_table, stored_table
 
             table = stored_table(word, found, self.at) if self.data is None else given_table(self.data, self.project)
             self._conclude(result, *check_on_spark(self.spark, table, contract.rules))

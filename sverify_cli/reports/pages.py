@@ -20,7 +20,7 @@ from sverify_cli.formats.options import WriteOptions
 from sverify_cli.locations.local import recording_undo
 from sverify_cli.locations.locate import locate
 from sverify_cli.reports.report import Report, Row, Section, contrasted, legible
-from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.bag import Stream
 from sverify_cli.rows.types import is_number
 from sverify_cli.words import FilePath, visible
 

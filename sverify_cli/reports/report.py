@@ -16,9 +16,8 @@ from sverify_cli.formats.catalog import FORMATS, WRITABLE, Format, by_extension,
 from sverify_cli.formats.options import WriteOptions
 from sverify_cli.locations.locate import locate
 from sverify_cli.locations.location import Location
-from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.bag import Bag, MemoryBag, Stream, started
 from sverify_cli.rows.layout import all_laid_out, bounded
-from sverify_cli.rows.stream import Stream, started
 from sverify_cli.values.render import as_text, for_people
 from sverify_cli.words import FilePath, as_unicode, width_of
 

@@ -7,8 +7,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from sverify_cli.errors import SqlError
-from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.bag import Bag, MemoryBag, Stream
 from sverify_cli.sql.delta import FlatQuery, Obstacle
 from sverify_cli.sql.ordering import MACROS, Ordered, with_exact_sums
 from sverify_cli.sql.session import Session, obstacles, storable

@@ -16,11 +16,10 @@ from duckdb._sources import ArrowScanSource
 from duckdb.sqltypes import DuckDBPyType
 
 from sverify_cli.errors import SqlError, SverifyError, UnreadableInput, UsageError
-from sverify_cli.rows.bag import Bag, projected
+from sverify_cli.rows.bag import Bag, Stream, projected
 from sverify_cli.rows.buffers import fixed_values, with_children
 from sverify_cli.rows.hashes import fixed_payload
 from sverify_cli.rows.layout import BATCH_ROWS, bounded, plain_array
-from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import (
     ConversionError,
     converting,

@@ -20,11 +20,10 @@ from typing import Any
 import pyarrow as pa
 
 from sverify_cli.events import notice
-from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.bag import Bag, MemoryBag, Stream
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import without_listed_values
 from sverify_cli.rows.parquet_bag import ParquetBag
-from sverify_cli.rows.stream import Stream
 from sverify_cli.store import fs
 from sverify_cli.store.data_files import layout_of, stored_layout, write_draft, write_parquet
 from sverify_cli.store.entry import DataFile, Entry, current_user

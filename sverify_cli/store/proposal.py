@@ -15,13 +15,12 @@ import pyarrow as pa
 
 from sverify_cli.errors import Damaged
 from sverify_cli.events import notice
-from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.bag import Bag, Stream
 from sverify_cli.rows.change import Change, Patch, PatchedBag, fits_in_memory
 from sverify_cli.rows.hashes import HASH
 from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import bounded, relaxed
 from sverify_cli.rows.placement import Placement, combined, is_canonical, placement_between
-from sverify_cli.rows.stream import Stream
 from sverify_cli.rows.types import named_types
 from sverify_cli.store.data_files import layout_of, stored_layout, stored_placement
 from sverify_cli.store.entry import DRAFT, Contents, DataFile, Entry

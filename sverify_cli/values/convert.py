@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sverify_cli.errors import Refused, UsageError, listed, suggestion
-from sverify_cli.rows.buffers import Ints, assemble, from_offsets, offsets_and_bytes, with_children
+from sverify_cli.rows.buffers import Ints, assemble, elements, from_offsets, offsets_and_bytes, with_children
 from sverify_cli.rows.hashes import encode_rows
 from sverify_cli.rows.types import (
     SIMPLE_TYPES,
@@ -250,3 +250,29 @@ def _same(given: Any, kept: Any) -> bool:
         items = list(given.items() if isinstance(given, Mapping) else given)
         return not isinstance(given, str) and len(items) == len(kept) and all(map(_same, items, kept))
     return bool(given == kept or (given != given and kept != kept))
+
+
+def comparable_json(array: pa.Array) -> pa.Array:
+    """Nested values as JSON that a database can compare: equal values get the same text.
+
+    Rows are equal whatever the sign of a zero and the order of a map, so a deleted row may differ in those.
+    """
+    return as_text(_canonical(array, array.type))
+
+
+def parse_json(text: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The inverse of `comparable_json`."""
+    values = parse(Cells(text), kind)
+    require(pc.equal(values.is_null(), text.is_null()))
+    return values
+
+
+def _canonical(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_floating(kind):
+        return pc.if_else(pc.equal(array.cast(pa.float64()), 0), pa.scalar(0.0).cast(kind), array)
+    if not pa.types.is_map(kind):
+        return with_children(array, kind, _canonical) if is_nested(kind) else array
+    offsets, entries = elements(with_children(array, kind, _canonical))
+    keys = pa.table({"map": np.repeat(np.arange(len(array)), np.diff(offsets)), "entry": encode_rows([entries])})
+    order = pc.sort_indices(keys, [("map", "ascending"), ("entry", "ascending")])
+    return assemble(kind, offsets, entries.take(order), array.is_null())

@@ -13,7 +13,7 @@ from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import read_rows
 from sverify_cli.formats.target import Target
 from sverify_cli.locations.locate import locate
-from sverify_cli.rows import stream
+from sverify_cli.rows import bag
 from tests.operations.write.test_line_matcher import HEADER, ODD_LINES, SEEDS, edit, lines
 from tests.support import write
 
@@ -54,7 +54,7 @@ def is_taken(cli, monkeypatch):
 def test_no_row_type_notice_or_refusal_changes(is_taken, monkeypatch, seed):
     chance, taken = random.Random(seed), 0
     for _ in range(10):
-        monkeypatch.setattr(stream, "MOST_BYTES_HELD", chance.choice([1500, 1 << 20]))
+        monkeypatch.setattr(bag, "MOST_BYTES_HELD", chance.choice([1500, 1 << 20]))
         old = lines(40)
         for odd in chance.sample(ODD_LINES, chance.choice([0, 0, 1, 2])):
             old.insert(chance.randint(0, len(old)), odd)
@@ -96,5 +96,5 @@ def test_what_a_line_means_is_worked_out_again_only_when_a_type_changes(cli, mon
     reader = read_rows(Delivery([locate(path)]), Target(), ReadOptions())
     assert "int64" in (first := reader.meaning)
     assert reader.meaning is first
-    reader.feed(stream.held)
+    reader.feed(bag.held)
     assert "int64" not in reader.meaning

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from sverify_cli.formats.csv import read as csv_grid
-from sverify_cli.rows import stream
+from sverify_cli.rows import bag
 from tests.support import mostly_slow, write
 
 CELLS = {
@@ -38,6 +38,6 @@ def test_held_and_spooled_files_give_one_answer(cli, monkeypatch, seed):
     monkeypatch.setattr(csv_grid, "BLOCK_SIZE", 400)
     command = "diff {} {} ".format(*map(write, ["a.csv", "b.csv"], random_files(random.Random(seed))))
     in_memory = cli(command + FLAGS[seed % len(FLAGS)], status=None)
-    monkeypatch.setattr(stream, "MOST_BYTES_HELD", seed % 2 * 300)
+    monkeypatch.setattr(bag, "MOST_BYTES_HELD", seed % 2 * 300)
     assert in_memory.status in (0, 1)
     assert cli(command + FLAGS[seed % len(FLAGS)], status=None) == in_memory

@@ -35,10 +35,9 @@ from sverify_cli.locations.location import Absent, Location, TreeLocation
 from sverify_cli.locations.parts import NULL_PARTITION
 from sverify_cli.locations.s3 import Denied
 from sverify_cli.locations.seekable import SeekableFile, seekable, unless_broken
-from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.bag import Bag, Stream, held, spooled
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.layout import bounded
-from sverify_cli.rows.stream import Stream, held, spooled
 from sverify_cli.rows.types import plain_schema
 from sverify_cli.store.entry import MAX_VERSION
 from sverify_cli.values.render import as_text

@@ -13,7 +13,7 @@ from sverify_cli.connectors.lake import DataFile, library_errors
 from sverify_cli.errors import SverifyError, UnreadableInput, UsageError
 from sverify_cli.locations.location import Snapshot, TreeLocation
 from sverify_cli.locations.s3 import StoredObject
-from sverify_cli.rows.stream import Stream, started
+from sverify_cli.rows.bag import Stream, started
 from sverify_cli.rows.types import plain_schema
 
 FEED = "delta.enableChangeDataFeed"

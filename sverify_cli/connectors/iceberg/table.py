@@ -28,9 +28,8 @@ from sverify_cli.events import committed, progress
 from sverify_cli.locations.location import CatalogTable, Location, Snapshot
 from sverify_cli.locations.s3 import Bucket
 from sverify_cli.parallel import ordered_map
-from sverify_cli.rows.bag import Bag
+from sverify_cli.rows.bag import Bag, Stream, held
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.stream import Stream, held
 from sverify_cli.rows.types import plain_schema
 
 _TYPES = lake.LakeTypes(

@@ -16,11 +16,10 @@ from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGconn
 from pyarrow import csv
 
-from sverify_cli.connectors.database.session import comparable_json, parse_json
 from sverify_cli.rows.buffers import assemble, elements, offsets_and_bytes, with_children
 from sverify_cli.rows.types import ConversionError, checked_cast, converting, is_nested
 from sverify_cli.values.cells import Cells, concat, matches, require
-from sverify_cli.values.convert import exact_cast, list_items, parse_scalar
+from sverify_cli.values.convert import comparable_json, exact_cast, list_items, parse_json, parse_scalar
 from sverify_cli.values.readings import DECIMAL_DIGITS, Candidates, Reading
 from sverify_cli.values.render import as_text
 

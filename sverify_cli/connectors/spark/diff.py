@@ -16,10 +16,9 @@ from sverify_cli.compare.difference import Recast
 from sverify_cli.compare.pairing import PairedChange, Tolerance
 from sverify_cli.connectors.spark.cluster import Cluster, ClusterRows, Frame, SparkTable, schema_of
 from sverify_cli.errors import UsageError
-from sverify_cli.rows.bag import projected
+from sverify_cli.rows.bag import Stream, held, projected
 from sverify_cli.rows.buffers import as_mask
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.stream import Stream, held
 from sverify_cli.rows.types import find_column, is_nested, type_name
 from sverify_cli.rules.dialects import backticked
 

@@ -21,8 +21,7 @@ from sverify_cli.events import notice
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import file_bag
 from sverify_cli.locations.location import Database
-from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.bag import Bag, MemoryBag, Stream
 from sverify_cli.rows.types import find_column, is_number, type_name
 from sverify_cli.rules.check import (
     POSITION,

@@ -9,9 +9,8 @@ import pyarrow as pa
 from sverify_cli.compare.difference import net_change
 from sverify_cli.errors import Collected, SqlError
 from sverify_cli.operations.refresh.inputs import Input, admitted
-from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.bag import Bag, MemoryBag, Stream
 from sverify_cli.rows.change import Change
-from sverify_cli.rows.stream import Stream
 from sverify_cli.sql.delta import CHANGED, DELETES, INSERTS, NEARBY, NEW, OLD, Delta, Obstacle, as_output
 from sverify_cli.sql.plan import Plan
 from sverify_cli.sql.session import FEW_ROWS

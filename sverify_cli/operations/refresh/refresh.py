@@ -16,8 +16,7 @@ from sverify_cli.operations.dependents import require_no_new_orphans
 from sverify_cli.operations.refresh.incremental import Method, Updater
 from sverify_cli.operations.refresh.inputs import Input, InputReport, admitted, examine
 from sverify_cli.operations.refresh.view_file import ViewFile, is_view
-from sverify_cli.rows.bag import Bag, MemoryBag
-from sverify_cli.rows.stream import Stream
+from sverify_cli.rows.bag import Bag, MemoryBag, Stream
 from sverify_cli.rules.check import require
 from sverify_cli.rules.model import Condition, References, Unique
 from sverify_cli.sql.plan import Plan

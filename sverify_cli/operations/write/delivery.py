@@ -23,10 +23,9 @@ from sverify_cli.operations.settings import Guards
 from sverify_cli.operations.write.delivery_guards import Delivered
 from sverify_cli.operations.write.line_matcher import LineMatcher
 from sverify_cli.operations.write.origin import Origin, Write, delivery_of, spared_rows
-from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.bag import Bag, MemoryBag, Rows, Stream
 from sverify_cli.rows.change import Change
 from sverify_cli.rows.keyed import rows_with_keys
-from sverify_cli.rows.stream import Rows, Stream
 from sverify_cli.rows.types import ConversionError, require_columns
 from sverify_cli.rules.check import meets, rows_where
 from sverify_cli.store import fs

@@ -18,14 +18,13 @@ from sverify_cli.formats.grid import Lines
 from sverify_cli.formats.line_scan import LineMatch, NotByLines, hash_lines, worth_matching
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.parallel import for_each, meanwhile
-from sverify_cli.rows.bag import Bag, MemoryBag
+from sverify_cli.rows.bag import Bag, MemoryBag, Rows
 from sverify_cli.rows.buffers import GONE, Ints
 from sverify_cli.rows.change import Change, Patch, PatchedBag, fits_in_memory
 from sverify_cli.rows.hashes import Hashes
 from sverify_cli.rows.index import CHUNK, spliced
 from sverify_cli.rows.lines import KnownLines
 from sverify_cli.rows.placement import Placement, ascending_part, is_shuffled
-from sverify_cli.rows.stream import Rows
 from sverify_cli.rows.types import named_types, plain_schema
 from sverify_cli.store.caches import Cache
 from sverify_cli.store.entry import Contents, Entry
