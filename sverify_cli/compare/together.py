@@ -26,7 +26,7 @@ from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows import bag
 from sverify_cli.rows.bag import Bag, MemoryBag, held, projected
 from sverify_cli.rows.buffers import GONE, all_but
-from sverify_cli.rows.keyed import possibly_repeated_rows
+from sverify_cli.rows.keyed import repeated_rows
 from sverify_cli.rows.types import ConversionError, find_column, is_number, require_columns
 from sverify_cli.values.convert import through_text
 from sverify_cli.values.numbers import decimal_places
@@ -55,8 +55,8 @@ class File:
         return self
 
     def read(self) -> None:
-        bag = self.reader.feed(held)
-        self.rows = _in_schema(bag, projected(bag.schema, self.grid.names))
+        rows = self.reader.feed(held)
+        self.rows = _in_schema(rows, projected(rows.schema, self.grid.names))
 
     @property
     def is_silent(self) -> bool:
@@ -150,7 +150,7 @@ def by_lines(old: File, new: File, ignored: Sequence[str]) -> tuple[Bag, Bag, Ba
         # are equal but spelled differently, and which of them is shown must not depend on their lines.
         both = followed_by(rows, fresh)
         stays = np.zeros(len(both) + 1, np.bool_)  # The spare one at the end is what GONE indexes.
-        stays[possibly_repeated_rows(both, require_columns(new.key, names, "--key") or names)] = stays[GONE] = True
+        stays[repeated_rows(both, require_columns(new.key, names, "--key") or names)] = stays[GONE] = True
         is_kept = stays[match.origins]
         is_own = all_but(match.origins[~is_kept], len(rows))
         old_rest, origins = np.flatnonzero(is_own), match.origins[is_kept]

@@ -1,6 +1,6 @@
 """Rows compared by some of their columns, with the same equality as whole rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,15 +9,14 @@ from numpy.typing import NDArray
 
 from sverify_cli.parallel import ordered_map
 from sverify_cli.rows.bag import Bag, Columns
-from sverify_cli.rows.buffers import Ints, Mask, as_mask, offsets_and_bytes
+from sverify_cli.rows.buffers import Ints, Mask, as_mask
 from sverify_cli.rows.hashes import encode_rows, fixed_payload, joined, prefixes, row_hashes
-from sverify_cli.rows.index import HashIndex, in_runs, sorted_with_positions
+from sverify_cli.rows.index import HashIndex
 from sverify_cli.rows.layout import bounded
 
 FINGERPRINT = np.dtype(np.uint64)
 Fingerprints = NDArray[np.uint64]
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
-_FIRST_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)  # Masks for a word of eight.
 
 
 def fingerprints(batch: pa.RecordBatch) -> Fingerprints:
@@ -36,67 +35,42 @@ def _is_narrow(kind: pa.DataType) -> bool:
     return bool(pa.types.is_primitive(kind) and kind != pa.null() and kind.bit_width <= 64)
 
 
-def _scan_fingerprints(bag: Bag, columns: Sequence[str]) -> Fingerprints:
-    return joined(ordered_map(fingerprints, bounded(bag.batches(columns))), FINGERPRINT)
+def _scan_fingerprints(bag: Bag, columns: Sequence[str]) -> Iterator[Fingerprints]:
+    return ordered_map(fingerprints, bounded(bag.batches(columns)))
 
 
-def _suspects(bag: Bag, columns: Sequence[str], wanted: Fingerprints) -> Ints:
+def _sorted(prints: Iterable[Fingerprints]) -> Fingerprints:
+    ordered = joined(prints, FINGERPRINT)
+    ordered.sort()
+    return ordered
+
+
+def _suspects(prints: Iterable[Fingerprints], wanted: Fingerprints) -> Ints:
     """The positions of the rows that have one of these sorted fingerprints."""
     wanted = np.delete(wanted, np.flatnonzero(wanted[1:] == wanted[:-1]))  # `np.unique` is 50 times slower.
 
-    def are_wanted(batch: pa.RecordBatch) -> Mask:
-        prints = fingerprints(batch)
-        found: Mask = wanted.take(np.searchsorted(wanted, prints), mode="clip") == prints
+    def are_wanted(some: Fingerprints) -> Mask:
+        found: Mask = wanted.take(np.searchsorted(wanted, some), mode="clip") == some
         return found
 
-    batches = bounded(bag.batches(columns)) if len(wanted) else ()
-    return np.flatnonzero(joined(ordered_map(are_wanted, batches), np.dtype(np.bool_)))
+    return np.flatnonzero(joined(ordered_map(are_wanted, prints if len(wanted) else ()), np.dtype(np.bool_)))
 
 
 def repeated_rows(bag: Bag, columns: Sequence[str]) -> Ints:
     """The positions of all rows that share these columns' values with another row."""
     if not columns:
         return np.arange(len(bag) if len(bag) > 1 else 0)
-    prints = _scan_fingerprints(bag, columns)
-    prints.sort()  # In place, since usually nothing repeats and their order is not needed again.
-    shared = prints[1:][prints[1:] == prints[:-1]]
-    suspects = _suspects(bag, columns, shared)
+    prints = list(_scan_fingerprints(bag, columns))
+    ordered = _sorted(prints)
+    suspects = _suspects(prints, ordered[1:][ordered[1:] == ordered[:-1]])
     index = HashIndex.of(bag.select(suspects).hashes(columns))
     return suspects[index.rows(index.repeats())]
-
-
-def possibly_repeated_rows(bag: Bag, columns: Sequence[str]) -> Ints:
-    """`repeated_rows`, and perhaps a few more. Only rows that look alike at a glance are hashed."""
-    suspects = _alike(joined(ordered_map(_rough_fingerprints, bounded(bag.batches(columns))), FINGERPRINT))
-    return suspects[_alike(_scan_fingerprints(bag.select(suspects), columns))]
-
-
-def _alike(prints: Fingerprints) -> Ints:
-    # Only the high bits are compared, and multiplying makes those depend on all the others.
-    packed, position_bits = sorted_with_positions([prints * _MIXER])
-    is_like_next = packed[1:] ^ packed[:-1] <= position_bits
-    return np.sort(packed[in_runs(is_like_next, len(packed))] & position_bits).astype(np.int64)
-
-
-def _rough_fingerprints(batch: pa.RecordBatch) -> Fingerprints:
-    """Equal for equal rows. They cover narrow values and the two ends of text, which need no hashing."""
-    mixed = np.zeros(batch.num_rows, FINGERPRINT)
-    for column in batch.columns:
-        if _is_narrow(column.type):
-            mixed = mixed * _MIXER + fixed_payload(column)
-        elif column.type == pa.string():
-            offsets, content = offsets_and_bytes(column.fill_null(""))
-            word_at = np.ndarray(len(content) + 1, "<u8", np.append(content, np.zeros(8, np.uint8)), strides=(1,))
-            own_bytes = _FIRST_BYTES.take(np.diff(offsets), mode="clip")
-            for starts in (offsets[:-1], np.maximum(offsets[1:] - 8, offsets[:-1])):
-                mixed = mixed * _MIXER + (word_at[starts] & own_bytes)
-    return mixed
 
 
 def rows_with_keys(bag: Bag, wanted: Bag) -> Ints:
     """The positions of the rows of `bag` that agree with a row of `wanted` on all of its columns."""
     columns = wanted.schema.names
-    suspects = _suspects(bag, columns, np.sort(_scan_fingerprints(wanted, columns)))
+    suspects = _suspects(_scan_fingerprints(bag, columns), _sorted(_scan_fingerprints(wanted, columns)))
     return suspects[wanted.index.contains(bag.select(suspects).hashes(columns))]
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.rows.keyed import possibly_repeated_rows, repeated_rows
+from sverify_cli.rows.keyed import repeated_rows
 from tests import oracle
 from tests.strategies import schemas, table_of, values
 
@@ -17,9 +17,3 @@ def test_every_repeated_row_is_found_in_whichever_batch_it_is(data, schema):
     bag, rows = MemoryBag(pa.Table.from_batches(table.to_batches(3), table.schema)), oracle.encodings(table)
     expected = [number for number, row in enumerate(rows) if Counter(rows)[row] > 1]
     assert repeated_rows(bag, schema.names).tolist() == expected
-    assert set(expected) <= set(possibly_repeated_rows(bag, schema.names).tolist())
-
-
-def test_texts_with_the_same_ends_are_told_apart_and_short_ones_ignore_their_neighbours():
-    texts = [f"the same start {number} and the same end" for number in (1, 2, 3, 1)] + ["a", "b", "a", "c"]
-    assert possibly_repeated_rows(MemoryBag(pa.table({"text": texts})), ["text"]).tolist() == [0, 3, 4, 6]

@@ -85,10 +85,11 @@ class LineMatcher:
         if not (has_room and self._is_small(len(moves), head.contents)):
             raise NotByLines
         fresh, hashes = match.fresh_rows(), match.hashes
-        del match  # Under `any_order`, memory is at its peak below.
+        del match
         change = Change.between(MemoryBag(old.select(moves.leaving).table().combine_chunks()), fresh)
         if len(change.inserts) < len(fresh):  # A row has only been spelled in another way.
             raise NotByLines
+        pa.default_memory_pool().release_unused()  # Memory is at its peak once the index is read.
         if self.any_order:  # The rows are stored as an `apply` of the change would leave them.
             removed, last = old.positions_of(change.deletes), np.arange(len(hashes) - len(fresh), len(hashes))
             _put_in_stored_order(hashes, moves.fresh, known.hashes, removed)
