@@ -51,9 +51,9 @@ if TYPE_CHECKING:
     from sverify_cli.operations.verify import Verification
     from sverify_cli.operations.write.write import WriteResult
     from sverify_cli.static_source import StaticSource
+    from sverify_cli.store.journal import VersionStamp
     from sverify_cli.store.log import DiskLog
     from sverify_cli.store.names import VersionSpec
-    from sverify_cli.store.notes import VersionStamp
     from sverify_cli.store.table import DiskTable
 
     Rows: TypeAlias = pa.Table | FilePath | Sequence[FilePath]
@@ -123,7 +123,7 @@ class Project:
 
     def stamp(self, reference: str, location: FilePath) -> VersionStamp:
         """Write the version to a file for make, which is touched only if it is out of date."""
-        from sverify_cli.store.notes import stamp
+        from sverify_cli.store.journal import stamp
 
         return stamp(self.store, self._log(reference).name, self.entry(reference), locate(location))
 

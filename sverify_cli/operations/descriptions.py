@@ -77,7 +77,7 @@ class DeliveryDescription:
 def describe(project: ProjectDirectory, name: str, entry: Entry) -> TableDescription:
     text = None
     if entry.kind == "view":
-        from sverify_cli.store.notes import text_of
+        from sverify_cli.store.journal import text_of
 
         text = text_of(project, name, entry)
     return _filled(TableDescription, entry, entry.contents, name=name, kind=entry.kind, sql=text and text.sql)

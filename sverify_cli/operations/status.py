@@ -12,9 +12,8 @@ from sverify_cli.errors import SverifyError
 from sverify_cli.events import notice
 from sverify_cli.store import fs
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.journal import Deliveries
+from sverify_cli.store.journal import Deliveries, ViewText, is_held, text_of
 from sverify_cli.store.names import now, parse_age, parse_reference, stored_moment
-from sverify_cli.store.notes import ViewText, is_held, text_of
 
 ViewState = Literal["current", "edited", "behind", "held", "quarantine"]
 

@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 from sverify_cli.errors import NotFound, Refused, UsageError, suggestion
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.locate import local_directory
-from sverify_cli.store import fs, locks
+from sverify_cli.store import fs
 from sverify_cli.store.layers import Layers
 from sverify_cli.store.log import DiskLog
 from sverify_cli.store.names import require_name
@@ -115,7 +115,7 @@ class ProjectDirectory:
                 hint="Write it afterwards, or start the transaction with that --project.",
             )
         entered = self.stage.entered() if self.stage else self._started()
-        with entered, locks.locked(self.layers.top / "locks" / name.lower(), name):
+        with entered, fs.locked(self.layers.top / "locks" / name.lower(), name):
             with self.layers.reading(name):
                 self.layers.finish_commit()
             scratch = self.scratch(name)
@@ -151,7 +151,7 @@ class ProjectDirectory:
         made = [place for place in (self.state, self.root, *self.root.parents) if not fs.exists(place)]
         try:
             # Once there are tables the project stays, so it needs no holding.
-            with nullcontext() if self._has_tables() else locks.in_use(self.state, locks.SHARED, durable=True):
+            with nullcontext() if self._has_tables() else fs.in_use(self.state, fs.SHARED, durable=True):
                 fs.make_directory(self.state / "locks", durable=False)
                 yield
         finally:
@@ -161,7 +161,7 @@ class ProjectDirectory:
                 self._unstart(made[1:])
 
     def _unstart(self, parents: list[Path]) -> None:
-        with suppress(OSError), locks.tried(self.state, locks.EXCLUSIVE) as is_unused:
+        with suppress(OSError), fs.tried(self.state, fs.EXCLUSIVE) as is_unused:
             if is_unused and not self._has_tables():
                 # Renamed first, so that a writer who comes now starts afresh and not in what is being removed.
                 fs.rename(self.state, abandoned := self.root / f"{STATE}-{os.urandom(4).hex()}.tmp")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from sverify_cli.store import fs
-from sverify_cli.store.locks import locked
+from sverify_cli.store.fs import locked
 from sverify_cli.store.names import NAME
 
 TRANSACTION = "locks/.transaction"

@@ -19,7 +19,7 @@ from typing import Any, Self
 from sverify_cli.errors import NotFound, Refused
 from sverify_cli.events import committed, notice
 from sverify_cli.locations.local import STAGE_VARIABLE, UNDO_DIRECTORY, put_back, recording_undo, transaction_ended
-from sverify_cli.store import fs, locks
+from sverify_cli.store import fs
 from sverify_cli.store.layers import TRANSACTION, Layers
 from sverify_cli.store.log import DiskLog
 
@@ -47,7 +47,7 @@ class Stage(Layers):
         """A new stage. Unless it has been committed when the block ends, it is undone."""
         remove_abandoned(Layers(state))
         stage = cls(top := state.resolve() / "tmp" / f"{_PREFIX}{os.urandom(8).hex()}")
-        with stage._closed, locks.in_use(top, locks.EXCLUSIVE, durable=False), recording_undo(top):
+        with stage._closed, fs.in_use(top, fs.EXCLUSIVE, durable=False), recording_undo(top):
             try:
                 for part in ("tables", "dropped", "cache", "locks", "pins"):
                     fs.make_like(top / part, state / part)
@@ -68,14 +68,14 @@ class Stage(Layers):
     @contextmanager
     def entered(self) -> Iterator[None]:
         """For a write."""
-        with locks.tried(self.top / TRANSACTION, locks.SHARED) as is_open:
+        with fs.tried(self.top / TRANSACTION, fs.SHARED) as is_open:
             if not is_open:
                 raise transaction_ended()
             self._require_alive()
             yield
 
     def _require_alive(self) -> None:
-        with locks.tried(self.top, locks.SHARED) as is_abandoned:
+        with fs.tried(self.top, fs.SHARED) as is_abandoned:
             if is_abandoned is not False:
                 raise transaction_ended()
 
@@ -149,14 +149,14 @@ class Stage(Layers):
 
     def close(self) -> None:
         """Wait for the writes under way, and admit no other for as long as the stage is there."""
-        self._closed.enter_context(locks.locked(self.top / TRANSACTION, "this transaction"))
+        self._closed.enter_context(fs.locked(self.top / TRANSACTION, "this transaction"))
 
     def commit(self, what: str) -> None:
         """After `close`. `what` names its new versions, for messages."""
         pinned = fs.names(self.top / "pins")
         with ExitStack() as held:
             for name in pinned:  # In one order for all, so that no two writers wait for each other.
-                held.enter_context(locks.locked(self.state / "locks" / name, name))
+                held.enter_context(fs.locked(self.state / "locks" / name, name))
             for name in pinned:
                 self._require_unmoved(name)
             for name in set(fs.names(self.top / "cache")) - set(pinned):
@@ -204,10 +204,10 @@ def remove_abandoned(project: Layers, *, dry_run: bool = False) -> dict[str, lis
         for name in (name for name in fs.names(project.state / "tmp") if name.startswith(_PREFIX)):
             stage = Stage(project.state / "tmp" / name)
             # The first lock keeps a stage from coming to life, and the second keeps out whoever outlived its process.
-            with suppress(PermissionError), locks.tried(stage.top, locks.SHARED) as is_abandoned:
+            with suppress(PermissionError), fs.tried(stage.top, fs.SHARED) as is_abandoned:
                 if is_abandoned:
                     found[name] = fs.sizes(stage.top)
-                    with locks.tried(stage.top / TRANSACTION, locks.EXCLUSIVE) as is_unused:
+                    with fs.tried(stage.top / TRANSACTION, fs.EXCLUSIVE) as is_unused:
                         if not dry_run and is_unused is not False:
                             stage._undo(is_abandoned=True)
     return found

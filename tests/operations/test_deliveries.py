@@ -264,7 +264,7 @@ def test_the_same_file_still_gets_its_notices_and_its_rejects(t):
     for flags in ("noted.csv", "flawed.csv --rejects rejects.csv"):
         t(f"replace t {flags}")
         Path("rejects.csv").unlink(missing_ok=True)
-        with mock.patch("sverify_cli.operations.write.record.Record.shows_no_change", return_value=False):
+        with mock.patch("sverify_cli.operations.write.write.Record.shows_no_change", return_value=False):
             expected = t(f"replace t {flags} --if-changed")
         assert expected.err
         assert t(f"replace t {flags} --if-changed") == expected

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from sverify_cli import Refused
-from sverify_cli.store import fs, locks
+from sverify_cli.store import fs
 
 CALLS = {"open", "write", "fsync", "replace", "link", "mkdir", "unlink", "rmdir", "lstat", "listdir"}
 
@@ -92,7 +92,7 @@ class Turns:
         clock = SimpleNamespace(monotonic=lambda: 0, sleep=lambda seconds: self._pause(must=True))
         with (
             mock.patch.object(fs, "os", self),
-            mock.patch.multiple(locks, fcntl=locking, time=clock),
+            mock.patch.multiple(fs, fcntl=locking, time=clock),
             ThreadPoolExecutor(len(actors)) as pool,
         ):
             self._hand_over()
@@ -105,7 +105,7 @@ class Turns:
 
     def _flock(self, descriptor, kind):
         self._pause()
-        while not (kind & fcntl.LOCK_NB or locks._try_lock(descriptor, kind)):
+        while not (kind & fcntl.LOCK_NB or fs._try_lock(descriptor, kind)):
             self._pause(must=True)
         fcntl.flock(descriptor, kind)
 

@@ -24,7 +24,7 @@ from sverify_cli.rows.keyed import paired_rows, repeated_rows
 from sverify_cli.rows.types import is_nested, require_columns
 from sverify_cli.rules.dialects import Unexportable
 from sverify_cli.rules.model import NotNull, Unique
-from sverify_cli.store.locks import lock_timeout
+from sverify_cli.store.fs import lock_timeout
 from sverify_cli.values.render import row_lines
 from sverify_cli.words import column_list, quoted
 

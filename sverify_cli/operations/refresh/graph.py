@@ -14,7 +14,7 @@ from sverify_cli.operations.refresh.view_file import ViewFile, current_view, is_
 from sverify_cli.store.commit import commit
 from sverify_cli.store.data_files import schema_of
 from sverify_cli.store.directory import ProjectDirectory
-from sverify_cli.store.notes import text_of
+from sverify_cli.store.journal import text_of
 from sverify_cli.store.table import DiskTable
 from sverify_cli.words import FilePath
 

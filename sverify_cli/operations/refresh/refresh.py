@@ -30,8 +30,8 @@ from sverify_cli.store.commit import Commit
 from sverify_cli.store.data_files import schema_of, stored_layout
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import ENGINE, Contents, Entry
+from sverify_cli.store.journal import forget_held, keep_text, note_held
 from sverify_cli.store.names import stored_moment
-from sverify_cli.store.notes import forget_held, keep_text, note_held
 from sverify_cli.store.proposal import Proposal
 from sverify_cli.store.table import DiskTable
 from sverify_cli.values.render import row_lines

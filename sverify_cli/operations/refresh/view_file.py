@@ -20,8 +20,8 @@ from sverify_cli.locations.location import TreeLocation
 from sverify_cli.rules.model import Rule, parse_promises, parse_rules
 from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import ENGINE
+from sverify_cli.store.journal import ViewText, text_of
 from sverify_cli.store.names import NAME
-from sverify_cli.store.notes import ViewText, text_of
 from sverify_cli.words import FilePath, Policy
 
 _DIRECTIVE = re.compile(
