@@ -9,7 +9,6 @@ from .errors import Refused as Refused
 from .errors import SverifyError as SverifyError
 from .errors import UsageError as UsageError
 from .formats.options import ReadOptions as ReadOptions
-from .operations.changes import ChangeSet as ChangeSet
 from .operations.contracts import ContractStatus as ContractStatus
 from .operations.descriptions import DeliveryDescription as DeliveryDescription
 from .operations.descriptions import TableDescription as TableDescription
@@ -21,6 +20,7 @@ from .operations.history import History as History
 from .operations.history import HistoryCounts as HistoryCounts
 from .operations.history import VersionCounts as VersionCounts
 from .operations.query import QueryResult as QueryResult
+from .operations.read import ChangeSet as ChangeSet
 from .operations.read import TableRows as TableRows
 from .operations.settings import Guards as Guards
 from .operations.settings import Settings as Settings

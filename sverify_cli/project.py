@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from sverify_cli.contracts.record import Contract, Found
     from sverify_cli.formats.options import ReadOptions
     from sverify_cli.operations.changed_rows import DiffFlags
-    from sverify_cli.operations.changes import ChangeSet
     from sverify_cli.operations.contracts import ContractStatus
     from sverify_cli.operations.descriptions import DeliveryDescription, TableDescription, VersionDescription
     from sverify_cli.operations.diff import Comparable, SidesOptions, TableDiff
@@ -42,7 +41,7 @@ if TYPE_CHECKING:
     from sverify_cli.operations.health import HealthReport
     from sverify_cli.operations.history import Blame, History
     from sverify_cli.operations.query import QueryResult
-    from sverify_cli.operations.read import TableRows
+    from sverify_cli.operations.read import ChangeSet, TableRows
     from sverify_cli.operations.refresh.refresh import RefreshReport
     from sverify_cli.operations.status import ProjectStatus
     from sverify_cli.operations.sync.comparison import SyncResult
@@ -243,7 +242,7 @@ class Project:
         skip_unsupported: bool = False,
     ) -> Settings:
         """Store settings that hold for every later write, having checked them on the current rows."""
-        from sverify_cli.operations.write.standing import change_settings
+        from sverify_cli.operations.write.guards import change_settings
 
         given = Guards(
             key=key,
@@ -308,7 +307,7 @@ class Project:
     ) -> ChangeSet:
         """The net change since a version, since `"start"`, or since the version that a cursor records."""
         from sverify_cli.operations.changed_rows import DiffOptions
-        from sverify_cli.operations.changes import changes
+        from sverify_cli.operations.read import changes
 
         return changes(*self._reading(reference), DiffOptions(flags), since, until, since_contract, or_start)
 

@@ -16,10 +16,9 @@ from sverify_cli.compare.pairing import PairedChange
 from sverify_cli.formats.options import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import Ints, Mask
-from sverify_cli.rows.change import Change
+from sverify_cli.rows.change import Change, repeated_rows
 from sverify_cli.rows.hashes import joined
 from sverify_cli.rows.index import HashIndex
-from sverify_cli.rows.keyed import repeated_rows
 from sverify_cli.rows.layout import BATCH_BYTES, BATCH_ROWS
 from sverify_cli.words import as_typed
 

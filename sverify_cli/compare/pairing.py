@@ -16,8 +16,7 @@ from sverify_cli.events import notice
 from sverify_cli.formats.options import DELETE, INSERT, UPDATE_AFTER, UPDATE_BEFORE, require_free
 from sverify_cli.rows.bag import Bag, MemoryBag, Stream, projected, started
 from sverify_cli.rows.buffers import Ints, Mask, as_mask
-from sverify_cli.rows.change import Change
-from sverify_cli.rows.keyed import differing_cells, paired_rows, repeated_rows, rows_with_keys
+from sverify_cli.rows.change import Change, differing_cells, paired_rows, repeated_rows, rows_with_keys
 from sverify_cli.rows.types import is_number, require_columns, type_name
 from sverify_cli.values.render import as_text, row_lines
 from sverify_cli.words import as_list

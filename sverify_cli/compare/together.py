@@ -26,7 +26,7 @@ from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows import bag
 from sverify_cli.rows.bag import Bag, MemoryBag, held, projected
 from sverify_cli.rows.buffers import GONE, all_but
-from sverify_cli.rows.keyed import repeated_rows
+from sverify_cli.rows.change import repeated_rows
 from sverify_cli.rows.types import ConversionError, find_column, is_number, require_columns
 from sverify_cli.values.convert import through_text
 from sverify_cli.values.numbers import decimal_places

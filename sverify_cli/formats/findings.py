@@ -20,7 +20,7 @@ from sverify_cli.locations.local import recording_undo
 from sverify_cli.locations.locate import locate
 from sverify_cli.rows.bag import Bag, MemoryBag, Stream
 from sverify_cli.rows.buffers import Ints, all_but, as_mask
-from sverify_cli.rows.keyed import rows_with_keys
+from sverify_cli.rows.change import rows_with_keys
 from sverify_cli.values.render import as_text
 
 _ESCAPE = re.compile(r"(?i)\\x[0-9a-f]{2}|\\u(?!d[89a-f])[0-9a-f]{4}")

@@ -22,7 +22,7 @@ from sverify_cli.formats.target import Naming, Target, columns_among
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.rows.bag import MemoryBag
 from sverify_cli.rows.buffers import Mask, validity
-from sverify_cli.rows.keyed import rows_with_keys
+from sverify_cli.rows.change import rows_with_keys
 from sverify_cli.values.cells import Cells
 
 

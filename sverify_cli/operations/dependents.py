@@ -8,7 +8,6 @@ import numpy as np
 
 from sverify_cli.compare.difference import net_change
 from sverify_cli.errors import Refused, SverifyError
-from sverify_cli.operations.read import compare
 from sverify_cli.operations.settings import Settings
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.types import find_column
@@ -49,6 +48,8 @@ def require_no_new_orphans(table: DiskTable, proposal: Proposal) -> None:
 
 def require_no_staged_orphans(staged: ProjectDirectory, name: str) -> None:
     """`require_no_new_orphans`, for all that a transaction has done to a table."""
+    from sverify_cli.operations.read import compare  # A plain write has no use for what that loads.
+
     if name in staged.outside().names():
         table, (old, before) = DiskTable(staged, name), DiskTable(staged.outside(), name).read(None)
         new, rows = table.read(None)

@@ -23,7 +23,7 @@ from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import Contents, DataFile, Entry
 from sverify_cli.store.log import DiskLog
 from sverify_cli.store.names import NAME, now, parse_age
-from sverify_cli.store.proposal import Proposal, choose_storage
+from sverify_cli.store.proposal import Proposal, choose_storage, written_and_hashed
 from sverify_cli.store.stage import remove_abandoned
 from sverify_cli.store.table import DiskTable
 
@@ -164,7 +164,7 @@ def _stored_anew(
             new[entry.checksum] = replace(contents, snapshot=base.snapshot, patches=(*base.patches, *added))
             continue
         rows = table.rows(entry)
-        staged = writer.write_attachment(Stream(layout_of(contents), rows.batches()))
+        staged = written_and_hashed(Stream(layout_of(contents), rows.batches()), writer.write)
         if staged.contents.digest != contents.digest:
             raise Damaged(table.log.entry_path(entry.sequence), "records a digest that its rows do not have")
         before = table.rows(replace(previous, contents=base)) if previous and base else None

@@ -19,8 +19,7 @@ from sverify_cli.operations.settings import Settings
 from sverify_cli.reports.report import RowSet
 from sverify_cli.rows.bag import Bag, MemoryBag, Stream, projected
 from sverify_cli.rows.buffers import Ints, all_but
-from sverify_cli.rows.change import Change
-from sverify_cli.rows.keyed import differing_cells, paired_rows, repeated_rows, rows_with_keys
+from sverify_cli.rows.change import Change, differing_cells, paired_rows, repeated_rows, rows_with_keys
 from sverify_cli.rows.layout import BATCH_ROWS
 from sverify_cli.rows.placement import has_variants
 from sverify_cli.rows.types import plain_schema, require_columns

@@ -226,8 +226,7 @@ def _tables_referred_to(project: ProjectDirectory) -> set[str]:
 def _details(staged: ProjectDirectory, change: TableChange) -> "Report":
     """Its files are open, so its rows outlast the stage."""
     from sverify_cli.operations.changed_rows import DiffOptions
-    from sverify_cli.operations.changes import ChangeSet
-    from sverify_cli.operations.read import compare
+    from sverify_cli.operations.read import ChangeSet, compare
     from sverify_cli.store.table import DiskTable
 
     table = DiskTable(staged, change.name)

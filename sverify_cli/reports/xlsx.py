@@ -31,7 +31,7 @@ from sverify_cli.locations.local import LocalFile
 from sverify_cli.reports.report import Report, legible
 from sverify_cli.rows.bag import Stream
 from sverify_cli.rows.buffers import Mask, as_mask, fixed_values, single
-from sverify_cli.rows.keyed import differing_cells
+from sverify_cli.rows.change import differing_cells
 from sverify_cli.rows.types import is_number, type_name
 from sverify_cli.values.render import as_text, shown
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 from tempfile import TemporaryFile
-from typing import Protocol, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -192,11 +192,6 @@ def started(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     return chain(list(islice(remaining, 1)), remaining)
 
 
-class Rows(Protocol):
-    def feed(self, consume: Callable[["Stream"], Result]) -> Result:
-        """Hand the rows to `consume`. It may be interrupted and called again, when types were guessed wrong."""
-
-
 @dataclass(frozen=True)
 class Stream:
     layout: pa.Schema
@@ -221,6 +216,7 @@ class Stream:
         return plain_schema(self.layout)
 
     def feed(self, consume: Callable[["Stream"], Result]) -> Result:
+        """As a file's `TypedRows` do, which call `consume` again if types were guessed wrong."""
         return consume(self)
 
     def hashed(self) -> Iterable[Hashed]:

@@ -15,7 +15,7 @@ from sverify_cli.errors import Refused, SqlError, UsageError, listed, suggestion
 from sverify_cli.parallel import meanwhile
 from sverify_cli.rows.bag import Bag, Columns, MemoryBag, projected
 from sverify_cli.rows.buffers import Ints, Mask, all_but, as_mask
-from sverify_cli.rows.keyed import repeated_rows, rows_with_keys
+from sverify_cli.rows.change import repeated_rows, rows_with_keys
 from sverify_cli.rows.types import ConversionError, find_column, is_number, no_column, require_columns
 from sverify_cli.rules.model import Condition, NotNull, References, Rule, Unique
 from sverify_cli.store.table import Table

@@ -70,10 +70,6 @@ class Commit(ABC):
             is_change_likely |= may_be_patched(head.contents, head.contents.rows, head.inserted)
         return written_and_hashed(stream, partial(self.write, draft=is_change_likely))
 
-    def write_attachment(self, stream: Stream) -> Staged:
-        """Write rows that an entry names beside its own, as a view's does those in quarantine."""
-        return written_and_hashed(stream, self.write)
-
     def stage(self, proposal: Proposal, draft: Entry, *, swaps_table: bool) -> Entry:
         """Store a proposal's rows. `draft` says the rest of what its entry is to say."""
         head = self.head

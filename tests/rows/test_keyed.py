@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sverify_cli.rows.bag import MemoryBag
-from sverify_cli.rows.keyed import repeated_rows
+from sverify_cli.rows.change import repeated_rows
 from tests import oracle
 from tests.strategies import schemas, table_of, values
 

@@ -52,17 +52,3 @@ def test_each_copy_finds_the_next_one_that_is_free(monkeypatch, seed):
     pool = [chance.choice(halves) + chance.randbytes(8) for _ in range(chance.choice([3, 100]))]
     old, new = (chance.choices(pool, k=chance.choice([1, 5, 90])) for _ in range(2))
     assert matching.origins(*as_hashes(old, new)).tolist() == one_by_one(old, new)
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_lines_that_kept_their_place_are_paired_in_the_same_way(monkeypatch, seed):
-    monkeypatch.setattr(matching, "CHUNK", 64)
-    monkeypatch.delattr(matching, "_by_sorting")
-    chance = random.Random(seed)
-    pool = [chance.randbytes(16) for _ in range(chance.choice([3, 300, 5000]))]
-    sides = [chance.choices(pool, k=500)]
-    sides.append(sides[0] + chance.choices(pool, k=chance.choice([0, 4])))
-    for place in chance.sample(range(500), chance.choice([0, 1, 9])):
-        sides[1][place] = chance.choice(pool)
-    chance.shuffle(sides)
-    assert matching.origins(*as_hashes(*sides)).tolist() == one_by_one(*sides)

@@ -19,8 +19,7 @@ from sverify_cli.events import committed, notice, progress
 from sverify_cli.locations.location import Absent, Database
 from sverify_cli.rows.bag import Bag
 from sverify_cli.rows.buffers import Ints
-from sverify_cli.rows.change import Change
-from sverify_cli.rows.keyed import paired_rows, repeated_rows
+from sverify_cli.rows.change import Change, paired_rows, repeated_rows
 from sverify_cli.rows.types import is_nested, require_columns
 from sverify_cli.rules.dialects import Unexportable
 from sverify_cli.rules.model import NotNull, Unique

@@ -16,8 +16,7 @@ from sverify_cli.errors import Collected, NotFound, UsageError, listed
 from sverify_cli.operations.read import Comparison, Mode, TableRows, compare
 from sverify_cli.rows.bag import Bag, MemoryBag
 from sverify_cli.rows.buffers import Ints
-from sverify_cli.rows.change import Change
-from sverify_cli.rows.keyed import paired_rows, repeated_rows
+from sverify_cli.rows.change import Change, paired_rows, repeated_rows
 from sverify_cli.rules.check import Outcome, Tables, check, explain_broken
 from sverify_cli.rules.model import References, Rule, Unique
 from sverify_cli.store.data_files import parse_layout, schema_of

@@ -32,7 +32,7 @@ from sverify_cli.store.directory import ProjectDirectory
 from sverify_cli.store.entry import ENGINE, Contents, Entry
 from sverify_cli.store.journal import forget_held, keep_text, note_held
 from sverify_cli.store.names import stored_moment
-from sverify_cli.store.proposal import Proposal
+from sverify_cli.store.proposal import Proposal, written_and_hashed
 from sverify_cli.store.table import DiskTable
 from sverify_cli.values.render import row_lines
 from sverify_cli.words import keep_as_list
@@ -291,7 +291,7 @@ class Refresh:
             contract=make_contract(view.name, view.plan, self._entries, promises).to_record(),
             policies={name: source.policy for name, source in self._inputs.items()},
             quarantines={
-                name: self._commit.write_attachment(Stream.of_table(source.aside.as_table())).contents
+                name: written_and_hashed(Stream.of_table(source.aside.as_table()), self._commit.write).contents
                 for name, source in self._inputs.items()
                 if source.aside.rows
             },

@@ -24,8 +24,7 @@ from sverify_cli.operations.write.guards import require_unique_key
 from sverify_cli.operations.write.origin import Origin, Write, delivery_of, spared_rows
 from sverify_cli.rows.bag import Bag, MemoryBag, Stream, projected
 from sverify_cli.rows.buffers import all_but
-from sverify_cli.rows.change import Change
-from sverify_cli.rows.keyed import paired_rows, rows_with_keys
+from sverify_cli.rows.change import Change, paired_rows, rows_with_keys
 from sverify_cli.rows.types import find_column, plain_schema, require_columns
 from sverify_cli.store.data_files import layout_of
 from sverify_cli.store.entry import Entry

@@ -18,14 +18,14 @@ from sverify_cli.formats.findings import Findings, RejectedKeys
 from sverify_cli.formats.options import ReadOptions
 from sverify_cli.formats.read import read_rows, table_rows
 from sverify_cli.formats.target import Target
+from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.locations.parts import Receipt
 from sverify_cli.operations.settings import Guards
 from sverify_cli.operations.write.delivery_guards import Delivered
 from sverify_cli.operations.write.line_matcher import LineMatcher
 from sverify_cli.operations.write.origin import Origin, Write, delivery_of, spared_rows
-from sverify_cli.rows.bag import Bag, MemoryBag, Rows, Stream
-from sverify_cli.rows.change import Change
-from sverify_cli.rows.keyed import rows_with_keys
+from sverify_cli.rows.bag import Bag, MemoryBag, Stream
+from sverify_cli.rows.change import Change, rows_with_keys
 from sverify_cli.rows.types import ConversionError, require_columns
 from sverify_cli.rules.check import meets, rows_where
 from sverify_cli.store import fs
@@ -175,7 +175,7 @@ class FromDelivery(Origin):
             write.details["ends_in_line_end"] = is_kept or given.ends_in_line_end
         write.delivered = delivered
 
-    def _rows(self, write: Write, like: Entry | None) -> Rows:
+    def _rows(self, write: Write, like: Entry | None) -> TypedRows | Stream:
         """The delivery, read in the types of a version."""
         guards, target = write.guards, Target(key=write.key, partition=write.guards.partition)
         if like:

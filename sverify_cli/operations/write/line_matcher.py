@@ -18,7 +18,7 @@ from sverify_cli.formats.grid import Lines
 from sverify_cli.formats.line_scan import LineMatch, NotByLines, hash_lines, worth_matching
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.parallel import for_each, meanwhile
-from sverify_cli.rows.bag import Bag, MemoryBag, Rows
+from sverify_cli.rows.bag import Bag, MemoryBag, Stream
 from sverify_cli.rows.buffers import GONE, Ints
 from sverify_cli.rows.change import Change, Patch, PatchedBag, fits_in_memory
 from sverify_cli.rows.hashes import Hashes
@@ -49,7 +49,7 @@ class LineMatcher:
     """The delivery's lines, once they are hashed."""
 
     @classmethod
-    def of(cls, table: Table, head: Entry | None, rows: Rows, *, any_order: bool) -> Self | None:
+    def of(cls, table: Table, head: Entry | None, rows: TypedRows | Stream, *, any_order: bool) -> Self | None:
         """None for anything but a large text file."""
         if table.cache is None or not isinstance(rows, TypedRows):
             return None

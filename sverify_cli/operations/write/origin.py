@@ -20,8 +20,7 @@ from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.operations.write.delivery_guards import Delivered
 from sverify_cli.rows.bag import Bag, MemoryBag, Stream
 from sverify_cli.rows.buffers import Ints, all_but
-from sverify_cli.rows.change import Change
-from sverify_cli.rows.keyed import rows_with_keys
+from sverify_cli.rows.change import Change, rows_with_keys
 from sverify_cli.rows.types import plain_schema
 from sverify_cli.store.commit import Commit
 from sverify_cli.store.entry import Entry, Input, Operation, named_input

@@ -17,8 +17,7 @@ from sverify_cli.operations.dependents import defer
 from sverify_cli.operations.settings import Guards, Settings
 from sverify_cli.operations.write import guards as checks
 from sverify_cli.operations.write.origin import Origin, Write
-from sverify_cli.rows.change import Change
-from sverify_cli.rows.keyed import paired_rows
+from sverify_cli.rows.change import Change, paired_rows
 from sverify_cli.rows.types import require_columns
 from sverify_cli.rules.check import RuleError
 from sverify_cli.store import journal
