@@ -28,6 +28,9 @@ Columns = Sequence[str] | None
 
 
 class Bag(ABC):
+    footer: Mapping[bytes, bytes] = {}
+    """What a file says besides its rows."""
+
     def __init__(self, schema: pa.Schema, count: int) -> None:
         self.schema = schema
         self._count = count
@@ -41,11 +44,6 @@ class Bag(ABC):
 
     def check(self) -> None:  # noqa: B027
         """Raise if the rows are stored, and damaged."""
-
-    @property
-    def footer(self) -> Mapping[bytes, bytes]:
-        """What a file says besides its rows."""
-        return {}
 
     def with_dictionaries(self) -> "Bag":
         """The same rows for an SQL engine: text that is stored as a dictionary stays one, though that is not plain."""

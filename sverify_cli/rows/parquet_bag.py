@@ -32,8 +32,8 @@ class ParquetBag(Bag):
     def _metadata(self) -> pq.FileMetaData:
         return self._read_metadata()
 
-    @property
-    def footer(self) -> Mapping[bytes, bytes]:
+    @cached_property
+    def footer(self) -> Mapping[bytes, bytes]:  # type: ignore[override]
         return self._metadata.metadata or {}
 
     def with_dictionaries(self) -> Bag:

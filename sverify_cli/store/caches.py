@@ -17,9 +17,8 @@ import numpy as np
 import pyarrow as pa
 import stringzilla
 
-from sverify_cli.rows.hashes import HASH
+from sverify_cli.rows.hashes import HASH, Hashes
 from sverify_cli.rows.index import POSITION, HashIndex
-from sverify_cli.rows.lines import KnownLines
 from sverify_cli.store import fs
 from sverify_cli.store.entry import Contents, DataFile, Entry
 
@@ -70,15 +69,15 @@ class Cache:
 
     # All of the contents count, since one data file can be the deletes of one version and the inserts of another.
 
-    def lines(self, contents: Contents, meaning: str) -> KnownLines | None:
-        """The hashes of the lines that a version was read from, if they were read with this meaning."""
+    def lines(self, contents: Contents, meaning: str) -> tuple[bytes, Hashes] | None:
+        """The secret and the hashes of the lines that a version was read from, if they were read with this meaning."""
         parts = self.load("lines", contents)
         if not parts or parts[2] != ascii(meaning).encode():
             return None
-        return KnownLines(bytes(parts[1]), np.frombuffer(parts[0], HASH))
+        return bytes(parts[1]), np.frombuffer(parts[0], HASH)
 
-    def store_lines(self, contents: Contents, meaning: str, known: KnownLines) -> None:
-        self.store("lines", contents, [known.hashes, known.secret, ascii(meaning).encode()])
+    def store_lines(self, contents: Contents, meaning: str, secret: bytes, hashes: Hashes) -> None:
+        self.store("lines", contents, [hashes, secret, ascii(meaning).encode()])
 
     def keep_only_lines(self, old: Contents, new: Contents) -> None:
         """Those of one version, whose rows may now be in other files."""

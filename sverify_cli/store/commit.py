@@ -234,10 +234,6 @@ class DiskCommit(Commit):
             fs.restrict(self._cache.directory, self._access)
 
 
-class _MemoryFile(MemoryBag):
-    footer: Any = None
-
-
 class _MemoryCommit(Commit):
     def __init__(self, table: MemoryTable) -> None:
         super().__init__(table.log.head() if table.log.entries else None)
@@ -245,8 +241,8 @@ class _MemoryCommit(Commit):
         self._written: dict[str, Bag] = {}
 
     def write(self, schema: pa.Schema, batches: Batches, footer: Footer, *, draft: bool = False) -> Written:
-        name, bag = uuid.uuid4().hex, _MemoryFile(pa.Table.from_batches(batches, schema))
-        self._written[name], bag.footer = bag, footer
+        name, bag = uuid.uuid4().hex, MemoryBag(pa.Table.from_batches(batches, schema))
+        self._written[name], bag.footer = bag, footer or {}
         return DataFile(name, size=0, sha256="", rows=len(bag)), bag
 
     def _append(self, entry: Entry, index: HashIndex | None) -> None:

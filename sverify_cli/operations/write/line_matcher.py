@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from sverify_cli.errors import Damaged
 from sverify_cli.formats.grid import Lines
-from sverify_cli.formats.line_scan import LineMatch, NotByLines, hash_lines, worth_matching
+from sverify_cli.formats.line_scan import KnownLines, LineMatch, NotByLines, hash_lines, worth_matching
 from sverify_cli.formats.typed_rows import TypedRows
 from sverify_cli.parallel import for_each, meanwhile
 from sverify_cli.rows.bag import Bag, MemoryBag, Stream
@@ -23,7 +23,6 @@ from sverify_cli.rows.buffers import GONE, Ints
 from sverify_cli.rows.change import Change, Patch, PatchedBag, fits_in_memory
 from sverify_cli.rows.hashes import Hashes
 from sverify_cli.rows.index import CHUNK, spliced
-from sverify_cli.rows.lines import KnownLines
 from sverify_cli.rows.placement import Placement, ascending_part, is_shuffled
 from sverify_cli.rows.types import named_types, plain_schema
 from sverify_cli.store.caches import Cache
@@ -72,9 +71,9 @@ class LineMatcher:
         return self.any_order or contents.is_canonical
 
     def _matched(self, head: Entry, meaning: str) -> Proposal:
-        if (known := self.cache.lines(head.contents, meaning)) is None:
+        if (cached := self.cache.lines(head.contents, meaning)) is None:
             raise NotByLines
-        old, secret = self.table.rows(head), known.secret
+        old, known, secret = self.table.rows(head), KnownLines(*cached), cached[0]
         with meanwhile(old.check):  # Its rows will stand in for the delivery's, so they must not be damaged.
             match = LineMatch(self.reader, self.lines, known)
             if not self.any_order and is_shuffled(match.origins[:_SAMPLED_ROWS]):
@@ -94,7 +93,7 @@ class LineMatcher:
             removed, last = old.positions_of(change.deletes), np.arange(len(hashes) - len(fresh), len(hashes))
             _put_in_stored_order(hashes, moves.fresh, known.hashes, removed)
             moves = replace(moves, leaving=removed, fresh=last)
-        del known  # The digest takes as much memory again.
+        del cached, known  # The digest takes as much memory again.
         rows = moves.applied_to(old, fresh)
         contents = described(rows, fresh, self.reader.layout, is_canonical=head.contents.is_canonical)
         self.known = KnownLines(secret, hashes)
@@ -118,7 +117,7 @@ class LineMatcher:
                 order = np.empty_like(delivered.index.positions)
                 order[self.table.rows(entry).index.positions] = delivered.index.positions
                 known = replace(known, hashes=known.hashes[order])
-            self.cache.store_lines(entry.contents, meaning, known)
+            self.cache.store_lines(entry.contents, meaning, known.secret, known.hashes)
 
     def _hash_lines(self, rows: int) -> None:
         with suppress(NotByLines, OSError, MemoryError):

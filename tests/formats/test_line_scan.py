@@ -6,10 +6,10 @@ from collections import defaultdict, deque
 import numpy as np
 import pytest
 
-from sverify_cli.rows import lines as matching
+from sverify_cli.formats import line_scan
+from sverify_cli.formats.line_scan import LONGEST_LINE, PIECE, line_hashes
 from sverify_cli.rows.buffers import GONE
 from sverify_cli.rows.hashes import HASH
-from sverify_cli.rows.lines import LONGEST_LINE, PIECE, line_hashes
 
 
 def by_the_definition(line, secret):
@@ -45,10 +45,10 @@ def one_by_one(old, new):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_each_copy_finds_the_next_one_that_is_free(monkeypatch, seed):
-    monkeypatch.setattr(matching, "CHUNK", 7)
+    monkeypatch.setattr(line_scan, "CHUNK", 7)
     chance = random.Random(seed)
     # Many share the half that is sorted by.
     halves = [chance.randbytes(8) for _ in range(chance.choice([2, 30, 300]))]
     pool = [chance.choice(halves) + chance.randbytes(8) for _ in range(chance.choice([3, 100]))]
     old, new = (chance.choices(pool, k=chance.choice([1, 5, 90])) for _ in range(2))
-    assert matching.origins(*as_hashes(old, new)).tolist() == one_by_one(old, new)
+    assert line_scan.origins(*as_hashes(old, new)).tolist() == one_by_one(old, new)
