@@ -15,7 +15,7 @@ from sverify_cli.contracts.record import Contract, Found
 from sverify_cli.errors import Collected, InvalidContract, Refused, UsageError, listed
 from sverify_cli.events import notice
 from sverify_cli.formats.options import ReadOptions
-from sverify_cli.locations.locate import locate, names_table, require_stdin_once
+from sverify_cli.locations.locate import locate, names_table, require_not_input, require_stdin_once
 from sverify_cli.locations.location import Location
 from sverify_cli.operations.settings import Settings
 from sverify_cli.operations.status import lag_of
@@ -95,6 +95,8 @@ def export_contract(
     word, target = os.fspath(location), None if output is None else locate(output)
     if isinstance(found := _look_up(word, project, at), Found) and found.kind == "odcs":
         raise UsageError(f"{word} is an ODCS file already.", hint="Copy it.")
+    if target and isinstance(found, Found):
+        require_not_input(target, [word], "-o")
     text = target and _replaced(target, read, "an ODCS contract")
     if target and text and isinstance(found, Settings) and found.odcs:
         problem = f"{target} has the rules that {word} requires, so it is left alone."

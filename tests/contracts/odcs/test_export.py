@@ -109,7 +109,7 @@ def test_refusals(orders):
     orders("contract export orders -o c.yaml")
     orders.refused("contract export c.yaml", "already", status=2, code="usage")
     orders("contract record --view v --plan orders.csv --source orders -o own.json")
-    orders.refused("contract export own.json -o ./own.json", "left alone", code="not-a-contract")
+    orders.refused("contract export own.json -o ./own.json", "overwrite", status=2, code="usage")
 
 
 def test_a_table_with_a_hyphen_is_referred_to_in_sql(cli):
