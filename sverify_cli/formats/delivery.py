@@ -110,7 +110,7 @@ class Delivery:
 
 # Spark, Hive and Redshift write such a file for a task that had no rows.
 _TASK_OUTPUT = re.compile(r"(?:.*/)?(?:part-[^/]*|\d{6}_\d+[^/]*|[^/]*(?<!\d)0\d{3}_part_\d\d[^/]*)")
-_NO_PART = "If it is no part of the table, name the other files: one by one or, outside a bucket, as DIR/*.csv does."
+_NO_PART = "If it is no part of the table, name the other files, out of any archive: one by one or as local DIR/*.csv."
 _STEPS = 1000  # Of progress, in each part.
 
 
@@ -209,7 +209,7 @@ class _Parts:
             cure += ", and --fill-missing reads an absent one as NULL" if may_fill else ""
             raise UnreadableInput(
                 f"{grid.label} has other columns than {first.label}: it {difference(lacks, more):.400}.",
-                hint=f"{_NO_PART} If it has no header, join the files with `cat`. Otherwise, {cure}.",
+                hint=f"{cure}. If it is CSV with no header, join the files with `cat`. {_NO_PART}",
             )
 
     def _require_partitions(self, names: list[str]) -> None:

@@ -392,4 +392,4 @@ def as_output(term: Node, query: Node) -> Node:
         by_alias = [number for number, item in enumerate(items, 1) if name and item["alias"].lower() == name]
         if numbers := by_alias or [number for number, item in enumerate(items, 1) if unnamed(item) == term]:
             return expression(str(numbers[-1]))
-    raise Obstacle("it is sorted by something that is not one of its columns")
+    raise Obstacle("it is sorted by something that its SELECT does not name")

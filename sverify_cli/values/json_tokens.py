@@ -254,7 +254,9 @@ def first_fault(text: bytes) -> tuple[int, str] | None:
         value = json.loads(text.decode(), parse_int=len, parse_float=len)  # Numbers may be of any length.
         json.dumps(value, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
-        return len(error.doc[: error.pos].encode()), f"this is not valid JSON ({error.msg.removesuffix(' at')})"
+        # A value that is cut off comes joined to the one before it, where the parser takes it for a surplus.
+        why = "" if error.msg == "Extra data" else f" ({error.msg.removesuffix(' at')})"
+        return len(error.doc[: error.pos].encode()), f"this is not valid JSON{why}"
     except UnicodeEncodeError:
         return len(text) - len(text.lstrip()), "from here on, a string holds half a surrogate pair"
     except (UnicodeDecodeError, RecursionError):

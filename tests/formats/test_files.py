@@ -124,7 +124,7 @@ BROKEN = {
     "cut arrow": (SAME_TABLE["arrow stream"][:-8], ["cut off"]),
     "cut xlsx": (SAME_TABLE["xlsx"][:-200], ["cut off", "xlsx"]),
     "cut json": (JSON[:-1], ["line 2", "never closed"]),
-    "cut json lines": ('{"a": 1}\n{"a": "x', ["line 2", "not valid JSON"]),
+    "cut json lines": ('{"a": 1}\n{"a": "x', ["line 2", "not valid JSON. Correct", "cut off"]),
     "trailing comma": ('[\n{"a": 1},]', ["line 2", "not valid JSON"]),
     "two arrays": ('[{"a": 1}]\n[{"a": 2}]', ["line 2", "follows"]),
     "repeated array": ('{"data": [{"a": 1}], "data": [{"a": 2}]}', ["line 1", "repeated"]),
